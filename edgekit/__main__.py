@@ -1,0 +1,3 @@
+from edgekit._cli.shell import main
+
+main()

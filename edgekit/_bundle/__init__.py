@@ -1,0 +1,1 @@
+"""The bundle format: its manifest, and opening a folder safely."""

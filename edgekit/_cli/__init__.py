@@ -1,0 +1,1 @@
+"""The command-line shell, and the verbs that need only the runtime."""

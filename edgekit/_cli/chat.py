@@ -1,0 +1,62 @@
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+import edgekit
+from edgekit._cli.generation import answer, generation_options
+from edgekit._cli.verb import Verb, print_json
+
+
+@click.command(cls=Verb)
+@click.argument("bundle", type=click.Path(path_type=Path))
+@generation_options
+def chat(
+    bundle: Path,
+    system: str | None,
+    context: int | None,
+    threads: int | None,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Hold a conversation that keeps its KV cache.
+
+    Each line is a message. /reset starts over, and /exit or Ctrl-D leaves. Ctrl-C stops a reply.
+    """
+    model = edgekit.load(bundle, threads=threads, context=context)
+    opening = [] if system is None else [{"role": "system", "content": system}]
+    messages, replies = list(opening), []
+    for line in _lines(prompt="" if as_json else "> "):
+        if line == "/exit":
+            break
+        if line == "/reset":
+            messages = list(opening)
+            continue
+        asked = [*messages, {"role": "user", "content": line}]
+        try:
+            reply = answer(model, asked, options, echo=not as_json)
+        except edgekit.ContextOverflowError as error:
+            if not sys.stdin.isatty():
+                raise
+            click.echo(f"{error} /reset starts over.", err=True)
+            continue
+        messages = [*asked, {"role": "assistant", "content": reply.text}]
+        replies.append(asdict(reply))
+    if as_json:
+        print_json({"messages": messages, "replies": replies})
+
+
+def _lines(prompt: str) -> Iterator[str]:
+    if sys.stdin.isatty():
+        with suppress(ImportError):
+            import readline  # noqa: F401 (importing it gives input() editing and history)
+    else:
+        prompt = ""
+    with suppress(EOFError):
+        while True:
+            if line := input(prompt).removeprefix("\ufeff").strip():
+                yield line

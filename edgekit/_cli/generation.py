@@ -1,0 +1,53 @@
+"""What ``run`` and ``chat`` share: their options, and printing a reply as it comes."""
+
+import signal
+from collections.abc import Callable
+from threading import Event
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from edgekit._cli.verb import Decorator, printable, threads_option
+
+if TYPE_CHECKING:
+    from edgekit._text.model import Prompt, Reply, TextModel
+
+_OPTIONS: list[Decorator] = [
+    click.option("--system", help="A system message."),
+    click.option("--max-tokens", type=int, help="Longest reply.  [default: fill the context]"),
+    click.option("--temperature", default=0.0, show_default=True, help="0 is greedy."),
+    click.option("--top-k", type=int, help="Sample from the K likeliest tokens."),
+    click.option("--top-p", default=1.0, help="Sample from the likeliest tokens that sum to P."),
+    click.option("--min-p", default=0.0, help="Drop tokens below P times the likeliest."),
+    click.option("--repetition-penalty", default=1.0, help="Above 1 discourages repeats."),
+    click.option("--seed", type=int, help="Makes sampling repeatable."),
+    click.option("--stop", multiple=True, help="End before this text. May be repeated."),
+    click.option("--context", type=int, help="Tokens of context.  [default: the bundle's]"),
+    threads_option,
+]
+
+
+def generation_options(callback: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_OPTIONS):
+        callback = option(callback)
+    return callback
+
+
+def answer(model: "TextModel", prompt: "Prompt", options: dict[str, Any], echo: bool) -> "Reply":
+    """Generate one reply. Ctrl-C ends it with the finish reason ``cancelled``."""
+    cancel = Event()
+    stream = model.stream(prompt, cancel=cancel, **options)
+    previous = signal.signal(signal.SIGINT, lambda number, frame: cancel.set())
+    try:
+        for piece in stream:
+            if echo:
+                click.echo(printable(piece), nl=False)
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    reply = stream.reply
+    assert reply is not None
+    if echo:
+        click.echo()
+        if len(reply.prompt_token_ids) + len(reply.token_ids) == model.context_length:
+            click.echo(f"The context of {model.context_length} tokens is full.", err=True)
+    return reply

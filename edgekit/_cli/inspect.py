@@ -1,0 +1,96 @@
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from edgekit._cli.verb import Verb, print_json
+
+if TYPE_CHECKING:
+    from edgekit._bundle.folder import Bundle
+    from edgekit._bundle.manifest import Layer, Source
+
+
+@click.command(cls=Verb)
+@click.argument("bundle", type=click.Path(path_type=Path))
+@click.option("--layers", is_flag=True, help="List how each weight matrix is stored.")
+def inspect(bundle: Path, layers: bool, as_json: bool) -> None:
+    """Check a bundle's hashes and describe it."""
+    from edgekit._bundle.folder import open_bundle
+    from edgekit._cli.terminal import print_table
+
+    opened = open_bundle(bundle)
+    manifest = opened.manifest
+    if as_json:
+        placement = [
+            {"part": part.name, "processor": part.processor, "ops": part.ops}
+            for part in manifest.parts
+        ]
+        print_json(
+            {
+                "bundle": str(bundle),
+                "size_bytes": opened.size_bytes,
+                "placement": placement,
+                **manifest.model_dump(mode="json"),
+            }
+        )
+        return
+    print_table(_summary(opened))
+    if layers:
+        click.echo()
+        print_table(
+            (
+                (
+                    layer.name,
+                    "{} x {}".format(*layer.shape),
+                    _storage(layer),
+                    len(layer.hot_channels),
+                )
+                for layer in manifest.layers
+            ),
+            header=("Layer", "Shape", "Stored as", "Hot channels"),
+        )
+
+
+def _summary(bundle: "Bundle") -> list[tuple[str, str]]:
+    from edgekit._cli.terminal import megabytes, verification_rows
+
+    manifest, text = bundle.manifest, bundle.manifest.text
+    kinds = Counter(map(_storage, manifest.layers))
+    hot = [len(layer.hot_channels) for layer in manifest.layers if layer.hot_channels]
+    chat = "template and portable format" if text.chat_format else "template only"
+    return [
+        ("Source", _origin(manifest.source)),
+        ("Licence", manifest.source.license or "not stated"),
+        ("Target", f"{manifest.target}, {manifest.quant}"),
+        ("Files", f"{len(manifest.files)}, {megabytes(bundle.size_bytes)}, all hashes match"),
+        ("Context", f"{text.context_length:,} tokens, up to {text.max_context_length:,} on load"),
+        ("Chat", chat if text.chat_template else "none: plain text only"),
+        ("Matrices", "\n".join(f"{count} as {kind}" for kind, count in kinds.most_common())),
+        *([("Hot channels", f"{sum(hot):,} in {len(hot)} matrices")] if hot else []),
+        *(
+            (
+                f"Part {part.name}",
+                f"{sum(part.ops.values())} operators on the {part.processor}, "
+                f"{part.runtime} {part.min_runtime_version} or later",
+            )
+            for part in manifest.parts
+        ),
+        *verification_rows(manifest.verification),
+    ]
+
+
+def _origin(source: "Source") -> str:
+    name = source.name + (f" at {source.revision[:10]}" if source.revision else "")
+    if source.base:
+        return f"{name}, merged into {_origin(source.base)}"
+    return f"{name} ({source.architecture})"
+
+
+def _storage(layer: "Layer") -> str:
+    if layer.bits == 32:
+        return "float32"
+    if layer.block_size is None:
+        return f"{layer.bits} bits per row, with a static activation scale"
+    padded = f", padded by {layer.padding}" if layer.padding else ""
+    return f"{layer.bits} bits in blocks of {layer.block_size}{padded}"

@@ -1,0 +1,33 @@
+"""The ``edgekit`` command. Verbs import their work when called, so that ``--help`` is instant."""
+
+import io
+import signal
+import sys
+
+import click
+
+from edgekit import __version__
+from edgekit._plugins import load_plugin, registered
+
+
+class _Verbs(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(registered("command"))
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return load_plugin("command", cmd_name) if cmd_name in registered("command") else None
+
+
+@click.group(cls=_Verbs, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="edgekit")
+@click.option("--debug", is_flag=True, hidden=True)
+def shell(debug: bool) -> None:
+    """Quantize, compile, verify and run models for phones and edge boards."""
+
+
+def main() -> None:
+    # A polite kill unwinds like Ctrl-C, so that half-written folders are removed.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # A model can say what a console cannot show.
+    shell(prog_name="edgekit")

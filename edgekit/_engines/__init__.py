@@ -1,0 +1,1 @@
+"""One file per runtime, each behind the ``Graph`` interface."""

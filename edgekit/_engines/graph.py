@@ -1,0 +1,25 @@
+"""What the rest of edgekit needs from a runtime."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Protocol
+
+from edgekit._arrays import Array
+from edgekit._bundle.manifest import Part
+from edgekit._errors import BundleError
+from edgekit._plugins import load_plugin
+
+
+class Graph(Protocol):
+    """One loaded part of a bundle. Arrays are C-contiguous, and are never copied."""
+
+    def pin(self, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
+        """Use these arrays in every later run. One that is on both sides is updated in place."""
+
+    def run(self, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
+        """Compute from ``inputs`` into ``outputs``."""
+
+
+def open_graph(folder: Path, part: Part, *, threads: int) -> Graph:
+    graph: Graph = load_plugin("engine", part.runtime, BundleError)(folder, part, threads=threads)
+    return graph

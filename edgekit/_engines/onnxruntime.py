@@ -1,0 +1,71 @@
+"""ONNX Runtime."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from edgekit._arrays import Array
+from edgekit._bundle.manifest import Part
+from edgekit._errors import BundleError, EdgekitError
+
+# ONNX Runtime sends telemetry unless this is set before it loads.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+import onnxruntime
+
+_LOG_FATAL_ONLY = 4  # Errors reach the caller as exceptions; the log would repeat them.
+
+
+def _release(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)[:3]]
+
+
+class OnnxRuntimeGraph:
+    def __init__(self, folder: Path, part: Part, *, threads: int) -> None:
+        self._path = folder / part.files[0]
+        if part.processor != "cpu":
+            raise BundleError(f"{self._path} needs the processor {part.processor!r}.")
+        if _release(onnxruntime.__version__) < _release(part.min_runtime_version):
+            raise BundleError(
+                f"{self._path} needs ONNX Runtime {part.min_runtime_version} or later, and "
+                f"{onnxruntime.__version__} is installed. Upgrade it."
+            )
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        options.log_severity_level = _LOG_FATAL_ONLY
+        # On x86 without VNNI, uint8 x int8 sums saturate at 16 bits. This has such CPUs, and
+        # only those, take an exact kernel.
+        options.add_session_config_entry("session.x64quantprecision", "1")
+        try:
+            self._session = onnxruntime.InferenceSession(
+                str(self._path), options, providers=["CPUExecutionProvider"]
+            )
+        except Exception as error:  # Its exceptions share no narrower base.
+            raise BundleError(f"ONNX Runtime cannot load {self._path}: {error}") from error
+        self._binding = self._session.io_binding()
+        self._pinned: list[Array] = []
+
+    def pin(self, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
+        self._pinned += [*inputs.values(), *outputs.values()]  # The binding holds bare pointers.
+        self._bind(inputs, outputs)
+
+    def run(self, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
+        self._bind(inputs, outputs)
+        try:
+            self._session.run_with_iobinding(self._binding)
+        except Exception as error:
+            raise EdgekitError(f"ONNX Runtime failed to run {self._path}: {error}") from error
+
+    def _bind(self, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
+        binding = self._binding
+        for bind, arrays in ((binding.bind_input, inputs), (binding.bind_output, outputs)):
+            for name, array in arrays.items():
+                if not array.flags.c_contiguous:
+                    raise ValueError(f"{name} is not contiguous")
+                try:
+                    bind(name, "cpu", 0, array.dtype, array.shape, array.ctypes.data)
+                except RuntimeError as error:
+                    raise BundleError(
+                        f"{self._path} does not match its manifest: {error}"
+                    ) from error

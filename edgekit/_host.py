@@ -1,0 +1,46 @@
+"""Facts about the machine that this process runs on."""
+
+import os
+import platform
+import re
+import sys
+from pathlib import Path
+
+# Decode is bound by memory, and more threads than this only wait for each other.
+_MAX_DEFAULT_THREADS = 8
+
+
+def _system_file(path: str) -> str:
+    try:
+        return Path(path).read_text()
+    except OSError:
+        return ""
+
+
+def default_threads() -> int:
+    """One thread for each physical core that this process may use."""
+    if sys.platform == "linux":
+        topology = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
+        allowed = os.sched_getaffinity(0)
+        cores = len({_system_file(topology.format(cpu)) or str(cpu) for cpu in allowed})
+        if quota := re.match(r"(\d+) (\d+)", _system_file("/sys/fs/cgroup/cpu.max")):
+            cores = min(cores, int(quota[1]) // int(quota[2]))
+    else:
+        cores = (os.cpu_count() or 2) // 2
+    return max(1, min(cores, _MAX_DEFAULT_THREADS))
+
+
+def cpu_name() -> str:
+    named = re.search(r"^(?:model name|Model)\s*: (.+)$", _system_file("/proc/cpuinfo"), re.M)
+    return named[1] if named else platform.processor() or platform.machine()
+
+
+def peak_rss_bytes() -> int | None:
+    # On Linux, getrusage would report the peak of the parent that forked this process.
+    if peak := re.search(r"^VmHWM:\s*(\d+) kB", _system_file("/proc/self/status"), re.M):
+        return int(peak[1]) * 1024
+    if sys.platform == "darwin":
+        import resource
+
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return None

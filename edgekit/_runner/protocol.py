@@ -1,0 +1,56 @@
+"""What an agent and a runner say to each other. docs/benchmarking.md describes it."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field, RootModel
+
+
+class Job(BaseModel):
+    version: Literal[1] = 1
+    bundle: str
+    threads: int | None = None
+    prompt_tokens: int = Field(ge=1)
+    new_tokens: int = Field(ge=1)
+    warmup: int = Field(ge=0, le=10_000)
+    repeats: int = Field(ge=1, le=10_000)
+
+
+class Loaded(BaseModel):
+    event: Literal["loaded"] = "loaded"
+    target: str
+    quant: str
+    cpu: str
+    threads: int
+    context: int
+    load_s: float
+    reference_kl: float
+
+
+class Trial(BaseModel):
+    event: Literal["trial"] = "trial"
+    warmup: bool
+    prompt_tokens: int
+    #: Counts the first token, which comes out of prefill.
+    new_tokens: int
+    #: On the runner's monotonic clock.
+    start_s: float
+    first_token_s: float
+    end_s: float
+
+
+class Finished(BaseModel):
+    event: Literal["finished"] = "finished"
+    peak_rss_bytes: int | None
+
+
+class Failed(BaseModel):
+    event: Literal["failed"] = "failed"
+    message: str
+    exit_code: int
+
+
+Event = Loaded | Trial | Finished | Failed
+
+
+class EventLine(RootModel[Annotated[Event, Field(discriminator="event")]]):
+    pass

@@ -1,0 +1,75 @@
+"""Timing prefill and decode."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from time import perf_counter
+
+import numpy as np
+
+from edgekit._arrays import Array
+from edgekit._bundle.folder import open_bundle
+from edgekit._errors import EdgekitError
+from edgekit._host import cpu_name, default_threads, peak_rss_bytes
+from edgekit._load import open_decoder
+from edgekit._runner.protocol import Event, Finished, Job, Loaded, Trial
+from edgekit._text.decoder import Decoder
+from edgekit._text.model import TextModel
+from edgekit._text.self_check import reference_kl
+
+
+def run_job(job: Job) -> Iterator[Event]:
+    threads = default_threads() if job.threads is None else job.threads
+    start = perf_counter()
+    bundle = open_bundle(Path(job.bundle))
+    manifest = bundle.manifest
+    context = max(manifest.text.context_length, job.prompt_tokens + job.new_tokens)
+    decoder = open_decoder(bundle.runnable, threads=threads, context=context)
+    # The whole model stays loaded, tokenizer too, so that time and memory are an app's.
+    model = TextModel(bundle, decoder)
+    load_s = perf_counter() - start
+
+    reference = manifest.reference
+    kl = reference_kl(reference, model.logits(reference.prompt_ids[:context]))
+    if not kl <= reference.max_kl:
+        raise EdgekitError(
+            f"{job.bundle} computes wrong results on this machine, so it was not timed: its "
+            f"reference outputs are off by KL {kl:.3g}, and {reference.max_kl:.3g} is allowed."
+        )
+    yield Loaded(
+        target=manifest.target,
+        quant=manifest.quant,
+        cpu=cpu_name(),
+        threads=threads,
+        context=context,
+        load_s=load_s,
+        reference_kl=kl,
+    )
+    prompt = np.resize(reference.prompt_ids, job.prompt_tokens)
+    for number in range(job.warmup + job.repeats):
+        yield time_trial(decoder, prompt, job.new_tokens, warmup=number < job.warmup)
+    yield Finished(peak_rss_bytes=peak_rss_bytes())
+
+
+def time_trial(
+    decoder: Decoder,
+    prompt: Array,
+    new_tokens: int,
+    *,
+    warmup: bool = False,
+    clock: Callable[[], float] = perf_counter,
+) -> Trial:
+    """Greedy decoding from an empty cache, which ignores stop ids."""
+    decoder.truncate(0)
+    start = clock()
+    token = decoder.extend(prompt).argmax(axis=1)
+    first_token = clock()
+    for _ in range(new_tokens - 1):
+        token = decoder.extend(token).argmax(axis=1)
+    return Trial(
+        warmup=warmup,
+        prompt_tokens=len(prompt),
+        new_tokens=decoder.length - len(prompt) + 1,
+        start_s=start,
+        first_token_s=first_token,
+        end_s=clock(),
+    )

@@ -1,0 +1,1 @@
+"""Language models: the decoder, and generation above it."""

@@ -1,0 +1,198 @@
+"""The class that ``edgekit.load`` returns for a language model."""
+
+import operator
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from threading import Event, RLock
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict
+
+from pydantic import Field, field_validator
+
+from edgekit._arrays import Array
+from edgekit._bundle.folder import Bundle
+from edgekit._errors import Cancelled, ContextOverflowError, InputError
+from edgekit._files import read_text
+from edgekit._schema import validate
+from edgekit._text.chat_template import ChatTemplate, Message, checked_messages
+from edgekit._text.decoder import Decoder
+from edgekit._text.prefix_cache import PrefixCache
+from edgekit._text.sampling import Sampler, Sampling
+from edgekit._text.text_stream import Detokenizer, StopStrings
+from edgekit._text.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+Prompt: TypeAlias = str | Sequence[Message] | Sequence[int] | Array
+FinishReason: TypeAlias = Literal["stop", "length", "cancelled"]
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    #: What the model produced, without the stop id.
+    token_ids: list[int]
+    prompt_token_ids: list[int]
+    finish_reason: FinishReason
+
+
+class Options(TypedDict, total=False):
+    """The keyword arguments of ``generate`` and ``stream``. docs/running.md has the defaults."""
+
+    max_tokens: int | None
+    temperature: float
+    top_k: int | None
+    top_p: float
+    min_p: float
+    repetition_penalty: float
+    seed: int | None
+    stop: str | Sequence[str] | None
+    ignore_eos: bool
+    raw: bool
+    cancel: Event | None
+
+
+class _Request(Sampling, arbitrary_types_allowed=True):
+    max_tokens: int | None = Field(default=None, ge=0)
+    stop: tuple[str, ...] = ()
+    ignore_eos: bool = False
+    raw: bool = False
+    cancel: Event | None = None
+
+    @field_validator("stop", mode="before")
+    @classmethod
+    def _listed(cls, stop: Any) -> Any:
+        stops = [stop] if isinstance(stop, str) else stop or []
+        if isinstance(stops, Sequence) and "" in stops:
+            raise ValueError("a stop string cannot be empty")
+        return stops
+
+
+class Stream(Iterator[str]):
+    """Pieces of a reply. ``close`` cancels; ``reply`` is set once the pieces have run out."""
+
+    def __init__(self, pieces: Generator[str, None, Reply]) -> None:
+        self._pieces = pieces
+        self.reply: Reply | None = None
+
+    def __next__(self) -> str:
+        try:
+            return next(self._pieces)
+        except StopIteration as end:
+            self.reply = self.reply or end.value
+            raise
+
+    def close(self) -> None:
+        self._pieces.close()
+
+
+class TextModel:
+    """A loaded language model. Calls from several threads take turns."""
+
+    def __init__(self, bundle: Bundle, decoder: Decoder) -> None:
+        self._text = text = bundle.manifest.text
+        path = bundle.folder / text.tokenizer
+        self._tokenizer = Tokenizer(read_text(path), str(path))
+        self._template = (
+            ChatTemplate(text.chat_template, text.special_tokens) if text.chat_template else None
+        )
+        self._context = decoder.capacity
+        self._cache = PrefixCache(decoder)
+        self._lock = RLock()
+
+    @property
+    def context_length(self) -> int:
+        """Tokens that a prompt and its reply can have together."""
+        return self._context
+
+    def generate(self, prompt: Prompt, **options: "Unpack[Options]") -> Reply:
+        """Answer a user message, a list of messages, or token ids. Greedy by default."""
+        with self._lock:
+            stream = self.stream(prompt, **options)
+            for _ in stream:
+                pass
+        assert stream.reply is not None
+        return stream.reply
+
+    def stream(self, prompt: Prompt, **options: "Unpack[Options]") -> Stream:
+        """Like ``generate``, piece by piece. Bad input is refused here, before any piece."""
+        request = validate(_Request, options, "The request")
+        continues_text = isinstance(prompt, str) and (request.raw or self._template is None)
+        if continues_text:
+            ids = self._tokenizer.encode(str(prompt), add_special_tokens=True)
+        else:
+            ids = self._prompt_ids(prompt)
+        self._check_ids(ids, room=1)
+        detokenizer = Detokenizer(self._tokenizer.decode, ids[-8:] if continues_text else ())
+        return Stream(self._pieces(ids, request, detokenizer))
+
+    def logits(self, token_ids: Sequence[int] | Array) -> Array:
+        """Float32 ``[len(token_ids), vocab]``, through the same graphs as generation."""
+        ids = _as_ids(token_ids)
+        self._check_ids(ids, room=0)
+        with self._lock:
+            return self._cache.logits(ids, rows=len(ids))
+
+    def reset(self) -> None:
+        """Forget the cached prefix, so that the next call computes its whole prompt."""
+        with self._lock:
+            self._cache.clear()
+
+    def _prompt_ids(self, prompt: Any) -> list[int]:
+        if isinstance(prompt, str):
+            prompt = [{"role": "user", "content": prompt}]
+        if not (isinstance(prompt, Sequence) and prompt and isinstance(prompt[0], Mapping)):
+            return _as_ids(prompt)
+        if self._template is None:
+            raise InputError("This model has no chat template. Give it plain text instead.")
+        with self._lock:
+            return self._tokenizer.encode(self._template.render(checked_messages(prompt)))
+
+    def _check_ids(self, ids: list[int], *, room: int) -> None:
+        if not ids:
+            raise InputError("The prompt is empty.")
+        vocab_size = self._text.vocab_size
+        if outside := [token for token in ids if not 0 <= token < vocab_size]:
+            raise InputError(f"Token id {outside[0]} is outside the vocabulary of {vocab_size}.")
+        if len(ids) + room > self._context:
+            raise ContextOverflowError(len(ids), self._context)
+
+    def _pieces(
+        self, prompt_ids: list[int], request: _Request, detokenizer: Detokenizer
+    ) -> Generator[str, None, Reply]:
+        sampler, stops = Sampler(request), StopStrings(request.stop)
+        stop_ids = () if request.ignore_eos else self._text.stop_ids
+        end = self._context
+        if request.max_tokens is not None:
+            end = min(end, len(prompt_ids) + request.max_tokens)
+        ids, text = list(prompt_ids), ""
+        reason: FinishReason = "length"
+        while len(ids) < end and not stops.stopped:
+            try:
+                # Each step names its whole sequence, so streams that interleave stay right.
+                with self._lock:
+                    logits = self._cache.logits(ids, cancel=request.cancel)
+            except Cancelled:
+                reason = "cancelled"
+                break
+            token = sampler.pick(logits[0], ids)
+            if token in stop_ids:
+                reason = "stop"
+                break
+            ids.append(token)
+            if piece := stops.push(detokenizer.push(token)):
+                text += piece
+                yield piece
+        if piece := stops.push(detokenizer.flush()) + stops.flush():
+            text += piece
+            yield piece
+        return Reply(text, ids[len(prompt_ids) :], prompt_ids, "stop" if stops.stopped else reason)
+
+
+def _as_ids(values: Any) -> list[int]:
+    try:
+        if not isinstance(values, bytes):
+            return [operator.index(value) for value in values]
+    except TypeError:
+        pass
+    raise InputError("A prompt is a string, a list of messages or a flat list of token ids.")

@@ -1,0 +1,67 @@
+"""From tokens, one at a time, to pieces of text that never need taking back."""
+
+from collections.abc import Callable, Sequence
+
+_INCOMPLETE = "\ufffd"  # What a decoder makes of the first bytes of a character.
+
+
+class Detokenizer:
+    """Decodes each token after the ones before it, and waits for split characters to end."""
+
+    def __init__(self, decode: Callable[[Sequence[int]], str], context: Sequence[int] = ()) -> None:
+        self._decode = decode
+        # SentencePiece drops the space that starts a text, so some earlier text always leads.
+        self._lead = list(context)
+        self._lead_text = decode(context)
+        self._pending: list[int] = []
+
+    def push(self, token: int) -> str:
+        self._pending.append(token)
+        text = self._pending_text()
+        if not text or text.endswith(_INCOMPLETE):
+            return ""
+        alone = self._decode(self._pending)
+        if alone:
+            self._lead, self._lead_text = self._pending, alone
+        else:
+            self._lead, self._lead_text = self._lead + self._pending, self._lead_text + text
+        self._pending = []
+        return text
+
+    def flush(self) -> str:
+        """What was held back, without a last character that the end cut in two."""
+        return self._pending_text().rstrip(_INCOMPLETE)
+
+    def _pending_text(self) -> str:
+        text = self._decode(self._lead + self._pending)
+        if text.startswith(self._lead_text):
+            return text[len(self._lead_text) :]
+        return self._decode(self._pending)  # A stray byte spoils a whole run of byte tokens.
+
+
+class StopStrings:
+    """Ends a text before the first stop string, and holds back what may become one."""
+
+    def __init__(self, stops: Sequence[str]) -> None:
+        self._stops = stops
+        self._held = ""
+        self.stopped = False
+
+    def push(self, piece: str) -> str:
+        if self.stopped:
+            return ""
+        text = self._held + piece
+        if found := [text.index(stop) for stop in self._stops if stop in text]:
+            self.stopped, self._held = True, ""
+            return text[: min(found)]
+        undecided = (
+            start
+            for start in range(len(text))
+            if any(stop.startswith(text[start:]) for stop in self._stops)
+        )
+        cut = next(undecided, len(text))
+        self._held = text[cut:]
+        return text[:cut]
+
+    def flush(self) -> str:
+        return self._held
