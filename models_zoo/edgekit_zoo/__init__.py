@@ -1,0 +1,1 @@
+"""What models are: the catalog, checkpoint readers and architectures. Private."""

@@ -1,0 +1,40 @@
+"""One file per architecture. Each maps a config to a ``DecoderSpec``."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from edgekit._errors import InputError
+from edgekit_zoo.architectures import gemma3, llama, mistral, phi3, qwen2, qwen3
+from edgekit_zoo.config import Config
+from edgekit_zoo.spec import DecoderSpec
+
+ARCHITECTURES: dict[str, Callable[[Config], DecoderSpec]] = {
+    "llama": llama.describe,
+    "mistral": mistral.describe,
+    "qwen2": qwen2.describe,
+    "qwen3": qwen3.describe,
+    "gemma3": gemma3.describe_text_of_multimodal,
+    "gemma3_text": gemma3.describe,
+    "phi3": phi3.describe,
+}
+
+
+def describe(values: Mapping[str, Any], name: str) -> DecoderSpec:
+    config = Config(values, name)
+    model_type = config.get("model_type")
+    if not isinstance(model_type, str) or model_type not in ARCHITECTURES:
+        raise InputError(
+            f"{name}: the architecture {model_type!r} is not supported. "
+            f"These are: {', '.join(ARCHITECTURES)}."
+        )
+    if config.get("quantization_config") or config.get("quantization"):
+        raise InputError(
+            f"{name} has a quantization_config: it is already quantized. Give the float checkpoint."
+        )
+    classes = config.get("architectures") or ["ForCausalLM"]
+    if not re.search("ForCausalLM|ForConditionalGeneration", str(classes)):
+        config.refuse("architectures", "is not a text generator")
+    spec = ARCHITECTURES[model_type](config)
+    config.refuse_unread_arithmetic()
+    return spec

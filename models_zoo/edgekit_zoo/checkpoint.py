@@ -1,0 +1,141 @@
+"""Opening a checkpoint: its description, weights and tokenizer, checked against each other."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edgekit._arrays import Array
+from edgekit._bundle.manifest import Source
+from edgekit._errors import InputError
+from edgekit._files import read_json_object, sha256_of
+from edgekit._text.tokenizer import Tokenizer
+from edgekit_zoo.architectures import describe
+from edgekit_zoo.locate import Location, locate
+from edgekit_zoo.lora import ADAPTER_CONFIG, Adapter, MergedWeights
+from edgekit_zoo.spec import EMBEDDING, HEAD, DecoderSpec, Shape
+from edgekit_zoo.tokenizer_files import TokenizerFiles, optional_json, read_tokenizer
+from edgekit_zoo.weights import SafetensorsWeights, Weights, weight_files
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    spec: DecoderSpec
+    weights: Weights
+    tokenizer: Tokenizer
+    tokenizer_files: TokenizerFiles
+    stop_ids: list[int]
+    source: Source
+
+
+def open_checkpoint(source: str, base: str | None = None, *, offline: bool = False) -> Checkpoint:
+    """``source`` and ``base`` are each a folder, a zoo name or a Hub id with optional @revision."""
+    given = locate(source, offline=offline)
+    adapter = Adapter(given.folder) if (given.folder / ADAPTER_CONFIG).is_file() else None
+    if base and not adapter:
+        raise InputError(f"--base is for LoRA adapters, and {source} has no {ADAPTER_CONFIG}.")
+    model = _base_of(adapter, base, offline) if adapter else given
+
+    config_file = model.folder / "config.json"
+    config = read_json_object(config_file)
+    spec = describe(config, str(config_file))
+    files = weight_files(model.folder)
+    weights: Weights = SafetensorsWeights(files)
+    if spec.tied:
+        weights = _TiedWeights(weights)
+    origin = _source(model, spec, [config_file, *files])
+    if adapter:
+        weights = MergedWeights(weights, adapter, tied=HEAD not in weights.shapes)
+        spec = replace(spec, vocab_size=weights.shapes.get(EMBEDDING, (spec.vocab_size,))[0])
+        origin = _source(given, spec, [given.folder / ADAPTER_CONFIG, adapter.path], base=origin)
+    spec = replace(spec, tied=spec.tied and HEAD not in weights.shapes)
+    _check_tensors(spec, weights, model.folder)
+
+    folders = list(dict.fromkeys([given.folder, model.folder]))
+    tokenizer_files = read_tokenizer(*folders)
+    tokenizer = Tokenizer(tokenizer_files.definition, f"The tokenizer of {source}")
+    declared = [config, config.get("text_config") or {}]
+    declared += [optional_json(folder / "generation_config.json") for folder in folders]
+    stop_ids = _stop_ids(declared, tokenizer, tokenizer_files, spec.vocab_size)
+    return Checkpoint(spec, weights, tokenizer, tokenizer_files, stop_ids, origin)
+
+
+def _base_of(adapter: Adapter, base: str | None, offline: bool) -> Location:
+    if base:
+        return locate(base, offline=offline)
+    try:
+        return locate(adapter.base or "(none)", adapter.base_revision, offline=offline)
+    except InputError as error:
+        raise InputError(f"Cannot find the adapter's base; name it with --base. {error}") from error
+
+
+class _TiedWeights:
+    """A tied pair may be saved under either name or both. Two that differ are not tied."""
+
+    def __init__(self, stored: Weights) -> None:
+        self._stored = stored
+        self.shapes: dict[str, Shape] = dict(stored.shapes)
+        if HEAD in self.shapes and (
+            EMBEDDING not in self.shapes
+            or np.array_equal(stored.read(HEAD), stored.read(EMBEDDING))
+        ):
+            self.shapes[EMBEDDING] = self.shapes.pop(HEAD)
+
+    def read(self, name: str) -> Array:
+        return self._stored.read(name if name in self._stored.shapes else HEAD)
+
+
+def _check_tensors(spec: DecoderSpec, weights: Weights, folder: Path) -> None:
+    expected = dict(spec.tensors())
+    for name, shape in expected.items():
+        if name not in weights.shapes:
+            raise InputError(f"{folder} lacks the tensor {name}. Is a weight file missing?")
+        if weights.shapes[name] != shape:
+            raise InputError(
+                f"{name} in {folder} has the shape {weights.shapes[name]}, and config.json "
+                f"makes it {shape}."
+            )
+    if unused := sorted(weights.shapes.keys() - expected.keys()):
+        raise InputError(
+            f"{folder} has {unused[0]}, which {spec.architecture} with this config.json does not "
+            "use. The result would differ from the checkpoint."
+        )
+
+
+def _stop_ids(
+    configs: Sequence[dict[str, Any]], tokenizer: Tokenizer, files: TokenizerFiles, vocab_size: int
+) -> list[int]:
+    """Every end token that any file declares: fine-tunes often update only one of the files."""
+    ids = [tokenizer.vocabulary().get(files.special_tokens.get("eos_token", ""))]
+    for config in configs:
+        declared = config.get("eos_token_id")
+        ids += declared if isinstance(declared, list) else [declared]
+    return sorted({token for token in ids if type(token) is int and 0 <= token < vocab_size})
+
+
+def _source(
+    location: Location, spec: DecoderSpec, files: Sequence[Path], base: Source | None = None
+) -> Source:
+    hashes = [*map(sha256_of, files), *([base.sha256] if base else [])]
+    return Source(
+        kind=location.kind,
+        name=location.name,
+        revision=location.revision,
+        license=_license(location.folder),
+        architecture=spec.architecture,
+        sha256=hashlib.sha256("".join(hashes).encode()).hexdigest(),
+        base=base,
+    )
+
+
+def _license(folder: Path) -> str | None:
+    """From the front matter of the model card."""
+    card = folder / "README.md"
+    text = card.read_text(encoding="utf-8-sig", errors="replace") if card.is_file() else ""
+    front_matter = text.split("---")[1] if text.startswith("---") else ""
+    stated = re.search(r"^license:\s*(?:- )?[\"']?([\w.+-]+)", front_matter, re.M)
+    return stated[1] if stated else None

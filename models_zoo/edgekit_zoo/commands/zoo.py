@@ -1,0 +1,27 @@
+import click
+
+from edgekit._cli.verb import Verb, print_json
+
+
+@click.command(cls=Verb)
+def zoo(as_json: bool) -> None:
+    """List the models that have a short name."""
+    from edgekit._cli.terminal import print_table
+    from edgekit_zoo.catalog import catalog
+
+    entries = catalog().values()
+    if as_json:
+        print_json({"models": [entry.model_dump() for entry in entries]})
+        return
+    print_table(
+        (
+            (
+                entry.name,
+                f"{entry.million_parameters:,.0f}M",
+                entry.license + (", gated" if entry.gated else ""),
+                entry.hub_id,
+            )
+            for entry in entries
+        ),
+        header=("Name", "Size", "Licence", "Hugging Face id"),
+    )

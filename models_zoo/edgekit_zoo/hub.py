@@ -1,0 +1,92 @@
+"""Downloading from huggingface.co just the files that a conversion reads."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import huggingface_hub
+from huggingface_hub import errors
+
+from edgekit._errors import EdgekitError, InputError
+from edgekit._files import read_json_object
+from edgekit_zoo.architectures import describe
+from edgekit_zoo.lora import ADAPTER_CONFIG, ADAPTER_WEIGHTS
+from edgekit_zoo.tokenizer_files import TOKENIZER_FILES
+from edgekit_zoo.weights import INDEX_FILE, WEIGHTS_FILE, no_weights_error, shard_names
+
+_SMALL_FILES = (
+    "README.md",
+    "config.json",
+    "generation_config.json",
+    ADAPTER_CONFIG,
+    INDEX_FILE,
+    *TOKENIZER_FILES,
+)
+
+
+def download(hub_id: str, revision: str | None, *, offline: bool = False) -> Path:
+    """The folder of a model in the Hub's cache. Its name is the commit."""
+
+    def fetch(names: Sequence[str], revision: str | None) -> Path:
+        with _explained(hub_id):
+            folder = huggingface_hub.snapshot_download(
+                hub_id,
+                revision=revision,
+                allow_patterns=list(names),
+                local_files_only=offline,
+                # A plain string keeps the client from adding details of this machine.
+                user_agent="edgekit",
+            )
+        return Path(folder)
+
+    folder = fetch(_SMALL_FILES, revision)
+    if (folder / ADAPTER_CONFIG).exists():
+        wanted = [ADAPTER_WEIGHTS]
+    else:
+        if (folder / "config.json").exists():  # Refuse an architecture before its gigabytes.
+            describe(read_json_object(folder / "config.json"), hub_id)
+        index = folder / INDEX_FILE
+        wanted = shard_names(index) if index.exists() else [WEIGHTS_FILE]
+    if not all((folder / name).exists() for name in wanted):
+        fetch(wanted, folder.name)
+    if not any((folder / name).exists() for name in wanted):
+        if offline:
+            raise InputError(f"The weights of {hub_id} are not in the cache.")
+        with _explained(hub_id):
+            names = huggingface_hub.list_repo_files(hub_id, revision=folder.name)
+        raise no_weights_error(hub_id, names)
+    return folder
+
+
+@contextmanager
+def _explained(hub_id: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        # The client wraps an HTTP refusal in a cache miss.
+        cause = error.__cause__ if isinstance(error.__cause__, errors.HfHubHTTPError) else error
+        if isinstance(cause, errors.GatedRepoError):
+            raise InputError(
+                f"{hub_id} is gated. Accept its terms at https://huggingface.co/{hub_id}, then "
+                "run `hf auth login` or set HF_TOKEN."
+            ) from error
+        if isinstance(cause, errors.RevisionNotFoundError):
+            raise InputError(f"{hub_id} has no such revision.") from error
+        refused = isinstance(cause, errors.HfHubHTTPError) and cause.response.status_code in (
+            401,
+            403,
+            404,
+        )
+        if refused or isinstance(cause, errors.RepositoryNotFoundError | errors.HFValidationError):
+            raise InputError(
+                f"{hub_id} is neither a folder nor a model that huggingface.co will serve. Check "
+                "the name; for a private model, run `hf auth login`. `edgekit zoo` lists some."
+            ) from error
+        if isinstance(error, OSError) and error.errno is not None and error.filename:
+            raise EdgekitError(
+                f"Cannot store {hub_id}: {error.strerror}. HF_HOME sets where downloads go."
+            ) from error
+        raise EdgekitError(
+            f"Cannot download {hub_id}, and it is not in the cache ({type(cause).__name__}). "
+            "Check the network and HF_HUB_OFFLINE, or give a checkpoint folder."
+        ) from error
