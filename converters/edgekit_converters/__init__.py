@@ -1,0 +1,1 @@
+"""Checkpoint to bundle. Private: use ``edgekit.convert``."""

@@ -1,0 +1,100 @@
+"""A chat template as plain data, for runtimes that have no Jinja."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import product
+
+from edgekit._bundle.manifest import ChatFormat
+from edgekit._errors import InputError
+from edgekit._text.chat_template import ChatTemplate, Message, format_now
+
+DATE = "{{date}}"
+
+_ROLES = ("system", "user", "assistant")
+_MARK = "\ue000"  # A private-use character, which no template contains.
+_REASONING_END = "</think>"
+# Texts that templates are known to treat specially, and some that they must not.
+_PROBE_TEXTS = (
+    "Hello",
+    "  spaces around \n",
+    "",
+    'two\n\nparagraphs, <b>&</b> "quotes" {{ braces }} \\ é 語',
+    f"<think>\nLet me see.\n{_REASONING_END}\n\nFour. ",
+    "/no_think Answer briefly. /think",
+)
+
+
+def render(
+    chat: ChatFormat, messages: Sequence[Message], now: Callable[[str], str] = format_now
+) -> str:
+    """The prompt for an optional system message, then turns that start and end with the user."""
+    joints = {
+        ("start", "system"): chat.start_to_system,
+        ("system", "user"): chat.system_to_user,
+        ("start", "user"): chat.start_to_user,
+        ("user", "assistant"): chat.user_to_assistant,
+        ("assistant", "user"): chat.assistant_to_user,
+        ("user", "reply"): chat.user_to_reply,
+    }
+    text, previous = "", "start"
+    for role, content in [*((m["role"], m["content"]) for m in messages), ("reply", "")]:
+        if (joint := joints.get((previous, role))) is None:
+            raise InputError(f"This chat format has no place for {role} after {previous}.")
+        if chat.date_format is not None:
+            joint = joint.replace(DATE, now(chat.date_format))
+        if role == "assistant" and chat.reasoning_end and chat.reasoning_end in content:
+            content = content.rpartition(chat.reasoning_end)[2].lstrip("\n")
+        text += joint + (content.strip() if role in chat.trimmed_roles else content)
+        previous = role
+    return text
+
+
+def derive(template: ChatTemplate) -> ChatFormat | None:
+    """The format that gives the template's text on every probe conversation, if there is one."""
+    try:
+        return next((chat for chat in _guesses(template) if _proven(chat, template)), None)
+    except (InputError, ValueError):  # It refused a probe, or dropped or repeated a message.
+        return None
+
+
+def _guesses(template: ChatTemplate) -> Iterator[ChatFormat]:
+    date_formats: list[str] = []
+
+    def date(pattern: str) -> str:
+        date_formats.append(pattern)
+        return DATE
+
+    def joints(*roles: str) -> list[str]:
+        messages = [{"role": role, "content": _MARK} for role in roles]
+        return template.render(messages, now=date).split(_MARK)
+
+    start, to_assistant, to_user, to_reply = joints("user", "assistant", "user")
+    try:
+        to_system, from_system, _ = joints("system", "user")
+        systems = [(to_system, from_system), (None, None)]
+    except (InputError, ValueError):
+        systems = [(None, None)]
+    for system, reasoning_end, *trimmed in product(systems, (None, _REASONING_END), *[(0, 1)] * 3):
+        yield ChatFormat(
+            start_to_system=system[0],
+            system_to_user=system[1],
+            start_to_user=start,
+            user_to_assistant=to_assistant,
+            assistant_to_user=to_user,
+            user_to_reply=to_reply,
+            trimmed_roles=[role for role, trim in zip(_ROLES, trimmed, strict=True) if trim],
+            reasoning_end=reasoning_end,
+            date_format=next(iter(date_formats), None),
+        )
+
+
+def _proven(chat: ChatFormat, template: ChatTemplate) -> bool:
+    openings = [[]] if chat.start_to_system is None else [[], ["system"]]
+    for opening, turns, shift in product(openings, range(4), range(len(_PROBE_TEXTS))):
+        roles = [*opening, *["user", "assistant"] * turns, "user"]
+        messages = [
+            {"role": role, "content": _PROBE_TEXTS[(shift + index) % len(_PROBE_TEXTS)]}
+            for index, role in enumerate(roles)
+        ]
+        if render(chat, messages, now=str) != template.render(messages, now=str):
+            return False
+    return True

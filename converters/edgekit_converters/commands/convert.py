@@ -1,0 +1,55 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from edgekit._cli.verb import Verb, print_json
+from edgekit._errors import VerificationError
+
+_PATH = click.Path(path_type=Path)
+
+
+class _Convert(Verb):
+    def failure_keys(self, error: BaseException) -> dict[str, Any]:
+        if not isinstance(error, VerificationError):
+            return {}
+        from edgekit._bundle.folder import open_bundle
+
+        kept = error.bundle
+        return {
+            "bundle": kept and str(kept),
+            "size_bytes": kept and open_bundle(kept).size_bytes,
+            "verification": error.verification.model_dump(mode="json"),
+        }
+
+
+@click.command(cls=_Convert)
+@click.argument("source")
+@click.option("-o", "--output", type=_PATH, help="Bundle folder.  [default: NAME-TARGET-QUANT]")
+@click.option("--target", help="Where it will run.  [default: cpu]")
+@click.option("--quant", help="w8, w8a8, w4 or f32.  [default: w8]")
+@click.option("--calibration", type=_PATH, help="Text for w8a8 and w4.  [default: built in]")
+@click.option("--context", type=int, help="Default context in tokens.  [default: up to 2048]")
+@click.option("--chunk", type=int, help="Tokens in each step of prefill.")
+@click.option("--base", help="The checkpoint under a LoRA adapter.")
+@click.option("--recipe", type=_PATH, help="A YAML file of options. Flags override it.")
+@click.option("--verify-data", type=_PATH, help="Text to verify on.  [default: built in]")
+@click.option("--max-kl", type=float, help="Highest KL from float that passes.")
+@click.option("--min-agreement", type=float, help="Lowest top-1 agreement that passes, 0 to 1.")
+@click.option("--keep", is_flag=True, help="Write the bundle even if it fails verification.")
+def convert(source: str, as_json: bool, **options: Any) -> None:
+    """Make a verified bundle from a checkpoint.
+
+    SOURCE is a zoo name, a Hugging Face id, a checkpoint folder or a LoRA adapter.
+    """
+    from edgekit._cli.terminal import megabytes, print_table, progress_bars, verification_rows
+    from edgekit_converters import pipeline
+
+    with progress_bars():
+        made = pipeline.convert(source, **options)
+    if as_json:
+        verification = made.verification.model_dump(mode="json")
+        print_json({**vars(made), "bundle": str(made.bundle), "verification": verification})
+        return
+    summary = f"{made.bundle} ({made.target}, {made.quant}, {megabytes(made.size_bytes)})"
+    print_table([("Bundle", summary), *verification_rows(made.verification)])

@@ -1,0 +1,100 @@
+"""A bundle's quality on a text, by the method of llama-perplexity."""
+
+from dataclasses import dataclass
+from itertools import repeat
+from pathlib import Path
+
+from edgekit._bundle.folder import open_bundle
+from edgekit._bundle.manifest import Source
+from edgekit._errors import EdgekitError, InputError
+from edgekit._files import read_text
+from edgekit._load import open_decoder
+from edgekit._progress import report
+from edgekit._text.chat_template import ChatTemplate
+from edgekit._text.tokenizer import Tokenizer
+from edgekit_converters.corpus import WINDOW_TOKENS, Windows, read_corpus
+from edgekit_converters.float_model import FloatModel
+from edgekit_converters.forward import float_logits
+from edgekit_converters.quality import Quality
+from edgekit_zoo.checkpoint import open_checkpoint
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    windows: int
+    window_tokens: int
+    tokens: int
+    perplexity: float | None
+    float_perplexity: float | None
+    kl: float | None
+    top1_agreement: float | None
+    #: The reason for each ``None`` above.
+    unmeasured: dict[str, str]
+
+
+def evaluate(
+    folder: Path,
+    data: Path,
+    *,
+    source: str | None = None,
+    base: str | None = None,
+    windows: int | None = None,
+    window_tokens: int | None = None,
+    threads: int | None = None,
+) -> Evaluation:
+    """Only the second half of each window is scored, so that every token has some context."""
+    bundle = open_bundle(folder)
+    text = bundle.manifest.text
+    size = window_tokens or min(WINDOW_TOKENS, text.context_length)
+    template = ChatTemplate(text.chat_template, text.special_tokens) if text.chat_template else None
+    tokenizer = Tokenizer(read_text(bundle.folder / text.tokenizer), text.tokenizer)
+    cut = Windows(tokenizer, text.vocab_size, size).leading(
+        read_corpus(data, template), str(data), windows
+    )
+    try:
+        model, no_float = _float_source(bundle.manifest.source, source, base), None
+    except EdgekitError as error:
+        if source or base:
+            raise
+        model, no_float = None, f"the float source is not at hand; give --source. {error}"
+
+    context = max(size, text.context_length)
+    decoder = open_decoder(bundle.runnable, threads=threads, context=context)
+    quality = Quality()
+    truths = float_logits(model, cut, context) if model else repeat(None)
+    for number, (window, truth) in enumerate(zip(cut, truths, strict=False), 1):
+        first = len(window) // 2
+        decoder.truncate(0)
+        logits = decoder.extend(window, logits=len(window) - first)
+        quality.add(logits, None if truth is None else truth[first:], window[first + 1 :])
+        report("Evaluating", number, len(cut))
+
+    compared = {
+        "float_perplexity": quality.float_perplexity if model else None,
+        "kl": quality.kl if model else None,
+        "top1_agreement": quality.top1_agreement if model else None,
+    }
+    figures = {"perplexity": quality.perplexity, **compared}
+    unmeasured = {
+        name: no_float if no_float and name in compared else "the output was not finite"
+        for name, value in figures.items()
+        if value is None
+    }
+    return Evaluation(len(cut), len(cut[0]), quality.tokens, unmeasured=unmeasured, **figures)
+
+
+def _float_source(recorded: Source, source: str | None, base: str | None) -> FloatModel:
+    """A bundle is untrusted, so what only its manifest names is never downloaded."""
+
+    def spelled(origin: Source) -> str:
+        return f"{origin.name}@{origin.revision}" if origin.revision else origin.name
+
+    if recorded.base and not base and not source:
+        base = spelled(recorded.base)
+    checkpoint = open_checkpoint(source or spelled(recorded), base, offline=source is None)
+    if checkpoint.source.sha256 != recorded.sha256:
+        raise InputError(
+            f"{checkpoint.source.name} is not the checkpoint that this bundle was made from: "
+            "its hash differs."
+        )
+    return FloatModel(checkpoint.spec, checkpoint.weights)

@@ -1,0 +1,1 @@
+"""Writing decoders as ONNX graphs."""

@@ -1,0 +1,137 @@
+"""The float parts of a decoder, on ONNX Runtime's fused operators.
+
+Activations are ``[1, tokens, channels]``.
+"""
+
+from functools import cache
+
+import numpy as np
+import onnx_ir as ir
+
+from edgekit._arrays import Array
+from edgekit_converters.float_model import Head, Layer, Rotation
+from edgekit_converters.onnx.builder import CONTRIB, Builder
+from edgekit_zoo.spec import DecoderSpec
+
+HEAD_DIM_MULTIPLE = 8  # Of GroupQueryAttention.
+_FUSED_ROTARY_MULTIPLE = 16
+
+
+class Blocks:
+    def __init__(self, graph: Builder, spec: DecoderSpec) -> None:
+        self._graph, self._spec = graph, spec
+        # Graph inputs, declared when a block first needs them.
+        self._input = cache(
+            lambda role, dtype, *shape, index=0: graph.input(role, dtype, list(shape), index)
+        )
+
+    def norm(self, values: ir.Value, gain: Array | None) -> ir.Value:
+        if gain is None:
+            return values
+        return self._graph.op(
+            "SimplifiedLayerNormalization",
+            values,
+            self._graph.constant(gain),
+            axis=-1,
+            epsilon=self._spec.norm_eps,
+        )
+
+    def add_and_norm(
+        self, residual: ir.Value, update: ir.Value | None, gain: Array
+    ) -> tuple[ir.Value, ir.Value]:
+        """The new residual, and its normalised copy."""
+        if update is None:
+            return residual, self.norm(residual, gain)
+        normed, total = self._graph.ops(
+            f"{CONTRIB}.SkipSimplifiedLayerNormalization",
+            update,
+            residual,
+            self._graph.constant(gain),
+            used=[True, False, False, True],
+            epsilon=self._spec.norm_eps,
+        )
+        return total, normed
+
+    def attention(self, layer: Layer, index: int, qkv: ir.Value) -> ir.Value:
+        """Declares the layer's KV cache as an input and an output, to be bound to one buffer."""
+        graph, spec = self._graph, self._spec
+        pairs = len(spec.ropes[layer.spec.rope].frequencies)
+        positions = self._input("positions", "int64", 1, "tokens")
+        cos, sin = (
+            self._input(role, "float32", "context", pairs, index=layer.spec.rope)
+            for role in ("rope_cos", "rope_sin")
+        )
+        fused = (
+            layer.q_norm is None
+            and 2 * pairs == spec.head_dim
+            and spec.head_dim % _FUSED_ROTARY_MULTIPLE == 0
+        )
+
+        def turned(heads: ir.Value, count: int, gain: Array | None) -> ir.Value:
+            if gain is not None:
+                normed = self.norm(graph.reshape(heads, 1, -1, spec.head_dim), gain)
+                heads = graph.reshape(normed, 1, -1, count * spec.head_dim)
+            return graph.op(
+                f"{CONTRIB}.RotaryEmbedding",
+                *(heads, positions, cos, sin),
+                num_heads=count,
+                rotary_embedding_dim=2 * pairs,
+            )
+
+        projections: list[ir.Value | None] = [qkv, None, None]
+        if not fused:
+            widths = np.array([spec.heads, spec.kv_heads, spec.kv_heads], np.int64) * spec.head_dim
+            q, k, v = graph.ops("Split", qkv, graph.constant(widths), used=[True] * 3, axis=-1)
+            projections = [
+                turned(q, spec.heads, layer.q_norm),
+                turned(k, spec.kv_heads, layer.k_norm),
+                v,
+            ]
+        shape: list[int | str] = [1, spec.kv_heads, "context", spec.head_dim]
+        mixed, keys, values = graph.ops(
+            f"{CONTRIB}.GroupQueryAttention",
+            *projections,
+            graph.input("keys", "float32", shape, index),
+            graph.input("values", "float32", shape, index),
+            self._input("last_slot", "int32", 1),
+            self._input("length", "int32"),
+            *([cos, sin, positions] if fused else []),
+            used=[True] * 3,
+            num_heads=spec.heads,
+            kv_num_heads=spec.kv_heads,
+            scale=spec.attention_scale,
+            do_rotary=int(fused),
+            local_window_size=layer.spec.window,
+        )
+        graph.output(keys, "keys", "float32", shape, index)
+        graph.output(values, "values", "float32", shape, index)
+        return mixed
+
+    def gated(self, gate_up: ir.Value) -> ir.Value:
+        graph = self._graph
+        gate, up = graph.ops("Split", gate_up, used=[True] * 2, axis=-1, num_outputs=2)
+        if self._spec.activation == "silu":
+            return graph.op("Mul", graph.op(f"{CONTRIB}.QuickGelu", gate, alpha=1.0), up)
+        return graph.op("Mul", graph.op(f"{CONTRIB}.FastGelu", gate), up)
+
+    def head_inputs(self, head: Head, residual: ir.Value, update: ir.Value) -> ir.Value:
+        graph, basis = self._graph, head.gain_basis
+        if basis is None:
+            return self.add_and_norm(residual, update, head.norm)[1]
+        normed = self.add_and_norm(residual, update, np.ones_like(head.norm))[1]
+        grid = len(basis.left), len(basis.right)
+        turned = self._rotated(graph.reshape(normed, -1, *grid), basis)
+        scaled = graph.op("Mul", turned, graph.constant(head.norm.reshape(grid)))
+        return graph.reshape(self._rotated(scaled, basis), 1, -1, self._spec.hidden_size)
+
+    def softcapped(self, logits: ir.Value) -> ir.Value:
+        if self._spec.logit_softcap is None:
+            return logits
+        graph = self._graph
+        cap = graph.constant(self._spec.logit_softcap, np.float32)
+        return graph.op("Mul", graph.op("Tanh", graph.op("Div", logits, cap)), cap)
+
+    def _rotated(self, grids: ir.Value, rotation: Rotation) -> ir.Value:
+        graph = self._graph
+        mixed = graph.op("MatMul", grids, graph.constant(rotation.right))
+        return graph.op("MatMul", graph.constant(rotation.left), mixed)

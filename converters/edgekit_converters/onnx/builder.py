@@ -1,0 +1,139 @@
+"""Building an ONNX graph whose weights go to disk as they are added."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import onnx_ir as ir
+
+from edgekit import __version__
+from edgekit._arrays import Array
+from edgekit._bundle.manifest import Port
+
+CONTRIB = "com.microsoft"
+
+# Pinned, so that a bundle loads in the older runtimes that boards ship with.
+IR_VERSION = 10
+OPSETS = {"": 21, CONTRIB: 1}
+MIN_RUNTIME_VERSION = "1.23"
+
+_INLINE_BYTES = 1024
+_ALIGNMENT = 64
+
+
+@dataclass(frozen=True)
+class Stored:
+    offset: int
+    count: int
+    dtype: np.dtype[Any]
+
+
+class WeightFile:
+    """An external data file. Several graphs can point into it."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self.name = Path(file.name).name
+
+    def append(self, array: Array) -> Stored:
+        self._file.write(bytes(-self._file.tell() % _ALIGNMENT))
+        offset = self._file.tell()
+        self._file.write(np.ascontiguousarray(array).data)
+        return Stored(offset, array.size, array.dtype)
+
+
+class Builder:
+    def __init__(self, name: str, weights: WeightFile) -> None:
+        self._graph = ir.Graph([], [], nodes=[], opset_imports=dict(OPSETS), name=name)
+        self._weights = weights
+        self._numbers = itertools.count()
+        #: Starts the names of new nodes, for whoever reads a profile.
+        self.scope = name
+        self.inputs: list[Port] = []
+        self.outputs: list[Port] = []
+
+    def input(self, role: str, dtype: str, shape: list[int | str], index: int = 0) -> ir.Value:
+        port = Port(name=f"{role}.{index}", role=role, index=index, dtype=dtype, shape=shape)
+        value = _typed(ir.val(port.name), port)
+        self.inputs.append(port)
+        self._graph.inputs.append(value)
+        return value
+
+    def output(
+        self, value: ir.Value, role: str, dtype: str, shape: list[int | str], index: int = 0
+    ) -> None:
+        port = Port(name=f"out.{role}.{index}", role=role, index=index, dtype=dtype, shape=shape)
+        self.outputs.append(port)
+        self._graph.outputs.append(_typed(value, port))
+
+    def constant(self, values: Any, dtype: Any = None) -> ir.Value:
+        array = np.asarray(values, dtype)
+        if array.nbytes <= _INLINE_BYTES:
+            return self._initializer(ir.tensor(array, name=self._name("constant")))
+        return self.view(self.store(array), *array.shape)
+
+    def store(self, array: Array) -> Stored:
+        return self._weights.append(array)
+
+    def view(self, stored: Stored, *shape: int) -> ir.Value:
+        """Stored values in a shape, where one dimension may be -1. Views share their bytes."""
+        rest = stored.count // abs(math.prod(shape))
+        tensor = ir.ExternalTensor(
+            self._weights.name,
+            stored.offset,
+            stored.count * stored.dtype.itemsize,
+            ir.DataType.from_numpy(stored.dtype),
+            shape=ir.Shape([rest if size == -1 else size for size in shape]),
+            name=self._name("weight"),
+        )
+        return self._initializer(tensor)
+
+    def op(self, op_type: str, *inputs: ir.Value | None, **attributes: Any) -> ir.Value:
+        """``op_type`` may start with a domain, as in ``com.microsoft.QuickGelu``."""
+        return self.ops(op_type, *inputs, used=[True], **attributes)[0]
+
+    def ops(
+        self, op_type: str, *inputs: ir.Value | None, used: Sequence[bool], **attributes: Any
+    ) -> list[ir.Value]:
+        """An operator with several outputs, of which those marked ``used`` are returned."""
+        domain, _, bare = op_type.rpartition(".")
+        name = self._name(bare)
+        outputs = [ir.Value(name=f"{name}:{i}" if wanted else "") for i, wanted in enumerate(used)]
+        given = {key: value for key, value in attributes.items() if value is not None}
+        self._graph.append(ir.node(bare, inputs, given, domain=domain, outputs=outputs, name=name))
+        return [value for value in outputs if value.name]
+
+    def reshape(self, value: ir.Value, *shape: int) -> ir.Value:
+        return self.op("Reshape", value, self.constant(shape, np.int64))
+
+    def op_counts(self) -> dict[str, int]:
+        return dict(Counter(node.op_type for node in self._graph).most_common())
+
+    def save(self, path: Path) -> None:
+        model = ir.Model(
+            self._graph,
+            ir_version=IR_VERSION,
+            producer_name="edgekit",
+            producer_version=__version__,
+        )
+        path.write_bytes(ir.to_proto(model).SerializeToString())
+
+    def _name(self, kind: str) -> str:
+        return f"{self.scope}/{kind}.{next(self._numbers)}"
+
+    def _initializer(self, tensor: ir.TensorProtocol) -> ir.Value:
+        value = ir.Value(name=tensor.name, const_value=tensor)
+        self._graph.register_initializer(value)
+        return value
+
+
+def _typed(value: ir.Value, port: Port) -> ir.Value:
+    value.name = port.name
+    value.dtype = ir.DataType.from_numpy(np.dtype(port.dtype))
+    value.shape = ir.Shape(port.shape)
+    return value

@@ -1,0 +1,58 @@
+"""A whole decoder as one graph: token ids or embeddings in, logits out."""
+
+import numpy as np
+import onnx_ir as ir
+
+from edgekit._bundle import manifest
+from edgekit._progress import track
+from edgekit_converters.float_model import FloatModel, Linear
+from edgekit_converters.onnx import matrices
+from edgekit_converters.onnx.blocks import Blocks
+from edgekit_converters.onnx.builder import Builder
+from edgekit_converters.quantizers.formats import Matrix
+from edgekit_converters.sensitivity import Scheme
+
+
+def build_decoder(graph: Builder, model: FloatModel, scheme: Scheme) -> list[manifest.Layer]:
+    """Returns how each matrix was stored."""
+    spec, blocks = model.spec, Blocks(graph, model.spec)
+    records = []
+
+    def stored(linear: Linear) -> Matrix:
+        graph.scope = linear.name
+        matrix = scheme(linear)
+        records.append(matrix.record(linear.name))
+        return matrix
+
+    def multiply(linear: Linear, inputs: ir.Value) -> ir.Value:
+        return matrices.multiply(graph, stored(linear), inputs, linear.bias)
+
+    table = matrices.table(graph, stored(model.embedding()))
+    tokens = table.look_up(graph.input("token_ids", "int64", ["ids"]))
+    if spec.embedding_scale != 1:
+        tokens = graph.op("Mul", tokens, graph.constant(spec.embedding_scale, np.float32))
+    given = graph.input("embeddings", "float32", ["embedded", spec.hidden_size])
+    residual = graph.reshape(graph.op("Concat", tokens, given, axis=0), 1, -1, spec.hidden_size)
+    wanted = graph.input("logit_rows", "int64", ["rows"])
+
+    update = None
+    for index in track(range(len(spec.layers)), "Writing the graph"):
+        layer = model.layer(index)
+        residual, normed = blocks.add_and_norm(residual, update, layer.attention_norm)
+        mixed = blocks.attention(layer, index, multiply(layer.qkv, normed))
+        if index == len(spec.layers) - 1:  # The cache is complete; the rest only serves logits.
+            mixed, residual = (graph.op("Gather", v, wanted, axis=1) for v in (mixed, residual))
+        update = blocks.norm(multiply(layer.out, mixed), layer.post_attention_norm)
+        residual, normed = blocks.add_and_norm(residual, update, layer.mlp_norm)
+        inner = blocks.gated(multiply(layer.gate_up, normed))
+        update = blocks.norm(multiply(layer.down, inner), layer.post_mlp_norm)
+
+    assert update is not None
+    head = model.head()
+    if not spec.tied:
+        table = matrices.table(graph, stored(head.linear))
+    graph.scope = "head"
+    rows = graph.reshape(blocks.head_inputs(head, residual, update), -1, spec.hidden_size)
+    logits = blocks.softcapped(table.multiply(rows))
+    graph.output(logits, "logits", "float32", ["rows", spec.vocab_size])
+    return records

@@ -1,0 +1,120 @@
+"""Putting a bundle in place whole or not at all."""
+
+import ctypes
+import errno
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import filelock
+
+from edgekit._bundle.folder import MAX_MANIFEST_BYTES
+from edgekit._bundle.manifest import MANIFEST_NAME
+from edgekit._errors import EdgekitError, InputError
+from edgekit._files import read_json_object
+
+_WORK_PREFIX = ".edgekit-work-"
+_LOCK = "lock"
+_LEFT_BY_FILE_BROWSERS = {".DS_Store", "Thumbs.db", "desktop.ini"}
+
+
+def check_replaceable(output: Path) -> None:
+    """Only nothing, an empty folder, or a bundle with nothing else in it may be replaced."""
+    if not output.exists():
+        return
+    if output.resolve() == Path.cwd():
+        raise InputError("A bundle cannot replace the working folder. Give -o a folder in it.")
+    if output.is_dir() and not {path.name for path in output.iterdir()} - _LEFT_BY_FILE_BROWSERS:
+        return
+    manifest = {}
+    with suppress(InputError):
+        manifest = read_json_object(output / MANIFEST_NAME, MAX_MANIFEST_BYTES)
+    if "format_version" not in manifest or not isinstance(manifest.get("files"), dict):
+        raise InputError(f"{output} exists and is not a bundle, so it is left alone. Change -o.")
+    for path in output.rglob("*"):
+        name = path.relative_to(output).as_posix()
+        known = name == MANIFEST_NAME or name in manifest["files"]
+        if not (known or path.is_dir() or path.name in _LEFT_BY_FILE_BROWSERS):
+            raise InputError(
+                f"{output} also holds {name}, which replacing the bundle would delete. "
+                "Move it, or change -o."
+            )
+
+
+@dataclass(frozen=True)
+class Workspace:
+    output: Path
+    bundle: Path
+    scratch: Path
+
+    def require_space(self, size_bytes: int) -> None:
+        if (free := shutil.disk_usage(self.bundle).free) < size_bytes:
+            raise EdgekitError(
+                f"The disk that holds {self.output.parent} is too full: this needs about "
+                f"{size_bytes / 1e6:,.1f} MB and has {free / 1e6:,.1f} MB. Free some, or change -o."
+            )
+
+    def publish(self) -> None:
+        for path in self.bundle.rglob("*"):
+            if path.is_file():
+                with path.open("r+b") as file:
+                    os.fsync(file.fileno())
+        check_replaceable(self.output)
+        if not self.output.exists():
+            self.bundle.rename(self.output)
+        elif not _exchange(self.bundle, self.output):
+            # The earlier bundle waits outside the work folder, where no clean-up reaches it.
+            aside = self.output.with_name(f"{self.output.name}.earlier-{os.getpid()}")
+            self.output.rename(aside)
+            try:
+                self.bundle.rename(self.output)
+            except BaseException:
+                aside.rename(self.output)
+                raise
+            shutil.rmtree(aside)
+
+
+@contextmanager
+def workspace(output: Path) -> Iterator[Workspace]:
+    """A hidden folder beside ``output``. It is removed afterwards, whatever happened."""
+    output = output.resolve()
+    try:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        _remove_abandoned(output.parent)
+        work = Path(tempfile.mkdtemp(prefix=_WORK_PREFIX, dir=output.parent))
+        try:
+            with filelock.FileLock(work / _LOCK):
+                space = Workspace(output, work / "bundle", work / "scratch")
+                space.bundle.mkdir()
+                space.scratch.mkdir()
+                yield space
+        finally:
+            shutil.rmtree(work, ignore_errors=True)
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        cause = "the disk is full" if full else error.strerror or error
+        raise EdgekitError(f"Cannot write {output}: {cause}. Nothing there was changed.") from error
+
+
+def _remove_abandoned(parent: Path) -> None:
+    """Work folders of killed conversions: they have begun, and nobody holds their lock."""
+    for begun in parent.glob(f"{_WORK_PREFIX}*/scratch"):
+        with suppress(OSError), filelock.FileLock(begun.parent / _LOCK, timeout=0):
+            shutil.rmtree(begun.parent)
+
+
+def _exchange(first: Path, second: Path) -> bool:
+    """Swap two folders in one step, where the system and the file system can."""
+    swap, working_folder = 2, -100  # RENAME_EXCHANGE or RENAME_SWAP, and AT_FDCWD.
+    one, other = os.fsencode(first), os.fsencode(second)
+    with suppress(AttributeError):
+        if sys.platform == "linux":
+            return not ctypes.CDLL(None).renameat2(working_folder, one, working_folder, other, swap)
+        if sys.platform == "darwin":
+            return not ctypes.CDLL(None).renamex_np(one, other, swap)
+    return False

@@ -1,0 +1,102 @@
+"""Everything that can be decided or refused before the long work begins."""
+
+import math
+import warnings
+from dataclasses import dataclass
+
+from edgekit._arrays import Array
+from edgekit._errors import InputError
+from edgekit._text.chat_template import ChatTemplate
+from edgekit_converters import corpus
+from edgekit_converters.corpus import Calibration, Windows, read_corpus
+from edgekit_converters.passes.rotate import Rotate
+from edgekit_converters.recipe import (
+    DEFAULT_CONTEXT,
+    QUANTIZATIONS,
+    Recipe,
+    Settings,
+    unused_options,
+)
+from edgekit_converters.targets import Target
+from edgekit_converters.verification import VERIFICATION_WINDOWS
+from edgekit_zoo.checkpoint import Checkpoint
+from edgekit_zoo.spec import DecoderSpec
+
+_MOST_SHARED_TEXT = 0.25
+
+
+def check_recipe(recipe: Recipe, quant: str) -> None:
+    """What needs no checkpoint, so that a typo does not wait for a download."""
+    for path in (recipe.calibration, recipe.verify_data):
+        if path is not None and not path.expanduser().exists():
+            raise InputError(f"{path} does not exist.")
+    for option in sorted(recipe.model_fields_set & unused_options(quant)):
+        warnings.warn(f"{quant} does not use {option}.", stacklevel=3)
+
+
+def settle(recipe: Recipe, quant: str, target: Target, spec: DecoderSpec) -> Settings:
+    target.check(spec)
+    if recipe.context and recipe.context > spec.max_context:
+        raise InputError(
+            f"A context of {recipe.context} is more than this model's {spec.max_context} tokens."
+        )
+    if recipe.rotate and not Rotate.applies_to(spec):
+        raise InputError(
+            f"{spec.architecture} has norms after its blocks, so it cannot be rotated."
+        )
+    quantization = QUANTIZATIONS[quant]
+    rotate = recipe.rotate is not False and Rotate.applies_to(spec)
+    defaults = {
+        "context": min(DEFAULT_CONTEXT, spec.max_context),
+        "chunk": target.default_chunk,
+        "max_kl": quantization.max_kl,
+        "min_agreement": quantization.min_agreement,
+        "block_size": 64 if rotate else 32,  # Without rotation, outliers need smaller blocks.
+        "target_kl": quantization.target_kl or 0,
+    }
+    decided = {"quant": quant, "rotate": rotate and "rotate" in quantization.options}
+    return Settings(**{**defaults, **recipe.model_dump(exclude_none=True), **decided})
+
+
+@dataclass(frozen=True)
+class Texts:
+    calibration: Calibration | None
+    verification: list[Array]
+
+
+def read_texts(checkpoint: Checkpoint, settings: Settings, template: ChatTemplate | None) -> Texts:
+    size = min(corpus.WINDOW_TOKENS, settings.context)
+    windows = Windows(checkpoint.tokenizer, checkpoint.spec.vocab_size, size)
+    scale = corpus.WINDOW_TOKENS // size  # Short windows are made up for by their number.
+
+    path = settings.verify_data or corpus.BUILT_IN_VERIFICATION
+    text = read_corpus(path, _usable(template, built_in=settings.verify_data is None))
+    verification = windows.sampled(text, str(path), VERIFICATION_WINDOWS * scale)
+    if QUANTIZATIONS[settings.quant].target_kl is None:
+        return Texts(None, verification)
+
+    path = settings.calibration or corpus.BUILT_IN_CALIBRATION
+    calibration_text = read_corpus(path, _usable(template, built_in=settings.calibration is None))
+    if corpus.repeated_share(text, calibration_text) > _MOST_SHARED_TEXT:
+        raise InputError(
+            f"The verification text repeats the calibration text ({path}), so it would prove "
+            "nothing. Give --verify-data some other text."
+        )
+    calibration = windows.calibration(calibration_text, str(path), settings.calibration_windows)
+    return Texts(calibration, verification)
+
+
+def _usable(template: ChatTemplate | None, *, built_in: bool) -> ChatTemplate | None:
+    """The built-in conversations go in as plain text if the template cannot take them."""
+    if template and built_in:
+        try:
+            turns = [{"role": role, "content": "Hello"} for role in ("user", "assistant") * 2]
+            template.render(turns, reply=False)
+        except InputError:
+            return None
+    return template
+
+
+def least_bundle_bytes(spec: DecoderSpec, settings: Settings) -> int:
+    weights = sum(math.prod(shape) for _, shape in spec.tensors())
+    return weights * QUANTIZATIONS[settings.quant].bits // 8

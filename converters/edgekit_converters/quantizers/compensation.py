@@ -1,0 +1,47 @@
+"""Error-compensated rounding, the method of GPTQ.
+
+Columns are rounded one after another, and each first takes up what it can of the errors before
+it. With the inputs' Gram matrix factored as ``U D U^T``, ``U`` unit upper triangular, the best
+correction of column ``j`` is the sum of ``U[k, j]`` times the error of each earlier ``k``.
+"""
+
+import numpy as np
+
+from edgekit._arrays import Array
+from edgekit_converters.quantizers.formats import safe_divisor
+
+_COLUMNS_AT_ONCE = 64
+
+
+def round_compensated(
+    weight: Array, scales: Array, scale_of: Array, limits: tuple[int, int], gram: Array, tokens: int
+) -> Array:
+    """int8 codes. Column ``j`` of ``weight`` uses the steps ``scales[:, scale_of[j]]``."""
+    order = np.argsort(-np.diag(gram), kind="stable")  # The loudest have the most columns to help.
+    feedback = _feedback(gram[np.ix_(order, order)], tokens)
+    columns = np.ascontiguousarray(weight.T[order])
+    steps = np.ascontiguousarray(scales.T)
+    inverse_steps = 1 / safe_divisor(steps)
+    errors, codes = np.zeros_like(columns), np.empty(columns.shape, np.int8)
+    for start in range(0, len(columns), _COLUMNS_AT_ONCE):
+        end = min(start + _COLUMNS_AT_ONCE, len(columns))
+        wanted = columns[start:end] + feedback[start:end, :start] @ errors[:start]
+        for j in range(start, end):
+            group = scale_of[order[j]]
+            target = wanted[j - start] + feedback[j, start:j] @ errors[start:j]
+            rounded = np.rint(target * inverse_steps[group]).clip(*limits)
+            codes[order[j]] = rounded
+            errors[j] = columns[j] - rounded * steps[group]
+    return np.ascontiguousarray(codes.T)
+
+
+def _feedback(gram: Array, tokens: int) -> Array:
+    """``U`` transposed."""
+    damped = gram.astype(np.float64)
+    energy = np.diag(damped).copy()
+    # The fewer tokens a channel had, the less its correlations are to be believed. The median
+    # sets the level, because a few massive channels would own the mean.
+    doubt = 0.01 + 0.5 * len(energy) / tokens
+    np.fill_diagonal(damped, energy * 1.001 + doubt * np.median(energy) + 1e-20)
+    upper = np.linalg.cholesky(damped[::-1, ::-1])[::-1, ::-1]
+    return np.ascontiguousarray((upper / np.diag(upper)).T, np.float32)

@@ -1,0 +1,113 @@
+"""What quantizers give and targets pack. Each ``apply`` does what the kernels will do."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+
+from edgekit._arrays import Array
+from edgekit._bundle.manifest import Layer
+
+SMALLEST_BLOCK = 16
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Signed integers of ``bits`` bits, with one scale for each block of a row."""
+
+    bits: int
+    block_size: int
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        # Without -128, kernels can negate a code or add two products in 16 bits.
+        return (-127, 127) if self.bits == 8 else (-(1 << self.bits - 1), (1 << self.bits - 1) - 1)
+
+    def fitted(self, inputs: int) -> "Grid":
+        """With the largest block that divides ``inputs``, or else the smallest one."""
+        size = self.block_size
+        while size > SMALLEST_BLOCK and inputs % size:
+            size //= 2
+        return Grid(self.bits, size)
+
+
+def in_blocks(rows: Array, size: int) -> Array:
+    """``[rows, blocks, size]``, padded with zeros."""
+    if padding := -rows.shape[1] % size:
+        rows = np.pad(rows, ((0, 0), (0, padding)))
+    return rows.reshape(len(rows), -1, size)
+
+
+def safe_divisor(scales: Array) -> Array:
+    return np.where(scales == 0, np.float32(1), scales)
+
+
+@dataclass(frozen=True)
+class FloatMatrix:
+    weight: Array
+
+    def apply(self, inputs: Array) -> Array:
+        return np.asarray(inputs @ self.weight.T)
+
+    def record(self, name: str) -> Layer:
+        return Layer(name=name, shape=self.weight.shape, bits=32)
+
+
+@dataclass(frozen=True)
+class BlockMatrix:
+    """Its inputs are rounded to int8 at run time, with a scale for each token and block."""
+
+    codes: Array  # int8 [outputs, blocks, block size]
+    scales: Array  # [outputs, blocks]
+    bits: int
+    inputs: int
+
+    @cached_property
+    def weight(self) -> Array:
+        rows = (self.codes * self.scales[..., None]).reshape(len(self.codes), -1)
+        return np.asarray(rows[:, : self.inputs])
+
+    def apply(self, inputs: Array) -> Array:
+        blocks = in_blocks(inputs, self.codes.shape[2])
+        steps = np.abs(blocks).max(axis=2, keepdims=True) / 127
+        rounded = (np.rint(blocks / safe_divisor(steps)) * steps).reshape(len(inputs), -1)
+        return np.asarray(rounded[:, : self.inputs] @ self.weight.T)
+
+    def record(self, name: str) -> Layer:
+        outputs, blocks, size = self.codes.shape
+        return Layer(
+            name=name,
+            shape=(outputs, self.inputs),
+            bits=self.bits,
+            block_size=size,
+            padding=blocks * size - self.inputs,
+        )
+
+
+@dataclass(frozen=True)
+class StaticMatrix:
+    """An int8 product with one fixed input scale, plus a float product for the hot channels."""
+
+    codes: Array  # int8 [outputs, inputs], zero in the hot columns
+    scales: Array  # [outputs]
+    activation_scale: float
+    hot_channels: Array  # int64 [hot], ascending
+    hot_weight: Array  # [outputs, hot]
+
+    def apply(self, inputs: Array) -> Array:
+        rounded = np.clip(np.rint(inputs / self.activation_scale), -128, 127)
+        cold = rounded @ self.codes.T.astype(np.float32) * (self.scales * self.activation_scale)
+        return np.asarray(cold + inputs[:, self.hot_channels] @ self.hot_weight.T)
+
+    def record(self, name: str) -> Layer:
+        return Layer(
+            name=name,
+            shape=self.codes.shape,
+            bits=8,
+            activation_scale=self.activation_scale,
+            hot_channels=self.hot_channels.tolist(),
+        )
+
+
+Matrix: TypeAlias = FloatMatrix | BlockMatrix | StaticMatrix

@@ -1,0 +1,74 @@
+"""Static int8 with outlier offload, for ``w8a8``.
+
+One scale serves a whole input tensor, so its largest channel sets every channel's step. Moving a
+few hot channels to a float product lets the rest have a step that suits them.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgekit._arrays import Array
+from edgekit_converters.quantizers.compensation import round_compensated
+from edgekit_converters.quantizers.formats import StaticMatrix
+from edgekit_converters.quantizers.statistics import BIN_EDGES, InputStatistics
+
+_LIMIT = 127
+# Other text has larger values than the calibration text had, and clipping costs far more than
+# a slightly coarser step.
+_HEADROOM = 1.25
+
+
+@dataclass(frozen=True)
+class Split:
+    hot_channels: Array
+    activation_scale: float
+    #: The squared output error per token that rounding and clipping the inputs will give.
+    error: float
+
+
+def _error_table() -> Array:
+    """``[magnitude bin, clipping range]``: the expected squared error of one value."""
+    magnitude = _HEADROOM * np.sqrt(BIN_EDGES[:-1] * BIN_EDGES[1:])[:, None]
+    rounding = np.minimum((BIN_EDGES / _LIMIT) ** 2 / 12, magnitude**2)
+    return np.asarray(rounding + np.maximum(magnitude - BIN_EDGES, 0) ** 2)
+
+
+def choose_split(weight: Array, statistics: InputStatistics, hot: int) -> Split:
+    """The ``hot`` channels and the scale that together give the least output error."""
+    gain = np.einsum("oi,oi->i", weight, weight)[:, None]
+    errors = gain * (statistics.histogram @ _error_table()) / statistics.tokens
+    # Under each range, the channels that it serves worst are the ones to offload.
+    worst_first = np.argsort(-errors, axis=0, kind="stable")
+    remaining = np.take_along_axis(errors, worst_first[hot:], axis=0).sum(axis=0)
+    best = int(remaining.argmin())
+    scale = float(np.float32(BIN_EDGES[best] / _LIMIT))
+    return Split(np.sort(worst_first[:hot, best]), scale, float(remaining[best]))
+
+
+def quantize_static(
+    weight: Array, statistics: InputStatistics, hot: int
+) -> tuple[StaticMatrix, float]:
+    """The matrix, and its expected squared output error per token."""
+    split = choose_split(weight, statistics, hot)
+    cold = np.setdiff1d(np.arange(weight.shape[1]), split.hot_channels)
+    scales = np.abs(weight[:, cold]).max(axis=1, keepdims=True) / _LIMIT
+    codes = np.zeros(weight.shape, np.int8)
+    codes[:, cold] = round_compensated(
+        weight[:, cold],
+        scales,
+        np.zeros(len(cold), int),
+        (-_LIMIT, _LIMIT),
+        statistics.gram[np.ix_(cold, cold)],
+        statistics.tokens,
+    )
+    weight_error = codes * scales - weight
+    weight_error[:, split.hot_channels] = 0
+    matrix = StaticMatrix(
+        codes,
+        scales[:, 0],
+        split.activation_scale,
+        split.hot_channels,
+        weight[:, split.hot_channels],
+    )
+    return matrix, split.error + statistics.output_error(weight_error)

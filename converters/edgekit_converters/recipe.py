@@ -1,0 +1,126 @@
+"""What to make: the user's recipe, and the settings that result once defaults fill it in."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import yaml
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from edgekit._errors import InputError
+from edgekit._files import read_text
+from edgekit._schema import validate
+
+MAX_RECIPE_BYTES = 1 << 20
+DEFAULT_CONTEXT = 2048
+
+_PATH_KEYS = ("calibration", "verify_data")
+
+_Name = Annotated[str, BeforeValidator(lambda v: v.strip().lower() if isinstance(v, str) else v)]
+_Share = Annotated[float, Field(ge=0, le=1)]
+
+
+@dataclass(frozen=True)
+class Quantization:
+    """A quantization's defaults. docs/converting.md lists them."""
+
+    bits: int
+    max_kl: float
+    min_agreement: float
+    #: What its calibration aims for. ``None`` if it needs no calibration.
+    target_kl: float | None = None
+    options: tuple[str, ...] = ()
+
+
+_INTEGER = ("block_size", "rotate")
+_CALIBRATED = (*_INTEGER, "calibration", "calibration_windows", "target_kl")
+
+QUANTIZATIONS = {
+    "f32": Quantization(32, 1e-4, 0.99),
+    "w8": Quantization(8, 0.02, 0.90, options=_INTEGER),
+    "w8a8": Quantization(8, 0.05, 0.85, 0.01, (*_CALIBRATED, "max_hot_share")),
+    "w4": Quantization(4, 0.10, 0.75, 0.02, (*_CALIBRATED, "max_wide_share")),
+}
+
+
+class Recipe(BaseModel):
+    """Flags, keyword arguments and YAML files all fill this. ``None`` asks for the default."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    version: Literal[1] = 1
+    target: _Name = "cpu"
+    quant: _Name | None = None
+    context: Annotated[int, Field(ge=2)] | None = None
+    chunk: Annotated[int, Field(ge=1, le=8192)] | None = None
+    calibration: Path | None = None
+    calibration_windows: Annotated[int, Field(ge=1, le=4096)] = 64
+    verify_data: Path | None = None
+    max_kl: Annotated[float, Field(ge=0)] | None = None
+    min_agreement: _Share | None = None
+    block_size: Literal[16, 32, 64, 128, 256] | None = None
+    rotate: bool | None = None
+    target_kl: Annotated[float, Field(ge=0)] | None = None
+    max_wide_share: _Share = 0.4
+    max_hot_share: _Share = 0.04
+
+
+class Settings(Recipe):
+    """A recipe with nothing left open."""
+
+    quant: str
+    context: int
+    chunk: int
+    max_kl: float
+    min_agreement: float
+    block_size: Literal[16, 32, 64, 128, 256]
+    rotate: bool
+    target_kl: float
+
+    def as_recipe(self) -> dict[str, Any]:
+        """The keys that had an effect, with paths cut to their last step."""
+        idle = unused_options(self.quant)
+        values = self.model_dump(exclude=idle, exclude_none=True)
+        return {key: v.name if isinstance(v, Path) else v for key, v in values.items()}
+
+
+def unused_options(quant: str) -> set[str]:
+    everyones = {option for other in QUANTIZATIONS.values() for option in other.options}
+    return everyones - set(QUANTIZATIONS[quant].options)
+
+
+def read_recipe(path: Path | None, overrides: dict[str, Any]) -> Recipe:
+    values = {} if path is None else _recipe_file(path)
+    given = {key: value for key, value in overrides.items() if value is not None}
+    return validate(Recipe, {**values, **given}, "The recipe")
+
+
+def _recipe_file(path: Path) -> dict[str, Any]:
+    values = parse_recipe(read_text(path, MAX_RECIPE_BYTES), str(path))
+    for key in values.keys() & _PATH_KEYS:
+        values[key] = path.parent / Path(values[key]).expanduser()
+    return values
+
+
+def parse_recipe(text: str, name: str) -> dict[str, Any]:
+    """Keys may be spelled like the flags, and in any letter case."""
+    try:
+        root = yaml.compose(text, yaml.SafeLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise InputError(f"{name} is not valid YAML: {' '.join(str(error).split())}") from error
+    if root is not None and not isinstance(root, yaml.MappingNode):
+        raise InputError(f"{name} must hold lines of `key: value`, such as `quant: w4`.")
+    values: dict[str, Any] = {}
+    # Values stay text until the schema reads them: YAML would take 1e-3 for a word.
+    for key_node, node in root.value if root else []:
+        place = f"{name}, line {key_node.start_mark.line + 1}"
+        if not isinstance(key_node, yaml.ScalarNode) or not isinstance(node, yaml.ScalarNode):
+            raise InputError(f"{place}: a recipe has one plain value for each key.")
+        key = key_node.value.strip().lower().replace("-", "_")
+        if key in values:
+            raise InputError(f"{place}: {key} is given twice.")
+        if not node.tag.endswith(":null"):
+            is_number = key not in _PATH_KEYS and node.value.isdecimal() and len(node.value) < 20
+            values[key] = int(node.value) if is_number else node.value
+            validate(Recipe, {key: values[key]}, place)
+    return values

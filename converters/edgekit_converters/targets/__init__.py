@@ -1,0 +1,51 @@
+"""What a target declares. Each target is one file or folder, and one entry point."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgekit._bundle.manifest import Layer, Method, Part, Step
+from edgekit._errors import InputError
+from edgekit_converters.float_model import FloatModel
+from edgekit_converters.recipe import Settings
+from edgekit_converters.sensitivity import Scheme
+from edgekit_zoo.spec import DecoderSpec
+
+
+@dataclass(frozen=True)
+class Cell:
+    """A task and a quantization that a target supports, and how the result is verified."""
+
+    task: str
+    quant: str
+    method: Method
+
+
+@dataclass(frozen=True)
+class Compiled:
+    parts: list[Part]
+    plans: dict[str, list[Step]]
+    requires: list[str]
+    layers: list[Layer]
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    #: The first cell of a task is its default.
+    cells: tuple[Cell, ...]
+    default_chunk: int
+    #: Raises ``InputError`` for a model that the target cannot serve, before any work.
+    check: Callable[[DecoderSpec], None]
+    #: Writes the parts into the folder.
+    compile: Callable[[FloatModel, Scheme, Settings, Path], Compiled]
+
+    def cell(self, task: str, quant: str | None) -> Cell:
+        cells = [cell for cell in self.cells if cell.task == task]
+        for cell in cells:
+            if quant in (None, cell.quant):
+                return cell
+        raise InputError(
+            f"The {self.name} target has no quantization {quant!r} for {task} models. "
+            f"It has {', '.join(cell.quant for cell in cells)}."
+        )

@@ -1,0 +1,110 @@
+"""The gate: the compiled bundle against the float checkpoint, on text that nothing else saw."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgekit._arrays import Array
+from edgekit._bundle.manifest import Harm, Method, Reference, Verification
+from edgekit._progress import report
+from edgekit._text.decoder import Decoder
+from edgekit._text.self_check import log_softmax
+from edgekit_converters.float_model import FloatModel
+from edgekit_converters.forward import float_logits
+from edgekit_converters.quality import Quality
+from edgekit_converters.recipe import Settings
+from edgekit_converters.sensitivity import Scheme, measure_harm
+
+VERIFICATION_WINDOWS = 8
+
+_DECODED_TOKENS = 8
+_REFERENCE_TOKENS, _REFERENCE_TOP = 48, 8
+# Quantized kernels round differently on each CPU, and a short prompt is a noisy sample.
+_REFERENCE_SLACK = 3
+_BLAME_TOKENS, _BLAMED = 128, 5
+
+
+@dataclass(frozen=True)
+class Checked:
+    verification: Verification
+    reference: Reference
+
+
+def verify(
+    decoder: Decoder,
+    source: FloatModel,
+    windows: Sequence[Array],
+    settings: Settings,
+    method: Method,
+) -> Checked:
+    """``source`` is the checkpoint as it was read, so that the passes are checked too."""
+    quality, reference = Quality(), None
+    truths = float_logits(source, windows, settings.context)
+    for number, (window, truth) in enumerate(zip(windows, truths, strict=True), 1):
+        quality.add(_prefill_then_decode(decoder, window[:-1]), truth, window[1:])
+        reference = reference or _reference(window, truth, settings.max_kl)
+        report("Verifying", number, len(windows))
+    assert reference is not None
+    kl, agreement = quality.kl, quality.top1_agreement
+    passed = kl is not None and kl <= settings.max_kl and agreement >= settings.min_agreement
+    verification = Verification(
+        status="passed" if passed else "failed",
+        method=method,
+        data=settings.verify_data.name if settings.verify_data else "built-in text",
+        tokens=quality.tokens,
+        kl=kl,
+        top1_agreement=agreement,
+        max_kl=settings.max_kl,
+        min_agreement=settings.min_agreement,
+    )
+    return Checked(verification, reference)
+
+
+def _prefill_then_decode(decoder: Decoder, ids: Array) -> Array:
+    """The last tokens go in one by one, because decode has kernels of its own."""
+    decoder.truncate(0)
+    pieces = np.split(ids, range(max(len(ids) - _DECODED_TOKENS, 1), len(ids)))
+    return np.concatenate([decoder.extend(piece, logits=len(piece)) for piece in pieces])
+
+
+def _reference(window: Array, truth: Array, max_kl: float) -> Reference:
+    log_probs = np.nan_to_num(log_softmax(truth[:_REFERENCE_TOKENS]))
+    top = np.argsort(-log_probs, axis=1)[:, :_REFERENCE_TOP]
+    return Reference(
+        prompt_ids=window[:_REFERENCE_TOKENS].tolist(),
+        top_ids=top.tolist(),
+        top_log_probs=np.take_along_axis(log_probs, top, axis=1).astype(float).round(5).tolist(),
+        max_kl=_REFERENCE_SLACK * max(max_kl, 1e-4),
+    )
+
+
+def worst_layers(model: FloatModel, scheme: Scheme, window: Array, context: int) -> list[Harm]:
+    with np.errstate(all="ignore"):
+        harm = measure_harm(model, scheme, window[None, :_BLAME_TOKENS], context)
+    ranked = sorted(harm, key=lambda name: -np.nan_to_num(harm[name], nan=np.inf))
+    return [
+        Harm(name=name, kl=harm[name] if np.isfinite(harm[name]) else None)
+        for name in ranked[:_BLAMED]
+        if harm[name] != 0
+    ]
+
+
+def explain_failure(result: Verification) -> str:
+    faults = []
+    if result.kl is None:
+        faults.append("its output is not finite")
+    elif result.kl > result.max_kl:
+        faults.append(f"KL from float is {result.kl:.3g}, above {result.max_kl:g}")
+    if result.top1_agreement < result.min_agreement:
+        faults.append(
+            f"top-1 agreement is {result.top1_agreement:.1%}, below {result.min_agreement:.1%}"
+        )
+    message = f"The model failed verification: {', and '.join(faults)}."
+    if result.worst_layers:
+        named = (
+            f"{harm.name} ({'not finite' if harm.kl is None else f'{harm.kl:.2g}'})"
+            for harm in result.worst_layers
+        )
+        message += f" The layers that lost most, each with its own KL: {', '.join(named)}."
+    return message

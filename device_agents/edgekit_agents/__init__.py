@@ -1,0 +1,1 @@
+"""Bundle and device to measurements. Private: use ``edgekit.bench``."""

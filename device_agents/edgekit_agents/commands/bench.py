@@ -1,0 +1,51 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from edgekit._cli.verb import Verb, print_json, threads_option
+
+
+@click.command(cls=Verb, context_settings={"show_default": True})
+@click.argument("bundle", type=click.Path(path_type=Path))
+@click.option("--device", default="local", help="Where to run.")
+@click.option("--prompt-tokens", default=512, help="Length of the prompt.")
+@click.option("--new-tokens", default=128, help="Tokens to generate after it.")
+@click.option("--repeats", default=5, help="Timed runs.")
+@click.option("--warmup", default=1, help="Runs before those, which are not counted.")
+@threads_option
+def bench(bundle: Path, as_json: bool, **options: Any) -> None:
+    """Measure load time, speed and memory."""
+    from edgekit._cli.terminal import megabytes, print_table, progress_bars
+    from edgekit_agents.bench import bench as measure
+
+    with progress_bars():
+        result = measure(bundle, **options)
+    if as_json:
+        print_json(result.model_dump(mode="json"))
+        return
+
+    def figure(name: str, unit: str) -> str:
+        if name in result.unmeasured:
+            return f"not measured: {result.unmeasured[name]}"
+        spread = result.spread[name]
+        return f"{getattr(result, name):,.1f} {unit} ({spread.min:,.1f} to {spread.max:,.1f})"
+
+    peak = result.peak_rss_bytes
+    print_table(
+        [
+            ("Device", f"{result.device}: {result.cpu}, {result.threads} threads"),
+            (
+                "Workload",
+                f"{result.prompt_tokens} prompt tokens, then {result.new_tokens} new ones; "
+                f"median and range of {len(result.samples)}",
+            ),
+            ("Load", f"{result.load_ms:,.0f} ms"),
+            ("First token", figure("time_to_first_token_ms", "ms")),
+            ("Prefill", figure("prefill_tokens_per_s", "tokens/s")),
+            ("Decode", figure("decode_tokens_per_s", "tokens/s")),
+            ("Whole reply", figure("latency_ms", "ms")),
+            ("Peak memory", megabytes(peak) if peak else figure("peak_rss_bytes", "")),
+            ("Energy", figure("energy_j", "J")),
+        ]
+    )
