@@ -1,7 +1,8 @@
 """A chat template as plain data, for runtimes that have no Jinja."""
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import product
+from contextlib import suppress
+from itertools import compress, product
 
 from edgekit._bundle.manifest import ChatFormat
 from edgekit._errors import InputError
@@ -68,12 +69,12 @@ def _guesses(template: ChatTemplate) -> Iterator[ChatFormat]:
         return template.render(messages, now=date).split(_MARK)
 
     start, to_assistant, to_user, to_reply = joints("user", "assistant", "user")
-    try:
+    systems: list[tuple[str | None, str | None]] = [(None, None)]
+    with suppress(InputError, ValueError):
         to_system, from_system, _ = joints("system", "user")
-        systems = [(to_system, from_system), (None, None)]
-    except (InputError, ValueError):
-        systems = [(None, None)]
-    for system, reasoning_end, *trimmed in product(systems, (None, _REASONING_END), *[(0, 1)] * 3):
+        systems.insert(0, (to_system, from_system))
+    trims = product((False, True), repeat=len(_ROLES))
+    for system, reasoning_end, trimmed in product(systems, (None, _REASONING_END), trims):
         yield ChatFormat(
             start_to_system=system[0],
             system_to_user=system[1],
@@ -81,7 +82,7 @@ def _guesses(template: ChatTemplate) -> Iterator[ChatFormat]:
             user_to_assistant=to_assistant,
             assistant_to_user=to_user,
             user_to_reply=to_reply,
-            trimmed_roles=[role for role, trim in zip(_ROLES, trimmed, strict=True) if trim],
+            trimmed_roles=list(compress(_ROLES, trimmed)),
             reasoning_end=reasoning_end,
             date_format=next(iter(date_formats), None),
         )

@@ -20,7 +20,7 @@ WINDOW_TOKENS = 512
 MIN_TOKENS = 16
 MIN_CALIBRATION_TOKENS = 256
 
-_PROBE_WINDOWS, _PROBE_TOKENS = 6, 128
+_PROBE_WINDOWS, _PROBE_TOKENS = 4, 128
 _SUFFIXES = (".txt", ".md", ".jsonl")
 # Tokenizing takes hundreds of bytes for each token, so long texts go through in passages.
 _PASSAGE_CHARACTERS = 1 << 20

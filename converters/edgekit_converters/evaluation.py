@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from itertools import repeat
 from pathlib import Path
 
+from edgekit._arrays import Array
 from edgekit._bundle.folder import open_bundle
 from edgekit._bundle.manifest import Source
 from edgekit._errors import EdgekitError, InputError
@@ -11,6 +12,7 @@ from edgekit._files import read_text
 from edgekit._load import open_decoder
 from edgekit._progress import report
 from edgekit._text.chat_template import ChatTemplate
+from edgekit._text.decoder import Decoder
 from edgekit._text.tokenizer import Tokenizer
 from edgekit_converters.corpus import WINDOW_TOKENS, Windows, read_corpus
 from edgekit_converters.float_model import FloatModel
@@ -42,7 +44,6 @@ def evaluate(
     window_tokens: int | None = None,
     threads: int | None = None,
 ) -> Evaluation:
-    """Only the second half of each window is scored, so that every token has some context."""
     bundle = open_bundle(folder)
     text = bundle.manifest.text
     size = window_tokens or min(WINDOW_TOKENS, text.context_length)
@@ -63,10 +64,7 @@ def evaluate(
     quality = Quality()
     truths = float_logits(model, cut, context) if model else repeat(None)
     for number, (window, truth) in enumerate(zip(cut, truths, strict=False), 1):
-        first = len(window) // 2
-        decoder.truncate(0)
-        logits = decoder.extend(window, logits=len(window) - first)
-        quality.add(logits, None if truth is None else truth[first:], window[first + 1 :])
+        score_window(quality, decoder, window, truth)
         report("Evaluating", number, len(cut))
 
     compared = {
@@ -81,6 +79,14 @@ def evaluate(
         if value is None
     }
     return Evaluation(len(cut), len(cut[0]), quality.tokens, unmeasured=unmeasured, **figures)
+
+
+def score_window(quality: Quality, decoder: Decoder, window: Array, truth: Array | None) -> None:
+    """Only the second half is scored, so that every token has some context."""
+    first = len(window) // 2
+    decoder.truncate(0)
+    logits = decoder.extend(window, logits=len(window) - first)
+    quality.add(logits, None if truth is None else truth[first:], window[first + 1 :])
 
 
 def _float_source(recorded: Source, source: str | None, base: str | None) -> FloatModel:

@@ -33,6 +33,8 @@ class Layer:
     k_norm: Array | None
     post_attention_norm: Array | None
     post_mlp_norm: Array | None
+    #: If set, each run of this many inputs of ``down`` is multiplied by it at run time.
+    inner_mix: Array | None = None
 
     @property
     def linears(self) -> tuple[Linear, ...]:
@@ -47,10 +49,9 @@ class Rotation:
     right: Array
 
     def __call__(self, rows: Array) -> Array:
-        mixed = (rows.reshape(-1, len(self.right)) @ self.right).reshape(
-            -1, len(self.left), len(self.right)
-        )
-        return np.asarray((self.left @ mixed).reshape(rows.shape))
+        mixed = rows.reshape(-1, len(self.right)) @ self.right
+        grids = mixed.reshape(-1, len(self.left), len(self.right))
+        return np.asarray((self.left @ grids).reshape(rows.shape))
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,10 @@ class Forward:
         update = _apply(layer.out, self._attend(layer, qkv), product)
         hidden = hidden + self._norm(update, layer.post_attention_norm)
         gate_up = _apply(layer.gate_up, self._norm(hidden, layer.mlp_norm), product)
-        update = _apply(layer.down, _gated(gate_up, self.spec.activation), product)
+        inner = _gated(gate_up, self.spec.activation)
+        if (mix := layer.inner_mix) is not None:
+            inner = (inner.reshape(-1, len(mix)) @ mix).reshape(inner.shape)
+        update = _apply(layer.down, inner, product)
         return np.asarray(hidden + self._norm(update, layer.post_mlp_norm))
 
     def head_inputs(self, head: Head, hidden: Array) -> Array:

@@ -14,7 +14,6 @@ from edgekit._text.chat_template import ChatTemplate
 from edgekit_converters import describe, planning
 from edgekit_converters.float_model import FloatModel
 from edgekit_converters.output import check_replaceable, workspace
-from edgekit_converters.passes.rotate import Rotate
 from edgekit_converters.recipe import read_recipe
 from edgekit_converters.schemes import SCHEMES, Job
 from edgekit_converters.scratch import Scratch
@@ -80,7 +79,7 @@ def convert(
     with workspace(folder) as work:
         work.require_space(planning.least_bundle_bytes(spec, settings))
         original = FloatModel(spec, checkpoint.weights)
-        model = replace(original, passes=[Rotate(spec)] if settings.rotate else [])
+        model = replace(original, passes=planning.passes(spec, settings))
         job = Job(model, settings, texts.calibration, Scratch(work.scratch))
         scheme = SCHEMES[settings.quant](job)
         compiled = target.compile(model, scheme, settings, work.bundle)

@@ -9,6 +9,8 @@ from edgekit._errors import InputError
 from edgekit._text.chat_template import ChatTemplate
 from edgekit_converters import corpus
 from edgekit_converters.corpus import Calibration, Windows, read_corpus
+from edgekit_converters.float_model import Pass
+from edgekit_converters.passes.mix_inner import MixInner
 from edgekit_converters.passes.rotate import Rotate
 from edgekit_converters.recipe import (
     DEFAULT_CONTEXT,
@@ -52,10 +54,21 @@ def settle(recipe: Recipe, quant: str, target: Target, spec: DecoderSpec) -> Set
         "max_kl": quantization.max_kl,
         "min_agreement": quantization.min_agreement,
         "block_size": 64 if rotate else 32,  # Without rotation, outliers need smaller blocks.
+        "inner_mix": quantization.inner_mix,
         "target_kl": quantization.target_kl or 0,
     }
-    decided = {"quant": quant, "rotate": rotate and "rotate" in quantization.options}
+    decided = {"quant": quant, "rotate": rotate}
     return Settings(**{**defaults, **recipe.model_dump(exclude_none=True), **decided})
+
+
+def passes(spec: DecoderSpec, settings: Settings) -> list[Pass]:
+    chosen: list[Pass] = []
+    options = QUANTIZATIONS[settings.quant].options
+    if "rotate" in options and settings.rotate:
+        chosen.append(Rotate(spec))
+    if "inner_mix" in options and settings.inner_mix:
+        chosen.append(MixInner(settings.inner_mix))
+    return chosen
 
 
 @dataclass(frozen=True)

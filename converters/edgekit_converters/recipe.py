@@ -30,16 +30,17 @@ class Quantization:
     #: What its calibration aims for. ``None`` if it needs no calibration.
     target_kl: float | None = None
     options: tuple[str, ...] = ()
+    inner_mix: int = 0
 
 
-_INTEGER = ("block_size", "rotate")
+_INTEGER = ("block_size", "rotate", "inner_mix")
 _CALIBRATED = (*_INTEGER, "calibration", "calibration_windows", "target_kl")
 
 QUANTIZATIONS = {
     "f32": Quantization(32, 1e-4, 0.99),
     "w8": Quantization(8, 0.02, 0.90, options=_INTEGER),
-    "w8a8": Quantization(8, 0.05, 0.85, 0.01, (*_CALIBRATED, "max_hot_share")),
-    "w4": Quantization(4, 0.10, 0.75, 0.02, (*_CALIBRATED, "max_wide_share")),
+    "w8a8": Quantization(8, 0.05, 0.85, 0.015, (*_CALIBRATED, "max_hot_share"), inner_mix=32),
+    "w4": Quantization(4, 0.10, 0.75, 0.025, (*_CALIBRATED, "max_wide_share"), inner_mix=32),
 }
 
 
@@ -60,8 +61,9 @@ class Recipe(BaseModel):
     min_agreement: _Share | None = None
     block_size: Literal[16, 32, 64, 128, 256] | None = None
     rotate: bool | None = None
+    inner_mix: Literal[0, 16, 32, 64] | None = None
     target_kl: Annotated[float, Field(ge=0)] | None = None
-    max_wide_share: _Share = 0.4
+    max_wide_share: _Share = 0.5
     max_hot_share: _Share = 0.04
 
 
@@ -75,6 +77,7 @@ class Settings(Recipe):
     min_agreement: float
     block_size: Literal[16, 32, 64, 128, 256]
     rotate: bool
+    inner_mix: Literal[0, 16, 32, 64]
     target_kl: float
 
     def as_recipe(self) -> dict[str, Any]:
@@ -116,7 +119,7 @@ def parse_recipe(text: str, name: str) -> dict[str, Any]:
         place = f"{name}, line {key_node.start_mark.line + 1}"
         if not isinstance(key_node, yaml.ScalarNode) or not isinstance(node, yaml.ScalarNode):
             raise InputError(f"{place}: a recipe has one plain value for each key.")
-        key = key_node.value.strip().lower().replace("-", "_")
+        key = key_node.value.strip().lower().replace("-", "_").replace(" ", "_")
         if key in values:
             raise InputError(f"{place}: {key} is given twice.")
         if not node.tag.endswith(":null"):

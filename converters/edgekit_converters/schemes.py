@@ -15,7 +15,7 @@ from edgekit_converters.recipe import Settings
 from edgekit_converters.scratch import Scratch
 from edgekit_converters.sensitivity import Scheme, measure_harm
 
-_HOT_COUNTS = (0, 16, 48, 128)
+_HOT_COUNTS = (0, 32, 128, 256)
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def _w8a8(job: Job) -> Scheme:
             matrix, error = quantize_static(linear.weight, statistics, hot)
             yield _Candidate(matrix, hot, error)
 
-    return _calibrated(job, candidates, 1, job.settings.max_hot_share, lambda w: w.weight.shape[1])
+    return _calibrated(job, candidates, -1, job.settings.max_hot_share, lambda w: w.weight.shape[1])
 
 
 def _calibrated(
@@ -95,7 +95,7 @@ def _calibrated(
             else uncalibrated(linear)
         )
 
-    tried = {name: min(probed, len(ladder) - 1) for name, ladder in ladders.items()}
+    tried = {name: probed % len(ladder) for name, ladder in ladders.items()}
     harm = measure_harm(job.model, scheme(tried), job.calibration.probe, context)
     rungs = {
         name: [Rung(cost, harm[name] * error / ladder[tried[name]][1]) for cost, error in ladder]

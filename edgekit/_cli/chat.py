@@ -9,7 +9,7 @@ import click
 
 import edgekit
 from edgekit._cli.generation import answer, generation_options
-from edgekit._cli.verb import Verb, print_json
+from edgekit._cli.verb import Verb, keep_on_failure, print_json
 
 
 @click.command(cls=Verb)
@@ -46,6 +46,7 @@ def chat(
             continue
         messages = [*asked, {"role": "assistant", "content": reply.text}]
         replies.append(asdict(reply))
+        keep_on_failure({"messages": messages, "replies": replies})
     if as_json:
         print_json({"messages": messages, "replies": replies})
 

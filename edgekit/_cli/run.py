@@ -36,7 +36,10 @@ def run(
     if system is not None and options["raw"]:
         raise edgekit.InputError("--system needs the chat template, which --raw turns off.")
     model = edgekit.load(bundle, threads=threads, context=context)
-    messages = [{"role": "system", "content": system}, {"role": "user", "content": prompt}]
+    messages: list[dict[str, Any]] = [
+        {"role": "system", "content": system},
+        {"role": "user", "content": prompt},
+    ]
     reply = answer(model, prompt if system is None else messages, options, echo=not as_json)
     if as_json:
         print_json(asdict(reply))

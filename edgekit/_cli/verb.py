@@ -12,9 +12,16 @@ from edgekit._errors import EdgekitError
 
 INTERRUPTED = 130
 
+_PARTIAL = "edgekit.partial"
+
 
 def print_json(value: dict[str, Any]) -> None:
     click.echo(json.dumps(value, indent=2, allow_nan=False))
+
+
+def keep_on_failure(keys: dict[str, Any]) -> None:
+    """Have ``--json`` print these beside ``error``, if the verb fails from here on."""
+    click.get_current_context().meta[_PARTIAL] = keys
 
 
 class Verb(click.Command):
@@ -41,12 +48,8 @@ class Verb(click.Command):
             message, exit_code = _explain(error)
             click.echo(f"Error: {printable(message)}", err=True)
             if ctx.params["as_json"]:
-                print_json({"error": message, **self.failure_keys(error)})
+                print_json({"error": message, **ctx.meta.get(_PARTIAL, {})})
             ctx.exit(exit_code)
-
-    def failure_keys(self, error: BaseException) -> dict[str, Any]:
-        """Keys that ``--json`` prints beside ``error``."""
-        return {}
 
 
 def _explain(error: BaseException) -> tuple[str, int]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from edgekit._arrays import Array
 from edgekit._bundle.manifest import Part
+from edgekit._engines.onnx_files import external_files
 from edgekit._errors import BundleError, EdgekitError
 
 # ONNX Runtime sends telemetry unless this is set before it loads.
@@ -19,6 +20,12 @@ _LOG_FATAL_ONLY = 4  # Errors reach the caller as exceptions; the log would repe
 
 def _release(version: str) -> list[int]:
     return [int(number) for number in re.findall(r"\d+", version)[:3]]
+
+
+def _beside(files: list[str]) -> set[str]:
+    """A part's files, as its graph names them."""
+    folder = files[0][: files[0].rfind("/") + 1]
+    return {file.removeprefix(folder) for file in files if file.startswith(folder)}
 
 
 class OnnxRuntimeGraph:
@@ -37,35 +44,36 @@ class OnnxRuntimeGraph:
         # On x86 without VNNI, uint8 x int8 sums saturate at 16 bits. This has such CPUs, and
         # only those, take an exact kernel.
         options.add_session_config_entry("session.x64quantprecision", "1")
+        options.add_session_config_entry("session.load_model_format", "ONNX")
         try:
+            if unlisted := external_files(self._path.read_bytes()) - _beside(part.files):
+                raise ValueError(f"it reads {min(unlisted)!r}, which is not a file of its part")
             self._session = onnxruntime.InferenceSession(
                 str(self._path), options, providers=["CPUExecutionProvider"]
             )
         except Exception as error:  # Its exceptions share no narrower base.
-            raise BundleError(f"ONNX Runtime cannot load {self._path}: {error}") from error
+            raise BundleError(f"Cannot load {self._path}: {error}") from error
         self._binding = self._session.io_binding()
-        self._pinned: list[Array] = []
+        # The binding holds bare pointers, so the arrays are kept alive here.
+        self._bound: dict[str, Array] = {}
 
     def pin(self, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
-        self._pinned += [*inputs.values(), *outputs.values()]  # The binding holds bare pointers.
-        self._bind(inputs, outputs)
-
-    def run(self, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
-        self._bind(inputs, outputs)
-        try:
-            self._session.run_with_iobinding(self._binding)
-        except Exception as error:
-            raise EdgekitError(f"ONNX Runtime failed to run {self._path}: {error}") from error
-
-    def _bind(self, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
         binding = self._binding
         for bind, arrays in ((binding.bind_input, inputs), (binding.bind_output, outputs)):
             for name, array in arrays.items():
+                if self._bound.get(name) is array:
+                    continue
                 if not array.flags.c_contiguous:
                     raise ValueError(f"{name} is not contiguous")
                 try:
                     bind(name, "cpu", 0, array.dtype, array.shape, array.ctypes.data)
                 except RuntimeError as error:
-                    raise BundleError(
-                        f"{self._path} does not match its manifest: {error}"
-                    ) from error
+                    raise BundleError(f"{self._path} does not fit its manifest: {error}") from error
+                self._bound[name] = array
+
+    def run(self, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
+        self.pin(inputs, outputs)
+        try:
+            self._session.run_with_iobinding(self._binding)
+        except Exception as error:
+            raise EdgekitError(f"ONNX Runtime failed to run {self._path}: {error}") from error

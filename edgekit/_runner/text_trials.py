@@ -8,7 +8,7 @@ import numpy as np
 
 from edgekit._arrays import Array
 from edgekit._bundle.folder import open_bundle
-from edgekit._errors import EdgekitError
+from edgekit._errors import EdgekitError, InputError
 from edgekit._host import cpu_name, default_threads, peak_rss_bytes
 from edgekit._load import open_decoder
 from edgekit._runner.protocol import Event, Finished, Job, Loaded, Trial
@@ -22,6 +22,12 @@ def run_job(job: Job) -> Iterator[Event]:
     start = perf_counter()
     bundle = open_bundle(Path(job.bundle))
     manifest = bundle.manifest
+    if job.prompt_tokens + job.new_tokens > manifest.text.max_context_length:
+        raise InputError(
+            f"{job.prompt_tokens} prompt tokens and {job.new_tokens} new ones do not fit this "
+            f"model's context of {manifest.text.max_context_length}. Lower --prompt-tokens or "
+            "--new-tokens."
+        )
     context = max(manifest.text.context_length, job.prompt_tokens + job.new_tokens)
     decoder = open_decoder(bundle.runnable, threads=threads, context=context)
     # The whole model stays loaded, tokenizer too, so that time and memory are an app's.

@@ -5,10 +5,10 @@ from threading import Event
 import numpy as np
 
 from edgekit._arrays import Array
-from edgekit._bundle.manifest import Part
+from edgekit._bundle.folder import Runnable
+from edgekit._bundle.manifest import Part, Text
 from edgekit._engines.graph import open_graph
 from edgekit._errors import BundleError, Cancelled, ContextOverflowError, InputError
-from edgekit._bundle.folder import Runnable
 from edgekit._text.rope import rope_tables
 
 _STEP_ROLES = ("token_ids", "embeddings", "positions", "last_slot", "length", "logit_rows")
@@ -25,8 +25,8 @@ class GraphDecoder:
         self._graph = open_graph(model.folder, part, threads=threads)
         kv = text.kv_cache
         try:
-            self._step_inputs = [inputs[role, 0] for role in _STEP_ROLES]
-            self._logits_output = outputs["logits", 0]
+            self._ports = {role: inputs[role, 0] for role in _STEP_ROLES}
+            self._ports["logits"] = outputs["logits", 0]
             for index, rope in enumerate(text.ropes):
                 cos, sin = rope_tables(rope, capacity)
                 self._graph.pin(
@@ -43,8 +43,7 @@ class GraphDecoder:
             raise InputError(
                 f"A context of {capacity} tokens does not fit in memory. Choose a smaller one."
             ) from error
-        self._no_ids = np.empty(0, np.int64)
-        self._no_embeddings = np.empty((0, text.hidden_size), np.float32)
+        self._step: _Step | None = None
 
     def extend(self, inputs: Array, *, logits: int = 1, cancel: Event | None = None) -> Array:
         count = len(inputs)
@@ -70,19 +69,46 @@ class GraphDecoder:
         self.length = length
 
     def _run(self, chunk: Array, first_slot: int, logits: Array) -> None:
-        count, length = len(chunk), first_slot + len(chunk)
-        are_ids = chunk.ndim == 1
-        values = (
-            np.ascontiguousarray(chunk, np.int64) if are_ids else self._no_ids,
-            self._no_embeddings if are_ids else np.ascontiguousarray(chunk, np.float32),
-            np.arange(first_slot, length, dtype=np.int64)[None],
-            np.array([length - 1], np.int32),
-            np.array(length, np.int32),
-            np.arange(count - len(logits), count, dtype=np.int64),
-        )
-        self._graph.run(
-            dict(zip(self._step_inputs, values, strict=True)), {self._logits_output: logits}
-        )
+        step = self._step
+        if step is None or step.shape != (chunk.shape, len(logits)):
+            step = self._step = _Step(self._ports, self._text, chunk.shape, len(logits))
+        step.fill(chunk, first_slot)
+        self._graph.run(step.inputs, step.outputs)
+        logits[...] = step.logits
+
+
+class _Step:
+    """The arrays of one run. Decode refills the same ones, which then need no binding again."""
+
+    def __init__(
+        self, ports: dict[str, str], text: Text, shape: tuple[int, ...], rows: int
+    ) -> None:
+        self.shape = shape, rows
+        count, are_ids = shape[0], len(shape) == 1
+        ids = np.empty(count if are_ids else 0, np.int64)
+        embeddings = np.empty((0 if are_ids else count, text.hidden_size), np.float32)
+        self._chunk: Array = ids if are_ids else embeddings
+        self._offsets = np.arange(count, dtype=np.int64)[None]
+        self._positions = np.empty_like(self._offsets)
+        self._last_slot, self._length = np.empty(1, np.int32), np.empty((), np.int32)
+        wanted = np.arange(count - rows, count, dtype=np.int64)
+        arrays: list[Array] = [
+            ids,
+            embeddings,
+            self._positions,
+            self._last_slot,
+            self._length,
+            wanted,
+        ]
+        self.inputs = dict(zip((ports[role] for role in _STEP_ROLES), arrays, strict=True))
+        self.logits = np.empty((rows, text.vocab_size), np.float32)
+        self.outputs = {ports["logits"]: self.logits}
+
+    def fill(self, chunk: Array, first_slot: int) -> None:
+        self._chunk[...] = chunk
+        np.add(self._offsets, first_slot, out=self._positions)
+        self._length[...] = first_slot + len(chunk)
+        self._last_slot[0] = first_slot + len(chunk) - 1
 
 
 def _only_part(model: Runnable) -> Part:

@@ -1,6 +1,7 @@
 """The class that ``edgekit.load`` returns for a language model."""
 
 import operator
+import warnings
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from threading import Event, RLock
@@ -119,6 +120,10 @@ class TextModel:
         request = validate(_Request, options, "The request")
         continues_text = isinstance(prompt, str) and (request.raw or self._template is None)
         if continues_text:
+            if not request.raw:
+                warnings.warn(
+                    "This model has no chat template, so it continues the text.", stacklevel=2
+                )
             ids = self._tokenizer.encode(str(prompt), add_special_tokens=True)
         else:
             ids = self._prompt_ids(prompt)

@@ -26,4 +26,4 @@ def reference_kl(reference: Reference, logits: Array) -> float:
 
 def _with_rest(log_probs: Array) -> Array:
     top = np.exp(log_probs)
-    return np.maximum(np.column_stack([top, 1 - top.sum(axis=1)]), _SMALLEST)
+    return np.column_stack([top, 1 - top.sum(axis=1)]).clip(min=_SMALLEST)

@@ -1,11 +1,10 @@
 """Downloading from huggingface.co just the files that a conversion reads."""
 
+import os
+import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
-
-import huggingface_hub
-from huggingface_hub import errors
 
 from edgekit._errors import EdgekitError, InputError
 from edgekit._files import read_json_object
@@ -13,6 +12,17 @@ from edgekit_zoo.architectures import describe
 from edgekit_zoo.lora import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from edgekit_zoo.tokenizer_files import TOKENIZER_FILES
 from edgekit_zoo.weights import INDEX_FILE, WEIGHTS_FILE, no_weights_error, shard_names
+
+# The client reads this as it loads. Without it, requests describe the machine and its packages.
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
+import huggingface_hub
+from huggingface_hub import errors
+from huggingface_hub.utils.tqdm import (
+    are_progress_bars_disabled,
+    disable_progress_bars,
+    enable_progress_bars,
+)
 
 _SMALL_FILES = (
     "README.md",
@@ -27,15 +37,10 @@ _SMALL_FILES = (
 def download(hub_id: str, revision: str | None, *, offline: bool = False) -> Path:
     """The folder of a model in the Hub's cache. Its name is the commit."""
 
-    def fetch(names: Sequence[str], revision: str | None) -> Path:
-        with _explained(hub_id):
+    def fetch(names: Sequence[str], revision: str | None, *, bars: bool = False) -> Path:
+        with _explained(hub_id), nullcontext() if bars else _no_progress_bars():
             folder = huggingface_hub.snapshot_download(
-                hub_id,
-                revision=revision,
-                allow_patterns=list(names),
-                local_files_only=offline,
-                # A plain string keeps the client from adding details of this machine.
-                user_agent="edgekit",
+                hub_id, revision=revision, allow_patterns=list(names), local_files_only=offline
             )
         return Path(folder)
 
@@ -48,7 +53,7 @@ def download(hub_id: str, revision: str | None, *, offline: bool = False) -> Pat
         index = folder / INDEX_FILE
         wanted = shard_names(index) if index.exists() else [WEIGHTS_FILE]
     if not all((folder / name).exists() for name in wanted):
-        fetch(wanted, folder.name)
+        fetch(wanted, folder.name, bars=sys.stderr.isatty())
     if not any((folder / name).exists() for name in wanted):
         if offline:
             raise InputError(f"The weights of {hub_id} are not in the cache.")
@@ -56,6 +61,19 @@ def download(hub_id: str, revision: str | None, *, offline: bool = False) -> Pat
             names = huggingface_hub.list_repo_files(hub_id, revision=folder.name)
         raise no_weights_error(hub_id, names)
     return folder
+
+
+@contextmanager
+def _no_progress_bars() -> Iterator[None]:
+    # With the variable set, the client would warn that the user's choice stands.
+    switch = not are_progress_bars_disabled() and "HF_HUB_DISABLE_PROGRESS_BARS" not in os.environ
+    if switch:
+        disable_progress_bars()
+    try:
+        yield
+    finally:
+        if switch:
+            enable_progress_bars()
 
 
 @contextmanager

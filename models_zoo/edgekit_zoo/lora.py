@@ -91,6 +91,8 @@ class MergedWeights:
         #: For each tensor of the model that changes, the adapter's tensors by role.
         self._changes: dict[str, dict[str, str]] = {}
         for stored in self._file.shapes:
+            if ".original_module." in stored:  # PEFT's idle copy of a module that it replaced.
+                continue
             if not (parts := _TENSOR.fullmatch(stored)):
                 raise InputError(f"{adapter.path} has {stored}, which is not plain LoRA or DoRA.")
             role = parts["role"]

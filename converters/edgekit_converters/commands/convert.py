@@ -3,27 +3,13 @@ from typing import Any
 
 import click
 
-from edgekit._cli.verb import Verb, print_json
+from edgekit._cli.verb import Verb, keep_on_failure, print_json
 from edgekit._errors import VerificationError
 
 _PATH = click.Path(path_type=Path)
 
 
-class _Convert(Verb):
-    def failure_keys(self, error: BaseException) -> dict[str, Any]:
-        if not isinstance(error, VerificationError):
-            return {}
-        from edgekit._bundle.folder import open_bundle
-
-        kept = error.bundle
-        return {
-            "bundle": kept and str(kept),
-            "size_bytes": kept and open_bundle(kept).size_bytes,
-            "verification": error.verification.model_dump(mode="json"),
-        }
-
-
-@click.command(cls=_Convert)
+@click.command(cls=Verb)
 @click.argument("source")
 @click.option("-o", "--output", type=_PATH, help="Bundle folder.  [default: NAME-TARGET-QUANT]")
 @click.option("--target", help="Where it will run.  [default: cpu]")
@@ -42,11 +28,23 @@ def convert(source: str, as_json: bool, **options: Any) -> None:
 
     SOURCE is a zoo name, a Hugging Face id, a checkpoint folder or a LoRA adapter.
     """
+    from edgekit._bundle.folder import open_bundle
     from edgekit._cli.terminal import megabytes, print_table, progress_bars, verification_rows
     from edgekit_converters import pipeline
 
-    with progress_bars():
-        made = pipeline.convert(source, **options)
+    try:
+        with progress_bars():
+            made = pipeline.convert(source, **options)
+    except VerificationError as error:
+        kept = error.bundle
+        keep_on_failure(
+            {
+                "bundle": kept and str(kept),
+                "size_bytes": kept and open_bundle(kept).size_bytes,
+                "verification": error.verification.model_dump(mode="json"),
+            }
+        )
+        raise
     if as_json:
         verification = made.verification.model_dump(mode="json")
         print_json({**vars(made), "bundle": str(made.bundle), "verification": verification})

@@ -107,12 +107,18 @@ class Blocks:
         graph.output(values, "values", "float32", shape, index)
         return mixed
 
-    def gated(self, gate_up: ir.Value) -> ir.Value:
+    def gated(self, layer: Layer, gate_up: ir.Value) -> ir.Value:
         graph = self._graph
         gate, up = graph.ops("Split", gate_up, used=[True] * 2, axis=-1, num_outputs=2)
         if self._spec.activation == "silu":
-            return graph.op("Mul", graph.op(f"{CONTRIB}.QuickGelu", gate, alpha=1.0), up)
-        return graph.op("Mul", graph.op(f"{CONTRIB}.FastGelu", gate), up)
+            gate = graph.op(f"{CONTRIB}.QuickGelu", gate, alpha=1.0)
+        else:
+            gate = graph.op(f"{CONTRIB}.FastGelu", gate)
+        inner = graph.op("Mul", gate, up)
+        if (mix := layer.inner_mix) is None:
+            return inner
+        mixed = graph.op("MatMul", graph.reshape(inner, 1, -1, len(mix)), graph.constant(mix))
+        return graph.reshape(mixed, 1, -1, layer.down.weight.shape[1])
 
     def head_inputs(self, head: Head, residual: ir.Value, update: ir.Value) -> ir.Value:
         graph, basis = self._graph, head.gain_basis

@@ -23,6 +23,7 @@ OPSETS = {"": 21, CONTRIB: 1}
 MIN_RUNTIME_VERSION = "1.23"
 
 _INLINE_BYTES = 1024
+_SHARED_BYTES = 16_384  # Equal constants up to this size are stored once.
 _ALIGNMENT = 64
 
 
@@ -43,7 +44,7 @@ class WeightFile:
     def append(self, array: Array) -> Stored:
         self._file.write(bytes(-self._file.tell() % _ALIGNMENT))
         offset = self._file.tell()
-        self._file.write(np.ascontiguousarray(array).data)
+        self._file.write(np.ascontiguousarray(array).view(np.uint8).data)
         return Stored(offset, array.size, array.dtype)
 
 
@@ -51,6 +52,7 @@ class Builder:
     def __init__(self, name: str, weights: WeightFile) -> None:
         self._graph = ir.Graph([], [], nodes=[], opset_imports=dict(OPSETS), name=name)
         self._weights = weights
+        self._shared: dict[object, ir.Value] = {}
         self._numbers = itertools.count()
         #: Starts the names of new nodes, for whoever reads a profile.
         self.scope = name
@@ -73,6 +75,14 @@ class Builder:
 
     def constant(self, values: Any, dtype: Any = None) -> ir.Value:
         array = np.asarray(values, dtype)
+        if array.nbytes > _SHARED_BYTES:
+            return self._new_constant(array)
+        key = array.dtype, array.shape, array.tobytes()
+        if key not in self._shared:
+            self._shared[key] = self._new_constant(array)
+        return self._shared[key]
+
+    def _new_constant(self, array: Array) -> ir.Value:
         if array.nbytes <= _INLINE_BYTES:
             return self._initializer(ir.tensor(array, name=self._name("constant")))
         return self.view(self.store(array), *array.shape)

@@ -44,7 +44,7 @@ def build_decoder(graph: Builder, model: FloatModel, scheme: Scheme) -> list[man
             mixed, residual = (graph.op("Gather", v, wanted, axis=1) for v in (mixed, residual))
         update = blocks.norm(multiply(layer.out, mixed), layer.post_attention_norm)
         residual, normed = blocks.add_and_norm(residual, update, layer.mlp_norm)
-        inner = blocks.gated(multiply(layer.gate_up, normed))
+        inner = blocks.gated(layer, multiply(layer.gate_up, normed))
         update = blocks.norm(multiply(layer.down, inner), layer.post_mlp_norm)
 
     assert update is not None

@@ -2,6 +2,7 @@
 
 from typing import Protocol
 
+import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
@@ -79,11 +80,13 @@ class _BlockTable:
     def __init__(self, graph: Builder, matrix: BlockMatrix) -> None:
         self._graph, self._bits, self._inputs = graph, matrix.bits, matrix.inputs
         self._rows, self._blocks, self._block_size = matrix.codes.shape
-        unsigned = matrix.codes.view(np.uint8) + np.uint8(1 << matrix.bits - 1)
+        unsigned: Array = matrix.codes.view(np.uint8) + np.uint8(1 << matrix.bits - 1)
         if matrix.bits == 4:
             unsigned = unsigned[..., 0::2] | unsigned[..., 1::2] << 4
         self._codes = graph.store(unsigned)
-        self._scales = graph.store(matrix.scales)
+        # The runtime folds this cast when it loads the graph.
+        stored = graph.constant(matrix.scales, ml_dtypes.bfloat16)
+        self._scales = graph.op("Cast", stored, to=ir.DataType.FLOAT)
 
     def look_up(self, ids: ir.Value) -> ir.Value:
         graph = self._graph
@@ -91,7 +94,7 @@ class _BlockTable:
             f"{CONTRIB}.GatherBlockQuantized",
             graph.view(self._codes, self._rows, -1),
             ids,
-            graph.view(self._scales, self._rows, self._blocks),
+            self._scales,
             bits=self._bits,
             block_size=self._block_size,
             gather_axis=0,
@@ -109,7 +112,7 @@ class _BlockTable:
             f"{CONTRIB}.MatMulNBits",
             inputs,
             graph.view(self._codes, self._rows, self._blocks, -1),
-            graph.view(self._scales, self._rows, self._blocks),
+            self._scales,
             *([] if bias is None else [None, None, bias]),
             K=self._inputs,
             N=self._rows,

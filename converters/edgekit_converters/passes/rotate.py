@@ -5,8 +5,8 @@ next matrix. In a basis where every axis mixes all the old ones equally, an outl
 over all channels, and integer steps can be finer. The change folds into the weights.
 """
 
+import math
 from dataclasses import replace
-from functools import reduce
 
 import numpy as np
 
@@ -17,15 +17,21 @@ from edgekit_zoo.spec import DecoderSpec
 _LARGEST_HADAMARD = 64
 
 
+def hadamard(channels: int, largest: int) -> Array:
+    """The largest orthogonal Hadamard matrix whose size divides both numbers."""
+    matrix: Array = np.ones((1, 1))
+    while len(matrix) < math.gcd(channels, largest):
+        matrix = np.block([[matrix, matrix], [matrix, -matrix]]) / np.sqrt(2)
+    return matrix.astype(np.float32)
+
+
 def flat_rotation(size: int) -> Rotation:
     """Hadamard for the power of two in ``size``, and Hartley for the rest."""
-    twos = min(size & -size, _LARGEST_HADAMARD)
-    pair = np.array([[1.0, 1.0], [1.0, -1.0]]) / np.sqrt(2)
-    hadamard = reduce(np.kron, [pair] * (twos.bit_length() - 1), np.ones((1, 1)))
-    rest = size // twos
+    twos = hadamard(size, _LARGEST_HADAMARD)
+    rest = size // len(twos)
     angles = 2 * np.pi * np.outer(np.arange(rest), np.arange(rest)) / rest
     hartley = (np.cos(angles) + np.sin(angles)) / np.sqrt(rest)
-    return Rotation(hartley.astype(np.float32), hadamard.astype(np.float32))
+    return Rotation(hartley.astype(np.float32), twos)
 
 
 class Rotate:

@@ -9,7 +9,7 @@ from edgekit_converters.quantizers.statistics import InputStatistics
 
 _ROWS_AT_ONCE = 1024  # Keeps temporary arrays small beside a large vocabulary.
 # Where a block's largest weight may land, as a share of the grid's long side.
-_REACHES = np.linspace(0.9, 1.25, 8, dtype=np.float32)
+_REACHES = np.linspace(0.95, 1.25, 7, dtype=np.float32)
 
 
 def round_to_nearest(weight: Array, grid: Grid) -> BlockMatrix:
@@ -37,15 +37,21 @@ def _codes(blocks: Array, scales: Array, grid: Grid) -> Array:
     return np.asarray(np.rint(blocks / safe_divisor(scales)[..., None]).clip(*grid.limits))
 
 
+def _storable(scales: Array) -> Array:
+    """Rounded away from zero to bfloat16, which has float32's range in half the bytes."""
+    low_bits = np.uint32(0xFFFF)
+    return np.asarray(((scales.view(np.uint32) + low_bits) & ~low_bits).view(np.float32))
+
+
 def _scales(blocks: Array, grid: Grid) -> Array:
     lowest, highest = grid.limits
     largest_at = np.abs(blocks).argmax(axis=2, keepdims=True)
     largest = np.take_along_axis(blocks, largest_at, axis=2)[..., 0]
     if grid.bits == 8:
-        return np.asarray(np.abs(largest) / highest)
+        return _storable(np.abs(largest) / highest)
     # A narrow grid has one more code below zero, and a signed scale turns that side to the
     # largest weight. Clipping that weight a little often pays for finer steps.
-    tried = np.stack([largest / (lowest * reach) for reach in _REACHES])
+    tried = np.stack([_storable(largest / (lowest * reach)) for reach in _REACHES])
     errors = []
     for scales in tried:
         error = _codes(blocks, scales, grid) * scales[..., None] - blocks

@@ -41,7 +41,7 @@ def _feedback(gram: Array, tokens: int) -> Array:
     energy = np.diag(damped).copy()
     # The fewer tokens a channel had, the less its correlations are to be believed. The median
     # sets the level, because a few massive channels would own the mean.
-    doubt = 0.01 + 0.5 * len(energy) / tokens
+    doubt = 0.01 + len(energy) / tokens
     np.fill_diagonal(damped, energy * 1.001 + doubt * np.median(energy) + 1e-20)
     upper = np.linalg.cholesky(damped[::-1, ::-1])[::-1, ::-1]
     return np.ascontiguousarray((upper / np.diag(upper)).T, np.float32)

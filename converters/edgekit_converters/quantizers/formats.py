@@ -59,7 +59,7 @@ class BlockMatrix:
     """Its inputs are rounded to int8 at run time, with a scale for each token and block."""
 
     codes: Array  # int8 [outputs, blocks, block size]
-    scales: Array  # [outputs, blocks]
+    scales: Array  # [outputs, blocks], each exact in bfloat16
     bits: int
     inputs: int
 

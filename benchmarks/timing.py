@@ -1,0 +1,52 @@
+"""Speeds as ratios of runs that are next to each other in time."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from statistics import median, quantiles
+
+import numpy as np
+
+from edgekit._runner.text_trials import time_trial
+from edgekit._text.decoder import Decoder
+
+
+def settle() -> None:
+    """Wait until the last runner's threads have stopped spinning, as they would slow the next."""
+    while True:
+        before = time.process_time()
+        time.sleep(0.02)
+        if time.process_time() - before < 0.002:
+            return
+
+
+@dataclass(frozen=True)
+class Workload:
+    prompt_tokens: int
+    decoded_tokens: int = 0
+
+    def tokens_per_s(self, decoder: Decoder) -> float:
+        """The rate of decode if there is any, and otherwise that of prefill."""
+        settle()
+        trial = time_trial(decoder, 100 + np.arange(self.prompt_tokens), self.decoded_tokens + 1)
+        if self.decoded_tokens:
+            return self.decoded_tokens / (trial.end_s - trial.first_token_s)
+        return self.prompt_tokens / (trial.first_token_s - trial.start_s)
+
+
+def interleaved(
+    decoders: Mapping[str, Decoder], workload: Workload, rounds: int
+) -> dict[str, list[float]]:
+    """Each one's rate in every round. The order alternates, and a first round is dropped."""
+    rates: dict[str, list[float]] = {name: [] for name in decoders}
+    for number in range(rounds + 1):
+        for name in list(decoders)[:: -1 if number % 2 else 1]:
+            rates[name].append(workload.tokens_per_s(decoders[name]))
+    return {name: values[1:] for name, values in rates.items()}
+
+
+def ratio(ours: list[float], theirs: list[float]) -> str:
+    """The median of the rounds' ratios, with their quartiles."""
+    ratios = [a / b for a, b in zip(ours, theirs, strict=True)]
+    low, _, high = quantiles(ratios, n=4)
+    return f"{median(ratios):.2f}\u00d7 ({low:.2f} to {high:.2f})"

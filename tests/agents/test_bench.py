@@ -1,0 +1,107 @@
+import json
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import edgekit
+from edgekit._runner.protocol import Finished, Job, Loaded, Trial
+from edgekit._runner.text_trials import time_trial
+from edgekit_agents.local import parse_event
+from edgekit_agents.results import summarize
+from tests.support import tiny
+from tests.support.tools import cli, cli_json
+
+SMALL = ("--prompt-tokens", 40, "--new-tokens", 6, "--threads", 1)
+
+
+def test_bench(bundle):
+    result = cli_json("bench", bundle, *SMALL, "--repeats", 3)
+    assert (len(result["samples"]), result["threads"], result["decode_depth"]) == (3, 1, 40)
+    rates = sorted(sample["decode_tokens_per_s"] for sample in result["samples"])
+    assert result["decode_tokens_per_s"] == rates[1]
+    assert result["spread"]["decode_tokens_per_s"] == {"min": rates[0], "max": rates[2]}
+    nulls = {key for key, value in result.items() if value is None}
+    assert nulls == set(result["unmeasured"]) == {"energy_j", "max_temp_c", "throttled"}
+
+
+def test_peak_memory_is_the_runners_and_not_the_callers(bundle):
+    ballast = np.ones(400 << 20, np.uint8)
+    result = edgekit.bench(bundle, prompt_tokens=4, new_tokens=2, repeats=1)
+    assert 0 < result.peak_rss_bytes < ballast.nbytes
+
+
+def test_one_new_token_has_no_decode_rate(bundle):
+    shown = cli("bench", bundle, "--prompt-tokens", 4, "--new-tokens", 1).stdout
+    assert "not measured: the only new token came out of prefill" in shown
+
+
+class Clockwork:
+    """A decoder on which each token takes one second."""
+
+    length = now = 0
+
+    def extend(self, inputs):
+        self.length += len(inputs)
+        self.now += len(inputs)
+        return np.zeros((1, 4))
+
+    def truncate(self, length):
+        self.length = length
+
+
+def test_every_trial_computes_its_whole_prompt_and_counts_prefill_apart():
+    decoder = Clockwork()
+    for _ in range(2):
+        trial = time_trial(decoder, np.arange(10), 4, clock=lambda: decoder.now)
+        assert (trial.first_token_s - trial.start_s, trial.end_s - trial.first_token_s) == (10, 3)
+        assert trial.new_tokens == 4
+
+
+def test_rates_use_the_tokens_produced_and_skip_the_warmup():
+    job = Job(bundle="b", prompt_tokens=10, new_tokens=32, warmup=1, repeats=1)
+    loaded = Loaded(
+        target="cpu", quant="w8", cpu="c", threads=1, context=64, load_s=1, reference_kl=0
+    )
+    trial = Trial(warmup=False, prompt_tokens=10, new_tokens=3, start_s=1, first_token_s=3, end_s=7)
+    cold = trial.model_copy(update={"warmup": True, "end_s": 100})
+    result = summarize(job, "local", loaded, [cold, trial], Finished(peak_rss_bytes=None))
+    assert (result.prefill_tokens_per_s, result.decode_tokens_per_s) == (5, 0.5)
+    assert (result.time_to_first_token_ms, result.latency_ms) == (2000, 6000)
+    assert "peak_rss_bytes" in result.unmeasured
+
+
+def test_wrong_results_are_not_timed(bundle, tmp_path):
+    copy = tiny.copy_of(bundle, tmp_path)
+    tiny.edit_json(copy / "edgekit.json", lambda m: m["text"]["ropes"][0].update(scale=3))
+    assert "wrong results" in cli_json("bench", copy, *SMALL, exit_code=1)["error"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--prompt-tokens", 250, "--new-tokens", 7], "250 prompt tokens and 7 new"),
+        (["--repeats", 0], "repeats"),
+        (["--threads", 0, "--prompt-tokens", 4], "threads"),
+        (["--device", "fax://1"], "no device 'fax'"),
+    ],
+)
+def test_bad_options(bundle, flags, message):
+    assert message in cli_json("bench", bundle, *flags, exit_code=2)["error"]
+
+
+def test_a_killed_runner_is_reported(bundle, monkeypatch, tmp_path):
+    (tmp_path / "python").write_text("#!/bin/sh\necho noise\nkill -9 $$\n")
+    (tmp_path / "python").chmod(0o755)
+    monkeypatch.setattr(sys, "executable", str(tmp_path / "python"))
+    with pytest.raises(edgekit.EdgekitError, match="killed by SIGKILL"):
+        edgekit.bench(bundle)
+
+
+@given(st.binary(), st.integers(0, 2**60))
+def test_events_parse_and_noise_does_not(noise, peak):
+    line = json.dumps({"event": "finished", "peak_rss_bytes": peak, "later": 1}).encode()
+    assert parse_event(line) == Finished(peak_rss_bytes=peak)
+    assert parse_event(b"x" + noise + line) is None

@@ -1,0 +1,36 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
+import edgekit
+from tests.support import tiny
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory):
+    """A tiny Llama. Tests that change it work on a copy."""
+    return tiny.save(tmp_path_factory.mktemp("llama"), "llama")
+
+
+@pytest.fixture(scope="session")
+def bundle(checkpoint, tmp_path_factory):
+    return edgekit.convert(checkpoint, output=tmp_path_factory.mktemp("w8"), chunk=16).bundle
+
+
+@pytest.fixture(scope="session")
+def float_bundle(checkpoint, tmp_path_factory):
+    output = tmp_path_factory.mktemp("f32")
+    return edgekit.convert(checkpoint, output=output, quant="f32", chunk=16).bundle

@@ -1,0 +1,147 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from edgekit._bundle.manifest import Part
+from edgekit._engines.graph import open_graph
+from edgekit_converters.allocation import Rung, allocate
+from edgekit_converters.float_model import FloatModel
+from edgekit_converters.forward import float_logits
+from edgekit_converters.onnx import matrices
+from edgekit_converters.onnx.builder import Builder, WeightFile
+from edgekit_converters.passes.mix_inner import MixInner
+from edgekit_converters.passes.rotate import Rotate, flat_rotation
+from edgekit_converters.quantizers.blocks import round_calibrated, round_to_nearest
+from edgekit_converters.quantizers.formats import Grid
+from edgekit_converters.quantizers.offload import quantize_static
+from edgekit_converters.quantizers.statistics import InputStatistics
+from edgekit_zoo.checkpoint import open_checkpoint
+from tests.support import tiny
+from tests.support.tools import assert_same_logits
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape, np.float32)
+
+
+def statistics(inputs):
+    seen = InputStatistics(inputs.shape[1])
+    seen.add(inputs)
+    return seen
+
+
+def error(matrix, weight, inputs):
+    truth = inputs @ weight.T
+    return float(((matrix.apply(inputs) - truth) ** 2).sum() / (truth**2).sum())
+
+
+@given(st.integers(1, 200), st.sampled_from([16, 64, 256]), st.sampled_from([0, 1e-30, 1, 1e30]))
+def test_eight_bits_are_within_half_a_step(inputs, block_size, size):
+    weight = normal(5, inputs) * np.float32(size)
+    matrix = round_to_nearest(weight, Grid(8, block_size))
+    assert np.abs(matrix.weight - weight).max() <= np.abs(weight).max() / 127 * 0.505
+
+
+def test_compensation_beats_nearest_on_other_inputs():
+    mixing = normal(128, 128, seed=1) * np.geomspace(1, 0.01, 128, dtype=np.float32)[:, None]
+    seen, unseen = (normal(2000, 128, seed=seed) @ mixing for seed in (2, 3))
+    weight, grid = normal(64, 128), Grid(4, 64)
+    compensated = round_calibrated(weight, grid, statistics(seen))
+    assert compensated.codes.min() == -8 and compensated.codes.max() == 7
+    assert error(compensated, weight, unseen) < 0.4 * error(
+        round_to_nearest(weight, grid), weight, unseen
+    )
+
+
+def test_offload_finds_the_outliers_and_predicts_its_error():
+    seen, unseen = normal(1000, 128, seed=2), normal(1000, 128, seed=3)
+    seen[::100, [5, 77]] = unseen[::100, [5, 77]] = 2000
+    weight = normal(64, 128)
+    (without, _), (offloaded, predicted) = (
+        quantize_static(weight, statistics(seen), hot) for hot in (0, 2)
+    )
+    assert offloaded.hot_channels.tolist() == [5, 77]
+    assert (
+        error(offloaded, weight, unseen[1:100]) < 1e-3 < 0.5 < error(without, weight, unseen[1:100])
+    )
+    measured = ((offloaded.apply(unseen) - unseen @ weight.T) ** 2).sum(axis=1).mean()
+    assert predicted == pytest.approx(measured, rel=0.3)
+
+
+def on_the_runtime(matrix, inputs, bias, folder):
+    with (folder / "weights").open("wb") as file:
+        graph = Builder("one", WeightFile(file))
+        given = graph.input("x", "float32", [1, *inputs.shape])
+        product = matrices.multiply(graph, matrix, given, bias)
+        graph.output(product, "y", "float32", [1, len(inputs), len(bias)])
+    graph.save(folder / "one.onnx")
+    part = Part.model_construct(
+        runtime="onnxruntime",
+        min_runtime_version="1",
+        processor="cpu",
+        files=["one.onnx", "weights"],
+    )
+    outputs = np.empty((1, len(inputs), len(bias)), np.float32)
+    open_graph(folder, part, threads=1).run({"x.0": inputs[None]}, {"out.y.0": outputs})
+    return outputs[0]
+
+
+QUANTIZERS = {
+    "w8": lambda weight, seen: round_to_nearest(weight, Grid(8, 64)),
+    "w4": lambda weight, seen: round_calibrated(weight, Grid(4, 64), seen),
+    "w8a8": lambda weight, seen: quantize_static(weight, seen, 4)[0],
+}
+
+
+@pytest.mark.parametrize("quant", QUANTIZERS)
+@pytest.mark.parametrize(("rows", "width"), [(1, 128), (9, 128), (9, 72)])
+def test_the_kernels_do_what_the_quantizers_simulate(quant, rows, width, tmp_path):
+    weight, inputs, bias = normal(24, width), normal(300, width, seed=1), normal(24, seed=2)
+    weight[3], bias[3] = weight[3] * 1e-9, 5  # As an int32 at this row's scale, 5 would overflow.
+    matrix = QUANTIZERS[quant](weight, statistics(inputs))
+    outputs = on_the_runtime(matrix, inputs[:rows], bias, tmp_path)
+    np.testing.assert_allclose(outputs, matrix.apply(inputs[:rows]) + bias, atol=0.01)
+    np.testing.assert_allclose(outputs[:, 3], 5, atol=1e-6)
+
+
+@given(st.integers(1, 200))
+def test_a_rotation_is_its_own_inverse_and_spreads_every_channel(size):
+    rotation, axes = flat_rotation(size), np.eye(size, dtype=np.float32)
+    np.testing.assert_allclose(rotation(rotation(axes)), axes, atol=1e-5)
+    assert np.abs(rotation(axes)).max() <= (2 / size) ** 0.5 + 1e-6
+
+
+@pytest.mark.parametrize("tied", [False, True])
+def test_the_passes_keep_the_function(tied, tmp_path):
+    options = {"attention_bias": True, "mlp_bias": True, "hidden_size": 96}
+    source = tiny.save(tmp_path, tie_word_embeddings=tied, **options)
+    opened = open_checkpoint(str(source))
+    plain = FloatModel(opened.spec, opened.weights)
+    for passes in ([], [Rotate(opened.spec)], [MixInner(64)], [Rotate(opened.spec), MixInner(32)]):
+        ids = tiny.IDS * 2
+        [logits] = float_logits(replace(plain, passes=passes), [np.array(ids)], 256)
+        assert_same_logits(logits, tiny.logits(source, ids))
+
+
+LADDERS = {
+    "cheap": [Rung(0, 0.4), Rung(1, 0.0)],
+    "dear": [Rung(0, 0.5), Rung(2, 0.49), Rung(4, 0.0)],
+    "fine": [Rung(0, 0.01), Rung(1, 0.0)],
+}
+
+
+@pytest.mark.parametrize(
+    ("budget", "target_kl", "expected"),
+    [
+        (9, 1, [0, 0, 0]),
+        (9, 0.6, [1, 0, 0]),
+        (9, 0.1, [1, 2, 0]),
+        (2, 0, [1, 0, 1]),
+        (0, 0, [0, 0, 0]),
+    ],
+)
+def test_allocation_stops_at_the_target_or_the_budget(budget, target_kl, expected):
+    assert list(allocate(LADDERS, budget=budget, target_kl=target_kl).values()) == expected
