@@ -99,7 +99,8 @@ def _print_speed(paths: dict[str, Path], threads: int, rounds: int) -> None:
     click.echo(f"| Ours | Peer | {' | '.join(WORKLOADS)} |\n|---|---|{'---|' * len(WORKLOADS)}")
     for quant, kind in PEER_OF.items():
         cells = (
-            f"{ratio(rate[quant], rate[kind])}; {median(rate[quant]):,.0f} / {median(rate[kind]):,.0f}"
+            f"{ratio(rate[quant], rate[kind])}; "
+            f"{median(rate[quant]):,.0f} / {median(rate[kind]):,.0f}"
             for rate in rates
         )
         click.echo(f"| `{quant}` | {kind} | {' | '.join(cells)} |")

@@ -53,7 +53,8 @@ def settle(recipe: Recipe, quant: str, target: Target, spec: DecoderSpec) -> Set
         "chunk": target.default_chunk,
         "max_kl": quantization.max_kl,
         "min_agreement": quantization.min_agreement,
-        "block_size": 64 if rotate else 32,  # Without rotation, outliers need smaller blocks.
+        # Long blocks are faster, but outliers and 4-bit codes need short ones.
+        "block_size": 128 if rotate and quantization.bits == 8 else 32,
         "inner_mix": quantization.inner_mix,
         "target_kl": quantization.target_kl or 0,
     }

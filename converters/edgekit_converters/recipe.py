@@ -63,7 +63,7 @@ class Recipe(BaseModel):
     rotate: bool | None = None
     inner_mix: Literal[0, 16, 32, 64] | None = None
     target_kl: Annotated[float, Field(ge=0)] | None = None
-    max_wide_share: _Share = 0.5
+    max_wide_share: _Share = 0.475
     max_hot_share: _Share = 0.04
 
 

@@ -16,6 +16,7 @@ from edgekit_converters.scratch import Scratch
 from edgekit_converters.sensitivity import Scheme, measure_harm
 
 _HOT_COUNTS = (0, 32, 128, 256)
+_WIDE = Grid(8, 128)
 
 
 @dataclass(frozen=True)
@@ -43,9 +44,10 @@ def _w8(job: Job) -> Scheme:
 
 
 def _w4(job: Job) -> Scheme:
+    narrow = Grid(4, job.settings.block_size)
+
     def candidates(linear: Linear, statistics: InputStatistics) -> Iterator[_Candidate]:
-        for bits, cost in ((4, 0), (8, linear.weight.size)):
-            grid = Grid(bits, job.settings.block_size)
+        for grid, cost in ((narrow, 0), (_WIDE, linear.weight.size)):
             matrix = round_calibrated(linear.weight, grid, statistics)
             yield _Candidate(matrix, cost, statistics.output_error(matrix.weight - linear.weight))
 

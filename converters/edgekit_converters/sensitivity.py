@@ -43,8 +43,8 @@ def measure_harm(model: FloatModel, scheme: Scheme, ids: Array, context: int) ->
 
     head = model.head()
     branches.setdefault(head.linear.name, clean)  # A tied head has its embedding's branch.
-    # Early positions have little context, so they are left out, as in evaluation.
-    scored = slice(ids.shape[1] // 2, None)
+    # Early positions have little context, so they are left out.
+    scored = slice(ids.shape[1] // 4, None)
     truth = log_softmax(forward.logits(head, clean[:, scored]))
     likelihood = np.exp(truth)
     harm = {}

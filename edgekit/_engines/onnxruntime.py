@@ -3,10 +3,13 @@
 import os
 import re
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 from edgekit._arrays import Array
 from edgekit._bundle.manifest import Part
+from edgekit._engines import saturation_probe
 from edgekit._engines.onnx_files import external_files
 from edgekit._errors import BundleError, EdgekitError
 
@@ -15,11 +18,26 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 import onnxruntime
 
+_CPU = ["CPUExecutionProvider"]
 _LOG_FATAL_ONLY = 4  # Errors reach the caller as exceptions; the log would repeat them.
 
 
 def _release(version: str) -> list[int]:
     return [int(number) for number in re.findall(r"\d+", version)[:3]]
+
+
+def _options(threads: int) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = _LOG_FATAL_ONLY
+    return options
+
+
+@cache
+def _saturates() -> bool:
+    probe = onnxruntime.InferenceSession(saturation_probe.MODEL, _options(1), providers=_CPU)
+    [sums] = probe.run(None, saturation_probe.INPUTS)
+    return bool((sums != saturation_probe.EXACT_SUM).any())
 
 
 def _beside(files: list[str]) -> set[str]:
@@ -38,19 +56,14 @@ class OnnxRuntimeGraph:
                 f"{self._path} needs ONNX Runtime {part.min_runtime_version} or later, and "
                 f"{onnxruntime.__version__} is installed. Upgrade it."
             )
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
-        options.log_severity_level = _LOG_FATAL_ONLY
-        # On x86 without VNNI, uint8 x int8 sums saturate at 16 bits. This has such CPUs, and
-        # only those, take an exact kernel.
-        options.add_session_config_entry("session.x64quantprecision", "1")
+        options = _options(threads)
+        if _saturates():
+            options.add_session_config_entry("session.x64quantprecision", "1")
         options.add_session_config_entry("session.load_model_format", "ONNX")
         try:
             if unlisted := external_files(self._path.read_bytes()) - _beside(part.files):
                 raise ValueError(f"it reads {min(unlisted)!r}, which is not a file of its part")
-            self._session = onnxruntime.InferenceSession(
-                str(self._path), options, providers=["CPUExecutionProvider"]
-            )
+            self._session = onnxruntime.InferenceSession(str(self._path), options, providers=_CPU)
         except Exception as error:  # Its exceptions share no narrower base.
             raise BundleError(f"Cannot load {self._path}: {error}") from error
         self._binding = self._session.io_binding()
