@@ -10,6 +10,7 @@ from edgekit._host import default_threads
 from edgekit._text.decoder import Decoder
 from edgekit._text.graph_decoder import GraphDecoder
 from edgekit._text.model import TextModel
+from edgekit._text.split_decoder import SplitDecoder
 
 MAX_THREADS = 256
 
@@ -43,4 +44,5 @@ def open_decoder(
             f"The context must be from 2 to this model's {text.max_context_length} tokens, "
             f"not {context!r}."
         )
-    return GraphDecoder(model, threads=threads, capacity=context)
+    kind = SplitDecoder if len(model.plans.get("prefill", ())) > 1 else GraphDecoder
+    return kind(model, threads=threads, capacity=context)

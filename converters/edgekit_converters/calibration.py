@@ -1,6 +1,8 @@
 """Running text through the float model, layer by layer, to see what each matrix is given."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import starmap
+from typing import Protocol, TypeVar
 
 import numpy as np
 
@@ -13,12 +15,24 @@ from edgekit_converters.quantizers.statistics import InputStatistics
 from edgekit_converters.scratch import Scratch
 
 
-def calibrate(
-    model: FloatModel, windows: Sequence[Array], context: int, scratch: Scratch
-) -> Iterator[tuple[Linear, InputStatistics]]:
-    """Each matrix in order, ending with the head.
+class Watcher(Protocol):
+    def add(self, inputs: Array) -> None: ...
 
-    A window's first token stays in the statistics: it carries the massive activations.
+
+_Watcher = TypeVar("_Watcher", bound=Watcher)
+
+
+def walk(
+    model: FloatModel,
+    windows: Sequence[Array],
+    context: int,
+    scratch: Scratch,
+    watcher: Callable[[Linear], _Watcher],
+    stage: str,
+) -> Iterator[tuple[Linear, _Watcher]]:
+    """Each matrix in order, ending with the head, and a watcher that saw all its inputs.
+
+    A window's first token is not left out: it carries the massive activations.
     """
     forward = Forward(model.spec, context)
     keys = [f"hidden.{number}" for number in range(len(windows))]
@@ -26,23 +40,33 @@ def calibrate(
     for key, window in zip(keys, windows, strict=True):
         scratch.put(key, forward.embed(table, window[None]))
     del table
-    seen: dict[str, InputStatistics] = {}
+    seen: dict[str, _Watcher] = {}
 
     def watch(linear: Linear, inputs: Array) -> Array:
         seen[linear.name].add(inputs)
         return exact(linear, inputs)
 
-    for index in track(range(len(model.spec.layers)), "Calibrating"):
+    for index in track(range(len(model.spec.layers)), stage):
         layer = model.layer(index)
-        seen = {linear.name: InputStatistics(linear.weight.shape[1]) for linear in layer.linears}
+        seen = {linear.name: watcher(linear) for linear in layer.linears}
         for key in keys:
             scratch.put(key, forward.layer(layer, scratch.get(key), watch))
-        yield from (_checked(linear, seen[linear.name]) for linear in layer.linears)
+        yield from ((linear, seen[linear.name]) for linear in layer.linears)
 
-    head, statistics = model.head(), InputStatistics(model.spec.hidden_size)
+    head = model.head()
+    last = watcher(head.linear)
     for key in keys:
-        statistics.add(forward.head_inputs(head, scratch.get(key))[0])
-    yield _checked(head.linear, statistics)
+        last.add(forward.head_inputs(head, scratch.get(key))[0])
+    yield head.linear, last
+
+
+def calibrate(
+    model: FloatModel, windows: Sequence[Array], context: int, scratch: Scratch
+) -> Iterator[tuple[Linear, InputStatistics]]:
+    def statistics(linear: Linear) -> InputStatistics:
+        return InputStatistics(linear.weight.shape[1])
+
+    return starmap(_checked, walk(model, windows, context, scratch, statistics, "Calibrating"))
 
 
 def _checked(linear: Linear, statistics: InputStatistics) -> tuple[Linear, InputStatistics]:

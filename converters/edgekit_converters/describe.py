@@ -6,25 +6,31 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 from edgekit import __version__
-from edgekit._bundle.manifest import FileEntry, KvCache, Text
+from edgekit._bundle.folder import Bundle
+from edgekit._bundle.manifest import (
+    MANIFEST_NAME,
+    FileEntry,
+    KvCache,
+    Manifest,
+    Reference,
+    Text,
+    Verification,
+)
 from edgekit._files import sha256_of
-from edgekit._text.chat_template import ChatTemplate
+from edgekit._text.chat_template import template_of
 from edgekit_converters.chat_format import derive
 from edgekit_converters.recipe import Settings
+from edgekit_converters.targets import Compiled
 from edgekit_zoo.checkpoint import Checkpoint
 
-TOKENIZER_FILE = "tokenizer.json"
-
-_TOOLS = ("numpy", "onnx-ir", "onnxruntime", "tokenizers")
+_TOOLS = ("numpy", "onnx-ir", "onnxruntime", "onnxruntime-qnn", "tokenizers")
 
 
-def describe_text(
-    checkpoint: Checkpoint, settings: Settings, template: ChatTemplate | None
-) -> Text:
+def describe_text(checkpoint: Checkpoint, settings: Settings) -> Text:
     spec, files = checkpoint.spec, checkpoint.tokenizer_files
     by_id = sorted((number, token) for token, number in checkpoint.tokenizer.vocabulary().items())
-    return Text(
-        tokenizer=TOKENIZER_FILE,
+    text = Text(
+        tokenizer="tokenizer.json",
         vocab_size=spec.vocab_size,
         vocab_sha256=hashlib.sha256(json.dumps(by_id).encode()).hexdigest(),
         hidden_size=spec.hidden_size,
@@ -34,13 +40,46 @@ def describe_text(
         stop_ids=checkpoint.stop_ids,
         special_tokens=files.special_tokens,
         chat_template=files.chat_template,
-        chat_format=derive(template) if template else None,
+        chat_format=None,
         kv_cache=KvCache(layers=len(spec.layers), heads=spec.kv_heads, head_dim=spec.head_dim),
         ropes=list(spec.ropes),
     )
+    template = template_of(text)
+    return text.model_copy(update={"chat_format": template and derive(template)})
 
 
-def list_files(folder: Path) -> dict[str, FileEntry]:
+def finish(
+    folder: Path,
+    checkpoint: Checkpoint,
+    settings: Settings,
+    text: Text,
+    compiled: Compiled,
+    verification: Verification,
+    reference: Reference,
+) -> Bundle:
+    """Adds the tokenizer and the manifest to the compiled parts."""
+    (folder / text.tokenizer).write_text(checkpoint.tokenizer_files.definition, encoding="utf-8")
+    manifest = Manifest(
+        requires=["text", *compiled.requires],
+        task="text",
+        target=settings.target,
+        quant=settings.quant,
+        files=_list_files(folder),
+        parts=compiled.parts,
+        plans=compiled.plans,
+        text=text,
+        source=checkpoint.source,
+        recipe=settings.as_recipe(),
+        layers=compiled.layers,
+        verification=verification,
+        reference=reference,
+        tools=_tool_versions(),
+    )
+    (folder / MANIFEST_NAME).write_text(manifest.model_dump_json(), encoding="utf-8")
+    return Bundle(folder, manifest)
+
+
+def _list_files(folder: Path) -> dict[str, FileEntry]:
     return {
         path.relative_to(folder).as_posix(): FileEntry(
             size_bytes=path.stat().st_size, sha256=sha256_of(path)
@@ -50,11 +89,11 @@ def list_files(folder: Path) -> dict[str, FileEntry]:
     }
 
 
-def tool_versions() -> dict[str, str]:
+def _tool_versions() -> dict[str, str]:
     versions = {"edgekit": __version__}
     for tool in _TOOLS:
         try:
             versions[tool] = version(tool)
-        except PackageNotFoundError:  # Installed under another name, as onnxruntime-gpu is.
+        except PackageNotFoundError:  # An extra, or installed under another name.
             continue
     return versions

@@ -11,7 +11,7 @@ from edgekit._errors import EdgekitError, InputError
 from edgekit._files import read_text
 from edgekit._load import open_decoder
 from edgekit._progress import report
-from edgekit._text.chat_template import ChatTemplate
+from edgekit._text.chat_template import template_of
 from edgekit._text.decoder import Decoder
 from edgekit._text.tokenizer import Tokenizer
 from edgekit_converters.corpus import WINDOW_TOKENS, Windows, read_corpus
@@ -47,10 +47,9 @@ def evaluate(
     bundle = open_bundle(folder)
     text = bundle.manifest.text
     size = window_tokens or min(WINDOW_TOKENS, text.context_length)
-    template = ChatTemplate(text.chat_template, text.special_tokens) if text.chat_template else None
     tokenizer = Tokenizer(read_text(bundle.folder / text.tokenizer), text.tokenizer)
     cut = Windows(tokenizer, text.vocab_size, size).leading(
-        read_corpus(data, template), str(data), windows
+        read_corpus(data, template_of(text)), str(data), windows
     )
     try:
         model, no_float = _float_source(bundle.manifest.source, source, base), None

@@ -5,12 +5,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from edgekit._bundle.folder import Bundle, Runnable
-from edgekit._bundle.manifest import MANIFEST_NAME, Manifest, Verification
-from edgekit._errors import VerificationError
-from edgekit._load import open_decoder
+from edgekit._bundle.folder import Runnable
+from edgekit._bundle.manifest import Verification
 from edgekit._plugins import load_plugin
-from edgekit._text.chat_template import ChatTemplate
+from edgekit._text.chat_template import template_of
 from edgekit_converters import describe, planning
 from edgekit_converters.float_model import FloatModel
 from edgekit_converters.output import check_replaceable, workspace
@@ -18,7 +16,7 @@ from edgekit_converters.recipe import read_recipe
 from edgekit_converters.schemes import SCHEMES, Job
 from edgekit_converters.scratch import Scratch
 from edgekit_converters.targets import Target
-from edgekit_converters.verification import explain_failure, verify, worst_layers
+from edgekit_converters.verification import gate_error, verify, with_worst_layers
 from edgekit_zoo.checkpoint import open_checkpoint
 
 StrPath = str | os.PathLike[str]
@@ -63,61 +61,39 @@ def convert(
     wanted = read_recipe(None if recipe is None else Path(recipe), options)
     target: Target = load_plugin("target", wanted.target)
     cell = target.cell("text", wanted.quant)
-    planning.check_recipe(wanted, cell.quant)
+    planning.check_recipe(wanted, cell.quant, target)
     name = Path(os.path.abspath(source)).name.partition("@")[0].lower()  # noqa: PTH100 (keeps links)
     folder = Path(output or f"{name}-{target.name}-{cell.quant}").expanduser()
     check_replaceable(folder)
 
     checkpoint = open_checkpoint(os.fspath(source), None if base is None else os.fspath(base))
-    spec, files = checkpoint.spec, checkpoint.tokenizer_files
-    settings = planning.settle(wanted, cell.quant, target, spec)
-    template = (
-        ChatTemplate(files.chat_template, files.special_tokens) if files.chat_template else None
-    )
-    texts = planning.read_texts(checkpoint, settings, template)
+    settings = planning.settle(wanted, cell.quant, target, checkpoint.spec)
+    text = describe.describe_text(checkpoint, settings)
+    texts = planning.read_texts(checkpoint, settings, template_of(text))
 
     with workspace(folder) as work:
-        work.require_space(planning.least_bundle_bytes(spec, settings))
-        original = FloatModel(spec, checkpoint.weights)
-        model = replace(original, passes=planning.passes(spec, settings))
+        work.require_space(planning.least_bundle_bytes(checkpoint.spec, settings))
+        original = FloatModel(checkpoint.spec, checkpoint.weights)
+        model = replace(original, passes=planning.passes(checkpoint.spec, settings))
         job = Job(model, settings, texts.calibration, Scratch(work.scratch))
         scheme = SCHEMES[settings.quant](job)
-        compiled = target.compile(model, scheme, settings, work.bundle)
-        (work.bundle / describe.TOKENIZER_FILE).write_text(files.definition, encoding="utf-8")
+        compiled = target.compile(job, scheme, work.bundle)
 
-        text = describe.describe_text(checkpoint, settings, template)
-        decoder = open_decoder(Runnable(work.bundle, compiled.parts, compiled.plans, text))
-        checked = verify(decoder, original, texts.verification, settings, cell.method)
-        del decoder
-        result = checked.verification
-        if result.status == "failed":
-            blamed = worst_layers(model, scheme, texts.verification[0], settings.context)
-            result = result.model_copy(update={"worst_layers": blamed})
-            if not keep:
-                advice = "Use more bits, or move the bar (--max-kl, --min-agreement), or --keep it."
-                raise VerificationError(f"{explain_failure(result)} {advice}", result, None)
-
-        manifest = Manifest(
-            requires=["text", *compiled.requires],
-            task="text",
-            target=target.name,
-            quant=settings.quant,
-            files=describe.list_files(work.bundle),
-            parts=compiled.parts,
-            plans=compiled.plans,
-            text=text,
-            source=checkpoint.source,
-            recipe=settings.as_recipe(),
-            layers=compiled.layers,
-            verification=result,
-            reference=checked.reference,
-            tools=describe.tool_versions(),
+        runnable = Runnable(work.bundle, compiled.parts, compiled.plans, text)
+        windows = texts.verification
+        outputs = target.execute(runnable, [window[:-1] for window in windows], work.scratch)
+        result, reference = verify(
+            outputs, original, windows, settings, cell.method, compiled.scope
         )
-        (work.bundle / MANIFEST_NAME).write_text(manifest.model_dump_json(indent=1), "utf-8")
+        if result.status == "failed":
+            result = with_worst_layers(result, model, scheme, windows[0], settings.context)
+            if not keep:
+                raise gate_error(result, None)
+
+        made = describe.finish(work.bundle, checkpoint, settings, text, compiled, result, reference)
+        size_bytes = made.size_bytes
         work.publish()
 
     if result.status == "failed":
-        raise VerificationError(
-            f"{explain_failure(result)} It was kept in {folder}.", result, folder
-        )
-    return Conversion(folder, target.name, cell.quant, Bundle(folder, manifest).size_bytes, result)
+        raise gate_error(result, folder)
+    return Conversion(folder, target.name, cell.quant, size_bytes, result)

@@ -27,8 +27,9 @@ from edgekit_zoo.spec import DecoderSpec
 _MOST_SHARED_TEXT = 0.25
 
 
-def check_recipe(recipe: Recipe, quant: str) -> None:
+def check_recipe(recipe: Recipe, quant: str, target: Target) -> None:
     """What needs no checkpoint, so that a typo does not wait for a download."""
+    target.check_recipe(recipe)
     for path in (recipe.calibration, recipe.verify_data):
         if path is not None and not path.expanduser().exists():
             raise InputError(f"{path} does not exist.")
@@ -56,7 +57,7 @@ def settle(recipe: Recipe, quant: str, target: Target, spec: DecoderSpec) -> Set
         # Long blocks are faster, but outliers and 4-bit codes need short ones.
         "block_size": 128 if rotate and quantization.bits == 8 else 32,
         "inner_mix": quantization.inner_mix,
-        "target_kl": quantization.target_kl or 0,
+        "target_kl": quantization.target_kl,
     }
     decided = {"quant": quant, "rotate": rotate}
     return Settings(**{**defaults, **recipe.model_dump(exclude_none=True), **decided})
@@ -86,7 +87,7 @@ def read_texts(checkpoint: Checkpoint, settings: Settings, template: ChatTemplat
     path = settings.verify_data or corpus.BUILT_IN_VERIFICATION
     text = read_corpus(path, _usable(template, built_in=settings.verify_data is None))
     verification = windows.sampled(text, str(path), VERIFICATION_WINDOWS * scale)
-    if QUANTIZATIONS[settings.quant].target_kl is None:
+    if "calibration" not in QUANTIZATIONS[settings.quant].options:
         return Texts(None, verification)
 
     path = settings.calibration or corpus.BUILT_IN_CALIBRATION

@@ -27,20 +27,24 @@ class Quantization:
     bits: int
     max_kl: float
     min_agreement: float
-    #: What its calibration aims for. ``None`` if it needs no calibration.
-    target_kl: float | None = None
+    #: What the allocation of precision aims for.
+    target_kl: float = 0
     options: tuple[str, ...] = ()
     inner_mix: int = 0
 
 
 _INTEGER = ("block_size", "rotate", "inner_mix")
-_CALIBRATED = (*_INTEGER, "calibration", "calibration_windows", "target_kl")
+_CALIBRATED = (*_INTEGER, "calibration", "calibration_windows")
+_OFFLOADED = (*_CALIBRATED, "target_kl", "max_hot_share")
+_WIDENED = (*_CALIBRATED, "target_kl", "max_wide_share")
 
 QUANTIZATIONS = {
     "f32": Quantization(32, 1e-4, 0.99),
     "w8": Quantization(8, 0.02, 0.90, options=_INTEGER),
-    "w8a8": Quantization(8, 0.05, 0.85, 0.015, (*_CALIBRATED, "max_hot_share"), inner_mix=32),
-    "w4": Quantization(4, 0.10, 0.75, 0.025, (*_CALIBRATED, "max_wide_share"), inner_mix=32),
+    "w8a8": Quantization(8, 0.05, 0.85, 0.015, _OFFLOADED, inner_mix=32),
+    "w4": Quantization(4, 0.10, 0.75, 0.025, _WIDENED, inner_mix=32),
+    "w8a16": Quantization(8, 0.03, 0.88, options=_CALIBRATED, inner_mix=32),
+    "w4a16": Quantization(4, 0.10, 0.75, 0.025, _WIDENED, inner_mix=32),
 }
 
 
@@ -52,6 +56,7 @@ class Recipe(BaseModel):
     version: Literal[1] = 1
     target: _Name = "cpu"
     quant: _Name | None = None
+    soc: _Name | None = None
     context: Annotated[int, Field(ge=2)] | None = None
     chunk: Annotated[int, Field(ge=1, le=8192)] | None = None
     calibration: Path | None = None
@@ -108,7 +113,8 @@ def _recipe_file(path: Path) -> dict[str, Any]:
 def parse_recipe(text: str, name: str) -> dict[str, Any]:
     """Keys may be spelled like the flags, and in any letter case."""
     try:
-        root = yaml.compose(text, yaml.SafeLoader)
+        # Text copied from a web page may have no-break spaces, which YAML takes for letters.
+        root = yaml.compose(text.replace(":\xa0", ": "), yaml.SafeLoader)
     except (yaml.YAMLError, RecursionError) as error:
         raise InputError(f"{name} is not valid YAML: {' '.join(str(error).split())}") from error
     if root is not None and not isinstance(root, yaml.MappingNode):

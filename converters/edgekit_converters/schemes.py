@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from edgekit_converters.allocation import Rung, allocate
 from edgekit_converters.calibration import calibrate
@@ -17,6 +18,7 @@ from edgekit_converters.sensitivity import Scheme, measure_harm
 
 _HOT_COUNTS = (0, 32, 128, 256)
 _WIDE = Grid(8, 128)
+_ROWS = Grid(8, 128, per_row=True)
 
 
 @dataclass(frozen=True)
@@ -43,11 +45,22 @@ def _w8(job: Job) -> Scheme:
     return lambda linear: round_to_nearest(linear.weight, Grid(8, job.settings.block_size))
 
 
-def _w4(job: Job) -> Scheme:
-    narrow = Grid(4, job.settings.block_size)
+def _w8a16(job: Job) -> Scheme:
+    blockwise = _w8(job)
+    return lambda linear: (
+        round_to_nearest(linear.weight, _ROWS) if _in_a_layer(linear) else blockwise(linear)
+    )
 
+
+def _in_a_layer(linear: Linear) -> bool:
+    return linear.name.startswith("layers.")
+
+
+def _w4(job: Job, *, for_npu: bool = False) -> Scheme:
     def candidates(linear: Linear, statistics: InputStatistics) -> Iterator[_Candidate]:
-        for grid, cost in ((narrow, 0), (_WIDE, linear.weight.size)):
+        on_npu = for_npu and _in_a_layer(linear)
+        narrow = Grid(4, job.settings.block_size, signed_scales=not on_npu)
+        for grid, cost in ((narrow, 0), (_ROWS if on_npu else _WIDE, linear.weight.size)):
             matrix = round_calibrated(linear.weight, grid, statistics)
             yield _Candidate(matrix, cost, statistics.output_error(matrix.weight - linear.weight))
 
@@ -56,7 +69,9 @@ def _w4(job: Job) -> Scheme:
 
 def _w8a8(job: Job) -> Scheme:
     def candidates(linear: Linear, statistics: InputStatistics) -> Iterator[_Candidate]:
-        if linear.name == "head":  # It sees one token per chunk, and may serve as the embedding.
+        if not _in_a_layer(
+            linear
+        ):  # The head sees one token per chunk, and may serve as the embedding.
             grid = Grid(8, job.settings.block_size)
             yield _Candidate(round_calibrated(linear.weight, grid, statistics), 0, 1)
             return
@@ -106,4 +121,11 @@ def _calibrated(
     return scheme(allocate(rungs, budget=budget, target_kl=job.settings.target_kl))
 
 
-SCHEMES: dict[str, Callable[[Job], Scheme]] = {"f32": _float, "w8": _w8, "w4": _w4, "w8a8": _w8a8}
+SCHEMES: dict[str, Callable[[Job], Scheme]] = {
+    "f32": _float,
+    "w8": _w8,
+    "w4": _w4,
+    "w8a8": _w8a8,
+    "w8a16": _w8a16,
+    "w4a16": partial(_w4, for_npu=True),
+}

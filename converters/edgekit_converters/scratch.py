@@ -11,7 +11,7 @@ from edgekit_converters.quantizers.formats import Matrix
 
 class Scratch:
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self.folder = folder
         self._kinds: dict[str, type[Matrix]] = {}
 
     def put(self, key: str, array: Array) -> None:
@@ -31,4 +31,4 @@ class Scratch:
             return self._kinds[key](**{k: v if v.ndim else v.item() for k, v in stored.items()})
 
     def _path(self, key: str) -> Path:
-        return self._folder / f"{key}.npz"
+        return self.folder / f"{key}.npz"

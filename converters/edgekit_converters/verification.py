@@ -1,14 +1,16 @@
 """The gate: the compiled bundle against the float checkpoint, on text that nothing else saw."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
 import numpy as np
 
 from edgekit._arrays import Array
+from edgekit._bundle.folder import Runnable
 from edgekit._bundle.manifest import Harm, Method, Reference, Verification
+from edgekit._errors import VerificationError
+from edgekit._load import open_decoder
 from edgekit._progress import report
-from edgekit._text.decoder import Decoder
 from edgekit._text.self_check import log_softmax
 from edgekit_converters.float_model import FloatModel
 from edgekit_converters.forward import float_logits
@@ -25,24 +27,35 @@ _REFERENCE_SLACK = 3
 _BLAME_TOKENS, _BLAMED = 128, 5
 
 
-@dataclass(frozen=True)
-class Checked:
-    verification: Verification
-    reference: Reference
+#: Runs a compiled model on windows of ids. For each window that it takes, in order, it gives
+#: the logits of as many leading positions as it can afford. The path is a scratch folder.
+Execute = Callable[[Runnable, Sequence[Array], Path], Iterator[Array]]
+
+
+def execute_here(model: Runnable, windows: Sequence[Array], scratch: Path) -> Iterator[Array]:
+    """The last tokens go in one by one, because decode has kernels of its own."""
+    decoder = open_decoder(model)
+    for ids in windows:
+        decoder.truncate(0)
+        pieces = np.split(ids, range(max(len(ids) - _DECODED_TOKENS, 1), len(ids)))
+        yield np.concatenate([decoder.extend(piece, logits=len(piece)) for piece in pieces])
 
 
 def verify(
-    decoder: Decoder,
+    outputs: Iterator[Array],
     source: FloatModel,
     windows: Sequence[Array],
     settings: Settings,
     method: Method,
-) -> Checked:
+    scope: str | None,
+) -> tuple[Verification, Reference]:
     """``source`` is the checkpoint as it was read, so that the passes are checked too."""
     quality, reference = Quality(), None
     truths = float_logits(source, windows, settings.context)
-    for number, (window, truth) in enumerate(zip(windows, truths, strict=True), 1):
-        quality.add(_prefill_then_decode(decoder, window[:-1]), truth, window[1:])
+    for number, (logits, window, truth) in enumerate(
+        zip(outputs, windows, truths, strict=False), 1
+    ):
+        quality.add(logits, truth, window[1 : len(logits) + 1])
         reference = reference or _reference(window, truth, settings.max_kl)
         report("Verifying", number, len(windows))
     assert reference is not None
@@ -51,6 +64,7 @@ def verify(
     verification = Verification(
         status="passed" if passed else "failed",
         method=method,
+        scope=scope,
         data=settings.verify_data.name if settings.verify_data else "built-in text",
         tokens=quality.tokens,
         kl=kl,
@@ -58,14 +72,7 @@ def verify(
         max_kl=settings.max_kl,
         min_agreement=settings.min_agreement,
     )
-    return Checked(verification, reference)
-
-
-def _prefill_then_decode(decoder: Decoder, ids: Array) -> Array:
-    """The last tokens go in one by one, because decode has kernels of its own."""
-    decoder.truncate(0)
-    pieces = np.split(ids, range(max(len(ids) - _DECODED_TOKENS, 1), len(ids)))
-    return np.concatenate([decoder.extend(piece, logits=len(piece)) for piece in pieces])
+    return verification, reference
 
 
 def _reference(window: Array, truth: Array, max_kl: float) -> Reference:
@@ -79,18 +86,21 @@ def _reference(window: Array, truth: Array, max_kl: float) -> Reference:
     )
 
 
-def worst_layers(model: FloatModel, scheme: Scheme, window: Array, context: int) -> list[Harm]:
+def with_worst_layers(
+    result: Verification, model: FloatModel, scheme: Scheme, window: Array, context: int
+) -> Verification:
     with np.errstate(all="ignore"):
         harm = measure_harm(model, scheme, window[None, :_BLAME_TOKENS], context)
     ranked = sorted(harm, key=lambda name: -np.nan_to_num(harm[name], nan=np.inf))
-    return [
+    worst = [
         Harm(name=name, kl=harm[name] if np.isfinite(harm[name]) else None)
         for name in ranked[:_BLAMED]
         if harm[name] != 0
     ]
+    return result.model_copy(update={"worst_layers": worst})
 
 
-def explain_failure(result: Verification) -> str:
+def gate_error(result: Verification, kept: Path | None) -> VerificationError:
     faults = []
     if result.kl is None:
         faults.append("its output is not finite")
@@ -107,4 +117,6 @@ def explain_failure(result: Verification) -> str:
             for harm in result.worst_layers
         )
         message += f" The layers that lost most, each with its own KL: {', '.join(named)}."
-    return message
+    advice = "Use more bits, or move the bar (--max-kl, --min-agreement), or --keep it."
+    outcome = f"It was kept in {kept}." if kept else advice
+    return VerificationError(f"{message} {outcome}", result, kept)

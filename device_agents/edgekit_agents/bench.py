@@ -9,6 +9,7 @@ from edgekit._runner.protocol import Failed, Finished, Job, Loaded, Trial
 from edgekit._schema import validate
 from edgekit_agents.device import open_device
 from edgekit_agents.results import BenchResult, summarize
+from edgekit_agents.trace import write_trace
 
 
 def bench(
@@ -20,6 +21,8 @@ def bench(
     threads: int | None = None,
     repeats: int = 5,
     warmup: int = 1,
+    trace: str | os.PathLike[str] | None = None,
+    in_order: bool = False,
 ) -> BenchResult:
     """Time a bundle in a fresh process. The result's attributes are the keys of ``--json``."""
     settings = {
@@ -29,8 +32,11 @@ def bench(
         "new_tokens": new_tokens,
         "warmup": warmup,
         "repeats": repeats,
+        "in_order": in_order,
     }
     job = validate(Job, settings, "The benchmark")
+    if trace is not None and not Path(trace).parent.is_dir():
+        raise InputError(f"Cannot write the trace: there is no folder {Path(trace).parent}.")
     loaded, trials, finished = None, [], None
     for event in open_device(device).run(job):
         match event:
@@ -46,4 +52,6 @@ def bench(
         report("Timing", len(trials), warmup + repeats)
     if loaded is None or finished is None:
         raise EdgekitError("The runner stopped before it had finished.")
+    if trace is not None:
+        write_trace(Path(trace), trials[-1], loaded.lanes)
     return summarize(job, device, loaded, trials, finished)

@@ -6,6 +6,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from edgekit._plan.schedule import idle_shares
 from edgekit._runner.protocol import Finished, Job, Loaded, Trial
 
 _NO_SENSORS = "no power or thermal sensor was read"
@@ -25,6 +26,11 @@ class Sample(BaseModel):
 class Spread(BaseModel):
     min: float
     max: float
+
+
+class Lane(BaseModel):
+    ran_on: str
+    idle_share: float
 
 
 class BenchResult(BaseModel):
@@ -55,6 +61,8 @@ class BenchResult(BaseModel):
     #: The reason for each ``None`` above.
     unmeasured: dict[str, str]
     samples: list[Sample]
+    #: Of a split prefill. A lane that ran on another processor tells nothing of its own.
+    lanes: dict[str, Lane] = {}
 
 
 def _sample(trial: Trial) -> Sample:
@@ -88,6 +96,12 @@ def summarize(
         unmeasured["decode_tokens_per_s"] = "the only new token came out of prefill"
     if finished.peak_rss_bytes is None:
         unmeasured["peak_rss_bytes"] = "this system does not report it"
+    idle = [idle_shares(trial.timeline) for trial in trials if trial.timeline and not trial.warmup]
+    lanes = {
+        lane: Lane(ran_on=processor, idle_share=median(shares[lane] for shares in idle))
+        for lane, processor in loaded.lanes.items()
+        if idle
+    }
     return BenchResult.model_validate(
         {
             **loaded.model_dump(),
@@ -102,5 +116,6 @@ def summarize(
             "peak_rss_bytes": finished.peak_rss_bytes,
             "unmeasured": unmeasured,
             "samples": samples,
+            "lanes": lanes,
         }
     )

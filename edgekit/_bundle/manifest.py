@@ -20,10 +20,9 @@ FORMAT_VERSION = 1
 MANIFEST_NAME = "edgekit.json"
 
 #: What this runtime can do. A bundle that ``requires`` anything else is refused.
-CAPABILITIES = frozenset({"text", "single-graph-decoder"})
+CAPABILITIES = frozenset({"text", "single-graph-decoder", "split-prefill"})
 
 Method = Literal["executed", "emulated", "simulated", "unverified"]
-METHODS_STRONGEST_FIRST: tuple[Method, ...] = ("executed", "emulated", "simulated", "unverified")
 
 
 def _inside_folder(path: str) -> str:
@@ -65,12 +64,18 @@ class Part(_Record):
     outputs: list[Port]
     ops: dict[str, int]
     verification: Method
+    #: For the runtime, such as the chip that the part was compiled for.
+    settings: dict[str, str] = {}
+    #: Multiply-accumulates for one token: a fixed number, and more for each token that it sees.
+    macs_per_token: NonNegativeInt = 0
+    macs_per_token_seen: NonNegativeInt = 0
 
 
 class Step(_Record):
     name: str
     part: str
     after: list[str] = []
+    after_previous_chunk: list[str] = []
 
 
 class KvCache(_Record):
@@ -142,6 +147,8 @@ class Layer(_Record):
     padding: NonNegativeInt = 0
     activation_scale: float | None = None
     hot_channels: list[NonNegativeInt] = []
+    #: The largest input that calibration saw, over the range of the integers.
+    outlier_ratio: float | None = None
 
 
 class Harm(_Record):
@@ -160,6 +167,8 @@ class Verification(_Record):
     max_kl: float
     min_agreement: float
     worst_layers: list[Harm] = []
+    #: What ran where, if the method alone does not say.
+    scope: str | None = None
 
 
 class Reference(_Record):
@@ -197,7 +206,8 @@ class Manifest(_Record):
         for plan, steps in self.plans.items():
             earlier: set[str] = set()
             for step in steps:
-                if step.part not in parts or not earlier.issuperset(step.after):
+                waits = {*step.after, *set(step.after_previous_chunk) - {step.name}}
+                if step.part not in parts or step.name in earlier or not waits <= earlier:
                     raise ValueError(f"step {step.name} of plan {plan} needs an unknown name")
                 earlier.add(step.name)
         return self

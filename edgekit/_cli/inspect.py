@@ -13,8 +13,9 @@ if TYPE_CHECKING:
 
 @click.command(cls=Verb)
 @click.argument("bundle", type=click.Path(path_type=Path))
-@click.option("--layers", is_flag=True, help="List how each weight matrix is stored.")
-def inspect(bundle: Path, layers: bool, as_json: bool) -> None:
+@click.option("--layers", is_flag=True, help="List each matrix's storage and outliers.")
+@click.option("--parts", is_flag=True, help="List each part and its processor.")
+def inspect(bundle: Path, layers: bool, parts: bool, as_json: bool) -> None:
     """Check a bundle's hashes and describe it."""
     from edgekit._bundle.folder import open_bundle
     from edgekit._cli.terminal import print_table
@@ -45,10 +46,17 @@ def inspect(bundle: Path, layers: bool, as_json: bool) -> None:
                     "{} x {}".format(*layer.shape),
                     _storage(layer),
                     len(layer.hot_channels),
+                    "" if layer.outlier_ratio is None else f"{layer.outlier_ratio:,.1f}",
                 )
                 for layer in manifest.layers
             ),
-            header=("Layer", "Shape", "Stored as", "Hot channels"),
+            header=("Layer", "Shape", "Stored as", "Hot channels", "Largest input / range"),
+        )
+    if parts:
+        click.echo()
+        print_table(
+            ((p.name, p.processor, ", ".join(p.ops)) for p in manifest.parts),
+            header=("Part", "Processor", "Operators"),
         )
 
 
@@ -58,6 +66,7 @@ def _summary(bundle: "Bundle") -> list[tuple[str, str]]:
     manifest, text = bundle.manifest, bundle.manifest.text
     kinds = Counter(map(_storage, manifest.layers))
     hot = [len(layer.hot_channels) for layer in manifest.layers if layer.hot_channels]
+    places = Counter((p.processor, p.runtime, p.min_runtime_version) for p in manifest.parts)
     chat = "template and portable format" if text.chat_format else "template only"
     return [
         ("Source", _origin(manifest.source)),
@@ -69,12 +78,8 @@ def _summary(bundle: "Bundle") -> list[tuple[str, str]]:
         ("Matrices", "\n".join(f"{count} as {kind}" for kind, count in kinds.most_common())),
         *([("Hot channels", f"{sum(hot):,} in {len(hot)} matrices")] if hot else []),
         *(
-            (
-                f"Part {part.name}",
-                f"{sum(part.ops.values())} operators on the {part.processor}, "
-                f"{part.runtime} {part.min_runtime_version} or later",
-            )
-            for part in manifest.parts
+            (f"On the {processor}", f"{count} parts, for {runtime} {version} or later")
+            for (processor, runtime, version), count in places.items()
         ),
         *verification_rows(manifest.verification),
     ]
@@ -91,6 +96,7 @@ def _storage(layer: "Layer") -> str:
     if layer.bits == 32:
         return "float32"
     if layer.block_size is None:
-        return f"{layer.bits} bits per row, with a static activation scale"
+        static = ", with a static activation scale" if layer.activation_scale else ""
+        return f"{layer.bits} bits per row{static}"
     padded = f", padded by {layer.padding}" if layer.padding else ""
     return f"{layer.bits} bits in blocks of {layer.block_size}{padded}"

@@ -60,6 +60,7 @@ def verification_rows(verification: Verification) -> list[tuple[str, str]]:
     kl = "not finite" if v.kl is None else f"{v.kl:.3g}"
     return [
         ("Verification", f"{v.status}, {v.method} on {v.tokens:,} tokens of {v.data}"),
+        *([("Scope", v.scope)] if v.scope else []),
         ("KL from float", f"{kl} (at most {v.max_kl:g})"),
         ("Top-1 agreement", f"{v.top1_agreement:.1%} (at least {v.min_agreement:.1%})"),
     ]

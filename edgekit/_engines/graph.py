@@ -13,6 +13,9 @@ from edgekit._plugins import load_plugin
 class Graph(Protocol):
     """One loaded part of a bundle. Arrays are C-contiguous, and are never copied."""
 
+    #: Where it really runs, which for a reference engine is not where the part belongs.
+    processor: str
+
     def pin(self, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
         """Use these arrays in every later run. One that is on both sides is updated in place."""
 
@@ -20,6 +23,8 @@ class Graph(Protocol):
         """Compute from ``inputs`` into ``outputs``."""
 
 
-def open_graph(folder: Path, part: Part, *, threads: int) -> Graph:
-    graph: Graph = load_plugin("engine", part.runtime, BundleError)(folder, part, threads=threads)
+def open_graph(folder: Path, part: Part, *, threads: int, shared: bool = False) -> Graph:
+    """A ``shared`` graph is one of many, which draw their working memory from one pool."""
+    engine = load_plugin("engine", part.runtime, BundleError)
+    graph: Graph = engine(folder, part, threads=threads, shared=shared)
     return graph

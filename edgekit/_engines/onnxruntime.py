@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,8 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 import onnxruntime
 
+__all__ = ["OnnxRuntimeGraph", "onnxruntime", "session_options"]
+
 _CPU = ["CPUExecutionProvider"]
 _LOG_FATAL_ONLY = 4  # Errors reach the caller as exceptions; the log would repeat them.
 
@@ -26,7 +29,7 @@ def _release(version: str) -> list[int]:
     return [int(number) for number in re.findall(r"\d+", version)[:3]]
 
 
-def _options(threads: int) -> Any:
+def session_options(threads: int) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = _LOG_FATAL_ONLY
@@ -35,9 +38,21 @@ def _options(threads: int) -> Any:
 
 @cache
 def _saturates() -> bool:
-    probe = onnxruntime.InferenceSession(saturation_probe.MODEL, _options(1), providers=_CPU)
+    probe = onnxruntime.InferenceSession(saturation_probe.MODEL, session_options(1), providers=_CPU)
     [sums] = probe.run(None, saturation_probe.INPUTS)
     return bool((sums != saturation_probe.EXACT_SUM).any())
+
+
+@cache
+def _register_shared_arena() -> None:
+    arena, default = (
+        onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR,
+        onnxruntime.OrtMemType.DEFAULT,
+    )
+    with suppress(Exception):  # The application has registered one, which serves as well.
+        onnxruntime.create_and_register_allocator(
+            onnxruntime.OrtMemoryInfo("Cpu", arena, 0, default), None
+        )
 
 
 def _beside(files: list[str]) -> set[str]:
@@ -47,28 +62,39 @@ def _beside(files: list[str]) -> set[str]:
 
 
 class OnnxRuntimeGraph:
-    def __init__(self, folder: Path, part: Part, *, threads: int) -> None:
+    #: The processor of the parts that it takes, and the one that really computes them.
+    serves = processor = "cpu"
+
+    def __init__(self, folder: Path, part: Part, *, threads: int, shared: bool = False) -> None:
         self._path = folder / part.files[0]
-        if part.processor != "cpu":
+        if part.processor != self.serves:
             raise BundleError(f"{self._path} needs the processor {part.processor!r}.")
         if _release(onnxruntime.__version__) < _release(part.min_runtime_version):
             raise BundleError(
                 f"{self._path} needs ONNX Runtime {part.min_runtime_version} or later, and "
                 f"{onnxruntime.__version__} is installed. Upgrade it."
             )
-        options = _options(threads)
-        if _saturates():
-            options.add_session_config_entry("session.x64quantprecision", "1")
+        options = session_options(threads)
+        if shared:
+            _register_shared_arena()
+            options.add_session_config_entry("session.use_env_allocators", "1")
         options.add_session_config_entry("session.load_model_format", "ONNX")
         try:
             if unlisted := external_files(self._path.read_bytes()) - _beside(part.files):
                 raise ValueError(f"it reads {min(unlisted)!r}, which is not a file of its part")
-            self._session = onnxruntime.InferenceSession(str(self._path), options, providers=_CPU)
+            self._session = self._open(options, part.settings)
+        except BundleError:
+            raise
         except Exception as error:  # Its exceptions share no narrower base.
             raise BundleError(f"Cannot load {self._path}: {error}") from error
         self._binding = self._session.io_binding()
         # The binding holds bare pointers, so the arrays are kept alive here.
         self._bound: dict[str, Array] = {}
+
+    def _open(self, options: Any, settings: Mapping[str, str]) -> Any:
+        if _saturates():
+            options.add_session_config_entry("session.x64quantprecision", "1")
+        return onnxruntime.InferenceSession(str(self._path), options, providers=_CPU)
 
     def pin(self, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
         binding = self._binding

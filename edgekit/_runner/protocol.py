@@ -4,6 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, RootModel
 
+from edgekit._plan.schedule import Span
+
 
 class Job(BaseModel):
     version: Literal[1] = 1
@@ -13,6 +15,7 @@ class Job(BaseModel):
     new_tokens: int = Field(ge=1)
     warmup: int = Field(ge=0, le=10_000)
     repeats: int = Field(ge=1, le=10_000)
+    in_order: bool = False
 
 
 class Loaded(BaseModel):
@@ -24,6 +27,8 @@ class Loaded(BaseModel):
     context: int
     load_s: float
     reference_kl: float
+    #: For a split prefill, the processor that each lane really runs on.
+    lanes: dict[str, str] = {}
 
 
 class Trial(BaseModel):
@@ -36,6 +41,8 @@ class Trial(BaseModel):
     start_s: float
     first_token_s: float
     end_s: float
+    #: The tasks of a split prefill.
+    timeline: list[Span] = []
 
 
 class Finished(BaseModel):

@@ -15,6 +15,7 @@ from edgekit._runner.protocol import Event, Finished, Job, Loaded, Trial
 from edgekit._text.decoder import Decoder
 from edgekit._text.model import TextModel
 from edgekit._text.self_check import reference_kl
+from edgekit._text.split_decoder import SplitDecoder
 
 
 def run_job(job: Job) -> Iterator[Event]:
@@ -34,6 +35,9 @@ def run_job(job: Job) -> Iterator[Event]:
     model = TextModel(bundle, decoder)
     load_s = perf_counter() - start
 
+    split = decoder if isinstance(decoder, SplitDecoder) else None
+    if split:
+        split.in_order = job.in_order
     reference = manifest.reference
     kl = reference_kl(reference, model.logits(reference.prompt_ids[:context]))
     if not kl <= reference.max_kl:
@@ -49,10 +53,14 @@ def run_job(job: Job) -> Iterator[Event]:
         context=context,
         load_s=load_s,
         reference_kl=kl,
+        lanes=split.processors if split else {},
     )
     prompt = np.resize(reference.prompt_ids, job.prompt_tokens)
     for number in range(job.warmup + job.repeats):
-        yield time_trial(decoder, prompt, job.new_tokens, warmup=number < job.warmup)
+        trial = time_trial(decoder, prompt, job.new_tokens, warmup=number < job.warmup)
+        if split:
+            trial.timeline = [span for span in split.timeline if span.start_s >= trial.start_s]
+        yield trial
     yield Finished(peak_rss_bytes=peak_rss_bytes())
 
 

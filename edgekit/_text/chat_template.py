@@ -12,6 +12,7 @@ from jinja2.parser import Parser
 from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from edgekit._bundle.manifest import Text
 from edgekit._errors import InputError
 
 Message = Mapping[str, Any]
@@ -103,6 +104,10 @@ class ChatTemplate:
         except Exception as error:  # A template can raise whatever Python's operators raise.
             raise InputError(f"The chat template refused the conversation: {error}") from error
         return "".join(pieces)
+
+
+def template_of(text: Text) -> ChatTemplate | None:
+    return ChatTemplate(text.chat_template, text.special_tokens) if text.chat_template else None
 
 
 def checked_messages(messages: Sequence[Any]) -> list[Message]:

@@ -14,7 +14,7 @@ from edgekit._bundle.folder import Bundle
 from edgekit._errors import Cancelled, ContextOverflowError, InputError
 from edgekit._files import read_text
 from edgekit._schema import validate
-from edgekit._text.chat_template import ChatTemplate, Message, checked_messages
+from edgekit._text.chat_template import Message, checked_messages, template_of
 from edgekit._text.decoder import Decoder
 from edgekit._text.prefix_cache import PrefixCache
 from edgekit._text.sampling import Sampler, Sampling
@@ -94,9 +94,7 @@ class TextModel:
         self._text = text = bundle.manifest.text
         path = bundle.folder / text.tokenizer
         self._tokenizer = Tokenizer(read_text(path), str(path))
-        self._template = (
-            ChatTemplate(text.chat_template, text.special_tokens) if text.chat_template else None
-        )
+        self._template = template_of(text)
         self._context = decoder.capacity
         self._cache = PrefixCache(decoder)
         self._lock = RLock()

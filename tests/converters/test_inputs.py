@@ -14,9 +14,8 @@ from tests.support.tools import ROOT, manifest
 
 def test_a_recipe_as_people_type_it(tmp_path):
     path = tmp_path / "recipe.yaml"
-    text = (
-        "# mine\r\nQuant: W4\r\n\r\nmax-kl: 1e-2\r\nrotate: no\r\nchunk:\r\ncalibration: 2024\r\n"
-    )
+    text = "# mine\r\nQuant:\xa0W4\r\n\r\nmax-kl: 1e-2\r\nrotate: no\r\nchunk:\r\n"
+    text += "calibration: 2024\r\n"
     path.write_text(text + "block size: 32\r\ncontext: 64\r\n", encoding="utf-16", newline="")
     expected = {"quant": "w4", "max_kl": 0.01, "rotate": False, "block_size": 32, "context": 99}
     assert read_recipe(path, {"context": 99, "quant": None}) == Recipe(

@@ -5,7 +5,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edgekit._bundle.manifest import Part
 from edgekit._engines.graph import open_graph
 from edgekit_converters.allocation import Rung, allocate
 from edgekit_converters.float_model import FloatModel
@@ -77,13 +76,7 @@ def on_the_runtime(matrix, inputs, bias, folder):
         given = graph.input("x", "float32", [1, *inputs.shape])
         product = matrices.multiply(graph, matrix, given, bias)
         graph.output(product, "y", "float32", [1, len(inputs), len(bias)])
-    graph.save(folder / "one.onnx")
-    part = Part.model_construct(
-        runtime="onnxruntime",
-        min_runtime_version="1",
-        processor="cpu",
-        files=["one.onnx", "weights"],
-    )
+    part = graph.save(folder)
     outputs = np.empty((1, len(inputs), len(bias)), np.float32)
     open_graph(folder, part, threads=1).run({"x.0": inputs[None]}, {"out.y.0": outputs})
     return outputs[0]

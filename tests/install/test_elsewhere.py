@@ -3,7 +3,9 @@
 import json
 import os
 import platform
+import shutil
 import sys
+from itertools import product
 
 import numpy as np
 import pytest
@@ -77,11 +79,39 @@ def test_the_wheel_converts_and_answers_with_no_extras(smollm, wheel, tmp_path):
     assert command("bench", made["bundle"], "--new-tokens", "2", "--repeats", "1")["samples"]
 
 
-@pytest.mark.parametrize("quant", ["w8a8", "w4"])
-def test_calibrated_smollm_passes_its_gate_and_answers(smollm, quant, tmp_path):
-    made = edgekit.convert(smollm, output=tmp_path, quant=quant)
-    assert made.size_bytes <= {"w8a8": 155e6, "w4": 108e6}[quant]
-    assert "Paris" in edgekit.load(made).generate(QUESTION).text
+def test_smollm_at_four_bits_passes_its_gate_and_answers(smollm, tmp_path):
+    made = edgekit.convert(smollm, output=tmp_path, quant="w4")
+    assert made.size_bytes <= 108e6
+    assert "Paris" in edgekit.load(made).generate(QUESTION, max_tokens=20).text
+
+
+def test_smollm_split_for_an_npu_answers_at_every_chunk_edge(smollm, tmp_path):
+    made = edgekit.convert(smollm, output=tmp_path, target="npu")
+    assert made.size_bytes <= 155e6
+    model = edgekit.load(made)
+    ids = transformers.AutoTokenizer.from_pretrained(smollm).encode(tiny.TEXT)[:1000]
+    truth = tiny.logits(smollm, ids)
+    for length in (1, 255, 256, 257, 1000):
+        assert kl(truth[:length], model.logits(ids[:length])) < 0.02
+    turns = [{"role": "user", "content": QUESTION}]
+    first = model.generate(turns, max_tokens=20).text
+    turns += [{"role": "assistant", "content": first}, {"role": "user", "content": "And of Italy?"}]
+    assert "Paris" in first
+    assert "Rome" in model.generate(turns, max_tokens=20).text
+
+
+def test_more_than_two_gigabytes_load_after_a_move(tmp_path):
+    sizes = {"hidden_size": 2048, "intermediate_size": 16384, "head_dim": 16}
+    source = tiny.save(tmp_path / "source", num_hidden_layers=6, **sizes)
+    (tmp_path / "text.txt").write_text(tiny.TEXT[:100], encoding="utf-8")
+    made = edgekit.convert(
+        source, output=tmp_path / "out", quant="f32", verify_data=tmp_path / "text.txt"
+    )
+    assert made.size_bytes > 2**31
+    truth = tiny.logits(source, tiny.IDS[:8])
+    moved = made.bundle.rename(tmp_path / "moved")
+    assert kl(truth, edgekit.load(moved).logits(tiny.IDS[:8])) < 1e-5
+    shutil.rmtree(tmp_path)
 
 
 @pytest.fixture(scope="module")
@@ -90,9 +120,9 @@ def bundles(tmp_path_factory):
     folder, made = tmp_path_factory.mktemp("bundles"), {}
     for family in ("llama", "mistral", "gemma3_text"):
         source = tiny.save(folder / family, family)
-        for quant in ("f32", "w8", "w8a8", "w4"):
-            output = folder / f"{family}-{quant}"
-            edgekit.convert(source, output=output, quant=quant, calibration_windows=4, chunk=16)
+        for target, quant in [*product(["cpu"], ["f32", "w8", "w8a8", "w4"]), ("npu", "w8a8")]:
+            output = folder / f"{family}-{target}-{quant}"
+            edgekit.convert(source, output=output, target=target, quant=quant, chunk=16)
             made[output] = edgekit.load(output).logits(tiny.IDS[:40])
     return made
 

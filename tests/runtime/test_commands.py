@@ -24,7 +24,8 @@ def test_the_public_surface():
     assert parameters(edgekit.load) == "bundle threads context"
     assert parameters(edgekit.convert) == "source output base recipe keep options"
     assert (
-        parameters(edgekit.bench) == "bundle device prompt_tokens new_tokens threads repeats warmup"
+        parameters(edgekit.bench)
+        == "bundle device prompt_tokens new_tokens threads repeats warmup trace in_order"
     )
     assert parameters(edgekit.Reply) == "text token_ids prompt_token_ids finish_reason"
     methods = [name for name in dir(edgekit.TextModel) if not name.startswith("_")]

@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from edgekit._arrays import Array
-from edgekit_converters.float_model import Head, Layer, Rotation
+from edgekit_converters.float_model import Head, Layer
 from edgekit_converters.onnx.builder import CONTRIB, Builder
 from edgekit_zoo.spec import DecoderSpec
 
@@ -24,6 +24,7 @@ class Blocks:
         self._input = cache(
             lambda role, dtype, *shape, index=0: graph.input(role, dtype, list(shape), index)
         )
+        self._window_bias = cache(self._beyond_window)
 
     def norm(self, values: ir.Value, gain: Array | None) -> ir.Value:
         if gain is None:
@@ -95,7 +96,8 @@ class Blocks:
             graph.input("values", "float32", shape, index),
             self._input("last_slot", "int32", 1),
             self._input("length", "int32"),
-            *([cos, sin, positions] if fused else []),
+            *([cos, sin, positions] if fused else [None] * 3),
+            self._window_bias(layer.spec.window) if layer.spec.window else None,
             used=[True] * 3,
             num_heads=spec.heads,
             kv_num_heads=spec.kv_heads,
@@ -103,9 +105,25 @@ class Blocks:
             do_rotary=int(fused),
             local_window_size=layer.spec.window,
         )
+        graph.macs_per_token_seen += 2 * spec.heads * spec.head_dim
         graph.output(keys, "keys", "float32", shape, index)
         graph.output(values, "values", "float32", shape, index)
         return mixed
+
+    def _beyond_window(self, window: int) -> ir.Value:
+        """A bias ``[1, 1, tokens, length]`` that hides the slots outside each token's window.
+
+        ``local_window_size`` alone would do, but ONNX Runtime 1.23 makes it one token wider.
+        """
+        graph = self._graph
+        length = graph.op("Cast", self._input("length", "int32"), to=ir.DataType.INT64)
+        tokens = graph.op("Size", self._input("positions", "int64", 1, "tokens"))
+        zero, one, width = (graph.constant(number, np.int64) for number in (0, 1, window))
+        own_slots = graph.op("Range", graph.op("Sub", length, tokens), length, one)
+        slots = graph.op("Range", zero, length, one)
+        distance = graph.op("Sub", graph.reshape(own_slots, 1, 1, -1, 1), slots)
+        biases = (graph.constant(bias, np.float32) for bias in (0, -1e30))
+        return graph.op("Where", graph.op("Less", distance, width), *biases)
 
     def gated(self, layer: Layer, gate_up: ir.Value) -> ir.Value:
         graph = self._graph
@@ -117,6 +135,7 @@ class Blocks:
         inner = graph.op("Mul", gate, up)
         if (mix := layer.inner_mix) is None:
             return inner
+        graph.macs_per_token += layer.down.weight.shape[1] * len(mix)
         mixed = graph.op("MatMul", graph.reshape(inner, 1, -1, len(mix)), graph.constant(mix))
         return graph.reshape(mixed, 1, -1, layer.down.weight.shape[1])
 
@@ -125,19 +144,17 @@ class Blocks:
         if basis is None:
             return self.add_and_norm(residual, update, head.norm)[1]
         normed = self.add_and_norm(residual, update, np.ones_like(head.norm))[1]
-        grid = len(basis.left), len(basis.right)
-        turned = self._rotated(graph.reshape(normed, -1, *grid), basis)
-        scaled = graph.op("Mul", turned, graph.constant(head.norm.reshape(grid)))
-        return graph.reshape(self._rotated(scaled, basis), 1, -1, self._spec.hidden_size)
+        rows, columns = len(basis.left), len(basis.right)
+        left, right = graph.constant(basis.left), graph.constant(basis.right)
 
-    def softcapped(self, logits: ir.Value) -> ir.Value:
-        if self._spec.logit_softcap is None:
-            return logits
-        graph = self._graph
-        cap = graph.constant(self._spec.logit_softcap, np.float32)
-        return graph.op("Mul", graph.op("Tanh", graph.op("Div", logits, cap)), cap)
+        # All products are two-dimensional: older runtimes cannot broadcast over zero tokens.
+        def times(values: ir.Value, matrix: ir.Value, width: int) -> ir.Value:
+            return graph.op("MatMul", graph.reshape(values, -1, width), matrix)
 
-    def _rotated(self, grids: ir.Value, rotation: Rotation) -> ir.Value:
-        graph = self._graph
-        mixed = graph.op("MatMul", grids, graph.constant(rotation.right))
-        return graph.op("MatMul", graph.constant(rotation.left), mixed)
+        def swapped(values: ir.Value, *shape: int) -> ir.Value:
+            return graph.op("Transpose", graph.reshape(values, -1, *shape), perm=[0, 2, 1])
+
+        turned = times(swapped(times(normed, right, columns), rows, columns), left, rows)
+        gain = graph.constant(head.norm.reshape(rows, columns).T)
+        scaled = graph.op("Mul", graph.reshape(turned, -1, columns, rows), gain)
+        return times(swapped(times(scaled, left, rows), columns, rows), right, columns)

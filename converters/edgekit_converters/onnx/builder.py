@@ -1,5 +1,6 @@
 """Building an ONNX graph whose weights go to disk as they are added."""
 
+import hashlib
 import itertools
 import math
 from collections import Counter
@@ -13,7 +14,7 @@ import onnx_ir as ir
 
 from edgekit import __version__
 from edgekit._arrays import Array
-from edgekit._bundle.manifest import Port
+from edgekit._bundle.manifest import Part, Port
 
 CONTRIB = "com.microsoft"
 
@@ -35,27 +36,34 @@ class Stored:
 
 
 class WeightFile:
-    """An external data file. Several graphs can point into it."""
+    """An external data file. Several graphs can point into it, and equal arrays are stored once."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self.name = Path(file.name).name
+        self._offsets: dict[bytes, int] = {}
 
     def append(self, array: Array) -> Stored:
-        self._file.write(bytes(-self._file.tell() % _ALIGNMENT))
-        offset = self._file.tell()
-        self._file.write(np.ascontiguousarray(array).view(np.uint8).data)
-        return Stored(offset, array.size, array.dtype)
+        data = np.ascontiguousarray(array).view(np.uint8).data
+        key = hashlib.sha256(data).digest()
+        if key not in self._offsets:
+            self._file.write(bytes(-self._file.tell() % _ALIGNMENT))
+            self._offsets[key] = self._file.tell()
+            self._file.write(data)
+        return Stored(self._offsets[key], array.size, array.dtype)
 
 
 class Builder:
-    def __init__(self, name: str, weights: WeightFile) -> None:
+    def __init__(self, name: str, weights: WeightFile | None) -> None:
+        """Without a weight file, the graph holds its own weights."""
         self._graph = ir.Graph([], [], nodes=[], opset_imports=dict(OPSETS), name=name)
         self._weights = weights
         self._shared: dict[object, ir.Value] = {}
         self._numbers = itertools.count()
         #: Starts the names of new nodes, for whoever reads a profile.
         self.scope = name
+        #: Whoever adds a product adds its multiply-accumulates here.
+        self.macs_per_token = self.macs_per_token_seen = 0
         self.inputs: list[Port] = []
         self.outputs: list[Port] = []
 
@@ -83,15 +91,17 @@ class Builder:
         return self._shared[key]
 
     def _new_constant(self, array: Array) -> ir.Value:
-        if array.nbytes <= _INLINE_BYTES:
+        if array.nbytes <= _INLINE_BYTES or self._weights is None:
             return self._initializer(ir.tensor(array, name=self._name("constant")))
         return self.view(self.store(array), *array.shape)
 
     def store(self, array: Array) -> Stored:
+        assert self._weights is not None
         return self._weights.append(array)
 
     def view(self, stored: Stored, *shape: int) -> ir.Value:
         """Stored values in a shape, where one dimension may be -1. Views share their bytes."""
+        assert self._weights is not None
         rest = stored.count // abs(math.prod(shape))
         tensor = ir.ExternalTensor(
             self._weights.name,
@@ -121,17 +131,29 @@ class Builder:
     def reshape(self, value: ir.Value, *shape: int) -> ir.Value:
         return self.op("Reshape", value, self.constant(shape, np.int64))
 
-    def op_counts(self) -> dict[str, int]:
-        return dict(Counter(node.op_type for node in self._graph).most_common())
-
-    def save(self, path: Path) -> None:
+    def save(self, folder: Path, processor: str = "cpu", runtime: str = "onnxruntime") -> Part:
+        """Writes ``NAME.onnx``."""
         model = ir.Model(
             self._graph,
             ir_version=IR_VERSION,
             producer_name="edgekit",
             producer_version=__version__,
         )
-        path.write_bytes(ir.to_proto(model).SerializeToString())
+        name = str(self._graph.name)
+        (folder / f"{name}.onnx").write_bytes(ir.to_proto(model).SerializeToString())
+        return Part(
+            name=name,
+            runtime=runtime,
+            min_runtime_version=MIN_RUNTIME_VERSION,
+            processor=processor,
+            files=[f"{name}.onnx", *([self._weights.name] if self._weights else [])],
+            inputs=self.inputs,
+            outputs=self.outputs,
+            ops=dict(Counter(node.op_type for node in self._graph).most_common()),
+            verification="executed",
+            macs_per_token=self.macs_per_token,
+            macs_per_token_seen=self.macs_per_token_seen,
+        )
 
     def _name(self, kind: str) -> str:
         return f"{self.scope}/{kind}.{next(self._numbers)}"

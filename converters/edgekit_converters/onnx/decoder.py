@@ -11,6 +11,7 @@ from edgekit_converters.onnx.blocks import Blocks
 from edgekit_converters.onnx.builder import Builder
 from edgekit_converters.quantizers.formats import Matrix
 from edgekit_converters.sensitivity import Scheme
+from edgekit_zoo.spec import DecoderSpec
 
 
 def build_decoder(graph: Builder, model: FloatModel, scheme: Scheme) -> list[manifest.Layer]:
@@ -28,11 +29,7 @@ def build_decoder(graph: Builder, model: FloatModel, scheme: Scheme) -> list[man
         return matrices.multiply(graph, stored(linear), inputs, linear.bias)
 
     table = matrices.table(graph, stored(model.embedding()))
-    tokens = table.look_up(graph.input("token_ids", "int64", ["ids"]))
-    if spec.embedding_scale != 1:
-        tokens = graph.op("Mul", tokens, graph.constant(spec.embedding_scale, np.float32))
-    given = graph.input("embeddings", "float32", ["embedded", spec.hidden_size])
-    residual = graph.reshape(graph.op("Concat", tokens, given, axis=0), 1, -1, spec.hidden_size)
+    residual = embedded(graph, spec, table)
     wanted = graph.input("logit_rows", "int64", ["rows"])
 
     update = None
@@ -51,8 +48,23 @@ def build_decoder(graph: Builder, model: FloatModel, scheme: Scheme) -> list[man
     head = model.head()
     if not spec.tied:
         table = matrices.table(graph, stored(head.linear))
-    graph.scope = "head"
-    rows = graph.reshape(blocks.head_inputs(head, residual, update), -1, spec.hidden_size)
-    logits = blocks.softcapped(table.multiply(rows))
-    graph.output(logits, "logits", "float32", ["rows", spec.vocab_size])
+    add_logits(graph, spec, table, blocks.head_inputs(head, residual, update))
     return records
+
+
+def embedded(graph: Builder, spec: DecoderSpec, table: matrices.Table) -> ir.Value:
+    """Declares the inputs for ids and for embeddings, of which one is empty."""
+    tokens = table.look_up(graph.input("token_ids", "int64", ["ids"]))
+    if spec.embedding_scale != 1:
+        tokens = graph.op("Mul", tokens, graph.constant(spec.embedding_scale, np.float32))
+    given = graph.input("embeddings", "float32", ["embedded", spec.hidden_size])
+    return graph.reshape(graph.op("Concat", tokens, given, axis=0), 1, -1, spec.hidden_size)
+
+
+def add_logits(graph: Builder, spec: DecoderSpec, table: matrices.Table, normed: ir.Value) -> None:
+    graph.scope = "head"
+    logits = table.multiply(graph.reshape(normed, -1, spec.hidden_size))
+    if spec.logit_softcap is not None:
+        cap = graph.constant(spec.logit_softcap, np.float32)
+        logits = graph.op("Mul", graph.op("Tanh", graph.op("Div", logits, cap)), cap)
+    graph.output(logits, "logits", "float32", ["rows", spec.vocab_size])

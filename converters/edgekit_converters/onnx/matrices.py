@@ -1,5 +1,6 @@
 """Packing each matrix format for ONNX Runtime's CPU kernels."""
 
+import math
 from typing import Protocol
 
 import ml_dtypes
@@ -16,6 +17,7 @@ _UNSIGNED_ZERO = 128
 
 def multiply(graph: Builder, matrix: Matrix, inputs: ir.Value, bias: Array | None) -> ir.Value:
     """``inputs`` is ``[1, tokens, channels]``. A bias stays in float, so it cannot overflow."""
+    graph.macs_per_token += math.prod(matrix.record("").shape)
     added = None if bias is None else graph.constant(bias)
     if isinstance(matrix, StaticMatrix):
         return _static_product(graph, matrix, inputs, added)
@@ -37,14 +39,18 @@ def _static_product(
         scale,
         graph.constant(matrix.scales),
         zero,
-        # Explicit, because the runtime's guard against saturation rewrites this input.
-        graph.constant(0, np.int8),
+        None,  # With a zero point here, the runtime's exact mode fails on those that are equal.
         bias,
     )
     if not len(matrix.hot_channels):
         return product
     hot = graph.op("Gather", inputs, graph.constant(matrix.hot_channels), axis=-1)
-    return graph.op("Add", product, graph.op("MatMul", hot, graph.constant(matrix.hot_weight.T)))
+    return graph.op("Add", product, hot_product(graph, matrix, hot))
+
+
+def hot_product(graph: Builder, matrix: StaticMatrix, hot_inputs: ir.Value) -> ir.Value:
+    graph.macs_per_token += matrix.hot_weight.size
+    return graph.op("MatMul", hot_inputs, graph.constant(matrix.hot_weight.T))
 
 
 class Table(Protocol):

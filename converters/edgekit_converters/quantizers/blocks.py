@@ -20,7 +20,7 @@ def round_to_nearest(weight: Array, grid: Grid) -> BlockMatrix:
         rows = slice(start, start + _ROWS_AT_ONCE)
         scales[rows] = _scales(blocks[rows], grid)
         codes[rows] = _codes(blocks[rows], scales[rows], grid)
-    return BlockMatrix(codes, scales, grid.bits, weight.shape[1])
+    return BlockMatrix(codes, scales, grid.bits, weight.shape[1], grid.per_row)
 
 
 def round_calibrated(weight: Array, grid: Grid, statistics: InputStatistics) -> BlockMatrix:
@@ -30,7 +30,9 @@ def round_calibrated(weight: Array, grid: Grid, statistics: InputStatistics) -> 
     codes = round_compensated(
         weight, scales, block_of, grid.limits, statistics.gram, statistics.tokens
     )
-    return BlockMatrix(in_blocks(codes, grid.block_size), scales, grid.bits, weight.shape[1])
+    return BlockMatrix(
+        in_blocks(codes, grid.block_size), scales, grid.bits, weight.shape[1], grid.per_row
+    )
 
 
 def _codes(blocks: Array, scales: Array, grid: Grid) -> Array:
@@ -47,6 +49,10 @@ def _scales(blocks: Array, grid: Grid) -> Array:
     lowest, highest = grid.limits
     largest_at = np.abs(blocks).argmax(axis=2, keepdims=True)
     largest = np.take_along_axis(blocks, largest_at, axis=2)[..., 0]
+    if grid.per_row:
+        largest = np.broadcast_to(np.abs(largest).max(axis=1, keepdims=True), largest.shape)
+    if not grid.signed_scales:
+        largest = -np.abs(largest)
     if grid.bits == 8:
         return _storable(np.abs(largest) / highest)
     # A narrow grid has one more code below zero, and a signed scale turns that side to the

@@ -1,6 +1,6 @@
 """What quantizers give and targets pack. Each ``apply`` does what the kernels will do."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeAlias
 
@@ -18,6 +18,10 @@ class Grid:
 
     bits: int
     block_size: int
+    #: All blocks of a row get the same scale, as an NPU's 8-bit product needs.
+    per_row: bool = False
+    #: A scale may be negative.
+    signed_scales: bool = True
 
     @property
     def limits(self) -> tuple[int, int]:
@@ -29,7 +33,7 @@ class Grid:
         size = self.block_size
         while size > SMALLEST_BLOCK and inputs % size:
             size //= 2
-        return Grid(self.bits, size)
+        return replace(self, block_size=size)
 
 
 def in_blocks(rows: Array, size: int) -> Array:
@@ -62,6 +66,7 @@ class BlockMatrix:
     scales: Array  # [outputs, blocks], each exact in bfloat16
     bits: int
     inputs: int
+    per_row: bool = False
 
     @cached_property
     def weight(self) -> Array:
@@ -80,7 +85,7 @@ class BlockMatrix:
             name=name,
             shape=(outputs, self.inputs),
             bits=self.bits,
-            block_size=size,
+            block_size=None if self.per_row else size,
             padding=blocks * size - self.inputs,
         )
 
@@ -94,11 +99,16 @@ class StaticMatrix:
     activation_scale: float
     hot_channels: Array  # int64 [hot], ascending
     hot_weight: Array  # [outputs, hot]
+    largest_input: float
+
+    def integer_part(self, inputs: Array) -> Array:
+        rounded = np.clip(np.rint(inputs / self.activation_scale), -128, 127)
+        sums = rounded @ self.codes.T.astype(np.float32)
+        return np.asarray(sums * (self.scales * self.activation_scale))
 
     def apply(self, inputs: Array) -> Array:
-        rounded = np.clip(np.rint(inputs / self.activation_scale), -128, 127)
-        cold = rounded @ self.codes.T.astype(np.float32) * (self.scales * self.activation_scale)
-        return np.asarray(cold + inputs[:, self.hot_channels] @ self.hot_weight.T)
+        hot = inputs[:, self.hot_channels] @ self.hot_weight.T
+        return np.asarray(self.integer_part(inputs) + hot)
 
     def record(self, name: str) -> Layer:
         return Layer(
@@ -107,6 +117,7 @@ class StaticMatrix:
             bits=8,
             activation_scale=self.activation_scale,
             hot_channels=self.hot_channels.tolist(),
+            outlier_ratio=round(self.largest_input / (127 * self.activation_scale), 2),
         )
 
 

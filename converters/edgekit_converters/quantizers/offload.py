@@ -70,5 +70,6 @@ def quantize_static(
         split.activation_scale,
         split.hot_channels,
         weight[:, split.hot_channels],
+        statistics.largest,
     )
     return matrix, split.error + statistics.output_error(weight_error)

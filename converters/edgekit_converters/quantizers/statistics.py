@@ -19,6 +19,7 @@ BIN_EDGES: Array = (
 class InputStatistics:
     def __init__(self, channels: int) -> None:
         self.tokens = 0
+        self.largest = 0.0
         #: The sum of outer products, which is the Hessian of the squared output error.
         self.gram = np.zeros((channels, channels), np.float32)
         #: For each channel, how many magnitudes fell between each pair of ``BIN_EDGES``.
@@ -27,7 +28,9 @@ class InputStatistics:
     def add(self, inputs: Array) -> None:
         self.tokens += len(inputs)
         self.gram += inputs.T @ inputs
-        bins = (np.abs(inputs).view(np.int32) >> _MANTISSA_BITS_DROPPED) - _FIRST_BIN
+        magnitudes = np.abs(inputs)
+        self.largest = max(self.largest, float(magnitudes.max()))
+        bins = (magnitudes.view(np.int32) >> _MANTISSA_BITS_DROPPED) - _FIRST_BIN
         cells = np.clip(bins, 0, _BINS - 1) + _BINS * np.arange(inputs.shape[1])
         self.histogram += np.bincount(cells.ravel(), minlength=self.histogram.size).reshape(
             -1, _BINS

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from edgekit._bundle.manifest import Layer, Method, Part, Step
 from edgekit._errors import InputError
-from edgekit_converters.float_model import FloatModel
-from edgekit_converters.recipe import Settings
+from edgekit_converters.recipe import Recipe
+from edgekit_converters.schemes import Job
 from edgekit_converters.sensitivity import Scheme
+from edgekit_converters.verification import Execute, execute_here
 from edgekit_zoo.spec import DecoderSpec
 
 
@@ -27,6 +28,13 @@ class Compiled:
     plans: dict[str, list[Step]]
     requires: list[str]
     layers: list[Layer]
+    #: For the verification record: what runs where.
+    scope: str | None = None
+
+
+def _takes_no_soc(recipe: Recipe) -> None:
+    if recipe.soc:
+        raise InputError(f"The {recipe.target} target is not for one chip, and takes no --soc.")
 
 
 @dataclass(frozen=True)
@@ -38,7 +46,10 @@ class Target:
     #: Raises ``InputError`` for a model that the target cannot serve, before any work.
     check: Callable[[DecoderSpec], None]
     #: Writes the parts into the folder.
-    compile: Callable[[FloatModel, Scheme, Settings, Path], Compiled]
+    compile: Callable[[Job, Scheme, Path], Compiled]
+    #: Raises ``InputError`` for options or an installation that it cannot work with.
+    check_recipe: Callable[[Recipe], None] = _takes_no_soc
+    execute: Execute = execute_here
 
     def cell(self, task: str, quant: str | None) -> Cell:
         cells = [cell for cell in self.cells if cell.task == task]

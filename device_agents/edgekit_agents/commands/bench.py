@@ -13,6 +13,8 @@ from edgekit._cli.verb import Verb, print_json, threads_option
 @click.option("--new-tokens", default=128, help="Tokens to generate after it.")
 @click.option("--repeats", default=5, help="Timed runs.")
 @click.option("--warmup", default=1, help="Runs before those, which are not counted.")
+@click.option("--trace", type=click.Path(dir_okay=False), help="Write a timeline for Perfetto.")
+@click.option("--in-order", is_flag=True, help="Run a split prefill without the scheduler.")
 @threads_option
 def bench(bundle: Path, as_json: bool, **options: Any) -> None:
     """Measure load time, speed and memory."""
@@ -43,6 +45,10 @@ def bench(bundle: Path, as_json: bool, **options: Any) -> None:
             ("Load", f"{result.load_ms:,.0f} ms"),
             ("First token", figure("time_to_first_token_ms", "ms")),
             ("Prefill", figure("prefill_tokens_per_s", "tokens/s")),
+            *(
+                (f"Lane {name}", f"idle {lane.idle_share:.1%} of prefill; ran on the {lane.ran_on}")
+                for name, lane in result.lanes.items()
+            ),
             ("Decode", figure("decode_tokens_per_s", "tokens/s")),
             ("Whole reply", figure("latency_ms", "ms")),
             ("Peak memory", megabytes(peak) if peak else figure("peak_rss_bytes", "")),

@@ -1,0 +1,97 @@
+"""Matrix products in the quantize-dequantize form that Qualcomm's compiler takes."""
+
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import onnx_ir as ir
+
+from edgekit._arrays import Array
+from edgekit._bundle.manifest import Part
+from edgekit_converters.onnx.builder import Builder
+from edgekit_converters.onnx.split import Integers
+from edgekit_converters.quantizers.formats import BlockMatrix, Matrix, StaticMatrix
+
+# Room above the largest calibration value. Sixteen bits can afford more.
+_HEADROOM = {"uint8": 1.1, "uint16": 1.5}
+# A channel that calibration left nearly silent keeps a range that the NPU can scale to.
+_QUIETEST = 1e-3
+
+
+class Ranges:
+    """The largest input, and each output's largest value. The NPU rounds its outputs too."""
+
+    def __init__(self, matrix: Matrix | None) -> None:
+        self._matrix = matrix
+        self.largest_input = 0.0
+        self.largest_outputs: Array = np.zeros(1, np.float32)
+
+    def add(self, inputs: Array) -> None:
+        if (matrix := self._matrix) is None:
+            return
+        if isinstance(matrix, StaticMatrix):
+            outputs = matrix.integer_part(inputs)
+        else:
+            outputs = inputs @ matrix.weight.T
+        self.largest_input = max(self.largest_input, float(np.abs(inputs).max()))
+        self.largest_outputs = np.maximum(self.largest_outputs, np.abs(outputs).max(axis=0))
+
+    def done(self) -> "Ranges":
+        """Lets go of the matrix."""
+        self._matrix = None
+        return self
+
+
+class QdqProduct:
+    """The output has one scale, so each channel's own range is folded into its weights."""
+
+    def __init__(self, matrix: Matrix, ranges: Ranges, folder: Path) -> None:
+        assert isinstance(matrix, StaticMatrix | BlockMatrix)
+        self._matrix, self._folder = matrix, folder
+        dtype = "uint8" if isinstance(matrix, StaticMatrix) else "uint16"
+        zero = (np.iinfo(dtype).max + 1) // 2
+        per_step = _HEADROOM[dtype] / (zero - 1)
+        if isinstance(matrix, StaticMatrix):
+            input_step = matrix.activation_scale
+        else:
+            input_step = max(ranges.largest_input, 1e-12) * per_step
+        largest = ranges.largest_outputs
+        largest = np.maximum(largest, max(_QUIETEST * float(np.median(largest)), 1e-12))
+        self.inputs = Integers(dtype, zero, np.array(input_step, np.float32))
+        self.outputs = Integers(dtype, zero, (largest * per_step).astype(np.float32))
+        self._output_step = float(np.median(self.outputs.step))
+
+    def builder(self, name: str) -> Builder:
+        return Builder(name, None)
+
+    def multiply(self, graph: Builder, inputs: ir.Value) -> ir.Value:
+        zero = graph.constant(self.inputs.zero, self.inputs.dtype)
+        values = graph.op("DequantizeLinear", inputs, graph.constant(self.inputs.step), zero)
+        product = graph.op("MatMul", values, self._weights(graph))
+        return graph.op(
+            "QuantizeLinear", product, graph.constant(self._output_step, np.float32), zero
+        )
+
+    def _weights(self, graph: Builder) -> ir.Value:
+        matrix = self._matrix
+        outputs, inputs = matrix.record("").shape
+        codes = matrix.codes.reshape(outputs, -1)[:, :inputs].T
+        scales = matrix.scales.reshape(outputs, -1).T * (self._output_step / self.outputs.step)
+        scales = np.maximum(
+            scales, 1e-6 * scales.max() + 1e-30, dtype=np.float32
+        )  # Zero is refused.
+        if isinstance(matrix, StaticMatrix) or matrix.per_row:
+            return graph.op(
+                "DequantizeLinear", graph.constant(codes), graph.constant(scales[0]), axis=1
+            )
+        # Four bits go in blocks only: with a scale per channel, the emulator's sums are wrong.
+        return graph.op(
+            "DequantizeLinear",
+            graph.constant(codes.astype(ml_dtypes.int4, order="C")),
+            graph.constant(scales),
+            axis=0,
+            block_size=matrix.codes.shape[2],
+        )
+
+    def save(self, graph: Builder) -> Part:
+        return graph.save(self._folder, "npu", "onnxruntime-qnn")

@@ -1,0 +1,35 @@
+"""Timelines in the Trace Event format, which Perfetto opens."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from edgekit._runner.protocol import Trial
+
+
+def write_trace(path: Path, trial: Trial, lanes: Mapping[str, str]) -> None:
+    """``lanes`` gives the processor that each lane ran on."""
+    rows = {lane: number for number, lane in enumerate(["phases", *lanes], 1)}
+
+    def span(name: str, row: str, start_s: float, end_s: float, **args: Any) -> dict[str, Any]:
+        times = {"ts": 1e6 * (start_s - trial.start_s), "dur": 1e6 * (end_s - start_s)}
+        return {"name": name, "ph": "X", "pid": 1, "tid": rows[row], **times, "args": args}
+
+    titles = {lane: f"{lane} lane, on the {processor}" for lane, processor in lanes.items()}
+    events = [
+        *(
+            {
+                "name": "thread_name",
+                "ph": "M",
+                "pid": 1,
+                "tid": tid,
+                "args": {"name": titles.get(row, row)},
+            }
+            for row, tid in rows.items()
+        ),
+        span("prefill", "phases", trial.start_s, trial.first_token_s, tokens=trial.prompt_tokens),
+        span("decode", "phases", trial.first_token_s, trial.end_s, tokens=trial.new_tokens - 1),
+        *(span(s.step, s.lane, s.start_s, s.end_s, chunk=s.chunk) for s in trial.timeline),
+    ]
+    path.write_text(json.dumps({"traceEvents": events, "displayTimeUnit": "ms"}), encoding="utf-8")

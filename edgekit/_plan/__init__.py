@@ -1,0 +1,1 @@
+"""Running a plan of steps over chunks, on one lane per processor."""
