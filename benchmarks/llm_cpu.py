@@ -110,7 +110,7 @@ def _print_speed(paths: dict[str, Path], threads: int, rounds: int) -> None:
 @click.option("--data", required=True, type=click.Path(exists=True, path_type=Path))
 @click.option("--work", default="bundles/benchmark", type=click.Path(path_type=Path))
 @click.option("--threads", default=2)
-@click.option("--rounds", default=21, type=click.IntRange(2))
+@click.option("--rounds", default=31, type=click.IntRange(2))
 def main(data: Path, work: Path, threads: int, rounds: int) -> None:
     checkpoint = open_checkpoint(MODEL)
     paths = _prepare(checkpoint, work)
