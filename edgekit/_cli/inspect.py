@@ -78,7 +78,7 @@ def _summary(bundle: "Bundle") -> list[tuple[str, str]]:
         ("Matrices", "\n".join(f"{count} as {kind}" for kind, count in kinds.most_common())),
         *([("Hot channels", f"{sum(hot):,} in {len(hot)} matrices")] if hot else []),
         *(
-            (f"On the {processor}", f"{count} parts, for {runtime} {version} or later")
+            (f"On the {processor}", f"{count} of the parts, for {runtime} {version} or later")
             for (processor, runtime, version), count in places.items()
         ),
         *verification_rows(manifest.verification),
