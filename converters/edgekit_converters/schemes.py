@@ -69,9 +69,8 @@ def _w4(job: Job, *, for_npu: bool = False) -> Scheme:
 
 def _w8a8(job: Job) -> Scheme:
     def candidates(linear: Linear, statistics: InputStatistics) -> Iterator[_Candidate]:
-        if not _in_a_layer(
-            linear
-        ):  # The head sees one token per chunk, and may serve as the embedding.
+        # The head sees one token per chunk, and may serve as the embedding.
+        if not _in_a_layer(linear):
             grid = Grid(8, job.settings.block_size)
             yield _Candidate(round_calibrated(linear.weight, grid, statistics), 0, 1)
             return

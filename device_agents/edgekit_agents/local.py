@@ -15,7 +15,7 @@ from edgekit._runner.protocol import Event, EventLine, Job
 
 class LocalDevice:
     def __init__(self, url: str) -> None:
-        self.url = url
+        """There is only one, so the URL says nothing more."""
 
     def run(self, job: Job) -> Iterator[Event]:
         with tempfile.TemporaryDirectory(prefix="edgekit-job-") as folder:
