@@ -18,6 +18,9 @@ from edgekit._errors import (
 if TYPE_CHECKING:
     from edgekit._load import load
     from edgekit._text.model import Reply, TextModel
+    from edgekit._vision.classifier import Classifier, Prediction
+    from edgekit._vision.segmenter import Segmentation, Segmenter
+    from edgekit._vision.tensor_model import TensorModel
     from edgekit_agents.bench import bench
     from edgekit_converters.pipeline import convert
 
@@ -25,10 +28,15 @@ __version__ = "0.1.0"
 
 __all__ = [
     "BundleError",
+    "Classifier",
     "ContextOverflowError",
     "EdgekitError",
     "InputError",
+    "Prediction",
     "Reply",
+    "Segmentation",
+    "Segmenter",
+    "TensorModel",
     "TextModel",
     "VerificationError",
     "bench",
@@ -37,7 +45,12 @@ __all__ = [
 ]
 
 _HOMES = {
+    "Classifier": "edgekit._vision.classifier",
+    "Prediction": "edgekit._vision.classifier",
     "Reply": "edgekit._text.model",
+    "Segmentation": "edgekit._vision.segmenter",
+    "Segmenter": "edgekit._vision.segmenter",
+    "TensorModel": "edgekit._vision.tensor_model",
     "TextModel": "edgekit._text.model",
     "bench": "edgekit_agents.bench",
     "convert": "edgekit_converters.pipeline",

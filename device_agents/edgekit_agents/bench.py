@@ -5,7 +5,7 @@ from pathlib import Path
 
 from edgekit._errors import EdgekitError, InputError
 from edgekit._progress import report
-from edgekit._runner.protocol import Failed, Finished, Job, Loaded, Trial
+from edgekit._runner.protocol import Failed, Finished, Inferences, Job, Loaded, Trial
 from edgekit._schema import validate
 from edgekit_agents.device import open_device
 from edgekit_agents.results import BenchResult, summarize
@@ -23,6 +23,7 @@ def bench(
     warmup: int = 1,
     trace: str | os.PathLike[str] | None = None,
     in_order: bool = False,
+    inferences: int = 40,
 ) -> BenchResult:
     """Time a bundle in a fresh process. The result's attributes are the keys of ``--json``."""
     settings = {
@@ -33,16 +34,18 @@ def bench(
         "warmup": warmup,
         "repeats": repeats,
         "in_order": in_order,
+        "inferences": inferences,
     }
     job = validate(Job, settings, "The benchmark")
     if trace is not None and not Path(trace).parent.is_dir():
         raise InputError(f"Cannot write the trace: there is no folder {Path(trace).parent}.")
-    loaded, trials, finished = None, [], None
+    loaded, finished = None, None
+    trials: list[Trial | Inferences] = []
     for event in open_device(device).run(job):
         match event:
             case Loaded():
                 loaded = event
-            case Trial():
+            case Trial() | Inferences():
                 trials.append(event)
             case Finished():
                 finished = event

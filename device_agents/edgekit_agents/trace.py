@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Mapping
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from edgekit._runner.protocol import Trial
+from edgekit._runner.protocol import Inferences, Trial
 
 
-def write_trace(path: Path, trial: Trial, lanes: Mapping[str, str]) -> None:
+def write_trace(path: Path, trial: Trial | Inferences, lanes: Mapping[str, str]) -> None:
     """``lanes`` gives the processor that each lane ran on."""
     rows = {lane: number for number, lane in enumerate(["phases", *lanes], 1)}
 
@@ -28,8 +29,17 @@ def write_trace(path: Path, trial: Trial, lanes: Mapping[str, str]) -> None:
             }
             for row, tid in rows.items()
         ),
-        span("prefill", "phases", trial.start_s, trial.first_token_s, tokens=trial.prompt_tokens),
-        span("decode", "phases", trial.first_token_s, trial.end_s, tokens=trial.new_tokens - 1),
-        *(span(s.step, s.lane, s.start_s, s.end_s, chunk=s.chunk) for s in trial.timeline),
     ]
+    if isinstance(trial, Inferences):
+        events += [
+            span("inference", "phases", *t) for t in pairwise([trial.start_s, *trial.ends_s])
+        ]
+    else:
+        events += [
+            span(
+                "prefill", "phases", trial.start_s, trial.first_token_s, tokens=trial.prompt_tokens
+            ),
+            span("decode", "phases", trial.first_token_s, trial.end_s, tokens=trial.new_tokens - 1),
+            *(span(s.step, s.lane, s.start_s, s.end_s, chunk=s.chunk) for s in trial.timeline),
+        ]
     path.write_text(json.dumps({"traceEvents": events, "displayTimeUnit": "ms"}), encoding="utf-8")

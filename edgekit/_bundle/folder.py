@@ -36,7 +36,10 @@ class Bundle:
 
     @property
     def runnable(self) -> Runnable:
-        return Runnable(self.folder, self.manifest.parts, self.manifest.plans, self.manifest.text)
+        manifest = self.manifest
+        if manifest.text is None:
+            raise BundleError(f"{self.folder} is for {manifest.task}, and this needs a text model.")
+        return Runnable(self.folder, manifest.parts, manifest.plans, manifest.text)
 
     @property
     def size_bytes(self) -> int:

@@ -1,18 +1,11 @@
 """The schema of ``edgekit.json``. docs/bundle.md describes every key."""
 
-import re
 from typing import Annotated, Any, Literal
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    ConfigDict,
-    Field,
-    NonNegativeInt,
-    PositiveInt,
-    model_validator,
-)
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
+from edgekit._bundle.record import BundlePath, Record, Sha256
+from edgekit._bundle.vision import Classes, Preprocess, Probe, Tiling
 from edgekit._errors import BundleError
 from edgekit._schema import validate
 
@@ -20,31 +13,20 @@ FORMAT_VERSION = 1
 MANIFEST_NAME = "edgekit.json"
 
 #: What this runtime can do. A bundle that ``requires`` anything else is refused.
-CAPABILITIES = frozenset({"text", "single-graph-decoder", "split-prefill"})
+CAPABILITIES = frozenset(
+    {"text", "single-graph-decoder", "split-prefill", "image-tiles", "single-graph"}
+)
 
+Task = Literal["text", "classification", "segmentation", "tensors"]
 Method = Literal["executed", "emulated", "simulated", "unverified"]
 
 
-def _inside_folder(path: str) -> str:
-    if not all(re.fullmatch(r"\w[\w.+-]*", step) for step in path.split("/")):
-        raise ValueError(f"{path!r} is not a plain path inside the bundle")
-    return path
-
-
-BundlePath = Annotated[str, AfterValidator(_inside_folder)]
-Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
-
-
-class _Record(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="ignore", allow_inf_nan=False)
-
-
-class FileEntry(_Record):
+class FileEntry(Record):
     size_bytes: NonNegativeInt
     sha256: Sha256
 
 
-class Port(_Record):
+class Port(Record):
     """An input or output of a part. Runtimes find it by role and index, never by name."""
 
     name: str
@@ -54,7 +36,7 @@ class Port(_Record):
     shape: list[int | str]
 
 
-class Part(_Record):
+class Part(Record):
     name: str
     runtime: str
     min_runtime_version: Annotated[str, Field(pattern=r"^\d+(\.\d+)*$")]
@@ -71,14 +53,14 @@ class Part(_Record):
     macs_per_token_seen: NonNegativeInt = 0
 
 
-class Step(_Record):
+class Step(Record):
     name: str
     part: str
     after: list[str] = []
     after_previous_chunk: list[str] = []
 
 
-class KvCache(_Record):
+class KvCache(Record):
     layout: Literal["batch,head,slot,channel"] = "batch,head,slot,channel"
     dtype: Literal["float32"] = "float32"
     layers: PositiveInt
@@ -86,7 +68,7 @@ class KvCache(_Record):
     head_dim: PositiveInt
 
 
-class Rope(_Record):
+class Rope(Record):
     """A rotary table: entry ``[p, i]`` is ``scale * cos(p * frequencies[i])``, or the sine."""
 
     frequencies: Annotated[list[float], Field(min_length=1)]
@@ -96,7 +78,7 @@ class Rope(_Record):
     long_above: PositiveInt | None = None
 
 
-class ChatFormat(_Record):
+class ChatFormat(Record):
     """The text that a chat template puts between the contents of messages."""
 
     start_to_system: str | None
@@ -110,7 +92,7 @@ class ChatFormat(_Record):
     date_format: str | None = None
 
 
-class Text(_Record):
+class Text(Record):
     tokenizer: BundlePath
     vocab_size: PositiveInt
     vocab_sha256: Sha256
@@ -124,10 +106,12 @@ class Text(_Record):
     chat_format: ChatFormat | None
     kv_cache: KvCache
     ropes: list[Rope]
+    #: Set if the model takes pictures.
+    tiling: Tiling | None = None
 
 
-class Source(_Record):
-    kind: Literal["hub", "folder"]
+class Source(Record):
+    kind: Literal["hub", "folder", "file", "library", "module"]
     name: str
     revision: str | None = None
     license: str | None = None
@@ -135,9 +119,12 @@ class Source(_Record):
     sha256: Sha256
     #: For an adapter, the checkpoint that it was merged into.
     base: "Source | None" = None
+    #: For bare weights, what ``--arch`` said.
+    arch: str | None = None
+    random_weights: bool = False
 
 
-class Layer(_Record):
+class Layer(Record):
     """How one weight matrix is stored."""
 
     name: str
@@ -149,29 +136,42 @@ class Layer(_Record):
     hot_channels: list[NonNegativeInt] = []
     #: The largest input that calibration saw, over the range of the integers.
     outlier_ratio: float | None = None
+    #: Of static activations.
+    activation_bits: PositiveInt | None = None
+    #: The names, in the graph, of the tensors that it reads from other layers and gives to them.
+    inputs: list[str] = []
+    outputs: list[str] = []
 
 
-class Harm(_Record):
+class Harm(Record):
     name: str
     kl: float | None
+    #: For a model without classes, the relative error of its outputs.
+    error: float | None = None
 
 
-class Verification(_Record):
+class Verification(Record):
     status: Literal["passed", "failed"]
     method: Method
     data: str
-    tokens: NonNegativeInt
-    #: ``None`` when the output was not finite.
+    tokens: NonNegativeInt = 0
+    samples: NonNegativeInt = 0
+    #: Each figure is ``None`` when the output was not finite, or has no such figure.
     kl: float | None
-    top1_agreement: float
-    max_kl: float
-    min_agreement: float
+    top1_agreement: float | None
+    relative_error: float | None = None
+    #: A figure without a bar does not count.
+    max_kl: float | None
+    min_agreement: float | None
+    max_error: float | None = None
     worst_layers: list[Harm] = []
     #: What ran where, if the method alone does not say.
     scope: str | None = None
+    #: The float model's time over the bundle's, on the machine that converted it.
+    speedup: float | None = None
 
 
-class Reference(_Record):
+class Reference(Record):
     """A prompt, and the float model's likeliest tokens after each of its positions."""
 
     prompt_ids: Annotated[list[NonNegativeInt], Field(min_length=1)]
@@ -180,27 +180,44 @@ class Reference(_Record):
     max_kl: float
 
 
-class Manifest(_Record):
+_KEYS_OF_TASK = {
+    "text": ("text", "reference"),
+    "classification": ("preprocess", "classes", "probe"),
+    "segmentation": ("preprocess", "classes", "probe"),
+    "tensors": ("probe",),
+}
+
+
+class Manifest(Record):
     format_version: PositiveInt = FORMAT_VERSION
     requires: list[str]
-    task: Literal["text"]
+    task: Task
     target: str
     quant: str
     files: dict[BundlePath, FileEntry]
     parts: Annotated[list[Part], Field(min_length=1)]
     plans: dict[str, list[Step]]
-    text: Text
+    text: Text | None = None
+    preprocess: Preprocess | None = None
+    classes: Classes | None = None
     source: Source
     recipe: dict[str, Any]
     layers: list[Layer]
     verification: Verification
-    reference: Reference
+    reference: Reference | None = None
+    probe: Probe | None = None
+    #: A file of the factors by which tensors' channels differ from the source's.
+    equalisation: BundlePath | None = None
     tools: dict[str, str]
 
     @model_validator(mode="after")
     def _references_resolve(self) -> "Manifest":
-        for path in [self.text.tokenizer, *(path for part in self.parts for path in part.files)]:
-            if path not in self.files:
+        for key in _KEYS_OF_TASK[self.task]:
+            if getattr(self, key) is None:
+                raise ValueError(f"{self.task} needs the key {key}")
+        named = [self.text and self.text.tokenizer, self.probe and self.probe.input]
+        for path in [*named, self.equalisation, *(f for part in self.parts for f in part.files)]:
+            if path is not None and path not in self.files:
                 raise ValueError(f"{path} is used but has no entry in files")
         parts = {part.name for part in self.parts}
         for plan, steps in self.plans.items():

@@ -17,6 +17,7 @@ from edgekit._cli.verb import Verb, keep_on_failure, print_json
 @generation_options
 def chat(
     bundle: Path,
+    images: tuple[Path, ...],
     system: str | None,
     context: int | None,
     threads: int | None,
@@ -26,20 +27,36 @@ def chat(
     """Hold a conversation that keeps its KV cache.
 
     Each line is a message. /reset starts over, and /exit or Ctrl-D leaves. Ctrl-C stops a reply.
+    /image FILE adds a picture to the next message.
     """
-    model = edgekit.load(bundle, threads=threads, context=context)
-    opening = [] if system is None else [{"role": "system", "content": system}]
+    from edgekit._bundle.folder import open_bundle
+    from edgekit._load import open_model
+
+    opened = open_bundle(bundle)
+    sees = opened.runnable.text.tiling is not None
+    if images and not sees:
+        raise edgekit.InputError("This model takes no pictures.")
+    model = open_model(opened, threads=threads, context=context)
+    pictures = list(map(str, images))
+    opening: list[dict[str, Any]] = (
+        [] if system is None else [{"role": "system", "content": system}]
+    )
     messages, replies = list(opening), []
     for line in _lines(prompt="" if as_json else "> "):
         if line == "/exit":
             break
         if line == "/reset":
-            messages = list(opening)
+            messages, pictures = list(opening), []
             continue
-        asked = [*messages, {"role": "user", "content": line}]
+        if sees and line.startswith("/image "):
+            pictures.append(line.removeprefix("/image").strip(" '\""))
+            continue
+        parts = [*({"type": "image", "image": p} for p in pictures), {"type": "text", "text": line}]
+        asked = [*messages, {"role": "user", "content": parts if pictures else line}]
+        pictures = []
         try:
             reply = answer(model, asked, options, echo=not as_json)
-        except edgekit.ContextOverflowError as error:
+        except edgekit.InputError as error:
             if not sys.stdin.isatty():
                 raise
             click.echo(f"{error} /reset starts over.", err=True)

@@ -2,6 +2,7 @@
 
 import signal
 from collections.abc import Callable
+from pathlib import Path
 from threading import Event
 from typing import TYPE_CHECKING, Any
 
@@ -13,10 +14,14 @@ if TYPE_CHECKING:
     from edgekit._text.model import Prompt, Reply, TextModel
 
 _OPTIONS: list[Decorator] = [
+    click.option(
+        "--image", "images", type=click.Path(path_type=Path), multiple=True, help="A picture."
+    ),
+    click.option("--tiles", type=int, help="Tiles along a picture's longer side; 1 is fastest."),
     click.option("--system", help="A system message."),
     click.option("--max-tokens", type=int, help="Longest reply.  [default: fill the context]"),
     click.option("--temperature", default=0.0, show_default=True, help="0 is greedy."),
-    click.option("--top-k", type=int, help="Sample from the K likeliest tokens."),
+    click.option("--top-k", type=int, help="Sample from the K likeliest tokens, or show K labels."),
     click.option("--top-p", default=1.0, help="Sample from the likeliest tokens that sum to P."),
     click.option("--min-p", default=0.0, help="Drop tokens below P times the likeliest."),
     click.option("--repetition-penalty", default=1.0, help="Above 1 discourages repeats."),

@@ -1,4 +1,5 @@
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -8,7 +9,7 @@ from edgekit._cli.verb import Verb, print_json
 
 if TYPE_CHECKING:
     from edgekit._bundle.folder import Bundle
-    from edgekit._bundle.manifest import Layer, Source
+    from edgekit._bundle.manifest import Layer, Manifest, Source, Text
 
 
 @click.command(cls=Verb)
@@ -63,18 +64,16 @@ def inspect(bundle: Path, layers: bool, parts: bool, as_json: bool) -> None:
 def _summary(bundle: "Bundle") -> list[tuple[str, str]]:
     from edgekit._cli.terminal import megabytes, verification_rows
 
-    manifest, text = bundle.manifest, bundle.manifest.text
+    manifest = bundle.manifest
     kinds = Counter(map(_storage, manifest.layers))
     hot = [len(layer.hot_channels) for layer in manifest.layers if layer.hot_channels]
     places = Counter((p.processor, p.runtime, p.min_runtime_version) for p in manifest.parts)
-    chat = "template and portable format" if text.chat_format else "template only"
     return [
         ("Source", _origin(manifest.source)),
         ("Licence", manifest.source.license or "not stated"),
         ("Target", f"{manifest.target}, {manifest.quant}"),
         ("Files", f"{len(manifest.files)}, {megabytes(bundle.size_bytes)}, all hashes match"),
-        ("Context", f"{text.context_length:,} tokens, up to {text.max_context_length:,} on load"),
-        ("Chat", chat if text.chat_template else "none: plain text only"),
+        *(_text_rows(manifest.text) if manifest.text else _graph_rows(manifest)),
         ("Matrices", "\n".join(f"{count} as {kind}" for kind, count in kinds.most_common())),
         *([("Hot channels", f"{sum(hot):,} in {len(hot)} matrices")] if hot else []),
         *(
@@ -85,11 +84,35 @@ def _summary(bundle: "Bundle") -> list[tuple[str, str]]:
     ]
 
 
+def _text_rows(text: "Text") -> Iterator[tuple[str, str]]:
+    yield "Context", f"{text.context_length:,} tokens, up to {text.max_context_length:,} on load"
+    chat = "template and portable format" if text.chat_format else "template only"
+    yield "Chat", chat if text.chat_template else "none: plain text only"
+    if tiling := text.tiling:
+        tile = f"{tiling.tile_size} pixels and {tiling.tokens_per_tile} tokens"
+        yield "Pictures", f"tiles of {tile}, {tiling.tiles} along the longer side"
+
+
+def _graph_rows(manifest: "Manifest") -> Iterator[tuple[str, str]]:
+    yield "Task", manifest.task
+    for title, ports in (
+        ("Input", manifest.parts[0].inputs),
+        ("Output", manifest.parts[0].outputs),
+    ):
+        yield from ((title, f"{port.name}: {port.dtype} {port.shape}") for port in ports)
+    if p := manifest.preprocess:
+        steps = "{} {} x {}, {}; crop to {} x {}".format(p.fit, *p.resize, p.filter, *p.size)
+        yield "Preprocessing", f"{steps}; {p.channels}, mean {p.mean}, std {p.std}"
+    if classes := manifest.classes:
+        names = f"{', '.join(classes.labels[:3])}, …" if classes.labels else "without labels"
+        yield "Classes", f"{classes.count}: {names}"
+
+
 def _origin(source: "Source") -> str:
     name = source.name + (f" at {source.revision[:10]}" if source.revision else "")
     if source.base:
         return f"{name}, merged into {_origin(source.base)}"
-    return f"{name} ({source.architecture})"
+    return f"{name} ({source.architecture}){', with random weights' * source.random_weights}"
 
 
 def _storage(layer: "Layer") -> str:
@@ -97,6 +120,8 @@ def _storage(layer: "Layer") -> str:
         return "float32"
     if layer.block_size is None:
         static = ", with a static activation scale" if layer.activation_scale else ""
+        if layer.activation_bits:
+            static = f", with static {layer.activation_bits}-bit activations"
         return f"{layer.bits} bits per row{static}"
     padded = f", padded by {layer.padding}" if layer.padding else ""
     return f"{layer.bits} bits in blocks of {layer.block_size}{padded}"

@@ -4,38 +4,87 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 import edgekit
 from edgekit._cli.generation import answer, generation_options
 from edgekit._cli.verb import INTERRUPTED, Verb, print_json
 from edgekit._files import decode_text
 
+_PATH = click.Path(path_type=Path)
+
+_FOR_ALL = {"bundle", "prompt", "images", "threads", "as_json"}
+_NOT_FOR_TEXT = {"inputs", "output"}
+_FOR_TASK = {"classification": {"top_k"}, "segmentation": {"output"}, "tensors": _NOT_FOR_TEXT}
+
 
 @click.command(cls=Verb)
-@click.argument("bundle", type=click.Path(path_type=Path))
+@click.argument("bundle", type=_PATH)
 @click.argument("prompt", required=False)
 @click.option("--raw", is_flag=True, help="Continue PROMPT as plain text, with no chat template.")
+@click.option("--input", "inputs", multiple=True, help="Arrays: FILE.npz or NAME=FILE.npy.")
+@click.option("-o", "--output", type=_PATH, help="The folder for masks, or an .npz for arrays.")
 @generation_options
 def run(
     bundle: Path,
     prompt: str | None,
-    system: str | None,
+    inputs: tuple[str, ...],
+    output: Path | None,
     context: int | None,
     threads: int | None,
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Print one answer.
+    """Print one answer, label pictures, or run arrays through a model.
 
     PROMPT is a user message. Without it, the message is read from standard input.
     """
+    from edgekit._bundle.folder import open_bundle
+    from edgekit._load import open_model
+
+    opened = open_bundle(bundle)
+    task = opened.manifest.task
+    _refuse_idle_options(task)
+    model = open_model(opened, threads=threads, context=context)
+    if task == "text":
+        _answer(model, prompt, as_json, **options)
+        return
+    from edgekit._cli import predictions
+
+    images = list(options["images"])
+    if prompt is not None:
+        if not Path(prompt).is_file():
+            raise edgekit.InputError(f"This model is for {task}, and takes no PROMPT.")
+        images.insert(0, Path(prompt))
+    if task == "tensors":
+        predictions.print_arrays(model, images, inputs, output, as_json)
+    else:
+        predictions.print_predictions(model, images, options["top_k"], output, as_json)
+
+
+def _refuse_idle_options(task: str) -> None:
+    context = click.get_current_context()
+    for option in context.command.params:
+        name = str(option.name)
+        used = name not in _NOT_FOR_TEXT if task == "text" else name in _FOR_ALL | _FOR_TASK[task]
+        given = context.get_parameter_source(name) == ParameterSource.COMMANDLINE
+        if given and not used and name != "debug":
+            raise edgekit.InputError(f"{option.opts[-1]} has no meaning for a model of {task}.")
+
+
+def _answer(
+    model: "edgekit.TextModel",
+    prompt: str | None,
+    as_json: bool,
+    system: str | None,
+    **options: Any,
+) -> None:
     if prompt is None and not sys.stdin.isatty():
         prompt = decode_text(sys.stdin.buffer.read(), "Standard input").removesuffix("\n")
     if not prompt:
         raise edgekit.InputError("Give a PROMPT, or pipe one in.")
     if system is not None and options["raw"]:
         raise edgekit.InputError("--system needs the chat template, which --raw turns off.")
-    model = edgekit.load(bundle, threads=threads, context=context)
     messages: list[dict[str, Any]] = [
         {"role": "system", "content": system},
         {"role": "user", "content": prompt},

@@ -57,10 +57,19 @@ def megabytes(size_bytes: int) -> str:
 
 def verification_rows(verification: Verification) -> list[tuple[str, str]]:
     v = verification
-    kl = "not finite" if v.kl is None else f"{v.kl:.3g}"
-    return [
-        ("Verification", f"{v.status}, {v.method} on {v.tokens:,} tokens of {v.data}"),
-        *([("Scope", v.scope)] if v.scope else []),
-        ("KL from float", f"{kl} (at most {v.max_kl:g})"),
-        ("Top-1 agreement", f"{v.top1_agreement:.1%} (at least {v.min_agreement:.1%})"),
-    ]
+    counts = ((v.tokens, "tokens"), (v.samples, "samples"))
+    amount = " and ".join(f"{count:,} {unit}" for count, unit in counts if count)
+    rows = [("Verification", f"{v.status}, {v.method} on {amount} of {v.data}")]
+    if v.scope:
+        rows.append(("Scope", v.scope))
+    for title, figure, style, side, bar in (
+        ("KL from float", v.kl, ".3g", "most", v.max_kl),
+        ("Top-1 agreement", v.top1_agreement, ".1%", "least", v.min_agreement),
+        ("Relative error", v.relative_error, ".2%", "most", v.max_error),
+    ):
+        if figure is not None or bar is not None:
+            shown = "not finite" if figure is None else format(figure, style)
+            rows.append((title, shown if bar is None else f"{shown} (at {side} {bar:{style}})"))
+    if v.speedup:
+        rows.append(("Speed", f"{v.speedup:.2f} times that of float, where it was converted"))
+    return rows

@@ -22,6 +22,9 @@ class Graph(Protocol):
     def run(self, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
         """Compute from ``inputs`` into ``outputs``."""
 
+    def compute(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        """All outputs in new arrays, in the order of the part's ports. Pins play no part."""
+
 
 def open_graph(folder: Path, part: Part, *, threads: int, shared: bool = False) -> Graph:
     """A ``shared`` graph is one of many, which draw their working memory from one pool."""

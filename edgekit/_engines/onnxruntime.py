@@ -19,7 +19,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 import onnxruntime
 
-__all__ = ["OnnxRuntimeGraph", "onnxruntime", "session_options"]
+__all__ = ["OnnxRuntimeGraph", "onnxruntime", "prevent_saturation", "session_options"]
 
 _CPU = ["CPUExecutionProvider"]
 _LOG_FATAL_ONLY = 4  # Errors reach the caller as exceptions; the log would repeat them.
@@ -41,6 +41,12 @@ def _saturates() -> bool:
     probe = onnxruntime.InferenceSession(saturation_probe.MODEL, session_options(1), providers=_CPU)
     [sums] = probe.run(None, saturation_probe.INPUTS)
     return bool((sums != saturation_probe.EXACT_SUM).any())
+
+
+def prevent_saturation(options: Any, settings: Mapping[str, str]) -> None:
+    """The exact mode halves the speed of convolutions, so a part that is safe says so."""
+    if settings.get("saturation") != "impossible" and _saturates():
+        options.add_session_config_entry("session.x64quantprecision", "1")
 
 
 @cache
@@ -87,13 +93,13 @@ class OnnxRuntimeGraph:
             raise
         except Exception as error:  # Its exceptions share no narrower base.
             raise BundleError(f"Cannot load {self._path}: {error}") from error
+        self._outputs = [port.name for port in part.outputs]
         self._binding = self._session.io_binding()
         # The binding holds bare pointers, so the arrays are kept alive here.
         self._bound: dict[str, Array] = {}
 
     def _open(self, options: Any, settings: Mapping[str, str]) -> Any:
-        if _saturates():
-            options.add_session_config_entry("session.x64quantprecision", "1")
+        prevent_saturation(options, settings)
         return onnxruntime.InferenceSession(str(self._path), options, providers=_CPU)
 
     def pin(self, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
@@ -115,4 +121,13 @@ class OnnxRuntimeGraph:
         try:
             self._session.run_with_iobinding(self._binding)
         except Exception as error:
-            raise EdgekitError(f"ONNX Runtime failed to run {self._path}: {error}") from error
+            raise self._failure(error) from error
+
+    def compute(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        try:
+            return dict(zip(self._outputs, self._session.run(self._outputs, inputs), strict=True))
+        except Exception as error:
+            raise self._failure(error) from error
+
+    def _failure(self, error: Exception) -> EdgekitError:
+        return EdgekitError(f"ONNX Runtime failed to run {self._path}: {error}")

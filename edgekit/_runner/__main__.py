@@ -5,8 +5,8 @@ from pathlib import Path
 
 from edgekit._errors import EdgekitError
 from edgekit._files import read_json_object
+from edgekit._runner.jobs import run_job
 from edgekit._runner.protocol import Failed, Job
-from edgekit._runner.text_trials import run_job
 from edgekit._schema import validate
 
 

@@ -16,17 +16,21 @@ class Job(BaseModel):
     warmup: int = Field(ge=0, le=10_000)
     repeats: int = Field(ge=1, le=10_000)
     in_order: bool = False
+    #: In each repeat of a model that is one graph.
+    inferences: int = Field(default=40, ge=1, le=100_000)
 
 
 class Loaded(BaseModel):
     event: Literal["loaded"] = "loaded"
+    task: str = "text"
     target: str
     quant: str
     cpu: str
     threads: int
-    context: int
+    context: int | None = None
     load_s: float
-    reference_kl: float
+    reference_kl: float | None = None
+    reference_error: float | None = None
     #: For a split prefill, the processor that each lane really runs on.
     lanes: dict[str, str] = {}
 
@@ -43,6 +47,17 @@ class Trial(BaseModel):
     end_s: float
     #: The tasks of a split prefill.
     timeline: list[Span] = []
+    #: What a vision-language model then took to encode one tile.
+    tile_s: float | None = None
+
+
+class Inferences(BaseModel):
+    """One repeat of a model that is one graph. Each inference starts as the last one ends."""
+
+    event: Literal["inferences"] = "inferences"
+    warmup: bool
+    start_s: float
+    ends_s: list[float]
 
 
 class Finished(BaseModel):
@@ -56,7 +71,7 @@ class Failed(BaseModel):
     exit_code: int
 
 
-Event = Loaded | Trial | Finished | Failed
+Event = Loaded | Trial | Inferences | Finished | Failed
 
 
 class EventLine(RootModel[Annotated[Event, Field(discriminator="event")]]):

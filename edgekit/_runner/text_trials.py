@@ -1,44 +1,41 @@
 """Timing prefill and decode."""
 
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from time import perf_counter
 
 import numpy as np
 
 from edgekit._arrays import Array
-from edgekit._bundle.folder import open_bundle
+from edgekit._bundle.folder import Bundle
 from edgekit._errors import EdgekitError, InputError
-from edgekit._host import cpu_name, default_threads, peak_rss_bytes
+from edgekit._host import cpu_name
 from edgekit._load import open_decoder
-from edgekit._runner.protocol import Event, Finished, Job, Loaded, Trial
+from edgekit._runner.protocol import Event, Job, Loaded, Trial
 from edgekit._text.decoder import Decoder
 from edgekit._text.model import TextModel
 from edgekit._text.self_check import reference_kl
 from edgekit._text.split_decoder import SplitDecoder
 
 
-def run_job(job: Job) -> Iterator[Event]:
-    threads = default_threads() if job.threads is None else job.threads
-    start = perf_counter()
-    bundle = open_bundle(Path(job.bundle))
-    manifest = bundle.manifest
-    if job.prompt_tokens + job.new_tokens > manifest.text.max_context_length:
+def run_trials(job: Job, bundle: Bundle, threads: int, start_s: float) -> Iterator[Event]:
+    manifest, text = bundle.manifest, bundle.runnable.text
+    if job.prompt_tokens + job.new_tokens > text.max_context_length:
         raise InputError(
             f"{job.prompt_tokens} prompt tokens and {job.new_tokens} new ones do not fit this "
-            f"model's context of {manifest.text.max_context_length}. Lower --prompt-tokens or "
+            f"model's context of {text.max_context_length}. Lower --prompt-tokens or "
             "--new-tokens."
         )
-    context = max(manifest.text.context_length, job.prompt_tokens + job.new_tokens)
+    context = max(text.context_length, job.prompt_tokens + job.new_tokens)
     decoder = open_decoder(bundle.runnable, threads=threads, context=context)
     # The whole model stays loaded, tokenizer too, so that time and memory are an app's.
-    model = TextModel(bundle, decoder)
-    load_s = perf_counter() - start
+    model = TextModel(bundle, decoder, threads)
+    load_s = perf_counter() - start_s
 
     split = decoder if isinstance(decoder, SplitDecoder) else None
     if split:
         split.in_order = job.in_order
     reference = manifest.reference
+    assert reference is not None
     kl = reference_kl(reference, model.logits(reference.prompt_ids[:context]))
     if not kl <= reference.max_kl:
         raise EdgekitError(
@@ -60,8 +57,9 @@ def run_job(job: Job) -> Iterator[Event]:
         trial = time_trial(decoder, prompt, job.new_tokens, warmup=number < job.warmup)
         if split:
             trial.timeline = [span for span in split.timeline if span.start_s >= trial.start_s]
+        if text.tiling:
+            trial.tile_s = model._seconds_per_tile()
         yield trial
-    yield Finished(peak_rss_bytes=peak_rss_bytes())
 
 
 def time_trial(

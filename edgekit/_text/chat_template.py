@@ -64,7 +64,9 @@ def format_now(pattern: str) -> str:
 
 
 class ChatTemplate:
-    def __init__(self, source: str, special_tokens: Mapping[str, str]) -> None:
+    def __init__(self, source: str, special_tokens: Mapping[str, str], parts: bool = False) -> None:
+        """With ``parts``, the template is given each content as a list of typed parts."""
+        self._parts = parts
         self._sandbox = _Sandbox(
             trim_blocks=True,
             lstrip_blocks=True,
@@ -87,7 +89,7 @@ class ChatTemplate:
         """The conversation as text. With ``reply`` it ends where the assistant starts."""
         variables = {
             **self._special_tokens,
-            "messages": [dict(message) for message in messages],
+            "messages": [{**m, "content": self._content(m["content"])} for m in messages],
             "add_generation_prompt": reply,
             "tools": None,
             "documents": None,
@@ -105,16 +107,37 @@ class ChatTemplate:
             raise InputError(f"The chat template refused the conversation: {error}") from error
         return "".join(pieces)
 
+    def _content(self, content: Any) -> Any:
+        is_text = isinstance(content, str)
+        return [{"type": "text", "text": content}] if self._parts and is_text else content
+
 
 def template_of(text: Text) -> ChatTemplate | None:
-    return ChatTemplate(text.chat_template, text.special_tokens) if text.chat_template else None
+    if not text.chat_template:
+        return None
+    return ChatTemplate(text.chat_template, text.special_tokens, parts=text.tiling is not None)
 
 
-def checked_messages(messages: Sequence[Any]) -> list[Message]:
-    """Messages whose content is text. Templates drop or garble anything else without a word."""
+def _is_part(part: Any) -> bool:
+    if not isinstance(part, Mapping):
+        return False
+    if part.get("type") == "image":
+        return part.keys() <= {"type", "image"}
+    return part.get("type") == "text" and isinstance(part.get("text"), str)
+
+
+def checked_messages(messages: Sequence[Any], *, pictures: bool = False) -> list[Message]:
+    """Templates drop or garble, without a word, content that they do not expect."""
     checked: list[Message] = []
     for number, message in enumerate(messages, 1):
-        if not isinstance(message, Mapping) or not isinstance(message.get("content"), str):
+        content = message.get("content") if isinstance(message, Mapping) else None
+        if pictures and isinstance(content, list):
+            if not content or not all(map(_is_part, content)):
+                raise InputError(
+                    f'The parts of message {number} must look like {{"type": "text", "text": "…"}} '
+                    'or {"type": "image", "image": picture}.'
+                )
+        elif not isinstance(content, str):
             raise InputError(f'Message {number} must look like {{"role": "user", "content": "…"}}.')
         if message.get("role") not in ("system", "user", "assistant", "tool"):
             raise InputError(

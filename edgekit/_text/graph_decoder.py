@@ -21,7 +21,7 @@ class GraphDecoder:
         self._text = model.text
         self.capacity = capacity
         self.length = 0
-        self._part = part = _decode_part(model)
+        self._part = part = decode_part(model)
         self._graph = open_graph(model.folder, part, threads=threads)
         self._lasting = lasting = lasting_arrays(model.text, capacity)
         self._use(Chunk(model.text, (1,), 1))
@@ -72,7 +72,7 @@ class GraphDecoder:
         self._outputs = by_name(self._part.outputs, chunk.arrays)
 
 
-def _decode_part(model: Runnable) -> Part:
+def decode_part(model: Runnable) -> Part:
     steps = model.plans.get("decode", [])
     if len(steps) != 1:
         raise BundleError(f"The decode plan of {model.folder} must have one step.")

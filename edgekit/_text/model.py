@@ -24,6 +24,8 @@ from edgekit._text.tokenizer import Tokenizer
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
+    from edgekit._vision.pictures import Picture
+
 Prompt: TypeAlias = str | Sequence[Message] | Sequence[int] | Array
 FinishReason: TypeAlias = Literal["stop", "length", "cancelled"]
 
@@ -51,6 +53,8 @@ class Options(TypedDict, total=False):
     ignore_eos: bool
     raw: bool
     cancel: Event | None
+    images: "Sequence[Picture] | Picture | None"
+    tiles: int | None
 
 
 class _Request(Sampling, arbitrary_types_allowed=True):
@@ -59,6 +63,13 @@ class _Request(Sampling, arbitrary_types_allowed=True):
     ignore_eos: bool = False
     raw: bool = False
     cancel: Event | None = None
+    images: tuple[Any, ...] = ()
+    tiles: int | None = Field(default=None, ge=1)
+
+    @field_validator("images", mode="before")
+    @classmethod
+    def _several(cls, images: Any) -> Any:
+        return images if isinstance(images, list | tuple) else () if images is None else (images,)
 
     @field_validator("stop", mode="before")
     @classmethod
@@ -90,14 +101,22 @@ class Stream(Iterator[str]):
 class TextModel:
     """A loaded language model. Calls from several threads take turns."""
 
-    def __init__(self, bundle: Bundle, decoder: Decoder) -> None:
-        self._text = text = bundle.manifest.text
+    def __init__(self, bundle: Bundle, decoder: Decoder, threads: int) -> None:
+        self._text = text = bundle.runnable.text
         path = bundle.folder / text.tokenizer
         self._tokenizer = Tokenizer(read_text(path), str(path))
         self._template = template_of(text)
         self._context = decoder.capacity
         self._cache = PrefixCache(decoder)
         self._lock = RLock()
+        self._pictured = None
+        if text.tiling and self._template:
+            from edgekit._text.pictured import PicturedChat, TileEncoder  # These need Pillow.
+
+            self._encode_tile = TileEncoder(bundle.runnable, threads=threads)
+            self._pictured = PicturedChat(
+                text.tiling, self._template, self._tokenizer, self._context
+            )
 
     @property
     def context_length(self) -> int:
@@ -117,6 +136,19 @@ class TextModel:
         """Like ``generate``, piece by piece. Bad input is refused here, before any piece."""
         request = validate(_Request, options, "The request")
         continues_text = isinstance(prompt, str) and (request.raw or self._template is None)
+        messages = None if continues_text else _as_messages(prompt)
+        if messages and self._pictured:
+            with self._lock:
+                seen = self._pictured.prompt(messages, request.images, request.tiles)
+            self._check_ids(seen.ids, room=1)
+            detokenizer = Detokenizer(self._tokenizer.decode, ())
+            return Stream(self._pieces(seen.ids, request, detokenizer, seen.keys, seen.tiles))
+        if request.images or request.tiles:
+            raise InputError(
+                "Pictures go with a message, not with raw text or token ids."
+                if self._pictured
+                else "This model takes no pictures."
+            )
         if continues_text:
             if not request.raw:
                 warnings.warn(
@@ -124,10 +156,10 @@ class TextModel:
                 )
             ids = self._tokenizer.encode(str(prompt), add_special_tokens=True)
         else:
-            ids = self._prompt_ids(prompt)
+            ids = self._chat_ids(messages) if messages else _as_ids(prompt)
         self._check_ids(ids, room=1)
         detokenizer = Detokenizer(self._tokenizer.decode, ids[-8:] if continues_text else ())
-        return Stream(self._pieces(ids, request, detokenizer))
+        return Stream(self._pieces(ids, request, detokenizer, ids, {}))
 
     def logits(self, token_ids: Sequence[int] | Array) -> Array:
         """Float32 ``[len(token_ids), vocab]``, through the same graphs as generation."""
@@ -141,15 +173,14 @@ class TextModel:
         with self._lock:
             self._cache.clear()
 
-    def _prompt_ids(self, prompt: Any) -> list[int]:
-        if isinstance(prompt, str):
-            prompt = [{"role": "user", "content": prompt}]
-        if not (isinstance(prompt, Sequence) and prompt and isinstance(prompt[0], Mapping)):
-            return _as_ids(prompt)
+    def _seconds_per_tile(self) -> float:
+        return self._encode_tile.seconds()
+
+    def _chat_ids(self, messages: Sequence[Any]) -> list[int]:
         if self._template is None:
             raise InputError("This model has no chat template. Give it plain text instead.")
         with self._lock:
-            return self._tokenizer.encode(self._template.render(checked_messages(prompt)))
+            return self._tokenizer.encode(self._template.render(checked_messages(messages)))
 
     def _check_ids(self, ids: list[int], *, room: int) -> None:
         if not ids:
@@ -161,20 +192,27 @@ class TextModel:
             raise ContextOverflowError(len(ids), self._context)
 
     def _pieces(
-        self, prompt_ids: list[int], request: _Request, detokenizer: Detokenizer
+        self,
+        prompt_ids: list[int],
+        request: _Request,
+        detokenizer: Detokenizer,
+        prompt_keys: list[int],
+        tiles: Mapping[int, Any],
     ) -> Generator[str, None, Reply]:
         sampler, stops = Sampler(request), StopStrings(request.stop)
         stop_ids = () if request.ignore_eos else self._text.stop_ids
         end = self._context
         if request.max_tokens is not None:
             end = min(end, len(prompt_ids) + request.max_tokens)
-        ids, text = list(prompt_ids), ""
+        ids, keys, text = list(prompt_ids), list(prompt_keys), ""
         reason: FinishReason = "length"
         while len(ids) < end and not stops.stopped:
             try:
                 # Each step names its whole sequence, so streams that interleave stay right.
                 with self._lock:
-                    logits = self._cache.logits(ids, cancel=request.cancel)
+                    logits = self._cache.logits(
+                        keys, cancel=request.cancel, embed=lambda key: self._encode_tile(tiles[key])
+                    )
             except Cancelled:
                 reason = "cancelled"
                 break
@@ -183,6 +221,7 @@ class TextModel:
                 reason = "stop"
                 break
             ids.append(token)
+            keys.append(token)
             if piece := stops.push(detokenizer.push(token)):
                 text += piece
                 yield piece
@@ -190,6 +229,13 @@ class TextModel:
             text += piece
             yield piece
         return Reply(text, ids[len(prompt_ids) :], prompt_ids, "stop" if stops.stopped else reason)
+
+
+def _as_messages(prompt: Any) -> Sequence[Any] | None:
+    if isinstance(prompt, str):
+        return [{"role": "user", "content": prompt}]
+    is_chat = isinstance(prompt, Sequence) and prompt and isinstance(prompt[0], Mapping)
+    return list(prompt) if is_chat else None
 
 
 def _as_ids(values: Any) -> list[int]:

@@ -1,34 +1,56 @@
 """Reuse of the KV cache between requests that begin alike."""
 
+from collections.abc import Callable
+from itertools import groupby
 from threading import Event
 
 import numpy as np
 
 from edgekit._arrays import Array
+from edgekit._errors import Cancelled
 from edgekit._text.decoder import Decoder
 
 
 class PrefixCache:
-    """Remembers what is in a decoder's cache, and computes only the rest of a sequence."""
+    """Remembers what is in a decoder's cache, and computes only the rest of a sequence.
+
+    A sequence is token ids. A run of one negative key stands for embeddings that depend on
+    nothing but that key, such as those of a picture's tile.
+    """
 
     def __init__(self, decoder: Decoder) -> None:
         self._decoder = decoder
         self._cached: list[int] = []
 
-    def logits(self, ids: list[int], *, rows: int = 1, cancel: Event | None = None) -> Array:
-        """The logits after each of the last ``rows`` of ``ids``."""
-        kept = min(self._shared_length(ids), len(ids) - rows, self._decoder.length)
+    def logits(
+        self,
+        keys: list[int],
+        *,
+        rows: int = 1,
+        cancel: Event | None = None,
+        embed: Callable[[int], Array] | None = None,
+    ) -> Array:
+        """The logits after each of the last ``rows`` of ``keys``."""
+        kept = min(self._shared_length(keys), len(keys) - rows, self._decoder.length)
         del self._cached[kept:]
         self._decoder.truncate(kept)
-        logits = self._decoder.extend(np.array(ids[kept:], np.int64), logits=rows, cancel=cancel)
-        self._cached += ids[kept:]
-        return logits
+        results = []
+        for key, group in groupby(keys[kept:], lambda key: min(key, 0)):
+            run = list(group)
+            if cancel is not None and cancel.is_set():
+                raise Cancelled
+            inputs = embed(key)[-len(run) :] if embed and key < 0 else np.array(run, np.int64)
+            after = len(keys) - len(self._cached) - len(run)
+            wanted = min(max(rows - after, 0), len(run))
+            results.append(self._decoder.extend(inputs, logits=wanted, cancel=cancel))
+            self._cached += run
+        return results[0] if len(results) == 1 else np.concatenate(results)
 
     def clear(self) -> None:
         self._cached.clear()
 
-    def _shared_length(self, ids: list[int]) -> int:
-        if ids[: len(self._cached)] == self._cached:  # Every step of decoding.
+    def _shared_length(self, keys: list[int]) -> int:
+        if keys[: len(self._cached)] == self._cached:  # Every step of decoding.
             return len(self._cached)
-        pairs = enumerate(zip(ids, self._cached, strict=False))
-        return next((index for index, (new, old) in pairs if new != old), len(ids))
+        pairs = enumerate(zip(keys, self._cached, strict=False))
+        return next((index for index, (new, old) in pairs if new != old), len(keys))

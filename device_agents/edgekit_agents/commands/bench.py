@@ -11,6 +11,7 @@ from edgekit._cli.verb import Verb, print_json, threads_option
 @click.option("--device", default="local", help="Where to run.")
 @click.option("--prompt-tokens", default=512, help="Length of the prompt.")
 @click.option("--new-tokens", default=128, help="Tokens to generate after it.")
+@click.option("--inferences", default=40, help="In each run of a vision or tensor model.")
 @click.option("--repeats", default=5, help="Timed runs.")
 @click.option("--warmup", default=1, help="Runs before those, which are not counted.")
 @click.option("--trace", type=click.Path(dir_okay=False), help="Write a timeline for Perfetto.")
@@ -33,16 +34,15 @@ def bench(bundle: Path, as_json: bool, **options: Any) -> None:
         spread = result.spread[name]
         return f"{getattr(result, name):,.1f} {unit} ({spread.min:,.1f} to {spread.max:,.1f})"
 
-    peak = result.peak_rss_bytes
-    print_table(
-        [
-            ("Device", f"{result.device}: {result.cpu}, {result.threads} threads"),
-            (
-                "Workload",
-                f"{result.prompt_tokens} prompt tokens, then {result.new_tokens} new ones; "
-                f"median and range of {len(result.samples)}",
-            ),
-            ("Load", f"{result.load_ms:,.0f} ms"),
+    if percentiles := result.latency_percentiles_ms:
+        workload = f"{result.samples[0].inferences} inferences, without preprocessing"
+        speeds = [
+            ("Latency", figure("latency_ms", "ms")),
+            ("Percentiles", ", ".join(f"{name} {ms:,.2f} ms" for name, ms in percentiles.items())),
+        ]
+    else:
+        workload = f"{result.prompt_tokens} prompt tokens, then {result.new_tokens} new ones"
+        speeds = [
             ("First token", figure("time_to_first_token_ms", "ms")),
             ("Prefill", figure("prefill_tokens_per_s", "tokens/s")),
             *(
@@ -51,6 +51,15 @@ def bench(bundle: Path, as_json: bool, **options: Any) -> None:
             ),
             ("Decode", figure("decode_tokens_per_s", "tokens/s")),
             ("Whole reply", figure("latency_ms", "ms")),
+            *([("Each tile", figure("tile_ms", "ms"))] if result.tile_ms else []),
+        ]
+    peak = result.peak_rss_bytes
+    print_table(
+        [
+            ("Device", f"{result.device}: {result.cpu}, {result.threads} threads"),
+            ("Workload", f"{workload}; median and range of {len(result.samples)}"),
+            ("Load", f"{result.load_ms:,.0f} ms"),
+            *speeds,
             ("Peak memory", megabytes(peak) if peak else figure("peak_rss_bytes", "")),
             ("Energy", figure("energy_j", "J")),
         ]

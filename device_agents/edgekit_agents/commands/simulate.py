@@ -39,14 +39,14 @@ def simulate(
     from edgekit._plan.schedule import CPU, NPU, Plan
     from edgekit_agents import simulation
 
-    manifest = open_bundle(bundle).manifest
-    plan = Plan(manifest.plans.get("prefill", []), manifest.parts)
+    model = open_bundle(bundle).runnable
+    plan = Plan(model.plans.get("prefill", []), model.parts)
     if set(plan.lanes) != {CPU, NPU}:
         raise InputError(f"{bundle} has no split prefill. Convert it with --target npu or qnn.")
-    chunk = chunk or manifest.text.chunk
+    chunk = chunk or model.text.chunk
     if prompt_tokens > _MAX_CHUNKS * chunk:
         raise InputError(f"That is more than {_MAX_CHUNKS} chunks. Raise --chunk.")
-    steps = simulation.read_times(read_json_object(times), str(times), plan, manifest.text.chunk)
+    steps = simulation.read_times(read_json_object(times), str(times), plan, model.text.chunk)
     seconds = simulation.task_seconds(plan, steps, prompt_tokens, chunk, npu_ratio)
     orders = {
         "out_of_order": simulation.estimate(plan, seconds, in_order=False),

@@ -1,0 +1,39 @@
+"""From a model's output to the scores of its classes."""
+
+import numpy as np
+
+from edgekit._arrays import Array
+from edgekit._bundle.vision import Classes
+from edgekit._errors import EdgekitError
+
+
+def by_class(output: Array, classes: Classes) -> Array:
+    """``[classes]`` or ``[height, width, classes]``, as the model gave them."""
+    if output.size == classes.count:
+        return output.reshape(-1)
+    return np.asarray(np.moveaxis(output, classes.axis, -1)[0])
+
+
+def scores_of(values: Array, classes: Classes) -> Array:
+    """Along the last axis."""
+    if classes.scores == "softmax":
+        odds = np.exp(values - values.max(axis=-1, keepdims=True))
+        return np.asarray(odds / odds.sum(axis=-1, keepdims=True))
+    return np.asarray((1 + np.tanh(values / 2)) / 2) if classes.scores == "sigmoid" else values
+
+
+def best_class(values: Array, classes: Classes) -> Array:
+    """With one output, the classes are 0 for no and 1 for yes."""
+    if classes.count == 1:
+        return np.asarray(scores_of(values, classes)[..., 0] > 0.5, np.int64)
+    return np.asarray(values.argmax(axis=-1))
+
+
+def label_of(index: int, classes: Classes) -> str:
+    return classes.labels[index] if classes.labels else f"class {index}"
+
+
+def finite(output: Array) -> Array:
+    if not np.isfinite(output).all():
+        raise EdgekitError("The model's output for this picture is not finite.")
+    return output

@@ -1,0 +1,77 @@
+"""The class that ``edgekit.load`` returns for a segmenter, and its result."""
+
+import colorsys
+import os
+from dataclasses import dataclass, field
+
+import numpy as np
+from PIL import Image
+
+from edgekit._arrays import Array
+from edgekit._bundle.manifest import Manifest
+from edgekit._bundle.vision import Classes
+from edgekit._engines.graph import Graph
+from edgekit._vision.classifier import Prediction
+from edgekit._vision.pictures import Picture, open_picture
+from edgekit._vision.scores import best_class, by_class, finite, label_of
+from edgekit._vision.tensor_model import TensorModel
+
+_OPACITY = 0.55
+_GOLDEN_TURN = 0.618034  # Classes with near numbers get far hues.
+
+
+def _palette(count: int) -> Array:
+    hues = (colorsys.hsv_to_rgb(n * _GOLDEN_TURN % 1, 0.85, 1 - n % 3 / 6) for n in range(1, count))
+    return np.asarray(255 * np.array([(0, 0, 0), *hues]), np.uint8)
+
+
+@dataclass(frozen=True, eq=False)
+class Segmentation:
+    #: The class of each pixel of the upright picture, ``[height, width]``.
+    mask: Array = field(repr=False)
+    #: The classes that occur, largest first. A score is the share of the pixels.
+    predictions: list[Prediction]
+    _picture: Image.Image = field(repr=False)
+
+    def save_mask(self, path: str | os.PathLike[str]) -> None:
+        """A PNG whose pixel values are the classes. Up to 256 of them, it has a palette."""
+        image = Image.fromarray(self.mask)
+        if self.mask.dtype == np.uint8:
+            image.putpalette(_palette(256).tobytes())
+        image.save(path, "PNG")
+
+    def save_overlay(self, path: str | os.PathLike[str]) -> None:
+        """The picture, with every class but 0 tinted."""
+        colours = Image.fromarray(_palette(int(self.mask.max()) + 1)[self.mask])
+        opacity = Image.fromarray((self.mask > 0) * np.uint8(255 * _OPACITY))
+        Image.composite(colours, self._picture, opacity).save(path)
+
+
+def mask_of(output: Array, classes: Classes, size: tuple[int, int]) -> Array:
+    """The best classes, stretched to a picture's width and height."""
+    best = best_class(by_class(output, classes), classes)
+    small = Image.fromarray(best.astype(np.uint8 if classes.count <= 256 else np.uint16))
+    return np.array(small.resize(size, Image.Resampling.NEAREST))
+
+
+class Segmenter(TensorModel):
+    def __init__(self, manifest: Manifest, graph: Graph) -> None:
+        super().__init__(manifest, graph)
+        assert manifest.classes is not None
+        self._classes = manifest.classes
+
+    @property
+    def labels(self) -> list[str]:
+        named = [label_of(index, self._classes) for index in range(self._classes.count)]
+        if len(named) > 1:
+            return named
+        return ["background", named[0] if self._classes.labels else "foreground"]
+
+    def predict(self, image: Picture) -> Segmentation:
+        picture = open_picture(image)
+        output = self.run(self.preprocess(picture))[self._part.outputs[0].name]
+        mask = mask_of(finite(output), self._classes, picture.size)
+        shares, labels = np.bincount(mask.ravel()) / mask.size, self.labels
+        largest_first = np.argsort(-shares, kind="stable").tolist()
+        found = [Prediction(n, labels[n], float(shares[n])) for n in largest_first if shares[n]]
+        return Segmentation(mask, found, picture)
