@@ -1,7 +1,5 @@
 """Opening a checkpoint: its description, weights and tokenizer, checked against each other."""
 
-import hashlib
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,13 +9,16 @@ import numpy as np
 
 from edgekit._arrays import Array
 from edgekit._bundle.manifest import Source
+from edgekit._bundle.vision import Tiling
 from edgekit._errors import InputError
-from edgekit._files import read_json_object, sha256_of
+from edgekit._files import read_json_object
 from edgekit._text.tokenizer import Tokenizer
 from edgekit_zoo.architectures import describe
 from edgekit_zoo.locate import Location, locate
 from edgekit_zoo.lora import ADAPTER_CONFIG, Adapter, MergedWeights
+from edgekit_zoo.provenance import source_at
 from edgekit_zoo.spec import EMBEDDING, HEAD, DecoderSpec, Shape
+from edgekit_zoo.tiling import read_tiling
 from edgekit_zoo.tokenizer_files import TokenizerFiles, optional_json, read_tokenizer
 from edgekit_zoo.weights import SafetensorsWeights, Weights, weight_files
 
@@ -30,6 +31,7 @@ class Checkpoint:
     tokenizer_files: TokenizerFiles
     stop_ids: list[int]
     source: Source
+    tiling: Tiling | None
 
 
 def open_checkpoint(source: str, base: str | None = None, *, offline: bool = False) -> Checkpoint:
@@ -47,21 +49,24 @@ def open_checkpoint(source: str, base: str | None = None, *, offline: bool = Fal
     weights: Weights = SafetensorsWeights(files)
     if spec.tied:
         weights = _TiedWeights(weights)
-    origin = _source(model, spec, [config_file, *files])
+    origin = source_at(model, spec.architecture, [config_file, *files])
     if adapter:
         weights = MergedWeights(weights, adapter, tied=HEAD not in weights.shapes)
         spec = replace(spec, vocab_size=weights.shapes.get(EMBEDDING, (spec.vocab_size,))[0])
-        origin = _source(given, spec, [given.folder / ADAPTER_CONFIG, adapter.path], base=origin)
+        files = [given.folder / ADAPTER_CONFIG, adapter.path]
+        origin = source_at(given, spec.architecture, files, base=origin)
     spec = replace(spec, tied=spec.tied and HEAD not in weights.shapes)
     _check_tensors(spec, weights, model.folder)
 
     folders = list(dict.fromkeys([given.folder, model.folder]))
     tokenizer_files = read_tokenizer(*folders)
     tokenizer = Tokenizer(tokenizer_files.definition, f"The tokenizer of {source}")
-    declared = [config, config.get("text_config") or {}]
+    # SmolVLM's text_config keeps the ids of the base model, which mean other things in it.
+    declared = [config] if spec.encoder else [config, config.get("text_config") or {}]
     declared += [optional_json(folder / "generation_config.json") for folder in folders]
     stop_ids = _stop_ids(declared, tokenizer, tokenizer_files, spec.vocab_size)
-    return Checkpoint(spec, weights, tokenizer, tokenizer_files, stop_ids, origin)
+    tiling = read_tiling(model.folder, spec.encoder, tokenizer) if spec.encoder else None
+    return Checkpoint(spec, weights, tokenizer, tokenizer_files, stop_ids, origin, tiling)
 
 
 def _base_of(adapter: Adapter, base: str | None, offline: bool) -> Location:
@@ -115,27 +120,3 @@ def _stop_ids(
         declared = config.get("eos_token_id")
         ids += declared if isinstance(declared, list) else [declared]
     return sorted({token for token in ids if type(token) is int and 0 <= token < vocab_size})
-
-
-def _source(
-    location: Location, spec: DecoderSpec, files: Sequence[Path], base: Source | None = None
-) -> Source:
-    hashes = [*map(sha256_of, files), *([base.sha256] if base else [])]
-    return Source(
-        kind=location.kind,
-        name=location.name,
-        revision=location.revision,
-        license=_license(location.folder),
-        architecture=spec.architecture,
-        sha256=hashlib.sha256("".join(hashes).encode()).hexdigest(),
-        base=base,
-    )
-
-
-def _license(folder: Path) -> str | None:
-    """From the front matter of the model card."""
-    card = folder / "README.md"
-    text = card.read_text(encoding="utf-8-sig", errors="replace") if card.is_file() else ""
-    front_matter = text.split("---")[1] if text.startswith("---") else ""
-    stated = re.search(r"^license:\s*(?:- )?[\"']?([\w.+-]+)", front_matter, re.M)
-    return stated[1] if stated else None

@@ -9,6 +9,7 @@ from pathlib import Path
 from edgekit._errors import EdgekitError, InputError
 from edgekit._files import read_json_object
 from edgekit_zoo.architectures import describe
+from edgekit_zoo.kinds import folder_kind
 from edgekit_zoo.lora import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from edgekit_zoo.tokenizer_files import TOKENIZER_FILES
 from edgekit_zoo.weights import INDEX_FILE, WEIGHTS_FILE, no_weights_error, shard_names
@@ -28,13 +29,17 @@ _SMALL_FILES = (
     "README.md",
     "config.json",
     "generation_config.json",
+    "preprocessor_config.json",
+    "processor_config.json",
     ADAPTER_CONFIG,
     INDEX_FILE,
     *TOKENIZER_FILES,
 )
 
 
-def download(hub_id: str, revision: str | None, *, offline: bool = False) -> Path:
+def download(
+    hub_id: str, revision: str | None, *, offline: bool = False, weights: bool = True
+) -> Path:
     """The folder of a model in the Hub's cache. Its name is the commit."""
 
     def fetch(names: Sequence[str], revision: str | None, *, bars: bool = False) -> Path:
@@ -45,10 +50,13 @@ def download(hub_id: str, revision: str | None, *, offline: bool = False) -> Pat
         return Path(folder)
 
     folder = fetch(_SMALL_FILES, revision)
+    if not weights:
+        return folder
     if (folder / ADAPTER_CONFIG).exists():
         wanted = [ADAPTER_WEIGHTS]
     else:
-        if (folder / "config.json").exists():  # Refuse an architecture before its gigabytes.
+        # Refuse an architecture before its gigabytes.
+        if (folder / "config.json").exists() and folder_kind(folder) == "text":
             describe(read_json_object(folder / "config.json"), hub_id)
         index = folder / INDEX_FILE
         wanted = shard_names(index) if index.exists() else [WEIGHTS_FILE]

@@ -23,7 +23,9 @@ def _is_checkpoint(folder: Path) -> bool:
     return (folder / "config.json").is_file() or (folder / ADAPTER_CONFIG).is_file()
 
 
-def locate(source: str, revision: str | None = None, *, offline: bool = False) -> Location:
+def locate(
+    source: str, revision: str | None = None, *, offline: bool = False, weights: bool = True
+) -> Location:
     """A checkpoint folder wins over a zoo name or Hub id that is spelled the same."""
     path = Path(source).expanduser()
     if path.is_file() and _is_checkpoint(path.parent) and path.suffix in (".json", ".safetensors"):
@@ -33,11 +35,11 @@ def locate(source: str, revision: str | None = None, *, offline: bool = False) -
 
     name, _, pinned = source.removeprefix("https://huggingface.co/").rstrip("/").partition("@")
     if entry := catalog().get(name.lower()):
-        name = entry.hub_id
+        name = entry.hub_id or name
     elif path.exists():
         raise InputError(
             f"{source} is not a checkpoint: that is a folder with config.json and safetensors "
-            f"weights, or with {ADAPTER_CONFIG}."
+            f"weights, or with {ADAPTER_CONFIG}. For bare vision weights, add --arch."
         )
     elif not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
         near = difflib.get_close_matches(name.lower(), catalog(), n=1)
@@ -48,5 +50,5 @@ def locate(source: str, revision: str | None = None, *, offline: bool = False) -
         )
     from edgekit_zoo.hub import download  # Its client is slow to import.
 
-    folder = download(name, pinned or revision, offline=offline)
+    folder = download(name, pinned or revision, offline=offline, weights=weights)
     return Location(folder, "hub", name, folder.name)

@@ -12,6 +12,11 @@ Shape = tuple[int, ...]
 EMBEDDING = "model.embed_tokens.weight"
 HEAD = "lm_head.weight"
 
+ENCODER = "model.vision_model"
+PATCHES = f"{ENCODER}.embeddings.patch_embedding"
+POSITIONS = f"{ENCODER}.embeddings.position_embedding.weight"
+CONNECTOR = "model.connector.modality_projection.proj.weight"
+
 
 @dataclass(frozen=True)
 class LinearSpec:
@@ -49,6 +54,53 @@ class LayerSpec:
 
 
 @dataclass(frozen=True)
+class EncoderSpec:
+    """A SigLIP picture encoder, and a connector that merges squares of patches into tokens."""
+
+    tile_size: int
+    patch_size: int
+    hidden_size: int
+    inner_size: int
+    heads: int
+    layers: int
+    norm_eps: float
+    #: The patches along the side of one token.
+    shuffle: int
+    image_token_id: int
+
+    @property
+    def side(self) -> int:
+        """Patches along the side of a tile."""
+        return self.tile_size // self.patch_size
+
+    def linears(self, layer: int) -> dict[str, LinearSpec]:
+        prefix, width = f"{ENCODER}.encoder.layers.{layer}", self.hidden_size
+        qkv = tuple((f"{prefix}.self_attn.{name}_proj", width) for name in "qkv")
+        return {
+            "qkv": LinearSpec(qkv, width, True),
+            "out": LinearSpec(((f"{prefix}.self_attn.out_proj", width),), width, True),
+            "up": LinearSpec(((f"{prefix}.mlp.fc1", self.inner_size),), width, True),
+            "down": LinearSpec(((f"{prefix}.mlp.fc2", width),), self.inner_size, True),
+        }
+
+    def norms(self) -> list[str]:
+        """Two in each layer, and a last one."""
+        inner = [f"encoder.layers.{i}.layer_norm{n}" for i in range(self.layers) for n in (1, 2)]
+        return [f"{ENCODER}.{name}" for name in (*inner, "post_layernorm")]
+
+    def tensors(self, token_size: int) -> Iterator[tuple[str, Shape]]:
+        width = self.hidden_size
+        yield f"{PATCHES}.weight", (width, 3, self.patch_size, self.patch_size)
+        yield f"{PATCHES}.bias", (width,)
+        yield POSITIONS, (self.side**2, width)
+        for layer in range(self.layers):
+            for linear in self.linears(layer).values():
+                yield from linear.tensors()
+        yield from ((f"{n}.{kind}", (width,)) for n in self.norms() for kind in ("weight", "bias"))
+        yield CONNECTOR, (token_size, width * self.shuffle**2)
+
+
+@dataclass(frozen=True)
 class DecoderSpec:
     architecture: str
     vocab_size: int
@@ -68,11 +120,14 @@ class DecoderSpec:
     embedding_scale: float = 1.0
     logit_softcap: float | None = None
     final_norm: str = "model.norm.weight"
+    encoder: EncoderSpec | None = None
 
     def tensors(self) -> Iterator[tuple[str, Shape]]:
         """Every tensor that the model reads, with its shape."""
         yield EMBEDDING, (self.vocab_size, self.hidden_size)
         yield self.final_norm, (self.hidden_size,)
+        if self.encoder:
+            yield from self.encoder.tensors(self.hidden_size)
         if not self.tied:
             yield HEAD, (self.vocab_size, self.hidden_size)
         for layer in self.layers:

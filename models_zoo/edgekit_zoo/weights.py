@@ -20,7 +20,7 @@ INDEX_FILE = "model.safetensors.index.json"
 
 _FLOATS = ("F16", "BF16", "F32", "F64")
 _PICKLE_SUFFIXES = (".bin", ".pt", ".pth", ".ckpt", ".pkl")
-# Buffers that older versions saved, and the picture side of a multimodal checkpoint.
+# Buffers that older versions saved, and the picture side of Gemma 3.
 _NOT_THE_DECODER = re.compile(r"rotary_emb\.|vision_tower\.|multi_modal_projector\.")
 
 
@@ -35,7 +35,7 @@ class Weights(Protocol):
 def decoder_name(stored: str) -> str:
     """The name in a plain causal model, of a tensor saved from any wrapper around one."""
     name = re.sub(r"^(_orig_mod\.|module\.|base_model\.model\.)+", "", stored)
-    name = re.sub(r"^(model\.)?language_model\.", "", name)
+    name = re.sub(r"^(model\.)?(language|text)_model\.", "", name)
     return f"model.{name}" if name.startswith(("embed_tokens.", "layers.", "norm.")) else name
 
 

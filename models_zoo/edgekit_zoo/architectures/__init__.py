@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from edgekit._errors import InputError
-from edgekit_zoo.architectures import gemma3, llama, mistral, phi3, qwen2, qwen3
+from edgekit_zoo.architectures import gemma3, idefics3, llama, mistral, phi3, qwen2, qwen3
 from edgekit_zoo.config import Config
 from edgekit_zoo.spec import DecoderSpec
 
@@ -17,6 +17,8 @@ ARCHITECTURES: dict[str, Callable[[Config], DecoderSpec]] = {
     "gemma3": gemma3.describe_text_of_multimodal,
     "gemma3_text": gemma3.describe,
     "phi3": phi3.describe,
+    "idefics3": idefics3.describe,
+    "smolvlm": idefics3.describe,
 }
 
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 class Entry(BaseModel, frozen=True, extra="forbid"):
     name: str
     task: str
-    hub_id: str
+    hub_id: str | None = None
     architecture: str
     million_parameters: float
     license: str

@@ -78,3 +78,13 @@
   architecture: phi3
   million_parameters: 3821
   license: mit
+- name: smolvlm-256m
+  hub_id: HuggingFaceTB/SmolVLM-256M-Instruct
+  architecture: idefics3
+  million_parameters: 256
+  license: apache-2.0
+- name: smolvlm-500m
+  hub_id: HuggingFaceTB/SmolVLM-500M-Instruct
+  architecture: idefics3
+  million_parameters: 507
+  license: apache-2.0

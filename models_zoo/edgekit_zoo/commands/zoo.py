@@ -17,11 +17,12 @@ def zoo(as_json: bool) -> None:
         (
             (
                 entry.name,
-                f"{entry.million_parameters:,.0f}M",
+                entry.task,
+                f"{entry.million_parameters:,g}M",
                 entry.license + (", gated" if entry.gated else ""),
-                entry.hub_id,
+                entry.hub_id or entry.architecture,
             )
             for entry in entries
         ),
-        header=("Name", "Size", "Licence", "Hugging Face id"),
+        header=("Name", "Task", "Size", "Licence", "Source"),
     )

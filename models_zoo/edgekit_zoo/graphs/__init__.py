@@ -1,0 +1,1 @@
+"""Sources that become one ONNX graph: timm, torchvision, transformers, modules and files."""

@@ -1,0 +1,45 @@
+"""What every reader of a one-graph model gives."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import onnx_ir as ir
+
+from edgekit._arrays import Array
+from edgekit._bundle.manifest import Source
+from edgekit._bundle.vision import Preprocess
+from edgekit_zoo.graphs.preprocessing import Stated
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """What the user adds to a source's name."""
+
+    arch: str | None = None
+    random_weights: bool = False
+    preprocess: Stated = field(default_factory=Stated)
+    #: By input name. The only input may go by the empty name.
+    shapes: dict[str, list[int]] = field(default_factory=dict)
+    #: Use only what is already on this machine.
+    offline: bool = False
+
+
+@dataclass(frozen=True)
+class Exported:
+    #: The float graph, with fixed input shapes.
+    model: ir.Model
+    #: If it came from another framework, inputs and what that framework gave for them.
+    inputs: dict[str, Array] | None = None
+    outputs: Sequence[Array] = ()
+
+
+@dataclass(frozen=True)
+class GraphSource:
+    origin: Source
+    #: This can take a while.
+    export: Callable[[], Exported]
+    preprocess: Preprocess | None
+    labels: list[str] | None = None
+    #: If the source says that its classes do not exclude each other.
+    scores: Literal["sigmoid"] | None = None

@@ -1,0 +1,124 @@
+"""timm and torchvision models with published, own or random weights, and modules."""
+
+import copy
+import hashlib
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from edgekit._bundle.manifest import Source
+from edgekit._errors import InputError
+from edgekit._files import read_json_object
+from edgekit_zoo.graphs.libraries import Architecture, Timm, Torchvision
+from edgekit_zoo.graphs.preprocessing import Stated
+from edgekit_zoo.graphs.source import Exported, GraphSource, Wishes
+from edgekit_zoo.graphs.state_dicts import fitted, read_state
+from edgekit_zoo.graphs.torch_export import export, export_for_pictures, randomize
+from edgekit_zoo.locate import Location
+from edgekit_zoo.provenance import combined_sha256, source_at
+
+_WEIGHT_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt", ".tar")
+
+
+def with_random_weights(architecture: Architecture, wishes: Wishes) -> GraphSource:
+    recipe = wishes.preprocess.over(architecture.preprocess).settled()
+
+    def exported() -> Exported:
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(0)
+            model = architecture.build(None, recipe.size, [])
+            randomize(model, recipe)
+        return export_for_pictures(model, recipe)
+
+    name = architecture.name
+    digest = hashlib.sha256(name.encode()).hexdigest()
+    origin = Source(
+        kind="library", name=name, architecture=name, sha256=digest, random_weights=True
+    )
+    return GraphSource(origin, exported, recipe)
+
+
+def _with_weights(
+    architecture: Architecture, file: Path, origin: Source, labels: list[str] | None, wishes: Wishes
+) -> GraphSource:
+    recipe = wishes.preprocess.over(architecture.preprocess).settled()
+
+    def exported() -> Exported:
+        state = read_state(file)
+        build = partial(architecture.build, size=recipe.size, keys=list(state))
+        return export_for_pictures(fitted(build, state, architecture.name), recipe)
+
+    return GraphSource(origin, exported, recipe, labels)
+
+
+def with_own_weights(architecture: Architecture, path: Path, wishes: Wishes) -> GraphSource:
+    """Nothing says what these weights were trained on, so they get no labels."""
+    file, name = _weights_in(path), architecture.name
+    origin = Source(
+        kind="file",
+        name=str(file.absolute()),
+        architecture=name,
+        arch=wishes.arch,
+        sha256=combined_sha256([file]),
+    )
+    return _with_weights(architecture, file, origin, None, wishes)
+
+
+def published_by_torchvision(architecture: Torchvision, wishes: Wishes) -> GraphSource:
+    file, name = architecture.published_weights(offline=wishes.offline), architecture.name
+    origin = Source(kind="library", name=name, architecture=name, sha256=combined_sha256([file]))
+    return _with_weights(architecture, file, origin, architecture.labels(), wishes)
+
+
+def in_timm_folder(location: Location, wishes: Wishes) -> GraphSource:
+    config_file = location.folder / "config.json"
+    config = read_json_object(config_file)
+    architecture = Timm.from_config(config, str(config_file))
+    if wishes.random_weights:
+        return with_random_weights(architecture, wishes)
+    labels = config.get("label_names") or architecture.config.get("label_names")
+    if not isinstance(labels, list):
+        # A fine-tune keeps its base's tag, so only timm's own models are believed.
+        official = location.kind == "hub" and location.name.startswith("timm/")
+        labels = architecture.labels() if official else None
+    file = _weights_in(location.folder)
+    origin = source_at(location, architecture.name, [config_file, file])
+    return _with_weights(architecture, file, origin, labels and list(map(str, labels)), wishes)
+
+
+def _weights_in(path: Path) -> Path:
+    if not path.is_dir():
+        if not path.exists():
+            raise InputError(f"{path} does not exist. With --arch, SOURCE is a file of weights.")
+        return path
+    files = sorted(file for file in path.iterdir() if file.suffix.lower() in _WEIGHT_SUFFIXES)
+    files = [file for file in files if file.name == "model.safetensors"] or files
+    if len(files) != 1:
+        found = ", ".join(file.name for file in files) or "none"
+        raise InputError(f"{path} must hold one file of weights, and has {found}.")
+    return files[0]
+
+
+def from_module(module: Any, wishes: Wishes) -> GraphSource:
+    """The caller's module is left as it was, on its device and in its mode."""
+    model = copy.deepcopy(module).to("cpu", torch.float32)
+    digest = hashlib.sha256()
+    for tensor in model.state_dict().values():
+        digest.update(tensor.contiguous().numpy().tobytes())
+    name = type(module).__name__
+    origin = Source(kind="module", name=name, architecture=name, sha256=digest.hexdigest())
+    config = getattr(model, "pretrained_cfg", None)
+    stated = wishes.preprocess.over(Timm(name, config, {}).preprocess if config else Stated())
+    if wishes.shapes and wishes.preprocess == Stated():
+        seeded = torch.Generator().manual_seed(0)
+        inputs = {k or "input": torch.randn(v, generator=seeded) for k, v in wishes.shapes.items()}
+        return GraphSource(origin, partial(export, model, inputs), None)
+    if stated == Stated():
+        raise InputError(
+            "A module does not say what it takes. Give preprocess='imagenet size=224' or the "
+            "like for pictures, or shape='1,128' for tensors."
+        )
+    recipe = stated.settled()
+    return GraphSource(origin, partial(export_for_pictures, model, recipe), recipe)
