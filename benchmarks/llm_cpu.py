@@ -18,11 +18,11 @@ from edgekit._bundle.folder import open_bundle
 from edgekit._host import cpu_name
 from edgekit._load import open_decoder
 from edgekit._text.decoder import Decoder
-from edgekit_converters.corpus import Windows, read_corpus
-from edgekit_converters.evaluation import score_window
-from edgekit_converters.float_model import FloatModel
-from edgekit_converters.forward import float_logits
-from edgekit_converters.quality import Quality
+from edgekit_converters.text.corpus import Windows, read_corpus
+from edgekit_converters.text.evaluation import score_window
+from edgekit_converters.text.float_model import FloatModel
+from edgekit_converters.text.forward import float_logits
+from edgekit_converters.text.quality import Quality
 from edgekit_zoo.checkpoint import Checkpoint, open_checkpoint
 
 MODEL = "smollm2-135m"

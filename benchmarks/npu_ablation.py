@@ -19,21 +19,21 @@ from edgekit._bundle import manifest
 from edgekit._bundle.folder import Runnable, open_bundle
 from edgekit._load import open_decoder
 from edgekit._text.chat_template import template_of
-from edgekit_converters import describe, planning
-from edgekit_converters.calibration import calibrate
-from edgekit_converters.corpus import Windows, read_corpus
-from edgekit_converters.evaluation import score_window
-from edgekit_converters.float_model import FloatModel, Head, Layer
-from edgekit_converters.forward import float_logits
-from edgekit_converters.quality import Quality
 from edgekit_converters.quantizers.blocks import round_calibrated
 from edgekit_converters.quantizers.formats import Grid, Matrix
 from edgekit_converters.quantizers.offload import quantize_static
 from edgekit_converters.quantizers.statistics import BIN_EDGES, InputStatistics
 from edgekit_converters.recipe import Recipe
-from edgekit_converters.schemes import Job
-from edgekit_converters.scratch import Scratch
 from edgekit_converters.targets.npu import TARGET
+from edgekit_converters.text import describe, planning
+from edgekit_converters.text.calibration import calibrate
+from edgekit_converters.text.corpus import Windows, read_corpus
+from edgekit_converters.text.evaluation import score_window
+from edgekit_converters.text.float_model import FloatModel, Head, Layer
+from edgekit_converters.text.forward import float_logits
+from edgekit_converters.text.quality import Quality
+from edgekit_converters.text.schemes import Job
+from edgekit_converters.text.scratch import Scratch
 from edgekit_zoo.checkpoint import Checkpoint, open_checkpoint
 
 MODEL = "smollm2-135m"

@@ -1,23 +1,21 @@
 """A conversion from end to end."""
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from edgekit._bundle.folder import Runnable
 from edgekit._bundle.manifest import Verification
+from edgekit._errors import InputError
 from edgekit._plugins import load_plugin
-from edgekit._text.chat_template import template_of
-from edgekit_converters import describe, planning
-from edgekit_converters.float_model import FloatModel
+from edgekit_converters.describe import write_manifest
+from edgekit_converters.gate import gate_error
+from edgekit_converters.graphs.conversion import GraphConversion
 from edgekit_converters.output import check_replaceable, workspace
-from edgekit_converters.recipe import read_recipe
-from edgekit_converters.schemes import SCHEMES, Job
-from edgekit_converters.scratch import Scratch
+from edgekit_converters.recipe import Recipe, read_recipe
 from edgekit_converters.targets import Target
-from edgekit_converters.verification import gate_error, verify, with_worst_layers
-from edgekit_zoo.checkpoint import open_checkpoint
+from edgekit_converters.text.conversion import TextConversion
+from edgekit_zoo.graphs.readers import is_graph_source
 
 StrPath = str | os.PathLike[str]
 
@@ -37,7 +35,7 @@ class Conversion:
 
 
 def convert(
-    source: StrPath,
+    source: Any,
     *,
     output: StrPath | None = None,
     base: StrPath | None = None,
@@ -48,7 +46,8 @@ def convert(
     """Make a verified bundle.
 
     Args:
-        source: A zoo name, a Hugging Face id, a checkpoint folder or a LoRA adapter.
+        source: A zoo name, a Hugging Face id, ``timm/NAME``, a checkpoint folder, a LoRA adapter,
+            an ``.onnx`` file, a file of weights or a ``torch.nn.Module``.
         output: The bundle's folder. The default is ``NAME-TARGET-QUANT``.
         base: The checkpoint under an adapter, if not the one that the adapter names.
         recipe: A YAML file of options.
@@ -60,40 +59,39 @@ def convert(
     """
     wanted = read_recipe(None if recipe is None else Path(recipe), options)
     target: Target = load_plugin("target", wanted.target)
-    cell = target.cell("text", wanted.quant)
-    planning.check_recipe(wanted, cell.quant, target)
-    name = Path(os.path.abspath(source)).name.partition("@")[0].lower()  # noqa: PTH100 (keeps links)
-    folder = Path(output or f"{name}-{target.name}-{cell.quant}").expanduser()
-    check_replaceable(folder)
+    _check_before_any_download(wanted, target, output)
 
-    checkpoint = open_checkpoint(os.fspath(source), None if base is None else os.fspath(base))
-    settings = planning.settle(wanted, cell.quant, target, checkpoint.spec)
-    text = describe.describe_text(checkpoint, settings)
-    texts = planning.read_texts(checkpoint, settings, template_of(text))
+    kind = GraphConversion if is_graph_source(source, wanted.arch) else TextConversion
+    quant = kind.choose_quant(wanted, target)
+    folder = Path(output or f"{_short_name(source)}-{target.name}-{quant}").expanduser()
+    check_replaceable(folder)
+    conversion = kind(source, None if base is None else os.fspath(base), wanted, quant, target)
 
     with workspace(folder) as work:
-        work.require_space(planning.least_bundle_bytes(checkpoint.spec, settings))
-        original = FloatModel(checkpoint.spec, checkpoint.weights)
-        model = replace(original, passes=planning.passes(checkpoint.spec, settings))
-        job = Job(model, settings, texts.calibration, Scratch(work.scratch))
-        scheme = SCHEMES[settings.quant](job)
-        compiled = target.compile(job, scheme, work.bundle)
-
-        runnable = Runnable(work.bundle, compiled.parts, compiled.plans, text)
-        windows = texts.verification
-        outputs = target.execute(runnable, [window[:-1] for window in windows], work.scratch)
-        result, reference = verify(
-            outputs, original, windows, settings, cell.method, compiled.scope
-        )
-        if result.status == "failed":
-            result = with_worst_layers(result, model, scheme, windows[0], settings.context)
-            if not keep:
-                raise gate_error(result, None)
-
-        made = describe.finish(work.bundle, checkpoint, settings, text, compiled, result, reference)
-        size_bytes = made.size_bytes
+        draft = conversion.build(work)
+        result = draft.verification
+        if result.status == "failed" and not keep:
+            raise gate_error(result, None)
+        size_bytes = write_manifest(work.bundle, draft).size_bytes
         work.publish()
 
     if result.status == "failed":
         raise gate_error(result, folder)
-    return Conversion(folder, target.name, cell.quant, size_bytes, result)
+    return Conversion(folder, target.name, quant, size_bytes, result)
+
+
+def _check_before_any_download(recipe: Recipe, target: Target, output: StrPath | None) -> None:
+    target.cell(None, recipe.quant)
+    target.check_recipe(recipe)
+    for path in (recipe.calibration, recipe.verify_data):
+        if path is not None and not path.expanduser().exists():
+            raise InputError(f"{path} does not exist.")
+    if output:
+        check_replaceable(Path(output).expanduser())
+
+
+def _short_name(source: Any) -> str:
+    if not isinstance(source, str | os.PathLike):
+        return type(source).__name__.lower()
+    path = Path(os.path.abspath(source))  # noqa: PTH100 (keeps links)
+    return (path.stem if path.is_file() else path.name).partition("@")[0].lower()

@@ -1,11 +1,14 @@
 """What to make: the user's recipe, and the settings that result once defaults fill it in."""
 
+import os
+import warnings
+from collections.abc import Set
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import yaml
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt
 
 from edgekit._errors import InputError
 from edgekit._files import read_text
@@ -15,14 +18,16 @@ MAX_RECIPE_BYTES = 1 << 20
 DEFAULT_CONTEXT = 2048
 
 _PATH_KEYS = ("calibration", "verify_data")
+_MAYBE_PATH_KEYS = ("labels", "preprocess")
 
 _Name = Annotated[str, BeforeValidator(lambda v: v.strip().lower() if isinstance(v, str) else v)]
+_Spelled = BeforeValidator(lambda v: str(v) if isinstance(v, int | os.PathLike) else v)
 _Share = Annotated[float, Field(ge=0, le=1)]
 
 
 @dataclass(frozen=True)
 class Quantization:
-    """A quantization's defaults. docs/converting.md lists them."""
+    """A quantization's defaults for language models. docs/converting.md lists them."""
 
     bits: int
     max_kl: float
@@ -70,10 +75,46 @@ class Recipe(BaseModel):
     target_kl: Annotated[float, Field(ge=0)] | None = None
     max_wide_share: _Share = 0.475
     max_hot_share: _Share = 0.04
+    tiles: PositiveInt | None = None
+
+    arch: str | None = None
+    random_weights: bool = False
+    labels: Annotated[str | list[str], _Spelled] | None = None
+    preprocess: Annotated[str | dict[str, Any], _Spelled] | None = None
+    shape: Annotated[str | list[PositiveInt] | dict[str, list[PositiveInt]], _Spelled] | None = None
+    calibration_samples: Annotated[int, Field(ge=1, le=100_000)] = 256
+    equalise: bool | None = None
+    max_error: Annotated[float, Field(ge=0)] | None = None
+
+    def recorded(self, idle: Set[str]) -> dict[str, Any]:
+        """For a manifest. Of a path, only the name is kept."""
+        values = self.model_dump(mode="json", exclude=set(idle), exclude_none=True)
+        for key in (*_PATH_KEYS, *_MAYBE_PATH_KEYS):
+            if isinstance(path := values.get(key), str) and (key in _PATH_KEYS or _exists(path)):
+                values[key] = Path(path).name
+        return values
+
+    def refuse(self, keys: Set[str], kind: str) -> None:
+        for key in sorted(keys & self.model_fields_set):
+            raise InputError(f"--{key.replace('_', '-')} has no meaning for {kind}.")
+
+    def warn_of(self, idle: Set[str], quant: str) -> None:
+        for option in sorted(idle & self.model_fields_set):
+            warnings.warn(f"{quant} does not use {option}.", stacklevel=2)
+
+
+TEXT_KEYS = frozenset(
+    {"context", "chunk", "calibration_windows", "block_size", "rotate", "inner_mix", "target_kl"}
+    | {"max_hot_share", "tiles"}
+)
+GRAPH_KEYS = frozenset(
+    {"arch", "random_weights", "labels", "preprocess", "shape", "calibration_samples", "equalise"}
+    | {"max_error"}
+)
 
 
 class Settings(Recipe):
-    """A recipe with nothing left open."""
+    """A language model's recipe, with nothing left open."""
 
     quant: str
     context: int
@@ -84,12 +125,6 @@ class Settings(Recipe):
     rotate: bool
     inner_mix: Literal[0, 16, 32, 64]
     target_kl: float
-
-    def as_recipe(self) -> dict[str, Any]:
-        """The keys that had an effect, with paths cut to their last step."""
-        idle = unused_options(self.quant)
-        values = self.model_dump(exclude=idle, exclude_none=True)
-        return {key: v.name if isinstance(v, Path) else v for key, v in values.items()}
 
 
 def unused_options(quant: str) -> set[str]:
@@ -103,10 +138,17 @@ def read_recipe(path: Path | None, overrides: dict[str, Any]) -> Recipe:
     return validate(Recipe, {**values, **given}, "The recipe")
 
 
+def _exists(path: str | Path) -> bool:
+    return os.path.exists(os.path.expanduser(path))  # noqa: PTH110, PTH111 (these never raise)
+
+
 def _recipe_file(path: Path) -> dict[str, Any]:
     values = parse_recipe(read_text(path, MAX_RECIPE_BYTES), str(path))
     for key in values.keys() & _PATH_KEYS:
         values[key] = path.parent / Path(values[key]).expanduser()
+    for key in values.keys() & _MAYBE_PATH_KEYS:
+        if _exists(beside := path.parent / str(values[key])):
+            values[key] = beside
     return values
 
 

@@ -24,7 +24,8 @@ def test_bench(bundle):
     assert result["decode_tokens_per_s"] == rates[1]
     assert result["spread"]["decode_tokens_per_s"] == {"min": rates[0], "max": rates[2]}
     nulls = {key for key, value in result.items() if value is None}
-    assert nulls == set(result["unmeasured"]) == {"energy_j", "max_temp_c", "throttled"}
+    assert nulls == set(result["unmeasured"])
+    assert nulls == {"energy_j", "max_temp_c", "throttled", "tile_ms", "latency_percentiles_ms"}
 
 
 def test_peak_memory_is_the_runners_and_not_the_callers(bundle):

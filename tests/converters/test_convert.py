@@ -8,9 +8,9 @@ import torch
 
 import edgekit
 from edgekit._text.chat_template import ChatTemplate
-from edgekit_converters import chat_format, corpus
 from edgekit_converters.onnx.builder import WeightFile
-from edgekit_converters.passes.rotate import Rotate
+from edgekit_converters.text import chat_format, corpus
+from edgekit_converters.text.passes.rotate import Rotate
 from tests.support import tiny
 from tests.support.tools import cli, cli_json, kl, manifest
 

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 import edgekit
 from edgekit._text.chat_template import ChatTemplate
-from edgekit_converters.corpus import Windows, parse_json_lines, read_corpus
 from edgekit_converters.recipe import QUANTIZATIONS, Recipe, parse_recipe, read_recipe
+from edgekit_converters.text.corpus import Windows, parse_json_lines, read_corpus
 from tests.support.tools import ROOT, manifest
 
 

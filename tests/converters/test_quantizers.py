@@ -6,17 +6,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edgekit._engines.graph import open_graph
-from edgekit_converters.allocation import Rung, allocate
-from edgekit_converters.float_model import FloatModel
-from edgekit_converters.forward import float_logits
 from edgekit_converters.onnx import matrices
 from edgekit_converters.onnx.builder import Builder, WeightFile
-from edgekit_converters.passes.mix_inner import MixInner
-from edgekit_converters.passes.rotate import Rotate, flat_rotation
 from edgekit_converters.quantizers.blocks import round_calibrated, round_to_nearest
 from edgekit_converters.quantizers.formats import Grid
 from edgekit_converters.quantizers.offload import quantize_static
 from edgekit_converters.quantizers.statistics import InputStatistics
+from edgekit_converters.text.allocation import Rung, allocate
+from edgekit_converters.text.float_model import FloatModel
+from edgekit_converters.text.forward import float_logits
+from edgekit_converters.text.passes.mix_inner import MixInner
+from edgekit_converters.text.passes.rotate import Rotate, flat_rotation
 from edgekit_zoo.checkpoint import open_checkpoint
 from tests.support import tiny
 from tests.support.tools import assert_same_logits

@@ -18,21 +18,30 @@ def test_the_public_surface():
         return " ".join(inspect.signature(function).parameters)
 
     assert " ".join(dir(edgekit)) == (
-        "BundleError ContextOverflowError EdgekitError InputError Reply TextModel "
-        "VerificationError bench convert load"
+        "BundleError Classifier ContextOverflowError EdgekitError InputError Prediction Reply "
+        "Segmentation Segmenter TensorModel TextModel VerificationError bench convert load"
     )
     assert parameters(edgekit.load) == "bundle threads context"
     assert parameters(edgekit.convert) == "source output base recipe keep options"
     assert (
         parameters(edgekit.bench)
-        == "bundle device prompt_tokens new_tokens threads repeats warmup trace in_order"
+        == "bundle device prompt_tokens new_tokens threads repeats warmup trace in_order inferences"
     )
     assert parameters(edgekit.Reply) == "text token_ids prompt_token_ids finish_reason"
-    methods = [name for name in dir(edgekit.TextModel) if not name.startswith("_")]
-    assert " ".join(methods) == "context_length generate logits reset stream"
+    assert parameters(edgekit.Prediction) == "index label score"
+    assert parameters(edgekit.Classifier.predict) == "self image top_k"
+    assert parameters(edgekit.Segmentation).startswith("mask predictions")
+    for kind, members in {
+        edgekit.TextModel: "context_length generate logits reset stream",
+        edgekit.TensorModel: "inputs outputs preprocess run",
+        edgekit.Classifier: "inputs labels outputs predict preprocess run",
+        edgekit.Segmenter: "inputs labels outputs predict preprocess run",
+        edgekit.Segmentation: "save_mask save_overlay",
+    }.items():
+        assert " ".join(name for name in dir(kind) if not name.startswith("_")) == members
     assert " ".join(Options.__annotations__) == (
         "max_tokens temperature top_k top_p min_p repetition_penalty seed stop "
-        "ignore_eos raw cancel"
+        "ignore_eos raw cancel images tiles"
     )
 
 
@@ -42,7 +51,9 @@ def test_help_imports_nothing_heavy():
         capture_output=True,
         text=True,
     )
-    assert all(verb in done.stdout for verb in ("bench", "chat", "convert", "eval", "run", "zoo"))
+    assert all(
+        verb in done.stdout for verb in ("bench", "chat", "convert", "diff", "eval", "run", "zoo")
+    )
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "click" in imported
     assert not imported & {"numpy", "pydantic", "onnxruntime", "rich", "yaml"}

@@ -106,7 +106,7 @@ def test_load_can_raise_the_context_up_to_the_models(checkpoint, tmp_path):
 def test_a_shared_prefix_is_computed_once(model, float_bundle):
     opened = open_bundle(float_bundle)
     decoder = Counting(open_decoder(opened.runnable))
-    counted = edgekit.TextModel(opened, decoder)
+    counted = edgekit.TextModel(opened, decoder, 1)
     for prompt in (tiny.IDS[:50], tiny.IDS[:40] + tiny.IDS[:5], tiny.IDS[:30], tiny.IDS[1:9]):
         model.reset()
         assert counted.generate(prompt, max_tokens=3, **VARIED) == model.generate(

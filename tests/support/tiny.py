@@ -10,7 +10,7 @@ import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
-from edgekit_converters.corpus import BUILT_IN_CALIBRATION
+from edgekit_converters.text.corpus import BUILT_IN_CALIBRATION
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import edgekit
 from edgekit._bundle.manifest import ChatFormat
-from edgekit_converters import chat_format
+from edgekit_converters.text import chat_format
 from edgekit_zoo.architectures import ARCHITECTURES, describe
 from edgekit_zoo.catalog import catalog
 from tests.support import tiny
@@ -206,4 +206,5 @@ def test_any_config_is_described_or_refused(model_type, change):
 def test_the_zoo_lists_supported_models():
     listed = cli_json("zoo")["models"]
     assert [entry["name"] for entry in listed] == list(catalog())
-    assert {entry["architecture"] for entry in listed} == set(tiny.TEMPLATES)
+    texts = {entry["architecture"] for entry in listed if entry["task"] == "text"}
+    assert texts == {*tiny.TEMPLATES, "idefics3"}

@@ -22,6 +22,8 @@ CONTRIB = "com.microsoft"
 IR_VERSION = 10
 OPSETS = {"": 21, CONTRIB: 1}
 MIN_RUNTIME_VERSION = "1.23"
+#: The settings of a part whose integer sums are exact on every CPU.
+CANNOT_SATURATE = {"saturation": "impossible"}
 
 _INLINE_BYTES = 1024
 _SHARED_BYTES = 16_384  # Equal constants up to this size are stored once.

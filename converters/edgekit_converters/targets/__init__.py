@@ -6,10 +6,11 @@ from pathlib import Path
 
 from edgekit._bundle.manifest import Layer, Method, Part, Step
 from edgekit._errors import InputError
+from edgekit_converters.graphs.backend import GraphBackend
 from edgekit_converters.recipe import Recipe
-from edgekit_converters.schemes import Job
-from edgekit_converters.sensitivity import Scheme
-from edgekit_converters.verification import Execute, execute_here
+from edgekit_converters.text.schemes import Job
+from edgekit_converters.text.sensitivity import Scheme
+from edgekit_converters.text.verification import Execute, execute_here
 from edgekit_zoo.spec import DecoderSpec
 
 
@@ -50,13 +51,19 @@ class Target:
     #: Raises ``InputError`` for options or an installation that it cannot work with.
     check_recipe: Callable[[Recipe], None] = _takes_no_soc
     execute: Execute = execute_here
+    #: For the tasks other than text.
+    graphs: GraphBackend | None = None
 
-    def cell(self, task: str, quant: str | None) -> Cell:
-        cells = [cell for cell in self.cells if cell.task == task]
+    def cell(self, task: str | None, quant: str | None) -> Cell:
+        """Without a task, any will do."""
+        cells = [cell for cell in self.cells if task in (None, cell.task)]
+        if not cells:
+            tasks = " and ".join(dict.fromkeys(cell.task for cell in self.cells))
+            raise InputError(f"The {self.name} target is for {tasks} models, not {task}.")
         for cell in cells:
             if quant in (None, cell.quant):
                 return cell
         raise InputError(
-            f"The {self.name} target has no quantization {quant!r} for {task} models. "
-            f"It has {', '.join(cell.quant for cell in cells)}."
+            f"The {self.name} target has no quantization {quant!r} for {task or 'any'} models. "
+            f"It has {', '.join(dict.fromkeys(cell.quant for cell in cells))}."
         )

@@ -4,12 +4,13 @@ from pathlib import Path
 
 from edgekit._bundle.manifest import Step
 from edgekit._errors import InputError
-from edgekit_converters.onnx.blocks import HEAD_DIM_MULTIPLE
+from edgekit_converters.graphs.backend import GraphBackend
 from edgekit_converters.onnx.builder import Builder, WeightFile
-from edgekit_converters.onnx.decoder import build_decoder
-from edgekit_converters.schemes import Job
-from edgekit_converters.sensitivity import Scheme
 from edgekit_converters.targets import Cell, Compiled, Target
+from edgekit_converters.text.onnx_blocks import HEAD_DIM_MULTIPLE
+from edgekit_converters.text.onnx_decoder import build_decoder
+from edgekit_converters.text.schemes import Job
+from edgekit_converters.text.sensitivity import Scheme
 from edgekit_zoo.spec import DecoderSpec
 
 WEIGHTS_FILE = "decoder.weights"
@@ -38,8 +39,16 @@ def _compile(job: Job, scheme: Scheme, folder: Path) -> Compiled:
 
 TARGET = Target(
     name="cpu",
-    cells=tuple(Cell("text", quant, "executed") for quant in ("w8", "w8a8", "w4", "f32")),
+    cells=(
+        *(Cell("text", quant, "executed") for quant in ("w8", "w8a8", "w4", "f32")),
+        *(
+            Cell(task, quant, "executed")
+            for task in ("classification", "segmentation", "tensors")
+            for quant in ("w8", "w8a8", "f16", "f32")
+        ),
+    ),
     default_chunk=128,
     check=check_model,
     compile=_compile,
+    graphs=GraphBackend({"w8a8": (8, 32)}),
 )

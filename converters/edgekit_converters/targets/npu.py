@@ -8,13 +8,13 @@ import numpy as np
 import onnx_ir as ir
 
 from edgekit._bundle.manifest import Part
-from edgekit_converters.float_model import Linear
 from edgekit_converters.onnx.builder import Builder, WeightFile
-from edgekit_converters.onnx.split import Integers, NpuProduct, split_prefill
 from edgekit_converters.quantizers.formats import Matrix, StaticMatrix
-from edgekit_converters.schemes import Job
-from edgekit_converters.sensitivity import Scheme
 from edgekit_converters.targets import Cell, Compiled, Target, cpu
+from edgekit_converters.text.float_model import Linear
+from edgekit_converters.text.onnx_split import Integers, NpuProduct, split_prefill
+from edgekit_converters.text.schemes import Job
+from edgekit_converters.text.sensitivity import Scheme
 
 DEFAULT_CHUNK = 256
 

@@ -11,21 +11,18 @@ from edgekit._arrays import Array
 from edgekit._bundle.folder import Runnable
 from edgekit._engines.qnn import INSTALL
 from edgekit._errors import InputError
-from edgekit_converters.calibration import walk
-from edgekit_converters.float_model import Linear
 from edgekit_converters.recipe import Recipe
-from edgekit_converters.schemes import Job
-from edgekit_converters.sensitivity import Scheme
 from edgekit_converters.targets import Cell, Compiled, Target, cpu, npu
+from edgekit_converters.targets.qnn.chips import SOCS
 from edgekit_converters.targets.qnn.contained import run_contained
+from edgekit_converters.targets.qnn.graphs import BACKEND
 from edgekit_converters.targets.qnn.products import QdqProduct, Ranges
 from edgekit_converters.targets.qnn.worker import Work
-
-SOCS = {
-    "8gen2": {"soc_model": "43", "htp_arch": "73"},
-    "8gen3": {"soc_model": "57", "htp_arch": "75"},
-    "8elite": {"soc_model": "69", "htp_arch": "79"},
-}
+from edgekit_converters.text.calibration import walk
+from edgekit_converters.text.float_model import Linear
+from edgekit_converters.text.schemes import Job
+from edgekit_converters.text.sensitivity import Scheme
+from edgekit_zoo.spec import DecoderSpec
 
 # The emulator is some hundred times slower than the CPU.
 _EMULATED_WINDOWS, _EMULATED_TOKENS = 2, 256
@@ -37,6 +34,12 @@ def _check_recipe(recipe: Recipe) -> None:
         raise InputError(f"{problem}. The known ones are {', '.join(SOCS)}.")
     if find_spec("onnxruntime_qnn") is None:
         raise InputError(f"The qnn target needs Qualcomm's compiler. {INSTALL}")
+
+
+def _check_model(spec: DecoderSpec) -> None:
+    if spec.encoder:
+        raise InputError("The qnn target has no picture encoder. Use --target cpu or npu.")
+    cpu.check_model(spec)
 
 
 def _measure_ranges(job: Job, scheme: Scheme) -> dict[str, Ranges]:
@@ -76,10 +79,14 @@ def _emulate(model: Runnable, windows: Sequence[Array], scratch: Path) -> Iterat
 
 TARGET = Target(
     name="qnn",
-    cells=tuple(Cell("text", quant, "emulated") for quant in ("w8a16", "w8a8", "w4a16")),
+    cells=(
+        *(Cell("text", quant, "emulated") for quant in ("w8a16", "w8a8", "w4a16")),
+        *(Cell("classification", quant, "emulated") for quant in ("w8a8", "w8a16")),
+    ),
     default_chunk=npu.DEFAULT_CHUNK,
-    check=cpu.check_model,
+    check=_check_model,
     compile=_compile,
     check_recipe=_check_recipe,
     execute=_emulate,
+    graphs=BACKEND,
 )

@@ -32,7 +32,7 @@ def run_contained(work: Work, stage: str) -> None:
                     worker.wait(_POLL_S)
                 ended = worker.poll() is not None
                 status = Status.model_validate_json(work.status.read_bytes())
-                report(stage, status.done, len(work.graphs or work.windows))
+                report(stage, status.done, len(work.graphs or work.windows or work.samples))
                 if ended:
                     break
         finally:

@@ -9,8 +9,8 @@ import onnx_ir as ir
 from edgekit._arrays import Array
 from edgekit._bundle.manifest import Part
 from edgekit_converters.onnx.builder import Builder
-from edgekit_converters.onnx.split import Integers
 from edgekit_converters.quantizers.formats import BlockMatrix, Matrix, StaticMatrix
+from edgekit_converters.text.onnx_split import Integers
 
 # Room above the largest calibration value. Sixteen bits can afford more.
 _HEADROOM = {"uint8": 1.1, "uint16": 1.5}

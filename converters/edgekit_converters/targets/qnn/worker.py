@@ -11,11 +11,12 @@ import onnx_ir as ir
 from pydantic import BaseModel
 
 from edgekit._bundle.folder import Runnable
+from edgekit._bundle.manifest import Part
 from edgekit._engines.onnxruntime import onnxruntime, session_options
 from edgekit._engines.qnn import QnnGraph, use_qnn
 from edgekit._errors import EdgekitError
 from edgekit_converters.onnx.builder import IR_VERSION
-from edgekit_converters.verification import execute_here
+from edgekit_converters.text.verification import execute_here
 
 _LOG_WARNINGS = 2
 
@@ -28,6 +29,9 @@ class Work(BaseModel):
     #: A model to emulate on ``windows``, with the logits going to ``output``.
     model: Runnable | None = None
     windows: list[list[int]] = []
+    #: A part and its folder, to emulate on the arrays in ``samples``.
+    part: tuple[Path, Part] | None = None
+    samples: list[Path] = []
     output: Path
 
 
@@ -53,9 +57,10 @@ def compile_graph(graph: Path, settings: dict[str, str], output: Path) -> None:
     except EdgekitError:
         raise
     except Exception as error:
-        # A subgraph is one product, wrapped in what tells the compiler its number formats.
+        # The other two only tell the compiler the number formats.
         kinds = {node.op_type for node in ir.load(graph).graph}
         named = ", ".join(sorted(kinds - {"QuantizeLinear", "DequantizeLinear"}))
+        named = f"one of {named}" if "," in named else named
         raise EdgekitError(f"The NPU rejected {named}: {error}") from error
     compiled = ir.load(output)
     if (kinds_left := [node.op_type for node in compiled.graph]) != ["EPContext"]:
@@ -68,8 +73,16 @@ def _do(work: Work, begin: Callable[[int, str], None]) -> None:
     for done, graph in enumerate(work.graphs):
         begin(done, f"compiling {graph.stem}")
         compile_graph(graph, work.settings, work.output / graph.name)
+    QnnGraph.emulate = True
+    if work.part:
+        begin(0, "emulating the model")
+        compute, ports = QnnGraph(*work.part, threads=1).compute, work.part[1].inputs
+        for done, path in enumerate(work.samples):
+            with np.load(path) as arrays:
+                outputs = compute({p.name: a for p, a in zip(ports, arrays.values(), strict=True)})
+            np.savez(work.output / f"outputs.{done}.npz", *outputs.values())
+            begin(done + 1, "emulating the model")
     if work.model:
-        QnnGraph.emulate = True
         begin(0, "emulating the model")
         windows = [np.array(window) for window in work.windows]
         for done, logits in enumerate(execute_here(work.model, windows, work.output)):

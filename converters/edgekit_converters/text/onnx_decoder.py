@@ -5,19 +5,19 @@ import onnx_ir as ir
 
 from edgekit._bundle import manifest
 from edgekit._progress import track
-from edgekit_converters.float_model import FloatModel, Linear
 from edgekit_converters.onnx import matrices
-from edgekit_converters.onnx.blocks import Blocks
 from edgekit_converters.onnx.builder import Builder
 from edgekit_converters.quantizers.formats import Matrix
-from edgekit_converters.sensitivity import Scheme
+from edgekit_converters.text.float_model import FloatModel, Linear
+from edgekit_converters.text.onnx_blocks import Blocks
+from edgekit_converters.text.sensitivity import Scheme
 from edgekit_zoo.spec import DecoderSpec
 
 
 def build_decoder(graph: Builder, model: FloatModel, scheme: Scheme) -> list[manifest.Layer]:
     """Returns how each matrix was stored."""
     spec, blocks = model.spec, Blocks(graph, model.spec)
-    records = []
+    records: list[manifest.Layer] = []
 
     def stored(linear: Linear) -> Matrix:
         graph.scope = linear.name
@@ -26,7 +26,9 @@ def build_decoder(graph: Builder, model: FloatModel, scheme: Scheme) -> list[man
         return matrix
 
     def multiply(linear: Linear, inputs: ir.Value) -> ir.Value:
-        return matrices.multiply(graph, stored(linear), inputs, linear.bias)
+        outputs = matrices.multiply(graph, stored(linear), inputs, linear.bias)
+        records[-1] = between(records[-1], inputs, outputs)
+        return outputs
 
     table = matrices.table(graph, stored(model.embedding()))
     residual = embedded(graph, spec, table)
@@ -50,6 +52,10 @@ def build_decoder(graph: Builder, model: FloatModel, scheme: Scheme) -> list[man
         table = matrices.table(graph, stored(head.linear))
     add_logits(graph, spec, table, blocks.head_inputs(head, residual, update))
     return records
+
+
+def between(record: manifest.Layer, inputs: ir.Value, outputs: ir.Value) -> manifest.Layer:
+    return record.model_copy(update={"inputs": [inputs.name], "outputs": [outputs.name]})
 
 
 def embedded(graph: Builder, spec: DecoderSpec, table: matrices.Table) -> ir.Value:

@@ -92,11 +92,11 @@ class FloatModel:
         layer = Layer(
             spec=spec,
             attention_norm=self._norm(spec.attention_norm),
-            qkv=self._linear(f"layers.{index}.qkv", spec.qkv),
-            out=self._linear(f"layers.{index}.out", spec.out),
+            qkv=self.linear(f"layers.{index}.qkv", spec.qkv),
+            out=self.linear(f"layers.{index}.out", spec.out),
             mlp_norm=self._norm(spec.mlp_norm),
-            gate_up=self._linear(f"layers.{index}.gate_up", spec.gate_up),
-            down=self._linear(f"layers.{index}.down", spec.down),
+            gate_up=self.linear(f"layers.{index}.gate_up", spec.gate_up),
+            down=self.linear(f"layers.{index}.down", spec.down),
             q_norm=optional_norm(spec.q_norm),
             k_norm=optional_norm(spec.k_norm),
             post_attention_norm=optional_norm(spec.post_attention_norm),
@@ -116,7 +116,7 @@ class FloatModel:
     def _norm(self, name: str) -> Array:
         return self.weights.read(name) + np.float32(self.spec.norm_offset)
 
-    def _linear(self, name: str, spec: LinearSpec) -> Linear:
+    def linear(self, name: str, spec: LinearSpec) -> Linear:
         def stacked(suffix: str) -> Array:
             return np.concatenate([self.weights.read(f"{m}.{suffix}") for m, _ in spec.modules])
 

@@ -9,10 +9,10 @@ import numpy as np
 from edgekit._arrays import Array
 from edgekit._errors import InputError
 from edgekit._progress import track
-from edgekit_converters.float_model import FloatModel, Linear
-from edgekit_converters.forward import Forward, exact
 from edgekit_converters.quantizers.statistics import InputStatistics
-from edgekit_converters.scratch import Scratch
+from edgekit_converters.text.float_model import FloatModel, Linear
+from edgekit_converters.text.forward import Forward, exact
+from edgekit_converters.text.scratch import Scratch
 
 
 class Watcher(Protocol):

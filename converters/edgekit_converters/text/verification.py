@@ -8,15 +8,15 @@ import numpy as np
 from edgekit._arrays import Array
 from edgekit._bundle.folder import Runnable
 from edgekit._bundle.manifest import Harm, Method, Reference, Verification
-from edgekit._errors import VerificationError
 from edgekit._load import open_decoder
 from edgekit._progress import report
 from edgekit._text.self_check import log_softmax
-from edgekit_converters.float_model import FloatModel
-from edgekit_converters.forward import float_logits
-from edgekit_converters.quality import Quality
+from edgekit_converters.gate import BLAMED, judged
 from edgekit_converters.recipe import Settings
-from edgekit_converters.sensitivity import Scheme, measure_harm
+from edgekit_converters.text.float_model import FloatModel
+from edgekit_converters.text.forward import float_logits
+from edgekit_converters.text.quality import Quality
+from edgekit_converters.text.sensitivity import Scheme, measure_harm
 
 VERIFICATION_WINDOWS = 8
 
@@ -24,7 +24,7 @@ _DECODED_TOKENS = 8
 _REFERENCE_TOKENS, _REFERENCE_TOP = 48, 8
 # Quantized kernels round differently on each CPU, and a short prompt is a noisy sample.
 _REFERENCE_SLACK = 3
-_BLAME_TOKENS, _BLAMED = 128, 5
+_BLAME_TOKENS = 128
 
 
 #: Runs a compiled model on windows of ids. For each window that it takes, in order, it gives
@@ -59,20 +59,18 @@ def verify(
         reference = reference or _reference(window, truth, settings.max_kl)
         report("Verifying", number, len(windows))
     assert reference is not None
-    kl, agreement = quality.kl, quality.top1_agreement
-    passed = kl is not None and kl <= settings.max_kl and agreement >= settings.min_agreement
     verification = Verification(
-        status="passed" if passed else "failed",
+        status="failed",
         method=method,
         scope=scope,
         data=settings.verify_data.name if settings.verify_data else "built-in text",
         tokens=quality.tokens,
-        kl=kl,
-        top1_agreement=agreement,
+        kl=quality.kl,
+        top1_agreement=quality.top1_agreement,
         max_kl=settings.max_kl,
         min_agreement=settings.min_agreement,
     )
-    return verification, reference
+    return judged(verification), reference
 
 
 def _reference(window: Array, truth: Array, max_kl: float) -> Reference:
@@ -94,29 +92,7 @@ def with_worst_layers(
     ranked = sorted(harm, key=lambda name: -np.nan_to_num(harm[name], nan=np.inf))
     worst = [
         Harm(name=name, kl=harm[name] if np.isfinite(harm[name]) else None)
-        for name in ranked[:_BLAMED]
+        for name in ranked[:BLAMED]
         if harm[name] != 0
     ]
     return result.model_copy(update={"worst_layers": worst})
-
-
-def gate_error(result: Verification, kept: Path | None) -> VerificationError:
-    faults = []
-    if result.kl is None:
-        faults.append("its output is not finite")
-    elif result.kl > result.max_kl:
-        faults.append(f"KL from float is {result.kl:.3g}, above {result.max_kl:g}")
-    if result.top1_agreement < result.min_agreement:
-        faults.append(
-            f"top-1 agreement is {result.top1_agreement:.1%}, below {result.min_agreement:.1%}"
-        )
-    message = f"The model failed verification: {', and '.join(faults)}."
-    if result.worst_layers:
-        named = (
-            f"{harm.name} ({'not finite' if harm.kl is None else f'{harm.kl:.2g}'})"
-            for harm in result.worst_layers
-        )
-        message += f" The layers that lost most, each with its own KL: {', '.join(named)}."
-    advice = "Use more bits, or move the bar (--max-kl, --min-agreement), or --keep it."
-    outcome = f"It was kept in {kept}." if kept else advice
-    return VerificationError(f"{message} {outcome}", result, kept)

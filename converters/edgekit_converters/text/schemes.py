@@ -4,17 +4,17 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from edgekit_converters.allocation import Rung, allocate
-from edgekit_converters.calibration import calibrate
-from edgekit_converters.corpus import Calibration
-from edgekit_converters.float_model import FloatModel, Linear
 from edgekit_converters.quantizers.blocks import round_calibrated, round_to_nearest
 from edgekit_converters.quantizers.formats import FloatMatrix, Grid, Matrix
 from edgekit_converters.quantizers.offload import quantize_static
 from edgekit_converters.quantizers.statistics import InputStatistics
 from edgekit_converters.recipe import Settings
-from edgekit_converters.scratch import Scratch
-from edgekit_converters.sensitivity import Scheme, measure_harm
+from edgekit_converters.text.allocation import Rung, allocate
+from edgekit_converters.text.calibration import calibrate
+from edgekit_converters.text.corpus import Calibration
+from edgekit_converters.text.float_model import FloatModel, Linear
+from edgekit_converters.text.scratch import Scratch
+from edgekit_converters.text.sensitivity import Scheme, measure_harm
 
 _HOT_COUNTS = (0, 32, 128, 256)
 _WIDE = Grid(8, 128)

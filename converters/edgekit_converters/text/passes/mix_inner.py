@@ -8,8 +8,8 @@ from folding into the weights, so this one runs as a small float product.
 from dataclasses import dataclass, replace
 
 from edgekit._arrays import Array
-from edgekit_converters.float_model import Head, Layer
-from edgekit_converters.passes.rotate import hadamard
+from edgekit_converters.text.float_model import Head, Layer
+from edgekit_converters.text.passes.rotate import hadamard
 
 
 @dataclass(frozen=True)

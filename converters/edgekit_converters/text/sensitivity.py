@@ -7,9 +7,9 @@ import numpy as np
 from edgekit._arrays import Array
 from edgekit._progress import track
 from edgekit._text.self_check import log_softmax
-from edgekit_converters.float_model import FloatModel, Linear
-from edgekit_converters.forward import Forward, Product, exact
 from edgekit_converters.quantizers.formats import Matrix, StaticMatrix
+from edgekit_converters.text.float_model import FloatModel, Linear
+from edgekit_converters.text.forward import Forward, Product, exact
 
 #: How each linear is stored.
 Scheme = Callable[[Linear], Matrix]

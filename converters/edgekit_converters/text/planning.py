@@ -1,40 +1,28 @@
 """Everything that can be decided or refused before the long work begins."""
 
 import math
-import warnings
 from dataclasses import dataclass
 
 from edgekit._arrays import Array
 from edgekit._errors import InputError
 from edgekit._text.chat_template import ChatTemplate
-from edgekit_converters import corpus
-from edgekit_converters.corpus import Calibration, Windows, read_corpus
-from edgekit_converters.float_model import Pass
-from edgekit_converters.passes.mix_inner import MixInner
-from edgekit_converters.passes.rotate import Rotate
 from edgekit_converters.recipe import (
     DEFAULT_CONTEXT,
     QUANTIZATIONS,
     Recipe,
     Settings,
-    unused_options,
 )
 from edgekit_converters.targets import Target
-from edgekit_converters.verification import VERIFICATION_WINDOWS
+from edgekit_converters.text import corpus
+from edgekit_converters.text.corpus import Calibration, Windows, read_corpus
+from edgekit_converters.text.float_model import Pass
+from edgekit_converters.text.passes.mix_inner import MixInner
+from edgekit_converters.text.passes.rotate import Rotate
+from edgekit_converters.text.verification import VERIFICATION_WINDOWS
 from edgekit_zoo.checkpoint import Checkpoint
 from edgekit_zoo.spec import DecoderSpec
 
 _MOST_SHARED_TEXT = 0.25
-
-
-def check_recipe(recipe: Recipe, quant: str, target: Target) -> None:
-    """What needs no checkpoint, so that a typo does not wait for a download."""
-    target.check_recipe(recipe)
-    for path in (recipe.calibration, recipe.verify_data):
-        if path is not None and not path.expanduser().exists():
-            raise InputError(f"{path} does not exist.")
-    for option in sorted(recipe.model_fields_set & unused_options(quant)):
-        warnings.warn(f"{quant} does not use {option}.", stacklevel=3)
 
 
 def settle(recipe: Recipe, quant: str, target: Target, spec: DecoderSpec) -> Settings:
@@ -47,10 +35,14 @@ def settle(recipe: Recipe, quant: str, target: Target, spec: DecoderSpec) -> Set
         raise InputError(
             f"{spec.architecture} has norms after its blocks, so it cannot be rotated."
         )
+    if spec.encoder is None:
+        recipe.refuse({"tiles"}, "a model that takes no pictures")
     quantization = QUANTIZATIONS[quant]
+    # A picture takes up to some 1,100 tokens.
+    context = DEFAULT_CONTEXT * (2 if spec.encoder else 1)
     rotate = recipe.rotate is not False and Rotate.applies_to(spec)
     defaults = {
-        "context": min(DEFAULT_CONTEXT, spec.max_context),
+        "context": min(context, spec.max_context),
         "chunk": target.default_chunk,
         "max_kl": quantization.max_kl,
         "min_agreement": quantization.min_agreement,

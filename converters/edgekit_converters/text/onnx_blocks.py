@@ -9,8 +9,8 @@ import numpy as np
 import onnx_ir as ir
 
 from edgekit._arrays import Array
-from edgekit_converters.float_model import Head, Layer
 from edgekit_converters.onnx.builder import CONTRIB, Builder
+from edgekit_converters.text.float_model import Head, Layer
 from edgekit_zoo.spec import DecoderSpec
 
 HEAD_DIM_MULTIPLE = 8  # Of GroupQueryAttention.

@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from edgekit._arrays import Array
-from edgekit_converters.float_model import Head, Layer, Linear, Rotation
+from edgekit_converters.text.float_model import Head, Layer, Linear, Rotation
 from edgekit_zoo.spec import DecoderSpec
 
 _LARGEST_HADAMARD = 64

@@ -10,7 +10,7 @@ import numpy as np
 from edgekit._arrays import Array
 from edgekit._progress import track
 from edgekit._text.rope import rope_tables
-from edgekit_converters.float_model import FloatModel, Head, Layer, Linear
+from edgekit_converters.text.float_model import FloatModel, Head, Layer, Linear
 from edgekit_zoo.spec import Activation, DecoderSpec
 
 #: Multiplies inputs ``[rows, inputs]`` by a linear's weight, without its bias.

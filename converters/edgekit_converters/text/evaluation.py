@@ -5,20 +5,21 @@ from itertools import repeat
 from pathlib import Path
 
 from edgekit._arrays import Array
-from edgekit._bundle.folder import open_bundle
+from edgekit._bundle.folder import Bundle
 from edgekit._bundle.manifest import Source
-from edgekit._errors import EdgekitError, InputError
+from edgekit._errors import EdgekitError
 from edgekit._files import read_text
 from edgekit._load import open_decoder
 from edgekit._progress import report
 from edgekit._text.chat_template import template_of
 from edgekit._text.decoder import Decoder
 from edgekit._text.tokenizer import Tokenizer
-from edgekit_converters.corpus import WINDOW_TOKENS, Windows, read_corpus
-from edgekit_converters.float_model import FloatModel
-from edgekit_converters.forward import float_logits
-from edgekit_converters.quality import Quality
+from edgekit_converters.text.corpus import WINDOW_TOKENS, Windows, read_corpus
+from edgekit_converters.text.float_model import FloatModel
+from edgekit_converters.text.forward import float_logits
+from edgekit_converters.text.quality import Quality
 from edgekit_zoo.checkpoint import open_checkpoint
+from edgekit_zoo.provenance import check_same, spelled
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Evaluation:
 
 
 def evaluate(
-    folder: Path,
+    bundle: Bundle,
     data: Path,
     *,
     source: str | None = None,
@@ -44,15 +45,14 @@ def evaluate(
     window_tokens: int | None = None,
     threads: int | None = None,
 ) -> Evaluation:
-    bundle = open_bundle(folder)
-    text = bundle.manifest.text
+    text = bundle.runnable.text
     size = window_tokens or min(WINDOW_TOKENS, text.context_length)
     tokenizer = Tokenizer(read_text(bundle.folder / text.tokenizer), text.tokenizer)
     cut = Windows(tokenizer, text.vocab_size, size).leading(
         read_corpus(data, template_of(text)), str(data), windows
     )
     try:
-        model, no_float = _float_source(bundle.manifest.source, source, base), None
+        model, no_float = float_source(bundle.manifest.source, source, base), None
     except EdgekitError as error:
         if source or base:
             raise
@@ -88,18 +88,10 @@ def score_window(quality: Quality, decoder: Decoder, window: Array, truth: Array
     quality.add(logits, None if truth is None else truth[first:], window[first + 1 :])
 
 
-def _float_source(recorded: Source, source: str | None, base: str | None) -> FloatModel:
+def float_source(recorded: Source, source: str | None, base: str | None) -> FloatModel:
     """A bundle is untrusted, so what only its manifest names is never downloaded."""
-
-    def spelled(origin: Source) -> str:
-        return f"{origin.name}@{origin.revision}" if origin.revision else origin.name
-
     if recorded.base and not base and not source:
         base = spelled(recorded.base)
     checkpoint = open_checkpoint(source or spelled(recorded), base, offline=source is None)
-    if checkpoint.source.sha256 != recorded.sha256:
-        raise InputError(
-            f"{checkpoint.source.name} is not the checkpoint that this bundle was made from: "
-            "its hash differs."
-        )
+    check_same(checkpoint.source, recorded)
     return FloatModel(checkpoint.spec, checkpoint.weights)

@@ -16,13 +16,13 @@ from edgekit._arrays import Array
 from edgekit._bundle.manifest import Part, Step
 from edgekit._plan.activations import ACTIVATION
 from edgekit._progress import track
-from edgekit_converters.float_model import FloatModel, Linear
 from edgekit_converters.onnx import matrices
-from edgekit_converters.onnx.blocks import Blocks
 from edgekit_converters.onnx.builder import Builder, WeightFile
-from edgekit_converters.onnx.decoder import add_logits, embedded
 from edgekit_converters.quantizers.formats import Matrix, StaticMatrix
-from edgekit_converters.sensitivity import Scheme
+from edgekit_converters.text.float_model import FloatModel, Linear
+from edgekit_converters.text.onnx_blocks import Blocks
+from edgekit_converters.text.onnx_decoder import add_logits, embedded
+from edgekit_converters.text.sensitivity import Scheme
 
 
 @dataclass(frozen=True)

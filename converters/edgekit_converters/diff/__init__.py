@@ -1,0 +1,1 @@
+"""Where a bundle departs from its float source, layer by layer."""

@@ -1,0 +1,1 @@
+"""Converting models that are one graph: classifiers, segmenters and plain tensors."""

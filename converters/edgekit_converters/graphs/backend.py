@@ -1,0 +1,106 @@
+"""What a target does for models that are one graph, and how ONNX Runtime's CPU does it."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+
+from edgekit import __version__
+from edgekit._bundle.manifest import Part, Port
+from edgekit._engines.graph import open_graph
+from edgekit._engines.onnxruntime import onnxruntime
+from edgekit._host import default_threads
+from edgekit_converters.graphs import nodes
+from edgekit_converters.graphs.samples import Sample, Stored
+from edgekit_converters.onnx.builder import (
+    CANNOT_SATURATE,
+    IR_VERSION,
+    MIN_RUNTIME_VERSION,
+    OPSETS,
+    WeightFile,
+)
+from edgekit_converters.output import Workspace
+from edgekit_converters.recipe import Recipe
+
+PART = "model"
+
+_INLINE_BYTES = 1024
+_SHAPED_BY_VALUES = {"NonZero", "NonMaxSuppression", "Unique", "Compress", "If", "Loop"}
+
+
+def ports(values: Sequence[ir.Value], role: str, *, fixed: bool = True) -> list[Port]:
+    return [
+        Port(
+            name=str(value.name),
+            role=role,
+            index=index,
+            dtype=np.dtype(value.dtype.numpy() if value.dtype else None).name,
+            shape=[size if fixed else "any" for size in nodes.shape_of(value)],
+        )
+        for index, value in enumerate(values)
+    ]
+
+
+def has_fixed_shapes(model: ir.Model) -> bool:
+    return not any(node.op_type in _SHAPED_BY_VALUES for node in model.graph)
+
+
+def save_graph(original: ir.Model, folder: Path) -> Part:
+    """The weights go to a file of their own, one at a time, so there is no limit on their size."""
+    model, name = original.clone(), f"{PART}.weights"
+    with (folder / name).open("wb") as file:
+        weights = WeightFile(file)
+        for value in (v for graph in model.graphs() for v in graph.initializers.values()):
+            array = np.asarray(nodes.constant(value))
+            tensor: ir.TensorProtocol = ir.tensor(array, name=value.name)
+            if array.nbytes > _INLINE_BYTES:
+                place = name, weights.append(array).offset, array.nbytes, tensor.dtype
+                tensor = ir.ExternalTensor(
+                    *place, shape=ir.Shape(array.shape), name=str(value.name)
+                )
+            value.const_value = tensor
+    ours = model.opset_imports.get("", 0) <= OPSETS[""]
+    model.ir_version = IR_VERSION if ours else model.ir_version
+    for value in (value for node in model.graph for value in node.outputs):
+        if not value.is_graph_output():
+            value.shape = None
+        elif not has_fixed_shapes(model):
+            value.shape = ir.Shape([None] * len(nodes.shape_of(value)))
+    model.producer_name, model.producer_version = "edgekit", __version__
+    (folder / f"{PART}.onnx").write_bytes(ir.to_proto(model).SerializeToString())
+    release = ".".join(onnxruntime.__version__.split(".")[:2])
+    return Part(
+        name=PART,
+        runtime="onnxruntime",
+        min_runtime_version=MIN_RUNTIME_VERSION if ours else release,
+        processor="cpu",
+        files=[f"{PART}.onnx", name],
+        inputs=ports(model.graph.inputs, "input"),
+        outputs=ports(original.graph.outputs, "output", fixed=has_fixed_shapes(model)),
+        ops=dict(Counter(node.op_type for node in model.graph).most_common()),
+        verification="executed",
+        settings=CANNOT_SATURATE,
+    )
+
+
+def execute_graph(work: Workspace, part: Part, samples: Stored) -> Iterator[Sample]:
+    return map(open_graph(work.bundle, part, threads=default_threads()).compute, samples)
+
+
+@dataclass(frozen=True)
+class GraphBackend:
+    #: For each static quantization, the bits of a narrow and of a wide activation.
+    activation_bits: Mapping[str, tuple[int, int]]
+    #: The processor has no floats.
+    integer_only: bool = False
+    #: Writes the part into the bundle.
+    compile: Callable[[ir.Model, Recipe, Workspace], Part] = lambda model, _, work: save_graph(
+        model, work.bundle
+    )
+    execute: Callable[[Workspace, Part, Stored], Iterator[Sample]] = execute_graph
+    #: Verification takes no more samples than these multiply-accumulates allow.
+    macs_to_verify: float = float("inf")
+    scope: str | None = None

@@ -1,0 +1,108 @@
+"""Which nodes compute in integers, and what their neighbours let a tensor forget."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import onnx_ir as ir
+
+from edgekit_converters.graphs import nodes
+from edgekit_converters.graphs.layers import GraphLayer
+
+FLOAT_BITS = 32
+
+#: These only move or choose values, so their output keeps the grid of their first input.
+MOVERS = {"MaxPool", "Reshape", "Flatten", "Transpose", "Squeeze", "Unsqueeze", "Split", "Slice"}
+_CPU_KERNELS = {"Add", "Mul", "Concat", "AveragePool", "GlobalAveragePool", "Sigmoid", "LeakyRelu"}
+_ONLY_FIRST_IS_DATA = {"Resize", "Clip", "Pad", "Conv", "LayerNormalization", "Shape", "Size"}
+_SIGMOID_IS_FLAT = 7.0
+
+
+def data_inputs(node: ir.Node) -> list[tuple[int, ir.Value]]:
+    """Those that would be rounded like an activation."""
+    inputs = node.inputs[:1] if node.op_type in _ONLY_FIRST_IS_DATA else node.inputs
+    return [(index, v) for index, v in enumerate(inputs) if v is not None and nodes.is_float(v)]
+
+
+def rectifier_ceiling(node: ir.Node | None) -> float | None:
+    """For a ``Relu``, or a ``Clip`` from zero. A grid that starts at zero does their work."""
+    if node is not None and nodes.kind(node) == "Clip":
+        top = math.inf if nodes.operand(node, 2) is None else nodes.scalar(node.inputs[2])
+        return top if nodes.scalar(nodes.operand(node, 1)) == 0 else None
+    return math.inf if nodes.kind(node) == "Relu" else None
+
+
+def hard_sigmoid_ends(node: ir.Node) -> tuple[float, float]:
+    """The inputs at which it reaches 0 and 1."""
+    slope, middle = nodes.attribute(node, "alpha", 0.2), nodes.attribute(node, "beta", 0.5)
+    return -middle / slope, (1 - middle) / slope
+
+
+def _is_rising_gate(node: ir.Node) -> bool:
+    is_gate = nodes.kind(node) == "HardSigmoid" and nodes.attribute(node, "alpha", 0.2) > 0
+    return is_gate and 0 < nodes.attribute(node, "beta", 0.5) < 1
+
+
+def telling_range(value: ir.Value) -> tuple[float, float]:
+    """Outside it, the tensor's readers give the same results."""
+    readers = value.consumers()
+    gate = next((n for n in readers if _is_rising_gate(n) or nodes.kind(n) == "Sigmoid"), None)
+    if gate is None or value.is_graph_output():
+        return -math.inf, math.inf
+    flat = -_SIGMOID_IS_FLAT, _SIGMOID_IS_FLAT
+    low, high = hard_sigmoid_ends(gate) if _is_rising_gate(gate) else flat
+    if len(readers) == 1:
+        return low, high
+    swish = nodes.only_consumer(gate.outputs[0])
+    is_swish = nodes.kind(swish) == "Mul" and set(readers) == {gate, swish}
+    return low if is_swish else -math.inf, math.inf
+
+
+def on_npu(layers: Sequence[GraphLayer], bits: Mapping[str, int]) -> dict[ir.Node, int]:
+    """Every node has its layer's width."""
+    return {
+        node: bits[layer.name]
+        for layer in layers
+        for node in layer.members
+        if bits[layer.name] < FLOAT_BITS
+    }
+
+
+def on_cpu(layers: Sequence[GraphLayer], bits: Mapping[str, int]) -> dict[ir.Node, int]:
+    """Products, and the nodes with integer kernels that lie between them.
+
+    A ``MatMul`` gives floats. What follows it has few such kernels, and needs the precision.
+    """
+    products = {layer.product for layer in layers if bits[layer.name] < FLOAT_BITS}
+    integer: dict[ir.Node, int] = {}
+    for node, width in on_npu(layers, bits).items():
+        makers = [value.producer() for _, value in data_inputs(node)]
+        follows = any(maker in integer and nodes.kind(maker) != "MatMul" for maker in makers)
+        if node in products or (follows and _has_cpu_kernel(node)):
+            integer[node] = width
+    for node in reversed(list(integer)):
+        needed = any(reader in integer for value in node.outputs for reader in value.consumers())
+        if node not in products and not needed and not _rectifies(node, integer):
+            del integer[node]
+    return integer
+
+
+def _rectifies(node: ir.Node, integer: Mapping[ir.Node, int]) -> bool:
+    """After a convolution, which rounds its output anyway."""
+    maker = node.inputs[0].producer() if node.inputs[0] else None
+    return is_absorbed(node) and maker in integer and nodes.kind(maker) == "Conv"
+
+
+def is_absorbed(node: ir.Node) -> bool:
+    """Whether it is a rectifier whose work the grid of the node before it can do."""
+    if rectifier_ceiling(node) is None or (before := node.inputs[0]) is None:
+        return False
+    return nodes.only_consumer(before) is node and nodes.kind(before.producer()) in ("Conv", "Add")
+
+
+def _has_cpu_kernel(node: ir.Node) -> bool:
+    constants = [value for _, value in data_inputs(node) if value.const_value is not None]
+    if any(nodes.scalar(value) is None for value in constants):
+        return False
+    if nodes.kind(node) in MOVERS | _CPU_KERNELS:
+        return len(node.outputs) == 1 or node.op_type == "Split"
+    return _is_rising_gate(node) or is_absorbed(node)

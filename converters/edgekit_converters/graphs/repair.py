@@ -1,0 +1,67 @@
+"""Finding the layers that hurt, and keeping the fewest of them wider."""
+
+from dataclasses import dataclass
+
+from edgekit._bundle.manifest import Harm
+from edgekit._progress import report, track
+from edgekit_converters.graphs.bars import Bars
+from edgekit_converters.graphs.placement import FLOAT_BITS
+from edgekit_converters.graphs.scheme import Job, Scheme
+
+_MACS_FOR_RANKING = 3e12
+_FEWEST_SAMPLES, _MOST_SAMPLES = 4, 24
+
+
+@dataclass(frozen=True)
+class Repair:
+    bits: dict[str, int]
+    #: Worst first. Empty if nothing needed repair.
+    harms: list[Harm]
+
+
+def rank(job: Job, scheme: Scheme) -> list[Harm]:
+    """What each layer does to the output when it alone is narrow. Worst first."""
+    affordable = int(_MACS_FOR_RANKING / job.macs / max(len(job.layers), 1))
+    count = min(max(affordable, _FEWEST_SAMPLES), _MOST_SAMPLES)
+    harms = []
+    for name in track(list(job.layers), "Ranking layers"):
+        bits = dict.fromkeys(job.layers, FLOAT_BITS) | {name: scheme.narrow}
+        figures = job.distance(scheme.write(bits), count).figures
+        harms.append(Harm(name=name, kl=figures["kl"], error=figures["relative_error"]))
+    # The error of all outputs is far steadier on a few samples than KL is.
+    return sorted(harms, key=lambda harm: -_squared_error(harm))
+
+
+def _squared_error(harm: Harm) -> float:
+    return float("inf") if harm.error is None else harm.error**2
+
+
+def repair(job: Job, scheme: Scheme, aim: Bars, max_wide_share: float) -> Repair:
+    """``max_wide_share`` is of the multiply-accumulates."""
+
+    def with_wide(names: list[str]) -> dict[str, int]:
+        return dict.fromkeys(job.layers, scheme.narrow) | dict.fromkeys(names, scheme.wide)
+
+    def holds(names: list[str]) -> bool:
+        return aim.hold(job.distance(scheme.write(with_wide(names))))
+
+    if scheme.narrow == scheme.wide or not max_wide_share or holds([]):
+        return Repair(with_wide([]), [])
+    harms = rank(job, scheme)
+
+    def worth(harm: Harm) -> float:
+        # Even a small layer costs a conversion on each side.
+        return _squared_error(harm) / (job.layers[harm.name].macs + job.macs / len(harms))
+
+    order, room = [], max_wide_share * job.macs
+    for harm in sorted(harms, key=worth, reverse=True):
+        if (macs := job.layers[harm.name].macs) <= room:
+            order.append(harm.name)
+            room -= macs
+    too_few, enough = 0, len(order)
+    while enough - too_few > 1:
+        report("Repairing", len(order) - (enough - too_few), len(order))
+        middle = (too_few + enough) // 2
+        too_few, enough = (too_few, middle) if holds(order[:middle]) else (middle, enough)
+    report("Repairing", 1, 1)
+    return Repair(with_wide(order[:enough]), harms)

@@ -1,0 +1,109 @@
+"""``w8a8`` and ``w8a16``: integer weights, and activations with fixed ranges."""
+
+import math
+from collections.abc import Callable, Mapping
+from functools import cache
+
+import numpy as np
+import onnx_ir as ir
+
+from edgekit._arrays import Array
+from edgekit._errors import InputError
+from edgekit._progress import report
+from edgekit_converters.graphs import calibration, nodes, placement
+from edgekit_converters.graphs.layers import GraphLayer, find_layers
+from edgekit_converters.graphs.passes.equalise import equalised
+from edgekit_converters.graphs.qdq import QdqWriter, Rounded
+from edgekit_converters.graphs.samples import Stored
+from edgekit_converters.graphs.scheme import Job, Scheme
+from edgekit_converters.quantizers.ranges import Grid
+from edgekit_converters.quantizers.rows import EIGHT_BITS, SEVEN_BITS, round_rows
+
+_TRIAL_SAMPLES = 32
+_LARGEST_BIAS_CODE = 2**30  # The sums need the other half of an int32.
+
+
+def static_scheme(job: Job, narrow: int, wide: int) -> Scheme:
+    """Equalisation is kept if a quick trial, with plain rounding, is better for it."""
+    model, factors = job.model, dict[str, Array]()
+    if job.equalise is not False:
+        few = job.samples.calibration.first(_TRIAL_SAMPLES)
+        samples = job.samples.calibration.first(4 * _TRIAL_SAMPLES)
+        even = equalised(model, samples, job.bench, may_add_nodes=not job.integer_only)
+
+        def trial(candidate: ir.Model) -> float:
+            writer = _calibrated(job, candidate, few, {narrow}, with_moments=False)
+            quantized = writer(dict.fromkeys(job.layers, narrow))
+            return job.distance(quantized, _TRIAL_SAMPLES).error
+
+        if job.equalise or trial(even[0]) < trial(model):
+            model, factors = even
+    widths = {narrow, wide} - {placement.FLOAT_BITS}
+    write = _calibrated(job, model, job.samples.calibration, widths, with_moments=True)
+    return Scheme(
+        write, narrow, wide, static=True, factors=factors, equalised=model is not job.model
+    )
+
+
+def _calibrated(
+    job: Job, model: ir.Model, samples: Stored, widths: set[int], *, with_moments: bool
+) -> Callable[[Mapping[str, int]], ir.Model]:
+    layers = find_layers(model.graph)
+    grid_of = _grids(job, model, layers, samples)
+    seen = calibration.moments(model, layers, samples, job.bench) if with_moments else None
+    weights = {}
+    for done, (layer, moments) in enumerate(seen or ((layer, None) for layer in layers), 1):
+        finest = min(grid_of(name, w).scale for name in _on_its_grid(layer.input) for w in widths)
+        weights[layer.name] = _rounded(layer, moments, finest, job)
+        report("Rounding weights", done, len(layers))
+    return lambda bits: QdqWriter(model, grid_of, integer_only=job.integer_only).write(
+        weights, bits
+    )
+
+
+def _on_its_grid(value: ir.Value) -> list[str]:
+    """The tensor, and those before it whose grid it may inherit."""
+    maker = value.producer()
+    moved = maker and nodes.kind(maker) in placement.MOVERS and nodes.variables(maker)
+    return [str(value.name), *(_on_its_grid(moved[0]) if moved else ())]
+
+
+def _grids(
+    job: Job, model: ir.Model, layers: list[GraphLayer], samples: Stored
+) -> Callable[[str, int], Grid]:
+    place = placement.on_npu if job.integer_only else placement.on_cpu
+    tensors: dict[str, ir.Value] = {}
+    for node in place(layers, dict.fromkeys(job.layers, 8)):
+        gives_floats = node.op_type == "MatMul" and not job.integer_only
+        for value in (*nodes.variables(node), *(() if gives_floats else node.outputs)):
+            if nodes.is_float(value):
+                tensors[str(value.name)] = value
+    named = ir.convenience.create_value_mapping(model.graph)
+    tensors |= {name: named[name] for layer in layers for name in _on_its_grid(layer.input)}
+    histograms = calibration.histograms(model, tensors, samples, job.bench)
+    for name, histogram in histograms.items():
+        if math.isinf(histogram.largest):
+            raise InputError(f"The float model's tensor {name} is not finite, so it has no range.")
+
+    @cache
+    def grid_of(name: str, bits: int) -> Grid:
+        floor, ceiling = placement.telling_range(tensors[name])
+        top = placement.rectifier_ceiling(tensors[name].producer())
+        return histograms[name].grid(bits, floor, min(ceiling, top or math.inf))
+
+    return grid_of
+
+
+def _rounded(
+    layer: GraphLayer, moments: calibration.Moments | None, input_scale: float, job: Job
+) -> Rounded:
+    weight, bias = layer.weight(), layer.bias()
+    # Depthwise kernels widen their operands before they multiply.
+    limit = EIGHT_BITS if job.integer_only or layer.is_depthwise else SEVEN_BITS
+    least_scales = np.abs(bias) / (input_scale * _LARGEST_BIAS_CODE)
+    mean, gram = moments.mean_and_gram() if moments else (None, None)
+    codes, scales = round_rows(weight, limit, least_scales, gram, moments.rows if moments else 0)
+    if mean is not None:
+        lost = (weight - codes * scales[:, None]).reshape(layer.groups, -1, layer.shape[1])
+        bias = bias + (lost @ mean.reshape(layer.groups, -1, 1)).ravel()
+    return Rounded(job.bench.store(layer.as_stored(codes)), scales, bias.astype(np.float32))

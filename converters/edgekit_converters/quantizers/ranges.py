@@ -1,0 +1,72 @@
+"""The range of a static activation, from a histogram whose size is fixed."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgekit._arrays import Array
+
+# The top bits of a float32 are its sign and a logarithm: with these, 16 bins to an octave.
+_DROPPED_BITS = 19
+_BINS = 1 << 32 - _DROPPED_BITS
+_CLIPS = 0.5 ** np.linspace(0, 4, 49)
+# Calibration sees few of the large values that will come, and they matter more than the rest.
+_CLIPPING_WEIGHT = 4
+_HEADROOM_16_BITS = 1.5
+_SMALLEST_RANGE = 1e-8
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A value is ``(code - zero) * scale``."""
+
+    scale: float
+    zero: int
+    dtype: str
+
+    @staticmethod
+    def spanning(low: float, high: float, bits: int) -> "Grid":
+        low, high, top = min(low, 0), max(high, 0), 2**bits - 1
+        scale = max(high - low, _SMALLEST_RANGE) / top
+        return Grid(scale, round(-low / scale), f"uint{bits}")
+
+    def codes(self, values: Array) -> Array:
+        limits = np.iinfo(self.dtype)
+        codes = np.rint(values / self.scale) + self.zero
+        return np.asarray(codes.clip(limits.min, limits.max), self.dtype)
+
+
+class Histogram:
+    def __init__(self) -> None:
+        self._counts = np.zeros(_BINS, np.int64)
+        self.low = self.high = 0.0
+
+    def add(self, values: Array) -> None:
+        if values.size:
+            bins = np.ascontiguousarray(values).ravel().view(np.uint32) >> _DROPPED_BITS
+            self._counts += np.bincount(bins, minlength=_BINS)
+            self.low = float(np.minimum(self.low, values.min()))
+            self.high = float(np.maximum(self.high, values.max()))
+
+    @property
+    def largest(self) -> float:
+        """Infinite if a value was not finite."""
+        return float(np.nan_to_num(np.maximum(-self.low, self.high), nan=np.inf, posinf=np.inf))
+
+    def grid(self, bits: int, floor: float = -np.inf, ceiling: float = np.inf) -> Grid:
+        """The one with the least squared error. Beyond ``floor`` and ``ceiling``, none counts."""
+        room = _HEADROOM_16_BITS if bits > 8 else 1
+        low, high = max(self.low * room, floor), min(self.high * room, ceiling)
+        if bits > 8:
+            return Grid.spanning(low, high, bits)
+        used = np.flatnonzero(self._counts)
+        used = used[used % (_BINS // 2) > 0]  # Zero is exact on every grid.
+        middles = ((2 * used + 1) << _DROPPED_BITS - 1).astype(np.uint32).view(np.float32)
+        values, counts = middles.astype(float).clip(low, high), self._counts[used]
+        lows, highs = low * _CLIPS, high * _CLIPS
+        below = np.square(np.maximum(lows[:, None] - values, 0)) @ counts
+        above = np.square(np.maximum(values - highs[:, None], 0)) @ counts
+        rounding = np.square((highs - lows[:, None]) / (2**bits - 1)) / 12 * counts.sum()
+        costs = rounding + _CLIPPING_WEIGHT * (below[:, None] + above)
+        best_low, best_high = np.unravel_index(costs.argmin(), costs.shape)
+        return Grid.spanning(float(lows[best_low]), float(highs[best_high]), bits)

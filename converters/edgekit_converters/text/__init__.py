@@ -1,0 +1,1 @@
+"""Converting language models, with or without a picture encoder."""
