@@ -82,7 +82,7 @@ def _print_quality(
 
 def _fastest_peer(path: Path, threads: int, workload: Workload) -> Decoder:
     tried = {str(settings): _open(path, threads, settings) for settings in PEER_SETTINGS}
-    rates = interleaved(tried, workload, rounds=3)
+    rates = interleaved(tried, workload.tokens_per_s, rounds=3)
     best = max(rates, key=lambda name: median(rates[name]))
     click.echo(f"{path.stem}, {workload}: {best}", err=True)
     return tried[best]
@@ -95,7 +95,9 @@ def _print_speed(paths: dict[str, Path], threads: int, rounds: int) -> None:
         kinds = dict.fromkeys(PEER_OF.values())
         every = ours | {kind: _fastest_peer(paths[kind], threads, workload) for kind in kinds}
         order = ("w8", "Q8_0", "w8a8", "Q4_K_M", "w4")  # Each runs next to its peer.
-        rates.append(interleaved({name: every[name] for name in order}, workload, rounds))
+        rates.append(
+            interleaved({name: every[name] for name in order}, workload.tokens_per_s, rounds)
+        )
     click.echo(f"| Ours | Peer | {' | '.join(WORKLOADS)} |\n|---|---|{'---|' * len(WORKLOADS)}")
     for quant, kind in PEER_OF.items():
         cells = (

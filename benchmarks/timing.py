@@ -1,14 +1,17 @@
 """Speeds as ratios of runs that are next to each other in time."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from statistics import median, quantiles
+from typing import TypeVar
 
 import numpy as np
 
 from edgekit._runner.text_trials import time_trial
 from edgekit._text.decoder import Decoder
+
+_Runner = TypeVar("_Runner")
 
 
 def settle() -> None:
@@ -35,14 +38,14 @@ class Workload:
 
 
 def interleaved(
-    decoders: Mapping[str, Decoder], workload: Workload, rounds: int
+    runners: Mapping[str, _Runner], measure: Callable[[_Runner], float], rounds: int
 ) -> dict[str, list[float]]:
-    """Each one's rate in every round. The order alternates, and a first round is dropped."""
-    rates: dict[str, list[float]] = {name: [] for name in decoders}
+    """Each one's figure in every round. The order alternates, and a first round is dropped."""
+    figures: dict[str, list[float]] = {name: [] for name in runners}
     for number in range(rounds + 1):
-        for name in list(decoders)[:: -1 if number % 2 else 1]:
-            rates[name].append(workload.tokens_per_s(decoders[name]))
-    return {name: values[1:] for name, values in rates.items()}
+        for name in list(runners)[:: -1 if number % 2 else 1]:
+            figures[name].append(measure(runners[name]))
+    return {name: values[1:] for name, values in figures.items()}
 
 
 def ratio(ours: list[float], theirs: list[float]) -> str:

@@ -7,7 +7,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 import edgekit
-from tests.support import tiny
+from tests.support import shapes, tiny
 
 settings.register_profile(
     "seeded",
@@ -34,3 +34,34 @@ def bundle(checkpoint, tmp_path_factory):
 def float_bundle(checkpoint, tmp_path_factory):
     output = tmp_path_factory.mktemp("f32")
     return edgekit.convert(checkpoint, output=output, quant="f32", chunk=16).bundle
+
+
+@pytest.fixture(scope="session")
+def network():
+    """A MobileNetV3 that has learnt the shapes."""
+    return shapes.trained()
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    return shapes.folder(tmp_path_factory.mktemp("photos"), range(60))
+
+
+@pytest.fixture(scope="session")
+def float_classifier(network, tmp_path_factory):
+    output = tmp_path_factory.mktemp("shapes-f32")
+    options = {"quant": "f32", "preprocess": shapes.PREPROCESS, "labels": shapes.CLASSES}
+    return edgekit.convert(network, output=output, **options).bundle
+
+
+@pytest.fixture(scope="session")
+def shapes_onnx(float_classifier):
+    """As a source, with the options that it needs."""
+    options = {"preprocess": shapes.PREPROCESS, "labels": shapes.CLASSES}
+    return {"source": float_classifier / "model.onnx", **options}
+
+
+@pytest.fixture(scope="session")
+def classifier(shapes_onnx, photos, tmp_path_factory):
+    output = tmp_path_factory.mktemp("shapes-w8a8")
+    return edgekit.convert(**shapes_onnx, output=output, calibration=photos).bundle

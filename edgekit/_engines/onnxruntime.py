@@ -19,7 +19,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 import onnxruntime
 
-__all__ = ["OnnxRuntimeGraph", "onnxruntime", "prevent_saturation", "session_options"]
+__all__ = ["OnnxRuntimeGraph", "onnxruntime", "prevent_saturation", "saturates", "session_options"]
 
 _CPU = ["CPUExecutionProvider"]
 _LOG_FATAL_ONLY = 4  # Errors reach the caller as exceptions; the log would repeat them.
@@ -37,7 +37,7 @@ def session_options(threads: int) -> Any:
 
 
 @cache
-def _saturates() -> bool:
+def saturates() -> bool:
     probe = onnxruntime.InferenceSession(saturation_probe.MODEL, session_options(1), providers=_CPU)
     [sums] = probe.run(None, saturation_probe.INPUTS)
     return bool((sums != saturation_probe.EXACT_SUM).any())
@@ -45,7 +45,7 @@ def _saturates() -> bool:
 
 def prevent_saturation(options: Any, settings: Mapping[str, str]) -> None:
     """The exact mode halves the speed of convolutions, so a part that is safe says so."""
-    if settings.get("saturation") != "impossible" and _saturates():
+    if settings.get("saturation") != "impossible" and saturates():
         options.add_session_config_entry("session.x64quantprecision", "1")
 
 

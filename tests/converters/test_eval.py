@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import edgekit
+from edgekit_converters.onnx import matrices
 from tests.support import tiny
 from tests.support.tools import cli, cli_json, kl
 
@@ -49,3 +50,21 @@ def test_another_source_is_refused(bundle, text, tmp_path):
     other = tiny.save(tmp_path / "other", rms_norm_eps=0.1)
     refused = cli_json("eval", bundle, "--data", text, "--source", other, exit_code=2)
     assert "its hash differs" in refused["error"]
+
+
+def test_diff_finds_a_damaged_matrix(checkpoint, tmp_path, monkeypatch):
+    real = matrices.multiply
+
+    def damaged(graph, matrix, inputs, bias):
+        result = real(graph, matrix, inputs, bias)
+        wrong = graph.scope == "layers.0.out"
+        return graph.op("Mul", result, graph.constant(1.5, "float32")) if wrong else result
+
+    monkeypatch.setattr(matrices, "multiply", damaged)
+    edgekit.convert(checkpoint, output=tmp_path, quant="w8a8", max_kl=9, min_agreement=0)
+    found = cli_json("diff", tmp_path)
+    layers = {layer["name"]: layer for layer in found["layers"]}
+    assert found["worst"][0] == "layers.0.out"
+    assert layers["layers.0.out"]["isolated"] == pytest.approx(0.5, abs=0.02)
+    assert layers["layers.0.qkv"]["accumulated"] < 0.03
+    assert layers["layers.1.down"]["isolated"] < 0.03 < 0.1 < layers["layers.1.down"]["accumulated"]

@@ -66,7 +66,7 @@ def test_a_rejected_operator_is_named(checkpoint, tmp_path, monkeypatch):
 
     multiply = QdqProduct.multiply
     monkeypatch.setattr(QdqProduct, "multiply", with_a_stranger)
-    with pytest.raises(edgekit.EdgekitError, match=r"layers\.0\.qkv.*rejected BitwiseNot"):
+    with pytest.raises(edgekit.EdgekitError, match=r"layers\.0\.qkv.*rejected one of BitwiseNot"):
         convert(checkpoint, tmp_path)
 
 
@@ -97,3 +97,22 @@ def test_a_missing_extra_says_how_to_get_it(checkpoint, tmp_path, monkeypatch):
     monkeypatch.setattr(qnn, "find_spec", lambda name: None)
     with pytest.raises(edgekit.InputError, match="pip install"):
         convert(checkpoint, tmp_path)
+
+
+@pytest.mark.parametrize(("quant", "bar"), [("w8a8", 0.02), ("w8a16", 0.002)])
+def test_a_classifier_compiles_whole_and_is_emulated(shapes_onnx, photos, quant, bar, tmp_path):
+    options = {"target": "qnn", "soc": "8gen3", "quant": quant, "calibration": photos}
+    made = edgekit.convert(**shapes_onnx, output=tmp_path / "out", **options)
+    assert (made.verification.method, made.verification.top1_agreement > 0.9) == ("emulated", True)
+    assert 0 < made.verification.kl < bar
+    graph = onnx.load(made.bundle / "model.onnx").graph
+    assert [node.op_type for node in graph.node] == ["EPContext"]
+    assert (
+        "this machine has none"
+        in cli_json("run", made.bundle, photos / "0.png", exit_code=2)["error"]
+    )
+
+
+def test_a_classifier_needs_calibration(shapes_onnx, tmp_path):
+    with pytest.raises(edgekit.InputError, match="needs --calibration"):
+        edgekit.convert(**shapes_onnx, output=tmp_path / "out", target="qnn", soc="8gen3")

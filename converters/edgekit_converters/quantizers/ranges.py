@@ -9,6 +9,7 @@ from edgekit._arrays import Array
 # The top bits of a float32 are its sign and a logarithm: with these, 16 bins to an octave.
 _DROPPED_BITS = 19
 _BINS = 1 << 32 - _DROPPED_BITS
+_CACHED_VALUES = 1 << 16
 _CLIPS = 0.5 ** np.linspace(0, 4, 49)
 # Calibration sees few of the large values that will come, and they matter more than the rest.
 _CLIPPING_WEIGHT = 4
@@ -42,11 +43,12 @@ class Histogram:
         self.low = self.high = 0.0
 
     def add(self, values: Array) -> None:
-        if values.size:
-            bins = np.ascontiguousarray(values).ravel().view(np.uint32) >> _DROPPED_BITS
-            self._counts += np.bincount(bins, minlength=_BINS)
-            self.low = float(np.minimum(self.low, values.min()))
-            self.high = float(np.maximum(self.high, values.max()))
+        flat = values.ravel()
+        for start in range(0, flat.size, _CACHED_VALUES):
+            some = flat[start : start + _CACHED_VALUES]
+            self.low = float(np.minimum(self.low, some.min()))
+            self.high = float(np.maximum(self.high, some.max()))
+            self._counts += np.bincount(some.view(np.uint32) >> _DROPPED_BITS, minlength=_BINS)
 
     @property
     def largest(self) -> float:

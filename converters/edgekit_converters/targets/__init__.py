@@ -64,6 +64,6 @@ class Target:
             if quant in (None, cell.quant):
                 return cell
         raise InputError(
-            f"The {self.name} target has no quantization {quant!r} for {task or 'any'} models. "
+            f"The {self.name} target has no quantization {quant!r}{f' for {task}' if task else ''}. "
             f"It has {', '.join(dict.fromkeys(cell.quant for cell in cells))}."
         )
