@@ -1,12 +1,15 @@
 """A synthetic task that a small network learns in seconds: which shape is in the picture."""
 
+from functools import partial
+
 import numpy as np
-import timm
 import torch
 from PIL import Image, ImageDraw
+from timm.models._efficientnet_blocks import SqueezeExcite
+from timm.models._efficientnet_builder import decode_arch_def
+from timm.models.mobilenetv3 import MobileNetV3
 
 CLASSES = ["bar", "cross", "disc", "ring"]
-ARCH = "mobilenetv3_small_050"
 SIDE = 64
 PREPROCESS = f"symmetric size={SIDE} crop_pct=1"
 
@@ -42,8 +45,16 @@ def folder(path, seeds, by_class=False):
 
 
 def trained():
+    """MobileNetV3's blocks, but few of them."""
+    stages = [
+        ["ds_r1_k3_s2_e1_c16_se0.25_nre"],
+        ["ir_r2_k3_s2_e3_c24_nre"],
+        ["ir_r2_k5_s2_e4_c32_se0.25"],
+    ]
+    options = {"num_classes": 4, "num_features": 64, "act_layer": torch.nn.Hardswish}
+    options["se_layer"] = partial(SqueezeExcite, gate_layer="hard_sigmoid")
     torch.manual_seed(0)
-    network, steps = timm.create_model(ARCH, num_classes=4), 200
+    network, steps = MobileNetV3(decode_arch_def(stages), **options), 150
     network.to(memory_format=torch.channels_last)  # It trains twice as fast.
     optimizer = torch.optim.AdamW(network.parameters())
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-2, total_steps=steps)

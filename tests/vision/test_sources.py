@@ -14,13 +14,16 @@ from safetensors.torch import save_file
 import edgekit
 from edgekit_zoo.catalog import catalog
 from edgekit_zoo.graphs.drawings import drawing
+from edgekit_zoo.graphs.preprocessing import read_stated
 from edgekit_zoo.graphs.readers import open_graph_source
 from edgekit_zoo.graphs.source import Wishes
+from edgekit_zoo.graphs.torch_export import randomize
 from tests.support import graphs, shapes, tiny
 from tests.support.tools import assert_same_logits, cli_json, float_model, manifest
 
 PHOTO = drawing(1, 150).crop((0, 0, 150, 101))
 QUICK = ("efficientvit-b0",)
+ARCH = "mobilenetv3_small_050"
 
 
 def assert_same_as(network, model, tensor):
@@ -54,6 +57,7 @@ def test_a_zoo_entry_converts(name, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:.*random weights")
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["mobilenetv3-small", "efficientvit-m0"])
 def test_f32_equals_pytorch(name, tmp_path):
     exported = open_graph_source(name, Wishes(random_weights=True)).export()
@@ -63,15 +67,22 @@ def test_f32_equals_pytorch(name, tmp_path):
     assert graphs.relative_error(other, ours) > 0.02
 
 
-def test_a_timm_folder_brings_its_own_preprocessing_and_labels(network, tmp_path):
+@pytest.fixture(scope="module")
+def tuned():
+    network = timm.create_model(ARCH, num_classes=4)
+    randomize(network, read_stated(shapes.PREPROCESS).settled())
+    return network
+
+
+def test_a_timm_folder_brings_its_own_preprocessing_and_labels(tuned, tmp_path):
     own = {"input_size": [3, 64, 48], "crop_pct": 0.8, "interpolation": "lanczos"}
     own |= {"mean": [0.1, 0.2, 0.7], "std": [0.5, 0.3, 0.4]}
-    config = {"architecture": shapes.ARCH, "num_classes": 4, "label_names": shapes.CLASSES}
+    config = {"architecture": ARCH, "num_classes": 4, "label_names": shapes.CLASSES}
     (tmp_path / "config.json").write_text(json.dumps(config | {"pretrained_cfg": own}))
-    save_file(network.state_dict(), tmp_path / "model.safetensors")
+    save_file(tuned.state_dict(), tmp_path / "model.safetensors")
     model = float_model(tmp_path, tmp_path)
     assert model.labels == shapes.CLASSES
-    assert_same_as(network, model, timm.data.create_transform(**own)(PHOTO)[None])
+    assert_same_as(tuned, model, timm.data.create_transform(**own)(PHOTO)[None])
 
 
 def test_a_training_checkpoint_with_a_head_of_1000_gets_no_labels(tmp_path):
@@ -84,11 +95,11 @@ def test_a_training_checkpoint_with_a_head_of_1000_gets_no_labels(tmp_path):
     assert_same_as(network, model, transform(PHOTO)[None])
 
 
-def test_own_weights_set_the_size_of_the_head(network, tmp_path):
-    save_file(network.state_dict(), tmp_path / "w.safetensors")
-    options = {"arch": f"timm/{shapes.ARCH}", "preprocess": shapes.PREPROCESS}
+def test_own_weights_set_the_size_of_the_head(tuned, tmp_path):
+    save_file(tuned.state_dict(), tmp_path / "w.safetensors")
+    options = {"arch": f"timm/{ARCH}", "preprocess": shapes.PREPROCESS}
     model = float_model(tmp_path / "w.safetensors", tmp_path, **options)
-    assert [model.predict(shapes.picture(seed))[0].index for seed in range(4)] == [0, 1, 2, 3]
+    assert_same_as(tuned, model, torch.tensor(model.preprocess(PHOTO)))
     scored = cli_json("eval", tmp_path / "f32", "--data", shapes.folder(tmp_path / "d", range(4)))
     assert scored["top1_agreement"] == 1
     with pytest.raises(edgekit.InputError, match="resnet18"):

@@ -1,7 +1,7 @@
 """Watching the float graph on samples. What is kept does not grow with their number."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -94,12 +94,20 @@ def watch(
 
 
 def histograms(
-    model: ir.Model, names: Iterable[str], samples: Stored, bench: Workbench
+    model: ir.Model,
+    names: Iterable[str],
+    samples: Stored,
+    bench: Workbench,
+    addends: Mapping[str, str] | None = None,
 ) -> dict[str, Histogram]:
-    found = {name: Histogram() for name in names}
-    for seen in watch(model, found, samples, bench, "Measuring ranges"):
+    """A tensor with an addend counts only as far below zero as that could lift it again."""
+    found, addends = {name: Histogram() for name in names}, addends or {}
+    for seen in watch(model, [*found, *addends.values()], samples, bench, "Measuring ranges"):
         for name, histogram in found.items():
-            histogram.add(seen[name])
+            values = seen[name]
+            if name in addends and values.min(initial=0) < 0:
+                values = np.maximum(values, np.minimum(-seen[addends[name]], 0))
+            histogram.add(values)
     return found
 
 

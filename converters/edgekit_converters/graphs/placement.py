@@ -57,6 +57,17 @@ def telling_range(value: ir.Value) -> tuple[float, float]:
     return low if is_swish else -math.inf, math.inf
 
 
+def rectified_with(value: ir.Value) -> ir.Value | None:
+    """The other addend, if the tensor only goes into a sum that is then cut off at zero."""
+    adder = nodes.only_consumer(value)
+    if adder is None or nodes.kind(adder) != "Add":
+        return None
+    others = [v for v in nodes.variables(adder) if v is not value]
+    rectified = rectifier_ceiling(nodes.only_consumer(adder.outputs[0])) is not None
+    fits = len(others) == 1 and nodes.shape_of(others[0]) == nodes.shape_of(value)
+    return others[0] if rectified and fits else None
+
+
 def on_npu(layers: Sequence[GraphLayer], bits: Mapping[str, int]) -> dict[ir.Node, int]:
     """Every node has its layer's width."""
     return {

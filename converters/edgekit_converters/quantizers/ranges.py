@@ -10,9 +10,9 @@ from edgekit._arrays import Array
 _DROPPED_BITS = 19
 _BINS = 1 << 32 - _DROPPED_BITS
 _CACHED_VALUES = 1 << 16
-_CLIPS = 0.5 ** np.linspace(0, 4, 49)
-# Calibration sees few of the large values that will come, and they matter more than the rest.
-_CLIPPING_WEIGHT = 4
+_CLIPS = 0.5 ** np.linspace(-0.5, 4, 55)
+# Larger values than any seen will come. One is imagined at each end, which a small tensor feels.
+_UNSEEN = 1.4
 _HEADROOM_16_BITS = 1.5
 _SMALLEST_RANGE = 1e-8
 
@@ -65,10 +65,12 @@ class Histogram:
         used = used[used % (_BINS // 2) > 0]  # Zero is exact on every grid.
         middles = ((2 * used + 1) << _DROPPED_BITS - 1).astype(np.uint32).view(np.float32)
         values, counts = middles.astype(float).clip(low, high), self._counts[used]
-        lows, highs = low * _CLIPS, high * _CLIPS
+        values = np.append(values, np.clip([_UNSEEN * low, _UNSEEN * high], floor, ceiling))
+        counts = np.append(counts, [1, 1])
+        lows, highs = np.maximum(low * _CLIPS, floor), np.minimum(high * _CLIPS, ceiling)
         below = np.square(np.maximum(lows[:, None] - values, 0)) @ counts
         above = np.square(np.maximum(values - highs[:, None], 0)) @ counts
         rounding = np.square((highs - lows[:, None]) / (2**bits - 1)) / 12 * counts.sum()
-        costs = rounding + _CLIPPING_WEIGHT * (below[:, None] + above)
+        costs = rounding + below[:, None] + above
         best_low, best_high = np.unravel_index(costs.argmin(), costs.shape)
         return Grid.spanning(float(lows[best_low]), float(highs[best_high]), bits)

@@ -63,7 +63,8 @@ class Target:
         for cell in cells:
             if quant in (None, cell.quant):
                 return cell
+        use = f" for {task}" if task else ""
         raise InputError(
-            f"The {self.name} target has no quantization {quant!r}{f' for {task}' if task else ''}. "
+            f"The {self.name} target has no quantization {quant!r}{use}. "
             f"It has {', '.join(dict.fromkeys(cell.quant for cell in cells))}."
         )

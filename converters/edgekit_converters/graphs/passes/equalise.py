@@ -2,7 +2,8 @@
 
 A channel is divided by a factor where it is made, and the weights that read it are multiplied by
 the same. Weights have a scale for each output, so making it costs nothing, and neither does a
-depthwise reader. With other readers, activations and weights each take half of the unevenness.
+depthwise reader. With other readers, the unevenness is shared, and the weights take more of it,
+because their rounding errors are compensated.
 """
 
 from collections.abc import Iterable
@@ -21,6 +22,7 @@ _CHANNELWISE = {"Relu", "LeakyRelu", "MaxPool", "AveragePool", "GlobalAveragePoo
 _GATES = {"Sigmoid", "HardSigmoid"}
 # A channel that calibration left nearly silent may speak up later.
 _MOST_GAIN = 32
+_STRENGTH = 0.7
 
 
 @dataclass
@@ -175,7 +177,7 @@ def _factors(group: _Group, peaks: Array) -> Array:
     factors = relative(peaks)
     if dense := [layer for layer in group.readers if not layer.is_depthwise]:
         columns = [_column_peaks(layer, len(peaks)) for layer in dense]
-        factors = np.sqrt(factors / relative(np.max(columns, axis=0)))
+        factors = factors**_STRENGTH / relative(np.max(columns, axis=0)) ** (1 - _STRENGTH)
     return np.where(np.isfinite(factors), factors, 1).astype(np.float32)
 
 

@@ -12,7 +12,8 @@ from edgekit_converters.graphs.workbench import Workbench
 
 def normalise(model: ir.Model, bench: Workbench) -> None:
     for node in list(model.graph):
-        if (rewrite := _REWRITES.get(nodes.kind(node))) and nodes.is_float(node.outputs[0]):
+        rewrite = _REWRITES.get(nodes.kind(node))
+        if rewrite and node.graph is not None and nodes.is_float(node.inputs[0]):
             rewrite(model.graph, node, bench)
     nodes.tidy(model)
 
@@ -58,8 +59,27 @@ def _divide(graph: ir.Graph, node: ir.Node, bench: Workbench) -> None:
             nodes.replace(node, add_node(graph, "Mul", [node.inputs[0], factor], str(node.name)))
 
 
+def _sequence(graph: ir.Graph, node: ir.Node, bench: Workbench) -> None:
+    """PyTorch's ``chunk`` and ``split``, to one ``Split``. No accelerator knows sequences."""
+    readers, axis = node.outputs[0].consumers(), attribute(node, "axis", 0)
+    places = [nodes.scalar(r.inputs[1]) if r.op_type == "SequenceAt" else None for r in readers]
+    if (sizes := constant(operand(node, 1))) is None or None in places:
+        return
+    if not sizes.ndim:
+        length = nodes.shape_of(node.inputs[0])[axis]
+        sizes = np.diff([*range(0, length, int(sizes)), length])
+    inputs = node.inputs[0], add_constant(graph, f"{node.name}:sizes", sizes.astype(np.int64))
+    pieces = [ir.Value(name=f"{node.name}:{number}") for number in range(len(sizes))]
+    graph.append(
+        ir.node("Split", inputs, {"axis": axis}, outputs=pieces, name=f"{node.name}:split")
+    )
+    for reader, place in zip(readers, places, strict=True):
+        nodes.replace(reader, pieces[int(place or 0)])
+
+
 _REWRITES: dict[str, Callable[[ir.Graph, ir.Node, Workbench], None]] = {
     "Gemm": _gemm,
     "ReduceMean": _mean,
     "Div": _divide,
+    "SplitToSequence": _sequence,
 }
