@@ -104,7 +104,7 @@ def _graph_rows(manifest: "Manifest") -> Iterator[tuple[str, str]]:
         steps = "{} {} x {}, {}; crop to {} x {}".format(p.fit, *p.resize, p.filter, *p.size)
         yield "Preprocessing", f"{steps}; {p.channels}, mean {p.mean}, std {p.std}"
     if classes := manifest.classes:
-        names = f"{', '.join(classes.labels[:3])}, …" if classes.labels else "without labels"
+        names = f"{'; '.join(classes.labels[:3])}, …" if classes.labels else "without labels"
         yield "Classes", f"{classes.count}: {names}"
 
 

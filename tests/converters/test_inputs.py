@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import edgekit
 from edgekit._text.chat_template import ChatTemplate
+from edgekit_converters.graphs.bars import WITH_CLASSES, WITHOUT_CLASSES
 from edgekit_converters.recipe import QUANTIZATIONS, Recipe, parse_recipe, read_recipe
 from edgekit_converters.text.corpus import Windows, parse_json_lines, read_corpus
 from tests.support.tools import ROOT, manifest
@@ -58,7 +59,13 @@ def test_the_recorded_recipe_makes_the_same_bundle(checkpoint, bundle, tmp_path)
 
 def test_the_docs_state_every_key_and_bar():
     page = (ROOT / "docs/converting.md").read_text("utf-8")
-    assert not [key for key in Recipe.model_fields if f"`{key}`" not in page]
+    pages = page + (vision := (ROOT / "docs/vision.md").read_text("utf-8"))
+    assert not [key for key in Recipe.model_fields if f"`{key}`" not in pages]
+    for quant, bars in WITH_CLASSES.items():
+        [row] = [line for line in vision.splitlines() if line.startswith(f"| `{quant}` |")]
+        cells = [cell.strip() for cell in row.split("|")[4:-1]]
+        stated = [float(cell.rstrip("%")) / (100 if "%" in cell else 1) for cell in cells]
+        assert stated == pytest.approx([*vars(bars).values(), WITHOUT_CLASSES[quant]])
     for name, bar in QUANTIZATIONS.items():
         assert f"| `{name}` | {bar.max_kl:g} | {bar.min_agreement:.0%} |" in page
 

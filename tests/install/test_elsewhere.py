@@ -10,10 +10,11 @@ from itertools import product
 import numpy as np
 import pytest
 import transformers
+from PIL import Image, ImageDraw
 
 import edgekit
 from edgekit_zoo.locate import locate
-from tests.support import tiny
+from tests.support import graphs, shapes, tiny
 from tests.support.tools import ROOT, assert_same_logits, float_model, kl, program, run, unavailable
 
 pytestmark = pytest.mark.slow
@@ -28,6 +29,16 @@ for bundle in bundles:
     model.generate("Hi", max_tokens=2)
     last = [model._cache.logits(ids[:end]) for end in range(len(ids) - 3, len(ids) + 1)]
     numpy.save(bundle + ".npy", numpy.concatenate([model.logits(ids)[:-4], *last]))
+"""
+BEST = """
+import sys, edgekit
+best = edgekit.load(sys.argv[1], threads=1).predict(sys.argv[2])[0]
+print([best.index, best.score])
+"""
+SUMS = """
+import sys, numpy, edgekit
+outputs = edgekit.load(sys.argv[1], threads=1).run(numpy.ones((1, 64, 4, 4)))
+print([float(output.mean()) for output in outputs.values()])
 """
 
 
@@ -76,6 +87,8 @@ def test_the_wheel_converts_and_answers_with_no_extras(smollm, wheel, tmp_path):
     assert made["verification"]["kl"] < 0.01
     assert made["size_bytes"] <= 155e6
     assert "Paris" in command("run", made["bundle"], QUESTION)["text"]
+    graph = command("convert", graphs.mlp(tmp_path / "plain.onnx"))
+    assert graph["verification"]["status"] == "passed"
     assert command("bench", made["bundle"], "--new-tokens", "2", "--repeats", "1")["samples"]
 
 
@@ -98,6 +111,21 @@ def test_smollm_split_for_an_npu_answers_at_every_chunk_edge(smollm, tmp_path):
     turns += [{"role": "assistant", "content": first}, {"role": "user", "content": "And of Italy?"}]
     assert "Paris" in first
     assert "Rome" in model.generate(turns, max_tokens=20).text
+
+
+def test_smolvlm_reads_a_picture(tmp_path):
+    try:
+        locate("smolvlm-256m")
+    except edgekit.EdgekitError as error:
+        unavailable(str(error))
+    made = edgekit.convert("smolvlm-256m", output=tmp_path)
+    assert made.size_bytes <= 300e6
+    model = edgekit.load(made)
+    for colour in ("red", "green"):
+        picture = Image.new("RGB", (300, 200), "white")
+        ImageDraw.Draw(picture).ellipse([90, 40, 210, 160], colour)
+        reply = model.generate("What colour is the circle?", images=picture, tiles=1, max_tokens=20)
+        assert colour in reply.text.lower()
 
 
 def test_more_than_two_gigabytes_load_after_a_move(tmp_path):
@@ -133,12 +161,38 @@ def assert_as_right_as_here(bundles, *python):
     assert not far
 
 
-def test_the_runtime_alone_on_a_boards_older_libraries(bundles, wheel, tmp_path):
+def assert_same_scores(classifier, tmp_path, *python):
+    shapes.picture(1).save(path := tmp_path / "cross.png")
+    here = edgekit.load(classifier).predict(path)[0]
+    index, score = json.loads(run(*python, "-c", BEST, classifier, path, cwd=tmp_path))
+    assert (index, score) == (here.index, pytest.approx(here.score, abs=0.03))
+
+
+def test_the_runtime_alone_on_a_boards_older_libraries(bundles, classifier, wheel, tmp_path):
     libraries = ["numpy==1.26.4", "onnxruntime==1.23.*", "tokenizers==0.20.*", "pydantic", "jinja2"]
     scripts = environment(tmp_path / "env", libraries, ["--no-deps", wheel])
     assert_as_right_as_here(bundles, scripts / "python")
+    run(*UV, "pip", "install", "--python", scripts / "python", "pillow==10.1.*")
+    assert_same_scores(classifier, tmp_path, scripts / "python")
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="it emulates an x86 CPU")
-def test_no_saturation_on_avx2_without_vnni(bundles):
-    assert_as_right_as_here(bundles, program("qemu-x86_64"), "-cpu", "Haswell", sys.executable)
+def test_no_saturation_on_avx2_without_vnni(bundles, classifier, tmp_path):
+    python = program("qemu-x86_64"), "-cpu", "Haswell", sys.executable
+    assert_as_right_as_here(bundles, *python)
+    assert_same_scores(classifier, tmp_path, *python)
+
+    # Activations at 255, and every weight at the top of its range.
+    text = """(float[1, 64, 4, 4] x)
+    => (float[1, 64, 4, 4] dense, float[1, 64, 2, 2] each, float[1, 64, 4, 8] rows) {
+        dense = Conv (x, w)
+        each = Conv <group = 64> (x, d)
+        rows = MatMul (x, m)
+    }"""
+    weights = {"w": np.ones((64, 64, 1, 1)), "d": np.ones((64, 1, 3, 3)), "m": np.ones((4, 8))}
+    np.save(tmp_path / "x.npy", np.linspace(0, 1, 101)[:, None, None, None] * np.ones((64, 4, 4)))
+    source = graphs.save(tmp_path / "m.onnx", text, **weights)
+    options = {"calibration": tmp_path / "x.npy", "max_wide_share": 0, "max_error": 9}
+    made = edgekit.convert(source, output=tmp_path / "loud", **options)
+    sums = json.loads(run(*python, "-c", SUMS, made.bundle))
+    assert sums == pytest.approx([64, 9, 4], rel=0.02)

@@ -292,6 +292,5 @@ def test_a_branch_spends_no_range_on_what_the_rectifier_cuts_off(tmp_path):
     weights = {"w": np.eye(4).reshape(4, 4, 1, 1), "b": [0.0, 0, 0, -500]}
     source, samples = graphs.save(tmp_path / "m.onnx", text, **weights), graphs.normal(60, 4, 8, 8)
     options = {"calibration": arrays(tmp_path, samples), "max_wide_share": 0, "equalise": False}
-    assert (
-        edgekit.convert(source, output=tmp_path / "o", **options).verification.relative_error < 0.03
-    )
+    made = edgekit.convert(source, output=tmp_path / "o", **options)
+    assert made.verification.relative_error < 0.03

@@ -14,6 +14,7 @@ from safetensors.torch import save_file
 import edgekit
 from edgekit_zoo.catalog import catalog
 from edgekit_zoo.graphs.drawings import drawing
+from edgekit_zoo.graphs.libraries import architecture_named
 from edgekit_zoo.graphs.preprocessing import read_stated
 from edgekit_zoo.graphs.readers import open_graph_source
 from edgekit_zoo.graphs.source import Wishes
@@ -22,7 +23,9 @@ from tests.support import graphs, shapes, tiny
 from tests.support.tools import assert_same_logits, cli_json, float_model, manifest
 
 PHOTO = drawing(1, 150).crop((0, 0, 150, 101))
-QUICK = ("efficientvit-b0",)
+# benchmarks/vision_zoo.py converts all of them.
+ONE_OF_EACH_FAMILY = ["mobilenetv3-small", "efficientvit-m0", "efficientvit-b0", "shvit-s1"]
+ONE_OF_EACH_FAMILY += ["mnasnet", "mobilenetv4-small", "lraspp-mobilenetv3"]
 ARCH = "mobilenetv3_small_050"
 
 
@@ -34,16 +37,12 @@ def assert_same_as(network, model, tensor):
 
 
 @pytest.mark.filterwarnings("ignore:.*random weights")
-@pytest.mark.parametrize(
-    "name",
-    [
-        pytest.param(name, marks=() if name in QUICK else pytest.mark.slow)
-        for name, entry in catalog().items()
-        if entry.task != "text"
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ONE_OF_EACH_FAMILY)
 def test_a_zoo_entry_converts(name, tmp_path):
-    made = edgekit.convert(name, output=tmp_path, quant="w8a8", random_weights=True)
+    small = None if name == "efficientvit-m0" else "size=128"
+    options = {"quant": "w8a8", "random_weights": True, "preprocess": small}
+    made = edgekit.convert(name, output=tmp_path, **options)
     described = manifest(made)
     assert (described["task"], described["source"]["random_weights"]) == (
         catalog()[name].task,
@@ -65,6 +64,12 @@ def test_f32_equals_pytorch(name, tmp_path):
     [ours], [other] = (model.run(x).values() for x in (exported.inputs, model.preprocess(PHOTO)))
     assert_same_logits(ours, exported.outputs[0])
     assert graphs.relative_error(other, ours) > 0.02
+
+
+def test_every_zoo_entry_names_weights_that_its_library_knows():
+    for name, entry in catalog().items():
+        if entry.task != "text":
+            assert architecture_named(name).name == entry.architecture
 
 
 @pytest.fixture(scope="module")

@@ -70,9 +70,13 @@ class Comparison:
         inputs: Mapping[str, Array],
         truths: Mapping[str, Array],
         factors: Mapping[str, Array],
+        floors: Mapping[str, Array],
         counted: tuple[slice, ...] = (),
     ) -> None:
-        """The bundle's tensors, times their ``factors``, should be the ``truths``."""
+        """The bundle's tensors, times their ``factors``, should be the ``truths``.
+
+        Values below a tensor's floor make no difference to the model, so they make none here.
+        """
         whole = self._whole(inputs)
         for layer in self._layers:
             feed = {}
@@ -82,8 +86,10 @@ class Comparison:
                 feed[self._fed(name)] = np.asarray(given, dtype.numpy() if dtype else given.dtype)
             alone = self._cut_out(layer, feed)(feed)
             for name in layer.outputs:
-                truth, key = truths[name].astype(float), self._observed(name)
-                errors = (seen[key] * factors.get(name, 1) - truth for seen in (whole, alone))
+                key, floor = self._observed(name), floors.get(name, -np.inf)
+                truth = np.maximum(truths[name].astype(float), floor)
+                ours = (seen[key] * factors.get(name, 1) for seen in (whole, alone))
+                errors = (np.maximum(values, floor) - truth for values in ours)
                 with np.errstate(invalid="ignore", over="ignore"):
                     self._sums[layer.name] += [
                         np.square(v[counted]).sum() for v in (truth, *errors)

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import numpy as np
+
 from edgekit._bundle.folder import Bundle
 from edgekit._errors import BundleError, InputError
 from edgekit._load import graph_model
@@ -9,6 +11,7 @@ from edgekit._progress import track
 from edgekit._vision.array_files import read_arrays
 from edgekit_converters.diff.comparison import Comparison, LayerError
 from edgekit_converters.graphs.float_graph import simplified
+from edgekit_converters.graphs.placement import rectified_addends
 from edgekit_converters.graphs.recorded_source import recorded_source
 from edgekit_converters.graphs.samples import Feeder
 from edgekit_converters.graphs.workbench import Workbench
@@ -38,7 +41,10 @@ def graph_errors(
             "The installed libraries name this model's tensors differently from those that made "
             "the bundle. Convert it again."
         )
-    truths_of = bench.open(plain, watch=names)
+    addends = rectified_addends(v for node in plain.graph for v in node.outputs if v.name in names)
+    truths_of = bench.open(plain, watch=[*names, *addends.values()])
     for sample in track(samples, "Comparing"):
-        comparison.add(sample, truths_of(sample), factors)
+        truths = truths_of(sample)
+        floors = {name: np.minimum(-truths[other], 0) for name, other in addends.items()}
+        comparison.add(sample, truths, factors, floors)
     return comparison.errors()

@@ -77,7 +77,7 @@ def text_errors(
         chunk = Chunk(text, window.shape, len(window))
         chunk.fill(window, 0)
         inputs = by_name(part.inputs, lasting_arrays(text, text.context_length) | chunk.arrays)
-        comparison.add(inputs, recorder.truths, {}, counted=(slice(None), slice(1, None)))
+        comparison.add(inputs, recorder.truths, {}, {}, counted=(slice(None), slice(1, None)))
     return [*_encoder_errors(bundle, rewritten, scratch), *comparison.errors()]
 
 
@@ -91,5 +91,5 @@ def _encoder_errors(bundle: Bundle, model: FloatModel, scratch: Path) -> list[La
     recorder, tile = _Recorder(layers), normalized(drawing(_SEED, tiling.tile_size), tiling)
     Encoder(model, model.spec.encoder).encode(tile, recorder)
     comparison = Comparison(bundle.folder, part, layers, scratch)
-    comparison.add({part.inputs[0].name: tile}, recorder.truths, {})
+    comparison.add({part.inputs[0].name: tile}, recorder.truths, {}, {})
     return comparison.errors()

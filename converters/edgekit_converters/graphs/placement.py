@@ -1,7 +1,7 @@
 """Which nodes compute in integers, and what their neighbours let a tensor forget."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import onnx_ir as ir
 
@@ -57,8 +57,13 @@ def telling_range(value: ir.Value) -> tuple[float, float]:
     return low if is_swish else -math.inf, math.inf
 
 
-def rectified_with(value: ir.Value) -> ir.Value | None:
-    """The other addend, if the tensor only goes into a sum that is then cut off at zero."""
+def rectified_addends(values: Iterable[ir.Value]) -> dict[str, str]:
+    """For each tensor that only goes into a sum that is then cut off at zero, the other addend."""
+    others = {str(value.name): _rectified_with(value) for value in values}
+    return {name: str(other.name) for name, other in others.items() if other}
+
+
+def _rectified_with(value: ir.Value) -> ir.Value | None:
     adder = nodes.only_consumer(value)
     if adder is None or nodes.kind(adder) != "Add":
         return None

@@ -58,7 +58,7 @@ class QdqWriter:
                 if layer:
                     self._convolution(layer, weights[layer.name])
                 elif nodes.kind(node) == "LayerNormalization":
-                    self._layer_norm(node, width)
+                    self._layer_norm(node)
                 self._write_integers(node, width, integer)
         return nodes.tidy(self._model)
 
@@ -147,9 +147,9 @@ class QdqWriter:
         layer.product.replace_input_with(1, weight)
         self._set_bias(layer.product, rounded.bias, rounded.scales)
 
-    def _layer_norm(self, node: ir.Node, width: int) -> None:
+    def _layer_norm(self, node: ir.Node) -> None:
         assert node.inputs[1] is not None
-        grid = self._grid(node.inputs[1], width)
+        grid = self._grid(node.inputs[1], 8)  # The NPU takes no wider gain.
         node.replace_input_with(1, self._on_grid(node.inputs[1], grid))
         if (bias := nodes.constant(nodes.operand(node, 2))) is not None:
             wide = Grid(max(float(np.abs(bias).max()), 1e-8) / 2**30, 0, "int32")

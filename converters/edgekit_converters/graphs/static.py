@@ -80,8 +80,7 @@ def _grids(
                 tensors[str(value.name)] = value
     named = ir.convenience.create_value_mapping(model.graph)
     tensors |= {name: named[name] for layer in layers for name in _on_its_grid(layer.input)}
-    others = {name: placement.rectified_with(value) for name, value in tensors.items()}
-    addends = {name: str(other.name) for name, other in others.items() if other}
+    addends = placement.rectified_addends(tensors.values())
     histograms = calibration.histograms(model, tensors, samples, job.bench, addends)
     for name, histogram in histograms.items():
         if math.isinf(histogram.largest):

@@ -1,5 +1,6 @@
 """Running the worker, and turning whatever becomes of it into one message."""
 
+import re
 import signal
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from edgekit_converters.targets.qnn.worker import Status, Work
 WORKER = [sys.executable, "-m", "edgekit_converters.targets.qnn"]
 
 _POLL_S = 0.5
+_REFUSED_NODE = re.compile("failed for node `(.+?)` of type `(.+?)`")
 
 
 def run_contained(work: Work, stage: str) -> None:
@@ -39,8 +41,12 @@ def run_contained(work: Work, stage: str) -> None:
             worker.kill()
     if code := worker.returncode:
         end = f"crashed with {signal.Signals(-code).name}" if code < 0 else "failed"
+        refused = _REFUSED_NODE.search(Path(log.name).read_text(errors="replace"))
+        cause = (
+            f"The NPU rejected {refused[2]}, in the node {refused[1]}." if refused else status.error
+        )
         raise EdgekitError(
             f"Qualcomm's toolchain {end} while {status.doing}. "
-            f"{f'{status.error} ' if status.error else ''}Its log is {log.name}."
+            f"{f'{cause} ' if cause else ''}Its log is {log.name}."
         )
     Path(log.name).unlink()
