@@ -2,6 +2,7 @@
 
 import codecs
 import hashlib
+import io
 import json
 from pathlib import Path
 from typing import Any
@@ -19,23 +20,37 @@ _BYTE_ORDER_MARKS = (
 )
 
 
-def decode_text(data: bytes, name: str) -> str:
-    """Text with ``\\n`` line ends, from UTF-8 or from any encoding that a BOM announces."""
-    encoding = next((e for mark, e in _BYTE_ORDER_MARKS if data.startswith(mark)), "utf-8-sig")
+def _encoding_of(data: bytes) -> str:
+    return next((e for mark, e in _BYTE_ORDER_MARKS if data.startswith(mark)), "utf-8-sig")
+
+
+def open_text(path: Path) -> io.TextIOWrapper:
+    """For a file that is too long to hold. Bytes that make no character become U+FFFD."""
     try:
-        text = data.decode(encoding)
+        file = path.open("rb")
+        return io.TextIOWrapper(file, _encoding_of(file.peek(4)), errors="replace")
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def decode_text(data: bytes, name: str, *, nul_separates: bool = False) -> str:
+    """Text with ``\\n`` line ends, from UTF-8 or from any encoding that a BOM announces."""
+    try:
+        text = data.decode(_encoding_of(data))
     except UnicodeDecodeError as error:
         line = error.object[: error.start].count(b"\n") + 1
         raise InputError(
             f"{name} is not UTF-8 text (line {line} has the byte "
             f"0x{error.object[error.start]:02x}). Save it as UTF-8."
         ) from error
-    if "\0" in text:
+    if nul_separates:
+        text = text.replace("\0", "\n")
+    elif "\0" in text:
         raise InputError(f"{name} is not UTF-8 text: it holds NUL bytes. Save it as UTF-8.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
+def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES, *, nul_separates: bool = False) -> str:
     try:
         with path.open("rb") as file:
             data = file.read(max_bytes + 1)
@@ -43,7 +58,7 @@ def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     if len(data) > max_bytes:
         raise InputError(f"{path} is larger than the limit of {max_bytes >> 20} MiB.")
-    return decode_text(data, str(path))
+    return decode_text(data, str(path), nul_separates=nul_separates)
 
 
 def parse_json_object(text: str, name: str) -> dict[str, Any]:

@@ -7,17 +7,24 @@ from edgekit._errors import EdgekitError
 from edgekit._files import read_json_object
 from edgekit._runner.jobs import run_job
 from edgekit._runner.protocol import Failed, Job
+from edgekit._runner.workloads import WrongResults
 from edgekit._schema import validate
 
 
 def main(job_file: str) -> int:
+    path = Path(job_file)
     try:
-        for event in run_job(validate(Job, read_json_object(Path(job_file)), job_file)):
+        for event in run_job(validate(Job, read_json_object(path), job_file), path.parent):
             print(event.model_dump_json(), flush=True)
     except EdgekitError as error:
-        print(Failed(message=str(error), exit_code=error.exit_code).model_dump_json(), flush=True)
-        return error.exit_code
-    return 0
+        cause = "wrong-results" if isinstance(error, WrongResults) else None
+        failed = Failed(message=str(error), exit_code=error.exit_code, cause=cause)
+    except MemoryError:
+        failed = Failed(message="The runner ran out of memory.", exit_code=1, cause="out-of-memory")
+    else:
+        return 0
+    print(failed.model_dump_json(), flush=True)
+    return failed.exit_code
 
 
 if __name__ == "__main__":

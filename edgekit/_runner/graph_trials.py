@@ -1,17 +1,20 @@
 """Timing a model that is one graph."""
 
-from collections.abc import Iterator
+from functools import partial
 from time import perf_counter
 
 from edgekit._bundle.folder import Bundle
-from edgekit._errors import EdgekitError
+from edgekit._errors import InputError
 from edgekit._host import cpu_name
 from edgekit._load import graph_model
-from edgekit._runner.protocol import Event, Inferences, Job, Loaded
+from edgekit._runner.protocol import Inferences, Job, Loaded
+from edgekit._runner.workloads import Work, WrongResults
 from edgekit._vision.self_check import probe_error, probe_inputs
 
 
-def run_trials(job: Job, bundle: Bundle, threads: int, start_s: float) -> Iterator[Event]:
+def load_work(job: Job, bundle: Bundle, threads: int, start_s: float) -> Work:
+    if job.workload == "conversation":
+        raise InputError(f"A model for {bundle.manifest.task} cannot hold a conversation.")
     manifest, model = bundle.manifest, graph_model(bundle, threads)
     load_s = perf_counter() - start_s
     probe = manifest.probe
@@ -19,11 +22,8 @@ def run_trials(job: Job, bundle: Bundle, threads: int, start_s: float) -> Iterat
     inputs = probe_inputs(bundle.folder, probe, model)
     error = probe_error(probe.expected, model.run(inputs).values())
     if not error <= probe.max_error:
-        raise EdgekitError(
-            f"{job.bundle} computes wrong results on this machine, so it was not timed: its "
-            f"reference outputs are off by {error:.2%}, and {probe.max_error:.2%} is allowed."
-        )
-    yield Loaded(
+        raise WrongResults(job.bundle, f"{error:.2%}", f"{probe.max_error:.2%}")
+    loaded = Loaded(
         task=manifest.task,
         target=manifest.target,
         quant=manifest.quant,
@@ -32,9 +32,16 @@ def run_trials(job: Job, bundle: Bundle, threads: int, start_s: float) -> Iterat
         load_s=load_s,
         reference_error=error,
     )
-    for number in range(job.warmup + job.repeats):
+
+    def infer() -> int:
+        model.run(inputs)
+        return 0
+
+    def repeat(number: int) -> list[Inferences]:
         times = [perf_counter()]
         for _ in range(job.inferences):
-            model.run(inputs)
+            infer()
             times.append(perf_counter())
-        yield Inferences(warmup=number < job.warmup, start_s=times[0], ends_s=times[1:])
+        return [Inferences(warmup=False, start_s=times[0], ends_s=times[1:])]
+
+    return Work(loaded, repeat, {"inference": infer}, partial(graph_model, bundle, threads))

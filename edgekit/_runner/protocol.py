@@ -1,23 +1,45 @@
-"""What an agent and a runner say to each other. docs/benchmarking.md describes it."""
+"""What an agent and a runner say to each other. docs/runner.md describes it."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, Field, RootModel
+from pydantic import BaseModel, Field, RootModel, ValidationError
 
 from edgekit._plan.schedule import Span
 
 
 class Job(BaseModel):
     version: Literal[1] = 1
+    #: A relative path starts from the job file's folder.
     bundle: str
+    #: Of the bundle's manifest. The runner refuses any other.
+    manifest_sha256: str | None = None
+    #: ``check`` only loads the bundle and compares its reference outputs.
+    workload: Literal["fixed", "conversation", "sustained", "check"] = "fixed"
     threads: int | None = None
-    prompt_tokens: int = Field(ge=1)
-    new_tokens: int = Field(ge=1)
-    warmup: int = Field(ge=0, le=10_000)
-    repeats: int = Field(ge=1, le=10_000)
+    prompt_tokens: int = Field(default=512, ge=1)
+    new_tokens: int = Field(default=128, ge=1)
+    warmup: int = Field(default=1, ge=0, le=10_000)
+    repeats: int = Field(default=5, ge=1, le=10_000)
     in_order: bool = False
     #: In each repeat of a model that is one graph.
     inferences: int = Field(default=40, ge=1, le=100_000)
+    #: The user's turns of each conversation. ``new_tokens`` is then the longest reply.
+    conversations: list[list[str]] = []
+    #: Of a sustained run.
+    duration_s: float = Field(default=600, gt=0, le=86_400)
+    #: For energy: each phase is repeated, after the timed runs, until it spans this long.
+    phase_s: float | None = Field(default=None, gt=0, le=3600)
+
+
+class Started(BaseModel):
+    """One moment, on the runner's monotonic clock and on the device's wall clock."""
+
+    event: Literal["started"] = "started"
+    monotonic_s: float
+    unix_s: float
+    versions: dict[str, str] = {}
 
 
 class Loaded(BaseModel):
@@ -28,7 +50,7 @@ class Loaded(BaseModel):
     cpu: str
     threads: int
     context: int | None = None
-    load_s: float
+    load_s: float | None
     reference_kl: float | None = None
     reference_error: float | None = None
     #: For a split prefill, the processor that each lane really runs on.
@@ -49,6 +71,8 @@ class Trial(BaseModel):
     timeline: list[Span] = []
     #: What a vision-language model then took to encode one tile.
     tile_s: float | None = None
+    #: In a conversation, each turn is a trial, and this numbers the pass that it belongs to.
+    repeat: int | None = None
 
 
 class Inferences(BaseModel):
@@ -60,6 +84,18 @@ class Inferences(BaseModel):
     ends_s: list[float]
 
 
+class Phase(BaseModel):
+    """A stretch of one kind of work."""
+
+    event: Literal["phase"] = "phase"
+    name: str
+    start_s: float
+    end_s: float
+    repeats: int = Field(default=1, ge=1)
+    #: In all of its repeats.
+    tokens: int = 0
+
+
 class Finished(BaseModel):
     event: Literal["finished"] = "finished"
     peak_rss_bytes: int | None
@@ -69,10 +105,19 @@ class Failed(BaseModel):
     event: Literal["failed"] = "failed"
     message: str
     exit_code: int
+    #: ``wrong-results`` or ``out-of-memory``, if it is one of those.
+    cause: str | None = None
 
 
-Event = Loaded | Trial | Inferences | Finished | Failed
+Event = Started | Loaded | Trial | Inferences | Phase | Finished | Failed
 
 
 class EventLine(RootModel[Annotated[Event, Field(discriminator="event")]]):
     pass
+
+
+def parse_events(text: str) -> Iterator[Event]:
+    """Other lines are skipped: native libraries print to stdout, and runners gain events."""
+    for line in text.split("\n"):
+        with suppress(ValidationError):
+            yield EventLine.model_validate_json(line).root

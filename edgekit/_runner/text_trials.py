@@ -1,31 +1,34 @@
 """Timing prefill and decode."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from time import perf_counter
 
 import numpy as np
 
 from edgekit._arrays import Array
 from edgekit._bundle.folder import Bundle
-from edgekit._errors import EdgekitError, InputError
+from edgekit._errors import InputError
 from edgekit._host import cpu_name
 from edgekit._load import open_decoder
-from edgekit._runner.protocol import Event, Job, Loaded, Trial
+from edgekit._runner.conversations import Talker
+from edgekit._runner.protocol import Job, Loaded, Trial
+from edgekit._runner.workloads import Step, Work, WrongResults
 from edgekit._text.decoder import Decoder
 from edgekit._text.model import TextModel
 from edgekit._text.self_check import reference_kl
 from edgekit._text.split_decoder import SplitDecoder
 
 
-def run_trials(job: Job, bundle: Bundle, threads: int, start_s: float) -> Iterator[Event]:
+def load_work(job: Job, bundle: Bundle, threads: int, start_s: float) -> Work:
     manifest, text = bundle.manifest, bundle.runnable.text
-    if job.prompt_tokens + job.new_tokens > text.max_context_length:
+    longest = job.prompt_tokens + job.new_tokens if job.workload in ("fixed", "sustained") else 0
+    if longest > text.max_context_length:
         raise InputError(
             f"{job.prompt_tokens} prompt tokens and {job.new_tokens} new ones do not fit this "
             f"model's context of {text.max_context_length}. Lower --prompt-tokens or "
             "--new-tokens."
         )
-    context = max(text.context_length, job.prompt_tokens + job.new_tokens)
+    context = max(text.context_length, longest)
     decoder = open_decoder(bundle.runnable, threads=threads, context=context)
     # The whole model stays loaded, tokenizer too, so that time and memory are an app's.
     model = TextModel(bundle, decoder, threads)
@@ -38,11 +41,8 @@ def run_trials(job: Job, bundle: Bundle, threads: int, start_s: float) -> Iterat
     assert reference is not None
     kl = reference_kl(reference, model.logits(reference.prompt_ids[:context]))
     if not kl <= reference.max_kl:
-        raise EdgekitError(
-            f"{job.bundle} computes wrong results on this machine, so it was not timed: its "
-            f"reference outputs are off by KL {kl:.3g}, and {reference.max_kl:.3g} is allowed."
-        )
-    yield Loaded(
+        raise WrongResults(job.bundle, f"KL {kl:.3g}", f"{reference.max_kl:.3g}")
+    loaded = Loaded(
         target=manifest.target,
         quant=manifest.quant,
         cpu=cpu_name(),
@@ -52,14 +52,39 @@ def run_trials(job: Job, bundle: Bundle, threads: int, start_s: float) -> Iterat
         reference_kl=kl,
         lanes=split.processors if split else {},
     )
+
+    def load() -> TextModel:
+        again = open_decoder(bundle.runnable, threads=threads, context=context)
+        return TextModel(bundle, again, threads)
+
+    if job.workload == "conversation":
+        talker = Talker(model, job)
+        return Work(loaded, talker.repeat, {"conversation": talker.step}, load)
     prompt = np.resize(reference.prompt_ids, job.prompt_tokens)
-    for number in range(job.warmup + job.repeats):
-        trial = time_trial(decoder, prompt, job.new_tokens, warmup=number < job.warmup)
+
+    def repeat(number: int) -> list[Trial]:
+        trial = time_trial(decoder, prompt, job.new_tokens)
         if split:
             trial.timeline = [span for span in split.timeline if span.start_s >= trial.start_s]
-        if text.tiling:
+        if text.tiling and job.workload == "fixed":
             trial.tile_s = model._seconds_per_tile()
-        yield trial
+        return [trial]
+
+    def prefill() -> int:
+        return time_trial(decoder, prompt, 1).prompt_tokens
+
+    def decode() -> int:
+        """After the prompt, which prefill has left in the cache."""
+        decoder.truncate(len(prompt))
+        token = prompt[-1:]
+        for _ in range(job.new_tokens - 1):
+            token = decoder.extend(token).argmax(axis=1)
+        return decoder.length - len(prompt)
+
+    steps: dict[str, Step] = {"prefill": prefill} | (
+        {"decode": decode} if job.new_tokens > 1 else {}
+    )
+    return Work(loaded, repeat, steps, load)
 
 
 def time_trial(
@@ -67,7 +92,6 @@ def time_trial(
     prompt: Array,
     new_tokens: int,
     *,
-    warmup: bool = False,
     clock: Callable[[], float] = perf_counter,
 ) -> Trial:
     """Greedy decoding from an empty cache, which ignores stop ids."""
@@ -78,7 +102,7 @@ def time_trial(
     for _ in range(new_tokens - 1):
         token = decoder.extend(token).argmax(axis=1)
     return Trial(
-        warmup=warmup,
+        warmup=False,
         prompt_tokens=len(prompt),
         new_tokens=decoder.length - len(prompt) + 1,
         start_s=start,

@@ -31,7 +31,7 @@ class PrefixCache:
         embed: Callable[[int], Array] | None = None,
     ) -> Array:
         """The logits after each of the last ``rows`` of ``keys``."""
-        kept = min(self._shared_length(keys), len(keys) - rows, self._decoder.length)
+        kept = min(self.shared_length(keys), len(keys) - rows, self._decoder.length)
         del self._cached[kept:]
         self._decoder.truncate(kept)
         results = []
@@ -49,7 +49,7 @@ class PrefixCache:
     def clear(self) -> None:
         self._cached.clear()
 
-    def _shared_length(self, keys: list[int]) -> int:
+    def shared_length(self, keys: list[int]) -> int:
         if keys[: len(self._cached)] == self._cached:  # Every step of decoding.
             return len(self._cached)
         pairs = enumerate(zip(keys, self._cached, strict=False))
