@@ -65,3 +65,10 @@ def shapes_onnx(float_classifier):
 def classifier(shapes_onnx, photos, tmp_path_factory):
     output = tmp_path_factory.mktemp("shapes-w8a8")
     return edgekit.convert(**shapes_onnx, output=output, calibration=photos).bundle
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("EDGEKIT_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield

@@ -1,15 +1,54 @@
-"""One benchmark of one bundle on one device."""
+"""One benchmark, or one check, of one bundle on one device."""
 
 import os
+import secrets
 from pathlib import Path
+from typing import Any
 
-from edgekit._errors import EdgekitError, InputError
+from edgekit._errors import InputError
 from edgekit._progress import report
-from edgekit._runner.protocol import Failed, Finished, Inferences, Job, Loaded, Trial
+from edgekit._runner.protocol import Inferences, Loaded, Trial, parse_events
 from edgekit._schema import validate
-from edgekit_agents.device import open_device
-from edgekit_agents.results import BenchResult, summarize
+from edgekit_agents.devices import DeviceSpec, Settings
+from edgekit_agents.outcomes import Outcome
+from edgekit_agents.results import BenchResult
+from edgekit_agents.station import Station
+from edgekit_agents.status import DeviceError
+from edgekit_agents.tasks import Conditions, Task, Workload, bundle_subject
 from edgekit_agents.trace import write_trace
+
+_NO_WAITING = {"cooldown_s": 0, "min_battery_pct": 0, "timeout_s": 86_400}
+
+
+def run_once(
+    bundle: str | os.PathLike[str],
+    device: str,
+    workload: Workload,
+    threads: int | None,
+    energy: bool,
+) -> Outcome:
+    folder = Path(bundle).expanduser().absolute()
+    settings = validate(Settings, {"threads": threads}, "The benchmark")
+    station = Station(DeviceSpec.from_url(device))
+    task = Task(
+        run_id=secrets.token_hex(8),
+        name=str(folder),
+        subject=bundle_subject(folder),
+        workload=workload,
+        settings=settings,
+        conditions=Conditions.model_validate({"energy": energy, **_NO_WAITING}),
+    )
+    report(f"Running on {device}", 0, 1)
+    try:
+        outcome = station.run(task)
+    finally:
+        station.release(task.run_id)
+        station.close()
+    if outcome.status in ("bad-input", "no-runner"):
+        raise InputError(outcome.message)
+    if outcome.status != "ok":
+        raise DeviceError(outcome.status, outcome.message)
+    return outcome
 
 
 def bench(
@@ -24,37 +63,22 @@ def bench(
     trace: str | os.PathLike[str] | None = None,
     in_order: bool = False,
     inferences: int = 40,
+    energy: bool = False,
 ) -> BenchResult:
     """Time a bundle in a fresh process. The result's attributes are the keys of ``--json``."""
-    settings = {
-        "bundle": str(Path(bundle).expanduser().absolute()),
-        "threads": threads,
-        "prompt_tokens": prompt_tokens,
-        "new_tokens": new_tokens,
-        "warmup": warmup,
-        "repeats": repeats,
-        "in_order": in_order,
-        "inferences": inferences,
-    }
-    job = validate(Job, settings, "The benchmark")
+    if not isinstance(repeats, int) or not 1 <= repeats <= 10_000:
+        raise InputError(f"repeats must be from 1 to 10,000, not {repeats!r}.")
+    sizes: dict[str, Any] = {"prompt_tokens": prompt_tokens, "new_tokens": new_tokens}
+    sizes |= {"inferences": inferences, "warmup": warmup, "runs": repeats, "in_order": in_order}
+    workload = validate(Workload, {"kind": "fixed", **sizes}, "The benchmark")
     if trace is not None and not Path(trace).parent.is_dir():
         raise InputError(f"Cannot write the trace: there is no folder {Path(trace).parent}.")
-    loaded, finished = None, None
-    trials: list[Trial | Inferences] = []
-    for event in open_device(device).run(job):
-        match event:
-            case Loaded():
-                loaded = event
-            case Trial() | Inferences():
-                trials.append(event)
-            case Finished():
-                finished = event
-            case Failed():
-                bad_input = event.exit_code == InputError.exit_code
-                raise (InputError if bad_input else EdgekitError)(event.message)
-        report("Timing", len(trials), warmup + repeats)
-    if loaded is None or finished is None:
-        raise EdgekitError("The runner stopped before it had finished.")
+    outcome = run_once(bundle, device, workload, threads, energy)
     if trace is not None:
-        write_trace(Path(trace), trials[-1], loaded.lanes)
-    return summarize(job, device, loaded, trials, finished)
+        events = list(parse_events(outcome.files["out.0"]))
+        [lanes] = (event.lanes for event in events if isinstance(event, Loaded))
+        write_trace(
+            Path(trace), [e for e in events if isinstance(e, Trial | Inferences)][-1], lanes
+        )
+    assert outcome.result is not None
+    return outcome.result

@@ -1,17 +1,29 @@
 """From a runner's events to the figures that ``bench`` reports."""
 
 from collections.abc import Sequence
-from itertools import pairwise
-from statistics import median
-from typing import Literal
+from dataclasses import dataclass, field
+from itertools import groupby, pairwise
+from statistics import fmean, median
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import BaseModel
 
 from edgekit._plan.schedule import idle_shares
-from edgekit._runner.protocol import Finished, Inferences, Job, Loaded, Trial
+from edgekit._runner.protocol import Event, Finished, Inferences, Loaded, Phase, Started, Trial
+from edgekit_agents.devices import Facts
+from edgekit_agents.energy import Energy
+from edgekit_agents.status import DeviceError
+from edgekit_agents.tasks import Workload
+from edgekit_agents.trends import Sustained, drift, throttling
 
-_NO_SENSORS = "no power or thermal sensor was read"
+_FIGURES = (
+    "time_to_first_token_ms",
+    "latency_ms",
+    "prefill_tokens_per_s",
+    "decode_tokens_per_s",
+    "tile_ms",
+)
 
 
 class Sample(BaseModel):
@@ -53,7 +65,7 @@ class BenchResult(BaseModel):
     new_tokens: int | None
     #: Tokens in the cache when decode began.
     decode_depth: int | None
-    load_ms: float
+    load_ms: float | None
     time_to_first_token_ms: float | None
     latency_ms: float
     #: ``p50``, ``p90`` and ``p99`` of single inferences.
@@ -64,7 +76,10 @@ class BenchResult(BaseModel):
     tile_ms: float | None = None
     spread: dict[str, Spread]
     peak_rss_bytes: int | None
+    #: Gross, of one run: a prompt and its reply, the conversations, or one inference.
     energy_j: float | None = None
+    energy: Energy | None = None
+    sustained: Sustained | None = None
     max_temp_c: float | None = None
     throttled: bool | None = None
     #: The reason for each ``None`` above.
@@ -72,84 +87,129 @@ class BenchResult(BaseModel):
     samples: list[Sample]
     #: Of a split prefill. A lane that ran on another processor tells nothing of its own.
     lanes: dict[str, Lane] = {}
+    #: ``shell`` or ``app``.
+    launch: str = "shell"
+    facts: Facts | None = None
+    settings: dict[str, Any] = {}
+    versions: dict[str, str] = {}
+    #: What a reader should know before trusting the figures.
+    flags: list[str] = []
+
+
+@dataclass
+class Timings:
+    """What any runner measured. Times are on its own clock."""
+
+    loaded: Loaded
+    samples: list[Sample]
+    percentiles: dict[str, float] = field(default_factory=dict)
+    phases: list[Phase] = field(default_factory=list)
+    #: All timed runs, unless a phase marks them.
+    timed: Phase | None = None
+    #: Of a sustained run: when each repeat began, and its rate.
+    rates: list[tuple[float, float]] = field(default_factory=list)
+    #: Takes its times to the device's wall clock.
+    shift_s: float = 0
+    peak_rss_bytes: int | None = None
+    lanes: dict[str, Lane] = field(default_factory=dict)
+    versions: dict[str, str] = field(default_factory=dict)
+    flags: list[str] = field(default_factory=list)
 
 
 def _latencies_ms(trial: Inferences) -> list[float]:
     return [1000 * (end - start) for start, end in pairwise([trial.start_s, *trial.ends_s])]
 
 
-def _sample(trial: Trial | Inferences) -> Sample:
-    if isinstance(trial, Inferences):
-        return Sample(inferences=len(trial.ends_s), latency_ms=median(_latencies_ms(trial)))
-    prefill_s, decoded = trial.first_token_s - trial.start_s, trial.new_tokens - 1
+def _text_sample(turns: Sequence[Trial]) -> Sample:
+    """Of one prompt, or of all turns of the conversations."""
+    prefills_s = [turn.first_token_s - turn.start_s for turn in turns]
+    decode_s = sum(turn.end_s - turn.first_token_s for turn in turns)
+    prompt, new = sum(t.prompt_tokens for t in turns), sum(t.new_tokens for t in turns)
     return Sample(
-        prompt_tokens=trial.prompt_tokens,
-        new_tokens=trial.new_tokens,
-        time_to_first_token_ms=1000 * prefill_s,
-        latency_ms=1000 * (trial.end_s - trial.start_s),
-        prefill_tokens_per_s=trial.prompt_tokens / prefill_s,
-        decode_tokens_per_s=decoded / (trial.end_s - trial.first_token_s) if decoded else None,
-        tile_ms=trial.tile_s and 1000 * trial.tile_s,
+        prompt_tokens=prompt,
+        new_tokens=new,
+        time_to_first_token_ms=1000 * fmean(prefills_s),
+        latency_ms=1000 * (sum(prefills_s) + decode_s),
+        prefill_tokens_per_s=prompt / sum(prefills_s),
+        decode_tokens_per_s=(new - len(turns)) / decode_s if new > len(turns) else None,
+        tile_ms=turns[0].tile_s and 1000 * turns[0].tile_s,
     )
 
 
-def summarize(
-    job: Job, device: str, loaded: Loaded, trials: Sequence[Trial | Inferences], finished: Finished
-) -> BenchResult:
-    timed = [trial for trial in trials if not trial.warmup]
-    samples = list(map(_sample, timed))
-    figures = (
-        "time_to_first_token_ms",
-        "latency_ms",
-        "prefill_tokens_per_s",
-        "decode_tokens_per_s",
-        "tile_ms",
-    )
-    series = {
-        name: [value for sample in samples if (value := getattr(sample, name)) is not None]
-        for name in figures
-    }
-    unmeasured = dict.fromkeys(("energy_j", "max_temp_c", "throttled"), _NO_SENSORS)
-    is_text = loaded.task == "text"
-    single = [ms for trial in timed if isinstance(trial, Inferences) for ms in _latencies_ms(trial)]
-    percentiles = {f"p{n}": np.percentile(single, n) for n in (50, 90, 99) if single}
-    if not is_text:
-        sizes = ("context", "prompt_tokens", "new_tokens", "decode_depth")
-        absent = (*sizes, *(name for name in figures if "token" in name))
-        unmeasured |= dict.fromkeys(absent, "the model has no tokens")
-    elif not series["decode_tokens_per_s"]:
-        unmeasured["decode_tokens_per_s"] = "the only new token came out of prefill"
-    if not series["tile_ms"]:
-        unmeasured["tile_ms"] = "the model has no tiles"
-    if is_text:
-        unmeasured["latency_percentiles_ms"] = "they are for models without tokens"
-    if finished.peak_rss_bytes is None:
-        unmeasured["peak_rss_bytes"] = "this system does not report it"
-    idle = [
-        idle_shares(trial.timeline)
-        for trial in timed
-        if isinstance(trial, Trial) and trial.timeline
+def timings_of(events: Sequence[Event], sustained: bool = False) -> Timings:
+    trials = [event for event in events if isinstance(event, Trial) and not event.warmup]
+    batches = [event for event in events if isinstance(event, Inferences) and not event.warmup]
+    loaded = next((event for event in events if isinstance(event, Loaded)), None)
+    if loaded is None or not (trials or batches):
+        raise DeviceError("failed", "The runner timed nothing.")
+    passes = groupby(trials, lambda trial: id(trial) if trial.repeat is None else trial.repeat)
+    samples = [_text_sample(list(turns)) for _, turns in passes]
+    samples += [
+        Sample(inferences=len(b.ends_s), latency_ms=median(_latencies_ms(b))) for b in batches
     ]
-    lanes = {
-        lane: Lane(ran_on=processor, idle_share=median(shares[lane] for shares in idle))
-        for lane, processor in loaded.lanes.items()
-        if idle
+    timings = Timings(loaded, samples, phases=[e for e in events if isinstance(e, Phase)])
+    if single := [ms for batch in batches for ms in _latencies_ms(batch)]:
+        timings.percentiles = {f"p{n}": float(np.percentile(single, n)) for n in (50, 90, 99)}
+    starts_s = [run.start_s for run in trials or batches]
+    if sustained:
+        rates = (s.decode_tokens_per_s or 1000 / s.latency_ms for s in samples)
+        timings.rates = list(zip(starts_s, rates, strict=True))
+    else:
+        end_s = trials[-1].end_s if trials else batches[-1].ends_s[-1]
+        timings.timed = Phase(name="timed runs", start_s=starts_s[0], end_s=end_s)
+    if idle := [idle_shares(trial.timeline) for trial in trials if trial.timeline]:
+        timings.lanes = {
+            lane: Lane(ran_on=processor, idle_share=median(shares[lane] for shares in idle))
+            for lane, processor in loaded.lanes.items()
+        }
+    for event in events:
+        if isinstance(event, Started):
+            timings.shift_s, timings.versions = event.unix_s - event.monotonic_s, event.versions
+        elif isinstance(event, Finished):
+            timings.peak_rss_bytes = event.peak_rss_bytes
+    return timings
+
+
+def summarize(name: str, device: str, workload: Workload, timings: Timings) -> BenchResult:
+    """Without what sensors add."""
+    loaded, samples, flags = timings.loaded, timings.samples, list(timings.flags)
+    series = {
+        key: [value for sample in samples if (value := getattr(sample, key)) is not None]
+        for key in _FIGURES
     }
+    fixed_sizes = loaded.task == "text" and workload.kind != "conversation"
+    figures = {
+        **{key: median(values) if values else None for key, values in series.items()},
+        "context": loaded.context,
+        "prompt_tokens": workload.prompt_tokens if fixed_sizes else None,
+        "new_tokens": workload.new_tokens if fixed_sizes else None,
+        "decode_depth": workload.prompt_tokens if fixed_sizes else None,
+        "latency_percentiles_ms": timings.percentiles or None,
+        "load_ms": loaded.load_s and 1000 * loaded.load_s,
+        "peak_rss_bytes": timings.peak_rss_bytes,
+        "sustained": throttling(*zip(*timings.rates, strict=True)) if timings.rates else None,
+    }
+    if not timings.rates and (change := drift(series["latency_ms"])):
+        flags.append(f"drift: the time changed by {change:+.0%} from the first runs to the last")
     return BenchResult.model_validate(
         {
             **loaded.model_dump(),
-            **{name: median(values) if values else None for name, values in series.items()},
-            "bundle": job.bundle,
+            **figures,
+            "bundle": name,
             "device": device,
-            "prompt_tokens": job.prompt_tokens if is_text else None,
-            "new_tokens": job.new_tokens if is_text else None,
-            "decode_depth": job.prompt_tokens if is_text else None,
-            "latency_percentiles_ms": percentiles or None,
-            "load_ms": 1000 * loaded.load_s,
-            "spread": {name: Spread(min=min(v), max=max(v)) for name, v in series.items() if v},
-            "peak_rss_bytes": finished.peak_rss_bytes,
-            "unmeasured": unmeasured,
+            "spread": {key: Spread(min=min(v), max=max(v)) for key, v in series.items() if v},
+            "unmeasured": {k: _why_not(k, loaded) for k, value in figures.items() if value is None},
             "samples": samples,
-            "lanes": lanes,
+            "lanes": timings.lanes,
+            "versions": timings.versions,
+            "flags": flags,
         }
     )
+
+
+def _why_not(key: str, loaded: Loaded) -> str:
+    if key in ("peak_rss_bytes", "load_ms") or (key == "context" and loaded.task == "text"):
+        return "this runner does not report it"
+    if key == "decode_tokens_per_s" and loaded.task == "text":
+        return "the only new token came out of prefill"
+    return "this model or workload has no such figure"

@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import edgekit
-from edgekit._runner.protocol import Finished, Job, Loaded, Trial
+from edgekit._runner.protocol import Finished, Loaded, Trial, parse_events
 from edgekit._runner.text_trials import time_trial
-from edgekit_agents.local import parse_event
-from edgekit_agents.results import summarize
+from edgekit_agents.results import summarize, timings_of
+from edgekit_agents.tasks import Workload
 from tests.support import tiny
 from tests.support.tools import cli, cli_json
 
@@ -25,7 +25,7 @@ def test_bench(bundle):
     assert result["spread"]["decode_tokens_per_s"] == {"min": rates[0], "max": rates[2]}
     nulls = {key for key, value in result.items() if value is None}
     assert nulls == set(result["unmeasured"])
-    assert nulls == {"energy_j", "max_temp_c", "throttled", "tile_ms", "latency_percentiles_ms"}
+    assert "not asked for" in result["unmeasured"]["energy_j"]
 
 
 def test_peak_memory_is_the_runners_and_not_the_callers(bundle):
@@ -62,13 +62,13 @@ def test_every_trial_computes_its_whole_prompt_and_counts_prefill_apart():
 
 
 def test_rates_use_the_tokens_produced_and_skip_the_warmup():
-    job = Job(bundle="b", prompt_tokens=10, new_tokens=32, warmup=1, repeats=1)
+    asked = Workload(kind="fixed", prompt_tokens=10, new_tokens=32)
     loaded = Loaded(
         target="cpu", quant="w8", cpu="c", threads=1, context=64, load_s=1, reference_kl=0
     )
     trial = Trial(warmup=False, prompt_tokens=10, new_tokens=3, start_s=1, first_token_s=3, end_s=7)
     cold = trial.model_copy(update={"warmup": True, "end_s": 100})
-    result = summarize(job, "local", loaded, [cold, trial], Finished(peak_rss_bytes=None))
+    result = summarize("b", "local", asked, timings_of([loaded, cold, trial]))
     assert (result.prefill_tokens_per_s, result.decode_tokens_per_s) == (5, 0.5)
     assert (result.time_to_first_token_ms, result.latency_ms) == (2000, 6000)
     assert "peak_rss_bytes" in result.unmeasured
@@ -77,7 +77,7 @@ def test_rates_use_the_tokens_produced_and_skip_the_warmup():
 def test_wrong_results_are_not_timed(bundle, tmp_path):
     copy = tiny.copy_of(bundle, tmp_path)
     tiny.edit_json(copy / "edgekit.json", lambda m: m["text"]["ropes"][0].update(scale=3))
-    assert "wrong results" in cli_json("bench", copy, *SMALL, exit_code=1)["error"]
+    assert "wrong results" in cli_json("bench", copy, *SMALL, exit_code=3)["error"]
 
 
 @pytest.mark.parametrize(
@@ -101,8 +101,7 @@ def test_a_killed_runner_is_reported(bundle, monkeypatch, tmp_path):
         edgekit.bench(bundle)
 
 
-@given(st.binary(), st.integers(0, 2**60))
+@given(st.text(), st.integers(0, 2**60))
 def test_events_parse_and_noise_does_not(noise, peak):
-    line = json.dumps({"event": "finished", "peak_rss_bytes": peak, "later": 1}).encode()
-    assert parse_event(line) == Finished(peak_rss_bytes=peak)
-    assert parse_event(b"x" + noise + line) is None
+    line = json.dumps({"event": "finished", "peak_rss_bytes": peak, "later": 1})
+    assert list(parse_events(f"x{noise}\n{line}\nx{line}")) == [Finished(peak_rss_bytes=peak)]

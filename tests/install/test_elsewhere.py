@@ -15,7 +15,16 @@ from PIL import Image, ImageDraw
 import edgekit
 from edgekit_zoo.locate import locate
 from tests.support import graphs, shapes, tiny
-from tests.support.tools import ROOT, assert_same_logits, float_model, kl, program, run, unavailable
+from tests.support.tools import (
+    ROOT,
+    assert_same_logits,
+    float_model,
+    kl,
+    program,
+    run,
+    smollm_folder,
+    unavailable,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -44,10 +53,7 @@ print([float(output.mean()) for output in outputs.values()])
 
 @pytest.fixture(scope="module")
 def smollm():
-    try:
-        return locate("smollm2-135m").folder
-    except edgekit.EdgekitError as error:
-        return unavailable(str(error))
+    return smollm_folder()
 
 
 @pytest.fixture(scope="module")

@@ -25,7 +25,8 @@ def test_the_public_surface():
     assert parameters(edgekit.convert) == "source output base recipe keep options"
     assert (
         parameters(edgekit.bench)
-        == "bundle device prompt_tokens new_tokens threads repeats warmup trace in_order inferences"
+        == "bundle device prompt_tokens new_tokens threads repeats warmup trace "
+        "in_order inferences energy"
     )
     assert parameters(edgekit.Reply) == "text token_ids prompt_token_ids finish_reason"
     assert parameters(edgekit.Prediction) == "index label score"

@@ -3,8 +3,10 @@
 import json
 import os
 import shutil
+import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +16,7 @@ from click.testing import CliRunner
 
 import edgekit
 from edgekit._cli.shell import shell
+from edgekit_zoo.locate import locate
 
 ROOT = Path(__file__).parents[2]
 EDGEKIT = [sys.executable, "-m", "edgekit"]
@@ -40,6 +43,13 @@ def unavailable(reason):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
+def smollm_folder():
+    try:
+        return locate("smollm2-135m").folder
+    except edgekit.EdgekitError as error:
+        return unavailable(str(error))
+
+
 def program(name):
     return shutil.which(name) or unavailable(f"{name} is not installed")
 
@@ -60,3 +70,20 @@ def assert_same_logits(ours, theirs):
 def kl(truth, ours):
     p, q = (torch.tensor(side, dtype=torch.float64).log_softmax(-1) for side in (truth, ours))
     return float((p.exp() * (p - q)).sum(-1).mean())
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def wait_until(condition, timeout_s=120):
+    deadline = time.monotonic() + timeout_s
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+
+
+def trials(results):
+    """The stored records of a campaign."""
+    return [json.loads(p.read_text("utf-8")) for p in sorted(results.glob("trials/*/result.json"))]

@@ -123,4 +123,4 @@ def test_bench_times_inferences_of_a_bundle_that_is_right(classifier, tmp_path):
     wrong, probe = shutil.copytree(classifier, tmp_path / "wrong"), manifest(classifier)["probe"]
     probe["expected"][0]["values"].reverse()
     tiny.edit_json(wrong / "edgekit.json", probe=probe)
-    assert "wrong results" in cli_json("bench", wrong, exit_code=1)["error"]
+    assert "wrong results" in cli_json("bench", wrong, exit_code=3)["error"]

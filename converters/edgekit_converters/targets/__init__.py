@@ -51,6 +51,8 @@ class Target:
     #: Raises ``InputError`` for options or an installation that it cannot work with.
     check_recipe: Callable[[Recipe], None] = _takes_no_soc
     execute: Execute = execute_here
+    #: Those that the parts of its bundles name.
+    runtimes: tuple[str, ...] = ("onnxruntime",)
     #: For the tasks other than text.
     graphs: GraphBackend | None = None
 

@@ -76,6 +76,7 @@ TARGET = Target(
     name="npu",
     cells=(Cell("text", "w8a8", "executed"),),
     default_chunk=DEFAULT_CHUNK,
+    runtimes=("onnxruntime", "onnxruntime-reference"),
     check=cpu.check_model,
     compile=_compile,
 )

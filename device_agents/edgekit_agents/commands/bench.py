@@ -8,7 +8,10 @@ from edgekit._cli.verb import Verb, print_json, threads_option
 
 @click.command(cls=Verb, context_settings={"show_default": True})
 @click.argument("bundle", type=click.Path(path_type=Path))
-@click.option("--device", default="local", help="Where to run.")
+@click.option(
+    "--device", default="local", help="local, ssh://USER@HOST, adb://SERIAL or ios://UDID."
+)
+@click.option("--energy", is_flag=True, help="Measure energy too. It adds two minutes or more.")
 @click.option("--prompt-tokens", default=512, help="Length of the prompt.")
 @click.option("--new-tokens", default=128, help="Tokens to generate after it.")
 @click.option("--inferences", default=40, help="In each run of a vision or tensor model.")
@@ -53,14 +56,23 @@ def bench(bundle: Path, as_json: bool, **options: Any) -> None:
             ("Whole reply", figure("latency_ms", "ms")),
             *([("Each tile", figure("tile_ms", "ms"))] if result.tile_ms else []),
         ]
-    peak = result.peak_rss_bytes
+    peak, hottest, joules = result.peak_rss_bytes, result.max_temp_c, []
+    if energy := result.energy:
+        joules.append(
+            ("Energy", f"{result.energy_j:.3g} J a run, of {energy.covers} ({energy.source})")
+        )
+        for name, phase in energy.phases.items():
+            each = f", {phase.gross_j:.3g} J each, {phase.above_idle_j:.3g} J above idle"
+            joules.append((f"  {name}", f"{phase.mean_power_w:.2f} W" + each * (name != "idle")))
     print_table(
         [
             ("Device", f"{result.device}: {result.cpu}, {result.threads} threads"),
             ("Workload", f"{workload}; median and range of {len(result.samples)}"),
-            ("Load", f"{result.load_ms:,.0f} ms"),
+            ("Load", f"{result.load_ms or 0:,.0f} ms"),
             *speeds,
             ("Peak memory", megabytes(peak) if peak else figure("peak_rss_bytes", "")),
-            ("Energy", figure("energy_j", "J")),
+            ("Hottest", f"{hottest:.1f} C" if hottest else figure("max_temp_c", "")),
+            *(joules or [("Energy", figure("energy_j", ""))]),
+            *(("Note", flag) for flag in result.flags),
         ]
     )

@@ -88,5 +88,6 @@ TARGET = Target(
     compile=_compile,
     check_recipe=_check_recipe,
     execute=_emulate,
+    runtimes=("onnxruntime", "onnxruntime-qnn"),
     graphs=BACKEND,
 )

@@ -1,0 +1,87 @@
+"""What sampling costs, and how fast a long capture is read.
+
+    python -m benchmarks.sensors BUNDLE
+
+The sampler is the agent's own. It reads plain files in the place of a Jetson's sysfs, so the time
+that a real sensor's driver takes is not in the figure.
+"""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+
+from benchmarks.footprint import EDGEKIT, measure
+from benchmarks.timing import Workload, interleaved, ratio
+from edgekit._bundle.folder import open_bundle
+from edgekit._load import open_decoder
+from edgekit_agents.sensors import sampling
+
+_ROWS = 10 * 60 * 5000
+_NAMES = [
+    f"Main {s} {q}"
+    for s in ("Avg", "Min", "Max")
+    for q in ("Current (mA)", "Power (mW)", "Voltage (V)")
+]
+
+
+def capture(folder: Path) -> None:
+    for mark in ".,":
+        with (path := folder / "capture.csv").open("w") as file:
+            print("Time (ms)", *_NAMES, sep=",", file=file)
+            for row in range(_ROWS):
+                numbers = f"{row / 5:.2f}" + f";{row % 900}.125;{row % 3000}.500;3.85" * 3
+                print(numbers.replace(".", mark).replace(";", ","), file=file)
+        run = measure(EDGEKIT, "telemetry", str(path))
+        peer = measure(
+            sys.executable, "-c", f"import csv; sum(1 for _ in csv.reader(open({str(path)!r})))"
+        )
+        print(
+            f"{_ROWS:,} rows, decimal mark '{mark}': {run.seconds:.1f} s and "
+            f"{run.peak_mb:.0f} MB, {run.seconds / peer.seconds:.1f} times csv.reader alone"
+        )
+
+
+def overhead(bundle: Path, folder: Path) -> None:
+    files = {
+        f"class/thermal/thermal_zone{n}/{name}": "45000"
+        for n in range(10)
+        for name in ("type", "temp")
+    }
+    for name in np.ravel([(f"in{n}_label", f"in{n}_input", f"curr{n}_input") for n in (1, 2, 3)]):
+        files[f"bus/i2c/drivers/ina3221/1/hwmon/hwmon1/{name}"] = "5000"
+    for name, value in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(f"{value}\n")
+    loops = sampling.samplers(["ina3221", "thermal_zones"], 10).replace("/sys/", f"{folder}/")
+    script = f"{sampling.FUNCTIONS}running() {{ [ -e go ]; }}\nrm -f .nap\n{loops}\necho; wait"
+    decoder, workload = open_decoder(open_bundle(bundle).runnable), Workload(1, 128)
+
+    def rate(sampled: bool) -> float:
+        if not sampled:
+            return workload.tokens_per_s(decoder)
+        (folder / "go").touch()
+        command = [shutil.which("bash") or "sh", "-c", script]
+        with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE) as sampler:
+            assert sampler.stdout is not None
+            sampler.stdout.readline()
+            try:
+                return workload.tokens_per_s(decoder)
+            finally:
+                (folder / "go").unlink()
+
+    rates = interleaved({"with": True, "without": False}, rate, 41)
+    print(
+        f"Decode, sampled at 10 Hz over unsampled: {ratio(rates['with'], rates['without'])}; "
+        f"{median(rates['without']):.0f} tokens/s without"
+    )
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as work:
+        capture(Path(work))
+        overhead(Path(sys.argv[1]), Path(work))

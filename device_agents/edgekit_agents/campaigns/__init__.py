@@ -1,0 +1,1 @@
+"""A matrix of measurements: its file, its plan, its running and its results."""

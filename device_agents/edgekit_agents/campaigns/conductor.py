@@ -1,0 +1,122 @@
+"""Running a campaign: each device works through its own trials, and waits for no other."""
+
+import queue
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from datetime import datetime, timezone
+from pathlib import Path
+
+from edgekit import __version__
+from edgekit._progress import report
+from edgekit_agents.campaigns import lab
+from edgekit_agents.campaigns.planning import Campaign, Planned
+from edgekit_agents.campaigns.store import Record, Store, opened
+from edgekit_agents.outcomes import Outcome
+from edgekit_agents.station import Station
+from edgekit_agents.tasks import Task
+
+_WORTH_RETRYING = ("offline", "failed", "hang", "out-of-memory")
+#: After one of these, the device's other trials would fare no better.
+_DEVICE_IS_LOST = ("offline", "unauthorized", "host-key", "charging", "low-battery")
+
+AnyStation = Station | lab.RemoteStation
+
+
+def conduct(campaign: Campaign, folder: Path, scheduler: str | None) -> list[Record]:
+    with ExitStack() as stack:
+        store = stack.enter_context(opened(folder))
+        client = stack.enter_context(lab.connected(scheduler)) if scheduler else None
+        for name, wanted in campaign.conversions.items():
+            campaign.subjects[name] = wanted.made(folder.absolute() / "bundles")
+        plans = {device: campaign.trials(device) for device in campaign.devices}
+        ids = [trial.id for plan in plans.values() for trial in plan]
+        store.begin(campaign.name, campaign.text, ids)
+
+        # A device's thread sends None for each trial, and at its end what stopped it, if anything.
+        news: queue.Queue[tuple[str, Exception | None] | None] = queue.Queue()
+
+        def work(device: str) -> None:
+            try:
+                spec = campaign.devices[device]
+                station = lab.RemoteStation(client, device, spec) if client else Station(spec)
+                with closing(station):
+                    _work_through(plans[device], station, campaign, store, lambda: news.put(None))
+                news.put((device, None))
+            except Exception as error:
+                news.put((device, error))
+
+        for device in plans:
+            # An interrupt does not wait for them. Their runs go on, and a resume collects those.
+            threading.Thread(target=work, args=(device,), daemon=True).start()
+        done, ended = 0, dict[str, Exception | None]()
+        while len(ended) < len(plans):
+            report("Trials", done, len(ids))
+            if item := news.get():
+                ended[item[0]] = item[1]
+            else:
+                done += 1
+        records = [record for trial in ids if (record := store.get(trial))]
+        store.export(records)
+        for error in filter(None, ended.values()):
+            raise error
+        return records
+
+
+def _work_through(
+    plan: list[Planned],
+    station: AnyStation,
+    campaign: Campaign,
+    store: Store,
+    tick: Callable[[], None],
+) -> None:
+    lost: Outcome | None = None
+    for trial in plan:
+        earlier = store.get(trial.id)
+        if earlier is None or earlier.status != "ok":
+            key = trial.cell.key
+            task = Task(
+                run_id=f"{store.id}-{trial.id}",
+                name=key.model,
+                subject=campaign.subjects[key.model],
+                workload=campaign.workloads[key.workload],
+                settings=trial.cell.settings,
+                conditions=campaign.file.conditions,
+            )
+            outcome, attempts = (
+                (lost, 0) if lost else _attempted(task, station, campaign.file.retries)
+            )
+            attempts += earlier.attempts if earlier else 0
+            store.add(_record(trial, task, outcome, attempts), outcome.files)
+            if outcome.status in _DEVICE_IS_LOST:
+                lost = Outcome(outcome.status, outcome.message)
+            else:
+                station.release(task.run_id)
+        tick()
+
+
+def _attempted(task: Task, station: AnyStation, retries: int) -> tuple[Outcome, int]:
+    attempts = 1
+    while (outcome := station.run(task)).status in _WORTH_RETRYING and attempts <= retries:
+        attempts += 1
+        if outcome.status != "offline":  # Behind a dead link, the run may be doing well.
+            station.release(task.run_id)
+    return outcome, attempts
+
+
+def _record(trial: Planned, task: Task, outcome: Outcome, attempts: int) -> Record:
+    return Record(
+        id=trial.id,
+        **vars(trial.cell.key),
+        repeat=trial.repeat,
+        status=outcome.status,
+        message=outcome.message,
+        attempts=attempts,
+        finished=datetime.now(timezone.utc),
+        edgekit=__version__,
+        method=task.model_dump(include={"workload", "conditions"}),
+        **task.subject.model_dump(include={"sha256", "size_bytes", "kl", "top1_agreement"}),
+        result=outcome.result,
+        notes=outcome.notes,
+        timeline=outcome.timeline,
+    )

@@ -1,0 +1,315 @@
+"""Checking a campaign file whole, and multiplying it out. No device is touched."""
+
+import hashlib
+import itertools
+import math
+import random
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from edgekit._errors import InputError
+from edgekit._files import read_text
+from edgekit_agents.campaigns import conversations
+from edgekit_agents.campaigns.document import Document, Place, parse_document
+from edgekit_agents.devices import DeviceSpec, Settings, open_device, url_keys
+from edgekit_agents.outcomes import METER
+from edgekit_agents.sensors.kinds import KINDS
+from edgekit_agents.tasks import (
+    Conditions,
+    Program,
+    Strict,
+    Subject,
+    Workload,
+    bundle_subject,
+    obstacle,
+    program_subject,
+)
+
+if TYPE_CHECKING:
+    from edgekit_agents.campaigns.conversions import Wanted
+
+MAX_BYTES = 1 << 20
+MAX_TRIALS = 100_000
+
+_Some = Annotated[dict[str, Any], Field(min_length=1)]
+_Words = Annotated[
+    list[str], BeforeValidator(lambda v: shlex.split(v) if isinstance(v, str) else v)
+]
+_PROGRAMS: tuple[Program, ...] = ("llama_bench", "benchmark_model")
+_RECIPE_PATHS = ("calibration", "verify_data", "labels", "preprocess")
+_USED_BY = {
+    "prompt_tokens": ("fixed", "sustained"),
+    "new_tokens": ("fixed", "sustained", "conversation"),
+    "inferences": ("latency", "sustained"),
+    "duration_s": ("sustained",),
+    "runs": ("fixed", "latency", "conversation"),
+}
+
+
+class CampaignFile(Conditions):
+    version: Annotated[Literal["1"], BeforeValidator(str)] = "1"
+    name: str | None = None
+    models: _Some
+    devices: _Some
+    workloads: _Some
+    settings: dict[str, Any] = {}
+    repeats: int = Field(default=3, ge=1, le=10_000)
+    retries: int = Field(default=1, ge=0, le=100)
+    seed: int = 0
+
+    @property
+    def conditions(self) -> Conditions:
+        return Conditions(**self.model_dump(include=set(Conditions.model_fields)))
+
+
+class _ProgramEntry(Strict):
+    program: str
+    model: str
+    args: _Words = []
+    #: Such as its shared libraries.
+    files: list[str] = []
+    on_device: bool = False
+
+
+@dataclass(frozen=True)
+class CellKey:
+    model: str
+    device: str
+    workload: str
+    settings: str
+
+
+@dataclass(frozen=True)
+class Cell:
+    key: CellKey
+    settings: Settings
+
+
+@dataclass(frozen=True)
+class Planned:
+    id: str
+    cell: Cell
+    repeat: int
+
+
+@dataclass
+class Campaign:
+    text: str
+    name: str
+    file: CampaignFile
+    subjects: dict[str, Subject]
+    #: The subjects that are only outlines so far.
+    conversions: dict[str, "Wanted"]
+    devices: dict[str, DeviceSpec]
+    workloads: dict[str, Workload]
+    settings: list[Settings]
+    #: For each model, the devices that it is for.
+    only_on: dict[str, list[str]]
+
+    def cells(self) -> list[Cell]:
+        cells = {}
+        for model, workload, settings in itertools.product(
+            self.subjects, self.workloads, self.settings
+        ):
+            for device in self.only_on[model] * self.workloads[workload].fits(self.subjects[model]):
+                own = self.devices[device].settings.model_dump(exclude_none=True)
+                fixed = settings.model_dump(exclude_none=True) | own
+                label = " ".join(f"{name}={value}" for name, value in sorted(fixed.items()))
+                key = CellKey(model, device, workload, label)
+                cells[key] = Cell(key, Settings(**fixed))
+        return list(cells.values())
+
+    def trials(self, device: str) -> list[Planned]:
+        """Round after round, each shuffled anew, so that heat and time favour no cell.
+
+        An id covers all that decides the result, so an edited file keeps the trials it still has.
+        """
+        cells, planned = [cell for cell in self.cells() if cell.key.device == device], []
+        method = self.file.model_dump_json(include={"energy", "phase_s", "gauge_updates"})
+        for repeat in range(self.file.repeats):
+            random.Random(f"{self.file.seed} {device} {repeat}").shuffle(cells)
+            for cell in cells:
+                subject, workload = self.subjects[cell.key.model], self.workloads[cell.key.workload]
+                spec = self.devices[device].model_dump_json(exclude={"url"}, exclude_defaults=True)
+                parts = (
+                    *vars(cell.key).values(),
+                    subject.sha256,
+                    workload.model_dump_json(exclude_defaults=True),
+                    spec,
+                    method,
+                )
+                digest = hashlib.sha256("\0".join(parts).encode()).hexdigest()[:16]
+                planned.append(Planned(f"{digest}-{repeat}", cell, repeat))
+        return planned
+
+
+class _Reader:
+    def __init__(self, document: Document, folder: Path) -> None:
+        self._document, self._folder = document, folder
+
+    @contextmanager
+    def at(self, *place: str | int) -> Iterator[None]:
+        """Gives an error the key and the line that it is about."""
+        try:
+            yield
+        except InputError as error:
+            if str(error).startswith(f"{self._document.name}, line"):
+                raise
+            raise self._document.error(place, str(error)) from error
+
+    def _path(self, given: str) -> Path:
+        return (self._folder / Path(given).expanduser()).absolute()
+
+    def _entry(self, value: Any, short_for: str) -> dict[str, Any]:
+        if not isinstance(value, str | dict):
+            raise InputError(f"it must be a {short_for}, or keys with their values")
+        return {short_for: value} if isinstance(value, str) else dict(value)
+
+    def model(self, value: Any, place: Place) -> tuple["Subject | Wanted", list[str] | None]:
+        entry = self._entry(value, "bundle")
+        only = entry.pop("devices", None)
+        kinds = [key for key in ("bundle", "convert", *_PROGRAMS) if key in entry]
+        if len(kinds) != 1 or not isinstance(given := entry.pop(kinds[0]), str):
+            raise InputError(f"it needs one of bundle, convert, {' or '.join(_PROGRAMS)}")
+        return self._subject(kinds[0], given, entry, place), [only] if isinstance(
+            only, str
+        ) else only
+
+    def _subject(
+        self, kind: str, given: str, entry: dict[str, Any], place: Place
+    ) -> "Subject | Wanted":
+        for program in _PROGRAMS:
+            if kind == program:
+                peer = self._document.read(_ProgramEntry, {"program": given, **entry}, place)
+                files = (
+                    []
+                    if peer.on_device
+                    else [self._path(p) for p in (given, peer.model, *peer.files)]
+                )
+                names = [path.name for path in files[:2]] or [given, peer.model]
+                return program_subject(program, [*names, *peer.args], files)
+        if kind == "bundle":
+            for key in entry:
+                raise self._document.error((*place, key), "a bundle is converted already")
+            return bundle_subject(self._path(given))
+        from edgekit_agents.campaigns.conversions import Wanted, check_options
+
+        for key in _RECIPE_PATHS:
+            if isinstance(path := entry.get(key), str) and len(path) < 256:
+                if self._path(path).exists():
+                    entry[key] = str(self._path(path))
+                elif key in _RECIPE_PATHS[:2]:
+                    raise self._document.error((*place, key), f"{path} does not exist")
+        source = str(self._path(given)) if self._path(given).exists() else given
+        return Wanted(source, check_options(entry, self._document, place))
+
+    def device(self, value: Any, place: Place) -> DeviceSpec:
+        entry = self._entry(value, "url")
+        if isinstance(entry.get("url"), str):
+            entry |= url_keys(entry["url"])
+        if isinstance(entry.get("app_file"), str):
+            entry["app_file"] = self._path(entry["app_file"])
+            if not entry["app_file"].exists():
+                raise self._document.error((*place, "app_file"), "there is no such file")
+        spec = self._document.read(DeviceSpec, entry, place)
+        if spec.power_source not in (None, METER, *KINDS):
+            raise self._document.error(
+                (*place, "power_source"), f"it is not one of {', '.join(KINDS)}"
+            )
+        return spec
+
+    def workload(self, value: Any, place: Place) -> Workload:
+        entry = self._entry(value, "kind")
+        file = entry.pop("file", None)
+        workload = self._document.read(Workload, entry, place)
+        for key, kinds in _USED_BY.items():
+            if key in entry and workload.kind not in kinds:
+                raise self._document.error((*place, key), f"it has no meaning for {workload.kind}")
+        if workload.kind == "check":
+            raise InputError("every trial is checked, so check is no workload")
+        if (workload.kind == "conversation") != bool(file or workload.conversations):
+            raise InputError("a conversation needs a file, and no other workload takes one")
+        if not file:
+            return workload
+        with self.at(*place, "file"):
+            text = read_text(self._path(str(file)), conversations.MAX_BYTES)
+            turns = conversations.parse_conversations(text, str(file))
+        return workload.model_copy(update={"conversations": turns})
+
+    def settings(self, given: dict[str, Any]) -> list[Settings]:
+        lists = {key: value if isinstance(value, list) else [value] for key, value in given.items()}
+        count = 1
+        for key, values in lists.items():
+            if not 0 < (count := count * len(values)) <= MAX_TRIALS:
+                raise self._document.error(("settings", key), "it has no values, or too many")
+        rows = (dict(zip(lists, row, strict=True)) for row in itertools.product(*lists.values()))
+        return [self._document.read(Settings, row, ("settings",)) for row in rows]
+
+
+def read_campaign(path: Path) -> Campaign:
+    text = read_text(path, MAX_BYTES)
+    document = parse_document(text, str(path))
+    file, reader = document.read(CampaignFile, document.values), _Reader(document, path.parent)
+    campaign = Campaign(
+        text, file.name or path.stem, file, {}, {}, {}, {}, reader.settings(file.settings), {}
+    )
+    for name, value in file.devices.items():
+        with reader.at("devices", name):
+            campaign.devices[name] = reader.device(value, ("devices", name))
+    for name, value in file.workloads.items():
+        with reader.at("workloads", name):
+            campaign.workloads[name] = reader.workload(value, ("workloads", name))
+    for name, value in file.models.items():
+        with reader.at("models", name):
+            subject, only = reader.model(value, ("models", name))
+            if not isinstance(subject, Subject):
+                campaign.conversions[name], subject = subject, subject.outline()
+            campaign.subjects[name], campaign.only_on[name] = (
+                subject,
+                list(map(str, only or file.devices)),
+            )
+    _check_fit(campaign, reader)
+    return campaign
+
+
+def _check_fit(campaign: Campaign, reader: _Reader) -> None:
+    devices = {}
+    for name, spec in campaign.devices.items():
+        with reader.at("devices", name):
+            devices[name] = open_device(spec)
+    for name, subject in campaign.subjects.items():
+        with reader.at("models", name):
+            if not any(workload.fits(subject) for workload in campaign.workloads.values()):
+                needed = "fixed" if subject.is_text else "latency"
+                raise InputError(f"no workload is for this model. Add one of the kind {needed}")
+            for device in campaign.only_on[name]:
+                if device not in devices:
+                    raise InputError(f"there is no device {device!r} in this file")
+                if reason := obstacle(subject, devices[device]):
+                    advice = "Give the model a list of `devices`"
+                    raise InputError(f"it cannot run on {device}: {reason}. {advice}")
+    for name, workload in campaign.workloads.items():
+        with reader.at("workloads", name):
+            if not any(map(workload.fits, campaign.subjects.values())):
+                raise InputError(f"no model can run a workload of the kind {workload.kind}")
+    with reader.at("repeats"):
+        sizes = [
+            len(campaign.subjects),
+            len(campaign.devices),
+            len(campaign.workloads),
+            len(campaign.settings),
+        ]
+        if math.prod(sizes) * campaign.file.repeats > MAX_TRIALS:
+            raise InputError(f"the matrix has more than {MAX_TRIALS:,} trials")
+    for cell in campaign.cells():
+        name = cell.key.device
+        for key in cell.settings.model_fields_set - set(devices[name].fixable):
+            own = key in campaign.devices[name].settings.model_fields_set
+            with reader.at(*(("devices", name) if own else ()), "settings", key):
+                raise InputError(f"{name} has no such setting. Put it under the devices that do")

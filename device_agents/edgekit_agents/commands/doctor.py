@@ -1,0 +1,41 @@
+import shutil
+from importlib.util import find_spec
+
+import click
+
+from edgekit._cli.verb import Verb, print_json
+
+_EXTRAS = {
+    "devices": ("SSH and Android", ("asyncssh", "adbutils", "adb_shell", "pip")),
+    "plots": ("Reports and plots", ("matplotlib", "scipy")),
+    "lab": ("Campaigns on several hosts", ("distributed",)),
+    "vision": ("timm, torchvision and transformers", ("torch", "timm", "transformers")),
+    "qnn": ("Qualcomm's compiler", ("onnxruntime_qnn",)),
+}
+_PROGRAMS = {
+    "The adb server": (("adb",), "Install Android's platform-tools, or Debian's package adb."),
+    "iPhones": (("pymobiledevice3", "xcrun"), "Run: pipx install pymobiledevice3"),
+}
+
+
+@click.command(cls=Verb)
+@click.argument("urls", nargs=-1)
+def doctor(urls: tuple[str, ...], as_json: bool) -> None:
+    """Say what is missing, here and on the devices at URLS, and how to get it."""
+    from edgekit._cli.terminal import print_table
+    from edgekit_agents.discovery import describe_all
+
+    checks: list[tuple[str, str | None]] = []
+    for extra, (use, modules) in _EXTRAS.items():
+        advice = f"In edgekit's folder, run: pip install '.[{extra}]'"
+        checks.append((use, None if all(map(find_spec, modules)) else advice))
+    for use, (programs, advice) in _PROGRAMS.items():
+        checks.append((use, None if any(map(shutil.which, programs)) else advice))
+    for device in describe_all(urls):
+        checks.append((device.url, device.message))
+        if device.facts:
+            checks.append((f"Energy on {device.url}", device.no_power))
+    if as_json:
+        print_json({"checks": [{"what": w, "ok": not fix, "advice": fix} for w, fix in checks]})
+    else:
+        print_table((what, f"missing. {fix}" if fix else "ok") for what, fix in checks)

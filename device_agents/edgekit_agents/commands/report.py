@@ -1,0 +1,51 @@
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from edgekit._cli.verb import Verb, keep_on_failure, print_json, printable
+from edgekit._errors import EdgekitError
+
+_PATH = click.Path(path_type=Path)
+
+
+class RegressionError(EdgekitError):
+    exit_code = 3
+
+
+@click.command(cls=Verb)
+@click.argument("results", type=_PATH)
+@click.option("-o", "--output", type=_PATH, help="The page.  [default: RESULTS/report.html]")
+@click.option("--baseline", type=_PATH, help="Earlier results. A regression from them exits 3.")
+@click.option(
+    "--tolerance",
+    type=click.FloatRange(0, 10),
+    default=0.03,
+    show_default=True,
+    help="The share by which a figure may be worse.",
+)
+def report(
+    results: Path, output: Path | None, baseline: Path | None, tolerance: float, as_json: bool
+) -> None:
+    """Turn a campaign's results into one offline HTML page."""
+    from edgekit_agents.campaigns.store import read_results
+    from edgekit_agents.reports.baseline import compare
+    from edgekit_agents.reports.cells import cells_of
+    from edgekit_agents.reports.page import write_page
+
+    header, records = read_results(results.expanduser())
+    cells, comparison = cells_of(records), None
+    if baseline:
+        comparison = compare(cells, cells_of(read_results(baseline.expanduser())[1]), tolerance)
+    path = (output or results / "report.html").expanduser()
+    write_page(path, header, records, cells, comparison)
+    summary = {"report": str(path), "cells": [cell.summary() for cell in cells]}
+    summary |= asdict(comparison) if comparison else {}
+    if not as_json:
+        skipped = comparison.not_compared if comparison else []
+        click.echo(printable("\n".join([str(path), *(f"Not compared: {x}" for x in skipped)])))
+    if comparison and comparison.regressions:
+        keep_on_failure(summary)
+        raise RegressionError(f"Worse than the baseline: {'; '.join(comparison.regressions)}.")
+    if as_json:
+        print_json(summary)

@@ -1,0 +1,48 @@
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+from edgekit._cli.verb import Verb, print_json
+
+
+@click.command(cls=Verb)
+@click.argument("file", type=click.Path(path_type=Path))
+@click.option("--current-unit", type=click.Choice(["uA", "mA"]), help="Of a battery gauge.")
+@click.option("--voltage", type=float, help="Volts, for a capture that has only current.")
+@click.option("--power-multiplier", default=1.0, help="2 for two cells that report as one.")
+@click.option("--interval", type=click.FloatRange(0, 1e6, min_open=True), help="Seconds a sample.")
+def telemetry(file: Path, interval: float | None, as_json: bool, **hints: Any) -> None:
+    """Read a power or thermal log of any known kind."""
+    import numpy as np
+
+    from edgekit._cli.terminal import print_table
+    from edgekit._schema import validate
+    from edgekit_agents.sensors.gauge import Hints
+    from edgekit_agents.sensors.telemetry import read_log
+
+    log = read_log(file.expanduser(), validate(Hints, hints, "An option"))
+    if interval:
+        log.spans_s = np.full(log.watts.size, interval)
+    no_time = "it does not say how long its samples took. Give --interval"
+    figures = {
+        "mean_power_w": ("Mean power", "{:.3f} W", log.no_power),
+        "energy_j": ("Energy", "{:.4g} J", no_time if log.watts.size else log.no_power),
+        "max_temp_c": ("Hottest", "{:.1f} C", "it has no live temperature"),
+        "throttled": ("Throttled", "{}", "it has no signal of throttling"),
+    }
+    values = {key: getattr(log, key) for key in figures}
+    unmeasured = {key: figures[key][2] for key, value in values.items() if value is None}
+    details = {key: v for r in log.readings for key, v in r.details.items()} | log.details
+    if as_json:
+        last = asdict(log.readings[-1]) if log.readings else None
+        described = {"covers": log.covers, "details": details, "last_reading": last}
+        print_json({"kind": log.kind, **values, "unmeasured": unmeasured, **described})
+        return
+    rows = [
+        (title, f"unknown: {reason}" if key in unmeasured else style.format(values[key]))
+        for key, (title, style, reason) in figures.items()
+    ]
+    covers = [("Covers", log.covers)] if log.watts.size else []
+    print_table([("Kind", log.kind), *rows, *covers, *details.items()])

@@ -1,0 +1,32 @@
+from pathlib import Path
+
+import click
+
+from edgekit._cli.verb import Verb, print_json, threads_option
+
+
+@click.command(cls=Verb)
+@click.argument("bundle", type=click.Path(path_type=Path))
+@click.option("--device", default="local", show_default=True, help="Where to run.")
+@threads_option
+def verify(bundle: Path, device: str, threads: int | None, as_json: bool) -> None:
+    """Check a bundle's reference outputs on a device."""
+    from edgekit._cli.terminal import print_table, progress_bars
+    from edgekit._runner.protocol import Loaded, Started, parse_events
+    from edgekit_agents.bench import run_once
+    from edgekit_agents.tasks import Workload
+
+    with progress_bars():
+        outcome = run_once(bundle, device, Workload(kind="check"), threads, False)
+    events = list(parse_events(outcome.files["out.0"]))
+    [loaded] = (event for event in events if isinstance(event, Loaded))
+    versions = next((event.versions for event in events if isinstance(event, Started)), {})
+    if as_json:
+        figures = loaded.model_dump(include={"cpu", "reference_kl", "reference_error"})
+        print_json({"status": "passed", "device": device, **figures, "versions": versions})
+        return
+    kl, error = loaded.reference_kl, loaded.reference_error
+    distance = f"KL {kl:.3g}" if kl is not None else f"an error of {error or 0:.2%}"
+    print_table(
+        [("Verification", f"passed on {device} ({loaded.cpu}), with {distance}"), *versions.items()]
+    )

@@ -1,0 +1,142 @@
+"""What a measurement needs from a device. Each kind is a class and an entry point."""
+
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal, Protocol
+from urllib.parse import parse_qsl
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from edgekit._plugins import load_plugin
+from edgekit._runner.protocol import Job
+from edgekit._schema import validate
+from edgekit_agents.sensors.gauge import Hints
+from edgekit_agents.sensors.telemetry import Telemetry
+
+Word = BeforeValidator(lambda v: v.strip().lower() if isinstance(v, str) else v)
+Cores = Annotated[
+    str, BeforeValidator(str), Field(pattern=r"^\d{1,3}(-\d{1,3})?(, ?\d{1,3}(-\d{1,3})?)*$")
+]
+RunState = Literal["absent", "running", "ended"]
+
+
+class Settings(BaseModel):
+    """What is fixed for a trial. ``None`` leaves it as it is."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    threads: int | None = Field(default=None, ge=1, le=256)
+    #: Such as ``4-7`` or ``0,2``.
+    cores: Cores | None = None
+    screen: Annotated[Literal["on", "off"], Word] | None = None
+    brightness: int | None = Field(default=None, ge=0, le=255)
+    power_mode: int | None = Field(default=None, ge=0, le=99)
+    fan: int | None = Field(default=None, ge=0, le=255)
+
+
+class DeviceSpec(Hints):
+    url: str
+    #: The interpreter that runs bundles, on a board or a Mac.
+    python: str = "python3"
+    #: The folder on the device that edgekit may fill.
+    folder: str | None = None
+    power_source: Annotated[str, Word] | None = None
+    #: A command on the host that prints a meter's CSV while it runs.
+    meter: str | None = None
+    #: For an iPhone, the id of the app that runs jobs, and the file to install it from.
+    app: str | None = None
+    app_file: Path | None = None
+    settings: Settings = Settings()
+
+    @staticmethod
+    def from_url(url: str) -> "DeviceSpec":
+        """Other keys may follow a question mark."""
+        return validate(DeviceSpec, url_keys(url), f"The device {url}")
+
+    @property
+    def address(self) -> str:
+        return self.url.partition("://")[2]
+
+
+def url_keys(url: str) -> dict[str, str]:
+    place, _, query = url.strip().partition("?")
+    return {**dict(parse_qsl(query.replace("+", "%2B"))), "url": place}
+
+
+class Facts(BaseModel):
+    #: The same however the device is reached.
+    identity: str
+    system: str
+    model: str | None = None
+    soc: str | None = None
+    architecture: str | None = None
+    memory_bytes: int | None = None
+    sensors: list[str] = []
+
+
+@dataclass(frozen=True)
+class Clock:
+    #: The device's time minus the host's.
+    offset_s: float
+    uncertainty_s: float
+
+
+@dataclass(frozen=True)
+class Run:
+    id: str
+    #: For edgekit's runner. Without it, ``commands`` run one after another.
+    job: Job | None
+    commands: Sequence[Sequence[str]]
+    settings: Settings
+    sensors: Sequence[str]
+    sample_hz: float
+    #: The wait before ``commands``.
+    idle_s: float
+    timeout_s: float
+    #: Comes back as the file ``notes.json``, also to another host process.
+    notes: str
+
+
+class Device(Protocol):
+    """Making one touches nothing. Its failures are ``DeviceError``."""
+
+    #: ``shell`` or ``app``. A system schedules them differently, so they are never pooled.
+    launch: str
+    #: The fields of ``Settings`` that it can fix.
+    fixable: Set[str]
+    #: The runtimes of bundles that it has a runner for.
+    runtimes: Set[str]
+    runs_programs: bool
+
+    def facts(self) -> Facts: ...
+
+    def put(self, files: Mapping[str, Path], name: str) -> str:
+        """Copies what has changed, and returns the folder on the device."""
+
+    def install_runner(self) -> None: ...
+
+    def read_sensors(self, names: Sequence[str]) -> dict[str, Telemetry]: ...
+
+    def host_sensors(self) -> dict[str, list[str]]:
+        """The commands, for sensors that only the host can sample."""
+
+    def clock(self) -> Clock | None: ...
+
+    def start(self, run: Run) -> bool:
+        """Detached, and at most once for each id. False while another run is going on."""
+
+    def state(self, run_id: str) -> RunState: ...
+
+    def collect(self, run_id: str) -> dict[str, str]:
+        """Its files: ``out.N`` of each command, ``exit``, ``err``, ``marks``, ``SENSOR.log``."""
+
+    def discard(self, run_id: str) -> None:
+        """Stops the run, restores the settings, and removes its files."""
+
+    def close(self) -> None: ...
+
+
+def open_device(spec: DeviceSpec) -> Device:
+    device: Device = load_plugin("device", spec.url.partition("://")[0].lower())(spec)
+    return device

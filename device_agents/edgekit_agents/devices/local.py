@@ -1,0 +1,38 @@
+"""This machine. The runner is a fresh process, so its memory is its own."""
+
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from edgekit._errors import InputError
+from edgekit._plugins import registered
+from edgekit_agents.cache import cache_folder
+from edgekit_agents.devices import DeviceSpec
+from edgekit_agents.devices.shell import ShellDevice
+from edgekit_agents.transports.local import LocalTransport
+
+
+class LocalDevice(ShellDevice):
+    def __init__(self, spec: DeviceSpec) -> None:
+        if spec.address:
+            raise InputError("This machine is just `local`.")
+        super().__init__(spec, LocalTransport())
+        self.runtimes = set(registered("engine"))
+
+    def _default_folder(self) -> str:
+        return str(cache_folder("device"))
+
+    def put(self, files: Mapping[str, Path], name: str) -> str:
+        """Files that already lie together under their names stay where they are."""
+        remote, path = next(iter(files.items()))
+        folder = path.absolute().parents[remote.count("/")]
+        in_place = all(folder / remote == path.absolute() for remote, path in files.items())
+        return os.fspath(folder) if in_place else super().put(files, name)
+
+    def install_runner(self) -> None:
+        pass
+
+    def _runner(self) -> list[str]:
+        given = "python" in self._spec.model_fields_set
+        return [self._spec.python if given else sys.executable, "-m", "edgekit._runner"]

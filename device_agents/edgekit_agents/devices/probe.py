@@ -1,0 +1,52 @@
+"""Asking a shell what it runs on."""
+
+import hashlib
+import re
+
+from edgekit_agents.devices import Facts
+from edgekit_agents.sensors.reading import scaled
+
+SCRIPT = r"""say() { k=$1; shift; echo "edgekit-$k=$("$@" 2>/dev/null | tr '\000\n' '  ')"; }
+say kernel uname -sr; say architecture uname -m; say host uname -n; say id cat /etc/machine-id
+say home printenv HOME; say bash bash -c 'echo "$EPOCHREALTIME"'
+say memory grep MemTotal /proc/meminfo; say cpu grep -m1 'model name' /proc/cpuinfo
+say model cat /sys/firmware/devicetree/base/model
+say compatible cat /sys/firmware/devicetree/base/compatible
+if command -v getprop >/dev/null; then
+  for p in serialno build.version.release product.model soc.model board.platform; do
+    say $p getprop ro.$p
+  done
+elif [ "$(uname)" = Darwin ]; then
+  for p in hw.model hw.memsize machdep.cpu.brand_string; do say $p sysctl -n $p; done
+  say macos sw_vers -productVersion
+fi
+"""
+
+
+def answers(output: str) -> dict[str, str]:
+    pairs = re.findall(r"(?m)^edgekit-([\w.]+)=(.*)$", output)
+    return {key: value.strip() for key, value in pairs if value.strip()}
+
+
+def facts_from(said: dict[str, str], url: str, sensors: list[str]) -> Facts:
+    def first(*keys: str) -> str | None:
+        return next((said[key] for key in keys if key in said), None)
+
+    system = said.get("kernel", "unknown")
+    if release := first("build.version.release", "macos"):
+        system = f"{'macOS' if 'macos' in said else 'Android'} {release}"
+    # The last of a device tree's names is the chip's.
+    chip = said.get("compatible", "").rpartition(" ")[2] or said.get("cpu", "").partition(": ")[2]
+    kilobytes = re.search(r"\d+", said.get("memory", ""))
+    memory = scaled(kilobytes and kilobytes[0], 1024) or scaled(said.get("hw.memsize"), 1)
+    is_phone = "build.version.release" in said
+    names = said.get("serialno", url) if is_phone else f"{said.get('host')} {said.get('id')}"
+    return Facts(
+        identity=hashlib.sha256(names.encode()).hexdigest()[:16],
+        system=system,
+        model=first("product.model", "hw.model", "model"),
+        soc=first("soc.model", "board.platform", "machdep.cpu.brand_string") or chip or None,
+        architecture=said.get("architecture"),
+        memory_bytes=int(memory) if memory else None,
+        sensors=sensors,
+    )

@@ -1,0 +1,156 @@
+"""A device that has a POSIX shell."""
+
+import re
+import secrets
+import shlex
+import tempfile
+import time
+from collections.abc import Mapping, Sequence, Set
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+
+from edgekit._files import sha256_of
+from edgekit_agents.devices import Clock, DeviceSpec, Facts, Run, RunState, probe, scripts
+from edgekit_agents.sensors import sampling
+from edgekit_agents.sensors.telemetry import Telemetry
+from edgekit_agents.status import DeviceError
+from edgekit_agents.transports import Transport
+
+_CLOCK_TRIES = 5
+_SPARE_BYTES = 50 << 20  # For logs.
+_HASH = "h=sha256sum; command -v $h >/dev/null || h='shasum -a 256'"
+_LONGEST_LOG = 256 << 20
+
+
+class ShellDevice:
+    launch = "shell"
+    fixable: Set[str] = frozenset({"threads", "cores", "power_mode", "fan"})
+    runtimes: Set[str] = frozenset()
+    runs_programs = True
+
+    def __init__(self, spec: DeviceSpec, transport: Transport) -> None:
+        self._spec, self._transport = spec, transport
+
+    def _sh(self, script: str, what: str) -> str:
+        done = self._transport.shell(script)
+        if done.code:
+            raise DeviceError.of_output(f"Cannot {what} on {self._spec.url}", done.output)
+        return done.output
+
+    @cached_property
+    def _probed(self) -> tuple[dict[str, str], Facts]:
+        said = probe.answers(self._sh(probe.SCRIPT + "true", "read the system's facts"))
+        sensors = list(self.read_sensors(sampling.on_devices()))
+        return said, probe.facts_from(said, self._spec.url, sensors)
+
+    def facts(self) -> Facts:
+        return self._probed[1]
+
+    def _default_folder(self) -> str:
+        return f"{self._probed[0].get('home', '/tmp')}/.cache/edgekit/device"
+
+    @cached_property
+    def _home(self) -> str:
+        if not (folder := self._spec.folder):
+            return self._default_folder()
+        return str(PurePosixPath(self._probed[0].get("home", "/"), folder.removeprefix("~/")))
+
+    def put(self, files: Mapping[str, Path], name: str) -> str:
+        folder = f"{self._home}/{name}"
+        hashes = {remote: sha256_of(path) for remote, path in files.items()}
+        there = self._hashes(folder, list(files))
+        changed = [remote for remote in files if there.get(remote) != hashes[remote]]
+        if not changed:
+            return folder
+        enter = f"cd {shlex.quote(folder)}"
+        parents = shlex.join({f"./{PurePosixPath(remote).parent}" for remote in changed})
+        stale = shlex.join(f"./{remote}" for remote in changed)
+        free = self._sh(f"{enter} && mkdir -p {parents} && rm -f {stale} && df -Pk .", "make room")
+        kilobytes = re.search(r"(\d+)\s+\d+%", free)
+        needed = sum(files[remote].stat().st_size for remote in changed) + _SPARE_BYTES
+        if kilobytes and 1024 * int(kilobytes[1]) < needed:
+            raise DeviceError(
+                "disk-full",
+                f"{self._spec.url} has {int(kilobytes[1]) / 1e3:,.0f} MB free, and this needs "
+                f"{needed / 1e6:,.0f} MB. Free some, such as earlier bundles in {self._home}.",
+            )
+        for remote in changed:
+            self._transport.push(files[remote], f"{folder}/{remote}")
+        self._sh(f"{enter} && chmod u+x {stale}", "set modes")
+        if self._hashes(folder, changed) != {remote: hashes[remote] for remote in changed}:
+            raise DeviceError("failed", f"Files arrived damaged in {folder} on {self._spec.url}.")
+        return folder
+
+    def _hashes(self, folder: str, names: list[str]) -> dict[str, str]:
+        place, listed = shlex.quote(folder), shlex.join(f"./{name}" for name in names)
+        each = f'for f in {listed}; do echo "sha256 $($h 2>/dev/null <"$f")"; done 2>/dev/null'
+        output = self._sh(f"mkdir -p {place} && cd {place} || exit\n{_HASH}; {each}", "hash files")
+        return dict(zip(names, re.findall(r"(?m)^sha256 (\w*)", output), strict=True))
+
+    def install_runner(self) -> None:
+        raise DeviceError("no-runner", f"{self._spec.url} has no runner for bundles.")
+
+    def _runner(self) -> list[str]:
+        """The command, which takes the job file."""
+        raise NotImplementedError
+
+    def read_sensors(self, names: Sequence[str]) -> dict[str, Telemetry]:
+        if not names:
+            return {}
+        return sampling.parse_once(self._sh(sampling.read_once(names), "read sensors"), self._spec)
+
+    def host_sensors(self) -> dict[str, list[str]]:
+        return {}
+
+    def clock(self) -> Clock:
+        """The reading lies somewhere in its round trip, so the quickest one says most."""
+        tries = []
+        for _ in range(_CLOCK_TRIES):
+            before = time.time()
+            stamp = self._sh(f"{sampling.FUNCTIONS}stamp", "read the clock").rpartition("@")[2]
+            half_s = (time.time() - before) / 2
+            tries.append(Clock(float(stamp) - before - half_s, half_s))
+        return min(tries, key=lambda clock: clock.uncertainty_s)
+
+    def _folder(self, run_id: str) -> str:
+        return f"{self._home}/runs/{run_id}"
+
+    def start(self, run: Run) -> bool:
+        folder, system = self._folder(run.id), self.facts().system
+        if run.settings.cores and system.startswith("macOS"):
+            raise DeviceError("setting-refused", "macOS cannot pin a process to cores.")
+        commands = [[*self._runner(), "job.json"]] if run.job else run.commands
+        self._sh(f"mkdir -p {shlex.quote(folder)}", "make a folder")
+        with tempfile.TemporaryDirectory() as scratch:
+            script = Path(scratch, "run.sh")
+            script.write_bytes(scripts.run_script(run, commands, system, self._home).encode())
+            self._transport.push(script, f"{folder}/run.sh")
+        shell = "bash" if "bash" in self._probed[0] else "sh"
+        done = self._transport.shell(scripts.launch_script(folder, self._home, shell))
+        if done.code not in (0, scripts.BUSY):
+            raise DeviceError.of_output(f"Cannot start a run on {self._spec.url}", done.output)
+        return not done.code
+
+    def state(self, run_id: str) -> RunState:
+        script = f"""cd {shlex.quote(self._folder(run_id))} 2>/dev/null && [ -e pid ] || exit 3
+{scripts.ALIVE}alive pid && [ ! -e exit ] && exit 4; exit 5"""
+        states: dict[int, RunState] = {3: "absent", 4: "running", 5: "ended"}
+        if (done := self._transport.shell(script)).code not in states:
+            raise DeviceError.of_output(f"Cannot look at a run on {self._spec.url}", done.output)
+        return states[done.code]
+
+    def collect(self, run_id: str) -> dict[str, str]:
+        border = secrets.token_hex(16)
+        names = f"*.json *.log out.* err exit marks settings {scripts.TIMED_OUT}"
+        script = f"""cd {shlex.quote(self._folder(run_id))} || exit
+for f in {names}; do
+  [ -f "$f" ] && echo && echo "{border} $f" && head -c {_LONGEST_LOG} "$f"
+done; true"""
+        _, *parts = re.split(rf"\n{border} (\w[\w.]*)\n", self._sh(script, "collect a run"))
+        return dict(zip(parts[::2], parts[1::2], strict=True))
+
+    def discard(self, run_id: str) -> None:
+        self._sh(scripts.discard_script(self._folder(run_id), self._home), "remove a run")
+
+    def close(self) -> None:
+        self._transport.close()

@@ -1,0 +1,1 @@
+"""From stored trials to figures with their uncertainty, and to a page."""

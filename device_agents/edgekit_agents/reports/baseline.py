@@ -1,0 +1,78 @@
+"""What has become worse than in earlier results, beyond the noise."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from edgekit._errors import InputError
+from edgekit._extras import need
+from edgekit_agents.reports.cells import BY_KEY, Cell
+
+_GATED = [
+    BY_KEY[key]
+    for key in (
+        *("decode_tokens_per_s", "prefill_tokens_per_s", "latency_ms", "mj_per_token"),
+        *("mj_per_inference", "peak_rss_mb"),
+    )
+]
+#: The chance of any false alarm in one comparison of two campaigns.
+_FALSE_ALARM = 0.05
+
+
+@dataclass(frozen=True)
+class Comparison:
+    regressions: list[str]
+    not_compared: list[str]
+
+
+def _twin(old: Cell, cells: Sequence[Cell]) -> Cell | None:
+    same = [
+        c for c in cells if (c.label, c.workload, c.method) == (old.label, old.workload, old.method)
+    ]
+    same = [cell for cell in same if cell.launch in (old.launch, None)]
+    return max(same, key=lambda cell: cell.covers == old.covers, default=None)
+
+
+def compare(cells: Sequence[Cell], baseline: Sequence[Cell], tolerance: float) -> Comparison:
+    """One-sided Welch tests, with Holm's correction for their number."""
+    regressions, skipped, tests = [], [], []
+    for old in (cell for cell in baseline if cell.results):
+        name = f"{old.label}, {old.workload}"
+        if (new := _twin(old, cells)) is None:
+            skipped.append(f"{name} is absent, or has another workload or launch mode")
+        elif not new.results:
+            regressions.append(f"{name} no longer runs ({new.records[-1].status})")
+        for metric in _GATED if new and new.results else ():
+            assert new is not None
+            before, after = old.values(metric), new.values(metric)
+            what = f"{name}: {metric.title.lower()}"
+            if before and metric.is_energy and old.covers != new.covers:
+                skipped.append(f"{what} covers other hardware, or none")
+            elif before and min(len(before), len(after)) < 2:
+                skipped.append(f"{what} has fewer than two trials")
+            elif before:
+                change = fmean(after) / fmean(before) - 1
+                worse = -change if metric.higher_is_better else change
+                chance = _chance(before, after, metric.higher_is_better)
+                tests.append((chance, worse > tolerance, f"{what} changed by {change:+.1%}"))
+    if not tests and not regressions:
+        raise InputError(f"Nothing can be compared with the baseline. {'; '.join(skipped[:3])}")
+    for rank, (chance, large, text) in enumerate(sorted(tests)):
+        if not chance < _FALSE_ALARM / (len(tests) - rank):
+            break
+        regressions += [text] * large
+    return Comparison(regressions, skipped)
+
+
+def _chance(before: list[float], after: list[float], higher_is_better: bool) -> float:
+    """That so much of a change for the worse comes from noise alone."""
+    if len({*before, *after}) == 1:
+        return 1
+    side = "less" if higher_is_better else "greater"
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # About values that are nearly equal.
+        test = need("scipy.stats", "plots").ttest_ind(
+            after, before, equal_var=False, alternative=side
+        )
+    return float(test.pvalue)

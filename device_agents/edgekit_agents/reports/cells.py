@@ -1,0 +1,178 @@
+"""Trials that may be pooled, and the figures that they give."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from statistics import fmean, stdev
+from typing import Any
+
+from edgekit._extras import need
+from edgekit_agents.campaigns.store import Record
+from edgekit_agents.results import BenchResult
+from edgekit_agents.trends import drift
+
+
+@dataclass(frozen=True)
+class Metric:
+    key: str
+    title: str
+    unit: str
+    of: Callable[[BenchResult], float | None]
+    higher_is_better: bool = False
+    #: It means nothing apart from the hardware that its sensor covers.
+    is_energy: bool = False
+
+
+def _joules(
+    phases: Sequence[str], figure: str, factor: float
+) -> Callable[[BenchResult], float | None]:
+    def of(result: BenchResult) -> float | None:
+        found = result.energy.phases if result.energy else {}
+        values = (getattr(found[name], figure) for name in phases if name in found)
+        return next((factor * value for value in values if value is not None), None)
+
+    return of
+
+
+def _per_inference(figure: str) -> Callable[[BenchResult], float | None]:
+    joules = _joules(("inference", "sustained"), figure, 1000)
+    return lambda result: None if result.task == "text" else joules(result)
+
+
+def _percentile(name: str) -> Callable[[BenchResult], float | None]:
+    return lambda result: (result.latency_percentiles_ms or {}).get(name)
+
+
+_DECODING = ("decode", "conversation", "sustained")
+METRICS = (
+    Metric("decode_tokens_per_s", "Decode", "tokens/s", lambda r: r.decode_tokens_per_s, True),
+    Metric("prefill_tokens_per_s", "Prefill", "tokens/s", lambda r: r.prefill_tokens_per_s, True),
+    Metric("latency_ms", "Latency", "ms", lambda r: None if r.task == "text" else r.latency_ms),
+    Metric("latency_p90_ms", "p90", "ms", _percentile("p90")),
+    Metric("latency_p99_ms", "p99", "ms", _percentile("p99")),
+    Metric(
+        "time_to_throttle_s",
+        "Throttles after",
+        "s",
+        lambda r: r.sustained.time_to_throttle_s if r.sustained else None,
+        True,
+    ),
+    Metric(
+        "rate_after",
+        "Rate after",
+        "per s",
+        lambda r: r.sustained.rate_after if r.sustained else None,
+        True,
+    ),
+    Metric(
+        "mj_per_token",
+        "Energy",
+        "mJ/token",
+        _joules(_DECODING, "gross_j_per_token", 1000),
+        is_energy=True,
+    ),
+    Metric(
+        "above_idle_mj_per_token",
+        "Above idle",
+        "mJ/token",
+        _joules(_DECODING, "above_idle_j_per_token", 1000),
+        is_energy=True,
+    ),
+    Metric("mj_per_inference", "Energy", "mJ", _per_inference("gross_j"), is_energy=True),
+    Metric(
+        "above_idle_mj_per_inference",
+        "Above idle",
+        "mJ",
+        _per_inference("above_idle_j"),
+        is_energy=True,
+    ),
+    Metric(
+        "peak_rss_mb", "Peak memory", "MB", lambda r: r.peak_rss_bytes and r.peak_rss_bytes / 1e6
+    ),
+    Metric("max_temp_c", "Hottest", "\N{DEGREE SIGN}C", lambda r: r.max_temp_c),
+)
+BY_KEY = {metric.key: metric for metric in METRICS}
+
+
+@dataclass(frozen=True)
+class Estimate:
+    mean: float
+    #: Half the width of the 95% confidence interval. One trial has none.
+    margin: float | None
+
+
+@dataclass(frozen=True)
+class Cell:
+    model: str
+    device: str
+    workload: str
+    settings: str
+    launch: str | None
+    covers: str | None
+    #: In the order in which they ran.
+    records: list[Record]
+
+    @property
+    def results(self) -> list[BenchResult]:
+        return [record.result for record in self.records if record.result]
+
+    @property
+    def label(self) -> str:
+        return f"{self.model} on {self.device}" + f", {self.settings}" * bool(self.settings)
+
+    @property
+    def method(self) -> str:
+        return json.dumps(self.records[0].method["workload"], sort_keys=True)
+
+    def values(self, metric: Metric) -> list[float]:
+        return [value for result in self.results if (value := metric.of(result)) is not None]
+
+    def estimate(self, metric: Metric) -> Estimate | None:
+        """Each trial is a fresh process, and counts once."""
+        if len(values := self.values(metric)) < 2:
+            return Estimate(values[0], None) if values else None
+        quantile = need("scipy.stats", "plots").t.ppf(0.975, len(values) - 1)
+        return Estimate(fmean(values), float(quantile * stdev(values) / len(values) ** 0.5))
+
+    @property
+    def flags(self) -> list[str]:
+        flags = [flag for result in self.results for flag in result.flags]
+        flags += ["the device reported throttling"] * any(r.throttled for r in self.results)
+        if change := drift([result.latency_ms for result in self.results]):
+            flags.append(
+                f"drift: the time changed by {change:+.0%} from the first trials to the last"
+            )
+        return list(dict.fromkeys(flags))
+
+    def summary(self) -> dict[str, Any]:
+        figures = {m.key: vars(found) for m in METRICS if (found := self.estimate(m))}
+        names = {key: value for key, value in vars(self).items() if key != "records"}
+        return {**names, "trials": len(self.results), "figures": figures, "flags": self.flags}
+
+
+def cells_of(records: Sequence[Record]) -> list[Cell]:
+    """Trials that were launched differently, or whose energy covers other hardware, stay apart."""
+    groups: dict[tuple[str, str, str, str], list[Record]] = defaultdict(list)
+    for record in sorted(records, key=lambda record: record.finished):
+        groups[record.model, record.device, record.workload, record.settings].append(record)
+    cells = []
+    for key in sorted(groups, key=lambda key: (key[2], key[1], key[0], key[3])):
+        measured = [(record, record.result) for record in groups[key] if record.result]
+        covered = [result.energy.covers for _, result in measured if result.energy]
+        pools: dict[tuple[str | None, str | None], list[Record]] = defaultdict(list)
+        for record, result in measured:
+            covers = result.energy.covers if result.energy else next(iter(covered), None)
+            pools[result.launch, covers].append(record)
+        cells += [Cell(*key, *kind, pool) for kind, pool in pools.items()]
+        cells += [] if pools else [Cell(*key, None, None, groups[key])]
+    return cells
+
+
+def pareto_front(points: Sequence[tuple[float, float]]) -> list[int]:
+    """The indices of those that no other beats, by their first value. Less is better in both."""
+    front: list[int] = []
+    for index in sorted(range(len(points)), key=points.__getitem__):
+        if not front or points[index][1] < points[front[-1]][1]:
+            front.append(index)
+    return front

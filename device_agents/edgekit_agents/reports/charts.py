@@ -1,0 +1,148 @@
+"""The report's charts, as SVG."""
+
+import io
+import itertools
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from edgekit._extras import need
+from edgekit_agents.outcomes import Timeline
+from edgekit_agents.reports.cells import Cell, Metric, pareto_front
+
+# Okabe and Ito's, which colour-blind readers can tell apart.
+PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#7f7f7f")
+_PHASES = {"idle": "#eeeeee", "load": "#fbe9c6", "prefill": "#d2e7f5", "timed runs": "#f1e6f0"}
+_WORK = "#d3efe4"
+_INK = "#222222"
+_STYLE = {
+    "font.size": 9,
+    "text.parse_math": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "edgekit",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlesize": 9.5,
+    "axes.titlelocation": "left",
+    "axes.edgecolor": "#999999",
+}
+
+
+def style() -> Any:
+    """Every chart is drawn inside this."""
+    return need("matplotlib", "plots").rc_context(_STYLE)
+
+
+def _figure(width: float, height: float) -> Any:
+    return need("matplotlib.figure", "plots").Figure(figsize=(width, height), layout="constrained")
+
+
+def _svg(figure: Any) -> str:
+    text = io.StringIO()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # The browser has the glyphs that the layout's font lacks.
+        figure.savefig(
+            text, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
+        )
+    return text.getvalue()[text.getvalue().index("<svg") :]
+
+
+def _short(text: str) -> str:
+    printable = "".join(c if c.isprintable() else " " for c in text)
+    return printable if len(printable) <= 60 else f"{printable[:59]}\N{HORIZONTAL ELLIPSIS}"
+
+
+def side_by_side(
+    cells: Sequence[Cell], metrics: Sequence[Metric], colours: Mapping[str, str]
+) -> str:
+    """Energy gets a panel for each piece of hardware that it covers."""
+    panels: list[tuple[str, list[tuple[float, float | None] | None]]] = []
+    for metric in metrics:
+        for covers in dict.fromkeys(c.covers for c in cells) if metric.is_energy else [None]:
+            found = [
+                c.estimate(metric) if covers == c.covers or not metric.is_energy else None
+                for c in cells
+            ]
+            title = (
+                f"{metric.title}, {metric.unit}"
+                + f"\n{_short(covers or '')[:34]}" * metric.is_energy
+            )
+            panels.append((title, [(e.mean, e.margin) if e else None for e in found]))
+    kls = [cell.records[0].kl for cell in cells]
+    panels.append(("KL from float", [None if kl is None else (kl, None) for kl in kls]))
+    panels = [panel for panel in panels if any(panel[1])]
+    figure = _figure(11, 0.8 + 0.27 * len(cells))
+    for axes, (title, values) in zip(
+        figure.subplots(1, len(panels), sharey=True, squeeze=False)[0], panels, strict=True
+    ):
+        for row, (cell, value) in enumerate(zip(cells, values, strict=True)):
+            if value:
+                bars = {"ecolor": _INK, "elinewidth": 1, "capsize": 2}
+                axes.barh(
+                    row, value[0], 0.65, xerr=value[1], color=colours[cell.model], error_kw=bars
+                )
+        axes.set_title(title)
+        axes.set_xlim(left=0)
+        axes.locator_params(axis="x", nbins=4)
+        axes.set_yticks(range(len(cells)), [_short(cell.label) for cell in cells])
+        axes.set_ylim(len(cells) - 0.4, -0.6)
+        axes.tick_params(axis="y", length=0)
+    return _svg(figure)
+
+
+def pareto(
+    title: str,
+    speed: Metric,
+    cost: str,
+    points: Sequence[tuple[Cell, float, float]],
+    colours: Mapping[str, str],
+) -> str:
+    figure = _figure(5.4, 2.9)
+    axes, sign = figure.subplots(), -1 if speed.higher_is_better else 1
+    front = pareto_front([(sign * x, y) for _, x, y in points])
+    axes.plot(
+        *zip(*(points[n][1:] for n in front), strict=True), color="#999999", lw=1, ls="--", zorder=1
+    )
+    for number, (cell, x, y) in enumerate(points):
+        colour, estimate = colours[cell.model], cell.estimate(speed)
+        fill = colour if number in front else "white"
+        axes.errorbar(
+            x, y, xerr=estimate and estimate.margin, fmt="o", color=colour, mfc=fill, elinewidth=0.8
+        )
+        if number in front:
+            name = _short(f"{cell.model} {cell.settings}")
+            axes.annotate(name, (x, y), (0, 7), textcoords="offset points", ha="center", fontsize=8)
+    axes.margins(0.25)
+    axes.set_ylim(bottom=0)
+    axes.set(xlabel=f"{speed.title}, {speed.unit}", ylabel=cost)
+    axes.set_title(_short(title))
+    return _svg(figure)
+
+
+def over_time(title: str, line: Timeline) -> str:
+    series = [
+        ("Power, W", line.power_w, PALETTE[0]),
+        ("Hottest, \N{DEGREE SIGN}C", line.temp_c, PALETTE[5]),
+        ("Rate, per s", line.rate, PALETTE[2]),
+    ]
+    series = [one for one in series if one[1]]
+    figure = _figure(5.4, 1 + 1.05 * len(series))
+    rows = figure.subplots(len(series), sharex=True, squeeze=False)[:, 0]
+    for axes, (label, points, colour) in zip(rows, series, strict=True):
+        for name, start_s, end_s in sorted(line.phases, key=lambda phase: phase[1]):
+            axes.axvspan(start_s, end_s, color=_PHASES.get(name, _WORK), lw=0, label=_short(name))
+        axes.plot(*zip(*points, strict=True), color=colour, lw=1.1)
+        axes.set_ylabel(label)
+        axes.margins(x=0, y=0.15)
+        if points is not line.temp_c:
+            axes.set_ylim(bottom=0)
+    rows[0].set_title(_short(title))
+    rows[-1].set_xlabel("Seconds")
+    figure.legend(
+        *rows[0].get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False
+    )
+    return _svg(figure)
+
+
+def colours_of(models: Sequence[str]) -> dict[str, str]:
+    return dict(zip(sorted(set(models)), itertools.cycle(PALETTE)))

@@ -1,0 +1,133 @@
+"""The report: one HTML file that loads nothing and runs nothing."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from edgekit._errors import InputError
+from edgekit_agents.campaigns.store import Header, Record
+from edgekit_agents.reports import charts
+from edgekit_agents.reports.baseline import Comparison
+from edgekit_agents.reports.cells import BY_KEY, METRICS, Cell, Estimate
+
+_CHARTED = (
+    "decode_tokens_per_s",
+    "prefill_tokens_per_s",
+    "latency_ms",
+    "mj_per_token",
+    "mj_per_inference",
+    "peak_rss_mb",
+)
+_MOST_SMALL_CHARTS = 8
+
+
+def _shown(estimate: Estimate | None) -> tuple[str, str]:
+    if estimate is None:
+        return "\N{EN DASH}", ""
+    digits = max(2 - math.floor(math.log10(abs(estimate.mean) or 1)), 0)
+    margin = "" if estimate.margin is None else f"\N{PLUS-MINUS SIGN} {estimate.margin:,.{digits}f}"
+    return f"{estimate.mean:,.{digits}f}", margin
+
+
+def _described(workload: Mapping[str, Any], is_text: bool) -> str:
+    text = {
+        "fixed": "A prompt of {prompt_tokens} tokens, then {new_tokens} new ones",
+        "latency": "{inferences} inferences in each run, without preprocessing",
+        "conversation": "Whole conversations, with replies of up to {new_tokens} tokens",
+        "sustained": "{duration_s:g} seconds without a pause"
+        + ", of {prompt_tokens} prompt tokens and {new_tokens} new ones" * is_text,
+    }
+    return text.get(workload["kind"], "").format(**workload)
+
+
+def _fronts(cells: Sequence[Cell], colours: Mapping[str, str]) -> Iterator[str]:
+    """Speed against quality on each device, and against energy for each kind of sensor."""
+    for speed, energy in (
+        ("decode_tokens_per_s", "mj_per_token"),
+        ("latency_ms", "mj_per_inference"),
+    ):
+        groups: dict[tuple[str, str], list[tuple[Cell, float, float]]] = {}
+        for cell in cells:
+            if (rate := cell.estimate(BY_KEY[speed])) is None:
+                continue
+            if (kl := cell.records[0].kl) is not None:
+                key = f"Speed and quality on {cell.device} ({cell.launch})", "KL from float"
+                groups.setdefault(key, []).append((cell, rate.mean, kl))
+            if joules := cell.estimate(BY_KEY[energy]):
+                key = f"Energy of {cell.covers} ({cell.launch})", f"Energy, {BY_KEY[energy].unit}"
+                groups.setdefault(key, []).append((cell, rate.mean, joules.mean))
+        for (title, cost), points in groups.items():
+            if len(points) > 1:
+                yield charts.pareto(title, BY_KEY[speed], cost, points, colours)
+
+
+def _timelines(cells: Sequence[Cell]) -> Iterator[str]:
+    for cell in cells:
+        line = cell.records[len(cell.records) // 2].timeline
+        if line and (line.power_w or line.temp_c or line.rate):
+            yield charts.over_time(cell.label, line)
+
+
+def _section(name: str, cells: Sequence[Cell], colours: Mapping[str, str]) -> dict[str, Any]:
+    metrics = [metric for metric in METRICS if any(cell.values(metric) for cell in cells)]
+    charted = [metric for metric in metrics if metric.key in _CHARTED]
+    covered = list(dict.fromkeys(cell.covers for cell in cells if cell.covers))
+    reasons = (r.unmeasured.get("energy_j") for c in cells if not c.covers for r in c.results[:1])
+    steady = [
+        c
+        for c in cells
+        if all(r.sustained and not r.sustained.time_to_throttle_s for r in c.results)
+    ]
+    return {
+        "name": name,
+        "about": _described(
+            cells[0].records[0].method["workload"], cells[0].results[0].task == "text"
+        ),
+        "metrics": metrics,
+        "covered": covered,
+        "rows": [(cell, [_shown(cell.estimate(metric)) for metric in metrics]) for cell in cells],
+        "bars": charts.side_by_side(cells, charted, colours) if charted else None,
+        "fronts": list(islice(_fronts(cells, colours), _MOST_SMALL_CHARTS)),
+        "timelines": list(islice(_timelines(cells), _MOST_SMALL_CHARTS)),
+        "no_energy": list(dict.fromkeys(filter(None, reasons))),
+        "steady": [cell.label for cell in steady],
+        "flags": [(cell.label, flag) for cell in cells for flag in cell.flags[:3]],
+    }
+
+
+def write_page(
+    path: Path,
+    header: Header,
+    records: Sequence[Record],
+    cells: Sequence[Cell],
+    comparison: Comparison | None,
+) -> None:
+    if not records:
+        raise InputError("The campaign has no finished trials yet.")
+    measured = [cell for cell in cells if cell.results]
+    colours = charts.colours_of([cell.model for cell in measured])
+    with charts.style():
+        sections = [
+            _section(name, [cell for cell in measured if cell.workload == name], colours)
+            for name in dict.fromkeys(cell.workload for cell in measured)
+        ]
+    failures = Counter((r.device, r.model, r.status, r.message) for r in records if not r.result)
+    template = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
+    page = jinja2.Environment(autoescape=True, trim_blocks=True).from_string(template)
+    html = page.render(
+        header=header,
+        records=records,
+        finished=sum(record.status == "ok" for record in records),
+        days=sorted({record.finished.date().isoformat() for record in records}),
+        sections=sections,
+        colours=colours,
+        devices={r.device: (r.result, r.notes) for r in records if r.result},
+        failures=failures,
+        comparison=comparison,
+    )
+    path.write_text(html, encoding="utf-8")

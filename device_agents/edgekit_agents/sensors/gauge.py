@@ -1,0 +1,91 @@
+"""From a battery's raw current to watts. Vendors agree on neither the unit nor the sign."""
+
+from collections.abc import Sequence
+from statistics import median
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from edgekit_agents.sensors.reading import Reading
+
+_AMPS = {"uA": 1e-6, "mA": 1e-3}
+_MOST_MILLIAMPS = 20_000
+_LEAST_LOADED_MILLIAMPS = 30
+_LEAST_COUNTED_AH = 0.002  # Counters move in steps of up to a milliampere-hour.
+_MOST_DISAGREEMENT = 3
+
+CHARGING = (
+    "the phone is on external power, which hides its draw from the battery gauge. Unplug it and "
+    "use adb over Wi-Fi (`adb pair`, or `adb tcpip 5555`), or a USB hub that can cut the power"
+)
+
+
+class Hints(BaseModel):
+    """What a log cannot say about itself."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    current_unit: Literal["uA", "mA"] | None = None
+    #: For a meter that does not record its voltage.
+    voltage: float | None = Field(default=None, gt=0, le=100)
+    #: For a phone with two cells that reports one.
+    power_multiplier: float = Field(default=1, gt=0, le=10)
+
+
+class Unreadable(Exception):
+    """Its message is why a battery gives no power."""
+
+
+def read_gauge(readings: Sequence[Reading], hints: Hints, *, loaded: bool) -> dict[str, object]:
+    """Sets each reading's power, and returns what was decided about the gauge.
+
+    ``loaded`` says that the phone was at work, so that its current was not small.
+    """
+    batteries = [reading.battery for reading in readings if reading.battery]
+    if not all(battery.drains for battery in batteries):
+        raise Unreadable(CHARGING)
+    raws = [b.raw_current for b in batteries if b.raw_current is not None and b.voltage_v]
+    if not any(raws):
+        raise Unreadable("the battery reports no current or no voltage")
+    typical, counted = median(map(abs, raws)), _counted_amps(readings)
+    mean = sum(map(abs, raws)) / len(raws)
+    agreeing = [
+        unit
+        for unit, amps in _AMPS.items()
+        if counted and 1 / _MOST_DISAGREEMENT < mean * amps / counted < _MOST_DISAGREEMENT
+    ]
+    unit, how = hints.current_unit or batteries[0].current_unit, "given"
+    if unit is None and counted:
+        if not agreeing:
+            raise Unreadable(
+                "the current fits the charge counter in no unit. Give the current unit"
+            )
+        unit, how = agreeing[0], "the charge counter"
+    elif unit is None and typical > _MOST_MILLIAMPS:
+        unit, how = "uA", "its size"
+    elif unit is None and loaded and typical >= _LEAST_LOADED_MILLIAMPS:
+        unit, how = "mA", "its size under load"
+    elif unit is None:
+        raise Unreadable(
+            f"a current of {typical:g} could be mA or uA. Give the current unit (--current-unit)"
+        )
+    for reading in readings:
+        if (battery := reading.battery) and battery.raw_current is not None and battery.voltage_v:
+            reading.power_w = abs(battery.raw_current) * _AMPS[unit] * battery.voltage_v
+            reading.covers = "the whole device, at its battery"
+    sign = "negative" if median(raws) < 0 else "positive"
+    return {"current_unit": unit, "unit_from": how, "discharge_sign": sign}
+
+
+def _counted_amps(readings: Sequence[Reading]) -> float | None:
+    points = [
+        (reading.time_s, reading.battery.charge_ah)
+        for reading in readings
+        if reading.time_s is not None and reading.battery and reading.battery.charge_ah
+    ]
+    if len(points) < 2 or points[-1][0] <= points[0][0]:
+        return None
+    spent_ah = points[0][1] - points[-1][1]
+    return (
+        3600 * spent_ah / (points[-1][0] - points[0][0]) if spent_ah >= _LEAST_COUNTED_AH else None
+    )

@@ -1,0 +1,43 @@
+"""Ways to reach a device's shell. Each connects when first used, and again after a failure."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from edgekit_agents.status import DeviceError
+
+CONNECT_S = 15
+#: A command may be silent for this long, as it is when it hashes a large bundle.
+COMMAND_S = 600
+
+_MARKER = "edgekit-exit:"
+
+
+@dataclass(frozen=True)
+class Completed:
+    code: int
+    #: Both streams.
+    output: str
+
+
+class Transport(Protocol):
+    """Its failures are ``DeviceError``."""
+
+    def shell(self, script: str) -> Completed:
+        """Run by ``sh``."""
+
+    def push(self, local: Path, remote: str) -> None: ...
+
+    def close(self) -> None: ...
+
+
+def with_exit_marker(script: str) -> str:
+    """adb's plain shell gives no exit status, and a dropped link looks like the end."""
+    return f'(\n{script}\n) 2>&1; echo "{_MARKER}$?"'
+
+
+def from_exit_marker(output: bytes, serial: str) -> Completed:
+    text, _, code = output.decode(errors="replace").replace("\r\n", "\n").rpartition(_MARKER)
+    if not (code.endswith("\n") and code.strip().isdecimal()):
+        raise DeviceError("offline", f"The link to {serial} dropped.")
+    return Completed(int(code), text)

@@ -1,0 +1,107 @@
+"""Android through the adb server, which also serves USB and wireless debugging."""
+
+import re
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from edgekit._extras import need
+from edgekit_agents.status import DeviceError
+from edgekit_agents.transports import (
+    COMMAND_S,
+    CONNECT_S,
+    Completed,
+    from_exit_marker,
+    with_exit_marker,
+)
+
+_STATES = "device|offline|unauthorized|authorizing|connecting|no permissions|recovery|sideload"
+_ROW = re.compile(
+    rf"(?m)^([^*\s].*?)\s+({_STATES}|bootloader|rescue|host|detached|unknown)(?!\S)(.*)$"
+)
+_ADVICE = {
+    "unauthorized": "Unlock it, and allow debugging from this computer.",
+    "authorizing": "Unlock it, and allow debugging from this computer.",
+    "no permissions": "Add a udev rule for it, or join the plugdev group.",
+}
+
+
+@dataclass(frozen=True)
+class Listed:
+    serial: str
+    state: str
+    model: str | None
+
+
+def parse_devices(text: str) -> list[Listed]:
+    """What ``adb devices -l`` prints."""
+    rows = []
+    for serial, state, rest in _ROW.findall(text.replace("\r", "")):
+        model = re.search(r"\bmodel:(\S+)", rest)
+        rows.append(Listed(serial, state, model[1] if model else None))
+    return rows
+
+
+@contextmanager
+def _client() -> Iterator[Any]:
+    """It follows ANDROID_ADB_SERVER_PORT, and starts a server if there is none."""
+    adbutils = need("adbutils", "devices")
+    try:
+        yield adbutils.AdbClient(socket_timeout=COMMAND_S)
+    except (
+        adbutils.AdbError,
+        OSError,
+        EOFError,
+        RuntimeError,
+        subprocess.SubprocessError,
+    ) as error:
+        if "No space left" in str(error):
+            raise DeviceError.of_output("adb cannot write", str(error)) from error
+        raise DeviceError("offline", f"adb failed: {error}.") from error
+
+
+def list_devices() -> list[Listed]:
+    with _client() as client, client.make_connection(timeout=CONNECT_S) as connection:
+        connection.send_command("host:devices-l")
+        connection.check_okay()
+        return parse_devices(connection.read_string_block())
+
+
+class AdbServerTransport:
+    def __init__(self, serial: str) -> None:
+        self._serial, self._checked = serial, False
+
+    def _state(self) -> str:
+        return next((row.state for row in list_devices() if row.serial == self._serial), "absent")
+
+    @contextmanager
+    def _device(self) -> Iterator[Any]:
+        checked, self._checked = self._checked, False
+        with _client() as client:
+            state = "device" if checked else self._state()
+            if state in ("absent", "offline") and re.fullmatch(r"[\w.-]+:\d+", self._serial):
+                if state == "offline":
+                    client.disconnect(self._serial)
+                client.connect(self._serial, timeout=CONNECT_S)
+                state = self._state()
+            if state != "device":
+                advice = _ADVICE.get(state, "Check its cable or its network.")
+                status = "unauthorized" if state in _ADVICE else "offline"
+                raise DeviceError(status, f"adb says that {self._serial} is {state}. {advice}")  # type: ignore[arg-type]
+            yield client.device(self._serial)
+        self._checked = True
+
+    def shell(self, script: str) -> Completed:
+        with self._device() as device:
+            output = device.shell(with_exit_marker(script), encoding=None, rstrip=False)
+            return from_exit_marker(output, self._serial)
+
+    def push(self, local: Path, remote: str) -> None:
+        with self._device() as device:
+            device.sync.push(local, remote)
+
+    def close(self) -> None:
+        self._checked = False

@@ -1,0 +1,121 @@
+"""A real sshd on loopback, with a Jetson's programs faked."""
+
+import shutil
+import sys
+
+import pytest
+
+from edgekit_agents.devices.python_runner import requirements
+from tests.support import tiny
+from tests.support.tools import ROOT, cli, cli_json, program, run, smollm_folder, trials
+
+SMALL = ("--prompt-tokens", 8, "--new-tokens", 4, "--repeats", 2)
+
+
+def test_bench_copies_once_and_reads_the_boards_sensors(board, bundle):
+    result = cli_json("bench", bundle, *SMALL, "--device", board.url())
+    assert (len(result["samples"]), result["max_temp_c"]) == (2, 47.5)
+    assert result["settings"] == {"power_mode": "0", "power_mode_name": "15W"}
+
+    [there] = (board.folder / "it's here/models").iterdir()
+    stamps = {path.name: path.stat().st_mtime_ns for path in there.iterdir()}
+    (there / "tokenizer.json").write_text("damaged")
+    assert cli_json("verify", bundle, "--device", board.url())["status"] == "passed"
+    changed = [p.name for p in there.iterdir() if p.stat().st_mtime_ns != stamps[p.name]]
+    assert changed == ["tokenizer.json"]
+
+
+def test_verify_fails_a_bundle_that_computes_wrongly(board, bundle, tmp_path):
+    copy = tiny.copy_of(bundle, tmp_path)
+    tiny.edit_json(copy / "edgekit.json", lambda m: m["text"]["ropes"][0].update(scale=3))
+    assert (
+        "wrong results" in cli_json("verify", copy, "--device", board.url(), exit_code=3)["error"]
+    )
+
+
+def test_energy_of_every_phase_and_a_power_mode_that_is_put_back(
+    board, bundle, classifier, write_campaign
+):
+    keys = {"energy": True, "phase_s": 1.5, "gauge_updates": 5, "settings": {"power_mode": [2, 9]}}
+    keys["models"] = {"text": str(bundle), "pictures": str(classifier)}
+    keys["workloads"] = {
+        "a": {"kind": "fixed", "prompt_tokens": 8, "new_tokens": 4},
+        "b": "latency",
+    }
+    arguments = write_campaign({"orin": board.url()}, **keys)
+    assert cli_json("campaign", *arguments, exit_code=1)["statuses"] == {
+        "ok": 2,
+        "setting-refused": 2,
+    }
+    assert (board.folder / "mode").read_text() == "0\n"
+    results = {t["model"]: t["result"] for t in trials(arguments[-1]) if t["result"]}
+    assert list(results["pictures"]["energy"]["phases"]) == ["idle", "inference", "load"]
+    energy = results["text"]["energy"]
+    assert list(energy["phases"]) == ["idle", "prefill", "decode", "load"]
+    assert (energy["source"], energy["covers"]) == ("tegrastats", "the Jetson module (VDD_IN)")
+    decode = energy["phases"]["decode"]
+    assert decode["seconds"] >= 1.5
+    assert decode["gross_j_per_token"] == pytest.approx(
+        5 * decode["seconds"] / decode["repeats"] / 3
+    )
+    assert decode["above_idle_j"] == pytest.approx(0, abs=1e-9)
+
+
+@pytest.mark.parametrize("fault", ["changed", "unknown", "no key"])
+def test_keys_are_checked(board, home, fault):
+    if fault == "changed":
+        board.trust("other")
+    else:
+        (board.known_hosts if fault == "unknown" else home / ".ssh/key.pub").unlink()
+    [found] = cli_json("devices", board.url())["devices"]
+    assert found["status"] == ("unauthorized" if fault == "no key" else "host-key")
+
+
+def test_a_board_without_python(board, bundle):
+    error = cli_json("verify", bundle, "--device", board.url("python9"), exit_code=2)["error"]
+    assert "no working python9" in error
+
+
+def test_a_boards_own_runtime_is_never_replaced():
+    wanted = requirements({"onnxruntime": "1.20.0", "pydantic": "1.10", "PIL": "11.0"})
+    assert wanted == ["numpy>=1.26,<2", "tokenizers>=0.20", "pydantic>=2.7", "jinja2>=3.1.6"]
+
+
+@pytest.mark.slow
+def test_the_runner_installs_beside_a_jetsons_python(board, bundle, classifier, tmp_path):
+    uv, base = [sys.executable, "-m", "uv"], shutil.which("python3.10")
+    if base is None:
+        where = ("-r", tmp_path / "mamba", "-p", tmp_path / "base", "-c", "conda-forge")
+        run(program("micromamba"), "create", "-y", "-q", *where, "python=3.10")
+        base = tmp_path / "base/bin/python"
+    run(*uv, "venv", "--python", base, tmp_path / "env")
+    python = tmp_path / "env/bin/python"
+    run(*uv, "pip", "install", "--python", python, "numpy==1.26.4", "onnxruntime==1.23.*")
+    before = run(*uv, "pip", "freeze", "--python", python)
+    for model in (bundle, classifier):
+        versions = cli_json("verify", model, "--device", board.url(python))["versions"]
+        assert [versions[key][:4] for key in ("python", "numpy", "onnxruntime")] == [
+            "3.10",
+            "1.26",
+            "1.23",
+        ]
+    assert run(*uv, "pip", "freeze", "--python", python) == before
+
+
+@pytest.mark.slow
+def test_the_example_campaign_over_ssh(board, tmp_path):
+    smollm_folder()
+    folder = shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    text = (folder / "smollm2.yaml").read_text("utf-8")
+    shorter = {"here: local": f'here: "{board.url()}"', "repeats: 3": "repeats: 1", "[1, 2]": "2"}
+    shorter |= {"duration_s: 8": "duration_s: 2", ", quant: w4}": ", quant: w8}"}
+    for old, new in shorter.items():
+        assert old in text
+        text = text.replace(old, new)
+    (folder / "smollm2.yaml").write_text(text, "utf-8")
+    assert cli_json("campaign", folder / "smollm2.yaml", "-o", tmp_path / "out")["statuses"] == {
+        "ok": 9
+    }
+    chat = next(t for t in trials(tmp_path / "out") if t["workload"] == "chat")["result"]
+    assert chat["samples"][0]["new_tokens"] > 20
+    assert cli("report", tmp_path / "out").exit_code == 0
