@@ -39,6 +39,7 @@ class Peer:
 
         torch.set_num_threads(threads)
         transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
         folder, kind = locate(MODEL).folder, transformers.AutoModelForImageTextToText
         self._processor: Any = transformers.AutoProcessor.from_pretrained(folder, backend="pil")
         self._model: Any = kind.from_pretrained(folder, dtype=torch.float32)

@@ -1,6 +1,7 @@
 """A real sshd on loopback, with a Jetson's programs faked."""
 
 import shutil
+import subprocess
 import sys
 
 import pytest
@@ -81,13 +82,18 @@ def test_a_boards_own_runtime_is_never_replaced():
     assert wanted == ["numpy>=1.26,<2", "tokenizers>=0.20", "pydantic>=2.7", "jinja2>=3.1.6"]
 
 
+def python_3_10(tmp_path):
+    ask = "PYENV_VERSION=3.10 python3.10 -c 'import sys; print(sys.executable)'"
+    if found := subprocess.run(ask, shell=True, capture_output=True, text=True).stdout.strip():
+        return found
+    where = ("-r", tmp_path / "mamba", "-p", tmp_path / "base", "-c", "conda-forge")
+    run(program("micromamba"), "create", "-y", "-q", *where, "python=3.10")
+    return tmp_path / "base/bin/python"
+
+
 @pytest.mark.slow
 def test_the_runner_installs_beside_a_jetsons_python(board, bundle, classifier, tmp_path):
-    uv, base = [sys.executable, "-m", "uv"], shutil.which("python3.10")
-    if base is None:
-        where = ("-r", tmp_path / "mamba", "-p", tmp_path / "base", "-c", "conda-forge")
-        run(program("micromamba"), "create", "-y", "-q", *where, "python=3.10")
-        base = tmp_path / "base/bin/python"
+    uv, base = [sys.executable, "-m", "uv"], python_3_10(tmp_path)
     run(*uv, "venv", "--python", base, tmp_path / "env")
     python = tmp_path / "env/bin/python"
     run(*uv, "pip", "install", "--python", python, "numpy==1.26.4", "onnxruntime==1.23.*")

@@ -201,6 +201,7 @@ NVML += "0, 50.5 W, 61\n1, 9.5 W, 40\n0, 70 W, 62\n1, 10 W, 40\n"
         (RAPL.format(1, 95_000_000) + RAPL.format(3, 5_000_000), "rapl", 5, None),
         (IPHONE, "iphone_battery", 2, 31.5),
         (IPHONE.replace("false", "true"), "iphone_battery", None, 31.5),
+        ("Main Avg Power (mW),Time (s)\n1000,0\n3000,1\n", "monsoon", 2, None),
         (NVML, "nvml", 70, 62),
         (
             "iio:device0/rail_name_0:POM_5V_IN\niio:device0/in_power0_input:2500",

@@ -14,7 +14,10 @@ from edgekit._files import open_text
 
 MAX_ROWS = 200_000_000
 
-HEADER = re.compile(r'(?im)^"? *time(?:stamp)? ?\((m?s)\) *"?([,;\t]).*\((?:[mu\xb5]?A|m?W)\)')
+#: A line with a column of times and one of current or power. The group is its separator.
+HEADER = re.compile(
+    r"(?im)^(?=.*\btime(?:stamp)? ?\(m?s\))(?=.*\((?:[mu\xb5]?A|m?W)\))[^,;\t\n]*([,;\t])"
+)
 
 _PIECE = 4 << 20
 _MOST_TITLE_ROWS = 20
@@ -38,13 +41,14 @@ def read_capture(path: Path) -> Capture:
         else:
             raise InputError(f"{path} has no header of a Monsoon or a PPK2.")
         names = [
-            name.strip(' "').lower() for name in line.strip().rstrip(header[2]).split(header[2])
+            name.strip(' "').lower() for name in line.strip().rstrip(header[1]).split(header[1])
         ]
         columns = _columns(names)
-        used = [0, *(index for index, _ in columns.values())]
+        clock = next(n for n, name in enumerate(names) if re.search(r"\btime.*\(m?s\)", name))
+        used = [clock, *(index for index, _ in columns.values())]
         pieces, rows = [], 0
         for text in _whole_lines(file):
-            pieces.append(_numbers(text, header[2], len(names), used, f"{path}", line_number))
+            pieces.append(_numbers(text, header[1], len(names), used, f"{path}", line_number))
             line_number += text.count("\n")
             if (rows := rows + len(pieces[-1])) > MAX_ROWS:
                 raise InputError(f"{path} has more than {MAX_ROWS:,} rows. Export a part of it.")
@@ -55,13 +59,16 @@ def read_capture(path: Path) -> Capture:
     values = {
         unit: table[:, n] * factor for n, (unit, (_, factor)) in enumerate(columns.items(), 1)
     }
-    in_seconds = header[1].lower() == "s" or "main(ma)" in names  # PyMonsoon's header is wrong.
+    in_seconds = "(s)" in names[clock] or "main(ma)" in names  # PyMonsoon's header is wrong.
     times_s = table[:, 0] * (1 if in_seconds else 1e-3)
     if (backwards := np.flatnonzero(np.diff(times_s) < 0)).size:
         raise InputError(f"{path}: time goes back after sample {backwards[0] + 1}.")
     watts = values["a"] * values["v"] if values.keys() == {"a", "v"} else values.get("w")
     return Capture(
-        "ppk2" if names[0].startswith("timestamp") else "monsoon", times_s, values.get("a"), watts
+        "ppk2" if names[clock].startswith("timestamp") else "monsoon",
+        times_s,
+        values.get("a"),
+        watts,
     )
 
 
