@@ -6,10 +6,14 @@ The sampler is the agent's own. It reads plain files in the place of a Jetson's 
 that a real sensor's driver takes is not in the figure.
 """
 
+import os
 import shutil
 import subprocess
 import sys
 import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from statistics import median
 
@@ -21,6 +25,7 @@ from edgekit._bundle.folder import open_bundle
 from edgekit._load import open_decoder
 from edgekit_agents.sensors import sampling
 
+_WATCHED_S = 20
 _ROWS = 10 * 60 * 5000
 _NAMES = [
     f"Main {s} {q}"
@@ -61,19 +66,27 @@ def overhead(bundle: Path, folder: Path) -> None:
     script = f"{sampling.FUNCTIONS}running() {{ [ -e go ]; }}\nrm -f .nap\n{loops}\necho; wait"
     decoder, workload = open_decoder(open_bundle(bundle).runnable), Workload(1, 128)
 
-    def rate(sampled: bool) -> float:
-        if not sampled:
-            return workload.tokens_per_s(decoder)
+    @contextmanager
+    def sampler_running() -> Iterator[None]:
         (folder / "go").touch()
         command = [shutil.which("bash") or "sh", "-c", script]
         with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE) as sampler:
             assert sampler.stdout is not None
             sampler.stdout.readline()
             try:
-                return workload.tokens_per_s(decoder)
+                yield
             finally:
                 (folder / "go").unlink()
 
+    def rate(sampled: bool) -> float:
+        with sampler_running() if sampled else nullcontext():
+            return workload.tokens_per_s(decoder)
+
+    before_s = sum(os.times()[2:4])
+    with sampler_running():
+        time.sleep(_WATCHED_S)
+    share = (sum(os.times()[2:4]) - before_s) / _WATCHED_S
+    print(f"The sampler takes {share:.1%} of one core", flush=True)
     rates = interleaved({"with": True, "without": False}, rate, 41)
     print(
         f"Decode, sampled at 10 Hz over unsampled: {ratio(rates['with'], rates['without'])}; "

@@ -16,7 +16,7 @@ workloads:
   sustained: {kind: sustained, duration_s: 8, prompt_tokens: 16, new_tokens: 32}
 
 settings:
-  threads: [1, 2]
+  threads: [2]    # Each value is a row of the matrix.
 
-repeats: 3
+repeats: 4
 # energy: true    # On a device with a power sensor. It adds two minutes to each trial.

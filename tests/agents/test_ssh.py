@@ -113,7 +113,7 @@ def test_the_example_campaign_over_ssh(board, tmp_path):
     smollm_folder()
     folder = shutil.copytree(ROOT / "examples", tmp_path / "examples")
     text = (folder / "smollm2.yaml").read_text("utf-8")
-    shorter = {"here: local": f'here: "{board.url()}"', "repeats: 3": "repeats: 1", "[1, 2]": "2"}
+    shorter = {"here: local": f'here: "{board.url()}"', "repeats: 4": "repeats: 1"}
     shorter |= {"duration_s: 8": "duration_s: 2", ", quant: w4}": ", quant: w8}"}
     for old, new in shorter.items():
         assert old in text

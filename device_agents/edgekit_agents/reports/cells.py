@@ -119,7 +119,7 @@ class Cell:
 
     @property
     def label(self) -> str:
-        return f"{self.model} on {self.device}" + f", {self.settings}" * bool(self.settings)
+        return " \N{MIDDLE DOT} ".join(filter(None, (self.model, self.device, self.settings)))
 
     @property
     def method(self) -> str:

@@ -113,7 +113,7 @@ def pareto(
             name = _short(f"{cell.model} {cell.settings}")
             axes.annotate(name, (x, y), (0, 7), textcoords="offset points", ha="center", fontsize=8)
     axes.margins(0.25)
-    axes.set_ylim(bottom=0)
+    axes.set_ylim(bottom=-0.05 * axes.get_ylim()[1])
     axes.set(xlabel=f"{speed.title}, {speed.unit}", ylabel=cost)
     axes.set_title(_short(title))
     return _svg(figure)
@@ -135,7 +135,7 @@ def over_time(title: str, line: Timeline) -> str:
         axes.set_ylabel(label)
         axes.margins(x=0, y=0.15)
         if points is not line.temp_c:
-            axes.set_ylim(bottom=0)
+            axes.set_ylim(0, 1.2 * max(value for _, value in points) or 1)
     rows[0].set_title(_short(title))
     rows[-1].set_xlabel("Seconds")
     figure.legend(

@@ -56,7 +56,7 @@ def _fronts(cells: Sequence[Cell], colours: Mapping[str, str]) -> Iterator[str]:
             if (rate := cell.estimate(BY_KEY[speed])) is None:
                 continue
             if (kl := cell.records[0].kl) is not None:
-                key = f"Speed and quality on {cell.device} ({cell.launch})", "KL from float"
+                key = f"Pareto front: {cell.device} ({cell.launch})", "KL from float"
                 groups.setdefault(key, []).append((cell, rate.mean, kl))
             if joules := cell.estimate(BY_KEY[energy]):
                 key = f"Energy of {cell.covers} ({cell.launch})", f"Energy, {BY_KEY[energy].unit}"
