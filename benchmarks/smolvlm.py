@@ -2,7 +2,7 @@
 
     python -m benchmarks.smolvlm --data photos/evaluation
 
-Run it on an idle Linux machine. It takes about 15 minutes.
+Run it on an idle Linux machine. It takes about half an hour.
 """
 
 import tempfile

@@ -2,7 +2,7 @@
 
     python -m benchmarks.vision_zoo
 
-It downloads nothing, and takes about ten minutes.
+It downloads nothing, and takes about a quarter of an hour.
 """
 
 import tempfile
