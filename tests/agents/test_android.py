@@ -92,6 +92,7 @@ def test_a_peer_runs_with_fixed_settings_that_are_put_back(phone, url, write_cam
     assert not list(phone.root.glob("data/local/tmp/edgekit/runs/*"))
 
     phone.pushed.clear()
+    next(phone.root.rglob("llama-bench")).chmod(0o644)  # As after a copy that was cut off.
     cli_json("campaign", *write_campaign({"phone": device}, "changed"))
     assert phone.pushed == ["m.gguf", "run.sh"]
 

@@ -76,7 +76,6 @@ class ShellDevice:
             )
         for remote in changed:
             self._transport.push(files[remote], f"{folder}/{remote}")
-        self._sh(f"{enter} && chmod u+x {stale}", "set modes")
         if self._hashes(folder, changed) != {remote: hashes[remote] for remote in changed}:
             raise DeviceError("failed", f"Files arrived damaged in {folder} on {self._spec.url}.")
         return folder
@@ -84,6 +83,8 @@ class ShellDevice:
     def _hashes(self, folder: str, names: list[str]) -> dict[str, str]:
         place, listed = shlex.quote(folder), shlex.join(f"./{name}" for name in names)
         each = f'for f in {listed}; do echo "sha256 $($h 2>/dev/null <"$f")"; done 2>/dev/null'
+        # Every time, as a link may have dropped between a program's copy and its mode.
+        each = f"chmod u+x {listed} 2>/dev/null; {each}"
         output = self._sh(f"mkdir -p {place} && cd {place} || exit\n{_HASH}; {each}", "hash files")
         return dict(zip(names, re.findall(r"(?m)^sha256 (\w*)", output), strict=True))
 
