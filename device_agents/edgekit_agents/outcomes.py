@@ -127,10 +127,8 @@ def interpret(
 
 
 def _add_heat(result: BenchResult, logs: Sequence[Telemetry], timings: Timings) -> None:
-    readings = [reading for log in logs for reading in log.readings]
-    result.max_temp_c = max((c for r in readings for c in r.temps_c.values()), default=None)
-    states = [reading for reading in readings if reading.throttled is not None]
-    result.throttled = any(reading.throttled for reading in states) if states else None
+    whole = Telemetry("all", [reading for log in logs for reading in log.readings])
+    result.max_temp_c, result.throttled = whole.max_temp_c, whole.throttled
     for key, signal_ in (
         ("max_temp_c", "temperature sensor"),
         ("throttled", "signal of throttling"),
@@ -148,7 +146,7 @@ def _add_heat(result: BenchResult, logs: Sequence[Telemetry], timings: Timings) 
             result.flags.append(
                 f"{name} fell from {values[0] / 1e3:.0f} to {min(values) / 1e3:.0f} MHz"
             )
-    reports = [r.time_s for r in states if r.throttled and r.time_s is not None]
+    reports = [r.time_s for r in whole.readings if r.throttled and r.time_s is not None]
     if result.sustained and reports:
         result.sustained.reported_at_s = max(
             min(reports) - timings.shift_s - timings.rates[0][0], 0
