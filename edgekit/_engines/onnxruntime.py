@@ -47,6 +47,10 @@ def prevent_saturation(options: Any, settings: Mapping[str, str]) -> None:
     """The exact mode halves the speed of convolutions, so a part that is safe says so."""
     if settings.get("saturation") != "impossible" and saturates():
         options.add_session_config_entry("session.x64quantprecision", "1")
+        # That mode rewrites each matrix's zero point, and fails on those merged for being equal.
+        options.add_session_config_entry(
+            "optimization.disable_specified_optimizers", "ConstantSharing"
+        )
 
 
 @cache

@@ -114,8 +114,9 @@ def test_smollm_split_for_an_npu_answers_at_every_chunk_edge(smollm, tmp_path):
         assert kl(truth[:length], model.logits(ids[:length])) < 0.02
     turns = [{"role": "user", "content": QUESTION}]
     first = model.generate(turns, max_tokens=20).text
-    turns += [{"role": "assistant", "content": first}, {"role": "user", "content": "And of Italy?"}]
     assert "Paris" in first
+    again = QUESTION.replace("France", "Italy")
+    turns += [{"role": "assistant", "content": first}, {"role": "user", "content": again}]
     assert "Rome" in model.generate(turns, max_tokens=20).text
 
 

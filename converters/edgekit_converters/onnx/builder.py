@@ -92,6 +92,13 @@ class Builder:
             self._shared[key] = self._new_constant(array)
         return self._shared[key]
 
+    def weight_zero_point(self) -> ir.Value:
+        """A zero for one int8 matrix alone, as the runtime's exact mode rewrites it.
+
+        If it is left out, ONNX Runtime 1.23 skips that mode in silence, or aborts the process.
+        """
+        return self._new_constant(np.zeros((), np.int8))
+
     def _new_constant(self, array: Array) -> ir.Value:
         if array.nbytes <= _INLINE_BYTES or self._weights is None:
             return self._initializer(ir.tensor(array, name=self._name("constant")))

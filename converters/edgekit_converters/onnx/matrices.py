@@ -39,7 +39,7 @@ def _static_product(
         scale,
         graph.constant(matrix.scales),
         zero,
-        None,  # With a zero point here, the runtime's exact mode fails on those that are equal.
+        graph.weight_zero_point(),
         bias,
     )
     if not len(matrix.hot_channels):

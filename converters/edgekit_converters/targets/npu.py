@@ -33,7 +33,8 @@ class _IntegerProduct:
 
     def multiply(self, graph: Builder, inputs: ir.Value) -> ir.Value:
         zero = graph.constant(self.inputs.zero, np.uint8)
-        return graph.op("MatMulInteger", inputs, graph.constant(self._matrix.codes.T), zero)
+        codes = graph.constant(self._matrix.codes.T)
+        return graph.op("MatMulInteger", inputs, codes, zero, graph.weight_zero_point())
 
     def save(self, graph: Builder) -> Part:
         return graph.save(self._folder, "npu", "onnxruntime-reference")
