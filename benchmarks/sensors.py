@@ -11,21 +11,19 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from signal import SIGCONT, SIGSTOP
 from statistics import median
 
 import numpy as np
 
 from benchmarks.footprint import EDGEKIT, measure
-from benchmarks.timing import Workload, interleaved, ratio
+from benchmarks.timing import Workload, interleaved
 from edgekit._bundle.folder import open_bundle
 from edgekit._load import open_decoder
 from edgekit_agents.sensors import sampling
 
-_WATCHED_S = 20
+_ROUNDS = 300
 _ROWS = 10 * 60 * 5000
 _NAMES = [
     f"Main {s} {q}"
@@ -64,32 +62,31 @@ def overhead(bundle: Path, folder: Path) -> None:
         (folder / name).write_text(f"{value}\n")
     loops = sampling.samplers(["ina3221", "thermal_zones"], 10).replace("/sys/", f"{folder}/")
     script = f"{sampling.FUNCTIONS}running() {{ [ -e go ]; }}\nrm -f .nap\n{loops}\necho; wait"
-    decoder, workload = open_decoder(open_bundle(bundle).runnable), Workload(1, 128)
+    decoder, workload = open_decoder(open_bundle(bundle).runnable), Workload(1, 24)
 
-    @contextmanager
-    def sampler_running() -> Iterator[None]:
-        (folder / "go").touch()
-        command = [shutil.which("bash") or "sh", "-c", script]
-        with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE) as sampler:
-            assert sampler.stdout is not None
-            sampler.stdout.readline()
-            try:
-                yield
-            finally:
-                (folder / "go").unlink()
+    (folder / "go").touch()
+    command = [shutil.which("bash") or "sh", "-c", script]
+    with subprocess.Popen(
+        command, cwd=folder, stdout=subprocess.PIPE, start_new_session=True
+    ) as sampler:
+        assert sampler.stdout is not None
+        sampler.stdout.readline()
 
-    def rate(sampled: bool) -> float:
-        with sampler_running() if sampled else nullcontext():
+        def rate(signal_number: int) -> float:
+            os.killpg(sampler.pid, signal_number)
             return workload.tokens_per_s(decoder)
 
-    before_s = sum(os.times()[2:4])
-    with sampler_running():
-        time.sleep(_WATCHED_S)
-    share = (sum(os.times()[2:4]) - before_s) / _WATCHED_S
-    print(f"The sampler takes {share:.1%} of one core", flush=True)
-    rates = interleaved({"with": True, "without": False}, rate, 41)
+        try:
+            # Many short rounds, as the machine's speed drifts by more than the effect.
+            rates = interleaved({"with": SIGCONT, "without": SIGSTOP}, rate, _ROUNDS)
+        finally:
+            (folder / "go").unlink()
+            os.killpg(sampler.pid, SIGCONT)
+    logs = np.log(np.divide(rates["with"], rates["without"]))
+    mean, margin = logs.mean(), 1.96 * logs.std(ddof=1) / np.sqrt(_ROUNDS)
     print(
-        f"Decode, sampled at 10 Hz over unsampled: {ratio(rates['with'], rates['without'])}; "
+        f"Decode, sampled at 10 Hz over unsampled: {np.exp(mean):.3f} (95% interval "
+        f"{np.exp(mean - margin):.3f} to {np.exp(mean + margin):.3f}); "
         f"{median(rates['without']):.0f} tokens/s without"
     )
 

@@ -103,7 +103,10 @@ def main(data: Path, threads: int) -> None:
         scored = f"{answers.quality.tokens} tokens of answers on {len(photos)} photos, one tile"
         row(f"KL from float, on {scored}", f"{answers.quality.kl:.4f}")
 
-        peer, exact = Peer(threads), edgekit.load(floats, threads=threads)
+        peer, model = Peer(threads), edgekit.load(default, threads=threads)
+        for tiles in (1, 4):
+            row(f"First token, `--tiles {tiles}`", _first_token(model, peer, photos[0], tiles))
+        exact = edgekit.load(floats, threads=threads)
         for tiles, some in ((1, photos), (2, photos), (4, photos[:2])):
             same = sum(
                 exact.generate(QUESTION, images=photo, tiles=tiles, max_tokens=_TOKENS).token_ids
@@ -112,9 +115,6 @@ def main(data: Path, threads: int) -> None:
             )
             what = f"`f32` gives transformers' {_TOKENS} greedy tokens, `--tiles {tiles}`"
             row(what, f"{same} of {len(some)} photos")
-        model = edgekit.load(default, threads=threads)
-        for tiles in (1, 4):
-            row(f"First token, `--tiles {tiles}`", _first_token(model, peer, photos[0], tiles))
 
 
 if __name__ == "__main__":

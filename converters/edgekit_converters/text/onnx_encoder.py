@@ -37,7 +37,7 @@ def with_encoder(decoder: Compiled, model: FloatModel, integer: bool, folder: Pa
 
 
 class _EncoderGraph:
-    """Activations are ``[1, patches, channels]``."""
+    """Activations are ``[patches, channels]``."""
 
     def __init__(self, graph: Builder, encoder: Encoder, integer: bool) -> None:
         self._graph, self._encoder, self._integer = graph, encoder, integer
@@ -47,14 +47,14 @@ class _EncoderGraph:
         graph, encoder, spec = self._graph, self._encoder, self._encoder.spec
         patches = encoder.patches()
         update = self._float_product(replace(patches, bias=None), self._patches())
-        residual = graph.constant(np.asarray(patches.bias)[None])
+        residual = graph.constant(patches.bias)
         for layer in track(range(spec.layers), "Writing the encoder"):
             linears = encoder.linears(layer)
             normed, residual = self._add_and_norm(residual, update, 2 * layer)
-            qkv = self._inner_product(linears["qkv"], normed)
+            qkv = graph.reshape(self._inner_product(linears["qkv"], normed), 1, spec.side**2, -1)
             heads = graph.ops("Split", qkv, used=[True] * 3, axis=-1, num_outputs=3)
             mixed = graph.op(f"{CONTRIB}.MultiHeadAttention", *heads, num_heads=spec.heads)
-            update = self._inner_product(linears["out"], mixed)
+            update = self._inner_product(linears["out"], graph.reshape(mixed, spec.side**2, -1))
             normed, residual = self._add_and_norm(residual, update, 2 * layer + 1)
             inner = graph.op(f"{CONTRIB}.FastGelu", self._inner_product(linears["up"], normed))
             update = self._inner_product(linears["down"], inner)
@@ -75,18 +75,17 @@ class _EncoderGraph:
             bounds = ([0, 0], [side * patch] * 2, [2, 3])
             tile = graph.op("Slice", tile, *(graph.constant(pair, np.int64) for pair in bounds))
         cells = graph.reshape(tile, 3, side, patch, side, patch)
-        return graph.reshape(graph.op("Transpose", cells, perm=[1, 3, 0, 2, 4]), 1, side**2, -1)
+        return graph.reshape(graph.op("Transpose", cells, perm=[1, 3, 0, 2, 4]), side**2, -1)
 
     def _add_and_norm(self, residual: ir.Value, update: ir.Value, index: int) -> list[ir.Value]:
-        """The normalised sum, and the sum."""
-        return self._graph.ops(
-            f"{CONTRIB}.SkipLayerNormalization",
-            update,
-            residual,
-            *map(self._graph.constant, self._encoder.norm(index)),
-            used=[True, False, False, True],
-            epsilon=self._encoder.spec.norm_eps,
-        )
+        """The normalised sum, and the sum.
+
+        Given a batch dimension, the runtime fuses the two into a kernel of under half the speed.
+        """
+        graph, epsilon = self._graph, self._encoder.spec.norm_eps
+        total = graph.op("Add", update, residual)
+        weights = map(graph.constant, self._encoder.norm(index))
+        return [graph.op("LayerNormalization", total, *weights, epsilon=epsilon), total]
 
     def _float_product(self, linear: Linear, inputs: ir.Value) -> ir.Value:
         self._graph.scope, matrix = linear.name, FloatMatrix(linear.weight)
