@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from edgekit._arrays import Array
 from edgekit._errors import InputError
-from edgekit._runner.protocol import Failed, Finished, Phase, parse_events
+from edgekit._runner.protocol import Event, Failed, Finished, Phase, parse_events
 from edgekit_agents import peers
 from edgekit_agents.devices import DeviceSpec, Facts, knobs, scripts
 from edgekit_agents.energy import NoEnergy, measure_energy
@@ -62,8 +62,7 @@ class Outcome:
     needed_s: float | None = None
 
 
-def check_ending(files: Mapping[str, str], is_bundle: bool) -> None:
-    events = list(parse_events(files.get("out.0", ""))) if is_bundle else []
+def check_ending(files: Mapping[str, str], events: Sequence[Event], is_bundle: bool) -> None:
     said = ("" if is_bundle else files.get("out.0", "")) + files.get("err", "")
     for event in events:
         if isinstance(event, Failed):
@@ -84,7 +83,7 @@ def check_ending(files: Mapping[str, str], is_bundle: bool) -> None:
         error = DeviceError.of_output(f"The runner ended with status {code}", said)
         raise DeviceError("out-of-memory", str(error)) if _MEMORY.search(said) else error
     if is_bundle and not any(isinstance(event, Finished) for event in events):
-        raise DeviceError("failed", "The runner stopped before it had finished.")
+        raise DeviceError.of_output("The runner did not finish", said or "it crashed")
 
 
 def interpret(
@@ -96,12 +95,13 @@ def interpret(
     meter: Telemetry | None,
 ) -> Outcome:
     is_bundle = task.subject.kind == "bundle"
-    check_ending(files, is_bundle)
+    events = list(parse_events(files.get("out.0", ""))) if is_bundle else []
+    check_ending(files, events, is_bundle)
     if task.workload.kind == "check":
         return Outcome("ok", files=files)
     notes = Notes.model_validate_json(files["notes.json"])
     if is_bundle:
-        timings = timings_of(list(parse_events(files["out.0"])), task.workload.kind == "sustained")
+        timings = timings_of(events, task.workload.kind == "sustained")
     else:
         marks = [float(mark) for mark in re.findall(r"@ (\S+)", files["marks"])]
         timings = peers.timings(task, files, marks)

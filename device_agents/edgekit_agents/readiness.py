@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from edgekit_agents.devices import DeviceSpec
 from edgekit_agents.outcomes import METER
+from edgekit_agents.sensors.android import APP
 from edgekit_agents.sensors.gauge import CHARGING
 from edgekit_agents.sensors.telemetry import Telemetry
 from edgekit_agents.status import DeviceError
@@ -23,6 +24,8 @@ def power_source(logs: Logs, spec: DeviceSpec, *, wanted: bool) -> tuple[str | N
         return METER, ""
     batteries = {n: r.battery for n, log in logs.items() for r in log.readings if r.battery}
     charging = not all(battery.drains for battery in batteries.values())
+    if spec.power_source == APP and not charging:  # It gives nothing until the app runs.
+        return APP, ""
     named = [name for name in logs if spec.power_source in (None, name)]
     for name in named:
         if name in batteries:
@@ -31,7 +34,7 @@ def power_source(logs: Logs, spec: DeviceSpec, *, wanted: bool) -> tuple[str | N
             usable = bool(logs[name].watts.size or any(r.counters for r in logs[name].readings))
         if usable:
             return name, ""
-    if charging and wanted and batteries.keys() & set(named):
+    if charging and wanted and (spec.power_source == APP or batteries.keys() & set(named)):
         raise DeviceError("charging", f"Energy cannot be measured on {spec.url}: {CHARGING}.")
     return None, f"the device has no {spec.power_source or 'power'} sensor that can be read"
 

@@ -118,7 +118,8 @@ class Station:
                     meter = sensor.capture(self._spec, offset_s)
                 else:
                     files[f"{name}.log"] = f"# edgekit {name}\n{sensor.stamped(offset_s)}"
-            return interpret(task, self._spec, self.facts, device.launch, files, meter)
+            mode = device.launch if task.subject.kind == "bundle" else "shell"
+            return interpret(task, self._spec, self.facts, mode, files, meter)
         except DeviceError as error:
             return Outcome(error.status, str(error), files=files)
 

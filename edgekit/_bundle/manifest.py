@@ -90,6 +90,8 @@ class ChatFormat(Record):
     trimmed_roles: list[str] = []
     reasoning_end: str | None = None
     date_format: str | None = None
+    #: What a joint loses at its end when a picture follows. ``None`` if pictures need Jinja.
+    dropped_before_picture: str | None = None
 
 
 class Text(Record):

@@ -96,6 +96,14 @@ class Phase(BaseModel):
     tokens: int = 0
 
 
+class Readings(BaseModel):
+    """What an Android app can read of its phone, in the system's own units."""
+
+    event: Literal["readings"] = "readings"
+    unix_s: float
+    values: dict[str, float]
+
+
 class Finished(BaseModel):
     event: Literal["finished"] = "finished"
     peak_rss_bytes: int | None
@@ -109,7 +117,7 @@ class Failed(BaseModel):
     cause: str | None = None
 
 
-Event = Started | Loaded | Trial | Inferences | Phase | Finished | Failed
+Event = Started | Loaded | Trial | Inferences | Phase | Readings | Finished | Failed
 
 
 class EventLine(RootModel[Annotated[Event, Field(discriminator="event")]]):

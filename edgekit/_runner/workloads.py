@@ -50,19 +50,16 @@ def idle(seconds: float) -> Phase:
 def timed(job: Job, work: Work) -> Iterator[Event]:
     for number in range(job.warmup):
         yield from (trial.model_copy(update={"warmup": True}) for trial in work.repeat(number))
-    start_s, repeats, tokens = perf_counter(), 0, 0
+    start_s, repeats, tokens, inferences = perf_counter(), 0, 0, 0
     sustained = job.workload == "sustained"
     while perf_counter() - start_s < job.duration_s if sustained else repeats < job.repeats:
         trials = work.repeat(job.warmup + repeats)
         yield from trials
-        repeats += (
-            sum(len(t.ends_s) if isinstance(t, Inferences) and sustained else 0 for t in trials)
-            or 1
-        )
+        repeats += 1
+        inferences += sum(len(trial.ends_s) for trial in trials if isinstance(trial, Inferences))
         tokens += sum(trial.new_tokens for trial in trials if isinstance(trial, Trial))
     if sustained:
-        yield Phase(
-            name="sustained", start_s=start_s, end_s=perf_counter(), repeats=repeats, tokens=tokens
-        )
+        counts = {"repeats": inferences or repeats, "tokens": tokens}
+        yield Phase(name="sustained", start_s=start_s, end_s=perf_counter(), **counts)
     elif job.phase_s:
         yield from (repeated(name, step, job.phase_s) for name, step in work.steps.items())

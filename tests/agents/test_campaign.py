@@ -54,7 +54,7 @@ workloads:
         ),
         ("d: local", "d: local\n  d: local", "line 5: devices.d: it is given twice"),
         ("d: local", "d: fax://1", "line 4: devices.d: There is no device 'fax'"),
-        ("d: local", "d: adb://X", "line 2: models.m: it cannot run on d: it has no runner"),
+        ("d: local", "d: ios://X", "line 2: models.m: it cannot run on d: it has no runner"),
         ("{bundle}", "nowhere", "line 2: models.m: "),
         (
             "{bundle}",

@@ -21,6 +21,14 @@ case $1 in get) cat "$f" 2>/dev/null || echo null;; delete) rm "$f";;
 cat "$ROOT/dumpsys-$1" """,
     # Its clock is five seconds ahead, and it has no bash.
     "date": 'exec /bin/date -d "+5 seconds" "$@"',
+    "pm": """apk="$ROOT/installed.apk"
+[ $1 = path ] && { [ -e "$apk" ] && echo "package:$apk"; exit; }
+cat "$ROOT/refusal" 2>/dev/null || { cp "$3" "$apk" && echo Success; }""",
+    "am": 'echo "$@" >"$ROOT/started"',
+    "pidof": '[ ! -e "$ROOT/dumpsys-activity" ]',
+    # The app is the program `app`, which a test supplies. Like the real one, this never fails.
+    "content": """[ -e "$ROOT/installed.apk" ] || { echo "No content provider" >&2; exit; }
+app "$ROOT${3#content://dev.edgekit.app.runner}"; true""",
     "bash": "exit 127",
     "systemd-inhibit": "exit 127",
     "df": '[ -e "$ROOT/full" ] && echo "/dev/x 900 890 10 99% /data" || exec /bin/df "$@"',

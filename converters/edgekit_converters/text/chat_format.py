@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import compress, product
+from typing import Any
 
 from edgekit._bundle.manifest import ChatFormat
 from edgekit._errors import InputError
@@ -25,7 +26,10 @@ _PROBE_TEXTS = (
 
 
 def render(
-    chat: ChatFormat, messages: Sequence[Message], now: Callable[[str], str] = format_now
+    chat: ChatFormat,
+    messages: Sequence[Message],
+    now: Callable[[str], str] = format_now,
+    image_token: str = "",
 ) -> str:
     """The prompt for an optional system message, then turns that start and end with the user."""
     joints = {
@@ -42,6 +46,9 @@ def render(
             raise InputError(f"This chat format has no place for {role} after {previous}.")
         if chat.date_format is not None:
             joint = joint.replace(DATE, now(chat.date_format))
+        if not isinstance(content, str):  # Pictures, and then a text.
+            joint = joint.removesuffix(chat.dropped_before_picture or "")
+            content = "".join(part.get("text", image_token) for part in content)
         if role == "assistant" and chat.reasoning_end and chat.reasoning_end in content:
             content = content.rpartition(chat.reasoning_end)[2].lstrip("\n")
         text += joint + (content.strip() if role in chat.trimmed_roles else content)
@@ -49,10 +56,20 @@ def render(
     return text
 
 
-def derive(template: ChatTemplate) -> ChatFormat | None:
+def derive(template: ChatTemplate, image_token: str = "") -> ChatFormat | None:
     """The format that gives the template's text on every probe conversation, if there is one."""
+    chat = _first_proven(_guesses(template), template)
+    if chat is None or not image_token:
+        return chat
+    guesses = (chat.model_copy(update={"dropped_before_picture": end}) for end in ("", " ", "\n"))
+    return _first_proven(guesses, template, image_token) or chat
+
+
+def _first_proven(
+    guesses: Iterator[ChatFormat], template: ChatTemplate, image_token: str = ""
+) -> ChatFormat | None:
     try:
-        return next((chat for chat in _guesses(template) if _proven(chat, template)), None)
+        return next((chat for chat in guesses if _proven(chat, template, image_token)), None)
     except (InputError, ValueError):  # It refused a probe, or dropped or repeated a message.
         return None
 
@@ -88,14 +105,18 @@ def _guesses(template: ChatTemplate) -> Iterator[ChatFormat]:
         )
 
 
-def _proven(chat: ChatFormat, template: ChatTemplate) -> bool:
+def _proven(chat: ChatFormat, template: ChatTemplate, image_token: str) -> bool:
     openings = [[]] if chat.start_to_system is None else [[], ["system"]]
     for opening, turns, shift in product(openings, range(4), range(len(_PROBE_TEXTS))):
         roles = [*opening, *["user", "assistant"] * turns, "user"]
-        messages = [
+        messages: list[dict[str, Any]] = [
             {"role": role, "content": _PROBE_TEXTS[(shift + index) % len(_PROBE_TEXTS)]}
             for index, role in enumerate(roles)
         ]
-        if render(chat, messages, now=str) != template.render(messages, now=str):
+        for index, message in enumerate(messages, shift):
+            if image_token and message["role"] == "user" and (pictures := index % 3):
+                text = {"type": "text", "text": message["content"]}
+                message["content"] = [*[{"type": "image"}] * pictures, text]
+        if render(chat, messages, str, image_token) != template.render(messages, now=str):
             return False
     return True

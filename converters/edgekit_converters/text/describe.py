@@ -37,4 +37,5 @@ def describe_text(checkpoint: Checkpoint, settings: Settings) -> Text:
     template = template_of(text)
     if tiling and not template:
         raise InputError("The checkpoint has no chat template, so pictures have no place.")
-    return text.model_copy(update={"chat_format": template and derive(template)})
+    chat = template and derive(template, tiling.image_token if tiling else "")
+    return text.model_copy(update={"chat_format": chat})

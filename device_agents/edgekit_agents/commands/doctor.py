@@ -1,5 +1,6 @@
 import shutil
 from importlib.util import find_spec
+from pathlib import Path
 
 import click
 
@@ -20,10 +21,16 @@ _PROGRAMS = {
 
 @click.command(cls=Verb)
 @click.argument("urls", nargs=-1)
-def doctor(urls: tuple[str, ...], as_json: bool) -> None:
+@click.option(
+    "--apk",
+    type=click.Path(path_type=Path),
+    help="Check that this APK's libraries suit 16 KB pages, and exit 3 if not.",
+)
+def doctor(urls: tuple[str, ...], apk: Path | None, as_json: bool) -> None:
     """Say what is missing, here and on the devices at URLS, and how to get it."""
     from edgekit._cli.terminal import print_table
     from edgekit_agents.discovery import describe_all
+    from edgekit_agents.page_alignment import misaligned
 
     checks: list[tuple[str, str | None]] = []
     for extra, (use, modules) in _EXTRAS.items():
@@ -35,7 +42,12 @@ def doctor(urls: tuple[str, ...], as_json: bool) -> None:
         checks.append((device.url, device.message))
         if device.facts:
             checks.append((f"Energy on {device.url}", device.no_power))
+    faults = misaligned(apk) if apk else {}
+    if apk:
+        checks.append(("16 KB pages", " ".join(f"{n}: {why}" for n, why in faults.items()) or None))
     if as_json:
         print_json({"checks": [{"what": w, "ok": not fix, "advice": fix} for w, fix in checks]})
     else:
         print_table((what, f"missing. {fix}" if fix else "ok") for what, fix in checks)
+    if faults:
+        raise SystemExit(3)

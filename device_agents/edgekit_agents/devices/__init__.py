@@ -44,7 +44,7 @@ class DeviceSpec(Hints):
     power_source: Annotated[str, Word] | None = None
     #: A command on the host that prints a meter's CSV while it runs.
     meter: str | None = None
-    #: For an iPhone, the id of the app that runs jobs, and the file to install it from.
+    #: The id of the app that runs jobs on an iPhone, and the file to install a phone's app from.
     app: str | None = None
     app_file: Path | None = None
     settings: Settings = Settings()
@@ -101,7 +101,7 @@ class Run:
 class Device(Protocol):
     """Making one touches nothing. Its failures are ``DeviceError``."""
 
-    #: ``shell`` or ``app``. A system schedules them differently, so they are never pooled.
+    #: Of its runner: ``shell`` or ``app``. A system schedules them differently.
     launch: str
     #: The fields of ``Settings`` that it can fix.
     fixable: Set[str]

@@ -1,14 +1,38 @@
-"""An Android phone."""
+"""An Android phone, where edgekit's app runs bundles and a shell runs other programs."""
 
+import re
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from urllib.parse import quote
+
+import edgekit
 from edgekit._errors import InputError
-from edgekit_agents.devices import DeviceSpec
+from edgekit._files import sha256_of
+from edgekit_agents.devices import DeviceSpec, Run
 from edgekit_agents.devices.shell import ShellDevice
+from edgekit_agents.sensors.android import APP
+from edgekit_agents.status import DeviceError
 from edgekit_agents.transports.adb_server import AdbServerTransport
 from edgekit_agents.transports.adb_tcp import AdbTcpTransport
 
+PACKAGE = "dev.edgekit.app"
+
+_BUILT = "android_app/app/build/outputs/apk/release/app-release.apk"
+# The activity makes it the top app, which may use every core. `content` exits with 0 whatever
+# happens, so the system is asked whether it has killed the app for memory.
+_RUN = f"""chmod a+rx . .. && chmod a+r job.json
+am start -S -W -n {PACKAGE}/.MainActivity >/dev/null
+content read --uri "$0"
+pidof {PACKAGE} >/dev/null && exit
+dumpsys activity exit-info {PACKAGE} | grep -m1 reason= | grep -q LOW_MEMORY && exit 137
+exit 0"""
+
 
 class AndroidDevice(ShellDevice):
+    launch = "app"
     fixable = frozenset({"threads", "cores", "screen", "brightness", "power_mode"})
+    runtimes = frozenset({"onnxruntime", "onnxruntime-reference", "onnxruntime-qnn"})
 
     def __init__(self, spec: DeviceSpec) -> None:
         if not spec.address:
@@ -18,3 +42,57 @@ class AndroidDevice(ShellDevice):
 
     def _default_folder(self) -> str:
         return "/data/local/tmp/edgekit"
+
+    def put(self, files: Mapping[str, Path], name: str) -> str:
+        """The app is another user, and reads them where they are."""
+        folder = super().put(files, name)
+        parents = shlex.join([self._home, folder.rpartition("/")[0]])
+        self._sh(f"chmod a+rx {parents} && chmod -R a+rX {shlex.quote(folder)}", "share files")
+        return folder
+
+    def install_runner(self) -> None:
+        """With no APK at hand, the app that is on the phone serves."""
+        hashed = f'p=$(pm path {PACKAGE}) && sha256sum <"${{p#package:}}"; true'
+        installed = self._sh(hashed, "look for the app")
+        if (apk := self._apk()) is None:
+            if re.search(r"\b[0-9a-f]{64}\b", installed):
+                return
+            raise DeviceError(
+                "no-runner",
+                f"{self._spec.url} lacks edgekit's app. Build it in edgekit's folder with "
+                "`gradle -p android_app assembleRelease`, or name an APK: URL?app_file=FILE.",
+            )
+        if sha256_of(apk) in installed:
+            return
+        there = shlex.quote(f"{self.put({'app.apk': apk}, 'runner')}/app.apk")
+        said = self._sh(f"pm install -r {there} 2>&1; rm {there}", "install the app")
+        if "Success" not in said:
+            other_key = "UPDATE_INCOMPATIBLE" in said
+            advice = f" It has another signature, so run: adb uninstall {PACKAGE}" * other_key
+            raise DeviceError(
+                "disk-full" if "INSUFFICIENT_STORAGE" in said else "no-runner",
+                f"{self._spec.url} refused {apk}: {' '.join(said.split())[-300:]}.{advice}",
+            )
+
+    def _apk(self) -> Path | None:
+        if named := self._spec.app_file:
+            if not named.expanduser().is_file():
+                raise InputError(f"The app's file {named} does not exist.")
+            return named.expanduser()
+        built = (root / _BUILT for root in (Path.cwd(), Path(edgekit.__file__).parents[1]))
+        return next(filter(Path.is_file, built), None)
+
+    def _runner(self, job_file: str) -> list[str]:
+        return ["sh", "-c", _RUN, f"content://{PACKAGE}.runner{quote(job_file)}"]
+
+    def start(self, run: Run) -> bool:
+        if run.job and run.settings.cores:
+            raise DeviceError("setting-refused", "Android cannot pin an app. Leave out cores.")
+        return super().start(run)
+
+    def collect(self, run_id: str) -> dict[str, str]:
+        """The app's own readings are among its events."""
+        files = super().collect(run_id)
+        if readings := re.findall(r'(?m)^\{"event":"readings".*\n', files.get("out.0", "")):
+            files[f"{APP}.log"] = f"# edgekit {APP}\n{''.join(readings)}"
+        return files

@@ -47,8 +47,8 @@ class SshDevice(ShellDevice):
             paths.append(folder)
         self._import_path = paths
 
-    def _runner(self) -> list[str]:
+    def _runner(self, job_file: str) -> list[str]:
         start = (
             "import sys, runpy; sys.path[:0] = {!r}; runpy.run_module({!r}, run_name='__main__')"
         )
-        return [self._python, "-c", start.format(self._import_path, "edgekit._runner")]
+        return [self._python, "-c", start.format(self._import_path, "edgekit._runner"), job_file]

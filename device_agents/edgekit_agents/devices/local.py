@@ -33,6 +33,6 @@ class LocalDevice(ShellDevice):
     def install_runner(self) -> None:
         pass
 
-    def _runner(self) -> list[str]:
+    def _runner(self, job_file: str) -> list[str]:
         given = "python" in self._spec.model_fields_set
-        return [self._spec.python if given else sys.executable, "-m", "edgekit._runner"]
+        return [self._spec.python if given else sys.executable, "-m", "edgekit._runner", job_file]

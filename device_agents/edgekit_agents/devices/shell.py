@@ -89,10 +89,9 @@ class ShellDevice:
         return dict(zip(names, re.findall(r"(?m)^sha256 (\w*)", output), strict=True))
 
     def install_runner(self) -> None:
-        raise DeviceError("no-runner", f"{self._spec.url} has no runner for bundles.")
+        raise NotImplementedError
 
-    def _runner(self) -> list[str]:
-        """The command, which takes the job file."""
+    def _runner(self, job_file: str) -> list[str]:
         raise NotImplementedError
 
     def read_sensors(self, names: Sequence[str]) -> dict[str, Telemetry]:
@@ -120,7 +119,7 @@ class ShellDevice:
         folder, system = self._folder(run.id), self.facts().system
         if run.settings.cores and system.startswith("macOS"):
             raise DeviceError("setting-refused", "macOS cannot pin a process to cores.")
-        commands = [[*self._runner(), "job.json"]] if run.job else run.commands
+        commands = [self._runner(f"{folder}/job.json")] if run.job else run.commands
         self._sh(f"mkdir -p {shlex.quote(folder)}", "make a folder")
         with tempfile.TemporaryDirectory() as scratch:
             script = Path(scratch, "run.sh")

@@ -1,8 +1,12 @@
-"""Android's thermal service, and a Pixel's power rails."""
+"""Android's thermal service, a Pixel's power rails, and what edgekit's app reads."""
 
 import re
 
-from edgekit_agents.sensors.reading import Counter, Reading, number, real_temps, rounds
+from edgekit._runner.protocol import Readings, parse_events
+from edgekit_agents.sensors.batteries import battery_of_app
+from edgekit_agents.sensors.reading import Counter, Reading, number, real_temps, rounds, scaled
+
+APP = "android_app"
 
 _SKIN = 3
 _NOT_TEMPERATURES = (6, 7, 8)  # Volts, amperes and a percentage.
@@ -24,6 +28,21 @@ def parse_thermal_service(text: str) -> list[Reading]:
             "skin_c": max((temps[row[2]] for row in skins), default=None),
         }
         readings.append(Reading(temps_c=temps, throttled=worst > 0, details=details))
+    return readings
+
+
+def parse_app(text: str) -> list[Reading]:
+    readings = []
+    for event in parse_events(text):
+        if isinstance(event, Readings):
+            values, status = event.values, event.values.get("thermal_status")
+            reading = Reading(
+                time_s=event.unix_s,
+                battery=battery_of_app(values) if "battery_status" in values else None,
+                temps_c=real_temps([("battery", scaled(values.get("battery_temperature"), 0.1))]),
+                throttled=None if status is None else status > 0,
+            )
+            readings.append(reading)
     return readings
 
 

@@ -56,6 +56,18 @@ def parse_dumpsys_battery(text: str) -> list[Reading]:
     return readings
 
 
+def battery_of_app(values: Mapping[str, float]) -> Battery:
+    """From BatteryManager, whose units are those of the battery service."""
+    return Battery(
+        status=_STATUSES.get(f"{values['battery_status']:.0f}", "unknown"),
+        plugged=None if values.get("battery_plugged") == 0 else "unknown",
+        voltage_v=_volts(values.get("battery_voltage")),
+        raw_current=values.get("battery_current"),
+        level_pct=values.get("battery_level"),
+        charge_ah=_charge_ah(values.get("battery_charge")),
+    )
+
+
 def parse_power_supply(text: str) -> list[Reading]:
     pairs = re.findall(r"(?m)^(?:\S+:)?\s*(?:POWER_SUPPLY_)?([A-Z_0-9]+)=(.*?)\s*$", text)
     # A charger can feed a phone whose battery still says that it discharges.

@@ -69,6 +69,7 @@ KINDS = {
             command='dumpsys battery && echo "current_now: $(cmd battery get -f current_now)"',
             holds=True,
         ),
+        Kind(android.APP, r'"event": ?"readings"', android.parse_app, holds=True),
         Kind("iphone_battery", "InstantAmperage", batteries.parse_iphone_battery, holds=True),
         Kind(
             "odpm",

@@ -1,0 +1,22 @@
+package dev.edgekit
+
+import java.io.File
+
+/** Loading checks a bundle's hashes and takes a while, so keep it off the main thread. */
+public object Edgekit {
+    /** A language model, which may take pictures too. */
+    @JvmStatic
+    @JvmOverloads
+    public fun load(folder: File, options: LoadOptions = LoadOptions()): TextModel =
+        ModelBundle.open(folder).loadText(options)
+
+    @JvmStatic
+    @JvmOverloads
+    public fun loadClassifier(folder: File, options: LoadOptions = LoadOptions()): Classifier =
+        ModelBundle.open(folder).loadClassifier(options)
+
+    @JvmStatic
+    @JvmOverloads
+    public fun loadSegmenter(folder: File, options: LoadOptions = LoadOptions()): Segmenter =
+        ModelBundle.open(folder).loadSegmenter(options)
+}

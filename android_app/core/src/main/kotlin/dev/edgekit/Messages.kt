@@ -1,0 +1,29 @@
+package dev.edgekit
+
+public enum class Role { SYSTEM, USER, ASSISTANT }
+
+/** A message's pictures come before its text. */
+public class Message @JvmOverloads constructor(
+    public val role: Role,
+    public val content: String,
+    public val pictures: List<Picture> = emptyList()
+)
+
+public enum class FinishReason { STOP, LENGTH, CANCELLED }
+
+public class Reply internal constructor(
+    public val text: String,
+    /** What the model produced, without the stop id. */
+    public val tokenIds: List<Int>,
+    public val promptTokenIds: List<Int>,
+    public val finishReason: FinishReason,
+    /** Those of the prompt that were in the cache already. */
+    public val reusedTokens: Int,
+    /** The rate after the first token, or null if there was no second. */
+    public val tokensPerSecond: Double?
+)
+
+/** Gets each piece of a reply, on the thread that generates. */
+public fun interface TextListener {
+    public fun onText(piece: String)
+}

@@ -1,0 +1,37 @@
+package dev.edgekit
+
+import java.nio.ByteBuffer
+import java.security.MessageDigest
+
+/**
+ * An upright picture, row by row, as `Bitmap.getPixels` and `BufferedImage.getRGB` give it.
+ * Transparent parts count as white. [argb] is not copied, so leave it as it is.
+ */
+public class Picture(public val width: Int, public val height: Int, internal val argb: IntArray) {
+    init {
+        requireInput(width > 0 && height > 0 && width.toLong() * height == argb.size.toLong()) {
+            "A picture of $width x $height cannot have ${argb.size} pixels."
+        }
+    }
+
+    internal fun onWhite(): Picture {
+        if (argb.all { it ushr 24 == 255 }) return this
+        val blended = IntArray(argb.size) { index ->
+            val alpha = argb[index] ushr 24
+            rgb { shift -> ((argb[index] shr shift and 255) * alpha + 255 * (255 - alpha) + 127) / 255 }
+        }
+        return Picture(width, height, blended)
+    }
+
+    internal fun crop(left: Int, top: Int, across: Int, down: Int) =
+        Picture(across, down, IntArray(across * down) { argb[(top + it / across) * width + left + it % across] })
+
+    internal fun digest(): Long {
+        val bytes = ByteBuffer.allocate(argb.size * Int.SIZE_BYTES).apply { asIntBuffer().put(argb) }
+        return ByteBuffer.wrap(MessageDigest.getInstance("SHA-256").digest(bytes.array())).long
+    }
+}
+
+/** An opaque pixel, from the value of the channel at each shift. */
+private inline fun rgb(channel: (Int) -> Int): Int =
+    (255 shl 24) or (channel(16) shl 16) or (channel(8) shl 8) or channel(0)

@@ -1,0 +1,134 @@
+package dev.edgekit.bundle
+
+import dev.edgekit.BundleException
+import dev.edgekit.requireBundle
+import kotlinx.serialization.Serializable
+import kotlinx.serialization.json.Json
+import kotlinx.serialization.json.JsonNamingStrategy
+import kotlinx.serialization.json.JsonPrimitive
+import kotlinx.serialization.json.longOrNull
+
+// The keys of edgekit.json that a runtime needs. docs/bundle.md describes them.
+
+internal const val MANIFEST_NAME = "edgekit.json"
+private const val FORMAT_VERSION = 1
+private val CAPABILITIES = setOf("text", "single-graph-decoder", "split-prefill", "image-tiles", "single-graph")
+private val PLAIN_NAME = Regex("""[\p{L}\p{N}_][\p{L}\p{N}_.+-]*""")
+
+internal val json = Json {
+    ignoreUnknownKeys = true
+    namingStrategy = JsonNamingStrategy.SnakeCase
+}
+
+@Serializable
+internal data class FileEntry(val sizeBytes: Long, val sha256: String)
+
+@Serializable
+internal class Port(
+    val name: String,
+    val role: String,
+    val index: Int = 0,
+    val dtype: String,
+    private val shape: List<JsonPrimitive>
+) {
+    /** Null where the size depends on the input. */
+    val sizes: List<Long?> get() = shape.map { if (it.isString) null else it.longOrNull }
+
+    fun fixedShape(): LongArray =
+        sizes.map { it ?: throw BundleException("The port $name has no fixed shape.") }.toLongArray()
+}
+
+@Serializable
+internal class Part(
+    val name: String,
+    val runtime: String,
+    val minRuntimeVersion: String,
+    val processor: String,
+    val files: List<String>,
+    val inputs: List<Port>,
+    val outputs: List<Port>,
+    val settings: Map<String, String> = emptyMap()
+) {
+    init {
+        require(files.isNotEmpty() && inputs.isNotEmpty() && outputs.isNotEmpty()) { "part $name is empty" }
+    }
+}
+
+@Serializable
+internal class Step(
+    val name: String,
+    val part: String,
+    val after: List<String> = emptyList(),
+    val afterPreviousChunk: List<String> = emptyList()
+)
+
+@Serializable
+internal class Source(val randomWeights: Boolean = false)
+
+@Serializable
+internal class Verification(val status: String)
+
+@Serializable
+internal class Manifest(
+    val task: String,
+    val target: String,
+    val quant: String,
+    val files: Map<String, FileEntry>,
+    val parts: List<Part>,
+    val plans: Map<String, List<Step>>,
+    val source: Source,
+    val verification: Verification,
+    val text: Text? = null,
+    val reference: Reference? = null,
+    val preprocess: Preprocess? = null,
+    val classes: Classes? = null,
+    val probe: Probe? = null
+) {
+    init {
+        require(parts.isNotEmpty()) { "it has no parts" }
+        require(task != "text" || null !in listOf(text, reference)) { "it needs text and reference" }
+        require(task !in setOf("classification", "segmentation") || null !in listOf(preprocess, classes, probe)) {
+            "it needs preprocess, classes and probe"
+        }
+        for (path in files.keys) {
+            require(path.split('/').all(PLAIN_NAME::matches)) { "'$path' is not a plain path inside the bundle" }
+        }
+        for (path in listOfNotNull(text?.tokenizer, probe?.input) + parts.flatMap { it.files }) {
+            require(path in files) { "$path is used but has no entry in files" }
+        }
+        val known = parts.mapTo(HashSet()) { it.name }
+        for ((plan, steps) in plans) {
+            val earlier = HashSet<String>()
+            for (step in steps) {
+                val waits = step.after + (step.afterPreviousChunk - step.name)
+                require(step.part in known && earlier.containsAll(waits) && earlier.add(step.name)) {
+                    "step ${step.name} of plan $plan needs an unknown name"
+                }
+            }
+        }
+    }
+
+    fun partOf(step: Step): Part = parts.first { it.name == step.part }
+
+    fun onlyPart(plan: String): Part =
+        partOf(plans[plan]?.singleOrNull() ?: throw BundleException("The bundle's $plan plan must have one step."))
+}
+
+@Serializable
+private class Header(val formatVersion: Int, val requires: List<String> = emptyList())
+
+/** Version and requirements are read first, as a newer schema may differ anywhere else. */
+internal fun parseManifest(bytes: ByteArray, name: String): Manifest = try {
+    val content = bytes.decodeToString().removePrefix("\uFEFF")
+    val header = json.decodeFromString<Header>(content)
+    requireBundle(header.formatVersion <= FORMAT_VERSION) {
+        "$name has format version ${header.formatVersion}, and this library reads up to $FORMAT_VERSION. Upgrade it."
+    }
+    val unknown = header.requires - CAPABILITIES
+    requireBundle(unknown.isEmpty()) {
+        "$name requires ${unknown.joinToString()}, which this library lacks. Upgrade it."
+    }
+    json.decodeFromString<Manifest>(content)
+} catch (error: IllegalArgumentException) {
+    throw BundleException("$name is damaged: ${error.message?.substringBefore('\n')}. $REMEDY", error)
+}

@@ -1,0 +1,174 @@
+package dev.edgekit.runner
+
+import dev.edgekit.InputException
+import dev.edgekit.LoadOptions
+import dev.edgekit.Model
+import dev.edgekit.ModelBundle
+import dev.edgekit.Picture
+import dev.edgekit.PictureModel
+import dev.edgekit.Provider
+import dev.edgekit.TextListener
+import dev.edgekit.TextModel
+import dev.edgekit.VERSION
+import dev.edgekit.bundle.MANIFEST_NAME
+import dev.edgekit.bundle.json
+import dev.edgekit.bundle.sha256
+import dev.edgekit.engine.ort
+import dev.edgekit.plan.now
+import dev.edgekit.requireBundle
+import dev.edgekit.requireInput
+import java.io.File
+import java.util.concurrent.Executors
+import java.util.concurrent.TimeUnit
+import kotlin.math.ceil
+import kotlinx.serialization.json.Json
+
+/** What the runner needs from the system that it runs on. */
+public interface RunnerHost {
+    public val cpu: String
+    public val versions: Map<String, String>
+
+    public fun readPicture(file: File): Picture
+
+    public fun provider(bundle: ModelBundle): Provider
+
+    /** The battery's and the thermal state's values, by the names in docs/runner.md. */
+    public fun readings(): Map<String, Double>
+}
+
+/** The timed runner: a job file in, JSON Lines out. [output] gets each line, from several threads in turn. */
+public class Runner(private val host: RunnerHost, private val output: TextListener) {
+    private val lines = Json(json) { classDiscriminator = "event" }
+
+    /** Returns the exit code. */
+    public fun run(jobFile: File): Int {
+        val sampler = Executors.newSingleThreadScheduledExecutor()
+        try {
+            sampler.scheduleAtFixedRate(::sample, 0, SAMPLE_MS, TimeUnit.MILLISECONDS)
+            run(read(jobFile), jobFile.absoluteFile)
+            return 0
+        } catch (error: Throwable) {
+            val cause = mapOf(WrongResults::class to "wrong-results", OutOfMemoryError::class to "out-of-memory")
+            val failed = Failed(error.message ?: "$error", if (error is InputException) 2 else 1, cause[error::class])
+            emit(failed)
+            return failed.exitCode
+        } finally {
+            sampler.shutdown()
+            sampler.awaitTermination(1, TimeUnit.MINUTES)
+        }
+    }
+
+    private fun read(file: File): Job = try {
+        json.decodeFromString<Job>(file.readText())
+    } catch (error: IllegalArgumentException) {
+        throw InputException("$file cannot be used: ${error.message?.substringBefore('\n')}.", error)
+    }
+
+    private fun run(job: Job, file: File) {
+        val versions = host.versions + mapOf("edgekit" to VERSION, "onnxruntime" to ort.version)
+        emit(Started(now(), unixS(), versions))
+        job.phaseS?.let(::idle) // Before any work has warmed the device.
+
+        val folder = file.resolveSibling(job.bundle)
+        val start = now()
+        val peak = load(job, folder).use { model ->
+            val loadS = now() - start
+            requireBundle(job.manifestSha256 in listOf(null, sha256(File(folder, MANIFEST_NAME).readBytes()))) {
+                "${job.bundle} was replaced after this job was planned. Start again."
+            }
+            val work = when (model) {
+                is TextModel -> TextWork(model, job)
+
+                is PictureModel -> {
+                    val probe = checkNotNull(model.bundle.manifest.probe)
+                    PictureWork(model, job, host.readPicture(File(folder, probe.input)))
+                }
+            }
+            emit(loaded(model, work, loadS))
+            if (job.workload != "check") timed(job, work)
+            peakRssBytes()
+        }
+        if (job.phaseS != null && job.workload != "sustained") {
+            emit(repeated("load", job.phaseS) { load(job, folder).use { 0 } })
+        }
+        emit(Finished(peak))
+    }
+
+    private fun load(job: Job, folder: File): Model {
+        val bundle = ModelBundle.open(folder)
+        val longest = if (job.workload == "fixed" ||
+            job.workload == "sustained"
+        ) {
+            job.promptTokens + job.newTokens
+        } else {
+            0
+        }
+        val context = bundle.manifest.text?.let {
+            requireInput(longest <= it.maxContextLength) {
+                "${job.promptTokens} prompt tokens and ${job.newTokens} new ones do not fit this model's context " +
+                    "of ${it.maxContextLength}. Lower --prompt-tokens or --new-tokens."
+            }
+            maxOf(it.contextLength, longest)
+        }
+        return bundle.load(LoadOptions(job.threads, context, host.provider(bundle)))
+    }
+
+    private fun loaded(model: Model, work: Work, loadS: Double) = Loaded(
+        task = model.bundle.task,
+        target = model.bundle.target,
+        quant = model.bundle.quant,
+        cpu = host.cpu,
+        threads = model.gate.settings.threads,
+        loadS = loadS,
+        context = (model as? TextModel)?.contextLength,
+        referenceKl = work.referenceKl,
+        referenceError = work.referenceError,
+        lanes = work.lanes
+    )
+
+    private fun timed(job: Job, work: Work) {
+        var number = 0
+
+        fun once() = work.repeat(number, warmup = number++ < job.warmup).onEach(::emit)
+
+        repeat(job.warmup) { once() }
+        if (job.workload == "sustained") {
+            val unitsEach = if (work is PictureWork) job.inferences else 1
+            emit(repeated("sustained", job.durationS, unitsEach) { once().sumOf { (it as? Trial)?.newTokens ?: 0 } })
+        } else {
+            repeat(job.repeats) { once() }
+            if (job.phaseS != null) work.steps.forEach { (name, step) -> emit(repeated(name, job.phaseS, 1, step)) }
+        }
+    }
+
+    /** [step] returns the tokens that it computed, and counts as [unitsEach] repeats. */
+    private fun repeated(name: String, seconds: Double, unitsEach: Int = 1, step: () -> Int): Phase {
+        val start = now()
+        var repeats = 0
+        var tokens = 0
+        do {
+            tokens += step()
+            repeats += unitsEach
+        } while (now() - start < seconds)
+        return Phase(name, start, now(), repeats, tokens)
+    }
+
+    private fun idle(seconds: Double) {
+        val start = now()
+        Thread.sleep(ceil(1000 * seconds).toLong())
+        emit(Phase("idle", start, now(), 1, 0))
+    }
+
+    private fun sample() = emit(ReadingsEvent(unixS(), host.readings()))
+
+    @Synchronized
+    private fun emit(event: Event) = output.onText(lines.encodeToString(event))
+}
+
+private const val SAMPLE_MS = 500L
+
+private fun unixS() = System.currentTimeMillis() / 1e3
+
+private fun peakRssBytes(): Long? = runCatching { File("/proc/self/status").readText() }.getOrNull()
+    ?.let { Regex("""VmHWM:\s*([0-9]+) kB""").find(it) }
+    ?.let { 1024 * it.groupValues[1].toLong() }

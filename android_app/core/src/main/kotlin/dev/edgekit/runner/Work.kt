@@ -1,0 +1,55 @@
+package dev.edgekit.runner
+
+import dev.edgekit.EdgekitException
+import dev.edgekit.Picture
+import dev.edgekit.PictureModel
+import dev.edgekit.plan.now
+import dev.edgekit.requireInput
+import kotlin.math.sqrt
+
+private const val NO_TOKENS = 0
+
+internal class WrongResults(found: String, allowed: String) :
+    EdgekitException(
+        "The bundle computes wrong results on this device, so it was not timed: " +
+            "its reference outputs are off by $found, and $allowed is allowed."
+    )
+
+/** A model that is loaded and checked, and what can be done with it. */
+internal interface Work {
+    val referenceKl: Double? get() = null
+    val referenceError: Double? get() = null
+    val lanes: Map<String, String> get() = emptyMap()
+
+    /** By the name of their phase, in order. Each does its work once, and returns the tokens that it computed. */
+    val steps: Map<String, () -> Int>
+
+    fun repeat(number: Int, warmup: Boolean): List<Event>
+}
+
+internal class PictureWork(private val model: PictureModel, private val job: Job, probePicture: Picture) : Work {
+    private val input = model.preprocess(probePicture)
+    private val probe = checkNotNull(model.bundle.manifest.probe)
+
+    override val referenceError = probe.expected.zip(infer()) { expected, output ->
+        val ours = output.filterIndexed { index, _ -> index % expected.stride == 0 }
+        val error = norm(expected.values.zip(ours) { truth, value -> value - truth })
+        if (ours.size == expected.values.size) error / (norm(expected.values) + 1e-12) else Double.POSITIVE_INFINITY
+    }.maxOrNull() ?: 0.0
+
+    override val steps = mapOf("inference" to { infer().let { NO_TOKENS } })
+
+    init {
+        requireInput(job.workload != "conversation") { "A model for ${model.bundle.task} cannot hold a conversation." }
+        if (!(referenceError <= probe.maxError)) throw WrongResults("$referenceError", "${probe.maxError}")
+    }
+
+    override fun repeat(number: Int, warmup: Boolean): List<Event> {
+        val start = now()
+        return listOf(Inferences(warmup, start, List(job.inferences) { infer().let { now() } }))
+    }
+
+    private fun infer() = model.gate.step { it.compute(input) }
+
+    private fun norm(values: List<Double>) = sqrt(values.sumOf { it * it })
+}

@@ -1,0 +1,103 @@
+package dev.edgekit.text
+
+import dev.edgekit.BundleException
+import dev.edgekit.ContextOverflowException
+import dev.edgekit.InputException
+import dev.edgekit.Message
+import dev.edgekit.Picture
+import dev.edgekit.Role
+import dev.edgekit.bundle.ChatFormat
+import dev.edgekit.bundle.Text
+import dev.edgekit.bundle.Tiling
+import dev.edgekit.requireBundle
+import dev.edgekit.requireInput
+import dev.edgekit.tokenizer.Tokenizer
+import dev.edgekit.vision.cut
+import java.time.LocalDateTime
+
+/** From messages to a prompt, by the manifest's chat format. */
+internal class Chat(private val text: Text, private val tokenizer: Tokenizer, private val context: Int) {
+    fun prompt(messages: List<Message>, tiles: Int?, now: LocalDateTime = LocalDateTime.now()): Prompt {
+        val format = text.chatFormat ?: throw BundleException(
+            if (text.chatTemplate == null) {
+                "This model has no chat template. Give it raw text."
+            } else {
+                "This model's chat template needs Jinja, which the Kotlin runtime lacks. Give it raw text."
+            }
+        )
+        val pictures = messages.flatMap { it.pictures }
+        val tiling = text.tiling
+        if (tiling == null) {
+            requireInput(pictures.isEmpty() && tiles == null) { "This model takes no pictures." }
+            return Prompt(tokenizer.encode(render(format, messages, now)))
+        }
+        val across = tiles ?: tiling.tiles
+        requireInput(across in 1..tiling.maxTiles) { "This model takes 1 to ${tiling.maxTiles} tiles, not $across." }
+        return pictured(render(format, messages, now).split(tiling.imageToken), pictures, tiling, across)
+    }
+
+    private fun render(format: ChatFormat, messages: List<Message>, now: LocalDateTime) = buildString {
+        val date = format.dateFormat?.let { strftime(it, now) }
+        for ((previous, message) in (listOf(null) + messages).zip(messages + null)) {
+            val joint = joint(format, previous?.role, message?.role).let {
+                it.replace("{{date}}", date ?: return@let it)
+            }
+            if (message == null || message.pictures.isEmpty()) {
+                append(joint)
+            } else {
+                requireInput(message.role == Role.USER) { "Only the user's messages can have pictures." }
+                val dropped = format.droppedBeforePicture
+                    ?: throw BundleException("This model's chat template needs Jinja to place a picture.")
+                append(joint.removeSuffix(dropped))
+            }
+            if (message != null) append(content(format, message))
+        }
+    }
+
+    /** Null is the start as [from], and the reply as [to]. */
+    private fun joint(format: ChatFormat, from: Role?, to: Role?): String = when (from to to) {
+        null to Role.SYSTEM -> format.startToSystem
+        Role.SYSTEM to Role.USER -> format.systemToUser
+        null to Role.USER -> format.startToUser
+        Role.USER to Role.ASSISTANT -> format.userToAssistant
+        Role.ASSISTANT to Role.USER -> format.assistantToUser
+        Role.USER to null -> format.userToReply
+        else -> null
+    } ?: throw InputException(
+        "This chat format has no place for ${to ?: "the reply"} after ${from ?: "the start"}. " +
+            "After a system message, if it takes one, turns alternate from the user to the user."
+    )
+
+    private fun content(format: ChatFormat, message: Message): String {
+        var content = text.tiling?.imageToken.orEmpty().repeat(message.pictures.size) + message.content
+        val end = format.reasoningEnd
+        if (message.role == Role.ASSISTANT && !end.isNullOrEmpty() && end in content) {
+            content = content.substringAfterLast(end).trimStart('\n')
+        }
+        val trimmed = message.role.name.lowercase() in format.trimmedRoles
+        return if (trimmed) content.trim { it.isWhitespace() || it == '\u0085' } else content // As Python strips.
+    }
+
+    private fun pictured(passages: List<String>, pictures: List<Picture>, tiling: Tiling, across: Int): Prompt {
+        requireInput(passages.size == pictures.size + 1) { "The text ${tiling.imageToken} stands for a picture." }
+        val written = StringBuilder(passages[0])
+        val tiles = ArrayList<Picture>()
+        for ((picture, passage) in pictures.zip(passages.drop(1))) {
+            val tiled = cut(picture, tiling, across)
+            written.append(tiled.text).append(passage)
+            tiles += tiled.tiles
+            val least = tiles.size * tiling.tokensPerTile
+            if (least > context) throw ContextOverflowException(least, context)
+        }
+        val ids = tokenizer.encode(written.toString())
+        requireBundle(ids.count { it == tiling.imageTokenId } == tiles.size * tiling.tokensPerTile) {
+            "The tokenizer does not keep ${tiling.imageToken} as one token."
+        }
+        val tileKeys = tiles.map { it.digest() or Long.MIN_VALUE }
+        var slot = 0
+        val keys = LongArray(ids.size) {
+            if (ids[it] == tiling.imageTokenId) tileKeys[slot++ / tiling.tokensPerTile] else ids[it].toLong()
+        }
+        return Prompt(ids, keys, tileKeys.zip(tiles).toMap())
+    }
+}

@@ -1,0 +1,78 @@
+package dev.edgekit.text
+
+import dev.edgekit.EdgekitException
+import dev.edgekit.GenerateOptions
+import dev.edgekit.requireInput
+import java.util.PriorityQueue
+import kotlin.math.exp
+import kotlin.random.Random
+
+/** From logits to the next token, in the order of transformers: penalty, temperature, top-k, top-p, min-p. */
+internal class Sampler(options: GenerateOptions) {
+    private val temperature = options.temperature
+    private val topK = options.topK
+    private val topP = options.topP
+    private val minP = options.minP
+    private val penalty = options.repetitionPenalty.toFloat()
+    private val random = options.seed?.let(::Random) ?: Random
+
+    init {
+        requireInput(temperature >= 0 && temperature.isFinite()) { "temperature must be 0 or more, not $temperature." }
+        requireInput(topK >= 0) { "topK must be 0 or more, not $topK." }
+        requireInput(topP > 0 && topP <= 1) { "topP must be above 0 and at most 1, not $topP." }
+        requireInput(minP in 0.0..1.0) { "minP must be from 0 to 1, not $minP." }
+        requireInput(penalty > 0 && penalty.isFinite()) { "repetitionPenalty must be above 0, not $penalty." }
+    }
+
+    /** It may change [logits]. */
+    fun pick(logits: FloatArray, seen: Collection<Int>): Int {
+        val (ids, weights) = weigh(logits, seen)
+        var left = random.nextDouble() * weights.sum()
+        for (index in ids.indices) {
+            left -= weights[index]
+            if (left < 0) return ids[index]
+        }
+        return ids.last()
+    }
+
+    /** The ids that may come next, and their odds against the best. */
+    fun weigh(logits: FloatArray, seen: Collection<Int>): Pair<IntArray, DoubleArray> {
+        if (penalty != 1f) {
+            for (id in seen.toSet()) logits[id] = if (logits[id] > 0) logits[id] / penalty else logits[id] * penalty
+        }
+        val best = argmax(logits)
+        if (temperature == 0.0) return intArrayOf(best) to doubleArrayOf(1.0)
+
+        fun weight(id: Int) = exp((logits[id] - logits[best]) / temperature)
+
+        var ids = if (topK > 0) largest(logits) else IntArray(logits.size) { it }
+        if (topP < 1) {
+            val total = ids.sumOf(::weight)
+            // Tokens below this weigh less than the tail even all together, so they need no sorting.
+            val floor = (1 - topP) * total / ids.size
+            var mass = 0.0
+            ids = ids.filter { weight(it) >= floor }
+                .sortedByDescending { logits[it] }
+                .takeWhile { id -> (mass < topP * total).also { mass += weight(id) } }
+                .toIntArray()
+        }
+        if (minP > 0) ids = ids.filter { weight(it) >= minP }.toIntArray()
+        return ids to DoubleArray(ids.size) { weight(ids[it]) }
+    }
+
+    private fun largest(logits: FloatArray): IntArray {
+        val top = PriorityQueue<Int>(compareBy { logits[it] })
+        for (id in logits.indices) {
+            if (top.size == topK && logits[id] > logits[top.element()]) top.remove()
+            if (top.size < topK) top += id
+        }
+        return top.toIntArray()
+    }
+}
+
+internal fun argmax(logits: FloatArray): Int {
+    var best = 0
+    for (id in logits.indices) if (logits[id] > logits[best] || logits[id].isNaN()) best = id
+    if (!logits[best].isFinite()) throw EdgekitException("The model's output is not finite. Convert it with more bits.")
+    return best
+}

@@ -1,0 +1,78 @@
+package dev.edgekit.tokenizer
+
+import dev.edgekit.BundleException
+import dev.edgekit.bundle.json
+import dev.edgekit.bundle.readingFiles
+import dev.edgekit.requireBundle
+import dev.edgekit.requireInput
+import java.io.File
+import kotlinx.serialization.json.decodeFromStream
+
+private const val MAX_BYTES = 128 shl 20
+
+/** Runs a tokenizer.json as `tokenizers` does, in plain Kotlin. It refuses any stage that it does not know. */
+internal class Tokenizer(definition: Definition) {
+    private val normalizers = stages(definition.normalizer).map(::normalizer)
+    private val preTokenizers = stages(definition.preTokenizer).map(::preTokenizer)
+    private val decoders = stages(definition.decoder ?: unsupported("no decoder")).map(::decoder)
+    private val templates = stages(definition.postProcessor).filter { it.type != "ByteLevel" }.map(::template)
+    private val bpe = Bpe(definition.model)
+    private val rawTokens = AddedTokens(definition.addedTokens.filterNot { it.normalized }) { it }
+    private val normalizedTokens = AddedTokens(definition.addedTokens.filter { it.normalized }, ::normalize)
+    private val spellings = HashMap<Int, String>().apply {
+        bpe.vocab.forEach { (token, id) -> put(id, token) }
+        for (token in definition.addedTokens) {
+            if (token.special) {
+                remove(token.id)
+            } else {
+                put(
+                    token.id,
+                    token.content.let {
+                        if (token.normalized) normalize(it) else it
+                    }
+                )
+            }
+        }
+    }
+
+    fun encode(text: String, addSpecialTokens: Boolean = false): IntArray {
+        requireInput(Charsets.UTF_8.newEncoder().canEncode(text)) { "The text has half of a surrogate pair." }
+        val ids = ArrayList<Int>()
+        rawTokens.split(Piece(text, isFirst = true), ids) { raw ->
+            normalizedTokens.split(raw.with(normalize(raw.text)), ids) { piece ->
+                val words = preTokenizers.fold(listOf(piece)) { pieces, stage -> pieces.flatMap(stage) }
+                words.forEach { ids += bpe.encode(it.text) }
+            }
+        }
+        return (if (addSpecialTokens) templates.fold(ids.toList()) { inner, wrap -> wrap(inner) } else ids).toIntArray()
+    }
+
+    /** Without the special tokens. */
+    fun decode(ids: List<Int>): String =
+        decoders.fold(ids.mapNotNull(spellings::get)) { tokens, stage -> stage(tokens) }.joinToString("")
+
+    private fun normalize(text: String) = normalizers.fold(text) { before, stage -> stage(before) }
+
+    private fun stages(root: Stage?) = root?.flattened().orEmpty()
+
+    private fun template(stage: Stage): (List<Int>) -> List<Int> {
+        if (stage.type != "TemplateProcessing") unsupported("the post-processor ${stage.type}")
+        val items = stage.single.map { item ->
+            item["SpecialToken"]?.let { requireNotNull(stage.specialTokens[it.id]) { "${it.id} has no ids" }.ids }
+        }
+        return { ids -> items.flatMap { it ?: ids } }
+    }
+
+    companion object {
+        fun read(file: File): Tokenizer = readingFiles(file) {
+            requireBundle(file.length() <= MAX_BYTES) { "$file is over ${MAX_BYTES shr 20} MB." }
+            try {
+                Tokenizer(file.inputStream().use { json.decodeFromStream<Definition>(it) })
+            } catch (error: IllegalArgumentException) {
+                throw BundleException("$file is not a BPE tokenizer: ${error.message?.substringBefore('\n')}", error)
+            } catch (error: StackOverflowError) {
+                throw BundleException("$file is nested too deeply.", error)
+            }
+        }
+    }
+}

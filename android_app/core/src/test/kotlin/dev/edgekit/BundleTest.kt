@@ -1,0 +1,165 @@
+package dev.edgekit
+
+import dev.edgekit.bundle.sha256
+import dev.edgekit.engine.defaultThreads
+import java.io.File
+import java.io.IOException
+import java.nio.file.Files
+import kotlin.concurrent.thread
+import kotlin.random.Random
+import kotlin.test.Test
+import kotlin.test.assertContains
+import kotlin.test.assertEquals
+import kotlin.test.assertFailsWith
+import kotlin.test.assertFalse
+import kotlin.test.assertTrue
+import org.junit.Rule
+import org.junit.rules.TemporaryFolder
+
+class BundleTest {
+    @get:Rule
+    val temporary = TemporaryFolder()
+
+    private fun copyOf(name: String = "llama") = temporary.newFolder().also { vector(name).copyRecursively(it) }
+
+    private fun File.edit(old: String, new: String) = resolve("edgekit.json").run {
+        assertContains(readText(), old)
+        writeText(readText().replace(old, new))
+    }
+
+    private fun File.flipAByte() = resolve("decoder.weights").run { writeBytes(readBytes().also { it[99]++ }) }
+
+    private fun assertRefused(cause: String, damage: File.() -> Unit) =
+        assertContains(assertFailsWith<BundleException> { Edgekit.load(copyOf().apply(damage)) }.message!!, cause)
+
+    @Test
+    fun `a damaged or newer bundle is refused, with the cause`() {
+        assertRefused("SHA-256") { flipAByte() }
+        assertRefused("bytes") { resolve("decoder.weights").appendText("x") }
+        assertRefused("is missing") { resolve("tokenizer.json").delete() }
+        assertRefused("not a bundle") { resolve("edgekit.json").delete() }
+        assertRefused("damaged") { resolve("edgekit.json").writeText("[".repeat(100_000)) }
+        assertRefused("format version 2") { edit("\"format_version\":1", "\"format_version\":2") }
+        assertRefused("requires warp-drive") { edit("single-graph-decoder", "warp-drive") }
+        assertRefused("needs litert") { edit("\"runtime\":\"onnxruntime\"", "\"runtime\":\"litert\"") }
+        assertRefused("ONNX Runtime 9.1") { edit("\"1.23\"", "\"9.1\"") }
+        assertRefused("plain path") { edit("\"tokenizer.json\"", "\"../tokenizer.json\"") }
+        assertRefused("leaves the bundle") {
+            resolve("tokenizer.json").delete()
+            Files.createSymbolicLink(resolve("tokenizer.json").toPath(), vector("llama/tokenizer.json").toPath())
+        }
+        assertContains(
+            assertFailsWith<BundleException> {
+                Edgekit.load(vector("classifier"))
+            }.message!!,
+            "classification"
+        )
+    }
+
+    @Test
+    fun `a graph cannot read outside its bundle`() = assertRefused("Cannot load") {
+        val graph = resolve("decoder.onnx")
+        val before = graph.readBytes()
+        resolve("decoder.weights").copyTo(resolveSibling("outside.data"))
+        graph.writeText(
+            String(before, Charsets.ISO_8859_1).replace("decoder.weights", "../outside.data"),
+            Charsets.ISO_8859_1
+        )
+        edit(sha256(before), sha256(graph.readBytes()))
+    }
+
+    @Test
+    fun `a byte order mark and unknown keys change nothing`() {
+        val folder = copyOf().apply { edit("\"format_version\"", "\"later\": {\"a\": [1]},\r\n\"format_version\"") }
+        folder.resolve("edgekit.json").run { writeText("\uFEFF" + readText()) }
+        assertEquals(2, Edgekit.load(folder).use { it.generate("Hi", tokens(2)) }.tokenIds.size)
+    }
+
+    @Test
+    fun `any damage to a manifest works or gives a typed exception`() {
+        val random = Random(0)
+        for (name in listOf("llama", "npu-w8a8", "vlm", "classifier", "segmenter")) {
+            val manifest = copyOf(name).resolve("edgekit.json")
+            val whole = manifest.readText().substringBefore("\"top_ids\"").length to manifest.readText()
+            val outcomes = List(120) {
+                manifest.writeText(damaged(whole.second, whole.first, random))
+                survives { ModelBundle.open(manifest.parentFile).load().use(::exercise) }
+            }
+            assertTrue(true in outcomes && false in outcomes)
+        }
+    }
+
+    private fun exercise(model: Model): Any = when (model) {
+        is Classifier -> model.predict(picture("2.png"))
+
+        is Segmenter -> model.predict(picture("2.png"))
+
+        is TextModel -> {
+            val pictures = listOf(picture("2.png")).filter { model.takesPictures }
+            model.generate(listOf(Message(Role.USER, "Hi", pictures)), tokens(2))
+        }
+    }
+
+    @Test
+    fun `a provider that is not there is an error`() {
+        for (provider in listOf(Provider.Xnnpack, Provider.Qnn("a", "b"))) {
+            assertFailsWith<ProviderException> { Edgekit.load(vector("llama"), LoadOptions(provider = provider)) }
+        }
+    }
+
+    @Test
+    fun `a store copies once, also for threads at once, and a failed update loses nothing`() {
+        val root = temporary.newFolder()
+        val source = copyOf()
+        val opened = ArrayList<String>()
+
+        fun install() = BundleStore(root).install("m") { path ->
+            synchronized(opened) { opened += path }
+            if (!source.resolve(path).exists()) throw IOException("gone")
+            source.resolve(path).inputStream()
+        }
+
+        List(3) { thread { install() } }.forEach { it.join() }
+        val first = install()
+        assertEquals(1, opened.count { it == "decoder.weights" })
+
+        source.edit("\"quant\":\"f32\"", "\"quant\":\"new\"")
+        source.flipAByte()
+        assertContains(assertFailsWith<BundleException> { install() }.message!!, "SHA-256")
+        source.resolve("decoder.weights").delete()
+        assertContains(assertFailsWith<BundleException> { install() }.message!!, "gone")
+        assertEquals(listOf(first.folder), first.folder.parentFile.listFiles()!!.toList())
+        ModelBundle.open(first.folder).load().use(::exercise)
+
+        vector("llama/decoder.weights").copyTo(source.resolve("decoder.weights"))
+        assertEquals("new", install().quant)
+        assertFalse(first.folder.exists())
+        install().folder.resolve("tokenizer.json").delete()
+        install().load().use(::exercise)
+    }
+
+    @Test
+    fun `a store hashes a folder again only after a change`() {
+        val store = BundleStore(temporary.newFolder())
+        val folder = copyOf()
+        val weights = store.open(folder).folder.resolve("decoder.weights")
+        val time = weights.lastModified()
+        folder.flipAByte()
+        weights.setLastModified(time)
+        store.open(folder)
+        weights.setLastModified(time + 2000)
+        assertFailsWith<BundleException> { store.open(folder) }
+    }
+
+    @Test
+    fun `threads are for fast physical cores`() {
+        fun threads(file: String, vararg values: Any) = temporary.newFolder().let { cpus ->
+            values.forEachIndexed { n, value ->
+                cpus.resolve("cpu$n/$file").apply { parentFile.mkdirs() }.writeText("$value\n")
+            }
+            defaultThreads(cpus, values.size)
+        }
+        assertEquals(4, threads("cpu_capacity", 160, 160, 160, 160, 720, 720, 720, 1024))
+        assertEquals(2, threads("topology/thread_siblings_list", "0,2", "1,3", "0,2", "1,3"))
+    }
+}

@@ -1,0 +1,147 @@
+package dev.edgekit
+
+import ai.onnxruntime.OrtEnvironment
+import dev.edgekit.text.strftime
+import java.time.LocalDateTime
+import java.util.concurrent.CompletableFuture
+import java.util.concurrent.ExecutionException
+import kotlin.concurrent.thread
+import kotlin.random.Random
+import kotlin.test.Test
+import kotlin.test.assertEquals
+import kotlin.test.assertFailsWith
+import kotlin.test.assertFalse
+import kotlin.test.assertIs
+import kotlin.test.assertNotEquals
+import kotlin.test.assertTrue
+import kotlinx.coroutines.flow.take
+import kotlinx.coroutines.flow.toList
+import kotlinx.coroutines.runBlocking
+import kotlinx.coroutines.withTimeoutOrNull
+
+/** Streaming, reuse, and calls that go wrong. */
+class CallsTest {
+    private val long = "All work and no play. ".repeat(250)
+
+    private fun using(name: String, work: suspend (TextModel) -> Unit) =
+        Edgekit.load(vector(name)).use { runBlocking { work(it) } }
+
+    @Test
+    fun `a flow gives the reply, and leaving it frees the model at once`() = using("smol") { model ->
+        val reply = model.generate("What is the capital of France?", GenerateOptions(maxTokens = 12))
+        assertTrue("Paris" in reply.text)
+        assertEquals(3, model.stream("Tell a long story.", tokens(2000)).take(3).toList().size)
+        assertEquals(null, withTimeoutOrNull(100) { model.stream(long).toList() })
+        val pieces = model.stream("What is the capital of France?", GenerateOptions(maxTokens = 12)).toList()
+        assertEquals(reply.text, pieces.joinToString(""))
+
+        val stopped = model.generate("What is the capital of France?", GenerateOptions(stop = listOf("is Par")))
+        assertEquals(reply.text.substringBefore("is Par") to FinishReason.STOP, stopped.text to stopped.finishReason)
+        assertTrue("Paris" in model.generate("The capital of France is", tokens(8).apply { raw = true }).text)
+    }
+
+    @Test
+    fun `a next turn reuses the cache, and a reset or a trim forgets it`() = using("llama") { model ->
+        val first = model.generate(IntArray(30) { 5 + it }, tokens(6))
+        val longer = (first.promptTokenIds + first.tokenIds + listOf(7, 8)).toIntArray()
+        val reused = model.generate(longer, tokens(6))
+        assertEquals(35, reused.reusedTokens)
+        for (forget in listOf({ model.reset() }, { assertTrue(model.trim()) })) {
+            forget()
+            assertEquals(0 to reused.tokenIds, model.generate(longer, tokens(6)).run { reusedTokens to tokenIds })
+        }
+    }
+
+    @Test
+    fun `another picture is not taken for the cached one`() = using("vlm") { model ->
+        fun ask(name: String) = model.generate(
+            listOf(Message(Role.USER, "Hi", listOf(picture(name)))),
+            tokens(1).apply {
+                tiles =
+                    1
+            }
+        )
+        val size = ask("2.png").promptTokenIds.size
+        assertEquals(size - 1, ask("2.png").reusedTokens)
+        val other = ask("3.png")
+        assertEquals(other.promptTokenIds.indexOf(model.text.tiling!!.imageTokenId), other.reusedTokens)
+    }
+
+    @Test
+    fun `a seed repeats a reply`() = using("llama") { model ->
+        fun draw(seed: Long) = model.generate("Hi", GenerateOptions(20, temperature = 2.0, seed = seed)).tokenIds
+        assertEquals(draw(1), draw(1))
+        assertNotEquals(draw(1), draw(2))
+    }
+
+    @Test
+    fun `bad calls are typed, and the model goes on`() = using("llama") { model ->
+        assertEquals(256, assertFailsWith<ContextOverflowException> { model.stream(long).toList() }.context)
+        assertFailsWith<InputException> { model.generate(intArrayOf(400)) }
+        assertFailsWith<InputException> { model.generate(intArrayOf()) }
+        assertFailsWith<InputException> { model.generate("Hi", GenerateOptions(topP = 0.0)) }
+        assertFailsWith<InputException> { model.generate(listOf(Message(Role.ASSISTANT, "Hi"))) }
+        assertFailsWith<InputException> { model.generate(listOf(Message(Role.USER, "Hi", listOf(picture("2.png"))))) }
+        val full = model.generate(IntArray(250) { 9 }, tokens(99))
+        assertEquals(6 to FinishReason.LENGTH, full.tokenIds.size to full.finishReason)
+    }
+
+    @Test
+    fun `during a reply, a second call is refused and a close ends it`() = using("smol") { model ->
+        assertFailsWith<BusyException> { model.generate("Hi", tokens(3)) { model.generate("Again") } }
+        val trimmed = HashSet<Boolean>()
+        model.generate("Hi", tokens(3)) { trimmed += model.trim() }
+        assertEquals(setOf(false), trimmed)
+        assertFailsWith<ClosedException> { model.generate("Hi", tokens(3)) { model.close() } }
+        assertFailsWith<ClosedException> { model.generate("Hi") }
+    }
+
+    @Test
+    fun `cancelling at any moment leaves the next answer right`() {
+        for (name in listOf("llama", "npu-w8a8")) {
+            using(name) { model ->
+                val ids = IntArray(200) { 5 + it }
+                val expected = model.generate(ids, tokens(20)).tokenIds
+                val reasons = List(30) { round ->
+                    model.reset()
+                    val cancellation = Cancellation().apply { if (round == 0) cancel() }
+                    thread {
+                        Thread.sleep(round / 3L)
+                        cancellation.cancel()
+                    }
+                    model.generate(ids, tokens(50).also { it.cancellation = cancellation }).finishReason.also {
+                        assertEquals(expected, model.generate(ids, tokens(20)).tokenIds)
+                    }
+                }
+                assertEquals(FinishReason.CANCELLED, reasons[0])
+            }
+        }
+    }
+
+    @Test
+    fun `closing from another thread at any moment ends the call with an exception`() {
+        val random = Random(0)
+        for (name in listOf("llama", "npu-w8a8").flatMap { name -> List(20) { name } }) {
+            val model = Edgekit.load(vector(name))
+            val calls = CompletableFuture.runAsync {
+                while (true) model.generate(IntArray(99) { Random.nextInt(400) }, tokens(9))
+            }
+            Thread.sleep(random.nextLong(20))
+            model.close()
+            assertIs<ClosedException>(assertFailsWith<ExecutionException> { calls.get() }.cause)
+        }
+    }
+
+    @Test
+    fun `dates are written as Python writes them`() {
+        val time = LocalDateTime.of(2024, 7, 6, 9, 5)
+        assertEquals("06 Jul 2024, Saturday July 6 09:05 %", strftime("%d %b %Y, %A %B %-d %H:%M %%", time))
+        assertFailsWith<BundleException> { strftime("%c", time) }
+    }
+
+    @Test
+    fun `the pinned ONNX Runtime has nowhere to send telemetry`() {
+        val library = OrtEnvironment::class.java.getResource("native/linux-aarch64/libonnxruntime.so")!!
+        assertFalse("events.data.microsoft.com" in library.readText(Charsets.ISO_8859_1))
+    }
+}

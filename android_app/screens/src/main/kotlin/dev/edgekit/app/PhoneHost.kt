@@ -1,0 +1,51 @@
+package dev.edgekit.app
+
+import android.content.Context
+import android.content.Intent
+import android.content.IntentFilter
+import android.net.Uri
+import android.os.BatteryManager
+import android.os.Build
+import android.os.PowerManager
+import dev.edgekit.ModelBundle
+import dev.edgekit.android.Pictures
+import dev.edgekit.runner.RunnerHost
+import java.io.File
+
+private val EXTRAS = mapOf(
+    "battery_status" to BatteryManager.EXTRA_STATUS,
+    "battery_plugged" to BatteryManager.EXTRA_PLUGGED,
+    "battery_voltage" to BatteryManager.EXTRA_VOLTAGE,
+    "battery_temperature" to BatteryManager.EXTRA_TEMPERATURE
+)
+private val PROPERTIES = mapOf(
+    "battery_current" to BatteryManager.BATTERY_PROPERTY_CURRENT_NOW,
+    "battery_level" to BatteryManager.BATTERY_PROPERTY_CAPACITY,
+    "battery_charge" to BatteryManager.BATTERY_PROPERTY_CHARGE_COUNTER
+)
+private const val ABSENT = Int.MIN_VALUE
+
+internal class PhoneHost(private val context: Context) : RunnerHost {
+    override val cpu: String = if (Build.VERSION.SDK_INT >= Build.VERSION_CODES.S) Build.SOC_MODEL else Build.HARDWARE
+
+    // The cpuset says which cores the system allowed: top-app has all.
+    override val versions = mapOf(
+        "android" to Build.VERSION.RELEASE,
+        "cpuset" to runCatching { File("/proc/self/cpuset").readText().trim() }.getOrDefault("unknown")
+    )
+
+    override fun readPicture(file: File) = Pictures.read(context, Uri.fromFile(file))
+
+    override fun provider(bundle: ModelBundle) = providerFor(context, bundle)
+
+    /** Raw, as vendors differ in units and signs, and the agent works those out. */
+    override fun readings(): Map<String, Double> = buildMap {
+        val latest = context.registerReceiver(null, IntentFilter(Intent.ACTION_BATTERY_CHANGED))
+        val battery = context.getSystemService(BatteryManager::class.java)
+        EXTRAS.mapValuesTo(this) { latest?.getIntExtra(it.value, ABSENT) ?: ABSENT }
+        PROPERTIES.mapValuesTo(this) { battery?.getIntProperty(it.value) ?: ABSENT }
+        if (Build.VERSION.SDK_INT >= Build.VERSION_CODES.Q) {
+            put("thermal_status", context.getSystemService(PowerManager::class.java)?.currentThermalStatus ?: ABSENT)
+        }
+    }.filterValues { it != ABSENT }.mapValues { it.value.toDouble() }
+}

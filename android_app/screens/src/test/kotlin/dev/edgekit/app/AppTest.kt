@@ -1,0 +1,188 @@
+package dev.edgekit.app
+
+import android.app.Activity
+import android.content.ComponentCallbacks2
+import android.content.Intent
+import android.graphics.Bitmap
+import android.graphics.Canvas
+import android.net.Uri
+import android.os.BatteryManager
+import android.os.ParcelFileDescriptor
+import android.os.PowerManager
+import android.view.View
+import dev.edgekit.BundleException
+import dev.edgekit.GenerateOptions
+import dev.edgekit.InputException
+import dev.edgekit.ProviderException
+import dev.edgekit.android.Bundles
+import dev.edgekit.android.MemoryPressure
+import dev.edgekit.android.Pictures
+import dev.edgekit.qnn.Qualcomm
+import java.io.File
+import kotlin.test.Test
+import kotlin.test.assertContains
+import kotlin.test.assertEquals
+import kotlin.test.assertFailsWith
+import kotlin.test.assertTrue
+import org.junit.runner.RunWith
+import org.robolectric.Robolectric
+import org.robolectric.RobolectricTestRunner
+import org.robolectric.RuntimeEnvironment
+import org.robolectric.Shadows.shadowOf
+import org.robolectric.annotation.Config
+import org.robolectric.annotation.GraphicsMode
+import org.robolectric.shadows.ShadowAlertDialog
+import org.robolectric.shadows.ShadowBinder
+import org.robolectric.shadows.ShadowLooper
+
+/** The real framework classes and the real runtime, on the bundles of tests/android/vectors.py. */
+@RunWith(RobolectricTestRunner::class)
+@GraphicsMode(GraphicsMode.Mode.NATIVE)
+@Config(sdk = [35], manifest = Config.NONE, qualifiers = "w380dp-h560dp-xhdpi")
+class AppTest {
+    private val context = RuntimeEnvironment.getApplication()
+    private val vectors = File(System.getProperty("vectors")!!)
+
+    private fun await(condition: () -> Boolean) {
+        val deadline = System.currentTimeMillis() + 60_000
+        while (!condition()) {
+            check(System.currentTimeMillis() < deadline) { "it never happened" }
+            Thread.sleep(5)
+            ShadowLooper.idleMainLooper()
+        }
+    }
+
+    private fun opened(bundle: String, change: (File) -> Unit = {}): MainActivity {
+        val folder = File(context.getExternalFilesDir(null), bundle).also {
+            vectors.resolve(bundle).copyRecursively(it)
+        }
+        change(folder)
+        val app = Robolectric.buildActivity(MainActivity::class.java)
+        app.get().setTheme(android.R.style.Theme_Material_Light_NoActionBar)
+        val screen = app.setup().get().screen
+        await { screen.choose.isEnabled }
+        screen.choose.performClick()
+        shadowOf(ShadowAlertDialog.getLatestAlertDialog()).clickOnItem(0)
+        await { screen.choose.text == bundle && screen.choose.isEnabled }
+        return app.get()
+    }
+
+    private fun Screen.ask(text: String) {
+        input.setText(text)
+        send.performClick()
+        await { text in transcript.text }
+    }
+
+    private fun MainActivity.pick(photo: String) {
+        screen.photo.performClick()
+        val answer = Intent().setData(Uri.fromFile(vectors.resolve(photo)))
+        shadowOf(this).run { receiveResult(nextStartedActivity, Activity.RESULT_OK, answer) }
+    }
+
+    @Test
+    fun `it chats, stops, and shows speed and heat`() {
+        val screen = opened("smol").screen
+        screen.ask("What is the capital of France?")
+        await { screen.send.isEnabled }
+        assertContains(screen.transcript.text, "Paris")
+        assertContains(screen.status.text, "tokens/s")
+
+        shadowOf(context.getSystemService(PowerManager::class.java)).setCurrentThermalStatus(2)
+        screen.ask("Write a long story about it.")
+        val before = screen.transcript.length()
+        await { screen.transcript.length() > before + 120 }
+        assertEquals("Throttling: moderate" to View.VISIBLE, screen.thermal.text.toString() to screen.stop.visibility)
+        val picture = Bitmap.createBitmap(screen.root.width, screen.root.height, Bitmap.Config.ARGB_8888)
+        screen.root.rootView.draw(Canvas(picture))
+        vectors.resolve("screen.png").outputStream().use { picture.compress(Bitmap.CompressFormat.PNG, 100, it) }
+        screen.stop.performClick()
+        await { screen.send.isEnabled }
+        assertTrue(screen.transcript.length() < before + 300)
+    }
+
+    @Test
+    fun `it classifies a photo as Python does`() {
+        val app = opened("classifier").apply { pick("0.png") }
+        await { app.screen.status.text.endsWith("ms") }
+        val best = Regex(""""scores": \{"(\w+)": 0\.(\d)""").find(vectors.resolve("predictions.json").readText())!!
+        assertTrue(app.screen.transcript.text.startsWith("${best.groupValues[1]}  ${best.groupValues[2]}"))
+    }
+
+    @Test
+    fun `it asks about a photo`() {
+        val app = opened("vlm").apply { pick("2.png") }
+        await { "attached" in app.screen.transcript.text && app.screen.send.isEnabled }
+        app.screen.ask("What is this?")
+        await { "tokens/s" in app.screen.status.text }
+    }
+
+    @Test
+    fun `a damaged bundle is a message`() {
+        assertContains(opened("llama") { it.resolve("decoder.onnx").delete() }.screen.transcript.text, "is missing")
+    }
+
+    @Test
+    fun `memory pressure unloads an idle model, and hiding the app does not`() {
+        MemoryPressure.watch(context, Bundles.fromFolder(context, vectors.resolve("llama")).loadText()).use { model ->
+            fun reusesAfter(level: Int): Boolean {
+                model.generate("Hi", GenerateOptions(maxTokens = 1))
+                context.onTrimMemory(level)
+                Thread.getAllStackTraces().keys.filter { it.name == "edgekit-trim" }.forEach { it.join() }
+                return model.generate("Hi", GenerateOptions(maxTokens = 1)).reusedTokens > 0
+            }
+            val levels = listOf(ComponentCallbacks2.TRIM_MEMORY_UI_HIDDEN, ComponentCallbacks2.TRIM_MEMORY_BACKGROUND)
+            assertEquals(listOf(true, false), levels.map(::reusesAfter))
+        }
+    }
+
+    @Test
+    fun `assets are copied once`() {
+        val apk = vectors.resolve("assets.apk")
+        context.assets.javaClass.getMethod("addAssetPath", String::class.java).invoke(context.assets, apk.path)
+        val bundle = Bundles.fromAssets(context, "bundles/llama")
+        val weights = bundle.folder.resolve("decoder.weights").apply { setLastModified(1000) }
+        assertEquals(
+            bundle.folder to 1000L,
+            Bundles.fromAssets(context, "bundles/llama").folder to weights.lastModified()
+        )
+        assertEquals(1, bundle.loadText().use { it.generate("Hi", GenerateOptions(1, ignoreEos = true)) }.tokenIds.size)
+        assertFailsWith<BundleException> { Bundles.fromAssets(context, "nothing") }
+    }
+
+    @Test
+    fun `a photo is turned upright, and what is no photo is refused`() {
+        val turned = Pictures.read(context, Uri.fromFile(vectors.resolve("turned.jpg")))
+        assertEquals(256 to 341, turned.width to turned.height)
+        assertFailsWith<InputException> { Pictures.read(context, Uri.fromFile(vectors.resolve("chats.json"))) }
+    }
+
+    @Test
+    fun `without Qualcomm's libraries there is no provider`() {
+        assertFailsWith<ProviderException> { Qualcomm.provider(context) }
+    }
+
+    @Test
+    fun `the runner serves adb alone, and adds the phone's readings`() {
+        val job = File(context.cacheDir, "job.json")
+        job.writeText("""{"bundle": "${vectors.resolve("classifier")}", "inferences": 2}""")
+        val provider = Robolectric.setupContentProvider(RunnerProvider::class.java, "runner")
+        val uri = Uri.parse("content://runner$job")
+        assertFailsWith<SecurityException> { provider.openFile(uri, "r") }
+
+        shadowOf(context.getSystemService(BatteryManager::class.java))
+            .setIntProperty(BatteryManager.BATTERY_PROPERTY_CURRENT_NOW, -420_000)
+        ShadowBinder.setCallingUid(2000)
+        val pipe = provider.openFile(uri, "r")
+        // Robolectric's pipe is a file.
+        Thread.getAllStackTraces().keys.filter { it.name == "edgekit-runner" }.forEach { it.join() }
+        val events = ParcelFileDescriptor.AutoCloseInputStream(pipe).reader().readText()
+        for (part in listOf(
+            "\"battery_current\":-420000.0",
+            "\"thermal_status\":0.0",
+            "\"inferences\"",
+            "\"finished\""
+        )) {
+            assertContains(events, part)
+        }
+    }
+}

@@ -1,0 +1,63 @@
+import dev.edgekit.*;
+import dev.edgekit.runner.*;
+import java.io.File;
+import java.nio.file.*;
+import java.util.*;
+
+/** The Kotlin side of benchmarks/kotlin.py. */
+public class OnJvm implements RunnerHost {
+    public static void main(String[] arguments) throws Exception {
+        File file = new File(arguments[1]);
+        switch (arguments[0]) {
+            case "job" -> System.exit(new Runner(new OnJvm(), System.out::println).run(file));
+            case "replies" -> replies(file, new Scanner(System.in, "UTF-8"));
+            default -> memory(file);
+        }
+    }
+
+    static GenerateOptions tokens(int count) {
+        GenerateOptions options = new GenerateOptions();
+        options.setMaxTokens(count);
+        options.setIgnoreEos(true);
+        return options;
+    }
+
+    static void replies(File bundle, Scanner questions) {
+        try (TextModel model = Edgekit.load(bundle)) {
+            while (questions.hasNextLine()) {
+                model.reset();
+                System.out.println(model.generate(questions.nextLine(), tokens(64)).getTokenIds());
+            }
+        }
+    }
+
+    static void memory(File bundle) throws Exception {
+        try (TextModel model = Edgekit.load(bundle)) {
+            for (int round = 0; round < 200; round++) {
+                model.generate(round + " cats. ".repeat(round % 20), tokens(8));
+                printResident("generations");
+            }
+        }
+        for (int round = 0; round < 50; round++) {
+            try (TextModel model = Edgekit.load(bundle)) {
+                model.generate("Hello", tokens(2));
+            }
+            printResident("loads");
+        }
+    }
+
+    static void printResident(String phase) throws Exception {
+        String status = Files.readString(Path.of("/proc/self/status"));
+        System.out.println(phase + " " + status.split("VmRSS:\\s*")[1].split(" ")[0]);
+    }
+
+    public String getCpu() { return "JVM"; }
+
+    public Map<String, String> getVersions() { return Map.of(); }
+
+    public Picture readPicture(File file) { throw new UnsupportedOperationException(); }
+
+    public Provider provider(ModelBundle bundle) { return Provider.Cpu.INSTANCE; }
+
+    public Map<String, Double> readings() { return Map.of(); }
+}

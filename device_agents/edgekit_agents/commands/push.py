@@ -1,0 +1,40 @@
+from contextlib import closing
+from pathlib import Path
+
+import click
+
+from edgekit._cli.verb import Verb, print_json
+from edgekit._errors import InputError
+
+
+@click.command(cls=Verb)
+@click.argument("bundle", type=click.Path(path_type=Path))
+@click.option("--device", help="adb://SERIAL. The default is the only phone that is attached.")
+def push(bundle: Path, device: str | None, as_json: bool) -> None:
+    """Put a bundle on an Android phone, where edgekit's app finds it."""
+    from edgekit._cli.terminal import print_table
+    from edgekit_agents.devices import DeviceSpec
+    from edgekit_agents.devices.android import AndroidDevice
+    from edgekit_agents.tasks import bundle_subject
+
+    subject = bundle_subject(bundle)
+    spec = DeviceSpec.from_url(device or _only_phone())
+    if not spec.url.lower().startswith(("adb://", "adb+tcp://")):
+        raise InputError(f"{spec.url} is not an Android phone. Name one as adb://SERIAL.")
+    with closing(AndroidDevice(spec)) as phone:
+        folder = phone.put(subject.files, subject.place)
+    if as_json:
+        print_json({"device": spec.url, "folder": folder})
+    else:
+        print_table([("Device", spec.url), ("Folder", folder)])
+
+
+def _only_phone() -> str:
+    from edgekit_agents.transports.adb_server import list_devices
+
+    urls = [f"adb://{row.serial}" for row in list_devices()]
+    if not urls:
+        raise InputError("No phone is attached. Plug one in, and turn on USB debugging.")
+    if len(urls) > 1:
+        raise InputError(f"Choose a phone with --device: {', '.join(urls)}.")
+    return urls[0]

@@ -1,0 +1,180 @@
+"""The Kotlin build in a copy of its folder, and what comes out of it."""
+
+import json
+import os
+import shlex
+import shutil
+import zipfile
+from pathlib import Path
+
+import pytest
+
+import edgekit
+from tests.android import fake_sdk, vectors
+from tests.support.fake_adbd import write_programs
+from tests.support.tools import ROOT, cli_json, program, run, trials
+
+pytestmark = pytest.mark.slow
+
+GRADLE_HOME = Path(os.environ.get("GRADLE_USER_HOME") or Path.home() / ".gradle")
+
+
+class Build:
+    def __init__(self, folder):
+        self.folder, self.project = folder, folder / "android_app"
+        self.repository, self.jars = folder / "published", self.project / "core/build/jars"
+        built = shutil.ignore_patterns("build", ".gradle", ".kotlin", "local.properties")
+        shutil.copytree(ROOT / "android_app", self.project, ignore=built)
+        (folder / "edgekit").symlink_to(ROOT / "edgekit")
+
+    def gradle(self, *arguments, **variables):
+        env = {key: value for key, value in os.environ.items() if key != "ANDROID_HOME"}
+        flags = "--no-daemon", "--quiet", f"-Dmaven.repo.local={self.repository}"
+        return run(program("gradle"), *flags, *arguments, cwd=self.project, env=env | variables)
+
+
+@pytest.fixture(scope="module")
+def build(tmp_path_factory):
+    made = Build(tmp_path_factory.mktemp("kotlin"))
+    made.gradle("assemble", "publishToMavenLocal", ":core:jars")
+    return made
+
+
+@pytest.fixture(scope="module")
+def bundles(build):
+    return vectors.write(build.folder / "vectors")
+
+
+@pytest.fixture(scope="module")
+def apk(build):
+    sdk = fake_sdk.write_sdk(build.folder / "sdk", GRADLE_HOME)
+    script = fake_sdk.write_onnxruntime(build.folder / "onnxruntime", build.jars)
+    places = {"ANDROID_HOME": str(sdk), "ANDROID_USER_HOME": str(build.folder / "keys")}
+    build.gradle("-I", script, "-Pandroid.builder.sdkDownload=false", "assembleRelease", **places)
+    return build.project / "app/build/outputs/apk/release/app-release.apk"
+
+
+@pytest.fixture(scope="module")
+def runner(build, apk):
+    """Minified by the Android plugin's R8, with no rules but those that the library ships."""
+    classes, small = build.folder / "phone", build.folder / "minified.jar"
+    run(
+        program("javac"),
+        "-cp",
+        f"{build.jars}/*",
+        "-d",
+        classes,
+        Path(__file__).with_name("JvmPhone.java"),
+    )
+    (rules := build.folder / "main.pro").write_text("-keep class JvmPhone { public static *; }")
+    r8 = next(GRADLE_HOME.glob("caches/modules-2/*/com.android.tools.build/builder/9.*/*/*.jar"))
+    java = Path(program("javac")).resolve().with_name("java")
+    flags = "--classfile", "--lib", java.parents[1], "--pg-conf", rules, "--output", small
+    inputs = classes / "JvmPhone.class", *build.jars.iterdir()
+    run(java, "-cp", r8, "com.android.tools.r8.R8", *flags, *inputs)
+    return shlex.join([str(java), "-cp", str(small), "JvmPhone"])
+
+
+@pytest.fixture
+def url(phone, adb_server, apk, runner):
+    write_programs(phone.root / "bin", {"app": f'exec {runner} "$1"'})
+    return f"adb://{phone.address}?app_file={apk}"
+
+
+def test_the_linter_and_the_kotlin_tests_pass(build, bundles):
+    build.gradle("--continue", "ktlint", "check", f"-Pvectors={bundles}")
+    assert len(list(build.project.glob("*/build/test-results/test/*.xml"))) >= 6
+
+
+def test_a_project_of_its_own_streams_from_the_published_library(build, bundles):
+    question = shlex.join([str(bundles / "smol"), "What is the capital of France?"])
+    assert "Paris" in build.gradle("-p", "example", "run", f"--args={question}")
+
+
+def test_the_android_artifacts_bring_the_right_runtime(build):
+    def published(name, suffix):
+        version = edgekit.__version__
+        return build.repository / f"dev/edgekit/{name}/{version}/{name}-{version}.{suffix}"
+
+    android, qnn = (published(f"edgekit-{n}", "pom").read_text() for n in ("android", "qnn"))
+    assert "<packaging>aar<" in android and ">onnxruntime-android<" in android
+    assert ">onnxruntime<" in android.partition("<exclusion>")[2]
+    assert "qualcomm" not in android and "qualcomm" in qnn and ">edgekit-android<" in qnn
+    with zipfile.ZipFile(published("edgekit-android", "aar")) as aar:
+        assert sorted(aar.namelist()) == ["AndroidManifest.xml", "classes.jar"]
+
+
+def test_the_apk_is_signed_aligned_and_closed(apk):
+    assert "v2): true" in run(program("apksigner"), "verify", "--verbose", apk)
+    assert cli_json("doctor", "--apk", apk)["checks"][-1]["ok"]
+    manifest = run(program("aapt2"), "dump", "xmltree", "--file", "AndroidManifest.xml", apk)
+    [provider] = manifest.split("E: provider")[1:]
+    assert "RunnerProvider" in provider and "android.permission.DUMP" in provider
+    assert "uses-permission" not in manifest and "debuggable" not in manifest
+    with zipfile.ZipFile(apk) as content:
+        assert "lib/arm64-v8a/libonnxruntime.so" in content.namelist()
+        assert b"Lai/onnxruntime/OnnxSequence;" in content.read("classes.dex")  # Only JNI uses it.
+
+
+def test_bench_installs_pushes_and_times(phone, url, apk, bundles):
+    sizes = "--prompt-tokens", 20, "--new-tokens", 4, "--repeats", 2
+    result = cli_json("bench", bundles / "smol", "--device", url, *sizes)
+    assert (phone.root / "installed.apk").read_bytes() == apk.read_bytes()
+    assert (result["launch"], result["max_temp_c"], result["throttled"]) == ("app", 41.2, True)
+    assert result["decode_tokens_per_s"] > 0 and result["peak_rss_bytes"] > 100e6
+    assert result.keys() == cli_json("bench", bundles / "llama", *sizes).keys()
+
+    phone.pushed.clear()
+    assert cli_json("verify", bundles / "smol", "--device", url)["versions"]["android"] == "15"
+    assert phone.pushed == ["run.sh"]
+
+
+def counted(event):
+    counts = map(event.get, ("warmup", "prompt_tokens", "new_tokens", "repeat"))
+    return *counts, len(event.get("timeline", event.get("ends_s"))), bool(event.get("tile_s"))
+
+
+def test_both_runners_count_alike_in_every_workload(phone, url, bundles, write_campaign, tmp_path):
+    (tmp_path / "talk.txt").write_text("Hi\nAnd then?\n")
+    sizes = {"prompt_tokens": 20, "new_tokens": 4}
+    workloads = {
+        "fixed": {"kind": "fixed", "runs": 2, **sizes},
+        "talk": {"kind": "conversation", "file": "talk.txt", "new_tokens": 4, "runs": 1},
+        "latency": {"kind": "latency", "inferences": 3, "runs": 2},
+        "long": {"kind": "sustained", "duration_s": 0.5, **sizes},
+    }
+    models = {name: str(bundles / name) for name in ("npu-w8a8", "vlm", "segmenter")}
+    arguments = write_campaign({"phone": url, "here": "local"}, models=models, workloads=workloads)
+    assert cli_json("campaign", *arguments)["statuses"] == {"ok": 16}
+    counts = {"phone": {}, "here": {}}
+    for path in arguments[-1].glob("trials/*/result.json"):
+        trial = json.loads(path.read_text())
+        events = map(json.loads, next(path.parent.rglob("out.0*")).read_text().splitlines())
+        work = [counted(event) for event in events if "warmup" in event]
+        kept = work[:2] if trial["workload"] == "long" else work
+        counts[trial["device"]][trial["model"], trial["workload"]] = kept
+    assert counts["phone"] == counts["here"]
+
+
+def test_energy_from_the_apps_own_readings(url, bundles, write_campaign):
+    keys = {
+        "energy": True,
+        "phase_s": 3,
+        "gauge_updates": 3,
+        "models": {"m": str(bundles / "llama")},
+    }
+    arguments = write_campaign({"phone": f"{url}&power_source=android_app"}, **keys)
+    cli_json("campaign", *arguments)
+    phases = trials(arguments[-1])[0]["result"]["energy"]["phases"]
+    watts = {name: phase["mean_power_w"] for name, phase in phases.items()}
+    assert watts == pytest.approx(dict.fromkeys(["idle", "prefill", "decode", "load"], 2), rel=0.01)
+
+
+def test_wrong_results_on_the_phone_are_not_timed(url, bundles, tmp_path):
+    for name, key, bar in (("llama", "reference", "max_kl"), ("classifier", "probe", "max_error")):
+        manifest = shutil.copytree(bundles / name, tmp_path / name) / "edgekit.json"
+        content = json.loads(manifest.read_text())
+        content[key][bar] = -1
+        manifest.write_text(json.dumps(content))
+        failure = cli_json("verify", manifest.parent, "--device", url, exit_code=3)
+        assert "wrong results" in failure["error"]

@@ -1,0 +1,210 @@
+"""Bundles, and what Python makes of them, for the Kotlin tests. Their texts are model-written.
+
+python -m tests.android.vectors android_app/build/vectors
+"""
+
+import json
+import sys
+import zipfile
+from importlib.util import find_spec
+from itertools import product
+from pathlib import Path
+from typing import get_args
+
+import numpy as np
+from PIL import ExifTags, Image
+
+import edgekit
+from benchmarks.kotlin_peer import QUESTIONS, python_replies, with_kotlins_onnxruntime
+from edgekit._bundle.folder import open_bundle
+from edgekit._bundle.vision import Filter, Preprocess
+from edgekit._plan.schedule import Plan, Schedule
+from edgekit._text.sampling import Sampling, distribution
+from edgekit._text.tokenizer import Tokenizer
+from edgekit._vision.pictures import open_picture
+from edgekit._vision.preprocess import preprocess
+from edgekit_zoo.graphs.drawings import drawing
+from tests.android.tokenizer_families import families, texts
+from tests.support import graphs, shapes, tiny, tiny_idefics
+from tests.support.tools import smollm_folder
+
+SIZES = [(341, 256), (100, 333), (20, 20), (63, 64), (1201, 97), (3, 400)]
+TURNS = ["Hi", "  spaces around \x85\n", "<think>\nHm.\n</think>\n\nFour. ", "é 語 🙂 {{date}}", ""]
+
+
+def conversation(roles, shift=0):
+    return [{"role": r, "content": TURNS[(shift + n) % len(TURNS)]} for n, r in enumerate(roles)]
+
+
+def reply(model, prompt, **options):
+    """Or None, if Python refuses."""
+    model.reset()
+    try:
+        made = model.generate(prompt, **options)
+    except edgekit.InputError:
+        return None
+    return {"prompt_ids": made.prompt_token_ids, "ids": made.token_ids, "text": made.text}
+
+
+def chats(folder):
+    for family in tiny.TEMPLATES:
+        source = tiny.save(folder / "sources" / family, family)
+        model = edgekit.load(edgekit.convert(source, output=folder / family, quant="f32", chunk=16))
+        for opening, turns, shift in product([[], ["system"]], range(3), range(2)):
+            messages = conversation([*opening, *["user", "assistant"] * turns, "user"], shift)
+            answer = reply(model, messages, max_tokens=8, ignore_eos=True)
+            yield {"bundle": family, "messages": messages, "reply": answer}
+
+
+def real_answers(folder):
+    """On Kotlin's version of ONNX Runtime, as versions round differently, and int8 shows it."""
+    bundle = edgekit.convert(smollm_folder(), output=folder / "smol").bundle
+    same = with_kotlins_onnxruntime(folder / "sources/onnxruntime")
+    for question, answer in zip(QUESTIONS, python_replies(bundle, same), strict=True):
+        messages = [{"role": "user", "content": question}]
+        yield {"bundle": "smol", "messages": messages, "reply": answer}
+
+
+def pictured_chats(folder):
+    source = tiny_idefics.save(folder / "sources/vlm")[0]
+    model = edgekit.load(edgekit.convert(source, output=folder / "vlm", quant="f32", chunk=3))
+    for shown, tiles in [([0], 4), ([1], 3), ([2, 4], 2), ([3], 1), ([5], 2), ([], 1)]:
+        messages = conversation(["system", "user", "assistant", "user"])
+        images = [folder / f"{number}.png" for number in shown]
+        answer = reply(model, messages, images=images, tiles=tiles, max_tokens=8, ignore_eos=True)
+        messages[-1]["pictures"] = [image.name for image in images]
+        yield {"bundle": "vlm", "messages": messages, "tiles": tiles, "reply": answer}
+
+
+def logits(folder):
+    source, ids = folder / "sources/llama", tiny.IDS[:41]
+    for target, quant in [("cpu", "w4"), ("cpu", "w8a8"), ("npu", "w8a8")]:
+        name = f"{target}-{quant}"
+        made = edgekit.convert(source, output=folder / name, target=target, quant=quant, chunk=8)
+        yield {"bundle": name, "ids": ids, "rows": edgekit.load(made).logits(ids).tolist()}
+    if find_spec("onnxruntime_qnn"):
+        import onnxruntime_qnn
+
+        options = {"target": "qnn", "soc": "8gen3", "quant": "w8a16", "chunk": 32}
+        edgekit.convert(source, output=folder / "qnn", **options)
+        libraries = [onnxruntime_qnn.get_library_path(), onnxruntime_qnn.get_qnn_htp_path()]
+        rows = tiny.logits(source, ids).tolist()
+        yield {"bundle": "qnn", "ids": ids, "rows": rows, "qnn": libraries}
+
+
+def schedules(folder):
+    """The order in which two lanes in lockstep take their tasks."""
+    manifest = open_bundle(folder / "npu-w8a8").manifest
+    for in_order in (False, True):
+        plan, order = Plan(manifest.plans["prefill"], manifest.parts), []
+        schedule = Schedule(plan, 4, lambda task: task.step % 5, in_order=in_order)
+        while started := list(filter(None, map(schedule.pick, ("cpu", "npu")))):
+            order += started
+            list(map(schedule.finish, started))
+        yield {"in_order": in_order, "order": order}
+
+
+def distributions():
+    scores = np.random.default_rng(0).normal(0, 3, 2000).astype(np.float32)
+    seen = [5, 5, *np.argsort(scores)[-3:].tolist()]
+    values = product([0, 0.7, 3], [0, 20], [1, 0.9], [0, 0.05], [1, 1.8])
+    for row in values:
+        keys = dict(zip(Sampling.model_fields, row, strict=False))
+        ids, shares = distribution(scores, seen, Sampling(**keys))
+        expected = dict(zip(ids.tolist(), shares.tolist(), strict=True))
+        yield {**keys, "logits": scores.tolist(), "seen": seen, "shares": expected}
+
+
+def write_pictures(folder):
+    for number, size in enumerate(SIZES):
+        noise = np.random.default_rng(number).integers(0, 90, (*size[::-1], 4), np.uint8)
+        pixels = np.asarray(drawing(number).resize(size).convert("RGBA")) ^ noise
+        open_picture(pixels[..., :3]).save(folder / f"{number}.png")
+    Image.fromarray(noise * 2).save(folder / "clear.png")
+    (turned := Image.Exif())[ExifTags.Base.Orientation] = 6
+    open_picture(folder / "0.png").save(folder / "turned.jpg", exif=turned)
+
+
+def write_assets(folder):
+    with zipfile.ZipFile(folder / "assets.apk", "w") as apk:
+        for file in (folder / "llama").iterdir():
+            apk.write(file, f"assets/bundles/llama/{file.name}")
+
+
+def tensors(folder):
+    names = [*(f"{number}.png" for number in range(len(SIZES))), "clear.png"]
+    for name, (n, kernel) in product(names, enumerate(get_args(Filter) * 2)):
+        channels = ("rgb", "bgr", "grey", "rgb")[n % 4]
+        width = 1 if channels == "grey" else 3
+        recipe = Preprocess(
+            filter=kernel,
+            mean=[0.48, 0.45, 0.4][:width],
+            std=[0.23, 0.22, 0.25][:width],
+            channels=channels,
+            layout="nhwc" if n % 5 == 1 else "nchw",
+            size=(32, 27),
+            resize=(37, 37) if n % 2 else (35, 50),
+            fit="stretch" if n % 5 == 2 else "cover",
+            crop_rounding="down" if n % 3 else "even",
+        )
+        values = preprocess(open_picture(folder / name), recipe).ravel().tolist()
+        yield {"picture": name, "recipe": recipe.model_dump(), "values": values}
+
+
+def predictions(folder):
+    text = """(float[1, 3, 64, 64] x) => (float[1, 4] y) {
+        a = Conv <strides = [4, 4]> (x, w)
+        b = Relu (a)
+        c = GlobalAveragePool (b)
+        d = Flatten (c)
+        y = MatMul (d, m)
+    }"""
+    weights = {"w": graphs.normal(16, 3, 4, 4) / 4, "m": graphs.normal(16, 4)}
+    sources = {
+        "classifier": (graphs.save(folder / "sources/c.onnx", text, **weights), shapes.CLASSES, 64),
+        "segmenter": (graphs.colours(folder / "sources/s.onnx"), ["red", "green", "blue"], 32),
+    }
+    for name, (source, labels, size) in sources.items():
+        options = {"preprocess": f"symmetric size={size} crop_pct=1", "labels": labels}
+        model = edgekit.load(edgekit.convert(source, output=folder / name, quant="f32", **options))
+        for picture in ("0.png", "1.png", "3.png"):
+            found = model.predict(folder / picture)
+            mask = found.mask.ravel().tolist() if name == "segmenter" else None
+            best = {p.label: p.score for p in (found.predictions if mask else found)}
+            yield {"bundle": name, "picture": picture, "scores": best, "mask": mask}
+
+
+def token_ids(folder):
+    definitions = {name: tokenizer.to_str() for name, tokenizer in families().items()}
+    definitions["smollm2"] = (folder / "smol/tokenizer.json").read_text(encoding="utf-8")
+    strings = list(texts(10_000))
+    for name, definition in definitions.items():
+        (folder / f"{name}.tokenizer").write_text(definition, encoding="utf-8")
+        tokenizer = Tokenizer(definition, name)
+        ids = [tokenizer.encode(t, add_special_tokens=n % 2 == 1) for n, t in enumerate(strings)]
+        decoded = list(map(tokenizer.decode, ids))
+        yield {"file": f"{name}.tokenizer", "texts": strings, "ids": ids, "decoded": decoded}
+
+
+def write(folder):
+    folder.mkdir(parents=True, exist_ok=True)
+    write_pictures(folder)
+    kinds = (
+        chats,
+        real_answers,
+        pictured_chats,
+        logits,
+        schedules,
+        tensors,
+        predictions,
+        token_ids,
+    )
+    cases = {kind.__name__: kind(folder) for kind in kinds} | {"distributions": distributions()}
+    for name, made in cases.items():
+        (folder / f"{name}.json").write_text(json.dumps(list(made)))
+    write_assets(folder)
+    return folder
+
+
+if __name__ == "__main__":
+    write(Path(sys.argv[1]).absolute())
