@@ -19,6 +19,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """The longest files start first, so that parallel processes end together."""
+    items.sort(key=lambda item: item.path.name not in ("test_kotlin.py", "test_elsewhere.py"))
+
+
 @pytest.fixture(scope="session")
 def checkpoint(tmp_path_factory):
     """A tiny Llama. Tests that change it work on a copy."""

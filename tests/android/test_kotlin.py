@@ -17,6 +17,11 @@ from tests.support.tools import ROOT, cli_json, program, run, trials
 pytestmark = pytest.mark.slow
 
 GRADLE_HOME = Path(os.environ.get("GRADLE_USER_HOME") or Path.home() / ".gradle")
+# It lives for a few builds, which is too short for the optimizing compiler to pay.
+DAEMON = (
+    "-Dorg.gradle.jvmargs=-Xmx3g -XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=400m",
+    "-Dorg.gradle.daemon.idletimeout=240000",
+)
 
 
 class Build:
@@ -29,7 +34,7 @@ class Build:
 
     def gradle(self, *arguments, **variables):
         env = {key: value for key, value in os.environ.items() if key != "ANDROID_HOME"}
-        flags = "--no-daemon", "--quiet", f"-Dmaven.repo.local={self.repository}"
+        flags = *DAEMON, "--quiet", f"-Dmaven.repo.local={self.repository}"
         return run(program("gradle"), *flags, *arguments, cwd=self.project, env=env | variables)
 
 
@@ -71,7 +76,7 @@ def runner(build, apk):
     java = Path(program("javac")).resolve().with_name("java")
     flags = "--classfile", "--lib", java.parents[1], "--pg-conf", rules, "--output", small
     inputs = classes / "JvmPhone.class", *build.jars.iterdir()
-    run(java, "-cp", r8, "com.android.tools.r8.R8", *flags, *inputs)
+    run(java, "-XX:TieredStopAtLevel=1", "-cp", r8, "com.android.tools.r8.R8", *flags, *inputs)
     return shlex.join([str(java), "-cp", str(small), "JvmPhone"])
 
 
@@ -131,7 +136,7 @@ def test_bench_installs_pushes_and_times(phone, url, apk, bundles):
 
 def counted(event):
     counts = map(event.get, ("warmup", "prompt_tokens", "new_tokens", "repeat"))
-    return *counts, len(event.get("timeline", event.get("ends_s"))), bool(event.get("tile_s"))
+    return *counts, len(event.get("timeline", event.get("ends_s", []))), bool(event.get("tile_s"))
 
 
 def test_both_runners_count_alike_in_every_workload(phone, url, bundles, write_campaign, tmp_path):

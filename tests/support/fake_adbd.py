@@ -205,7 +205,7 @@ class _Stream:
                 facts = (found.st_mode, found.st_size, 1) if found else (0, 0, 0)
                 self._write(struct.pack("<4s3I", b"STAT", *facts))
                 continue
-            path, content = phone.root / os.fsdecode(name.rpartition(b",")[0]), b""
+            path, content = phone.root / os.fsdecode(name.rpartition(b",")[0]), bytearray()
             while (piece := struct.unpack("<4sI", self._read(8)))[0] == b"DATA":
                 content += self._read(piece[1])
             path.write_bytes(phone.inside(content) if path.suffix == ".sh" else content)

@@ -31,7 +31,9 @@ private fun optOutOfTelemetry() {
             .invoke(null, OPT_OUT, "1", false)
         return
     }
-    val version = OrtEnvironment::class.java.`package`?.implementationVersion ?: return
+    // In a merged jar, the version is some other library's.
+    val jar = OrtEnvironment::class.java.`package`?.takeIf { it.implementationTitle == "onnxruntime" }
+    val version = jar?.implementationVersion ?: return
     if (!isOlder(version, FIRST_WITH_TELEMETRY)) {
         throw EdgekitException("ONNX Runtime $version sends telemetry, and a JVM cannot stop it. Set $OPT_OUT=1.")
     }
