@@ -1,5 +1,7 @@
 import org.jetbrains.kotlin.gradle.dsl.JvmTarget
 import org.jetbrains.kotlin.gradle.dsl.KotlinJvmProjectExtension
+import org.jetbrains.kotlin.gradle.dsl.abi.AbiValidationExtension
+import org.jetbrains.kotlin.gradle.dsl.abi.ExperimentalAbiValidation
 
 buildscript {
     repositories {
@@ -22,6 +24,7 @@ val junit = libs.junit
 
 subprojects {
     version = release
+    val isLibrary = name != "screens"
     plugins.withId("org.jetbrains.kotlin.jvm") {
         configure<JavaPluginExtension> { targetCompatibility = JavaVersion.VERSION_1_8 }
         configure<KotlinJvmProjectExtension> {
@@ -30,6 +33,9 @@ subprojects {
                 freeCompilerArgs.add("-Xjdk-release=1.8") // Android lacks much of what came later.
                 allWarningsAsErrors = true
             }
+            // A library's public surface is a promise. `check` compares it with its api folder.
+            @OptIn(ExperimentalAbiValidation::class)
+            extensions.configure<AbiValidationExtension> { enabled = isLibrary }
         }
         dependencies.add("testImplementation", junit)
         dependencies.add("testImplementation", "org.jetbrains.kotlin:kotlin-test-junit")

@@ -1,15 +1,15 @@
 import dev.edgekit.*;
-import dev.edgekit.runner.*;
 import java.io.File;
 import java.nio.file.*;
 import java.util.*;
+import java.util.stream.IntStream;
 
 /** The Kotlin side of benchmarks/kotlin.py. */
-public class OnJvm implements RunnerHost {
+public class OnJvm {
     public static void main(String[] arguments) throws Exception {
         File file = new File(arguments[1]);
         switch (arguments[0]) {
-            case "job" -> System.exit(new Runner(new OnJvm(), System.out::println).run(file));
+            case "timed" -> timed(file, new Scanner(System.in));
             case "replies" -> replies(file, new Scanner(System.in, "UTF-8"));
             default -> memory(file);
         }
@@ -20,6 +20,19 @@ public class OnJvm implements RunnerHost {
         options.setMaxTokens(count);
         options.setIgnoreEos(true);
         return options;
+    }
+
+    static void timed(File bundle, Scanner counts) {
+        int[] prompt = IntStream.range(100, 612).toArray();
+        try (TextModel model = Edgekit.load(bundle, new LoadOptions(2, null, Provider.Cpu.INSTANCE, false))) {
+            while (counts.hasNextLine()) {
+                int count = Integer.parseInt(counts.nextLine());
+                if (count == 1) model.reset();
+                long start = System.nanoTime();
+                model.generate(prompt, tokens(count));
+                System.out.println((System.nanoTime() - start) / 1e9);
+            }
+        }
     }
 
     static void replies(File bundle, Scanner questions) {
@@ -50,14 +63,4 @@ public class OnJvm implements RunnerHost {
         String status = Files.readString(Path.of("/proc/self/status"));
         System.out.println(phase + " " + status.split("VmRSS:\\s*")[1].split(" ")[0]);
     }
-
-    public String getCpu() { return "JVM"; }
-
-    public Map<String, String> getVersions() { return Map.of(); }
-
-    public Picture readPicture(File file) { throw new UnsupportedOperationException(); }
-
-    public Provider provider(ModelBundle bundle) { return Provider.Cpu.INSTANCE; }
-
-    public Map<String, Double> readings() { return Map.of(); }
 }

@@ -10,46 +10,62 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Mapping
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from statistics import median
+from subprocess import PIPE
 
 import edgekit
 from benchmarks.kotlin_peer import ANDROID_APP, QUESTIONS, python_replies, with_kotlins_onnxruntime
 from benchmarks.timing import interleaved, ratio
 from edgekit._host import cpu_name
-from edgekit._runner.protocol import Job, Trial, parse_events
 
-_ROUNDS = 11
+_TIMED = """
+import sys, time, edgekit
+model = edgekit.load(sys.argv[1], threads=2)
+for count in map(int, sys.stdin):
+    if count == 1:
+        model.reset()
+    start = time.perf_counter()
+    model.generate(range(100, 612), max_tokens=count, ignore_eos=True)
+    print(time.perf_counter() - start, flush=True)
+"""
 # The heap is all there from the start, so that any growth is native.
 _HEAP = ["-Xms128m", "-Xmx128m", "-XX:+AlwaysPreTouch"]
 _JARS = f"{ANDROID_APP}/core/build/jars/*"
 _JAVA = ["java", *_HEAP, "-cp", _JARS, str(Path(__file__).with_name("OnJvm.java"))]
 
 
-def _output(command: list[str], environment: Mapping[str, str] = os.environ, text: str = "") -> str:
-    return subprocess.check_output(command, env=environment, input=text, encoding="utf-8")
+def _output(command: list[str], text: str = "") -> str:
+    return subprocess.check_output(command, input=text, encoding="utf-8")
+
+
+def _seconds(tokens: int, process: "subprocess.Popen[str]") -> float:
+    assert process.stdout is not None
+    time.sleep(0.2)  # Until the last one's threads have stopped spinning.
+    print(tokens, file=process.stdin, flush=True)
+    return float(process.stdout.readline())
 
 
 def speed(bundle: Path, pythons: Mapping[str, Mapping[str, str]]) -> None:
-    """Each round is a new process, with one warm-up and one timed run."""
-    (job := bundle.with_name("job.json")).write_text(
-        Job(bundle=str(bundle), threads=2, repeats=1).model_dump_json()
-    )
-    decodes: dict[str, list[float]] = {name: [] for name in ("Kotlin", *pythons)}
+    """Both answer a prompt of 512 tokens: with one token from an empty cache, or with 32 more."""
+    with ExitStack() as stack:
 
-    def prefill(name: str) -> float:
-        command = [sys.executable, "-m", "edgekit._runner"] if name in pythons else [*_JAVA, "job"]
-        events = parse_events(_output([*command, str(job)], pythons.get(name, os.environ)))
-        *_, trial = (event for event in events if isinstance(event, Trial))
-        decodes[name].append((trial.new_tokens - 1) / (trial.end_s - trial.first_token_s))
-        return trial.prompt_tokens / (trial.first_token_s - trial.start_s)
+        def start(command: list[str], environment: Mapping[str, str]) -> "subprocess.Popen[str]":
+            whole = [*command, str(bundle)]
+            return stack.enter_context(
+                subprocess.Popen(whole, env=environment, stdin=PIPE, stdout=PIPE, text=True)
+            )
 
-    prefills = interleaved({name: name for name in decodes}, prefill, _ROUNDS)
-    for phase, rates in (("Prefill", prefills), ("Decode", decodes)):
-        ours = rates["Kotlin"][-_ROUNDS:]
-        ratios = " | ".join(ratio(ours, rates[name][-_ROUNDS:]) for name in pythons)
-        print(f"| {phase}, at {median(ours):.0f} tokens/s | {ratios} |", flush=True)
+        processes = {name: start([sys.executable, "-c", _TIMED], e) for name, e in pythons.items()}
+        processes["Kotlin"] = start([*_JAVA, "timed"], os.environ)
+        for phase, tokens, computed, rounds in (("Prefill", 1, 512, 41), ("Decode", 32, 32, 81)):
+            times = interleaved(processes, partial(_seconds, tokens), rounds)
+            ratios = " | ".join(ratio(times[name], times["Kotlin"]) for name in pythons)
+            print(f"| {phase}, at {computed / median(times['Kotlin']):.0f} tokens/s | {ratios} |")
 
 
 def replies(bundle: Path, pythons: Mapping[str, Mapping[str, str]]) -> None:

@@ -4,12 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgekit._bundle.manifest import Manifest
-from edgekit._engines.graph import Graph
 from edgekit._errors import InputError
+from edgekit._vision.picture_model import PictureModel
 from edgekit._vision.pictures import Picture
-from edgekit._vision.scores import by_class, finite, label_of, scores_of
-from edgekit._vision.tensor_model import TensorModel
+from edgekit._vision.scores import by_class, label_of, scores_of
 
 
 @dataclass(frozen=True)
@@ -19,22 +17,12 @@ class Prediction:
     score: float
 
 
-class Classifier(TensorModel):
-    def __init__(self, manifest: Manifest, graph: Graph) -> None:
-        super().__init__(manifest, graph)
-        assert manifest.classes is not None
-        self._classes = manifest.classes
-
-    @property
-    def labels(self) -> list[str]:
-        return [label_of(index, self._classes) for index in range(self._classes.count)]
-
+class Classifier(PictureModel):
     def predict(self, image: Picture, *, top_k: int | None = 5) -> list[Prediction]:
         """The likeliest classes, best first. ``top_k=None`` gives all."""
         if top_k is not None and (not isinstance(top_k, int) or top_k < 1):
             raise InputError(f"top_k must be at least 1, not {top_k!r}.")
-        output = self.run(self.preprocess(image))[self._part.outputs[0].name]
-        values = by_class(finite(output), self._classes)
+        values = by_class(self._output(image), self._classes)
         scores = scores_of(values, self._classes)
         return [
             Prediction(index, label_of(index, self._classes), float(scores[index]))

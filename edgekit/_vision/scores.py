@@ -4,7 +4,6 @@ import numpy as np
 
 from edgekit._arrays import Array
 from edgekit._bundle.vision import Classes
-from edgekit._errors import EdgekitError
 
 
 def by_class(output: Array, classes: Classes) -> Array:
@@ -31,9 +30,3 @@ def best_class(values: Array, classes: Classes) -> Array:
 
 def label_of(index: int, classes: Classes) -> str:
     return classes.labels[index] if classes.labels else f"class {index}"
-
-
-def finite(output: Array) -> Array:
-    if not np.isfinite(output).all():
-        raise EdgekitError("The model's output for this picture is not finite.")
-    return output

@@ -8,13 +8,11 @@ import numpy as np
 from PIL import Image
 
 from edgekit._arrays import Array
-from edgekit._bundle.manifest import Manifest
 from edgekit._bundle.vision import Classes
-from edgekit._engines.graph import Graph
 from edgekit._vision.classifier import Prediction
+from edgekit._vision.picture_model import PictureModel
 from edgekit._vision.pictures import Picture, open_picture
-from edgekit._vision.scores import best_class, by_class, finite, label_of
-from edgekit._vision.tensor_model import TensorModel
+from edgekit._vision.scores import best_class, by_class
 
 _OPACITY = 0.55
 _GOLDEN_TURN = 0.618034  # Classes with near numbers get far hues.
@@ -54,23 +52,17 @@ def mask_of(output: Array, classes: Classes, size: tuple[int, int]) -> Array:
     return np.array(small.resize(size, Image.Resampling.NEAREST))
 
 
-class Segmenter(TensorModel):
-    def __init__(self, manifest: Manifest, graph: Graph) -> None:
-        super().__init__(manifest, graph)
-        assert manifest.classes is not None
-        self._classes = manifest.classes
-
+class Segmenter(PictureModel):
     @property
     def labels(self) -> list[str]:
-        named = [label_of(index, self._classes) for index in range(self._classes.count)]
+        named = super().labels
         if len(named) > 1:
             return named
         return ["background", named[0] if self._classes.labels else "foreground"]
 
     def predict(self, image: Picture) -> Segmentation:
         picture = open_picture(image)
-        output = self.run(self.preprocess(picture))[self._part.outputs[0].name]
-        mask = mask_of(finite(output), self._classes, picture.size)
+        mask = mask_of(self._output(picture), self._classes, picture.size)
         shares, labels = np.bincount(mask.ravel()) / mask.size, self.labels
         largest_first = np.argsort(-shares, kind="stable").tolist()
         found = [Prediction(n, labels[n], float(shares[n])) for n in largest_first if shares[n]]

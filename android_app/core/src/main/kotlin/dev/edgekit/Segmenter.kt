@@ -27,10 +27,10 @@ public class Segmenter internal constructor(bundle: ModelBundle, options: LoadOp
         val stride = shape.drop(classes.axis + 1).fold(1, Int::times)
         val best = IntArray(height * width) { pixel ->
             val first = pixel / stride * stride * classes.count + pixel % stride
-            if (classes.count > 1) {
-                (0 until classes.count).maxBy { values[first + it * stride] }
-            } else {
-                (scoresOf(floatArrayOf(values[first]))[0] > 0.5).compareTo(false)
+            when {
+                classes.count > 1 -> (0 until classes.count).maxBy { values[first + it * stride] }
+                scoresOf(floatArrayOf(values[first]))[0] > 0.5 -> 1
+                else -> 0
             }
         }
         val mask = nearest(best, width, height, picture.width, picture.height)

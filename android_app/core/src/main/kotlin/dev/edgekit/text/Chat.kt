@@ -15,9 +15,11 @@ import dev.edgekit.tokenizer.Tokenizer
 import dev.edgekit.vision.cut
 import java.time.LocalDateTime
 
+private const val DATE = "{{date}}"
+
 /** From messages to a prompt, by the manifest's chat format. */
 internal class Chat(private val text: Text, private val tokenizer: Tokenizer, private val context: Int) {
-    fun prompt(messages: List<Message>, tiles: Int?, now: LocalDateTime = LocalDateTime.now()): Prompt {
+    fun prompt(messages: List<Message>, tiles: Int?): Prompt {
         val format = text.chatFormat ?: throw BundleException(
             if (text.chatTemplate == null) {
                 "This model has no chat template. Give it raw text."
@@ -29,19 +31,17 @@ internal class Chat(private val text: Text, private val tokenizer: Tokenizer, pr
         val tiling = text.tiling
         if (tiling == null) {
             requireInput(pictures.isEmpty() && tiles == null) { "This model takes no pictures." }
-            return Prompt(tokenizer.encode(render(format, messages, now)))
+            return Prompt(tokenizer.encode(render(format, messages)))
         }
         val across = tiles ?: tiling.tiles
         requireInput(across in 1..tiling.maxTiles) { "This model takes 1 to ${tiling.maxTiles} tiles, not $across." }
-        return pictured(render(format, messages, now).split(tiling.imageToken), pictures, tiling, across)
+        return pictured(render(format, messages).split(tiling.imageToken), pictures, tiling, across)
     }
 
-    private fun render(format: ChatFormat, messages: List<Message>, now: LocalDateTime) = buildString {
-        val date = format.dateFormat?.let { strftime(it, now) }
+    private fun render(format: ChatFormat, messages: List<Message>) = buildString {
+        val date = format.dateFormat?.let { strftime(it, LocalDateTime.now()) } ?: DATE
         for ((previous, message) in (listOf(null) + messages).zip(messages + null)) {
-            val joint = joint(format, previous?.role, message?.role).let {
-                it.replace("{{date}}", date ?: return@let it)
-            }
+            val joint = joint(format, previous?.role, message?.role).replace(DATE, date)
             if (message == null || message.pictures.isEmpty()) {
                 append(joint)
             } else {
