@@ -19,6 +19,7 @@ from edgekit._bundle import manifest
 from edgekit._bundle.folder import Runnable, open_bundle
 from edgekit._load import open_decoder
 from edgekit._text.chat_template import template_of
+from edgekit_converters.cache import Cache
 from edgekit_converters.quantizers.blocks import round_calibrated
 from edgekit_converters.quantizers.formats import Grid, Matrix
 from edgekit_converters.quantizers.offload import quantize_static
@@ -76,27 +77,30 @@ def _fixed_rows(checkpoint: Checkpoint, work: Path) -> Iterator[Row]:
     """The same number of hot channels in every matrix, which no recipe asks for."""
     spec = checkpoint.spec
     settings = planning.settle(Recipe(target="npu", rotate=False), "w8a8", TARGET, spec)
-    text, largest = describe.describe_text(checkpoint, settings), dict[str, Array]()
+    text, largest = (
+        describe.describe_text(checkpoint, settings, spec.max_context),
+        dict[str, Array](),
+    )
     calibration = planning.read_texts(checkpoint, settings, template_of(text)).calibration
-    assert calibration is not None
+    assert calibration is not None and TARGET.text is not None
     plain = FloatModel(spec, checkpoint.weights)
     for model, hot_counts in (
         (plain, {"None": 0, "Offload: 32 hot channels in every matrix": 32}),
         (replace(plain, passes=[Smooth(largest)]), {"Smoothing": 0}),
     ):
-        job = Job(model, settings, calibration, Scratch(work))
+        job = Job(checkpoint, model, settings, calibration, Scratch(work), Cache(None))
         stored: dict[str, dict[str, Matrix]] = {name: {} for name in hot_counts}
         for linear, seen in calibrate(model, calibration.windows, settings.context, job.scratch):
             largest.setdefault(linear.name, _largest(seen))
             for name, hot in hot_counts.items():
                 stored[name][linear.name] = (
-                    round_calibrated(linear.weight, Grid(8, 32), seen)
+                    round_calibrated(linear.weight, Grid(8, 32), seen.gram, seen.tokens)
                     if linear.name == "head"
                     else quantize_static(linear.weight, seen, hot)[0]
                 )
         for name, matrices in stored.items():
             folder = Path(tempfile.mkdtemp(dir=work))
-            made = TARGET.compile(job, lambda linear, m=matrices: m[linear.name], folder)  # type: ignore[misc]
+            made = TARGET.text.compile(job, lambda linear, m=matrices: m[linear.name], folder)  # type: ignore[misc]
             yield name, Runnable(folder, made.parts, made.plans, text), made.layers
 
 

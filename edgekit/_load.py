@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from edgekit._bundle.folder import Bundle, Runnable, open_bundle
-from edgekit._engines.graph import open_graph
+from edgekit._engines.graph import open_graph, with_stand_ins
 from edgekit._errors import InputError
 from edgekit._host import default_threads
-from edgekit._text.decoder import Decoder
+from edgekit._text.chunked_decoder import ChunkedDecoder, decode_part
 from edgekit._text.graph_decoder import GraphDecoder
 from edgekit._text.split_decoder import SplitDecoder
+from edgekit._text.stateful_decoder import StatefulDecoder
 
 if TYPE_CHECKING:
     from edgekit._vision.tensor_model import TensorModel
@@ -20,7 +21,11 @@ MAX_THREADS = 256
 
 
 def load(
-    bundle: str | os.PathLike[str], *, threads: int | None = None, context: int | None = None
+    bundle: str | os.PathLike[str],
+    *,
+    threads: int | None = None,
+    context: int | None = None,
+    allow_fallback: bool = False,
 ) -> Any:
     """Check a bundle's hashes and load it.
 
@@ -28,11 +33,25 @@ def load(
         bundle: The bundle's folder.
         threads: CPU threads. The default is one per physical core, and at most 8.
         context: Tokens that the KV cache holds. The default is the one chosen at conversion.
+        allow_fallback: If this machine lacks the bundle's processor, compute it on the CPU.
 
     Returns:
         By the bundle's task, a ``TextModel``, ``Classifier``, ``Segmenter`` or ``TensorModel``.
     """
-    return open_model(open_bundle(Path(bundle)), threads=threads, context=context)
+    return open_model(open_to_run(Path(bundle), allow_fallback), threads=threads, context=context)
+
+
+def open_to_run(folder: Path, allow_fallback: bool) -> Bundle:
+    bundle = open_bundle(folder)
+    if not allow_fallback:
+        return bundle
+    parts, stand_in = with_stand_ins(bundle.manifest.parts)
+    if stand_in is None:
+        return bundle
+    warnings.warn(f"{folder} falls back to {stand_in.place}.", stacklevel=3)
+    return Bundle(
+        bundle.folder, bundle.manifest.model_copy(update={"parts": parts}), stand_in.place
+    )
 
 
 def open_model(bundle: Bundle, *, threads: int | None = None, context: int | None = None) -> Any:
@@ -74,7 +93,7 @@ def checked_threads(threads: int | None) -> int:
 
 def open_decoder(
     model: Runnable, *, threads: int | None = None, context: int | None = None
-) -> Decoder:
+) -> ChunkedDecoder:
     text, threads = model.text, checked_threads(threads)
     context = text.context_length if context is None else context
     if not isinstance(context, int) or not 2 <= context <= text.max_context_length:
@@ -82,5 +101,7 @@ def open_decoder(
             f"The context must be from 2 to this model's {text.max_context_length} tokens, "
             f"not {context!r}."
         )
+    if decode_part(model).is_stateful:
+        return StatefulDecoder(model, threads=threads, capacity=context)
     kind = SplitDecoder if len(model.plans.get("prefill", ())) > 1 else GraphDecoder
     return kind(model, threads=threads, capacity=context)

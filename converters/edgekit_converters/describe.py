@@ -1,5 +1,6 @@
 """Completing a manifest with what every bundle has."""
 
+from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
@@ -10,13 +11,15 @@ from edgekit._files import sha256_of
 
 _TOOLS = (
     *("numpy", "onnx-ir", "onnxruntime", "onnxruntime-qnn", "pillow", "timm", "tokenizers"),
-    *("torch", "torchvision", "transformers"),
+    *("onnx", "onnxscript", "torch", "torchvision", "transformers", "litert-torch", "ethos-u-vela"),
+    *("ai-edge-litert", "executorch", "coremltools", "mlx", "mlx-lm", "gguf", "llama-cpp-python"),
+    "onnxruntime-ep-webgpu",
 )
 
 
 def write_manifest(folder: Path, draft: Manifest) -> Bundle:
     """A draft is not validated yet, and lacks ``files`` and ``tools``."""
-    rest = {"files": _list_files(folder), "tools": _tool_versions()}
+    rest = {"files": _list_files(folder), "tools": tool_versions()}
     manifest = Manifest(**dict(draft) | rest)
     (folder / MANIFEST_NAME).write_text(manifest.model_dump_json(), encoding="utf-8")
     return Bundle(folder, manifest)
@@ -32,7 +35,8 @@ def _list_files(folder: Path) -> dict[str, FileEntry]:
     }
 
 
-def _tool_versions() -> dict[str, str]:
+@cache
+def tool_versions() -> dict[str, str]:
     versions = {"edgekit": __version__}
     for tool in _TOOLS:
         try:

@@ -1,13 +1,18 @@
 """A conversion from end to end."""
 
 import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from edgekit._bundle.manifest import Verification
-from edgekit._errors import InputError
+from edgekit._errors import EdgekitError, InputError
 from edgekit._plugins import load_plugin
+from edgekit_converters.cache import Cache
+from edgekit_converters.contained import reused_workers
 from edgekit_converters.describe import write_manifest
 from edgekit_converters.gate import gate_error
 from edgekit_converters.graphs.conversion import GraphConversion
@@ -41,43 +46,106 @@ def convert(
     base: StrPath | None = None,
     recipe: StrPath | None = None,
     keep: bool = False,
+    cache: bool = True,
     **options: Any,
-) -> Conversion:
-    """Make a verified bundle.
+) -> Any:
+    """Make a verified bundle, or one for each of several targets.
 
     Args:
         source: A zoo name, a Hugging Face id, ``timm/NAME``, a checkpoint folder, a LoRA adapter,
             an ``.onnx`` file, a file of weights or a ``torch.nn.Module``.
-        output: The bundle's folder. The default is ``NAME-TARGET-QUANT``.
+        output: The bundle's folder. The default is ``NAME-TARGET-QUANT``. With several targets,
+            each bundle is a folder in it, and the default is ``NAME-bundles``.
         base: The checkpoint under an adapter, if not the one that the adapter names.
         recipe: A YAML file of options.
         keep: Write the bundle even if it fails verification.
+        cache: Use and keep the work that other conversions of this model share.
         options: Recipe keys, such as ``target`` and ``quant``. They override the file.
 
+    Returns:
+        A ``Conversion``, or for a list of targets, a list of them.
+
     Raises:
-        VerificationError: The result is below the bar, with or without ``keep``.
+        VerificationError: The result is below the bar, with or without ``keep``. Of several
+            targets, all are tried before the first error is raised.
     """
     wanted = read_recipe(None if recipe is None else Path(recipe), options)
-    target: Target = load_plugin("target", wanted.target)
-    _check_before_any_download(wanted, target, output)
+    outcomes = convert_each(source, wanted, output, base, keep=keep, cache=cache)
+    for outcome in outcomes.values():
+        if isinstance(outcome, EdgekitError):
+            raise outcome
+    several = len(outcomes) > 1 or isinstance(options.get("target"), list | tuple)
+    return list(outcomes.values()) if several else outcomes[wanted.targets[0]]
 
-    kind = GraphConversion if is_graph_source(source, wanted.arch) else TextConversion
-    quant = kind.choose_quant(wanted, target)
-    folder = Path(output or f"{_short_name(source)}-{target.name}-{quant}").expanduser()
-    check_replaceable(folder)
-    conversion = kind(source, None if base is None else os.fspath(base), wanted, quant, target)
 
+def convert_each(
+    source: Any,
+    recipe: Recipe,
+    output: StrPath | None,
+    base: StrPath | None,
+    *,
+    keep: bool,
+    cache: bool,
+) -> dict[str, Conversion | EdgekitError]:
+    """What any target would refuse is raised before work on the first begins."""
+    targets: list[Target] = [load_plugin("target", name) for name in recipe.targets]
+    recipes = {target.name: _own_recipe(recipe, target, targets) for target in targets}
+
+    def folder_of(target: Target, quant: str) -> Path:
+        if len(targets) > 1:
+            return Path(output or f"{_short_name(source)}-bundles", target.name).expanduser()
+        return Path(output or f"{_short_name(source)}-{target.name}-{quant}").expanduser()
+
+    for target in targets:
+        _check_before_any_download(recipes[target.name], target, output and folder_of(target, ""))
+    kind = GraphConversion if is_graph_source(source, recipe.arch) else TextConversion
+    quants = {target.name: kind.choose_quant(recipes[target.name], target) for target in targets}
+    folders = {target.name: folder_of(target, quants[target.name]) for target in targets}
+    for folder in folders.values():
+        check_replaceable(folder)
+    under = None if base is None else os.fspath(base)
+    planned = {t.name: kind(source, under, recipes[t.name], quants[t.name], t) for t in targets}
+
+    outcomes: dict[str, Conversion | EdgekitError] = {}
+    # A module's hash covers its weights and not its code.
+    with _cache(cache and isinstance(source, str | os.PathLike), len(targets)) as shared:
+        for name, conversion in planned.items():
+            try:
+                with reused_workers():
+                    outcomes[name] = _build(conversion, folders[name], shared, keep)
+            except EdgekitError as error:
+                outcomes[name] = error
+    return outcomes
+
+
+def _build(
+    conversion: GraphConversion | TextConversion, folder: Path, cache: Cache, keep: bool
+) -> Conversion:
     with workspace(folder) as work:
-        draft = conversion.build(work)
+        draft = conversion.build(work, cache)
         result = draft.verification
         if result.status == "failed" and not keep:
             raise gate_error(result, None)
         size_bytes = write_manifest(work.bundle, draft).size_bytes
         work.publish()
-
     if result.status == "failed":
         raise gate_error(result, folder)
-    return Conversion(folder, target.name, quant, size_bytes, result)
+    return Conversion(folder, draft.target, draft.quant, size_bytes, result)
+
+
+@contextmanager
+def _cache(lasting: bool, targets: int) -> Iterator[Cache]:
+    if lasting or targets == 1:
+        yield Cache.of_user() if lasting else Cache(None)
+        return
+    with tempfile.TemporaryDirectory(prefix="edgekit-") as folder:
+        yield Cache(Path(folder))
+
+
+def _own_recipe(recipe: Recipe, target: Target, targets: list[Target]) -> Recipe:
+    """Without the keys that are meant for another of the targets."""
+    others = {key for other in targets for key in other.choices} - set(target.choices)
+    return Recipe(**recipe.model_dump(exclude_unset=True, exclude=others) | {"target": target.name})
 
 
 def _check_before_any_download(recipe: Recipe, target: Target, output: StrPath | None) -> None:

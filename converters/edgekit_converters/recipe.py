@@ -22,6 +22,7 @@ _MAYBE_PATH_KEYS = ("labels", "preprocess")
 
 _Name = Annotated[str, BeforeValidator(lambda v: v.strip().lower() if isinstance(v, str) else v)]
 _Spelled = BeforeValidator(lambda v: str(v) if isinstance(v, int | os.PathLike) else v)
+_Joined = BeforeValidator(lambda v: ",".join(map(str, v)) if isinstance(v, list | tuple) else v)
 _Share = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -45,6 +46,7 @@ _WIDENED = (*_CALIBRATED, "target_kl", "max_wide_share")
 
 QUANTIZATIONS = {
     "f32": Quantization(32, 1e-4, 0.99),
+    "f16": Quantization(16, 0.005, 0.95, options=("rotate",)),
     "w8": Quantization(8, 0.02, 0.90, options=_INTEGER),
     "w8a8": Quantization(8, 0.05, 0.85, 0.015, _OFFLOADED, inner_mix=32),
     "w4": Quantization(4, 0.10, 0.75, 0.025, _WIDENED, inner_mix=32),
@@ -59,9 +61,11 @@ class Recipe(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     version: Literal[1] = 1
-    target: _Name = "cpu"
+    #: Several are joined by commas.
+    target: Annotated[_Name, _Joined] = "cpu"
     quant: _Name | None = None
     soc: _Name | None = None
+    delegate: _Name | None = None
     context: Annotated[int, Field(ge=2)] | None = None
     chunk: Annotated[int, Field(ge=1, le=8192)] | None = None
     calibration: Path | None = None
@@ -94,6 +98,10 @@ class Recipe(BaseModel):
                 values[key] = Path(path).name
         return values
 
+    @property
+    def targets(self) -> list[str]:
+        return list(dict.fromkeys(self.target.replace(",", " ").split())) or [""]
+
     def refuse(self, keys: Set[str], kind: str) -> None:
         for key in sorted(keys & self.model_fields_set):
             raise InputError(f"--{key.replace('_', '-')} has no meaning for {kind}.")
@@ -103,6 +111,8 @@ class Recipe(BaseModel):
             warnings.warn(f"{quant} does not use {option}.", stacklevel=2)
 
 
+#: Each is for only some targets.
+TARGET_KEYS = ("soc", "delegate")
 TEXT_KEYS = frozenset(
     {"context", "chunk", "calibration_windows", "block_size", "rotate", "inner_mix", "target_kl"}
     | {"max_hot_share", "tiles"}

@@ -64,12 +64,14 @@ def bench(
     in_order: bool = False,
     inferences: int = 40,
     energy: bool = False,
+    allow_fallback: bool = False,
 ) -> BenchResult:
     """Time a bundle in a fresh process. The result's attributes are the keys of ``--json``."""
     if not isinstance(repeats, int) or not 1 <= repeats <= 10_000:
         raise InputError(f"repeats must be from 1 to 10,000, not {repeats!r}.")
     sizes: dict[str, Any] = {"prompt_tokens": prompt_tokens, "new_tokens": new_tokens}
     sizes |= {"inferences": inferences, "warmup": warmup, "runs": repeats, "in_order": in_order}
+    sizes["allow_fallback"] = allow_fallback
     workload = validate(Workload, {"kind": "fixed", **sizes}, "The benchmark")
     if trace is not None and not Path(trace).parent.is_dir():
         raise InputError(f"Cannot write the trace: there is no folder {Path(trace).parent}.")

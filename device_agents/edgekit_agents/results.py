@@ -87,6 +87,8 @@ class BenchResult(BaseModel):
     samples: list[Sample]
     #: Of a split prefill. A lane that ran on another processor tells nothing of its own.
     lanes: dict[str, Lane] = {}
+    #: What computed the bundle, if that was not its own processor.
+    fallback: str | None = None
     #: ``shell`` or ``app``.
     launch: str = "shell"
     facts: Facts | None = None
@@ -173,6 +175,8 @@ def timings_of(events: Sequence[Event], sustained: bool = False) -> Timings:
 def summarize(name: str, device: str, workload: Workload, timings: Timings) -> BenchResult:
     """Without what sensors add."""
     loaded, samples, flags = timings.loaded, timings.samples, list(timings.flags)
+    if loaded.fallback:
+        flags.append(f"It fell back to {loaded.fallback}, so these are not the target's figures.")
     series = {
         key: [value for sample in samples if (value := getattr(sample, key)) is not None]
         for key in _FIGURES
@@ -201,7 +205,7 @@ def summarize(name: str, device: str, workload: Workload, timings: Timings) -> B
             "unmeasured": {k: _why_not(k, loaded) for k, value in figures.items() if value is None},
             "samples": samples,
             "lanes": timings.lanes,
-            "versions": timings.versions,
+            "versions": timings.versions | loaded.versions,
             "flags": flags,
         }
     )

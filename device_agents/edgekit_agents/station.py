@@ -11,10 +11,10 @@ from typing import TypeVar
 
 import filelock
 
+from edgekit._cache import cache_folder
 from edgekit._errors import EdgekitError, InputError
 from edgekit._runner.protocol import Job, Started, parse_events
 from edgekit_agents import peers
-from edgekit_agents.cache import cache_folder
 from edgekit_agents.devices import Clock, DeviceSpec, Facts, Run, open_device
 from edgekit_agents.host_sensors import HostSensor
 from edgekit_agents.outcomes import METER, Notes, Outcome, interpret

@@ -92,6 +92,7 @@ class Workload(Strict):
     #: Timed runs inside one trial.
     runs: int = Field(default=3, ge=1, le=10_000)
     in_order: bool = False
+    allow_fallback: bool = False
     conversations: list[list[str]] = []
 
     def fits(self, subject: Subject) -> bool:

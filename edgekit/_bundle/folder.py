@@ -33,6 +33,8 @@ class Runnable:
 class Bundle:
     folder: Path
     manifest: Manifest
+    #: What computes it, if the user let that stand in for its own processor.
+    fallback: str | None = None
 
     @property
     def runnable(self) -> Runnable:

@@ -15,6 +15,7 @@ MANIFEST_NAME = "edgekit.json"
 #: What this runtime can do. A bundle that ``requires`` anything else is refused.
 CAPABILITIES = frozenset(
     {"text", "single-graph-decoder", "split-prefill", "image-tiles", "single-graph"}
+    | {"stateful-decoder"}
 )
 
 Task = Literal["text", "classification", "segmentation", "tensors"]
@@ -51,6 +52,17 @@ class Part(Record):
     #: Multiply-accumulates for one token: a fixed number, and more for each token that it sees.
     macs_per_token: NonNegativeInt = 0
     macs_per_token_seen: NonNegativeInt = 0
+    #: The pieces that its accelerator or delegate takes, if that was known at conversion.
+    partitions: NonNegativeInt | None = None
+    #: The operators that are in none of them. ``None`` if that was not known.
+    ops_outside: dict[str, int] | None = None
+    #: The compiler's own figures, which nothing measured.
+    estimates: dict[str, float] = {}
+
+    @property
+    def is_stateful(self) -> bool:
+        """Whether it is a decoder whose runtime holds the KV cache."""
+        return any(port.role == "first_slot" for port in self.inputs)
 
 
 class Step(Record):
@@ -62,7 +74,7 @@ class Step(Record):
 
 class KvCache(Record):
     layout: Literal["batch,head,slot,channel"] = "batch,head,slot,channel"
-    dtype: Literal["float32"] = "float32"
+    dtype: Literal["float32", "float16"] = "float32"
     layers: PositiveInt
     heads: PositiveInt
     head_dim: PositiveInt

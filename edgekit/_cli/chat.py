@@ -21,6 +21,7 @@ def chat(
     system: str | None,
     context: int | None,
     threads: int | None,
+    allow_fallback: bool,
     as_json: bool,
     **options: Any,
 ) -> None:
@@ -29,10 +30,9 @@ def chat(
     Each line is a message. /reset starts over, and /exit or Ctrl-D leaves. Ctrl-C stops a reply.
     /image FILE adds a picture to the next message.
     """
-    from edgekit._bundle.folder import open_bundle
-    from edgekit._load import open_model
+    from edgekit._load import open_model, open_to_run
 
-    opened = open_bundle(bundle)
+    opened = open_to_run(bundle, allow_fallback)
     sees = opened.runnable.text.tiling is not None
     if images and not sees:
         raise edgekit.InputError("This model takes no pictures.")

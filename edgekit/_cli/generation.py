@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from edgekit._cli.verb import Decorator, printable, threads_option
+from edgekit._cli.verb import Decorator, fallback_option, printable, threads_option
 
 if TYPE_CHECKING:
     from edgekit._text.model import Prompt, Reply, TextModel
@@ -29,6 +29,7 @@ _OPTIONS: list[Decorator] = [
     click.option("--stop", multiple=True, help="End before this text. May be repeated."),
     click.option("--context", type=int, help="Tokens of context.  [default: the bundle's]"),
     threads_option,
+    fallback_option,
 ]
 
 

@@ -9,7 +9,9 @@ from edgekit._cli.verb import Verb, print_json
 
 if TYPE_CHECKING:
     from edgekit._bundle.folder import Bundle
-    from edgekit._bundle.manifest import Layer, Manifest, Source, Text
+    from edgekit._bundle.manifest import Layer, Manifest, Part, Source, Text
+
+_PLACEMENT = {"processor", "ops", "partitions", "ops_outside", "estimates"}
 
 
 @click.command(cls=Verb)
@@ -25,8 +27,7 @@ def inspect(bundle: Path, layers: bool, parts: bool, as_json: bool) -> None:
     manifest = opened.manifest
     if as_json:
         placement = [
-            {"part": part.name, "processor": part.processor, "ops": part.ops}
-            for part in manifest.parts
+            {"part": part.name, **part.model_dump(include=_PLACEMENT)} for part in manifest.parts
         ]
         print_json(
             {
@@ -77,11 +78,25 @@ def _summary(bundle: "Bundle") -> list[tuple[str, str]]:
         ("Matrices", "\n".join(f"{count} as {kind}" for kind, count in kinds.most_common())),
         *([("Hot channels", f"{sum(hot):,} in {len(hot)} matrices")] if hot else []),
         *(
-            (f"On the {processor}", f"{count} of the parts, for {runtime} {version} or later")
+            (
+                "Runs" if processor == "auto" else f"On the {processor}",
+                f"{count} of the parts, for {runtime} {version} or later",
+            )
             for (processor, runtime, version), count in places.items()
         ),
+        *(row for part in manifest.parts for row in _placement_rows(part)),
         *verification_rows(manifest.verification),
     ]
+
+
+def _placement_rows(part: "Part") -> Iterator[tuple[str, str]]:
+    if part.partitions is not None:
+        yield "Partitions", str(part.partitions)
+    if part.ops_outside is not None:
+        named = ", ".join(f"{count} {kind}" for kind, count in part.ops_outside.items())
+        yield "Left outside", named or "no operator"
+    for name, figure in part.estimates.items():
+        yield "Estimate", f"{name} {figure:,.10g}"
 
 
 def _text_rows(text: "Text") -> Iterator[tuple[str, str]]:
@@ -116,8 +131,8 @@ def _origin(source: "Source") -> str:
 
 
 def _storage(layer: "Layer") -> str:
-    if layer.bits == 32:
-        return "float32"
+    if layer.bits >= 16:
+        return f"float{layer.bits}"
     if layer.block_size is None:
         static = ", with a static activation scale" if layer.activation_scale else ""
         if layer.activation_bits:

@@ -13,7 +13,7 @@ from edgekit._files import decode_text
 
 _PATH = click.Path(path_type=Path)
 
-_FOR_ALL = {"bundle", "prompt", "images", "threads", "as_json"}
+_FOR_ALL = {"bundle", "prompt", "images", "threads", "allow_fallback", "as_json"}
 _NOT_FOR_TEXT = {"inputs", "output"}
 _FOR_TASK = {"classification": {"top_k"}, "segmentation": {"output"}, "tensors": _NOT_FOR_TEXT}
 
@@ -32,6 +32,7 @@ def run(
     output: Path | None,
     context: int | None,
     threads: int | None,
+    allow_fallback: bool,
     as_json: bool,
     **options: Any,
 ) -> None:
@@ -39,10 +40,9 @@ def run(
 
     PROMPT is a user message. Without it, the message is read from standard input.
     """
-    from edgekit._bundle.folder import open_bundle
-    from edgekit._load import open_model
+    from edgekit._load import open_model, open_to_run
 
-    opened = open_bundle(bundle)
+    opened = open_to_run(bundle, allow_fallback)
     task = opened.manifest.task
     _refuse_idle_options(task)
     model = open_model(opened, threads=threads, context=context)

@@ -78,6 +78,9 @@ _CONTROL_CODES[ord("\r")] = ""
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
+fallback_option: Decorator = click.option(
+    "--allow-fallback", is_flag=True, help="Without the bundle's processor, use the CPU."
+)
 threads_option: Decorator = click.option(
     "--threads", type=int, help="CPU threads.  [default: one per core, at most 8]"
 )

@@ -72,12 +72,13 @@ def _beside(files: list[str]) -> set[str]:
 
 
 class OnnxRuntimeGraph:
-    #: The processor of the parts that it takes, and the one that really computes them.
-    serves = processor = "cpu"
+    #: The processors of the parts that it takes, and the one that really computes them.
+    serves: tuple[str, ...] = ("cpu",)
+    processor = "cpu"
 
     def __init__(self, folder: Path, part: Part, *, threads: int, shared: bool = False) -> None:
         self._path = folder / part.files[0]
-        if part.processor != self.serves:
+        if part.processor not in self.serves:
             raise BundleError(f"{self._path} needs the processor {part.processor!r}.")
         if _release(onnxruntime.__version__) < _release(part.min_runtime_version):
             raise BundleError(
@@ -89,14 +90,9 @@ class OnnxRuntimeGraph:
             _register_shared_arena()
             options.add_session_config_entry("session.use_env_allocators", "1")
         options.add_session_config_entry("session.load_model_format", "ONNX")
-        try:
-            if unlisted := external_files(self._path.read_bytes()) - _beside(part.files):
-                raise ValueError(f"it reads {min(unlisted)!r}, which is not a file of its part")
-            self._session = self._open(options, part.settings)
-        except BundleError:
-            raise
-        except Exception as error:  # Its exceptions share no narrower base.
-            raise BundleError(f"Cannot load {self._path}: {error}") from error
+        if unlisted := external_files(self._path.read_bytes()) - _beside(part.files):
+            raise ValueError(f"it reads {min(unlisted)!r}, which is not a file of its part")
+        self._session = self._open(options, part.settings)
         self._outputs = [port.name for port in part.outputs]
         self._binding = self._session.io_binding()
         # The binding holds bare pointers, so the arrays are kept alive here.

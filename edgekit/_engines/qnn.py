@@ -46,7 +46,7 @@ def use_qnn(options: Any, settings: Mapping[str, str], *, emulate: bool) -> None
 
 
 class QnnGraph(OnnxRuntimeGraph):
-    serves = processor = "npu"
+    serves, processor = ("npu",), "npu"
     #: Only verification's worker process sets this.
     emulate = False
 

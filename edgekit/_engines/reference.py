@@ -1,7 +1,7 @@
-"""An NPU's subgraphs on the CPU: the reference for the split graph."""
+"""An accelerator's graphs on the CPU: the split graph's reference, and a GPU's stand-in."""
 
 from edgekit._engines.onnxruntime import OnnxRuntimeGraph
 
 
 class ReferenceGraph(OnnxRuntimeGraph):
-    serves = "npu"
+    serves = ("npu", "gpu")

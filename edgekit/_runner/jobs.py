@@ -1,8 +1,11 @@
 """A job from its start to its last event."""
 
 import platform
+import sys
 import time
 from collections.abc import Iterator
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from time import perf_counter
 
@@ -15,9 +18,28 @@ from edgekit._engines.onnxruntime import onnxruntime
 from edgekit._errors import BundleError
 from edgekit._files import sha256_of
 from edgekit._host import peak_rss_bytes
-from edgekit._load import checked_threads
+from edgekit._load import checked_threads, open_to_run
 from edgekit._runner.protocol import Event, Finished, Job, Started
 from edgekit._runner.workloads import idle, repeated, timed
+
+#: Distributions, by the module that an engine imports.
+_RUNTIMES = {
+    "ai_edge_litert": "ai-edge-litert",
+    "coremltools": "coremltools",
+    "executorch": "executorch",
+    "llama_cpp": "llama-cpp-python",
+    "mlx": "mlx",
+    "onnxruntime_ep_webgpu": "onnxruntime-ep-webgpu",
+    "tflite_runtime": "tflite-runtime",
+}
+
+
+def _runtimes() -> dict[str, str]:
+    found = {}
+    for module in sorted(_RUNTIMES.keys() & sys.modules.keys()):
+        with suppress(PackageNotFoundError):
+            found[_RUNTIMES[module]] = version(_RUNTIMES[module])
+    return found
 
 
 def run_job(job: Job, folder: Path) -> Iterator[Event]:
@@ -28,7 +50,7 @@ def run_job(job: Job, folder: Path) -> Iterator[Event]:
     if job.phase_s:  # Before any work has warmed the device.
         yield idle(job.phase_s)
     start_s = perf_counter()
-    bundle = open_bundle(folder / job.bundle)
+    bundle = open_to_run(folder / job.bundle, job.allow_fallback)
     hashing_s = perf_counter() - start_s
     if job.manifest_sha256 not in (None, sha256_of(bundle.folder / MANIFEST_NAME)):
         raise BundleError(f"{job.bundle} was replaced after this job was planned. Start again.")
@@ -38,7 +60,7 @@ def run_job(job: Job, folder: Path) -> Iterator[Event]:
         from edgekit._runner.graph_trials import load_work
     # Importing is no part of loading a model.
     work = load_work(job, bundle, checked_threads(job.threads), perf_counter() - hashing_s)
-    yield work.loaded
+    yield work.loaded.model_copy(update={"fallback": bundle.fallback, "versions": _runtimes()})
     if job.workload != "check":
         yield from timed(job, work)
     peak, load = peak_rss_bytes(), work.load

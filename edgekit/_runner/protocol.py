@@ -23,6 +23,7 @@ class Job(BaseModel):
     warmup: int = Field(default=1, ge=0, le=10_000)
     repeats: int = Field(default=5, ge=1, le=10_000)
     in_order: bool = False
+    allow_fallback: bool = False
     #: In each repeat of a model that is one graph.
     inferences: int = Field(default=40, ge=1, le=100_000)
     #: The user's turns of each conversation. ``new_tokens`` is then the longest reply.
@@ -55,6 +56,10 @@ class Loaded(BaseModel):
     reference_error: float | None = None
     #: For a split prefill, the processor that each lane really runs on.
     lanes: dict[str, str] = {}
+    #: What computed the bundle, if that was not its own processor.
+    fallback: str | None = None
+    #: Those of the runtime that the bundle brought in.
+    versions: dict[str, str] = {}
 
 
 class Trial(BaseModel):

@@ -23,7 +23,7 @@ def lasting_arrays(text: Text, capacity: int) -> Roles:
         for layer in range(kv.layers):
             for role in ("keys", "values"):
                 # The system maps zeroed pages on first use, so empty slots cost no memory.
-                arrays[role, layer] = np.zeros((1, kv.heads, capacity, kv.head_dim), np.float32)
+                arrays[role, layer] = np.zeros((1, kv.heads, capacity, kv.head_dim), kv.dtype)
     except MemoryError as error:
         raise InputError(
             f"A context of {capacity} tokens does not fit in memory. Choose a smaller one."

@@ -3,26 +3,19 @@
 from collections.abc import Sequence
 from threading import Event
 
-import numpy as np
-
-from edgekit._arrays import Array
 from edgekit._bundle.folder import Runnable
-from edgekit._bundle.manifest import Part
-from edgekit._engines.graph import open_graph
-from edgekit._errors import BundleError, Cancelled, ContextOverflowError
+from edgekit._engines.graph import open_bound
+from edgekit._errors import BundleError, Cancelled
+from edgekit._text.chunked_decoder import ChunkedDecoder, Piece
 from edgekit._text.decoder_state import Chunk, by_name, lasting_arrays
 
-#: A chunk's inputs, its first cache slot, and the rows of the result that it fills.
-Piece = tuple[Array, int, Array]
 
-
-class GraphDecoder:
+class GraphDecoder(ChunkedDecoder):
     def __init__(self, model: Runnable, *, threads: int, capacity: int) -> None:
-        self._text = model.text
-        self.capacity = capacity
-        self.length = 0
-        self._part = part = decode_part(model)
-        self._graph = open_graph(model.folder, part, threads=threads)
+        super().__init__(model, capacity)
+        part = self._part
+        self._graph = open_bound(model.folder, part, threads=threads)
+        self.processor = self._graph.processor
         self._lasting = lasting = lasting_arrays(model.text, capacity)
         self._use(Chunk(model.text, (1,), 1))
         taken, given = ({(p.role, p.index) for p in side} for side in (part.inputs, part.outputs))
@@ -33,47 +26,19 @@ class GraphDecoder:
         inputs, outputs = by_name(part.inputs, lasting), by_name(part.outputs, lasting)
         self._graph.pin(inputs, outputs)
 
-    def extend(self, inputs: Array, *, logits: int = 1, cancel: Event | None = None) -> Array:
-        count = len(inputs)
-        if not 0 <= logits <= count:
-            raise ValueError(f"{count} inputs cannot give {logits} rows of logits")
-        if self.length + count > self.capacity:
-            raise ContextOverflowError(self.length + count, self.capacity)
-        result = np.empty((logits, self._text.vocab_size), np.float32)
-        first_wanted, pieces = count - logits, []
-        for start in range(0, count, self._text.chunk):
-            end = min(start + self._text.chunk, count)
-            rows = result[max(start - first_wanted, 0) : max(end - first_wanted, 0)]
-            pieces.append((inputs[start:end], self.length + start, rows))
-        self._compute(pieces, cancel)
-        # Slots past the length are never read, so a failure above leaves the cache as it was.
-        self.length += count
-        return result
-
-    def truncate(self, length: int) -> None:
-        if not 0 <= length <= self.length:
-            raise ValueError(f"cannot truncate {self.length} tokens to {length}")
-        self.length = length
-
     def _compute(self, pieces: Sequence[Piece], cancel: Event | None) -> None:
         for inputs, first_slot, logits in pieces:
             if cancel is not None and cancel.is_set():
                 raise Cancelled
             # Decode refills the same arrays, which then need no binding again.
-            if self._chunk.shape != (inputs.shape, len(logits)):
-                self._use(Chunk(self._text, inputs.shape, len(logits)))
+            rows = max(len(logits), self._part.processor == "gpu")  # It takes no empty tensor.
+            if self._chunk.shape != (inputs.shape, rows):
+                self._use(Chunk(self._text, inputs.shape, rows))
             self._chunk.fill(inputs, first_slot)
             self._graph.run(self._inputs, self._outputs)
-            logits[...] = self._chunk.logits
+            logits[...] = self._chunk.logits[: len(logits)]
 
     def _use(self, chunk: Chunk) -> None:
         self._chunk = chunk
         self._inputs = by_name(self._part.inputs, chunk.arrays)
         self._outputs = by_name(self._part.outputs, chunk.arrays)
-
-
-def decode_part(model: Runnable) -> Part:
-    steps = model.plans.get("decode", [])
-    if len(steps) != 1:
-        raise BundleError(f"The decode plan of {model.folder} must have one step.")
-    return next(part for part in model.parts if part.name == steps[0].part)

@@ -6,13 +6,14 @@ from threading import Event
 from time import perf_counter
 
 from edgekit._bundle.folder import Runnable
-from edgekit._engines.graph import open_graph
+from edgekit._engines.graph import open_bound
 from edgekit._errors import BundleError
 from edgekit._plan.activations import ACTIVATION, Activations
 from edgekit._plan.lanes import run_lanes
 from edgekit._plan.schedule import Plan, Schedule, Span, Task
+from edgekit._text.chunked_decoder import Piece
 from edgekit._text.decoder_state import Chunk, by_name
-from edgekit._text.graph_decoder import GraphDecoder, Piece
+from edgekit._text.graph_decoder import GraphDecoder
 
 
 class SplitDecoder(GraphDecoder):
@@ -20,7 +21,7 @@ class SplitDecoder(GraphDecoder):
         self.plan = plan = Plan(model.plans["prefill"], model.parts)
         _check_wiring(plan)
         # One thread a lane: hundreds of parts cannot each have a pool.
-        self._graphs = [open_graph(model.folder, p, threads=1, shared=True) for p in plan.parts]
+        self._graphs = [open_bound(model.folder, p, threads=1, shared=True) for p in plan.parts]
         super().__init__(model, threads=threads, capacity=capacity)
         lasting = self._lasting
         for part, graph in zip(plan.parts, self._graphs, strict=True):

@@ -32,6 +32,8 @@ class Checkpoint:
     stop_ids: list[int]
     source: Source
     tiling: Tiling | None
+    #: As its config has it.
+    rope_scaling: dict[str, Any] | None
 
 
 def open_checkpoint(source: str, base: str | None = None, *, offline: bool = False) -> Checkpoint:
@@ -66,7 +68,9 @@ def open_checkpoint(source: str, base: str | None = None, *, offline: bool = Fal
     declared += [optional_json(folder / "generation_config.json") for folder in folders]
     stop_ids = _stop_ids(declared, tokenizer, tokenizer_files, spec.vocab_size)
     tiling = read_tiling(model.folder, spec.encoder, tokenizer) if spec.encoder else None
-    return Checkpoint(spec, weights, tokenizer, tokenizer_files, stop_ids, origin, tiling)
+    text = config.get("text_config") or config
+    scaling = text.get("rope_scaling") or text.get("rope_parameters")
+    return Checkpoint(spec, weights, tokenizer, tokenizer_files, stop_ids, origin, tiling, scaling)
 
 
 def _base_of(adapter: Adapter, base: str | None, offline: bool) -> Location:

@@ -48,7 +48,7 @@ def test_compensation_beats_nearest_on_other_inputs():
     mixing = normal(128, 128, seed=1) * np.geomspace(1, 0.01, 128, dtype=np.float32)[:, None]
     seen, unseen = (normal(2000, 128, seed=seed) @ mixing for seed in (2, 3))
     weight, grid = normal(64, 128), Grid(4, 64)
-    compensated = round_calibrated(weight, grid, statistics(seen))
+    compensated = round_calibrated(weight, grid, statistics(seen).gram, len(seen))
     assert compensated.codes.min() == -8 and compensated.codes.max() == 7
     assert error(compensated, weight, unseen) < 0.4 * error(
         round_to_nearest(weight, grid), weight, unseen
@@ -84,7 +84,7 @@ def on_the_runtime(matrix, inputs, bias, folder):
 
 QUANTIZERS = {
     "w8": lambda weight, seen: round_to_nearest(weight, Grid(8, 64)),
-    "w4": lambda weight, seen: round_calibrated(weight, Grid(4, 64), seen),
+    "w4": lambda weight, seen: round_calibrated(weight, Grid(4, 64), seen.gram, seen.tokens),
     "w8a8": lambda weight, seen: quantize_static(weight, seen, 4)[0],
 }
 

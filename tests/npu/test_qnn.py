@@ -9,8 +9,8 @@ import onnx
 import pytest
 
 import edgekit
+from edgekit_converters import contained
 from edgekit_converters.targets import qnn
-from edgekit_converters.targets.qnn import contained
 from edgekit_converters.targets.qnn.products import QdqProduct
 from tests.support.tools import cli_json, manifest, unavailable
 

@@ -1,10 +1,13 @@
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from edgekit._cli.verb import Verb, keep_on_failure, print_json
-from edgekit._errors import VerificationError
+from edgekit._errors import EdgekitError, VerificationError
+
+if TYPE_CHECKING:
+    from edgekit_converters.pipeline import Conversion
 
 _PATH = click.Path(path_type=Path)
 
@@ -12,8 +15,9 @@ _PATH = click.Path(path_type=Path)
 @click.command(cls=Verb)
 @click.argument("source")
 @click.option("-o", "--output", type=_PATH, help="Bundle folder.  [default: NAME-TARGET-QUANT]")
-@click.option("--target", help="cpu, npu or qnn.  [default: cpu]")
-@click.option("--soc", help="The chip for qnn: 8gen2, 8gen3 or 8elite.")
+@click.option("--target", multiple=True, help="One or more of `edgekit targets`.  [default: cpu]")
+@click.option("--soc", help="The chip: 8gen3 and so on for qnn, u55-128 and so on for ethos-u.")
+@click.option("--delegate", help="For executorch: xnnpack, vulkan or coreml.")
 @click.option("--quant", help="w8, w8a8, w4, f16, f32, w8a16 or w4a16.  [default: the target's]")
 @click.option("--calibration", type=_PATH, help="Text, or a folder of photos or arrays.")
 @click.option("--context", type=int, help="Default context in tokens.  [default: up to 2048]")
@@ -31,32 +35,60 @@ _PATH = click.Path(path_type=Path)
 @click.option("--min-agreement", type=float, help="Lowest top-1 agreement that passes, 0 to 1.")
 @click.option("--max-error", type=float, help="Highest relative error of a graph's outputs.")
 @click.option("--keep", is_flag=True, help="Write the bundle even if it fails verification.")
-def convert(source: str, as_json: bool, **options: Any) -> None:
+@click.option("--no-cache", is_flag=True, help="Neither use nor keep shared work.")
+def convert(
+    source: str,
+    output: Path | None,
+    base: str | None,
+    recipe: Path | None,
+    keep: bool,
+    no_cache: bool,
+    as_json: bool,
+    **options: Any,
+) -> None:
     """Make a verified bundle from a checkpoint.
 
     SOURCE is a zoo name, a Hugging Face id, timm/NAME, a checkpoint folder, a LoRA adapter,
     an .onnx file, or a file of weights with --arch.
     """
-    from edgekit._bundle.folder import open_bundle
     from edgekit._cli.terminal import megabytes, print_table, progress_bars, verification_rows
-    from edgekit_converters import pipeline
+    from edgekit_converters.pipeline import convert_each
+    from edgekit_converters.recipe import read_recipe
 
-    try:
-        with progress_bars():
-            made = pipeline.convert(source, **options)
-    except VerificationError as error:
-        kept = error.bundle
-        keep_on_failure(
-            {
-                "bundle": kept and str(kept),
-                "size_bytes": kept and open_bundle(kept).size_bytes,
-                "verification": error.verification.model_dump(mode="json"),
-            }
-        )
-        raise
+    wanted = read_recipe(recipe, options | {"target": options["target"] or None})
+    with progress_bars():
+        outcomes = convert_each(source, wanted, output, base, keep=keep, cache=not no_cache)
+    described = [_described(name, outcome) for name, outcome in outcomes.items()]
+    result = described[0] if len(outcomes) == 1 else {"bundles": described}
+    failures = {name: o for name, o in outcomes.items() if isinstance(o, EdgekitError)}
+    if not as_json:
+        rows: list[tuple[str, str]] = []
+        for made in (o for o in outcomes.values() if not isinstance(o, EdgekitError)):
+            summary = f"{made.bundle} ({made.target}, {made.quant}, {megabytes(made.size_bytes)})"
+            rows += [("", ""), ("Bundle", summary), *verification_rows(made.verification)]
+        print_table(rows[1:])
+    if failures:
+        keep_on_failure(result)
+        first = next(iter(failures.values()))
+        if len(outcomes) == 1:
+            raise first
+        error = EdgekitError("\n".join(f"{name}: {why}" for name, why in failures.items()))
+        error.exit_code = first.exit_code
+        raise error from first
     if as_json:
-        verification = made.verification.model_dump(mode="json")
-        print_json({**vars(made), "bundle": str(made.bundle), "verification": verification})
-        return
-    summary = f"{made.bundle} ({made.target}, {made.quant}, {megabytes(made.size_bytes)})"
-    print_table([("Bundle", summary), *verification_rows(made.verification)])
+        print_json(result)
+
+
+def _described(target: str, outcome: "Conversion | EdgekitError") -> dict[str, Any]:
+    from edgekit._bundle.folder import open_bundle
+
+    if not isinstance(outcome, EdgekitError):
+        verification = outcome.verification.model_dump(mode="json")
+        return {**vars(outcome), "bundle": str(outcome.bundle), "verification": verification}
+    described: dict[str, Any] = {"target": target, "error": str(outcome)}
+    if isinstance(outcome, VerificationError):
+        kept = outcome.bundle
+        described["bundle"] = kept and str(kept)
+        described["size_bytes"] = kept and open_bundle(kept).size_bytes
+        described["verification"] = outcome.verification.model_dump(mode="json")
+    return described

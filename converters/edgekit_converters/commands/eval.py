@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from edgekit._cli.verb import Verb, print_json, threads_option
+from edgekit._cli.verb import Verb, fallback_option, print_json, threads_option
 from edgekit._errors import InputError
 
 _FIGURES = {
@@ -34,14 +34,15 @@ _ONLY_FOR_TEXT = ("base", "windows", "window_tokens")
 @click.option("--windows", type=click.IntRange(1), help="Score only the first N.  [default: all]")
 @click.option("--window-tokens", type=click.IntRange(4), help="Window length.  [default: 512]")
 @threads_option
-def evaluate(bundle: Path, data: Path, as_json: bool, **options: Any) -> None:
+@fallback_option
+def evaluate(bundle: Path, data: Path, allow_fallback: bool, as_json: bool, **options: Any) -> None:
     """Measure perplexity or accuracy, and distance from the float source."""
-    from edgekit._bundle.folder import open_bundle
     from edgekit._cli.terminal import print_table, progress_bars
+    from edgekit._load import open_to_run
     from edgekit_converters.graphs import evaluation as graphs
     from edgekit_converters.text import evaluation as text
 
-    opened = open_bundle(bundle)
+    opened = open_to_run(bundle, allow_fallback)
     with progress_bars():
         if opened.manifest.task == "text":
             result = asdict(text.evaluate(opened, data, **options))

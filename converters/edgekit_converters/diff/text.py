@@ -11,8 +11,8 @@ from edgekit._files import read_text
 from edgekit._progress import track
 from edgekit._schema import validate
 from edgekit._text.chat_template import template_of
+from edgekit._text.chunked_decoder import decode_part
 from edgekit._text.decoder_state import Chunk, by_name, lasting_arrays
-from edgekit._text.graph_decoder import decode_part
 from edgekit._text.tokenizer import Tokenizer
 from edgekit._vision.preprocess import normalized
 from edgekit_converters.diff.comparison import Comparison, LayerError

@@ -1,20 +1,23 @@
 """What a target does for models that are one graph, and how ONNX Runtime's CPU does it."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from edgekit import __version__
 from edgekit._bundle.manifest import Part, Port
-from edgekit._engines.graph import open_graph
 from edgekit._engines.onnxruntime import onnxruntime
-from edgekit._host import default_threads
 from edgekit_converters.graphs import nodes
+from edgekit_converters.graphs.half import half_scheme
+from edgekit_converters.graphs.placement import CPU, Style
 from edgekit_converters.graphs.samples import Sample, Stored
+from edgekit_converters.graphs.scheme import Job, Scheme, float_scheme
+from edgekit_converters.graphs.weight_only import four_bit_scheme, weight_only_scheme
 from edgekit_converters.onnx.builder import (
     CANNOT_SATURATE,
     IR_VERSION,
@@ -23,9 +26,16 @@ from edgekit_converters.onnx.builder import (
     WeightFile,
 )
 from edgekit_converters.output import Workspace
+from edgekit_converters.quantizers.formats import BlockMatrix
 from edgekit_converters.recipe import Recipe
 
 PART = "model"
+SCHEMES: dict[str, Callable[[Job], Scheme]] = {
+    "f32": float_scheme,
+    "f16": half_scheme,
+    "w8": weight_only_scheme,
+    "w4": four_bit_scheme,
+}
 
 _INLINE_BYTES = 1024
 _SHAPED_BY_VALUES = {"NonZero", "NonMaxSuppression", "Unique", "Compress", "If", "Loop"}
@@ -57,7 +67,8 @@ def save_graph(original: ir.Model, folder: Path) -> Part:
             array = np.asarray(nodes.constant(value))
             tensor: ir.TensorProtocol = ir.tensor(array, name=value.name)
             if array.nbytes > _INLINE_BYTES:
-                place = name, weights.append(array).offset, array.nbytes, tensor.dtype
+                packed = np.frombuffer(tensor.tobytes(), np.uint8)  # Two int4 go in a byte.
+                place = name, weights.append(packed).offset, tensor.nbytes, tensor.dtype
                 tensor = ir.ExternalTensor(
                     *place, shape=ir.Shape(array.shape), name=str(value.name)
                 )
@@ -86,21 +97,36 @@ def save_graph(original: ir.Model, folder: Path) -> Part:
     )
 
 
-def execute_graph(work: Workspace, part: Part, samples: Stored) -> Iterator[Sample]:
-    return map(open_graph(work.bundle, part, threads=default_threads()).compute, samples)
+def native_part(model: ir.Model, **fields: Any) -> Part:
+    """For a file in another format that has the graph's inputs and outputs."""
+    inputs, outputs = ports(model.graph.inputs, "input"), ports(model.graph.outputs, "output")
+    return Part(name=PART, inputs=inputs, outputs=outputs, verification="unverified", **fields)
+
+
+@dataclass(frozen=True)
+class Quantized:
+    """What a target compiles."""
+
+    model: ir.Model
+    job: Job
+    #: If only weights are quantized, those of ``job.model``, by layer.
+    matrices: Mapping[str, BlockMatrix]
 
 
 @dataclass(frozen=True)
 class GraphBackend:
     #: For each static quantization, the bits of a narrow and of a wide activation.
-    activation_bits: Mapping[str, tuple[int, int]]
-    #: The processor has no floats.
-    integer_only: bool = False
+    activation_bits: Mapping[str, tuple[int, int]] = field(default_factory=dict)
+    style: Style = CPU
     #: Writes the part into the bundle.
-    compile: Callable[[ir.Model, Recipe, Workspace], Part] = lambda model, _, work: save_graph(
-        model, work.bundle
+    compile: Callable[[Quantized, Recipe, Workspace], Part] = lambda made, _, work: save_graph(
+        made.model, work.bundle
     )
-    execute: Callable[[Workspace, Part, Stored], Iterator[Sample]] = execute_graph
+    #: The operators that it can translate, if not all of ONNX Runtime's.
+    operators: Set[str] | None = None
+    #: For the other quantizations.
+    schemes: Mapping[str, Callable[[Job], Scheme]] = field(default_factory=lambda: SCHEMES)
+    execute: Callable[[Path, Part, Stored], Iterator[Sample]] | None = None
     #: Verification takes no more samples than these multiply-accumulates allow.
     macs_to_verify: float = float("inf")
     scope: str | None = None

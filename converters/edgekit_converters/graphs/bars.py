@@ -38,11 +38,12 @@ WITH_CLASSES = {
     "f32": Bars(1e-5, 0.97, 0.001),
     "f16": Bars(0.001, 0.90, 0.05),
     "w8": Bars(0.02, 0.75, 0.20),
+    "w4": Bars(0.05, 0.75, 0.30),
     "w8a8": Bars(0.02, 0.85, 0.20),
     "w8a16": Bars(0.01, 0.88, 0.15),
 }
 #: The relative error of other outputs.
-WITHOUT_CLASSES = {"f32": 0.001, "f16": 0.01, "w8": 0.05, "w8a8": 0.10, "w8a16": 0.05}
+WITHOUT_CLASSES = {"f32": 0.001, "f16": 0.01, "w8": 0.05, "w4": 0.10, "w8a8": 0.10, "w8a16": 0.05}
 #: Random weights magnify rounding. An output that ignores its input has 1.
 RANDOM_WEIGHTS = 0.8
 

@@ -1,5 +1,6 @@
 """From an exported graph to the plain float graph that the passes work on."""
 
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -11,13 +12,16 @@ from onnx_ir.passes import common
 from edgekit._arrays import Array
 from edgekit._errors import EdgekitError, InputError
 from edgekit._progress import report
+from edgekit_converters.cache import Cache
 from edgekit_converters.graphs.passes.normalise import normalise
 from edgekit_converters.graphs.workbench import Workbench
 from edgekit_converters.onnx.builder import OPSETS
-from edgekit_zoo.graphs.source import Exported
+from edgekit_converters.recipe import Recipe
+from edgekit_zoo.graphs.source import Exported, GraphSource
 
 _EXPORT_TOLERANCE = 1e-3  # Of the output's range.
 _INLINE_BYTES = 1024
+_SHARED, _SHARED_DATA = "source.onnx", "source.data"
 
 
 def stored_source(exported: Exported, bench: Workbench) -> ir.Model:
@@ -40,6 +44,27 @@ def stored_source(exported: Exported, bench: Workbench) -> ir.Model:
                     "Does its forward method depend on chance, or on the values of its input?"
                 )
     return stored
+
+
+def shared_source(source: GraphSource, recipe: Recipe, bench: Workbench, cache: Cache) -> ir.Model:
+    """The same as ``stored_source``, but PyTorch exports each model only once."""
+    origin = source.origin
+    if origin.architecture == "onnx":
+        return stored_source(source.export(), bench)
+    folder = bench.path("")
+
+    def export() -> None:
+        model = stored_source(source.export(), bench)
+        ir.save(
+            model, folder / _SHARED, external_data=_SHARED_DATA, size_threshold_bytes=_INLINE_BYTES
+        )
+
+    key = "export", origin.sha256, origin.architecture, source.preprocess, recipe.shape
+    cache.fill(folder, f"the export of {origin.name}", key, export)
+    for name in (_SHARED, _SHARED_DATA):
+        # ONNX Runtime refuses a file with hard links.
+        shutil.copyfile(folder / name, bench.folder / name)
+    return ir.load(bench.folder / _SHARED)
 
 
 def simplified(source: ir.Model, example: Mapping[str, Array], bench: Workbench) -> ir.Model:

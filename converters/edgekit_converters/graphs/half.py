@@ -1,6 +1,6 @@
 """``f16``: half precision wherever the values fit it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 
 import numpy as np
 import onnx_ir as ir
@@ -23,8 +23,8 @@ def _floats(node: ir.Node) -> list[ir.Value]:
     return [v for v in (*node.inputs, *node.outputs) if v is not None and nodes.is_float(v)]
 
 
-def _fitting_nodes(job: Job) -> set[str]:
-    safe = [node for node in job.model.graph if nodes.kind(node) in _SAFE]
+def fitting_nodes(job: Job, also_safe: Set[str] = frozenset()) -> set[str]:
+    safe = [node for node in job.model.graph if nodes.kind(node) in _SAFE | also_safe]
     names = {str(v.name) for node in safe for v in _floats(node) if v.const_value is None}
     seen = calibration.histograms(job.model, sorted(names), job.samples.calibration, job.bench)
 
@@ -37,7 +37,7 @@ def _fitting_nodes(job: Job) -> set[str]:
 
 
 def half_scheme(job: Job) -> Scheme:
-    fitting = _fitting_nodes(job)
+    fitting = fitting_nodes(job)
     stored: dict[str, object] = {}
 
     def write(bits: Mapping[str, int]) -> ir.Model:
@@ -69,4 +69,4 @@ def half_scheme(job: Job) -> Scheme:
                 halves[whole] = half
         return nodes.tidy(model)
 
-    return Scheme(write, 16, placement.FLOAT_BITS, scope=_SCOPE)
+    return Scheme(write, 16, placement.FLOAT_BITS, scope=_SCOPE if job.style.native else None)

@@ -45,6 +45,16 @@ class GraphLayer:
         return 1 < self.groups == self.shape[0] == nodes.shape_of(self.input)[1]
 
     @property
+    def is_pointwise(self) -> bool:
+        """Whether it multiplies each position's channels by one matrix."""
+        if not self.is_convolution:
+            return True
+        kernel = nodes.shape_of(self.product.inputs[1])[2:]
+        same = nodes.shape_of(self.input)[2:] == nodes.shape_of(self.product.outputs[0])[2:]
+        plain = same and not any(nodes.attribute(self.product, "pads", ()))
+        return self.groups == 1 and kernel == (1, 1) and plain
+
+    @property
     def macs(self) -> int:
         return math.prod(nodes.shape_of(self.product.outputs[0])) * self.shape[1]
 

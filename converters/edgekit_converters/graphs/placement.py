@@ -1,7 +1,8 @@
 """Which nodes compute in integers, and what their neighbours let a tensor forget."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
 import onnx_ir as ir
 
@@ -122,3 +123,25 @@ def _has_cpu_kernel(node: ir.Node) -> bool:
     if nodes.kind(node) in MOVERS | _CPU_KERNELS:
         return len(node.outputs) == 1 or node.op_type == "Split"
     return _is_rising_gate(node) or is_absorbed(node)
+
+
+def on_products(layers: Sequence[GraphLayer], bits: Mapping[str, int]) -> dict[ir.Node, int]:
+    return {layer.product: bits[layer.name] for layer in layers if bits[layer.name] < FLOAT_BITS}
+
+
+@dataclass(frozen=True)
+class Style:
+    """What a runtime wants of a statically quantized graph."""
+
+    place: Callable[[Sequence[GraphLayer], Mapping[str, int]], dict[ir.Node, int]]
+    #: It is ONNX Runtime's CPU, with its own operators, and with sums that could saturate.
+    native: bool = False
+    #: Zero points are 0, biases are floats, and only what a product reads is rounded.
+    symmetric: bool = False
+    has_floats: bool = True
+
+
+CPU = Style(on_cpu, native=True)
+XNNPACK = Style(on_cpu)
+TENSORRT = Style(on_products, symmetric=True)
+NPU = Style(on_npu, has_floats=False)

@@ -30,10 +30,10 @@ class Rounded:
 
 class QdqWriter:
     def __init__(
-        self, model: ir.Model, grid_of: Callable[[str, int], Grid], *, integer_only: bool
+        self, model: ir.Model, grid_of: Callable[[str, int], Grid], style: placement.Style
     ) -> None:
         """``grid_of`` takes a tensor's name and a width."""
-        self._model, self._grid_of, self._integer_only = model.clone(), grid_of, integer_only
+        self._model, self._grid_of, self._style = model.clone(), grid_of, style
         self._graph = self._model.graph
         self._grids: dict[ir.Value, Grid] = {}
         self._made: dict[object, ir.Value] = {}
@@ -41,7 +41,7 @@ class QdqWriter:
     def write(self, weights: Mapping[str, Rounded], bits: Mapping[str, int]) -> ir.Model:
         found = find_layers(self._graph)
         layers = {layer.product: layer for layer in found}
-        integer = (placement.on_npu if self._integer_only else placement.on_cpu)(found, bits)
+        integer = self._style.place(found, bits)
         for node in list(self._graph):
             if node.graph is None:  # It became part of the node before it.
                 continue
@@ -51,7 +51,7 @@ class QdqWriter:
                     self._keep_float(layer)
             elif layer and not layer.is_convolution:
                 self._matmul(layer, weights[layer.name], width, integer)
-            elif nodes.kind(node) == "HardSigmoid" and not self._integer_only:
+            elif nodes.kind(node) == "HardSigmoid" and self._style.native:
                 self._hard_sigmoid(node)
             else:
                 self._read_integers(node, width)
@@ -106,13 +106,11 @@ class QdqWriter:
         for index, value in placement.data_inputs(node):
             grid = self._grid(value, width)
             if node.op_type == "MatMul" and index == 1 and width == 16:
-                # The NPU would cut an unsigned second operand to 8 bits.
-                reach = grid.scale * max(grid.zero, 2**16 - 1 - grid.zero)
-                grid = Grid(reach / (2**15 - 1), 0, "int16")
+                grid = grid.symmetric()  # The NPU would cut an unsigned one to 8 bits.
             node.replace_input_with(index, self._on_grid(value, grid))
 
     def _write_integers(self, node: ir.Node, width: int, integer: Mapping[ir.Node, int]) -> None:
-        for raw in filter(nodes.is_float, node.outputs):
+        for raw in () if self._style.symmetric else filter(nodes.is_float, node.outputs):
             after = nodes.only_consumer(raw)
             if after is not None and after in integer and placement.is_absorbed(after):
                 nodes.replace(after, raw)
@@ -137,9 +135,12 @@ class QdqWriter:
 
     def _set_bias(self, node: ir.Node, bias: Array, weight_scales: Array) -> None:
         assert node.inputs[0] is not None
+        node.resize_inputs(3)
+        if self._style.symmetric:
+            node.replace_input_with(2, self._constant(f"{node.name}:bias", bias))
+            return
         scales = weight_scales * np.float32(self._grids[node.inputs[0]].scale)
         codes = np.rint(bias.astype(float) / scales).clip(-(2**31), 2**31 - 1).astype(np.int32)
-        node.resize_inputs(3)
         node.replace_input_with(2, self._per_channel(f"{node.name}:bias", codes, scales, 0))
 
     def _convolution(self, layer: GraphLayer, rounded: Rounded) -> None:
@@ -161,14 +162,15 @@ class QdqWriter:
     ) -> None:
         node, name, adder = layer.product, layer.name, layer.bias_node
         grid = self._grid(layer.input, width)
-        if self._integer_only:
+        if not self._style.native:
             node.replace_input_with(0, self._on_grid(layer.input, grid))
             weight = self._per_channel(f"{name}:weight", rounded.codes, rounded.scales, 1)
             node.replace_input_with(1, weight)
             if adder:
                 index = 1 if adder.inputs[0] is node.outputs[0] else 0
                 adder.replace_input_with(index, self._constant(f"{name}:bias", rounded.bias))
-            self._write_integers(node, width, integer)
+            # A linear kernel adds its bias before it rounds.
+            self._write_integers(adder if adder and adder not in integer else node, width, integer)
             return
         if (key := (layer.input, "codes")) not in self._made:
             self._made[key] = self._codes(layer.input, grid, f"{layer.input.name}:codes")
@@ -195,6 +197,6 @@ class QdqWriter:
 
     def _keep_float(self, layer: GraphLayer) -> None:
         """ONNX Runtime would round the weights of a product that reads a dequantized tensor."""
-        if layer.input in self._grids:
+        if self._style.native and layer.input in self._grids:
             copy = self._op("Sum", f"{layer.name}:input", layer.input)
             layer.product.replace_input_with(0, copy)

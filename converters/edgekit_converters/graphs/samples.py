@@ -52,8 +52,13 @@ class Stored:
         self.files.append(self._bench.path(".npz"))
         np.savez(self.files[-1], *arrays.values())
 
+    def __getstate__(self) -> dict[str, object]:
+        """Another process can read the samples, and add none."""
+        return {"files": self.files, "_names": self._names}
+
     def first(self, count: int | None) -> "Stored":
         some = copy.copy(self)
+        some._bench = self._bench
         some.files = self.files[:count]
         return some
 

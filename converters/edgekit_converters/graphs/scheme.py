@@ -10,8 +10,10 @@ from edgekit._arrays import Array
 from edgekit._bundle.vision import Classes
 from edgekit_converters.graphs.distance import Distance
 from edgekit_converters.graphs.layers import GraphLayer, find_layers
+from edgekit_converters.graphs.placement import FLOAT_BITS, Style
 from edgekit_converters.graphs.samples import Samples, Stored
 from edgekit_converters.graphs.workbench import Workbench
+from edgekit_converters.quantizers.formats import BlockMatrix
 
 
 @dataclass(frozen=True)
@@ -20,8 +22,7 @@ class Job:
     classes: Classes | None
     samples: Samples
     bench: Workbench
-    #: The processor has no floats.
-    integer_only: bool
+    style: Style
     equalise: bool | None
 
     @cached_property
@@ -37,9 +38,9 @@ class Job:
         return Stored(self.bench, map(self.bench.open(self.model), self.samples.tuning))
 
     def distance(self, candidate: ir.Model, most: int | None = None) -> Distance:
-        """On the samples for tuning. An NPU's graph is simulated in floats."""
+        """On the samples for tuning. Another runtime's graph is simulated in floats."""
         truths = self._truths
-        run = self.bench.open(candidate, fused=not self.integer_only)
+        run = self.bench.open(candidate, fused=self.style.native)
         outputs = map(run, self.samples.tuning.first(most))
         return Distance(self.classes).add_all(outputs, truths)
 
@@ -55,3 +56,14 @@ class Scheme:
     equalised: bool = False
     factors: dict[str, Array] = field(default_factory=dict)
     scope: str | None = None
+    #: If only weights are quantized, each layer's matrix in each width that it can have.
+    matrices: Mapping[tuple[str, int], BlockMatrix] = field(default_factory=dict)
+
+
+def float_scheme(job: Job) -> Scheme:
+    return Scheme(lambda _: job.model, FLOAT_BITS, FLOAT_BITS)
+
+
+def half_elsewhere(job: Job) -> Scheme:
+    """For a toolchain that takes the float graph, and halves it in its own way."""
+    return Scheme(lambda _: job.model, 16, 16)

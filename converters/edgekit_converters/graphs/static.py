@@ -29,7 +29,7 @@ def static_scheme(job: Job, narrow: int, wide: int) -> Scheme:
     if job.equalise is not False:
         few = job.samples.calibration.first(_TRIAL_SAMPLES)
         samples = job.samples.calibration.first(4 * _TRIAL_SAMPLES)
-        even = equalised(model, samples, job.bench, may_add_nodes=not job.integer_only)
+        even = equalised(model, samples, job.bench, may_add_nodes=job.style.has_floats)
 
         def trial(candidate: ir.Model) -> float:
             writer = _calibrated(job, candidate, few, {narrow}, with_moments=False)
@@ -56,9 +56,7 @@ def _calibrated(
         finest = min(grid_of(name, w).scale for name in _on_its_grid(layer.input) for w in widths)
         weights[layer.name] = _rounded(layer, moments, finest, job)
         report("Rounding weights", done, len(layers))
-    return lambda bits: QdqWriter(model, grid_of, integer_only=job.integer_only).write(
-        weights, bits
-    )
+    return lambda bits: QdqWriter(model, grid_of, job.style).write(weights, bits)
 
 
 def _on_its_grid(value: ir.Value) -> list[str]:
@@ -71,11 +69,13 @@ def _on_its_grid(value: ir.Value) -> list[str]:
 def _grids(
     job: Job, model: ir.Model, layers: list[GraphLayer], samples: Stored
 ) -> Callable[[str, int], Grid]:
-    place = placement.on_npu if job.integer_only else placement.on_cpu
     tensors: dict[str, ir.Value] = {}
-    for node in place(layers, dict.fromkeys(job.layers, 8)):
-        gives_floats = node.op_type == "MatMul" and not job.integer_only
-        for value in (*nodes.variables(node), *(() if gives_floats else node.outputs)):
+    layer_of = {layer.product: layer for layer in layers}
+    for node in job.style.place(layers, dict.fromkeys(job.layers, 8)):
+        gives_floats = node.op_type == "MatMul" and job.style.native
+        adder = layer_of[node].bias_node if node in layer_of else None
+        made = () if gives_floats else (*node.outputs, *(adder.outputs if adder else ()))
+        for value in (*nodes.variables(node), *made):
             if nodes.is_float(value):
                 tensors[str(value.name)] = value
     named = ir.convenience.create_value_mapping(model.graph)
@@ -90,7 +90,8 @@ def _grids(
     def grid_of(name: str, bits: int) -> Grid:
         floor, ceiling = placement.telling_range(tensors[name])
         top = placement.rectifier_ceiling(tensors[name].producer())
-        return histograms[name].grid(bits, floor, min(ceiling, top or math.inf))
+        grid = histograms[name].grid(bits, floor, min(ceiling, top or math.inf))
+        return grid.symmetric() if job.style.symmetric else grid
 
     return grid_of
 
@@ -100,7 +101,7 @@ def _rounded(
 ) -> Rounded:
     weight, bias = layer.weight(), layer.bias()
     # Depthwise kernels widen their operands before they multiply.
-    limit = EIGHT_BITS if job.integer_only or layer.is_depthwise else SEVEN_BITS
+    limit = SEVEN_BITS if job.style.native and not layer.is_depthwise else EIGHT_BITS
     least_scales = np.abs(bias) / (input_scale * _LARGEST_BIAS_CODE)
     mean, gram = moments.mean_and_gram() if moments else (None, None)
     codes, scales = round_rows(weight, limit, least_scales, gram, moments.rows if moments else 0)

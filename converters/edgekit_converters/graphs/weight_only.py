@@ -1,37 +1,90 @@
-"""``w8``: int8 weights in the file, which become floats when it loads. It needs no calibration."""
+"""``w8`` and ``w4``: integer weights in the file, which ONNX Runtime makes floats as it loads."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cache
 
+import ml_dtypes
+import numpy as np
 import onnx_ir as ir
 
-from edgekit_converters.graphs import nodes
-from edgekit_converters.graphs.layers import find_layers
+from edgekit._arrays import Array
+from edgekit._progress import report
+from edgekit_converters.graphs import calibration, nodes
+from edgekit_converters.graphs.layers import GraphLayer, find_layers
 from edgekit_converters.graphs.placement import FLOAT_BITS
 from edgekit_converters.graphs.scheme import Job, Scheme
+from edgekit_converters.quantizers.blocks import round_calibrated
+from edgekit_converters.quantizers.formats import BlockMatrix, Grid
 from edgekit_converters.quantizers.rows import EIGHT_BITS, round_rows
+
+_NARROW = Grid(4, 32, signed_scales=False, half_scales=True)
+
+
+def _by_rows(layer: GraphLayer) -> BlockMatrix:
+    codes, scales = round_rows(layer.weight(), EIGHT_BITS)
+    return BlockMatrix(codes[:, None], scales[:, None], 8, layer.shape[1], per_row=True)
 
 
 def weight_only_scheme(job: Job) -> Scheme:
-    rounded = {}
-    for name, layer in job.layers.items():
-        codes, scales = round_rows(layer.weight(), EIGHT_BITS)
-        codes = layer.as_stored(codes)
-        scales = scales.reshape(-1, *[1] * (codes.ndim - 1)) if layer.is_convolution else scales
-        rounded[name] = job.bench.store(codes), scales
+    """It needs no calibration."""
+    matrices = {(name, 8): _by_rows(layer) for name, layer in job.layers.items()}
+    return Scheme(_writer(job, matrices), 8, FLOAT_BITS, matrices=matrices)
+
+
+def four_bit_scheme(job: Job) -> Scheme:
+    """Only matrix products and 1 x 1 convolutions have 4-bit kernels. The rest get 8 bits."""
+    matrices = {
+        (n, bits): m for n, x in job.layers.items() for m in [_by_rows(x)] for bits in (4, 8)
+    }
+    able = [x for x in job.layers.values() if x.is_pointwise and _NARROW.divides(x.shape[1])]
+    seen = calibration.moments(job.model, able, job.samples.calibration, job.bench)
+    for done, (layer, moments) in enumerate(seen, 1):
+        mean, centred = moments.mean_and_gram()
+        if centred is not None:  # No bias is corrected here, so the mean counts.
+            gram = centred + np.outer(mean, mean * moments.rows)
+            matrices[layer.name, 4] = round_calibrated(layer.weight(), _NARROW, gram, moments.rows)
+        report("Rounding weights", done, len(able))
+    return Scheme(_writer(job, matrices), 4, 8, matrices=matrices)
+
+
+def _writer(
+    job: Job, matrices: Mapping[tuple[str, int], BlockMatrix]
+) -> Callable[[Mapping[str, int]], ir.Model]:
+    @cache
+    def stored(name: str, bits: int) -> tuple[object, Array]:
+        layer, matrix = job.layers[name], matrices[name, bits]
+        if matrix.per_row:
+            codes, scales = layer.as_stored(matrix.rows), matrix.scales[:, 0]
+            shape = (-1, *[1] * (codes.ndim - 1)) if layer.is_convolution else (-1,)
+            return job.bench.store(codes), scales.reshape(shape)
+        codes, scales = matrix.codes.astype(ml_dtypes.int4), matrix.scales[..., None].astype("f2")
+        order = (0, 1, 2) if layer.is_convolution else (1, 2, 0)
+        return codes.transpose(order).copy(), scales.transpose(order).copy()
 
     def write(bits: Mapping[str, int]) -> ir.Model:
         model = job.model.clone()
-        graph = model.graph
-        for layer in find_layers(graph):
-            if bits[name := layer.name] < FLOAT_BITS:
-                codes = nodes.add_constant(graph, f"{name}:codes", rounded[name][0])
-                scales = nodes.add_constant(graph, f"{name}:scales", rounded[name][1])
-                # A runtime folds these once. DequantizeLinear it would run on every call.
-                floats = nodes.add_node(
-                    graph, "Cast", [codes], f"{name}:cast", to=ir.DataType.FLOAT
-                )
-                weight = nodes.add_node(graph, "Mul", [floats, scales], f"{name}:scaled")
+        for layer in find_layers(model.graph):
+            if bits[layer.name] < FLOAT_BITS:
+                weight = _unpacked(model.graph, layer, *stored(layer.name, bits[layer.name]))
                 layer.product.replace_input_with(1, weight)
         return nodes.tidy(model)
 
-    return Scheme(write, 8, FLOAT_BITS)
+    return write
+
+
+def _unpacked(graph: ir.Graph, layer: GraphLayer, codes: object, scales: Array) -> ir.Value:
+    """A runtime folds these once. DequantizeLinear it would run on every call."""
+
+    def floats(kind: str, values: object) -> ir.Value:
+        value = nodes.add_constant(graph, f"{layer.name}:{kind}", values)
+        if nodes.is_float(value):
+            return value
+        return nodes.add_node(graph, "Cast", [value], f"{value.name}:cast", to=ir.DataType.FLOAT)
+
+    factors = floats("codes", codes), floats("scales", scales)
+    weight = nodes.add_node(graph, "Mul", factors, f"{layer.name}:scaled")
+    if scales.dtype == np.float32:
+        return weight
+    shape = np.array(nodes.shape_of(layer.product.inputs[1]), np.int64)
+    inputs = weight, nodes.add_constant(graph, f"{layer.name}:shape", shape)
+    return nodes.add_node(graph, "Reshape", inputs, f"{layer.name}:whole")

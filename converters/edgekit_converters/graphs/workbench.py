@@ -44,6 +44,11 @@ class Workbench:
             path.name, 0, array.nbytes, dtype, shape=shape, name=path.stem, base_dir=self.folder
         )
 
+    def save(self, model: ir.Model) -> Path:
+        """For another process. Its weights stay where they are."""
+        (path := self.path(".onnx")).write_bytes(ir.to_proto(model).SerializeToString())
+        return path
+
     def open(self, model: ir.Model, *, fused: bool = True, watch: Iterable[str] = ()) -> Run:
         """Unless ``fused``, it runs node by node. ``watch`` names tensors to return as well."""
         proto = ir.to_proto(model)

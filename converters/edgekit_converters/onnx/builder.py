@@ -56,8 +56,14 @@ class WeightFile:
 
 
 class Builder:
-    def __init__(self, name: str, weights: WeightFile | None) -> None:
-        """Without a weight file, the graph holds its own weights."""
+    def __init__(
+        self, name: str, weights: WeightFile | None, gpu_floats: str | None = None
+    ) -> None:
+        """Without a weight file, the graph holds its own weights.
+
+        A GPU's graph computes in ``gpu_floats``, whatever the type of its ports.
+        """
+        self.for_gpu, self.floats = gpu_floats is not None, gpu_floats or "float32"
         self._graph = ir.Graph([], [], nodes=[], opset_imports=dict(OPSETS), name=name)
         self._weights = weights
         self._shared: dict[object, ir.Value] = {}
@@ -74,17 +80,24 @@ class Builder:
         value = _typed(ir.val(port.name), port)
         self.inputs.append(port)
         self._graph.inputs.append(value)
-        return value
+        return self.cast(value, self.floats) if dtype == "float32" != self.floats else value
+
+    def cast(self, value: ir.Value, dtype: str) -> ir.Value:
+        return self.op("Cast", value, to=ir.DataType.from_numpy(np.dtype(dtype)))
 
     def output(
         self, value: ir.Value, role: str, dtype: str, shape: list[int | str], index: int = 0
     ) -> None:
         port = Port(name=f"out.{role}.{index}", role=role, index=index, dtype=dtype, shape=shape)
         self.outputs.append(port)
+        if dtype == "float32" != self.floats:
+            value = self.cast(value, dtype)
         self._graph.outputs.append(_typed(value, port))
 
     def constant(self, values: Any, dtype: Any = None) -> ir.Value:
         array = np.asarray(values, dtype)
+        if array.dtype == np.float32:
+            array = array.astype(self.floats, copy=False)
         if array.nbytes > _SHARED_BYTES:
             return self._new_constant(array)
         key = array.dtype, array.shape, array.tobytes()

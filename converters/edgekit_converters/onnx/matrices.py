@@ -79,6 +79,8 @@ class _FloatTable:
         return self._graph.op("Gather", self._weight, ids)
 
     def multiply(self, inputs: ir.Value) -> ir.Value:
+        if self._graph.for_gpu:
+            return self._graph.op("Gemm", inputs, self._weight, transB=1)
         return self._graph.op(f"{CONTRIB}.FusedMatMul", inputs, self._weight, transB=1)
 
 
@@ -92,7 +94,7 @@ class _BlockTable:
         self._codes = graph.store(unsigned)
         # The runtime folds this cast when it loads the graph.
         stored = graph.constant(matrix.scales, ml_dtypes.bfloat16)
-        self._scales = graph.op("Cast", stored, to=ir.DataType.FLOAT)
+        self._scales = graph.cast(stored, graph.floats)
 
     def look_up(self, ids: ir.Value) -> ir.Value:
         graph = self._graph
@@ -114,6 +116,8 @@ class _BlockTable:
 
     def multiply(self, inputs: ir.Value, bias: ir.Value | None = None) -> ir.Value:
         graph = self._graph
+        if graph.for_gpu and bias is not None:  # CUDA's kernel takes none.
+            return graph.op("Add", self.multiply(inputs), bias)
         return graph.op(
             f"{CONTRIB}.MatMulNBits",
             inputs,
@@ -124,5 +128,5 @@ class _BlockTable:
             N=self._rows,
             bits=self._bits,
             block_size=self._block_size,
-            accuracy_level=_INT8_ARITHMETIC,
+            accuracy_level=None if graph.for_gpu else _INT8_ARITHMETIC,
         )

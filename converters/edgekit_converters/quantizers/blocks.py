@@ -1,48 +1,79 @@
 """Block-wise weights, for ``w8`` and ``w4``."""
 
+from dataclasses import replace
+from itertools import product
+
 import numpy as np
 
 from edgekit._arrays import Array
 from edgekit_converters.quantizers.compensation import round_compensated
 from edgekit_converters.quantizers.formats import BlockMatrix, Grid, in_blocks, safe_divisor
-from edgekit_converters.quantizers.statistics import InputStatistics
 
 _ROWS_AT_ONCE = 1024  # Keeps temporary arrays small beside a large vocabulary.
 # Where a block's largest weight may land, as a share of the grid's long side.
 _REACHES = np.linspace(0.95, 1.25, 7, dtype=np.float32)
+# With offsets: the steps by which each end of a block's range may be cut.
+_CUTS = (0, 0.25, 0.6)
+_HALF_STEP = np.float32(2**-24)  # Between the smallest float16 numbers.
 
 
 def round_to_nearest(weight: Array, grid: Grid) -> BlockMatrix:
     grid = grid.fitted(weight.shape[1])
     blocks = in_blocks(weight, grid.block_size)
-    codes, scales = np.empty(blocks.shape, np.int8), np.empty(blocks.shape[:2], np.float32)
+    codes = np.empty(blocks.shape, np.int8)
+    scales, offsets = np.zeros((2, *blocks.shape[:2]), np.float32)
     for start in range(0, len(blocks), _ROWS_AT_ONCE):
-        rows = slice(start, start + _ROWS_AT_ONCE)
-        scales[rows] = _scales(blocks[rows], grid)
-        codes[rows] = _codes(blocks[rows], scales[rows], grid)
-    return BlockMatrix(codes, scales, grid.bits, weight.shape[1], grid.per_row)
-
-
-def round_calibrated(weight: Array, grid: Grid, statistics: InputStatistics) -> BlockMatrix:
-    grid = grid.fitted(weight.shape[1])
-    scales = round_to_nearest(weight, grid).scales
-    block_of = np.arange(weight.shape[1]) // grid.block_size
-    codes = round_compensated(
-        weight, scales, block_of, grid.limits, statistics.gram, statistics.tokens
-    )
+        some = blocks[rows := slice(start, start + _ROWS_AT_ONCE)]
+        if grid.affine:
+            scales[rows], offsets[rows] = _spans(some, grid)
+            some = some - offsets[rows, :, None]
+        else:
+            scales[rows] = _scales(some, grid)
+        codes[rows] = _codes(some, scales[rows], grid)
     return BlockMatrix(
-        in_blocks(codes, grid.block_size), scales, grid.bits, weight.shape[1], grid.per_row
+        codes, scales, grid.bits, weight.shape[1], grid.per_row, offsets if grid.affine else None
     )
+
+
+def round_calibrated(weight: Array, grid: Grid, gram: Array, tokens: int) -> BlockMatrix:
+    grid = grid.fitted(weight.shape[1])
+    nearest = round_to_nearest(weight, grid)
+    block_of = np.arange(weight.shape[1]) // grid.block_size
+    if nearest.offsets is not None:
+        weight = weight - nearest.offsets[:, block_of]
+    codes = round_compensated(weight, nearest.scales, block_of, grid.limits, gram, tokens)
+    return replace(nearest, codes=in_blocks(codes, grid.block_size))
 
 
 def _codes(blocks: Array, scales: Array, grid: Grid) -> Array:
     return np.asarray(np.rint(blocks / safe_divisor(scales)[..., None]).clip(*grid.limits))
 
 
-def _storable(scales: Array) -> Array:
+def _storable(scales: Array, grid: Grid) -> Array:
     """Rounded away from zero to bfloat16, which has float32's range in half the bytes."""
+    if grid.half_scales:
+        scales = np.copysign(np.ceil(np.abs(scales) / _HALF_STEP).clip(1) * _HALF_STEP, scales)
     low_bits = np.uint32(0xFFFF)
     return np.asarray(((scales.view(np.uint32) + low_bits) & ~low_bits).view(np.float32))
+
+
+def _spans(blocks: Array, grid: Grid) -> tuple[Array, Array]:
+    """Scales and offsets. What is stored is the value of the lowest unsigned code."""
+    (lowest, highest), middle = grid.limits, 1 << grid.bits - 1
+    low, high = blocks.min(axis=2), blocks.max(axis=2)
+    tried = []
+    for below, above in product(_CUTS if grid.bits < 8 else [0], repeat=2):
+        cut = (high - low) / (highest - lowest)
+        start = low + below * cut
+        scales = ((high - above * cut - start) / (highest - lowest)).astype(np.float16).astype("f4")
+        stored = (start - (middle + lowest) * scales).astype(np.float16).astype("f4")
+        offsets = stored + middle * scales
+        centred = blocks - offsets[..., None]
+        error = _codes(centred, scales, grid) * scales[..., None] - centred
+        tried.append([np.einsum("...i,...i", error, error), scales, offsets])
+    table = np.array(tried)
+    _, scales, offsets = np.take_along_axis(table, table[:, :1].argmin(axis=0)[None], axis=0)[0]
+    return scales, offsets
 
 
 def _scales(blocks: Array, grid: Grid) -> Array:
@@ -54,10 +85,11 @@ def _scales(blocks: Array, grid: Grid) -> Array:
     if not grid.signed_scales:
         largest = -np.abs(largest)
     if grid.bits == 8:
-        return _storable(np.abs(largest) / highest)
+        return _storable(np.abs(largest) / highest, grid)
     # A narrow grid has one more code below zero, and a signed scale turns that side to the
     # largest weight. Clipping that weight a little often pays for finer steps.
-    tried = np.stack([_storable(largest / (lowest * reach)) for reach in _REACHES])
+    reaches = 1 + (_REACHES - 1) * np.float32(8 / -lowest)
+    tried = np.stack([_storable(largest / (lowest * reach), grid) for reach in reaches])
     errors = []
     for scales in tried:
         error = _codes(blocks, scales, grid) * scales[..., None] - blocks

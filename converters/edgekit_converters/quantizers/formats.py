@@ -22,11 +22,18 @@ class Grid:
     per_row: bool = False
     #: A scale may be negative.
     signed_scales: bool = True
+    #: Scales must be exact in float16 as well as in bfloat16.
+    half_scales: bool = False
+    #: Each block also has an offset. It and the scale are float16.
+    affine: bool = False
 
     @property
     def limits(self) -> tuple[int, int]:
         # Without -128, kernels can negate a code or add two products in 16 bits.
         return (-127, 127) if self.bits == 8 else (-(1 << self.bits - 1), (1 << self.bits - 1) - 1)
+
+    def divides(self, inputs: int) -> bool:
+        return self.per_row or inputs % self.block_size == 0
 
     def fitted(self, inputs: int) -> "Grid":
         """With the largest block that divides ``inputs``, or else the smallest one."""
@@ -49,13 +56,16 @@ def safe_divisor(scales: Array) -> Array:
 
 @dataclass(frozen=True)
 class FloatMatrix:
-    weight: Array
+    weight: Array  # float32 or float16
 
     def apply(self, inputs: Array) -> Array:
         return np.asarray(inputs @ self.weight.T)
 
+    def part(self, rows: slice | Array) -> "FloatMatrix":
+        return FloatMatrix(self.weight[rows])
+
     def record(self, name: str) -> Layer:
-        return Layer(name=name, shape=self.weight.shape, bits=32)
+        return Layer(name=name, shape=self.weight.shape, bits=8 * self.weight.itemsize)
 
 
 @dataclass(frozen=True)
@@ -63,15 +73,32 @@ class BlockMatrix:
     """Its inputs are rounded to int8 at run time, with a scale for each token and block."""
 
     codes: Array  # int8 [outputs, blocks, block size]
-    scales: Array  # [outputs, blocks], each exact in bfloat16
+    scales: Array  # [outputs, blocks]
     bits: int
     inputs: int
     per_row: bool = False
+    offsets: Array | None = None  # [outputs, blocks], added to a code times its scale
 
     @cached_property
     def weight(self) -> Array:
-        rows = (self.codes * self.scales[..., None]).reshape(len(self.codes), -1)
-        return np.asarray(rows[:, : self.inputs])
+        blocks = self.codes * self.scales[..., None]
+        if self.offsets is not None:
+            blocks += self.offsets[..., None]
+        return np.asarray(blocks.reshape(len(blocks), -1)[:, : self.inputs])
+
+    @property
+    def rows(self) -> Array:
+        """The codes as ``[outputs, inputs]``."""
+        return np.ascontiguousarray(self.codes.reshape(len(self.codes), -1)[:, : self.inputs])
+
+    @property
+    def row_scales(self) -> Array:
+        """``[outputs, blocks]``, with one block if they are all alike."""
+        return np.ascontiguousarray(self.scales[:, : 1 if self.per_row else None])
+
+    def part(self, rows: slice | Array) -> "BlockMatrix":
+        offsets = None if self.offsets is None else self.offsets[rows]
+        return replace(self, codes=self.codes[rows], scales=self.scales[rows], offsets=offsets)
 
     def apply(self, inputs: Array) -> Array:
         blocks = in_blocks(inputs, self.codes.shape[2])

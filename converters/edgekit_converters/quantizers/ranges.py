@@ -31,6 +31,11 @@ class Grid:
         scale = max(high - low, _SMALLEST_RANGE) / top
         return Grid(scale, round(-low / scale), f"uint{bits}")
 
+    def symmetric(self) -> "Grid":
+        """The signed grid around zero that covers this unsigned one."""
+        top = int(np.iinfo(self.dtype).max)
+        return Grid(self.scale * max(self.zero, top - self.zero) / (top // 2), 0, self.dtype[1:])
+
     def codes(self, values: Array) -> Array:
         limits = np.iinfo(self.dtype)
         codes = np.rint(values / self.scale) + self.zero

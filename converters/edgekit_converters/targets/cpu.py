@@ -6,9 +6,10 @@ from edgekit._bundle.manifest import Step
 from edgekit._errors import InputError
 from edgekit_converters.graphs.backend import GraphBackend
 from edgekit_converters.onnx.builder import Builder, WeightFile
-from edgekit_converters.targets import Cell, Compiled, Target
+from edgekit_converters.targets import Compiled, Target, TextBackend, cells
 from edgekit_converters.text.onnx_blocks import HEAD_DIM_MULTIPLE
 from edgekit_converters.text.onnx_decoder import build_decoder
+from edgekit_converters.text.onnx_encoder import with_encoder
 from edgekit_converters.text.schemes import Job
 from edgekit_converters.text.sensitivity import Scheme
 from edgekit_zoo.spec import DecoderSpec
@@ -24,8 +25,10 @@ def check_model(spec: DecoderSpec) -> None:
         )
 
 
-def compile_whole(job: Job, scheme: Scheme, folder: Path, weights: WeightFile) -> Compiled:
-    graph = Builder("decoder", weights)
+def compile_whole(
+    job: Job, scheme: Scheme, folder: Path, weights: WeightFile, gpu_floats: str | None = None
+) -> Compiled:
+    graph = Builder("decoder", weights, gpu_floats)
     layers = build_decoder(graph, job.model, scheme)
     part = graph.save(folder)
     plan = [Step(name=part.name, part=part.name)]
@@ -39,16 +42,9 @@ def _compile(job: Job, scheme: Scheme, folder: Path) -> Compiled:
 
 TARGET = Target(
     name="cpu",
-    cells=(
-        *(Cell("text", quant, "executed") for quant in ("w8", "w8a8", "w4", "f32")),
-        *(
-            Cell(task, quant, "executed")
-            for task in ("classification", "segmentation", "tensors")
-            for quant in ("w8", "w8a8", "f16", "f32")
-        ),
-    ),
-    default_chunk=128,
-    check=check_model,
-    compile=_compile,
+    devices="Any CPU, and the Kotlin library",
+    file=".onnx",
+    cells=cells("executed", text=("w8", "w8a8", "w4", "f32"), graphs=("w8", "w8a8", "f16", "f32")),
+    text=TextBackend(_compile, check_model, add_encoder=with_encoder),
     graphs=GraphBackend({"w8a8": (8, 32)}),
 )

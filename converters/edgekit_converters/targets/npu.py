@@ -10,13 +10,14 @@ import onnx_ir as ir
 from edgekit._bundle.manifest import Part
 from edgekit_converters.onnx.builder import Builder, WeightFile
 from edgekit_converters.quantizers.formats import Matrix, StaticMatrix
-from edgekit_converters.targets import Cell, Compiled, Target, cpu
+from edgekit_converters.targets import Compiled, Target, TextBackend, cells, cpu
 from edgekit_converters.text.float_model import Linear
+from edgekit_converters.text.onnx_encoder import with_encoder
 from edgekit_converters.text.onnx_split import Integers, NpuProduct, split_prefill
 from edgekit_converters.text.schemes import Job
 from edgekit_converters.text.sensitivity import Scheme
 
-DEFAULT_CHUNK = 256
+DEFAULTS = {"chunk": 256}
 
 
 class _IntegerProduct:
@@ -75,9 +76,9 @@ def _compile(job: Job, scheme: Scheme, folder: Path) -> Compiled:
 
 TARGET = Target(
     name="npu",
-    cells=(Cell("text", "w8a8", "executed"),),
-    default_chunk=DEFAULT_CHUNK,
+    devices="The reference for any NPU",
+    file=".onnx",
+    cells=cells("executed", text=["w8a8"]),
+    text=TextBackend(_compile, cpu.check_model, defaults=DEFAULTS, add_encoder=with_encoder),
     runtimes=("onnxruntime", "onnxruntime-reference"),
-    check=cpu.check_model,
-    compile=_compile,
 )

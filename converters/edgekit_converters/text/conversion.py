@@ -1,23 +1,25 @@
 """A language model's conversion: read, calibrate, transform, compile, verify."""
 
+import math
 import os
 from dataclasses import replace
 from typing import Any
 
 from edgekit._bundle.folder import Runnable
-from edgekit._bundle.manifest import Manifest
+from edgekit._bundle.manifest import Manifest, Reference, Verification
 from edgekit._text.chat_template import template_of
+from edgekit_converters.cache import Cache
 from edgekit_converters.output import Workspace
 from edgekit_converters.recipe import GRAPH_KEYS, Recipe, unused_options
+from edgekit_converters.rehearsal import Rehearsal, logits_of, rehearse
 from edgekit_converters.targets import Target
 from edgekit_converters.text import planning
 from edgekit_converters.text.describe import describe_text
 from edgekit_converters.text.float_model import FloatModel
-from edgekit_converters.text.onnx_encoder import with_encoder
 from edgekit_converters.text.pictured_answers import with_pictures
-from edgekit_converters.text.schemes import SCHEMES, Job
+from edgekit_converters.text.schemes import Job
 from edgekit_converters.text.scratch import Scratch
-from edgekit_converters.text.verification import verify, with_worst_layers
+from edgekit_converters.text.verification import float_truths, verify, with_worst_layers
 from edgekit_zoo.checkpoint import open_checkpoint
 
 
@@ -26,37 +28,43 @@ class TextConversion:
     def choose_quant(recipe: Recipe, target: Target) -> str:
         recipe.refuse(GRAPH_KEYS, "a language model")
         quant = target.cell("text", recipe.quant).quant
-        recipe.warn_of(unused_options(quant), quant)
+        recipe.warn_of(_idle(quant, target), quant)
         return quant
 
     def __init__(
         self, source: Any, base: str | None, recipe: Recipe, quant: str, target: Target
     ) -> None:
-        self._target = target
+        assert target.text is not None
+        self._target, self._backend = target, target.text
         self._checkpoint = checkpoint = open_checkpoint(os.fspath(source), base)
         self._settings = planning.settle(recipe, quant, target, checkpoint.spec)
-        self._text = describe_text(checkpoint, self._settings)
+        longest = planning.longest_context(checkpoint.spec, target.text)
+        self._text = describe_text(checkpoint, self._settings, longest)
         self._texts = planning.read_texts(checkpoint, self._settings, template_of(self._text))
 
-    def build(self, work: Workspace) -> Manifest:
-        checkpoint, settings, target = self._checkpoint, self._settings, self._target
+    def build(self, work: Workspace, cache: Cache) -> Manifest:
+        checkpoint, settings, backend = self._checkpoint, self._settings, self._backend
         work.require_space(planning.least_bundle_bytes(checkpoint.spec, settings))
         original = FloatModel(checkpoint.spec, checkpoint.weights)
         model = replace(original, passes=planning.passes(checkpoint.spec, settings))
-        job = Job(model, settings, self._texts.calibration, Scratch(work.scratch))
-        scheme = SCHEMES[settings.quant](job)
-        compiled = target.compile(job, scheme, work.bundle)
-        if checkpoint.spec.encoder:
-            compiled = with_encoder(compiled, model, settings.quant != "f32", work.bundle)
+        job = Job(
+            checkpoint, model, settings, self._texts.calibration, Scratch(work.scratch), cache
+        )
+        scheme = backend.schemes[settings.quant](job)
+        compiled = backend.compile(job, scheme, work.bundle)
+        if checkpoint.spec.encoder and backend.add_encoder:
+            compiled = backend.add_encoder(compiled, job, work.bundle)
 
-        runnable = Runnable(work.bundle, compiled.parts, compiled.plans, self._text)
-        windows, method = self._texts.verification, target.cell("text", settings.quant).method
-        outputs = target.execute(runnable, [window[:-1] for window in windows], work.scratch)
-        result, reference = verify(outputs, original, windows, settings, method, compiled.scope)
-        if checkpoint.spec.encoder:
-            result = with_pictures(result, runnable, original, checkpoint.tokenizer)
+        kv_cache = self._text.kv_cache.model_copy(update={"dtype": compiled.kv_dtype})
+        longest = settings.context if compiled.fixed_context else self._text.max_context_length
+        text = self._text.model_copy(update={"kv_cache": kv_cache, "max_context_length": longest})
+        declared = self._target.cell("text", settings.quant).method
+        here = rehearse(self._target.toolchain, compiled.parts, declared)
+        runnable = Runnable(work.bundle, here.parts, compiled.plans, text)
+        result, reference = self._verify(job, original, runnable, here, compiled.scope)
         if result.status == "failed":
-            result = with_worst_layers(result, model, scheme, windows[0], settings.context)
+            window = self._texts.verification[0]
+            result = with_worst_layers(result, model, scheme, window, settings.context)
 
         definition = checkpoint.tokenizer_files.definition
         (work.bundle / self._text.tokenizer).write_text(definition, encoding="utf-8")
@@ -66,13 +74,36 @@ class TextConversion:
             target=settings.target,
             quant=settings.quant,
             files={},
-            parts=compiled.parts,
+            parts=here.recorded(work.bundle, compiled.parts),
             plans=compiled.plans,
-            text=self._text,
+            text=text,
             source=checkpoint.source,
-            recipe=settings.recorded(unused_options(settings.quant) | GRAPH_KEYS),
+            recipe=settings.recorded(_idle(settings.quant, self._target) | GRAPH_KEYS),
             layers=compiled.layers,
             verification=result,
             reference=reference,
             tools={},
         )
+
+    def _verify(
+        self, job: Job, source: FloatModel, model: Runnable, here: Rehearsal, scope: str | None
+    ) -> tuple[Verification, Reference]:
+        windows, backend, spec = self._texts.verification, self._backend, source.spec
+        inputs = [window[:-1] for window in windows]
+        most_tokens = backend.macs_to_verify / sum(math.prod(shape) for _, shape in spec.tensors())
+        truths = float_truths(job, source, windows)
+        if backend.execute:
+            outputs = backend.execute(model, inputs)
+        else:
+            outputs = here.stream(logits_of, model, inputs, most_tokens)
+        scope = scope or here.scope
+        result, reference = verify(outputs, truths, windows, job.settings, here.method, scope)
+        if spec.encoder:
+            tokenizer = job.checkpoint.tokenizer_files.definition
+            [result] = here.stream(with_pictures, result, model, source, tokenizer)
+        return result, reference
+
+
+def _idle(quant: str, target: Target) -> set[str]:
+    assert target.text is not None
+    return unused_options(quant) | set(target.text.idle)

@@ -11,7 +11,7 @@ from edgekit_converters.text.chat_format import derive
 from edgekit_zoo.checkpoint import Checkpoint
 
 
-def describe_text(checkpoint: Checkpoint, settings: Settings) -> Text:
+def describe_text(checkpoint: Checkpoint, settings: Settings, longest: int) -> Text:
     spec, files = checkpoint.spec, checkpoint.tokenizer_files
     by_id = sorted((number, token) for token, number in checkpoint.tokenizer.vocabulary().items())
     if (tiling := checkpoint.tiling) and settings.tiles:
@@ -24,7 +24,7 @@ def describe_text(checkpoint: Checkpoint, settings: Settings) -> Text:
         vocab_sha256=hashlib.sha256(json.dumps(by_id).encode()).hexdigest(),
         hidden_size=spec.hidden_size,
         context_length=settings.context,
-        max_context_length=spec.max_context,
+        max_context_length=longest,
         chunk=settings.chunk,
         stop_ids=checkpoint.stop_ids,
         special_tokens=files.special_tokens,

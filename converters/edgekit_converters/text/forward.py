@@ -3,7 +3,7 @@
 Hidden states are ``[windows, tokens, hidden]``, and every window starts at position 0.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -106,8 +106,8 @@ def _gated(gate_up: Array, activation: Activation) -> Array:
     return np.asarray(u)
 
 
-def float_logits(model: FloatModel, windows: Sequence[Array], context: int) -> Iterator[Array]:
-    """Each window's logits ``[tokens, vocab]``, with one layer's weights in memory at a time."""
+def final_states(model: FloatModel, windows: Sequence[Array], context: int) -> Iterator[Array]:
+    """What each window gives the head, with one layer's weights in memory at a time."""
     forward = Forward(model.spec, context)
     group = max(1, _TOKENS_AT_ONCE // max(map(len, windows)))
     for start in range(0, len(windows), group):
@@ -117,5 +117,16 @@ def float_logits(model: FloatModel, windows: Sequence[Array], context: int) -> I
         for index in track(range(len(model.spec.layers)), "Running the float model"):
             layer = model.layer(index)
             states = [forward.layer(layer, hidden) for hidden in states]
-        head = model.head()
-        yield from (forward.logits(head, hidden)[0] for hidden in states)
+        yield from states
+
+
+def logits_from(model: FloatModel, states: Iterable[Array]) -> Iterator[Array]:
+    forward, head = Forward(model.spec, 1), None
+    for hidden in states:
+        head = head or model.head()
+        yield forward.logits(head, hidden)[0]
+
+
+def float_logits(model: FloatModel, windows: Sequence[Array], context: int) -> Iterator[Array]:
+    """Each window's logits ``[tokens, vocab]``."""
+    return logits_from(model, final_states(model, windows, context))

@@ -88,26 +88,29 @@ class Blocks:
                 turned(k, spec.kv_heads, layer.k_norm),
                 v,
             ]
+        # The GPU kernels take neither positions nor a bias, so there no window ever slides.
+        window = None if graph.for_gpu else layer.spec.window
         shape: list[int | str] = [1, spec.kv_heads, "context", spec.head_dim]
         mixed, keys, values = graph.ops(
             f"{CONTRIB}.GroupQueryAttention",
             *projections,
-            graph.input("keys", "float32", shape, index),
-            graph.input("values", "float32", shape, index),
+            graph.input("keys", graph.floats, shape, index),
+            graph.input("values", graph.floats, shape, index),
             self._input("last_slot", "int32", 1),
             self._input("length", "int32"),
-            *([cos, sin, positions] if fused else [None] * 3),
-            self._window_bias(layer.spec.window) if layer.spec.window else None,
+            *([cos, sin] if fused else [None] * 2),
+            positions if fused and not graph.for_gpu else None,
+            self._window_bias(window) if window else None,
             used=[True] * 3,
             num_heads=spec.heads,
             kv_num_heads=spec.kv_heads,
             scale=spec.attention_scale,
             do_rotary=int(fused),
-            local_window_size=layer.spec.window,
+            local_window_size=window,
         )
         graph.macs_per_token_seen += 2 * spec.heads * spec.head_dim
-        graph.output(keys, "keys", "float32", shape, index)
-        graph.output(values, "values", "float32", shape, index)
+        graph.output(keys, "keys", graph.floats, shape, index)
+        graph.output(values, "values", graph.floats, shape, index)
         return mixed
 
     def _beyond_window(self, window: int) -> ir.Value:

@@ -64,7 +64,9 @@ def embedded(graph: Builder, spec: DecoderSpec, table: matrices.Table) -> ir.Val
     if spec.embedding_scale != 1:
         tokens = graph.op("Mul", tokens, graph.constant(spec.embedding_scale, np.float32))
     given = graph.input("embeddings", "float32", ["embedded", spec.hidden_size])
-    return graph.reshape(graph.op("Concat", tokens, given, axis=0), 1, -1, spec.hidden_size)
+    if not graph.for_gpu:  # Some GPU kernels fail on an empty tensor.
+        tokens = graph.op("Concat", tokens, given, axis=0)
+    return graph.reshape(tokens, 1, -1, spec.hidden_size)
 
 
 def add_logits(graph: Builder, spec: DecoderSpec, table: matrices.Table, normed: ir.Value) -> None:

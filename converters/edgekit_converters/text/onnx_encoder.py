@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
-from edgekit._bundle.manifest import Layer, Step
+from edgekit._bundle.manifest import Layer
 from edgekit._progress import track
 from edgekit_converters.onnx import matrices
 from edgekit_converters.onnx.builder import CANNOT_SATURATE, CONTRIB, Builder, WeightFile
@@ -17,23 +17,19 @@ from edgekit_converters.quantizers.formats import FloatMatrix
 from edgekit_converters.quantizers.rows import SEVEN_BITS, round_rows
 from edgekit_converters.targets import Compiled
 from edgekit_converters.text.encoder import Encoder
-from edgekit_converters.text.float_model import FloatModel, Linear
+from edgekit_converters.text.float_model import Linear
 from edgekit_converters.text.onnx_decoder import between
+from edgekit_converters.text.schemes import Job
 
 
-def with_encoder(decoder: Compiled, model: FloatModel, integer: bool, folder: Path) -> Compiled:
+def with_encoder(decoder: Compiled, job: Job, folder: Path) -> Compiled:
+    model, integer = job.model, job.settings.quant != "f32"
     assert model.spec.encoder is not None
     with (folder / "encoder.weights").open("wb") as file:
         graph = Builder("encoder", WeightFile(file))
         layers = _EncoderGraph(graph, Encoder(model, model.spec.encoder), integer).build()
     part = graph.save(folder).model_copy(update={"settings": CANNOT_SATURATE})
-    return replace(
-        decoder,
-        parts=[*decoder.parts, part],
-        plans={**decoder.plans, "encode_tile": [Step(name=part.name, part=part.name)]},
-        requires=[*decoder.requires, "image-tiles"],
-        layers=[*layers, *decoder.layers],
-    )
+    return decoder.with_encoder(part, layers)
 
 
 class _EncoderGraph:

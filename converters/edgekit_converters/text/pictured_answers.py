@@ -1,6 +1,6 @@
 """The gate for a model that sees: its answers about pictures, scored by the float model too."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -70,10 +70,10 @@ class Answers:
 
 
 def with_pictures(
-    on_text: Verification, model: Runnable, source: FloatModel, tokenizer: Tokenizer
-) -> Verification:
+    on_text: Verification, model: Runnable, source: FloatModel, tokenizer: str
+) -> Iterator[Verification]:
     """The worse KL counts, so that much good text cannot hide a damaged encoder."""
-    answers = Answers(model, source, tokenizer)
+    answers = Answers(model, source, Tokenizer(tokenizer, "The tokenizer"))
     for seed in track(_DRAWINGS, "Verifying on pictures"):
         answers.add(drawing(seed, 512))
     seen = answers.quality
@@ -91,4 +91,4 @@ def with_pictures(
         "top1_agreement": agreed / tokens,
         "scope": f"{on_text.scope}; {scope}" if on_text.scope else scope,
     }
-    return judged(on_text.model_copy(update=figures))
+    yield judged(on_text.model_copy(update=figures))

@@ -12,7 +12,7 @@ from edgekit_converters.recipe import (
     Recipe,
     Settings,
 )
-from edgekit_converters.targets import Target
+from edgekit_converters.targets import Target, TextBackend, all_targets
 from edgekit_converters.text import corpus
 from edgekit_converters.text.corpus import Calibration, Windows, read_corpus
 from edgekit_converters.text.float_model import Pass
@@ -22,37 +22,56 @@ from edgekit_converters.text.verification import VERIFICATION_WINDOWS
 from edgekit_zoo.checkpoint import Checkpoint
 from edgekit_zoo.spec import DecoderSpec
 
+DEFAULT_CHUNK = 128
+
 _MOST_SHARED_TEXT = 0.25
 
 
 def settle(recipe: Recipe, quant: str, target: Target, spec: DecoderSpec) -> Settings:
-    target.check(spec)
-    if recipe.context and recipe.context > spec.max_context:
+    backend = target.text
+    assert backend is not None
+    if spec.encoder and not backend.add_encoder:
+        able = ", ".join(t.name for t in all_targets() if t.text and t.text.add_encoder)
+        raise InputError(f"The {target.name} target has no picture encoder. These have: {able}.")
+    backend.check(spec)
+    longest = longest_context(spec, backend)
+    if recipe.context and recipe.context > longest:
+        limit = f" on {target.name}, which has no sliding window" * (longest < spec.max_context)
         raise InputError(
-            f"A context of {recipe.context} is more than this model's {spec.max_context} tokens."
+            f"A context of {recipe.context} is more than this model's {longest} tokens{limit}."
         )
     if recipe.rotate and not Rotate.applies_to(spec):
         raise InputError(
             f"{spec.architecture} has norms after its blocks, so it cannot be rotated."
         )
+    may_rotate = Rotate.applies_to(spec) and not (backend.own_layers and spec.tied)
+    if recipe.rotate and not may_rotate:
+        raise InputError(f"On {target.name}, a model with a tied embedding cannot be rotated.")
     if spec.encoder is None:
         recipe.refuse({"tiles"}, "a model that takes no pictures")
     quantization = QUANTIZATIONS[quant]
     # A picture takes up to some 1,100 tokens.
     context = DEFAULT_CONTEXT * (2 if spec.encoder else 1)
-    rotate = recipe.rotate is not False and Rotate.applies_to(spec)
+    rotate = recipe.rotate is not False and may_rotate
     defaults = {
-        "context": min(context, spec.max_context),
-        "chunk": target.default_chunk,
+        "context": min(context, longest),
+        "chunk": DEFAULT_CHUNK,
         "max_kl": quantization.max_kl,
         "min_agreement": quantization.min_agreement,
         # Long blocks are faster, but outliers and 4-bit codes need short ones.
         "block_size": 128 if rotate and quantization.bits == 8 else 32,
         "inner_mix": quantization.inner_mix,
         "target_kl": quantization.target_kl,
+        **backend.defaults,
     }
-    decided = {"quant": quant, "rotate": rotate}
-    return Settings(**{**defaults, **recipe.model_dump(exclude_none=True), **decided})
+    decided = {"quant": quant, "rotate": rotate} | ({"inner_mix": 0} if backend.own_layers else {})
+    given = recipe.model_dump(exclude_none=True, exclude_unset=True)
+    return Settings(**{**defaults, **given, **decided})
+
+
+def longest_context(spec: DecoderSpec, backend: TextBackend) -> int:
+    windows = [layer.window for layer in spec.layers if layer.window and not backend.slides]
+    return min([spec.max_context, *windows])
 
 
 def passes(spec: DecoderSpec, settings: Settings) -> list[Pass]:

@@ -1,26 +1,25 @@
 """The gate: the compiled bundle against the float checkpoint, on text that nothing else saw."""
 
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
 
 from edgekit._arrays import Array
 from edgekit._bundle.folder import Runnable
 from edgekit._bundle.manifest import Harm, Method, Reference, Verification
-from edgekit._load import open_decoder
 from edgekit._progress import report
 from edgekit._text.self_check import log_softmax
 from edgekit_converters.gate import BLAMED, judged
 from edgekit_converters.recipe import Settings
 from edgekit_converters.text.float_model import FloatModel
-from edgekit_converters.text.forward import float_logits
+from edgekit_converters.text.forward import final_states, logits_from
 from edgekit_converters.text.quality import Quality
+from edgekit_converters.text.schemes import Job
+from edgekit_converters.text.scratch import Scratch
 from edgekit_converters.text.sensitivity import Scheme, measure_harm
 
 VERIFICATION_WINDOWS = 8
 
-_DECODED_TOKENS = 8
 _REFERENCE_TOKENS, _REFERENCE_TOP = 48, 8
 # Quantized kernels round differently on each CPU, and a short prompt is a noisy sample.
 _REFERENCE_SLACK = 3
@@ -28,30 +27,33 @@ _BLAME_TOKENS = 128
 
 
 #: Runs a compiled model on windows of ids. For each window that it takes, in order, it gives
-#: the logits of as many leading positions as it can afford. The path is a scratch folder.
-Execute = Callable[[Runnable, Sequence[Array], Path], Iterator[Array]]
+#: the logits of as many leading positions as it can afford.
+Execute = Callable[[Runnable, Sequence[Array]], Iterator[Array]]
 
 
-def execute_here(model: Runnable, windows: Sequence[Array], scratch: Path) -> Iterator[Array]:
-    """The last tokens go in one by one, because decode has kernels of its own."""
-    decoder = open_decoder(model)
-    for ids in windows:
-        decoder.truncate(0)
-        pieces = np.split(ids, range(max(len(ids) - _DECODED_TOKENS, 1), len(ids)))
-        yield np.concatenate([decoder.extend(piece, logits=len(piece)) for piece in pieces])
+def float_truths(job: Job, source: FloatModel, windows: Sequence[Array]) -> Iterator[Array]:
+    """``source`` is the checkpoint as it was read, so that the passes are checked too."""
+    kept, context = Scratch(job.scratch.folder / "truths"), job.settings.context
+
+    def run() -> None:
+        for number, hidden in enumerate(final_states(source, windows, context)):
+            kept.put(str(number), hidden)
+
+    origin = job.checkpoint.source
+    key = "truths", origin.sha256, [window.tolist() for window in windows], context
+    job.cache.fill(kept.folder, f"float outputs of {origin.name}", key, run)
+    return logits_from(source, (kept.get(str(number)) for number in range(len(windows))))
 
 
 def verify(
     outputs: Iterator[Array],
-    source: FloatModel,
+    truths: Iterator[Array],
     windows: Sequence[Array],
     settings: Settings,
     method: Method,
     scope: str | None,
 ) -> tuple[Verification, Reference]:
-    """``source`` is the checkpoint as it was read, so that the passes are checked too."""
     quality, reference = Quality(), None
-    truths = float_logits(source, windows, settings.context)
     for number, (logits, window, truth) in enumerate(
         zip(outputs, windows, truths, strict=False), 1
     ):

@@ -7,10 +7,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from edgekit._cache import cache_folder
 from edgekit._errors import EdgekitError
 from edgekit._extras import need
 from edgekit._files import sha256_of
-from edgekit_agents.cache import cache_folder
 from edgekit_agents.devices import DeviceSpec
 from edgekit_agents.outcomes import Outcome
 from edgekit_agents.station import Station

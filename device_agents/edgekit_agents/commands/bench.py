@@ -3,7 +3,7 @@ from typing import Any
 
 import click
 
-from edgekit._cli.verb import Verb, print_json, threads_option
+from edgekit._cli.verb import Verb, fallback_option, print_json, threads_option
 
 
 @click.command(cls=Verb, context_settings={"show_default": True})
@@ -20,6 +20,7 @@ from edgekit._cli.verb import Verb, print_json, threads_option
 @click.option("--trace", type=click.Path(dir_okay=False), help="Write a timeline for Perfetto.")
 @click.option("--in-order", is_flag=True, help="Run a split prefill without the scheduler.")
 @threads_option
+@fallback_option
 def bench(bundle: Path, as_json: bool, **options: Any) -> None:
     """Measure load time, speed and memory."""
     from edgekit._cli.terminal import megabytes, print_table, progress_bars

@@ -2,14 +2,17 @@ from pathlib import Path
 
 import click
 
-from edgekit._cli.verb import Verb, print_json, threads_option
+from edgekit._cli.verb import Verb, fallback_option, print_json, threads_option
 
 
 @click.command(cls=Verb)
 @click.argument("bundle", type=click.Path(path_type=Path))
 @click.option("--device", default="local", show_default=True, help="Where to run.")
 @threads_option
-def verify(bundle: Path, device: str, threads: int | None, as_json: bool) -> None:
+@fallback_option
+def verify(
+    bundle: Path, device: str, threads: int | None, allow_fallback: bool, as_json: bool
+) -> None:
     """Check a bundle's reference outputs on a device."""
     from edgekit._cli.terminal import print_table, progress_bars
     from edgekit._runner.protocol import Loaded, Started, parse_events
@@ -17,16 +20,20 @@ def verify(bundle: Path, device: str, threads: int | None, as_json: bool) -> Non
     from edgekit_agents.tasks import Workload
 
     with progress_bars():
-        outcome = run_once(bundle, device, Workload(kind="check"), threads, False)
+        outcome = run_once(
+            bundle, device, Workload(kind="check", allow_fallback=allow_fallback), threads, False
+        )
     events = list(parse_events(outcome.files["out.0"]))
     [loaded] = (event for event in events if isinstance(event, Loaded))
     versions = next((event.versions for event in events if isinstance(event, Started)), {})
+    versions |= loaded.versions
     if as_json:
-        figures = loaded.model_dump(include={"cpu", "reference_kl", "reference_error"})
+        figures = loaded.model_dump(include={"cpu", "reference_kl", "reference_error", "fallback"})
         print_json({"status": "passed", "device": device, **figures, "versions": versions})
         return
     kl, error = loaded.reference_kl, loaded.reference_error
     distance = f"KL {kl:.3g}" if kl is not None else f"an error of {error or 0:.2%}"
-    print_table(
-        [("Verification", f"passed on {device} ({loaded.cpu}), with {distance}"), *versions.items()]
+    place = f"{device} ({loaded.cpu})" + (
+        f", by falling back to {loaded.fallback}" * bool(loaded.fallback)
     )
+    print_table([("Verification", f"passed on {place}, with {distance}"), *versions.items()])

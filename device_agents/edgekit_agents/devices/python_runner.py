@@ -15,12 +15,16 @@ from typing import Any
 import filelock
 
 import edgekit
+from edgekit._cache import cache_folder
 from edgekit._extras import need
 from edgekit._plugins import registered
-from edgekit_agents.cache import cache_folder
 from edgekit_agents.status import DeviceError
 
-ENGINES = ("onnxruntime", "onnxruntime-reference")
+#: The board brings the libraries of all but the first two.
+ENGINES = (
+    *("onnxruntime", "onnxruntime-reference", "onnxruntime-cuda", "onnxruntime-tensorrt"),
+    *("onnxruntime-webgpu", "litert", "ethos-u", "executorch", "coreml", "mlx", "llama.cpp"),
+)
 
 #: By module: the package, and its oldest version that serves.
 _NEEDED = {

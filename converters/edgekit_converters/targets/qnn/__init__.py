@@ -2,44 +2,22 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from importlib.util import find_spec
 from pathlib import Path
-
-import numpy as np
 
 from edgekit._arrays import Array
 from edgekit._bundle.folder import Runnable
-from edgekit._engines.qnn import INSTALL
-from edgekit._errors import InputError
-from edgekit_converters.recipe import Recipe
-from edgekit_converters.targets import Cell, Compiled, Target, cpu, npu
+from edgekit_converters.targets import Cell, Compiled, Target, TextBackend, cells, cpu, npu
+from edgekit_converters.targets.qnn import toolchain
 from edgekit_converters.targets.qnn.chips import SOCS
-from edgekit_converters.targets.qnn.contained import run_contained
 from edgekit_converters.targets.qnn.graphs import BACKEND
 from edgekit_converters.targets.qnn.products import QdqProduct, Ranges
-from edgekit_converters.targets.qnn.worker import Work
 from edgekit_converters.text.calibration import walk
 from edgekit_converters.text.float_model import Linear
 from edgekit_converters.text.schemes import Job
 from edgekit_converters.text.sensitivity import Scheme
-from edgekit_zoo.spec import DecoderSpec
 
 # The emulator is some hundred times slower than the CPU.
 _EMULATED_WINDOWS, _EMULATED_TOKENS = 2, 256
-
-
-def _check_recipe(recipe: Recipe) -> None:
-    if recipe.soc not in SOCS:
-        problem = f"There is no SoC {recipe.soc!r}" if recipe.soc else "The qnn target needs --soc"
-        raise InputError(f"{problem}. The known ones are {', '.join(SOCS)}.")
-    if find_spec("onnxruntime_qnn") is None:
-        raise InputError(f"The qnn target needs Qualcomm's compiler. {INSTALL}")
-
-
-def _check_model(spec: DecoderSpec) -> None:
-    if spec.encoder:
-        raise InputError("The qnn target has no picture encoder. Use --target cpu or npu.")
-    cpu.check_model(spec)
 
 
 def _measure_ranges(job: Job, scheme: Scheme) -> dict[str, Ranges]:
@@ -62,32 +40,29 @@ def _compile(job: Job, scheme: Scheme, folder: Path) -> Compiled:
     )
     chip = SOCS[str(job.settings.soc)]
     graphs = [scratch / part.files[0] for part in split.parts if part.processor == "npu"]
-    work = Work(status=scratch / "qnn-status.json", graphs=graphs, settings=chip, output=folder)
-    run_contained(work, "Compiling for the NPU")
+    toolchain.compile_graphs(graphs, chip, folder)
     compiled = {"ops": {"EPContext": 1}, "verification": "emulated", "settings": chip}
     parts = [p.model_copy(update=compiled) if p.processor == "npu" else p for p in split.parts]
     scope = f"all {len(graphs)} NPU subgraphs ran on Qualcomm's x86 emulator, and none on an NPU"
     return replace(split, parts=parts, scope=scope)
 
 
-def _emulate(model: Runnable, windows: Sequence[Array], scratch: Path) -> Iterator[Array]:
-    taken = [window[:_EMULATED_TOKENS].tolist() for window in windows[:_EMULATED_WINDOWS]]
-    work = Work(status=scratch / "qnn-status.json", model=model, windows=taken, output=scratch)
-    run_contained(work, "Emulating the NPU")
-    return (np.load(scratch / f"logits.{number}.npy") for number in range(len(taken)))
+def _emulate(model: Runnable, windows: Sequence[Array]) -> Iterator[Array]:
+    taken = [window[:_EMULATED_TOKENS] for window in windows[:_EMULATED_WINDOWS]]
+    return toolchain.emulated("logits_of", model, taken)
 
 
 TARGET = Target(
     name="qnn",
-    cells=(
-        *(Cell("text", quant, "emulated") for quant in ("w8a16", "w8a8", "w4a16")),
+    devices="Snapdragon NPUs, and the Kotlin library",
+    file=".onnx",
+    cells=[
+        *cells("emulated", text=("w8a16", "w8a8", "w4a16")),
         *(Cell("classification", quant, "emulated") for quant in ("w8a8", "w8a16")),
-    ),
-    default_chunk=npu.DEFAULT_CHUNK,
-    check=_check_model,
-    compile=_compile,
-    check_recipe=_check_recipe,
-    execute=_emulate,
-    runtimes=("onnxruntime", "onnxruntime-qnn"),
+    ],
+    text=TextBackend(_compile, cpu.check_model, defaults=npu.DEFAULTS, execute=_emulate),
     graphs=BACKEND,
+    runtimes=("onnxruntime", "onnxruntime-qnn"),
+    modules=("onnxruntime_qnn",),
+    choices={"soc": tuple(SOCS)},
 )

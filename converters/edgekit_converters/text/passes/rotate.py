@@ -43,6 +43,9 @@ class Rotate:
         signs = np.random.RandomState(0).choice([-1, 1], spec.hidden_size)  # A frozen generator.
         self._signs = signs.astype(np.float32)
 
+    def __repr__(self) -> str:
+        return "Rotate()"
+
     @staticmethod
     def applies_to(spec: DecoderSpec) -> bool:
         """A norm after a block has a gain with no matrix to move into."""

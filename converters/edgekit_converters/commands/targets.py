@@ -1,0 +1,17 @@
+import click
+
+from edgekit._cli.verb import Verb, print_json
+
+
+@click.command(cls=Verb)
+def targets(as_json: bool) -> None:
+    """List the targets, with their models and quantizations."""
+    from edgekit._cli.terminal import print_table
+    from edgekit_converters.support import HEADER, described, row
+    from edgekit_converters.targets import all_targets
+
+    if as_json:
+        print_json({"targets": list(map(described, all_targets()))})
+        return
+    rows = [(*row(t), "yes" if t.is_installed else f"extra: {t.name}") for t in all_targets()]
+    print_table(rows, (*HEADER, "Installed"))

@@ -1,0 +1,62 @@
+"""A ``.pte`` program, from PyTorch's ExecuTorch."""
+
+from pathlib import Path
+from typing import Any
+
+from edgekit._bundle.manifest import Part
+from edgekit_converters import contained
+from edgekit_converters.graphs import placement
+from edgekit_converters.graphs.backend import GraphBackend, Quantized, native_part
+from edgekit_converters.graphs.operands import TRANSLATED
+from edgekit_converters.output import Workspace
+from edgekit_converters.recipe import Recipe
+from edgekit_converters.targets import Compiled, Target, TextBackend, cells
+from edgekit_converters.targets.stateful import release_of, stateful_decoder
+from edgekit_converters.text.schemes import PORTABLE_SCHEMES, Job
+from edgekit_converters.text.sensitivity import Scheme
+from edgekit_converters.text.stored_model import StoredModel
+
+_TOOLCHAIN = "ExecuTorch"
+_PROCESSORS = {"xnnpack": "cpu", "vulkan": "gpu", "coreml": "auto"}
+
+
+def _lowered(function: str, recipe: Recipe, folder: Path, *arguments: Any) -> dict[str, Any]:
+    """Another delegate's program gets a twin for XNNPACK, which any machine can check."""
+    delegate = recipe.delegate or "xnnpack"
+    files = {delegate: "model.pte"} | ({"xnnpack": "xnnpack.pte"} if delegate != "xnnpack" else {})
+    paths = {name: folder / file for name, file in files.items()}
+    placed = contained.call(_TOOLCHAIN, f"{__name__}.lowering:{function}", paths, *arguments)
+    return {
+        "runtime": "executorch",
+        "min_runtime_version": release_of("executorch"),
+        "processor": _PROCESSORS[delegate],
+        "files": list(files.values()),
+        "settings": {"delegate": delegate},
+        **placed,
+    }
+
+
+def _compile_graph(made: Quantized, recipe: Recipe, work: Workspace) -> Part:
+    graph = made.job.bench.save(made.job.model if made.matrices else made.model)
+    fields = _lowered("lower_graph", recipe, work.bundle, graph, made.matrices)
+    return native_part(made.job.model, **fields)
+
+
+def _compile_text(job: Job, scheme: Scheme, folder: Path) -> Compiled:
+    model = StoredModel.of(job.model, scheme)
+    fields = _lowered("lower_decoder", job.settings, folder, model, job.settings)
+    return stateful_decoder(model.spec, model.records, fixed_context=True, **fields)
+
+
+TARGET = Target(
+    name="executorch",
+    devices="Android and iOS apps built on PyTorch",
+    file=".pte",
+    cells=cells("executed", text=("w8a8", "w4", "f32"), graphs=("f32", "w8a8", "w4")),
+    text=TextBackend(_compile_text, schemes=PORTABLE_SCHEMES, idle={"block_size"}, slides=False),
+    graphs=GraphBackend({"w8a8": (8, 32)}, placement.XNNPACK, _compile_graph, TRANSLATED),
+    runtimes=("executorch",),
+    modules=("executorch", "torch"),
+    toolchain=_TOOLCHAIN,
+    choices={"delegate": (None, *_PROCESSORS)},
+)

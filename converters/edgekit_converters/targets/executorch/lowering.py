@@ -1,0 +1,199 @@
+"""From our modules to ``.pte`` programs. It runs in a contained process."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import executorch.extension.llm.custom_ops.custom_ops  # It registers the attention operators.
+import executorch.kernels.quantized  # noqa: F401
+import numpy as np
+import torch
+import torchao.quantization.quant_primitives  # noqa: F401
+from executorch import exir
+from executorch.exir.passes.sym_shape_eval_pass import ConstraintBasedSymShapeEvalPass
+from torch import Tensor
+from torch.nn import functional
+
+from edgekit._progress import report
+from edgekit_converters.pytorch.constants import WithConstants
+from edgekit_converters.pytorch.decoder import TorchDecoder
+from edgekit_converters.pytorch.graph import QDQ, TorchGraph
+from edgekit_converters.quantizers.formats import BlockMatrix
+from edgekit_converters.recipe import Settings
+from edgekit_converters.text.stored_model import StoredModel
+
+_AO = torch.ops.torchao
+_BOOKKEEPING = ("getitem", "executorch_call_delegate", "sym_size", "_assert", "ge", "le", "alloc")
+
+
+def _integer_product(
+    module: WithConstants,
+    name: str,
+    matrix: BlockMatrix,
+    inputs: Tensor,
+    bias: Tensor | None,
+    delegate: str,
+) -> Tensor:
+    """In torchao's terms. Core ML alone takes the inputs as floats."""
+    scales, half = matrix.row_scales, 1 << matrix.bits - 1
+    block = [1, matrix.inputs // scales.shape[1]]
+    grid = (
+        module.constant((name, "scales"), scales),
+        module.constant((name, "zeros"), np.zeros_like(scales, "i1")),
+    )
+    codes = module.constant((name, "codes"), lambda: matrix.rows)
+    weight = _AO.dequantize_affine(codes, block, *grid, torch.int8, -half, half - 1)
+    if delegate != "coreml":
+        token, limits = [*[1] * (inputs.ndim - 1), matrix.inputs], (torch.int8, -128, 127)
+        least = torch.finfo(torch.float32).eps
+        found = _AO.choose_qparams_affine(
+            inputs, "ASYMMETRIC", token, *limits, least, torch.float32, torch.int8
+        )
+        inputs = _AO.quantize_affine(inputs, token, *found, *limits)
+        inputs = _AO.dequantize_affine(inputs, token, *found, *limits)
+    return functional.linear(inputs, weight, bias)
+
+
+class _Graph(TorchGraph):
+    def __init__(self, path: Path, matrices: Mapping[str, BlockMatrix], delegate: str) -> None:
+        self.delegate = delegate
+        super().__init__(path, matrices)
+
+    def product(
+        self, name: str, matrix: BlockMatrix, inputs: Tensor, bias: Tensor | None
+    ) -> Tensor:
+        return _integer_product(self, name, matrix, inputs, bias, self.delegate)
+
+
+class _Decoder(TorchDecoder):
+    def __init__(self, model: StoredModel, context: int, delegate: str) -> None:
+        super().__init__(model, context)
+        self.delegate, spec = delegate, model.spec
+        for name in (f"{role}_{i}" for i in range(len(spec.layers)) for role in ("keys", "values")):
+            cache = torch.zeros(1, context, spec.kv_heads, spec.head_dim)
+            self.register_buffer(name, cache, persistent=False)
+
+    def forward(self, token_ids: Tensor, first_slot: Tensor, logit_rows: Tensor) -> Tensor:
+        self._start = first_slot.long()[0].item()
+        torch._check(self._start >= 0)
+        positions = first_slot.long() + torch.arange(token_ids.shape[0])
+        logits = self.logits(token_ids.long(), positions, logit_rows.long())
+        del self._start
+        return logits
+
+    def product(self, name: str, inputs: Tensor, bias: Tensor | None) -> Tensor:
+        if isinstance(matrix := self.model.matrices[name], BlockMatrix):
+            return _integer_product(self, name, matrix, inputs, bias, self.delegate)
+        return super().product(name, inputs, bias)
+
+    def look_up(self, name: str, ids: Tensor) -> Tensor:
+        if not isinstance(matrix := self.model.matrices[name], BlockMatrix):
+            return super().look_up(name, ids)
+        codes = self.constant((name, "table"), lambda: matrix.rows)
+        scales = self.constant((name, "table scales"), matrix.row_scales)
+        rows: Tensor = QDQ.embedding_byte.dtype(
+            codes, scales, None, -128, 127, ids, dtype=torch.float32
+        )
+        return rows
+
+    def mean_square(self, values: Tensor) -> Tensor:
+        """XNNPACK has no mean along this axis."""
+        width = values.shape[-1]
+        return functional.linear(
+            values * values, self.constant(width, np.full((1, width), 1 / width, "f4"))
+        )
+
+    def attend(self, index: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+        """These kernels write the cache in place, and read only the slots that are in use."""
+        caches = getattr(self, f"keys_{index}"), getattr(self, f"values_{index}")
+
+        def batched(heads: Tensor) -> Tensor:
+            return heads.reshape(1, -1, *heads.shape[1:])
+
+        for entries, cache in zip((keys, values), caches, strict=True):
+            torch.ops.llama.update_cache(batched(entries), cache, self._start)
+        causal = None, 0.0, True, self.spec.attention_scale
+        mixed: Tensor = torch.ops.llama.custom_sdpa(batched(queries), *caches, self._start, *causal)
+        return mixed
+
+
+def _partitioners(delegate: str) -> list[Any]:
+    if delegate == "vulkan":
+        from executorch.backends.vulkan.partitioner.vulkan_partitioner import VulkanPartitioner
+
+        return [VulkanPartitioner()]
+    if delegate == "coreml":
+        import coremltools
+        from executorch.backends.apple.coreml.compiler import CoreMLBackend
+        from executorch.backends.apple.coreml.partition import CoreMLPartitioner
+
+        # Its float16 would overflow where nothing here could see it.
+        specs = CoreMLBackend.generate_compile_specs(
+            minimum_deployment_target=coremltools.target.iOS18,
+            compute_precision=coremltools.precision.FLOAT32,
+        )
+        return [CoreMLPartitioner(compile_specs=specs, take_over_mutable_buffer=False)]
+    from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+
+    return [XnnpackPartitioner()]
+
+
+def _operators(graph: torch.fx.Graph) -> Counter[str]:
+    names = (getattr(n.target, "__name__", "") for n in graph.nodes if n.op == "call_function")
+    bare = (name.removeprefix("aten.") for name in names if "." in name)
+    return Counter(name.rpartition(".")[0] for name in bare if not name.startswith(_BOOKKEEPING))
+
+
+def _lower(paths: Mapping[str, Path], export: Callable[[str], Any]) -> dict[str, Any]:
+    """Returns the placement of the first."""
+    placements = []
+    for done, (delegate, path) in enumerate(paths.items()):
+        report("Lowering to ExecuTorch", done, len(paths))
+        program = export(delegate)
+        program.graph.eliminate_dead_code()
+        operators = _operators(program.graph)
+        lowered = exir.to_edge_transform_and_lower(
+            program,
+            partitioner=_partitioners(delegate),
+            compile_config=exir.EdgeCompileConfig(_check_ir_validity=False),
+        )
+        graph = lowered.exported_program().graph
+        placements.append(
+            {
+                "ops": dict(operators.most_common()),
+                "partitions": sum(
+                    node.name.startswith("executorch_call_delegate") for node in graph.nodes
+                ),
+                "ops_outside": dict(_operators(graph).most_common()),
+            }
+        )
+        config = exir.ExecutorchBackendConfig(sym_shape_eval_pass=ConstraintBasedSymShapeEvalPass())
+        with path.open("wb") as file:
+            lowered.to_executorch(config).write_to_file(file)
+    return placements[0]
+
+
+def lower_graph(
+    paths: Mapping[str, Path], graph: Path, matrices: Mapping[str, BlockMatrix]
+) -> dict[str, Any]:
+    def export(delegate: str) -> Any:
+        module = _Graph(graph, matrices, delegate)
+        return torch.export.export(module, module.example)
+
+    return _lower(paths, export)
+
+
+def lower_decoder(
+    paths: Mapping[str, Path], model: StoredModel, settings: Settings
+) -> dict[str, Any]:
+    longest = max(min(settings.chunk, settings.context - 1), 2)
+    tokens, rows = (torch.export.Dim(name, min=1, max=longest) for name in ("tokens", "rows"))
+    example = tuple(torch.zeros(size, dtype=torch.int32) for size in (2, 1, 2))
+
+    def export(delegate: str) -> Any:
+        module = _Decoder(model, settings.context, delegate).eval()
+        module(*example)
+        return torch.export.export(module, example, dynamic_shapes=({0: tokens}, None, {0: rows}))
+
+    return _lower(paths, export)

@@ -1,0 +1,69 @@
+"""One GGUF file for llama.cpp, in its own block formats, with our rounding."""
+
+import warnings
+from functools import partial
+from pathlib import Path
+
+from edgekit._errors import InputError
+from edgekit_converters import contained
+from edgekit_converters.quantizers.formats import Grid
+from edgekit_converters.targets import Compiled, Target, TextBackend, cells
+from edgekit_converters.targets.stateful import release_of, stateful_decoder
+from edgekit_converters.text.llama_layout import family_of, rope_base
+from edgekit_converters.text.schemes import SCHEMES, Job, laddered, rounded
+from edgekit_converters.text.sensitivity import Scheme
+from edgekit_converters.text.stored_model import StoredModel
+from edgekit_zoo.spec import DecoderSpec
+
+_FILE, _TOOLCHAIN = "model.gguf", "llama.cpp"
+# Q4_0, Q5_0 and Q8_0.
+_GRIDS = [Grid(bits, 32, half_scales=True) for bits in (4, 5, 8)]
+
+
+def _check(spec: DecoderSpec) -> None:
+    if family_of(spec) != "llama" and rope_base(spec)[1]:
+        raise InputError(f"llama.cpp cannot scale the rope of {spec.architecture} this way.")
+
+
+def _compile(job: Job, scheme: Scheme, folder: Path) -> Compiled:
+    from edgekit_converters.targets.gguf.file import write_gguf
+
+    model, checkpoint = StoredModel.of(job.model, scheme), job.checkpoint
+    arguments = checkpoint.tokenizer_files, checkpoint.stop_ids, model.spec, job.scratch.folder
+    vocabulary = contained.call(_TOOLCHAIN, f"{__name__}.vocabulary:proven_vocabulary", *arguments)
+    if vocabulary is None:
+        warnings.warn(
+            "No tokenizer of llama.cpp splits text as this model's does. Outside edgekit, "
+            f"{_FILE} takes only token ids.",
+            stacklevel=2,
+        )
+    write_gguf(folder / _FILE, model, checkpoint.source.name, vocabulary)
+    return stateful_decoder(
+        model.spec,
+        model.records,
+        runtime="llama.cpp",
+        min_runtime_version=release_of("llama-cpp-python"),
+        processor="auto",
+        files=[_FILE],
+        ops={},
+    )
+
+
+TARGET = Target(
+    name="gguf",
+    devices="Apps and servers built on llama.cpp",
+    file=".gguf",
+    cells=cells("executed", text=("w8", "w4", "f16")),
+    text=TextBackend(
+        _compile,
+        _check,
+        {**SCHEMES, "w8": partial(rounded, _GRIDS[-1]), "w4": partial(laddered, _GRIDS)},
+        defaults={"chunk": 512, "max_wide_share": 0.41},
+        idle={"block_size", "inner_mix"},
+        own_layers=True,
+        slides=False,
+    ),
+    runtimes=("llama.cpp",),
+    modules=("gguf", "llama_cpp"),
+    toolchain=_TOOLCHAIN,
+)

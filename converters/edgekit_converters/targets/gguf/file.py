@@ -1,0 +1,86 @@
+"""Writing a GGUF file."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import gguf
+import numpy as np
+
+from edgekit._arrays import Array
+from edgekit_converters.quantizers.formats import BlockMatrix
+from edgekit_converters.text.llama_layout import family_of, rope_base, tensors
+from edgekit_converters.text.stored_model import StoredModel
+from edgekit_zoo.spec import DecoderSpec
+
+#: Arguments, by the writer's ``add_`` method that takes them.
+Vocabulary = Mapping[str, Any]
+
+_KINDS = {4: "Q4_0", 5: "Q5_0", 8: "Q8_0", 16: "F16"}
+
+
+@contextmanager
+def described(path: Path, spec: DecoderSpec, vocabulary: Vocabulary | None) -> Iterator[Any]:
+    """A writer that has the model's sizes, and waits for tensors."""
+    writer = gguf.GGUFWriter(path, family_of(spec))
+    windows = [layer.window for layer in spec.layers if layer.window]
+    keys = {
+        "context_length": min([spec.max_context, *windows]),
+        "embedding_length": spec.hidden_size,
+        "block_count": len(spec.layers),
+        "feed_forward_length": spec.layers[0].down.inputs,
+        "head_count": spec.heads,
+        "head_count_kv": spec.kv_heads,
+        **dict.fromkeys(("key_length", "value_length", "rope_dimension_count"), spec.head_dim),
+        "layer_norm_rms_eps": spec.norm_eps,
+        "rope_freq_base": rope_base(spec)[0],
+        "vocab_size": spec.vocab_size,
+        "quantization_version": gguf.GGML_QUANT_VERSION,
+        **(vocabulary or {"tokenizer_model": "none"}),
+    }
+    try:
+        for key, value in keys.items():
+            getattr(writer, f"add_{key}")(value)
+        yield writer
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_tensors_to_file()
+    finally:
+        writer.close()
+
+
+def packed(matrix: BlockMatrix) -> Array:
+    """Each block is its float16 scale, then any fifth bits, then its codes."""
+    pieces = [matrix.scales.astype(np.float16)[..., None].view(np.uint8)]
+    if matrix.bits == 8:
+        pieces.append(matrix.codes.view(np.uint8))
+    else:
+        codes = (matrix.codes + (1 << matrix.bits - 1)).astype(np.uint8)
+        if matrix.bits == 5:
+            pieces.append(np.packbits(codes >> 4, axis=2, bitorder="little"))
+        pieces.append(codes[..., :16] & 15 | codes[..., 16:] << 4)
+    return np.concatenate(pieces, axis=2).reshape(len(matrix.codes), -1)
+
+
+def write_gguf(path: Path, model: StoredModel, name: str, vocabulary: Vocabulary | None) -> None:
+    spec, family = model.spec, family_of(model.spec)
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH[family.upper()], len(spec.layers))
+    [(usual_bits, _)] = Counter(record.bits for record in model.records).most_common(1)
+    with described(path, spec, vocabulary) as writer:
+        writer.add_name(Path(name).name)
+        writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{_KINDS[usual_bits]}"])
+        if factors := rope_base(spec)[1]:
+            writer.add_tensor("rope_freqs.weight", np.array(factors, np.float32))
+        for ours, matrix in tensors(model):
+            theirs = names.get_name(ours, (".weight", ".bias"))
+            if family == "llama" and ours.endswith(("q_proj.weight", "k_proj.weight")):
+                # For Llama it rotates neighbours, not the halves of a head.
+                rows = np.arange(matrix.record("").shape[0]).reshape(-1, 2, spec.head_dim // 2)
+                matrix = matrix.part(rows.swapaxes(1, 2).ravel())
+            if isinstance(matrix, BlockMatrix):
+                kind = gguf.GGMLQuantizationType[_KINDS[matrix.bits]]
+                writer.add_tensor(theirs, packed(matrix), raw_dtype=kind)
+            else:
+                writer.add_tensor(theirs, matrix.weight)

@@ -1,0 +1,157 @@
+"""From our modules to a ``.tflite`` file. It runs in a contained process."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import litert_torch
+import numpy as np
+import torch
+from litert_torch.quantize import pt2e_quantizer
+from litert_torch.quantize.quant_config import QuantConfig
+from torch import Tensor
+
+from edgekit._arrays import Array
+from edgekit._engines.litert import library
+from edgekit._errors import EdgekitError
+from edgekit._progress import report
+from edgekit_converters.pytorch.decoder import TorchDecoder
+from edgekit_converters.pytorch.graph import TorchGraph
+from edgekit_converters.quantizers.formats import BlockMatrix, FloatMatrix
+from edgekit_converters.quantizers.rows import EIGHT_BITS, round_rows
+from edgekit_converters.recipe import Settings
+from edgekit_converters.targets.litert.weights import FlatModel
+from edgekit_converters.text.stored_model import StoredModel, Weight
+
+_STAGE = "Lowering to LiteRT"
+_HIDDEN = -1e4  # It fits the float16 of a GPU delegate.
+
+
+class _Graph(TorchGraph):
+    takes_codes = False
+
+
+def lower_graph(
+    graph: Path, matrices: Mapping[str, BlockMatrix], quant: str, integer_ports: bool, path: Path
+) -> dict[str, Any]:
+    report(_STAGE, 0, 1)
+    # In int8, an Ethos-U takes a hard swish whole, and XNNPACK only in its parts.
+    module = _Graph(graph, matrices, has_hard_swish=quant != "w8a8" or integer_ports)
+    config = None
+    if quant == "w8a8":
+        static = pt2e_quantizer.get_symmetric_quantization_config(is_per_channel=True)
+        config = QuantConfig(pt2e_quantizer.PT2EQuantizer().set_global(static))
+    litert_torch.convert(module, module.example, quant_config=config).export(str(path))
+    flat = FlatModel(path)
+    if not integer_ports:
+        flat.give_float_ports()
+    if quant in ("f16", "w8"):
+        flat.store(_as_half if quant == "f16" else _if_on_a_grid, integer_kernels=False)
+    return _placed(flat, path)
+
+
+def _as_half(rows: Array) -> Weight | None:
+    fits = np.abs(rows).max() <= np.finfo(np.float16).max
+    return FloatMatrix(rows.astype(np.float16)) if fits else None
+
+
+def _if_on_a_grid(rows: Array) -> Weight | None:
+    """The converter has reordered our rounded weights, and may have scaled their rows."""
+    codes, scales = round_rows(rows, EIGHT_BITS)
+    matrix = BlockMatrix(codes[:, None], scales[:, None], 8, rows.shape[1], per_row=True)
+    return matrix if (np.abs(matrix.weight - rows) <= 0.01 * matrix.scales).all() else None
+
+
+class _Decoder(TorchDecoder):
+    """It reads the cache, and gives the new entries for the caller to write into it."""
+
+    def forward(
+        self, token_ids: Tensor, first_slot: Tensor, logit_rows: Tensor, **caches: Tensor
+    ) -> dict[str, Tensor]:
+        count, spec = len(token_ids), self.spec
+        own = first_slot + torch.arange(count, dtype=torch.int32)
+        slots = torch.arange(self.context, dtype=torch.int32)
+        # A slot that is not yet written counts as a later position.
+        past = torch.where(slots < first_slot, slots, 2 * self.context + count)
+        distance = own[:, None] - torch.cat([past, own])
+        masks = {}
+        for window in {layer.window for layer in spec.layers}:
+            seen = (distance >= 0) & (distance < window) if window else distance >= 0
+            masks[window] = torch.where(seen, 0.0, _HIDDEN).repeat(spec.heads // spec.kv_heads, 1)
+        self._call = caches, masks, (new := dict[str, Tensor]())
+        logits = self.logits(token_ids, own.clamp(max=self.context - 1), logit_rows)
+        del self._call
+        return {"logits": logits, **new}
+
+    def attend(self, index: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+        (caches, masks, new), spec = self._call, self.spec
+        keys = new[f"new_keys_{index}"] = keys.transpose(0, 1)
+        values = new[f"new_values_{index}"] = values.transpose(0, 1)
+        grouped = (queries * spec.attention_scale).transpose(0, 1)
+        grouped = grouped.reshape(spec.kv_heads, -1, spec.head_dim)
+        scores = [torch.bmm(grouped, k.transpose(1, 2)) for k in (caches[f"keys_{index}"], keys)]
+        shares = (torch.cat(scores, -1) + masks[spec.layers[index].window]).softmax(-1)
+        mixed = torch.bmm(shares[..., : self.context], caches[f"values_{index}"])
+        mixed = mixed + torch.bmm(shares[..., self.context :], values)
+        return mixed.reshape(spec.heads, -1, spec.head_dim).transpose(0, 1)
+
+
+def lower_decoder(model: StoredModel, settings: Settings, path: Path) -> dict[str, Any]:
+    report(_STAGE, 0, 1)
+    spec, module = model.spec, _Decoder(model, settings.context).eval()
+
+    def example(tokens: int) -> dict[str, Tensor]:
+        sizes = {"token_ids": tokens, "first_slot": 1, "logit_rows": 1}
+        return {name: torch.zeros(size, dtype=torch.int32) for name, size in sizes.items()} | {
+            f"{role}_{index}": torch.zeros(spec.kv_heads, settings.context, spec.head_dim)
+            for index in range(len(spec.layers))
+            for role in ("keys", "values")
+        }
+
+    module(**example(1))
+    converter = litert_torch.signature("decode", module, sample_kwargs=example(1))
+    converter = converter.signature("prefill", module, sample_kwargs=example(settings.chunk))
+    converter.convert().export(str(path))
+    del converter, module
+
+    flat = FlatModel(path)
+    if settings.quant != "f32":
+        ours = {_digest(matrix.weight): matrix for matrix in model.matrices.values()}
+        found = flat.store(
+            lambda rows: ours.get(_digest(rows)), integer_kernels=settings.quant in ("w8a8", "w4")
+        )
+        if missing := len(ours) - len({id(matrix) for matrix in found}):
+            raise EdgekitError(f"The converter changed {missing} matrices, so they stay float")
+    return _placed(flat, path)
+
+
+def _digest(rows: Array) -> bytes:
+    return hashlib.sha256(np.ascontiguousarray(rows, np.float32).data).digest()
+
+
+def _placed(flat: FlatModel, path: Path) -> dict[str, Any]:
+    """Of the first signature, with XNNPACK. The interpreter lists its partitions after the rest."""
+    flat.write(path)
+    interpreter = library().Interpreter(str(path))
+    interpreter.allocate_tensors()
+    operators = interpreter._get_ops_details()
+    pieces = [operator for operator in operators if operator["op_name"] == "DELEGATE"]
+    originals = operators[: len(operators) - len(pieces)]
+    maker_of = {tensor: op["index"] for op in originals for tensor in op["outputs"]}
+    inside: set[int] = set()
+    for piece in pieces:
+        waiting, given = list(piece["outputs"]), set(piece["inputs"])
+        while waiting:
+            index = maker_of.get(waiting.pop())
+            if index is not None and index not in inside:
+                inside.add(index)
+                waiting += set(originals[index]["inputs"]) - given
+    outside = Counter(op["op_name"] for op in originals if op["index"] not in inside)
+    return {
+        "ops": dict(Counter(op["op_name"] for op in originals).most_common()),
+        "partitions": len(pieces),
+        "ops_outside": dict(outside.most_common()),
+        "settings": {"delegate": "xnnpack"},
+    }

@@ -1,0 +1,150 @@
+"""Changing the types of a ``.tflite`` file's tensors: our codes for its float weights."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.tools import flatbuffer_utils
+
+from edgekit._arrays import Array
+from edgekit_converters.quantizers.formats import BlockMatrix
+from edgekit_converters.text.stored_model import Weight
+
+_OPS, _TYPES = schema.BuiltinOperator, schema.TensorType
+#: For each operator whose second input is a weight, the axis of its outputs.
+_AXES = {
+    _OPS.CONV_2D: 0,
+    _OPS.DEPTHWISE_CONV_2D: 3,
+    _OPS.FULLY_CONNECTED: 0,
+    _OPS.EMBEDDING_LOOKUP: 0,
+}
+_PER_CHANNEL_VERSION = 5  # Of DEQUANTIZE.
+
+
+class FlatModel:
+    def __init__(self, path: Path) -> None:
+        self._model = flatbuffer_utils.read_model_from_bytearray(bytearray(path.read_bytes()))
+        self._scale_buffers: dict[int, int] = {}
+
+    def write(self, path: Path) -> None:
+        flatbuffer_utils.write_model(self._model, path)
+
+    def store(
+        self, matrix_of: Callable[[Array], Weight | None], *, integer_kernels: bool
+    ) -> list[Weight]:
+        """``matrix_of`` takes a row for each output. Returns the matrices that it gave.
+
+        With ``integer_kernels``, a product rounds its inputs. Otherwise it is given floats.
+        """
+        by_buffer: dict[int, Weight | None] = {}
+        for graph in self._model.subgraphs:
+            floats = {n for n, t in enumerate(graph.tensors) if t.type == _TYPES.FLOAT32}
+            for operator in list(graph.operators):
+                kind = self._kind(operator)
+                if kind not in _AXES or operator.inputs[1] not in floats:
+                    continue
+                tensor = graph.tensors[operator.inputs[1]]
+                if tensor.buffer not in by_buffer:
+                    by_buffer[tensor.buffer] = self._pack(tensor, _AXES[kind], matrix_of)
+                if (matrix := by_buffer[tensor.buffer]) is None:
+                    continue
+                self._describe(graph, tensor, _AXES[kind], matrix)
+                if kind == _OPS.EMBEDDING_LOOKUP:
+                    if not isinstance(matrix, BlockMatrix):
+                        self._widen_rows(graph, operator)
+                elif integer_kernels and isinstance(matrix, BlockMatrix):
+                    operator.builtinOptions.asymmetricQuantizeInputs = True
+                else:
+                    self._dequantize(graph, operator)
+        return [matrix for matrix in by_buffer.values() if matrix]
+
+    def _kind(self, operator: Any) -> int:
+        code = self._model.operatorCodes[operator.opcodeIndex]
+        return int(flatbuffer_utils.get_builtin_code_from_operator_code(code))
+
+    def _pack(
+        self, tensor: Any, axis: int, matrix_of: Callable[[Array], Weight | None]
+    ) -> Weight | None:
+        buffer = self._model.buffers[tensor.buffer]
+        if buffer.data is None or not len(buffer.data):
+            return None
+        turned = np.moveaxis(np.frombuffer(buffer.data, np.float32).reshape(tensor.shape), axis, 0)
+        if matrix := matrix_of(turned.reshape(len(turned), -1)):
+            rows = matrix.rows if isinstance(matrix, BlockMatrix) else matrix.weight
+            data = np.moveaxis(rows.reshape(turned.shape), 0, axis).ravel().view(np.uint8)
+            is_narrow = isinstance(matrix, BlockMatrix) and matrix.bits == 4
+            buffer.data = data[0::2] & 15 | data[1::2] << 4 if is_narrow else data
+        return matrix
+
+    def _describe(self, graph: Any, tensor: Any, axis: int, matrix: Weight) -> None:
+        if tensor.type != _TYPES.FLOAT32:
+            return
+        if not isinstance(matrix, BlockMatrix):
+            tensor.type = _TYPES.FLOAT16
+            return
+        tensor.type = _TYPES.INT4 if matrix.bits == 4 else _TYPES.INT8
+        tensor.quantization = grid = schema.QuantizationParametersT()
+        grid.quantizedDimension = axis
+        if matrix.per_row:
+            grid.scale, grid.zeroPoint = matrix.scales[:, 0].tolist(), [0] * len(matrix.scales)
+            return
+        if tensor.buffer not in self._scale_buffers:
+            self._scale_buffers[tensor.buffer] = len(self._model.buffers)
+            self._model.buffers.append(buffer := schema.BufferT())
+            buffer.data = matrix.scales.astype(np.float16).ravel().view(np.uint8)
+        scales = _add_tensor(graph, tensor.name + b":scales", matrix.scales.shape, _TYPES.FLOAT16)
+        graph.tensors[scales].buffer = self._scale_buffers[tensor.buffer]
+        grid.detailsType = schema.QuantizationDetails.BlockwiseQuantization
+        grid.details = blocks = schema.BlockwiseQuantizationT()
+        blocks.scales, blocks.zeroPoints, blocks.blockSize = scales, -1, matrix.codes.shape[2]
+
+    def _dequantize(self, graph: Any, reader: Any) -> None:
+        floats = _float_twin(graph, stored := reader.inputs[1])
+        reader.inputs = [reader.inputs[0], floats, *reader.inputs[2:]]
+        operator = self._operator(_OPS.DEQUANTIZE, _PER_CHANNEL_VERSION, stored, floats)
+        graph.operators.insert(graph.operators.index(reader), operator)
+
+    def _widen_rows(self, graph: Any, lookup: Any) -> None:
+        """A lookup dequantizes integers, but copies float16 as it is."""
+        [floats] = lookup.outputs
+        tensor = graph.tensors[floats]
+        halves = _add_tensor(graph, tensor.name + b":half", tensor.shape, _TYPES.FLOAT16)
+        lookup.outputs = [halves]
+        operator = self._operator(_OPS.DEQUANTIZE, _PER_CHANNEL_VERSION, halves, floats)
+        graph.operators.insert(graph.operators.index(lookup) + 1, operator)
+
+    def give_float_ports(self) -> None:
+        """XNNPACK rounds an input faster than its caller could."""
+        [graph], [signature] = self._model.subgraphs, self._model.signatureDefs
+        for port in (*signature.inputs, *signature.outputs):
+            if graph.tensors[codes := port.tensorIndex].type != _TYPES.INT8:
+                continue
+            port.tensorIndex = floats = _float_twin(graph, codes)
+            if port in signature.inputs:
+                graph.operators.insert(0, self._operator(_OPS.QUANTIZE, 1, floats, codes))
+            else:
+                graph.operators.append(self._operator(_OPS.DEQUANTIZE, 2, codes, floats))
+        graph.inputs = [port.tensorIndex for port in signature.inputs]
+        graph.outputs = [port.tensorIndex for port in signature.outputs]
+
+    def _operator(self, kind: int, version: int, source: int, result: int) -> Any:
+        codes = self._model.operatorCodes
+        if (codes[-1].builtinCode, codes[-1].version) != (kind, version):
+            codes.append(code := schema.OperatorCodeT())
+            code.builtinCode, code.deprecatedBuiltinCode, code.version = kind, kind, version
+        operator = schema.OperatorT()
+        operator.opcodeIndex, operator.inputs, operator.outputs = len(codes) - 1, [source], [result]
+        return operator
+
+
+def _float_twin(graph: Any, index: int) -> int:
+    tensor = graph.tensors[index]
+    return _add_tensor(graph, tensor.name + b":float", tensor.shape, _TYPES.FLOAT32)
+
+
+def _add_tensor(graph: Any, name: bytes, shape: Any, kind: int) -> int:
+    graph.tensors.append(tensor := schema.TensorT())
+    tensor.name, tensor.shape, tensor.type, tensor.buffer = name, list(shape), kind, 0
+    return len(graph.tensors) - 1

@@ -1,0 +1,154 @@
+"""A folder that ``mlx-lm`` loads, in MLX's affine formats, with our rounding."""
+
+import json
+from collections.abc import Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors.numpy import save_file
+
+from edgekit._arrays import Array
+from edgekit._bundle.manifest import Part, Port
+from edgekit_converters.quantizers.formats import BlockMatrix, FloatMatrix, Grid
+from edgekit_converters.targets import Compiled, Target, TextBackend, cells
+from edgekit_converters.targets.stateful import release_of, stateful_decoder
+from edgekit_converters.text.encoder import Encoder
+from edgekit_converters.text.llama_layout import family_of, rope_base, tensors
+from edgekit_converters.text.schemes import SCHEMES, Job, laddered, rounded
+from edgekit_converters.text.sensitivity import Scheme
+from edgekit_converters.text.stored_model import StoredModel, Weight
+from edgekit_zoo.spec import DecoderSpec
+
+_FILES = ["config.json", "model.safetensors", "tokenizer_config.json"]
+_ENCODER_FILE = "encoder.safetensors"
+_GRIDS = [Grid(bits, 64, affine=True) for bits in (4, 5, 6, 8)]
+
+
+def packed(matrix: BlockMatrix) -> dict[str, Array]:
+    """A row's unsigned codes follow each other bit by bit, lowest first."""
+    assert matrix.offsets is not None
+    middle = 1 << matrix.bits - 1
+    codes = matrix.rows.view(np.uint8) + np.uint8(middle)
+    bits = np.unpackbits(codes[..., None], axis=2, count=matrix.bits, bitorder="little")
+    return {
+        "weight": np.packbits(bits.reshape(len(codes), -1), axis=1, bitorder="little").view("u4"),
+        "scales": matrix.scales.astype(np.float16),
+        "biases": (matrix.offsets - middle * matrix.scales).astype(np.float16),
+    }
+
+
+def _save(path: Path, named: Iterable[tuple[str, Weight]]) -> dict[str, Any]:
+    """Returns each quantized module's grid."""
+    arrays, grids = {}, {}
+    for name, matrix in named:
+        if isinstance(matrix, BlockMatrix):
+            module = name.removesuffix(".weight")
+            arrays |= {f"{module}.{kind}": values for kind, values in packed(matrix).items()}
+            grids[module] = {"group_size": matrix.codes.shape[2], "bits": matrix.bits}
+        else:
+            arrays[name] = np.ascontiguousarray(matrix.weight, np.float16)
+    save_file(arrays, path, {"format": "mlx"})
+    return grids
+
+
+def _config(job: Job, grids: dict[str, Any]) -> dict[str, Any]:
+    spec = job.model.spec
+    windows = [layer.window for layer in spec.layers if layer.window]
+    config = {
+        "model_type": family_of(spec),
+        "vocab_size": spec.vocab_size,
+        "hidden_size": spec.hidden_size,
+        "intermediate_size": spec.layers[0].down.inputs,
+        "num_hidden_layers": len(spec.layers),
+        "num_attention_heads": spec.heads,
+        "num_key_value_heads": spec.kv_heads,
+        "head_dim": spec.head_dim,
+        "max_position_embeddings": min([spec.max_context, *windows]),
+        "rms_norm_eps": spec.norm_eps,
+        "rope_theta": rope_base(spec)[0],
+        "rope_scaling": job.checkpoint.rope_scaling if rope_base(spec)[1] else None,
+        "tie_word_embeddings": spec.tied,
+        "eos_token_id": job.checkpoint.stop_ids,
+    }
+    if grids:
+        config["quantization"] = {**min(grids.values(), key=lambda grid: grid["bits"]), **grids}
+    return config
+
+
+def _check(spec: DecoderSpec) -> None:
+    family_of(spec)
+
+
+def _compile(job: Job, scheme: Scheme, folder: Path) -> Compiled:
+    model, files = StoredModel.of(job.model, scheme), job.checkpoint.tokenizer_files
+    config, weights, tokenizer = (folder / name for name in _FILES)
+    config.write_text(json.dumps(_config(job, _save(weights, tensors(model)))), encoding="utf-8")
+    settings = {"tokenizer_class": "PreTrainedTokenizerFast", "chat_template": files.chat_template}
+    tokenizer.write_text(json.dumps(settings | files.special_tokens), encoding="utf-8")
+    return stateful_decoder(model.spec, model.records, files=_FILES, **_runtime())
+
+
+def _runtime() -> dict[str, Any]:
+    version = release_of("mlx")
+    return {"runtime": "mlx", "min_runtime_version": version, "processor": "auto", "ops": {}}
+
+
+def _add_encoder(decoder: Compiled, job: Job, folder: Path) -> Compiled:
+    """It has 8 bits if the decoder is quantized at all."""
+    spec, records = job.model.spec.encoder, []
+    assert spec is not None
+    encoder, half = Encoder(job.model, spec), SCHEMES["f16"](job)
+    inner = half if job.settings.quant == "f16" else rounded(_GRIDS[-1], job)
+
+    def named() -> Iterator[tuple[str, Weight]]:
+        layers = (x for layer in range(spec.layers) for x in encoder.linears(layer).values())
+        for linear in (encoder.patches(), *layers, encoder.connector()):
+            matrix = (half if linear.name == "encoder.patches" else inner)(linear)
+            assert isinstance(matrix, Weight)
+            records.append(matrix.record(linear.name))
+            yield f"{linear.name}.weight", matrix
+            if linear.bias is not None:
+                yield f"{linear.name}.bias", FloatMatrix(linear.bias)
+        for index in range(len(spec.norms())):
+            for kind, values in zip(("weight", "bias"), encoder.norm(index), strict=True):
+                yield f"norms.{index}.{kind}", FloatMatrix(values)
+
+    _save(folder / _ENCODER_FILE, named())
+    sizes = {"patch": spec.patch_size, "heads": spec.heads, "shuffle": spec.shuffle}
+    sizes |= {"layers": spec.layers}
+    tile: list[int | str] = [1, 3, spec.tile_size, spec.tile_size]
+    tokens: list[int | str] = [(spec.side // spec.shuffle) ** 2, job.model.spec.hidden_size]
+    part = Part(
+        name="encoder",
+        files=[_ENCODER_FILE],
+        inputs=[Port(name="pixels", role="pixels", dtype="float32", shape=tile)],
+        outputs=[Port(name="embeddings", role="embeddings", dtype="float32", shape=tokens)],
+        verification="unverified",
+        settings={key: str(value) for key, value in {**sizes, "epsilon": spec.norm_eps}.items()},
+        **_runtime(),
+    )
+    return decoder.with_encoder(part, records)
+
+
+TARGET = Target(
+    name="mlx",
+    devices="Macs with Apple silicon",
+    file=".safetensors",
+    cells=cells("executed", text=("w8", "w4", "f16")),
+    text=TextBackend(
+        _compile,
+        _check,
+        {**SCHEMES, "w8": partial(rounded, _GRIDS[-1]), "w4": partial(laddered, _GRIDS)},
+        defaults={"chunk": 512, "max_wide_share": 0.24},
+        idle={"block_size", "inner_mix"},
+        add_encoder=_add_encoder,
+        own_layers=True,
+        slides=False,
+        macs_to_verify=7e10,
+    ),
+    runtimes=("mlx",),
+    modules=("mlx", "mlx_lm"),
+    toolchain="MLX",
+)

@@ -1,5 +1,0 @@
-import sys
-
-from edgekit_converters.targets.qnn.worker import main
-
-sys.exit(main(*sys.argv[1:]))

@@ -1,0 +1,55 @@
+"""The other end of ``contained``. Whatever a toolchain prints goes to standard error."""
+
+import os
+import pickle
+import pkgutil
+import sys
+import traceback
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+from edgekit._errors import InputError
+from edgekit._progress import reporter
+
+_LONGEST_CAUSE = 300
+
+
+def _refuse_network(event: str, arguments: tuple[Any, ...]) -> None:
+    if event == "socket.getaddrinfo" or (
+        event in ("socket.connect", "socket.sendto") and isinstance(arguments[1], tuple)
+    ):
+        raise PermissionError("edgekit lets no toolchain use the network")
+
+
+def serve(requests: BinaryIO, replies: BinaryIO) -> None:
+    def send(kind: str, content: object = None) -> None:
+        pickle.dump((kind, content), replies)
+        replies.flush()
+
+    reporter.set(lambda *progress: send("progress", progress))
+    while True:
+        try:
+            function, arguments = pickle.load(requests)
+        except EOFError:
+            return
+        try:
+            result = pkgutil.resolve_name(function)(*arguments)
+            for item in result if isinstance(result, Iterator) else [result]:
+                send("item", item)
+            send("done")
+        except InputError as error:
+            send("refused", error)
+        except Exception as error:
+            traceback.print_exc()
+            cause = str(error).strip().partition("\n")[0][:_LONGEST_CAUSE] or repr(error)
+            send("failed", f"{cause.rstrip('.')}.")
+        arguments = result = item = None
+
+
+if __name__ == "__main__":
+    to_parent = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    # Without it, importing ExecuTorch's Qualcomm backend starts a download.
+    os.environ.setdefault("QNN_SDK_ROOT", os.devnull)
+    sys.addaudithook(_refuse_network)
+    serve(sys.stdin.buffer, to_parent)

@@ -1,0 +1,54 @@
+"""Core ML, which runs only on Apple's systems."""
+
+import platform
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edgekit._arrays import Array
+from edgekit._bundle.manifest import Part
+from edgekit._engines.graph import Lack, StandIn, failing_as
+from edgekit._errors import BundleError, EdgekitError
+from edgekit._extras import need
+from edgekit._files import read_json_object
+
+_OLDEST_MACOS = 15  # For states, and for weights in blocks.
+
+Predict = Callable[[dict[str, Array]], Mapping[str, Any]]
+
+
+class CoreMlGraph:
+    processor = "auto"
+
+    def __init__(self, folder: Path, part: Part, *, threads: int, shared: bool = False) -> None:
+        self._part, package = part, (folder / part.files[0]).parent
+        for item in read_json_object(folder / part.files[0])["itemInfoEntries"].values():
+            if not (package / "Data" / item["path"]).resolve().is_relative_to(package.resolve()):
+                raise BundleError(f"{package} names {item['path']!r}, which is outside it.")
+        self._predict = self._open(package)
+
+    @staticmethod
+    def lack(part: Part) -> Lack | None:
+        if int(platform.mac_ver()[0].partition(".")[0] or 0) >= _OLDEST_MACOS:
+            return None
+        evaluator = StandIn("coreml-simulator", "simulated", "an evaluator of the saved program")
+        return Lack(f"macOS {_OLDEST_MACOS} or later, or an app on iOS 18", evaluator)
+
+    def _open(self, package: Path) -> Predict:
+        model = need("coremltools", "coreml").models.MLModel(str(package))
+        state = model.make_state() if self._part.is_stateful else None
+        return lambda inputs: model.predict(inputs, state=state)
+
+    def compute(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        if self._part.is_stateful:
+            # A program can take a length only from a shape.
+            ids, rows = inputs["token_ids"], inputs["logit_rows"]
+            slots = np.arange(inputs["first_slot"][0] + len(ids), dtype=np.int32)
+            given = {"token_ids": ids, "slots": slots, "logit_rows": rows}
+        else:
+            given = {f"input_{port.index}": inputs[port.name] for port in self._part.inputs}
+        with failing_as(EdgekitError, "Core ML failed"):
+            made = self._predict(given)
+        return {p.name: np.asarray(made[f"output_{p.index}"], p.dtype) for p in self._part.outputs}

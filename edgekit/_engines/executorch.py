@@ -1,0 +1,65 @@
+"""ExecuTorch."""
+
+import warnings
+from collections.abc import Mapping
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from edgekit._arrays import Array
+from edgekit._bundle.manifest import Part
+from edgekit._engines.graph import Lack, StandIn, failing_as
+from edgekit._errors import EdgekitError
+from edgekit._extras import need
+
+_BACKENDS = {"vulkan": "VulkanBackend", "coreml": "CoreMLBackend"}
+_pool_sizes: list[int] = []
+
+
+@cache
+def _runtime() -> Any:
+    return need("executorch.runtime", "executorch").Runtime.get()
+
+
+def _use_threads(threads: int) -> None:
+    """A process has one pool, and replacing it would pull it from under the loaded programs."""
+    if not _pool_sizes:
+        import_module("executorch.extension.pybindings.portable_lib")._unsafe_reset_threadpool(
+            threads
+        )
+        _pool_sizes.append(threads)
+    elif _pool_sizes != [threads]:
+        warnings.warn(f"ExecuTorch keeps its first {_pool_sizes[0]} threads.", stacklevel=2)
+
+
+class ExecuTorchGraph:
+    def __init__(self, folder: Path, part: Part, *, threads: int, shared: bool = False) -> None:
+        runtime, self._part, self.processor = _runtime(), part, part.processor
+        self._tensor = import_module("torch").from_numpy
+        import_module("executorch.kernels.quantized")
+        if part.is_stateful:
+            import_module("executorch.extension.llm.custom_ops.custom_ops")
+        _use_threads(threads)
+        self._program = runtime.load_program(folder / part.files[0])
+        self._method = self._program.load_method("forward")
+
+    @staticmethod
+    def lack(part: Part) -> Lack | None:
+        backend = _BACKENDS.get(part.settings.get("delegate", ""))
+        if backend is None or _runtime().backend_registry.is_available(backend):
+            return None
+        twin = StandIn("executorch-xnnpack", "simulated", "XNNPACK, lowered from the same program")
+        return Lack(f"a build of ExecuTorch with {backend}", twin)
+
+    def compute(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        with failing_as(EdgekitError, "ExecuTorch failed"):
+            made = self._method.execute([self._tensor(inputs[p.name]) for p in self._part.inputs])
+        return {
+            p.name: t.contiguous().numpy() for p, t in zip(self._part.outputs, made, strict=True)
+        }
+
+
+def open_twin(folder: Path, part: Part, *, threads: int, shared: bool = False) -> ExecuTorchGraph:
+    twin = part.model_copy(update={"files": part.files[-1:], "processor": "cpu"})
+    return ExecuTorchGraph(folder, twin, threads=threads)

@@ -1,0 +1,53 @@
+from functools import cache
+
+import numpy as np
+import pytest
+
+import edgekit
+from edgekit._plugins import load_plugin
+from edgekit_converters.contained import reused_workers
+from tests.support import tiny
+from tests.support.tools import unavailable
+
+
+@pytest.fixture(scope="module", autouse=True)
+def workers():
+    with reused_workers():
+        yield
+
+
+@pytest.fixture(scope="session")
+def short_text(tmp_path_factory):
+    """Recipe keys under which a tiny decoder is verified in a moment."""
+    path = tmp_path_factory.mktemp("text") / "text.txt"
+    words = np.random.RandomState(0).choice(tiny.TEXT.split(), 150)
+    path.write_text(" ".join(words), encoding="utf-8")
+    return {"verify_data": path, "context": 64, "chunk": 16}
+
+
+@pytest.fixture(scope="session")
+def decoder(tmp_path_factory):
+    """Its widths suit every format's blocks."""
+    return tiny.save(tmp_path_factory.mktemp("decoder"), intermediate_size=128)
+
+
+@cache
+def _can_run(name):
+    target = load_plugin("target", name)
+    if not target.is_installed:
+        return f"the {name} extra is not installed"
+    if name == "webgpu":
+        from edgekit._engines.webgpu import SoftwareGraph
+
+        return (lack := SoftwareGraph.lack(None)) and f"webgpu needs {lack.needed}"
+    return None
+
+
+@pytest.fixture
+def convert(tmp_path):
+    def convert(source, target, **options):
+        if reason := _can_run(target):
+            unavailable(reason)
+        return edgekit.convert(source, target=target, **{"output": tmp_path / "made", **options})
+
+    return convert

@@ -1,0 +1,224 @@
+"""Our packing against the vendors' own readers, and their programs on our files."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import edgekit
+from edgekit_converters.quantizers.blocks import round_to_nearest
+from edgekit_converters.quantizers.formats import Grid
+from tests.support import graphs, shapes, tiny, tiny_idefics
+from tests.support.tools import kl, manifest
+
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*(falls back|keeps its first)")]
+
+SIZES = st.sampled_from([1e-7, 1e-3, 1, 300])
+
+
+@given(st.sampled_from([4, 5, 8]), SIZES, st.integers(0, 99))
+def test_gguf_reads_back_exactly_what_was_rounded(bits, size, seed):
+    gguf = pytest.importorskip("gguf")
+    from edgekit_converters.targets.gguf.file import packed
+
+    matrix = round_to_nearest(
+        size * graphs.normal(3, 64, seed=seed), Grid(bits, 32, half_scales=True)
+    )
+    theirs = gguf.quants.dequantize(packed(matrix), gguf.GGMLQuantizationType[f"Q{bits}_0"])
+    assert np.array_equal(theirs, matrix.weight)
+
+
+@given(st.sampled_from([4, 5, 6, 8]), SIZES, st.integers(0, 99))
+def test_mlx_reads_back_what_was_rounded(bits, size, seed):
+    mx = pytest.importorskip("mlx.core")
+    from edgekit_converters.targets.mlx import packed
+
+    matrix = round_to_nearest(size * graphs.normal(3, 128, seed=seed), Grid(bits, 64, affine=True))
+    codes, scales, biases = map(mx.array, packed(matrix).values())
+    theirs = mx.dequantize(codes, scales.astype(mx.float32), biases.astype(mx.float32), 64, bits)
+    assert np.abs(np.array(theirs) - matrix.weight).max() < 1e-5 * size + 1e-9
+
+
+def test_llama_cpp_alone_tokenizes_and_continues_as_we_do(convert, decoder, short_text):
+    made = convert(decoder, "gguf", quant="f16", **short_text)
+    from llama_cpp import Llama
+
+    reply = edgekit.load(made).generate("The 3 rivers", raw=True, max_tokens=1)
+    theirs = Llama(str(made.bundle / "model.gguf"), verbose=False, n_ctx=64, n_threads=1)
+    assert theirs.tokenize(b"The 3 rivers") == reply.prompt_token_ids
+    assert next(theirs.generate(reply.prompt_token_ids, top_k=1)) == reply.token_ids[0]
+    assert theirs.metadata["tokenizer.chat_template"] == tiny.TEMPLATES["llama"]
+
+
+def test_mlx_lm_alone_chats_as_we_do(convert, decoder, short_text):
+    made = convert(decoder, "mlx", quant="w4", **short_text)
+    import mlx_lm
+
+    reply = edgekit.load(made).generate("Hi", max_tokens=4)
+    model, tokenizer = mlx_lm.load(str(made.bundle))
+    ids = tokenizer.apply_chat_template(
+        [{"role": "user", "content": "Hi"}], add_generation_prompt=True
+    )
+    assert list(ids) == reply.prompt_token_ids
+    assert [
+        step.token for step in mlx_lm.stream_generate(model, tokenizer, ids, 4)
+    ] == reply.token_ids
+
+
+def test_an_mlx_bundle_cannot_bring_code(convert, decoder, short_text, tmp_path):
+    from edgekit._files import sha256_of
+
+    bundle = convert(decoder, "mlx", **short_text).bundle
+    (bundle / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    tiny.edit_json(config := bundle / "config.json", model_file="own.py")
+    entry = {"size_bytes": config.stat().st_size, "sha256": sha256_of(config)}
+    tiny.edit_json(bundle / "edgekit.json", lambda m: m["files"].update({"config.json": entry}))
+    with pytest.raises(edgekit.BundleError, match="custom module"):
+        edgekit.load(bundle)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_smolvlm_on_mlx_sees_what_it_sees_on_the_cpu(convert, tmp_path):
+    source = tiny_idefics.save(tmp_path / "source")[0]
+    options = {"images": shapes.picture(1), "tiles": 2, "max_tokens": 4}
+    on_mlx = edgekit.load(convert(source, "mlx", quant="f16", context=256))
+    on_cpu = edgekit.load(convert(source, "cpu", quant="f32", context=256, output=tmp_path / "cpu"))
+    assert on_mlx.generate("What?", **options) == on_cpu.generate("What?", **options)
+
+
+LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+LLAMA3 |= {"original_max_position_embeddings": 32, "rope_theta": 100.0}
+UNWINDOWED = {"use_sliding_window": False}
+
+
+@pytest.mark.parametrize(
+    ("target", "family", "changes"),
+    [
+        *(
+            (target, family, changes)
+            for target in ("gguf", "mlx")
+            for family, changes in (
+                ("llama", {"rope_parameters": LLAMA3, "tie_word_embeddings": False}),
+                ("qwen2", UNWINDOWED),
+                ("qwen3", UNWINDOWED),
+            )
+        ),
+        ("litert", "gemma3_text", {}),
+        ("coreml", "gemma3_text", {}),
+        ("coreml", "phi3", {}),
+        ("cuda", "qwen3", UNWINDOWED),
+    ],
+)
+def test_other_architectures_match_transformers(
+    target, family, changes, convert, short_text, tmp_path
+):
+    source = tiny.save(tmp_path / "source", family, **changes)
+    model = edgekit.load(convert(source, target, quant="f16", **short_text), allow_fallback=True)
+    assert kl(tiny.logits(source, tiny.IDS[:60]), model.logits(tiny.IDS[:60])) < 1e-3
+
+
+def test_without_a_sliding_window_the_context_ends_at_the_window(convert, short_text, tmp_path):
+    source = tiny.save(tmp_path / "source", "mistral")
+    with pytest.raises(edgekit.InputError, match="12 tokens on gguf, which has no sliding"):
+        convert(source, "gguf", context=64)
+    made = convert(source, "gguf", verify_data=short_text["verify_data"])
+    with pytest.raises(edgekit.InputError, match="12 tokens"):
+        edgekit.load(made, context=13)
+    assert {layer["bits"] for layer in manifest(made)["layers"]} == {8}
+
+
+def test_layers_that_a_runtime_lacks_are_refused(convert, tmp_path):
+    with pytest.raises(edgekit.InputError, match=r"norms after its blocks.*litert"):
+        convert(tiny.save(tmp_path / "source", "gemma3_text"), "mlx")
+
+
+def test_four_bits_throughout_on_litert_take_half_a_byte_each(convert, decoder, short_text):
+    made = convert(decoder, "litert", quant="w4", max_wide_share=0, max_kl=0.3, **short_text)
+    assert {layer["bits"] for layer in manifest(made)["layers"]} == {4}
+    from ai_edge_litert.tools import flatbuffer_utils
+
+    flat = flatbuffer_utils.read_model(made.bundle / "model.tflite")
+    tables = {t.buffer for g in flat.subgraphs for t in g.tensors if list(t.shape) == [400, 64]}
+    assert [len(flat.buffers[number].data) for number in tables] == [400 * 64 // 2]
+
+
+EVERY_OPERATOR = """(float[1, 4, 9, 9] x) => (float[1, 8, 10, 10] y, float[1, 3, 3] z) {
+    a = Conv <strides = [2, 2], pads = [0, 0, 1, 1]> (x, w, b)
+    c = Conv <auto_pad = "SAME_UPPER", dilations = [2, 2], group = 2> (a, g)
+    d = LeakyRelu <alpha = 0.2> (c)
+    e = MaxPool <kernel_shape = [3, 3], pads = [1, 1, 1, 1]> (d)
+    f = AveragePool <kernel_shape = [3, 3], pads = [1, 1, 1, 1]> (e)
+    h = Pad (f, pads)
+    i = BatchNormalization (h, gain, shift, shift, gain)
+    j = Resize <mode = "linear"> (i, , , sizes)
+    k = Resize <coordinate_transformation_mode = "asymmetric", nearest_mode = "floor"> (h, , , sizes)
+    l = HardSigmoid (k)
+    m = HardSwish (j)
+    n, o = Split <axis = 1, num_outputs = 2> (m)
+    p = Concat <axis = 1> (o, n)
+    y = Sub (p, l)
+    q = Gather <axis = 1> (x, last)
+    r = Slice (q, starts, ends, axes, steps)
+    s = LayerNormalization (r, three, three)
+    t = Transpose <perm = [0, 2, 1]> (s)
+    u = MatMul (s, t)
+    v = Softmax (u)
+    aa = Gelu (v)
+    ab = Erf (aa)
+    ac = Exp (ab)
+    ad = Sqrt (ac)
+    ae = Tanh (s)
+    af = Div (ae, ad)
+    ag = Clip (af, low, high)
+    ah = ReduceSum (ag, one)
+    ai = Pow (ah, two)
+    aj = ReduceMean (af, one)
+    ak = Sigmoid (aj)
+    al = Mul (ai, ak)
+    z = Add (al, af)
+}"""
+
+
+@pytest.mark.parametrize(
+    ("target", "quant"), [("litert", "f32"), ("executorch", "f32"), ("coreml", "f16")]
+)
+def test_each_translated_operator_computes_what_onnx_runtime_does(target, quant, convert, tmp_path):
+    weights = {
+        "w": graphs.normal(8, 4, 3, 3) / 6,
+        "b": graphs.normal(8),
+        "g": graphs.normal(8, 4, 2, 2) / 4,
+    }
+    weights |= {
+        "gain": 1 + np.arange(8) / 8,
+        "shift": graphs.normal(8, seed=1),
+        "three": [1.0, 0.5, 2],
+    }
+    weights |= {"pads": [0, 0, 1, 0, 0, 0, 0, 1], "sizes": [1, 8, 10, 10], "last": -1, "one": [1]}
+    weights |= {"starts": [1, -7], "ends": [4, 99], "axes": [1, -1], "steps": [1, 3]}
+    source = graphs.save(
+        tmp_path / "m.onnx", EVERY_OPERATOR, 20, low=-0.5, high=0.4, two=2.0, **weights
+    )
+    ours = edgekit.load(convert(source, target, quant=quant), allow_fallback=True).run(
+        x := graphs.normal(1, 4, 9, 9)
+    )
+    for output, truth in zip(ours.values(), graphs.run(source, x=x), strict=True):
+        assert graphs.relative_error(output, truth) < (1e-5 if quant == "f32" else 1e-2)
+
+
+def test_an_operator_without_a_translation_is_named_before_any_calibration(convert, tmp_path):
+    source = graphs.save(tmp_path / "m.onnx", "(float[1, 4] x) => (float[1, 4] y) { y = Cos (x) }")
+    with pytest.raises(edgekit.InputError, match=r"cannot translate Cos.*cpu"):
+        convert(source, "litert", quant="f32")
+
+
+def test_core_ml_keeps_what_would_overflow_in_float32(convert, tmp_path):
+    text = """(float[1, 16] x) => (float[1, 16] y) {
+        big = MatMul (x, up)
+        gated = Relu (big)
+        small = MatMul (gated, down)
+        y = Tanh (small)
+    }"""
+    weights = {"up": 3e4 * graphs.normal(16, 16), "down": 1e-6 * graphs.normal(16, 16, seed=1)}
+    made = convert(graphs.save(tmp_path / "m.onnx", text, **weights), "coreml")
+    outside = manifest(made)["parts"][0]["ops_outside"]
+    assert "relu" in outside and "tanh" not in outside
