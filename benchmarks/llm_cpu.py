@@ -14,6 +14,7 @@ import edgekit
 from benchmarks import llama_cpp_peer
 from benchmarks.llama_cpp_peer import LlamaCppDecoder, PeerSettings
 from benchmarks.timing import Workload, interleaved, ratio
+from edgekit._arrays import Array
 from edgekit._bundle.folder import open_bundle
 from edgekit._host import cpu_name
 from edgekit._load import open_decoder
@@ -61,16 +62,22 @@ def _open(path: Path, threads: int, settings: PeerSettings = PEER_SETTINGS[0]) -
     return open_decoder(open_bundle(path).runnable, threads=threads)
 
 
+def scored_windows(checkpoint: Checkpoint, data: Path) -> list[tuple[Array, Array]]:
+    """Each window of ids, with the float model's logits."""
+    cutter = Windows(checkpoint.tokenizer, checkpoint.spec.vocab_size, 512)
+    windows = cutter.leading(read_corpus(data, None), str(data), 8)
+    truths = float_logits(FloatModel(checkpoint.spec, checkpoint.weights), windows, 512)
+    return list(zip(windows, truths, strict=True))
+
+
 def _print_quality(
     checkpoint: Checkpoint, paths: dict[str, Path], data: Path, threads: int
 ) -> None:
-    cutter = Windows(checkpoint.tokenizer, checkpoint.spec.vocab_size, 512)
-    windows = cutter.leading(read_corpus(data, None), str(data), 8)
-    truths = list(float_logits(FloatModel(checkpoint.spec, checkpoint.weights), windows, 512))
+    windows = scored_windows(checkpoint, data)
     click.echo("| Model | MB | Perplexity | KL | Top-1 agreement |\n|---|---|---|---|---|")
     for name, path in paths.items():
         decoder, quality = _open(path, threads), Quality()
-        for window, truth in zip(windows, truths, strict=True):
+        for window, truth in windows:
             score_window(quality, decoder, window, truth)
         ours = path.is_dir()
         size = open_bundle(path).size_bytes if ours else path.stat().st_size

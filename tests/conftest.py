@@ -19,9 +19,20 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The longest files start first, so that parallel processes end together."""
-    items.sort(key=lambda item: item.path.name not in ("test_kotlin.py", "test_elsewhere.py"))
+    """A file goes to one process, and so do all targets, whose toolchains are slow to start.
+
+    The longest groups start first, so that the processes end together.
+    """
+
+    def group(item):
+        return "targets" if item.path.parent.name == "targets" else item.path.name
+
+    first = ["test_kotlin.py", "targets", "test_elsewhere.py"]
+    items.sort(key=lambda item: [*first, group(item)].index(group(item)))
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(group(item)))
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """Calling a vendor's toolchain in another process, where it may crash or talk without harm."""
 
+import os
 import pickle
 import signal
 import subprocess
@@ -14,7 +15,9 @@ from typing import Any
 from edgekit._errors import EdgekitError
 from edgekit._progress import report
 
-WORKER = [sys.executable, "-m", "edgekit_converters.worker"]
+# With -m, a file in the working folder could take the place of a vendor's module.
+_START = "import sys; sys.path = [*filter(None, sys.path)]; import {0}; {0}.main()"
+WORKER = [sys.executable, "-c", _START.format("edgekit_converters.worker")]
 
 _workers: ContextVar[dict[str, "_Worker"] | None] = ContextVar("workers", default=None)
 
@@ -30,10 +33,12 @@ class ToolchainError(EdgekitError):
 
 class _Worker:
     def __init__(self) -> None:
+        self._litter = tempfile.TemporaryDirectory(prefix="edgekit-", ignore_cleanup_errors=True)
+        env = os.environ | dict.fromkeys(("TMPDIR", "TEMP"), self._litter.name)
         # Outside the work folder, so that it is still there when an error names it.
         with tempfile.NamedTemporaryFile(prefix="edgekit-", suffix=".log", delete=False) as log:
             self.log, pipe = Path(log.name), subprocess.PIPE
-            self._process = subprocess.Popen(WORKER, stdin=pipe, stdout=pipe, stderr=log)
+            self._process = subprocess.Popen(WORKER, stdin=pipe, stdout=pipe, stderr=log, env=env)
         self.busy = self.failed = False
 
     def items(self, vendor: str, function: str, arguments: tuple[Any, ...]) -> Iterator[Any]:
@@ -67,6 +72,7 @@ class _Worker:
         self._process.kill()
         with suppress(OSError):
             self._process.__exit__(None, None, None)
+        self._litter.cleanup()
         if not self.failed:
             self.log.unlink(missing_ok=True)
 

@@ -1,6 +1,6 @@
 """Running a compiled model for its verification, on whatever this machine has for it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -29,9 +29,9 @@ class Rehearsal:
     method: Method
     scope: str | None = None
 
-    def stream(self, function: Any, *arguments: Any) -> Iterator[Any]:
+    def stream(self, function: Callable[..., Iterator[Any]], *arguments: Any) -> Iterator[Any]:
         if self.toolchain is None:
-            return iter(function(*arguments))
+            return function(*arguments)
         name = f"{function.__module__}:{function.__name__}"
         return contained.stream(self.toolchain, name, *arguments)
 

@@ -46,7 +46,7 @@ def serve(requests: BinaryIO, replies: BinaryIO) -> None:
         arguments = result = item = None
 
 
-if __name__ == "__main__":
+def main() -> None:
     to_parent = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     # Without it, importing ExecuTorch's Qualcomm backend starts a download.

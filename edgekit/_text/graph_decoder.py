@@ -31,7 +31,7 @@ class GraphDecoder(ChunkedDecoder):
             if cancel is not None and cancel.is_set():
                 raise Cancelled
             # Decode refills the same arrays, which then need no binding again.
-            rows = max(len(logits), self._part.processor == "gpu")  # It takes no empty tensor.
+            rows = max(len(logits), int(self._part.processor == "gpu"))  # It takes no empty tensor.
             if self._chunk.shape != (inputs.shape, rows):
                 self._use(Chunk(self._text, inputs.shape, rows))
             self._chunk.fill(inputs, first_slot)

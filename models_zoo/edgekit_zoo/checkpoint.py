@@ -14,9 +14,11 @@ from edgekit._errors import InputError
 from edgekit._files import read_json_object
 from edgekit._text.tokenizer import Tokenizer
 from edgekit_zoo.architectures import describe
+from edgekit_zoo.config import Config
 from edgekit_zoo.locate import Location, locate
 from edgekit_zoo.lora import ADAPTER_CONFIG, Adapter, MergedWeights
 from edgekit_zoo.provenance import source_at
+from edgekit_zoo.rope import rope_settings
 from edgekit_zoo.spec import EMBEDDING, HEAD, DecoderSpec, Shape
 from edgekit_zoo.tiling import read_tiling
 from edgekit_zoo.tokenizer_files import TokenizerFiles, optional_json, read_tokenizer
@@ -32,8 +34,8 @@ class Checkpoint:
     stop_ids: list[int]
     source: Source
     tiling: Tiling | None
-    #: As its config has it.
-    rope_scaling: dict[str, Any] | None
+    #: ``rope_theta``, and the scaling as its config has it.
+    rope: dict[str, Any]
 
 
 def open_checkpoint(source: str, base: str | None = None, *, offline: bool = False) -> Checkpoint:
@@ -68,9 +70,8 @@ def open_checkpoint(source: str, base: str | None = None, *, offline: bool = Fal
     declared += [optional_json(folder / "generation_config.json") for folder in folders]
     stop_ids = _stop_ids(declared, tokenizer, tokenizer_files, spec.vocab_size)
     tiling = read_tiling(model.folder, spec.encoder, tokenizer) if spec.encoder else None
-    text = config.get("text_config") or config
-    scaling = text.get("rope_scaling") or text.get("rope_parameters")
-    return Checkpoint(spec, weights, tokenizer, tokenizer_files, stop_ids, origin, tiling, scaling)
+    rope = rope_settings(Config(config.get("text_config") or config, str(config_file)), 10_000)
+    return Checkpoint(spec, weights, tokenizer, tokenizer_files, stop_ids, origin, tiling, rope)
 
 
 def _base_of(adapter: Adapter, base: str | None, offline: bool) -> Location:

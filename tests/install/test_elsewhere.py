@@ -98,12 +98,14 @@ def test_the_wheel_converts_and_answers_with_no_extras(smollm, wheel, tmp_path):
     assert command("bench", made["bundle"], "--new-tokens", "2", "--repeats", "1")["samples"]
 
 
+@pytest.mark.long
 def test_smollm_at_four_bits_passes_its_gate_and_answers(smollm, tmp_path):
     made = edgekit.convert(smollm, output=tmp_path, quant="w4")
     assert made.size_bytes <= 108e6
     assert "Paris" in edgekit.load(made).generate(QUESTION, max_tokens=20).text
 
 
+@pytest.mark.long
 def test_smollm_split_for_an_npu_answers_at_every_chunk_edge(smollm, tmp_path):
     made = edgekit.convert(smollm, output=tmp_path, target="npu")
     assert made.size_bytes <= 155e6
@@ -135,6 +137,7 @@ def test_smolvlm_reads_a_picture(tmp_path):
         assert colour in reply.text.lower()
 
 
+@pytest.mark.long
 def test_more_than_two_gigabytes_load_after_a_move(tmp_path):
     sizes = {"hidden_size": 2048, "intermediate_size": 16384, "head_dim": 16}
     source = tiny.save(tmp_path / "source", num_hidden_layers=6, **sizes)

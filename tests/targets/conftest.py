@@ -1,3 +1,4 @@
+from contextvars import copy_context
 from functools import cache
 
 import numpy as np
@@ -10,10 +11,13 @@ from tests.support import tiny
 from tests.support.tools import unavailable
 
 
-@pytest.fixture(scope="module", autouse=True)
-def workers():
-    with reused_workers():
-        yield
+@pytest.fixture(scope="session")
+def with_workers():
+    """A context in which each toolchain starts once."""
+    context, workers = copy_context(), reused_workers()
+    context.run(workers.__enter__)
+    yield context
+    context.run(workers.__exit__, None, None, None)
 
 
 @pytest.fixture(scope="session")
@@ -44,10 +48,11 @@ def _can_run(name):
 
 
 @pytest.fixture
-def convert(tmp_path):
+def convert(with_workers, tmp_path):
     def convert(source, target, **options):
         if reason := _can_run(target):
             unavailable(reason)
-        return edgekit.convert(source, target=target, **{"output": tmp_path / "made", **options})
+        options = {"target": target, "output": tmp_path / "made", **options}
+        return with_workers.run(edgekit.convert, source, **options)
 
     return convert

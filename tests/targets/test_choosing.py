@@ -84,10 +84,10 @@ def test_several_targets_share_their_work(decoder, monkeypatch, tmp_path):
 
 
 def test_one_failure_does_not_stop_the_other_targets(decoder, tmp_path):
-    flags = "-o", tmp_path / "out", "--target", "npu,cpu", "--max-kl", 0.001
+    flags = "-o", tmp_path / "out", "--target", "npu,cuda", "--max-kl", 0.0001
     failed, passed = cli_json("convert", decoder, *flags, exit_code=3)["bundles"]
     assert (failed["bundle"], failed["verification"]["status"]) == (None, "failed")
-    assert edgekit.load(passed["bundle"]).logits([5]).shape == (1, tiny.VOCAB)
+    assert manifest(passed["bundle"])["verification"]["status"] == "passed"
 
 
 def test_a_module_is_exported_once_for_a_list_of_targets(network, monkeypatch, tmp_path):

@@ -1,6 +1,7 @@
 """What every cell that a target declares must do, on a two-layer decoder and a tiny CNN."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -99,16 +100,11 @@ def test_a_cell_converts_moves_loads_matches_and_is_timed(
     )
 
 
-def damage(folder):
-    """Overwrites stretches of the largest file that look like weights."""
-    files = [path for path in folder.rglob("*") if path.is_file()]
-    path = max(files, key=lambda path: path.stat().st_size)
-    data = np.fromfile(path, np.uint8)
-    floats = np.lib.stride_tricks.sliding_window_view(data, 2048)[::1024]
-    varied = np.flatnonzero([len(np.unique(run)) > 200 for run in floats])
-    for start in 1024 * varied[len(varied) // 4 : -len(varied) // 4 : 4]:
-        data[start + 512 : start + 1536] = 0x3B
-    data.tofile(path)
+def negate(folder, weight):
+    """In whichever file holds it, as float32 or float16."""
+    for path in filter(Path.is_file, folder.rglob("*")):
+        for values in (weight, weight.astype(np.float16)):
+            path.write_bytes(path.read_bytes().replace(values.tobytes(), (-values).tobytes()))
 
 
 @pytest.mark.parametrize(
@@ -125,20 +121,22 @@ def damage(folder):
     ],
 )
 def test_a_damaged_weight_in_the_native_file_fails_the_gate(
-    name, task, quant, make, monkeypatch, tmp_path
+    name, task, quant, make, network, monkeypatch, tmp_path
 ):
     target, kind = load_plugin("target", name), "text" if task == "text" else "graphs"
     backend = getattr(target, kind)
+    layer = tiny.model(intermediate_size=128).lm_head if task == "text" else network.conv_head
+    weight = layer.weight.detach().numpy()
 
     def compile_and_damage(first, second, place):
         compiled = backend.compile(first, second, place)
-        damage(getattr(place, "bundle", place))
+        negate(getattr(place, "bundle", place), weight)
         return compiled
 
     damaging = replace(target, **{kind: replace(backend, compile=compile_and_damage)})
     monkeypatch.setattr(pipeline, "load_plugin", lambda kind, name: damaging)
     with pytest.raises(edgekit.VerificationError):
-        make(target, task, quant)
+        make(target, task, quant, **({"rotate": False} if (task, quant) == ("text", "f16") else {}))
     assert not (tmp_path / "made").exists()
 
 

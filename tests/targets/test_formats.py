@@ -143,15 +143,16 @@ def test_four_bits_throughout_on_litert_take_half_a_byte_each(convert, decoder, 
 
 
 EVERY_OPERATOR = """(float[1, 4, 9, 9] x) => (float[1, 8, 10, 10] y, float[1, 3, 3] z) {
-    a = Conv <strides = [2, 2], pads = [0, 0, 1, 1]> (x, w, b)
-    c = Conv <auto_pad = "SAME_UPPER", dilations = [2, 2], group = 2> (a, g)
+    a = Conv <strides = [2, 2], dilations = [2, 1], pads = [2, 0, 1, 1]> (x, w, b)
+    c = Conv <auto_pad = "SAME_UPPER", group = 2> (a, g)
     d = LeakyRelu <alpha = 0.2> (c)
     e = MaxPool <kernel_shape = [3, 3], pads = [1, 1, 1, 1]> (d)
     f = AveragePool <kernel_shape = [3, 3], pads = [1, 1, 1, 1]> (e)
     h = Pad (f, pads)
     i = BatchNormalization (h, gain, shift, shift, gain)
     j = Resize <mode = "linear"> (i, , , sizes)
-    k = Resize <coordinate_transformation_mode = "asymmetric", nearest_mode = "floor"> (h, , , sizes)
+    k = Resize <coordinate_transformation_mode = "asymmetric", nearest_mode = "floor">
+        (h, , , sizes)
     l = HardSigmoid (k)
     m = HardSwish (j)
     n, o = Split <axis = 1, num_outputs = 2> (m)

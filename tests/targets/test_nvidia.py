@@ -82,7 +82,8 @@ def test_engines_are_cached_by_model_gpu_and_version(convert, jetson, tmp_path):
         return options["trt_engine_cache_path"]
 
     seen = [engines(first), engines(other)]
-    assert engines(first.bundle.rename(moved := tmp_path / "moved")) == seen[0]
+    moved = first.bundle.rename(tmp_path / "moved")
+    assert engines(moved) == seen[0]
     board.name = b"Thor"
     seen.append(engines(moved))
     board.tensorrt += 100

@@ -61,7 +61,7 @@ def convert(
     described = [_described(name, outcome) for name, outcome in outcomes.items()]
     result = described[0] if len(outcomes) == 1 else {"bundles": described}
     failures = {name: o for name, o in outcomes.items() if isinstance(o, EdgekitError)}
-    if not as_json:
+    if not as_json and len(failures) < len(outcomes):
         rows: list[tuple[str, str]] = []
         for made in (o for o in outcomes.values() if not isinstance(o, EdgekitError)):
             summary = f"{made.bundle} ({made.target}, {made.quant}, {megabytes(made.size_bytes)})"

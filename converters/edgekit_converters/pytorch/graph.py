@@ -1,7 +1,7 @@
 """An ONNX graph as a module. Quantize and dequantize nodes become PyTorch's own."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from edgekit_converters.quantizers.formats import BlockMatrix
 QDQ = torch.ops.quantized_decomposed
 _INT8 = -128, 127, torch.int8
 _UNSIGNED_ZERO = 128
+_dequantized: Callable[..., Tensor] = QDQ.dequantize_per_tensor
 
 
 def _grid(node: ir.Node) -> tuple[Any, ...]:
@@ -69,16 +70,15 @@ class TorchGraph(WithConstants):
             return self.constant(value.name, lambda: nodes.constant(value))
         if maker.inputs[0] in self._known:
             # Each reader gets its own, or partitions would share it and form a cycle.
-            return QDQ.dequantize_per_tensor(self._tensor(maker.inputs[0]), *_grid(maker))
+            return _dequantized(self._tensor(maker.inputs[0]), *_grid(maker))
         codes, grid = np.asarray(nodes.constant(maker.inputs[0]), np.float32), _grid(maker)
         signed = codes - _UNSIGNED_ZERO
         if self.takes_codes:
-            return QDQ.dequantize_per_tensor(self.constant(value.name, signed.astype("i1")), *grid)
+            return _dequantized(self.constant(value.name, signed.astype("i1")), *grid)
         return self._rounded(self.constant(value.name, (signed - grid[1]) * grid[0]), grid)
 
     def _rounded(self, values: Tensor, grid: tuple[Any, ...]) -> Tensor:
-        result: Tensor = QDQ.dequantize_per_tensor(QDQ.quantize_per_tensor(values, *grid), *grid)
-        return result
+        return _dequantized(QDQ.quantize_per_tensor(values, *grid), *grid)
 
     def _compute(self, node: ir.Node) -> None:
         kind, first, outputs = node.op_type, node.inputs[0], list(node.outputs)
@@ -179,8 +179,8 @@ class TorchGraph(WithConstants):
         def scalar(role: str, value: float) -> Tensor:
             grid, key = (value / 255, -128, *_INT8), (node.name, role)
             if self.takes_codes:
-                return QDQ.dequantize_per_tensor(self.constant(key, np.int8([127])), *grid)
-            return self._rounded(self.constant(key, np.float32([value])), grid)
+                return _dequantized(self.constant(key, np.array([127], np.int8)), *grid)
+            return self._rounded(self.constant(key, np.array([value], np.float32)), grid)
 
         total = self._tensor(node.inputs[0]) + scalar("shift", -low)
         clipped = self._rounded(total, ((high - low) / 255, -128, *_INT8))

@@ -73,9 +73,9 @@ def _resize(node: ir.Node, values: Tensor) -> Tensor:
     return functional.interpolate(values, shape_of(node.outputs[0])[2:], None, mode, corners)
 
 
-def _layer_norm(node: ir.Node, values: Tensor, *weights: Tensor) -> Tensor:
+def _layer_norm(node: ir.Node, values: Tensor, gain: Tensor, bias: Tensor | None = None) -> Tensor:
     shape = values.shape[attribute(node, "axis", -1) :]
-    return functional.layer_norm(values, shape, *weights, eps=attribute(node, "epsilon", 1e-5))
+    return functional.layer_norm(values, shape, gain, bias, attribute(node, "epsilon", 1e-5))
 
 
 def _hard_sigmoid(node: ir.Node, values: Tensor) -> Tensor:
@@ -93,11 +93,11 @@ _NAMESAKES = ("Add", "Sub", "Mul", "Div", "Pow", "Sqrt", "Exp", "Erf", "Tanh", "
 
 #: These take the node and all of its operands.
 OF_ALL: dict[str, Callable[..., Any]] = {
-    **{name: _plain(getattr(torch, name.lower())) for name in _NAMESAKES},
     "Concat": lambda node, *values: torch.cat(values, attribute(node, "axis", 0)),
     "LayerNormalization": _layer_norm,
     "MatMul": _product,
 }
+OF_ALL |= {name: _plain(getattr(torch, name.lower())) for name in _NAMESAKES}
 #: These take the node and its first operand.
 OF_FIRST: dict[str, Callable[[ir.Node, Tensor], Any]] = {
     **dict.fromkeys(operands.RESHAPES, lambda node, x: _reshaped(x, shape_of(node.outputs[0]))),

@@ -127,20 +127,18 @@ class Target:
         for cell in self.cells:
             if task in (None, cell.task) and quant in (None, cell.quant):
                 return cell
-        use = f" for {task}" if task else ""
-        if own := self.quants(task):
+        use, own = f" for {task}" if task else "", self.quants(task)
+        if own:
             problem = f"has no quantization {quant!r}{use}. It has {', '.join(own)}."
+            able, wish = (
+                [t for t in all_targets() if quant in t.quants(task)],
+                f" with {quant}{use}",
+            )
         else:
             tasks = " and ".join(dict.fromkeys(cell.task for cell in self.cells))
-            problem, quant = f"is for {tasks} models, not {task}.", None
-        able = [
-            t.name
-            for t in all_targets()
-            if set(t.quants(task)) & {quant} or (not quant and t.quants(task))
-        ]
-        others = (
-            f" Targets{f' with {quant}' if quant else ''}{use}: {', '.join(able)}." if able else ""
-        )
+            problem = f"is for {tasks} models, not {task}."
+            able, wish = [t for t in all_targets() if t.quants(task)], use
+        others = f" Targets{wish}: {', '.join(t.name for t in able)}." if able else ""
         raise InputError(f"The {self.name} target {problem}{others}")
 
 

@@ -41,7 +41,7 @@ def packed(matrix: BlockMatrix) -> dict[str, Array]:
 
 def _save(path: Path, named: Iterable[tuple[str, Weight]]) -> dict[str, Any]:
     """Returns each quantized module's grid."""
-    arrays, grids = {}, {}
+    arrays, grids = dict[str, Array](), {}
     for name, matrix in named:
         if isinstance(matrix, BlockMatrix):
             module = name.removesuffix(".weight")
@@ -56,6 +56,7 @@ def _save(path: Path, named: Iterable[tuple[str, Weight]]) -> dict[str, Any]:
 def _config(job: Job, grids: dict[str, Any]) -> dict[str, Any]:
     spec = job.model.spec
     windows = [layer.window for layer in spec.layers if layer.window]
+    theta, factors = rope_base(spec)
     config = {
         "model_type": family_of(spec),
         "vocab_size": spec.vocab_size,
@@ -67,8 +68,8 @@ def _config(job: Job, grids: dict[str, Any]) -> dict[str, Any]:
         "head_dim": spec.head_dim,
         "max_position_embeddings": min([spec.max_context, *windows]),
         "rms_norm_eps": spec.norm_eps,
-        "rope_theta": rope_base(spec)[0],
-        "rope_scaling": job.checkpoint.rope_scaling if rope_base(spec)[1] else None,
+        "rope_theta": job.checkpoint.rope["rope_theta"] if factors else theta,
+        "rope_scaling": job.checkpoint.rope if factors else None,
         "tie_word_embeddings": spec.tied,
         "eos_token_id": job.checkpoint.stop_ids,
     }
@@ -146,7 +147,7 @@ TARGET = Target(
         add_encoder=_add_encoder,
         own_layers=True,
         slides=False,
-        macs_to_verify=7e10,
+        macs_to_verify=4e10,
     ),
     runtimes=("mlx",),
     modules=("mlx", "mlx_lm"),

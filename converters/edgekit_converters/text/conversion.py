@@ -100,7 +100,8 @@ class TextConversion:
         result, reference = verify(outputs, truths, windows, job.settings, here.method, scope)
         if spec.encoder:
             tokenizer = job.checkpoint.tokenizer_files.definition
-            [result] = here.stream(with_pictures, result, model, source, tokenizer)
+            slow = most_tokens < sum(map(len, inputs))
+            [result] = here.stream(with_pictures, result, model, source, tokenizer, slow)
         return result, reference
 
 

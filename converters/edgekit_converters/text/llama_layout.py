@@ -30,7 +30,7 @@ def family_of(spec: DecoderSpec) -> str:
 
 
 def rope_base(spec: DecoderSpec) -> tuple[float, list[float] | None]:
-    """Theta, and what each frequency is divided by if they are not its plain powers."""
+    """A theta, and what its powers are divided by if they are not the frequencies themselves."""
     frequencies = np.array(spec.ropes[0].frequencies)
     theta = float((frequencies[0] / frequencies[1]) ** len(frequencies))
     factors = theta ** (-np.arange(len(frequencies)) / len(frequencies)) / frequencies

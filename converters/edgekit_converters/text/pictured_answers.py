@@ -38,7 +38,8 @@ class Answers:
         self._source, self._text, self._tiling = source, text, text.tiling
         self._float_encoder = Encoder(source, source.spec.encoder)
         self._chat = PicturedChat(text.tiling, template, tokenizer, text.context_length)
-        self._cache = PrefixCache(open_decoder(model, threads=threads))
+        decoder = open_decoder(model, threads=threads)
+        self._cache, self.processor = PrefixCache(decoder), decoder.processor
         self._encoder = TileEncoder(model, threads=checked_threads(threads))
         self.quality = Quality()
 
@@ -70,11 +71,12 @@ class Answers:
 
 
 def with_pictures(
-    on_text: Verification, model: Runnable, source: FloatModel, tokenizer: str
+    on_text: Verification, model: Runnable, source: FloatModel, tokenizer: str, slow_on_cpu: bool
 ) -> Iterator[Verification]:
     """The worse KL counts, so that much good text cannot hide a damaged encoder."""
     answers = Answers(model, source, Tokenizer(tokenizer, "The tokenizer"))
-    for seed in track(_DRAWINGS, "Verifying on pictures"):
+    drawings = _DRAWINGS[:1] if slow_on_cpu and answers.processor == "cpu" else _DRAWINGS
+    for seed in track(drawings, "Verifying on pictures"):
         answers.add(drawing(seed, 512))
     seen = answers.quality
     tokens = on_text.tokens + seen.tokens
@@ -86,7 +88,7 @@ def with_pictures(
     figures = {
         "data": f"{on_text.data} and drawn pictures",
         "tokens": tokens,
-        "samples": len(_DRAWINGS),
+        "samples": len(drawings),
         "kl": max(on_text.kl or 0, seen.kl or 0) if finite else None,
         "top1_agreement": agreed / tokens,
         "scope": f"{on_text.scope}; {scope}" if on_text.scope else scope,

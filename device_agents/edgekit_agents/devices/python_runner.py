@@ -23,7 +23,8 @@ from edgekit_agents.status import DeviceError
 #: The board brings the libraries of all but the first two.
 ENGINES = (
     *("onnxruntime", "onnxruntime-reference", "onnxruntime-cuda", "onnxruntime-tensorrt"),
-    *("onnxruntime-webgpu", "litert", "ethos-u", "executorch", "coreml", "mlx", "llama.cpp"),
+    *("onnxruntime-webgpu", "onnxruntime-webgpu-software", "litert", "ethos-u", "executorch"),
+    *("executorch-xnnpack", "coreml", "mlx", "llama.cpp"),
 )
 
 #: By module: the package, and its oldest version that serves.

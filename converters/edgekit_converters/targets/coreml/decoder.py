@@ -22,6 +22,7 @@ from edgekit_converters.text.float_model import Layer, Linear
 from edgekit_converters.text.stored_model import StoredModel
 
 _half = np.float16
+_ZERO = np.zeros(1, np.int32)
 _HIDDEN = _half(-3e4)
 
 
@@ -31,9 +32,7 @@ def _part(x: Any, axis: int, start: Any, end: Any) -> Any:
     def bounds(value: Any) -> Any:
         if isinstance(value, int):
             return [value * (n == axis) for n in range(x.rank)]
-        return mb.concat(
-            values=[value if n == axis else np.int32([0]) for n in range(x.rank)], axis=0
-        )
+        return mb.concat(values=[value if n == axis else _ZERO for n in range(x.rank)], axis=0)
 
     whole = [n != axis for n in range(x.rank)]
     return mb.slice_by_index(x=x, begin=bounds(start), end=bounds(end), end_mask=whole)
@@ -115,9 +114,9 @@ class _Program:
 
     def _cached(self, name: str, entries: Any) -> Any:
         """Writes the new entries into the state, and gives all that are in use."""
-        state, zero = self._inputs[name], np.int32([0])
+        state = self._inputs[name]
         begin, end = (
-            mb.concat(values=[zero, zero, n, zero], axis=0) for n in (self._start, self._end)
+            mb.concat(values=[_ZERO, _ZERO, n, _ZERO], axis=0) for n in (self._start, self._end)
         )
         updated = mb.slice_update(
             x=mb.read_state(input=state),

@@ -32,10 +32,13 @@ def save(function: Function, path: Path, **interface: Any) -> dict[str, Any]:
     report("Writing the Core ML package", 0, 1)
     program = Program()
     program.add_function("main", function)
+    pipeline = coremltools.PassPipeline.DEFAULT
+    pipeline.remove_passes({"common::fuse_elementwise_to_batchnorm"})  # It fails on float16.
     model = coremltools.convert(
         program,
         minimum_deployment_target=OPSET,
         compute_precision=coremltools.precision.FLOAT32,  # It leaves our own types as they are.
+        pass_pipeline=pipeline,
         skip_model_load=True,
         **interface,
     )

@@ -65,7 +65,7 @@ def _resize(
 
 
 def _attention(query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor) -> Tensor:
-    return (query @ key.mT * query.shape[-1] ** -0.5 + attn_mask).softmax(-1) @ value
+    return torch.softmax(query @ key.mT * query.shape[-1] ** -0.5 + attn_mask, -1) @ value
 
 
 def _unary(function: Callable[[Tensor], Tensor]) -> Callable[..., Tensor]:

@@ -53,7 +53,7 @@ def described(path: Path, spec: DecoderSpec, vocabulary: Vocabulary | None) -> I
 
 def packed(matrix: BlockMatrix) -> Array:
     """Each block is its float16 scale, then any fifth bits, then its codes."""
-    pieces = [matrix.scales.astype(np.float16)[..., None].view(np.uint8)]
+    pieces: list[Array] = [matrix.scales.astype(np.float16)[..., None].view(np.uint8)]
     if matrix.bits == 8:
         pieces.append(matrix.codes.view(np.uint8))
     else:

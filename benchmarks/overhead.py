@@ -1,0 +1,153 @@
+"""edgekit's time over that of the vendor's runtime, called directly on the same file.
+
+    python -m benchmarks.overhead
+
+A classifier is timed through ``model.run``, and a language model through ``model.generate``.
+"""
+
+import time
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+
+import edgekit
+from benchmarks.llama_cpp_peer import LlamaCppDecoder, PeerSettings
+from benchmarks.targets import WORK, bundle_at
+from benchmarks.timing import interleaved, ratio, settle
+from edgekit._arrays import Array
+from edgekit._engines.litert import library
+
+Call = Callable[[], object]
+
+_THREADS, _INFERENCES, _NEW_TOKENS, _PROMPT = 2, 50, 8, 100
+
+
+def _litert(folder: Path, pixels: Array) -> Call:
+    interpreter = library().Interpreter(str(folder / "model.tflite"), num_threads=_THREADS)
+    runner = interpreter.get_signature_runner()
+    return lambda: runner(args_0=pixels)
+
+
+def _pte(folder: Path) -> tuple[Any, Any]:
+    import torch
+    from executorch.runtime import Runtime
+
+    program = Runtime.get().load_program(folder / "model.pte")
+    return torch, (program, program.load_method("forward"))
+
+
+def _executorch(folder: Path, pixels: Array) -> Call:
+    torch, loaded = _pte(folder)
+    inputs = [torch.from_numpy(pixels)]
+    return lambda: loaded[1].execute(inputs)
+
+
+def _greedy(step: Callable[[int, int], Any]) -> None:
+    token = _PROMPT
+    for slot in range(_NEW_TOKENS):
+        token = int(step(token, slot).argmax())
+
+
+def _executorch_text(folder: Path) -> Call:
+    torch, loaded = _pte(folder)
+
+    def step(token: int, slot: int) -> Any:
+        return loaded[1].execute([torch.tensor([n], dtype=torch.int32) for n in (token, slot, 0)])[
+            0
+        ]
+
+    return lambda: _greedy(step)
+
+
+def _litert_text(folder: Path) -> Call:
+    interpreter = library().Interpreter(str(folder / "model.tflite"), num_threads=_THREADS)
+    runner = interpreter.get_signature_runner("decode")
+    given = {
+        name: np.zeros(p["shape"], p["dtype"]) for name, p in runner.get_input_details().items()
+    }
+
+    def step(token: int, slot: int) -> Any:
+        given["token_ids"][0], given["first_slot"][0] = token, slot
+        made = runner(**given)
+        for name in made.keys() - {"logits"}:
+            given[name.removeprefix("new_")][:, slot : slot + 1] = made[name]
+        return made["logits"]
+
+    return lambda: _greedy(step)
+
+
+def _gguf_text(folder: Path) -> Call:
+    decoder = LlamaCppDecoder(folder / "model.gguf", _THREADS, PeerSettings())
+
+    def step(token: int, slot: int) -> Any:
+        decoder.truncate(slot)
+        return decoder.extend(np.array([token]))
+
+    return lambda: _greedy(step)
+
+
+def _mlx_text(folder: Path) -> Call:
+    import mlx.core as mx
+    from mlx_lm import utils
+    from mlx_lm.models.cache import make_prompt_cache
+
+    model = utils.load_model(folder)[0]
+
+    def generate() -> None:
+        cache = make_prompt_cache(model)
+        _greedy(lambda token, slot: model(mx.array([[token]]), cache))
+
+    return generate
+
+
+def _print_ratio(name: str, ours: Call, theirs: Call, calls: int, rounds: int) -> None:
+    def seconds(call: Call) -> float:
+        settle()
+        start = time.perf_counter()
+        for _ in range(calls):
+            call()
+        return time.perf_counter() - start
+
+    times = interleaved({"ours": ours, "theirs": theirs}, seconds, rounds)
+    click.echo(f"| {name} | {ratio(times['ours'], times['theirs'])} |")
+
+
+def _classifier(
+    work: Path, target: str, direct: Callable[[Path, Array], Call], rounds: int
+) -> None:
+    folder = bundle_at(work, "mobilenetv3-small", target, "f32", random_weights=True)
+    model, pixels = edgekit.load(folder, threads=_THREADS), np.ones((1, 3, 224, 224), np.float32)
+    name = f"MobileNetV3-Small, `{target}`"
+    _print_ratio(name, lambda: model.run(pixels), direct(folder, pixels), _INFERENCES, rounds)
+
+
+def _decoder(work: Path, target: str, direct: Callable[[Path], Call], rounds: int) -> None:
+    folder = bundle_at(work, "smollm2-135m", target, "w4")
+    model = edgekit.load(folder, threads=_THREADS)
+
+    def ours() -> object:
+        return model.generate([_PROMPT], max_tokens=_NEW_TOKENS, ignore_eos=True)
+
+    _print_ratio(f"SmolLM2-135M, `{target}`", ours, direct(folder), 1, rounds)
+
+
+@click.command(help=__doc__)
+@click.option("--work", default=WORK, type=click.Path(path_type=Path))
+@click.option("--rounds", default=31, type=click.IntRange(2))
+def main(work: Path, rounds: int) -> None:
+    warnings.filterwarnings("ignore", ".*has random weights")
+    click.echo("| Bundle | edgekit's time over the runtime's |\n|---|---|")
+    _classifier(work, "litert", _litert, rounds)
+    _classifier(work, "executorch", _executorch, rounds)
+    _decoder(work, "litert", _litert_text, rounds)
+    _decoder(work, "executorch", _executorch_text, rounds)
+    _decoder(work, "gguf", _gguf_text, rounds)
+    _decoder(work, "mlx", _mlx_text, max(rounds // 4, 2))
+
+
+if __name__ == "__main__":
+    main()
