@@ -87,8 +87,8 @@ class BenchResult(BaseModel):
     samples: list[Sample]
     #: Of a split prefill. A lane that ran on another processor tells nothing of its own.
     lanes: dict[str, Lane] = {}
-    #: What computed the bundle, if that was not its own processor.
-    fallback: str | None = None
+    #: A stand-in computed the bundle, and not its own processor.
+    fallback: bool = False
     #: ``shell`` or ``app``.
     launch: str = "shell"
     facts: Facts | None = None
@@ -204,6 +204,7 @@ def summarize(name: str, device: str, workload: Workload, timings: Timings) -> B
             "spread": {key: Spread(min=min(v), max=max(v)) for key, v in series.items() if v},
             "unmeasured": {k: _why_not(k, loaded) for k, value in figures.items() if value is None},
             "samples": samples,
+            "fallback": bool(loaded.fallback),
             "lanes": timings.lanes,
             "versions": timings.versions | loaded.versions,
             "flags": flags,

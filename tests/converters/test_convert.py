@@ -156,7 +156,7 @@ def test_the_built_in_texts_share_nothing():
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--target", "abacus"], "Installed: cpu, npu"),
+        (["--target", "abacus"], "Installed: coreml, cpu"),
         (["--quant", "w3"], "It has w8, w8a8, w4, f32"),
         (["--context", 257], "257 is more than this model's 256"),
         (["--min-agreement", 90], "min_agreement"),

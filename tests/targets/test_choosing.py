@@ -144,6 +144,7 @@ def test_a_cache_that_cannot_be_written_stops_nothing(decoder, tmp_path):
     assert edgekit.convert(decoder, output=tmp_path / "out").verification.status == "passed"
 
 
+@contained.reused_workers()
 def test_a_toolchain_is_silent_and_its_crash_names_its_log(capfd, tmp_path):
     assert contained.call("The tool", "os:system", "echo chatter; echo more >&2") == 0
     with pytest.raises(contained.ToolchainError, match="The tool crashed with SIGABRT") as caught:

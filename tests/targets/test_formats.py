@@ -1,5 +1,7 @@
 """Our packing against the vendors' own readers, and their programs on our files."""
 
+import sys
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -9,7 +11,7 @@ import edgekit
 from edgekit_converters.quantizers.blocks import round_to_nearest
 from edgekit_converters.quantizers.formats import Grid
 from tests.support import graphs, shapes, tiny, tiny_idefics
-from tests.support.tools import kl, manifest
+from tests.support.tools import ROOT, kl, manifest, run
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*(falls back|keeps its first)")]
 
@@ -204,6 +206,17 @@ def test_each_translated_operator_computes_what_onnx_runtime_does(target, quant,
     )
     for output, truth in zip(ours.values(), graphs.run(source, x=x), strict=True):
         assert graphs.relative_error(output, truth) < (1e-5 if quant == "f32" else 1e-2)
+
+
+def test_a_board_with_only_tflite_runtime_runs_a_classifier(convert, shapes_onnx, photos, tmp_path):
+    options = {"calibration": photos, "calibration_samples": 24, "equalise": False}
+    made, uv = convert(**shapes_onnx, target="litert", **options), [sys.executable, "-m", "uv"]
+    run(*uv, "venv", "--python", sys.executable, tmp_path / "env")
+    python = tmp_path / "env/bin/python"
+    for wanted in (["tflite-runtime", "numpy<2", "pydantic", "pillow"], ["--no-deps", ROOT]):
+        run(*uv, "pip", "install", "--python", python, *wanted)
+    script = "import sys, edgekit; print(edgekit.load(sys.argv[1]).predict(sys.argv[2])[0].label)"
+    assert run(python, "-c", script, made.bundle, photos / "1.png", cwd=tmp_path) == "cross\n"
 
 
 def test_an_operator_without_a_translation_is_named_before_any_calibration(convert, tmp_path):

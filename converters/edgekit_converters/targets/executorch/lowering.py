@@ -187,7 +187,7 @@ def lower_graph(
 def lower_decoder(
     paths: Mapping[str, Path], model: StoredModel, settings: Settings
 ) -> dict[str, Any]:
-    longest = max(min(settings.chunk, settings.context - 1), 2)
+    longest = max(min(settings.chunk, settings.context), 2)
     tokens, rows = (torch.export.Dim(name, min=1, max=longest) for name in ("tokens", "rows"))
     example = tuple(torch.zeros(size, dtype=torch.int32) for size in (2, 1, 2))
 
