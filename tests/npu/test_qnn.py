@@ -9,7 +9,7 @@ import onnx
 import pytest
 
 import edgekit
-from edgekit_converters import contained
+from edgekit_converters import contained, targets
 from edgekit_converters.targets import qnn
 from edgekit_converters.targets.qnn.products import QdqProduct
 from tests.support.tools import cli_json, manifest, unavailable
@@ -71,7 +71,7 @@ def test_a_rejected_operator_is_named(checkpoint, tmp_path, monkeypatch):
 
 
 def test_a_crash_of_the_compiler_is_contained(checkpoint, tmp_path, monkeypatch):
-    crash = "import os; print('last words', flush=True); os.abort()"
+    crash = "import os, sys; print('last words', file=sys.stderr); os.abort()"
     monkeypatch.setattr(contained, "WORKER", [sys.executable, "-c", crash])
     with pytest.raises(edgekit.EdgekitError, match="crashed with SIGABRT") as caught:
         convert(checkpoint, tmp_path)
@@ -94,7 +94,7 @@ def test_bad_options(checkpoint, flags, message, tmp_path):
 
 
 def test_a_missing_extra_says_how_to_get_it(checkpoint, tmp_path, monkeypatch):
-    monkeypatch.setattr(qnn, "find_spec", lambda name: None)
+    monkeypatch.setattr(targets, "find_spec", lambda name: None)
     with pytest.raises(edgekit.InputError, match="pip install"):
         convert(checkpoint, tmp_path)
 

@@ -21,12 +21,12 @@ def test_the_public_surface():
         "BundleError Classifier ContextOverflowError EdgekitError InputError Prediction Reply "
         "Segmentation Segmenter TensorModel TextModel VerificationError bench convert load"
     )
-    assert parameters(edgekit.load) == "bundle threads context"
-    assert parameters(edgekit.convert) == "source output base recipe keep options"
+    assert parameters(edgekit.load) == "bundle threads context allow_fallback"
+    assert parameters(edgekit.convert) == "source output base recipe keep cache options"
     assert (
         parameters(edgekit.bench)
         == "bundle device prompt_tokens new_tokens threads repeats warmup trace "
-        "in_order inferences energy"
+        "in_order inferences energy allow_fallback"
     )
     assert parameters(edgekit.Reply) == "text token_ids prompt_token_ids finish_reason"
     assert parameters(edgekit.Prediction) == "index label score"

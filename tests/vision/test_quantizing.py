@@ -27,6 +27,12 @@ def accuracy(bundle):
     return np.mean([model.predict(shapes.picture(seed))[0].index == seed % 4 for seed in UNSEEN])
 
 
+def confidence(bundle):
+    model = edgekit.load(bundle)
+    scores = ({p.index: p.score for p in model.predict(shapes.picture(seed))} for seed in UNSEEN)
+    return np.mean([score[seed % 4] for seed, score in zip(UNSEEN, scores, strict=True)])
+
+
 def kernels(bundle, tmp_path):
     """What ONNX Runtime makes of the graph."""
     options = onnxruntime.SessionOptions()
@@ -69,7 +75,8 @@ def test_a_collapse_is_caught_and_its_layers_are_named(uneven, photos, tmp_path)
     options = {"calibration": photos, "equalise": False, "max_wide_share": 0, "keep": True}
     with pytest.raises(edgekit.VerificationError, match=r"lost most.*: blocks\.1\.0\.conv_[pd]w"):
         edgekit.convert(**uneven, output=tmp_path / "out", **options)
-    assert accuracy(tmp_path / "out") < 0.7
+    # Training differs between CPUs, and some networks still guess right from the loud channel.
+    assert confidence(tmp_path / "out") < confidence(uneven["source"].parent) - 0.15
 
     found = cli_json("diff", tmp_path / "out", "--data", photos, "--plot", tmp_path / "plot.png")
     assert found["worst"][0] == "blocks.1.0.conv_dw"
