@@ -1,5 +1,6 @@
 """The other end of ``contained``. Whatever a toolchain prints goes to standard error."""
 
+import gc
 import os
 import pickle
 import pkgutil
@@ -51,5 +52,6 @@ def main() -> None:
     os.dup2(2, 1)
     # Without it, importing ExecuTorch's Qualcomm backend starts a download.
     os.environ.setdefault("QNN_SDK_ROOT", os.devnull)
+    gc.set_threshold(50_000)  # Compilers hold millions of objects, and each collection visits them.
     sys.addaudithook(_refuse_network)
     serve(sys.stdin.buffer, to_parent)
