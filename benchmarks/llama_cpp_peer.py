@@ -90,6 +90,10 @@ class LlamaCppDecoder:
         self._vocab_size = self._llama.n_vocab()
         self.length, self.capacity = 0, CONTEXT
 
+    @property
+    def room(self) -> int:
+        return self.capacity - self.length
+
     def extend(self, inputs: Array, *, logits: int = 1, cancel: Event | None = None) -> Array:
         count = self._batch.n_tokens = len(inputs)
         self._tokens[:count] = inputs

@@ -17,8 +17,8 @@ from benchmarks.timing import Workload, interleaved, ratio
 from edgekit._arrays import Array
 from edgekit._bundle.folder import open_bundle
 from edgekit._host import cpu_name
-from edgekit._load import open_decoder
 from edgekit._text.decoder import Decoder
+from edgekit._text.loading import open_decoder
 from edgekit_converters.text.corpus import Windows, read_corpus
 from edgekit_converters.text.evaluation import score_window
 from edgekit_converters.text.float_model import FloatModel

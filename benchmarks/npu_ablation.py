@@ -17,8 +17,8 @@ import edgekit
 from edgekit._arrays import Array
 from edgekit._bundle import manifest
 from edgekit._bundle.folder import Runnable, open_bundle
-from edgekit._load import open_decoder
 from edgekit._text.chat_template import template_of
+from edgekit._text.loading import open_decoder
 from edgekit_converters.cache import Cache
 from edgekit_converters.quantizers.blocks import round_calibrated
 from edgekit_converters.quantizers.formats import Grid, Matrix

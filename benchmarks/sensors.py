@@ -20,7 +20,7 @@ import numpy as np
 from benchmarks.footprint import EDGEKIT, measure
 from benchmarks.timing import Workload, interleaved
 from edgekit._bundle.folder import open_bundle
-from edgekit._load import open_decoder
+from edgekit._text.loading import open_decoder
 from edgekit_agents.sensors import sampling
 
 _ROUNDS = 300

@@ -34,7 +34,8 @@ class ContextOverflowError(InputError):
     def __str__(self) -> str:
         return (
             f"The input has {self.tokens} tokens, which leaves no room in a context of "
-            f"{self.context}. Shorten it, or load the bundle with a larger context (--context)."
+            f"{self.context}. Shorten it, or load the bundle with a larger context (--context) "
+            "or one that evicts (--kv-budget)."
         )
 
 

@@ -77,6 +77,12 @@ def read_json_object(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> dict[str, A
     return parse_json_object(read_text(path, max_bytes), str(path))
 
 
+def csv_cell(value: object) -> object:
+    """A spreadsheet would run a cell that starts like a formula."""
+    risky = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{value}" if risky else value
+
+
 def sha256_of(path: Path) -> str:
     digest = hashlib.sha256()
     with path.open("rb") as file:

@@ -1,11 +1,16 @@
 """Facts about the machine that this process runs on."""
 
+import ipaddress
 import os
 import platform
 import re
 import sys
+from contextlib import suppress
 from pathlib import Path
 
+from edgekit._errors import InputError
+
+MAX_THREADS = 256
 # Decode is bound by memory, and more threads than this only wait for each other.
 _MAX_DEFAULT_THREADS = 8
 
@@ -28,6 +33,19 @@ def default_threads() -> int:
     else:
         cores = (os.cpu_count() or 2) // 2
     return max(1, min(cores, _MAX_DEFAULT_THREADS))
+
+
+def checked_threads(threads: int | None) -> int:
+    threads = default_threads() if threads is None else threads
+    if not isinstance(threads, int) or not 1 <= threads <= MAX_THREADS:
+        raise InputError(f"threads must be from 1 to {MAX_THREADS}, not {threads!r}.")
+    return threads
+
+
+def is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ipaddress.ip_address(host).is_loopback
+    return host.lower() == "localhost"
 
 
 def cpu_name() -> str:

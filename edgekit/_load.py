@@ -5,19 +5,13 @@ import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from edgekit._bundle.folder import Bundle, Runnable, open_bundle
+from edgekit._bundle.folder import Bundle, open_bundle
 from edgekit._engines.graph import open_graph, with_stand_ins
 from edgekit._errors import InputError
-from edgekit._host import default_threads
-from edgekit._text.chunked_decoder import ChunkedDecoder, decode_part
-from edgekit._text.graph_decoder import GraphDecoder
-from edgekit._text.split_decoder import SplitDecoder
-from edgekit._text.stateful_decoder import StatefulDecoder
+from edgekit._host import checked_threads
 
 if TYPE_CHECKING:
     from edgekit._vision.tensor_model import TensorModel
-
-MAX_THREADS = 256
 
 
 def load(
@@ -26,6 +20,11 @@ def load(
     threads: int | None = None,
     context: int | None = None,
     allow_fallback: bool = False,
+    draft: str | os.PathLike[str] | None = None,
+    prompt_lookup: bool = False,
+    kv_budget: int | None = None,
+    kv_policy: str | None = None,
+    memory_budget: int | str | None = None,
 ) -> Any:
     """Check a bundle's hashes and load it.
 
@@ -34,11 +33,25 @@ def load(
         threads: CPU threads. The default is one per physical core, and at most 8.
         context: Tokens that the KV cache holds. The default is the one chosen at conversion.
         allow_fallback: If this machine lacks the bundle's processor, compute it on the CPU.
+        draft: A smaller bundle with the same vocabulary, which guesses tokens ahead.
+        prompt_lookup: Guess tokens ahead from the text so far.
+        kv_budget: Hold this many tokens in the KV cache, and evict to go on.
+        kv_policy: What stays then: ``window``, the default, or ``scored``.
+        memory_budget: Bytes, or such as ``"800MB"``. The caches shrink to fit it.
 
     Returns:
         By the bundle's task, a ``TextModel``, ``Classifier``, ``Segmenter`` or ``TensorModel``.
     """
-    return open_model(open_to_run(Path(bundle), allow_fallback), threads=threads, context=context)
+    return open_model(
+        open_to_run(Path(bundle), allow_fallback),
+        threads=threads,
+        context=context,
+        draft=None if draft is None else open_to_run(Path(draft), allow_fallback),
+        prompt_lookup=prompt_lookup,
+        kv_budget=kv_budget,
+        kv_policy=kv_policy,
+        memory_budget=memory_budget,
+    )
 
 
 def open_to_run(folder: Path, allow_fallback: bool) -> Bundle:
@@ -54,7 +67,7 @@ def open_to_run(folder: Path, allow_fallback: bool) -> Bundle:
     )
 
 
-def open_model(bundle: Bundle, *, threads: int | None = None, context: int | None = None) -> Any:
+def open_model(bundle: Bundle, *, threads: int | None = None, **for_text: Any) -> Any:
     manifest = bundle.manifest
     if manifest.verification.status == "failed":
         warnings.warn(f"{bundle.folder} failed its verification and was kept anyway.", stacklevel=3)
@@ -64,12 +77,11 @@ def open_model(bundle: Bundle, *, threads: int | None = None, context: int | Non
         )
     if manifest.task == "text":
         # Each task imports its own libraries, so that a board needs only those of what it runs.
-        from edgekit._text.model import TextModel
+        from edgekit._text.loading import TextOptions, open_text_model
 
-        decoder = open_decoder(bundle.runnable, threads=threads, context=context)
-        return TextModel(bundle, decoder, checked_threads(threads))
-    if context is not None:
-        raise InputError(f"Only a language model has a context, and this is for {manifest.task}.")
+        return open_text_model(bundle, checked_threads(threads), TextOptions(**for_text))
+    for name in (name for name, value in for_text.items() if value not in (None, False)):
+        raise InputError(f"Only a language model has a {name}, and this is for {manifest.task}.")
     return graph_model(bundle, threads)
 
 
@@ -82,26 +94,3 @@ def graph_model(bundle: Bundle, threads: int | None) -> "TensorModel":
     graph = open_graph(bundle.folder, manifest.parts[0], threads=checked_threads(threads))
     kind = {"classification": Classifier, "segmentation": Segmenter}.get(manifest.task, TensorModel)
     return kind(manifest, graph)
-
-
-def checked_threads(threads: int | None) -> int:
-    threads = default_threads() if threads is None else threads
-    if not isinstance(threads, int) or not 1 <= threads <= MAX_THREADS:
-        raise InputError(f"threads must be from 1 to {MAX_THREADS}, not {threads!r}.")
-    return threads
-
-
-def open_decoder(
-    model: Runnable, *, threads: int | None = None, context: int | None = None
-) -> ChunkedDecoder:
-    text, threads = model.text, checked_threads(threads)
-    context = text.context_length if context is None else context
-    if not isinstance(context, int) or not 2 <= context <= text.max_context_length:
-        raise InputError(
-            f"The context must be from 2 to this model's {text.max_context_length} tokens, "
-            f"not {context!r}."
-        )
-    if decode_part(model).is_stateful:
-        return StatefulDecoder(model, threads=threads, capacity=context)
-    kind = SplitDecoder if len(model.plans.get("prefill", ())) > 1 else GraphDecoder
-    return kind(model, threads=threads, capacity=context)

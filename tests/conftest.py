@@ -53,6 +53,13 @@ def float_bundle(checkpoint, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def talker(tmp_path_factory):
+    """A float bundle whose replies vary with the prompt. A tied head repeats one token."""
+    source = tiny.save(tmp_path_factory.mktemp("untied"), tie_word_embeddings=False)
+    return edgekit.convert(source, output=tmp_path_factory.mktemp("talker"), quant="f32").bundle
+
+
+@pytest.fixture(scope="session")
 def network():
     """A MobileNetV3 that has learnt the shapes."""
     return shapes.trained()

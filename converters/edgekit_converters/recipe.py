@@ -20,7 +20,8 @@ DEFAULT_CONTEXT = 2048
 _PATH_KEYS = ("calibration", "verify_data")
 _MAYBE_PATH_KEYS = ("labels", "preprocess")
 
-_Name = Annotated[str, BeforeValidator(lambda v: v.strip().lower() if isinstance(v, str) else v)]
+_Lowered = BeforeValidator(lambda v: v.strip().lower() if isinstance(v, str) else v)
+_Name = Annotated[str, _Lowered]
 _Spelled = BeforeValidator(lambda v: str(v) if isinstance(v, int | os.PathLike) else v)
 _Joined = BeforeValidator(lambda v: ",".join(map(str, v)) if isinstance(v, list | tuple) else v)
 _Share = Annotated[float, Field(ge=0, le=1)]
@@ -68,6 +69,7 @@ class Recipe(BaseModel):
     delegate: _Name | None = None
     context: Annotated[int, Field(ge=2)] | None = None
     chunk: Annotated[int, Field(ge=1, le=8192)] | None = None
+    kv_cache: Annotated[Literal["float", "int8"], _Lowered] | None = None
     calibration: Path | None = None
     calibration_windows: Annotated[int, Field(ge=1, le=4096)] = 64
     verify_data: Path | None = None
@@ -115,7 +117,7 @@ class Recipe(BaseModel):
 TARGET_KEYS = ("soc", "delegate")
 TEXT_KEYS = frozenset(
     {"context", "chunk", "calibration_windows", "block_size", "rotate", "inner_mix", "target_kl"}
-    | {"max_hot_share", "tiles"}
+    | {"max_hot_share", "tiles", "kv_cache"}
 )
 GRAPH_KEYS = frozenset(
     {"arch", "random_weights", "labels", "preprocess", "shape", "calibration_samples", "equalise"}
@@ -137,9 +139,9 @@ class Settings(Recipe):
     target_kl: float
 
 
-def unused_options(quant: str) -> set[str]:
+def unused_options(quant: str, kv_cache: str | None) -> set[str]:
     everyones = {option for other in QUANTIZATIONS.values() for option in other.options}
-    return everyones - set(QUANTIZATIONS[quant].options)
+    return everyones - {*QUANTIZATIONS[quant].options, *["calibration"] * (kv_cache == "int8")}
 
 
 def read_recipe(path: Path | None, overrides: dict[str, Any]) -> Recipe:

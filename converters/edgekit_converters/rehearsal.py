@@ -12,8 +12,8 @@ from edgekit._bundle.folder import Runnable
 from edgekit._bundle.manifest import Method, Part
 from edgekit._engines.graph import open_graph
 from edgekit._host import default_threads
-from edgekit._load import open_decoder
 from edgekit._progress import report
+from edgekit._text.loading import open_decoder
 from edgekit_converters import contained
 from edgekit_converters.graphs.samples import Sample, Stored
 

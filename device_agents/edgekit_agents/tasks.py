@@ -22,9 +22,9 @@ class Strict(BaseModel):
 
 
 class Subject(Strict):
-    """A bundle, or another runtime's benchmark program with its model."""
+    """A bundle, a server, or another runtime's benchmark program with its model."""
 
-    kind: Literal["bundle"] | Program
+    kind: Literal["bundle", "endpoint"] | Program
     is_text: bool
     #: By their names on the device.
     files: dict[str, Path] = {}
@@ -33,6 +33,7 @@ class Subject(Strict):
     sha256: str
     runtimes: list[str] = []
     #: For a program: its path, the model's, and further arguments.
+    #: For an endpoint: its URL, its model, and the variable that holds its key.
     command: list[str] = []
     size_bytes: int | None = None
     #: From the bundle's verification.
@@ -98,6 +99,8 @@ class Workload(Strict):
     def fits(self, subject: Subject) -> bool:
         if self.kind in ("fixed", "latency"):
             return subject.is_text == (self.kind == "fixed")
+        if subject.kind == "endpoint":
+            return self.kind == "conversation"
         return subject.kind == "bundle" and (subject.is_text or self.kind != "conversation")
 
 

@@ -15,7 +15,7 @@ MANIFEST_NAME = "edgekit.json"
 #: What this runtime can do. A bundle that ``requires`` anything else is refused.
 CAPABILITIES = frozenset(
     {"text", "single-graph-decoder", "split-prefill", "image-tiles", "single-graph"}
-    | {"stateful-decoder"}
+    | {"stateful-decoder", "int8-kv-cache"}
 )
 
 Task = Literal["text", "classification", "segmentation", "tensors"]
@@ -74,10 +74,12 @@ class Step(Record):
 
 class KvCache(Record):
     layout: Literal["batch,head,slot,channel"] = "batch,head,slot,channel"
-    dtype: Literal["float32", "float16"] = "float32"
+    dtype: Literal["float32", "float16", "int8"] = "float32"
     layers: PositiveInt
     heads: PositiveInt
     head_dim: PositiveInt
+    #: For each layer, the index of its rope. It may be empty if there is only one.
+    ropes: list[NonNegativeInt] = []
 
 
 class Rope(Record):
@@ -174,6 +176,8 @@ class Verification(Record):
     kl: float | None
     top1_agreement: float | None
     relative_error: float | None = None
+    #: A language model's own loss, which does not depend on its tokenizer.
+    bits_per_byte: float | None = None
     #: A figure without a bar does not count.
     max_kl: float | None
     min_agreement: float | None

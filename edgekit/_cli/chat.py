@@ -9,6 +9,7 @@ import click
 
 import edgekit
 from edgekit._cli.generation import answer, generation_options
+from edgekit._cli.loading import load_with
 from edgekit._cli.verb import Verb, keep_on_failure, print_json
 
 
@@ -19,9 +20,6 @@ def chat(
     bundle: Path,
     images: tuple[Path, ...],
     system: str | None,
-    context: int | None,
-    threads: int | None,
-    allow_fallback: bool,
     as_json: bool,
     **options: Any,
 ) -> None:
@@ -30,13 +28,13 @@ def chat(
     Each line is a message. /reset starts over, and /exit or Ctrl-D leaves. Ctrl-C stops a reply.
     /image FILE adds a picture to the next message.
     """
-    from edgekit._load import open_model, open_to_run
+    from edgekit._load import open_to_run
 
-    opened = open_to_run(bundle, allow_fallback)
+    opened = open_to_run(bundle, options["allow_fallback"])
     sees = opened.runnable.text.tiling is not None
     if images and not sees:
         raise edgekit.InputError("This model takes no pictures.")
-    model = open_model(opened, threads=threads, context=context)
+    model = load_with(opened, options)
     pictures = list(map(str, images))
     opening: list[dict[str, Any]] = (
         [] if system is None else [{"role": "system", "content": system}]

@@ -1,14 +1,14 @@
 """What ``run`` and ``chat`` share: their options, and printing a reply as it comes."""
 
 import signal
-from collections.abc import Callable
 from pathlib import Path
 from threading import Event
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from edgekit._cli.verb import Decorator, fallback_option, printable, threads_option
+from edgekit._cli.loading import loading_options
+from edgekit._cli.verb import Decorator, printable, together
 
 if TYPE_CHECKING:
     from edgekit._text.model import Prompt, Reply, TextModel
@@ -27,16 +27,10 @@ _OPTIONS: list[Decorator] = [
     click.option("--repetition-penalty", default=1.0, help="Above 1 discourages repeats."),
     click.option("--seed", type=int, help="Makes sampling repeatable."),
     click.option("--stop", multiple=True, help="End before this text. May be repeated."),
-    click.option("--context", type=int, help="Tokens of context.  [default: the bundle's]"),
-    threads_option,
-    fallback_option,
 ]
 
 
-def generation_options(callback: Callable[..., None]) -> Callable[..., None]:
-    for option in reversed(_OPTIONS):
-        callback = option(callback)
-    return callback
+generation_options = together(*_OPTIONS, loading_options)
 
 
 def answer(model: "TextModel", prompt: "Prompt", options: dict[str, Any], echo: bool) -> "Reply":

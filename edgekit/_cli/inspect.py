@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING
 import click
 
 from edgekit._cli.verb import Verb, print_json
+from edgekit._errors import InputError
 
 if TYPE_CHECKING:
     from edgekit._bundle.folder import Bundle
     from edgekit._bundle.manifest import Layer, Manifest, Part, Source, Text
+    from edgekit._text.memory import Memory
 
 _PLACEMENT = {"processor", "ops", "partitions", "ops_outside", "estimates"}
 
@@ -18,13 +20,20 @@ _PLACEMENT = {"processor", "ops", "partitions", "ops_outside", "estimates"}
 @click.argument("bundle", type=click.Path(path_type=Path))
 @click.option("--layers", is_flag=True, help="List each matrix's storage and outliers.")
 @click.option("--parts", is_flag=True, help="List each part and its processor.")
-def inspect(bundle: Path, layers: bool, parts: bool, as_json: bool) -> None:
+@click.option("--context", type=click.IntRange(2), help="Predict memory for this many tokens.")
+def inspect(bundle: Path, layers: bool, parts: bool, context: int | None, as_json: bool) -> None:
     """Check a bundle's hashes and describe it."""
     from edgekit._bundle.folder import open_bundle
     from edgekit._cli.terminal import print_table
+    from edgekit._text.memory import predict_memory
 
     opened = open_bundle(bundle)
-    manifest = opened.manifest
+    manifest, memory = opened.manifest, None
+    if manifest.text or context:
+        text = opened.runnable.text
+        if context and context > text.max_context_length:
+            raise InputError(f"This model's context is at most {text.max_context_length} tokens.")
+        memory = predict_memory(opened, context or text.context_length)
     if as_json:
         placement = [
             {"part": part.name, **part.model_dump(include=_PLACEMENT)} for part in manifest.parts
@@ -34,11 +43,12 @@ def inspect(bundle: Path, layers: bool, parts: bool, as_json: bool) -> None:
                 "bundle": str(bundle),
                 "size_bytes": opened.size_bytes,
                 "placement": placement,
+                "predicted_memory": memory and vars(memory),
                 **manifest.model_dump(mode="json"),
             }
         )
         return
-    print_table(_summary(opened))
+    print_table([*_summary(opened), *([_memory_row(memory)] if memory else [])])
     if layers:
         click.echo()
         print_table(
@@ -89,6 +99,16 @@ def _summary(bundle: "Bundle") -> list[tuple[str, str]]:
     ]
 
 
+def _memory_row(memory: "Memory") -> tuple[str, str]:
+    from edgekit._cli.terminal import megabytes
+    from edgekit._text.memory import UNPREDICTED
+
+    cache = f"{megabytes(memory.kv_cache_bytes)} of KV cache for {memory.context:,} tokens"
+    if memory.peak_bytes is None:
+        return "Predicted memory", f"{cache}. As for the peak, {UNPREDICTED}."
+    return "Predicted memory", f"{memory.peak_bytes / 1e6:,.0f} MB at its peak, with {cache}"
+
+
 def _placement_rows(part: "Part") -> Iterator[tuple[str, str]]:
     if part.partitions is not None:
         yield "Partitions", str(part.partitions)
@@ -101,6 +121,7 @@ def _placement_rows(part: "Part") -> Iterator[tuple[str, str]]:
 
 def _text_rows(text: "Text") -> Iterator[tuple[str, str]]:
     yield "Context", f"{text.context_length:,} tokens, up to {text.max_context_length:,} on load"
+    yield "KV cache", text.kv_cache.dtype
     chat = "template and portable format" if text.chat_format else "template only"
     yield "Chat", chat if text.chat_template else "none: plain text only"
     if tiling := text.tiling:

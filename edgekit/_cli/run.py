@@ -8,6 +8,7 @@ from click.core import ParameterSource
 
 import edgekit
 from edgekit._cli.generation import answer, generation_options
+from edgekit._cli.loading import load_with
 from edgekit._cli.verb import INTERRUPTED, Verb, print_json
 from edgekit._files import decode_text
 
@@ -30,9 +31,6 @@ def run(
     prompt: str | None,
     inputs: tuple[str, ...],
     output: Path | None,
-    context: int | None,
-    threads: int | None,
-    allow_fallback: bool,
     as_json: bool,
     **options: Any,
 ) -> None:
@@ -40,12 +38,12 @@ def run(
 
     PROMPT is a user message. Without it, the message is read from standard input.
     """
-    from edgekit._load import open_model, open_to_run
+    from edgekit._load import open_to_run
 
-    opened = open_to_run(bundle, allow_fallback)
+    opened = open_to_run(bundle, options["allow_fallback"])
     task = opened.manifest.task
     _refuse_idle_options(task)
-    model = open_model(opened, threads=threads, context=context)
+    model = load_with(opened, options)
     if task == "text":
         _answer(model, prompt, as_json, **options)
         return

@@ -4,6 +4,7 @@ import json
 import traceback
 import warnings
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import click
@@ -77,6 +78,11 @@ _CONTROL_CODES = dict.fromkeys((*range(9), *range(11, 32), *range(127, 160)), "ï
 _CONTROL_CODES[ord("\r")] = ""
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
+
+
+def together(*options: Decorator) -> Decorator:
+    return lambda callback: reduce(lambda inner, option: option(inner), options[::-1], callback)
+
 
 fallback_option: Decorator = click.option(
     "--allow-fallback", is_flag=True, help="Without the bundle's processor, use the CPU."

@@ -86,6 +86,8 @@ class OnnxRuntimeGraph:
                 f"{onnxruntime.__version__} is installed. Upgrade it."
             )
         options = session_options(threads)
+        if part.settings.get("threads") == "shared":  # Or they would spin on another model's time.
+            options.add_session_config_entry("session.force_spinning_stop", "1")
         if shared:
             _register_shared_arena()
             options.add_session_config_entry("session.use_env_allocators", "1")

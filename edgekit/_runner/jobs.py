@@ -17,8 +17,8 @@ from edgekit._bundle.manifest import MANIFEST_NAME
 from edgekit._engines.onnxruntime import onnxruntime
 from edgekit._errors import BundleError
 from edgekit._files import sha256_of
-from edgekit._host import peak_rss_bytes
-from edgekit._load import checked_threads, open_to_run
+from edgekit._host import checked_threads, peak_rss_bytes
+from edgekit._load import open_to_run
 from edgekit._runner.protocol import Event, Finished, Job, Started
 from edgekit._runner.workloads import idle, repeated, timed
 

@@ -9,11 +9,11 @@ from edgekit._arrays import Array
 from edgekit._bundle.folder import Bundle
 from edgekit._errors import InputError
 from edgekit._host import cpu_name
-from edgekit._load import open_decoder
 from edgekit._runner.conversations import Talker
 from edgekit._runner.protocol import Job, Loaded, Trial
 from edgekit._runner.workloads import Step, Work, WrongResults
 from edgekit._text.decoder import Decoder
+from edgekit._text.loading import open_decoder
 from edgekit._text.model import TextModel
 from edgekit._text.self_check import reference_kl
 from edgekit._text.split_decoder import SplitDecoder

@@ -10,6 +10,7 @@ from edgekit._arrays import Array
 from edgekit._bundle.folder import Runnable
 from edgekit._bundle.manifest import Part
 from edgekit._errors import BundleError, ContextOverflowError
+from edgekit._text.kv_entries import KvEntries
 
 #: A chunk's inputs, its first cache slot, and the rows of the result that it fills.
 Piece = tuple[Array, int, Array]
@@ -23,6 +24,14 @@ class ChunkedDecoder(ABC):
         self._text, self._part = model.text, decode_part(model)
         self.capacity = capacity
         self.length = 0
+
+    @property
+    def room(self) -> int:
+        return self.capacity - self.length
+
+    def entries(self) -> KvEntries | None:
+        """If its cache can be edited."""
+        return None
 
     def extend(self, inputs: Array, *, logits: int = 1, cancel: Event | None = None) -> Array:
         count = len(inputs)

@@ -11,18 +11,22 @@ class Decoder(Protocol):
 
     @property
     def length(self) -> int:
-        """Tokens in the cache."""
+        """Tokens of the sequence so far."""
 
     @property
     def capacity(self) -> int:
-        """Tokens that the cache can hold."""
+        """The longest sequence that it takes."""
+
+    @property
+    def room(self) -> int:
+        """Tokens that can be added and then taken back, with nothing lost."""
 
     def extend(self, inputs: Array, *, logits: int = 1, cancel: Event | None = None) -> Array:
         """Append token ids ``[n]`` or embeddings ``[n, hidden]``.
 
         Returns float32 ``[logits, vocab]`` for the last ``logits`` of them. Raises
-        ``Cancelled`` between chunks. After any exception, ``length`` is unchanged.
+        ``Cancelled`` between chunks. After any exception, it is truncated to what it was.
         """
 
     def truncate(self, length: int) -> None:
-        """Forget all but the first ``length`` tokens."""
+        """Forget all but the first ``length`` tokens. One that evicts may forget those too."""

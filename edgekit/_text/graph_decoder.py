@@ -8,6 +8,7 @@ from edgekit._engines.graph import open_bound
 from edgekit._errors import BundleError, Cancelled
 from edgekit._text.chunked_decoder import ChunkedDecoder, Piece
 from edgekit._text.decoder_state import Chunk, by_name, lasting_arrays
+from edgekit._text.kv_entries import KvEntries
 
 
 class GraphDecoder(ChunkedDecoder):
@@ -25,6 +26,9 @@ class GraphDecoder(ChunkedDecoder):
             raise BundleError(f"Part {part.name} has no port for {min(missing)}.")
         inputs, outputs = by_name(part.inputs, lasting), by_name(part.outputs, lasting)
         self._graph.pin(inputs, outputs)
+
+    def entries(self) -> KvEntries | None:
+        return None if self._part.processor == "gpu" else KvEntries(self._text, self._lasting)
 
     def _compute(self, pieces: Sequence[Piece], cancel: Event | None) -> None:
         for inputs, first_slot, logits in pieces:

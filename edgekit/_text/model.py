@@ -18,6 +18,7 @@ from edgekit._text.chat_template import Message, checked_messages, template_of
 from edgekit._text.decoder import Decoder
 from edgekit._text.prefix_cache import PrefixCache
 from edgekit._text.sampling import Sampler, Sampling
+from edgekit._text.speculation import Speculator
 from edgekit._text.text_stream import Detokenizer, StopStrings
 from edgekit._text.tokenizer import Tokenizer
 
@@ -101,7 +102,17 @@ class Stream(Iterator[str]):
 class TextModel:
     """A loaded language model. Calls from several threads take turns."""
 
-    def __init__(self, bundle: Bundle, decoder: Decoder, threads: int) -> None:
+    def __init__(
+        self,
+        bundle: Bundle,
+        decoder: Decoder,
+        threads: int,
+        *,
+        speculator: Speculator | None = None,
+        longest_reply: int | None = None,
+    ) -> None:
+        self._speculator = speculator or Speculator(())
+        self._longest_reply = longest_reply or decoder.capacity
         self._text = text = bundle.runnable.text
         path = bundle.folder / text.tokenizer
         self._tokenizer = Tokenizer(read_text(path), str(path))
@@ -199,36 +210,59 @@ class TextModel:
         prompt_keys: list[int],
         tiles: Mapping[int, Any],
     ) -> Generator[str, None, Reply]:
-        sampler, stops = Sampler(request), StopStrings(request.stop)
-        stop_ids = () if request.ignore_eos else self._text.stop_ids
-        end = self._context
-        if request.max_tokens is not None:
-            end = min(end, len(prompt_ids) + request.max_tokens)
-        ids, keys, text = list(prompt_ids), list(prompt_keys), ""
+        stops, stop_ids = StopStrings(request.stop), self._text.stop_ids * (not request.ignore_eos)
+        ids, text = list(prompt_ids), ""
         reason: FinishReason = "length"
-        while len(ids) < end and not stops.stopped:
-            try:
-                # Each step names its whole sequence, so streams that interleave stay right.
-                with self._lock:
-                    logits = self._cache.logits(
-                        keys, cancel=request.cancel, embed=lambda key: self._encode_tile(tiles[key])
-                    )
-            except Cancelled:
-                reason = "cancelled"
-                break
-            token = sampler.pick(logits[0], ids)
-            if token in stop_ids:
-                reason = "stop"
-                break
-            ids.append(token)
-            keys.append(token)
-            if piece := stops.push(detokenizer.push(token)):
-                text += piece
-                yield piece
+        try:
+            for token in self._tokens(prompt_ids, prompt_keys, request, tiles):
+                if token in stop_ids:
+                    reason = "stop"
+                    break
+                ids.append(token)
+                if piece := stops.push(detokenizer.push(token)):
+                    text += piece
+                    yield piece
+                if stops.stopped:
+                    break
+        except Cancelled:
+            reason = "cancelled"
         if piece := stops.push(detokenizer.flush()) + stops.flush():
             text += piece
             yield piece
         return Reply(text, ids[len(prompt_ids) :], prompt_ids, "stop" if stops.stopped else reason)
+
+    def _tokens(
+        self, ids: list[int], keys: list[int], request: _Request, tiles: Mapping[int, Any]
+    ) -> Iterator[int]:
+        """Each token is picked as if there were no guesses. A right one only saves a step."""
+        sampler, speculator, ids, keys = Sampler(request), self._speculator, list(ids), list(keys)
+        longest = self._longest_reply if request.max_tokens is None else request.max_tokens
+        end = min(self._context, len(ids) + longest)
+        while len(ids) < end:
+            # Each step names its whole sequence, so streams that interleave stay right.
+            with self._lock:
+                room = self._cache.room_after(keys)
+                step = speculator.propose(ids, min(room, end - len(ids) - 1))
+                start_s, tokens = speculator.clock(), []
+                rows = self._cache.logits(
+                    keys + step.tokens,
+                    rows=1 + len(step.tokens),
+                    cancel=request.cancel,
+                    embed=lambda key: self._encode_tile(tiles[key]),
+                )
+                seconds = speculator.clock() - start_s
+                for row, guess in zip(rows, [*step.tokens, None], strict=True):
+                    tokens.append(sampler.pick(row, ids))
+                    ids.append(tokens[-1])
+                    if tokens[-1] != guess:
+                        break
+                if room >= 0:
+                    speculator.learn(step, tokens, seconds)
+            keys += tokens
+            for token in tokens:
+                if request.cancel and request.cancel.is_set():
+                    raise Cancelled
+                yield token
 
 
 def _as_messages(prompt: Any) -> Sequence[Any] | None:

@@ -31,20 +31,25 @@ class PrefixCache:
         embed: Callable[[int], Array] | None = None,
     ) -> Array:
         """The logits after each of the last ``rows`` of ``keys``."""
-        kept = min(self.shared_length(keys), len(keys) - rows, self._decoder.length)
-        del self._cached[kept:]
-        self._decoder.truncate(kept)
+        decoder = self._decoder
+        decoder.truncate(min(self.shared_length(keys), len(keys) - rows, decoder.length))
+        del self._cached[decoder.length :]
         results = []
-        for key, group in groupby(keys[kept:], lambda key: min(key, 0)):
+        for key, group in groupby(keys[decoder.length :], lambda key: min(key, 0)):
             run = list(group)
             if cancel is not None and cancel.is_set():
                 raise Cancelled
             inputs = embed(key)[-len(run) :] if embed and key < 0 else np.array(run, np.int64)
             after = len(keys) - len(self._cached) - len(run)
             wanted = min(max(rows - after, 0), len(run))
-            results.append(self._decoder.extend(inputs, logits=wanted, cancel=cancel))
+            results.append(decoder.extend(inputs, logits=wanted, cancel=cancel))
             self._cached += run
         return results[0] if len(results) == 1 else np.concatenate(results)
+
+    def room_after(self, keys: list[int]) -> int:
+        """Tokens that could follow ``keys`` and be taken back. Below 0 in prefill."""
+        decoding = self.shared_length(keys) >= len(keys) - 1 <= self._decoder.length
+        return self._decoder.room + self._decoder.length - len(keys) if decoding else -1
 
     def clear(self) -> None:
         self._cached.clear()

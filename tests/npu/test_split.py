@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 import edgekit
 from edgekit._bundle.folder import open_bundle
 from edgekit._errors import Cancelled
-from edgekit._load import open_decoder
 from edgekit._text import split_decoder
+from edgekit._text.loading import open_decoder
 from tests.support import tiny
 from tests.support.tools import cli, cli_json, kl, manifest
 

@@ -21,7 +21,10 @@ def test_the_public_surface():
         "BundleError Classifier ContextOverflowError EdgekitError InputError Prediction Reply "
         "Segmentation Segmenter TensorModel TextModel VerificationError bench convert load"
     )
-    assert parameters(edgekit.load) == "bundle threads context allow_fallback"
+    assert parameters(edgekit.load) == (
+        "bundle threads context allow_fallback "
+        "draft prompt_lookup kv_budget kv_policy memory_budget"
+    )
     assert parameters(edgekit.convert) == "source output base recipe keep cache options"
     assert (
         parameters(edgekit.bench)

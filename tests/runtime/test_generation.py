@@ -8,7 +8,7 @@ import transformers
 
 import edgekit
 from edgekit._bundle.folder import open_bundle
-from edgekit._load import open_decoder
+from edgekit._text.loading import open_decoder
 from tests.support import tiny
 from tests.support.tools import assert_same_logits
 

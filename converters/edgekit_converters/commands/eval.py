@@ -1,11 +1,14 @@
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from edgekit._cli.verb import Verb, fallback_option, print_json, threads_option
 from edgekit._errors import InputError
+
+if TYPE_CHECKING:
+    from edgekit._bundle.folder import Bundle
 
 _FIGURES = {
     "perplexity": ("Perplexity", ".3f"),
@@ -27,7 +30,13 @@ _ONLY_FOR_TEXT = ("base", "windows", "window_tokens")
     "--data",
     required=True,
     type=click.Path(path_type=Path),
-    help="Text, or photos with class folders or a labels.csv.",
+    help="Text, questions, or photos with class folders or a labels.csv.",
+)
+@click.option(
+    "--task", type=click.Choice(["choice"]), help="The data is multiple-choice questions."
+)
+@click.option(
+    "--predictions", type=click.Path(dir_okay=False, path_type=Path), help="A CSV of each choice."
 )
 @click.option("--source", help="The float checkpoint.  [default: the recorded one, if at hand]")
 @click.option("--base", help="The checkpoint under a LoRA adapter.")
@@ -35,7 +44,15 @@ _ONLY_FOR_TEXT = ("base", "windows", "window_tokens")
 @click.option("--window-tokens", type=click.IntRange(4), help="Window length.  [default: 512]")
 @threads_option
 @fallback_option
-def evaluate(bundle: Path, data: Path, allow_fallback: bool, as_json: bool, **options: Any) -> None:
+def evaluate(
+    bundle: Path,
+    data: Path,
+    task: str | None,
+    predictions: Path | None,
+    allow_fallback: bool,
+    as_json: bool,
+    **options: Any,
+) -> None:
     """Measure perplexity or accuracy, and distance from the float source."""
     from edgekit._cli.terminal import print_table, progress_bars
     from edgekit._load import open_to_run
@@ -43,6 +60,14 @@ def evaluate(bundle: Path, data: Path, allow_fallback: bool, as_json: bool, **op
     from edgekit_converters.text import evaluation as text
 
     opened = open_to_run(bundle, allow_fallback)
+    if task:
+        threads = options.pop("threads")
+        for key in (key for key, value in options.items() if value):
+            raise InputError(f"--{key.replace('_', '-')} has no meaning for --task choice.")
+        _choose(opened, data, predictions, threads, as_json)
+        return
+    if predictions:
+        raise InputError("--predictions needs --task choice.")
     with progress_bars():
         if opened.manifest.task == "text":
             result = asdict(text.evaluate(opened, data, **options))
@@ -63,3 +88,33 @@ def evaluate(bundle: Path, data: Path, allow_fallback: bool, as_json: bool, **op
     ]
     whys = (("Why n/a", reason) for reason in dict.fromkeys(reasons.values()))
     print_table([("Scored", scored.format(**result)), *rows, *whys])
+
+
+def _choose(
+    bundle: "Bundle", data: Path, predictions: Path | None, threads: int | None, as_json: bool
+) -> None:
+    from edgekit._cli.terminal import print_table, progress_bars
+    from edgekit_converters.text import choices
+    from edgekit_converters.text.questions import read_questions
+
+    questions = read_questions(data)
+    if questions[0].answer is None and not predictions:
+        raise InputError(f"{data} has no answers. --predictions FILE saves the model's choices.")
+    if predictions and not predictions.parent.is_dir():
+        raise InputError(f"Cannot write {predictions}: there is no such folder.")
+    if predictions and predictions.resolve() == data.resolve():
+        raise InputError("--predictions would overwrite the questions.")
+    with progress_bars():
+        picks = choices.answer(bundle, questions, threads)
+    if predictions:
+        choices.write_predictions(predictions, questions, picks)
+    result = choices.summarize(questions, picks)
+    if as_json:
+        print_json(result)
+        return
+    rows = [("Questions", f"{len(questions):,}; chance is {result['chance']:.1%}")]
+    for key, title in (("accuracy", "By letter"), ("order_free_accuracy", "Order-free")):
+        if result[key] is not None:
+            low, high = result[f"{key}_interval"]
+            rows.append((title, f"{result[key]:.1%} (95% interval {low:.1%} to {high:.1%})"))
+    print_table([*rows, *([("Predictions", str(predictions))] if predictions else [])])

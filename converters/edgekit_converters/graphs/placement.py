@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
 from edgekit_converters.graphs import nodes
 from edgekit_converters.graphs.layers import GraphLayer
+from edgekit_converters.quantizers.ranges import Grid
 
 FLOAT_BITS = 32
 
@@ -139,9 +140,14 @@ class Style:
     #: Zero points are 0, biases are floats, and only what a product reads is rounded.
     symmetric: bool = False
     has_floats: bool = True
+    #: By operator, the only grid that its int8 kernel writes.
+    fixed_grids: Mapping[str, Grid] = field(default_factory=dict)
 
 
 CPU = Style(on_cpu, native=True)
-XNNPACK = Style(on_cpu)
+_OF_TFLITE = dict.fromkeys(("Softmax", "Sigmoid"), Grid(1 / 256, 0, "uint8"))
+_OF_TFLITE["Tanh"] = Grid(1 / 128, 128, "uint8")
+XNNPACK = Style(on_cpu, fixed_grids=_OF_TFLITE)
+ETHOS_U = Style(on_npu, has_floats=False, fixed_grids=_OF_TFLITE)
 TENSORRT = Style(on_products, symmetric=True)
 NPU = Style(on_npu, has_floats=False)

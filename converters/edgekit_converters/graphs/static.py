@@ -88,6 +88,8 @@ def _grids(
 
     @cache
     def grid_of(name: str, bits: int) -> Grid:
+        if fixed := job.style.fixed_grids.get(nodes.kind(tensors[name].producer())):
+            return fixed
         floor, ceiling = placement.telling_range(tensors[name])
         top = placement.rectifier_ceiling(tensors[name].producer())
         grid = histograms[name].grid(bits, floor, min(ceiling, top or math.inf))

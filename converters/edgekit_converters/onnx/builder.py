@@ -72,6 +72,7 @@ class Builder:
         self.scope = name
         #: Whoever adds a product adds its multiply-accumulates here.
         self.macs_per_token = self.macs_per_token_seen = 0
+        self.min_runtime_version = MIN_RUNTIME_VERSION
         self.inputs: list[Port] = []
         self.outputs: list[Port] = []
 
@@ -166,7 +167,7 @@ class Builder:
         return Part(
             name=name,
             runtime=runtime,
-            min_runtime_version=MIN_RUNTIME_VERSION,
+            min_runtime_version=self.min_runtime_version,
             processor=processor,
             files=[f"{name}.onnx", *([self._weights.name] if self._weights else [])],
             inputs=self.inputs,

@@ -2,12 +2,14 @@
 
 from abc import abstractmethod
 from functools import partial
+from itertools import pairwise
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from edgekit._arrays import Array
+from edgekit._bundle.manifest import Rope
 from edgekit._text.rope import rope_tables
 from edgekit_converters.pytorch.constants import WithConstants
 from edgekit_converters.text.float_model import Layer, Linear
@@ -52,9 +54,23 @@ class TorchDecoder(WithConstants):
         cap = spec.logit_softcap
         return logits if cap is None else torch.tanh(logits * (1 / cap)) * cap
 
+    def rope_tables(self, rope: Rope) -> tuple[Array, Array]:
+        return rope_tables(rope, self.context)
+
+    def turn(self, heads: Tensor, cos: Tensor, sin: Tensor, rope: Rope) -> Tensor:
+        pairs = len(rope.frequencies)
+        first, second = heads[..., :pairs], heads[..., pairs : 2 * pairs]
+        rest = [heads[..., 2 * pairs :]] if 2 * pairs < heads.shape[-1] else []
+        return torch.cat([first * cos - second * sin, second * cos + first * sin, *rest], -1)
+
+    def pieces(self, linear: Linear, inputs: Tensor, ends: list[int]) -> list[Tensor]:
+        """The outputs of a fused matrix, cut at ``ends``."""
+        whole = self._linear(linear, inputs)
+        return [whole[:, start:end] for start, end in pairwise([0, *ends])]
+
     def _rope(self, index: int, positions: Tensor) -> list[Tensor]:
         def table(wave: int) -> Array:
-            return rope_tables(self.spec.ropes[index], self.context)[wave]
+            return self.rope_tables(self.spec.ropes[index])[wave]
 
         tables = (self.constant(("rope", index, wave), partial(table, wave)) for wave in (0, 1))
         return [functional.embedding(positions, t).reshape(-1, 1, t.shape[1]) for t in tables]
@@ -65,20 +81,19 @@ class TorchDecoder(WithConstants):
         def norm(values: Tensor, role: str) -> Tensor:
             return self._norm(values, (index, role), getattr(layer, role))
 
-        qkv = self._linear(layer.qkv, norm(hidden, "attention_norm"))
-        heads = qkv.reshape(-1, spec.heads + 2 * spec.kv_heads, spec.head_dim)
-        first, last = spec.heads, spec.heads + spec.kv_heads
-        queries = _turn(norm(heads[:, :first], "q_norm"), cos, sin)
-        keys = _turn(norm(heads[:, first:last], "k_norm"), cos, sin)
-        mixed = self.attend(index, queries, keys, heads[:, last:])
+        ends = [(spec.heads + n * spec.kv_heads) * spec.head_dim for n in range(3)]
+        queries, keys, values = (
+            piece.reshape(-1, piece.shape[1] // spec.head_dim, spec.head_dim)
+            for piece in self.pieces(layer.qkv, norm(hidden, "attention_norm"), ends)
+        )
+        rope = spec.ropes[layer.spec.rope]
+        queries = self.turn(norm(queries, "q_norm"), cos, sin, rope)
+        mixed = self.attend(index, queries, self.turn(norm(keys, "k_norm"), cos, sin, rope), values)
         update = self._linear(layer.out, mixed.reshape(-1, spec.heads * spec.head_dim))
         hidden = hidden + norm(update, "post_attention_norm")
 
-        gate_up, width = (
-            self._linear(layer.gate_up, norm(hidden, "mlp_norm")),
-            layer.spec.down.inputs,
-        )
-        gate, up = gate_up[:, :width], gate_up[:, width:]
+        width = layer.spec.down.inputs
+        gate, up = self.pieces(layer.gate_up, norm(hidden, "mlp_norm"), [width, 2 * width])
         if spec.activation == "silu":
             inner = gate * torch.sigmoid(gate) * up
         else:
@@ -103,10 +118,3 @@ class TorchDecoder(WithConstants):
             return values
         unit = self._unit(values)
         return unit if (gain == 1).all() else unit * self.constant((key, "gain"), gain)
-
-
-def _turn(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    pairs = cos.shape[-1]
-    first, second = heads[..., :pairs], heads[..., pairs : 2 * pairs]
-    rest = [heads[..., 2 * pairs :]] if 2 * pairs < heads.shape[-1] else []
-    return torch.cat([first * cos - second * sin, second * cos + first * sin, *rest], -1)

@@ -75,6 +75,7 @@ class TextBackend:
     own_layers: bool = False
     #: Without sliding windows, the context ends where the narrowest would begin to slide.
     slides: bool = True
+    has_int8_cache: bool = False
     #: For a runtime that is very slow on a CPU: there, verification stops after this many.
     macs_to_verify: float = float("inf")
     execute: Execute | None = None

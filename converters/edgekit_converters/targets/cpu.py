@@ -45,6 +45,6 @@ TARGET = Target(
     devices="Any CPU, and the Kotlin library",
     file=".onnx",
     cells=cells("executed", text=("w8", "w8a8", "w4", "f32"), graphs=("w8", "w8a8", "f16", "f32")),
-    text=TextBackend(_compile, check_model, add_encoder=with_encoder),
+    text=TextBackend(_compile, check_model, add_encoder=with_encoder, has_int8_cache=True),
     graphs=GraphBackend({"w8a8": (8, 32)}),
 )

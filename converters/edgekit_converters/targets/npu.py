@@ -79,6 +79,8 @@ TARGET = Target(
     devices="The reference for any NPU",
     file=".onnx",
     cells=cells("executed", text=["w8a8"]),
-    text=TextBackend(_compile, cpu.check_model, defaults=DEFAULTS, add_encoder=with_encoder),
+    text=TextBackend(
+        _compile, cpu.check_model, defaults=DEFAULTS, add_encoder=with_encoder, has_int8_cache=True
+    ),
     runtimes=("onnxruntime", "onnxruntime-reference"),
 )

@@ -16,6 +16,7 @@ from edgekit_converters.targets import Target
 from edgekit_converters.text import planning
 from edgekit_converters.text.describe import describe_text
 from edgekit_converters.text.float_model import FloatModel
+from edgekit_converters.text.passes.quantize_cache import QuantizeCache
 from edgekit_converters.text.pictured_answers import with_pictures
 from edgekit_converters.text.schemes import Job
 from edgekit_converters.text.scratch import Scratch
@@ -28,7 +29,7 @@ class TextConversion:
     def choose_quant(recipe: Recipe, target: Target) -> str:
         recipe.refuse(GRAPH_KEYS, "a language model")
         quant = target.cell("text", recipe.quant).quant
-        recipe.warn_of(_idle(quant, target), quant)
+        recipe.warn_of(_idle(recipe, quant, target), quant)
         return quant
 
     def __init__(
@@ -51,7 +52,13 @@ class TextConversion:
             checkpoint, model, settings, self._texts.calibration, Scratch(work.scratch), cache
         )
         scheme = backend.schemes[settings.quant](job)
+        if settings.kv_cache == "int8" and job.calibration:
+            rounding = QuantizeCache.calibrated(model, job.calibration.windows, settings.context)
+            job = replace(job, model=replace(model, passes=[*model.passes, rounding]))
         compiled = backend.compile(job, scheme, work.bundle)
+        if settings.kv_cache == "int8":
+            requires = [*compiled.requires, "int8-kv-cache"]
+            compiled = replace(compiled, requires=requires, kv_dtype="int8")
         if checkpoint.spec.encoder and backend.add_encoder:
             compiled = backend.add_encoder(compiled, job, work.bundle)
 
@@ -78,7 +85,7 @@ class TextConversion:
             plans=compiled.plans,
             text=text,
             source=checkpoint.source,
-            recipe=settings.recorded(_idle(settings.quant, self._target) | GRAPH_KEYS),
+            recipe=settings.recorded(_idle(settings, settings.quant, self._target) | GRAPH_KEYS),
             layers=compiled.layers,
             verification=result,
             reference=reference,
@@ -97,7 +104,7 @@ class TextConversion:
         else:
             outputs = here.stream(logits_of, model, inputs, most_tokens)
         scope = scope or here.scope
-        result, reference = verify(outputs, truths, windows, job.settings, here.method, scope)
+        result, reference = verify(outputs, truths, windows, job, here.method, scope)
         if spec.encoder:
             tokenizer = job.checkpoint.tokenizer_files.definition
             slow = most_tokens < sum(map(len, inputs))
@@ -105,6 +112,6 @@ class TextConversion:
         return result, reference
 
 
-def _idle(quant: str, target: Target) -> set[str]:
+def _idle(recipe: Recipe, quant: str, target: Target) -> set[str]:
     assert target.text is not None
-    return unused_options(quant) | set(target.text.idle)
+    return unused_options(quant, recipe.kv_cache) | set(target.text.idle)

@@ -30,7 +30,12 @@ def describe_text(checkpoint: Checkpoint, settings: Settings, longest: int) -> T
         special_tokens=files.special_tokens,
         chat_template=files.chat_template,
         chat_format=None,
-        kv_cache=KvCache(layers=len(spec.layers), heads=spec.kv_heads, head_dim=spec.head_dim),
+        kv_cache=KvCache(
+            layers=len(spec.layers),
+            heads=spec.kv_heads,
+            head_dim=spec.head_dim,
+            ropes=[layer.rope for layer in spec.layers] * (len(spec.ropes) > 1),
+        ),
         ropes=list(spec.ropes),
         tiling=tiling,
     )

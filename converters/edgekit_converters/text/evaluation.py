@@ -9,10 +9,10 @@ from edgekit._bundle.folder import Bundle
 from edgekit._bundle.manifest import Source
 from edgekit._errors import EdgekitError
 from edgekit._files import read_text
-from edgekit._load import open_decoder
 from edgekit._progress import report
 from edgekit._text.chat_template import template_of
 from edgekit._text.decoder import Decoder
+from edgekit._text.loading import open_decoder
 from edgekit._text.tokenizer import Tokenizer
 from edgekit_converters.text.corpus import WINDOW_TOKENS, Windows, read_corpus
 from edgekit_converters.text.float_model import FloatModel

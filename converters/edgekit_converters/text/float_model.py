@@ -35,6 +35,8 @@ class Layer:
     post_mlp_norm: Array | None
     #: If set, each run of this many inputs of ``down`` is multiplied by it at run time.
     inner_mix: Array | None = None
+    #: If set, the KV cache is int8 with these scales for keys and values, ``[heads, head_dim]``.
+    kv_scales: tuple[Array, Array] | None = None
 
     @property
     def linears(self) -> tuple[Linear, ...]:

@@ -59,14 +59,25 @@ class Forward:
         mean_square = np.einsum("...i,...i", values, values)[..., None] / values.shape[-1]
         return np.asarray(values / np.sqrt(mean_square + self.spec.norm_eps) * gain)
 
-    def _attend(self, layer: Layer, qkv: Array) -> Array:
+    def entries(self, layer: Layer, hidden: Array) -> list[Array]:
+        """The keys and the values that a layer puts into its cache."""
+        qkv = _apply(layer.qkv, self._norm(hidden, layer.attention_norm), exact)
+        return self._heads(layer, qkv)[1:]
+
+    def _heads(self, layer: Layer, qkv: Array) -> list[Array]:
+        """Queries, keys and values, each ``[windows, heads, tokens, head_dim]``."""
         spec, (windows, tokens, _) = self.spec, qkv.shape
         heads = qkv.reshape(windows, tokens, -1, spec.head_dim).transpose(0, 2, 1, 3)
         queries, keys, values = np.split(heads, [spec.heads, spec.heads + spec.kv_heads], axis=1)
         cos, sin = (table[:tokens] for table in self._ropes[layer.spec.rope])
         queries = _turn(self._norm(queries, layer.q_norm), cos, sin) * spec.attention_scale
+        return [queries, _turn(self._norm(keys, layer.k_norm), cos, sin), values]
+
+    def _attend(self, layer: Layer, qkv: Array) -> Array:
+        spec, (windows, tokens, _) = self.spec, qkv.shape
+        queries, keys, values = self._heads(layer, qkv)
         queries = queries.reshape(windows, spec.kv_heads, -1, tokens, spec.head_dim)
-        keys = _turn(self._norm(keys, layer.k_norm), cos, sin)[:, :, None].swapaxes(-1, -2)
+        keys = keys[:, :, None].swapaxes(-1, -2)
         mixed = np.empty_like(queries)
         for start in range(0, tokens, _QUERIES_AT_ONCE):
             end = min(start + _QUERIES_AT_ONCE, tokens)

@@ -15,6 +15,12 @@ from edgekit_zoo.spec import DecoderSpec
 
 HEAD_DIM_MULTIPLE = 8  # Of GroupQueryAttention.
 _FUSED_ROTARY_MULTIPLE = 16
+_INT8_CACHE = {
+    "k_quant_type": "PER_CHANNEL",
+    "v_quant_type": "PER_CHANNEL",
+    "kv_cache_bit_width": 8,
+}
+_FIRST_WITH_INT8_CACHE = "1.27"
 
 
 class Blocks:
@@ -91,26 +97,32 @@ class Blocks:
         # The GPU kernels take neither positions nor a bias, so there no window ever slides.
         window = None if graph.for_gpu else layer.spec.window
         shape: list[int | str] = [1, spec.kv_heads, "context", spec.head_dim]
+        scales = [graph.constant(s[None, :, None]) for s in layer.kv_scales or ()]
+        stored, rounding = ("int8", _INT8_CACHE) if scales else (graph.floats, {})
+        if scales:
+            graph.min_runtime_version = _FIRST_WITH_INT8_CACHE
         mixed, keys, values = graph.ops(
             f"{CONTRIB}.GroupQueryAttention",
             *projections,
-            graph.input("keys", graph.floats, shape, index),
-            graph.input("values", graph.floats, shape, index),
+            graph.input("keys", stored, shape, index),
+            graph.input("values", stored, shape, index),
             self._input("last_slot", "int32", 1),
             self._input("length", "int32"),
             *([cos, sin] if fused else [None] * 2),
             positions if fused and not graph.for_gpu else None,
             self._window_bias(window) if window else None,
+            *([None, *scales] if scales else []),
             used=[True] * 3,
             num_heads=spec.heads,
             kv_num_heads=spec.kv_heads,
             scale=spec.attention_scale,
             do_rotary=int(fused),
             local_window_size=window,
+            **rounding,
         )
         graph.macs_per_token_seen += 2 * spec.heads * spec.head_dim
-        graph.output(keys, "keys", graph.floats, shape, index)
-        graph.output(values, "values", graph.floats, shape, index)
+        graph.output(keys, "keys", stored, shape, index)
+        graph.output(values, "values", stored, shape, index)
         return mixed
 
     def _beyond_window(self, window: int) -> ir.Value:

@@ -7,9 +7,10 @@ import numpy as np
 from edgekit._arrays import Array
 from edgekit._bundle.folder import Runnable
 from edgekit._bundle.manifest import Verification
-from edgekit._load import checked_threads, open_decoder
+from edgekit._host import checked_threads
 from edgekit._progress import track
 from edgekit._text.chat_template import template_of
+from edgekit._text.loading import open_decoder
 from edgekit._text.pictured import PicturedChat, PicturedPrompt, TileEncoder
 from edgekit._text.prefix_cache import PrefixCache
 from edgekit._text.tokenizer import Tokenizer

@@ -11,6 +11,7 @@ from edgekit_converters.recipe import (
     QUANTIZATIONS,
     Recipe,
     Settings,
+    unused_options,
 )
 from edgekit_converters.targets import Target, TextBackend, all_targets
 from edgekit_converters.text import corpus
@@ -33,6 +34,9 @@ def settle(recipe: Recipe, quant: str, target: Target, spec: DecoderSpec) -> Set
     if spec.encoder and not backend.add_encoder:
         able = ", ".join(t.name for t in all_targets() if t.text and t.text.add_encoder)
         raise InputError(f"The {target.name} target has no picture encoder. These have: {able}.")
+    if recipe.kv_cache == "int8" and not backend.has_int8_cache:
+        able = ", ".join(t.name for t in all_targets() if t.text and t.text.has_int8_cache)
+        raise InputError(f"The {target.name} target has no int8 KV cache. These have: {able}.")
     backend.check(spec)
     longest = longest_context(spec, backend)
     if recipe.context and recipe.context > longest:
@@ -50,14 +54,18 @@ def settle(recipe: Recipe, quant: str, target: Target, spec: DecoderSpec) -> Set
     if spec.encoder is None:
         recipe.refuse({"tiles"}, "a model that takes no pictures")
     quantization = QUANTIZATIONS[quant]
+    # An int8 cache rounds too, so not even float weights meet a stricter bar than w8's.
+    bar = (
+        QUANTIZATIONS["w8"] if recipe.kv_cache == "int8" and quantization.bits > 8 else quantization
+    )
     # A picture takes up to some 1,100 tokens.
     context = DEFAULT_CONTEXT * (2 if spec.encoder else 1)
     rotate = recipe.rotate is not False and may_rotate
     defaults = {
         "context": min(context, longest),
         "chunk": DEFAULT_CHUNK,
-        "max_kl": quantization.max_kl,
-        "min_agreement": quantization.min_agreement,
+        "max_kl": bar.max_kl,
+        "min_agreement": bar.min_agreement,
         # Long blocks are faster, but outliers and 4-bit codes need short ones.
         "block_size": 128 if rotate and quantization.bits == 8 else 32,
         "inner_mix": quantization.inner_mix,
@@ -98,7 +106,7 @@ def read_texts(checkpoint: Checkpoint, settings: Settings, template: ChatTemplat
     path = settings.verify_data or corpus.BUILT_IN_VERIFICATION
     text = read_corpus(path, _usable(template, built_in=settings.verify_data is None))
     verification = windows.sampled(text, str(path), VERIFICATION_WINDOWS * scale)
-    if "calibration" not in QUANTIZATIONS[settings.quant].options:
+    if "calibration" in unused_options(settings.quant, settings.kv_cache):
         return Texts(None, verification)
 
     path = settings.calibration or corpus.BUILT_IN_CALIBRATION

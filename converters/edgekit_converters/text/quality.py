@@ -48,5 +48,9 @@ class Quality:
     def top1_agreement(self) -> float:
         return self._agreed / self.tokens
 
+    def bits_per_byte(self, size_bytes: int) -> float | None:
+        """``size_bytes`` is that of the text that was predicted."""
+        return self._loss / math.log(2) / size_bytes if size_bytes and self.perplexity else None
+
     def _exp_of_mean(self, loss: float) -> float | None:
         return math.exp(loss / self.tokens) if loss / self.tokens < 700 else None

@@ -10,7 +10,6 @@ from edgekit._bundle.manifest import Harm, Method, Reference, Verification
 from edgekit._progress import report
 from edgekit._text.self_check import log_softmax
 from edgekit_converters.gate import BLAMED, judged
-from edgekit_converters.recipe import Settings
 from edgekit_converters.text.float_model import FloatModel
 from edgekit_converters.text.forward import final_states, logits_from
 from edgekit_converters.text.quality import Quality
@@ -49,15 +48,18 @@ def verify(
     outputs: Iterator[Array],
     truths: Iterator[Array],
     windows: Sequence[Array],
-    settings: Settings,
+    job: Job,
     method: Method,
     scope: str | None,
 ) -> tuple[Verification, Reference]:
-    quality, reference = Quality(), None
+    settings, quality, reference, size_bytes = job.settings, Quality(), None, 0
     for number, (logits, window, truth) in enumerate(
         zip(outputs, windows, truths, strict=False), 1
     ):
         quality.add(logits, truth, window[1 : len(logits) + 1])
+        size_bytes += len(
+            job.checkpoint.tokenizer.decode(window[1 : len(logits) + 1].tolist()).encode()
+        )
         reference = reference or _reference(window, truth, settings.max_kl)
         report("Verifying", number, len(windows))
     assert reference is not None
@@ -69,6 +71,7 @@ def verify(
         tokens=quality.tokens,
         kl=quality.kl,
         top1_agreement=quality.top1_agreement,
+        bits_per_byte=quality.bits_per_byte(size_bytes),
         max_kl=settings.max_kl,
         min_agreement=settings.min_agreement,
     )

@@ -6,21 +6,24 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from datetime import datetime, timezone
 from pathlib import Path
+from typing import Any, cast
 
 from edgekit import __version__
 from edgekit._progress import report
 from edgekit_agents.campaigns import lab
 from edgekit_agents.campaigns.planning import Campaign, Planned
 from edgekit_agents.campaigns.store import Record, Store, opened
+from edgekit_agents.endpoints import NETWORK, EndpointStation
 from edgekit_agents.outcomes import Outcome
 from edgekit_agents.station import Station
+from edgekit_agents.status import Status
 from edgekit_agents.tasks import Task
 
 _WORTH_RETRYING = ("offline", "failed", "hang", "out-of-memory")
 #: After one of these, the device's other trials would fare no better.
-_DEVICE_IS_LOST = ("offline", "unauthorized", "host-key", "charging", "low-battery")
+DEVICE_IS_LOST = ("offline", "unauthorized", "host-key", "charging", "low-battery")
 
-AnyStation = Station | lab.RemoteStation
+AnyStation = Station | lab.RemoteStation | EndpointStation
 
 
 def conduct(campaign: Campaign, folder: Path, scheduler: str | None) -> list[Record]:
@@ -32,6 +35,7 @@ def conduct(campaign: Campaign, folder: Path, scheduler: str | None) -> list[Rec
         plans = {device: campaign.trials(device) for device in campaign.devices}
         ids = [trial.id for plan in plans.values() for trial in plan]
         store.begin(campaign.name, campaign.text, ids)
+        scores = _scores(campaign, folder)
 
         # A device's thread sends None for each trial, and at its end what stopped it, if anything.
         news: queue.Queue[tuple[str, Exception | None] | None] = queue.Queue()
@@ -39,28 +43,48 @@ def conduct(campaign: Campaign, folder: Path, scheduler: str | None) -> list[Rec
         def work(device: str) -> None:
             try:
                 spec = campaign.devices[device]
-                station = lab.RemoteStation(client, device, spec) if client else Station(spec)
+                station: AnyStation = EndpointStation()
+                if device != NETWORK:
+                    station = lab.RemoteStation(client, device, spec) if client else Station(spec)
                 with closing(station):
                     _work_through(plans[device], station, campaign, store, lambda: news.put(None))
                 news.put((device, None))
             except Exception as error:
                 news.put((device, error))
 
-        for device in plans:
-            # An interrupt does not wait for them. Their runs go on, and a resume collects those.
-            threading.Thread(target=work, args=(device,), daemon=True).start()
         done, ended = 0, dict[str, Exception | None]()
-        while len(ended) < len(plans):
-            report("Trials", done, len(ids))
-            if item := news.get():
-                ended[item[0]] = item[1]
-            else:
-                done += 1
+        # Endpoints come last, as one may be served by a device that is being measured.
+        for group in (plans.keys() - {NETWORK}, plans.keys() & {NETWORK}):
+            for device in group:
+                # An interrupt does not wait for them. Their runs go on, and a resume collects them.
+                threading.Thread(target=work, args=(device,), daemon=True).start()
+            while group - ended.keys():
+                report("Trials", done, len(ids))
+                if item := news.get():
+                    ended[item[0]] = item[1]
+                else:
+                    done += 1
         records = [record for trial in ids if (record := store.get(trial))]
+        for record in records:
+            if record.choice != scores.get(record.model):
+                record.choice = scores.get(record.model)
+                store.update(record)
         store.export(records)
         for error in filter(None, ended.values()):
             raise error
         return records
+
+
+def _scores(campaign: Campaign, folder: Path) -> dict[str, dict[str, Any]]:
+    if campaign.choices is None:
+        return {}
+    from edgekit_agents.campaigns.conversions import choice_scores
+
+    return {
+        name: choice_scores(subject, campaign.choices, folder / "choices")
+        for name, subject in campaign.subjects.items()
+        if subject.kind == "bundle" and subject.is_text
+    }
 
 
 def _work_through(
@@ -72,27 +96,38 @@ def _work_through(
 ) -> None:
     lost: Outcome | None = None
     for trial in plan:
-        earlier = store.get(trial.id)
-        if earlier is None or earlier.status != "ok":
-            key = trial.cell.key
-            task = Task(
-                run_id=f"{store.id}-{trial.id}",
-                name=key.model,
-                subject=campaign.subjects[key.model],
-                workload=campaign.workloads[key.workload],
-                settings=trial.cell.settings,
-                conditions=campaign.file.conditions,
-            )
-            outcome, attempts = (
-                (lost, 0) if lost else _attempted(task, station, campaign.file.retries)
-            )
-            attempts += earlier.attempts if earlier else 0
-            store.add(_record(trial, task, outcome, attempts), outcome.files)
-            if outcome.status in _DEVICE_IS_LOST:
-                lost = Outcome(outcome.status, outcome.message)
-            else:
-                station.release(task.run_id)
+        key = trial.cell.key
+        task = Task(
+            run_id=f"{store.id}-{trial.id}",
+            name=key.model,
+            subject=campaign.subjects[key.model],
+            workload=campaign.workloads[key.workload],
+            settings=trial.cell.settings,
+            conditions=campaign.file.conditions,
+        )
+        record = recorded(trial, task, station, store, campaign.file.retries, lost)
+        if record.status in DEVICE_IS_LOST:
+            lost = Outcome(cast("Status", record.status), record.message)
         tick()
+
+
+def recorded(
+    trial: Planned,
+    task: Task,
+    station: AnyStation,
+    store: Store,
+    retries: int,
+    lost: Outcome | None = None,
+) -> Record:
+    """From the store if it has finished before. ``lost`` is the outcome on a lost device."""
+    if (earlier := store.get(trial.id)) and earlier.status == "ok":
+        return earlier
+    outcome, attempts = (lost, 0) if lost else _attempted(task, station, retries)
+    record = _record(trial, task, outcome, attempts + (earlier.attempts if earlier else 0))
+    store.add(record, outcome.files)
+    if outcome.status not in DEVICE_IS_LOST:
+        station.release(task.run_id)
+    return record
 
 
 def _attempted(task: Task, station: AnyStation, retries: int) -> tuple[Outcome, int]:

@@ -1,18 +1,25 @@
-"""Models that a campaign converts. This is the agents' one use of the converters."""
+"""Models that a campaign converts or scores. This is the agents' one use of the converters."""
 
 import hashlib
 import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from edgekit._bundle.manifest import MANIFEST_NAME
+from edgekit._errors import InputError
+from edgekit._files import read_json_object
+from edgekit._load import open_to_run
 from edgekit._plugins import load_plugin
 from edgekit_agents.campaigns.document import Document, Place
 from edgekit_agents.tasks import Subject, bundle_subject
+from edgekit_converters.graphs import evaluation
 from edgekit_converters.pipeline import convert
 from edgekit_converters.recipe import Recipe, read_recipe
+from edgekit_converters.text import choices
+from edgekit_converters.text.questions import read_questions
 from edgekit_zoo.graphs.readers import is_graph_source
 
 
@@ -31,22 +38,70 @@ class Wanted:
     source: str
     options: dict[str, Any]
 
+    @property
+    def is_text(self) -> bool:
+        return not is_graph_source(self.source, self.options.get("arch"))
+
+    def quants(self) -> list[str]:
+        """Those of its target, for its kind of model."""
+        target = load_plugin("target", read_recipe(None, self.options).target)
+        target.cell(task := "text" if self.is_text else "classification", None)
+        return list(target.quants(task))
+
     def outline(self) -> Subject:
         """What can be known without converting. It raises for a recipe that cannot work."""
         recipe = read_recipe(None, self.options)
         target = load_plugin("target", recipe.target)
-        is_text = not is_graph_source(self.source, recipe.arch)
-        target.cell("text" if is_text else "classification", recipe.quant)
+        target.cell("text" if self.is_text else "classification", recipe.quant)
         target.check_recipe(recipe)
         key = json.dumps([self.source, self.options], sort_keys=True, default=str)
         digest = hashlib.sha256(key.encode()).hexdigest()
         return Subject(
-            kind="bundle", is_text=is_text, sha256=digest, runtimes=list(target.runtimes)
+            kind="bundle", is_text=self.is_text, sha256=digest, runtimes=list(target.runtimes)
         )
 
-    def made(self, parent: Path) -> Subject:
+    def folder(self, parent: Path) -> Path:
+        return parent / self.outline().sha256[:16]
+
+    def made(self, parent: Path, keep: bool = False) -> Subject:
         """A resumed campaign goes on with the bundle that it began with."""
-        folder = parent / self.outline().sha256[:16]
+        folder = self.folder(parent)
         if not (folder / MANIFEST_NAME).exists():
-            convert(self.source, output=folder, **self.options)
+            convert(self.source, output=folder, keep=keep, **self.options)
         return bundle_subject(folder)
+
+
+def recipe_options(path: Path | None, calibration: Path | None) -> dict[str, Any]:
+    """What the user set, with paths that hold in any folder."""
+    recipe = read_recipe(path and path.absolute(), {"calibration": calibration})
+    given = recipe.model_dump(exclude_unset=True, exclude={"version"})
+    return {
+        k: str(v.expanduser().absolute()) if isinstance(v, Path) else v for k, v in given.items()
+    }
+
+
+def accuracy_on(bundle: Path, data: Path) -> float:
+    """Computed on this host."""
+    found = evaluation.evaluate(open_to_run(bundle, allow_fallback=True), data)
+    if found.accuracy is None:
+        raise InputError(f"{data} gives no accuracy: {found.unmeasured['accuracy']}.")
+    return found.accuracy
+
+
+def check_questions(path: Path) -> Path:
+    if read_questions(path)[0].answer is None:
+        raise InputError(f"{path} has no answers")
+    return path
+
+
+def choice_scores(subject: Subject, path: Path, kept: Path) -> dict[str, Any]:
+    """They are computed on this host, once for each bundle and set of questions."""
+    questions = read_questions(path)
+    file = kept / hashlib.sha256(f"{subject.sha256} {questions}".encode()).hexdigest()[:16]
+    with suppress(InputError):
+        return read_json_object(file)
+    bundle = open_to_run(subject.files[MANIFEST_NAME].parent, allow_fallback=True)
+    scores = choices.summarize(questions, choices.answer(bundle, questions, threads=None))
+    kept.mkdir(exist_ok=True)
+    file.write_text(json.dumps(scores), encoding="utf-8")
+    return scores

@@ -18,6 +18,7 @@ from edgekit._files import read_text
 from edgekit_agents.campaigns import conversations
 from edgekit_agents.campaigns.document import Document, Place, parse_document
 from edgekit_agents.devices import DeviceSpec, Settings, open_device, url_keys
+from edgekit_agents.endpoints import NETWORK, Endpoint
 from edgekit_agents.outcomes import METER
 from edgekit_agents.sensors.kinds import KINDS
 from edgekit_agents.tasks import (
@@ -56,12 +57,13 @@ class CampaignFile(Conditions):
     version: Annotated[Literal["1"], BeforeValidator(str)] = "1"
     name: str | None = None
     models: _Some
-    devices: _Some
+    devices: dict[str, Any] = {}
     workloads: _Some
     settings: dict[str, Any] = {}
     repeats: int = Field(default=3, ge=1, le=10_000)
     retries: int = Field(default=1, ge=0, le=100)
     seed: int = 0
+    choices: str | None = None
 
     @property
     def conditions(self) -> Conditions:
@@ -111,6 +113,8 @@ class Campaign:
     settings: list[Settings]
     #: For each model, the devices that it is for.
     only_on: dict[str, list[str]]
+    #: Multiple-choice questions for each language model.
+    choices: Path | None = None
 
     def cells(self) -> list[Cell]:
         cells = {}
@@ -119,7 +123,7 @@ class Campaign:
         ):
             for device in self.only_on[model] * self.workloads[workload].fits(self.subjects[model]):
                 own = self.devices[device].settings.model_dump(exclude_none=True)
-                fixed = settings.model_dump(exclude_none=True) | own
+                fixed = {} if device == NETWORK else settings.model_dump(exclude_none=True) | own
                 label = " ".join(f"{name}={value}" for name, value in sorted(fixed.items()))
                 key = CellKey(model, device, workload, label)
                 cells[key] = Cell(key, Settings(**fixed))
@@ -163,7 +167,7 @@ class _Reader:
                 raise
             raise self._document.error(place, str(error)) from error
 
-    def _path(self, given: str) -> Path:
+    def path(self, given: str) -> Path:
         return (self._folder / Path(given).expanduser()).absolute()
 
     def _entry(self, value: Any, short_for: str) -> dict[str, Any]:
@@ -174,9 +178,9 @@ class _Reader:
     def model(self, value: Any, place: Place) -> tuple["Subject | Wanted", list[str] | None]:
         entry = self._entry(value, "bundle")
         only = entry.pop("devices", None)
-        kinds = [key for key in ("bundle", "convert", *_PROGRAMS) if key in entry]
+        kinds = [key for key in ("bundle", "convert", "endpoint", *_PROGRAMS) if key in entry]
         if len(kinds) != 1 or not isinstance(given := entry.pop(kinds[0]), str):
-            raise InputError(f"it needs one of bundle, convert, {' or '.join(_PROGRAMS)}")
+            raise InputError(f"it needs one of bundle, convert, endpoint, {' or '.join(_PROGRAMS)}")
         return self._subject(kinds[0], given, entry, place), [only] if isinstance(
             only, str
         ) else only
@@ -190,23 +194,25 @@ class _Reader:
                 files = (
                     []
                     if peer.on_device
-                    else [self._path(p) for p in (given, peer.model, *peer.files)]
+                    else [self.path(p) for p in (given, peer.model, *peer.files)]
                 )
                 names = [path.name for path in files[:2]] or [given, peer.model]
                 return program_subject(program, [*names, *peer.args], files)
+        if kind == "endpoint":
+            return self._document.read(Endpoint, {"endpoint": given, **entry}, place).subject()
         if kind == "bundle":
             for key in entry:
                 raise self._document.error((*place, key), "a bundle is converted already")
-            return bundle_subject(self._path(given))
+            return bundle_subject(self.path(given))
         from edgekit_agents.campaigns.conversions import Wanted, check_options
 
         for key in _RECIPE_PATHS:
             if isinstance(path := entry.get(key), str) and len(path) < 256:
-                if self._path(path).exists():
-                    entry[key] = str(self._path(path))
+                if self.path(path).exists():
+                    entry[key] = str(self.path(path))
                 elif key in _RECIPE_PATHS[:2]:
                     raise self._document.error((*place, key), f"{path} does not exist")
-        source = str(self._path(given)) if self._path(given).exists() else given
+        source = str(self.path(given)) if self.path(given).exists() else given
         return Wanted(source, check_options(entry, self._document, place))
 
     def device(self, value: Any, place: Place) -> DeviceSpec:
@@ -214,7 +220,7 @@ class _Reader:
         if isinstance(entry.get("url"), str):
             entry |= url_keys(entry["url"])
         if isinstance(entry.get("app_file"), str):
-            entry["app_file"] = self._path(entry["app_file"])
+            entry["app_file"] = self.path(entry["app_file"])
             if not entry["app_file"].exists():
                 raise self._document.error((*place, "app_file"), "there is no such file")
         spec = self._document.read(DeviceSpec, entry, place)
@@ -238,7 +244,7 @@ class _Reader:
         if not file:
             return workload
         with self.at(*place, "file"):
-            text = read_text(self._path(str(file)), conversations.MAX_BYTES)
+            text = read_text(self.path(str(file)), conversations.MAX_BYTES)
             turns = conversations.parse_conversations(text, str(file))
         return workload.model_copy(update={"conversations": turns})
 
@@ -261,6 +267,8 @@ def read_campaign(path: Path) -> Campaign:
     )
     for name, value in file.devices.items():
         with reader.at("devices", name):
+            if name == NETWORK:
+                raise InputError("that name stands for the endpoints. Choose another")
             campaign.devices[name] = reader.device(value, ("devices", name))
     for name, value in file.workloads.items():
         with reader.at("workloads", name):
@@ -270,25 +278,34 @@ def read_campaign(path: Path) -> Campaign:
             subject, only = reader.model(value, ("models", name))
             if not isinstance(subject, Subject):
                 campaign.conversions[name], subject = subject, subject.outline()
-            campaign.subjects[name], campaign.only_on[name] = (
-                subject,
-                list(map(str, only or file.devices)),
-            )
+            if subject.kind == "endpoint":
+                if only:
+                    raise InputError("an endpoint is measured from this host, and takes no devices")
+                only, campaign.devices[NETWORK] = [NETWORK], DeviceSpec(url=NETWORK)
+            elif not file.devices:
+                raise InputError("it needs a device, and the file has no `devices`")
+            campaign.subjects[name] = subject
+            campaign.only_on[name] = list(map(str, only or file.devices))
+    if file.choices:
+        from edgekit_agents.campaigns.conversions import check_questions
+
+        with reader.at("choices"):
+            campaign.choices = check_questions(reader.path(file.choices))
     _check_fit(campaign, reader)
     return campaign
 
 
 def _check_fit(campaign: Campaign, reader: _Reader) -> None:
     devices = {}
-    for name, spec in campaign.devices.items():
+    for name in campaign.file.devices:
         with reader.at("devices", name):
-            devices[name] = open_device(spec)
+            devices[name] = open_device(campaign.devices[name])
     for name, subject in campaign.subjects.items():
         with reader.at("models", name):
             if not any(workload.fits(subject) for workload in campaign.workloads.values()):
                 needed = "fixed" if subject.is_text else "latency"
                 raise InputError(f"no workload is for this model. Add one of the kind {needed}")
-            for device in campaign.only_on[name]:
+            for device in campaign.only_on[name] * (subject.kind != "endpoint"):
                 if device not in devices:
                     raise InputError(f"there is no device {device!r} in this file")
                 if reason := obstacle(subject, devices[device]):
@@ -309,7 +326,7 @@ def _check_fit(campaign: Campaign, reader: _Reader) -> None:
             raise InputError(f"the matrix has more than {MAX_TRIALS:,} trials")
     for cell in campaign.cells():
         name = cell.key.device
-        for key in cell.settings.model_fields_set - set(devices[name].fixable):
+        for key in (k for k in cell.settings.model_fields_set if k not in devices[name].fixable):
             own = key in campaign.devices[name].settings.model_fields_set
             with reader.at(*(("devices", name) if own else ()), "settings", key):
                 raise InputError(f"{name} has no such setting. Put it under the devices that do")

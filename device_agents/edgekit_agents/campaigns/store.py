@@ -15,7 +15,7 @@ import filelock
 from pydantic import BaseModel
 
 from edgekit._errors import InputError
-from edgekit._files import read_json_object
+from edgekit._files import csv_cell, read_json_object
 from edgekit._schema import validate
 from edgekit_agents.outcomes import Notes, Timeline
 from edgekit_agents.results import BenchResult
@@ -58,6 +58,8 @@ class Record(BaseModel):
     result: BenchResult | None = None
     notes: Notes | None = None
     timeline: Timeline | None = None
+    #: On the campaign's ``choices``, with the keys of ``eval --task choice``.
+    choice: dict[str, Any] | None = None
 
 
 def _read(schema: type[_Model], path: Path) -> _Model:
@@ -100,6 +102,9 @@ class Store:
                 (folder / Path(name).name).write_text(text, encoding="utf-8")
         _write(folder / _RECORD, record.model_dump_json())
 
+    def update(self, record: Record) -> None:
+        _write(self.folder / "trials" / record.id / _RECORD, record.model_dump_json())
+
     def export(self, records: Sequence[Record]) -> None:
         _write(self.folder / "results.csv", as_csv(records))
 
@@ -127,6 +132,7 @@ def read_results(folder: Path) -> tuple[Header, list[Record]]:
 
 
 _OWN = ("id", "model", "device", "workload", "settings", "repeat", "status", "message", "finished")
+CHOICE_FIGURES = ("accuracy", "order_free_accuracy")
 _OWN_FIGURES = ("size_bytes", "kl", "top1_agreement")
 _FIGURES = (
     *("launch", "target", "quant", "threads", "load_ms", "time_to_first_token_ms", "latency_ms"),
@@ -140,6 +146,7 @@ def as_csv(records: Sequence[Record]) -> str:
     for record in records:
         row = {key: getattr(record, key) for key in (*_OWN, *_OWN_FIGURES)}
         row |= {key: getattr(record.result, key, None) for key in _FIGURES}
+        row |= {key: record.choice[key] for key in CHOICE_FIGURES} if record.choice else {}
         if result := record.result:
             row["flags"] = "; ".join(result.flags)
             row |= {
@@ -151,15 +158,9 @@ def as_csv(records: Sequence[Record]) -> str:
                 for name, phase in energy.phases.items():
                     figures = phase.model_dump(exclude={"seconds", "repeats", "updates"})
                     row |= {f"{name}_{key}": v for key, v in figures.items() if v is not None}
-        rows.append({key: _as_text(value) for key, value in row.items()})
+        rows.append({key: csv_cell(value) for key, value in row.items()})
     text = io.StringIO()
     writer = csv.DictWriter(text, list(dict.fromkeys(key for row in rows for key in row)))
     writer.writeheader()
     writer.writerows(rows)
     return text.getvalue()
-
-
-def _as_text(value: object) -> object:
-    """A spreadsheet would run a cell that starts like a formula."""
-    risky = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{value}" if risky else value

@@ -148,6 +148,7 @@ class Cell:
     def summary(self) -> dict[str, Any]:
         figures = {m.key: vars(found) for m in METRICS if (found := self.estimate(m))}
         names = {key: value for key, value in vars(self).items() if key != "records"}
+        names |= {"choice": self.records[0].choice} if self.records[0].choice else {}
         return {**names, "trials": len(self.results), "figures": figures, "flags": self.flags}
 
 

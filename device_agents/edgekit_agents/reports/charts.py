@@ -4,6 +4,7 @@ import io
 import itertools
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from edgekit._extras import need
@@ -52,6 +53,13 @@ def _short(text: str) -> str:
     return printable if len(printable) <= 60 else f"{printable[:59]}\N{HORIZONTAL ELLIPSIS}"
 
 
+def _accuracy(cell: Cell) -> tuple[float, float] | None:
+    if not (scores := cell.records[0].choice):
+        return None
+    low, high = scores["order_free_accuracy_interval"]
+    return 100 * scores["order_free_accuracy"], 50 * (high - low)
+
+
 def side_by_side(
     cells: Sequence[Cell], metrics: Sequence[Metric], colours: Mapping[str, str]
 ) -> str:
@@ -70,6 +78,7 @@ def side_by_side(
             panels.append((title, [(e.mean, e.margin) if e else None for e in found]))
     kls = [cell.records[0].kl for cell in cells]
     panels.append(("KL from float", [None if kl is None else (kl, None) for kl in kls]))
+    panels.append(("Order-free accuracy, %", [_accuracy(cell) for cell in cells]))
     panels = [panel for panel in panels if any(panel[1])]
     figure = _figure(11, 0.8 + 0.27 * len(cells))
     for axes, (title, values) in zip(
@@ -90,31 +99,50 @@ def side_by_side(
     return _svg(figure)
 
 
+@dataclass(frozen=True)
+class Axis:
+    title: str
+    higher_is_better: bool = False
+    from_zero: bool = False
+
+    @property
+    def sign(self) -> int:
+        return -1 if self.higher_is_better else 1
+
+
+@dataclass(frozen=True)
+class Point:
+    name: str
+    colour: str
+    x: float
+    y: float
+    margin: float | None = None
+
+
 def pareto(
-    title: str,
-    speed: Metric,
-    cost: str,
-    points: Sequence[tuple[Cell, float, float]],
-    colours: Mapping[str, str],
+    title: str, across: Axis, up: Axis, points: Sequence[Point], limit: float | None = None
 ) -> str:
+    """``limit`` is drawn as a line on the horizontal axis."""
     figure = _figure(5.4, 2.9)
-    axes, sign = figure.subplots(), -1 if speed.higher_is_better else 1
-    front = pareto_front([(sign * x, y) for _, x, y in points])
-    axes.plot(
-        *zip(*(points[n][1:] for n in front), strict=True), color="#999999", lw=1, ls="--", zorder=1
-    )
-    for number, (cell, x, y) in enumerate(points):
-        colour, estimate = colours[cell.model], cell.estimate(speed)
-        fill = colour if number in front else "white"
+    axes = figure.subplots()
+    front = pareto_front([(across.sign * point.x, up.sign * point.y) for point in points])
+    line = [points[n].x for n in front], [points[n].y for n in front]
+    axes.plot(*line, color="#999999", lw=1, ls="--", zorder=1)
+    for number, point in enumerate(points):
+        place, fill = (point.x, point.y), point.colour if number in front else "white"
         axes.errorbar(
-            x, y, xerr=estimate and estimate.margin, fmt="o", color=colour, mfc=fill, elinewidth=0.8
+            *place, xerr=point.margin, fmt="o", color=point.colour, mfc=fill, elinewidth=0.8
         )
         if number in front:
-            name = _short(f"{cell.model} {cell.settings}")
-            axes.annotate(name, (x, y), (0, 7), textcoords="offset points", ha="center", fontsize=8)
+            above = (0, 7) if front.index(number) % 2 == 0 else (0, -13)
+            name = _short(point.name)
+            axes.annotate(name, place, above, textcoords="offset points", ha="center", fontsize=8)
+    if limit is not None:
+        axes.axvline(limit, color=PALETTE[5], lw=1)
     axes.margins(0.25)
-    axes.set_ylim(bottom=-0.05 * axes.get_ylim()[1])
-    axes.set(xlabel=f"{speed.title}, {speed.unit}", ylabel=cost)
+    if up.from_zero:
+        axes.set_ylim(bottom=-0.12 * axes.get_ylim()[1])
+    axes.set(xlabel=across.title, ylabel=up.title)
     axes.set_title(_short(title))
     return _svg(figure)
 

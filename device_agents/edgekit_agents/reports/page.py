@@ -14,6 +14,7 @@ from edgekit_agents.campaigns.store import Header, Record
 from edgekit_agents.reports import charts
 from edgekit_agents.reports.baseline import Comparison
 from edgekit_agents.reports.cells import BY_KEY, METRICS, Cell, Estimate
+from edgekit_agents.reports.charts import Axis, Point
 
 _CHARTED = (
     "decode_tokens_per_s",
@@ -51,19 +52,28 @@ def _fronts(cells: Sequence[Cell], colours: Mapping[str, str]) -> Iterator[str]:
         ("decode_tokens_per_s", "mj_per_token"),
         ("latency_ms", "mj_per_inference"),
     ):
-        groups: dict[tuple[str, str], list[tuple[Cell, float, float]]] = {}
+        groups: dict[tuple[str, Axis], list[Point]] = {}
         for cell in cells:
             if (rate := cell.estimate(BY_KEY[speed])) is None:
                 continue
-            if (kl := cell.records[0].kl) is not None:
-                key = f"Pareto front: {cell.device} ({cell.launch})", "KL from float"
-                groups.setdefault(key, []).append((cell, rate.mean, kl))
+            record, front = cell.records[0], f"Pareto front: {cell.device} ({cell.launch})"
+            costs = {(front, Axis("KL from float", from_zero=True)): record.kl}
+            if record.choice:
+                accuracy = Axis("Order-free accuracy, %", higher_is_better=True)
+                costs[front, accuracy] = 100 * record.choice["order_free_accuracy"]
             if joules := cell.estimate(BY_KEY[energy]):
-                key = f"Energy of {cell.covers} ({cell.launch})", f"Energy, {BY_KEY[energy].unit}"
-                groups.setdefault(key, []).append((cell, rate.mean, joules.mean))
-        for (title, cost), points in groups.items():
+                axis = Axis(f"Energy, {BY_KEY[energy].unit}", from_zero=True)
+                costs[f"Energy of {cell.covers} ({cell.launch})", axis] = joules.mean
+            name, colour = f"{cell.model} {cell.settings}", colours[cell.model]
+            for key, cost in costs.items():
+                if cost is not None:
+                    point = Point(name, colour, rate.mean, cost, rate.margin)
+                    groups.setdefault(key, []).append(point)
+        metric = BY_KEY[speed]
+        across = Axis(f"{metric.title}, {metric.unit}", metric.higher_is_better)
+        for (title, up), points in groups.items():
             if len(points) > 1:
-                yield charts.pareto(title, BY_KEY[speed], cost, points, colours)
+                yield charts.pareto(title, across, up, points)
 
 
 def _timelines(cells: Sequence[Cell]) -> Iterator[str]:
@@ -90,6 +100,7 @@ def _section(name: str, cells: Sequence[Cell], colours: Mapping[str, str]) -> di
         ),
         "metrics": metrics,
         "covered": covered,
+        "scored": any(cell.records[0].choice for cell in cells),
         "rows": [(cell, [_shown(cell.estimate(metric)) for metric in metrics]) for cell in cells],
         "bars": charts.side_by_side(cells, charted, colours) if charted else None,
         "fronts": list(islice(_fronts(cells, colours), _MOST_SMALL_CHARTS)),
@@ -106,8 +117,9 @@ def write_page(
     records: Sequence[Record],
     cells: Sequence[Cell],
     comparison: Comparison | None,
+    tuning: Mapping[str, Any] | None = None,
 ) -> None:
-    if not records:
+    if not (records or tuning):
         raise InputError("The campaign has no finished trials yet.")
     measured = [cell for cell in cells if cell.results]
     colours = charts.colours_of([cell.model for cell in measured])
@@ -129,5 +141,6 @@ def write_page(
         devices={r.device: (r.result, r.notes) for r in records if r.result},
         failures=failures,
         comparison=comparison,
+        tuning=tuning,
     )
     path.write_text(html, encoding="utf-8")

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping
+from itertools import pairwise, starmap
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +16,15 @@ from executorch.exir.passes.sym_shape_eval_pass import ConstraintBasedSymShapeEv
 from torch import Tensor
 from torch.nn import functional
 
+from edgekit._arrays import Array
+from edgekit._bundle.manifest import Rope
 from edgekit._progress import report
 from edgekit_converters.pytorch.constants import WithConstants
 from edgekit_converters.pytorch.decoder import TorchDecoder
 from edgekit_converters.pytorch.graph import QDQ, TorchGraph
 from edgekit_converters.quantizers.formats import BlockMatrix
 from edgekit_converters.recipe import Settings
+from edgekit_converters.text.float_model import Linear
 from edgekit_converters.text.stored_model import StoredModel
 
 _AO = torch.ops.torchao
@@ -86,6 +90,29 @@ class _Decoder(TorchDecoder):
         if isinstance(matrix := self.model.matrices[name], BlockMatrix):
             return _integer_product(self, name, matrix, inputs, bias, self.delegate)
         return super().product(name, inputs, bias)
+
+    def pieces(self, linear: Linear, inputs: Tensor, ends: list[int]) -> list[Tensor]:
+        """A slice of a dynamic shape would end a partition, so here the matrix is cut."""
+        matrices, made = self.model.matrices, []
+        for rows in starmap(slice, pairwise([0, *ends])):
+            name = f"{linear.name} from {rows.start}"
+            matrices[name] = matrices[linear.name].part(rows)
+            bias = None if linear.bias is None else linear.bias[rows]
+            made.append(self._linear(Linear(name, linear.weight, bias), inputs))
+        return made
+
+    def rope_tables(self, rope: Rope) -> tuple[Array, Array]:
+        """As wide as a head."""
+        rest = [(0, 0), (0, self.spec.head_dim - 2 * len(rope.frequencies))]
+        cos, sin = (np.tile(table, 2) for table in super().rope_tables(rope))
+        return np.pad(cos, rest, constant_values=1), np.pad(sin, rest)
+
+    def turn(self, heads: Tensor, cos: Tensor, sin: Tensor, rope: Rope) -> Tensor:
+        """And here a product swaps the halves."""
+        pairs = len(rope.frequencies)
+        swap = np.zeros((heads.shape[-1],) * 2, np.float32)
+        swap[: 2 * pairs, : 2 * pairs] = np.kron([[0, -1], [1, 0]], np.eye(pairs))
+        return heads * cos + functional.linear(heads, self.constant(("swap", pairs), swap)) * sin
 
     def look_up(self, name: str, ids: Tensor) -> Tensor:
         if not isinstance(matrix := self.model.matrices[name], BlockMatrix):

@@ -45,6 +45,7 @@ def lower_graph(
         config = QuantConfig(pt2e_quantizer.PT2EQuantizer().set_global(static))
     litert_torch.convert(module, module.example, quant_config=config).export(str(path))
     flat = FlatModel(path)
+    flat.respell_products_of_activations()
     if not integer_ports:
         flat.give_float_ports()
     if quant in ("f16", "w8"):

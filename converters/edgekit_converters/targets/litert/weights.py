@@ -1,4 +1,4 @@
-"""Changing the types of a ``.tflite`` file's tensors: our codes for its float weights."""
+"""Editing a ``.tflite`` file, above all to put our codes in the place of its float weights."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -115,6 +115,25 @@ class FlatModel:
         operator = self._operator(_OPS.DEQUANTIZE, _PER_CHANNEL_VERSION, halves, floats)
         graph.operators.insert(graph.operators.index(lookup) + 1, operator)
 
+    def respell_products_of_activations(self) -> None:
+        """The converter makes fully connected layers of them, which XNNPACK leaves out."""
+        [graph] = self._model.subgraphs
+        computed = {tensor for operator in graph.operators for tensor in operator.outputs}
+        for operator in graph.operators:
+            if self._kind(operator) != _OPS.FULLY_CONNECTED or operator.inputs[1] not in computed:
+                continue
+            left, right, *bias = operator.inputs
+            ranks = {len(graph.tensors[tensor].shape) for tensor in (left, *operator.outputs)}
+            plain = bias in ([], [-1]) and not operator.builtinOptions.fusedActivationFunction
+            if plain and len(ranks) == 1 and graph.tensors[left].type == _TYPES.FLOAT32:
+                operator.opcodeIndex = self._code(_OPS.BATCH_MATMUL, 1)
+                operator.inputs, operator.builtinOptions = (
+                    [left, right],
+                    schema.BatchMatMulOptionsT(),
+                )
+                operator.builtinOptionsType = schema.BuiltinOptions.BatchMatMulOptions
+                operator.builtinOptions.adjY = True
+
     def give_float_ports(self) -> None:
         """XNNPACK rounds an input faster than its caller could."""
         [graph], [signature] = self._model.subgraphs, self._model.signatureDefs
@@ -129,13 +148,17 @@ class FlatModel:
         graph.inputs = [port.tensorIndex for port in signature.inputs]
         graph.outputs = [port.tensorIndex for port in signature.outputs]
 
-    def _operator(self, kind: int, version: int, source: int, result: int) -> Any:
+    def _code(self, kind: int, version: int) -> int:
         codes = self._model.operatorCodes
         if (codes[-1].builtinCode, codes[-1].version) != (kind, version):
             codes.append(code := schema.OperatorCodeT())
             code.builtinCode, code.deprecatedBuiltinCode, code.version = kind, kind, version
+        return len(codes) - 1
+
+    def _operator(self, kind: int, version: int, source: int, result: int) -> Any:
         operator = schema.OperatorT()
-        operator.opcodeIndex, operator.inputs, operator.outputs = len(codes) - 1, [source], [result]
+        operator.opcodeIndex = self._code(kind, version)
+        operator.inputs, operator.outputs = [source], [result]
         return operator
 
 

@@ -1,0 +1,100 @@
+import shlex
+from pathlib import Path
+from typing import Any
+
+import click
+
+from edgekit._cli.verb import Decorator, Verb, keep_on_failure, print_json, printable
+from edgekit._errors import EdgekitError, InputError
+
+_PATH = click.Path(path_type=Path)
+_LARGEST = {"input_sizes": 4096, "chunks": 8192, "threads": 256}
+
+
+class NothingFitsError(EdgekitError):
+    exit_code = 3
+
+
+def _listed(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> list[Any]:
+    words = list(dict.fromkeys(" ".join(given).lower().replace(",", " ").split()))
+    if option.name not in _LARGEST:
+        return words
+    return [click.IntRange(1, _LARGEST[option.name])(word, option, context) for word in words]
+
+
+def _several(flag: str, name: str, about: str) -> Decorator:
+    return click.option(flag, name, multiple=True, callback=_listed, metavar="A,B", help=about)
+
+
+@click.command(cls=Verb)
+@click.argument("sources", nargs=-1, required=True)
+@click.option("--device", default="local", help="As for bench.  [default: local]")
+@click.option("-o", "--output", default="tuned", type=_PATH, help="A folder.  [default: tuned]")
+@click.option("--max-latency", help="Of a whole reply, or one inference: 20ms, 4s.")
+@click.option("--max-memory", help="Peak memory: 500MB, 2GiB.")
+@click.option("--max-energy", help="Of a whole reply, or one inference: 30mJ, 12J.")
+@click.option("--max-size", help="Of the bundle: 150MB.")
+@click.option("--max-kl", type=float, help="From the candidate's own float model.")
+@click.option("--prompt-tokens", default=512, show_default=True, help="Before the reply.")
+@click.option("--new-tokens", default=128, show_default=True, help="In the reply.")
+@_several("--target", "targets", "Targets.  [default: cpu]")
+@_several("--quant", "quants", "Quantizations.  [default: the target's]")
+@_several("--input-size", "input_sizes", "Sides in pixels.  [default: the model's]")
+@_several("--chunk", "chunks", "Chunks to try beside the target's.  [default: 64,256]")
+@_several("--threads", "threads", "Threads.  [default: all cores, and halves of that]")
+@click.option("--calibration", type=_PATH, help="As for convert.")
+@click.option("--recipe", type=_PATH, help="Options that all candidates share.")
+@click.option("--data", type=_PATH, help="Labelled pictures, to rank vision models.")
+@click.option("--exhaustive", is_flag=True, help="Make every quantization, for the whole front.")
+def tune(
+    device: str, output: Path, prompt_tokens: int, new_tokens: int, as_json: bool, **options: Any
+) -> None:
+    """Find the best model and recipe that fit a device.
+
+    Each of SOURCES is as for convert. Run it again to resume, or with other limits.
+    """
+    from edgekit._cli.terminal import print_table, progress_bars
+    from edgekit._schema import validate
+    from edgekit_agents.tasks import Workload
+    from edgekit_agents.tuning import summary
+    from edgekit_agents.tuning import tune as tuning
+    from edgekit_agents.tuning.limits import KINDS, Limits
+
+    limits = Limits.of({kind.flag: options.pop(kind.flag) for kind in KINDS.values()})
+    if not limits.most:
+        raise InputError("Give at least one limit, such as --max-latency 5s or --max-memory 500MB.")
+    sizes = {"prompt_tokens": prompt_tokens, "new_tokens": new_tokens}
+    workload, folder = (
+        validate(Workload, {"kind": "fixed", **sizes}, "The search"),
+        output.expanduser(),
+    )
+    with progress_bars():
+        search = tuning.tune(
+            tuning.Space(**options),
+            limits,
+            device,
+            workload,
+            folder,
+            lambda news: click.echo(printable(news), err=True),
+        )
+    winner = search.winner
+    paths = {
+        "bundle": winner and str(folder / tuning.BUNDLE),
+        "recipe": winner and str(folder / tuning.RECIPE),
+        "report": str(folder / tuning.REPORT),
+    }
+    if not as_json:
+        header, rows = summary.as_table(search)
+        print_table(rows, header)
+        click.echo()
+        print_table((name.capitalize(), path) for name, path in paths.items() if path)
+    if winner is None:
+        keep_on_failure(paths | summary.as_json(search))
+        raise NothingFitsError(summary.verdict(search))
+    if as_json:
+        print_json(paths | summary.as_json(search))
+        return
+    check = ["edgekit", "bench", paths["bundle"], "--device", device, "--threads", winner.threads]
+    if "bits_per_byte" in winner.figures:
+        check += ["--prompt-tokens", prompt_tokens, "--new-tokens", new_tokens]
+    click.echo(printable(f"{summary.verdict(search)} To check it:\n{shlex.join(map(str, check))}"))

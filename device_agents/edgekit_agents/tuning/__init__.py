@@ -1,0 +1,1 @@
+"""Searching for the best bundle that fits a device."""

@@ -1,0 +1,52 @@
+"""The bundles that a search may try."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+#: Nearest to float first, with the bits of a weight.
+LADDER = {"f32": 32, "f16": 16, "w8": 8, "w8a16": 8, "w8a8": 8, "w4a16": 4, "w4": 4}
+
+
+@dataclass(frozen=True)
+class Family:
+    """Bundles that differ only in quantization and chunk."""
+
+    source: str
+    target: str
+    input_size: int | None
+    #: In the order of the ladder, and the one to begin with.
+    quants: tuple[str, ...]
+    first: str
+
+
+@dataclass(frozen=True)
+class Candidate:
+    family: Family
+    quant: str
+    chunk: int | None = None
+
+    @property
+    def name(self) -> str:
+        family, chunk = self.family, self.chunk and f"chunk {self.chunk}"
+        size = family.input_size and f"{family.input_size} px"
+        parts = Path(family.source).name, size, family.target, self.quant, chunk
+        return " ".join(str(part) for part in parts if part)
+
+
+@dataclass
+class Finding:
+    """What is known of a candidate."""
+
+    candidate: Candidate
+    #: By the keys of the limits, and ``bits_per_byte`` or ``accuracy``.
+    figures: dict[str, float] = field(default_factory=dict)
+    #: Lower is better, and a difference of 0.005 counts for nothing.
+    loss: float | None = None
+    folder: Path | None = None
+    recipe: dict[str, Any] = field(default_factory=dict)
+    threads: int | None = None
+    #: Why it cannot win, whatever its figures.
+    fault: str | None = None
+    below_its_gate: bool = False
+    confirmed: bool = False

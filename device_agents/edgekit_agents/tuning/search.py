@@ -1,0 +1,103 @@
+"""The order in which candidates are tried, and which are never made."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Protocol
+
+from edgekit_agents.tuning.candidates import LADDER, Candidate, Family, Finding
+from edgekit_agents.tuning.limits import Limits
+
+_SAME_QUALITY = 0.005
+#: The most that other kernels, and another chunk, have been seen to gain, with room to spare.
+_GAIN_OF_KERNELS = {"latency_ms": 2.5, "energy_j": 2.5, "peak_rss_bytes": 1.2, "size_bytes": 1.1}
+_GAIN_OF_CHUNK = {"latency_ms": 1.15, "energy_j": 1.15, "peak_rss_bytes": 1.05}
+
+
+class Prover(Protocol):
+    def examine(self, candidate: Candidate) -> Finding:
+        """Converts it, and if size and quality leave it a chance, measures it briefly."""
+
+    def confirm(self, finding: Finding) -> None:
+        """Measures it in full, and replaces its figures."""
+
+
+class Search:
+    def __init__(
+        self, families: Sequence[Family], chunks: Sequence[int], limits: Limits, exhaustive: bool
+    ) -> None:
+        self._families, self._chunks, self._exhaustive = families, chunks, exhaustive
+        self.limits = limits
+        self.findings: dict[Candidate, Finding] = {}
+
+    def run(self, prover: Prover) -> None:
+        while True:
+            if candidate := next((c for c in self._wanted() if c not in self.findings), None):
+                self.findings[candidate] = prover.examine(candidate)
+            elif (best := self.winner) and not best.confirmed:
+                prover.confirm(best)
+                best.confirmed = True
+            else:
+                return
+
+    def fits(self, finding: Finding) -> bool:
+        return not (finding.fault or self.limits.misses(finding.figures))
+
+    @property
+    def winner(self) -> Finding | None:
+        """The fastest of the best that fit."""
+        fitting = [(f.loss or 0, f) for f in self.findings.values() if self.fits(f)]
+        best = [f for loss, f in fitting if loss <= min(x for x, _ in fitting) + _SAME_QUALITY]
+        return min(best, key=lambda finding: finding.figures["latency_ms"], default=None)
+
+    @property
+    def nearest(self) -> Finding | None:
+        sound = (finding for finding in self.findings.values() if not finding.fault)
+        return min(
+            sound,
+            key=lambda f: max(self.limits.misses(f.figures).values(), default=0),
+            default=None,
+        )
+
+    @property
+    def skipped(self) -> list[Candidate]:
+        rungs = (Candidate(family, quant) for family in self._families for quant in family.quants)
+        return [candidate for candidate in rungs if candidate not in self.findings]
+
+    def _wanted(self) -> Iterator[Candidate]:
+        """The most promising first. Some may have been tried."""
+        for family in self._families:
+            yield Candidate(family, family.first)
+        if self._exhaustive:
+            yield from self.skipped
+        winner = self.winner
+        for finding in sorted(self.findings.values(), key=lambda finding: finding.loss or 0):
+            candidate, misses = finding.candidate, self.limits.misses(finding.figures)
+            if candidate.chunk:
+                continue
+            may_win = not winner or (finding.loss or 0) < (winner.loss or 0) - _SAME_QUALITY
+            rung = candidate.family.quants.index(candidate.quant)
+            if finding.below_its_gate or "kl" in misses:
+                yield from self._wider(finding, rung)
+            elif may_win or finding is winner:
+                near = all(ratio <= _GAIN_OF_CHUNK.get(key, 1) for key, ratio in misses.items())
+                if near and not finding.fault:
+                    yield from (replace(candidate, chunk=chunk) for chunk in self._chunks)
+                if may_win:
+                    yield from self._narrower(candidate, rung, misses)
+
+    def _wider(self, finding: Finding, rung: int) -> Iterator[Candidate]:
+        """Only for what is too far from float and not too large already."""
+        family = finding.candidate.family
+        if rung and self.limits.misses(finding.figures).keys() <= {"kl"}:
+            yield Candidate(family, family.quants[rung - 1])
+
+    def _narrower(
+        self, candidate: Candidate, rung: int, misses: dict[str, float]
+    ) -> Iterator[Candidate]:
+        """The next that could make up for the misses."""
+        for quant in candidate.family.quants[rung + 1 :]:
+            fewer_bits = LADDER[candidate.quant] / LADDER[quant]
+            bounds = {key: gain * fewer_bits for key, gain in _GAIN_OF_KERNELS.items()}
+            if all(ratio <= bounds[key] for key, ratio in misses.items()):
+                yield Candidate(candidate.family, quant)
+                return

@@ -1,0 +1,125 @@
+"""A finished search, for people and for scripts."""
+
+from typing import Any
+
+from edgekit_agents.reports import charts
+from edgekit_agents.reports.cells import pareto_front
+from edgekit_agents.reports.charts import Axis, Point
+from edgekit_agents.tuning.candidates import Finding
+from edgekit_agents.tuning.limits import KINDS
+from edgekit_agents.tuning.search import Search
+
+FORMAT_VERSION = 1
+
+#: The first of these that all candidates have is drawn.
+_QUALITIES = {
+    "bits_per_byte": (Axis("Bits per byte"), ".4f"),
+    "accuracy": (Axis("Accuracy", higher_is_better=True), ".1%"),
+}
+
+
+def _outcome(search: Search, finding: Finding) -> str:
+    if finding is search.winner:
+        return "the winner"
+    return finding.fault or search.limits.explain(finding.figures) or "fits"
+
+
+def verdict(search: Search) -> str:
+    if winner := search.winner:
+        return f"The best that fits is {winner.candidate.name}, with --threads {winner.threads}."
+    if nearest := search.nearest:
+        return (
+            f"Nothing fits. The nearest is {nearest.candidate.name}: {_outcome(search, nearest)}."
+        )
+    first = next(iter(search.findings.values()))
+    return f"No candidate works. For {first.candidate.name}: {first.fault}"
+
+
+def _measured(search: Search) -> list[Finding]:
+    return [f for f in search.findings.values() if "latency_ms" in f.figures and not f.fault]
+
+
+def as_json(search: Search) -> dict[str, Any]:
+    measured = _measured(search)
+    front = [
+        measured[n]
+        for n in pareto_front([(f.figures["latency_ms"], f.loss or 0) for f in measured])
+    ]
+
+    def described(finding: Finding | None) -> dict[str, Any] | None:
+        if finding is None:
+            return None
+        return {
+            "name": finding.candidate.name,
+            "source": finding.candidate.family.source,
+            "recipe": finding.recipe,
+            "threads": finding.threads,
+            **dict.fromkeys(KINDS),
+            **finding.figures,
+            "fits": search.fits(finding),
+            "outcome": _outcome(search, finding),
+            "on_pareto_front": finding in front,
+        }
+
+    return {
+        "format_version": FORMAT_VERSION,
+        "limits": search.limits.most,
+        "winner": described(search.winner),
+        "nearest": None if search.winner else described(search.nearest),
+        "candidates": list(map(described, search.findings.values())),
+        "skipped": [candidate.name for candidate in search.skipped],
+    }
+
+
+def as_table(search: Search) -> tuple[list[str], list[list[str]]]:
+    findings = search.findings.values()
+    styles = {key: (kind.title, kind.spelled) for key, kind in KINDS.items()}
+    styles |= {
+        key: (axis.title, f"{{:{style}}}".format) for key, (axis, style) in _QUALITIES.items()
+    }
+    keys = [key for key in styles if any(key in finding.figures for finding in findings)]
+    rows = [
+        [
+            finding.candidate.name,
+            str(finding.threads or ""),
+            *(
+                styles[key][1](finding.figures[key]) if key in finding.figures else ""
+                for key in keys
+            ),
+            _outcome(search, finding),
+        ]
+        for finding in findings
+    ]
+    rows += [
+        [c.name, *[""] * (len(keys) + 1), "not made: it could not win"] for c in search.skipped
+    ]
+    return ["Candidate", "Threads", *(styles[key][0] for key in keys), "Outcome"], rows
+
+
+def for_page(search: Search) -> dict[str, Any]:
+    measured, fronts = _measured(search), []
+    colours = charts.colours_of([finding.candidate.name for finding in measured])
+    axes = {key: axis for key, (axis, _) in _QUALITIES.items()} | {"kl": Axis("KL from float")}
+    quality = next((key for key in axes if all(key in f.figures for f in measured)), None)
+    for key, kind in KINDS.items():
+        drawn = key == "latency_ms" or (key in search.limits.most and key != "kl")
+        if not (measured and quality and drawn):
+            continue
+        unit = kind.units[kind.shown[0]]
+        points = [
+            Point(
+                f.candidate.name,
+                colours[f.candidate.name],
+                f.figures[key] / unit,
+                f.figures[quality],
+            )
+            for f in measured
+        ]
+        across, limit = Axis(f"{kind.title}, {kind.shown[0]}"), search.limits.most.get(key)
+        title = "Pareto front" + ", and the limit" * bool(limit)
+        with charts.style():
+            fronts.append(
+                charts.pareto(title, across, axes[quality], points, limit and limit / unit)
+            )
+    header, rows = as_table(search)
+    return {"verdict": verdict(search), "header": header, "rows": rows, "fronts": fronts}

@@ -1,0 +1,152 @@
+"""Converting a candidate, and measuring it on the device as a campaign would."""
+
+import hashlib
+import math
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from edgekit._bundle.folder import open_bundle
+from edgekit._errors import EdgekitError, InputError, VerificationError
+from edgekit_agents.campaigns.conductor import DEVICE_IS_LOST, recorded
+from edgekit_agents.campaigns.conversions import Wanted, accuracy_on
+from edgekit_agents.campaigns.planning import Cell, CellKey, Planned
+from edgekit_agents.campaigns.store import Record, Store
+from edgekit_agents.devices import Settings
+from edgekit_agents.station import Station
+from edgekit_agents.tasks import Conditions, Task, Workload, bundle_subject
+from edgekit_agents.tuning.candidates import Candidate, Finding
+from edgekit_agents.tuning.limits import Limits
+
+_MEASURED = ("latency_ms", "peak_rss_bytes", "energy_j")
+_BRIEF, _FULL = "brief", "as in bench"
+_RUNS = {_BRIEF: {"warmup": 0, "runs": 2}, _FULL: {"warmup": 1, "runs": 5}}
+_CONFIRMATIONS = 2
+
+
+def wanted(candidate: Candidate, recipe: dict[str, Any]) -> Wanted:
+    family = candidate.family
+    options = recipe | {"target": family.target, "quant": candidate.quant}
+    options |= {"chunk": candidate.chunk} if candidate.chunk else {}
+    if family.input_size:
+        options["preprocess"] = f"{recipe.get('preprocess', '')} size={family.input_size}".strip()
+    return Wanted(family.source, options)
+
+
+@dataclass
+class Trials:
+    store: Store
+    station: Station
+    device: str
+    workload: Workload
+    limits: Limits
+    #: What all candidates share.
+    recipe: dict[str, Any]
+    threads: Sequence[int]
+    #: Labelled pictures.
+    data: Path | None
+    say: Callable[[str], None]
+    records: list[Record] = field(default_factory=list)
+    _threads_of: dict[Candidate, int | None] = field(default_factory=dict)
+
+    def examine(self, candidate: Candidate) -> Finding:
+        self.say(f"Trying {candidate.name}")
+        recipe, parent = wanted(candidate, self.recipe), self.store.folder.absolute() / "bundles"
+        finding = Finding(candidate, recipe=recipe.options)
+        try:
+            with suppress(VerificationError):
+                recipe.made(parent, keep=True)
+        except InputError:
+            raise
+        except EdgekitError as error:
+            finding.fault = str(error)
+            return finding
+        finding.folder = recipe.folder(parent)
+        self._judge(finding, finding.folder)
+        if not (finding.fault or self.limits.misses(finding.figures)):
+            self._screen(finding)
+        return finding
+
+    def confirm(self, finding: Finding) -> None:
+        self.say(f"Confirming {finding.candidate.name}")
+        records = [self._trial(finding, _FULL, finding.threads, n) for n in range(_CONFIRMATIONS)]
+        finding.fault = next((record.message for record in records if not record.result), None)
+        for key in _figures(records[0]) if not finding.fault else ():
+            finding.figures[key] = max(_figures(record).get(key, 0) for record in records)
+
+    def _judge(self, finding: Finding, folder: Path) -> None:
+        bundle = open_bundle(folder)
+        gate, figures = bundle.manifest.verification, finding.figures
+        figures["size_bytes"] = bundle.size_bytes
+        if (distance := gate.relative_error if gate.max_kl is None else gate.kl) is not None:
+            finding.loss = distance
+        if gate.kl is not None:
+            figures["kl"] = gate.kl
+        elif "kl" in self.limits.most and gate.status == "passed":
+            raise InputError("--max-kl has no meaning for a model without classes.")
+        if gate.status == "failed":
+            finding.fault, finding.below_its_gate = "it failed its verification", True
+        elif gate.bits_per_byte:
+            figures["bits_per_byte"], finding.loss = (
+                gate.bits_per_byte,
+                math.log(gate.bits_per_byte),
+            )
+        elif self.data:
+            figures["accuracy"] = accuracy_on(folder, self.data)
+            finding.loss = 1 - figures["accuracy"]
+
+    def _screen(self, finding: Finding) -> None:
+        """From the device's own number of threads, it halves them for as long as that helps."""
+
+        def worth(figures: dict[str, float]) -> tuple[float, float]:
+            return max(self.limits.misses(figures).values(), default=0), figures["latency_ms"]
+
+        plain = Candidate(finding.candidate.family, finding.candidate.quant)
+        known = [self._threads_of[plain]] if plain in self._threads_of else None
+        waiting, best = list[int | None](known or self.threads or [None]), None
+        while waiting:
+            record = self._trial(finding, _BRIEF, waiting.pop(0), 0)
+            if record.result is None:
+                finding.fault = record.message
+            elif best is None or worth(_figures(record)) < worth(best):
+                best, finding.threads = _figures(record), record.result.threads
+                if not (known or self.threads) and finding.threads > 1:
+                    waiting.append(finding.threads // 2)
+        if best:
+            finding.figures, finding.fault = finding.figures | best, None
+            self._threads_of[finding.candidate] = finding.threads
+
+    def _trial(self, finding: Finding, length: str, threads: int | None, repeat: int) -> Record:
+        assert finding.folder is not None
+        subject, settings = bundle_subject(finding.folder), Settings(threads=threads)
+        workload = self.workload.model_copy(update=_RUNS[length])
+        conditions = Conditions(energy="energy_j" in self.limits.most)
+        method = f"{subject.sha256} {self.device} {workload!r} {threads} {conditions.energy}"
+        name, label = finding.candidate.name, f"threads={threads}" if threads else ""
+        cell = Cell(CellKey(name, self.device, length.capitalize(), label), settings)
+        trial = Planned(
+            f"{hashlib.sha256(method.encode()).hexdigest()[:16]}-{repeat}", cell, repeat
+        )
+        task = Task(
+            run_id=f"{self.store.id}-{trial.id}",
+            name=name,
+            subject=subject,
+            workload=workload,
+            settings=settings,
+            conditions=conditions,
+        )
+        self.records.append(record := recorded(trial, task, self.station, self.store, retries=0))
+        if record.status in (*DEVICE_IS_LOST, "bad-input"):
+            kind = InputError if record.status == "bad-input" else EdgekitError
+            raise kind(f"{record.message} The same command goes on from here.")
+        for key in self.limits.most.keys() & _MEASURED - _figures(record).keys():
+            if record.result:
+                raise InputError(f"{key} cannot be limited: {record.result.unmeasured[key]}.")
+        return record
+
+
+def _figures(record: Record) -> dict[str, float]:
+    found = {key: getattr(record.result, key, None) for key in _MEASURED}
+    return {key: value for key, value in found.items() if value is not None}

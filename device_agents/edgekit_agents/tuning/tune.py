@@ -1,0 +1,144 @@
+"""A search from its checks to its files."""
+
+import json
+import os
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from edgekit._errors import InputError
+from edgekit._extras import need
+from edgekit_agents.campaigns.conversions import Wanted, recipe_options
+from edgekit_agents.campaigns.store import opened, read_results
+from edgekit_agents.devices import DeviceSpec, open_device
+from edgekit_agents.reports.cells import cells_of
+from edgekit_agents.reports.page import write_page
+from edgekit_agents.station import Station
+from edgekit_agents.tasks import Workload, obstacle
+from edgekit_agents.tuning import summary
+from edgekit_agents.tuning.candidates import LADDER, Candidate, Family
+from edgekit_agents.tuning.limits import Limits
+from edgekit_agents.tuning.search import Search
+from edgekit_agents.tuning.trials import Trials, wanted
+
+BUNDLE, RECIPE, REPORT, SUMMARY = "bundle", "recipe.yaml", "report.html", "tune.json"
+
+_CHUNKS = (64, 256)
+_NEED_CALIBRATION = ("w8a8", "w8a16", "w4")  # For a graph. A language model has built-in text.
+
+
+@dataclass(frozen=True)
+class Space:
+    """What to search over. What is empty has its default."""
+
+    sources: Sequence[str]
+    targets: Sequence[str]
+    quants: Sequence[str]
+    input_sizes: Sequence[int]
+    chunks: Sequence[int]
+    threads: Sequence[int]
+    recipe: Path | None
+    calibration: Path | None
+    data: Path | None
+    exhaustive: bool
+
+
+def _families(space: Space, recipe: dict[str, Any], is_text: bool) -> Iterator[Family]:
+    targets = space.targets or [recipe.get("target", "cpu")]
+    asked = space.quants or ([recipe["quant"]] if "quant" in recipe else [])
+    for quant in set(asked) - LADDER.keys():
+        raise InputError(f"There is no quantization {quant!r}. They are {', '.join(LADDER)}.")
+    calibrated = is_text or "calibration" in recipe or recipe.get("random_weights")
+    sizes = list[int | None](space.input_sizes) or [None]
+    for source, target, size in product(space.sources, targets, sizes):
+        own = Wanted(source, recipe | {"target": target}).quants()
+        quants = [q for q in LADDER if q in own and q in (asked or LADDER)]
+        if not (quants := [q for q in quants if calibrated or q not in _NEED_CALIBRATION]):
+            way = "" if calibrated else " Some need --calibration."
+            raise InputError(f"For {source}, {target} has only {', '.join(own)}.{way}")
+        narrow = [quant for quant in quants if LADDER[quant] <= 8 and not asked]
+        yield Family(source, target, size, tuple(quants), (narrow or quants)[0])
+
+
+def _checked(space: Space, recipe: dict[str, Any], spec: DeviceSpec) -> tuple[list[Family], bool]:
+    kinds = {Wanted(source, recipe).is_text for source in space.sources}
+    if len(kinds) > 1:
+        raise InputError("Language models and vision models cannot be compared. Tune them apart.")
+    is_text = kinds.pop()
+    idle = {"--input-size": space.input_sizes, "--data": space.data} if is_text else {}
+    for flag in (flag for flag, given in (idle or {"--chunk": space.chunks}).items() if given):
+        raise InputError(f"{flag} has no meaning for {'language' if is_text else 'vision'} models.")
+    if not (is_text or space.data) and max(len(space.sources), len(space.input_sizes)) > 1:
+        raise InputError("To compare models or input sizes, give --data: labelled pictures.")
+    if space.data and not space.data.exists():
+        raise InputError(f"{space.data} does not exist.")
+    families, device = list(_families(space, recipe, is_text)), open_device(spec)
+    for family in families:
+        if reason := obstacle(wanted(Candidate(family, family.first), recipe).outline(), device):
+            raise InputError(f"{spec.url} cannot run {family.target} bundles: {reason}.")
+    return families, is_text
+
+
+def tune(
+    space: Space,
+    limits: Limits,
+    device: str,
+    workload: Workload,
+    folder: Path,
+    say: Callable[[str], None],
+) -> Search:
+    for module in ("matplotlib", "scipy"):
+        need(module, "plots")
+    spec, recipe = DeviceSpec.from_url(device), recipe_options(space.recipe, space.calibration)
+    families, is_text = _checked(space, recipe, spec)
+    chunks = space.chunks or _CHUNKS * (is_text and "chunk" not in recipe)
+    search = Search(families, chunks, limits, space.exhaustive)
+    workload = workload.model_copy(update={"kind": "fixed" if is_text else "latency"})
+    about = {"device": spec.url, "limits": limits.most, **vars(space)}
+    text = yaml.safe_dump(json.loads(json.dumps(about, default=str)), sort_keys=False)
+    with opened(folder) as store, closing(Station(spec)) as station:
+        if (folder / "campaign.json").exists() and not (folder / SUMMARY).exists():
+            raise InputError(f"{folder} holds a campaign's results. Change -o.")
+        station.facts  # noqa: B018 (a device that cannot be reached is found before any conversion)
+        name = f"Tuning for {spec.url}"
+        store.begin(name, text, [])
+        _write(folder, search)  # An earlier winner may not meet these limits.
+        trials = Trials(
+            store, station, spec.url, workload, limits, recipe, space.threads, space.data, say
+        )
+        search.run(trials)
+        store.begin(name, text, [record.id for record in trials.records])
+        store.export(trials.records)
+        _write(folder, search)
+        header, records = read_results(folder)
+        write_page(
+            folder / REPORT, header, records, cells_of(records), None, summary.for_page(search)
+        )
+    return search
+
+
+def _write(folder: Path, search: Search) -> None:
+    (folder / SUMMARY).write_text(json.dumps(summary.as_json(search), indent=1), encoding="utf-8")
+    shutil.rmtree(folder / BUNDLE, ignore_errors=True)
+    for name in (RECIPE, REPORT):
+        (folder / name).unlink(missing_ok=True)
+    if (winner := search.winner) and winner.folder:
+        shutil.copytree(winner.folder, folder / BUNDLE, copy_function=_link_or_copy)
+        recipe = yaml.safe_dump(
+            {"version": 1, **winner.recipe}, sort_keys=False, allow_unicode=True
+        )
+        source = json.dumps(winner.candidate.family.source)
+        (folder / RECIPE).write_text(f"# For {source}.\n{recipe}", encoding="utf-8")
+
+
+def _link_or_copy(source: str, destination: str) -> None:
+    with suppress(OSError):
+        return os.link(source, destination)
+    shutil.copyfile(source, destination)
+    return None

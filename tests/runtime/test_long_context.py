@@ -1,0 +1,137 @@
+"""The int8 cache, eviction, and budgets of memory."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import edgekit
+from edgekit._bundle.folder import open_bundle
+from edgekit._text.eviction import POLICIES, EvictingDecoder
+from edgekit._text.loading import open_decoder
+from edgekit._units import BYTES, JOULES, MILLISECONDS, parse_amount
+from tests.support import tiny
+from tests.support.tools import assert_same_logits, cli_json, kl, manifest
+
+BUDGET, SINKS = 32, 4
+
+
+@pytest.fixture(scope="module")
+def int8_cache(checkpoint, tmp_path_factory):
+    output = tmp_path_factory.mktemp("int8-cache")
+    return edgekit.convert(checkpoint, output=output, quant="f32", kv_cache="INT8").bundle
+
+
+def test_an_int8_cache_is_a_quarter_and_stays_near_float(int8_cache, float_bundle, checkpoint):
+    assert 1e-7 < kl(tiny.logits(checkpoint), edgekit.load(int8_cache).logits(tiny.IDS)) < 0.003
+    assert "int8-kv-cache" in manifest(int8_cache)["requires"]
+    sizes = [
+        cli_json("inspect", folder, "--context", 100)["predicted_memory"]["kv_cache_bytes"]
+        for folder in (int8_cache, float_bundle)
+    ]
+    assert sizes == [2 * 2 * 2 * 16 * 100 * width for width in (1, 4)]
+    with pytest.raises(edgekit.InputError, match="no int8 KV cache. These have: cpu, npu"):
+        edgekit.convert(checkpoint, output=int8_cache.parent / "no", target="cuda", kv_cache="int8")
+
+
+@pytest.mark.parametrize(
+    ("family", "options"),
+    [("llama", {}), ("phi3", {}), ("qwen3", {}), ("llama", {"kv_cache": "int8"})],
+)
+@pytest.mark.parametrize("hidden", [False, True], ids=["moved", "computed again"])
+def test_what_stays_acts_as_if_nothing_had_been_between(family, options, hidden, tmp_path):
+    """With one layer, an entry depends only on its token and its position."""
+    source = tiny.save(tmp_path / "source", family, num_hidden_layers=1)
+    made = edgekit.convert(source, output=tmp_path / "out", quant="f32", chunk=8, **options)
+    inner = open_decoder(open_bundle(made.bundle).runnable, context=BUDGET)
+    if hidden:
+        inner.entries = lambda: None
+    decoder = EvictingDecoder(inner, "window")
+    decoder.extend(np.array(tiny.IDS[:90] + tiny.IDS[:3]), logits=0)
+    decoder.truncate(90)
+    ours = decoder.extend(np.array(tiny.IDS[90:91]))
+    kept = tiny.IDS[:SINKS] + tiny.IDS[91 - inner.length + SINKS : 91]
+    assert (decoder.length, len(kept)) == (91, inner.length)
+    if options:
+        assert kl(tiny.logits(source, kept)[-1:], ours) < 0.003
+    else:
+        assert_same_logits(ours, tiny.logits(source, kept)[-1:])
+
+
+def test_only_the_scored_policy_keeps_what_stands_out(float_bundle):
+    def kept(policy):
+        inner = open_decoder(open_bundle(float_bundle).runnable, context=64)
+        decoder, ids = EvictingDecoder(inner, policy), np.full(200, 7)
+        decoder.extend(np.where(np.arange(200) == 30, 9, ids))
+        values = inner._lasting["values", 0][0, 0, : inner.length]
+        return int((np.abs(values - values[0]).max(axis=1) > 1e-3).sum())
+
+    assert (kept("window"), kept("scored")) == (0, 1)
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+def test_evicting_with_guesses_and_after_other_prompts_gives_the_same_reply(
+    float_bundle, bundle, policy
+):
+    def load(**more):
+        return edgekit.load(float_bundle, kv_budget=BUDGET, kv_policy=policy, **more)
+
+    options, used = {"max_tokens": 60, "ignore_eos": True, "repetition_penalty": 1.2}, load()
+    fast = load(draft=bundle, prompt_lookup=True)
+    for prompt in (tiny.IDS * 3, tiny.IDS[:70], tiny.IDS[:70] + tiny.IDS[:5], tiny.IDS[:9]):
+        fresh = load().generate(prompt, **options)
+        assert used.generate(prompt, **options) == fresh == fast.generate(prompt, **options)
+    assert_same_logits(
+        used.logits(tiny.IDS)[:BUDGET], edgekit.load(float_bundle).logits(tiny.IDS[:BUDGET])
+    )
+
+
+def test_chat_goes_on_past_the_models_context(bundle):
+    lines, flags = f"{tiny.TEXT[:150]!r}\n" * 6, ("--max-tokens", 20)
+    replies = cli_json("chat", bundle, *flags, "--kv-budget", 64, input=lines)["replies"]
+    assert len(replies) == 6
+    assert len(replies[-1]["prompt_token_ids"]) > 2 * 256
+
+
+def test_a_memory_budget_shrinks_the_cache_and_then_drops_the_draft(float_bundle, bundle):
+    def budget(context):
+        told = cli_json("inspect", float_bundle, "--context", context)["predicted_memory"]
+        return round(told["peak_bytes"] / 0.95) + 10
+
+    assert edgekit.load(float_bundle, memory_budget="1 GB", draft=bundle).context_length == 256
+    with pytest.warns(UserWarning, match="holds 100 of 256"):
+        assert edgekit.load(float_bundle, memory_budget=budget(100)).context_length == 100
+    with pytest.warns(UserWarning, match="no room for the draft"):
+        edgekit.load(float_bundle, memory_budget=budget(256), draft=bundle)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (("--memory-budget", "800"), "a unit"),
+        (("--memory-budget", "20MB"), "needs a memory budget of"),
+        (("--kv-budget", 3), "from 16 to"),
+        (("--kv-budget", 257), "256 tokens"),
+        (("--kv-policy", "scored"), "needs --kv-budget"),
+        (("--kv-budget", 64, "--kv-policy", "lru"), "window or scored"),
+    ],
+)
+def test_bad_budgets_are_refused(bundle, flags, message):
+    assert message in cli_json("run", bundle, "Hello", *flags, exit_code=2)["error"]
+
+
+@given(st.data(), st.sampled_from([BYTES, MILLISECONDS, JOULES]), st.integers(1, 10**6))
+def test_amounts_in_any_case_and_spacing(data, units, hundredths):
+    unit, gap = data.draw(st.sampled_from(list(units))), data.draw(st.sampled_from(["", " ", "  "]))
+    spelled = data.draw(st.sampled_from([str.lower, str.upper, str]))(unit)
+    found = parse_amount(f" {hundredths / 100:.2f}{gap}{spelled} ", units, "It")
+    assert found == pytest.approx(hundredths / 100 * units[unit])
+
+
+@given(st.text("0123456789.,-e MBkgi\u0663"))
+def test_any_text_is_an_amount_or_refused(text):
+    try:
+        assert 0 < parse_amount(text, BYTES, "It") < float("inf")
+        assert "b" in text.lower()
+    except edgekit.InputError as error:
+        assert "unit" in str(error)

@@ -1,0 +1,180 @@
+"""The real server on loopback, with OpenAI's own client."""
+
+import base64
+import http.client
+import io
+import json
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from urllib.parse import urlsplit
+
+import openai
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import edgekit
+from edgekit._serve.app import MAX_BODY_BYTES
+from edgekit._serve.chat_request import parse_request
+from edgekit_zoo.graphs.drawings import drawing
+from tests.support import tiny_idefics
+from tests.support.serving import served
+from tests.support.tools import cli_json, wait_until
+
+HELLO = [{"role": "user", "content": "Hello"}]
+ENDLESS = {"messages": HELLO, "max_tokens": 10**6, "ignore_eos": True}
+JSON = {"Content-Type": "application/json"}
+
+
+@pytest.fixture(scope="module")
+def url(talker):
+    with served(talker, "--queue", 4, "--kv-budget", 128) as found:
+        yield found
+
+
+def client(url, key="none"):
+    return openai.OpenAI(base_url=url, api_key=key, max_retries=0, timeout=120)
+
+
+def chat(url, messages=HELLO, key="none", **options):
+    return client(url, key).chat.completions.create(model="any", messages=messages, **options)
+
+
+def sent(url, body, headers=JSON, method="POST", path="/v1/chat/completions"):
+    connection = http.client.HTTPConnection(urlsplit(url).netloc, timeout=120)
+    connection.request(method, path, json.dumps(body) if isinstance(body, dict) else body, headers)
+    return connection
+
+
+def answer(*arguments, **options):
+    with closing(sent(*arguments, **options)) as connection:
+        response = connection.getresponse()
+        return response.status, json.load(response)
+
+
+def requests(url):
+    return answer(url, None, method="GET", path="/health")[1]["requests"]
+
+
+@pytest.mark.parametrize("options", [{}, {"temperature": 1.5, "top_p": 0.9, "seed": 4}])
+def test_whole_and_streamed_replies_are_those_of_generate(url, talker, options):
+    truth = edgekit.load(talker).generate(HELLO, max_tokens=30, **options)
+    whole = chat(url, max_completion_tokens=30, user="ignored", **options)
+    assert whole.choices[0].message.content == truth.text != ""
+    assert whole.choices[0].finish_reason == truth.finish_reason
+    counts = whole.usage.prompt_tokens, whole.usage.completion_tokens
+    assert counts == (len(truth.prompt_token_ids), len(truth.token_ids))
+    usage = {"include_usage": True}
+    *chunks, last = chat(url, max_tokens=30, stream=True, stream_options=usage, **options)
+    assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == truth.text
+    assert (chunks[-1].choices[0].finish_reason, last.usage) == (truth.finish_reason, whole.usage)
+    assert [model.id for model in client(url).models.list()] == [talker.name]
+
+
+def test_twenty_clients_each_get_their_own_answer_or_429(url, talker):
+    def ask(number):
+        messages = [{"role": "user", "content": f"Question {number}"}]
+        try:
+            return chat(url, messages, max_tokens=40).choices[0].message.content
+        except openai.RateLimitError as error:
+            assert "queue of 4 is full" in str(error)
+            return None
+
+    model = edgekit.load(talker)
+    truths = [model.generate(f"Question {number}", max_tokens=40).text for number in range(20)]
+    assert len(set(truths)) > 10
+    with ThreadPoolExecutor(20) as pool:
+        with closing(sent(url, ENDLESS)):
+            wait_until(lambda: requests(url) == 1)
+            asked = [pool.submit(ask, number) for number in range(20)]
+            wait_until(lambda: sum(future.done() for future in asked) == 16)
+        pairs = [(f.result(), truth) for f, truth in zip(asked, truths, strict=True)]
+    assert [ours == truth for ours, truth in pairs if ours is not None] == [True] * 4
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_client_that_leaves_cancels_its_work_and_its_place(url, stream):
+    with closing(sent(url, ENDLESS | {"stream": stream})), closing(sent(url, ENDLESS)):
+        wait_until(lambda: requests(url) == 2)
+    wait_until(lambda: requests(url) == 0)
+    assert chat(url, max_tokens=2, timeout=20).usage.completion_tokens == 2
+
+
+def picture(url):
+    return [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": url}}]}]
+
+
+@pytest.mark.parametrize(
+    ("body", "headers", "status", "message"),
+    [
+        (b"{", JSON, 400, "JSON"),
+        (b"\xff", JSON, 400, "UTF-8"),
+        (b"[" * 100_000, JSON, 400, "The request"),
+        (b'{"messages": [{"role": "user", "content": "\\ud800"}]}', JSON, 400, ""),
+        ({"messages": []}, JSON, 400, "messages"),
+        ({"messages": [{"role": "user"}]}, JSON, 400, "content"),
+        ({"messages": HELLO, "temperature": -1}, JSON, 400, "temperature"),
+        ({"messages": HELLO, "temperature": -1, "stream": True}, JSON, 400, "temperature"),
+        ({"messages": HELLO, "n": 2}, JSON, 400, "does not support n"),
+        ({"messages": HELLO, "tools": [{}]}, JSON, 400, "does not support tools"),
+        ({"messages": picture("data:image/png;base64,")}, JSON, 400, "takes no pictures"),
+        ({"messages": HELLO}, {"Content-Type": "text/plain"}, 415, "application/json"),
+        ({"messages": HELLO}, JSON | {"Host": "elsewhere.example"}, 403, "only as localhost"),
+        (b" " * (MAX_BODY_BYTES + 1), JSON, 413, "32 MiB"),
+    ],
+    ids=lambda value: str(value[:20] if isinstance(value, bytes) else value)[:40],
+)
+def test_a_bad_request_is_refused_and_the_server_stays_up(url, body, headers, status, message):
+    found, said = answer(url, body, headers)
+    assert (found, message in said["error"]["message"]) == (status, True), said
+    assert answer(url, {"messages": HELLO, "max_tokens": 1})[0] == 200
+
+
+def test_pictures_a_key_and_a_full_context(tmp_path):
+    source = tiny_idefics.save(tmp_path / "source")[0]
+    bundle = edgekit.convert(source, output=tmp_path / "vlm", quant="f32").bundle
+    drawing(1).save(file := io.BytesIO(), "PNG")
+    messages = picture(f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}")
+    messages[0]["content"].append({"type": "text", "text": "What?"})
+    truth = edgekit.load(bundle).generate("What?", images=[drawing(1)], max_tokens=9)
+    with served(bundle, EDGEKIT_API_KEY="secret") as url:
+        reply = chat(url, messages, "secret", max_tokens=9)
+        assert reply.choices[0].message.content == truth.text
+        assert reply.usage.prompt_tokens == len(truth.prompt_token_ids)
+        with pytest.raises(openai.AuthenticationError):
+            chat(url, messages, "wrong")
+        for given, message in [
+            (picture(f"{url}/a.png"), "fetches nothing"),
+            (picture(str(tmp_path)), "fetches nothing"),
+            (picture("data:image/png;base64,AAAA"), "picture"),
+            ([{"role": "user", "content": "word " * 9000}], "context_length_exceeded"),
+        ]:
+            with pytest.raises(openai.BadRequestError, match=message):
+                chat(url, given, "secret", stream=True)
+
+
+def test_it_does_not_start_without_a_key_elsewhere_or_on_a_taken_port(url, tmp_path, bundle):
+    said = cli_json("serve", tmp_path / "absent", "--host", "0.0.0.0", exit_code=2)
+    assert "needs a key" in said["error"]
+    said = cli_json("serve", bundle, "--port", urlsplit(url).port, exit_code=2)
+    assert "already in use" in said["error"]
+
+
+_KEYS = st.sampled_from(["role", "content", "type", "text", "image_url", "url", "stop", "seed", "n", "stream", "top_k"])
+_WORDS = st.sampled_from(["user", "text", "image_url", "data:;base64,A", ""])
+_VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | _WORDS,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(_KEYS, inner, max_size=3),
+    max_leaves=6,
+)
+
+
+@given(st.dictionaries(_KEYS, _VALUES, max_size=2), st.text() | _VALUES)
+def test_any_request_is_understood_or_refused(more, content):
+    body = json.dumps({"messages": [{"role": "user", "content": content}], **more}).encode()
+    try:
+        [message] = parse_request(body).arguments()["prompt"]
+    except edgekit.InputError:
+        assert more or not isinstance(content, str)
+    else:
+        assert message["content"] == content or isinstance(content, list)
