@@ -37,7 +37,8 @@ from edgekit._host import peak_rss_bytes
 bundle, options, lengths = json.loads(sys.argv[1])
 model = edgekit.load(bundle, threads=2, **options)
 for length in lengths:
-    model.generate([100 + n * 7919 % 40_000 for n in range(length - 8)], max_tokens=8, ignore_eos=True)
+    ids = [100 + n * 7919 % 40_000 for n in range(length - 8)]
+    model.generate(ids, max_tokens=8, ignore_eos=True)
     print(peak_rss_bytes())
 """
 
@@ -82,10 +83,8 @@ def _perplexity(work: Path, data: Path) -> Iterator[str]:
     yield "|---|---|---|---|---|"
 
     def row(name: str, losses: Array) -> str:
-        cells = [
-            f"{math.exp(losses[part].mean()):.2f} | {math.exp((losses - full)[part].mean()) - 1:+.1%}"
-            for part in (scored, slice(None))
-        ]
+        pairs = [(losses[part].mean(), full[part].mean()) for part in (scored, slice(None))]
+        cells = [f"{math.exp(a):.2f} | {math.exp(a - b) - 1:+.1%}" for a, b in pairs]
         return f"| {name} | {' | '.join(cells)} |"
 
     yield row(f"Windows of {WINDOW:,}", full)
@@ -140,7 +139,8 @@ def _memory(work: Path, data: Path) -> Iterator[str]:
         told = measure(EDGEKIT, "inspect", str(folder), "--context", str(context), "--json")
         predicted = json.loads(told.output)["predicted_memory"]["peak_bytes"] / 1e6
         [peak] = peaks(folder, [context], context=context)
-        yield f"| {name} | {context:,} | {predicted:,.0f} | {peak:,.0f} | {predicted / peak - 1:+.0%} |"
+        error = predicted / peak - 1
+        yield f"| {name} | {context:,} | {predicted:,.0f} | {peak:,.0f} | {error:+.0%} |"
 
 
 _TABLES = {"int8": _int8, "perplexity": _perplexity, "pass-key": _pass_key, "memory": _memory}

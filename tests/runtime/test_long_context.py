@@ -30,7 +30,7 @@ def test_an_int8_cache_is_a_quarter_and_stays_near_float(int8_cache, float_bundl
         for folder in (int8_cache, float_bundle)
     ]
     assert sizes == [2 * 2 * 2 * 16 * 100 * width for width in (1, 4)]
-    with pytest.raises(edgekit.InputError, match="no int8 KV cache. These have: cpu, npu"):
+    with pytest.raises(edgekit.InputError, match=r"no int8 KV cache\. These have: cpu, npu"):
         edgekit.convert(checkpoint, output=int8_cache.parent / "no", target="cuda", kv_cache="int8")
 
 

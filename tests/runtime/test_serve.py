@@ -143,14 +143,14 @@ def test_pictures_a_key_and_a_full_context(tmp_path):
         assert reply.usage.prompt_tokens == len(truth.prompt_token_ids)
         with pytest.raises(openai.AuthenticationError):
             chat(url, messages, "wrong")
-        for given, message in [
+        for sent, message in [
             (picture(f"{url}/a.png"), "fetches nothing"),
             (picture(str(tmp_path)), "fetches nothing"),
             (picture("data:image/png;base64,AAAA"), "picture"),
             ([{"role": "user", "content": "word " * 9000}], "context_length_exceeded"),
         ]:
             with pytest.raises(openai.BadRequestError, match=message):
-                chat(url, given, "secret", stream=True)
+                chat(url, sent, "secret", stream=True)
 
 
 def test_it_does_not_start_without_a_key_elsewhere_or_on_a_taken_port(url, tmp_path, bundle):
@@ -160,7 +160,9 @@ def test_it_does_not_start_without_a_key_elsewhere_or_on_a_taken_port(url, tmp_p
     assert "already in use" in said["error"]
 
 
-_KEYS = st.sampled_from(["role", "content", "type", "text", "image_url", "url", "stop", "seed", "n", "stream", "top_k"])
+_KEYS = st.sampled_from(
+    ["role", "content", "type", "text", "image_url", "url", "stop", "seed", "n", "stream", "top_k"]
+)
 _WORDS = st.sampled_from(["user", "text", "image_url", "data:;base64,A", ""])
 _VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | _WORDS,
