@@ -14,15 +14,17 @@ POLICIES = ("window", "scored")
 MIN_BUDGET = 16
 MAX_TOKENS = 1 << 20
 
-_NEIGHBOURS = 3
+_NEIGHBOURS = 14
 
 
 def distinctness(keys: Array) -> Array:
-    """How far each key lies from the usual one of its head. It needs no query and no training."""
+    """Each key's Mahalanobis distance from those of its head. It needs no query or training."""
     centred = keys - keys.mean(axis=1, keepdims=True)
-    spread = np.square(centred).mean(axis=1, keepdims=True) + 1e-12
-    scores = (np.square(centred) / spread).mean(axis=-1)
-    # A word or a number is of use only whole.
+    covariance = centred.transpose(0, 2, 1) @ centred / keys.shape[1]
+    ridge = 1e-3 * np.square(centred).mean(axis=(1, 2), keepdims=True) + 1e-12
+    inverse = np.linalg.inv(covariance + ridge * np.eye(keys.shape[2], dtype=keys.dtype))
+    scores = (centred @ inverse * centred).sum(axis=-1)
+    # A fact is of use only with the words around it.
     padded = np.pad(scores, [(0, 0), (_NEIGHBOURS, _NEIGHBOURS)], "edge")
     windows = np.lib.stride_tricks.sliding_window_view(padded, 2 * _NEIGHBOURS + 1, axis=1)
     return np.asarray(windows.mean(axis=-1))

@@ -54,6 +54,7 @@ def test_every_layout_gives_the_same_questions(rows, separator, titled, headed):
     for text in (
         table(lines, delimiter=separator),
         json.dumps(records(rows)),
+        json.dumps([record | {"answer": float(record["answer"])} for record in records(rows)]),
         "\n".join(map(json.dumps, records(rows))),
     ):
         assert essence(parse_questions(text, "f")) == rows

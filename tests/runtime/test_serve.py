@@ -143,14 +143,14 @@ def test_pictures_a_key_and_a_full_context(tmp_path):
         assert reply.usage.prompt_tokens == len(truth.prompt_token_ids)
         with pytest.raises(openai.AuthenticationError):
             chat(url, messages, "wrong")
-        for sent, message in [
+        for asked, message in [
             (picture(f"{url}/a.png"), "fetches nothing"),
             (picture(str(tmp_path)), "fetches nothing"),
             (picture("data:image/png;base64,AAAA"), "picture"),
             ([{"role": "user", "content": "word " * 9000}], "context_length_exceeded"),
         ]:
             with pytest.raises(openai.BadRequestError, match=message):
-                chat(url, sent, "secret", stream=True)
+                chat(url, asked, "secret", stream=True)
 
 
 def test_it_does_not_start_without_a_key_elsewhere_or_on_a_taken_port(url, tmp_path, bundle):

@@ -128,9 +128,14 @@ def _text(value: Any) -> str:
     return "" if value is None else str(value).strip()
 
 
+def _answer(row: Mapping[str, Any]) -> str:
+    """pandas saves whole numbers with a point."""
+    return _text(row.get("answer")).removesuffix(".0")
+
+
 def _first_number(rows: Sequence[Mapping[str, Any]]) -> int | None:
     """That of option A, for answers that are numbers. In a list of choices it is 0."""
-    answers = {_text(row.get("answer")) for row in rows}
+    answers = {_answer(row) for row in rows}
     if "0" in answers or "choices" in rows[0]:
         return 0
     return 1 if str(sum(letter in rows[0] for letter in LETTERS)) in answers else None
@@ -152,7 +157,7 @@ def _options(row: Mapping[str, Any]) -> list[str]:
 def _question(
     row: Mapping[str, Any], place: str, name: str, subject: str, first: int | None
 ) -> Question:
-    text, options, given = _text(row.get("question")), _options(row), _text(row.get("answer"))
+    text, options, given = _text(row.get("question")), _options(row), _answer(row)
     if not (text and all(options) and 2 <= len(options) <= len(LETTERS)):
         raise InputError(f"{place}: it needs a question, and 2 to {len(LETTERS)} options.")
     answers = {letter: index for index, letter in enumerate(LETTERS[: len(options)])}
