@@ -266,6 +266,7 @@ def test_memory_is_flat_from_16_to_512_samples(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_graph_of_more_than_two_gigabytes_loads_after_a_move(tmp_path):
     count, side = 9, 8192
     lines = "\n".join(f"h{n + 1} = MatMul (h{n}, w{n})" for n in range(count))
