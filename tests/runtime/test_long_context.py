@@ -135,3 +135,14 @@ def test_any_text_is_an_amount_or_refused(text):
         assert "b" in text.lower()
     except edgekit.InputError as error:
         assert "unit" in str(error)
+
+
+@pytest.mark.parametrize("quant", ["w8", "w4"])
+def test_with_an_int8_cache_no_bit_depends_on_the_tokens_in_a_step(quant, tmp_path):
+    source = tiny.save(tmp_path / "wide", "llama", hidden_size=256, intermediate_size=512)
+    options = {"quant": quant, "kv_cache": "int8", "max_kl": 5, "min_agreement": 0}  # It is random.
+    made = edgekit.convert(source, output=tmp_path / "out", **options)
+    decoder, ids = open_decoder(open_bundle(made.bundle).runnable), np.array(tiny.IDS[:7])
+    together = decoder.extend(ids, logits=len(ids))
+    decoder.truncate(0)
+    assert np.array_equal(together, np.concatenate([decoder.extend(one) for one in ids[:, None]]))

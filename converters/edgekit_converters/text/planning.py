@@ -61,13 +61,16 @@ def settle(recipe: Recipe, quant: str, target: Target, spec: DecoderSpec) -> Set
     # A picture takes up to some 1,100 tokens.
     context = DEFAULT_CONTEXT * (2 if spec.encoder else 1)
     rotate = recipe.rotate is not False and may_rotate
+    # With 128, ONNX Runtime's AVX-512 kernel sums an odd last row in another order. An int8 cache
+    # has no such difference, and with 64 speculation then changes no bit of the logits.
+    long_block = 64 if recipe.kv_cache == "int8" else 128
     defaults = {
         "context": min(context, longest),
         "chunk": DEFAULT_CHUNK,
         "max_kl": bar.max_kl,
         "min_agreement": bar.min_agreement,
         # Long blocks are faster, but outliers and 4-bit codes need short ones.
-        "block_size": 128 if rotate and quantization.bits == 8 else 32,
+        "block_size": long_block if rotate and quantization.bits == 8 else 32,
         "inner_mix": quantization.inner_mix,
         "target_kl": quantization.target_kl,
         **backend.defaults,
