@@ -116,7 +116,7 @@ def _warn_if_batches_differ(bundle: Bundle, decoder: Decoder) -> None:
         warnings.warn(
             f"{bundle.folder} rounds differently when it takes several tokens at once, so "
             "speculation may break a near tie differently. On the cpu target, "
-            "`convert --kv-cache int8` avoids that.",
+            "`convert --quant w8 --kv-cache int8` avoids that.",
             stacklevel=5,
         )
     decoder.truncate(0)
