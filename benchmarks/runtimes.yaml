@@ -34,9 +34,9 @@ devices:
 workloads:
   picture: {kind: latency, inferences: 40, runs: 3}
   # Short, as MLX takes about a second a token on a CPU.
-  reply: {kind: fixed, prompt_tokens: 128, new_tokens: 16, runs: 1}
+  reply: {kind: fixed, prompt_tokens: 16, new_tokens: 16, runs: 1}
 
 settings:
   threads: [2]
 
-repeats: 3
+repeats: 2

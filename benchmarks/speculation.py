@@ -7,6 +7,7 @@ Run it on an idle machine with 12 GB. Replies are greedy, and are timed after th
 
 import time
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -18,26 +19,34 @@ from benchmarks.long_context import with_int8_cache
 from benchmarks.targets import WORK, bundle_at
 from benchmarks.timing import settle
 
+_PIECES_PER_TURN = 12
 
-def _decode(model: edgekit.TextModel, prompt: str, tokens: int) -> tuple[float, list[int]]:
-    settle()
-    stream = model.stream(prompt, max_tokens=tokens)
-    next(stream)
-    start = time.perf_counter()
-    for _ in stream:
-        pass
-    assert stream.reply is not None
-    return time.perf_counter() - start, stream.reply.token_ids
+
+def _decode(
+    models: dict[str, edgekit.TextModel], prompt: str, tokens: int
+) -> dict[str, tuple[float, list[int]]]:
+    """The models take short turns, so that a busy moment of the machine hits all of them."""
+    streams = {way: model.stream(prompt, max_tokens=tokens) for way, model in models.items()}
+    seconds = dict.fromkeys(streams, 0.0)
+    for stream in streams.values():
+        next(stream)
+    while going := [way for way, stream in streams.items() if stream.reply is None]:
+        for way in going:
+            settle()
+            start = time.perf_counter()
+            list(islice(streams[way], _PIECES_PER_TURN))
+            seconds[way] += time.perf_counter() - start
+    return {way: (seconds[way], s.reply.token_ids) for way, s in streams.items() if s.reply}
 
 
 def _compare(
     name: str, models: dict[str, edgekit.TextModel], prompts: list[str], tokens: int, rounds: int
 ) -> None:
-    """The first model is the one alone. The order turns round from each prompt to the next."""
+    """The first model is the one alone."""
     runs: dict[str, list[tuple[float, list[int]]]] = {way: [] for way in models}
-    for number, prompt in enumerate(prompts * rounds):
-        for way in list(models)[:: -1 if number % 2 else 1]:
-            runs[way].append(_decode(models[way], prompt, tokens))
+    for prompt in prompts * rounds:
+        for way, run in _decode(models, prompt, tokens).items():
+            runs[way].append(run)
     rates = {way: [(len(ids) - 1) / s for s, ids in own] for way, own in runs.items()}
     totals = {
         way: sum(len(ids) - 1 for _, ids in own) / sum(s for s, _ in own)

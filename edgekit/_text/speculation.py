@@ -18,6 +18,8 @@ MOST_GUESSES = 15
 _SAMPLES = 7
 _PRIOR_WEIGHT, _MEMORY = 6, 60
 _FIRST_COST_OF_ROW = 0.25
+#: Odds and costs are estimates, so guesses must promise to save this much of a step.
+_LEAST_GAIN = 0.1
 _LONGEST_REST = 128
 #: A plain step takes longer as the cache fills, so it is timed again this often.
 _STEPS_PER_PLAIN = 32
@@ -116,7 +118,7 @@ class Speculator:
 
     def _round(self, record: _Record, ids: Sequence[int], most: int) -> Round:
         step, plain_s = Round(record), median_low(self._plain_s)
-        chance, expected, best, before_s = 1.0, 1.0, 0.0, self.clock()
+        chance, expected, best, before_s = 1.0, 1.0, _LEAST_GAIN, self.clock()
         for count, guess in enumerate(islice(record.drafter.guesses(ids), most), 1):
             step.guesses.append(guess)
             chance *= record.chance(guess)

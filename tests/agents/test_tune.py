@@ -80,6 +80,19 @@ def test_the_winner_its_recipe_a_resume_and_the_nearest(checkpoint, tmp_path):
     assert not (out / "bundle").exists()
 
 
+def test_a_sketch_that_misses_spares_the_calibration_and_never_wins(checkpoint, tmp_path):
+    out = tmp_path / "tuned"
+    arguments = "tune", checkpoint, "-o", out, *SHORT, "--quant", "w4", "--chunk", 4
+    [missed] = cli_json(*arguments, "--max-latency", "1us", exit_code=3)["candidates"]
+    assert missed["outcome"].endswith("even as a sketch") and missed["kl"] is None
+    [sketch] = map(manifest, (out / "bundles").iterdir())
+    assert sketch["recipe"]["calibration_windows"] == 1
+    assert {layer["bits"] for layer in sketch["layers"]} == {4}
+
+    found = cli_json(*arguments, "--max-latency", "1min")
+    assert manifest(found["bundle"])["recipe"]["calibration_windows"] > 1
+
+
 def test_input_sizes_are_ranked_by_accuracy(tmp_path):
     """The class is the colour of a dot, which a small picture blurs into its blue ground."""
     text = """(float[1, 3, H, W] x) => (float[1, 3] y) {

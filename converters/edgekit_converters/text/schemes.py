@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 
 import numpy as np
 
@@ -168,7 +169,7 @@ def _calibrated(job: Job, choices: _Choices, share: float) -> Scheme:
             job.model, texts.windows, settings.context, job.scratch
         ):
             ladder = ladders[linear.name] = []
-            for candidate in choices.candidates(linear, statistics):
+            for candidate in islice(choices.candidates(linear, statistics), None if share else 1):
                 kept.put_matrix(f"{linear.name}.{len(ladder)}", candidate.matrix)
                 ladder.append((candidate.cost, max(candidate.error, 1e-30)))
             full_cost += choices.full_cost(linear) if len(ladder) > 1 else 0
@@ -183,7 +184,8 @@ def _calibrated(job: Job, choices: _Choices, share: float) -> Scheme:
         record.write_text(json.dumps([full_cost, rungs]), encoding="utf-8")
 
     ids = hashlib.sha256(str([w.tolist() for w in (*texts.windows, texts.probe)]).encode())
-    key = source.sha256, job.model.passes, choices.key, ids.hexdigest(), settings.context
+    tops = choices.key, bool(share)
+    key = source.sha256, job.model.passes, tops, ids.hexdigest(), settings.context
     job.cache.fill(kept.folder, f"{settings.quant} weights of {source.name}", key, measure)
     full_cost, measured = json.loads(record.read_bytes())
     rungs = {name: [Rung(*rung) for rung in ladder] for name, ladder in measured.items()}

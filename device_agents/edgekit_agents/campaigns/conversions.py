@@ -17,7 +17,7 @@ from edgekit_agents.campaigns.document import Document, Place
 from edgekit_agents.tasks import Subject, bundle_subject
 from edgekit_converters.graphs import evaluation
 from edgekit_converters.pipeline import convert
-from edgekit_converters.recipe import Recipe, read_recipe
+from edgekit_converters.recipe import QUANTIZATIONS, Recipe, read_recipe
 from edgekit_converters.text import choices
 from edgekit_converters.text.questions import read_questions
 from edgekit_zoo.graphs.readers import is_graph_source
@@ -47,6 +47,15 @@ class Wanted:
         target = load_plugin("target", read_recipe(None, self.options).target)
         target.cell(task := "text" if self.is_text else "classification", None)
         return list(target.quants(task))
+
+    def sketch(self) -> "Wanted | None":
+        """In the place of a long calibration: a poorer bundle that is no slower and no larger."""
+        options = QUANTIZATIONS[self.options["quant"]].options if self.is_text else ()
+        if "calibration_windows" not in options:
+            return None
+        least = {"calibration_windows": 1, "max_wide_share": 0, "max_hot_share": 0}
+        changes = {key: value for key, value in least.items() if key in options}
+        return Wanted(self.source, self.options | changes | {"max_kl": 100, "min_agreement": 0})
 
     def outline(self) -> Subject:
         """What can be known without converting. It raises for a recipe that cannot work."""

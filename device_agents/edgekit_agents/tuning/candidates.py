@@ -50,3 +50,5 @@ class Finding:
     fault: str | None = None
     below_its_gate: bool = False
     confirmed: bool = False
+    #: Only a sketch was made, whose figures are the least that the real bundle would take.
+    sketched: bool = False

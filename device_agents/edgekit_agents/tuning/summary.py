@@ -21,7 +21,8 @@ _QUALITIES = {
 def _outcome(search: Search, finding: Finding) -> str:
     if finding is search.winner:
         return "the winner"
-    return finding.fault or search.limits.explain(finding.figures) or "fits"
+    outcome = finding.fault or search.limits.explain(finding.figures) or "fits"
+    return outcome + ", even as a sketch" * finding.sketched
 
 
 def verdict(search: Search) -> str:

@@ -53,8 +53,17 @@ class Trials:
 
     def examine(self, candidate: Candidate) -> Finding:
         self.say(f"Trying {candidate.name}")
-        recipe, parent = wanted(candidate, self.recipe), self.store.folder.absolute() / "bundles"
-        finding = Finding(candidate, recipe=recipe.options)
+        recipe = wanted(candidate, self.recipe)
+        if self.limits.most.keys() - {"kl"} and (sketch := recipe.sketch()):
+            finding = self._examine(
+                Finding(candidate, recipe=recipe.options, sketched=True), sketch
+            )
+            if self.limits.misses(finding.figures):
+                return finding
+        return self._examine(Finding(candidate, recipe=recipe.options), recipe)
+
+    def _examine(self, finding: Finding, recipe: Wanted) -> Finding:
+        parent = self.store.folder.absolute() / "bundles"
         try:
             with suppress(VerificationError):
                 recipe.made(parent, keep=True)
@@ -65,6 +74,8 @@ class Trials:
             return finding
         finding.folder = recipe.folder(parent)
         self._judge(finding, finding.folder)
+        if finding.sketched:
+            finding.figures = {"size_bytes": finding.figures["size_bytes"]}
         if not (finding.fault or self.limits.misses(finding.figures)):
             self._screen(finding)
         return finding
@@ -124,7 +135,8 @@ class Trials:
         workload = self.workload.model_copy(update=_RUNS[length])
         conditions = Conditions(energy="energy_j" in self.limits.most)
         method = f"{subject.sha256} {self.device} {workload!r} {threads} {conditions.energy}"
-        name, label = finding.candidate.name, f"threads={threads}" if threads else ""
+        name = finding.candidate.name + ", sketched" * finding.sketched
+        label = f"threads={threads}" if threads else ""
         cell = Cell(CellKey(name, self.device, length.capitalize(), label), settings)
         trial = Planned(
             f"{hashlib.sha256(method.encode()).hexdigest()[:16]}-{repeat}", cell, repeat
