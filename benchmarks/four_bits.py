@@ -6,7 +6,9 @@ MLX would take hours for this on a CPU. So it only dequantizes both sides' files
 reference computes with those weights.
 """
 
+import sys
 from collections.abc import Iterator
+from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -82,7 +84,8 @@ def _rows(
     yield "edgekit `mlx`, `max_wide_share: 0`", *_mlx(checkpoint.spec, narrow, windows)
     for number, (name, options) in enumerate(_MLX_PEERS.items()):
         if not (folder := work / f"mlx-lm-{number}").exists():
-            mlx_lm.convert(str(locate(MODEL).folder), str(folder), quantize=True, **options)
+            with redirect_stdout(sys.stderr):
+                mlx_lm.convert(str(locate(MODEL).folder), str(folder), quantize=True, **options)
         yield f"`mlx_lm.convert`, {name}", *_mlx(checkpoint.spec, folder, windows)
 
 

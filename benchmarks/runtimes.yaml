@@ -39,4 +39,4 @@ workloads:
 settings:
   threads: [2]
 
-repeats: 2
+repeats: 1
