@@ -61,6 +61,7 @@ def _int8(work: Path, data: Path) -> Iterator[str]:
         decoder, quality = open_decoder(open_bundle(folder).runnable), Quality()
         for window, truth in windows:
             score_window(quality, decoder, window, truth)
+        assert quality.kl is not None
         return quality.kl
 
     yield "| Weights | KL with a float cache | With an int8 cache | Added |\n|---|---|---|---|"
