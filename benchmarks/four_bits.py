@@ -22,18 +22,16 @@ from mlx.utils import tree_flatten
 
 from benchmarks import llama_cpp_peer
 from benchmarks.llama_cpp_peer import LlamaCppDecoder, PeerSettings
-from benchmarks.llm_cpu import MODEL, scored_windows
+from benchmarks.llm_cpu import MODEL
+from benchmarks.scoring import Scored, quality_of, scored_windows
 from benchmarks.targets import WORK, bundle_at
 from edgekit._arrays import Array
-from edgekit_converters.text.evaluation import score_window
 from edgekit_converters.text.float_model import FloatModel
 from edgekit_converters.text.forward import float_logits
 from edgekit_converters.text.quality import Quality
 from edgekit_zoo.checkpoint import Checkpoint, open_checkpoint
 from edgekit_zoo.locate import locate
 from edgekit_zoo.spec import DecoderSpec
-
-Scored = list[tuple[Array, Array]]
 
 _MLX_PEERS: dict[str, dict[str, Any]] = {
     "4 bits, groups of 64 (its default)": {"q_bits": 4, "q_group_size": 64},
@@ -43,9 +41,7 @@ _MLX_PEERS: dict[str, dict[str, Any]] = {
 
 
 def _gguf(path: Path, windows: Scored) -> tuple[int, Quality]:
-    decoder, quality = LlamaCppDecoder(path, 2, PeerSettings()), Quality()
-    for window, truth in windows:
-        score_window(quality, decoder, window, truth)
+    quality = quality_of(LlamaCppDecoder(path, 2, PeerSettings()), windows)
     reader = gguf.GGUFReader(path)
     return sum(int(tensor.n_bytes) for tensor in reader.tensors), quality
 

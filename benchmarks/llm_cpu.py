@@ -13,17 +13,12 @@ import click
 import edgekit
 from benchmarks import llama_cpp_peer
 from benchmarks.llama_cpp_peer import LlamaCppDecoder, PeerSettings
+from benchmarks.scoring import quality_of, scored_windows
 from benchmarks.timing import Workload, interleaved, ratio
-from edgekit._arrays import Array
 from edgekit._bundle.folder import open_bundle
 from edgekit._host import cpu_name
 from edgekit._text.decoder import Decoder
 from edgekit._text.loading import open_decoder
-from edgekit_converters.text.corpus import Windows, read_corpus
-from edgekit_converters.text.evaluation import score_window
-from edgekit_converters.text.float_model import FloatModel
-from edgekit_converters.text.forward import float_logits
-from edgekit_converters.text.quality import Quality
 from edgekit_zoo.checkpoint import Checkpoint, open_checkpoint
 
 MODEL = "smollm2-135m"
@@ -62,23 +57,13 @@ def _open(path: Path, threads: int, settings: PeerSettings = PEER_SETTINGS[0]) -
     return open_decoder(open_bundle(path).runnable, threads=threads)
 
 
-def scored_windows(checkpoint: Checkpoint, data: Path) -> list[tuple[Array, Array]]:
-    """Each window of ids, with the float model's logits."""
-    cutter = Windows(checkpoint.tokenizer, checkpoint.spec.vocab_size, 512)
-    windows = cutter.leading(read_corpus(data, None), str(data), 8)
-    truths = float_logits(FloatModel(checkpoint.spec, checkpoint.weights), windows, 512)
-    return list(zip(windows, truths, strict=True))
-
-
 def _print_quality(
     checkpoint: Checkpoint, paths: dict[str, Path], data: Path, threads: int
 ) -> None:
     windows = scored_windows(checkpoint, data)
     click.echo("| Model | MB | Perplexity | KL | Top-1 agreement |\n|---|---|---|---|---|")
     for name, path in paths.items():
-        decoder, quality = _open(path, threads), Quality()
-        for window, truth in windows:
-            score_window(quality, decoder, window, truth)
+        quality = quality_of(_open(path, threads), windows)
         ours = path.is_dir()
         size = open_bundle(path).size_bytes if ours else path.stat().st_size
         click.echo(

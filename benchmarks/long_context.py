@@ -15,7 +15,7 @@ import numpy as np
 
 import edgekit
 from benchmarks.footprint import EDGEKIT, measure
-from benchmarks.llm_cpu import scored_windows
+from benchmarks.scoring import quality_of, scored_windows
 from benchmarks.targets import WORK, bundle_at
 from edgekit._arrays import Array
 from edgekit._bundle.folder import open_bundle
@@ -24,8 +24,6 @@ from edgekit._text.eviction import POLICIES, EvictingDecoder
 from edgekit._text.loading import open_decoder
 from edgekit._text.self_check import log_softmax
 from edgekit_converters.text.corpus import read_corpus
-from edgekit_converters.text.evaluation import score_window
-from edgekit_converters.text.quality import Quality
 from edgekit_zoo.checkpoint import open_checkpoint
 
 MODEL, BUDGET, WINDOW, LONG = "smollm2-135m", 1024, 4096, 16_384
@@ -58,9 +56,7 @@ def _int8(work: Path, data: Path) -> Iterator[str]:
     windows = scored_windows(open_checkpoint(MODEL), data)
 
     def kl(folder: Path) -> float:
-        decoder, quality = open_decoder(open_bundle(folder).runnable), Quality()
-        for window, truth in windows:
-            score_window(quality, decoder, window, truth)
+        quality = quality_of(open_decoder(open_bundle(folder).runnable), windows)
         assert quality.kl is not None
         return quality.kl
 
