@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import edgekit
+from edgekit_agents.tuning import summary
 from edgekit_agents.tuning.candidates import Candidate, Family, Finding
 from edgekit_agents.tuning.limits import Limits
 from edgekit_agents.tuning.search import Search
@@ -91,6 +92,15 @@ def test_a_sketch_that_misses_spares_the_calibration_and_never_wins(checkpoint, 
 
     found = cli_json(*arguments, "--max-latency", "1min")
     assert manifest(found["bundle"])["recipe"]["calibration_windows"] > 1
+
+
+def test_a_sketch_is_left_out_of_the_front():
+    search = searched({"latency_ms": 3.5})
+    sketch = Candidate(FAMILIES[2], "w4")
+    search.findings[sketch] = Finding(sketch, {"latency_ms": 7}, loss=0, sketched=True)
+    [listed] = (c for c in summary.as_json(search)["candidates"] if c["name"] == sketch.name)
+    assert not listed["on_pareto_front"]
+    assert len(summary.for_page(search)["fronts"]) == 1
 
 
 def test_input_sizes_are_ranked_by_accuracy(tmp_path):

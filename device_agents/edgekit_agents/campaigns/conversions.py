@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from edgekit._bundle.manifest import MANIFEST_NAME
+from edgekit._bundle.manifest import MANIFEST_NAME, Task
 from edgekit._errors import InputError
 from edgekit._files import read_json_object
 from edgekit._load import open_to_run
@@ -18,6 +18,7 @@ from edgekit_agents.tasks import Subject, bundle_subject
 from edgekit_converters.graphs import evaluation
 from edgekit_converters.pipeline import convert
 from edgekit_converters.recipe import QUANTIZATIONS, Recipe, read_recipe
+from edgekit_converters.targets import Target
 from edgekit_converters.text import choices
 from edgekit_converters.text.questions import read_questions
 from edgekit_zoo.graphs.readers import is_graph_source
@@ -42,11 +43,20 @@ class Wanted:
     def is_text(self) -> bool:
         return not is_graph_source(self.source, self.options.get("arch"))
 
+    @property
+    def _task(self) -> Task:
+        return "text" if self.is_text else "classification"
+
+    def _target(self) -> Target:
+        """It raises for a recipe that cannot work."""
+        recipe = read_recipe(None, self.options)
+        target: Target = load_plugin("target", recipe.target)
+        target.cell(self._task, recipe.quant)
+        return target
+
     def quants(self) -> list[str]:
         """Those of its target, for its kind of model."""
-        target = load_plugin("target", read_recipe(None, self.options).target)
-        target.cell(task := "text" if self.is_text else "classification", None)
-        return list(target.quants(task))
+        return list(self._target().quants(self._task))
 
     def sketch(self) -> "Wanted | None":
         """In the place of a long calibration: a poorer bundle that is no slower and no larger."""
@@ -59,10 +69,7 @@ class Wanted:
 
     def outline(self) -> Subject:
         """What can be known without converting. It raises for a recipe that cannot work."""
-        recipe = read_recipe(None, self.options)
-        target = load_plugin("target", recipe.target)
-        target.cell("text" if self.is_text else "classification", recipe.quant)
-        target.check_recipe(recipe)
+        (target := self._target()).check_recipe(read_recipe(None, self.options))
         key = json.dumps([self.source, self.options], sort_keys=True, default=str)
         digest = hashlib.sha256(key.encode()).hexdigest()
         return Subject(

@@ -37,7 +37,9 @@ def verdict(search: Search) -> str:
 
 
 def _measured(search: Search) -> list[Finding]:
-    return [f for f in search.findings.values() if "latency_ms" in f.figures and not f.fault]
+    """Those with both a speed and a quality. A sketch's quality says nothing."""
+    real = (f for f in search.findings.values() if not (f.fault or f.sketched))
+    return [finding for finding in real if "latency_ms" in finding.figures]
 
 
 def as_json(search: Search) -> dict[str, Any]:
