@@ -58,7 +58,13 @@ def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES, *, nul_separates: boo
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     if len(data) > max_bytes:
         raise InputError(f"{path} is larger than the limit of {max_bytes >> 20} MiB.")
+    refuse_lfs_pointer(path, data)
     return decode_text(data, str(path), nul_separates=nul_separates)
+
+
+def refuse_lfs_pointer(path: Path, start: bytes) -> None:
+    if start.startswith(b"version https://git-lfs"):
+        raise InputError(f"{path} is a Git LFS pointer. Run `git lfs pull`.")
 
 
 def parse_json_object(text: str, name: str) -> dict[str, Any]:

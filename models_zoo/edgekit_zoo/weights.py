@@ -12,7 +12,7 @@ import safetensors
 
 from edgekit._arrays import Array
 from edgekit._errors import InputError
-from edgekit._files import read_json_object
+from edgekit._files import read_json_object, refuse_lfs_pointer
 from edgekit_zoo.spec import Shape
 
 WEIGHTS_FILE = "model.safetensors"
@@ -78,8 +78,7 @@ def _opened(path: Path) -> Iterator[Any]:
             yield file
     except safetensors.SafetensorError as error:
         with path.open("rb") as start:
-            if start.read(23) == b"version https://git-lfs":
-                raise InputError(f"{path} is a Git LFS pointer. Run `git lfs pull`.") from error
+            refuse_lfs_pointer(path, start.read(64))
         raise InputError(
             f"{path} is truncated or damaged ({error}). Download or copy it again."
         ) from error

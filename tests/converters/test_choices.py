@@ -46,11 +46,13 @@ _CELL = st.text('xyz ,;"\u00e9\n', min_size=1, max_size=6).map(lambda text: f"<{
 _ROW = st.tuples(*[_CELL] * 5, st.sampled_from("ABCD")).map(list)
 
 
-@given(
-    st.lists(_ROW, min_size=1, max_size=4), st.sampled_from(",;\t"), st.booleans(), st.booleans()
-)
-def test_every_layout_gives_the_same_questions(rows, separator, titled, headed):
-    lines = [["My questions"], []] * titled + [HEADER] * headed + rows + [[""] * 6]
+_NUMBERED = [["question", *(f"Choice {first + n}" for n in range(4)), "answer"] for first in (0, 1)]
+_HEAD = st.lists(st.sampled_from([HEADER, *_NUMBERED]), max_size=1)
+
+
+@given(st.lists(_ROW, min_size=1, max_size=4), st.sampled_from(",;\t"), st.booleans(), _HEAD)
+def test_every_layout_gives_the_same_questions(rows, separator, titled, head):
+    lines = [["My questions"], []] * titled + head + rows + [[""] * 6]
     for text in (
         table(lines, delimiter=separator),
         json.dumps(records(rows)),
@@ -77,6 +79,7 @@ def test_any_text_gives_questions_or_a_refusal(text, start):
         ([HEADER, ROWS[0], ROWS[1][:5]], "has no answer, and other questions have one"),
         ([HEADER, [*ROWS[0][:5], "2"]], "no letter"),
         ([["only", "words"]], "must have rows"),
+        ([["version https://git-lfs"], ["size 1"]], "git lfs pull"),
     ],
 )
 def test_a_bad_file_is_named_with_its_line(tmp_path, rows, message):

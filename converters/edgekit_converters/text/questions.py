@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ MAX_BYTES = 128 << 20
 
 _SUFFIXES = (".csv", ".tsv", ".json", ".jsonl")
 _MOST_TITLE_ROWS = 10
-_OPTION = re.compile(r"(?:option|choice|answer)?([a-j])")
+_OPTION = re.compile(r"(?:option|choice|answer)?([a-j])|(?:option|choice|answer)([0-9]|10)")
 _SYNONYMS = {"options": "choices", "category": "subject", "topic": "subject", "questionid": "id"}
 _SYNONYMS |= dict.fromkeys(("correctanswer", "answerkey", "label", "target"), "answer")
 
@@ -64,9 +64,14 @@ def parse_questions(text: str, name: str) -> list[Question]:
     ]
 
 
-def _key(name: str) -> str:
-    key = re.sub("[^a-z]", "", name.lower())
-    return option[1].upper() if (option := _OPTION.fullmatch(key)) else _SYNONYMS.get(key, key)
+def _keys(names: Iterable[str]) -> list[str]:
+    """An option's key is its letter, also where they are numbered from 0 or from 1."""
+    plain = [re.sub("[^a-z0-9]", "", name.lower()) for name in names]
+    marks = {key: found[1] or found[2] for key in plain if (found := _OPTION.fullmatch(key))}
+    first = 0 if "0" in marks.values() else 1
+    letters = {str(first + index): letter for index, letter in enumerate(LETTERS)}
+    known = _SYNONYMS | {key: letters.get(mark, mark.upper()) for key, mark in marks.items()}
+    return [known.get(key, key) for key in plain]
 
 
 def _json_rows(text: str, name: str) -> list[_Row]:
@@ -84,7 +89,7 @@ def _json_rows(text: str, name: str) -> list[_Row]:
     for place, value in values:
         if not isinstance(value, dict):
             raise InputError(f"{name}, {place}: a question must be an object.")
-        rows.append((place, {_key(key): item for key, item in value.items()}))
+        rows.append((place, dict(zip(_keys(value), value.values(), strict=True))))
     return rows
 
 
@@ -97,7 +102,7 @@ def _table_rows(text: str, name: str) -> list[_Row]:
             continue
         lines = [(place, cells) for place, cells in lines if any(cells)]
         for start, (_, cells) in enumerate(lines[:_MOST_TITLE_ROWS]):
-            keys = list(map(_key, cells))
+            keys = _keys(cells)
             if "question" in keys and ("choices" in keys or {"A", "B"} <= set(keys)):
                 return _named(lines[start + 1 :], keys, name)
             if keys := _mmlu_keys(cells):
