@@ -5,10 +5,11 @@
 A classifier is timed through ``model.run``, and a language model through ``model.generate``.
 """
 
-import time
+import timeit
 import warnings
 from collections.abc import Callable
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import click
@@ -23,13 +24,23 @@ from edgekit._engines.litert import library
 
 Call = Callable[[], object]
 
-_THREADS, _INFERENCES, _NEW_TOKENS, _PROMPT = 2, 50, 8, 100
+_THREADS, _INFERENCES, _NEW_TOKENS, _PROMPT = 2, 21, 8, 100
 
 
 def _litert(folder: Path, pixels: Array) -> Call:
     interpreter = library().Interpreter(str(folder / "model.tflite"), num_threads=_THREADS)
-    runner = interpreter.get_signature_runner()
-    return lambda: runner(args_0=pixels)
+    interpreter.allocate_tensors()
+    given, made = (
+        interpreter.get_input_details()[0]["index"],
+        interpreter.get_output_details()[0]["index"],
+    )
+
+    def infer() -> object:
+        interpreter.set_tensor(given, pixels)
+        interpreter.invoke()
+        return interpreter.get_tensor(made)
+
+    return infer
 
 
 def _pte(folder: Path) -> tuple[Any, Any]:
@@ -107,10 +118,7 @@ def _mlx_text(folder: Path) -> Call:
 def _print_ratio(name: str, ours: Call, theirs: Call, calls: int, rounds: int) -> None:
     def seconds(call: Call) -> float:
         settle()
-        start = time.perf_counter()
-        for _ in range(calls):
-            call()
-        return time.perf_counter() - start
+        return median(timeit.repeat(call, "gc.enable()", repeat=calls, number=1))
 
     times = interleaved({"ours": ours, "theirs": theirs}, seconds, rounds)
     click.echo(f"| {name} | {ratio(times['ours'], times['theirs'])} |")
@@ -141,8 +149,9 @@ def _decoder(work: Path, target: str, direct: Callable[[Path], Call], rounds: in
 def main(work: Path, rounds: int) -> None:
     warnings.filterwarnings("ignore", ".*has random weights")
     click.echo("| Bundle | edgekit's time over the runtime's |\n|---|---|")
-    _classifier(work, "litert", _litert, rounds)
-    _classifier(work, "executorch", _executorch, rounds)
+    # An inference takes a millisecond, so it needs more rounds to show a few percent.
+    _classifier(work, "litert", _litert, 10 * rounds)
+    _classifier(work, "executorch", _executorch, 10 * rounds)
     _decoder(work, "litert", _litert_text, rounds)
     _decoder(work, "executorch", _executorch_text, rounds)
     _decoder(work, "gguf", _gguf_text, rounds)

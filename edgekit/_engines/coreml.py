@@ -9,14 +9,24 @@ import numpy as np
 
 from edgekit._arrays import Array
 from edgekit._bundle.manifest import Part
-from edgekit._engines.graph import Lack, StandIn, failing_as
+from edgekit._engines.chatter import without_chatter
+from edgekit._engines.graph import FailingAs, Lack, StandIn
 from edgekit._errors import BundleError, EdgekitError
 from edgekit._extras import need
 from edgekit._files import read_json_object
 
 _OLDEST_MACOS = 15  # For states, and for weights in blocks.
+_CHATTER = (
+    rb"Disabling .* conversion API|not been tested with coremltools|register_constant\(\) on Enum"
+    rb"|^Failed to load _ML.*No module named"
+)
 
 Predict = Callable[[dict[str, Array]], Mapping[str, Any]]
+
+
+def library() -> Any:
+    with without_chatter(_CHATTER):
+        return need("coremltools", "coreml")
 
 
 class CoreMlGraph:
@@ -37,7 +47,7 @@ class CoreMlGraph:
         return Lack(f"macOS {_OLDEST_MACOS} or later, or an app on iOS 18", evaluator)
 
     def _open(self, package: Path) -> Predict:
-        model = need("coremltools", "coreml").models.MLModel(str(package))
+        model = library().models.MLModel(str(package))
         state = model.make_state() if self._part.is_stateful else None
         return lambda inputs: model.predict(inputs, state=state)
 
@@ -49,6 +59,6 @@ class CoreMlGraph:
             given = {"token_ids": ids, "slots": slots, "logit_rows": rows}
         else:
             given = {f"input_{port.index}": inputs[port.name] for port in self._part.inputs}
-        with failing_as(EdgekitError, "Core ML failed"):
+        with FailingAs(EdgekitError, "Core ML failed"):
             made = self._predict(given)
         return {p.name: np.asarray(made[f"output_{p.index}"], p.dtype) for p in self._part.outputs}

@@ -7,19 +7,25 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from edgekit._arrays import Array
 from edgekit._bundle.manifest import Part
-from edgekit._engines.graph import Lack, StandIn, failing_as
+from edgekit._engines.chatter import without_chatter
+from edgekit._engines.graph import FailingAs, Lack, StandIn
 from edgekit._errors import EdgekitError
 from edgekit._extras import need
 
 _BACKENDS = {"vulkan": "VulkanBackend", "coreml": "CoreMLBackend"}
+_CHATTER = rb"^\[(cpuinfo_utils|threadpool)\.cpp|register_constant\(\) on Enum"
+_FAILING = FailingAs(EdgekitError, "ExecuTorch failed")
 _pool_sizes: list[int] = []
 
 
 @cache
 def _runtime() -> Any:
-    return need("executorch.runtime", "executorch").Runtime.get()
+    with without_chatter(_CHATTER):
+        return need("executorch.runtime", "executorch").Runtime.get()
 
 
 def _use_threads(threads: int) -> None:
@@ -35,14 +41,16 @@ def _use_threads(threads: int) -> None:
 
 class ExecuTorchGraph:
     def __init__(self, folder: Path, part: Part, *, threads: int, shared: bool = False) -> None:
-        runtime, self._part, self.processor = _runtime(), part, part.processor
+        runtime, self.processor = _runtime(), part.processor
+        self._inputs, self._outputs = ([p.name for p in s] for s in (part.inputs, part.outputs))
         self._tensor = import_module("torch").from_numpy
-        import_module("executorch.kernels.quantized")
-        if part.is_stateful:
-            import_module("executorch.extension.llm.custom_ops.custom_ops")
-        _use_threads(threads)
-        self._program = runtime.load_program(folder / part.files[0])
-        self._method = self._program.load_method("forward")
+        with without_chatter(_CHATTER):
+            import_module("executorch.kernels.quantized")
+            if part.is_stateful:
+                import_module("executorch.extension.llm.custom_ops.custom_ops")
+            _use_threads(threads)
+            self._program = runtime.load_program(folder / part.files[0])
+            self._method = self._program.load_method("forward")
 
     @staticmethod
     def lack(part: Part) -> Lack | None:
@@ -53,10 +61,11 @@ class ExecuTorchGraph:
         return Lack(f"a build of ExecuTorch with {backend}", twin)
 
     def compute(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        with failing_as(EdgekitError, "ExecuTorch failed"):
-            made = self._method.execute([self._tensor(inputs[p.name]) for p in self._part.inputs])
+        with _FAILING:
+            made = self._method.execute([self._tensor(inputs[name]) for name in self._inputs])
         return {
-            p.name: t.contiguous().numpy() for p, t in zip(self._part.outputs, made, strict=True)
+            name: np.asarray(tensor.numpy(), order="C")
+            for name, tensor in zip(self._outputs, made, strict=True)
         }
 
 

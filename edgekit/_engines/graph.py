@@ -1,7 +1,6 @@
 """What the rest of edgekit needs from a runtime."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -73,7 +72,7 @@ def open_graph(folder: Path, part: Part, *, threads: int, shared: bool = False) 
         other = f" --allow-fallback runs it on {lack.stand_in.place}." if lack.stand_in else ""
         raise BundleError(f"{folder} needs {lack.needed}.{other}")
     engine = load_plugin("engine", part.runtime, BundleError)
-    with failing_as(BundleError, f"Cannot load {folder / part.files[0]}"):
+    with FailingAs(BundleError, f"Cannot load {folder / part.files[0]}"):
         graph: Graph = engine(folder, part, threads=threads, shared=shared)
     return graph
 
@@ -85,12 +84,16 @@ def open_bound(folder: Path, part: Part, *, threads: int, shared: bool = False) 
     return graph  # type: ignore[return-value]
 
 
-@contextmanager
-def failing_as(kind: type[EdgekitError], message: str) -> Iterator[None]:
+@dataclass(frozen=True)
+class FailingAs:
     """Vendors' exceptions share no base but ``Exception``."""
-    try:
-        yield
-    except (EdgekitError, MemoryError):
-        raise
-    except Exception as error:
-        raise kind(f"{message}: {error}") from error
+
+    kind: type[EdgekitError]
+    message: str
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, Exception) and not isinstance(error, EdgekitError | MemoryError):
+            raise self.kind(f"{self.message}: {error}") from error

@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 
 from edgekit._arrays import Array
-from edgekit._bundle.manifest import Part
-from edgekit._engines.graph import Graph, failing_as
+from edgekit._bundle.manifest import Part, Port
+from edgekit._engines.chatter import without_chatter
+from edgekit._engines.graph import FailingAs, Graph
 from edgekit._errors import EdgekitError
 from edgekit._extras import need
+
+_FAILING = FailingAs(EdgekitError, "LiteRT failed")
 
 
 def library() -> Any:
@@ -21,30 +24,41 @@ def library() -> Any:
 
 def open_litert(folder: Path, part: Part, *, threads: int, shared: bool = False) -> Graph:
     """The last file, since before it there may be one that is compiled for an NPU."""
-    interpreter = library().Interpreter(str(folder / part.files[-1]), num_threads=threads)
-    return _Decoder(interpreter) if part.is_stateful else LiteRtGraph(interpreter, part)
+    with without_chatter(rb"^INFO: Created TensorFlow Lite XNNPACK"):
+        interpreter = library().Interpreter(str(folder / part.files[-1]), num_threads=threads)
+        return _Decoder(interpreter) if part.is_stateful else LiteRtGraph(interpreter, part)
 
 
 class LiteRtGraph:
+    """Shapes are fixed, so it spares the signature runner's resizing in each call."""
+
     processor = "cpu"
 
     def __init__(self, interpreter: Any, part: Part) -> None:
-        self._call, self._part = interpreter.get_signature_runner(), part
-        ports = self._call.get_input_details() | self._call.get_output_details()
-        #: The scale and zero point of each int8 port.
-        self._grids = {n: p["quantization"] for n, p in ports.items() if p["quantization"][0]}
+        def placed(ports: list[Port], prefix: str, details: Any) -> list[tuple[Any, ...]]:
+            """The name, the tensor's index, and for int8 a scale and a zero point."""
+            found = ((port.name, details[f"{prefix}_{port.index}"]) for port in ports)
+            return [(name, one["index"], *one["quantization"]) for name, one in found]
+
+        self._interpreter, runner = interpreter, interpreter.get_signature_runner()
+        self._inputs = placed(part.inputs, "args", runner.get_input_details())
+        self._outputs = placed(part.outputs, "output", runner.get_output_details())
+        del runner  # The interpreter refuses to allocate while anything else refers to it.
+        interpreter.allocate_tensors()
 
     def compute(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        given = {f"args_{port.index}": inputs[port.name] for port in self._part.inputs}
-        for name in given.keys() & self._grids.keys():
-            scale, zero = self._grids[name]
-            given[name] = (np.rint(given[name] / scale) + zero).clip(-128, 127).astype(np.int8)
-        with failing_as(EdgekitError, "LiteRT failed"):
-            made = self._call(**given)
-        for name in made.keys() & self._grids.keys():
-            scale, zero = self._grids[name]
-            made[name] = (made[name].astype(np.float32) - zero) * scale
-        return {port.name: made[f"output_{port.index}"] for port in self._part.outputs}
+        interpreter, made = self._interpreter, {}
+        with _FAILING:
+            for name, index, scale, zero in self._inputs:
+                values = inputs[name]
+                if scale:
+                    values = (np.rint(values / scale) + zero).clip(-128, 127).astype(np.int8)
+                interpreter.set_tensor(index, values)
+            interpreter.invoke()
+            for name, index, scale, zero in self._outputs:
+                values = interpreter.get_tensor(index)
+                made[name] = (values.astype(np.float32) - zero) * scale if scale else values
+        return made
 
 
 class _Signature:
@@ -94,7 +108,7 @@ class _Decoder:
 
     def compute(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         count, first = len(inputs["token_ids"]), int(inputs["first_slot"][0])
-        with failing_as(EdgekitError, "LiteRT failed"):
+        with _FAILING:
             used = self._signatures[count > 1]
             used.run(inputs)
             for cache in used.caches:

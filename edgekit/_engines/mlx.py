@@ -8,7 +8,7 @@ import numpy as np
 
 from edgekit._arrays import Array
 from edgekit._bundle.manifest import Part
-from edgekit._engines.graph import Graph, failing_as
+from edgekit._engines.graph import FailingAs, Graph
 from edgekit._errors import BundleError, EdgekitError
 from edgekit._extras import need
 
@@ -23,7 +23,7 @@ class _OnMlx:
         self.processor = "gpu" if mx.default_device() == mx.gpu else "cpu"
 
     def _array(self, values: Any) -> Array:
-        with failing_as(EdgekitError, "MLX failed"):
+        with FailingAs(EdgekitError, "MLX failed"):
             self._mx.eval(floats := values.astype(self._mx.float32))
         return np.array(floats)
 

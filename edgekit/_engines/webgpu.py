@@ -7,12 +7,14 @@ from typing import Any
 
 from edgekit._arrays import Array
 from edgekit._bundle.manifest import Part
+from edgekit._engines.chatter import without_chatter
 from edgekit._engines.gpu import RECORD_PLACEMENT, GpuGraph
 from edgekit._engines.graph import Lack, StandIn
 from edgekit._engines.onnxruntime import onnxruntime
 from edgekit._extras import need
 
 _PROVIDER = "WebGpuExecutionProvider"
+_CHATTER = rb"ALLOW_SOFTWARE_ADAPTER=1|artificially reduced"
 
 
 @cache
@@ -20,7 +22,8 @@ def _devices() -> list[Any]:
     """The plugin lists a software adapter as a CPU, and only if it is asked before it loads."""
     os.environ.setdefault("ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER", "1")
     library = need("onnxruntime_ep_webgpu", "webgpu").get_library_path()
-    onnxruntime.register_execution_provider_library(_PROVIDER, library)
+    with without_chatter(_CHATTER):
+        onnxruntime.register_execution_provider_library(_PROVIDER, library)
     return [device for device in onnxruntime.get_ep_devices() if device.ep_name == _PROVIDER]
 
 
@@ -44,7 +47,8 @@ class WebGpuGraph(GpuGraph):
     def _open(self, options: Any, settings: Mapping[str, str]) -> Any:
         options.add_session_config_entry(RECORD_PLACEMENT, "1")
         options.add_provider_for_devices((_gpus() or _devices())[:1], {})
-        session = onnxruntime.InferenceSession(str(self._path), options, enable_fallback=False)
+        with without_chatter(_CHATTER):
+            session = onnxruntime.InferenceSession(str(self._path), options, enable_fallback=False)
         return self._checked(session)
 
     def _resident(self, array: Array) -> Any:

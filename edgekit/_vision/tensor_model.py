@@ -20,6 +20,10 @@ class TensorModel:
     def __init__(self, manifest: Manifest, graph: Graph) -> None:
         self._graph, self._part, self._recipe = graph, manifest.parts[0], manifest.preprocess
         self._lock = Lock()
+        first, *others = self._part.inputs
+        self._first = first.name
+        #: Of a bare array that goes in as it is. Fitting would add a few percent to a small model.
+        self._fit = None if others else (tuple(first.shape), np.dtype(first.dtype), True)
 
     @property
     def inputs(self) -> dict[str, tuple[str, list[int | str]]]:
@@ -32,7 +36,14 @@ class TensorModel:
 
     def run(self, inputs: Mapping[str, Any] | Array) -> dict[str, Array]:
         """A model with one input also takes the bare array."""
-        fitted = fitted_inputs(self._part.inputs, inputs)
+        if type(inputs) is np.ndarray and self._fit == (
+            inputs.shape,
+            inputs.dtype,
+            inputs.flags.c_contiguous,
+        ):
+            fitted = {self._first: inputs}
+        else:
+            fitted = fitted_inputs(self._part.inputs, inputs)
         with self._lock:
             return self._graph.compute(fitted)
 

@@ -1,5 +1,6 @@
 """Our packing against the vendors' own readers, and their programs on our files."""
 
+import os
 import sys
 
 import numpy as np
@@ -8,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import edgekit
+from edgekit._engines.chatter import without_chatter
 from edgekit_converters.quantizers.blocks import round_to_nearest
 from edgekit_converters.quantizers.formats import Grid
 from tests.support import graphs, shapes, tiny, tiny_idefics
@@ -236,3 +238,11 @@ def test_core_ml_keeps_what_would_overflow_in_float32(convert, tmp_path):
     made = convert(graphs.save(tmp_path / "m.onnx", text, **weights), "coreml")
     outside = manifest(made)["parts"][0]["ops_outside"]
     assert "relu" in outside and "tanh" not in outside
+
+
+def test_a_runtimes_chatter_is_dropped_and_the_rest_of_stderr_is_kept(capfd):
+    with pytest.raises(KeyError), without_chatter(rb"^INFO"):
+        os.write(2, b"INFO: hello\nERROR: no such operator\n")
+        raise KeyError
+    os.write(2, b"INFO: later\n")
+    assert capfd.readouterr().err == "ERROR: no such operator\nINFO: later\n"

@@ -15,7 +15,7 @@ from torch.nn import functional
 
 from edgekit._arrays import Array
 from edgekit._bundle.manifest import Part
-from edgekit._engines.coreml import CoreMlGraph, Predict
+from edgekit._engines.coreml import CoreMlGraph, Predict, library
 from edgekit._errors import BundleError
 from edgekit._extras import need
 
@@ -145,9 +145,9 @@ def _constant(values: Any, role: str) -> Any:
 
 class _Program:
     def __init__(self, package: Path) -> None:
+        model = library().models.MLModel(str(package), skip_model_load=True)
         mil = need("coremltools.converters.mil.mil", "coreml")
         loader = need("coremltools.converters.mil.frontend.milproto.load", "coreml")
-        model = need("coremltools", "coreml").models.MLModel(str(package), skip_model_load=True)
         spec = model.get_spec()
         program = loader.load(spec, spec.specificationVersion, model.weights_dir)
         self._main, self._half = program.functions["main"], mil.types.fp16
