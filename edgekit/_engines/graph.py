@@ -30,6 +30,9 @@ class BoundGraph(Graph, Protocol):
     def run(self, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
         """Compute from ``inputs`` into ``outputs``."""
 
+    def safe_chunk(self, chunk: int, head_dim: int, dtype: str) -> int:
+        """The most tokens, up to ``chunk``, for which its attention is right."""
+
 
 @dataclass(frozen=True)
 class StandIn:

@@ -125,6 +125,9 @@ class OnnxRuntimeGraph:
         except Exception as error:
             raise self._failure(error) from error
 
+    def safe_chunk(self, chunk: int, head_dim: int, dtype: str) -> int:
+        return chunk
+
     def compute(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         try:
             return dict(zip(self._outputs, self._session.run(self._outputs, inputs), strict=True))

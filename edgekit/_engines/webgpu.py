@@ -1,20 +1,24 @@
 """Any GPU with Vulkan, Metal or Direct3D 12, through ONNX Runtime's WebGPU plugin."""
 
 import os
+import warnings
 from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
 from edgekit._arrays import Array
 from edgekit._bundle.manifest import Part
+from edgekit._engines.attention_probe import attends_rightly
 from edgekit._engines.chatter import without_chatter
 from edgekit._engines.gpu import RECORD_PLACEMENT, GpuGraph
 from edgekit._engines.graph import Lack, StandIn
-from edgekit._engines.onnxruntime import onnxruntime
+from edgekit._engines.onnxruntime import onnxruntime, session_options
+from edgekit._errors import BundleError
 from edgekit._extras import need
 
 _PROVIDER = "WebGpuExecutionProvider"
 _CHATTER = rb"ALLOW_SOFTWARE_ADAPTER=1|artificially reduced"
+_PROBED_TOKENS, _SHORT_CHUNK = 128, 16
 
 
 @cache
@@ -36,6 +40,12 @@ def _gpus() -> list[Any]:
     ]
 
 
+def _session(model: str | bytes, options: Any) -> Any:
+    options.add_provider_for_devices((_gpus() or _devices())[:1], {})
+    with without_chatter(_CHATTER):
+        return onnxruntime.InferenceSession(model, options, enable_fallback=False)
+
+
 class WebGpuGraph(GpuGraph):
     provider, memory = _PROVIDER, "webgpu"
 
@@ -46,10 +56,27 @@ class WebGpuGraph(GpuGraph):
 
     def _open(self, options: Any, settings: Mapping[str, str]) -> Any:
         options.add_session_config_entry(RECORD_PLACEMENT, "1")
-        options.add_provider_for_devices((_gpus() or _devices())[:1], {})
-        with without_chatter(_CHATTER):
-            session = onnxruntime.InferenceSession(str(self._path), options, enable_fallback=False)
-        return self._checked(session)
+        return self._checked(_session(str(self._path), options))
+
+    def safe_chunk(self, chunk: int, head_dim: int, dtype: str) -> int:
+        def is_right(tokens: int) -> bool:
+            return attends_rightly(
+                lambda m: _session(m, session_options(1)), tokens, head_dim, dtype
+            )
+
+        if is_right(min(chunk, _PROBED_TOKENS)):
+            return chunk
+        if chunk <= _SHORT_CHUNK or not is_right(_SHORT_CHUNK):
+            raise BundleError(
+                f"This adapter computes attention wrongly, so {self._path} was not loaded."
+            )
+        if self.processor == "gpu":
+            warnings.warn(
+                f"This GPU computes attention wrongly for long chunks, so prompts are read "
+                f"{_SHORT_CHUNK} tokens at a time.",
+                stacklevel=2,
+            )
+        return _SHORT_CHUNK
 
     def _resident(self, array: Array) -> Any:
         return self._session.create_ortvalue_from_shape_and_type(

@@ -22,11 +22,14 @@ def with_workers():
 
 @pytest.fixture(scope="session")
 def short_text(tmp_path_factory):
-    """Recipe keys under which a tiny decoder is verified in a moment."""
+    """Recipe keys under which a tiny decoder is verified in a moment.
+
+    Runtimes have other kernels for long chunks: WebGPU's begins at 32 tokens.
+    """
     path = tmp_path_factory.mktemp("text") / "text.txt"
     words = np.random.RandomState(0).choice(tiny.TEXT.split(), 150)
     path.write_text(" ".join(words), encoding="utf-8")
-    return {"verify_data": path, "context": 64, "chunk": 16}
+    return {"verify_data": path, "context": 64, "chunk": 32}
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,7 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import edgekit
+from edgekit._engines.attention_probe import attends_rightly
 from edgekit._engines.chatter import without_chatter
+from edgekit._engines.onnxruntime import onnxruntime
 from edgekit_converters.quantizers.blocks import round_to_nearest
 from edgekit_converters.quantizers.formats import Grid
 from tests.support import graphs, shapes, tiny, tiny_idefics
@@ -246,3 +249,17 @@ def test_a_runtimes_chatter_is_dropped_and_the_rest_of_stderr_is_kept(capfd):
         raise KeyError
     os.write(2, b"INFO: later\n")
     assert capfd.readouterr().err == "ERROR: no such operator\nINFO: later\n"
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_the_attention_probe_passes_the_cpu_and_catches_one_wrong_row(dtype):
+    def faulty(model):
+        def run(names, inputs):
+            [mixed] = onnxruntime.InferenceSession(model).run(names, inputs)
+            mixed[0, -1] = mixed[0, -2]
+            return [mixed]
+
+        return SimpleNamespace(run=run)
+
+    assert attends_rightly(onnxruntime.InferenceSession, 128, 64, dtype)
+    assert not attends_rightly(faulty, 128, 64, dtype)
