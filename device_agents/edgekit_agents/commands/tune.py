@@ -86,7 +86,7 @@ def tune(
     if not as_json:
         header, rows = summary.as_table(search)
         print_table(rows, header)
-        click.echo()
+        click.echo(f"{note}\n" if (note := summary.note(search)) else "")
         print_table((name.capitalize(), path) for name, path in paths.items() if path)
     if winner is None:
         keep_on_failure(paths | summary.as_json(search))

@@ -128,6 +128,7 @@ def pareto(
     front = pareto_front([(across.sign * point.x, up.sign * point.y) for point in points])
     line = [points[n].x for n in front], [points[n].y for n in front]
     axes.plot(*line, color="#999999", lw=1, ls="--", zorder=1)
+    middle = (min(point.x for point in points) + max(point.x for point in points)) / 2
     for number, point in enumerate(points):
         place, fill = (point.x, point.y), point.colour if number in front else "white"
         axes.errorbar(
@@ -135,8 +136,8 @@ def pareto(
         )
         if number in front:
             above = (0, 7) if front.index(number) % 2 == 0 else (0, -13)
-            name = _short(point.name)
-            axes.annotate(name, place, above, textcoords="offset points", ha="center", fontsize=8)
+            name, side = _short(point.name), "left" if point.x <= middle else "right"
+            axes.annotate(name, place, above, textcoords="offset points", ha=side, fontsize=8)
     if limit is not None:
         axes.axvline(limit, color=PALETTE[5], lw=1)
     axes.margins(0.25)

@@ -36,8 +36,15 @@ def verdict(search: Search) -> str:
     return f"No candidate works. For {first.candidate.name}: {first.fault}"
 
 
+def note(search: Search) -> str:
+    return (
+        "A sketch is a quick conversion, no slower and no larger than the real one. "
+        "Its quality says nothing of the real one's."
+    ) * any(finding.sketched for finding in search.findings.values())
+
+
 def _measured(search: Search) -> list[Finding]:
-    """Those with both a speed and a quality. A sketch's quality says nothing."""
+    """Those with both a speed and a quality."""
     real = (f for f in search.findings.values() if not (f.fault or f.sketched))
     return [finding for finding in real if "latency_ms" in finding.figures]
 
@@ -125,4 +132,5 @@ def for_page(search: Search) -> dict[str, Any]:
                 charts.pareto(title, across, axes[quality], points, limit and limit / unit)
             )
     header, rows = as_table(search)
-    return {"verdict": verdict(search), "header": header, "rows": rows, "fronts": fronts}
+    page = {"verdict": verdict(search), "header": header, "rows": rows, "fronts": fronts}
+    return page | {"note": note(search)}
