@@ -17,7 +17,7 @@ MAX_TOKENS = 1 << 20
 _NEIGHBOURS = 14
 
 
-def distinctness(keys: Array) -> Array:
+def distinctness(keys: Array, neighbours: int) -> Array:
     """Each key's Mahalanobis distance from those of its head. It needs no query or training."""
     centred = keys - keys.mean(axis=1, keepdims=True)
     covariance = centred.transpose(0, 2, 1) @ centred / keys.shape[1]
@@ -25,8 +25,8 @@ def distinctness(keys: Array) -> Array:
     inverse = np.linalg.inv(covariance + ridge * np.eye(keys.shape[2], dtype=keys.dtype))
     scores = (centred @ inverse * centred).sum(axis=-1)
     # A fact is of use only with the words around it.
-    padded = np.pad(scores, [(0, 0), (_NEIGHBOURS, _NEIGHBOURS)], "edge")
-    windows = np.lib.stride_tricks.sliding_window_view(padded, 2 * _NEIGHBOURS + 1, axis=1)
+    padded = np.pad(scores, [(0, 0), (neighbours, neighbours)], "edge")
+    windows = np.lib.stride_tricks.sliding_window_view(padded, 2 * neighbours + 1, axis=1)
     return np.asarray(windows.mean(axis=-1))
 
 
@@ -41,7 +41,7 @@ class EvictingDecoder:
         if policy == "scored" and self._entries is None:
             raise InputError("This bundle's runtime hides its KV cache. Use --kv-policy window.")
         self._sinks = max(budget // 16, 4)
-        self._scored = budget // 2 if policy == "scored" else 0
+        self._scored = 5 * budget // 16 if policy == "scored" else 0
         freed = budget // 8 if self._entries else budget // 2
         self._recent = budget - self._sinks - self._scored - freed
         self.capacity, self.length = capacity, 0
@@ -101,7 +101,7 @@ class EvictingDecoder:
         slots, sinks = np.arange(self._decoder.capacity), self._sinks
         if not self._scored:
             return np.concatenate([slots[:sinks], slots[-self._recent :]])[None]
-        scores = distinctness(keys())
+        scores = distinctness(keys(), min(_NEIGHBOURS, self._scored // 4))
         scores[:, :sinks] = scores[:, -self._recent :] = np.inf
         best = np.argsort(-scores, axis=1, kind="stable")[:, : sinks + self._scored + self._recent]
         return np.sort(best, axis=1)
