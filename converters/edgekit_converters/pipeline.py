@@ -20,7 +20,7 @@ from edgekit_converters.output import check_replaceable, workspace
 from edgekit_converters.recipe import Recipe, read_recipe
 from edgekit_converters.targets import Target
 from edgekit_converters.text.conversion import TextConversion
-from edgekit_zoo.graphs.readers import is_graph_source
+from edgekit_zoo.graphs.readers import is_graph_by_name, is_graph_source
 
 StrPath = str | os.PathLike[str]
 
@@ -96,6 +96,11 @@ def convert_each(
             return Path(output or f"{_short_name(source)}-bundles", target.name).expanduser()
         return Path(output or f"{_short_name(source)}-{target.name}-{quant}").expanduser()
 
+    task = {True: "classification", False: "text", None: None}[
+        is_graph_by_name(source, recipe.arch)
+    ]
+    for target in targets:
+        target.cell(task, recipe.quant)
     for target in targets:
         _check_before_any_download(recipes[target.name], target, output and folder_of(target, ""))
     kind = GraphConversion if is_graph_source(source, recipe.arch) else TextConversion
@@ -149,7 +154,6 @@ def _own_recipe(recipe: Recipe, target: Target, targets: list[Target]) -> Recipe
 
 
 def _check_before_any_download(recipe: Recipe, target: Target, output: StrPath | None) -> None:
-    target.cell(None, recipe.quant)
     target.check_recipe(recipe)
     for path in (recipe.calibration, recipe.verify_data):
         if path is not None and not path.expanduser().exists():

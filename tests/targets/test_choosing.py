@@ -61,6 +61,12 @@ def test_what_cannot_work_is_refused_before_any_work(flags, message, decoder, tm
     assert not list(tmp_path.iterdir())
 
 
+def test_nobody_is_sent_to_install_a_target_that_cannot_take_the_model(monkeypatch):
+    monkeypatch.setattr("edgekit_converters.targets.find_spec", lambda name: None)
+    failure = cli_json("convert", "smollm2-135m", "--target", "ethos-u", exit_code=2)
+    assert "is for vision models" in failure["error"]
+
+
 def test_a_missing_extra_gives_its_install_command(decoder, monkeypatch):
     monkeypatch.setattr("edgekit_converters.targets.find_spec", lambda name: None)
     assert (

@@ -212,7 +212,7 @@ def test_a_damaged_onnx_file_gets_one_message(tmp_path, damage, cause):
         ({"preprocess": None}, "--labels needs --preprocess"),
         ({"context": 64}, "--context has no meaning"),
         ({"quant": "w4"}, "It has w8, w8a8, f16, f32"),
-        ({"target": "npu", "quant": None}, "is for text models"),
+        ({"target": "npu", "quant": None}, "is for language models"),
     ],
 )
 def test_options_that_do_not_fit_are_refused(shapes_onnx, tmp_path, options, cause):

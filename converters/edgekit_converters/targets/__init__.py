@@ -136,8 +136,8 @@ class Target:
                 f" with {quant}{use}",
             )
         else:
-            tasks = " and ".join(dict.fromkeys(cell.task for cell in self.cells))
-            problem = f"is for {tasks} models, not {task}."
+            kind = "language" if self.quants("text") else "vision"
+            problem = f"is for {kind} models, not {task}."
             able, wish = [t for t in all_targets() if t.quants(task)], use
         others = f" Targets{wish}: {', '.join(t.name for t in able)}." if able else ""
         raise InputError(f"The {self.name} target {problem}{others}")

@@ -17,6 +17,14 @@ _BARE_WEIGHTS = (".pth", ".pt", ".ckpt", ".tar")
 
 def is_graph_source(source: Any, arch: str | None) -> bool:
     """Whether it is not a language model. This may download its config, but no weights."""
+    known = is_graph_by_name(source, arch)
+    if known is None:
+        return folder_kind(locate(os.fspath(source), weights=False).folder) != "text"
+    return known
+
+
+def is_graph_by_name(source: Any, arch: str | None) -> bool | None:
+    """``None`` if only its config can tell."""
     if arch or not isinstance(source, str | os.PathLike):
         return True
     name = os.fspath(source)
@@ -24,7 +32,7 @@ def is_graph_source(source: Any, arch: str | None) -> bool:
         return True
     if name.partition("@")[0].lower() in catalog() and not Path(name).is_dir():
         return False
-    return folder_kind(locate(name, weights=False).folder) != "text"
+    return None
 
 
 def _from_a_library(name: str) -> bool:
