@@ -18,9 +18,10 @@ import numpy as np
 import edgekit
 from benchmarks.llama_cpp_peer import LlamaCppDecoder, PeerSettings
 from benchmarks.targets import WORK, bundle_at
-from benchmarks.timing import interleaved, ratio, settle
+from benchmarks.timing import interleaved, settle
 from edgekit._arrays import Array
 from edgekit._engines.litert import library
+from edgekit._extras import need
 
 Call = Callable[[], object]
 
@@ -116,12 +117,17 @@ def _mlx_text(folder: Path) -> Call:
 
 
 def _print_ratio(name: str, ours: Call, theirs: Call, calls: int, rounds: int) -> None:
+    """Of several calls, the median leaves out those beside the other side's spinning threads."""
+
     def seconds(call: Call) -> float:
-        settle()
+        if calls == 1:
+            settle()
         return median(timeit.repeat(call, "gc.enable()", repeat=calls, number=1))
 
     times = interleaved({"ours": ours, "theirs": theirs}, seconds, rounds)
-    click.echo(f"| {name} | {ratio(times['ours'], times['theirs'])} |")
+    ratios = np.divide(times["ours"], times["theirs"])
+    low, high = need("scipy.stats", "plots").quantile_test(ratios).confidence_interval()
+    click.echo(f"| {name} | {np.median(ratios):.3f}\u00d7 | {low:.3f} to {high:.3f} |")
 
 
 def _classifier(
@@ -145,17 +151,16 @@ def _decoder(work: Path, target: str, direct: Callable[[Path], Call], rounds: in
 
 @click.command(help=__doc__)
 @click.option("--work", default=WORK, type=click.Path(path_type=Path))
-@click.option("--rounds", default=31, type=click.IntRange(2))
+@click.option("--rounds", default=150, type=click.IntRange(10))
 def main(work: Path, rounds: int) -> None:
     warnings.filterwarnings("ignore", ".*has random weights")
-    click.echo("| Bundle | edgekit's time over the runtime's |\n|---|---|")
-    # An inference takes a millisecond, so it needs more rounds to show a few percent.
-    _classifier(work, "litert", _litert, 10 * rounds)
-    _classifier(work, "executorch", _executorch, 10 * rounds)
+    click.echo("| Bundle | edgekit's time over the runtime's | 95% interval |\n|---|---|---|")
+    _classifier(work, "litert", _litert, 4 * rounds)
+    _classifier(work, "executorch", _executorch, 4 * rounds)
     _decoder(work, "litert", _litert_text, rounds)
     _decoder(work, "executorch", _executorch_text, rounds)
     _decoder(work, "gguf", _gguf_text, rounds)
-    _decoder(work, "mlx", _mlx_text, max(rounds // 4, 2))
+    _decoder(work, "mlx", _mlx_text, 10)
 
 
 if __name__ == "__main__":

@@ -39,4 +39,4 @@ workloads:
 settings:
   threads: [2]
 
-repeats: 1
+repeats: 3

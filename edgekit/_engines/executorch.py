@@ -7,18 +7,15 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from edgekit._arrays import Array
 from edgekit._bundle.manifest import Part
 from edgekit._engines.chatter import without_chatter
-from edgekit._engines.graph import FailingAs, Lack, StandIn
+from edgekit._engines.graph import Lack, StandIn
 from edgekit._errors import EdgekitError
 from edgekit._extras import need
 
 _BACKENDS = {"vulkan": "VulkanBackend", "coreml": "CoreMLBackend"}
 _CHATTER = rb"^\[(cpuinfo_utils|threadpool)\.cpp|register_constant\(\) on Enum"
-_FAILING = FailingAs(EdgekitError, "ExecuTorch failed")
 _pool_sizes: list[int] = []
 
 
@@ -42,7 +39,8 @@ def _use_threads(threads: int) -> None:
 class ExecuTorchGraph:
     def __init__(self, folder: Path, part: Part, *, threads: int, shared: bool = False) -> None:
         runtime, self.processor = _runtime(), part.processor
-        self._inputs, self._outputs = ([p.name for p in s] for s in (part.inputs, part.outputs))
+        self._inputs = [port.name for port in part.inputs]
+        self._outputs = [port.name for port in part.outputs]
         self._tensor = import_module("torch").from_numpy
         with without_chatter(_CHATTER):
             import_module("executorch.kernels.quantized")
@@ -50,7 +48,13 @@ class ExecuTorchGraph:
                 import_module("executorch.extension.llm.custom_ops.custom_ops")
             _use_threads(threads)
             self._program = runtime.load_program(folder / part.files[0])
-            self._method = self._program.load_method("forward")
+            # The public wrapper makes new tensors of the outputs, which costs a small model 3%.
+            self._method = self._program.load_method("forward")._method
+        meta = self._method.method_meta()
+        self._views: list[tuple[str, Array]] = []
+        self._outputs_stay = not part.is_stateful and all(
+            meta.output_tensor_meta(n).is_memory_planned() for n in range(meta.num_outputs())
+        )
 
     @staticmethod
     def lack(part: Part) -> Lack | None:
@@ -61,12 +65,16 @@ class ExecuTorchGraph:
         return Lack(f"a build of ExecuTorch with {backend}", twin)
 
     def compute(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        with _FAILING:
-            made = self._method.execute([self._tensor(inputs[name]) for name in self._inputs])
-        return {
-            name: np.asarray(tensor.numpy(), order="C")
-            for name, tensor in zip(self._outputs, made, strict=True)
-        }
+        tensors = [self._tensor(inputs[name]) for name in self._inputs]
+        try:
+            self._method.set_inputs(tensors)
+            self._method.execute()
+        except RuntimeError as error:
+            raise EdgekitError(f"ExecuTorch failed: {error}") from error
+        if not (self._views and self._outputs_stay):
+            made = self._method.get_outputs(clone_outputs=False)
+            self._views = [(n, t.numpy()) for n, t in zip(self._outputs, made, strict=True)]
+        return {name: view.copy() for name, view in self._views}
 
 
 def open_twin(folder: Path, part: Part, *, threads: int, shared: bool = False) -> ExecuTorchGraph:

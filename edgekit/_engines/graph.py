@@ -18,7 +18,10 @@ class Graph(Protocol):
     processor: str
 
     def compute(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        """All outputs in new arrays, in the order of the part's ports."""
+        """All outputs, in the order of the part's ports.
+
+        They are new arrays, but those of a stateful part hold only until its next call.
+        """
 
 
 class BoundGraph(Graph, Protocol):

@@ -14,8 +14,6 @@ from edgekit._engines.graph import FailingAs, Graph
 from edgekit._errors import EdgekitError
 from edgekit._extras import need
 
-_FAILING = FailingAs(EdgekitError, "LiteRT failed")
-
 
 def library() -> Any:
     older = not find_spec("ai_edge_litert") and find_spec("tflite_runtime")
@@ -30,7 +28,7 @@ def open_litert(folder: Path, part: Part, *, threads: int, shared: bool = False)
 
 
 class LiteRtGraph:
-    """Shapes are fixed, so it spares the signature runner's resizing in each call."""
+    """It calls the native interpreter, as the wrappers around that show in a small model's time."""
 
     processor = "cpu"
 
@@ -40,24 +38,28 @@ class LiteRtGraph:
             found = ((port.name, details[f"{prefix}_{port.index}"]) for port in ports)
             return [(name, one["index"], *one["quantization"]) for name, one in found]
 
-        self._interpreter, runner = interpreter, interpreter.get_signature_runner()
+        self._interpreter = interpreter  # It keeps its delegates alive.
+        runner = interpreter.get_signature_runner()
         self._inputs = placed(part.inputs, "args", runner.get_input_details())
         self._outputs = placed(part.outputs, "output", runner.get_output_details())
         del runner  # The interpreter refuses to allocate while anything else refers to it.
         interpreter.allocate_tensors()
+        self._native = interpreter._interpreter
 
     def compute(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        interpreter, made = self._interpreter, {}
-        with _FAILING:
+        native, made = self._native, {}
+        try:
             for name, index, scale, zero in self._inputs:
                 values = inputs[name]
                 if scale:
                     values = (np.rint(values / scale) + zero).clip(-128, 127).astype(np.int8)
-                interpreter.set_tensor(index, values)
-            interpreter.invoke()
-            for name, index, scale, zero in self._outputs:
-                values = interpreter.get_tensor(index)
-                made[name] = (values.astype(np.float32) - zero) * scale if scale else values
+                native.SetTensor(index, values)
+            native.Invoke()
+        except (RuntimeError, ValueError) as error:
+            raise EdgekitError(f"LiteRT failed: {error}") from error
+        for name, index, scale, zero in self._outputs:
+            values = native.GetTensor(index)
+            made[name] = (values.astype(np.float32) - zero) * scale if scale else values
         return made
 
 
@@ -108,7 +110,7 @@ class _Decoder:
 
     def compute(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         count, first = len(inputs["token_ids"]), int(inputs["first_slot"][0])
-        with _FAILING:
+        with FailingAs(EdgekitError, "LiteRT failed"):
             used = self._signatures[count > 1]
             used.run(inputs)
             for cache in used.caches:

@@ -1,9 +1,10 @@
 """llama.cpp, through the C API that ``llama-cpp-python`` binds."""
 
+import ctypes
 import weakref
 from collections import deque
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -71,14 +72,23 @@ class LlamaCppGraph:
         ids, rows, first = inputs["token_ids"], inputs["logit_rows"], int(inputs["first_slot"][0])
         self._ids[: len(ids)] = ids
         self._batch.n_tokens = count = len(ids)
-        self._positions[:count] = range(first, first + count)
-        self._wanted[:count] = 0
-        self._wanted[rows] = 1
+        if count == 1:  # In decode, NumPy's indexing would cost 1% of a small model's step.
+            self._positions[0], self._wanted[0] = first, 1
+        else:
+            self._positions[:count] = range(first, first + count)
+            self._wanted[:count] = 0
+            self._wanted[rows] = 1
         self._llama.llama_memory_seq_rm(self._memory, 0, first, -1)
         if self._llama.llama_decode(self._context, self._batch):
             raise EdgekitError(f"llama.cpp failed: {' '.join(_errors)}")
         logits = self._llama.llama_get_logits(self._context)
-        return {"logits": np.ctypeslib.as_array(logits, (len(rows), self._vocab_size)).copy()}
+        return {"logits": _view(ctypes.addressof(logits.contents), len(rows), self._vocab_size)}
+
+
+@lru_cache(4)
+def _view(address: int, rows: int, columns: int) -> Array:
+    floats = (ctypes.c_float * (rows * columns)).from_address(address)
+    return np.frombuffer(memoryview(floats), np.float32).reshape(rows, columns)
 
 
 def _free(llama: Any, owned: dict[str, Any]) -> None:

@@ -1,6 +1,8 @@
 """From logits to the next token."""
 
+import math
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
@@ -28,13 +30,7 @@ def distribution(logits: Array, seen: Sequence[int], settings: Sampling) -> tupl
 
     The order is that of transformers: repetition penalty, temperature, top-k, top-p, min-p.
     """
-    if settings.repetition_penalty != 1:
-        logits, repeated = logits.copy(), np.array(seen)
-        penalty, scores = settings.repetition_penalty, logits[repeated]
-        logits[repeated] = np.where(scores > 0, scores / penalty, scores * penalty)
-    best = logits.argmax()  # A NaN wins argmax, so the next line sees any that there is.
-    if not np.isfinite(logits[best]):
-        raise EdgekitError("The model's output is not finite. Convert it again with more bits.")
+    logits, best = _penalised(logits, seen, settings.repetition_penalty)
     if settings.temperature == 0:
         return np.array([best]), np.ones(1)
 
@@ -52,6 +48,18 @@ def distribution(logits: Array, seen: Sequence[int], settings: Sampling) -> tupl
     return ids[likely], weights[likely] / weights[likely].sum()
 
 
+def _penalised(logits: Array, seen: Sequence[int], penalty: float) -> tuple[Array, int]:
+    """The logits, and the id of the best."""
+    if penalty != 1:
+        logits, repeated = logits.copy(), np.array(seen)
+        scores = logits[repeated]
+        logits[repeated] = np.where(scores > 0, scores / penalty, scores * penalty)
+    best = int(logits.argmax())  # A NaN wins argmax, so the next line sees any that there is.
+    if not math.isfinite(logits.item(best)):
+        raise EdgekitError("The model's output is not finite. Convert it again with more bits.")
+    return logits, best
+
+
 def _largest(values: Array, count: int) -> Array:
     """Indices of the ``count`` largest values, largest first."""
     count = min(count, len(values))
@@ -62,8 +70,13 @@ def _largest(values: Array, count: int) -> Array:
 class Sampler:
     def __init__(self, settings: Sampling) -> None:
         self._settings = settings
-        self._random = np.random.default_rng(settings.seed)
+
+    @cached_property
+    def _random(self) -> np.random.Generator:
+        return np.random.default_rng(self._settings.seed)
 
     def pick(self, logits: Array, seen: Sequence[int]) -> int:
+        if self._settings.temperature == 0:
+            return _penalised(logits, seen, self._settings.repetition_penalty)[1]
         ids, probabilities = distribution(logits, seen, self._settings)
         return int(ids[0] if len(ids) == 1 else self._random.choice(ids, p=probabilities))

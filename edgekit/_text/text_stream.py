@@ -50,6 +50,8 @@ class StopStrings:
     def push(self, piece: str) -> str:
         if self.stopped:
             return ""
+        if not self._stops:
+            return piece
         text = self._held + piece
         if found := [text.index(stop) for stop in self._stops if stop in text]:
             self.stopped, self._held = True, ""

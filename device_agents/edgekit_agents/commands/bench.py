@@ -67,7 +67,11 @@ def bench(bundle: Path, as_json: bool, **options: Any) -> None:
             joules.append((f"  {name}", f"{phase.mean_power_w:.2f} W" + each * (name != "idle")))
     print_table(
         [
-            ("Device", f"{result.device}: {result.cpu}, {result.threads} threads"),
+            (
+                "Device",
+                f"{result.device}: {result.cpu}, {result.threads} thread"
+                + "s" * (result.threads != 1),
+            ),
             ("Workload", f"{workload}; median and range of {len(result.samples)}"),
             ("Load", f"{result.load_ms or 0:,.0f} ms"),
             *speeds,
