@@ -115,8 +115,8 @@ def _warn_if_batches_differ(bundle: Bundle, decoder: Decoder) -> None:
     if not np.array_equal(together, decoder.extend(ids[-1:])):
         warnings.warn(
             f"{bundle.folder} rounds differently when it takes several tokens at once, so "
-            "speculation may break a near tie differently. On the cpu target, "
-            "`convert --quant w8 --kv-cache int8` avoids that.",
+            "speculation breaks some near ties differently, and a reply may take another course. "
+            "On the cpu target, `convert --quant w8 --kv-cache int8` gives the same replies.",
             stacklevel=5,
         )
     decoder.truncate(0)
