@@ -64,7 +64,8 @@ def test_a_stream_gives_its_pieces(pieces, start, end):
 
 
 @given(
-    st.binary().filter(lambda data: not data.strip().startswith(b"{")) | st.just(b'{"error": 1}')
+    st.binary().filter(lambda data: not data.strip().startswith((b"{", b"[DONE]")))
+    | st.just(b'{"error": 1}')
 )
 def test_anything_else_is_a_failure(data):
     with pytest.raises(DeviceError, match="The endpoint"):
