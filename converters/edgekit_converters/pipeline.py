@@ -96,9 +96,8 @@ def convert_each(
             return Path(output or f"{_short_name(source)}-bundles", target.name).expanduser()
         return Path(output or f"{_short_name(source)}-{target.name}-{quant}").expanduser()
 
-    task = {True: "classification", False: "text", None: None}[
-        is_graph_by_name(source, recipe.arch)
-    ]
+    is_graph = is_graph_by_name(source, recipe.arch)
+    task = None if is_graph is None else "classification" if is_graph else "text"
     for target in targets:
         target.cell(task, recipe.quant)
     for target in targets:

@@ -62,6 +62,11 @@ def test_every_layout_gives_the_same_questions(rows, separator, titled, head):
         assert essence(parse_questions(text, "f")) == rows
 
 
+def test_a_numbered_column_does_not_replace_a_lettered_option():
+    text = table([[*HEADER, "Answer 2"], [*ROWS[0], "a second opinion"]])
+    assert essence(parse_questions(text, "f")) == ROWS[:1]
+
+
 @given(st.text('AB01,;"{}[]:\n\r\0 ', max_size=30), st.sampled_from(["", "question,A,B,answer\n"]))
 def test_any_text_gives_questions_or_a_refusal(text, start):
     try:

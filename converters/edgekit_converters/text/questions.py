@@ -68,6 +68,7 @@ def _keys(names: Iterable[str]) -> list[str]:
     """An option's key is its letter, also where they are numbered from 0 or from 1."""
     plain = [re.sub("[^a-z0-9]", "", name.lower()) for name in names]
     marks = {key: found[1] or found[2] for key in plain if (found := _OPTION.fullmatch(key))}
+    marks = {key: mark for key, mark in marks.items() if mark.isalpha()} or marks
     first = 0 if "0" in marks.values() else 1
     letters = {str(first + index): letter for index, letter in enumerate(LETTERS)}
     known = _SYNONYMS | {key: letters.get(mark, mark.upper()) for key, mark in marks.items()}

@@ -47,11 +47,9 @@ class Wanted:
     def _task(self) -> Task:
         return "text" if self.is_text else "classification"
 
-    def _target(self) -> Target:
-        """It raises for a recipe that cannot work."""
-        recipe = read_recipe(None, self.options)
-        target: Target = load_plugin("target", recipe.target)
-        target.cell(self._task, recipe.quant)
+    def _target(self, quant: str | None = None) -> Target:
+        target: Target = load_plugin("target", read_recipe(None, self.options).target)
+        target.cell(self._task, quant)
         return target
 
     def quants(self) -> list[str]:
@@ -69,7 +67,8 @@ class Wanted:
 
     def outline(self) -> Subject:
         """What can be known without converting. It raises for a recipe that cannot work."""
-        (target := self._target()).check_recipe(read_recipe(None, self.options))
+        recipe = read_recipe(None, self.options)
+        (target := self._target(recipe.quant)).check_recipe(recipe)
         key = json.dumps([self.source, self.options], sort_keys=True, default=str)
         digest = hashlib.sha256(key.encode()).hexdigest()
         return Subject(
