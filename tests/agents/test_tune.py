@@ -58,6 +58,30 @@ def test_a_winner_that_fails_its_confirmation_gives_way():
     assert search.winner.confirmed
 
 
+class Chunked:
+    """Longer chunks are a little faster and take a little more memory."""
+
+    def examine(self, candidate):
+        chunk = candidate.chunk or 128
+        figures = {"latency_ms": 100 - chunk / 64, "peak_rss_bytes": 100 + chunk / 64}
+        return Finding(candidate, figures, loss=0, chunk=chunk)
+
+    def confirm(self, finding):
+        finding.figures["latency_ms"] *= 1.1
+
+
+@pytest.mark.parametrize(
+    ("memory", "tried", "best"), [(200, [None, 64, 256], 256), (103.5, [None, 64], 64)]
+)
+def test_only_chunks_that_could_help_are_tried_and_one_is_confirmed(memory, tried, best):
+    family = Family("1", "cpu", None, ("w8",), "w8")
+    search = Search([family], (64, 128, 256), Limits({"peak_rss_bytes": memory}), False)
+    search.run(Chunked())
+    assert [candidate.chunk for candidate in search.findings] == tried
+    assert [c.chunk for c, finding in search.findings.items() if finding.confirmed] == [best]
+    assert search.winner.candidate.chunk == best
+
+
 def test_the_winner_its_recipe_a_resume_and_the_nearest(checkpoint, tmp_path):
     out = tmp_path / "tuned"
     arguments = "tune", checkpoint, "-o", out, *SHORT, "--chunk", 4, "--max-latency", "1 min"
@@ -92,6 +116,8 @@ def test_a_sketch_that_misses_spares_the_calibration_and_never_wins(checkpoint, 
 
     found = cli_json(*arguments, "--max-latency", "1min")
     assert manifest(found["bundle"])["recipe"]["calibration_windows"] > 1
+    made = [manifest(folder)["recipe"] for folder in (out / "bundles").iterdir()]
+    assert [r["calibration_windows"] > 1 for r in made if r["chunk"] == 4] == [True]
 
 
 def test_a_sketch_is_left_out_of_the_front():

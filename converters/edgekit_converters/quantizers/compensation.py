@@ -18,7 +18,7 @@ def round_compensated(
 ) -> Array:
     """int8 codes. Column ``j`` of ``weight`` uses the steps ``scales[:, scale_of[j]]``."""
     order = np.argsort(-np.diag(gram), kind="stable")  # The loudest have the most columns to help.
-    feedback = _feedback(gram[np.ix_(order, order)], tokens)
+    feedback = _feedback(gram, order, tokens)
     columns = np.ascontiguousarray(weight.T[order])
     steps = np.ascontiguousarray(scales.T)
     inverse_steps = 1 / safe_divisor(steps)
@@ -35,13 +35,14 @@ def round_compensated(
     return np.ascontiguousarray(codes.T)
 
 
-def _feedback(gram: Array, tokens: int) -> Array:
-    """``U`` transposed."""
-    damped = gram.astype(np.float64)
+def _feedback(gram: Array, order: Array, tokens: int) -> Array:
+    """``U`` transposed. It is the Cholesky factor of the reversed order, reversed."""
+    damped = gram.take(order[::-1], axis=0).take(order[::-1], axis=1).astype(np.float64)
     energy = np.diag(damped).copy()
     # The fewer tokens a channel had, the less its correlations are to be believed. The median
     # sets the level, because a few massive channels would own the mean.
     doubt = 0.01 + len(energy) / tokens
     np.fill_diagonal(damped, energy * 1.001 + doubt * np.median(energy) + 1e-20)
-    upper = np.linalg.cholesky(damped[::-1, ::-1])[::-1, ::-1]
-    return np.ascontiguousarray((upper / np.diag(upper)).T, np.float32)
+    lower = np.linalg.cholesky(damped.T)  # It is symmetric, and LAPACK reads by columns.
+    unit = (lower / np.diag(lower)).astype(np.float32)
+    return np.ascontiguousarray(unit[::-1, ::-1].T)

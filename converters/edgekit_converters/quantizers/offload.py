@@ -39,11 +39,11 @@ def choose_split(weight: Array, statistics: InputStatistics, hot: int) -> Split:
     gain = np.einsum("oi,oi->i", weight, weight)[:, None]
     errors = gain * (statistics.histogram @ _error_table()) / statistics.tokens
     # Under each range, the channels that it serves worst are the ones to offload.
-    worst_first = np.argsort(-errors, axis=0, kind="stable")
-    remaining = np.take_along_axis(errors, worst_first[hot:], axis=0).sum(axis=0)
+    remaining = np.sort(errors.T)[:, : len(errors) - hot].sum(axis=1)
     best = int(remaining.argmin())
+    worst_first = np.argsort(-errors[:, best], kind="stable")
     scale = float(np.float32(BIN_EDGES[best] / _LIMIT))
-    return Split(np.sort(worst_first[:hot, best]), scale, float(remaining[best]))
+    return Split(np.sort(worst_first[:hot]), scale, float(remaining[best]))
 
 
 def quantize_static(
@@ -52,14 +52,15 @@ def quantize_static(
     """The matrix, and its expected squared output error per token."""
     split = choose_split(weight, statistics, hot)
     cold = np.setdiff1d(np.arange(weight.shape[1]), split.hot_channels)
-    scales = np.abs(weight[:, cold]).max(axis=1, keepdims=True) / _LIMIT
+    cold_weight = weight.take(cold, axis=1)
+    scales = np.abs(cold_weight).max(axis=1, keepdims=True) / _LIMIT
     codes = np.zeros(weight.shape, np.int8)
     codes[:, cold] = round_compensated(
-        weight[:, cold],
+        cold_weight,
         scales,
         np.zeros(len(cold), int),
         (-_LIMIT, _LIMIT),
-        statistics.gram[np.ix_(cold, cold)],
+        statistics.gram.take(cold, axis=0).take(cold, axis=1),
         statistics.tokens,
     )
     weight_error = codes * scales - weight

@@ -45,11 +45,14 @@ def measure_harm(model: FloatModel, scheme: Scheme, ids: Array, context: int) ->
     branches.setdefault(head.linear.name, clean)  # A tied head has its embedding's branch.
     # Early positions have little context, so they are left out.
     scored = slice(ids.shape[1] // 4, None)
-    truth = log_softmax(forward.logits(head, clean[:, scored]))
+    truth = log_softmax(np.concatenate(forward.logits(head, clean[:, scored])))
     likelihood = np.exp(truth)
     harm = {}
     for name in track(list(branches), "Scoring sensitivity"):
         product = with_only(head.linear) if name == head.linear.name else exact
-        ours = log_softmax(forward.logits(head, branches[name][:, scored], product))
-        harm[name] = max(float(np.einsum("...v,...v", likelihood, truth - ours).mean()), 0.0)
+        logits = forward.logits(head, branches[name][:, scored], product).reshape(truth.shape)
+        # One row at a time stays in the processor's cache.
+        rows = zip(likelihood, truth, logits, strict=True)
+        kls = [np.einsum("v,v", p, log_p - log_softmax(ours)) for p, log_p, ours in rows]
+        harm[name] = max(float(np.mean(kls)), 0.0)
     return harm

@@ -46,6 +46,8 @@ class Finding:
     folder: Path | None = None
     recipe: dict[str, Any] = field(default_factory=dict)
     threads: int | None = None
+    #: The bundle's, also where the candidate leaves it to the target.
+    chunk: int | None = None
     #: Why it cannot win, whatever its figures.
     fault: str | None = None
     below_its_gate: bool = False

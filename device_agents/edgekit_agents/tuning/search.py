@@ -28,12 +28,15 @@ class Search:
         self._families, self._chunks, self._exhaustive = families, chunks, exhaustive
         self.limits = limits
         self.findings: dict[Candidate, Finding] = {}
+        #: A confirmation keeps the worse of two figures, so beside it every rival would look fast.
+        self._brief_ms: dict[Candidate, float] = {}
 
     def run(self, prover: Prover) -> None:
         while True:
             if candidate := next((c for c in self._wanted() if c not in self.findings), None):
                 self.findings[candidate] = prover.examine(candidate)
             elif (best := self.winner) and not best.confirmed:
+                self._brief_ms[best.candidate] = best.figures["latency_ms"]
                 prover.confirm(best)
                 best.confirmed = True
             else:
@@ -47,7 +50,11 @@ class Search:
         """The fastest of the best that fit."""
         fitting = [(f.loss or 0, f) for f in self.findings.values() if self.fits(f)]
         best = [f for loss, f in fitting if loss <= min(x for x, _ in fitting) + _SAME_QUALITY]
-        return min(best, key=lambda finding: finding.figures["latency_ms"], default=None)
+        return min(
+            best,
+            key=lambda f: self._brief_ms.get(f.candidate, f.figures["latency_ms"]),
+            default=None,
+        )
 
     @property
     def nearest(self) -> Finding | None:
@@ -79,11 +86,18 @@ class Search:
             if finding.below_its_gate or "kl" in misses:
                 yield from self._wider(finding, rung)
             elif may_win or finding is winner:
-                near = all(ratio <= _GAIN_OF_CHUNK.get(key, 1) for key, ratio in misses.items())
-                if near and not finding.fault:
-                    yield from (replace(candidate, chunk=chunk) for chunk in self._chunks)
+                yield from self._other_chunks(finding, misses)
                 if may_win:
                     yield from self._narrower(candidate, rung, misses)
+
+    def _other_chunks(self, finding: Finding, misses: dict[str, float]) -> Iterator[Candidate]:
+        """For what fits, or nearly. Only a shorter chunk saves memory."""
+        if finding.fault or any(r > _GAIN_OF_CHUNK.get(key, 1) for key, r in misses.items()):
+            return
+        for chunk in self._chunks:
+            own = finding.chunk or 0
+            if chunk < own or (chunk > own and "peak_rss_bytes" not in misses):
+                yield replace(finding.candidate, chunk=chunk)
 
     def _wider(self, finding: Finding, rung: int) -> Iterator[Candidate]:
         """Only for what is too far from float and not too large already."""

@@ -4,7 +4,7 @@ import hashlib
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -50,16 +50,20 @@ class Trials:
     say: Callable[[str], None]
     records: list[Record] = field(default_factory=list)
     _threads_of: dict[Candidate, int | None] = field(default_factory=dict)
+    #: Their calibration is in the cache, so another chunk needs no sketch.
+    _calibrated: set[Candidate] = field(default_factory=set)
 
     def examine(self, candidate: Candidate) -> Finding:
         self.say(f"Trying {candidate.name}")
-        recipe = wanted(candidate, self.recipe)
-        if self.limits.most.keys() - {"kl"} and (sketch := recipe.sketch()):
+        recipe, plain = wanted(candidate, self.recipe), replace(candidate, chunk=None)
+        may_spare = self.limits.most.keys() - {"kl"} and plain not in self._calibrated
+        if may_spare and (sketch := recipe.sketch()):
             finding = self._examine(
                 Finding(candidate, recipe=recipe.options, sketched=True), sketch
             )
             if self.limits.misses(finding.figures):
                 return finding
+        self._calibrated.add(plain)
         return self._examine(Finding(candidate, recipe=recipe.options), recipe)
 
     def _examine(self, finding: Finding, recipe: Wanted) -> Finding:
@@ -91,6 +95,7 @@ class Trials:
         bundle = open_bundle(folder)
         gate, figures = bundle.manifest.verification, finding.figures
         figures["size_bytes"] = bundle.size_bytes
+        finding.chunk = bundle.manifest.text.chunk if bundle.manifest.text else None
         if (distance := gate.relative_error if gate.max_kl is None else gate.kl) is not None:
             finding.loss = distance
         if gate.kl is not None:
@@ -114,7 +119,7 @@ class Trials:
         def worth(figures: dict[str, float]) -> tuple[float, float]:
             return max(self.limits.misses(figures).values(), default=0), figures["latency_ms"]
 
-        plain = Candidate(finding.candidate.family, finding.candidate.quant)
+        plain = replace(finding.candidate, chunk=None)
         known = [self._threads_of[plain]] if plain in self._threads_of else None
         waiting, best = list[int | None](known or self.threads or [None]), None
         while waiting:
