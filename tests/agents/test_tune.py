@@ -126,7 +126,8 @@ def test_a_sketch_is_left_out_of_the_front():
     search.findings[sketch] = Finding(sketch, {"latency_ms": 7}, loss=0, sketched=True)
     [listed] = (c for c in summary.as_json(search)["candidates"] if c["name"] == sketch.name)
     assert not listed["on_pareto_front"]
-    assert len(summary.for_page(search)["fronts"]) == 1
+    colours = {candidate.name: "black" for candidate in search.findings}
+    assert len(summary.for_page(search, colours)["fronts"]) == 1
 
 
 def test_input_sizes_are_ranked_by_accuracy(tmp_path):

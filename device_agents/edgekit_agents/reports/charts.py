@@ -173,5 +173,6 @@ def over_time(title: str, line: Timeline) -> str:
     return _svg(figure)
 
 
-def colours_of(models: Sequence[str]) -> dict[str, str]:
-    return dict(zip(sorted(set(models)), itertools.cycle(PALETTE)))
+def colours_of(cells: Sequence[Cell]) -> dict[str, str]:
+    models = {cell.model for cell in cells if cell.results}
+    return dict(zip(sorted(models), itertools.cycle(PALETTE)))

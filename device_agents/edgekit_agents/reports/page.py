@@ -122,7 +122,7 @@ def write_page(
     if not (records or tuning):
         raise InputError("The campaign has no finished trials yet.")
     measured = [cell for cell in cells if cell.results]
-    colours = charts.colours_of([cell.model for cell in measured])
+    colours = charts.colours_of(cells)
     with charts.style():
         sections = [
             _section(name, [cell for cell in measured if cell.workload == name], colours)

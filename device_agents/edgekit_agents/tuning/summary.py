@@ -1,5 +1,6 @@
 """A finished search, for people and for scripts."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from edgekit_agents.reports import charts
@@ -106,9 +107,8 @@ def as_table(search: Search) -> tuple[list[str], list[list[str]]]:
     return ["Candidate", "Threads", *(styles[key][0] for key in keys), "Outcome"], rows
 
 
-def for_page(search: Search) -> dict[str, Any]:
+def for_page(search: Search, colours: Mapping[str, str]) -> dict[str, Any]:
     measured, fronts = _measured(search), []
-    colours = charts.colours_of([finding.candidate.name for finding in measured])
     axes = {key: axis for key, (axis, _) in _QUALITIES.items()} | {"kl": Axis("KL from float")}
     quality = next((key for key in axes if all(key in f.figures for f in measured)), None)
     for key, kind in KINDS.items():

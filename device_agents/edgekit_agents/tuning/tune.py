@@ -18,6 +18,7 @@ from edgekit_agents.campaigns.conversions import Wanted, recipe_options
 from edgekit_agents.campaigns.store import opened, read_results
 from edgekit_agents.devices import DeviceSpec, open_device
 from edgekit_agents.reports.cells import cells_of
+from edgekit_agents.reports.charts import colours_of
 from edgekit_agents.reports.page import write_page
 from edgekit_agents.station import Station
 from edgekit_agents.tasks import Workload, obstacle
@@ -117,9 +118,9 @@ def tune(
         store.export(trials.records)
         _write(folder, search)
         header, records = read_results(folder)
-        write_page(
-            folder / REPORT, header, records, cells_of(records), None, summary.for_page(search)
-        )
+        cells = cells_of(records)
+        page = summary.for_page(search, colours_of(cells))
+        write_page(folder / REPORT, header, records, cells, None, page)
     return search
 
 
