@@ -127,7 +127,9 @@ def test_a_sketch_is_left_out_of_the_front():
     [listed] = (c for c in summary.as_json(search)["candidates"] if c["name"] == sketch.name)
     assert not listed["on_pareto_front"]
     colours = {candidate.name: "black" for candidate in search.findings}
-    assert len(summary.for_page(search, colours)["fronts"]) == 1
+    page = summary.for_page(search, colours)
+    assert len(page["fronts"]) == 1
+    assert "worse of two" in page["note"] and "A sketch is" in page["note"]
 
 
 def test_input_sizes_are_ranked_by_accuracy(tmp_path):

@@ -38,10 +38,18 @@ def verdict(search: Search) -> str:
 
 
 def note(search: Search) -> str:
-    return (
-        "A sketch is a quick conversion, no slower and no larger than the real one. "
-        "Its quality says nothing of the real one's."
-    ) * any(finding.sketched for finding in search.findings.values())
+    notes = []
+    if search.winner:
+        notes.append(
+            "The winner's figures are the worse of two full measurements, "
+            "so a rival's brief ones may look better."
+        )
+    if any(finding.sketched for finding in search.findings.values()):
+        notes.append(
+            "A sketch is a quick conversion, no slower and no larger than the real one. "
+            "Its quality says nothing of the real one's."
+        )
+    return " ".join(notes)
 
 
 def _measured(search: Search) -> list[Finding]:
