@@ -44,10 +44,7 @@ def download(
 
     def fetch(names: Sequence[str], revision: str | None, *, bars: bool = False) -> Path:
         with _explained(hub_id), nullcontext() if bars else _no_progress_bars():
-            folder = huggingface_hub.snapshot_download(
-                hub_id, revision=revision, allow_patterns=list(names), local_files_only=offline
-            )
-        return Path(folder)
+            return _snapshot(hub_id, names, revision, offline)
 
     folder = fetch(_SMALL_FILES, revision)
     if not weights:
@@ -71,6 +68,45 @@ def download(
     return folder
 
 
+def _snapshot(hub_id: str, names: Sequence[str], revision: str | None, offline: bool) -> Path:
+    """Some mirrors serve files and no list of them. Each is then asked for by name."""
+    try:
+        folder = Path(
+            huggingface_hub.snapshot_download(
+                hub_id, revision=revision, allow_patterns=list(names), local_files_only=offline
+            )
+        )
+        # Without a list, the client answers with whatever is in the cache.
+        enough = any if names == _SMALL_FILES else all
+        if offline or enough((folder / name).exists() for name in names):
+            return folder
+        return _by_name(hub_id, names, revision) or folder
+    except Exception as error:
+        if _status(_cause(error)) == 404 and (found := _by_name(hub_id, names, revision)):
+            return found
+        raise
+
+
+def _by_name(hub_id: str, names: Sequence[str], revision: str | None) -> Path | None:
+    folder = None
+    for name in names:
+        try:
+            folder = Path(huggingface_hub.hf_hub_download(hub_id, name, revision=revision)).parent
+        except Exception as error:
+            if _status(_cause(error)) != 404:
+                raise
+    return folder
+
+
+def _cause(error: Exception) -> BaseException:
+    """The client wraps an HTTP refusal in a cache miss."""
+    return error.__cause__ if isinstance(error.__cause__, errors.HfHubHTTPError) else error
+
+
+def _status(error: BaseException) -> int | None:
+    return error.response.status_code if isinstance(error, errors.HfHubHTTPError) else None
+
+
 @contextmanager
 def _no_progress_bars() -> Iterator[None]:
     # With the variable set, the client would warn that the user's choice stands.
@@ -89,8 +125,7 @@ def _explained(hub_id: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        # The client wraps an HTTP refusal in a cache miss.
-        cause = error.__cause__ if isinstance(error.__cause__, errors.HfHubHTTPError) else error
+        cause = _cause(error)
         if isinstance(cause, errors.GatedRepoError):
             raise InputError(
                 f"{hub_id} is gated. Accept its terms at https://huggingface.co/{hub_id}, then "
@@ -98,11 +133,7 @@ def _explained(hub_id: str) -> Iterator[None]:
             ) from error
         if isinstance(cause, errors.RevisionNotFoundError):
             raise InputError(f"{hub_id} has no such revision.") from error
-        refused = isinstance(cause, errors.HfHubHTTPError) and cause.response.status_code in (
-            401,
-            403,
-            404,
-        )
+        refused = _status(cause) in (401, 403, 404)
         if refused or isinstance(cause, errors.RepositoryNotFoundError | errors.HFValidationError):
             raise InputError(
                 f"{hub_id} is neither a folder nor a model that huggingface.co will serve. Check "

@@ -20,6 +20,8 @@ class _Handler(BaseHTTPRequestHandler):
             return self._send(401, b"{}", {"X-Error-Code": "RepoNotFound"})
         files = {path.name: path.read_bytes() for path in folder.iterdir()}
         ids = {name: hashlib.sha1(data).hexdigest() for name, data in files.items()}
+        if kind == "tree" and "unlisted" in name:
+            return self._send(404, b"{}")
         if kind == "tree":
             tree = [
                 {"type": "file", "path": n, "size": len(files[n]), "oid": ids[n]} for n in files

@@ -18,7 +18,7 @@ def hub(checkpoint, tmp_path):
     (pickled / "model.safetensors").rename(pickled / "pytorch_model.bin")
     tiny.edit_json(other / "config.json", model_type="mamba")
     repositories = {"t/plain": plain, "t/gated": plain, "t/pickled": pickled, "t/mamba": other}
-    with fake_hub(repositories) as server:
+    with fake_hub(repositories | {"t/unlisted": plain}) as server:
         yield server
 
 
@@ -55,6 +55,14 @@ def test_a_download_is_recorded_and_then_works_offline(hub, closed_port, tmp_pat
     assert not hub.requests
 
 
+def test_a_mirror_that_lists_no_files_is_asked_by_name(hub, closed_port, tmp_path):
+    status, made = edgekit(hub.server_port, tmp_path, "convert", "t/unlisted")
+    assert status == 0
+    source = manifest(tmp_path / made["bundle"])["source"]
+    assert (source["revision"], source["license"]) == (COMMIT, "mit")
+    assert edgekit(closed_port, tmp_path, "convert", "t/unlisted")[0] == 0
+
+
 @pytest.mark.parametrize(
     ("name", "message"),
     [
@@ -68,7 +76,9 @@ def test_refusals_come_before_any_weights(hub, name, message, tmp_path):
     status, answer = edgekit(hub.server_port, tmp_path, "convert", name)
     assert status == 2
     assert message in answer["error"]
-    assert not any(path.endswith((".safetensors", ".bin")) for path in hub.requests)
+    there = {path.name for path in hub.repositories.get(name, tmp_path).iterdir()}
+    asked = {path.rpartition("/")[2] for path in hub.requests}
+    assert not any(file.endswith((".safetensors", ".bin")) for file in asked & there)
 
 
 def test_no_network(closed_port, tmp_path):
