@@ -180,7 +180,9 @@ class TorchGraph(WithConstants):
             grid, key = (value / 255, -128, *_INT8), (node.name, role)
             if self.takes_codes:
                 return _dequantized(self.constant(key, np.array([127], np.int8)), *grid)
-            return self._rounded(self.constant(key, np.array([value], np.float32)), grid)
+            # With fewer axes, LiteRT's converter would transpose the other operand, and back.
+            shape = [1] * len(nodes.shape_of(node.inputs[0]))
+            return self._rounded(self.constant(key, np.full(shape, value, np.float32)), grid)
 
         total = self._tensor(node.inputs[0]) + scalar("shift", -low)
         clipped = self._rounded(total, ((high - low) / 255, -128, *_INT8))
