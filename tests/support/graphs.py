@@ -49,3 +49,37 @@ def colours(path):
     """A segmenter whose classes are the strongest channel: red, green or blue."""
     text = "(float[1, 3, 32, 32] x) => (float[1, 3, 32, 32] y) { y = Conv (x, w) }"
     return save(path, text, w=8 * np.eye(3).reshape(3, 3, 1, 1))
+
+
+def uneven_swishes(path, gate="HardSigmoid <alpha = 0.16666667>"):
+    """As in the first block of a real MobileNetV3, channels differ 100 times in size.
+
+    They do so in a swish, which also feeds a sum, and the other way round before a gate.
+    """
+    text = f"""(float[1, 4, 8, 8] x) => (float[1, 8, 8, 8] y) {{
+        stem = Conv (x, w1)
+        opening = {gate} (stem)
+        swish = Mul (stem, opening)
+        depthwise = Conv <group = 8, pads = [1, 1, 1, 1]> (swish, w2, b2)
+        rectified = Relu (depthwise)
+        mean = GlobalAveragePool (rectified)
+        expand = Conv (mean, w3, b3)
+        gates = HardSigmoid <alpha = 0.16666667> (expand)
+        excited = Mul (rectified, gates)
+        project = Conv (excited, w4)
+        total = Add (project, swish)
+        y = Conv (total, w5)
+    }}"""
+    loud = np.reshape([10, 0.1] * 4, (8, 1, 1, 1))
+    gates = np.reshape([1 / 25] * 4 + [1] * 4, (8, 1, 1, 1))
+    return save(
+        path,
+        text,
+        w1=normal(8, 4, 1, 1) * loud / 2,
+        w2=normal(8, 1, 3, 3) / 3 / loud / gates,
+        b2=1 / gates.ravel(),
+        w3=normal(8, 8, 1, 1, seed=3) / 2000,
+        b3=6 * gates.ravel() - 3,
+        w4=normal(8, 8, 1, 1, seed=4) * 3,
+        w5=normal(8, 8, 1, 1, seed=5),
+    )

@@ -263,3 +263,13 @@ def test_the_attention_probe_passes_the_cpu_and_catches_one_wrong_row(dtype):
 
     assert attends_rightly(onnxruntime.InferenceSession, 128, 64, dtype)
     assert not attends_rightly(faulty, 128, 64, dtype)
+
+
+@pytest.mark.parametrize("target", ["litert", "executorch", "ethos-u"])
+def test_equalised_swishes_stay_in_one_piece_and_one_layout(target, convert, tmp_path):
+    np.save(tmp_path / "x.npy", graphs.normal(100, 4, 8, 8))
+    options = {"quant": "w8a8", "calibration": tmp_path / "x.npy", "max_wide_share": 0}
+    made = convert(graphs.uneven_swishes(tmp_path / "m.onnx"), target, **options)
+    [part] = manifest(made)["parts"]
+    assert (made.verification.status, part["partitions"], part["ops_outside"]) == ("passed", 1, {})
+    assert part["ops"].get("TRANSPOSE", 0) <= 2  # Into LiteRT's layout, and out.

@@ -99,14 +99,17 @@ def histograms(
     samples: Stored,
     bench: Workbench,
     addends: Mapping[str, str] | None = None,
+    floors: Mapping[str, Array] | None = None,
 ) -> dict[str, Histogram]:
-    """A tensor with an addend counts only as far below zero as that could lift it again."""
+    """Values count down to their floor, and as far below zero as their addend could lift them."""
     found, addends = {name: Histogram() for name in names}, addends or {}
     for seen in watch(model, [*found, *addends.values()], samples, bench, "Measuring ranges"):
         for name, histogram in found.items():
             values = seen[name]
             if name in addends and values.min(initial=0) < 0:
                 values = np.maximum(values, np.minimum(-seen[addends[name]], 0))
+            if floors and name in floors:
+                values = np.maximum(values, floors[name])
             histogram.add(values)
     return found
 

@@ -4,8 +4,10 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
 import onnx_ir as ir
 
+from edgekit._arrays import Array
 from edgekit_converters.graphs import nodes
 from edgekit_converters.graphs.layers import GraphLayer
 from edgekit_converters.quantizers.ranges import Grid
@@ -44,19 +46,56 @@ def _is_rising_gate(node: ir.Node) -> bool:
     return is_gate and 0 < nodes.attribute(node, "beta", 0.5) < 1
 
 
+def _is_gate(node: ir.Node | None) -> bool:
+    return node is not None and (_is_rising_gate(node) or nodes.kind(node) == "Sigmoid")
+
+
+def _gate_ends(gate: ir.Node) -> tuple[float, float]:
+    flat = -_SIGMOID_IS_FLAT, _SIGMOID_IS_FLAT
+    return hard_sigmoid_ends(gate) if _is_rising_gate(gate) else flat
+
+
+def _gate_factors(node: ir.Node) -> Array | None:
+    """If it only multiplies the input of a gate by positive constants, those."""
+    if nodes.kind(node) != "Mul" or not _is_gate(nodes.only_consumer(node.outputs[0])):
+        return None
+    factors = nodes.constant(node.inputs[1])
+    return factors if factors is not None and factors.min() > 0 else None
+
+
+def _is_swish(value: ir.Value, reader: ir.Node, gate: ir.Node) -> bool:
+    product = nodes.only_consumer(gate.outputs[0])
+    alone = set(value.consumers()) == {reader, product} and not value.is_graph_output()
+    return alone and nodes.kind(product) == "Mul"
+
+
+def swish_gate(value: ir.Value) -> ir.Node | None:
+    """The gate, if the tensor is only read by ``x * gate(x)``."""
+    return next((n for n in value.consumers() if _is_gate(n) and _is_swish(value, n, n)), None)
+
+
 def telling_range(value: ir.Value) -> tuple[float, float]:
     """Outside it, the tensor's readers give the same results."""
-    readers = value.consumers()
-    gate = next((n for n in readers if _is_rising_gate(n) or nodes.kind(n) == "Sigmoid"), None)
-    if gate is None or value.is_graph_output():
-        return -math.inf, math.inf
-    flat = -_SIGMOID_IS_FLAT, _SIGMOID_IS_FLAT
-    low, high = hard_sigmoid_ends(gate) if _is_rising_gate(gate) else flat
-    if len(readers) == 1:
-        return low, high
-    swish = nodes.only_consumer(gate.outputs[0])
-    is_swish = nodes.kind(swish) == "Mul" and set(readers) == {gate, swish}
-    return low if is_swish else -math.inf, math.inf
+    if gate := swish_gate(value):
+        return _gate_ends(gate)[0], math.inf
+    reader = nodes.only_consumer(value)
+    return _gate_ends(reader) if reader and _is_gate(reader) else (-math.inf, math.inf)
+
+
+def output_ceiling(node: ir.Node | None) -> float:
+    return 1 if _is_gate(node) else rectifier_ceiling(node) or math.inf
+
+
+def channel_floors(values: Iterable[ir.Value]) -> dict[str, Array]:
+    """For each input of an equalised swish, where each channel's gate shuts."""
+    floors = {}
+    for value in values:
+        for node in value.consumers():
+            if (factors := _gate_factors(node)) is not None:
+                [gate] = node.outputs[0].consumers()
+                if _is_swish(value, node, gate):
+                    floors[str(value.name)] = _gate_ends(gate)[0] / factors
+    return floors
 
 
 def rectified_addends(values: Iterable[ir.Value]) -> dict[str, str]:
@@ -120,10 +159,19 @@ def is_absorbed(node: ir.Node) -> bool:
 def _has_cpu_kernel(node: ir.Node) -> bool:
     constants = [value for _, value in data_inputs(node) if value.const_value is not None]
     if any(nodes.scalar(value) is None for value in constants):
-        return False
+        return nodes.kind(node) == "Mul" and all(map(_is_exact, constants))
     if nodes.kind(node) in MOVERS | _CPU_KERNELS:
         return len(node.outputs) == 1 or node.op_type == "Split"
     return _is_rising_gate(node) or is_absorbed(node)
+
+
+def _is_exact(constant: ir.Value) -> bool:
+    """Whether it is positive, and 8 bits hold it."""
+    values = np.asarray(nodes.constant(constant))
+    if values.min(initial=1) <= 0:
+        return False
+    codes = values * (255 / values.max(initial=0))
+    return np.allclose(codes, np.rint(codes), rtol=1e-5, atol=0)
 
 
 def on_products(layers: Sequence[GraphLayer], bits: Mapping[str, int]) -> dict[ir.Node, int]:

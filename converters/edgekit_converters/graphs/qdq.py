@@ -38,10 +38,16 @@ class QdqWriter:
         self._grids: dict[ir.Value, Grid] = {}
         self._made: dict[object, ir.Value] = {}
 
-    def write(self, weights: Mapping[str, Rounded], bits: Mapping[str, int]) -> ir.Model:
+    def write(
+        self, weights: Mapping[str, Rounded], bits: Mapping[str, int], only: str | None = None
+    ) -> ir.Model:
+        """With ``only``, that layer is written as it would be, and the others stay floats."""
         found = find_layers(self._graph)
         layers = {layer.product: layer for layer in found}
         integer = self._style.place(found, bits)
+        if only is not None:
+            [members] = (layer.members for layer in found if layer.name == only)
+            integer = {node: integer[node] for node in members if node in integer}
         for node in list(self._graph):
             if node.graph is None:  # It became part of the node before it.
                 continue

@@ -26,7 +26,8 @@ def rank(job: Job, scheme: Scheme) -> list[Harm]:
     harms = []
     for name in track(list(job.layers), "Ranking layers"):
         bits = dict.fromkeys(job.layers, FLOAT_BITS) | {name: scheme.narrow}
-        figures = job.distance(scheme.write(bits), count).figures
+        model = scheme.write_one(name) if scheme.write_one else scheme.write(bits)
+        figures = job.distance(model, count).figures
         harms.append(Harm(name=name, kl=figures["kl"], error=figures["relative_error"]))
     # The error of all outputs is far steadier on a few samples than KL is.
     return sorted(harms, key=lambda harm: -_squared_error(harm))

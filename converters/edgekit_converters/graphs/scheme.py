@@ -58,6 +58,8 @@ class Scheme:
     scope: str | None = None
     #: If only weights are quantized, each layer's matrix in each width that it can have.
     matrices: Mapping[tuple[str, int], BlockMatrix] = field(default_factory=dict)
+    #: One narrow layer among floats, if ``write`` would not round all of its nodes there.
+    write_one: Callable[[str], ir.Model] | None = None
 
 
 def float_scheme(job: Job) -> Scheme:

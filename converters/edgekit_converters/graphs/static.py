@@ -1,8 +1,8 @@
 """``w8a8`` and ``w8a16``: integer weights, and activations with fixed ranges."""
 
 import math
-from collections.abc import Callable, Mapping
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 
 import numpy as np
 import onnx_ir as ir
@@ -20,34 +20,50 @@ from edgekit_converters.quantizers.ranges import Grid
 from edgekit_converters.quantizers.rows import EIGHT_BITS, SEVEN_BITS, round_rows
 
 _TRIAL_SAMPLES = 32
+# Equalising through swishes costs time, so it must be needed, and help.
+_SMALL_ERROR, _CLEARLY_LESS = 0.1, 0.8
 _LARGEST_BIAS_CODE = 2**30  # The sums need the other half of an int32.
 
 
 def static_scheme(job: Job, narrow: int, wide: int) -> Scheme:
-    """Equalisation is kept if a quick trial, with plain rounding, is better for it."""
-    model, factors = job.model, dict[str, Array]()
-    if job.equalise is not False:
-        few = job.samples.calibration.first(_TRIAL_SAMPLES)
-        samples = job.samples.calibration.first(4 * _TRIAL_SAMPLES)
-        even = equalised(model, samples, job.bench, may_add_nodes=job.style.has_floats)
-
-        def trial(candidate: ir.Model) -> float:
-            writer = _calibrated(job, candidate, few, {narrow}, with_moments=False)
-            quantized = writer(dict.fromkeys(job.layers, narrow))
-            return job.distance(quantized, _TRIAL_SAMPLES).error
-
-        if job.equalise or trial(even[0]) < trial(model):
-            model, factors = even
+    model, factors = (job.model, {}) if job.equalise is False else _evenest(job, narrow)
     widths = {narrow, wide} - {placement.FLOAT_BITS}
     write = _calibrated(job, model, job.samples.calibration, widths, with_moments=True)
     return Scheme(
-        write, narrow, wide, static=True, factors=factors, equalised=model is not job.model
+        write,
+        narrow,
+        wide,
+        static=True,
+        factors=factors,
+        equalised=model is not job.model,
+        write_one=partial(write, dict.fromkeys(job.layers, narrow)),
     )
+
+
+def _evenest(job: Job, width: int) -> tuple[ir.Model, dict[str, Array]]:
+    """Each step of equalisation is kept if a quick trial, with plain rounding, is better for it."""
+    few, more = (job.samples.calibration.first(n * _TRIAL_SAMPLES) for n in (1, 4))
+    even = partial(equalised, job.model, more, job.bench, may_add_nodes=job.style.has_floats)
+
+    @cache
+    def error_of(model: ir.Model) -> float:
+        write = _calibrated(job, model, few, {width}, with_moments=False)
+        return job.distance(write(dict.fromkeys(job.layers, width)), _TRIAL_SAMPLES).error
+
+    best = even()
+    if not job.equalise and error_of(best[0]) >= error_of(job.model):
+        best = job.model, {}
+    has_swishes = any(placement.swish_gate(node.outputs[0]) for node in job.model.graph)
+    if has_swishes and error_of(best[0]) > _SMALL_ERROR:
+        further = even(swishes=True)
+        if error_of(further[0]) < _CLEARLY_LESS * error_of(best[0]):
+            return further
+    return best
 
 
 def _calibrated(
     job: Job, model: ir.Model, samples: Stored, widths: set[int], *, with_moments: bool
-) -> Callable[[Mapping[str, int]], ir.Model]:
+) -> Callable[..., ir.Model]:
     layers = find_layers(model.graph)
     grid_of = _grids(job, model, layers, samples)
     seen = calibration.moments(model, layers, samples, job.bench) if with_moments else None
@@ -56,7 +72,7 @@ def _calibrated(
         finest = min(grid_of(name, w).scale for name in _on_its_grid(layer.input) for w in widths)
         weights[layer.name] = _rounded(layer, moments, finest, job)
         report("Rounding weights", done, len(layers))
-    return lambda bits: QdqWriter(model, grid_of, job.style).write(weights, bits)
+    return lambda bits, only=None: QdqWriter(model, grid_of, job.style).write(weights, bits, only)
 
 
 def _on_its_grid(value: ir.Value) -> list[str]:
@@ -81,7 +97,8 @@ def _grids(
     named = ir.convenience.create_value_mapping(model.graph)
     tensors |= {name: named[name] for layer in layers for name in _on_its_grid(layer.input)}
     addends = placement.rectified_addends(tensors.values())
-    histograms = calibration.histograms(model, tensors, samples, job.bench, addends)
+    floors = placement.channel_floors(tensors.values())
+    histograms = calibration.histograms(model, tensors, samples, job.bench, addends, floors)
     for name, histogram in histograms.items():
         if math.isinf(histogram.largest):
             raise InputError(f"The float model's tensor {name} is not finite, so it has no range.")
@@ -91,8 +108,8 @@ def _grids(
         if fixed := job.style.fixed_grids.get(nodes.kind(tensors[name].producer())):
             return fixed
         floor, ceiling = placement.telling_range(tensors[name])
-        top = placement.rectifier_ceiling(tensors[name].producer())
-        grid = histograms[name].grid(bits, floor, min(ceiling, top or math.inf))
+        top = placement.output_ceiling(tensors[name].producer())
+        grid = histograms[name].grid(bits, floor, min(ceiling, top))
         return grid.symmetric() if job.style.symmetric else grid
 
     return grid_of
