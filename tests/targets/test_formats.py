@@ -273,3 +273,17 @@ def test_equalised_swishes_stay_in_one_piece_and_one_layout(target, convert, tmp
     [part] = manifest(made)["parts"]
     assert (made.verification.status, part["partitions"], part["ops_outside"]) == ("passed", 1, {})
     assert part["ops"].get("TRANSPOSE", 0) <= 2  # Into LiteRT's layout, and out.
+
+
+def test_an_ethos_u_keeps_harmful_layers_at_16_bits_between_int8_ports(convert, tmp_path):
+    litert = pytest.importorskip("ai_edge_litert.interpreter")
+    np.save(tmp_path / "x.npy", graphs.normal(100, 4, 8, 8))
+    options = {"calibration": tmp_path / "x.npy", "equalise": False, "max_wide_share": 0.9}
+    made = convert(graphs.uneven_swishes(tmp_path / "m.onnx"), "ethos-u", **options)
+    [part], layers = (manifest(made)[key] for key in ("parts", "layers"))
+    assert (made.verification.status, part["partitions"], part["ops_outside"]) == ("passed", 1, {})
+    assert {layer["activation_bits"] for layer in layers} == {8, 16}
+    file = litert.Interpreter(str(made.bundle / "model.tflite"))
+    ports = *file.get_input_details(), *file.get_output_details()
+    assert {port["dtype"] for port in ports} == {np.int8}
+    assert np.int16 in {tensor["dtype"] for tensor in file.get_tensor_details()}

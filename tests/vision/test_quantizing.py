@@ -112,7 +112,9 @@ def test_a_wide_layer_between_narrow_ones_keeps_its_float_weights(tmp_path, monk
     }"""
     weights = {f"w{n}": graphs.normal(8, 8, 1, 1, seed=n) for n in (1, 2, 3)}
     real = static.QdqWriter.write
-    monkeypatch.setattr(static.QdqWriter, "write", lambda s, w, bits: real(s, w, bits | {"b": 32}))
+    monkeypatch.setattr(
+        static.QdqWriter, "write", lambda s, w, bits, only: real(s, w, bits | {"b": 32}, only)
+    )
     source, samples = graphs.save(tmp_path / "m.onnx", text, **weights), graphs.normal(40, 8, 6, 6)
     made = edgekit.convert(source, output=tmp_path / "out", calibration=arrays(tmp_path, samples))
     fused = kernels(made.bundle, tmp_path)

@@ -19,6 +19,8 @@ MOVERS = {"MaxPool", "Reshape", "Flatten", "Transpose", "Squeeze", "Unsqueeze", 
 _CPU_KERNELS = {"Add", "Mul", "Concat", "AveragePool", "GlobalAveragePool", "Sigmoid", "LeakyRelu"}
 _ONLY_FIRST_IS_DATA = {"Resize", "Clip", "Pad", "Conv", "LayerNormalization", "Shape", "Size"}
 _SIGMOID_IS_FLAT = 7.0
+_WIDE_ON_ETHOS_U = {"Add", "Mul", "Relu", "HardSigmoid", "GlobalAveragePool", "ReduceMean"}
+_WIDE_ON_ETHOS_U |= MOVERS - {"MaxPool"}
 
 
 def data_inputs(node: ir.Node) -> list[tuple[int, ir.Value]]:
@@ -124,6 +126,15 @@ def on_npu(layers: Sequence[GraphLayer], bits: Mapping[str, int]) -> dict[ir.Nod
     }
 
 
+def on_ethos_u(layers: Sequence[GraphLayer], bits: Mapping[str, int]) -> dict[ir.Node, int]:
+    """As on any NPU, but only some operators can have 16 bits."""
+    products = {layer.product for layer in layers}
+    return {
+        node: width if node in products or nodes.kind(node) in _WIDE_ON_ETHOS_U else 8
+        for node, width in on_npu(layers, bits).items()
+    }
+
+
 def on_cpu(layers: Sequence[GraphLayer], bits: Mapping[str, int]) -> dict[ir.Node, int]:
     """Products, and the nodes with integer kernels that lie between them.
 
@@ -188,6 +199,8 @@ class Style:
     #: Zero points are 0, biases are floats, and only what a product reads is rounded.
     symmetric: bool = False
     has_floats: bool = True
+    #: Inputs and outputs have 8 bits, even those of a wide layer.
+    narrow_ports: bool = False
     #: By operator, the only grid that its int8 kernel writes.
     fixed_grids: Mapping[str, Grid] = field(default_factory=dict)
 
@@ -196,6 +209,6 @@ CPU = Style(on_cpu, native=True)
 _OF_TFLITE = dict.fromkeys(("Softmax", "Sigmoid"), Grid(1 / 256, 0, "uint8"))
 _OF_TFLITE["Tanh"] = Grid(1 / 128, 128, "uint8")
 XNNPACK = Style(on_cpu, fixed_grids=_OF_TFLITE)
-ETHOS_U = Style(on_npu, has_floats=False, fixed_grids=_OF_TFLITE)
+ETHOS_U = Style(on_ethos_u, has_floats=False, narrow_ports=True, fixed_grids=_OF_TFLITE)
 TENSORRT = Style(on_products, symmetric=True)
 NPU = Style(on_npu, has_floats=False)

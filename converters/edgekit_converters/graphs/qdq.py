@@ -113,7 +113,11 @@ class QdqWriter:
             grid = self._grid(value, width)
             if node.op_type == "MatMul" and index == 1 and width == 16:
                 grid = grid.symmetric()  # The NPU would cut an unsigned one to 8 bits.
-            node.replace_input_with(index, self._on_grid(value, grid))
+            node.replace_input_with(index, self._on_grid(self._through_port(value), grid))
+
+    def _through_port(self, value: ir.Value) -> ir.Value:
+        narrow = self._style.narrow_ports and value.is_graph_input()
+        return self._on_grid(value, self._grid(value, 8)) if narrow else value
 
     def _write_integers(self, node: ir.Node, width: int, integer: Mapping[ir.Node, int]) -> None:
         for raw in () if self._style.symmetric else filter(nodes.is_float, node.outputs):
@@ -124,7 +128,10 @@ class QdqWriter:
             grid = self._grids[first] if first else self._grid_of(str(raw.name), width)
             name, readers = str(raw.name), raw.uses()
             raw.name = name + RAW
-            result = self._dequantized(self._codes(raw, grid, f"{name}:q"), grid, name)
+            last = raw
+            if self._style.narrow_ports and raw.is_graph_output() and grid.dtype != "uint8":
+                last, grid = self._on_grid(raw, grid), self._grid_of(name, 8)
+            result = self._dequantized(self._codes(last, grid, f"{name}:q"), grid, name)
             nodes.like(result, raw)
             for reader, index in readers:
                 reader.replace_input_with(index, result)
@@ -169,7 +176,7 @@ class QdqWriter:
         node, name, adder = layer.product, layer.name, layer.bias_node
         grid = self._grid(layer.input, width)
         if not self._style.native:
-            node.replace_input_with(0, self._on_grid(layer.input, grid))
+            node.replace_input_with(0, self._on_grid(self._through_port(layer.input), grid))
             weight = self._per_channel(f"{name}:weight", rounded.codes, rounded.scales, 1)
             node.replace_input_with(1, weight)
             if adder:

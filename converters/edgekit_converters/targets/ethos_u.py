@@ -63,7 +63,7 @@ TARGET = Target(
     devices="Microcontrollers and i.MX 93 with Arm's NPU",
     file="_vela.tflite",
     cells=cells("simulated", graphs=["w8a8"]),
-    graphs=GraphBackend({"w8a8": (8, 8)}, placement.ETHOS_U, _compile, TRANSLATED),
+    graphs=GraphBackend({"w8a8": (8, 16)}, placement.ETHOS_U, _compile, TRANSLATED),
     runtimes=("ethos-u",),
     modules=(*litert.TARGET.modules, "ethosu"),
     toolchain=litert.TOOLCHAIN,

@@ -12,6 +12,7 @@ from edgekit_converters.graphs.scheme import half_elsewhere
 from edgekit_converters.output import Workspace
 from edgekit_converters.recipe import Recipe
 from edgekit_converters.targets import Compiled, Target, TextBackend, cells
+from edgekit_converters.targets.litert.sixteen_bits import disguised
 from edgekit_converters.targets.stateful import stateful_decoder
 from edgekit_converters.text.schemes import PORTABLE_SCHEMES, Job
 from edgekit_converters.text.sensitivity import Scheme
@@ -29,11 +30,12 @@ def _lowered(function: str, *arguments: Any) -> dict[str, Any]:
 
 
 def compile_graph(made: Quantized, recipe: Recipe, work: Workspace) -> Part:
-    graph = made.job.bench.save(made.job.model if made.matrices else made.model)
+    model, wide_scales = disguised(made.job.model if made.matrices else made.model)
     fields = _lowered(
         "lower_graph",
-        graph,
+        made.job.bench.save(model),
         made.matrices,
+        wide_scales,
         recipe.quant,
         not made.job.style.has_floats,
         work.bundle / FILE,

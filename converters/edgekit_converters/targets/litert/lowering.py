@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +34,12 @@ class _Graph(TorchGraph):
 
 
 def lower_graph(
-    graph: Path, matrices: Mapping[str, BlockMatrix], quant: str, integer_ports: bool, path: Path
+    graph: Path,
+    matrices: Mapping[str, BlockMatrix],
+    wide_scales: Set[float],
+    quant: str,
+    integer_ports: bool,
+    path: Path,
 ) -> dict[str, Any]:
     report(_STAGE, 0, 1)
     # In int8, an Ethos-U takes a hard swish whole, and XNNPACK only in its parts.
@@ -46,6 +51,7 @@ def lower_graph(
     litert_torch.convert(module, module.example, quant_config=config).export(str(path))
     flat = FlatModel(path)
     flat.respell_products_of_activations()
+    flat.widen(wide_scales)
     if not integer_ports:
         flat.give_float_ports()
     if quant in ("f16", "w8"):

@@ -1,6 +1,7 @@
 """Editing a ``.tflite`` file, above all to put our codes in the place of its float weights."""
 
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Set
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ _AXES = {
     _OPS.EMBEDDING_LOOKUP: 0,
 }
 _PER_CHANNEL_VERSION = 5  # Of DEQUANTIZE.
+_FINER = 128  # Any int8 code, less its zero point and times this, fits in an int16.
 
 
 class FlatModel:
@@ -91,9 +93,7 @@ class FlatModel:
             grid.scale, grid.zeroPoint = matrix.scales[:, 0].tolist(), [0] * len(matrix.scales)
             return
         if tensor.buffer not in self._scale_buffers:
-            self._scale_buffers[tensor.buffer] = len(self._model.buffers)
-            self._model.buffers.append(buffer := schema.BufferT())
-            buffer.data = matrix.scales.astype(np.float16).ravel().view(np.uint8)
+            self._scale_buffers[tensor.buffer] = self._buffer(matrix.scales.astype(np.float16))
         scales = _add_tensor(graph, tensor.name + b":scales", matrix.scales.shape, _TYPES.FLOAT16)
         graph.tensors[scales].buffer = self._scale_buffers[tensor.buffer]
         grid.detailsType = schema.QuantizationDetails.BlockwiseQuantization
@@ -134,6 +134,50 @@ class FlatModel:
                 operator.builtinOptionsType = schema.BuiltinOptions.BatchMatMulOptions
                 operator.builtinOptions.adjY = True
 
+    def widen(self, scales: Set[float]) -> None:
+        """Activations with these scales become int16. A product that changes the width rounds."""
+        if not scales:
+            return
+        [graph] = self._model.subgraphs
+        made = {index for operator in graph.operators for index in operator.outputs}
+        wide = {index for index in made if _symmetric_scale(graph.tensors[index]) in scales}
+        for index in wide:
+            graph.tensors[index].type = _TYPES.INT16
+        for operator in graph.operators:
+            kind, [result, *_] = self._kind(operator), operator.outputs
+            given = [index for index in operator.inputs if index in made or index in graph.inputs]
+            if kind == _OPS.MUL and (given[0] in wide) != (result in wide):
+                vars(operator).update(vars(self._operator(_OPS.QUANTIZE, 2, given[0], result)))
+            elif result in wide:
+                operator.inputs = [
+                    index if index in given else self._widened(graph, kind, place, index)
+                    for place, index in enumerate(operator.inputs)
+                ]
+                if kind == _OPS.ADD:
+                    operator.builtinOptions.potScaleInt16 = False
+
+    def _widened(self, graph: Any, kind: int, place: int, index: int) -> int:
+        """A constant as a 16-bit operator takes it. Others may share the original."""
+        is_bias = kind in _AXES and place == 2 and index >= 0
+        if not is_bias and kind not in (_OPS.ADD, _OPS.MUL):
+            return index
+        tensor = copy.deepcopy(graph.tensors[index])
+        data, grid = self._model.buffers[tensor.buffer].data, tensor.quantization
+        codes: Array = np.frombuffer(data, np.int32 if is_bias else np.int8)
+        if is_bias:
+            tensor.type, codes = _TYPES.INT64, codes.astype(np.int64)
+        else:
+            codes = (codes.astype(np.int16) - int(grid.zeroPoint[0])) * _FINER
+            tensor.type, grid.scale, grid.zeroPoint = _TYPES.INT16, [grid.scale[0] / _FINER], [0]
+        tensor.name, tensor.buffer = tensor.name + b":%d" % len(graph.tensors), self._buffer(codes)
+        graph.tensors.append(tensor)
+        return len(graph.tensors) - 1
+
+    def _buffer(self, values: Array) -> int:
+        self._model.buffers.append(buffer := schema.BufferT())
+        buffer.data = values.ravel().view(np.uint8)
+        return len(self._model.buffers) - 1
+
     def give_float_ports(self) -> None:
         """XNNPACK rounds an input faster than its caller could."""
         [graph], [signature] = self._model.subgraphs, self._model.signatureDefs
@@ -160,6 +204,11 @@ class FlatModel:
         operator.opcodeIndex = self._code(kind, version)
         operator.inputs, operator.outputs = [source], [result]
         return operator
+
+
+def _symmetric_scale(tensor: Any) -> float | None:
+    grid = tensor.quantization
+    return float(grid.scale[0]) if tensor.type == _TYPES.INT8 and not grid.zeroPoint[0] else None
 
 
 def _float_twin(graph: Any, index: int) -> int:
