@@ -21,6 +21,6 @@ class EthosGraph(LiteRtGraph):
 
     @staticmethod
     def lack(part: Part) -> Lack | None:
-        before = StandIn("litert", "simulated", "the CPU, as the int8 file that Vela was given")
+        before = StandIn("litert", "simulated", "the CPU, as the integer file that Vela was given")
         npu = part.settings.get("accelerator", "Ethos-U")
         return None if DEVICE.exists() else Lack(f"an {npu} NPU", before)

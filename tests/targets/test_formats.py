@@ -5,6 +5,8 @@ import sys
 from types import SimpleNamespace
 
 import numpy as np
+import onnx
+import onnx_ir as ir
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -13,6 +15,7 @@ import edgekit
 from edgekit._engines.attention_probe import attends_rightly
 from edgekit._engines.chatter import without_chatter
 from edgekit._engines.onnxruntime import onnxruntime
+from edgekit_converters import contained
 from edgekit_converters.quantizers.blocks import round_to_nearest
 from edgekit_converters.quantizers.formats import Grid
 from tests.support import graphs, shapes, tiny, tiny_idefics
@@ -275,11 +278,12 @@ def test_equalised_swishes_stay_in_one_piece_and_one_layout(target, convert, tmp
     assert part["ops"].get("TRANSPOSE", 0) <= 2  # Into LiteRT's layout, and out.
 
 
-def test_an_ethos_u_keeps_harmful_layers_at_16_bits_between_int8_ports(convert, tmp_path):
+@pytest.mark.parametrize("gate", ["HardSigmoid <alpha = 0.16666667>", "Sigmoid"])
+def test_an_ethos_u_keeps_harmful_layers_at_16_bits_between_int8_ports(gate, convert, tmp_path):
     litert = pytest.importorskip("ai_edge_litert.interpreter")
     np.save(tmp_path / "x.npy", graphs.normal(100, 4, 8, 8))
     options = {"calibration": tmp_path / "x.npy", "equalise": False, "max_wide_share": 0.9}
-    made = convert(graphs.uneven_swishes(tmp_path / "m.onnx"), "ethos-u", **options)
+    made = convert(graphs.uneven_swishes(tmp_path / "m.onnx", gate), "ethos-u", **options)
     [part], layers = (manifest(made)[key] for key in ("parts", "layers"))
     assert (made.verification.status, part["partitions"], part["ops_outside"]) == ("passed", 1, {})
     assert {layer["activation_bits"] for layer in layers} == {8, 16}
@@ -287,3 +291,54 @@ def test_an_ethos_u_keeps_harmful_layers_at_16_bits_between_int8_ports(convert, 
     ports = *file.get_input_details(), *file.get_output_details()
     assert {port["dtype"] for port in ports} == {np.int8}
     assert np.int16 in {tensor["dtype"] for tensor in file.get_tensor_details()}
+
+
+def test_changes_of_width_keep_the_rectifiers_and_reshapes_that_litert_folds_in(tmp_path):
+    litert = pytest.importorskip("ai_edge_litert.interpreter")
+    from edgekit_converters.targets.litert.sixteen_bits import disguised
+
+    text = """(float[1, 8] x) => (float[1, 1, 8] y) {
+        a = QuantizeLinear (x, coarse, middle)
+        b = DequantizeLinear (a, coarse, middle)
+        c = QuantizeLinear (b, fine, wide_middle)
+        d = DequantizeLinear (c, fine, wide_middle)
+        rectified = Relu (d)
+        e = QuantizeLinear (rectified, finer, wide_zero)
+        f = DequantizeLinear (e, finer, wide_zero)
+        reshaped = Reshape (f, shape)
+        g = QuantizeLinear (reshaped, finer, wide_zero)
+        h = DequantizeLinear (g, finer, wide_zero)
+        i = QuantizeLinear (h, coarse, middle)
+        y = DequantizeLinear (i, coarse, middle)
+    }"""
+    grids = {"coarse": 2.0**-5, "fine": 2.0**-13, "finer": 2.0**-14, "middle": np.uint8(128)}
+    grids |= {"wide_middle": np.uint16(2**15), "wide_zero": np.uint16(0)}
+    source = graphs.save(tmp_path / "m.onnx", text, opset=21, shape=[1, 1, 8], **grids)
+    model, scales = disguised(ir.from_proto(onnx.shape_inference.infer_shapes(onnx.load(source))))
+    ir.save(model, source)
+    lower = "edgekit_converters.targets.litert.lowering:lower_graph"
+    contained.call("LiteRT", lower, source, {}, scales, "w8a8", True, tmp_path / "model.tflite")
+    codes = np.int8([[-90, -9, -1, 0, 1, 9, 50, 90]])
+    run = litert.Interpreter(str(tmp_path / "model.tflite")).get_signature_runner()
+    [result] = run(**dict.fromkeys(run.get_input_details(), codes)).values()
+    assert result.tolist() == [codes.clip(0).tolist()]
+
+
+def test_an_ethos_u_leaves_linear_attention_to_floats(convert, tmp_path):
+    text = """(float[1, 8, 16] x) => (float[1, 8, 4] y) {
+        projected = MatMul (x, w1)
+        keys = Sigmoid (projected)
+        turned = Transpose <perm = [0, 2, 1]> (keys)
+        scores = MatMul (keys, turned)
+        mixed = MatMul (scores, x)
+        total = ReduceSum (scores, last)
+        shares = Div (mixed, total)
+        y = MatMul (shares, w2)
+    }"""
+    weights = {"w1": graphs.normal(16, 4) / 4, "w2": graphs.normal(16, 4, seed=2), "last": [-1]}
+    np.save(tmp_path / "x.npy", graphs.normal(100, 8, 16))
+    source = graphs.save(tmp_path / "m.onnx", text, **weights)
+    made = convert(source, "ethos-u", calibration=tmp_path / "x.npy")
+    [part] = manifest(made)["parts"]
+    assert (made.verification.status, part["partitions"]) == ("passed", 2)
+    assert {"DIV", "BATCH_MATMUL"} <= part["ops_outside"].keys()

@@ -127,12 +127,30 @@ def on_npu(layers: Sequence[GraphLayer], bits: Mapping[str, int]) -> dict[ir.Nod
 
 
 def on_ethos_u(layers: Sequence[GraphLayer], bits: Mapping[str, int]) -> dict[ir.Node, int]:
-    """As on any NPU, but only some operators can have 16 bits."""
+    """As on any NPU, but only some operators can have 16 bits, and quotients stay floats."""
     products = {layer.product for layer in layers}
+    floats = {node for layer in layers for node in _quotients(layer)}
     return {
         node: width if node in products or nodes.kind(node) in _WIDE_ON_ETHOS_U else 8
         for node, width in on_npu(layers, bits).items()
+        if node not in floats
     }
+
+
+def _quotients(layer: GraphLayer) -> set[ir.Node]:
+    """Divisions by an activation, which could round to zero, and the linear attention before."""
+    attending: set[ir.Node | None] = set()
+    for node in layer.members:
+        starts = nodes.kind(node) == "MatMul" and node is not layer.product
+        if starts or any(value.producer() in attending for value in nodes.variables(node)):
+            attending.add(node)
+    found: set[ir.Node] = set()
+    for node in reversed(layer.members):
+        divides = nodes.kind(node) == "Div" and node.inputs[1] in nodes.variables(node)
+        feeds = any(reader in found for value in node.outputs for reader in value.consumers())
+        if divides or (feeds and node in attending):
+            found.add(node)
+    return found
 
 
 def on_cpu(layers: Sequence[GraphLayer], bits: Mapping[str, int]) -> dict[ir.Node, int]:
@@ -201,6 +219,8 @@ class Style:
     has_floats: bool = True
     #: Inputs and outputs have 8 bits, even those of a wide layer.
     narrow_ports: bool = False
+    #: Zero is in the middle of a 16-bit grid, which costs a lopsided tensor a bit.
+    centres_wide: bool = False
     #: By operator, the only grid that its int8 kernel writes.
     fixed_grids: Mapping[str, Grid] = field(default_factory=dict)
 
@@ -209,6 +229,8 @@ CPU = Style(on_cpu, native=True)
 _OF_TFLITE = dict.fromkeys(("Softmax", "Sigmoid"), Grid(1 / 256, 0, "uint8"))
 _OF_TFLITE["Tanh"] = Grid(1 / 128, 128, "uint8")
 XNNPACK = Style(on_cpu, fixed_grids=_OF_TFLITE)
-ETHOS_U = Style(on_ethos_u, has_floats=False, narrow_ports=True, fixed_grids=_OF_TFLITE)
+ETHOS_U = Style(
+    on_ethos_u, has_floats=False, narrow_ports=True, centres_wide=True, fixed_grids=_OF_TFLITE
+)
 TENSORRT = Style(on_products, symmetric=True)
 NPU = Style(on_npu, has_floats=False)

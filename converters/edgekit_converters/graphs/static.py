@@ -105,11 +105,14 @@ def _grids(
 
     @cache
     def grid_of(name: str, bits: int) -> Grid:
-        if fixed := job.style.fixed_grids.get(nodes.kind(tensors[name].producer())):
+        fixed = job.style.fixed_grids.get(nodes.kind(tensors[name].producer()))
+        if fixed and bits == 8:
             return fixed
         floor, ceiling = placement.telling_range(tensors[name])
         top = placement.output_ceiling(tensors[name].producer())
         grid = histograms[name].grid(bits, floor, min(ceiling, top))
+        if bits == 16 and job.style.centres_wide and grid.zero:  # One from zero must rectify.
+            return Grid(grid.symmetric().scale, 2**15, grid.dtype)
         return grid.symmetric() if job.style.symmetric else grid
 
     return grid_of

@@ -1,4 +1,4 @@
-"""LiteRT's int8 file, compiled by Arm's Vela for an Ethos-U."""
+"""LiteRT's integer file, compiled by Arm's Vela for an Ethos-U."""
 
 import csv
 from collections import Counter

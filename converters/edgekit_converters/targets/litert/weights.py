@@ -143,11 +143,11 @@ class FlatModel:
         wide = {index for index in made if _symmetric_scale(graph.tensors[index]) in scales}
         for index in wide:
             graph.tensors[index].type = _TYPES.INT16
-        for operator in graph.operators:
+        for operator in list(graph.operators):
             kind, [result, *_] = self._kind(operator), operator.outputs
             given = [index for index in operator.inputs if index in made or index in graph.inputs]
             if kind == _OPS.MUL and (given[0] in wide) != (result in wide):
-                vars(operator).update(vars(self._operator(_OPS.QUANTIZE, 2, given[0], result)))
+                self._change_width(graph, operator, given[0])
             elif result in wide:
                 operator.inputs = [
                     index if index in given else self._widened(graph, kind, place, index)
@@ -156,12 +156,27 @@ class FlatModel:
                 if kind == _OPS.ADD:
                     operator.builtinOptions.potScaleInt16 = False
 
+    def _change_width(self, graph: Any, product: Any, source: int) -> None:
+        """The converter may have left a rectifier to the product, or a reshape to broadcasting."""
+        [result], place = product.outputs, graph.operators.index(product)
+        steps, shape = [], list(graph.tensors[result].shape)
+        is_signed = graph.tensors[result].type == _TYPES.INT16  # An int8 grid would start at zero.
+        if is_signed and product.builtinOptions.fusedActivationFunction:
+            steps.append(self._operator(_OPS.RELU, 2, source, source := _twin(graph, source)))
+        if shape != list(graph.tensors[source].shape):
+            steps.append(self._operator(_OPS.RESHAPE, 1, source, source := _twin(graph, source)))
+            graph.tensors[source].shape, name = shape, graph.tensors[source].name + b":shape"
+            steps[-1].inputs.append(_add_tensor(graph, name, [len(shape)], _TYPES.INT32))
+            graph.tensors[-1].buffer = self._buffer(np.array(shape, np.int32))
+        steps.append(self._operator(_OPS.QUANTIZE, 2, source, result))
+        graph.operators[place : place + 1] = steps
+
     def _widened(self, graph: Any, kind: int, place: int, index: int) -> int:
         """A constant as a 16-bit operator takes it. Others may share the original."""
         is_bias = kind in _AXES and place == 2 and index >= 0
         if not is_bias and kind not in (_OPS.ADD, _OPS.MUL):
             return index
-        tensor = copy.deepcopy(graph.tensors[index])
+        tensor = graph.tensors[index := _twin(graph, index)]
         data, grid = self._model.buffers[tensor.buffer].data, tensor.quantization
         codes: Array = np.frombuffer(data, np.int32 if is_bias else np.int8)
         if is_bias:
@@ -169,9 +184,8 @@ class FlatModel:
         else:
             codes = (codes.astype(np.int16) - int(grid.zeroPoint[0])) * _FINER
             tensor.type, grid.scale, grid.zeroPoint = _TYPES.INT16, [grid.scale[0] / _FINER], [0]
-        tensor.name, tensor.buffer = tensor.name + b":%d" % len(graph.tensors), self._buffer(codes)
-        graph.tensors.append(tensor)
-        return len(graph.tensors) - 1
+        tensor.buffer = self._buffer(codes)
+        return index
 
     def _buffer(self, values: Array) -> int:
         self._model.buffers.append(buffer := schema.BufferT())
@@ -209,6 +223,12 @@ class FlatModel:
 def _symmetric_scale(tensor: Any) -> float | None:
     grid = tensor.quantization
     return float(grid.scale[0]) if tensor.type == _TYPES.INT8 and not grid.zeroPoint[0] else None
+
+
+def _twin(graph: Any, index: int) -> int:
+    graph.tensors.append(tensor := copy.deepcopy(graph.tensors[index]))
+    tensor.name += b":%d" % len(graph.tensors)
+    return len(graph.tensors) - 1
 
 
 def _float_twin(graph: Any, index: int) -> int:
