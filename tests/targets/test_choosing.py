@@ -43,7 +43,10 @@ def test_the_docs_and_the_command_show_the_declared_cells():
     ("flags", "message"),
     [
         ("--target tensorrt", "not text. Targets for text: coreml, cpu, cuda,"),
-        ("--target mlx --quant w8a8", "It has w8, w4, f16. Targets with w8a8: cpu, cuda,"),
+        (
+            "--target mlx --quant w8a8",
+            "It has w8, w4, f16. Targets with w8a8 for text: cpu, executorch,",
+        ),
         (
             "--target cpu --quant f16",
             "for text. It has w8, w8a8, w4, f32. Targets with f16 for text",

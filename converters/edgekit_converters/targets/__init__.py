@@ -128,19 +128,24 @@ class Target:
         for cell in self.cells:
             if task in (None, cell.task) and quant in (None, cell.quant):
                 return cell
-        use, own = f" for {task}" if task else "", self.quants(task)
-        if own:
+        if own := self.quants(task):
+            use = f" for {task}" if task else ""
             problem = f"has no quantization {quant!r}{use}. It has {', '.join(own)}."
-            able, wish = (
-                [t for t in all_targets() if quant in t.quants(task)],
-                f" with {quant}{use}",
+            others = "".join(
+                _able(t, quant) for t in ([task] if task else ["text", GRAPH_TASKS[0]])
             )
         else:
-            kind = "language" if self.quants("text") else "vision"
-            problem = f"is for {kind} models, not {task}."
-            able, wish = [t for t in all_targets() if t.quants(task)], use
-        others = f" Targets{wish}: {', '.join(t.name for t in able)}." if able else ""
+            tasks = list(dict.fromkeys(cell.task for cell in self.cells))
+            kinds = {("text",): "language models", GRAPH_TASKS: "vision models"}
+            kind = kinds.get(tuple(tasks), " and ".join(tasks))
+            problem, others = f"is for {kind}, not {task}.", _able(task, None)
         raise InputError(f"The {self.name} target {problem}{others}")
+
+
+def _able(task: str | None, quant: str | None) -> str:
+    names = [t.name for t in all_targets() if any(quant in (None, q) for q in t.quants(task))]
+    wish = f" with {quant}" if quant else ""
+    return f" Targets{wish} for {task}: {', '.join(names)}." if names else ""
 
 
 def all_targets() -> list[Target]:
