@@ -16,6 +16,7 @@ from edgekit._engines.attention_probe import attends_rightly
 from edgekit._engines.chatter import without_chatter
 from edgekit._engines.onnxruntime import onnxruntime
 from edgekit_converters import contained
+from edgekit_converters.graphs.passes.fillings import with_fillings_added
 from edgekit_converters.quantizers.blocks import round_to_nearest
 from edgekit_converters.quantizers.formats import Grid
 from tests.support import graphs, shapes, tiny, tiny_idefics
@@ -324,21 +325,54 @@ def test_changes_of_width_keep_the_rectifiers_and_reshapes_that_litert_folds_in(
     assert result.tolist() == [codes.clip(0).tolist()]
 
 
-def test_an_ethos_u_leaves_linear_attention_to_floats(convert, tmp_path):
-    text = """(float[1, 8, 16] x) => (float[1, 8, 4] y) {
-        projected = MatMul (x, w1)
-        keys = Sigmoid (projected)
-        turned = Transpose <perm = [0, 2, 1]> (keys)
-        scores = MatMul (keys, turned)
-        mixed = MatMul (scores, x)
-        total = ReduceSum (scores, last)
-        shares = Div (mixed, total)
-        y = MatMul (shares, w2)
+@pytest.fixture
+def linear_attention(photos, tmp_path):
+    """As in EfficientViT-B, a column of ones gives the sums to divide by."""
+    text = """(float[1, 3, 56, 56] x) => (float[1, 8] y) {
+        patches = Conv <strides = [4, 4]> (x, w1)
+        tokens = Reshape (patches, heads)
+        keys = Sigmoid (tokens)
+        turned = Transpose <perm = [0, 1, 3, 2]> (keys)
+        values = Pad (tokens, pads, one)
+        summary = MatMul (turned, values)
+        mixed = MatMul (keys, summary)
+        sums, total = Split <axis = -1> (mixed, sizes)
+        shares = Div (sums, total)
+        flat = Flatten (shares)
+        y = MatMul (flat, w2)
     }"""
-    weights = {"w1": graphs.normal(16, 4) / 4, "w2": graphs.normal(16, 4, seed=2), "last": [-1]}
-    np.save(tmp_path / "x.npy", graphs.normal(100, 8, 16))
-    source = graphs.save(tmp_path / "m.onnx", text, **weights)
-    made = convert(source, "ethos-u", calibration=tmp_path / "x.npy")
+    weights = {"w1": graphs.normal(128, 3, 4, 4) / 50, "w2": graphs.normal(25088, 8) / 50}
+    sizes = {"heads": [1, 8, 196, 16], "pads": [0] * 7 + [1], "one": 1.0, "sizes": [16, 1]}
+    source = graphs.save(tmp_path / "m.onnx", text, **weights, **sizes)
+    return {"source": source, "preprocess": "symmetric size=56", "calibration": photos}
+
+
+def test_an_ethos_u_leaves_linear_attention_to_floats(convert, linear_attention):
+    made = convert(target="ethos-u", **linear_attention)
     [part] = manifest(made)["parts"]
     assert (made.verification.status, part["partitions"]) == ("passed", 2)
     assert {"DIV", "BATCH_MATMUL"} <= part["ops_outside"].keys()
+
+
+@pytest.mark.parametrize("where", [{"target": "litert"}, {"target": "qnn", "soc": "8gen3"}])
+def test_linear_attention_keeps_its_ones_among_integers(where, convert, linear_attention):
+    made = convert(**where, **linear_attention, quant="w8a8", max_wide_share=0)
+    assert made.verification.relative_error < 0.1
+
+
+@given(st.lists(st.integers(0, 2), min_size=6, max_size=6))
+def test_fillings_are_added_at_any_end(tmp_path_factory, pads):
+    text = "(float[2, 3, 4] x) => (float[A, B, C] y) { y = Pad (x, pads, filling) }"
+    path = graphs.save(tmp_path_factory.mktemp("pad") / "m.onnx", text, pads=pads, filling=-2.0)
+    x = graphs.normal(2, 3, 4)
+    [truth] = graphs.run(path, x=x)
+    ir.save(respelled := with_fillings_added(ir.load(path)), path)
+    assert [node.op_type for node in respelled.graph] == ["Pad", "Add"]
+    assert np.array_equal(graphs.run(path, x=x)[0], truth)
+
+
+def test_a_target_for_some_vision_tasks_names_them(convert, tmp_path):
+    np.save(tmp_path / "x.npy", graphs.normal(20, 4, 8, 8))
+    source = graphs.uneven_swishes(tmp_path / "m.onnx")
+    with pytest.raises(edgekit.InputError, match="is for text and classification, not tensors"):
+        convert(source, "qnn", soc="8gen3", calibration=tmp_path / "x.npy")

@@ -117,31 +117,33 @@ def _rectified_with(value: ir.Value) -> ir.Value | None:
 
 
 def on_npu(layers: Sequence[GraphLayer], bits: Mapping[str, int]) -> dict[ir.Node, int]:
-    """Every node has its layer's width."""
+    """Every node has its layer's width, but quotients stay floats."""
+    floats = {node for layer in layers for node in _quotients(layer)}
     return {
         node: bits[layer.name]
         for layer in layers
         for node in layer.members
-        if bits[layer.name] < FLOAT_BITS
+        if bits[layer.name] < FLOAT_BITS and node not in floats
     }
 
 
 def on_ethos_u(layers: Sequence[GraphLayer], bits: Mapping[str, int]) -> dict[ir.Node, int]:
-    """As on any NPU, but only some operators can have 16 bits, and quotients stay floats."""
+    """As on any NPU, but only some operators can have 16 bits."""
     products = {layer.product for layer in layers}
-    floats = {node for layer in layers for node in _quotients(layer)}
     return {
         node: width if node in products or nodes.kind(node) in _WIDE_ON_ETHOS_U else 8
         for node, width in on_npu(layers, bits).items()
-        if node not in floats
     }
 
 
 def _quotients(layer: GraphLayer) -> set[ir.Node]:
-    """Divisions by an activation, which could round to zero, and the linear attention before."""
+    """Divisions by an activation, which could round to zero, and the linear attention before.
+
+    That includes its ``Pad``: Qualcomm's integer kernel fills a large tensor with the wrong value.
+    """
     attending: set[ir.Node | None] = set()
     for node in layer.members:
-        starts = nodes.kind(node) == "MatMul" and node is not layer.product
+        starts = nodes.kind(node) in ("MatMul", "Pad") and node is not layer.product
         if starts or any(value.producer() in attending for value in nodes.variables(node)):
             attending.add(node)
     found: set[ir.Node] = set()

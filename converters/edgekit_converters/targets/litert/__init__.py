@@ -8,6 +8,7 @@ from edgekit_converters import contained
 from edgekit_converters.graphs import backend, placement
 from edgekit_converters.graphs.backend import GraphBackend, Quantized, native_part
 from edgekit_converters.graphs.operands import TRANSLATED
+from edgekit_converters.graphs.passes.fillings import with_fillings_added
 from edgekit_converters.graphs.scheme import half_elsewhere
 from edgekit_converters.output import Workspace
 from edgekit_converters.recipe import Recipe
@@ -30,7 +31,8 @@ def _lowered(function: str, *arguments: Any) -> dict[str, Any]:
 
 
 def compile_graph(made: Quantized, recipe: Recipe, work: Workspace) -> Part:
-    model, wide_scales = disguised(made.job.model if made.matrices else made.model)
+    model = made.job.model if made.matrices else made.model
+    model, wide_scales = disguised(with_fillings_added(model) if recipe.quant == "w8a8" else model)
     fields = _lowered(
         "lower_graph",
         made.job.bench.save(model),
