@@ -1,42 +1,34 @@
 """Reading text and JSON files as people and their editors save them."""
 
-import codecs
 import hashlib
 import io
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from edgekit._errors import InputError
 
 MAX_TEXT_BYTES = 256 << 20
 
-# UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
-
-def _encoding_of(data: bytes) -> str:
-    return next((e for mark, e in _BYTE_ORDER_MARKS if data.startswith(mark)), "utf-8-sig")
-
-
-def open_text(path: Path) -> io.TextIOWrapper:
-    """For a file that is too long to hold. Bytes that make no character become U+FFFD."""
+@contextmanager
+def open_text(path: Path) -> Iterator[io.TextIOWrapper]:
+    """For a file that is too long to hold."""
     try:
-        file = path.open("rb")
-        return io.TextIOWrapper(file, _encoding_of(file.peek(4)), errors="replace")
+        with path.open("rb") as file:
+            yield io.TextIOWrapper(file, json.detect_encoding(file.peek(4)))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
 
 
 def decode_text(data: bytes, name: str, *, nul_separates: bool = False) -> str:
-    """Text with ``\\n`` line ends, from UTF-8 or from any encoding that a BOM announces."""
+    """Text with ``\\n`` line ends, from UTF-8, UTF-16 or UTF-32."""
     try:
-        text = data.decode(_encoding_of(data))
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = error.object[: error.start].count(b"\n") + 1
         raise InputError(
@@ -53,13 +45,17 @@ def decode_text(data: bytes, name: str, *, nul_separates: bool = False) -> str:
 def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES, *, nul_separates: bool = False) -> str:
     try:
         with path.open("rb") as file:
-            data = file.read(max_bytes + 1)
+            data = read_at_most(file, max_bytes, str(path))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    if len(data) > max_bytes:
-        raise InputError(f"{path} is larger than the limit of {max_bytes >> 20} MiB.")
     refuse_lfs_pointer(path, data)
     return decode_text(data, str(path), nul_separates=nul_separates)
+
+
+def read_at_most(file: BinaryIO, max_bytes: int, name: str) -> bytes:
+    if len(data := file.read(max_bytes + 1)) > max_bytes:
+        raise InputError(f"{name} is larger than the limit of {max_bytes >> 20} MiB.")
+    return data
 
 
 def refuse_lfs_pointer(path: Path, start: bytes) -> None:
@@ -81,12 +77,6 @@ def parse_json_object(text: str, name: str) -> dict[str, Any]:
 
 def read_json_object(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> dict[str, Any]:
     return parse_json_object(read_text(path, max_bytes), str(path))
-
-
-def csv_cell(value: object) -> object:
-    """A spreadsheet would run a cell that starts like a formula."""
-    risky = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{value}" if risky else value
 
 
 def sha256_of(path: Path) -> str:

@@ -4,6 +4,8 @@ import ipaddress
 import os
 import platform
 import re
+import shutil
+import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -30,9 +32,21 @@ def default_threads() -> int:
         cores = len({_system_file(topology.format(cpu)) or str(cpu) for cpu in allowed})
         if quota := re.match(r"(\d+) (\d+)", _system_file("/sys/fs/cgroup/cpu.max")):
             cores = min(cores, int(quota[1]) // int(quota[2]))
+    elif sys.platform == "darwin":
+        # Apple silicon's efficiency cores would keep the performance cores waiting.
+        cores = _sysctl("hw.perflevel0.physicalcpu") or _sysctl("hw.physicalcpu")
     else:
-        cores = (os.cpu_count() or 2) // 2
+        threads_per_core = 1 if platform.machine().lower() in ("arm64", "aarch64") else 2
+        cores = (os.cpu_count() or 1) // threads_per_core
     return max(1, min(cores, _MAX_DEFAULT_THREADS))
+
+
+def _sysctl(name: str) -> int:
+    """0 if the system has no such number."""
+    program = shutil.which("sysctl") or "/usr/sbin/sysctl"
+    with suppress(OSError, ValueError):
+        return int(subprocess.run([program, "-n", name], capture_output=True).stdout)
+    return 0
 
 
 def checked_threads(threads: int | None) -> int:

@@ -10,13 +10,13 @@ from typing import Any
 
 from edgekit._bundle.manifest import Verification
 from edgekit._errors import EdgekitError, InputError
+from edgekit._output.bundles import check_replaceable, workspace
 from edgekit._plugins import load_plugin
 from edgekit_converters.cache import Cache
 from edgekit_converters.contained import reused_workers
 from edgekit_converters.describe import write_manifest
 from edgekit_converters.gate import gate_error
 from edgekit_converters.graphs.conversion import GraphConversion
-from edgekit_converters.output import check_replaceable, workspace
 from edgekit_converters.recipe import Recipe, read_recipe
 from edgekit_converters.targets import Target
 from edgekit_converters.text.conversion import TextConversion

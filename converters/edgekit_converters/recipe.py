@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt
 
 from edgekit._errors import InputError
 from edgekit._files import read_text
 from edgekit._schema import validate
+from edgekit._yaml import Document, Place, parse_document
 
 MAX_RECIPE_BYTES = 1 << 20
 DEFAULT_CONTEXT = 2048
@@ -165,25 +165,22 @@ def _recipe_file(path: Path) -> dict[str, Any]:
 
 
 def parse_recipe(text: str, name: str) -> dict[str, Any]:
-    """Keys may be spelled like the flags, and in any letter case."""
-    try:
-        # Text copied from a web page may have no-break spaces, which YAML takes for letters.
-        root = yaml.compose(text.replace(":\xa0", ": "), yaml.SafeLoader)
-    except (yaml.YAMLError, RecursionError) as error:
-        raise InputError(f"{name} is not valid YAML: {' '.join(str(error).split())}") from error
-    if root is not None and not isinstance(root, yaml.MappingNode):
+    document = parse_document(text, name)
+    if not isinstance(document.values, dict):
         raise InputError(f"{name} must hold lines of `key: value`, such as `quant: w4`.")
-    values: dict[str, Any] = {}
-    # Values stay text until the schema reads them: YAML would take 1e-3 for a word.
-    for key_node, node in root.value if root else []:
-        place = f"{name}, line {key_node.start_mark.line + 1}"
-        if not isinstance(key_node, yaml.ScalarNode) or not isinstance(node, yaml.ScalarNode):
-            raise InputError(f"{place}: a recipe has one plain value for each key.")
-        key = key_node.value.strip().lower().replace("-", "_").replace(" ", "_")
-        if key in values:
-            raise InputError(f"{place}: {key} is given twice.")
-        if not node.tag.endswith(":null"):
-            is_number = key not in _PATH_KEYS and node.value.isdecimal() and len(node.value) < 20
-            values[key] = int(node.value) if is_number else node.value
-            validate(Recipe, {key: values[key]}, place)
+    return recipe_values(document.values, document)
+
+
+def recipe_values(given: dict[str, Any], document: Document, place: Place = ()) -> dict[str, Any]:
+    """Checks the keys of a recipe where a YAML file has them, so that errors name their line."""
+    # A choice among numbers does not take them as text.
+    values = {
+        key: int(value) if key not in _PATH_KEYS and _is_whole_number(value) else value
+        for key, value in given.items()
+    }
+    document.read(Recipe, values, place)
     return values
+
+
+def _is_whole_number(value: object) -> bool:
+    return isinstance(value, str) and value.isdecimal() and len(value) < 20

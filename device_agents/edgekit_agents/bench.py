@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from edgekit._errors import InputError
+from edgekit._output.files import check_writable
 from edgekit._progress import report
 from edgekit._runner.protocol import Inferences, Loaded, Trial, parse_events
 from edgekit._schema import validate
@@ -15,7 +16,7 @@ from edgekit_agents.results import BenchResult
 from edgekit_agents.station import Station
 from edgekit_agents.status import DeviceError
 from edgekit_agents.tasks import Conditions, Task, Workload, bundle_subject
-from edgekit_agents.trace import write_trace
+from edgekit_agents.trace import TRACE, write_trace
 
 _NO_WAITING = {"cooldown_s": 0, "min_battery_pct": 0, "timeout_s": 86_400}
 
@@ -73,8 +74,8 @@ def bench(
     sizes |= {"inferences": inferences, "warmup": warmup, "runs": repeats, "in_order": in_order}
     sizes["allow_fallback"] = allow_fallback
     workload = validate(Workload, {"kind": "fixed", **sizes}, "The benchmark")
-    if trace is not None and not Path(trace).parent.is_dir():
-        raise InputError(f"Cannot write the trace: there is no folder {Path(trace).parent}.")
+    if trace is not None:
+        check_writable(Path(trace), TRACE)
     outcome = run_once(bundle, device, workload, threads, energy)
     if trace is not None:
         events = list(parse_events(outcome.files["out.0"]))

@@ -1,17 +1,15 @@
 """Timing a server of OpenAI's chat completions, from this host."""
 
 import hashlib
-import json
 import os
 import secrets
-import urllib.error
-import urllib.request
 from collections.abc import Iterable, Iterator
-from http.client import HTTPException
+from contextlib import closing
 from time import perf_counter
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
+import httpx
 from pydantic import BaseModel, Field, ValidationError
 
 from edgekit._errors import InputError
@@ -26,7 +24,8 @@ from edgekit_agents.tasks import Strict, Subject, Task
 #: In the place of a device's name.
 NETWORK = "endpoint"
 
-_MAX_LINE_BYTES = 1 << 20
+_MAX_REPLY_BYTES = 64 << 20
+_SHOWN_CHARACTERS = 400
 _WORDS = "the river runs past an old mill and on to a town by the sea"
 _WISH = "Write a very long story about that."
 _AROUND_THE_WORDS = 45  # Tokens, with a usual chat template.
@@ -69,10 +68,10 @@ class Chunk(BaseModel):
     error: Any = None
 
 
-def parse_stream(lines: Iterable[bytes]) -> Iterator[Chunk]:
+def parse_stream(lines: Iterable[str]) -> Iterator[Chunk]:
     for line in lines:
-        field, _, data = line.strip().partition(b":")
-        if field == b"data" and data.strip() != b"[DONE]":
+        field, _, data = line.strip().partition(":")
+        if field == "data" and data.strip() != "[DONE]":
             try:
                 chunk = Chunk.model_validate_json(data)
             except ValidationError as error:
@@ -82,25 +81,38 @@ def parse_stream(lines: Iterable[bytes]) -> Iterator[Chunk]:
             yield chunk
 
 
-class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    """The key would go along."""
-
-    def redirect_request(self, *arguments: Any) -> None:
-        return None
+def _lines(response: httpx.Response) -> Iterator[str]:
+    """Only a newline ends one. ``iter_lines`` would also cut at characters that a reply may hold."""
+    rest = ""
+    for text in response.iter_text():
+        *whole, rest = (rest + text).split("\n")
+        yield from whole
+        if response.num_bytes_downloaded > _MAX_REPLY_BYTES:
+            raise DeviceError("failed", f"The reply has more than {_MAX_REPLY_BYTES >> 20} MiB.")
+    yield rest
 
 
 class EndpointStation:
     def __init__(self) -> None:
         self._limit_keys: dict[str, str] = {}
 
+    def present_facts(self) -> None:
+        """A server tells nothing of itself."""
+
     def run(self, task: Task) -> Outcome:
         workload, (url, model, _) = task.workload, task.subject.command
         try:
-            runs = [list(self._run(task, n)) for n in range(workload.warmup + workload.runs)]
+            # It follows no redirect, which the key would go along with.
+            direct = is_loopback(urlsplit(url).hostname or "")
+            with httpx.Client(timeout=task.conditions.timeout_s, trust_env=not direct) as client:
+                count = workload.warmup + workload.runs
+                runs = [list(self._run(client, task, number)) for number in range(count)]
         except DeviceError as error:
             return Outcome(error.status, str(error))
-        except (OSError, HTTPException, ValueError) as error:
-            return Outcome("failed", f"{url} did not answer: {getattr(error, 'reason', error)}.")
+        except httpx.LocalProtocolError:  # Its message would show the header.
+            return Outcome("failed", f"The key for {url} holds characters that HTTP cannot send.")
+        except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
+            return Outcome("failed", f"{url} did not answer: {error}.")
         trials = [trial for run in runs[workload.warmup :] for trial in run]
         loaded = Loaded(target=NETWORK, quant="", cpu="", threads=0, load_s=None)
         result = summarize(task.name, url, workload, timings_of([loaded, *trials]))
@@ -122,7 +134,7 @@ class EndpointStation:
     def close(self) -> None:
         pass
 
-    def _run(self, task: Task, number: int) -> Iterator[Trial]:
+    def _run(self, client: httpx.Client, task: Task, number: int) -> Iterator[Trial]:
         workload = task.workload
         count = max(workload.prompt_tokens - _AROUND_THE_WORDS, 0)
         words = " ".join((_WORDS.split() * count)[:count])
@@ -132,17 +144,20 @@ class EndpointStation:
             messages: list[dict[str, str]] = []
             for turn in turns:
                 messages.append({"role": "user", "content": turn})
-                yield self._turn(task, messages, number)
+                yield self._turn(client, task, messages, number)
 
-    def _turn(self, task: Task, messages: list[dict[str, str]], number: int) -> Trial:
+    def _turn(
+        self, client: httpx.Client, task: Task, messages: list[dict[str, str]], number: int
+    ) -> Trial:
         text, usage, times_s = "", None, []
-        start_s, response = self._ask(task, messages)
-        with response:
-            for chunk in parse_stream(iter(lambda: response.readline(_MAX_LINE_BYTES), b"")):
+        start_s, response = self._ask(client, task, messages)
+        with closing(response):
+            for chunk in parse_stream(_lines(response)):
                 usage = chunk.usage or usage
                 for delta in (choice.delta for choice in chunk.choices):
                     text += delta.content or ""
-                    times_s += [perf_counter()] * bool(delta.content or delta.reasoning_content)
+                    if delta.content or delta.reasoning_content:
+                        times_s.append(perf_counter())
                 if perf_counter() - start_s > task.conditions.timeout_s:
                     raise DeviceError("hang", "The reply took longer than the timeout.")
         if not (usage and times_s):
@@ -162,28 +177,26 @@ class EndpointStation:
             repeat=number,
         )
 
-    def _ask(self, task: Task, messages: list[dict[str, str]]) -> tuple[float, Any]:
+    def _ask(
+        self, client: httpx.Client, task: Task, messages: list[dict[str, str]]
+    ) -> tuple[float, httpx.Response]:
         url, model, key_env = task.subject.command
         limit_key = self._limit_keys.get(task.subject.sha256, "max_tokens")
         body = {"model": model, "messages": messages, limit_key: task.workload.new_tokens}
         body |= {"stream": True, "stream_options": {"include_usage": True}}
         key = os.environ.get(key_env, "").strip()
-        headers = {"Content-Type": "application/json"}
+        headers = {"Accept-Encoding": "identity"}  # Compression would hold tokens back.
         headers |= {"Authorization": f"Bearer {key}"} if key else {}
-        request = urllib.request.Request(
-            f"{url}/chat/completions", json.dumps(body).encode(), headers
+        request = client.build_request(
+            "POST", f"{url}/chat/completions", json=body, headers=headers
         )
-        proxies = urllib.request.ProxyHandler(
-            {} if is_loopback(urlsplit(url).hostname or "") else None
-        )
-        opener, start_s = urllib.request.build_opener(proxies, _NoRedirects), perf_counter()
-        try:
-            return start_s, opener.open(request, timeout=task.conditions.timeout_s)
-        except urllib.error.HTTPError as error:
-            with error:
-                said = " ".join(error.read(400).decode(errors="replace").split())
-            if limit_key == "max_tokens" and "max_completion_tokens" in said:
-                self._limit_keys[task.subject.sha256] = "max_completion_tokens"
-                return self._ask(task, messages)
-            said = said.replace(key, "KEY") if key else said
-            raise DeviceError("failed", f"{url} answered {error.code}: {said}") from None
+        start_s = perf_counter()
+        if (response := client.send(request, stream=True)).is_success:
+            return start_s, response
+        with closing(response):
+            said = " ".join(next(response.iter_text(8 * _SHOWN_CHARACTERS), "").split())
+        if limit_key == "max_tokens" and "max_completion_tokens" in said:
+            self._limit_keys[task.subject.sha256] = "max_completion_tokens"
+            return self._ask(client, task, messages)
+        said = (said.replace(key, "KEY") if key else said)[:_SHOWN_CHARACTERS]
+        raise DeviceError("failed", f"{url} answered {response.status_code}: {said}")

@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from edgekit._runner.protocol import Phase
+from edgekit_agents.sensors.gaps import gap_steps
 from edgekit_agents.sensors.kinds import KINDS
 from edgekit_agents.sensors.telemetry import Telemetry
 
@@ -78,11 +79,12 @@ def measure_energy(
                 f"and {least_updates} are needed after it settles",
                 needed_s if np.isfinite(needed_s) else None,
             )
-        edges = np.concatenate([[first], (times[inside][1:] + times[inside][:-1]) / 2, [last]])
-        gaps = np.diff([first, *times[inside][[0, -1]], last])[::2] if inside.any() else [seconds]
-        if max(*gaps, np.diff(times[inside]).max(initial=0)) > _LONGEST_GAP * seconds:
+        ends = np.diff([first, *times[inside][[0, -1]], last])[::2] if inside.any() else [seconds]
+        if max(*ends, np.diff(times[inside]).max(initial=0)) > _LONGEST_GAP * seconds:
             raise NoEnergy(f"{log.kind} has a long gap during {phase.name}")
-        return float(np.average(watts[inside], weights=np.diff(edges))), updates
+        sampled = np.where(gap_steps(times[inside]), 0, np.diff(times[inside])) / 2
+        weights = np.append(ends[0], sampled) + np.append(sampled, ends[-1])
+        return float(np.average(watts[inside], weights=weights)), updates
 
     powers = {phase.name: measured(phase) for phase in phases}
     if "idle" not in powers:

@@ -81,7 +81,7 @@ class HostSensor:
         """No row arrives before it was measured, so the promptest one places the meter's clock."""
         with tempfile.TemporaryDirectory() as folder:
             (path := Path(folder, "meter.csv")).write_text(self.text(), encoding="utf-8")
-            log = from_capture(read_capture(path), hints)
+            log = from_capture(read_capture(path, hints.decimal), hints)
         assert log.times_s is not None
         arrivals = np.array([arrival_s for arrival_s, _ in self._pieces])
         lines = np.cumsum([piece.count(b"\n") for _, piece in self._pieces])

@@ -2,7 +2,7 @@
 
 import re
 import signal
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,9 +10,9 @@ from pydantic import BaseModel
 
 from edgekit._arrays import Array
 from edgekit._errors import InputError
-from edgekit._runner.protocol import Event, Failed, Finished, Phase, parse_events
+from edgekit._runner.protocol import Event, Failed, Finished, Phase, Readings, parse_events
 from edgekit_agents import peers
-from edgekit_agents.devices import DeviceSpec, Facts, knobs, scripts
+from edgekit_agents.devices import DeviceSpec, Facts, Settings, knobs, scripts
 from edgekit_agents.energy import NoEnergy, measure_energy
 from edgekit_agents.results import BenchResult, Timings, summarize, timings_of
 from edgekit_agents.sensors.gauge import CHARGING
@@ -86,6 +86,18 @@ def check_ending(files: Mapping[str, str], events: Sequence[Event], is_bundle: b
         raise DeviceError.of_output("The runner did not finish", said or "it crashed")
 
 
+def check_battery_saver(facts: Facts, settings: Settings, logs: Iterable[Telemetry]) -> None:
+    """On a charger Android stores the setting, and does not enter the mode."""
+    if settings.power_mode != 1 or not facts.system.startswith("Android"):
+        return
+    if any(r.battery and r.battery.has_charger for log in logs for r in log.readings):
+        raise DeviceError(
+            "setting-refused",
+            "Android does not enter Battery Saver (power_mode=1) on a charger. Unplug the phone, "
+            "and use adb over Wi-Fi.",
+        )
+
+
 def interpret(
     task: Task,
     spec: DeviceSpec,
@@ -110,11 +122,12 @@ def interpret(
         for name, kind in KINDS.items()
         if f"{name}.log" in files
     } | ({METER: meter} if meter else {})
+    check_battery_saver(facts, task.settings, logs.values())
     result = summarize(task.name, spec.url, task.workload, timings)
     result.launch, result.facts = launch, facts
     result.settings = task.settings.model_dump(exclude_none=True)
     result.settings |= dict(re.findall(r"(?m)^(\w+)=(.*)$", files.get("settings", "")))
-    result.flags += notes.flags
+    result.flags += [*notes.flags, *_lapses(result.settings, events)]
     outcome = Outcome("ok", result=result, notes=notes, files=files)
     _add_heat(result, list(logs.values()), timings)
     try:
@@ -124,6 +137,15 @@ def interpret(
         outcome.needed_s = reason.needed_s
     outcome.timeline = _timeline(timings, logs.get(notes.power_source or ""), list(logs.values()))
     return outcome
+
+
+def _lapses(settings: Mapping[str, object], events: Sequence[Event]) -> Iterator[str]:
+    """Where the device was not as the result says for the whole run."""
+    for key, value in settings.items():
+        if (name := key.removesuffix(knobs.AT_END)) != key:
+            yield f"{name} was {settings.get(name)} at the start, and {value} at the end"
+    if any(isinstance(e, Readings) and e.values.get("top_cpuset") == 0 for e in events):
+        yield "the app ran outside the top-app cpuset, where Android gives it fewer or slower cores"
 
 
 def _add_heat(result: BenchResult, logs: Sequence[Telemetry], timings: Timings) -> None:
@@ -174,6 +196,10 @@ def _add_energy(
         uncertainty_s=uncertainty_s + peers.EXIT_S * (task.subject.kind != "bundle"),
         least_updates=task.conditions.gauge_updates,
     )
+    if gaps := logs[source].gaps:
+        longest = max(gaps, key=lambda gap: gap.seconds)
+        others = f", and {len(gaps) - 1} shorter ones" if len(gaps) > 1 else ""
+        result.flags.append(f"{source} has {longest}{others}. The mean power leaves that out.")
     work = (e.gross_j for name, e in result.energy.phases.items() if name not in ("idle", "load"))
     result.energy_j = sum(work)
 

@@ -17,7 +17,7 @@ from edgekit._runner.protocol import Job, Started, parse_events
 from edgekit_agents import peers
 from edgekit_agents.devices import Clock, DeviceSpec, Facts, Run, open_device
 from edgekit_agents.host_sensors import HostSensor
-from edgekit_agents.outcomes import METER, Notes, Outcome, interpret
+from edgekit_agents.outcomes import METER, Notes, Outcome, check_battery_saver, interpret
 from edgekit_agents.readiness import Cooler, power_source
 from edgekit_agents.results import BenchResult
 from edgekit_agents.status import DeviceError
@@ -36,7 +36,7 @@ _GRACE_S = 60
 class Station:
     def __init__(self, spec: DeviceSpec) -> None:
         self._spec, self._device = spec, open_device(spec)
-        self._cooler = Cooler()
+        self._cooler, self._in_reach = Cooler(), True
         self._folders: dict[str, str] = {}
         self._pilots: dict[str, BenchResult] = {}
         #: What this device's gauge has been seen to need.
@@ -45,6 +45,15 @@ class Station:
     @cached_property
     def facts(self) -> Facts:
         return self._device.facts()
+
+    def present_facts(self) -> Facts | None:
+        """``None`` if the device is out of reach, which is tried only once."""
+        if self._in_reach:
+            try:
+                return self.facts
+            except DeviceError:
+                self._in_reach = False
+        return None
 
     def run(self, task: Task) -> Outcome:
         """If the task's run is on the device already, it is awaited and not started again.
@@ -139,6 +148,7 @@ class Station:
         pilot = self._pilot(task) if peers.needs_pilot(task) else None
 
         ready = self._cooler.wait(read, conditions)
+        check_battery_saver(self.facts, task.settings, ready.logs.values())
         source, no_power = power_source(ready.logs, self._spec, wanted=conditions.energy)
         phase_s = max(conditions.phase_s, self._phase_s) if conditions.energy and source else None
         clock = patiently(device.clock) if self.facts.sensors or self._spec.meter else None

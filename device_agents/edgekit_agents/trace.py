@@ -6,7 +6,12 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from edgekit._output.files import FileKind, write_text
 from edgekit._runner.protocol import Inferences, Trial
+
+TRACE = FileKind(
+    "a trace", (".json",), rb'^\{"traceEvents": \[\{"name": "thread_name", .*?"phases"'
+)
 
 
 def write_trace(path: Path, trial: Trial | Inferences, lanes: Mapping[str, str]) -> None:
@@ -42,4 +47,4 @@ def write_trace(path: Path, trial: Trial | Inferences, lanes: Mapping[str, str])
             span("decode", "phases", trial.first_token_s, trial.end_s, tokens=trial.new_tokens - 1),
             *(span(s.step, s.lane, s.start_s, s.end_s, chunk=s.chunk) for s in trial.timeline),
         ]
-    path.write_text(json.dumps({"traceEvents": events, "displayTimeUnit": "ms"}), encoding="utf-8")
+    write_text(path, json.dumps({"traceEvents": events, "displayTimeUnit": "ms"}), TRACE)

@@ -13,12 +13,14 @@ from edgekit._arrays import Array
 from edgekit._cli.terminal import print_table
 from edgekit._cli.verb import keep_on_failure, print_json, printable
 from edgekit._errors import InputError
-from edgekit._vision.array_files import read_arrays, write_arrays
+from edgekit._output.files import check_writable
+from edgekit._vision.array_files import ARRAYS, read_arrays, write_arrays
 from edgekit._vision.classifier import Classifier
-from edgekit._vision.segmenter import Segmenter
+from edgekit._vision.segmenter import MASK, OVERLAY, Segmenter
 from edgekit._vision.tensor_model import TensorModel
 
 _MOST_PRINTED_VALUES = 4096
+_PICTURES = {"mask": MASK, "overlay": OVERLAY}
 
 
 def print_predictions(
@@ -30,9 +32,9 @@ def print_predictions(
 ) -> None:
     if not images:
         raise InputError("Give a picture with --image.")
-    [(stem, count)] = Counter(image.stem for image in images).most_common(1)
-    if count > 1 and isinstance(model, Segmenter):
-        raise InputError(f"The masks of two pictures named {stem} would overwrite each other.")
+    place = folder or Path()
+    if isinstance(model, Segmenter):
+        _check_places(images, place)
     results: list[dict[str, Any]] = []
     keep_on_failure({"results": results})
     for image in images:
@@ -40,9 +42,8 @@ def print_predictions(
         if isinstance(model, Classifier):
             found = model.predict(image, top_k=5 if top_k is None else top_k)
         else:
-            segmentation, place = model.predict(image), folder or Path()
-            place.mkdir(parents=True, exist_ok=True)
-            files = {kind: str(place / f"{image.stem}.{kind}.png") for kind in ("mask", "overlay")}
+            segmentation = model.predict(image)
+            files = {kind: str(_file_for(image, kind, place)) for kind in _PICTURES}
             segmentation.save_mask(files["mask"])
             segmentation.save_overlay(files["overlay"])
             found = segmentation.predictions
@@ -56,6 +57,23 @@ def print_predictions(
         print_json({**(results[0] if len(results) == 1 else {}), "results": results})
 
 
+def _file_for(image: Path, kind: str, folder: Path) -> Path:
+    return folder / f"{image.stem}.{kind}.png"
+
+
+def _check_places(images: Sequence[Path], folder: Path) -> None:
+    # Some file systems ignore letter case.
+    [(stem, count)] = Counter(image.stem.lower() for image in images).most_common(1)
+    if count > 1:
+        raise InputError(f"The masks of two pictures named {stem} would overwrite each other.")
+    if folder.is_file():
+        raise InputError(f"{folder} is a file, and -o takes a folder for the masks.")
+    folder.mkdir(parents=True, exist_ok=True)
+    for image in images:
+        for name, kind in _PICTURES.items():
+            check_writable(_file_for(image, name, folder), kind)
+
+
 def print_arrays(
     model: TensorModel,
     images: Sequence[Path],
@@ -65,6 +83,8 @@ def print_arrays(
 ) -> None:
     if len(images) + bool(inputs) != 1:
         raise InputError("Give arrays with --input FILE.npz or NAME=FILE.npy, or one --image.")
+    if output:
+        check_writable(output, ARRAYS)
     arrays = model.run(model.preprocess(images[0]) if images else _read_inputs(model, inputs))
     if output:
         write_arrays(output, arrays)

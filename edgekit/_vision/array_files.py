@@ -8,8 +8,10 @@ import numpy as np
 
 from edgekit._arrays import Array
 from edgekit._errors import InputError
+from edgekit._output.files import SIGNATURE, FileKind, replacing
 
 MAX_ARRAY_BYTES = 2 << 30
+ARRAYS = FileKind("an archive of named arrays", (".npz",))
 
 
 def read_arrays(path: Path) -> dict[str, Array] | Array:
@@ -33,7 +35,8 @@ def read_arrays(path: Path) -> dict[str, Array] | Array:
 
 def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
     """Unlike ``np.savez``, this takes any name, and writes equal bytes for equal arrays."""
-    with zipfile.ZipFile(path, "w") as archive:
+    with replacing(path, ARRAYS) as output, zipfile.ZipFile(output, "w") as archive:
+        archive.comment = SIGNATURE.encode()
         for name, array in arrays.items():
             entry = zipfile.ZipInfo(f"{name}.npy")
             entry.compress_type = zipfile.ZIP_DEFLATED

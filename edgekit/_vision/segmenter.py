@@ -3,16 +3,23 @@
 import colorsys
 import os
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import ExifTags, Image
 
 from edgekit._arrays import Array
 from edgekit._bundle.vision import Classes
+from edgekit._output.files import SIGNATURE, FileKind, replacing
 from edgekit._vision.classifier import Prediction
 from edgekit._vision.picture_model import PictureModel
 from edgekit._vision.pictures import Picture, open_picture
 from edgekit._vision.scores import best_class, by_class
+
+MASK = FileKind("a mask", (".png",))
+OVERLAY = FileKind(
+    "an overlay", (".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".gif", ".bmp")
+)
 
 _OPACITY = 0.55
 _GOLDEN_TURN = 0.618034  # Classes with near numbers get far hues.
@@ -36,13 +43,21 @@ class Segmentation:
         image = Image.fromarray(self.mask)
         if self.mask.dtype == np.uint8:
             image.putpalette(_palette(256).tobytes())
-        image.save(path, "PNG")
+        _save(image, Path(path), MASK)
 
     def save_overlay(self, path: str | os.PathLike[str]) -> None:
-        """The picture, with every class but 0 tinted."""
+        """The picture, with every class but 0 tinted, in the format that its name asks for."""
         colours = Image.fromarray(_palette(int(self.mask.max()) + 1)[self.mask])
-        opacity = Image.fromarray((self.mask > 0) * np.uint8(255 * _OPACITY))
-        Image.composite(colours, self._picture, opacity).save(path)
+        opacity = Image.fromarray(np.where(self.mask, np.uint8(255 * _OPACITY), np.uint8(0)))
+        _save(Image.composite(colours, self._picture, opacity), Path(path), OVERLAY)
+
+
+def _save(image: Image.Image, path: Path, kind: FileKind) -> None:
+    exif, suffix = Image.Exif(), path.suffix.lower()
+    exif[ExifTags.Base.Software] = SIGNATURE
+    format_name = Image.registered_extensions()[suffix] if suffix in kind.suffixes else "PNG"
+    with replacing(path, kind) as file:
+        image.save(file, format_name, exif=exif.tobytes(), comment=SIGNATURE)
 
 
 def mask_of(output: Array, classes: Classes, size: tuple[int, int]) -> Array:
@@ -63,7 +78,9 @@ class Segmenter(PictureModel):
     def predict(self, image: Picture) -> Segmentation:
         picture = open_picture(image)
         mask = mask_of(self._output(picture), self._classes, picture.size)
-        shares, labels = np.bincount(mask.ravel()) / mask.size, self.labels
+        labels = self.labels
+        # Row by row, as counting widens each pixel to eight bytes.
+        shares = sum(np.bincount(row, minlength=len(labels)) for row in mask) / np.array(mask.size)
         largest_first = np.argsort(-shares, kind="stable").tolist()
         found = [Prediction(n, labels[n], float(shares[n])) for n in largest_first if shares[n]]
         return Segmentation(mask, found, picture)

@@ -14,8 +14,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edgekit import InputError
+from edgekit._yaml import parse_document
 from edgekit_agents.campaigns.conversations import parse_conversations
-from edgekit_agents.campaigns.document import parse_document
 from edgekit_agents.campaigns.planning import read_campaign
 from tests.support import tiny
 from tests.support.fake_adbd import LLAMA_BENCH, write_programs
@@ -282,4 +282,4 @@ def test_a_document_keeps_its_values_and_their_lines(values):
 @given(st.lists(st.sampled_from([*"a:-[]{},\n ?", "&x ", "*x", "<<: ", "null"])))
 def test_any_other_document_is_an_input_error(pieces):
     with suppress(InputError):
-        assert isinstance(parse_document("".join(pieces), "f").values, dict)
+        assert isinstance(parse_document("".join(pieces), "f").values, dict | list | str | None)

@@ -82,7 +82,7 @@ def test_any_text_gives_questions_or_a_refusal(text, start):
         ([*ROWS, [*ROWS[0][:5], "E"]], "line 6: the answer 'E' is no letter from A to D"),
         ([*ROWS, [*ROWS[0], "more"]], "line 6: it has more cells"),
         ([HEADER, ROWS[0], ROWS[1][:5]], "has no answer, and other questions have one"),
-        ([HEADER, [*ROWS[0][:5], "2"]], "no letter"),
+        ([HEADER, [*ROWS[0][:5], "2"]], "--answers from-0 or --answers from-1"),
         ([["only", "words"]], "must have rows"),
         ([["version https://git-lfs"], ["size 1"]], "git lfs pull"),
     ],

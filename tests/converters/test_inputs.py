@@ -28,10 +28,10 @@ def test_a_recipe_as_people_type_it(tmp_path):
     ("text", "message"),
     [
         ("quant: w4\nqant: w8", "line 2.*qant: unknown key"),
-        ("quant: w4\nQUANT: w8", "line 2: quant is given twice"),
+        ("quant: w4\nQUANT: w8", "line 2: quant: it is given twice"),
         ("max_kl: 0,05", "line 1.*max_kl"),
         ("version: 2", "version"),
-        ("quant: [w4]", "one plain value"),
+        ("quant: [w4]", "line 1: quant"),
         ("quant = w4", "key: value"),
         ("quant: 'w4", "not valid YAML"),
         ("[" * 5000, "not valid YAML"),

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import edgekit
-from edgekit_converters import output
+from edgekit._output import bundles as output
 from edgekit_converters.onnx.builder import WeightFile
 from tests.support import tiny
 from tests.support.tools import manifest

@@ -83,10 +83,9 @@ def test_text_reads_the_same_however_it_was_saved(text, encoding, line_end):
     assert decode_text(text.replace("\n", line_end).encode(encoding), "file") == text
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le"])
-def test_an_unmarked_encoding_is_refused(encoding):
+def test_a_code_page_is_refused():
     with pytest.raises(edgekit.InputError, match="Save it as UTF-8"):
-        decode_text("a\ncafé au lait".encode(encoding), "file")
+        decode_text("a\ncafé au lait".encode("cp1252"), "file")
 
 
 @given(st.text('{}[]":,1a ') | st.just("[" * 100_000))

@@ -1,4 +1,7 @@
-"""A phone at the lowest boundary: adb's wire protocol, with a real shell over a folder of files."""
+"""A phone at the lowest boundary: adb's wire protocol, and a shell and programs over a folder.
+
+Those are mksh and toybox, as on Android. Android's own services are scripts here.
+"""
 
 import contextlib
 import os
@@ -8,6 +11,8 @@ import socket
 import struct
 import subprocess
 import threading
+
+from tests.support.tools import program, run
 
 PROGRAMS = {
     "getprop": """case $1 in
@@ -19,19 +24,15 @@ case $1 in get) cat "$f" 2>/dev/null || echo null;; delete) rm "$f";;
     "input": '[ $2 = KEYCODE_WAKEUP ] && s=Awake || s=Asleep; echo $s >"$ROOT/settings/screen"',
     "dumpsys": """[ $1 = power ] && echo "mWakefulness=$(cat "$ROOT/settings/screen")" && exit
 cat "$ROOT/dumpsys-$1" """,
-    # Its clock is five seconds ahead, and it has no bash.
-    "date": 'exec /bin/date -d "+5 seconds" "$@"',
     "pm": """apk="$ROOT/installed.apk"
 [ $1 = path ] && { [ -e "$apk" ] && echo "package:$apk"; exit; }
 cat "$ROOT/refusal" 2>/dev/null || { cp "$3" "$apk" && echo Success; }""",
-    "am": 'echo "$@" >"$ROOT/started"',
+    "am": 'echo "$@" >>"$ROOT/started"',
     "pidof": '[ ! -e "$ROOT/dumpsys-activity" ]',
     # The app is the program `app`, which a test supplies. Like the real one, this never fails.
     "content": """[ -e "$ROOT/installed.apk" ] || { echo "No content provider" >&2; exit; }
 app "$ROOT${3#content://dev.edgekit.app.runner}"; true""",
-    "bash": "exit 127",
-    "systemd-inhibit": "exit 127",
-    "df": '[ -e "$ROOT/full" ] && echo "/dev/x 900 890 10 99% /data" || exec /bin/df "$@"',
+    "df": '[ -e "$ROOT/full" ] && echo "/dev/x 900 890 10 99% /data" || exec toybox df "$@"',
 }
 
 #: It takes 50 ms for a prompt and 10 ms for a token. Its model file can tell it to misbehave.
@@ -58,10 +59,20 @@ def write_programs(folder, programs):
         (folder / name).chmod(0o755)
 
 
+def _install_shell(folder):
+    folder.mkdir()
+    toybox = program("toybox")
+    # Android builds toybox with tr, and Debian without.
+    links = {"sh": program("mksh"), "tr": program("tr"), "toybox": toybox}
+    for name, target in (dict.fromkeys(run(toybox).split(), toybox) | links).items():
+        (folder / name).symlink_to(target)
+
+
 class FakePhone:
     def __init__(self, root):
         self.root, self.authorized, self.pushed = root, True, []
         write_programs(root / "bin", PROGRAMS)
+        _install_shell(root / "system")
         self.write("settings/screen", "Asleep")
         self.write("settings/screen_brightness", "77")
         self._links, self._listener, self.port = [], None, 0
@@ -187,8 +198,8 @@ class _Stream:
     def _shell(self, script):
         root = self._link.phone.root
         done = subprocess.run(
-            ["sh", "-c", self._link.phone.inside(script)],
-            env={"PATH": f"{root}/bin:/usr/bin:/bin", "ROOT": str(root)},
+            [root / "system/sh", "-c", self._link.phone.inside(script)],
+            env={"PATH": f"{root}/bin:{root}/system", "ROOT": str(root)},
             cwd=root,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from edgekit import InputError
 from edgekit_converters.graphs.label_table import parse_label_table
-from edgekit_zoo.graphs.labels import parse_labels
+from edgekit_zoo.graphs.label_files import parse_labels
 from edgekit_zoo.graphs.onnx_file import parse_shapes
 from edgekit_zoo.graphs.preprocessing import parse_stated, read_stated
 

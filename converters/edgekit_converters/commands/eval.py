@@ -9,6 +9,7 @@ from edgekit._errors import InputError
 
 if TYPE_CHECKING:
     from edgekit._bundle.folder import Bundle
+    from edgekit_converters.text.answers import AnswerForm
 
 _FIGURES = {
     "perplexity": ("Perplexity", ".3f"),
@@ -38,6 +39,11 @@ _ONLY_FOR_TEXT = ("base", "windows", "window_tokens")
 @click.option(
     "--predictions", type=click.Path(dir_okay=False, path_type=Path), help="A CSV of each choice."
 )
+@click.option(
+    "--answers",
+    type=click.Choice(["letter", "text", "from-0", "from-1"]),
+    help="How the questions give their answers.  [default: the one way that fits]",
+)
 @click.option("--source", help="The float checkpoint.  [default: the recorded one, if at hand]")
 @click.option("--base", help="The checkpoint under a LoRA adapter.")
 @click.option("--windows", type=click.IntRange(1), help="Score only the first N.  [default: all]")
@@ -49,6 +55,7 @@ def evaluate(
     data: Path,
     task: str | None,
     predictions: Path | None,
+    answers: "AnswerForm | None",
     allow_fallback: bool,
     as_json: bool,
     **options: Any,
@@ -64,10 +71,10 @@ def evaluate(
         threads = options.pop("threads")
         for key in (key for key, value in options.items() if value):
             raise InputError(f"--{key.replace('_', '-')} has no meaning for --task choice.")
-        _choose(opened, data, predictions, threads, as_json)
+        _choose(opened, data, answers, predictions, threads, as_json)
         return
-    if predictions:
-        raise InputError("--predictions needs --task choice.")
+    if predictions or answers:
+        raise InputError(f"{'--answers' if answers else '--predictions'} needs --task choice.")
     with progress_bars():
         if opened.manifest.task == "text":
             result = asdict(text.evaluate(opened, data, **options))
@@ -91,19 +98,23 @@ def evaluate(
 
 
 def _choose(
-    bundle: "Bundle", data: Path, predictions: Path | None, threads: int | None, as_json: bool
+    bundle: "Bundle",
+    data: Path,
+    answers: "AnswerForm | None",
+    predictions: Path | None,
+    threads: int | None,
+    as_json: bool,
 ) -> None:
     from edgekit._cli.terminal import print_table, progress_bars
+    from edgekit._output.files import check_writable
     from edgekit_converters.text import choices
     from edgekit_converters.text.questions import read_questions
 
-    questions = read_questions(data)
+    questions = read_questions(data, answers)
     if questions[0].answer is None and not predictions:
         raise InputError(f"{data} has no answers. --predictions FILE saves the model's choices.")
-    if predictions and not predictions.parent.is_dir():
-        raise InputError(f"Cannot write {predictions}: there is no such folder.")
-    if predictions and predictions.resolve() == data.resolve():
-        raise InputError("--predictions would overwrite the questions.")
+    if predictions:
+        check_writable(predictions, choices.PREDICTIONS)
     with progress_bars():
         picks = choices.answer(bundle, questions, threads)
     if predictions:

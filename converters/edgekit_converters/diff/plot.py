@@ -7,16 +7,18 @@ import numpy as np
 
 from edgekit._errors import InputError
 from edgekit._extras import need
+from edgekit._output.files import SIGNATURE, FileKind, check_writable, replacing
 from edgekit_converters.diff.comparison import LayerError
 
-_FORMATS = (".png", ".svg", ".pdf")
+_PLOT = FileKind("a plot", (".png", ".svg", ".pdf"))
 _NAMED = 3
 
 
 def check_drawable(path: Path) -> None:
     need("matplotlib", "plots")
-    if path.suffix.lower() not in _FORMATS or not path.parent.is_dir():
-        raise InputError(f"--plot takes a {', '.join(_FORMATS)} file in a folder that exists.")
+    if path.suffix.lower() not in _PLOT.suffixes:
+        raise InputError(f"--plot takes a {', '.join(_PLOT.suffixes)} file.")
+    check_writable(path, _PLOT)
 
 
 def draw(layers: Sequence[LayerError], title: str, path: Path) -> None:
@@ -46,4 +48,5 @@ def draw(layers: Sequence[LayerError], title: str, path: Path) -> None:
     axes.set_title(title, parse_math=False, loc="left")
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside lower center", ncols=2, frameon=False)
-    figure.savefig(path, dpi=130)
+    with replacing(path, _PLOT) as file:
+        figure.savefig(file, format=path.suffix[1:], dpi=130, metadata={"Creator": SIGNATURE})

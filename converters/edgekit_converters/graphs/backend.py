@@ -12,6 +12,7 @@ import onnx_ir as ir
 from edgekit import __version__
 from edgekit._bundle.manifest import Part, Port
 from edgekit._engines.onnxruntime import onnxruntime
+from edgekit._output.bundles import Workspace
 from edgekit_converters.graphs import nodes
 from edgekit_converters.graphs.half import half_scheme
 from edgekit_converters.graphs.placement import CPU, Style
@@ -25,7 +26,6 @@ from edgekit_converters.onnx.builder import (
     OPSETS,
     WeightFile,
 )
-from edgekit_converters.output import Workspace
 from edgekit_converters.quantizers.formats import BlockMatrix
 from edgekit_converters.recipe import Recipe
 

@@ -12,6 +12,7 @@ from edgekit._bundle.manifest import Layer, Manifest, Part, Step, Verification
 from edgekit._engines.graph import open_graph
 from edgekit._errors import InputError
 from edgekit._host import default_threads
+from edgekit._output.bundles import Workspace
 from edgekit._progress import report
 from edgekit._vision.array_files import write_arrays
 from edgekit_converters.cache import Cache
@@ -28,7 +29,6 @@ from edgekit_converters.graphs.scheme import Job, Scheme
 from edgekit_converters.graphs.static import static_scheme
 from edgekit_converters.graphs.timing import speedup
 from edgekit_converters.graphs.workbench import Run, Workbench
-from edgekit_converters.output import Workspace
 from edgekit_converters.quantizers.formats import BlockMatrix
 from edgekit_converters.recipe import TEXT_KEYS, Recipe
 from edgekit_converters.rehearsal import outputs_of, rehearse

@@ -3,7 +3,7 @@
 import re
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,11 +11,12 @@ from edgekit._bundle.vision import Classes
 from edgekit._errors import InputError
 from edgekit._files import read_text
 from edgekit._vision.pictures import is_picture
-from edgekit_converters.graphs.label_table import parse_label_table
+from edgekit_converters.graphs.label_table import Labelled, parse_label_table
 from edgekit_converters.graphs.samples import files_under
 from edgekit_zoo.graphs.labels import imagenet_synsets
 
 _TABLE = "labels.csv"
+_NUMERAL = re.compile(r"([0-9]{1,9})(?:[.,]0+)?")
 
 
 def pictures_under(path: Path) -> list[Path]:
@@ -44,7 +45,7 @@ def classified(path: Path, classes: Classes) -> dict[Path, int | None]:
         raise InputError(f"{loose[0]} is in no class folder, though other pictures are.")
     folders = {picture: picture.relative_to(path).parts[0] for picture in pictures}
     names = sorted(set(folders.values()))
-    lookup = _class_finder(classes)
+    lookup = _class_finder(classes, _are_labels(names, classes))
     if not classes.labels and len(names) == max(classes.count, 2) and not any(map(lookup, names)):
         warnings.warn(
             "The bundle has no labels, so the folders count in sorted order.", stacklevel=2
@@ -62,9 +63,10 @@ def _from_table(
     for name, picture in exact.items():
         for spelling in (name, picture.name, picture.stem, str(picture.absolute())):
             spellings[spelling.casefold()].add(picture)
-    lookup = _class_finder(classes)
+    rows = parse_label_table(read_text(table), str(table))
+    lookup = _class_finder(classes, _holds_names(rows, table, classes))
     found: dict[Path, int | None] = {}
-    for row in parse_label_table(read_text(table), str(table)):
+    for row in rows:
         place, name = f"{table}, line {row.line}", row.file.replace("\\", "/").removeprefix("./")
         matches = {exact[name]} if name in exact else spellings[name.casefold()]
         if len(matches) != 1:
@@ -85,8 +87,28 @@ def _plain(name: str) -> str:
     return re.sub(r"[\s_-]+", " ", name.casefold()).strip()
 
 
-def _class_finder(classes: Classes) -> Callable[[str], set[int]]:
-    """A whole label wins over one of its synonyms, and both over a number."""
+def _are_labels(names: Collection[str], classes: Classes) -> bool:
+    """Whether the numerals among the names are all labels of the model."""
+    return set(filter(_NUMERAL.fullmatch, names)) <= set(classes.labels or ())
+
+
+def _holds_names(rows: list[Labelled], table: Path, classes: Classes) -> bool:
+    """A model's labels may be numerals themselves, and differ from its classes' numbers."""
+    names = {row.label for row in rows}
+    if rows[0].holds or not _are_labels(names, classes):
+        return rows[0].holds == "name"
+    by_name, by_number = (_class_finder(classes, numerals) for numerals in (True, False))
+    differing = sorted(name for name in names if by_name(name) != by_number(name))
+    if differing and all(map(by_number, names)):
+        raise InputError(
+            f"{table}: {differing[0]} could be the number of a class, or the label of class "
+            f"{min(by_name(differing[0]))}. Call the column `class_id` or `class_name`."
+        )
+    return True
+
+
+def _class_finder(classes: Classes, numerals_are_labels: bool) -> Callable[[str], set[int]]:
+    """A whole label wins over one of its synonyms."""
     whole: dict[str, set[int]] = defaultdict(set)
     synonyms: dict[str, set[int]] = defaultdict(set)
     first = int(classes.count == 1)  # The one output stands for yes.
@@ -96,13 +118,14 @@ def _class_finder(classes: Classes) -> Callable[[str], set[int]]:
             synonyms[_plain(synonym)].add(index)
 
     def find(name: str) -> set[int]:
+        if not numerals_are_labels and (number := _NUMERAL.fullmatch(name)):
+            return {int(number[1])} if int(number[1]) < max(classes.count, 2) else set()
         if named := whole[_plain(name)] or synonyms[_plain(name)]:
             return named
         if re.fullmatch(r"n\d{8}", name) and classes.count == 1000 and synonyms["tench"] == {0}:
             with suppress(ValueError):
                 return {imagenet_synsets().index(name)}
-        number = re.fullmatch(r"([0-9]{1,9})(?:[.,]0+)?", name)
-        return {int(number[1])} if number and int(number[1]) < max(classes.count, 2) else set()
+        return set()
 
     return find
 

@@ -1,7 +1,7 @@
 """A graph's quality on a folder: against the right answers, and against its float source."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -80,21 +80,28 @@ def cases(manifest: Manifest, data: Path) -> Iterator[tuple[Sample, Answer]]:
     is_segmenter = manifest.task == "segmentation"
     answers = datasets.masked(data) if is_segmenter else datasets.classified(data, classes)
 
+    black_and_white = classes.count <= 2 and _are_black_and_white(answers.values())
+
     def case(path: Path) -> tuple[Sample, Answer]:
         picture, answer = open_picture(path), answers[path]
         if isinstance(answer, Path):
-            return feeder.sample(picture), _checked_mask(answer, picture.size, classes)
+            mask = _checked_mask(answer, picture.size, classes)
+            return feeder.sample(picture), mask // _IGNORED_PIXEL if black_and_white else mask
         return feeder.sample(picture), answer
 
     return map(case, track(list(answers), "Evaluating"))
+
+
+def _are_black_and_white(answers: Iterable[object]) -> bool:
+    """White is the object only if no mask of the set has another value. Otherwise it is ignored."""
+    masks = (open_mask(answer) for answer in answers if isinstance(answer, Path))
+    return all(np.isin(mask, (0, _IGNORED_PIXEL)).all() for mask in masks)
 
 
 def _checked_mask(path: Path, size: tuple[int, int], classes: Classes) -> Array:
     mask = open_mask(path)
     if mask.shape != size[::-1]:
         raise InputError(f"{path} is not of its picture's size, {size[0]} x {size[1]}.")
-    if classes.count <= 2 and set(np.unique(mask)) == {0, _IGNORED_PIXEL}:  # Black and white.
-        return np.asarray(mask > 0, np.int64)
     if (strange := mask[(mask >= max(classes.count, 2)) & (mask != _IGNORED_PIXEL)]).size:
         raise InputError(f"{path} has the value {strange[0]}, which is not a class of the model.")
     return mask

@@ -7,12 +7,12 @@ from typing import Any
 
 from edgekit._bundle.manifest import Part
 from edgekit._errors import EdgekitError
+from edgekit._output.bundles import Workspace
 from edgekit._progress import report
 from edgekit_converters import contained
 from edgekit_converters.graphs import placement
 from edgekit_converters.graphs.backend import GraphBackend, Quantized
 from edgekit_converters.graphs.operands import TRANSLATED
-from edgekit_converters.output import Workspace
 from edgekit_converters.recipe import Recipe
 from edgekit_converters.targets import Target, cells, litert
 

@@ -5,10 +5,10 @@ from functools import partial
 from pathlib import Path
 
 from edgekit._bundle.manifest import Part
+from edgekit._output.bundles import Workspace
 from edgekit_converters.graphs import placement
 from edgekit_converters.graphs.backend import GraphBackend, Quantized, save_graph
 from edgekit_converters.onnx.builder import WeightFile
-from edgekit_converters.output import Workspace
 from edgekit_converters.recipe import Recipe
 from edgekit_converters.targets import Compiled, Target, TextBackend, cells, cpu
 from edgekit_converters.text.schemes import PORTABLE_SCHEMES, Job

@@ -1,6 +1,5 @@
 """Scoring multiple-choice questions, with no examples in the prompt and no chat template."""
 
-import csv
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,15 +14,21 @@ import numpy as np
 from edgekit._arrays import Array
 from edgekit._bundle.folder import Bundle
 from edgekit._errors import EdgekitError, InputError
-from edgekit._files import csv_cell, read_text
+from edgekit._files import read_text
+from edgekit._output.files import FileKind, write_text
 from edgekit._progress import track
+from edgekit._tables import as_csv
 from edgekit._text.loading import open_decoder
 from edgekit._text.prefix_cache import PrefixCache
 from edgekit._text.self_check import log_softmax
 from edgekit._text.tokenizer import Tokenizer
-from edgekit_converters.text.questions import LETTERS, Question
+from edgekit_converters.text.answers import LETTERS
+from edgekit_converters.text.questions import Question
 
 _Z_95 = 1.959964
+_COLUMNS = ("question_id", "predicted_answer", "order_free_answer")
+
+PREDICTIONS = FileKind("a table of predictions", (".csv",), rf"^{','.join(_COLUMNS)}\r\n".encode())
 
 #: A prompt with one ending, as ids, and how many of them are the ending's.
 _Ended = tuple[list[int], int]
@@ -126,10 +131,8 @@ def summarize(questions: Sequence[Question], picks: Sequence[Pick]) -> dict[str,
 
 def write_predictions(path: Path, questions: Sequence[Question], picks: Sequence[Pick]) -> None:
     """The first two columns are those that Mobile-MMLU's leaderboard takes."""
-    with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow(["question_id", "predicted_answer", "order_free_answer"])
-        for question, pick in zip(questions, picks, strict=True):
-            writer.writerow(
-                [csv_cell(question.id), LETTERS[pick.by_letter], LETTERS[pick.order_free]]
-            )
+    rows = (
+        (question.id, LETTERS[pick.by_letter], LETTERS[pick.order_free])
+        for question, pick in zip(questions, picks, strict=True)
+    )
+    write_text(path, as_csv([_COLUMNS, *rows]), PREDICTIONS)

@@ -7,9 +7,9 @@ from typing import Any
 
 from edgekit._bundle.folder import Runnable
 from edgekit._bundle.manifest import Manifest, Reference, Verification
+from edgekit._output.bundles import Workspace
 from edgekit._text.chat_template import template_of
 from edgekit_converters.cache import Cache
-from edgekit_converters.output import Workspace
 from edgekit_converters.recipe import GRAPH_KEYS, Recipe, unused_options
 from edgekit_converters.rehearsal import Rehearsal, logits_of, rehearse
 from edgekit_converters.targets import Target

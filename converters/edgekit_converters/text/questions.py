@@ -1,22 +1,24 @@
 """Multiple-choice questions, in the layouts of MMLU and Mobile-MMLU."""
 
-import csv
-import io
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from edgekit._errors import InputError
 from edgekit._files import read_text
+from edgekit._literals import parse_literal
+from edgekit._tables import MOST_TITLE_ROWS, Row, read_table
+from edgekit_converters.text.answers import LETTERS, AnswerForm, Given, right_options
 
-LETTERS = "ABCDEFGHIJ"
 MAX_BYTES = 128 << 20
 
 _SUFFIXES = (".csv", ".tsv", ".json", ".jsonl")
-_MOST_TITLE_ROWS = 10
+_ROW_NUMBER = re.compile(r"#?\d{1,9}[.)]?")
+_ENOUGH_TO_REPEAT = 8
 _OPTION = re.compile(r"(?:option|choice|answer)?([a-j])|(?:option|choice|answer)([0-9]|10)")
 _SYNONYMS = {"options": "choices", "category": "subject", "topic": "subject", "questionid": "id"}
 _SYNONYMS |= dict.fromkeys(("correctanswer", "answerkey", "label", "target"), "answer")
@@ -35,7 +37,7 @@ class Question:
     answer: int | None
 
 
-def read_questions(path: Path) -> list[Question]:
+def read_questions(path: Path, answers: AnswerForm | None = None) -> list[Question]:
     """Of MMLU's own folder, only ``test`` is read."""
     path = path.expanduser()
     if path.suffix.lower() == ".parquet":
@@ -46,22 +48,30 @@ def read_questions(path: Path) -> list[Question]:
         files = sorted(p for p in folder.rglob("[!.]*") if p.suffix.lower() in _SUFFIXES)
         if not files:
             raise InputError(f"{path} has no {', '.join(_SUFFIXES)} file of questions.")
-    found = [q for file in files for q in parse_questions(read_text(file, MAX_BYTES), str(file))]
+    found = [
+        question
+        for file in files
+        for question in parse_questions(read_text(file, MAX_BYTES), str(file), answers)
+    ]
     if 0 < len(open_ones := [q.id for q in found if q.answer is None]) < len(found):
         raise InputError(f"In {path}, {open_ones[0]} has no answer, and other questions have one.")
     return found
 
 
-def parse_questions(text: str, name: str) -> list[Question]:
+def parse_questions(text: str, name: str, answers: AnswerForm | None = None) -> list[Question]:
     rows = _json_rows(text, name) if re.match(r"\s*(\[\s*)?\{", text) else _table_rows(text, name)
     if not rows:
         raise InputError(f"{name} holds no questions.")
     subject = re.sub(r"_(test|dev|val)$", "", Path(name).stem)
-    first = _first_number([row for _, row in rows])
-    return [
-        _question(row, f"{name}, {place}", f"{subject}-{number}", subject, first)
-        for number, (place, row) in enumerate(rows, 1)
-    ]
+    questions, given = [], {}
+    for number, (place, row) in enumerate(rows):
+        place, options = f"{name}, {place}", _options(row)
+        questions.append(_question(row, options, place, f"{subject}-{number + 1}", subject))
+        if _text(row.get("answer")):
+            given[number] = Given(place, row["answer"], options, listed="choices" in row)
+    for number, right in zip(given, right_options(list(given.values()), answers), strict=True):
+        questions[number] = replace(questions[number], answer=right)
+    return questions
 
 
 def _keys(names: Iterable[str]) -> list[str]:
@@ -90,88 +100,95 @@ def _json_rows(text: str, name: str) -> list[_Row]:
     for place, value in values:
         if not isinstance(value, dict):
             raise InputError(f"{name}, {place}: a question must be an object.")
-        rows.append((place, dict(zip(_keys(value), value.values(), strict=True))))
+        _check_one_answer(keys := _keys(value), name)
+        rows.append((place, dict(zip(keys, value.values(), strict=True))))
     return rows
 
 
+def _check_one_answer(keys: list[str], name: str) -> None:
+    if keys.count("answer") > 1:
+        raise InputError(
+            f"{name} has two of answer, correct_answer, answer_key, label and target, and either "
+            "could hold the right answers. Remove one, or rename it."
+        )
+
+
 def _table_rows(text: str, name: str) -> list[_Row]:
-    for separator in ",;\t|":
-        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-        try:
-            lines = [(f"line {reader.line_num}", [c.strip() for c in cells]) for cells in reader]
-        except csv.Error:
-            continue
-        lines = [(place, cells) for place, cells in lines if any(cells)]
-        for start, (_, cells) in enumerate(lines[:_MOST_TITLE_ROWS]):
-            keys = _keys(cells)
-            if "question" in keys and ("choices" in keys or {"A", "B"} <= set(keys)):
-                return _named(lines[start + 1 :], keys, name)
-            if keys := _mmlu_keys(cells):
-                return _named(lines[start:], keys, name)
-            if sum(map(bool, cells)) > 3:  # It is no title, and skipping it would lose a question.
-                break
-    raise InputError(
-        f"{name} must have rows of a question, its options and the answer's letter, or a header "
-        "with question, A, B, C, D and answer."
-    )
+    if (table := read_table(text, name, partial(_layout, name))) is None:
+        raise InputError(
+            f"{name} must have rows of a question, its options and the answer's letter, or a "
+            "header with question, A, B, C, D and answer."
+        )
+    (skipped, keys), rows = table.layout, table.rows
+    _check_one_answer(keys, name)
+    for row in rows[skipped:]:
+        if any(row.cells[len(keys) :]):
+            raise InputError(f"{name}, line {row.line}: it has more cells than the first row.")
+    return [(f"line {r.line}", dict(zip(keys, r.cells, strict=False))) for r in rows[skipped:]]
 
 
-def _mmlu_keys(cells: Sequence[str]) -> list[str]:
-    filled = [index for index, cell in enumerate(cells) if cell]
-    letters = list(LETTERS[: max(filled[-1] - filled[0] - 1, 0)])
-    fits = len(letters) >= 2 and cells[filled[-1]].upper() in letters
-    return [*[""] * filled[0], "question", *letters, "answer"] if fits else []
+def _layout(name: str, rows: list[Row]) -> tuple[int, list[str]] | None:
+    """How many rows come before the first question, and the key of each column."""
+    for start, row in enumerate(rows[:MOST_TITLE_ROWS]):
+        keys = _keys(row.cells)
+        if "question" in keys and ("choices" in keys or {"A", "B"} <= set(keys)):
+            return start + 1, keys
+        filled = [column for column, cell in enumerate(row.cells) if cell]
+        letters = list(LETTERS[: max(filled[-1] - filled[0] - 1, 0)])
+        if len(letters) >= 2 and row.cells[filled[-1]].upper() in letters:
+            return start, _keys_without_header(rows[start:], filled[0], filled[-1], name)
+        if len(filled) > 3:  # It is no title, and skipping it would lose a question.
+            break
+    return None
 
 
-def _named(lines: list[tuple[str, list[str]]], keys: list[str], name: str) -> list[_Row]:
-    for place, cells in lines:
-        if any(cells[len(keys) :]):
-            raise InputError(f"{name}, {place}: it has more cells than the first row.")
-    return [(place, dict(zip(keys, cells, strict=False))) for place, cells in lines]
+def _keys_without_header(rows: list[Row], first: int, last: int, name: str) -> list[str]:
+    """MMLU's layout, which may have a row number before it."""
+    leading, following = ([row.cell(column) for row in rows] for column in (first, first + 1))
+    numbered = all(map(_ROW_NUMBER.fullmatch, leading)) and len(set(leading)) == len(rows)
+    if numbered and last - first > 3 and _most(following, r".*[ ?].*"):
+        return [
+            *[""] * first,
+            "id",
+            *_keys_without_header(rows, first + 1, last, name)[first + 1 :],
+        ]
+    # An id or a subject is one word beside a sentence, asks nothing, or repeats.
+    if (
+        numbered
+        or (_most(leading, r"(?a)[\w.#-]+") and _most(following, r".* .*"))
+        or (_most(following, r".*\?") and not _most(leading, r".*\?.*"))
+        or (len(rows) >= _ENOUGH_TO_REPEAT and 2 * len(set(leading)) < len(set(following)))
+    ):
+        raise InputError(
+            f"{name} has no header, and its question could be {leading[0][:40]!r} or "
+            f"{following[0][:40]!r}. Add a header, such as id,question,A,B,C,D,answer."
+        )
+    return [*[""] * first, "question", *LETTERS[: last - first - 1], "answer"]
+
+
+def _most(cells: Sequence[str], pattern: str) -> bool:
+    return 2 * sum(bool(re.fullmatch(pattern, cell[-200:], re.S)) for cell in cells) > len(cells)
 
 
 def _text(value: Any) -> str:
     return "" if value is None else str(value).strip()
 
 
-def _answer(row: Mapping[str, Any]) -> str:
-    """pandas saves whole numbers with a point."""
-    return _text(row.get("answer")).removesuffix(".0")
-
-
-def _first_number(rows: Sequence[Mapping[str, Any]]) -> int | None:
-    """That of option A, for answers that are numbers. In a list of choices it is 0."""
-    answers = {_answer(row) for row in rows}
-    if "0" in answers or "choices" in rows[0]:
-        return 0
-    return 1 if str(sum(letter in rows[0] for letter in LETTERS)) in answers else None
-
-
-def _options(row: Mapping[str, Any]) -> list[str]:
+def _options(row: Mapping[str, Any]) -> list[Any]:
     given = row.get("choices", [row.get(letter) for letter in LETTERS])
-    if isinstance(given, str):
-        try:
-            given = json.loads(given)
-        except (ValueError, RecursionError):
-            return []
-    options = list(map(_text, given)) if isinstance(given, list) else []
-    while options and not options[-1]:
+    given = parse_literal(given) if isinstance(given, str) else given
+    options = list(given) if isinstance(given, list | tuple) else []
+    while options and not _text(options[-1]):
         options.pop()
-    return options
+    return [] if any(isinstance(option, dict | list) for option in options) else options
 
 
 def _question(
-    row: Mapping[str, Any], place: str, name: str, subject: str, first: int | None
+    row: Mapping[str, Any], options: list[Any], place: str, name: str, subject: str
 ) -> Question:
-    text, options, given = _text(row.get("question")), _options(row), _answer(row)
-    if not (text and all(options) and 2 <= len(options) <= len(LETTERS)):
+    """Without its answer, which only the whole file can tell."""
+    text, texts = _text(row.get("question")), tuple(map(_text, options))
+    if not (text and all(texts) and 2 <= len(texts) <= len(LETTERS)):
         raise InputError(f"{place}: it needs a question, and 2 to {len(LETTERS)} options.")
-    answers = {letter: index for index, letter in enumerate(LETTERS[: len(options)])}
-    if first is not None:
-        answers |= {str(first + index): index for index in range(len(options))}
-    answer = answers.get(given.strip("().").upper())
-    if answer is None and given:
-        last = LETTERS[len(options) - 1]
-        raise InputError(f"{place}: the answer {given[:40]!r} is no letter from A to {last}.")
     name, subject = _text(row.get("id")) or name, _text(row.get("subject")) or subject
-    return Question(name, subject, text, tuple(options), answer)
+    return Question(name, subject, text, texts, None)

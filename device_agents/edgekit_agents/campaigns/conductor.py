@@ -11,6 +11,7 @@ from typing import Any, cast
 from edgekit import __version__
 from edgekit._progress import report
 from edgekit_agents.campaigns import lab
+from edgekit_agents.campaigns.identity import still_holds
 from edgekit_agents.campaigns.planning import Campaign, Planned
 from edgekit_agents.campaigns.store import Record, Store, opened
 from edgekit_agents.endpoints import NETWORK, EndpointStation
@@ -32,7 +33,12 @@ def conduct(campaign: Campaign, folder: Path, scheduler: str | None) -> list[Rec
         client = stack.enter_context(lab.connected(scheduler)) if scheduler else None
         for name, wanted in campaign.conversions.items():
             campaign.subjects[name] = wanted.made(folder.absolute() / "bundles")
-        plans = {device: campaign.trials(device) for device in campaign.devices}
+        plans = {
+            name: [
+                t.as_stored(store, spec, campaign.file.conditions) for t in campaign.trials(name)
+            ]
+            for name, spec in campaign.devices.items()
+        }
         ids = [trial.id for plan in plans.values() for trial in plan]
         store.begin(campaign.name, campaign.text, ids)
         scores = _scores(campaign, folder)
@@ -81,7 +87,7 @@ def _scores(campaign: Campaign, folder: Path) -> dict[str, dict[str, Any]]:
     from edgekit_agents.campaigns.conversions import choice_scores
 
     return {
-        name: choice_scores(subject, campaign.choices, folder / "choices")
+        name: choice_scores(subject, campaign.choices, campaign.file.answers, folder / "choices")
         for name, subject in campaign.subjects.items()
         if subject.kind == "bundle" and subject.is_text
     }
@@ -121,7 +127,10 @@ def recorded(
 ) -> Record:
     """From the store if it has finished before. ``lost`` is the outcome on a lost device."""
     if (earlier := store.get(trial.id)) and earlier.status == "ok":
-        return earlier
+        if still_holds(earlier, station.present_facts):
+            return earlier
+        store.set_aside(trial.id)
+        earlier = None
     outcome, attempts = (lost, 0) if lost else _attempted(task, station, retries)
     record = _record(trial, task, outcome, attempts + (earlier.attempts if earlier else 0))
     store.add(record, outcome.files)

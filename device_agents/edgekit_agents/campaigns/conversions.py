@@ -2,36 +2,34 @@
 
 import hashlib
 import json
-import re
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from edgekit._bundle.folder import open_bundle
 from edgekit._bundle.manifest import MANIFEST_NAME, Task
-from edgekit._errors import InputError
-from edgekit._files import read_json_object
+from edgekit._errors import BundleError, EdgekitError, InputError, VerificationError
+from edgekit._files import read_json_object, sha256_of
 from edgekit._load import open_to_run
+from edgekit._output.files import write_text
 from edgekit._plugins import load_plugin
-from edgekit_agents.campaigns.document import Document, Place
+from edgekit._yaml import Document, Place
+from edgekit_agents.campaigns.store import STORED
 from edgekit_agents.tasks import Subject, bundle_subject
 from edgekit_converters.graphs import evaluation
+from edgekit_converters.inputs import Inputs, inputs_of
 from edgekit_converters.pipeline import convert
-from edgekit_converters.recipe import QUANTIZATIONS, Recipe, read_recipe
+from edgekit_converters.recipe import QUANTIZATIONS, read_recipe, recipe_values
 from edgekit_converters.targets import Target
 from edgekit_converters.text import choices
+from edgekit_converters.text.answers import AnswerForm
 from edgekit_converters.text.questions import read_questions
 from edgekit_zoo.graphs.readers import is_graph_source
 
 
 def check_options(entry: dict[str, Any], document: Document, place: Place) -> dict[str, Any]:
-    """A recipe's choices among numbers do not take them as text."""
-    options = {
-        k: int(v) if isinstance(v, str) and re.fullmatch("[0-9]{1,9}", v) else v
-        for k, v in entry.items()
-    }
-    document.read(Recipe, options, place)
-    return options
+    return recipe_values(entry, document, place)
 
 
 @dataclass(frozen=True)
@@ -79,11 +77,36 @@ class Wanted:
         return parent / self.outline().sha256[:16]
 
     def made(self, parent: Path, keep: bool = False) -> Subject:
-        """A resumed campaign goes on with the bundle that it began with."""
-        folder = self.folder(parent)
-        if not (folder / MANIFEST_NAME).exists():
+        """A bundle from an earlier run serves if it is whole, and its inputs have not changed."""
+        folder, inputs = self.folder(parent), None
+        with suppress(EdgekitError):  # With the Hub out of reach, nothing speaks against it.
+            inputs = inputs_of(self.source, read_recipe(None, self.options))
+        digest, stamp = inputs and inputs.digest(), folder.with_suffix(".json")
+        with suppress(BundleError):
+            subject = bundle_subject(folder)
+            if inputs is None or _is_from(inputs, digest, folder, stamp):
+                return subject
+        try:
             convert(self.source, output=folder, keep=keep, **self.options)
+        except VerificationError as error:
+            if error.bundle is None:
+                raise
+        write_text(stamp, json.dumps(_stamp_of(folder, digest)), STORED)
         return bundle_subject(folder)
+
+
+def _stamp_of(bundle: Path, inputs_digest: str | None) -> dict[str, str | None]:
+    return {"inputs_sha256": inputs_digest, "manifest_sha256": sha256_of(bundle / MANIFEST_NAME)}
+
+
+def _is_from(inputs: Inputs, digest: str | None, bundle: Path, stamp: Path) -> bool:
+    """A bundle without a stamp must be younger than its files, and name its commit."""
+    with suppress(InputError):
+        return read_json_object(stamp) == _stamp_of(bundle, digest)
+    made_ns = (bundle / MANIFEST_NAME).stat().st_mtime_ns
+    revision = open_bundle(bundle).manifest.source.revision
+    older = all(file.stat().st_ctime_ns <= made_ns for file in inputs.files)
+    return older and (revision is None or revision in inputs.names)
 
 
 def recipe_options(path: Path | None, calibration: Path | None) -> dict[str, Any]:
@@ -103,20 +126,22 @@ def accuracy_on(bundle: Path, data: Path) -> float:
     return found.accuracy
 
 
-def check_questions(path: Path) -> Path:
-    if read_questions(path)[0].answer is None:
+def check_questions(path: Path, answers: AnswerForm | None) -> Path:
+    if read_questions(path, answers)[0].answer is None:
         raise InputError(f"{path} has no answers")
     return path
 
 
-def choice_scores(subject: Subject, path: Path, kept: Path) -> dict[str, Any]:
+def choice_scores(
+    subject: Subject, path: Path, answers: AnswerForm | None, kept: Path
+) -> dict[str, Any]:
     """They are computed on this host, once for each bundle and set of questions."""
-    questions = read_questions(path)
+    questions = read_questions(path, answers)
     file = kept / hashlib.sha256(f"{subject.sha256} {questions}".encode()).hexdigest()[:16]
     with suppress(InputError):
         return read_json_object(file)
     bundle = open_to_run(subject.files[MANIFEST_NAME].parent, allow_fallback=True)
     scores = choices.summarize(questions, choices.answer(bundle, questions, threads=None))
     kept.mkdir(exist_ok=True)
-    file.write_text(json.dumps(scores), encoding="utf-8")
+    write_text(file, json.dumps(scores), STORED)
     return scores

@@ -11,7 +11,7 @@ from edgekit._cache import cache_folder
 from edgekit._errors import EdgekitError
 from edgekit._extras import need
 from edgekit._files import sha256_of
-from edgekit_agents.devices import DeviceSpec
+from edgekit_agents.devices import DeviceSpec, Facts
 from edgekit_agents.outcomes import Outcome
 from edgekit_agents.station import Station
 from edgekit_agents.status import DeviceError
@@ -88,6 +88,12 @@ class RemoteStation:
     def _key_of_device(self) -> str:
         """Two workers on one host must not write the same file."""
         return self._name.encode().hex()[:64]
+
+    def present_facts(self) -> Facts | None:
+        with suppress(DeviceError):
+            facts: Facts | None = self._call(_at_station, self._key, self._spec, "present_facts")
+            return facts
+        return None
 
     def run(self, task: Task) -> Outcome:
         try:

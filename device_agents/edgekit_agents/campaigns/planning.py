@@ -1,13 +1,12 @@
 """Checking a campaign file whole, and multiplying it out. No device is touched."""
 
-import hashlib
 import itertools
 import math
 import random
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -15,8 +14,10 @@ from pydantic import BeforeValidator, Field
 
 from edgekit._errors import InputError
 from edgekit._files import read_text
+from edgekit._yaml import Document, Place, parse_document
 from edgekit_agents.campaigns import conversations
-from edgekit_agents.campaigns.document import Document, Place, parse_document
+from edgekit_agents.campaigns.identity import circumstances, digest_of, measured_under
+from edgekit_agents.campaigns.store import Store
 from edgekit_agents.devices import DeviceSpec, Settings, open_device, url_keys
 from edgekit_agents.endpoints import NETWORK, Endpoint
 from edgekit_agents.outcomes import METER
@@ -43,6 +44,8 @@ _Words = Annotated[
     list[str], BeforeValidator(lambda v: shlex.split(v) if isinstance(v, str) else v)
 ]
 _PROGRAMS: tuple[Program, ...] = ("llama_bench", "benchmark_model")
+#: The keys under these are the user's own names.
+_NAMED = {("models",), ("devices",), ("workloads",)}
 _RECIPE_PATHS = ("calibration", "verify_data", "labels", "preprocess")
 _USED_BY = {
     "prompt_tokens": ("fixed", "sustained"),
@@ -64,6 +67,7 @@ class CampaignFile(Conditions):
     retries: int = Field(default=1, ge=0, le=100)
     seed: int = 0
     choices: str | None = None
+    answers: Literal["letter", "text", "from-0", "from-1"] | None = None
 
     @property
     def conditions(self) -> Conditions:
@@ -98,6 +102,21 @@ class Planned:
     id: str
     cell: Cell
     repeat: int
+    #: Stored results may have it under this id, which does not cover its circumstances.
+    short_id: str
+
+    @staticmethod
+    def of(work: str, circumstances: str, cell: Cell, repeat: int) -> "Planned":
+        """Both texts are digests."""
+        return Planned(
+            f"{digest_of(work, circumstances)}-{repeat}", cell, repeat, f"{work}-{repeat}"
+        )
+
+    def as_stored(self, store: Store, spec: DeviceSpec, conditions: Conditions) -> "Planned":
+        """With its short id, if it was measured under that one in the same circumstances."""
+        earlier = store.get(self.short_id)
+        is_same = earlier and measured_under(earlier, spec, conditions)
+        return replace(self, id=self.short_id) if is_same and not store.get(self.id) else self
 
 
 @dataclass
@@ -135,21 +154,17 @@ class Campaign:
         An id covers all that decides the result, so an edited file keeps the trials it still has.
         """
         cells, planned = [cell for cell in self.cells() if cell.key.device == device], []
+        spec = self.devices[device]
+        around = circumstances(spec, self.file.conditions)
+        options = spec.model_dump_json(exclude={"url"}, exclude_defaults=True)
         method = self.file.model_dump_json(include={"energy", "phase_s", "gauge_updates"})
         for repeat in range(self.file.repeats):
             random.Random(f"{self.file.seed} {device} {repeat}").shuffle(cells)
             for cell in cells:
                 subject, workload = self.subjects[cell.key.model], self.workloads[cell.key.workload]
-                spec = self.devices[device].model_dump_json(exclude={"url"}, exclude_defaults=True)
-                parts = (
-                    *vars(cell.key).values(),
-                    subject.sha256,
-                    workload.model_dump_json(exclude_defaults=True),
-                    spec,
-                    method,
-                )
-                digest = hashlib.sha256("\0".join(parts).encode()).hexdigest()[:16]
-                planned.append(Planned(f"{digest}-{repeat}", cell, repeat))
+                work = workload.model_dump_json(exclude_defaults=True)
+                digest = digest_of(*vars(cell.key).values(), subject.sha256, work, options, method)
+                planned.append(Planned.of(digest, around, cell, repeat))
         return planned
 
 
@@ -260,7 +275,9 @@ class _Reader:
 
 def read_campaign(path: Path) -> Campaign:
     text = read_text(path, MAX_BYTES)
-    document = parse_document(text, str(path))
+    document = parse_document(text, str(path), _NAMED.__contains__)
+    if not isinstance(document.values, dict):
+        raise InputError(f"{path} must hold the keys models, devices and workloads.")
     file, reader = document.read(CampaignFile, document.values), _Reader(document, path.parent)
     campaign = Campaign(
         text, file.name or path.stem, file, {}, {}, {}, {}, reader.settings(file.settings), {}
@@ -290,7 +307,7 @@ def read_campaign(path: Path) -> Campaign:
         from edgekit_agents.campaigns.conversions import check_questions
 
         with reader.at("choices"):
-            campaign.choices = check_questions(reader.path(file.choices))
+            campaign.choices = check_questions(reader.path(file.choices), file.answers)
     _check_fit(campaign, reader)
     return campaign
 

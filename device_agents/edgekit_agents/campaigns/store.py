@@ -1,10 +1,9 @@
 """A results folder. A trial is in it whole or not at all. docs/campaigns.md describes it."""
 
-import csv
-import io
-import os
+import itertools
+import re
 import secrets
-import shutil
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
@@ -15,14 +14,25 @@ import filelock
 from pydantic import BaseModel
 
 from edgekit._errors import InputError
-from edgekit._files import csv_cell, read_json_object
+from edgekit._files import read_json_object
+from edgekit._output.files import FileKind, check_writable, write_text
 from edgekit._schema import validate
-from edgekit_agents.outcomes import Notes, Timeline
+from edgekit._tables import as_csv
+from edgekit_agents.outcomes import METER, Notes, Timeline
 from edgekit_agents.results import BenchResult
+from edgekit_agents.sensors.kinds import KINDS
 
 FORMAT_VERSION = 1
 
-_HEADER, _RECORD = "campaign.json", "result.json"
+#: In a folder that is known to hold results, these names are edgekit's, however damaged.
+STORED = FileKind("a part of the results", (".json", ".csv"), mark=None)
+
+_HEADER, _RECORD, _TABLE = "campaign.json", "result.json", "results.csv"
+_CSV = FileKind("a table of results", (".csv",), rb"^(id,model,device,workload,settings,|\r\n$)")
+_RAW_FILE = re.compile(
+    rf"out\.\d+|err|exit|marks|settings|timed_out|(job|notes)\.json|{METER}\.csv"
+    rf"|({'|'.join(KINDS)})\.log"
+)
 _Model = TypeVar("_Model", bound=BaseModel)
 
 
@@ -62,51 +72,70 @@ class Record(BaseModel):
     choice: dict[str, Any] | None = None
 
 
+class _DamagedError(InputError):
+    pass
+
+
 def _read(schema: type[_Model], path: Path) -> _Model:
-    value = read_json_object(path)
+    try:
+        value = read_json_object(path)
+    except InputError as error:
+        if isinstance(error.__cause__, OSError):
+            raise
+        raise _DamagedError(str(error)) from error
     if isinstance(version := value.get("format_version"), int) and version > FORMAT_VERSION:
         raise InputError(f"{path} has format version {version}. Upgrade edgekit.")
-    return validate(schema, value, str(path))
-
-
-def _write(path: Path, text: str) -> None:
-    fresh = path.with_name(f".{path.name}.new")
-    with fresh.open("w", encoding="utf-8", newline="") as file:
-        file.write(text)
-        file.flush()
-        os.fsync(file.fileno())
-    fresh.replace(path)
+    return validate(schema, value, str(path), _DamagedError)
 
 
 class Store:
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        path = folder / _HEADER
-        self.id = _read(Header, path).id if path.exists() else secrets.token_hex(4)
+        self.folder, self.id = folder, secrets.token_hex(4)
+        self.has_begun = (folder / _HEADER).exists()
+        try:
+            if self.has_begun:
+                self.id = _read(Header, folder / _HEADER).id
+        except _DamagedError:
+            if not (folder / "trials").is_dir():  # Nothing shows that the file is edgekit's.
+                raise
 
     def begin(self, name: str, text: str, trials: Sequence[str]) -> None:
         header = Header(id=self.id, name=name, text=text, trials=list(trials))
-        _write(self.folder / _HEADER, header.model_dump_json(indent=1))
+        write_text(self.folder / _HEADER, header.model_dump_json(indent=1), STORED)
+
+    def folder_of(self, trial: str) -> Path:
+        return self.folder / "trials" / Path(trial).name
 
     def get(self, trial: str) -> Record | None:
-        path = self.folder / "trials" / Path(trial).name / _RECORD
-        return _read(Record, path) if path.exists() else None
+        """A damaged record counts as none, so its trial runs again."""
+        path = self.folder_of(trial) / _RECORD
+        try:
+            return _read(Record, path) if path.exists() else None
+        except _DamagedError:
+            return None
 
     def add(self, record: Record, files: Mapping[str, str]) -> None:
         """The record goes last, and is what makes the trial count."""
-        folder = self.folder / "trials" / record.id
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir(parents=True)
+        (folder := self.folder_of(record.id)).mkdir(parents=True, exist_ok=True)
+        for path in folder.iterdir():
+            if _RAW_FILE.fullmatch(path.name):  # Of an earlier attempt.
+                path.unlink()
         for name, text in files.items():
-            if text and name != _RECORD:
-                (folder / Path(name).name).write_text(text, encoding="utf-8")
-        _write(folder / _RECORD, record.model_dump_json())
+            if text and _RAW_FILE.fullmatch(name):
+                write_text(folder / name, text, STORED)
+        self.update(record)
 
     def update(self, record: Record) -> None:
-        _write(self.folder / "trials" / record.id / _RECORD, record.model_dump_json())
+        write_text(self.folder_of(record.id) / _RECORD, record.model_dump_json(), STORED)
+
+    def set_aside(self, trial: str) -> None:
+        """Its files stay, under a name that no trial has."""
+        folder = self.folder_of(trial)
+        names = (folder.with_name(f"{folder.name}.earlier-{n}") for n in itertools.count(1))
+        folder.rename(next(name for name in names if not name.exists()))
 
     def export(self, records: Sequence[Record]) -> None:
-        _write(self.folder / "results.csv", as_csv(records))
+        write_text(self.folder / _TABLE, _table(records), _CSV)
 
 
 @contextmanager
@@ -121,14 +150,25 @@ def opened(folder: Path) -> Iterator[Store]:
     except filelock.Timeout as error:
         raise InputError(f"Another process is running the campaign in {folder}.") from error
     with lock:
+        check_writable(folder / _TABLE, _CSV)
         yield Store(folder)
 
 
 def read_results(folder: Path) -> tuple[Header, list[Record]]:
     if not (folder / _HEADER).is_file():
         raise InputError(f"{folder} holds no results: it has no {_HEADER}. Run `edgekit campaign`.")
-    header, store = _read(Header, folder / _HEADER), Store(folder)
-    return header, [record for trial in header.trials if (record := store.get(trial))]
+    try:
+        header, store = _read(Header, folder / _HEADER), Store(folder)
+    except _DamagedError as error:
+        raise InputError(f"{error} Run its campaign again, which keeps the trials.") from error
+    records = {trial: store.get(trial) for trial in header.trials}
+    for trial in (trial for trial, record in records.items() if record is None):
+        if (path := store.folder_of(trial) / _RECORD).exists():
+            warnings.warn(
+                f"{path} is damaged, so its trial is left out. Resuming runs it again.",
+                stacklevel=2,
+            )
+    return header, list(filter(None, records.values()))
 
 
 _OWN = ("id", "model", "device", "workload", "settings", "repeat", "status", "message", "finished")
@@ -141,7 +181,7 @@ _FIGURES = (
 )
 
 
-def as_csv(records: Sequence[Record]) -> str:
+def _table(records: Sequence[Record]) -> str:
     rows = []
     for record in records:
         row = {key: getattr(record, key) for key in (*_OWN, *_OWN_FIGURES)}
@@ -158,9 +198,6 @@ def as_csv(records: Sequence[Record]) -> str:
                 for name, phase in energy.phases.items():
                     figures = phase.model_dump(exclude={"seconds", "repeats", "updates"})
                     row |= {f"{name}_{key}": v for key, v in figures.items() if v is not None}
-        rows.append({key: csv_cell(value) for key, value in row.items()})
-    text = io.StringIO()
-    writer = csv.DictWriter(text, list(dict.fromkeys(key for row in rows for key in row)))
-    writer.writeheader()
-    writer.writerows(rows)
-    return text.getvalue()
+        rows.append(row)
+    columns = list(dict.fromkeys(key for row in rows for key in row))
+    return as_csv([columns, *(list(map(row.get, columns)) for row in rows)])

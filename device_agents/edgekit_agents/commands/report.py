@@ -28,16 +28,17 @@ def report(
     results: Path, output: Path | None, baseline: Path | None, tolerance: float, as_json: bool
 ) -> None:
     """Turn a campaign's results into one offline HTML page."""
+    from edgekit._output.files import check_writable
     from edgekit_agents.campaigns.store import read_results
     from edgekit_agents.reports.baseline import compare
     from edgekit_agents.reports.cells import cells_of
-    from edgekit_agents.reports.page import write_page
+    from edgekit_agents.reports.page import PAGE, write_page
 
     header, records = read_results(results.expanduser())
+    check_writable(path := (output or results / "report.html").expanduser(), PAGE)
     cells, comparison = cells_of(records), None
     if baseline:
         comparison = compare(cells, cells_of(read_results(baseline.expanduser())[1]), tolerance)
-    path = (output or results / "report.html").expanduser()
     write_page(path, header, records, cells, comparison)
     summary = {"report": str(path), "cells": [cell.summary() for cell in cells]}
     summary |= asdict(comparison) if comparison else {}

@@ -6,11 +6,18 @@ import click
 
 from edgekit._cli.verb import Verb, print_json
 
+_GAPS_NAMED = 10
+
 
 @click.command(cls=Verb)
 @click.argument("file", type=click.Path(path_type=Path))
 @click.option("--current-unit", type=click.Choice(["uA", "mA"]), help="Of a battery gauge.")
 @click.option("--voltage", type=float, help="Volts, for a capture that has only current.")
+@click.option(
+    "--decimal",
+    type=click.Choice(["point", "comma"]),
+    help="A capture's decimal mark.  [default: the one that its numbers show]",
+)
 @click.option("--power-multiplier", default=1.0, help="2 for two cells that report as one.")
 @click.option("--interval", type=click.FloatRange(0, 1e6, min_open=True), help="Seconds a sample.")
 def telemetry(file: Path, interval: float | None, as_json: bool, **hints: Any) -> None:
@@ -35,9 +42,12 @@ def telemetry(file: Path, interval: float | None, as_json: bool, **hints: Any) -
     values = {key: getattr(log, key) for key in figures}
     unmeasured = {key: figures[key][2] for key, value in values.items() if value is None}
     details = {key: v for r in log.readings for key, v in r.details.items()} | log.details
+    gaps = log.gaps
+    longest_gaps = sorted(gaps, key=lambda gap: -gap.seconds)[:_GAPS_NAMED]
     if as_json:
         last = asdict(log.readings[-1]) if log.readings else None
-        described = {"covers": log.covers, "details": details, "last_reading": last}
+        described: dict[str, Any] = {"covers": log.covers, "details": details, "last_reading": last}
+        described |= {"gap_count": len(gaps), "gaps": list(map(asdict, longest_gaps))}
         print_json({"kind": log.kind, **values, "unmeasured": unmeasured, **described})
         return
     rows = [
@@ -45,4 +55,7 @@ def telemetry(file: Path, interval: float | None, as_json: bool, **hints: Any) -
         for key, (title, style, reason) in figures.items()
     ]
     covers = [("Covers", log.covers)] if log.watts.size else []
+    rows += [("Left out", str(gap)) for gap in longest_gaps]
+    if shorter := len(gaps) - len(longest_gaps):
+        rows.append(("Left out", f"{shorter:,} shorter gaps"))
     print_table([("Kind", log.kind), *rows, *covers, *details.items()])

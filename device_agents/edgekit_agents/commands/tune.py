@@ -56,7 +56,7 @@ def tune(
     from edgekit._cli.terminal import print_table, progress_bars
     from edgekit._schema import validate
     from edgekit_agents.tasks import Workload
-    from edgekit_agents.tuning import summary
+    from edgekit_agents.tuning import outputs, summary
     from edgekit_agents.tuning import tune as tuning
     from edgekit_agents.tuning.limits import KINDS, Limits
 
@@ -79,9 +79,9 @@ def tune(
         )
     winner = search.winner
     paths = {
-        "bundle": winner and str(folder / tuning.BUNDLE),
-        "recipe": winner and str(folder / tuning.RECIPE),
-        "report": str(folder / tuning.REPORT),
+        "bundle": winner and str(folder / outputs.BUNDLE),
+        "recipe": winner and str(folder / outputs.RECIPE),
+        "report": str(folder / outputs.REPORT),
     }
     if not as_json:
         header, rows = summary.as_table(search)
@@ -89,8 +89,11 @@ def tune(
         click.echo(f"{note}\n" if (note := summary.note(search)) else "")
         print_table((name.capitalize(), path) for name, path in paths.items() if path)
     if winner is None:
-        keep_on_failure(paths | summary.as_json(search))
-        raise NothingFitsError(summary.verdict(search))
+        verdict, earlier = summary.verdict(search), outputs.standing_winner(folder)
+        if earlier:
+            verdict += f" The bundle and the recipe in {folder} are an earlier search's."
+        keep_on_failure(paths | summary.as_json(search) | {"earlier_winner": earlier})
+        raise NothingFitsError(verdict)
     if as_json:
         print_json(paths | summary.as_json(search))
         return

@@ -19,10 +19,10 @@ from edgekit_agents.transports.adb_tcp import AdbTcpTransport
 PACKAGE = "dev.edgekit.app"
 
 _BUILT = "android_app/app/build/outputs/apk/release/app-release.apk"
-# The activity makes it the top app, which may use every core. `content` exits with 0 whatever
-# happens, so the system is asked whether it has killed the app for memory.
+# The activity makes it the top app, which may use every core, also over the lock screen. `content`
+# exits with 0 whatever happens, so the system is asked whether it has killed the app for memory.
 _RUN = f"""chmod a+rx . .. && chmod a+r job.json
-am start -S -W -n {PACKAGE}/.MainActivity >/dev/null
+am start -S -W -n {PACKAGE}/.MainActivity --ez benchmark true >/dev/null
 content read --uri "$0"
 pidof {PACKAGE} >/dev/null && exit
 dumpsys activity exit-info {PACKAGE} | grep -m1 reason= | grep -q LOW_MEMORY && exit 137
@@ -33,6 +33,7 @@ class AndroidDevice(ShellDevice):
     launch = "app"
     fixable = frozenset({"threads", "cores", "screen", "brightness", "power_mode"})
     runtimes = frozenset({"onnxruntime", "onnxruntime-reference", "onnxruntime-qnn"})
+    _end_runner = f"am force-stop {PACKAGE}"
 
     def __init__(self, spec: DeviceSpec) -> None:
         if not spec.address:
@@ -88,6 +89,10 @@ class AndroidDevice(ShellDevice):
     def start(self, run: Run) -> bool:
         if run.job and run.settings.cores:
             raise DeviceError("setting-refused", "Android cannot pin an app. Leave out cores.")
+        if run.settings.power_mode not in (None, 0, 1):
+            raise DeviceError(
+                "setting-refused", "On Android, power_mode is 0, or 1 for Battery Saver."
+            )
         return super().start(run)
 
     def collect(self, run_id: str) -> dict[str, str]:

@@ -7,6 +7,8 @@ from edgekit_agents.devices import Settings
 
 #: How a run ends when a setting does not take.
 REFUSED = 97
+#: Follows the name of a setting that had another value when the run ended.
+AT_END = "_at_end"
 
 _SCREEN_TIMEOUT_MS = 86_400_000
 _FAN = "$(ls /sys/class/hwmon/hwmon*/pwm1 /sys/devices/pwm-fan/target_pwm 2>/dev/null | head -n 1)"
@@ -88,6 +90,7 @@ fix() {{
   fi
   [ -z "$now" ] || echo "$1=$now" >>settings
 }}
+check() {{ now=$(get "$2"); [ "$now" = "$3" ] || echo "$1{AT_END}=$now" >>settings; }}
 """
 
 RESTORE = (
@@ -101,6 +104,15 @@ def fixing(system: str, wanted: Settings) -> str:
         for knob, value in knobs(system, wanted)
     )
     return FUNCTIONS + "\n".join(calls)
+
+
+def checking(system: str, wanted: Settings) -> str:
+    """A system may undo a setting: a lock screen goes dark, whatever the screen's timeout."""
+    return "\n".join(
+        shlex.join(["check", knob.name, knob.read, str(value)])
+        for knob, value in knobs(system, wanted)
+        if value is not None
+    )
 
 
 def core_mask(cores: str) -> str:

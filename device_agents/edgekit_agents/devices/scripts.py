@@ -17,9 +17,10 @@ ALIVE = f'alive() {{ read -r p b <"$1" && [ "$b" = "{_BOOT}" ] && kill -0 "$p"; 
 _BEGIN = f"""main=$$; child=; export TMPDIR="$PWD"; : >go
 echo "$$ {_BOOT}" >pid.new; cp pid.new "$home/busy/pid"; mv pid.new pid
 running() {{ [ -e go ] && kill -0 $main; }}
+end_tree() (kill -s STOP $1; for p in $(pgrep -P $1); do end_tree $p; done; kill -s KILL $1)
 finish() {{
   trap '' TERM
-  [ -z "$child" ] || {{ pkill -9 -P $child; kill -9 $child; }} 2>/dev/null
+  [ -z "$child" ] || {{ end_tree $child; end_others; }} >/dev/null 2>&1
   rm -f go; {knobs.RESTORE}
   rm -rf "$home/busy"; echo "$1" >exit.new; mv exit.new exit; exit
 }}
@@ -34,7 +35,10 @@ def _file(name: str, json_line: str) -> str:
     return f"cat >{name} <<'END'\n{json_line}\nEND"
 
 
-def run_script(run: Run, commands: Sequence[Sequence[str]], system: str, home: str) -> str:
+def run_script(
+    run: Run, commands: Sequence[Sequence[str]], system: str, home: str, end_others: str
+) -> str:
+    """``end_others`` ends what the commands started that is no child of theirs, such as an app."""
     cores = run.settings.cores
     pinned = ["taskset", knobs.core_mask(cores)] if cores else []
     steps = [
@@ -49,6 +53,7 @@ def run_script(run: Run, commands: Sequence[Sequence[str]], system: str, home: s
     return "\n".join(
         [
             f"home={shlex.quote(home)}",
+            f"end_others() {{ {end_others}; }}",
             sampling.FUNCTIONS + _BEGIN + watchdog,
             _file("notes.json", run.notes),
             _file("job.json", run.job.model_dump_json()) if run.job else "",
@@ -56,6 +61,7 @@ def run_script(run: Run, commands: Sequence[Sequence[str]], system: str, home: s
             sampling.samplers(run.sensors, run.sample_hz),
             f"stamp >>marks; sleep {run.idle_s:.3f} & wait $!",
             *steps,
+            knobs.checking(system, run.settings),
             "finish 0\n",
         ]
     )

@@ -27,6 +27,8 @@ class ShellDevice:
     fixable: Set[str] = frozenset({"threads", "cores", "power_mode", "fan"})
     runtimes: Set[str] = frozenset()
     runs_programs = True
+    #: The shell text that ends its runner, if killing the command that started it does not.
+    _end_runner = "true"
 
     def __init__(self, spec: DeviceSpec, transport: Transport) -> None:
         self._spec, self._transport = spec, transport
@@ -123,7 +125,9 @@ class ShellDevice:
         self._sh(f"mkdir -p {shlex.quote(folder)}", "make a folder")
         with tempfile.TemporaryDirectory() as scratch:
             script = Path(scratch, "run.sh")
-            script.write_bytes(scripts.run_script(run, commands, system, self._home).encode())
+            others = self._end_runner if run.job else "true"
+            text = scripts.run_script(run, commands, system, self._home, others)
+            script.write_bytes(text.encode())
             self._transport.push(script, f"{folder}/run.sh")
         shell = "bash" if "bash" in self._probed[0] else "sh"
         done = self._transport.shell(scripts.launch_script(folder, self._home, shell))

@@ -10,11 +10,18 @@ from typing import Any
 import jinja2
 
 from edgekit._errors import InputError
+from edgekit._output.files import FileKind, write_text
 from edgekit_agents.campaigns.store import Header, Record
 from edgekit_agents.reports import charts
 from edgekit_agents.reports.baseline import Comparison
 from edgekit_agents.reports.cells import BY_KEY, METRICS, Cell, Estimate
 from edgekit_agents.reports.charts import Axis, Point
+
+PAGE = FileKind(
+    "an HTML report",
+    (".html", ".htm"),
+    rb"""^<!doctype html>[^!]*content="default-src 'none'; style-src 'unsafe-inline'""",
+)
 
 _CHARTED = (
     "decode_tokens_per_s",
@@ -143,4 +150,4 @@ def write_page(
         comparison=comparison,
         tuning=tuning,
     )
-    path.write_text(html, encoding="utf-8")
+    write_text(path, html, PAGE)

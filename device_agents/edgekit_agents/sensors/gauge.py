@@ -4,8 +4,11 @@ from collections.abc import Sequence
 from statistics import median
 from typing import Literal
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
+from edgekit_agents.sensors.gaps import gap_steps
+from edgekit_agents.sensors.numbers import Decimal
 from edgekit_agents.sensors.reading import Reading
 
 _AMPS = {"uA": 1e-6, "mA": 1e-3}
@@ -28,6 +31,8 @@ class Hints(BaseModel):
     current_unit: Literal["uA", "mA"] | None = None
     #: For a meter that does not record its voltage.
     voltage: float | None = Field(default=None, gt=0, le=100)
+    #: The decimal mark, for a capture whose numbers could be read in two ways.
+    decimal: Decimal | None = None
     #: For a phone with two cells that reports one.
     power_multiplier: float = Field(default=1, gt=0, le=10)
 
@@ -83,9 +88,9 @@ def _counted_amps(readings: Sequence[Reading]) -> float | None:
         for reading in readings
         if reading.time_s is not None and reading.battery and reading.battery.charge_ah
     ]
-    if len(points) < 2 or points[-1][0] <= points[0][0]:
+    if len(points) < 2:
         return None
-    spent_ah = points[0][1] - points[-1][1]
-    return (
-        3600 * spent_ah / (points[-1][0] - points[0][0]) if spent_ah >= _LEAST_COUNTED_AH else None
-    )
+    times_s, charges_ah = np.array(points).T
+    sampled = ~gap_steps(times_s)  # In a gap, the phone may have slept or been charged.
+    seconds, spent_ah = np.diff(times_s)[sampled].sum(), -np.diff(charges_ah)[sampled].sum()
+    return 3600 * spent_ah / seconds if seconds > 0 and spent_ah >= _LEAST_COUNTED_AH else None

@@ -23,7 +23,9 @@ def _with_total(rails_w: Mapping[str, float]) -> Reading:
     rails = {name: watts for name, watts in rails_w.items() if name != "NC"}
     for names in _TOTALS:
         if rails.keys() >= set(names):
-            covers = f"the Jetson module ({' + '.join(names)})"
+            # Thor's VIN is the input of the whole board.
+            carrier = " and its carrier board" if names == ("VIN",) else ""
+            covers = f"the Jetson module{carrier} ({' + '.join(names)})"
             return Reading(power_w=sum(rails[n] for n in names), covers=covers, rails_w=rails)
     return Reading(rails_w=rails)
 

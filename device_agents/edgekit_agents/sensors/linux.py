@@ -1,12 +1,12 @@
 """Thermal zones, RAPL and CPU frequencies in sysfs, and NVML through nvidia-smi."""
 
-import csv
 import re
 from contextlib import suppress
 from datetime import datetime, timezone
 from statistics import median
 
 from edgekit._errors import InputError
+from edgekit._tables import read_rows
 from edgekit_agents.sensors.reading import (
     Counter,
     Reading,
@@ -95,14 +95,12 @@ def parse_nvidia_smi(text: str) -> list[Reading]:
     """The CSV of ``--query-gpu``. Without a header, it has the columns that the agent asks for."""
     names = ["index", "power.draw", "temperature.gpu", "thermal_slowdown"]
     rows = []
-    for line in text.split("\n"):
-        with suppress(csv.Error):
-            cells = [cell.strip() for cell in next(csv.reader([line]), [])]
-            if any(cell.startswith(("power.draw", "temperature.gpu")) for cell in cells):
-                names = [re.sub(r"(power\.draw).*", r"\1", cell) for cell in cells]
-            elif len(cells) == len(names):
-                row = dict(zip(names, cells, strict=True))
-                rows.append((row.get("index") or row.get("uuid") or "0", row))
+    for cells in (row.cells for row in read_rows(text, ",", "nvidia-smi's output")):
+        if any(cell.startswith(("power.draw", "temperature.gpu")) for cell in cells):
+            names = [re.sub(r"(power\.draw).*", r"\1", cell) for cell in cells]
+        elif len(cells) == len(names):
+            row = dict(zip(names, cells, strict=True))
+            rows.append((row.get("index") or row.get("uuid") or "0", row))
     return [_gpus(gpus) for gpus in rounds(rows)]
 
 

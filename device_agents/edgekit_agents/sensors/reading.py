@@ -34,6 +34,10 @@ class Battery:
     current_unit: str | None = None
 
     @property
+    def has_charger(self) -> bool:
+        return self.plugged not in (None, "unknown") or self.status == "charging"
+
+    @property
     def drains(self) -> bool:
         return self.plugged is None and self.status == "discharging"
 

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import compress, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +10,12 @@ import numpy as np
 
 from edgekit._arrays import Array
 from edgekit._errors import InputError
-from edgekit._files import open_text, read_text
+from edgekit._files import read_text
 from edgekit_agents.sensors import meters
+from edgekit_agents.sensors.gaps import Gap, gap_steps, gaps_in, sample_durations_s
 from edgekit_agents.sensors.gauge import Hints, Unreadable, read_gauge
 from edgekit_agents.sensors.kinds import KINDS, Kind, kind_of
 from edgekit_agents.sensors.reading import NUMBER, Reading
-
-_HEAD = 1 << 16
 
 
 @dataclass
@@ -38,12 +37,13 @@ class Telemetry:
 
     @property
     def durations_s(self) -> Array | None:
-        if self.spans_s is not None or self.times_s is None or len(self.times_s) < 2:
+        if self.spans_s is not None or self.times_s is None:
             return self.spans_s
-        steps = np.diff(self.times_s)
-        if not steps.all():  # Several samples share each stamp of a coarse clock.
-            steps = np.full_like(steps, steps.mean())
-        return np.append(steps, steps.mean()) if (steps > 0).all() else None
+        return sample_durations_s(self.times_s)
+
+    @property
+    def gaps(self) -> list[Gap]:
+        return [] if self.times_s is None else gaps_in(self.times_s)
 
     @property
     def energy_j(self) -> float | None:
@@ -62,10 +62,8 @@ class Telemetry:
 
 
 def read_log(path: Path, hints: Hints) -> Telemetry:
-    with open_text(path) as file:
-        head = file.read(_HEAD)
-    if meters.HEADER.search(head):
-        return from_capture(meters.read_capture(path), hints)
+    if meters.find_header(path):
+        return from_capture(meters.read_capture(path, hints.decimal), hints)
     text = read_text(path, nul_separates=True)
     if kind := kind_of(text):
         try:
@@ -128,8 +126,11 @@ def parse_log(text: str, kind: Kind, hints: Hints, *, loaded: bool = False) -> T
 
 
 def _differentiate(readings: list[Reading]) -> None:
+    """Across a gap, a counter may have wrapped any number of times."""
     most = max(len(reading.counters) for reading in readings)
-    for before, after in pairwise(r for r in readings if len(r.counters) == most):
+    whole = [reading for reading in readings if len(reading.counters) == most]
+    gaps = gap_steps(np.array([reading.time_s or 0 for reading in whole]))
+    for before, after in compress(pairwise(whole), ~gaps):
         rails, spans = {}, []
         for name in after.counters.keys() & before.counters.keys():
             first, second = before.counters[name], after.counters[name]

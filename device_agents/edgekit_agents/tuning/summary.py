@@ -84,6 +84,7 @@ def as_json(search: Search) -> dict[str, Any]:
         "format_version": FORMAT_VERSION,
         "limits": search.limits.most,
         "winner": described(search.winner),
+        "earlier_winner": None,
         "nearest": None if search.winner else described(search.nearest),
         "candidates": list(map(described, search.findings.values())),
         "skipped": [candidate.name for candidate in search.skipped],

@@ -1,20 +1,19 @@
 """Converting a candidate, and measuring it on the device as a campaign would."""
 
-import hashlib
 import math
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from edgekit._bundle.folder import open_bundle
-from edgekit._errors import EdgekitError, InputError, VerificationError
+from edgekit._errors import EdgekitError, InputError
 from edgekit_agents.campaigns.conductor import DEVICE_IS_LOST, recorded
 from edgekit_agents.campaigns.conversions import Wanted, accuracy_on
+from edgekit_agents.campaigns.identity import circumstances, digest_of
 from edgekit_agents.campaigns.planning import Cell, CellKey, Planned
 from edgekit_agents.campaigns.store import Record, Store
-from edgekit_agents.devices import Settings
+from edgekit_agents.devices import DeviceSpec, Settings
 from edgekit_agents.station import Station
 from edgekit_agents.tasks import Conditions, Task, Workload, bundle_subject
 from edgekit_agents.tuning.candidates import Candidate, Finding
@@ -39,7 +38,7 @@ def wanted(candidate: Candidate, recipe: dict[str, Any]) -> Wanted:
 class Trials:
     store: Store
     station: Station
-    device: str
+    device: DeviceSpec
     workload: Workload
     limits: Limits
     #: What all candidates share.
@@ -69,8 +68,7 @@ class Trials:
     def _examine(self, finding: Finding, recipe: Wanted) -> Finding:
         parent = self.store.folder.absolute() / "bundles"
         try:
-            with suppress(VerificationError):
-                recipe.made(parent, keep=True)
+            recipe.made(parent, keep=True)
         except InputError:
             raise
         except EdgekitError as error:
@@ -139,13 +137,13 @@ class Trials:
         subject, settings = bundle_subject(finding.folder), Settings(threads=threads)
         workload = self.workload.model_copy(update=_RUNS[length])
         conditions = Conditions(energy="energy_j" in self.limits.most)
-        method = f"{subject.sha256} {self.device} {workload!r} {threads} {conditions.energy}"
+        method = f"{subject.sha256} {self.device.url} {workload!r} {threads} {conditions.energy}"
         name = finding.candidate.name + ", sketched" * finding.sketched
         label = f"threads={threads}" if threads else ""
-        cell = Cell(CellKey(name, self.device, length.capitalize(), label), settings)
-        trial = Planned(
-            f"{hashlib.sha256(method.encode()).hexdigest()[:16]}-{repeat}", cell, repeat
-        )
+        cell = Cell(CellKey(name, self.device.url, length.capitalize(), label), settings)
+        trial = Planned.of(digest_of(method), circumstances(self.device, conditions), cell, repeat)
+        if self.device == DeviceSpec(url=self.device.url):  # A short id covers no options.
+            trial = trial.as_stored(self.store, self.device, conditions)
         task = Task(
             run_id=f"{self.store.id}-{trial.id}",
             name=name,

@@ -1,10 +1,8 @@
 """A search from its checks to its files."""
 
 import json
-import os
-import shutil
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -14,21 +12,18 @@ import yaml
 
 from edgekit._errors import InputError
 from edgekit._extras import need
+from edgekit._output.files import check_writable
 from edgekit_agents.campaigns.conversions import Wanted, recipe_options
-from edgekit_agents.campaigns.store import opened, read_results
+from edgekit_agents.campaigns.store import opened
 from edgekit_agents.devices import DeviceSpec, open_device
-from edgekit_agents.reports.cells import cells_of
-from edgekit_agents.reports.charts import colours_of
-from edgekit_agents.reports.page import write_page
+from edgekit_agents.reports.page import PAGE
 from edgekit_agents.station import Station
 from edgekit_agents.tasks import Workload, obstacle
-from edgekit_agents.tuning import summary
+from edgekit_agents.tuning import outputs, summary
 from edgekit_agents.tuning.candidates import LADDER, Candidate, Family
 from edgekit_agents.tuning.limits import Limits
 from edgekit_agents.tuning.search import Search
 from edgekit_agents.tuning.trials import Trials, wanted
-
-BUNDLE, RECIPE, REPORT, SUMMARY = "bundle", "recipe.yaml", "report.html", "tune.json"
 
 _CHUNKS = (64, 256)
 _NEED_CALIBRATION = ("w8a8", "w8a16", "w4")  # For a graph. A language model has built-in text.
@@ -104,42 +99,19 @@ def tune(
     about = {"device": spec.url, "limits": limits.most, **vars(space)}
     text = yaml.safe_dump(json.loads(json.dumps(about, default=str)), sort_keys=False)
     with opened(folder) as store, closing(Station(spec)) as station:
-        if (folder / "campaign.json").exists() and not (folder / SUMMARY).exists():
+        if store.has_begun and not (folder / outputs.SUMMARY).exists():
             raise InputError(f"{folder} holds a campaign's results. Change -o.")
         station.facts  # noqa: B018 (a device that cannot be reached is found before any conversion)
         name = f"Tuning for {spec.url}"
-        store.begin(name, text, [])
-        _write(folder, search)  # An earlier winner may not meet these limits.
+        check_writable(folder / outputs.REPORT, PAGE)
+        if not store.has_begun:
+            store.begin(name, text, [])
+            outputs.write_summary(folder, summary.as_json(search))
         trials = Trials(
-            store, station, spec.url, workload, limits, recipe, space.threads, space.data, say
+            store, station, spec, workload, limits, recipe, space.threads, space.data, say
         )
         search.run(trials)
         store.begin(name, text, [record.id for record in trials.records])
         store.export(trials.records)
-        _write(folder, search)
-        header, records = read_results(folder)
-        cells = cells_of(records)
-        page = summary.for_page(search, colours_of(cells))
-        write_page(folder / REPORT, header, records, cells, None, page)
+        outputs.write_outputs(folder, search)
     return search
-
-
-def _write(folder: Path, search: Search) -> None:
-    (folder / SUMMARY).write_text(json.dumps(summary.as_json(search), indent=1), encoding="utf-8")
-    shutil.rmtree(folder / BUNDLE, ignore_errors=True)
-    for name in (RECIPE, REPORT):
-        (folder / name).unlink(missing_ok=True)
-    if (winner := search.winner) and winner.folder:
-        shutil.copytree(winner.folder, folder / BUNDLE, copy_function=_link_or_copy)
-        recipe = yaml.safe_dump(
-            {"version": 1, **winner.recipe}, sort_keys=False, allow_unicode=True
-        )
-        source = json.dumps(winner.candidate.family.source)
-        (folder / RECIPE).write_text(f"# For {source}.\n{recipe}", encoding="utf-8")
-
-
-def _link_or_copy(source: str, destination: str) -> None:
-    with suppress(OSError):
-        return os.link(source, destination)
-    shutil.copyfile(source, destination)
-    return None

@@ -3,8 +3,10 @@
 from functools import cache
 from pathlib import Path
 
-import yaml
 from pydantic import BaseModel
+
+from edgekit._files import read_text
+from edgekit._yaml import parse_document
 
 
 class Entry(BaseModel, frozen=True, extra="forbid"):
@@ -22,5 +24,5 @@ def catalog() -> dict[str, Entry]:
     return {
         row["name"]: Entry(task=path.stem, **row)
         for path in sorted(Path(__file__).parent.glob("*.yaml"))
-        for row in yaml.safe_load(path.read_text(encoding="utf-8"))
+        for row in parse_document(read_text(path), path.name).values
     }

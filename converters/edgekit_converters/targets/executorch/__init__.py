@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import Any
 
 from edgekit._bundle.manifest import Part
+from edgekit._output.bundles import Workspace
 from edgekit_converters import contained
 from edgekit_converters.graphs import placement
 from edgekit_converters.graphs.backend import GraphBackend, Quantized, native_part
 from edgekit_converters.graphs.operands import TRANSLATED
-from edgekit_converters.output import Workspace
 from edgekit_converters.recipe import Recipe
 from edgekit_converters.targets import Compiled, Target, TextBackend, cells
 from edgekit_converters.targets.stateful import release_of, stateful_decoder

@@ -3,9 +3,9 @@
 from functools import partial
 
 from edgekit._bundle.manifest import Part
+from edgekit._output.bundles import Workspace
 from edgekit_converters.graphs.backend import GraphBackend, Quantized, save_graph
 from edgekit_converters.graphs.placement import NPU
-from edgekit_converters.output import Workspace
 from edgekit_converters.recipe import Recipe
 from edgekit_converters.targets.qnn import toolchain
 from edgekit_converters.targets.qnn.chips import SOCS

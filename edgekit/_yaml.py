@@ -1,6 +1,7 @@
-"""YAML as plain values, with the line of every key."""
+"""The one reader of YAML. It gives plain values, with the line of every key."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import yaml
@@ -8,14 +9,13 @@ from pydantic import BaseModel, ValidationError
 
 from edgekit._errors import InputError
 
+MAX_CHARACTERS = 2 << 20
 MAX_DEPTH = 12
 MAX_VALUES = 100_000
 
 _Model = TypeVar("_Model", bound=BaseModel)
 Place = tuple[str | int, ...]
 
-#: The keys under these are the user's own names, and keep their spelling.
-_NAMED = {("models",), ("devices",), ("workloads",)}
 _PROBLEMS_SHOWN = 5
 
 
@@ -40,19 +40,25 @@ class Document:
                 reason = problem["msg"].removeprefix("Value error, ")
                 if problem["type"] == "extra_forbidden":
                     keys = f"; the keys are {', '.join(schema.model_fields)}"
-                    reason = "unknown key" + keys * (len(problem["loc"]) == 1)
+                    reason = f"unknown key{keys}" if len(problem["loc"]) == 1 else "unknown key"
                 problems.append(str(self.error((*place, *problem["loc"]), reason)))
             raise InputError(" ".join(problems)) from invalid
 
 
-def parse_document(text: str, name: str) -> Document:
+def parse_document(
+    text: str, name: str, holds_names: Callable[[Place], bool] = lambda place: False
+) -> Document:
+    """Keys may be spelled like flags and in any letter case, and an empty value is left out.
+
+    But where ``holds_names`` is true of a mapping's place, its keys are the user's own names.
+    """
+    if len(text) > MAX_CHARACTERS:
+        raise InputError(f"{name} is larger than the limit of {MAX_CHARACTERS >> 20} MiB of YAML.")
     try:
         # Text copied from a web page may have no-break spaces, which YAML takes for letters.
         root = yaml.compose(text.replace(":\xa0", ": "), yaml.SafeLoader)
     except (yaml.YAMLError, RecursionError) as error:
         raise InputError(f"{name} is not valid YAML: {' '.join(str(error).split())}") from error
-    if not isinstance(root, yaml.MappingNode):
-        raise InputError(f"{name} must hold the keys models, devices and workloads.")
     document = Document(name, {}, {(): 1})
     budget = iter(range(MAX_VALUES))
 
@@ -77,12 +83,12 @@ def parse_document(text: str, name: str) -> Document:
                     raise document.error(place, "it merges itself")
                 merged |= plain(value, place)
                 continue
-            key = key if place in _NAMED else key.lower().replace("-", "_").replace(" ", "_")
+            if not holds_names(place):
+                key = key.lower().replace("-", "_").replace(" ", "_")
             document.lines[(*place, key)] = key_node.start_mark.line + 1
             if key in own:
                 raise document.error((*place, key), "it is given twice")
             own[key] = plain(value, (*place, key))
-        return {k: v for k, v in (merged | own).items() if v is not None or place in _NAMED}
+        return {k: v for k, v in (merged | own).items() if v is not None or holds_names(place)}
 
-    document.values.update(plain(root, ()))
-    return document
+    return document if root is None else replace(document, values=plain(root, ()))

@@ -1,12 +1,12 @@
 """Putting a bundle in place whole or not at all."""
 
 import ctypes
-import errno
 import os
+import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,33 +17,66 @@ from edgekit._bundle.folder import MAX_MANIFEST_BYTES
 from edgekit._bundle.manifest import MANIFEST_NAME
 from edgekit._errors import EdgekitError, InputError
 from edgekit._files import read_json_object
+from edgekit._output.files import write_error
 
 _WORK_PREFIX = ".edgekit-work-"
 _LOCK = "lock"
 _LEFT_BY_FILE_BROWSERS = {".DS_Store", "Thumbs.db", "desktop.ini"}
+_MANIFEST_START = b'{"format_version":'
+_FILE_ENTRY = re.compile(rb'"([^"]+)":\s*\{\s*"size_bytes"')
 
 
-def check_replaceable(output: Path) -> None:
-    """Only nothing, an empty folder, or a bundle with nothing else in it may be replaced."""
+def check_replaceable(output: Path, written_anew: Set[str] | None = None) -> None:
+    """Only nothing, an empty folder, or a bundle with nothing else in it may be replaced.
+
+    A damaged manifest may have lost its list of files. Those that the new bundle writes again
+    then count as the old one's. Until ``written_anew`` names them, all are let pass.
+    """
     if not output.exists():
         return
     if output.resolve() == Path.cwd():
         raise InputError("A bundle cannot replace the working folder. Give -o a folder in it.")
     if output.is_dir() and not {path.name for path in output.iterdir()} - _LEFT_BY_FILE_BROWSERS:
         return
-    manifest = {}
-    with suppress(InputError):
-        manifest = read_json_object(output / MANIFEST_NAME, MAX_MANIFEST_BYTES)
-    if "format_version" not in manifest or not isinstance(manifest.get("files"), dict):
+    known = _listed_files(output / MANIFEST_NAME)
+    if known is None and (salvaged := _salvaged_files(output / MANIFEST_NAME)) is not None:
+        if written_anew is None:
+            return
+        known = salvaged | set(written_anew)
+    if known is None:
         raise InputError(f"{output} exists and is not a bundle, so it is left alone. Change -o.")
-    for path in output.rglob("*"):
-        name = path.relative_to(output).as_posix()
-        known = name == MANIFEST_NAME or name in manifest["files"]
-        if not (known or path.is_dir() or path.name in _LEFT_BY_FILE_BROWSERS):
-            raise InputError(
-                f"{output} also holds {name}, which replacing the bundle would delete. "
-                "Move it, or change -o."
-            )
+    for name in sorted(_file_names(output) - known - {MANIFEST_NAME}):
+        raise InputError(
+            f"{output} also holds {name}, which replacing the bundle would delete. "
+            "Move it, or change -o."
+        )
+
+
+def _file_names(folder: Path) -> set[str]:
+    return {
+        path.relative_to(folder).as_posix()
+        for path in folder.rglob("*")
+        if (path.is_symlink() or not path.is_dir()) and path.name not in _LEFT_BY_FILE_BROWSERS
+    }
+
+
+def _listed_files(manifest: Path) -> set[str] | None:
+    with suppress(InputError):
+        content = read_json_object(manifest, MAX_MANIFEST_BYTES)
+        if "format_version" in content and isinstance(content.get("files"), dict):
+            return set(content["files"])
+    return None
+
+
+def _salvaged_files(manifest: Path) -> set[str] | None:
+    """What a manifest still lists after it was cut short. ``None`` if it never was one."""
+    if not manifest.is_file():
+        return None
+    with manifest.open("rb") as file:
+        content = file.read(MAX_MANIFEST_BYTES).rstrip(b"\0")  # A crash can leave zeros.
+    if not _MANIFEST_START.startswith(b"".join(content[:64].split())[: len(_MANIFEST_START)]):
+        return None
+    return {os.fsdecode(name) for name in _FILE_ENTRY.findall(content)}
 
 
 @dataclass(frozen=True)
@@ -64,7 +97,7 @@ class Workspace:
             if path.is_file():
                 with path.open("r+b") as file:
                     os.fsync(file.fileno())
-        check_replaceable(self.output)
+        check_replaceable(self.output, _file_names(self.bundle))
         if not self.output.exists():
             self.bundle.rename(self.output)
         elif not _exchange(self.bundle, self.output):
@@ -96,9 +129,7 @@ def workspace(output: Path) -> Iterator[Workspace]:
         finally:
             shutil.rmtree(work, ignore_errors=True)
     except OSError as error:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-        cause = "the disk is full" if full else error.strerror or error
-        raise EdgekitError(f"Cannot write {output}: {cause}. Nothing there was changed.") from error
+        raise write_error(output, error) from error
 
 
 def _remove_abandoned(parent: Path) -> None:

@@ -1,0 +1,53 @@
+"""When a stored trial is the one that is asked for: all that decides its figures must be equal."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+
+from edgekit import __version__
+from edgekit._files import sha256_of
+from edgekit_agents.campaigns.store import Record
+from edgekit_agents.devices import DeviceSpec, Facts
+from edgekit_agents.tasks import Conditions
+
+#: The other conditions only say how long to wait, and when to give up.
+_DECIDING = {"energy", "phase_s", "gauge_updates", "sample_hz", "start_temp_c"}
+
+
+def digest_of(*parts: object) -> str:
+    return hashlib.sha256("\0".join(map(str, parts)).encode()).hexdigest()[:16]
+
+
+def circumstances(spec: DeviceSpec, conditions: Conditions) -> str:
+    """A digest of the device as it was named, of its app's content, and of the method."""
+    app = spec.app_file.expanduser() if spec.app_file else Path()
+    app_files = [] if not spec.app_file else sorted(app.rglob("*")) if app.is_dir() else [app]
+    return digest_of(
+        spec.model_dump_json(exclude_defaults=True),
+        conditions.model_dump_json(include=_DECIDING),
+        *map(sha256_of, filter(Path.is_file, app_files)),
+    )
+
+
+def measured_under(record: Record, spec: DeviceSpec, conditions: Conditions) -> bool:
+    """For a record whose id does not cover its circumstances, as far as the record tells."""
+    recorded = record.method.get("conditions", {})
+    return (
+        record.result is not None
+        and (record.result.launch == "network" or record.result.device == spec.url)
+        and spec.app_file is None
+        and all(recorded.get(key) == getattr(conditions, key) for key in _DECIDING)
+    )
+
+
+def still_holds(record: Record, present_facts: Callable[[], Facts | None]) -> bool:
+    """An address can pass to another device, and a device or edgekit can be updated.
+
+    The trials of a device that is out of reach stand, as nothing speaks against them.
+    """
+    if record.edgekit != __version__:
+        return False
+    then, now = record.result and record.result.facts, present_facts()
+    return not (then and now) or all(
+        getattr(then, key) == getattr(now, key) for key in ("identity", "system", "soc")
+    )

@@ -1,0 +1,86 @@
+"""What a search leaves in its folder. An earlier winner stays until a new one takes its place."""
+
+import json
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from edgekit._bundle.folder import open_bundle
+from edgekit._errors import InputError
+from edgekit._files import read_json_object, read_text
+from edgekit._output.bundles import check_replaceable, workspace
+from edgekit._output.files import FileKind, check_writable, not_ours, write_text
+from edgekit_agents.campaigns.store import STORED, read_results
+from edgekit_agents.reports.cells import cells_of
+from edgekit_agents.reports.charts import colours_of
+from edgekit_agents.reports.page import write_page
+from edgekit_agents.tuning import summary
+from edgekit_agents.tuning.search import Search
+
+BUNDLE, RECIPE, REPORT, SUMMARY = "bundle", "recipe.yaml", "report.html", "tune.json"
+
+#: Users edit recipes, so a mark would not do: the whole text is compared.
+_RECIPE = FileKind("the winner's recipe", (".yaml",), mark=None)
+
+
+def write_outputs(folder: Path, search: Search) -> None:
+    """The summary comes after the files that it describes, and nothing is written if one cannot."""
+    described, earlier = summary.as_json(search), standing_winner(folder)
+    if search.winner and search.winner.folder:
+        _write_winner(folder, search.winner.folder, described["winner"], earlier)
+    write_summary(folder, described | {"earlier_winner": None if search.winner else earlier})
+    header, records = read_results(folder)
+    cells = cells_of(records)
+    page = summary.for_page(search, colours_of(cells))
+    write_page(folder / REPORT, header, records, cells, None, page)
+
+
+def write_summary(folder: Path, described: dict[str, Any]) -> None:
+    write_text(folder / SUMMARY, json.dumps(described, indent=1), STORED)
+
+
+def standing_winner(folder: Path) -> dict[str, Any] | None:
+    """As the summary describes the one whose bundle and recipe were last written."""
+    with suppress(InputError):
+        stored = read_json_object(folder / SUMMARY)
+        winner = stored.get("winner") or stored.get("earlier_winner")
+        if isinstance(winner, dict) and isinstance(winner.get("recipe"), dict):
+            return winner
+    return None
+
+
+def _write_winner(
+    folder: Path, bundle: Path, winner: dict[str, Any], earlier: dict[str, Any] | None
+) -> None:
+    recipe, own_texts = folder / RECIPE, {_recipe_text(w) for w in (winner, earlier) if w}
+    check_writable(recipe, _RECIPE)
+    if recipe.exists() and read_text(recipe) not in own_texts:
+        raise not_ours(recipe, _RECIPE)
+    if not _same_bundle(bundle, folder / BUNDLE):
+        check_replaceable(folder / BUNDLE)
+        with workspace(folder / BUNDLE) as work:
+            shutil.copytree(bundle, work.bundle, copy_function=_link_or_copy, dirs_exist_ok=True)
+            work.publish()
+    write_text(recipe, _recipe_text(winner), _RECIPE)
+
+
+def _recipe_text(winner: dict[str, Any]) -> str:
+    keys = yaml.safe_dump({"version": 1, **winner["recipe"]}, sort_keys=False, allow_unicode=True)
+    return f"# For {json.dumps(winner.get('source'))}.\n{keys}"
+
+
+def _same_bundle(one: Path, other: Path) -> bool:
+    with suppress(InputError):
+        return open_bundle(one).manifest == open_bundle(other).manifest
+    return False
+
+
+def _link_or_copy(source: str, destination: str) -> None:
+    with suppress(OSError):
+        return os.link(source, destination)
+    shutil.copyfile(source, destination)
+    return None
