@@ -66,6 +66,8 @@ class PeerSettings:
 
 
 class LlamaCppDecoder:
+    evicted = 0
+
     def __init__(self, path: Path, threads: int, settings: PeerSettings) -> None:
         self._llama = llama_cpp.Llama(
             str(path),

@@ -17,7 +17,8 @@ from edgekit._errors import (
 
 if TYPE_CHECKING:
     from edgekit._load import load
-    from edgekit._text.model import Reply, TextModel
+    from edgekit._text.model import TextModel
+    from edgekit._text.replies import Reply
     from edgekit._vision.classifier import Classifier, Prediction
     from edgekit._vision.segmenter import Segmentation, Segmenter
     from edgekit._vision.tensor_model import TensorModel
@@ -47,7 +48,7 @@ __all__ = [
 _HOMES = {
     "Classifier": "edgekit._vision.classifier",
     "Prediction": "edgekit._vision.classifier",
-    "Reply": "edgekit._text.model",
+    "Reply": "edgekit._text.replies",
     "Segmentation": "edgekit._vision.segmenter",
     "Segmenter": "edgekit._vision.segmenter",
     "TensorModel": "edgekit._vision.tensor_model",

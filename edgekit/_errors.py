@@ -26,14 +26,15 @@ class BundleError(InputError):
 class ContextOverflowError(InputError):
     """More tokens were asked for than the context holds."""
 
-    def __init__(self, tokens: int, context: int) -> None:
-        super().__init__(tokens, context)
+    def __init__(self, tokens: int, context: int, counted_in_part: bool = False) -> None:
+        super().__init__(tokens, context, counted_in_part)
         self.tokens = tokens
         self.context = context
 
     def __str__(self) -> str:
+        amount = f"at least {self.tokens}" if self.args[2] else self.tokens
         return (
-            f"The input has {self.tokens} tokens, which leaves no room in a context of "
+            f"The input has {amount} tokens, which leaves no room in a context of "
             f"{self.context}. Shorten it, or load the bundle with a larger context (--context) "
             "or one that evicts (--kv-budget)."
         )

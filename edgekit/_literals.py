@@ -21,10 +21,10 @@ def parse_literal(text: str) -> Any:
         return json.loads(text)
     if len(text) > MAX_PYTHON_CHARACTERS:
         return None
-    with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # About backslashes that begin no escape.
-            return ast.literal_eval(_with_commas(text))
+    errors = ValueError, TypeError, SyntaxError, RecursionError, MemoryError
+    with suppress(*errors), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # About backslashes that begin no escape.
+        return ast.literal_eval(_with_commas(text))
     return None
 
 

@@ -9,6 +9,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt
 
+from edgekit._bundle.manifest import Task
+from edgekit._bundle.vision import Scores
 from edgekit._errors import InputError
 from edgekit._files import read_text
 from edgekit._schema import validate
@@ -82,7 +84,10 @@ class Recipe(BaseModel):
     max_wide_share: _Share = 0.475
     max_hot_share: _Share = 0.04
     tiles: PositiveInt | None = None
+    task: Annotated[Task, _Lowered] | None = None
 
+    scores: Annotated[Scores, _Lowered] | None = None
+    class_axis: Literal[1, 3] | None = None
     arch: str | None = None
     random_weights: bool = False
     labels: Annotated[str | list[str], _Spelled] | None = None
@@ -121,7 +126,7 @@ TEXT_KEYS = frozenset(
 )
 GRAPH_KEYS = frozenset(
     {"arch", "random_weights", "labels", "preprocess", "shape", "calibration_samples", "equalise"}
-    | {"max_error"}
+    | {"max_error", "scores", "class_axis"}
 )
 
 

@@ -16,6 +16,7 @@ from edgekit._progress import report
 from edgekit._text.loading import open_decoder
 from edgekit_converters import contained
 from edgekit_converters.graphs.samples import Sample, Stored
+from edgekit_converters.text.chunk_sizes import AtSize, logits_at_each_size
 
 _DECODED_TOKENS = 8
 _SHORT_WINDOW = 256
@@ -70,17 +71,25 @@ def outputs_of(folder: Path, part: Part, samples: Stored) -> Iterator[Sample]:
 
 
 def logits_of(
-    model: Runnable, windows: Sequence[Array], most_tokens: float = float("inf")
-) -> Iterator[Array]:
-    """The last tokens go in one by one, because decode has kernels of its own.
+    model: Runnable, windows: Sequence[Array], passage: Array, most_tokens: float
+) -> Iterator[Array | AtSize]:
+    """First those of the passage at each size of chunk, and then those of each window.
 
+    A window's last tokens go in one by one, because decode has kernels of its own.
     ``most_tokens`` holds on a CPU. The windows are then cut short, and the last are left out.
     """
     report("Verifying", 0, len(windows))
     decoder = open_decoder(model)
+    yield from logits_at_each_size(decoder, passage)
     if decoder.processor == "cpu" and most_tokens < sum(map(len, windows)):
         windows = [w[:_SHORT_WINDOW] for w in windows[: max(int(most_tokens / _SHORT_WINDOW), 1)]]
     for ids in windows:
         decoder.truncate(0)
         pieces = np.split(ids, range(max(len(ids) - _DECODED_TOKENS, 1), len(ids)))
         yield np.concatenate([decoder.extend(piece, logits=len(piece)) for piece in pieces])
+
+
+def verifiable_chunk(model: Runnable, most_on_cpu: int) -> Iterator[int]:
+    """The largest that this machine computes rightly, and in a bearable time."""
+    decoder = open_decoder(model)
+    yield min(decoder.chunk, most_on_cpu) if decoder.processor == "cpu" else decoder.chunk

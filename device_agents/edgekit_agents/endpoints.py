@@ -82,7 +82,7 @@ def parse_stream(lines: Iterable[str]) -> Iterator[Chunk]:
 
 
 def _lines(response: httpx.Response) -> Iterator[str]:
-    """Only a newline ends one. ``iter_lines`` would also cut at characters that a reply may hold."""
+    """Only a newline ends one. ``iter_lines`` also cuts at characters that a reply may hold."""
     rest = ""
     for text in response.iter_text():
         *whole, rest = (rest + text).split("\n")

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from edgekit._arrays import Array
 from edgekit._errors import InputError
-from edgekit._runner.protocol import Event, Failed, Finished, Phase, Readings, parse_events
+from edgekit._runner.protocol import Event, Failed, Finished, Phase, Readings, Started, parse_events
 from edgekit_agents import peers
 from edgekit_agents.devices import DeviceSpec, Facts, Settings, knobs, scripts
 from edgekit_agents.energy import NoEnergy, measure_energy
@@ -144,7 +144,10 @@ def _lapses(settings: Mapping[str, object], events: Sequence[Event]) -> Iterator
     for key, value in settings.items():
         if (name := key.removesuffix(knobs.AT_END)) != key:
             yield f"{name} was {settings.get(name)} at the start, and {value} at the end"
-    if any(isinstance(e, Readings) and e.values.get("top_cpuset") == 0 for e in events):
+    cpuset = next((e.versions.get("cpuset") for e in events if isinstance(e, Started)), None)
+    began_outside = cpuset not in (None, "unknown", "/") and "top-app" not in str(cpuset)
+    left = any(isinstance(e, Readings) and e.values.get("top_cpuset") == 0 for e in events)
+    if began_outside or left:
         yield "the app ran outside the top-app cpuset, where Android gives it fewer or slower cores"
 
 

@@ -178,6 +178,8 @@ class Verification(Record):
     relative_error: float | None = None
     #: A language model's own loss, which does not depend on its tokenizer.
     bits_per_byte: float | None = None
+    #: By the number of tokens in a chunk, the KL on one short passage.
+    chunk_kl: dict[PositiveInt, float | None] = {}
     #: A figure without a bar does not count.
     max_kl: float | None
     min_agreement: float | None

@@ -10,6 +10,7 @@ MAX_SIDE = 8192
 MAX_TILES = 8
 
 Filter = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"]
+Scores = Literal["softmax", "sigmoid", "given"]
 Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]
 
 
@@ -40,6 +41,11 @@ class Preprocess(Pixels):
     #: How the crop's corner is rounded: torchvision's way, or that of transformers.
     crop_rounding: Literal["even", "down"] = "even"
 
+    @property
+    def input_shape(self) -> list[int]:
+        count = len(self.mean)
+        return [1, count, *self.size] if self.layout == "nchw" else [1, *self.size, count]
+
     @model_validator(mode="after")
     def _crop_is_inside(self) -> "Preprocess":
         if self.size[0] > self.resize[0] or self.size[1] > self.resize[1]:
@@ -52,7 +58,7 @@ class Classes(Record):
     #: ``None`` if nobody named them.
     labels: list[str] | None
     #: What turns the output into scores.
-    scores: Literal["softmax", "sigmoid", "given"]
+    scores: Scores
     axis: NonNegativeInt
 
     @model_validator(mode="after")

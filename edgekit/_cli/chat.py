@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 import edgekit
-from edgekit._cli.generation import answer, generation_options
+from edgekit._cli.generation import MAX_PROMPT_BYTES, answer, generation_options
 from edgekit._cli.loading import load_with
 from edgekit._cli.verb import Verb, keep_on_failure, print_json
 
@@ -67,12 +67,20 @@ def chat(
 
 
 def _lines(prompt: str) -> Iterator[str]:
-    if sys.stdin.isatty():
-        with suppress(ImportError):
-            import readline  # noqa: F401 (importing it gives input() editing and history)
-    else:
-        prompt = ""
+    lines = _typed_lines(prompt) if sys.stdin.isatty() else _piped_lines()
+    return filter(None, (line.removeprefix("\ufeff").strip() for line in lines))
+
+
+def _typed_lines(prompt: str) -> Iterator[str]:
+    with suppress(ImportError):
+        import readline  # noqa: F401 (importing it gives input() editing and history)
     with suppress(EOFError):
         while True:
-            if line := input(prompt).removeprefix("\ufeff").strip():
-                yield line
+            yield input(prompt)
+
+
+def _piped_lines() -> Iterator[str]:
+    while line := sys.stdin.readline(MAX_PROMPT_BYTES + 1):
+        if len(line) > MAX_PROMPT_BYTES:
+            raise edgekit.InputError(f"A line is over the limit of {MAX_PROMPT_BYTES >> 20} MiB.")
+        yield line

@@ -11,7 +11,11 @@ from edgekit._cli.loading import loading_options
 from edgekit._cli.verb import Decorator, printable, together
 
 if TYPE_CHECKING:
-    from edgekit._text.model import Prompt, Reply, TextModel
+    from edgekit._text.model import Prompt, TextModel
+    from edgekit._text.replies import Reply
+
+#: Four times what a million tokens of prose take.
+MAX_PROMPT_BYTES = 16 << 20
 
 _OPTIONS: list[Decorator] = [
     click.option(
@@ -50,4 +54,6 @@ def answer(model: "TextModel", prompt: "Prompt", options: dict[str, Any], echo: 
         click.echo()
         if len(reply.prompt_token_ids) + len(reply.token_ids) == model.context_length:
             click.echo(f"The context of {model.context_length} tokens is full.", err=True)
+        if evicted := reply.evicted_tokens:
+            click.echo(f"--kv-budget evicted {evicted:,} earlier tokens.", err=True)
     return reply

@@ -7,10 +7,10 @@ import click
 from click.core import ParameterSource
 
 import edgekit
-from edgekit._cli.generation import answer, generation_options
+from edgekit._cli.generation import MAX_PROMPT_BYTES, answer, generation_options
 from edgekit._cli.loading import load_with
 from edgekit._cli.verb import INTERRUPTED, Verb, print_json
-from edgekit._files import decode_text
+from edgekit._files import decode_text, read_at_most
 
 _PATH = click.Path(path_type=Path)
 
@@ -43,10 +43,13 @@ def run(
     opened = open_to_run(bundle, options["allow_fallback"])
     task = opened.manifest.task
     _refuse_idle_options(task)
-    model = load_with(opened, options)
     if task == "text":
-        _answer(model, prompt, as_json, **options)
+        message = _piped_prompt() if prompt is None else prompt
+        if not message:
+            raise edgekit.InputError("Give a PROMPT, or pipe one in.")
+        _answer(load_with(opened, options), message, as_json, **options)
         return
+    model = load_with(opened, options)
     from edgekit._cli import predictions
 
     images = list(options["images"])
@@ -70,17 +73,20 @@ def _refuse_idle_options(task: str) -> None:
             raise edgekit.InputError(f"{option.opts[-1]} has no meaning for a model of {task}.")
 
 
+def _piped_prompt() -> str:
+    if sys.stdin.isatty():
+        return ""
+    data = read_at_most(sys.stdin.buffer, MAX_PROMPT_BYTES, "The prompt on standard input")
+    return decode_text(data, "Standard input").removesuffix("\n")
+
+
 def _answer(
     model: "edgekit.TextModel",
-    prompt: str | None,
+    prompt: str,
     as_json: bool,
     system: str | None,
     **options: Any,
 ) -> None:
-    if prompt is None and not sys.stdin.isatty():
-        prompt = decode_text(sys.stdin.buffer.read(), "Standard input").removesuffix("\n")
-    if not prompt:
-        raise edgekit.InputError("Give a PROMPT, or pipe one in.")
     if system is not None and options["raw"]:
         raise edgekit.InputError("--system needs the chat template, which --raw turns off.")
     messages: list[dict[str, Any]] = [

@@ -16,7 +16,11 @@ from edgekit._errors import InputError
 @click.option("--port", default=8000, show_default=True, type=click.IntRange(0, 65535))
 @click.option("--api-key", envvar="EDGEKIT_API_KEY", help="Better: set EDGEKIT_API_KEY.")
 @click.option(
-    "--queue", default=16, show_default=True, type=click.IntRange(0, 1024), help="May wait."
+    "--queue",
+    default=16,
+    show_default=True,
+    type=click.IntRange(0, 1024),
+    help="How many requests may wait while one runs.",
 )
 @loading_options
 def serve(

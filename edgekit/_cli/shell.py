@@ -3,10 +3,12 @@
 import io
 import signal
 import sys
+from types import FrameType
 
 import click
 
 from edgekit import __version__
+from edgekit._cli.verb import INTERRUPTED, interrupted
 from edgekit._plugins import load_plugin, registered
 
 
@@ -30,4 +32,17 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # A model can say what a console cannot show.
-    shell(prog_name="edgekit")
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, _interrupt)
+    try:
+        shell(prog_name="edgekit")
+    except (Exception, SystemExit) as error:
+        # click makes status 1 of a Ctrl-C that comes before the verb has begun.
+        if interrupted.is_set() and not (isinstance(error, SystemExit) and not error.code):
+            sys.exit(INTERRUPTED)
+        raise
+
+
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    interrupted.set()
+    raise KeyboardInterrupt

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from time import monotonic
 
+import click
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 from rich.table import Table
@@ -11,6 +13,9 @@ from rich.text import Text
 from edgekit._bundle.manifest import Verification
 from edgekit._cli.verb import printable
 from edgekit._progress import reporter
+
+#: A stage that lasts says how far it is this often, where there are no bars.
+_SILENCE_S = 30
 
 
 def print_table(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) -> None:
@@ -30,7 +35,7 @@ def print_table(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) ->
 
 @contextmanager
 def progress_bars() -> Iterator[None]:
-    """Draw the stages that the library reports, when stderr is a terminal."""
+    """Shows the stages that the library reports: as bars on a terminal, and otherwise as lines."""
     console = Console(stderr=True)
     columns = (TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn())
     bars = Progress(*columns, console=console, transient=True, refresh_per_second=2)
@@ -42,7 +47,15 @@ def progress_bars() -> Iterator[None]:
             stages[stage] = bars.add_task(stage)
         bars.update(stages[stage], completed=done, total=total)
 
-    token = reporter.set(draw if console.is_terminal else None)
+    said_at_s: dict[str, float] = {}
+
+    def say(stage: str, done: int, total: int) -> None:
+        is_new = stage not in said_at_s
+        if is_new or monotonic() - said_at_s[stage] >= _SILENCE_S:
+            said_at_s[stage] = monotonic()
+            click.echo(printable(stage if is_new else f"{stage}: {done} of {total}"), err=True)
+
+    token = reporter.set(draw if console.is_terminal else say)
     try:
         yield
     finally:

@@ -5,6 +5,7 @@ import traceback
 import warnings
 from collections.abc import Callable
 from functools import reduce
+from threading import Event
 from typing import Any
 
 import click
@@ -12,6 +13,9 @@ import click
 from edgekit._errors import EdgekitError
 
 INTERRUPTED = 130
+
+#: Set by Ctrl-C. A library that is being imported may turn that into any error, or swallow it.
+interrupted = Event()
 
 _PARTIAL = "edgekit.partial"
 
@@ -54,10 +58,10 @@ class Verb(click.Command):
 
 
 def _explain(error: BaseException) -> tuple[str, int]:
+    if isinstance(error, KeyboardInterrupt) or interrupted.is_set():
+        return "Interrupted.", INTERRUPTED
     if isinstance(error, EdgekitError):
         return str(error), error.exit_code
-    if isinstance(error, KeyboardInterrupt):
-        return "Interrupted.", INTERRUPTED
     if isinstance(error, MemoryError):
         return "Out of memory. Use a smaller model or context.", 1
     if isinstance(error, OSError):

@@ -36,10 +36,10 @@ class Talker:
         prompt_tokens, start_s = max(first - cache.shared_length(ids), 1), perf_counter()
         ids.append(int(cache.logits(ids).argmax()))
         first_token_s = perf_counter()
-        while len(ids) < end and ids[-1] not in model._text.stop_ids:
+        while len(ids) < end and ids[-1] not in model._stop_ids:
             ids.append(int(cache.logits(ids).argmax()))
         end_s = perf_counter()
-        reply = [token for token in ids[first:] if token not in model._text.stop_ids]
+        reply = [token for token in ids[first:] if token not in model._stop_ids]
         messages.append({"role": "assistant", "content": model._tokenizer.decode(reply)})
         return Trial(
             warmup=False,

@@ -3,6 +3,7 @@
 import asyncio
 import hmac
 import json
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, suppress
 from typing import Any
 
@@ -23,6 +24,7 @@ from edgekit._text.model import TextModel
 MAX_BODY_BYTES = 32 << 20
 MAX_UPLOAD_S = 60
 
+_SMALL_BODY_BYTES, _MOST_HELD_BYTES = 1 << 20, 4 * MAX_BODY_BYTES
 _STREAM_HEADERS = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cache")]
 
 
@@ -44,24 +46,41 @@ def _refusal(request: Request, error: Exception) -> Response:
     return _json(*_explained(error), getattr(error, "headers", None))
 
 
-async def _body(request: Request) -> bytes:
-    # A web page can send another site a form, but not this type without leave.
-    if request.headers.get("content-type", "").partition(";")[0].lower() != "application/json":
-        raise HTTPException(415, "Send JSON, with the header Content-Type: application/json.")
-    body = bytearray()
-    async for piece in request.stream():
-        body += piece
-        if len(body) > MAX_BODY_BYTES:
-            raise HTTPException(413, f"A request may have {MAX_BODY_BYTES >> 20} MiB.")
-    return bytes(body)
+class _Uploads:
+    """Bodies on their way in. They hold no place in the queue, so only their memory is limited."""
+
+    def __init__(self) -> None:
+        self._held_bytes = 0
+
+    async def read(self, request: Request) -> bytes:
+        # A web page can send another site a form, but not this type without leave.
+        if request.headers.get("content-type", "").partition(";")[0].lower() != "application/json":
+            raise HTTPException(415, "Send JSON, with the header Content-Type: application/json.")
+        body = bytearray()
+        try:
+            async for piece in request.stream():
+                body += piece
+                self._held_bytes += len(piece)
+                if len(body) > MAX_BODY_BYTES:
+                    raise HTTPException(413, f"A request may have {MAX_BODY_BYTES >> 20} MiB.")
+                if len(body) > _SMALL_BODY_BYTES and self._held_bytes > _MOST_HELD_BYTES:
+                    raise _busy("too many large requests are on their way in")
+            return bytes(body)
+        finally:
+            self._held_bytes -= len(body)
+
+
+def _busy(cause: str) -> HTTPException:
+    return HTTPException(429, f"The server is busy, and {cause}. Try again.", {"Retry-After": "1"})
 
 
 class _Server:
     def __init__(self, model: TextModel, name: str, key: str | None, queue: int) -> None:
         self._turns, self._name, self._key, self._queue = Turns(model), name, key, queue
         self._sees = model._pictured is not None
-        #: Requests that are being read, are waiting, or have their turn.
-        self._admitted = 0
+        self._uploads = _Uploads()
+        #: Parses one body at a time, while the event loop answers others.
+        self._parser = ThreadPoolExecutor(1, "edgekit-parse")
 
     def _check_caller(self, request: Request) -> None:
         if self._key:
@@ -75,21 +94,24 @@ class _Server:
 
     async def models(self, request: Request) -> Response:
         self._check_caller(request)
+        if (asked := request.path_params.get("name")) and asked != self._name:
+            message = f"This server has no model {asked[:200]!r}. It has {self._name!r}."
+            return _json(error_object(message, "invalid_request_error", "model_not_found"), 404)
         entry = {"id": self._name, "object": "model", "created": 0, "owned_by": "edgekit"}
-        return _json(entry if request.path_params else {"object": "list", "data": [entry]})
+        return _json(entry if asked else {"object": "list", "data": [entry]})
 
     async def health(self, request: Request) -> Response:
-        return _json({"status": "ok", "requests": self._admitted})
+        return _json({"status": "ok", "requests": self._turns.count})
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         """Chat completions."""
         self._check_caller(request := Request(scope, receive))
-        if self._admitted > self._queue:
-            busy = f"The server is busy, and its queue of {self._queue} is full. Try again."
-            raise HTTPException(429, busy, {"Retry-After": "1"})
-        self._admitted += 1
         try:
-            chat = parse_request(await asyncio.wait_for(_body(request), MAX_UPLOAD_S))
+            body = await asyncio.wait_for(self._uploads.read(request), MAX_UPLOAD_S)
+            chat = await asyncio.get_running_loop().run_in_executor(
+                self._parser, parse_request, body
+            )
+            del body
             if chat.pictures and not self._sees:
                 raise InputError("This model takes no pictures.")
             answer = asyncio.create_task(self._answer(chat, request, send))
@@ -105,8 +127,6 @@ class _Server:
             raise HTTPException(408, f"The request did not arrive in {MAX_UPLOAD_S} s.") from None
         except ClientDisconnect:
             pass
-        finally:
-            self._admitted -= 1
 
     async def _answer(self, chat: ChatRequest, request: Request, send: Send) -> None:
         completion, streaming = Completion(self._name), False
@@ -115,6 +135,8 @@ class _Server:
             await send({"type": "http.response.body", "body": body, "more_body": more})
 
         try:
+            if self._turns.count > self._queue:
+                raise _busy(f"its queue of {self._queue} is full")
             async with aclosing(self._turns.take(chat.arguments())) as items:
                 async for item in items:
                     if not chat.stream:

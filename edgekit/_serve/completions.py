@@ -5,7 +5,7 @@ import secrets
 import time
 from typing import Any
 
-from edgekit._text.model import Reply
+from edgekit._text.replies import Reply
 
 
 def error_object(message: str, kind: str, code: str | None = None) -> dict[str, Any]:
@@ -18,7 +18,8 @@ def event(value: dict[str, Any]) -> bytes:
 
 def _usage(reply: Reply) -> dict[str, int]:
     prompt, new = len(reply.prompt_token_ids), len(reply.token_ids)
-    return {"prompt_tokens": prompt, "completion_tokens": new, "total_tokens": prompt + new}
+    counts = {"prompt_tokens": prompt, "completion_tokens": new, "total_tokens": prompt + new}
+    return counts | {"evicted_tokens": reply.evicted_tokens}
 
 
 class Completion:
@@ -32,12 +33,14 @@ class Completion:
         fields = {"object": "chat.completion", "choices": [choice], "usage": _usage(reply)}
         return self._head | fields
 
-    def delta(self, finish_reason: str | None = None, **delta: str) -> bytes:
-        return self._chunk(choices=[{"index": 0, "delta": delta, "finish_reason": finish_reason}])
+    def delta(self, **delta: str) -> bytes:
+        return self._chunk(choices=[{"index": 0, "delta": delta, "finish_reason": None}])
 
     def ending(self, reply: Reply, with_usage: bool) -> bytes:
-        usage = self._chunk(choices=[], usage=_usage(reply)) * with_usage
-        return self.delta(reply.finish_reason) + usage + b"data: [DONE]\n\n"
+        choice = {"index": 0, "delta": {}, "finish_reason": reply.finish_reason}
+        last = self._chunk(choices=[choice], evicted_tokens=reply.evicted_tokens)
+        usage = self._chunk(choices=[], usage=_usage(reply)) if with_usage else b""
+        return last + usage + b"data: [DONE]\n\n"
 
     def _chunk(self, **fields: Any) -> bytes:
         return event(self._head | {"object": "chat.completion.chunk", **fields})

@@ -2,18 +2,25 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from threading import Event
 from typing import Any
 
-from edgekit._text.model import Reply, TextModel
+from edgekit._text.model import TextModel
+from edgekit._text.replies import Reply
 
 
 class Turns:
     def __init__(self, model: TextModel) -> None:
         self._model = model
         self._thread = ThreadPoolExecutor(1, "edgekit-serve")
+        self._unfinished: set[Future[None]] = set()
+
+    @property
+    def count(self) -> int:
+        """Of the requests that wait or have their turn. One that is only being read out is done."""
+        return len(self._unfinished)
 
     async def take(self, arguments: dict[str, Any]) -> AsyncGenerator[str | Reply, None]:
         """An empty piece once the request is found good, then the pieces, then the reply.
@@ -28,6 +35,8 @@ class Turns:
                 loop.call_soon_threadsafe(items.put_nowait, item)
 
         work = self._thread.submit(self._generate, {**arguments, "cancel": cancel}, send)
+        self._unfinished.add(work)
+        work.add_done_callback(self._unfinished.discard)
         try:
             while isinstance(item := await items.get(), str):
                 yield item
@@ -37,6 +46,7 @@ class Turns:
         finally:
             cancel.set()
             work.cancel()
+            self._unfinished.discard(work)
 
     def _generate(
         self, arguments: dict[str, Any], send: Callable[[str | Reply | Exception], None]

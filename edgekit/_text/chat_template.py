@@ -2,23 +2,22 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
-from typing import Any, NoReturn
+from typing import Any
 
 import jinja2
 from jinja2.ext import Extension
 from jinja2.nodes import Node
 from jinja2.parser import Parser
-from jinja2.runtime import Context
-from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from edgekit._bundle.manifest import Text
 from edgekit._errors import InputError
+from edgekit._text.sandbox import Meter, Sandbox, refuse
 
 Message = Mapping[str, Any]
 
-MAX_PROMPT_CHARACTERS = 16 << 20
-MAX_CALLS = 1_000_000
+MAX_CHARACTERS = 16 << 20
 
 
 class _GenerationTag(Extension):
@@ -29,30 +28,6 @@ class _GenerationTag(Extension):
     def parse(self, parser: Parser) -> list[Node]:
         next(parser.stream)
         return parser.parse_statements(("name:endgeneration",), drop_needle=True)
-
-
-class _Sandbox(ImmutableSandboxedEnvironment):
-    """Jinja's sandbox keeps a template from Python. This also limits its simplest ways to hang."""
-
-    intercepted_binops = frozenset({"*", "**"})
-    calls_left = MAX_CALLS
-
-    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        result = super().call(context, function, *args, **kwargs)
-        self.calls_left -= 1 + (len(result) if isinstance(result, range) else 0)
-        if self.calls_left < 0:
-            _refuse("it does too much work")
-        return result
-
-    def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
-        sizes = [len(side) if isinstance(side, str | list) else abs(side) for side in (left, right)]
-        if operator == "**" or sizes[0] * sizes[1] > MAX_PROMPT_CHARACTERS:
-            _refuse("it builds too large a value")
-        return super().call_binop(context, operator, left, right)
-
-
-def _refuse(reason: str) -> NoReturn:
-    raise jinja2.TemplateError(reason)
 
 
 def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
@@ -67,16 +42,17 @@ class ChatTemplate:
     def __init__(self, source: str, special_tokens: Mapping[str, str], parts: bool = False) -> None:
         """With ``parts``, the template is given each content as a list of typed parts."""
         self._parts = parts
-        self._sandbox = _Sandbox(
+        self._sandbox = Sandbox(
+            {"tojson": _to_json},
             trim_blocks=True,
             lstrip_blocks=True,
             extensions=[_GenerationTag, "jinja2.ext.loopcontrols"],
         )
-        self._sandbox.filters["tojson"] = _to_json
         self._special_tokens = special_tokens
+        self.source = source
         try:
-            self._template = self._sandbox.from_string(source)
-        except (jinja2.TemplateError, RecursionError) as error:
+            self._template = self._sandbox.metered_template(source)
+        except (jinja2.TemplateError, RecursionError, SyntaxError) as error:
             raise InputError(f"The chat template is not valid Jinja: {error}.") from error
 
     def render(
@@ -87,25 +63,37 @@ class ChatTemplate:
         now: Callable[[str], str] = format_now,
     ) -> str:
         """The conversation as text. With ``reply`` it ends where the assistant starts."""
+
+        def strftime_now(pattern: str) -> str:  # The meter knows it by this name.
+            return now(pattern)
+
+        shown = [{**m, "content": self._content(m["content"])} for m in messages]
         variables = {
             **self._special_tokens,
-            "messages": [{**m, "content": self._content(m["content"])} for m in messages],
+            "messages": shown,
             "add_generation_prompt": reply,
             "tools": None,
             "documents": None,
-            "raise_exception": _refuse,
-            "strftime_now": now,
+            "raise_exception": refuse,
+            "strftime_now": strftime_now,
         }
-        self._sandbox.calls_left = MAX_CALLS
-        pieces, size = [], 0
+        self._sandbox.meter = Meter(shown)
         try:
-            for piece in self._template.generate(variables):
-                pieces.append(piece)
-                if (size := size + len(piece)) > MAX_PROMPT_CHARACTERS:
-                    _refuse(f"the prompt passes {MAX_PROMPT_CHARACTERS} characters")
+            return self._template.render(variables)
         except Exception as error:  # A template can raise whatever Python's operators raise.
             raise InputError(f"The chat template refused the conversation: {error}") from error
-        return "".join(pieces)
+
+    def joints(self) -> list[str]:
+        """Its text before, between and after a user's turn, a reply and another turn.
+
+        Empty if the template refuses such a conversation, or drops a turn of it.
+        """
+        mark = "\ue000"  # A private-use character, which no template contains.
+        turns = [{"role": role, "content": mark} for role in ("user", "assistant", "user")]
+        with suppress(InputError):
+            if len(joints := self.render(turns).split(mark)) == len(turns) + 1:
+                return joints
+        return []
 
     def _content(self, content: Any) -> Any:
         is_text = isinstance(content, str)
@@ -129,6 +117,7 @@ def _is_part(part: Any) -> bool:
 def checked_messages(messages: Sequence[Any], *, pictures: bool = False) -> list[Message]:
     """Templates drop or garble, without a word, content that they do not expect."""
     checked: list[Message] = []
+    characters = 0
     for number, message in enumerate(messages, 1):
         content = message.get("content") if isinstance(message, Mapping) else None
         if pictures and isinstance(content, list):
@@ -144,5 +133,8 @@ def checked_messages(messages: Sequence[Any], *, pictures: bool = False) -> list
                 f"Message {number} has the role {message.get('role')!r}. "
                 "Use system, user, assistant or tool."
             )
+        texts = [content] if isinstance(content, str) else [p.get("text", "") for p in content]
+        if (characters := characters + sum(map(len, texts))) > MAX_CHARACTERS:
+            raise InputError(f"The messages are over the limit of {MAX_CHARACTERS:,} characters.")
         checked.append(message)
     return checked

@@ -19,12 +19,14 @@ Piece = tuple[Array, int, Array]
 class ChunkedDecoder(ABC):
     #: Where decoding really runs.
     processor: str
+    evicted = 0
 
     def __init__(self, model: Runnable, capacity: int) -> None:
         self._text, self._part = model.text, decode_part(model)
         self.capacity = capacity
         self.length = 0
-        self._chunk_tokens = model.text.chunk
+        #: The most tokens that it computes at once.
+        self.chunk = model.text.chunk
 
     @property
     def room(self) -> int:
@@ -42,8 +44,8 @@ class ChunkedDecoder(ABC):
             raise ContextOverflowError(self.length + count, self.capacity)
         result = np.empty((logits, self._text.vocab_size), np.float32)
         first_wanted, pieces = count - logits, []
-        for start in range(0, count, self._chunk_tokens):
-            end = min(start + self._chunk_tokens, count)
+        for start in range(0, count, self.chunk):
+            end = min(start + self.chunk, count)
             rows = result[max(start - first_wanted, 0) : max(end - first_wanted, 0)]
             pieces.append((inputs[start:end], self.length + start, rows))
         self._compute(pieces, cancel)

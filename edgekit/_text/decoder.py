@@ -21,6 +21,10 @@ class Decoder(Protocol):
     def room(self) -> int:
         """Tokens that can be added and then taken back, with nothing lost."""
 
+    @property
+    def evicted(self) -> int:
+        """Tokens of the sequence that the cache no longer holds."""
+
     def extend(self, inputs: Array, *, logits: int = 1, cancel: Event | None = None) -> Array:
         """Append token ids ``[n]`` or embeddings ``[n, hidden]``.
 

@@ -53,6 +53,10 @@ class EvictingDecoder:
         """Tokens that fit before any more are evicted."""
         return self._decoder.capacity - self._decoder.length
 
+    @property
+    def evicted(self) -> int:
+        return self.length - self._decoder.length
+
     def extend(self, inputs: Array, *, logits: int = 1, cancel: Event | None = None) -> Array:
         if self.length + len(inputs) > self.capacity:
             raise ContextOverflowError(self.length + len(inputs), self.capacity)
@@ -73,7 +77,7 @@ class EvictingDecoder:
 
     def truncate(self, length: int) -> None:
         """What was evicted cannot come back, so going far back forgets everything."""
-        evicted = self.length - self._decoder.length
+        evicted = self.evicted
         if evicted and length - evicted < self._sinks + self._scored + self._recent // 2:
             length = evicted = 0
         self._decoder.truncate(length - evicted)

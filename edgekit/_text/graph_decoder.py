@@ -18,7 +18,7 @@ class GraphDecoder(ChunkedDecoder):
         self._graph = open_bound(model.folder, part, threads=threads)
         self.processor = self._graph.processor
         kv = model.text.kv_cache
-        self._chunk_tokens = self._graph.safe_chunk(self._chunk_tokens, kv.head_dim, kv.dtype)
+        self.chunk = self._graph.safe_chunk(self.chunk, kv.head_dim, kv.dtype)
         self._lasting = lasting = lasting_arrays(model.text, capacity)
         self._use(Chunk(model.text, (1,), 1))
         taken, given = ({(p.role, p.index) for p in side} for side in (part.inputs, part.outputs))

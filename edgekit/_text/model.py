@@ -3,21 +3,23 @@
 import operator
 import warnings
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from threading import Event, RLock
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict
-
-from pydantic import Field, field_validator
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from edgekit._arrays import Array
 from edgekit._bundle.folder import Bundle
 from edgekit._errors import Cancelled, ContextOverflowError, InputError
 from edgekit._files import read_text
 from edgekit._schema import validate
-from edgekit._text.chat_template import Message, checked_messages, template_of
+from edgekit._text.chat import EndOfTurn, chat_of
+from edgekit._text.chat_template import Message, checked_messages
+from edgekit._text.control_tokens import ControlTokens
 from edgekit._text.decoder import Decoder
 from edgekit._text.prefix_cache import PrefixCache
-from edgekit._text.sampling import Sampler, Sampling
+from edgekit._text.replies import Cancellation, FinishReason, Options, Reply, Request, Stream
+from edgekit._text.sampling import Sampler
 from edgekit._text.speculation import Speculator
 from edgekit._text.text_stream import Detokenizer, StopStrings
 from edgekit._text.tokenizer import Tokenizer
@@ -25,78 +27,20 @@ from edgekit._text.tokenizer import Tokenizer
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from edgekit._vision.pictures import Picture
-
 Prompt: TypeAlias = str | Sequence[Message] | Sequence[int] | Array
-FinishReason: TypeAlias = Literal["stop", "length", "cancelled"]
+
+_LEADING_TOKENS = 8
 
 
 @dataclass(frozen=True)
-class Reply:
-    text: str
-    #: What the model produced, without the stop id.
-    token_ids: list[int]
-    prompt_token_ids: list[int]
-    finish_reason: FinishReason
-
-
-class Options(TypedDict, total=False):
-    """The keyword arguments of ``generate`` and ``stream``. docs/running.md has the defaults."""
-
-    max_tokens: int | None
-    temperature: float
-    top_k: int | None
-    top_p: float
-    min_p: float
-    repetition_penalty: float
-    seed: int | None
-    stop: str | Sequence[str] | None
-    ignore_eos: bool
-    raw: bool
-    cancel: Event | None
-    images: "Sequence[Picture] | Picture | None"
-    tiles: int | None
-
-
-class _Request(Sampling, arbitrary_types_allowed=True):
-    max_tokens: int | None = Field(default=None, ge=0)
-    stop: tuple[str, ...] = ()
-    ignore_eos: bool = False
-    raw: bool = False
-    cancel: Event | None = None
-    images: tuple[Any, ...] = ()
-    tiles: int | None = Field(default=None, ge=1)
-
-    @field_validator("images", mode="before")
-    @classmethod
-    def _several(cls, images: Any) -> Any:
-        return images if isinstance(images, list | tuple) else () if images is None else (images,)
-
-    @field_validator("stop", mode="before")
-    @classmethod
-    def _listed(cls, stop: Any) -> Any:
-        stops = [stop] if isinstance(stop, str) else stop or []
-        if isinstance(stops, Sequence) and "" in stops:
-            raise ValueError("a stop string cannot be empty")
-        return stops
-
-
-class Stream(Iterator[str]):
-    """Pieces of a reply. ``close`` cancels; ``reply`` is set once the pieces have run out."""
-
-    def __init__(self, pieces: Generator[str, None, Reply]) -> None:
-        self._pieces = pieces
-        self.reply: Reply | None = None
-
-    def __next__(self) -> str:
-        try:
-            return next(self._pieces)
-        except StopIteration as end:
-            self.reply = self.reply or end.value
-            raise
-
-    def close(self) -> None:
-        self._pieces.close()
+class _Encoded:
+    ids: list[int]
+    #: For the prefix cache: the ids, or where a tile's embedding goes, the key of that tile.
+    keys: list[int]
+    tiles: Mapping[int, Any] = field(default_factory=dict)
+    is_chat: bool = False
+    #: The last ids of a text that the reply continues.
+    lead: Sequence[int] = ()
 
 
 class TextModel:
@@ -116,18 +60,18 @@ class TextModel:
         self._text = text = bundle.runnable.text
         path = bundle.folder / text.tokenizer
         self._tokenizer = Tokenizer(read_text(path), str(path))
-        self._template = template_of(text)
-        self._context = decoder.capacity
+        self._chat = chat_of(text, self._tokenizer)
+        self._end_of_turn = self._chat.end_of_turn if self._chat else EndOfTurn()
+        self._stop_ids = {*text.stop_ids, self._end_of_turn.token}
+        self._decoder, self._context = decoder, decoder.capacity
         self._cache = PrefixCache(decoder)
         self._lock = RLock()
         self._pictured = None
-        if text.tiling and self._template:
+        if text.tiling and self._chat:
             from edgekit._text.pictured import PicturedChat, TileEncoder  # These need Pillow.
 
             self._encode_tile = TileEncoder(bundle.runnable, threads=threads)
-            self._pictured = PicturedChat(
-                text.tiling, self._template, self._tokenizer, self._context
-            )
+            self._pictured = PicturedChat(text.tiling, self._chat, self._context)
 
     @property
     def context_length(self) -> int:
@@ -145,32 +89,10 @@ class TextModel:
 
     def stream(self, prompt: Prompt, **options: "Unpack[Options]") -> Stream:
         """Like ``generate``, piece by piece. Bad input is refused here, before any piece."""
-        request = validate(_Request, options, "The request")
-        continues_text = isinstance(prompt, str) and (request.raw or self._template is None)
-        messages = None if continues_text else _as_messages(prompt)
-        if messages and self._pictured:
-            with self._lock:
-                seen = self._pictured.prompt(messages, request.images, request.tiles)
-            self._check_ids(seen.ids, room=1)
-            detokenizer = Detokenizer(self._tokenizer.decode, ())
-            return Stream(self._pieces(seen.ids, request, detokenizer, seen.keys, seen.tiles))
-        if request.images or request.tiles:
-            raise InputError(
-                "Pictures go with a message, not with raw text or token ids."
-                if self._pictured
-                else "This model takes no pictures."
-            )
-        if continues_text:
-            if not request.raw:
-                warnings.warn(
-                    "This model has no chat template, so it continues the text.", stacklevel=2
-                )
-            ids = self._tokenizer.encode(str(prompt), add_special_tokens=True)
-        else:
-            ids = self._chat_ids(messages) if messages else _as_ids(prompt)
-        self._check_ids(ids, room=1)
-        detokenizer = Detokenizer(self._tokenizer.decode, ids[-8:] if continues_text else ())
-        return Stream(self._pieces(ids, request, detokenizer, ids, {}))
+        request = validate(Request, options, "The request")
+        encoded, cancellation = self._encoded(prompt, request), Cancellation(request.cancel)
+        self._check_ids(encoded.ids, room=1)
+        return Stream(self._pieces(encoded, request, cancellation), cancellation)
 
     def logits(self, token_ids: Sequence[int] | Array) -> Array:
         """Float32 ``[len(token_ids), vocab]``, through the same graphs as generation."""
@@ -187,11 +109,45 @@ class TextModel:
     def _seconds_per_tile(self) -> float:
         return self._encode_tile.seconds()
 
+    def _encoded(self, prompt: Prompt, request: Request) -> _Encoded:
+        continues_text = isinstance(prompt, str) and (request.raw or self._chat is None)
+        messages = None if continues_text else _as_messages(prompt)
+        if messages and self._pictured:
+            with self._lock:
+                seen = self._pictured.prompt(messages, request.images, request.tiles)
+            return _Encoded(seen.ids, seen.keys, seen.tiles, is_chat=True)
+        if request.images or request.tiles:
+            raise InputError(
+                "Pictures go with a message, not with raw text or token ids."
+                if self._pictured
+                else "This model takes no pictures."
+            )
+        if not continues_text:
+            ids = self._chat_ids(messages) if messages else _as_ids(prompt)
+            return _Encoded(ids, ids, is_chat=bool(messages))
+        text = str(prompt)
+        if request.raw:
+            self._tokenizer.check_length(text, self._context)
+            ids = self._tokenizer.encode(text, add_special_tokens=True)
+        else:
+            warnings.warn(
+                "This model has no chat template, so it continues the text.", stacklevel=3
+            )
+            controls = self._controls
+            ids = self._tokenizer.start_ids() + controls.encode(
+                controls.escape(text), self._context
+            )
+        return _Encoded(ids, ids, lead=ids[-_LEADING_TOKENS:])
+
+    @cached_property
+    def _controls(self) -> ControlTokens:
+        return ControlTokens(self._tokenizer)
+
     def _chat_ids(self, messages: Sequence[Any]) -> list[int]:
-        if self._template is None:
+        if self._chat is None:
             raise InputError("This model has no chat template. Give it plain text instead.")
         with self._lock:
-            return self._tokenizer.encode(self._template.render(checked_messages(messages)))
+            return self._chat.ids(checked_messages(messages), self._context)
 
     def _check_ids(self, ids: list[int], *, room: int) -> None:
         if not ids:
@@ -203,23 +159,22 @@ class TextModel:
             raise ContextOverflowError(len(ids), self._context)
 
     def _pieces(
-        self,
-        prompt_ids: list[int],
-        request: _Request,
-        detokenizer: Detokenizer,
-        prompt_keys: list[int],
-        tiles: Mapping[int, Any],
+        self, prompt: _Encoded, request: Request, cancel: Event
     ) -> Generator[str, None, Reply]:
-        stops, stop_ids = StopStrings(request.stop), self._text.stop_ids * (not request.ignore_eos)
-        ids, text = list(prompt_ids), ""
+        stop_ids, stop_strings = set() if request.ignore_eos else self._stop_ids, [*request.stop]
+        if prompt.is_chat and self._end_of_turn.text and not request.ignore_eos:
+            stop_strings.append(self._end_of_turn.text)
+        stops = StopStrings(stop_strings, self._tokenizer.added_tokens)
+        detokenizer = Detokenizer(self._tokenizer.decode, prompt.lead)
+        ids, text, evicted = list[int](), "", 0
         reason: FinishReason = "length"
         try:
-            for token in self._tokens(prompt_ids, prompt_keys, request, tiles):
+            for token, evicted in self._tokens(prompt, request, cancel):  # noqa: B007
                 if token in stop_ids:
                     reason = "stop"
                     break
                 ids.append(token)
-                if piece := stops.push(detokenizer.push(token)):
+                if piece := stops.push(detokenizer.push(token), token):
                     text += piece
                     yield piece
                 if stops.stopped:
@@ -229,13 +184,17 @@ class TextModel:
         if piece := stops.push(detokenizer.flush()) + stops.flush():
             text += piece
             yield piece
-        return Reply(text, ids[len(prompt_ids) :], prompt_ids, "stop" if stops.stopped else reason)
+        return Reply(text, ids, prompt.ids, "stop" if stops.stopped else reason, evicted)
 
     def _tokens(
-        self, ids: list[int], keys: list[int], request: _Request, tiles: Mapping[int, Any]
-    ) -> Iterator[int]:
-        """Each token is picked as if there were no guesses. A right one only saves a step."""
-        sampler, speculator, ids, keys = Sampler(request), self._speculator, list(ids), list(keys)
+        self, prompt: _Encoded, request: Request, cancel: Event
+    ) -> Iterator[tuple[int, int]]:
+        """Each token, and how many before it had been evicted.
+
+        A token is picked as if there were no guesses. A right one only saves a step.
+        """
+        sampler, speculator = Sampler(request), self._speculator
+        ids, keys = list(prompt.ids), list(prompt.keys)
         longest = self._longest_reply if request.max_tokens is None else request.max_tokens
         end = min(self._context, len(ids) + longest)
         while len(ids) < end:
@@ -247,10 +206,10 @@ class TextModel:
                 rows = self._cache.logits(
                     keys + step.tokens,
                     rows=1 + len(step.tokens),
-                    cancel=request.cancel,
-                    embed=lambda key: self._encode_tile(tiles[key]),
+                    cancel=cancel,
+                    embed=lambda key: self._encode_tile(prompt.tiles[key]),
                 )
-                seconds = speculator.clock() - start_s
+                seconds, evicted = speculator.clock() - start_s, self._decoder.evicted
                 for row, guess in zip(rows, [*step.tokens, None], strict=True):
                     tokens.append(sampler.pick(row, ids))
                     ids.append(tokens[-1])
@@ -260,9 +219,9 @@ class TextModel:
                     speculator.learn(step, tokens, seconds)
             keys += tokens
             for token in tokens:
-                if request.cancel and request.cancel.is_set():
+                if cancel.is_set():
                     raise Cancelled
-                yield token
+                yield token, evicted
 
 
 def _as_messages(prompt: Any) -> Sequence[Any] | None:

@@ -14,8 +14,8 @@ from edgekit._bundle.folder import Runnable
 from edgekit._bundle.vision import Tiling
 from edgekit._engines.graph import open_graph
 from edgekit._errors import BundleError, ContextOverflowError, InputError
-from edgekit._text.chat_template import ChatTemplate, Message, checked_messages
-from edgekit._text.tokenizer import Tokenizer
+from edgekit._text.chat import Chat
+from edgekit._text.chat_template import Message, checked_messages
 from edgekit._vision.pictures import open_picture
 from edgekit._vision.preprocess import normalized
 from edgekit._vision.tiles import cut
@@ -56,8 +56,7 @@ class TileEncoder:
 @dataclass(frozen=True)
 class PicturedChat:
     tiling: Tiling
-    template: ChatTemplate
-    tokenizer: Tokenizer
+    chat: Chat
     context: int
 
     def prompt(
@@ -67,20 +66,20 @@ class PicturedChat:
         if tiles is not None and tiles > tiling.max_tiles:
             raise InputError(f"This model takes 1 to {tiling.max_tiles} tiles, not {tiles}.")
         parted, pictures = _with_parts(messages, images)
-        first, *passages = self.template.render(parted).split(tiling.image_token)
+        first, *passages = self.chat.render(parted).split(tiling.image_token)
         if len(passages) != len(pictures):
             raise InputError(
-                f"The prompt has {len(passages)} places for pictures, and {len(pictures)} "
-                f"pictures. The text {tiling.image_token} stands for one."
+                f"The chat template made {len(passages)} places for {len(pictures)} pictures."
             )
-        text, pieces = first, []
+        text, pieces, across = first, [], tiles or tiling.tiles
+        least_side = across * tiling.tile_size
         for picture, passage in zip(pictures, passages, strict=True):
-            tiled = cut(open_picture(picture), tiling, tiles or tiling.tiles)
+            tiled = cut(open_picture(picture, least_side), tiling, across)
             text += tiled.text + passage
             pieces += tiled.tiles
             if (least := len(pieces) * tiling.tokens_per_tile) > self.context:
-                raise ContextOverflowError(least, self.context)
-        ids = self.tokenizer.encode(text)
+                raise ContextOverflowError(least, self.context, counted_in_part=True)
+        ids = self.chat.controls.encode(text, self.context)
         tile_keys = [-1 - int(hashlib.sha256(t.tobytes()).hexdigest(), 16) for t in pieces]
         if ids.count(tiling.image_token_id) != len(pieces) * tiling.tokens_per_tile:
             raise BundleError(f"The tokenizer does not keep {tiling.image_token} as one token.")

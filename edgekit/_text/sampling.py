@@ -21,7 +21,8 @@ class Sampling(BaseModel):
     top_k: int | None = Field(default=None, ge=0)
     top_p: float = Field(default=1.0, gt=0, le=1)
     min_p: float = Field(default=0.0, ge=0, le=1)
-    repetition_penalty: float = Field(default=1.0, gt=0)
+    #: Far past any use, and far from where it would make a logit overflow.
+    repetition_penalty: float = Field(default=1.0, ge=1e-6, le=1e6)
     seed: int | None = Field(default=None, ge=0)
 
 

@@ -2,6 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
+from edgekit._text.control_tokens import FIRST_SURROGATE
+from edgekit._text.tokenizer import AddedToken
+
 _INCOMPLETE = "\ufffd"  # What a decoder makes of the first bytes of a character.
 
 
@@ -40,22 +43,34 @@ class Detokenizer:
 
 
 class StopStrings:
-    """Ends a text before the first stop string, and holds back what may become one."""
+    """Ends a text before the first stop string, and holds back what may become one.
 
-    def __init__(self, stops: Sequence[str]) -> None:
-        self._stops = stops
+    A reply's text leaves out special tokens. Those that a stop string spells pass through here as
+    one lone surrogate each, which is matched and never shown.
+    """
+
+    def __init__(self, stops: Sequence[str], added_tokens: Sequence[AddedToken] = ()) -> None:
+        named = [t for t in added_tokens if t.special and any(t.spelling in s for s in stops)]
+        named.sort(key=lambda token: -len(token.spelling))
+        self._marks = {token.id: chr(FIRST_SURROGATE + n) for n, token in enumerate(named)}
+        marked = list(stops)
+        for token in named:
+            marked = [stop.replace(token.spelling, self._marks[token.id]) for stop in marked]
+        self._stops = {*stops, *marked}
+        self._unmarking = dict.fromkeys(map(ord, self._marks.values()))
         self._held = ""
         self.stopped = False
 
-    def push(self, piece: str) -> str:
+    def push(self, piece: str, token: int = -1) -> str:
+        """``piece`` is the text that ``token`` added."""
         if self.stopped:
             return ""
         if not self._stops:
             return piece
-        text = self._held + piece
+        text = self._held + piece + self._marks.get(token, "")
         if found := [text.index(stop) for stop in self._stops if stop in text]:
             self.stopped, self._held = True, ""
-            return text[: min(found)]
+            return text[: min(found)].translate(self._unmarking)
         undecided = (
             start
             for start in range(len(text))
@@ -63,7 +78,7 @@ class StopStrings:
         )
         cut = next(undecided, len(text))
         self._held = text[cut:]
-        return text[:cut]
+        return text[:cut].translate(self._unmarking)
 
     def flush(self) -> str:
-        return self._held
+        return self._held.translate(self._unmarking)

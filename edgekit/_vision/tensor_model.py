@@ -51,7 +51,8 @@ class TensorModel:
         """The input that the bundle's preprocessing makes of a picture."""
         if self._recipe is None:
             raise InputError("This bundle takes arrays. For pictures, convert with --preprocess.")
-        return preprocess(open_picture(image), self._recipe, self._part.inputs[0].dtype)
+        picture = open_picture(image, max(self._recipe.resize))
+        return preprocess(picture, self._recipe, self._part.inputs[0].dtype)
 
 
 def fitted_inputs(ports: Sequence[Port], given: Mapping[str, Any] | Array) -> dict[str, Array]:

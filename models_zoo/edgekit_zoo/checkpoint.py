@@ -12,6 +12,8 @@ from edgekit._bundle.manifest import Source
 from edgekit._bundle.vision import Tiling
 from edgekit._errors import InputError
 from edgekit._files import read_json_object
+from edgekit._text.chat import Chat
+from edgekit._text.chat_template import ChatTemplate
 from edgekit._text.tokenizer import Tokenizer
 from edgekit_zoo.architectures import describe
 from edgekit_zoo.config import Config
@@ -68,7 +70,7 @@ def open_checkpoint(source: str, base: str | None = None, *, offline: bool = Fal
     # SmolVLM's text_config keeps the ids of the base model, which mean other things in it.
     declared = [config] if spec.encoder else [config, config.get("text_config") or {}]
     declared += [optional_json(folder / "generation_config.json") for folder in folders]
-    stop_ids = _stop_ids(declared, tokenizer, tokenizer_files, spec.vocab_size)
+    stop_ids = _stop_ids(declared, tokenizer, tokenizer_files, spec)
     tiling = read_tiling(model.folder, spec.encoder, tokenizer) if spec.encoder else None
     rope = rope_settings(Config(config.get("text_config") or config, str(config_file)), 10_000)
     return Checkpoint(spec, weights, tokenizer, tokenizer_files, stop_ids, origin, tiling, rope)
@@ -117,11 +119,17 @@ def _check_tensors(spec: DecoderSpec, weights: Weights, folder: Path) -> None:
 
 
 def _stop_ids(
-    configs: Sequence[dict[str, Any]], tokenizer: Tokenizer, files: TokenizerFiles, vocab_size: int
+    configs: Sequence[dict[str, Any]],
+    tokenizer: Tokenizer,
+    files: TokenizerFiles,
+    spec: DecoderSpec,
 ) -> list[int]:
-    """Every end token that any file declares: fine-tunes often update only one of the files."""
+    """Every end token that any file declares or uses: fine-tunes often update only one file."""
     ids = [tokenizer.vocabulary().get(files.special_tokens.get("eos_token", ""))]
+    if files.chat_template:
+        template = ChatTemplate(files.chat_template, files.special_tokens, spec.encoder is not None)
+        ids.append(Chat(template, tokenizer).end_of_turn.token)
     for config in configs:
         declared = config.get("eos_token_id")
         ids += declared if isinstance(declared, list) else [declared]
-    return sorted({token for token in ids if type(token) is int and 0 <= token < vocab_size})
+    return sorted({token for token in ids if type(token) is int and 0 <= token < spec.vocab_size})

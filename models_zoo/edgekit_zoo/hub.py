@@ -8,6 +8,7 @@ from pathlib import Path
 
 from edgekit._errors import EdgekitError, InputError
 from edgekit._files import read_json_object
+from edgekit._progress import report
 from edgekit_zoo.architectures import describe
 from edgekit_zoo.kinds import folder_kind
 from edgekit_zoo.lora import ADAPTER_CONFIG, ADAPTER_WEIGHTS
@@ -58,6 +59,8 @@ def download(
         index = folder / INDEX_FILE
         wanted = shard_names(index) if index.exists() else [WEIGHTS_FILE]
     if not all((folder / name).exists() for name in wanted):
+        if not (offline or sys.stderr.isatty()):  # A terminal gets the client's own bars.
+            report(f"Downloading {hub_id}", 0, 1)
         fetch(wanted, folder.name, bars=sys.stderr.isatty())
     if not any((folder / name).exists() for name in wanted):
         if offline:

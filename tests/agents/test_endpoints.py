@@ -59,14 +59,14 @@ def test_one_report_has_a_device_a_server_and_task_quality(
 def test_a_stream_gives_its_pieces(pieces, start, end):
     events = [json.dumps({"choices": [{"delta": {"content": piece}}]}) for piece in pieces]
     lines = [line for event in [*events, "[DONE]"] for line in (": ping", start + event, "")]
-    chunks = parse_stream(f"{line}{end}".encode() for line in lines)
+    chunks = parse_stream(f"{line}{end}" for line in lines)
     assert [chunk.choices[0].delta.content for chunk in chunks] == pieces
 
 
 @given(
-    st.binary().filter(lambda data: not data.strip().startswith((b"{", b"[DONE]")))
-    | st.just(b'{"error": 1}')
+    st.text().filter(lambda data: not data.strip().startswith(("{", "[DONE]")))
+    | st.just('{"error": 1}')
 )
 def test_anything_else_is_a_failure(data):
     with pytest.raises(DeviceError, match="The endpoint"):
-        list(parse_stream([b"data: " + data]))
+        list(parse_stream(["data: " + data]))

@@ -102,7 +102,7 @@ def test_the_winner_its_recipe_a_resume_and_the_nearest(checkpoint, tmp_path):
     found = cli_json(*arguments, "--max-size", "1kB", exit_code=3)
     assert "Nothing fits. The nearest is" in found["error"]
     assert found["nearest"]["size_bytes"] > 1000
-    assert not (out / "bundle").exists()
+    assert (found["bundle"], "an earlier search's" in found["error"]) == (None, True)
 
 
 def test_a_sketch_that_misses_spares_the_calibration_and_never_wins(checkpoint, tmp_path):

@@ -46,7 +46,8 @@ case $mood in hang) exec sleep 600;; oom) kill -9 $$;; esac
 ms=$((p > 0 ? 50 : 10 * n)); samples=${ms}000000; i=1
 while [ $i -lt $r ]; do samples="$samples,${ms}000000"; i=$((i + 1)); done
 if [ "$mood" != instant ]; then
-  : >"${ROOT:-.}/busy"; sleep $((ms * r))e-3; rm "${ROOT:-.}/busy"
+  : >"${ROOT:-.}/busy"; sleep $((ms * r / 1000)).$(printf %03d $((ms * r % 1000)))
+  rm "${ROOT:-.}/busy"
 fi
 echo "[{\"n_prompt\": $p, \"n_gen\": $n, \"avg_ts\": 1, \"samples_ns\": [$samples]}]"
 """
@@ -110,7 +111,9 @@ class FakePhone:
         self.drop_links()
 
     def inside(self, text):
-        """The phone's own paths lead into its folder."""
+        """The phone's own paths lead into its folder, and its clock is five seconds ahead."""
+        ahead = b"@ $(t=$EPOCHREALTIME; echo $((${t%.*} + 5)).${t#*.})"
+        text = text.replace(b"@ $EPOCHREALTIME", ahead)
         root = os.fsencode(self.root)
         return re.sub(rb"(?<![\w/.-])(?=/sys/|/data/local/)", lambda _: root, text)
 

@@ -28,10 +28,18 @@ _PATH = click.Path(path_type=Path)
 @click.option("--arch", help="The architecture of bare weights: timm/NAME or torchvision/NAME.")
 @click.option("--labels", help="Class names: a file, a folder of class folders, or a,b,c.")
 @click.option("--preprocess", help="Such as 'imagenet size=224', or a .json or .yaml file.")
-@click.option("--shape", help="Input shapes of an ONNX file, such as NAME=1,3,224,224.")
+@click.option("--shape", help="Input shapes, such as NAME=1,3,224,224.")
+@click.option(
+    "--task",
+    help="classification, segmentation or tensors.  [default: the one that the outputs fit]",
+)
+@click.option("--scores", help="What turns outputs into scores: softmax, sigmoid or given.")
+@click.option("--class-axis", type=int, help="Where a segmenter's output has its classes: 1 or 3.")
 @click.option("--random-weights", is_flag=True, default=None, help="For latency studies.")
 @click.option("--recipe", type=_PATH, help="A YAML file of options. Flags override it.")
-@click.option("--verify-data", type=_PATH, help="The same, to verify on.")
+@click.option(
+    "--verify-data", type=_PATH, help="Text or photos to verify on, apart from --calibration."
+)
 @click.option("--max-kl", type=float, help="Highest KL from float that passes.")
 @click.option("--min-agreement", type=float, help="Lowest top-1 agreement that passes, 0 to 1.")
 @click.option("--max-error", type=float, help="Highest relative error of a graph's outputs.")

@@ -22,6 +22,7 @@ from edgekit_converters.graphs.backend import Quantized, ports, save_graph
 from edgekit_converters.graphs.bars import Bars, bars_for
 from edgekit_converters.graphs.distance import Distance
 from edgekit_converters.graphs.float_graph import shared_source, simplified
+from edgekit_converters.graphs.meaning import find_meaning
 from edgekit_converters.graphs.placement import FLOAT_BITS
 from edgekit_converters.graphs.repair import Repair, rank, repair
 from edgekit_converters.graphs.samples import Feeder, Sample, Stored, gather
@@ -49,24 +50,21 @@ class GraphConversion:
     @staticmethod
     def choose_quant(recipe: Recipe, target: Target) -> str:
         recipe.refuse(TEXT_KEYS, "a vision model or an ONNX file")
+        if recipe.task == "text":
+            raise InputError("This is a vision model or an ONNX file, so its task is not text.")
         static = "w8a8" in target.quants("classification")
         wanted = recipe.quant or ("w8a8" if recipe.calibration and static else None)
         quant = target.cell("classification", wanted).quant
         assert target.graphs is not None
+        has_samples = recipe.calibration or recipe.random_weights
+        if wanted is None and target.graphs.style.native and not has_samples:
+            quant = "w8"
         if quant not in target.graphs.activation_bits:
             recipe.warn_of(
                 {"equalise"} if quant == "w4" else {"equalise", "calibration_samples"}, quant
             )
-        if recipe.calibration or recipe.random_weights:
-            return quant
-        if target.graphs.style.native and (quant == "w8a8" or recipe.quant is None):
-            warnings.warn(
-                "Without --calibration there are no ranges for w8a8, so this is w8: a quarter of "
-                "the size, at the speed of float.",
-                stacklevel=2,
-            )
-            return "w8"
-        if quant == "w4" or quant in target.graphs.activation_bits:
+        needs_samples = quant == "w4" or quant in target.graphs.activation_bits
+        if needs_samples and not has_samples:
             raise InputError(
                 f"In {quant}, the {target.name} target needs --calibration: a folder of photos."
             )
@@ -100,7 +98,8 @@ class GraphConversion:
         source = shared_source(self._source, recipe, bench, cache)
         feeder = Feeder(ports(source.graph.inputs, "input"), self._source.preprocess)
         model = simplified(source, next(feeder.made_up_samples(0, 1)), bench)
-        task, classes = describe.task_and_classes(model.graph, self._source, self._labels)
+        meaning = find_meaning(bench.open(source), feeder, self._source, self._labels, recipe)
+        task, classes = meaning.task, meaning.classes
         declared = self._target.cell(task, self._quant).method
         self._check_operators(model)
         if task == "segmentation" and feeder.recipe:
@@ -190,7 +189,7 @@ class GraphConversion:
         if ratio < _CLEARLY_SLOWER:
             warnings.warn(
                 f"On this machine {self._quant} is slower than float: it runs at {ratio:.2f} times "
-                "the speed. Measure both on the device. w8 is as small, and as fast as float.",
+                "the speed. Measure both on the device.",
                 stacklevel=2,
             )
         return result.model_copy(update={"speedup": ratio})

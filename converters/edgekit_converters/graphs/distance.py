@@ -55,8 +55,10 @@ class Distance:
         self.samples = 0
 
     def add(self, outputs: Mapping[str, Array], truths: Mapping[str, Array]) -> None:
+        """Every output of the float model counts, and is matched by its name."""
         self.samples += 1
-        for index, (ours, truth) in enumerate(zip(outputs.values(), truths.values(), strict=True)):
+        for index, (name, truth) in enumerate(truths.items()):
+            ours = outputs[name]
             if index == 0 and self._classes:
                 with np.errstate(invalid="ignore", over="ignore"):
                     ours, truth = self._add_classes(ours, truth, self._classes)

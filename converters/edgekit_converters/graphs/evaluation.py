@@ -75,7 +75,7 @@ class Tally:
 def cases(manifest: Manifest, data: Path) -> Iterator[tuple[Sample, Answer]]:
     """Labels are checked against the folder here, before the first case is asked for."""
     feeder, classes = Feeder(manifest.parts[0].inputs, manifest.preprocess), manifest.classes
-    if classes is None:
+    if classes is None or (recipe := manifest.preprocess) is None:
         return ((feeder.sample(item), None) for item in feeder.read(data, None))
     is_segmenter = manifest.task == "segmentation"
     answers = datasets.masked(data) if is_segmenter else datasets.classified(data, classes)
@@ -83,11 +83,11 @@ def cases(manifest: Manifest, data: Path) -> Iterator[tuple[Sample, Answer]]:
     black_and_white = classes.count <= 2 and _are_black_and_white(answers.values())
 
     def case(path: Path) -> tuple[Sample, Answer]:
-        picture, answer = open_picture(path), answers[path]
-        if isinstance(answer, Path):
+        if isinstance(answer := answers[path], Path):
+            picture = open_picture(path)
             mask = _checked_mask(answer, picture.size, classes)
             return feeder.sample(picture), mask // _IGNORED_PIXEL if black_and_white else mask
-        return feeder.sample(picture), answer
+        return feeder.sample(open_picture(path, max(recipe.resize))), answer
 
     return map(case, track(list(answers), "Evaluating"))
 

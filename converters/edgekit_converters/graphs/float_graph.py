@@ -35,15 +35,21 @@ def stored_source(exported: Exported, bench: Workbench) -> ir.Model:
     ir.save(model, path, external_data=f"{path.stem}.data", size_threshold_bytes=_INLINE_BYTES)
     stored = ir.load(path)
     if exported.inputs is not None:
-        outputs = bench.open(stored)(exported.inputs).values()
-        for ours, theirs in zip(outputs, exported.outputs, strict=True):
-            tolerance = _EXPORT_TOLERANCE * float(np.ptp(theirs.astype(float)))
-            if not np.allclose(ours, theirs, _EXPORT_TOLERANCE, tolerance, equal_nan=True):
+        outputs = bench.open(stored)(exported.inputs)
+        for name, theirs in exported.outputs.items():
+            if name not in outputs or not _are_close(outputs[name], theirs):
                 raise EdgekitError(
-                    "The graph that PyTorch exported does not compute what the model does. "
+                    f"The graph that PyTorch exported does not compute the model's {name}. "
                     "Does its forward method depend on chance, or on the values of its input?"
                 )
     return stored
+
+
+def _are_close(ours: Array, theirs: Array) -> bool:
+    finite = theirs[np.isfinite(theirs)].astype(float)
+    tolerance = _EXPORT_TOLERANCE * float(np.ptp(finite)) if finite.size else 0
+    same_shape = ours.shape == theirs.shape
+    return same_shape and np.allclose(ours, theirs, _EXPORT_TOLERANCE, tolerance, equal_nan=True)
 
 
 def shared_source(source: GraphSource, recipe: Recipe, bench: Workbench, cache: Cache) -> ir.Model:

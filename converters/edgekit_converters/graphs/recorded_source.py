@@ -31,6 +31,7 @@ def recorded_source(
         Stated(**manifest.preprocess.model_dump()) if manifest.preprocess else Stated(),
         shapes if origin.architecture == "onnx" else {},
         offline=given is None,
+        keep_types=any(port.dtype in ("float16", "float64") for port in ports),
     )
     source = open_graph_source(given or spelled(origin), wishes)
     check_same(source.origin, origin)

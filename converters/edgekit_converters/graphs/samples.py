@@ -129,7 +129,7 @@ class Feeder:
     def _items(self, file: Path, skipped: list[str]) -> Iterator[Item]:
         try:
             if self.recipe:
-                yield open_picture(file)
+                yield open_picture(file, max(self.recipe.resize))
             else:
                 yield from self._unstacked(read_arrays(file), file)
         except InputError as error:

@@ -18,6 +18,7 @@ from edgekit._files import read_text
 from edgekit._output.files import FileKind, write_text
 from edgekit._progress import track
 from edgekit._tables import as_csv
+from edgekit._text.control_tokens import ControlTokens
 from edgekit._text.loading import open_decoder
 from edgekit._text.prefix_cache import PrefixCache
 from edgekit._text.self_check import log_softmax
@@ -42,15 +43,27 @@ class Pick:
     order_free: int
 
 
-def _ended(tokenizer: Tokenizer, prompt: str, endings: Sequence[str]) -> list[_Ended]:
-    start = tokenizer.encode(prompt, add_special_tokens=False)
+@dataclass(frozen=True)
+class _PlainTokenizer:
+    """A question that spells a control token, such as HTML's ``<s>``, means the text."""
+
+    controls: ControlTokens
+    start_ids: list[int]
+    context: int
+
+    def encode(self, text: str) -> list[int]:
+        return self.controls.encode(self.controls.escape(text), self.context)
+
+
+def _ended(tokenizer: _PlainTokenizer, prompt: str, endings: Sequence[str]) -> list[_Ended]:
+    start = tokenizer.encode(prompt)
     wholes = [tokenizer.encode(f"{prompt} {ending}") for ending in endings]
     alike = takewhile(lambda ids: len(set(ids)) == 1, zip(start, *wholes, strict=False))
     shared = max(len(list(alike)), 1)
-    return [([*tokenizer.start_ids(), *ids], len(ids) - shared) for ids in wholes]
+    return [([*tokenizer.start_ids, *ids], len(ids) - shared) for ids in wholes]
 
 
-def _prompts(tokenizer: Tokenizer, question: Question) -> tuple[list[_Ended], list[_Ended]]:
+def _prompts(tokenizer: _PlainTokenizer, question: Question) -> tuple[list[_Ended], list[_Ended]]:
     """The second has its options in sorted order, so that not even rounding depends on theirs."""
     letters = LETTERS[: len(question.options)]
     listed = "".join(f"{a}. {b}\n" for a, b in zip(letters, question.options, strict=True))
@@ -62,7 +75,8 @@ def _prompts(tokenizer: Tokenizer, question: Question) -> tuple[list[_Ended], li
 
 def answer(bundle: Bundle, questions: Sequence[Question], threads: int | None) -> list[Pick]:
     text = bundle.runnable.text
-    tokenizer = Tokenizer(read_text(bundle.folder / text.tokenizer), text.tokenizer)
+    own = Tokenizer(read_text(bundle.folder / text.tokenizer), text.tokenizer)
+    tokenizer = _PlainTokenizer(ControlTokens(own), own.start_ids(), text.max_context_length)
     context = text.context_length
     for question in questions:
         longest = max(len(ids) for side in _prompts(tokenizer, question) for ids, _ in side)

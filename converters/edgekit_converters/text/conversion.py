@@ -2,18 +2,22 @@
 
 import math
 import os
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from edgekit._arrays import Array
 from edgekit._bundle.folder import Runnable
 from edgekit._bundle.manifest import Manifest, Reference, Verification
+from edgekit._errors import InputError
 from edgekit._output.bundles import Workspace
 from edgekit._text.chat_template import template_of
 from edgekit_converters.cache import Cache
 from edgekit_converters.recipe import GRAPH_KEYS, Recipe, unused_options
-from edgekit_converters.rehearsal import Rehearsal, logits_of, rehearse
+from edgekit_converters.rehearsal import Rehearsal, logits_of, rehearse, verifiable_chunk
 from edgekit_converters.targets import Target
 from edgekit_converters.text import planning
+from edgekit_converters.text.chunk_sizes import AtSize, passage_for
 from edgekit_converters.text.describe import describe_text
 from edgekit_converters.text.float_model import FloatModel
 from edgekit_converters.text.passes.quantize_cache import QuantizeCache
@@ -28,6 +32,8 @@ class TextConversion:
     @staticmethod
     def choose_quant(recipe: Recipe, target: Target) -> str:
         recipe.refuse(GRAPH_KEYS, "a language model")
+        if recipe.task not in (None, "text"):
+            raise InputError(f"This is a language model, so its task is text, not {recipe.task}.")
         quant = target.cell("text", recipe.quant).quant
         recipe.warn_of(_idle(recipe, quant, target), quant)
         return quant
@@ -37,6 +43,7 @@ class TextConversion:
     ) -> None:
         assert target.text is not None
         self._target, self._backend = target, target.text
+        self._chunk_is_given = recipe.chunk is not None
         self._checkpoint = checkpoint = open_checkpoint(os.fspath(source), base)
         self._settings = planning.settle(recipe, quant, target, checkpoint.spec)
         longest = planning.longest_context(checkpoint.spec, target.text)
@@ -68,6 +75,8 @@ class TextConversion:
         declared = self._target.cell("text", settings.quant).method
         here = rehearse(self._target.toolchain, compiled.parts, declared)
         runnable = Runnable(work.bundle, here.parts, compiled.plans, text)
+        if math.isfinite(backend.macs_to_verify):
+            runnable = self._with_verifiable_chunk(runnable, here)
         result, reference = self._verify(job, original, runnable, here, compiled.scope)
         if result.status == "failed":
             window = self._texts.verification[0]
@@ -83,7 +92,7 @@ class TextConversion:
             files={},
             parts=here.recorded(work.bundle, compiled.parts),
             plans=compiled.plans,
-            text=text,
+            text=runnable.text,
             source=checkpoint.source,
             recipe=settings.recorded(_idle(settings, settings.quant, self._target) | GRAPH_KEYS),
             layers=compiled.layers,
@@ -92,19 +101,33 @@ class TextConversion:
             tools={},
         )
 
+    @property
+    def _most_tokens(self) -> float:
+        """That verification can afford on a CPU."""
+        weights = sum(math.prod(shape) for _, shape in self._checkpoint.spec.tensors())
+        return self._backend.macs_to_verify / weights
+
+    def _with_verifiable_chunk(self, model: Runnable, here: Rehearsal) -> Runnable:
+        """A bundle offers only what was verified, and a GPU's runtime may have only a CPU here."""
+        chunk = model.text.chunk
+        if not self._chunk_is_given and self._most_tokens < 4 * chunk:
+            chunk = min(chunk, planning.DEFAULT_CHUNK)
+        [chunk] = here.stream(verifiable_chunk, model, chunk)
+        return replace(model, text=model.text.model_copy(update={"chunk": chunk}))
+
     def _verify(
         self, job: Job, source: FloatModel, model: Runnable, here: Rehearsal, scope: str | None
     ) -> tuple[Verification, Reference]:
         windows, backend, spec = self._texts.verification, self._backend, source.spec
-        inputs = [window[:-1] for window in windows]
-        most_tokens = backend.macs_to_verify / sum(math.prod(shape) for _, shape in spec.tensors())
-        truths = float_truths(job, source, windows)
-        if backend.execute:
+        inputs, most_tokens = [window[:-1] for window in windows], self._most_tokens
+        passage = passage_for(windows, model.text.chunk, job.settings.context)
+        outputs: Iterator[Array | AtSize]
+        if backend.execute:  # Its graphs are compiled for one size of chunk.
             outputs = backend.execute(model, inputs)
         else:
-            outputs = here.stream(logits_of, model, inputs, most_tokens)
-        scope = scope or here.scope
-        result, reference = verify(outputs, truths, windows, job, here.method, scope)
+            outputs = here.stream(logits_of, model, inputs, passage, most_tokens)
+        truths = float_truths(job, source, windows, passage)
+        result, reference = verify(outputs, truths, windows, job, here.method, scope or here.scope)
         if spec.encoder:
             tokenizer = job.checkpoint.tokenizer_files.definition
             slow = most_tokens < sum(map(len, inputs))

@@ -9,7 +9,7 @@ from edgekit._bundle.folder import Runnable
 from edgekit._bundle.manifest import Verification
 from edgekit._host import checked_threads
 from edgekit._progress import track
-from edgekit._text.chat_template import template_of
+from edgekit._text.chat import chat_of
 from edgekit._text.loading import open_decoder
 from edgekit._text.pictured import PicturedChat, PicturedPrompt, TileEncoder
 from edgekit._text.prefix_cache import PrefixCache
@@ -34,11 +34,11 @@ class Answers:
     def __init__(
         self, model: Runnable, source: FloatModel, tokenizer: Tokenizer, threads: int | None = None
     ) -> None:
-        text, template = model.text, template_of(model.text)
-        assert text.tiling and template and source.spec.encoder
+        text, chat = model.text, chat_of(model.text, tokenizer)
+        assert text.tiling and chat and source.spec.encoder
         self._source, self._text, self._tiling = source, text, text.tiling
         self._float_encoder = Encoder(source, source.spec.encoder)
-        self._chat = PicturedChat(text.tiling, template, tokenizer, text.context_length)
+        self._chat = PicturedChat(text.tiling, chat, text.context_length)
         decoder = open_decoder(model, threads=threads)
         self._cache, self.processor = PrefixCache(decoder), decoder.processor
         self._encoder = TileEncoder(model, threads=checked_threads(threads))

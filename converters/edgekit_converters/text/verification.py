@@ -10,6 +10,7 @@ from edgekit._bundle.manifest import Harm, Method, Reference, Verification
 from edgekit._progress import report
 from edgekit._text.self_check import log_softmax
 from edgekit_converters.gate import BLAMED, judged
+from edgekit_converters.text.chunk_sizes import SCORED_TOKENS, AtSize
 from edgekit_converters.text.float_model import FloatModel
 from edgekit_converters.text.forward import final_states, logits_from
 from edgekit_converters.text.quality import Quality
@@ -30,22 +31,27 @@ _BLAME_TOKENS = 128
 Execute = Callable[[Runnable, Sequence[Array]], Iterator[Array]]
 
 
-def float_truths(job: Job, source: FloatModel, windows: Sequence[Array]) -> Iterator[Array]:
-    """``source`` is the checkpoint as it was read, so that the passes are checked too."""
+def float_truths(
+    job: Job, source: FloatModel, windows: Sequence[Array], passage: Array
+) -> Iterator[Array]:
+    """The logits at the end of the passage, and then those of each window.
+
+    ``source`` is the checkpoint as it was read, so that the passes are checked too.
+    """
     kept, context = Scratch(job.scratch.folder / "truths"), job.settings.context
 
     def run() -> None:
-        for number, hidden in enumerate(final_states(source, windows, context)):
-            kept.put(str(number), hidden)
+        for number, hidden in enumerate(final_states(source, [passage, *windows], context)):
+            kept.put(str(number), hidden if number else hidden[:, -SCORED_TOKENS:])
 
     origin = job.checkpoint.source
-    key = "truths", origin.sha256, [window.tolist() for window in windows], context
+    key = "truths", origin.sha256, [ids.tolist() for ids in (passage, *windows)], context
     job.cache.fill(kept.folder, f"float outputs of {origin.name}", key, run)
-    return logits_from(source, (kept.get(str(number)) for number in range(len(windows))))
+    return logits_from(source, (kept.get(str(number)) for number in range(1 + len(windows))))
 
 
 def verify(
-    outputs: Iterator[Array],
+    outputs: Iterator[Array | AtSize],
     truths: Iterator[Array],
     windows: Sequence[Array],
     job: Job,
@@ -53,8 +59,17 @@ def verify(
     scope: str | None,
 ) -> tuple[Verification, Reference]:
     settings, quality, reference, size_bytes = job.settings, Quality(), None, 0
+    passage_truth, chunk_kl = next(truths), dict[int, float | None]()
+
+    def of_windows() -> Iterator[Array]:
+        for output in outputs:
+            if isinstance(output, AtSize):
+                chunk_kl[output.tokens] = output.kl_from(passage_truth)
+            else:
+                yield output
+
     for number, (logits, window, truth) in enumerate(
-        zip(outputs, windows, truths, strict=False), 1
+        zip(of_windows(), windows, truths, strict=False), 1
     ):
         quality.add(logits, truth, window[1 : len(logits) + 1])
         size_bytes += len(
@@ -72,6 +87,7 @@ def verify(
         kl=quality.kl,
         top1_agreement=quality.top1_agreement,
         bits_per_byte=quality.bits_per_byte(size_bytes),
+        chunk_kl=chunk_kl,
         max_kl=settings.max_kl,
         min_agreement=settings.min_agreement,
     )

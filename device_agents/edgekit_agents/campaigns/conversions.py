@@ -81,7 +81,8 @@ class Wanted:
         folder, inputs = self.folder(parent), None
         with suppress(EdgekitError):  # With the Hub out of reach, nothing speaks against it.
             inputs = inputs_of(self.source, read_recipe(None, self.options))
-        digest, stamp = inputs and inputs.digest(), folder.with_suffix(".json")
+        digest = inputs.digest() if inputs else None
+        stamp = parent.with_name(".inputs") / f"{folder.name}.json"
         with suppress(BundleError):
             subject = bundle_subject(folder)
             if inputs is None or _is_from(inputs, digest, folder, stamp):
@@ -91,6 +92,7 @@ class Wanted:
         except VerificationError as error:
             if error.bundle is None:
                 raise
+        stamp.parent.mkdir(exist_ok=True)
         write_text(stamp, json.dumps(_stamp_of(folder, digest)), STORED)
         return bundle_subject(folder)
 

@@ -9,7 +9,7 @@ from urllib.parse import quote
 import edgekit
 from edgekit._errors import InputError
 from edgekit._files import sha256_of
-from edgekit_agents.devices import DeviceSpec, Run
+from edgekit_agents.devices import DeviceSpec, Run, Settings
 from edgekit_agents.devices.shell import ShellDevice
 from edgekit_agents.sensors.android import APP
 from edgekit_agents.status import DeviceError
@@ -22,7 +22,7 @@ _BUILT = "android_app/app/build/outputs/apk/release/app-release.apk"
 # The activity makes it the top app, which may use every core, also over the lock screen. `content`
 # exits with 0 whatever happens, so the system is asked whether it has killed the app for memory.
 _RUN = f"""chmod a+rx . .. && chmod a+r job.json
-am start -S -W -n {PACKAGE}/.MainActivity --ez benchmark true >/dev/null
+am start -S -W -n {PACKAGE}/.MainActivity --ez benchmark true --ez screen_on "$1" >/dev/null
 content read --uri "$0"
 pidof {PACKAGE} >/dev/null && exit
 dumpsys activity exit-info {PACKAGE} | grep -m1 reason= | grep -q LOW_MEMORY && exit 137
@@ -83,8 +83,9 @@ class AndroidDevice(ShellDevice):
         built = (root / _BUILT for root in (Path.cwd(), Path(edgekit.__file__).parents[1]))
         return next(filter(Path.is_file, built), None)
 
-    def _runner(self, job_file: str) -> list[str]:
-        return ["sh", "-c", _RUN, f"content://{PACKAGE}.runner{quote(job_file)}"]
+    def _runner(self, job_file: str, settings: Settings) -> list[str]:
+        screen_on = "false" if settings.screen == "off" else "true"
+        return ["sh", "-c", _RUN, f"content://{PACKAGE}.runner{quote(job_file)}", screen_on]
 
     def start(self, run: Run) -> bool:
         if run.job and run.settings.cores:

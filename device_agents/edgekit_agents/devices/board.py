@@ -4,7 +4,7 @@ import json
 import shlex
 
 from edgekit._files import sha256_of
-from edgekit_agents.devices import DeviceSpec, python_runner
+from edgekit_agents.devices import DeviceSpec, Settings, python_runner
 from edgekit_agents.devices.shell import ShellDevice
 from edgekit_agents.status import DeviceError
 from edgekit_agents.transports.ssh import SshTransport
@@ -47,7 +47,7 @@ class SshDevice(ShellDevice):
             paths.append(folder)
         self._import_path = paths
 
-    def _runner(self, job_file: str) -> list[str]:
+    def _runner(self, job_file: str, settings: Settings) -> list[str]:
         start = (
             "import sys, runpy; sys.path[:0] = {!r}; runpy.run_module({!r}, run_name='__main__')"
         )

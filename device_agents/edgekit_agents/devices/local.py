@@ -8,7 +8,7 @@ from pathlib import Path
 from edgekit._cache import cache_folder
 from edgekit._errors import InputError
 from edgekit._plugins import registered
-from edgekit_agents.devices import DeviceSpec
+from edgekit_agents.devices import DeviceSpec, Settings
 from edgekit_agents.devices.shell import ShellDevice
 from edgekit_agents.transports.local import LocalTransport
 
@@ -33,6 +33,6 @@ class LocalDevice(ShellDevice):
     def install_runner(self) -> None:
         pass
 
-    def _runner(self, job_file: str) -> list[str]:
+    def _runner(self, job_file: str, settings: Settings) -> list[str]:
         given = "python" in self._spec.model_fields_set
         return [self._spec.python if given else sys.executable, "-m", "edgekit._runner", job_file]

@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from edgekit._files import sha256_of
-from edgekit_agents.devices import Clock, DeviceSpec, Facts, Run, RunState, probe, scripts
+from edgekit_agents.devices import Clock, DeviceSpec, Facts, Run, RunState, Settings, probe, scripts
 from edgekit_agents.sensors import sampling
 from edgekit_agents.sensors.telemetry import Telemetry
 from edgekit_agents.status import DeviceError
@@ -93,7 +93,7 @@ class ShellDevice:
     def install_runner(self) -> None:
         raise NotImplementedError
 
-    def _runner(self, job_file: str) -> list[str]:
+    def _runner(self, job_file: str, settings: Settings) -> list[str]:
         raise NotImplementedError
 
     def read_sensors(self, names: Sequence[str]) -> dict[str, Telemetry]:
@@ -121,7 +121,7 @@ class ShellDevice:
         folder, system = self._folder(run.id), self.facts().system
         if run.settings.cores and system.startswith("macOS"):
             raise DeviceError("setting-refused", "macOS cannot pin a process to cores.")
-        commands = [self._runner(f"{folder}/job.json")] if run.job else run.commands
+        commands = [self._runner(f"{folder}/job.json", run.settings)] if run.job else run.commands
         self._sh(f"mkdir -p {shlex.quote(folder)}", "make a folder")
         with tempfile.TemporaryDirectory() as scratch:
             script = Path(scratch, "run.sh")

@@ -56,7 +56,7 @@ def find_header(path: Path) -> Header | None:
         return None
 
     table = read_table(head, str(path), header_among)
-    return table and Header(table.layout[0], table.separator, table.layout[1])
+    return Header(table.layout[0], table.separator, table.layout[1]) if table else None
 
 
 def read_capture(path: Path, decimal: Decimal | None = None) -> Capture:

@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 from urllib.parse import urlparse
 
 from edgekit._errors import EdgekitError, InputError
@@ -24,6 +24,9 @@ class Architecture(Protocol):
 
     @property
     def preprocess(self) -> Stated: ...
+
+    @property
+    def gives(self) -> Literal["classes", "features"]: ...
 
     def labels(self) -> list[str] | None:
         """Those of the library's published weights."""
@@ -69,8 +72,16 @@ class Timm:
     def preprocess(self) -> Stated:
         return from_timm(self.config, self.name)
 
+    @property
+    def gives(self) -> Literal["classes", "features"]:
+        return "features" if self._classes == 0 else "classes"
+
+    @property
+    def _classes(self) -> Any:
+        return self.arguments.get("num_classes", self.config.get("num_classes"))
+
     def labels(self) -> list[str] | None:
-        return imagenet_labels(self.arguments.get("num_classes", self.config.get("num_classes")))
+        return imagenet_labels(self._classes)
 
     def build(self, classes: int | None, size: tuple[int, int], keys: list[str]) -> Any:
         arguments = {"in_chans": (self.config.get("input_size") or [3])[0], **self.arguments}
@@ -87,6 +98,7 @@ class Timm:
 @dataclass(frozen=True)
 class Torchvision:
     bare_name: str
+    gives: Literal["classes"] = "classes"
 
     @staticmethod
     def names() -> list[str]:

@@ -10,6 +10,7 @@ from edgekit._bundle.manifest import Source
 from edgekit._bundle.vision import Preprocess
 from edgekit._engines.onnx_files import external_files
 from edgekit._errors import InputError
+from edgekit_zoo.graphs.float_types import in_float32
 from edgekit_zoo.graphs.preprocessing import Stated
 from edgekit_zoo.graphs.source import Exported, GraphSource, Wishes
 from edgekit_zoo.provenance import combined_sha256
@@ -32,6 +33,8 @@ def open_onnx(path: Path, wishes: Wishes) -> GraphSource:
     if not graph.inputs or not graph.outputs:
         raise InputError(f"{path} has no inputs or no outputs.")
     _apply_shapes(graph, wishes.shapes, path)
+    if not wishes.keep_types:
+        in_float32(model, doubles_too=wishes.preprocess != Stated())
     preprocess = _picture_input(graph, wishes.preprocess) if wishes.preprocess != Stated() else None
     for value in graph.inputs:
         _fix_batch(value, path)
@@ -99,22 +102,10 @@ def _picture_input(graph: ir.Graph, stated: Stated) -> Preprocess:
     known = _known(value) if value.shape is not None else [None] * 4
     if len(graph.inputs) > 1 or len(known) != 4:
         raise InputError("--preprocess is for a model whose one input is a batch of pictures.")
-    last = (
-        stated.layout == "nhwc" if stated.layout else known[1] not in (1, 3) and known[3] in (1, 3)
-    )
-    channels, *size = (known[3], *known[1:3]) if last else known[1:]
-    implied = {
-        "size": size if all(size) else None,
-        "layout": "nhwc" if last else "nchw",
-        "channels": "grey" if channels == 1 else "rgb",
-    }
     if value.dtype == ir.DataType.UINT8:
         stated = stated.model_copy(update={"mean": [0], "std": [1 / 255]})
-    recipe = stated.over(Stated.model_validate(implied)).settled()
-    count = len(recipe.mean)
-    _set_shape(
-        value, [1, *recipe.size, count] if last else [1, count, *recipe.size], "--preprocess"
-    )
+    recipe = stated.for_input(known).settled()
+    _set_shape(value, recipe.input_shape, "--preprocess")
     return recipe
 
 

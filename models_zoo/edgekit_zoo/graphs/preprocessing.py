@@ -1,19 +1,18 @@
 """Preprocessing as users and libraries state it, and the one form that a bundle keeps."""
 
-import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from edgekit._bundle.vision import Filter, Preprocess, Side
 from edgekit._errors import InputError
-from edgekit._files import read_text
+from edgekit._files import parse_json_object, read_text
 from edgekit._schema import validate
+from edgekit._yaml import parse_document
 
 MAX_BYTES = 16 << 20
 
@@ -26,6 +25,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 #: In the order of Pillow's numbers, which transformers stores.
 FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")
 
+_BY_SHORT_SIDE = ("Bit", "CLIP", "Levit", "MobileNet", "MobileViT", "PoolFormer")
 _SYNONYMS = {"interpolation": "filter", "image_mean": "mean", "image_std": "std"}
 
 
@@ -72,6 +72,18 @@ class Stated(BaseModel):
             theirs.pop("resize", None)
         return Stated(**theirs | ours)
 
+    def for_input(self, shape: Sequence[int | None]) -> "Stated":
+        """With what the shape of a batch of pictures implies. ``None`` is an unknown size."""
+        implies_last = shape[1] not in (1, 3) and shape[3] in (1, 3)
+        last = self.layout == "nhwc" if self.layout else implies_last
+        channels, *size = (shape[3], *shape[1:3]) if last else shape[1:]
+        implied = {
+            "size": size if all(size) else None,
+            "layout": "nhwc" if last else "nchw",
+            "channels": "grey" if channels == 1 else "rgb",
+        }
+        return self.over(validate(Stated, implied, "The input's shape"))
+
     def settled(self) -> Preprocess:
         if self.size is None or self.mean is None or self.std is None:
             missing = [key for key in ("size", "mean", "std") if getattr(self, key) is None]
@@ -100,16 +112,18 @@ def read_stated(given: str | Mapping[str, Any] | None) -> Stated:
         return _from_mapping(given or {}, "--preprocess")
     if not re.search(r"\.(json|ya?ml)$", given, re.I):
         return parse_stated(given)
-    text = read_text(Path(given).expanduser(), MAX_BYTES).replace(":\xa0", ": ")
-    try:
-        values = json.loads(text) if text.lstrip().startswith("{") else yaml.safe_load(text)
-    except (ValueError, yaml.YAMLError, RecursionError) as error:
-        raise InputError(f"{given} is not valid: {' '.join(str(error).split())}") from error
+    text = read_text(Path(given).expanduser(), MAX_BYTES)
+    is_json = given.lower().endswith(".json") and text.lstrip().startswith("{")
+    values = parse_json_object(text, given) if is_json else parse_document(text, given).values
     if not isinstance(values, dict):
         raise InputError(f"{given} must hold keys and values, such as `size: 224`.")
-    if isinstance(values.get("pretrained_cfg"), dict):
-        return from_timm(values["pretrained_cfg"], given)
-    if values.keys() & {"do_resize", "image_processor_type"}:
+    for key in ("pretrained_cfg", "image_processor"):  # A larger file of a library's.
+        values = values[key] if isinstance(values.get(key), dict) else values
+    if "input_size" in values:
+        return from_timm(values, given)
+    if values.keys() & {"do_resize", "image_processor_type", "feature_extractor_type"}:
+        if not is_json:
+            raise InputError(f"{given} has the keys of transformers, which keeps them as JSON.")
         return from_transformers(values, given)
     return _from_mapping(values, given)
 
@@ -136,7 +150,7 @@ def _from_mapping(values: Mapping[Any, Any], name: str) -> Stated:
 def from_timm(config: Mapping[str, Any], name: str) -> Stated:
     """From a ``pretrained_cfg``, with the defaults of timm's ``resolve_data_config``."""
     shape, mode = config.get("input_size") or (3, 224, 224), config.get("crop_mode") or "center"
-    if not isinstance(shape, list | tuple) or len(shape) != 3 or shape[0] not in (1, 3):
+    if not isinstance(shape, list | tuple) or len(shape) != 3 or str(shape[0]) not in ("1", "3"):
         raise InputError(f"{name}: input_size must be 1 or 3 channels, a height and a width.")
     if mode not in ("center", "squash"):
         raise InputError(f"{name}: the crop_mode {mode!r} is not supported.")
@@ -145,7 +159,7 @@ def from_timm(config: Mapping[str, Any], name: str) -> Stated:
         "crop_pct": config.get("crop_pct") or 0.875,
         "fit": "cover" if mode == "center" else "stretch",
         "filter": config.get("interpolation") or "bicubic",
-        "channels": "rgb" if shape[0] == 3 else "grey",
+        "channels": "rgb" if str(shape[0]) == "3" else "grey",
         **{key: config.get(key) or default for key, default in IMAGENET.items()},
     }
     return validate(Stated, values, name)
@@ -160,9 +174,16 @@ def pixels_of_transformers(config: Mapping[str, Any], name: str) -> Stated:
     normalizes = config.get("do_normalize") is not False
     keys = {key: config.get(f"image_{key}") for key in ("mean", "std")}
     stated = validate(Stated, keys if normalizes else PRESETS["unit"], name)
+    mean, std = stated.mean or [], stated.std or []
+    # Both are EfficientNet's. The first subtracts 1, and the second divides by the spread again.
+    if config.get("rescale_offset") and config.get("do_rescale", True):
+        mean = [value + 1 for value in mean]
+    if config.get("include_top"):
+        again = validate(Stated, keys, name).std or [1]
+        std = [value * other for value, other in zip(std * 3, again * 3, strict=False)][:3]
     scaled = {
-        key: [round(value / (255 * factor), 9) for value in getattr(stated, key) or ()] or None
-        for key in keys
+        key: [round(value / (255 * factor), 9) for value in values] or None
+        for key, values in (("mean", mean), ("std", std))
     }
     return validate(Stated, {"filter": FILTERS[int(resample)], **scaled}, name)
 
@@ -175,9 +196,18 @@ def from_transformers(config: Mapping[str, Any], name: str) -> Stated:
             return value
         return value.get("shortest_edge") or (value.get("height"), value.get("width"))
 
-    by_short_side = isinstance(size, dict) and "shortest_edge" in size
+    kind = str(config.get("image_processor_type") or config.get("feature_extractor_type"))
+    # In older files a size is one number, which some processors take for the shorter side.
+    by_short_side = (
+        "shortest_edge" in size if isinstance(size, dict) else kind.startswith(_BY_SHORT_SIDE)
+    )
     values = {"size": pair(size), "fit": "cover" if by_short_side else "stretch"}
-    if crop_pct and isinstance(side := pair(size), int):  # ConvNeXt's, which ResNets use too.
+    side = pair(size)
+    if kind.startswith("Levit") and isinstance(side, int):
+        values |= {"size": pair(crop) or side, "resize": int(256 / 224 * side)}
+    elif kind.startswith("PoolFormer") and crop_pct and isinstance(side, int):
+        values |= {"size": pair(crop) or side, "resize": int(side / crop_pct)}
+    elif crop_pct and isinstance(side, int):  # ConvNeXt's, which ResNets use too.
         values |= {"fit": "cover", "crop_pct": crop_pct} if side < 384 else {"fit": "stretch"}
     elif config.get("do_center_crop") and crop:
         values |= {"size": pair(crop), "resize": pair(size)}

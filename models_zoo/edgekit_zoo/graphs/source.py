@@ -1,6 +1,6 @@
 """What every reader of a one-graph model gives."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -23,6 +23,8 @@ class Wishes:
     shapes: dict[str, list[int]] = field(default_factory=dict)
     #: Use only what is already on this machine.
     offline: bool = False
+    #: Leave an ONNX file's float16 as it is.
+    keep_types: bool = False
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Exported:
     model: ir.Model
     #: If it came from another framework, inputs and what that framework gave for them.
     inputs: dict[str, Array] | None = None
-    outputs: Sequence[Array] = ()
+    outputs: dict[str, Array] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -43,3 +45,5 @@ class GraphSource:
     labels: list[str] | None = None
     #: If the source says that its classes do not exclude each other.
     scores: Literal["sigmoid"] | None = None
+    #: If its library says what the output is.
+    gives: Literal["classes", "features"] | None = None

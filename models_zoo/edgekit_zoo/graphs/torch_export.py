@@ -5,7 +5,7 @@ import io
 import logging
 import re
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,24 +19,30 @@ from edgekit._extras import need
 from edgekit._progress import report
 from edgekit._vision.preprocess import preprocess
 from edgekit_zoo.graphs.drawings import drawing
+from edgekit_zoo.graphs.module_calls import MAIN_OUTPUTS, Call, named_outputs
 from edgekit_zoo.graphs.source import Exported
 
 _OPSET = 21
 _NORM_SEEDS = range(10_000, 10_016)
 
 
-class _MainOutput(torch.nn.Module):
-    """The logits, out of whatever a library wraps them in."""
+class _Called(torch.nn.Module):
+    """A model that takes its inputs in a row, and gives its outputs flat."""
 
-    def __init__(self, model: torch.nn.Module) -> None:
+    def __init__(self, model: torch.nn.Module, call: Call) -> None:
         super().__init__()
-        self.model = model
+        self.model, self._call = model, call
 
-    def forward(self, image: torch.Tensor) -> Any:
-        output = self.model(image)
-        if isinstance(output, Mapping):
-            return next((output[key] for key in ("logits", "out") if key in output), output)
-        return output
+    def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        return tuple(named_outputs(self._call(self.model, inputs)).values())
+
+
+def _main_output(model: torch.nn.Module, inputs: Sequence[torch.Tensor]) -> Any:
+    """The logits of a library's model, without what only its training needs."""
+    output = model(*inputs)
+    if isinstance(output, Mapping):
+        return next((output[key] for key in MAIN_OUTPUTS if key in output), output)
+    return output
 
 
 def drawn_batch(recipe: Preprocess, seeds: range) -> torch.Tensor:
@@ -63,32 +69,43 @@ def randomize(model: torch.nn.Module, recipe: Preprocess) -> None:
         model.eval()
 
 
-def run(model: torch.nn.Module, *inputs: torch.Tensor) -> Any:
+def run(model: Callable[..., Any], *inputs: torch.Tensor) -> Any:
     try:
         with torch.no_grad():
             return model(*inputs)
-    except (RuntimeError, AssertionError, ValueError, TypeError) as error:
+    except InputError:
+        raise
+    except (RuntimeError, AssertionError, ValueError, TypeError, IndexError) as error:
         shapes = " and ".join(str(list(tensor.shape)) for tensor in inputs)
         raise InputError(f"The model does not run on inputs of {shapes}: {error}") from error
 
 
+def example_picture(recipe: Preprocess) -> torch.Tensor:
+    return drawn_batch(recipe, range(20_000, 20_001))
+
+
 def export_for_pictures(model: torch.nn.Module, recipe: Preprocess) -> Exported:
-    return export(_MainOutput(model), {"image": drawn_batch(recipe, range(20_000, 20_001))})
+    """For the classifiers and segmenters of timm, torchvision and transformers."""
+    return export(model, {"image": example_picture(recipe)}, _main_output)
 
 
-def export(model: torch.nn.Module, inputs: dict[str, torch.Tensor]) -> Exported:
+def export(model: torch.nn.Module, inputs: dict[str, torch.Tensor], call: Call) -> Exported:
     need("onnxscript", "vision")
     model.eval()
-    flat = torch.utils._pytree.tree_leaves(run(model, *inputs.values()))
-    outputs: list[Array] = [leaf.numpy() for leaf in flat if isinstance(leaf, torch.Tensor)]
+    # A model may change its inputs in place.
+    result = run(lambda *row: call(model, row), *(tensor.clone() for tensor in inputs.values()))
+    outputs: dict[str, Array] = {
+        f"{name}_out" if name in inputs else name: tensor.detach().numpy()
+        for name, tensor in named_outputs(result).items()
+    }
     report("Exporting", 0, 1)
     try:
         with _quiet():
             program = torch.onnx.export(
-                model,
-                tuple(inputs.values()),
+                _Called(model, call).eval(),
+                tuple(tensor.clone() for tensor in inputs.values()),
                 input_names=list(inputs),
-                output_names=[f"output{number or ''}" for number in range(len(outputs))],
+                output_names=list(outputs),
                 opset_version=_OPSET,
                 dynamo=True,
                 optimize=False,  # ONNX Runtime folds constants many times faster.

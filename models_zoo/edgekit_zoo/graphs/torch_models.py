@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,13 +10,15 @@ from typing import Any
 import torch
 
 from edgekit._bundle.manifest import Source
+from edgekit._bundle.vision import Preprocess
 from edgekit._errors import InputError
 from edgekit._files import read_json_object
 from edgekit_zoo.graphs.libraries import Architecture, Timm, Torchvision
+from edgekit_zoo.graphs.module_calls import bind
 from edgekit_zoo.graphs.preprocessing import Stated
 from edgekit_zoo.graphs.source import Exported, GraphSource, Wishes
 from edgekit_zoo.graphs.state_dicts import fitted, read_state
-from edgekit_zoo.graphs.torch_export import export, export_for_pictures, randomize
+from edgekit_zoo.graphs.torch_export import example_picture, export, export_for_pictures, randomize
 from edgekit_zoo.locate import Location
 from edgekit_zoo.provenance import combined_sha256, source_at
 
@@ -37,7 +40,7 @@ def with_random_weights(architecture: Architecture, wishes: Wishes) -> GraphSour
     origin = Source(
         kind="library", name=name, architecture=name, sha256=digest, random_weights=True
     )
-    return GraphSource(origin, exported, recipe)
+    return GraphSource(origin, exported, recipe, gives=architecture.gives)
 
 
 def _with_weights(
@@ -50,7 +53,7 @@ def _with_weights(
         build = partial(architecture.build, size=recipe.size, keys=list(state))
         return export_for_pictures(fitted(build, state, architecture.name), recipe)
 
-    return GraphSource(origin, exported, recipe, labels)
+    return GraphSource(origin, exported, recipe, labels, gives=architecture.gives)
 
 
 def with_own_weights(architecture: Architecture, path: Path, wishes: Wishes) -> GraphSource:
@@ -63,7 +66,8 @@ def with_own_weights(architecture: Architecture, path: Path, wishes: Wishes) -> 
         arch=wishes.arch,
         sha256=combined_sha256([file]),
     )
-    return _with_weights(architecture, file, origin, None, wishes)
+    # They decide the head, also where the published weights have none.
+    return replace(_with_weights(architecture, file, origin, None, wishes), gives="classes")
 
 
 def published_by_torchvision(architecture: Torchvision, wishes: Wishes) -> GraphSource:
@@ -109,16 +113,32 @@ def from_module(module: Any, wishes: Wishes) -> GraphSource:
         digest.update(tensor.contiguous().numpy().tobytes())
     name = type(module).__name__
     origin = Source(kind="module", name=name, architecture=name, sha256=digest.hexdigest())
-    config = getattr(model, "pretrained_cfg", None)
-    stated = wishes.preprocess.over(Timm(name, config, {}).preprocess if config else Stated())
-    if wishes.shapes and wishes.preprocess == Stated():
+    shapes = wishes.shapes
+    if shapes and wishes.preprocess == Stated():
         seeded = torch.Generator().manual_seed(0)
-        inputs = {k or "input": torch.randn(v, generator=seeded) for k, v in wishes.shapes.items()}
-        return GraphSource(origin, partial(export, model, inputs), None)
-    if stated == Stated():
+        names, call = bind(model, list(shapes))
+        inputs = {name or "input": torch.randn(shapes[name], generator=seeded) for name in names}
+        return GraphSource(origin, partial(export, model, inputs, call), None)
+    recipe = _picture_input(model, wishes)
+    [own_name], call = bind(model, list(shapes) or [""])
+    inputs = {own_name or "image": example_picture(recipe)}
+    return GraphSource(origin, partial(export, model, inputs, call), recipe)
+
+
+def _picture_input(model: torch.nn.Module, wishes: Wishes) -> Preprocess:
+    config, stated = getattr(model, "pretrained_cfg", None), wishes.preprocess
+    if not config and stated == Stated():
         raise InputError(
             "A module does not say what it takes. Give preprocess='imagenet size=224' or the "
             "like for pictures, or shape='1,128' for tensors."
         )
-    recipe = stated.settled()
-    return GraphSource(origin, partial(export_for_pictures, model, recipe), recipe)
+    shapes = list(wishes.shapes.values())
+    if shapes:
+        if len(shapes) > 1 or len(shapes[0]) != 4:
+            raise InputError("preprocess is for a model whose one input is a batch of pictures.")
+        stated = stated.for_input(shapes[0])
+    own = Timm(type(model).__name__, config, {}).preprocess if config else Stated()
+    recipe = stated.over(own).settled()
+    if shapes and shapes[0] != recipe.input_shape:
+        raise InputError(f"shape is {shapes[0]}, and preprocess makes it {recipe.input_shape}.")
+    return recipe

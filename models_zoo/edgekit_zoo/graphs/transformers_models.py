@@ -14,11 +14,13 @@ from edgekit._extras import need
 from edgekit._files import read_json_object
 from edgekit._vision.preprocess import preprocess
 from edgekit_zoo.graphs.drawings import drawing
+from edgekit_zoo.graphs.libraries import Timm
 from edgekit_zoo.graphs.preprocessing import Stated, from_transformers
 from edgekit_zoo.graphs.source import Exported, GraphSource, Wishes
 from edgekit_zoo.graphs.torch_export import export_for_pictures, randomize
 from edgekit_zoo.locate import Location
 from edgekit_zoo.provenance import source_at
+from edgekit_zoo.tokenizer_files import optional_json
 from edgekit_zoo.weights import weight_files
 
 _SAFELY = {"trust_remote_code": False, "local_files_only": True}
@@ -32,7 +34,7 @@ def open_classifier(location: Location, wishes: Wishes) -> GraphSource:
     origin = source_at(location, str(config.get("model_type")), files)
     with _loading(transformers, location.name):
         settings = transformers.AutoConfig.from_pretrained(folder, **_SAFELY)
-        stated = _stated(transformers, location, complete=wishes.preprocess == Stated())
+        stated = _stated(transformers, location, config, complete=wishes.preprocess == Stated())
     recipe = wishes.preprocess.over(stated).settled()
 
     def exported() -> Exported:
@@ -60,12 +62,18 @@ def open_classifier(location: Location, wishes: Wishes) -> GraphSource:
         recipe,
         names if named else None,
         "sigmoid" if several else None,
+        "classes",
     )
 
 
-def _stated(transformers: Any, location: Location, *, complete: bool) -> Stated:
+def _stated(
+    transformers: Any, location: Location, config: dict[str, Any], *, complete: bool
+) -> Stated:
     """If the user adds nothing, our reading of the processor must give the processor's tensor."""
-    if not (location.folder / "preprocessor_config.json").is_file():
+    if "pretrained_cfg" in config:  # A timm model in the wrapper of transformers.
+        return Timm.from_config(config, location.name).preprocess
+    in_processor = "image_processor" in optional_json(location.folder / "processor_config.json")
+    if not (in_processor or (location.folder / "preprocessor_config.json").is_file()):
         return Stated()
     processor = transformers.AutoImageProcessor.from_pretrained(location.folder, **_SAFELY)
     stated = from_transformers(processor.to_dict(), location.name)

@@ -1,8 +1,8 @@
 """One GGUF file for llama.cpp, in its own block formats, with our rounding."""
 
-import warnings
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from edgekit._errors import InputError
 from edgekit_converters import contained
@@ -25,19 +25,22 @@ def _check(spec: DecoderSpec) -> None:
         raise InputError(f"llama.cpp cannot scale the rope of {spec.architecture} this way.")
 
 
+def _vocabulary(job: Job) -> Any:
+    checkpoint = job.checkpoint
+    arguments = checkpoint.tokenizer_files, checkpoint.stop_ids, checkpoint.spec, job.scratch.folder
+    return contained.call(_TOOLCHAIN, f"{__name__}.vocabulary:proven_vocabulary", *arguments)
+
+
+def _four_bits(job: Job) -> Scheme:
+    _vocabulary(job)  # A tokenizer is refused before minutes of calibration.
+    return laddered(_GRIDS, job)
+
+
 def _compile(job: Job, scheme: Scheme, folder: Path) -> Compiled:
     from edgekit_converters.targets.gguf.file import write_gguf
 
-    model, checkpoint = StoredModel.of(job.model, scheme), job.checkpoint
-    arguments = checkpoint.tokenizer_files, checkpoint.stop_ids, model.spec, job.scratch.folder
-    vocabulary = contained.call(_TOOLCHAIN, f"{__name__}.vocabulary:proven_vocabulary", *arguments)
-    if vocabulary is None:
-        warnings.warn(
-            "No tokenizer of llama.cpp splits text as this model's does. Outside edgekit, "
-            f"{_FILE} takes only token ids.",
-            stacklevel=2,
-        )
-    write_gguf(folder / _FILE, model, checkpoint.source.name, vocabulary)
+    vocabulary, model = _vocabulary(job), StoredModel.of(job.model, scheme)
+    write_gguf(folder / _FILE, model, job.checkpoint.source.name, vocabulary)
     return stateful_decoder(
         model.spec,
         model.records,
@@ -57,7 +60,7 @@ TARGET = Target(
     text=TextBackend(
         _compile,
         _check,
-        {**SCHEMES, "w8": partial(rounded, _GRIDS[-1]), "w4": partial(laddered, _GRIDS)},
+        {**SCHEMES, "w8": partial(rounded, _GRIDS[-1]), "w4": _four_bits},
         defaults={"chunk": 512, "max_wide_share": 0.41},
         idle={"block_size", "inner_mix"},
         own_layers=True,

@@ -22,7 +22,7 @@ _KINDS = {4: "Q4_0", 5: "Q5_0", 8: "Q8_0", 16: "F16"}
 
 
 @contextmanager
-def described(path: Path, spec: DecoderSpec, vocabulary: Vocabulary | None) -> Iterator[Any]:
+def described(path: Path, spec: DecoderSpec, vocabulary: Vocabulary) -> Iterator[Any]:
     """A writer that has the model's sizes, and waits for tensors."""
     writer = gguf.GGUFWriter(path, family_of(spec))
     windows = [layer.window for layer in spec.layers if layer.window]
@@ -38,7 +38,7 @@ def described(path: Path, spec: DecoderSpec, vocabulary: Vocabulary | None) -> I
         "rope_freq_base": rope_base(spec)[0],
         "vocab_size": spec.vocab_size,
         "quantization_version": gguf.GGML_QUANT_VERSION,
-        **(vocabulary or {"tokenizer_model": "none"}),
+        **vocabulary,
     }
     try:
         for key, value in keys.items():
@@ -64,7 +64,7 @@ def packed(matrix: BlockMatrix) -> Array:
     return np.concatenate(pieces, axis=2).reshape(len(matrix.codes), -1)
 
 
-def write_gguf(path: Path, model: StoredModel, name: str, vocabulary: Vocabulary | None) -> None:
+def write_gguf(path: Path, model: StoredModel, name: str, vocabulary: Vocabulary) -> None:
     spec, family = model.spec, family_of(model.spec)
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH[family.upper()], len(spec.layers))
     [(usual_bits, _)] = Counter(record.bits for record in model.records).most_common(1)

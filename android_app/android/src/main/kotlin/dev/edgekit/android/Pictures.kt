@@ -2,6 +2,7 @@ package dev.edgekit.android
 
 import android.content.Context
 import android.graphics.Bitmap
+import android.graphics.ColorSpace
 import android.graphics.ImageDecoder
 import android.net.Uri
 import dev.edgekit.InputException
@@ -34,12 +35,13 @@ public object Pictures {
         return Picture(bitmap.width, bitmap.height, argb)
     }
 
-    /** Upright, and shrunk by a whole factor if it has over 13 megapixels. */
+    /** Upright, in sRGB, and shrunk by a whole factor if it has over 13 megapixels. */
     @JvmStatic
     public fun read(context: Context, uri: Uri): Picture {
         val bitmap = try {
             ImageDecoder.decodeBitmap(ImageDecoder.createSource(contentOf(context, uri))) { decoder, info, _ ->
                 decoder.allocator = ImageDecoder.ALLOCATOR_SOFTWARE
+                decoder.setTargetColorSpace(ColorSpace.get(ColorSpace.Named.SRGB))
                 decoder.setTargetSampleSize(ceil(sqrt(info.size.width / MAX_PIXELS * info.size.height)).toInt())
             }
         } catch (error: IOException) {

@@ -63,8 +63,8 @@ internal class TextWork(private val model: TextModel, private val job: Job) : Wo
             messages += Message(Role.USER, turn)
             val asked = model.chat.prompt(messages, null).also { model.checkIds(it.ids, room = 1) }
             val most = minOf(job.newTokens, model.contextLength - asked.ids.size)
-            val (trial, ids) = timed(asked, most, model.text.stopIds, warmup)
-            messages += Message(Role.ASSISTANT, model.tokenizer.decode(ids - model.text.stopIds))
+            val (trial, ids) = timed(asked, most, model.chat.stopIds, warmup)
+            messages += Message(Role.ASSISTANT, model.tokenizer.decode(ids - model.chat.stopIds))
             trial.copy(repeat = number)
         }
     }

@@ -11,14 +11,31 @@ import dev.edgekit.bundle.Text
 import dev.edgekit.bundle.Tiling
 import dev.edgekit.requireBundle
 import dev.edgekit.requireInput
+import dev.edgekit.tokenizer.ControlTokens
 import dev.edgekit.tokenizer.Tokenizer
 import dev.edgekit.vision.cut
 import java.time.LocalDateTime
 
 private const val DATE = "{{date}}"
 
-/** From messages to a prompt, by the manifest's chat format. */
-internal class Chat(private val text: Text, private val tokenizer: Tokenizer, private val context: Int) {
+/** All that goes into a prompt besides the messages. */
+private fun markupOf(text: Text): String = buildList {
+    text.chatFormat?.run { addAll(listOf(startToUser, userToAssistant, assistantToUser, userToReply)) }
+    text.tiling?.run {
+        addAll(listOf(imageToken, boundaryToken, overviewToken))
+        for (row in 1..maxTiles) for (column in 1..maxTiles) add("<row_${row}_col_$column>")
+    }
+}.joinToString("\n")
+
+/** From messages to a prompt, by the manifest's chat format. Whatever the messages spell stays plain text. */
+internal class Chat(private val text: Text, tokenizer: Tokenizer, private val context: Int) {
+    private val controls = ControlTokens(tokenizer, markupOf(text))
+    private val afterReply = text.chatFormat?.assistantToUser.orEmpty()
+
+    /** What the format puts after a reply ends one too: its first control token, or failing that its text. */
+    val stopIds = text.stopIds + setOfNotNull(controls.firstIn(afterReply))
+    val stopText = afterReply.trimEnd().takeIf { it.isNotEmpty() && controls.firstIn(it) == null }
+
     fun prompt(messages: List<Message>, tiles: Int?): Prompt {
         val format = text.chatFormat ?: throw BundleException(
             if (text.chatTemplate == null) {
@@ -31,17 +48,17 @@ internal class Chat(private val text: Text, private val tokenizer: Tokenizer, pr
         val tiling = text.tiling
         if (tiling == null) {
             requireInput(pictures.isEmpty() && tiles == null) { "This model takes no pictures." }
-            return Prompt(tokenizer.encode(render(format, messages)))
+            return Prompt(controls.encode(render(format, messages)), isChat = true)
         }
         val across = tiles ?: tiling.tiles
         requireInput(across in 1..tiling.maxTiles) { "This model takes 1 to ${tiling.maxTiles} tiles, not $across." }
-        return pictured(render(format, messages).split(tiling.imageToken), pictures, tiling, across)
+        return pictured(render(format, messages).split(controls.marked(tiling.imageToken)), pictures, tiling, across)
     }
 
     private fun render(format: ChatFormat, messages: List<Message>) = buildString {
         val date = format.dateFormat?.let { strftime(it, LocalDateTime.now()) } ?: DATE
         for ((previous, message) in (listOf(null) + messages).zip(messages + null)) {
-            val joint = joint(format, previous?.role, message?.role).replace(DATE, date)
+            val joint = controls.marked(joint(format, previous?.role, message?.role).replace(DATE, date))
             if (message == null || message.pictures.isEmpty()) {
                 append(joint)
             } else {
@@ -69,7 +86,7 @@ internal class Chat(private val text: Text, private val tokenizer: Tokenizer, pr
     )
 
     private fun content(format: ChatFormat, message: Message): String {
-        var content = text.tiling?.imageToken.orEmpty().repeat(message.pictures.size) + message.content
+        var content = controls.marked(text.tiling?.imageToken.orEmpty()).repeat(message.pictures.size) + message.content
         val end = format.reasoningEnd
         if (message.role == Role.ASSISTANT && !end.isNullOrEmpty() && end in content) {
             content = content.substringAfterLast(end).trimStart('\n')
@@ -79,17 +96,17 @@ internal class Chat(private val text: Text, private val tokenizer: Tokenizer, pr
     }
 
     private fun pictured(passages: List<String>, pictures: List<Picture>, tiling: Tiling, across: Int): Prompt {
-        requireInput(passages.size == pictures.size + 1) { "The text ${tiling.imageToken} stands for a picture." }
+        requireBundle(passages.size == pictures.size + 1) { "${tiling.imageToken} is no token of its own." }
         val written = StringBuilder(passages[0])
         val tiles = ArrayList<Picture>()
         for ((picture, passage) in pictures.zip(passages.drop(1))) {
             val tiled = cut(picture, tiling, across)
-            written.append(tiled.text).append(passage)
+            written.append(controls.marked(tiled.text)).append(passage)
             tiles += tiled.tiles
             val least = tiles.size * tiling.tokensPerTile
             if (least > context) throw ContextOverflowException(least, context)
         }
-        val ids = tokenizer.encode(written.toString())
+        val ids = controls.encode(written.toString())
         requireBundle(ids.count { it == tiling.imageTokenId } == tiles.size * tiling.tokensPerTile) {
             "The tokenizer does not keep ${tiling.imageToken} as one token."
         }
@@ -98,6 +115,6 @@ internal class Chat(private val text: Text, private val tokenizer: Tokenizer, pr
         val keys = LongArray(ids.size) {
             if (ids[it] == tiling.imageTokenId) tileKeys[slot++ / tiling.tokensPerTile] else ids[it].toLong()
         }
-        return Prompt(ids, keys, tileKeys.zip(tiles).toMap())
+        return Prompt(ids, keys, tileKeys.zip(tiles).toMap(), isChat = true)
     }
 }

@@ -20,8 +20,11 @@ internal class Generation(
     private val listener: TextListener?
 ) {
     private val sampler = Sampler(options)
-    private val stops = StopStrings(options.stop.toList())
-    private val stopIds = if (options.ignoreEos) emptySet() else model.text.stopIds
+    private val stops = StopStrings(
+        options.stop + listOfNotNull(model.chat.stopText.takeIf { prompt.isChat && !options.ignoreEos }),
+        model.tokenizer.addedTokens
+    )
+    private val stopIds = if (options.ignoreEos) emptySet() else model.chat.stopIds
     private val most = minOf(options.maxTokens ?: Int.MAX_VALUE, model.contextLength - prompt.ids.size)
     private val ids = prompt.ids.toMutableList()
     private val detokenizer = Detokenizer(model.tokenizer::decode, ids.takeLast(if (options.raw) LEADING_TOKENS else 0))
@@ -40,7 +43,7 @@ internal class Generation(
         } catch (_: Stopped) {
             FinishReason.CANCELLED
         }
-        emit(stops.push(detokenizer.flush()) + stops.held)
+        emit(stops.push(detokenizer.flush()) + stops.flush())
         return Reply(
             text = text.toString(),
             tokenIds = ids.drop(prompt.ids.size),
@@ -61,7 +64,7 @@ internal class Generation(
             times += now()
             if (token in stopIds) return FinishReason.STOP
             ids += token
-            emit(stops.push(detokenizer.push(token)))
+            emit(stops.push(detokenizer.push(token), token))
             if (stops.stopped) return FinishReason.STOP
         }
         return FinishReason.LENGTH

@@ -21,7 +21,7 @@ internal class Sampler(options: GenerateOptions) {
         requireInput(topK >= 0) { "topK must be 0 or more, not $topK." }
         requireInput(topP > 0 && topP <= 1) { "topP must be above 0 and at most 1, not $topP." }
         requireInput(minP in 0.0..1.0) { "minP must be from 0 to 1, not $minP." }
-        requireInput(penalty > 0 && penalty.isFinite()) { "repetitionPenalty must be above 0, not $penalty." }
+        requireInput(penalty in 1e-6f..1e6f) { "repetitionPenalty must be from 1e-6 to 1e6, not $penalty." }
     }
 
     /** It may change [logits]. */

@@ -26,7 +26,7 @@ internal class Definition(
 )
 
 @Serializable
-internal class AddedToken(
+internal data class AddedToken(
     val id: Int,
     val content: String,
     val singleWord: Boolean = false,

@@ -17,8 +17,8 @@ internal class Tokenizer(definition: Definition) {
     private val decoders = stages(definition.decoder ?: unsupported("no decoder")).map(::decoder)
     private val templates = stages(definition.postProcessor).filter { it.type != "ByteLevel" }.map(::template)
     private val bpe = Bpe(definition.model)
-    private val rawTokens = AddedTokens(definition.addedTokens.filterNot { it.normalized }) { it }
-    private val normalizedTokens = AddedTokens(definition.addedTokens.filter { it.normalized }, ::normalize)
+    val addedTokens = definition.addedTokens
+    private val ownFinder = finderOf(addedTokens)
     private val spellings = HashMap<Int, String>().apply {
         bpe.vocab.forEach { (token, id) -> put(id, token) }
         for (token in definition.addedTokens) {
@@ -35,11 +35,21 @@ internal class Tokenizer(definition: Definition) {
         }
     }
 
-    fun encode(text: String, addSpecialTokens: Boolean = false): IntArray {
+    /** Some added tokens are looked for before the text is normalized, and some after. */
+    class Finder(val raw: AddedTokens, val normalized: AddedTokens)
+
+    fun finderOf(tokens: List<AddedToken>) = Finder(
+        AddedTokens(tokens.filterNot { it.normalized }) { it },
+        AddedTokens(tokens.filter { it.normalized }, ::normalize)
+    )
+
+    fun idOf(spelling: String): Int? = bpe.vocab[spelling]
+
+    fun encode(text: String, addSpecialTokens: Boolean = false, finder: Finder = ownFinder): IntArray {
         requireInput(Charsets.UTF_8.newEncoder().canEncode(text)) { "The text has half of a surrogate pair." }
         val ids = ArrayList<Int>()
-        rawTokens.split(Piece(text, isFirst = true), ids) { raw ->
-            normalizedTokens.split(raw.with(normalize(raw.text)), ids) { piece ->
+        finder.raw.split(Piece(text, isFirst = true), ids) { raw ->
+            finder.normalized.split(raw.with(normalize(raw.text)), ids) { piece ->
                 val words = preTokenizers.fold(listOf(piece)) { pieces, stage -> pieces.flatMap(stage) }
                 words.forEach { ids += bpe.encode(it.text) }
             }

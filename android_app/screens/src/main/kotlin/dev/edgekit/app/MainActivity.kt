@@ -12,12 +12,16 @@ private val THERMAL_STATUSES = listOf("none", "light", "moderate", "severe", "cr
 
 class MainActivity : Activity() {
     internal lateinit var screen: Screen
-    private lateinit var session: Session
+    private var session: Session? = null
     private var state = State()
     private var stopWatchingHeat = {}
 
     override fun onCreate(saved: Bundle?) {
         super.onCreate(saved)
+        if (intent.getBooleanExtra(BENCHMARK, false)) {
+            Benchmark.show(this, intent.getBooleanExtra(SCREEN_ON, true))
+            return
+        }
         screen = Screen(this).apply { show(state) }
         session = Session(applicationContext) {
             state = it
@@ -26,7 +30,7 @@ class MainActivity : Activity() {
         setContentView(screen.root)
         screen.choose.setOnClickListener { chooseBundle() }
         screen.send.setOnClickListener { send() }
-        screen.stop.setOnClickListener { session.stop() }
+        screen.stop.setOnClickListener { session?.stop() }
         screen.photo.setOnClickListener {
             startActivityForResult(Intent(Intent.ACTION_GET_CONTENT).setType("image/*"), PICK_PHOTO)
         }
@@ -35,17 +39,17 @@ class MainActivity : Activity() {
 
     override fun onResume() {
         super.onResume()
-        session.refresh()
+        session?.refresh()
     }
 
     override fun onDestroy() {
         stopWatchingHeat()
-        session.close()
+        session?.close()
         super.onDestroy()
     }
 
     override fun onActivityResult(request: Int, result: Int, data: Intent?) {
-        if (request == PICK_PHOTO && result == RESULT_OK) data?.data?.let(session::look)
+        if (request == PICK_PHOTO && result == RESULT_OK) data?.data?.let { session?.look(it) }
     }
 
     private fun chooseBundle() {
@@ -54,14 +58,14 @@ class MainActivity : Activity() {
             shelf.map {
                 it.name
             }.toTypedArray()
-        ) { _, at -> session.choose(shelf[at]) }.show()
+        ) { _, at -> session?.choose(shelf[at]) }.show()
     }
 
     private fun send() {
         val text = screen.input.text.toString()
         if (text.isBlank()) return
         screen.input.text.clear()
-        session.send(text)
+        session?.send(text)
     }
 
     private fun watchHeat() {

@@ -25,13 +25,15 @@ private val PROPERTIES = mapOf(
 )
 private const val ABSENT = Int.MIN_VALUE
 
+/** It says which cores the system allows: top-app has all. The root means that the phone has no such groups. */
+private fun cpuset() = runCatching { File("/proc/self/cpuset").readText().trim() }.getOrNull()?.takeIf { it != "/" }
+
 internal class PhoneHost(private val context: Context) : RunnerHost {
     override val cpu: String = if (Build.VERSION.SDK_INT >= Build.VERSION_CODES.S) Build.SOC_MODEL else Build.HARDWARE
 
-    // The cpuset says which cores the system allowed: top-app has all.
     override val versions = mapOf(
         "android" to Build.VERSION.RELEASE,
-        "cpuset" to runCatching { File("/proc/self/cpuset").readText().trim() }.getOrDefault("unknown")
+        "cpuset" to (cpuset() ?: "unknown")
     )
 
     override fun readPicture(file: File) = Pictures.read(context, Uri.fromFile(file))
@@ -44,6 +46,7 @@ internal class PhoneHost(private val context: Context) : RunnerHost {
         val battery = context.getSystemService(BatteryManager::class.java)
         EXTRAS.mapValuesTo(this) { latest?.getIntExtra(it.value, ABSENT) ?: ABSENT }
         PROPERTIES.mapValuesTo(this) { battery?.getIntProperty(it.value) ?: ABSENT }
+        cpuset()?.let { put("top_cpuset", if ("top-app" in it) 1 else 0) }
         if (Build.VERSION.SDK_INT >= Build.VERSION_CODES.Q) {
             put("thermal_status", context.getSystemService(PowerManager::class.java)?.currentThermalStatus ?: ABSENT)
         }

@@ -22,16 +22,16 @@ class RunnerProvider : ContentProvider() {
     override fun openFile(uri: Uri, mode: String): ParcelFileDescriptor {
         // The manifest's permission could also be granted to an app, with adb.
         if (Binder.getCallingUid() !in ROOT_AND_SHELL) throw SecurityException("Only adb can start the runner.")
-        val host = PhoneHost(checkNotNull(context))
+        val context = checkNotNull(context)
         val (theirs, ours) = ParcelFileDescriptor.createPipe()
         thread(name = "edgekit-runner") {
             PrintStream(ParcelFileDescriptor.AutoCloseOutputStream(ours), false, "UTF-8").use { out ->
-                val runner = Runner(host) {
+                val runner = Runner(PhoneHost(context)) {
                     out.println(it)
                     // The reader has gone: the run was discarded, or took too long.
                     if (out.checkError()) Process.killProcess(Process.myPid())
                 }
-                runner.run(File(uri.path.orEmpty()))
+                Benchmark.during(context) { runner.run(File(uri.path.orEmpty())) }
             }
         }
         return theirs

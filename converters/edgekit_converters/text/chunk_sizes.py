@@ -1,0 +1,52 @@
+"""The gate's check of every size of chunk. A runtime has other kernels for other sizes.
+
+One passage goes in at each size, and the same last positions are scored each time. So a kernel that
+is wrong by too little for the bar still stands out against its neighbours.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgekit._arrays import Array
+from edgekit._progress import track
+from edgekit._text.chunked_decoder import ChunkedDecoder
+from edgekit_converters.text.quality import Quality
+
+SCORED_TOKENS = 16
+
+
+@dataclass(frozen=True)
+class AtSize:
+    tokens: int
+    #: Of the passage's last positions.
+    logits: Array
+
+    def kl_from(self, truth: Array) -> float | None:
+        (quality := Quality()).add(self.logits, truth, np.zeros(len(truth), int))
+        return quality.kl
+
+
+def passage_for(windows: Sequence[Array], chunk: int, context: int) -> Array:
+    """Long enough for a whole chunk to follow some earlier tokens."""
+    return np.resize(np.concatenate(windows), min(chunk + SCORED_TOKENS, context))
+
+
+def sizes_up_to(chunk: int) -> list[int]:
+    """Kernels change at powers of two, and may treat an odd row differently."""
+    doublings = (1 << power for power in range(3, chunk.bit_length()))
+    return sorted(size for size in {1, 3, *doublings, chunk - 1, chunk} if 0 < size <= chunk)
+
+
+def logits_at_each_size(decoder: ChunkedDecoder, passage: Array) -> Iterator[AtSize]:
+    """Small sizes come first, so that a fault of a large one is not left in their cache."""
+    scored = min(SCORED_TOKENS, len(passage))
+    decoder.truncate(0)
+    for start in range(0, len(passage) - scored, SCORED_TOKENS):
+        decoder.extend(passage[start : min(start + SCORED_TOKENS, len(passage) - scored)], logits=0)
+    for size in track(sizes_up_to(min(decoder.chunk, len(passage))), "Verifying each chunk size"):
+        decoder.truncate(first := len(passage) - max(size, scored))
+        pieces = (passage[start : start + size] for start in range(first, len(passage), size))
+        rows = [decoder.extend(piece, logits=min(len(piece), scored)) for piece in pieces]
+        yield AtSize(size, np.concatenate(rows))
