@@ -46,7 +46,7 @@ def _source(model: str, random_weights: bool) -> tuple[Callable[[Any], Array], A
     """How to get a loaded bundle's logits, and the source's own for the same input."""
     if is_graph_source(model, None):
         exported = open_graph_source(model, Wishes(random_weights=random_weights)).export()
-        return lambda loaded: loaded.run(exported.inputs)["output"], exported.outputs[0]
+        return lambda loaded: loaded.run(exported.inputs)["output"], exported.outputs["output"]
     checkpoint = open_checkpoint(model)
     ids = np.array(checkpoint.tokenizer.encode("The river runs past the mill, and on to the sea."))
     [truth] = float_logits(FloatModel(checkpoint.spec, checkpoint.weights), [ids], len(ids))

@@ -66,10 +66,13 @@ def _compare(model: str, made: dict[str, Run], work: Path, data: Path, threads: 
             distance.add(outputs := run(sample), truth)
             tally.add(outputs, answer)
         kl, agreement, _ = distance.figures.values()
-        speed = "" if name == "float" else ratio(times["float"], times[name])
+        # A median of ratios is not the ratio of the medians, so only float shows its time.
+        speed = f"{1000 * median(times[name]):.1f} ms"
+        if name != "float":
+            speed = ratio(times["float"], times[name])
         click.echo(
             f"| {model.partition('/')[2] if name == 'float' else ''} | {name} | {agreement:.1%} "
-            f"| {tally.accuracy:.1%} | {kl:.4f} | {1000 * median(times[name]):.1f} | {speed} "
+            f"| {tally.accuracy:.1%} | {kl:.4f} | {speed} "
             f"| {made[name].seconds:.0f} | {made[name].peak_mb:,.0f} |"
         )
 
@@ -91,7 +94,6 @@ def main(calibration: Path, data: Path, models: tuple[str, ...], threads: int) -
             "Agreement",
             "Accuracy",
             "KL",
-            "ms",
             "Speed",
             "Seconds",
             "Peak MB",

@@ -71,7 +71,10 @@ def outputs_of(folder: Path, part: Part, samples: Stored) -> Iterator[Sample]:
 
 
 def logits_of(
-    model: Runnable, windows: Sequence[Array], passage: Array, most_tokens: float
+    model: Runnable,
+    windows: Sequence[Array],
+    passage: Array | None = None,
+    most_tokens: float = float("inf"),
 ) -> Iterator[Array | AtSize]:
     """First those of the passage at each size of chunk, and then those of each window.
 
@@ -80,8 +83,10 @@ def logits_of(
     """
     report("Verifying", 0, len(windows))
     decoder = open_decoder(model)
-    yield from logits_at_each_size(decoder, passage)
-    if decoder.processor == "cpu" and most_tokens < sum(map(len, windows)):
+    is_slow = decoder.processor == "cpu" and most_tokens < sum(map(len, windows))
+    if passage is not None:
+        yield from logits_at_each_size(decoder, passage, extremes_only=is_slow)
+    if is_slow:
         windows = [w[:_SHORT_WINDOW] for w in windows[: max(int(most_tokens / _SHORT_WINDOW), 1)]]
     for ids in windows:
         decoder.truncate(0)

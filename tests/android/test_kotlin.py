@@ -115,7 +115,8 @@ def test_the_apk_is_signed_aligned_and_closed(apk):
     manifest = run(program("aapt2"), "dump", "xmltree", "--file", "AndroidManifest.xml", apk)
     [provider] = manifest.split("E: provider")[1:]
     assert "RunnerProvider" in provider and "android.permission.DUMP" in provider
-    assert "uses-permission" not in manifest and "debuggable" not in manifest
+    assert manifest.count("uses-permission") == 1 and "android.permission.WAKE_LOCK" in manifest
+    assert "debuggable" not in manifest
     with zipfile.ZipFile(apk) as content:
         assert "lib/arm64-v8a/libonnxruntime.so" in content.namelist()
         assert b"Lai/onnxruntime/OnnxSequence;" in content.read("classes.dex")  # Only JNI uses it.

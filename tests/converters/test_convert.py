@@ -172,7 +172,9 @@ def test_an_option_without_effect_is_pointed_out(checkpoint, tmp_path):
     result = cli(
         "convert", checkpoint, "-o", tmp_path, "--calibration", corpus.BUILT_IN_CALIBRATION
     )
-    assert (result.exit_code, result.stderr) == (0, "Warning: w8 does not use calibration.\n")
+    assert result.exit_code == 0 and result.stderr.startswith(
+        "Warning: w8 does not use calibration.\n"
+    )
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,9 @@ def test_the_public_surface():
         == "bundle device prompt_tokens new_tokens threads repeats warmup trace "
         "in_order inferences energy allow_fallback"
     )
-    assert parameters(edgekit.Reply) == "text token_ids prompt_token_ids finish_reason"
+    assert (
+        parameters(edgekit.Reply) == "text token_ids prompt_token_ids finish_reason evicted_tokens"
+    )
     assert parameters(edgekit.Prediction) == "index label score"
     assert parameters(edgekit.Classifier.predict) == "self image top_k"
     assert parameters(edgekit.Segmentation).startswith("mask predictions")

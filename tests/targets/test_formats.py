@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 import pytest
+import tokenizers
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -376,3 +377,76 @@ def test_a_target_for_some_vision_tasks_names_them(convert, tmp_path):
     source = graphs.uneven_swishes(tmp_path / "m.onnx")
     with pytest.raises(edgekit.InputError, match="is for text and classification, not tensors"):
         convert(source, "qnn", soc="8gen3", calibration=tmp_path / "x.npy")
+
+
+def test_a_webgpu_decoder_offers_only_the_chunks_that_were_verified(convert, decoder, short_text):
+    made = convert(decoder, "webgpu", quant="f16", **short_text | {"chunk": 48})
+    usable = edgekit.load(made, allow_fallback=True)._cache._decoder.chunk
+    assert manifest(made.bundle)["text"]["chunk"] == usable == max(made.verification.chunk_kl)
+
+
+def with_tokenizer(decoder, folder, change):
+    source = tiny.copy_of(decoder, folder)
+    tokenizer = tiny.tokenizer()
+    change(tokenizer)
+    tokenizer.save_pretrained(source)
+    return source
+
+
+def split_by(pattern):
+    steps = tokenizers.pre_tokenizers
+    split = steps.Split(tokenizers.Regex(pattern), "isolated")
+    both = steps.Sequence([split, steps.ByteLevel(add_prefix_space=False, use_regex=False)])
+    return lambda tokenizer: setattr(tokenizer.backend_tokenizer, "pre_tokenizer", both)
+
+
+QWENS = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}"
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+
+
+def llama_cpp_model(made):
+    from llama_cpp import Llama
+
+    return Llama(str(made.bundle / "model.gguf"), verbose=False, vocab_only=True)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "name"),
+    [(QWENS, "qwen2"), (QWENS.replace(r"|\p{N}|", r"|\p{N}{1,3}|"), "llama-bpe")],
+    ids=["qwen", "llama"],
+)
+def test_gguf_names_the_tokenizers_own_rule(convert, decoder, short_text, tmp_path, pattern, name):
+    source = with_tokenizer(decoder, tmp_path, split_by(pattern))
+    made = convert(source, "gguf", quant="f16", **short_text)
+    assert llama_cpp_model(made).metadata["tokenizer.ggml.pre"] == name
+
+
+def test_gguf_chats_and_stops_with_a_token_beyond_the_embedding(
+    convert, decoder, short_text, tmp_path
+):
+    import llama_cpp
+
+    source = with_tokenizer(
+        decoder, tmp_path, lambda t: t.add_special_tokens({"pad_token": "[PAD]"})
+    )
+    tiny.edit_json(source / "generation_config.json", eos_token_id=[0, 2, 3])
+    theirs = llama_cpp_model(convert(source, "gguf", quant="f16", **short_text))
+    assert theirs.metadata.get("tokenizer.chat_template") == tiny.TEMPLATES["llama"]
+    assert [n for n in range(9) if llama_cpp.llama_vocab_is_eog(theirs._model.vocab, n)] == [
+        0,
+        2,
+        3,
+    ]
+
+    tiny.edit_json(source / "generation_config.json", eos_token_id=[0, 2, 3, 7])
+    with pytest.raises(edgekit.InputError, match="stop at all of them"):
+        convert(source, "gguf", quant="f16", **short_text)
+
+
+def test_gguf_refuses_a_tokenizer_that_llama_cpp_lacks(convert, decoder, short_text, tmp_path):
+    with pytest.raises(edgekit.InputError, match="No tokenizer of llama"):
+        convert(
+            with_tokenizer(decoder, tmp_path, split_by("..")), "gguf", quant="f16", **short_text
+        )

@@ -3,6 +3,7 @@
 import copy
 import shutil
 import sys
+import warnings
 from collections import Counter
 
 import numpy as np
@@ -167,9 +168,12 @@ def test_an_output_that_ignores_its_input_is_all_error():
     assert 0.95 < error.value < 1.05
 
 
-def test_without_calibration_it_is_w8_and_says_so(shapes_onnx, float_classifier, tmp_path):
-    with pytest.warns(UserWarning, match="Without --calibration .* this is w8"):
-        made = edgekit.convert(**shapes_onnx, output=tmp_path, quant="w8a8")
+def test_without_calibration_it_is_w8(shapes_onnx, tmp_path):
+    with pytest.raises(edgekit.InputError, match="needs --calibration"):
+        edgekit.convert(**shapes_onnx, output=tmp_path, quant="w8a8")
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        made = edgekit.convert(**shapes_onnx, output=tmp_path)
     assert (made.quant, made.verification.data) == ("w8", "drawn pictures")
     ours, floats = (path / "model.weights" for path in (tmp_path, float_classifier))
     assert ours.stat().st_size < 0.3 * floats.stat().st_size

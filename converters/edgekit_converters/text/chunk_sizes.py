@@ -39,13 +39,18 @@ def sizes_up_to(chunk: int) -> list[int]:
     return sorted(size for size in {1, 3, *doublings, chunk - 1, chunk} if 0 < size <= chunk)
 
 
-def logits_at_each_size(decoder: ChunkedDecoder, passage: Array) -> Iterator[AtSize]:
+def logits_at_each_size(
+    decoder: ChunkedDecoder, passage: Array, *, extremes_only: bool
+) -> Iterator[AtSize]:
     """Small sizes come first, so that a fault of a large one is not left in their cache."""
     scored = min(SCORED_TOKENS, len(passage))
     decoder.truncate(0)
     for start in range(0, len(passage) - scored, SCORED_TOKENS):
         decoder.extend(passage[start : min(start + SCORED_TOKENS, len(passage) - scored)], logits=0)
-    for size in track(sizes_up_to(min(decoder.chunk, len(passage))), "Verifying each chunk size"):
+    sizes = sizes_up_to(min(decoder.chunk, len(passage)))
+    if extremes_only:
+        sizes = [size for size in sizes if size in (1, SCORED_TOKENS, sizes[-1])]
+    for size in track(sizes, "Verifying each chunk size"):
         decoder.truncate(first := len(passage) - max(size, scored))
         pieces = (passage[start : start + size] for start in range(first, len(passage), size))
         rows = [decoder.extend(piece, logits=min(len(piece), scored)) for piece in pieces]

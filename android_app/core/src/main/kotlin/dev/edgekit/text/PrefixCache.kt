@@ -3,8 +3,9 @@ package dev.edgekit.text
 import dev.edgekit.Picture
 
 /** A sequence for the decoder. A key is a token id, or a negative number that all positions of one tile share. */
-internal class Prompt(val ids: IntArray, val keys: LongArray, val tiles: Map<Long, Picture>) {
-    constructor(ids: IntArray) : this(ids, LongArray(ids.size) { ids[it].toLong() }, emptyMap())
+internal class Prompt(val ids: IntArray, val keys: LongArray, val tiles: Map<Long, Picture>, val isChat: Boolean) {
+    constructor(ids: IntArray, isChat: Boolean = false) :
+        this(ids, LongArray(ids.size) { ids[it].toLong() }, emptyMap(), isChat)
 }
 
 /** Remembers what is in a decoder's cache, and computes only the rest of a prompt. */

@@ -10,6 +10,7 @@ import android.os.BatteryManager
 import android.os.ParcelFileDescriptor
 import android.os.PowerManager
 import android.view.View
+import android.view.WindowManager
 import dev.edgekit.BundleException
 import dev.edgekit.GenerateOptions
 import dev.edgekit.InputException
@@ -34,6 +35,7 @@ import org.robolectric.annotation.GraphicsMode
 import org.robolectric.shadows.ShadowAlertDialog
 import org.robolectric.shadows.ShadowBinder
 import org.robolectric.shadows.ShadowLooper
+import org.robolectric.shadows.ShadowPowerManager
 
 /** The real framework classes and the real runtime, on the bundles of tests/android/vectors.py. */
 @RunWith(RobolectricTestRunner::class)
@@ -154,6 +156,29 @@ class AppTest {
         val turned = Pictures.read(context, Uri.fromFile(vectors.resolve("turned.jpg")))
         assertEquals(256 to 341, turned.width to turned.height)
         assertFailsWith<InputException> { Pictures.read(context, Uri.fromFile(vectors.resolve("chats.json"))) }
+    }
+
+    @Test
+    fun `a Display P3 photo becomes the sRGB that Python makes of it`() {
+        val picture = Pictures.read(context, Uri.fromFile(vectors.resolve("p3.jpg")))
+        val pixel = (picture.javaClass.getDeclaredField("argb").apply { isAccessible = true }[picture] as IntArray)[0]
+        val pythons = vectors.resolve("p3.txt").readText().split(" ").map(String::toInt)
+        for ((shift, level) in listOf(16, 8, 0).zip(pythons)) {
+            assertEquals(level.toDouble(), (pixel shr shift and 255).toDouble(), 2.0)
+        }
+    }
+
+    @Test
+    fun `a job shows over the lock screen, awake, and leaves when it ends`() {
+        val intent = Intent().putExtra(BENCHMARK, true)
+        val app = Robolectric.buildActivity(MainActivity::class.java, intent).setup().get()
+        assertTrue(shadowOf(app).showWhenLocked && shadowOf(app).turnScreenOn)
+        assertTrue(app.window.attributes.flags and WindowManager.LayoutParams.FLAG_KEEP_SCREEN_ON != 0)
+        Benchmark.during(context) { assertTrue(ShadowPowerManager.getLatestWakeLock().isHeld) }
+        assertEquals(false to true, ShadowPowerManager.getLatestWakeLock().isHeld to app.isFinishing)
+
+        val plain = Robolectric.buildActivity(MainActivity::class.java).setup().get()
+        assertEquals(false, shadowOf(plain).showWhenLocked)
     }
 
     @Test
