@@ -168,7 +168,7 @@ def test_an_output_that_ignores_its_input_is_all_error():
     assert 0.95 < error.value < 1.05
 
 
-def test_without_calibration_it_is_w8(shapes_onnx, tmp_path):
+def test_without_calibration_it_is_w8(shapes_onnx, float_classifier, tmp_path):
     with pytest.raises(edgekit.InputError, match="needs --calibration"):
         edgekit.convert(**shapes_onnx, output=tmp_path, quant="w8a8")
     with warnings.catch_warnings():

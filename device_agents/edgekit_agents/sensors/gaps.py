@@ -49,8 +49,11 @@ def sample_durations_s(times_s: Array) -> Array | None:
     if not steps.any() or (steps < 0).any():
         return None
     if steps.all():
-        usual = steps[~gaps].mean()
-        return np.append(np.where(gaps, usual, steps), usual)
+        # The last sample of a run stands for as long as the one before it.
+        known = np.flatnonzero(~gaps)
+        latest = np.searchsorted(known, np.arange(len(times_s)), side="right") - 1
+        durations: Array = steps[known.take(latest, mode="clip")]
+        return durations
     return np.full(len(times_s), _period_on_coarse_clock_s(steps, gaps))
 
 
