@@ -50,6 +50,7 @@ class CallsTest {
     fun `a stop string may spell a special token`() = using("smol") { model ->
         val question = "What is the capital of France?"
         val whole = model.generate(question, GenerateOptions(maxTokens = 200))
+        model.reset()
         val stopped = model.generate(question, tokens(200).apply { stop = listOf("<|im_end|>") })
         assertEquals(whole.text to FinishReason.STOP, stopped.text to stopped.finishReason)
         assertFailsWith<InputException> { model.generate(question, GenerateOptions(repetitionPenalty = 1e-40)) }
