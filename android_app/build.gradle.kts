@@ -18,7 +18,7 @@ buildscript {
 plugins { `jvm-ecosystem` }
 
 // One version for Python and Kotlin.
-val release = Regex("__version__ = \"(.+)\"").find(file("../edgekit/__init__.py").readText())!!.groupValues[1]
+val release = Regex("__version__ = \"(.+)\"").find(file("../edgekit/version.py").readText())!!.groupValues[1]
 val vectors = file(providers.gradleProperty("vectors").getOrElse("build/vectors"))
 val junit = libs.junit
 

@@ -43,7 +43,11 @@ def row(what: str, run: Run, note: str = "") -> None:
 
 
 def convert(model: str, bundle: str, *flags: str) -> None:
-    measure(sys.executable, "-c", f"from edgekit_zoo.locate import locate; locate({model!r})")
+    measure(
+        sys.executable,
+        "-c",
+        f"from edgekit_zoo.checkpoints.locate import locate; locate({model!r})",
+    )
     run = measure(EDGEKIT, "convert", model, *flags, "-o", bundle, "--json")
     made = json.loads(run.output)
     summary = f"{made['size_bytes'] / 1e6:,.0f} MB, KL {made['verification']['kl']:.4f}"

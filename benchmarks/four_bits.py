@@ -25,13 +25,13 @@ from benchmarks.llama_cpp_peer import LlamaCppDecoder, PeerSettings
 from benchmarks.llm_cpu import MODEL
 from benchmarks.scoring import Scored, quality_of, scored_windows
 from benchmarks.targets import WORK, bundle_at
-from edgekit._arrays import Array
-from edgekit_converters.text.float_model import FloatModel
-from edgekit_converters.text.forward import float_logits
-from edgekit_converters.text.quality import Quality
-from edgekit_zoo.checkpoint import Checkpoint, open_checkpoint
-from edgekit_zoo.locate import locate
-from edgekit_zoo.spec import DecoderSpec
+from edgekit.common.arrays import Array
+from edgekit.llm.quality import Quality
+from edgekit_converters.emitters.numpy import float_logits
+from edgekit_converters.models.float_decoder import FloatDecoder
+from edgekit_zoo.checkpoints.checkpoint import Checkpoint, open_checkpoint
+from edgekit_zoo.checkpoints.locate import locate
+from edgekit_zoo.language_model import LanguageModel
 
 _MLX_PEERS: dict[str, dict[str, Any]] = {
     "4 bits, groups of 64 (its default)": {"q_bits": 4, "q_group_size": 64},
@@ -57,8 +57,8 @@ class _Dequantized:
         return np.array(self._arrays[name])
 
 
-def _mlx(spec: DecoderSpec, folder: Path, windows: Scored) -> tuple[int, Quality]:
-    model, quality = FloatModel(spec, _Dequantized(folder)), Quality()
+def _mlx(spec: LanguageModel, folder: Path, windows: Scored) -> tuple[int, Quality]:
+    model, quality = FloatDecoder(spec, _Dequantized(folder)), Quality()
     outputs = float_logits(model, [window for window, _ in windows], 512)
     for logits, (window, truth) in zip(outputs, windows, strict=True):
         first = len(window) // 2

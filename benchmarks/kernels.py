@@ -17,9 +17,9 @@ import numpy as np
 import onnx
 
 from benchmarks.timing import interleaved, ratio, settle
-from edgekit._bundle.folder import open_bundle
-from edgekit._engines.onnxruntime import onnxruntime, session_options
-from edgekit._host import cpu_name
+from edgekit.bundle.folder import open_bundle
+from edgekit.common.host import cpu_name
+from edgekit.engines.onnxruntime import onnxruntime, session_options
 
 _ROWS, _INPUTS, _OUTPUTS = 1024, 768, 3072
 _THREADS, _RUNS = 2, 10

@@ -21,7 +21,7 @@ from subprocess import PIPE
 import edgekit
 from benchmarks.kotlin_peer import ANDROID_APP, QUESTIONS, python_replies, with_kotlins_onnxruntime
 from benchmarks.timing import interleaved, ratio
-from edgekit._host import cpu_name
+from edgekit.common.host import cpu_name
 
 _TIMED = """
 import sys, time, edgekit

@@ -9,8 +9,8 @@ import gguf
 import llama_cpp
 import numpy as np
 
-from edgekit._arrays import Array
-from edgekit_zoo.checkpoint import Checkpoint
+from edgekit.common.arrays import Array
+from edgekit_zoo.checkpoints.checkpoint import Checkpoint
 
 CONTEXT = 2048
 
@@ -27,23 +27,23 @@ def version() -> str:
 def write_gguf(checkpoint: Checkpoint, path: Path) -> None:
     """A float32 file of a plain Llama. It needs no tokenizer, as it is only given token ids."""
     spec = checkpoint.spec
-    frequencies = spec.ropes[0].frequencies
+    frequencies, attention = spec.ropes[0].frequencies, spec.attentions[0]
     writer = gguf.GGUFWriter(path, "llama")
     writer.add_context_length(spec.max_context)
     writer.add_embedding_length(spec.hidden_size)
     writer.add_block_count(len(spec.layers))
-    writer.add_feed_forward_length(spec.layers[0].down.inputs)
-    writer.add_head_count(spec.heads)
-    writer.add_head_count_kv(spec.kv_heads)
-    writer.add_layer_norm_rms_eps(spec.norm_eps)
+    writer.add_feed_forward_length(spec.layers[0].mlp.branch.writer.inputs)
+    writer.add_head_count(attention.heads)
+    writer.add_head_count_kv(attention.kv_heads)
+    writer.add_layer_norm_rms_eps(spec.final_norm.epsilon)
     writer.add_rope_freq_base(frequencies[1] ** -len(frequencies))
     writer.add_vocab_size(spec.vocab_size)
     writer.add_tokenizer_model("none")
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, len(spec.layers))
-    for name, shape in spec.tensors():
+    for name, shape in spec.tensors().items():
         values = checkpoint.weights.read(name)
         if name.endswith(("q_proj.weight", "k_proj.weight")):  # It rotates neighbours, not halves.
-            values = values.reshape(-1, 2, spec.head_dim // 2, shape[1]).swapaxes(1, 2)
+            values = values.reshape(-1, 2, attention.head_dim // 2, shape[1]).swapaxes(1, 2)
         writer.add_tensor(names.get_name(name, (".weight",)), values.reshape(shape))
     writer.write_header_to_file()
     writer.write_kv_data_to_file()

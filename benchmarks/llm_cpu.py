@@ -15,11 +15,11 @@ from benchmarks import llama_cpp_peer
 from benchmarks.llama_cpp_peer import LlamaCppDecoder, PeerSettings
 from benchmarks.scoring import quality_of, scored_windows
 from benchmarks.timing import Workload, interleaved, ratio
-from edgekit._bundle.folder import open_bundle
-from edgekit._host import cpu_name
-from edgekit._text.decoder import Decoder
-from edgekit._text.loading import open_decoder
-from edgekit_zoo.checkpoint import Checkpoint, open_checkpoint
+from edgekit.bundle.folder import open_bundle
+from edgekit.common.host import cpu_name
+from edgekit.llm.decoders.decoder import Decoder
+from edgekit.llm.loading import open_decoder
+from edgekit_zoo.checkpoints.checkpoint import Checkpoint, open_checkpoint
 
 MODEL = "smollm2-135m"
 PEER_OF = {"w8": "Q8_0", "w8a8": "Q8_0", "w4": "Q4_K_M"}
@@ -54,7 +54,7 @@ def _prepare(checkpoint: Checkpoint, work: Path) -> dict[str, Path]:
 def _open(path: Path, threads: int, settings: PeerSettings = PEER_SETTINGS[0]) -> Decoder:
     if path.suffix == ".gguf":
         return LlamaCppDecoder(path, threads, settings)
-    return open_decoder(open_bundle(path).runnable, threads=threads)
+    return open_decoder(open_bundle(path).decoder, threads=threads)
 
 
 def _print_quality(

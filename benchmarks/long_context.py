@@ -17,14 +17,14 @@ import edgekit
 from benchmarks.footprint import EDGEKIT, measure
 from benchmarks.scoring import quality_of, scored_windows
 from benchmarks.targets import WORK, bundle_at
-from edgekit._arrays import Array
-from edgekit._bundle.folder import open_bundle
-from edgekit._text.decoder import Decoder
-from edgekit._text.eviction import POLICIES, EvictingDecoder
-from edgekit._text.loading import open_decoder
-from edgekit._text.self_check import log_softmax
-from edgekit_converters.text.corpus import read_corpus
-from edgekit_zoo.checkpoint import open_checkpoint
+from edgekit.bundle.folder import open_bundle
+from edgekit.common.arrays import Array
+from edgekit.llm.decoders.decoder import Decoder
+from edgekit.llm.decoders.eviction import POLICIES, EvictingDecoder
+from edgekit.llm.loading import open_decoder
+from edgekit.llm.self_check import log_softmax
+from edgekit_converters.calibration.corpus import read_corpus
+from edgekit_zoo.checkpoints.checkpoint import open_checkpoint
 
 MODEL, BUDGET, WINDOW, LONG = "smollm2-135m", 1024, 4096, 16_384
 
@@ -33,7 +33,7 @@ _DEPTHS, _KEYS_PER_DEPTH = (0.1, 0.3, 0.5, 0.7, 0.9), 4
 _PEAKS = """
 import json, sys
 import edgekit
-from edgekit._host import peak_rss_bytes
+from edgekit.common.host import peak_rss_bytes
 
 bundle, options, lengths = json.loads(sys.argv[1])
 model = edgekit.load(bundle, threads=2, **options)
@@ -56,7 +56,7 @@ def _int8(work: Path, data: Path) -> Iterator[str]:
     windows = scored_windows(open_checkpoint(MODEL), data)
 
     def kl(folder: Path) -> float:
-        quality = quality_of(open_decoder(open_bundle(folder).runnable), windows)
+        quality = quality_of(open_decoder(open_bundle(folder).decoder), windows)
         assert quality.kl is not None
         return quality.kl
 
@@ -78,7 +78,7 @@ def _losses(decoder: Decoder, ids: Array) -> Iterator[float]:
 
 def _perplexity(work: Path, data: Path) -> Iterator[str]:
     """Only tokens that have at least half a window before them count, on both sides."""
-    model, ids = open_bundle(bundle_at(work, MODEL, "cpu", "w8")).runnable, _ids(data)[: LONG + 1]
+    model, ids = open_bundle(bundle_at(work, MODEL, "cpu", "w8")).decoder, _ids(data)[: LONG + 1]
     scored = np.arange(LONG) % WINDOW >= WINDOW // 2
     whole = open_decoder(model, context=WINDOW)
     windows = (ids[start : start + WINDOW + 1] for start in range(0, LONG, WINDOW))

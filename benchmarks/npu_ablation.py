@@ -14,31 +14,35 @@ import click
 import numpy as np
 
 import edgekit
-from edgekit._arrays import Array
-from edgekit._bundle import manifest
-from edgekit._bundle.folder import Runnable, open_bundle
-from edgekit._text.chat_template import template_of
-from edgekit._text.loading import open_decoder
-from edgekit_converters.cache import Cache
+from edgekit.blocks.block import Block
+from edgekit.blocks.mlp import GatedMlp
+from edgekit.blocks.residual import Residual
+from edgekit.bundle import manifest
+from edgekit.bundle.folder import CompiledDecoder, open_bundle
+from edgekit.common.arrays import Array
+from edgekit.llm.loading import open_decoder
+from edgekit.llm.prompts.chat_template import template_of
+from edgekit.llm.quality import Quality
+from edgekit_converters.calibration.corpus import Windows, read_corpus
+from edgekit_converters.calibration.decoder_statistics import calibrate
+from edgekit_converters.calibration.scratch import Scratch
+from edgekit_converters.emitters.numpy import float_logits
+from edgekit_converters.evaluation.text import score_window
+from edgekit_converters.models.float_decoder import FloatDecoder
+from edgekit_converters.pipeline import decoder_settings as planning
+from edgekit_converters.pipeline import text_record as describe
+from edgekit_converters.pipeline.cache import Cache
 from edgekit_converters.quantizers.blocks import round_calibrated
-from edgekit_converters.quantizers.formats import Grid, Matrix
+from edgekit_converters.quantizers.formats import Matrix, WeightGrid
 from edgekit_converters.quantizers.offload import quantize_static
 from edgekit_converters.quantizers.statistics import BIN_EDGES, InputStatistics
 from edgekit_converters.recipe import Recipe
+from edgekit_converters.schemes.decoder import DecoderConversion
 from edgekit_converters.targets.npu import TARGET
-from edgekit_converters.text import describe, planning
-from edgekit_converters.text.calibration import calibrate
-from edgekit_converters.text.corpus import Windows, read_corpus
-from edgekit_converters.text.evaluation import score_window
-from edgekit_converters.text.float_model import FloatModel, Head, Layer
-from edgekit_converters.text.forward import float_logits
-from edgekit_converters.text.quality import Quality
-from edgekit_converters.text.schemes import Job
-from edgekit_converters.text.scratch import Scratch
-from edgekit_zoo.checkpoint import Checkpoint, open_checkpoint
+from edgekit_zoo.checkpoints.checkpoint import Checkpoint, open_checkpoint
 
 MODEL = "smollm2-135m"
-Row = tuple[str, Runnable, Sequence[manifest.Layer]]
+Row = tuple[str, CompiledDecoder, Sequence[manifest.LayerRecord]]
 
 
 @dataclass(frozen=True)
@@ -47,26 +51,21 @@ class Smooth:
 
     largest: dict[str, Array]
 
-    def embedding(self, table: Array) -> Array:
-        return table
+    def __call__(self, block: Block) -> Block:
+        return block.rewritten(Residual, self._smoothed)
 
-    def head(self, head: Head) -> Head:
-        return head
-
-    def layer(self, layer: Layer) -> Layer:
-        qkv, gate_up, down = (
+    def _smoothed(self, block: Residual) -> Residual:
+        reader, writer = block.branch.reader, block.branch.writer
+        before, inner = (
             np.sqrt(self.largest[m.name] / np.abs(m.weight).max(axis=0)).astype(np.float32)
-            for m in (layer.qkv, layer.gate_up, layer.down)
+            for m in (reader, writer)
         )
-        rows = np.concatenate([np.ones_like(down), down])[:, None]
-        return replace(
-            layer,
-            attention_norm=layer.attention_norm / qkv,
-            qkv=replace(layer.qkv, weight=layer.qkv.weight * qkv),
-            mlp_norm=layer.mlp_norm / gate_up,
-            gate_up=replace(layer.gate_up, weight=layer.gate_up.weight * gate_up / rows),
-            down=replace(layer.down, weight=layer.down.weight * down),
-        )
+        weight = reader.weight * before
+        if isinstance(block.branch, GatedMlp):
+            weight[reader.pieces[-1]] /= inner[:, None]
+            writer = replace(writer, weight=writer.weight * inner)
+        branch = replace(block.branch, reader=replace(reader, weight=weight), writer=writer)
+        return Residual(replace(block.norm, gain=block.norm.gain / before), branch)
 
 
 def _largest(statistics: InputStatistics) -> Array:
@@ -76,32 +75,34 @@ def _largest(statistics: InputStatistics) -> Array:
 def _fixed_rows(checkpoint: Checkpoint, work: Path) -> Iterator[Row]:
     """The same number of hot channels in every matrix, which no recipe asks for."""
     spec = checkpoint.spec
-    settings = planning.settle(Recipe(target="npu", rotate=False), "w8a8", TARGET, spec)
+    settings = planning.settle(Recipe(target="npu", quant="w8a8", rotate=False), TARGET, spec)
     text, largest = (
         describe.describe_text(checkpoint, settings, spec.max_context),
         dict[str, Array](),
     )
     calibration = planning.read_texts(checkpoint, settings, template_of(text)).calibration
     assert calibration is not None and TARGET.text is not None
-    plain = FloatModel(spec, checkpoint.weights)
+    plain = FloatDecoder(spec, checkpoint.weights)
     for model, hot_counts in (
         (plain, {"None": 0, "Offload: 32 hot channels in every matrix": 32}),
         (replace(plain, passes=[Smooth(largest)]), {"Smoothing": 0}),
     ):
-        job = Job(checkpoint, model, settings, calibration, Scratch(work), Cache(None))
+        job = DecoderConversion(
+            checkpoint, model, settings, calibration, Scratch(work), Cache(None)
+        )
         stored: dict[str, dict[str, Matrix]] = {name: {} for name in hot_counts}
         for linear, seen in calibrate(model, calibration.windows, settings.context, job.scratch):
             largest.setdefault(linear.name, _largest(seen))
             for name, hot in hot_counts.items():
                 stored[name][linear.name] = (
-                    round_calibrated(linear.weight, Grid(8, 32), seen.gram, seen.tokens)
+                    round_calibrated(linear.weight, WeightGrid(8, 32), seen.gram, seen.tokens)
                     if linear.name == "head"
                     else quantize_static(linear.weight, seen, hot)[0]
                 )
         for name, matrices in stored.items():
             folder = Path(tempfile.mkdtemp(dir=work))
             made = TARGET.text.compile(job, lambda linear, m=matrices: m[linear.name], folder)  # type: ignore[misc]
-            yield name, Runnable(folder, made.parts, made.plans, text), made.layers
+            yield name, CompiledDecoder(folder, made.parts, made.plans, text), made.layers
 
 
 def _recipe_rows(work: Path) -> Iterator[Row]:
@@ -113,7 +114,7 @@ def _recipe_rows(work: Path) -> Iterator[Row]:
             mix = None if rotated else 0
             edgekit.convert(MODEL, output=folder, target="npu", rotate=rotated, inner_mix=mix)
         bundle = open_bundle(folder)
-        yield name, bundle.runnable, bundle.manifest.layers
+        yield name, bundle.decoder, bundle.manifest.layers
 
 
 @click.command(help=__doc__, context_settings={"show_default": True})
@@ -123,7 +124,7 @@ def main(data: Path, work: Path) -> None:
     checkpoint = open_checkpoint(MODEL)
     cutter = Windows(checkpoint.tokenizer, checkpoint.spec.vocab_size, 512)
     windows = cutter.leading(read_corpus(data, None), str(data), 8)
-    truths = list(float_logits(FloatModel(checkpoint.spec, checkpoint.weights), windows, 512))
+    truths = list(float_logits(FloatDecoder(checkpoint.spec, checkpoint.weights), windows, 512))
     click.echo("| Treatment | KL | Hot share of input channels | Matrices with hot channels |")
     click.echo("|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:

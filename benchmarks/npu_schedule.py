@@ -16,11 +16,11 @@ import matplotlib.pyplot as plt
 from matplotlib.patches import Patch
 
 from benchmarks.timing import Workload, ratio
-from edgekit._bundle.folder import open_bundle
-from edgekit._host import cpu_name
-from edgekit._plan.schedule import CPU, NPU, Span, idle_shares
-from edgekit._text.split_decoder import SplitDecoder
-from edgekit_agents.simulation import npu_mac_share
+from edgekit.bundle.folder import open_bundle
+from edgekit.common.host import cpu_name
+from edgekit.llm.decoders.split import SplitDecoder
+from edgekit.llm.lanes.schedule import CPU, NPU, Span, idle_shares
+from edgekit_agents.measuring.simulation import npu_mac_share
 
 TOKENS = 1024
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7")
@@ -52,7 +52,7 @@ def _draw(timelines: dict[str, list[Span]], path: Path) -> None:
 @click.option("--picture", type=click.Path(path_type=Path))
 @click.option("--rounds", default=15, type=click.IntRange(2))
 def main(bundle: Path, picture: Path | None, rounds: int) -> None:
-    model = open_bundle(bundle).runnable
+    model = open_bundle(bundle).decoder
     decoder = SplitDecoder(model, threads=1, capacity=TOKENS + 1)
     runs: dict[str, list[tuple[float, list[Span]]]] = {"In order": [], "Out of order": []}
     Workload(TOKENS).tokens_per_s(decoder)

@@ -19,9 +19,9 @@ import edgekit
 from benchmarks.llama_cpp_peer import LlamaCppDecoder, PeerSettings
 from benchmarks.targets import WORK, bundle_at
 from benchmarks.timing import interleaved, settle
-from edgekit._arrays import Array
-from edgekit._engines.litert import library
-from edgekit._extras import need
+from edgekit.common.arrays import Array
+from edgekit.common.extras import need
+from edgekit.engines.litert import library
 
 Call = Callable[[], object]
 

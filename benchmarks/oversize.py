@@ -51,7 +51,7 @@ class Cost:
 
 def cost_of(*arguments: str | Path, stdin: str | Path = os.devnull) -> Cost:
     quiet = subprocess.DEVNULL
-    with open(stdin, "rb") as source:
+    with Path(stdin).open("rb") as source:
         child = subprocess.Popen([*_LIMITED, *arguments], stdin=source, stdout=quiet, stderr=quiet)
     _, status, usage = os.wait4(child.pid, 0)
     outcome = f"Exit {os.waitstatus_to_exitcode(status)}"

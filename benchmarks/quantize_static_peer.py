@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import edgekit
-from edgekit._arrays import Array
-from edgekit._engines.onnxruntime import saturates
+from edgekit.common.arrays import Array
+from edgekit.engines.onnxruntime import saturates
 
 # Percentile calibration keeps every tensor of every photo.
 _PHOTOS_FOR_A_TRANSFORMER = 32

@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from edgekit._arrays import Array
-from edgekit._text.decoder import Decoder
-from edgekit_converters.text.corpus import Windows, read_corpus
-from edgekit_converters.text.evaluation import score_window
-from edgekit_converters.text.float_model import FloatModel
-from edgekit_converters.text.forward import float_logits
-from edgekit_converters.text.quality import Quality
-from edgekit_zoo.checkpoint import Checkpoint
+from edgekit.common.arrays import Array
+from edgekit.llm.decoders.decoder import Decoder
+from edgekit.llm.quality import Quality
+from edgekit_converters.calibration.corpus import Windows, read_corpus
+from edgekit_converters.emitters.numpy import float_logits
+from edgekit_converters.evaluation.text import score_window
+from edgekit_converters.models.float_decoder import FloatDecoder
+from edgekit_zoo.checkpoints.checkpoint import Checkpoint
 
 #: Each window of ids, with the float model's logits.
 Scored = list[tuple[Array, Array]]
@@ -18,7 +18,7 @@ Scored = list[tuple[Array, Array]]
 def scored_windows(checkpoint: Checkpoint, data: Path) -> Scored:
     cutter = Windows(checkpoint.tokenizer, checkpoint.spec.vocab_size, 512)
     windows = cutter.leading(read_corpus(data, None), str(data), 8)
-    truths = float_logits(FloatModel(checkpoint.spec, checkpoint.weights), windows, 512)
+    truths = float_logits(FloatDecoder(checkpoint.spec, checkpoint.weights), windows, 512)
     return list(zip(windows, truths, strict=True))
 
 

@@ -19,8 +19,8 @@ import numpy as np
 
 from benchmarks.footprint import EDGEKIT, measure
 from benchmarks.timing import Workload, interleaved
-from edgekit._bundle.folder import open_bundle
-from edgekit._text.loading import open_decoder
+from edgekit.bundle.folder import open_bundle
+from edgekit.llm.loading import open_decoder
 from edgekit_agents.sensors import sampling
 
 _ROUNDS = 300
@@ -62,7 +62,7 @@ def overhead(bundle: Path, folder: Path) -> None:
         (folder / name).write_text(f"{value}\n")
     loops = sampling.samplers(["ina3221", "thermal_zones"], 10).replace("/sys/", f"{folder}/")
     script = f"{sampling.FUNCTIONS}running() {{ [ -e go ]; }}\nrm -f .nap\n{loops}\necho; wait"
-    decoder, workload = open_decoder(open_bundle(bundle).runnable), Workload(1, 24)
+    decoder, workload = open_decoder(open_bundle(bundle).decoder), Workload(1, 24)
 
     (folder / "go").touch()
     command = [shutil.which("bash") or "sh", "-c", script]

@@ -17,13 +17,13 @@ import click
 import edgekit
 from benchmarks.footprint import EDGEKIT, measure
 from benchmarks.timing import interleaved, ratio, settle
-from edgekit._bundle.folder import open_bundle
-from edgekit._host import cpu_name
-from edgekit._vision.pictures import open_picture
-from edgekit_converters.text.float_model import FloatModel
-from edgekit_converters.text.pictured_answers import Answers
-from edgekit_zoo.checkpoint import open_checkpoint
-from edgekit_zoo.locate import locate
+from edgekit.bundle.folder import open_bundle
+from edgekit.common.host import cpu_name
+from edgekit.vision.pictures import open_picture
+from edgekit_converters.models.float_decoder import FloatDecoder
+from edgekit_converters.verification.pictured_answers import Answers
+from edgekit_zoo.checkpoints.checkpoint import open_checkpoint
+from edgekit_zoo.checkpoints.locate import locate
 
 MODEL = "smolvlm-256m"
 QUESTION = "Describe this picture."
@@ -96,8 +96,8 @@ def main(data: Path, threads: int) -> None:
         run = measure(EDGEKIT, "run", default, QUESTION, "--image", str(photos[0]))
         row("Peak memory of `run`, one photo, default tiles", f"{run.peak_mb:.0f} MB")
 
-        source = FloatModel(checkpoint.spec, checkpoint.weights)
-        answers = Answers(bundle.runnable, source, checkpoint.tokenizer, threads)
+        source = FloatDecoder(checkpoint.spec, checkpoint.weights)
+        answers = Answers(bundle.decoder, source, checkpoint.tokenizer, threads)
         for photo in photos:
             answers.add(photo)
         scored = f"{answers.quality.tokens} tokens of answers on {len(photos)} photos, one tile"

@@ -17,15 +17,15 @@ import click
 import numpy as np
 
 import edgekit
-from edgekit._arrays import Array
-from edgekit._bundle.folder import open_bundle
-from edgekit_converters.contained import reused_workers
+from edgekit.bundle.folder import open_bundle
+from edgekit.common.arrays import Array
+from edgekit_converters.emitters.numpy import float_logits
+from edgekit_converters.models.float_decoder import FloatDecoder
 from edgekit_converters.targets import Target, all_targets
-from edgekit_converters.text.float_model import FloatModel
-from edgekit_converters.text.forward import float_logits
-from edgekit_zoo.checkpoint import open_checkpoint
-from edgekit_zoo.graphs.readers import is_graph_source, open_graph_source
-from edgekit_zoo.graphs.source import Wishes
+from edgekit_converters.toolchains.contained import reused_workers
+from edgekit_zoo.checkpoints.checkpoint import open_checkpoint
+from edgekit_zoo.vision.readers import form_of, open_graph_source
+from edgekit_zoo.vision.source import ReadOptions
 
 WORK = "bundles/targets"
 MODELS = ("mobilenetv3-small", "mobilenetv3-large", "efficientvit-m0", "smollm2-135m")
@@ -44,12 +44,12 @@ def bundle_at(work: Path, model: str, target: str, quant: str, **options: Any) -
 @cache
 def _source(model: str, random_weights: bool) -> tuple[Callable[[Any], Array], Array]:
     """How to get a loaded bundle's logits, and the source's own for the same input."""
-    if is_graph_source(model, None):
-        exported = open_graph_source(model, Wishes(random_weights=random_weights)).export()
+    if form_of(model, None) == "graph":
+        exported = open_graph_source(model, ReadOptions(random_weights=random_weights)).export()
         return lambda loaded: loaded.run(exported.inputs)["output"], exported.outputs["output"]
     checkpoint = open_checkpoint(model)
     ids = np.array(checkpoint.tokenizer.encode("The river runs past the mill, and on to the sea."))
-    [truth] = float_logits(FloatModel(checkpoint.spec, checkpoint.weights), [ids], len(ids))
+    [truth] = float_logits(FloatDecoder(checkpoint.spec, checkpoint.weights), [ids], len(ids))
     return lambda loaded: loaded.logits(ids), truth
 
 
@@ -69,7 +69,7 @@ def _row(model: str, folder: Path) -> Iterator[object]:
 
 def _print_rows(work: Path, model: str, target: Target, calibration: Path | None) -> None:
     task, options = "text", dict[str, Any]()
-    if is_graph_source(model, None):
+    if form_of(model, None) == "graph":
         task = "classification"
         options = {"calibration": calibration} if calibration else {"random_weights": True}
     for quant in target.quants(task):

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from statistics import median, quantiles
 from typing import TypeVar
 
-import numpy as np
-
-from edgekit._runner.text_trials import time_trial
-from edgekit._text.decoder import Decoder
+from edgekit.llm.decoders.decoder import Decoder
+from edgekit.llm.session import EncodedPrompt, Session
+from edgekit.runner.text_trials import time_reply
 
 _Runner = TypeVar("_Runner")
 
@@ -31,7 +30,8 @@ class Workload:
     def tokens_per_s(self, decoder: Decoder) -> float:
         """The rate of decode if there is any, and otherwise that of prefill."""
         settle()
-        trial = time_trial(decoder, 100 + np.arange(self.prompt_tokens), self.decoded_tokens + 1)
+        prompt = EncodedPrompt.of(list(range(100, 100 + self.prompt_tokens)))
+        trial, _ = time_reply(Session(decoder), prompt, self.decoded_tokens + 1)
         if self.decoded_tokens:
             return self.decoded_tokens / (trial.end_s - trial.first_token_s)
         return self.prompt_tokens / (trial.first_token_s - trial.start_s)

@@ -14,7 +14,7 @@ import click
 
 from benchmarks.footprint import EDGEKIT, measure
 from edgekit_agents.tuning.limits import KINDS
-from edgekit_zoo.locate import locate
+from edgekit_zoo.checkpoints.locate import locate
 
 MODELS = ("smollm2-135m", "smollm2-360m")
 

@@ -17,13 +17,14 @@ import click
 import edgekit
 from benchmarks.footprint import EDGEKIT, Run, measure
 from benchmarks.timing import interleaved, ratio
-from edgekit._bundle.folder import open_bundle
-from edgekit._engines.onnxruntime import onnxruntime, saturates, session_options
-from edgekit._host import cpu_name
-from edgekit_converters.graphs.distance import Distance
-from edgekit_converters.graphs.evaluation import Tally, cases
-from edgekit_converters.graphs.samples import Sample
-from edgekit_converters.graphs.timing import latency_s
+from edgekit.bundle.folder import open_bundle
+from edgekit.common.host import cpu_name
+from edgekit.engines.onnxruntime import onnxruntime, saturates, session_options
+from edgekit.tasks import task_named
+from edgekit.vision.distance import Distance
+from edgekit_converters.calibration.samples import InputMaker, Sample
+from edgekit_converters.evaluation.graphs import Tally
+from edgekit_converters.verification.timing import latency_s
 
 MODELS = ("timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k", "google/vit-base-patch16-224")
 _FOLDER = click.Path(exists=True, path_type=Path)
@@ -55,12 +56,17 @@ def _open(path: Path, threads: int) -> Compute:
 def _compare(model: str, made: dict[str, Run], work: Path, data: Path, threads: int) -> None:
     runners = {name: _open(work / name, threads) for name in made}
     manifest = open_bundle(work / "float").manifest
-    assert manifest.classes is not None
-    photos = list(cases(manifest, data))
+    assert manifest.classes and manifest.preprocess
+    task, maker = (
+        task_named(manifest.task),
+        InputMaker(manifest.parts[0].inputs, manifest.preprocess),
+    )
+    examples = task.examples(data, manifest.classes, manifest.preprocess)
+    photos = [(maker.sample(picture), answer) for picture, answer in examples]
     truths = [runners["float"](sample) for sample, _ in photos]
     times = interleaved(runners, partial(latency_s, sample=photos[0][0], span_s=0.3), 15)
     for name, run in runners.items():
-        distance, tally = Distance(manifest.classes), Tally(manifest.classes)
+        distance, tally = Distance(manifest.classes), Tally(task, manifest.classes)
         for (sample, answer), truth in zip(photos, truths, strict=True):
             assert answer is not None
             distance.add(outputs := run(sample), truth)
@@ -72,7 +78,7 @@ def _compare(model: str, made: dict[str, Run], work: Path, data: Path, threads: 
             speed = ratio(times["float"], times[name])
         click.echo(
             f"| {model.partition('/')[2] if name == 'float' else ''} | {name} | {agreement:.1%} "
-            f"| {tally.accuracy:.1%} | {kl:.4f} | {speed} "
+            f"| {tally.figures()['accuracy']:.1%} | {kl:.4f} | {speed} "
             f"| {made[name].seconds:.0f} | {made[name].peak_mb:,.0f} |"
         )
 

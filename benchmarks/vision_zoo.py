@@ -12,14 +12,14 @@ from pathlib import Path
 import numpy as np
 
 import edgekit
-from edgekit._host import cpu_name
+from edgekit.common.host import cpu_name
 from edgekit_zoo.catalog import catalog
-from edgekit_zoo.graphs.readers import open_graph_source
-from edgekit_zoo.graphs.source import Wishes
+from edgekit_zoo.vision.readers import open_graph_source
+from edgekit_zoo.vision.source import ReadOptions
 
 
 def row(name: str, work: Path) -> str:
-    exported = open_graph_source(name, Wishes(random_weights=True)).export()
+    exported = open_graph_source(name, ReadOptions(random_weights=True)).export()
     floats = edgekit.convert(name, output=work, quant="f32", random_weights=True)
     [ours], [theirs] = edgekit.load(floats).run(exported.inputs).values(), exported.outputs
     difference = np.abs(ours - theirs).max() / np.ptp(theirs)

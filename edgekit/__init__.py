@@ -7,25 +7,24 @@ the package costs nothing and a device needs none of the conversion libraries.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from edgekit._errors import (
+from edgekit.errors import (
     BundleError,
     ContextOverflowError,
     EdgekitError,
     InputError,
     VerificationError,
 )
+from edgekit.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from edgekit._load import load
-    from edgekit._text.model import TextModel
-    from edgekit._text.replies import Reply
-    from edgekit._vision.classifier import Classifier, Prediction
-    from edgekit._vision.segmenter import Segmentation, Segmenter
-    from edgekit._vision.tensor_model import TensorModel
-    from edgekit_agents.bench import bench
-    from edgekit_converters.pipeline import convert
-
-__version__ = "0.1.0"
+    from edgekit.llm.replies import Reply
+    from edgekit.loading import load
+    from edgekit.tasks.classification import Classifier, Prediction
+    from edgekit.tasks.segmentation import Segmentation, Segmenter
+    from edgekit.tasks.tensors import TensorModel
+    from edgekit.tasks.text import TextModel
+    from edgekit_agents.measuring.bench import bench
+    from edgekit_converters.pipeline.conversion import convert
 
 __all__ = [
     "BundleError",
@@ -46,16 +45,16 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Classifier": "edgekit._vision.classifier",
-    "Prediction": "edgekit._vision.classifier",
-    "Reply": "edgekit._text.replies",
-    "Segmentation": "edgekit._vision.segmenter",
-    "Segmenter": "edgekit._vision.segmenter",
-    "TensorModel": "edgekit._vision.tensor_model",
-    "TextModel": "edgekit._text.model",
-    "bench": "edgekit_agents.bench",
-    "convert": "edgekit_converters.pipeline",
-    "load": "edgekit._load",
+    "Classifier": "edgekit.tasks.classification",
+    "Prediction": "edgekit.tasks.classification",
+    "Reply": "edgekit.llm.replies",
+    "Segmentation": "edgekit.tasks.segmentation",
+    "Segmenter": "edgekit.tasks.segmentation",
+    "TensorModel": "edgekit.tasks.tensors",
+    "TextModel": "edgekit.tasks.text",
+    "bench": "edgekit_agents.measuring.bench",
+    "convert": "edgekit_converters.pipeline.conversion",
+    "load": "edgekit.loading",
 }
 
 

@@ -5,7 +5,7 @@ import sys
 
 def main() -> None:
     try:
-        from edgekit._cli.shell import main as run_shell
+        from edgekit.cli.shell import main as run_shell
 
         run_shell()
     except KeyboardInterrupt:

@@ -3,18 +3,19 @@
 import os
 import warnings
 from collections.abc import Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt
 
-from edgekit._bundle.manifest import Task
-from edgekit._bundle.vision import Scores
-from edgekit._errors import InputError
-from edgekit._files import read_text
-from edgekit._schema import validate
-from edgekit._yaml import Document, Place, parse_document
+from edgekit.bundle.manifest import TaskName
+from edgekit.bundle.vision import Scores
+from edgekit.errors import InputError
+from edgekit.files.schema import validate
+from edgekit.files.text import read_text
+from edgekit.files.yaml_documents import Document, Place, parse_document
+from edgekit.tasks import Bar
 
 MAX_RECIPE_BYTES = 1 << 20
 DEFAULT_CONTEXT = 2048
@@ -34,8 +35,6 @@ class Quantization:
     """A quantization's defaults for language models. docs/converting.md lists them."""
 
     bits: int
-    max_kl: float
-    min_agreement: float
     #: What the allocation of precision aims for.
     target_kl: float = 0
     options: tuple[str, ...] = ()
@@ -48,20 +47,18 @@ _OFFLOADED = (*_CALIBRATED, "target_kl", "max_hot_share")
 _WIDENED = (*_CALIBRATED, "target_kl", "max_wide_share")
 
 QUANTIZATIONS = {
-    "f32": Quantization(32, 1e-4, 0.99),
-    "f16": Quantization(16, 0.005, 0.95, options=("rotate",)),
-    "w8": Quantization(8, 0.02, 0.90, options=_INTEGER),
-    "w8a8": Quantization(8, 0.05, 0.85, 0.015, _OFFLOADED, inner_mix=32),
-    "w4": Quantization(4, 0.10, 0.75, 0.025, _WIDENED, inner_mix=32),
-    "w8a16": Quantization(8, 0.03, 0.88, options=_CALIBRATED, inner_mix=32),
-    "w4a16": Quantization(4, 0.10, 0.75, 0.025, _WIDENED, inner_mix=32),
+    "f32": Quantization(32),
+    "f16": Quantization(16, options=("rotate",)),
+    "w8": Quantization(8, options=_INTEGER),
+    "w8a8": Quantization(8, 0.015, _OFFLOADED, inner_mix=32),
+    "w4": Quantization(4, 0.025, _WIDENED, inner_mix=32),
+    "w8a16": Quantization(8, options=_CALIBRATED, inner_mix=32),
+    "w4a16": Quantization(4, 0.025, _WIDENED, inner_mix=32),
 }
 
 
-class Recipe(BaseModel):
-    """Flags, keyword arguments and YAML files all fill this. ``None`` asks for the default."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+class TargetOptions(BaseModel):
+    """What to make, and for which runtime."""
 
     version: Literal[1] = 1
     #: Several are joined by commas.
@@ -69,33 +66,56 @@ class Recipe(BaseModel):
     quant: _Name | None = None
     soc: _Name | None = None
     delegate: _Name | None = None
-    context: Annotated[int, Field(ge=2)] | None = None
-    chunk: Annotated[int, Field(ge=1, le=8192)] | None = None
-    kv_cache: Annotated[Literal["float", "int8"], _Lowered] | None = None
+    task: Annotated[TaskName, _Lowered] | None = None
+
+
+class QualityOptions(BaseModel):
+    """The data to calibrate and verify on, the bar, and how many bits may be spent to reach it."""
+
     calibration: Path | None = None
-    calibration_windows: Annotated[int, Field(ge=1, le=4096)] = 64
     verify_data: Path | None = None
     max_kl: Annotated[float, Field(ge=0)] | None = None
     min_agreement: _Share | None = None
+    max_wide_share: _Share = 0.475
+
+
+class DecoderOptions(BaseModel):
+    """What only language models take."""
+
+    context: Annotated[int, Field(ge=2)] | None = None
+    chunk: Annotated[int, Field(ge=1, le=8192)] | None = None
+    kv_cache: Annotated[Literal["float", "int8"], _Lowered] | None = None
+    tiles: PositiveInt | None = None
+    calibration_windows: Annotated[int, Field(ge=1, le=4096)] = 64
     block_size: Literal[16, 32, 64, 128, 256] | None = None
     rotate: bool | None = None
     inner_mix: Literal[0, 16, 32, 64] | None = None
     target_kl: Annotated[float, Field(ge=0)] | None = None
-    max_wide_share: _Share = 0.475
     max_hot_share: _Share = 0.04
-    tiles: PositiveInt | None = None
-    task: Annotated[Task, _Lowered] | None = None
 
-    scores: Annotated[Scores, _Lowered] | None = None
-    class_axis: Literal[1, 3] | None = None
+
+class GraphOptions(BaseModel):
+    """What only vision models and ONNX files take."""
+
     arch: str | None = None
     random_weights: bool = False
     labels: Annotated[str | list[str], _Spelled] | None = None
     preprocess: Annotated[str | dict[str, Any], _Spelled] | None = None
     shape: Annotated[str | list[PositiveInt] | dict[str, list[PositiveInt]], _Spelled] | None = None
+    scores: Annotated[Scores, _Lowered] | None = None
+    class_axis: Literal[1, 3] | None = None
     calibration_samples: Annotated[int, Field(ge=1, le=100_000)] = 256
     equalise: bool | None = None
     max_error: Annotated[float, Field(ge=0)] | None = None
+
+
+class Recipe(GraphOptions, DecoderOptions, QualityOptions, TargetOptions):
+    """Flags, keyword arguments and YAML files all fill this. ``None`` asks for the default."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    def bar(self, default: Bar) -> Bar:
+        return replace(default, **self.model_dump(include=set(vars(default)), exclude_none=True))
 
     def recorded(self, idle: Set[str]) -> dict[str, Any]:
         """For a manifest. Of a path, only the name is kept."""
@@ -120,17 +140,10 @@ class Recipe(BaseModel):
 
 #: Each is for only some targets.
 TARGET_KEYS = ("soc", "delegate")
-TEXT_KEYS = frozenset(
-    {"context", "chunk", "calibration_windows", "block_size", "rotate", "inner_mix", "target_kl"}
-    | {"max_hot_share", "tiles", "kv_cache"}
-)
-GRAPH_KEYS = frozenset(
-    {"arch", "random_weights", "labels", "preprocess", "shape", "calibration_samples", "equalise"}
-    | {"max_error", "scores", "class_axis"}
-)
+TEXT_KEYS, GRAPH_KEYS = frozenset(DecoderOptions.model_fields), frozenset(GraphOptions.model_fields)
 
 
-class Settings(Recipe):
+class DecoderSettings(Recipe):
     """A language model's recipe, with nothing left open."""
 
     quant: str
@@ -146,7 +159,8 @@ class Settings(Recipe):
 
 def unused_options(quant: str, kv_cache: str | None) -> set[str]:
     everyones = {option for other in QUANTIZATIONS.values() for option in other.options}
-    return everyones - {*QUANTIZATIONS[quant].options, *["calibration"] * (kv_cache == "int8")}
+    unused = everyones - set(QUANTIZATIONS[quant].options)
+    return unused - {"calibration"} if kv_cache == "int8" else unused
 
 
 def read_recipe(path: Path | None, overrides: dict[str, Any]) -> Recipe:

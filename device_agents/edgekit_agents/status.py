@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from edgekit._errors import EdgekitError
+from edgekit.errors import EdgekitError
 
 Status = Literal[
     "ok",

@@ -7,10 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import edgekit
-from edgekit._runner.protocol import Finished, Loaded, Trial, parse_events
-from edgekit._runner.text_trials import time_trial
-from edgekit_agents.results import summarize, timings_of
-from edgekit_agents.tasks import Workload
+from edgekit.llm.session import EncodedPrompt, Session
+from edgekit.llm.speculation import Speculator
+from edgekit.runner.jobs import run_job
+from edgekit.runner.protocol import Finished, Job, Loaded, Trial, parse_events
+from edgekit.runner.text_trials import time_reply
+from edgekit_agents.measuring.measurement import Workload
+from edgekit_agents.measuring.results import summarize, timings_of
 from tests.support import tiny
 from tests.support.tools import cli, cli_json
 
@@ -42,9 +45,10 @@ def test_one_new_token_has_no_decode_rate(bundle):
 class Clockwork:
     """A decoder on which each token takes one second."""
 
-    length = now = 0
+    length = now = evicted = 0
+    capacity = room = 100
 
-    def extend(self, inputs):
+    def extend(self, inputs, **options):
         self.length += len(inputs)
         self.now += len(inputs)
         return np.zeros((1, 4))
@@ -53,12 +57,39 @@ class Clockwork:
         self.length = length
 
 
-def test_every_trial_computes_its_whole_prompt_and_counts_prefill_apart():
-    decoder = Clockwork()
-    for _ in range(2):
-        trial = time_trial(decoder, np.arange(10), 4, clock=lambda: decoder.now)
-        assert (trial.first_token_s - trial.start_s, trial.end_s - trial.first_token_s) == (10, 3)
-        assert trial.new_tokens == 4
+def test_a_trial_counts_prefill_apart_and_only_the_tokens_that_it_computed():
+    session = Session(decoder := Clockwork())
+    for prompt, computed in ((range(10), 10), (range(13), 3)):
+        encoded = EncodedPrompt.of([token + 1 for token in prompt])
+        trial, _ = time_reply(session, encoded, 4, clock=lambda: decoder.now)
+        assert (trial.first_token_s - trial.start_s, trial.prompt_tokens) == (computed, computed)
+        assert (trial.end_s - trial.first_token_s, trial.new_tokens) == (3, 4)
+
+
+def test_every_repeat_computes_its_whole_prompt(bundle, tmp_path):
+    job = Job(bundle=str(bundle), prompt_tokens=40, new_tokens=6, repeats=2, threads=1)
+    counts = [(e.prompt_tokens, e.new_tokens) for e in run_job(job, tmp_path) if type(e) is Trial]
+    assert counts == [(40, 6)] * 3
+
+
+def test_the_runner_speculates_as_generate_does(bundle, float_bundle, tmp_path, monkeypatch):
+    guesses, real = [], Speculator.learn
+    monkeypatch.setattr(
+        Speculator, "learn", lambda *a: guesses.append(len(a[1].guesses)) or real(*a)
+    )
+    sizes = {"prompt_tokens": 60, "new_tokens": 40, "repeats": 1, "warmup": 0}
+    for options, guessed in (({}, False), ({"draft": str(bundle)}, True)):
+        guesses.clear()
+        events = run_job(Job(bundle=str(float_bundle), **sizes, **options), tmp_path)
+        assert [e.new_tokens for e in events if type(e) is Trial] == [40]
+        assert any(guesses) == guessed
+
+
+def test_bench_takes_a_draft_prompt_lookup_and_a_kv_budget(bundle, float_bundle):
+    flags = "--draft", bundle, "--prompt-lookup", "--kv-budget", 32, "--repeats", 1
+    result = cli_json("bench", float_bundle, *flags, "--prompt-tokens", 300, "--new-tokens", 6)
+    assert result["context"] == 32 and result["decode_tokens_per_s"] > 0
+    assert "--kv-budget" in cli_json("bench", bundle, "--kv-policy", "scored", exit_code=2)["error"]
 
 
 def test_rates_use_the_tokens_produced_and_skip_the_warmup():

@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edgekit import InputError
-from edgekit._yaml import parse_document
+from edgekit.files.yaml_documents import parse_document
 from edgekit_agents.campaigns.conversations import parse_conversations
 from edgekit_agents.campaigns.planning import read_campaign
 from tests.support import tiny

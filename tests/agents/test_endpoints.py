@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edgekit_agents import endpoints
-from edgekit_agents.endpoints import parse_stream
+from edgekit_agents.measuring import endpoints
+from edgekit_agents.measuring.endpoints import parse_stream
 from edgekit_agents.status import DeviceError
 from tests.support.serving import served
 from tests.support.tools import cli_json, free_port, trials

@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from edgekit._runner.protocol import Phase
-from edgekit_agents.energy import NoEnergy, measure_energy
+from edgekit.runner.protocol import Phase
+from edgekit_agents.measuring.energy import NoEnergy, measure_energy
+from edgekit_agents.measuring.trends import drift, throttling
 from edgekit_agents.sensors.gauge import Hints
 from edgekit_agents.sensors.kinds import KINDS
 from edgekit_agents.sensors.telemetry import parse_log
-from edgekit_agents.trends import drift, throttling
 
 LEVELS = {"idle": 0.6, "prefill": 7.0, "decode": 4.0, "load": 2.5}
 PHASES = [

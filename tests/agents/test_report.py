@@ -7,14 +7,14 @@ from html.parser import HTMLParser
 import numpy as np
 import pytest
 
-from edgekit._runner.protocol import Loaded
+from edgekit.runner.protocol import Loaded
 from edgekit_agents.campaigns.store import Record, opened
 from edgekit_agents.devices import Facts
-from edgekit_agents.energy import Energy, PhaseEnergy
-from edgekit_agents.outcomes import Timeline
+from edgekit_agents.measuring.energy import Energy, PhaseEnergy
+from edgekit_agents.measuring.measurement import Workload
+from edgekit_agents.measuring.outcomes import Timeline
+from edgekit_agents.measuring.results import Sample, Timings, summarize
 from edgekit_agents.reports.cells import pareto_front
-from edgekit_agents.results import Sample, Timings, summarize
-from edgekit_agents.tasks import Workload
 from tests.support.tools import cli_json, program, run
 
 HOSTILE = "</text></svg><script>document.title='pwned'</script><img src=x> $\\frac{$"

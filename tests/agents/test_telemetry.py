@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from edgekit import InputError
-from edgekit_agents import peers
+from edgekit_agents.measuring import peers
 from edgekit_agents.sensors.gauge import Hints
 from edgekit_agents.sensors.telemetry import read_log
 from edgekit_agents.transports.adb_server import parse_devices

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edgekit_agents.devices import android
-from edgekit_agents.page_alignment import library_fault
+from edgekit_agents.devices.page_alignment import library_fault
 from tests.support.fake_adbd import write_programs
 from tests.support.tools import cli_json, manifest, trials
 

@@ -11,7 +11,7 @@ from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, processor
 from tokenizers import normalizers as normal
 from tokenizers import pre_tokenizers as pre
 
-from edgekit_zoo.slow_tokenizers import _QWEN_WORDS
+from edgekit_zoo.checkpoints.slow_tokenizers import _QWEN_WORDS
 from tests.support import tiny
 
 MARK = "\u2581"

@@ -16,14 +16,14 @@ from PIL import ExifTags, Image
 
 import edgekit
 from benchmarks.kotlin_peer import QUESTIONS, python_replies, with_kotlins_onnxruntime
-from edgekit._bundle.folder import open_bundle
-from edgekit._bundle.vision import Filter, Preprocess
-from edgekit._plan.schedule import Plan, Schedule
-from edgekit._text.sampling import Sampling, distribution
-from edgekit._text.tokenizer import Tokenizer
-from edgekit._vision.pictures import open_picture
-from edgekit._vision.preprocess import preprocess
-from edgekit_zoo.graphs.drawings import drawing
+from edgekit.bundle.folder import open_bundle
+from edgekit.bundle.vision import Filter, Preprocess
+from edgekit.llm.lanes.schedule import Plan, Schedule
+from edgekit.llm.prompts.tokenizer import Tokenizer
+from edgekit.llm.sampling import Sampling, distribution
+from edgekit.vision.pictures import open_picture
+from edgekit.vision.preprocess import preprocess
+from edgekit_zoo.vision.drawings import drawing
 from tests.android.tokenizer_families import families, texts
 from tests.support import graphs, profiles, shapes, tiny, tiny_idefics
 from tests.support.tools import smollm_folder

@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 
 from edgekit import InputError
-from edgekit._bundle.folder import open_bundle
-from edgekit_converters.text.choices import answer, wilson_interval
-from edgekit_converters.text.questions import parse_questions, read_questions
+from edgekit.bundle.folder import open_bundle
+from edgekit_converters.evaluation.choices import answer, wilson_interval
+from edgekit_converters.evaluation.questions import parse_questions, read_questions
 from tests.support import tiny
 from tests.support.tools import cli, cli_json
 

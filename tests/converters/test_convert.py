@@ -7,10 +7,11 @@ import pytest
 import torch
 
 import edgekit
-from edgekit._text.chat_template import ChatTemplate
-from edgekit_converters.onnx.builder import WeightFile
-from edgekit_converters.text import chat_format, corpus
-from edgekit_converters.text.passes.rotate import Rotate
+from edgekit.llm.prompts.chat_template import ChatTemplate
+from edgekit_converters.calibration import corpus
+from edgekit_converters.emitters.onnx.builder import WeightFile
+from edgekit_converters.passes.rotate import Rotate
+from edgekit_converters.pipeline import chat_format
 from tests.support import tiny
 from tests.support.tools import cli, cli_json, kl, manifest
 

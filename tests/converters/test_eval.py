@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import edgekit
-from edgekit_converters.onnx import matrices
+from edgekit_converters.emitters.onnx.products import Products
 from tests.support import tiny
 from tests.support.tools import cli, cli_json, kl
 
@@ -53,14 +53,14 @@ def test_another_source_is_refused(bundle, text, tmp_path):
 
 
 def test_diff_finds_a_damaged_matrix(checkpoint, tmp_path, monkeypatch):
-    real = matrices.multiply
+    real = Products.multiply
 
-    def damaged(graph, matrix, inputs, bias):
-        result = real(graph, matrix, inputs, bias)
-        wrong = graph.scope == "layers.0.out"
+    def damaged(self, matrix, inputs, linear):
+        result, graph = real(self, matrix, inputs, linear), self.graph
+        wrong = linear.name == "layers.0.out"
         return graph.op("Mul", result, graph.constant(1.5, "float32")) if wrong else result
 
-    monkeypatch.setattr(matrices, "multiply", damaged)
+    monkeypatch.setattr(Products, "multiply", damaged)
     edgekit.convert(checkpoint, output=tmp_path, quant="w8a8", max_kl=9, min_agreement=0)
     found = cli_json("diff", tmp_path)
     layers = {layer["name"]: layer for layer in found["layers"]}

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import edgekit
-from edgekit._text.chat_template import ChatTemplate
-from edgekit_converters.graphs.bars import WITH_CLASSES, WITHOUT_CLASSES
-from edgekit_converters.recipe import QUANTIZATIONS, Recipe, parse_recipe, read_recipe
-from edgekit_converters.text.corpus import Windows, parse_json_lines, read_corpus
+from edgekit.llm.prompts.chat_template import ChatTemplate
+from edgekit.tasks import task_named
+from edgekit_converters.calibration.corpus import Windows, parse_json_lines, read_corpus
+from edgekit_converters.recipe import Recipe, parse_recipe, read_recipe
 from tests.support.tools import ROOT, manifest
 
 
@@ -61,12 +61,14 @@ def test_the_docs_state_every_key_and_bar():
     page = (ROOT / "docs/converting.md").read_text("utf-8")
     pages = page + (vision := (ROOT / "docs/vision.md").read_text("utf-8"))
     assert not [key for key in Recipe.model_fields if f"`{key}`" not in pages]
-    for quant, bars in WITH_CLASSES.items():
+    for quant, bars in task_named("classification").bars.items():
         [row] = [line for line in vision.splitlines() if line.startswith(f"| `{quant}` |")]
         cells = [cell.strip() for cell in row.split("|")[4:-1]]
         stated = [float(cell.rstrip("%")) / (100 if "%" in cell else 1) for cell in cells]
-        assert stated == pytest.approx([*vars(bars).values(), WITHOUT_CLASSES[quant]])
-    for name, bar in QUANTIZATIONS.items():
+        assert stated == pytest.approx(
+            [*vars(bars).values(), task_named("tensors").bars[quant].max_error]
+        )
+    for name, bar in task_named("text").bars.items():
         assert f"| `{name}` | {bar.max_kl:g} | {bar.min_agreement:.0%} |" in page
 
 

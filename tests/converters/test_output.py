@@ -7,16 +7,16 @@ import sys
 import pytest
 
 import edgekit
-from edgekit._output import bundles as output
-from edgekit_converters.onnx.builder import WeightFile
+from edgekit.files import workspace as output
+from edgekit_converters.emitters.onnx.builder import WeightFile
 from tests.support import tiny
 from tests.support.tools import manifest
 
 # Runs the real command, and signals itself in the middle of writing the weights.
 SIGNALLED = """
 import os, signal, sys
-from edgekit._cli.shell import main
-from edgekit_converters.onnx.builder import WeightFile
+from edgekit.cli.shell import main
+from edgekit_converters.emitters.onnx.builder import WeightFile
 signal.signal(signal.SIGINT, signal.default_int_handler)
 number, append = int(sys.argv.pop(1)), WeightFile.append
 WeightFile.append = lambda *given: (append(*given), os.kill(os.getpid(), number))[0]

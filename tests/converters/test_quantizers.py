@@ -5,19 +5,20 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edgekit._engines.graph import open_graph
-from edgekit_converters.onnx import matrices
-from edgekit_converters.onnx.builder import Builder, WeightFile
+from edgekit.blocks.linear import Linear
+from edgekit.engines.engine import open_engine
+from edgekit_converters.emitters.numpy import float_logits
+from edgekit_converters.emitters.onnx.builder import Builder, WeightFile
+from edgekit_converters.emitters.onnx.products import Products
+from edgekit_converters.models.float_decoder import FloatDecoder
+from edgekit_converters.passes.mix_inner import MixInner
+from edgekit_converters.passes.rotate import Rotate, flat_rotation
 from edgekit_converters.quantizers.blocks import round_calibrated, round_to_nearest
-from edgekit_converters.quantizers.formats import Grid
+from edgekit_converters.quantizers.formats import WeightGrid
 from edgekit_converters.quantizers.offload import quantize_static
 from edgekit_converters.quantizers.statistics import InputStatistics
-from edgekit_converters.text.allocation import Rung, allocate
-from edgekit_converters.text.float_model import FloatModel
-from edgekit_converters.text.forward import float_logits
-from edgekit_converters.text.passes.mix_inner import MixInner
-from edgekit_converters.text.passes.rotate import Rotate, flat_rotation
-from edgekit_zoo.checkpoint import open_checkpoint
+from edgekit_converters.schemes.allocation import Rung, allocate
+from edgekit_zoo.checkpoints.checkpoint import open_checkpoint
 from tests.support import tiny
 from tests.support.tools import assert_same_logits
 
@@ -40,14 +41,14 @@ def error(matrix, weight, inputs):
 @given(st.integers(1, 200), st.sampled_from([16, 64, 256]), st.sampled_from([0, 1e-30, 1, 1e30]))
 def test_eight_bits_are_within_half_a_step(inputs, block_size, size):
     weight = normal(5, inputs) * np.float32(size)
-    matrix = round_to_nearest(weight, Grid(8, block_size))
+    matrix = round_to_nearest(weight, WeightGrid(8, block_size))
     assert np.abs(matrix.weight - weight).max() <= np.abs(weight).max() / 127 * 0.505
 
 
 def test_compensation_beats_nearest_on_other_inputs():
     mixing = normal(128, 128, seed=1) * np.geomspace(1, 0.01, 128, dtype=np.float32)[:, None]
     seen, unseen = (normal(2000, 128, seed=seed) @ mixing for seed in (2, 3))
-    weight, grid = normal(64, 128), Grid(4, 64)
+    weight, grid = normal(64, 128), WeightGrid(4, 64)
     compensated = round_calibrated(weight, grid, statistics(seen).gram, len(seen))
     assert compensated.codes.min() == -8 and compensated.codes.max() == 7
     assert error(compensated, weight, unseen) < 0.4 * error(
@@ -74,17 +75,18 @@ def on_the_runtime(matrix, inputs, bias, folder):
     with (folder / "weights").open("wb") as file:
         graph = Builder("one", WeightFile(file))
         given = graph.input("x", "float32", [1, *inputs.shape])
-        product = matrices.multiply(graph, matrix, given, bias)
+        linear = Linear("one", (), inputs.shape[1], (len(bias),), bias=bias)
+        product = Products(graph).multiply(matrix, given, linear)
         graph.output(product, "y", "float32", [1, len(inputs), len(bias)])
     part = graph.save(folder)
     outputs = np.empty((1, len(inputs), len(bias)), np.float32)
-    open_graph(folder, part, threads=1).run({"x.0": inputs[None]}, {"out.y.0": outputs})
+    open_engine(folder, part, threads=1).run({"x.0": inputs[None]}, {"out.y.0": outputs})
     return outputs[0]
 
 
 QUANTIZERS = {
-    "w8": lambda weight, seen: round_to_nearest(weight, Grid(8, 64)),
-    "w4": lambda weight, seen: round_calibrated(weight, Grid(4, 64), seen.gram, seen.tokens),
+    "w8": lambda weight, seen: round_to_nearest(weight, WeightGrid(8, 64)),
+    "w4": lambda weight, seen: round_calibrated(weight, WeightGrid(4, 64), seen.gram, seen.tokens),
     "w8a8": lambda weight, seen: quantize_static(weight, seen, 4)[0],
 }
 
@@ -112,7 +114,7 @@ def test_the_passes_keep_the_function(tied, tmp_path):
     options = {"attention_bias": True, "mlp_bias": True, "hidden_size": 96}
     source = tiny.save(tmp_path, tie_word_embeddings=tied, **options)
     opened = open_checkpoint(str(source))
-    plain = FloatModel(opened.spec, opened.weights)
+    plain = FloatDecoder(opened.spec, opened.weights)
     for passes in ([], [Rotate(opened.spec)], [MixInner(64)], [Rotate(opened.spec), MixInner(32)]):
         ids = tiny.IDS * 2
         [logits] = float_logits(replace(plain, passes=passes), [np.array(ids)], 256)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from edgekit import _host
+from edgekit.common import host as _host
 from tests.support.fake_adbd import LLAMA_BENCH, write_programs
 from tests.support.tools import ROOT, cli_json, trials, wait_until
 

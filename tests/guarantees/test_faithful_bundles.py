@@ -9,8 +9,8 @@ import torch
 import transformers
 
 import edgekit
-from edgekit._text.graph_decoder import GraphDecoder
-from edgekit_zoo.graphs.drawings import drawing
+from edgekit.llm.decoders.single_graph import GraphDecoder
+from edgekit_zoo.vision.drawings import drawing
 from tests.support import graphs, tiny
 from tests.support.tools import cli_json, manifest
 

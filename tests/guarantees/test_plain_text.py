@@ -18,8 +18,8 @@ from hypothesis import strategies as st
 from PIL import Image, JpegImagePlugin
 
 import edgekit
-from edgekit._text.sampling import Sampler
-from edgekit_zoo.graphs.drawings import drawing
+from edgekit.llm.sampling import Sampler
+from edgekit_zoo.vision.drawings import drawing
 from tests.runtime.test_serve import HELLO, answer
 from tests.support import tiny, tiny_idefics
 from tests.support.serving import served
@@ -219,7 +219,8 @@ def test_an_oversize_request_is_refused_before_it_is_parsed_or_tokenized(url, co
 def test_an_oversize_prompt_is_refused_in_limited_memory(bundle, verb, megabytes):
     command = ["bash", "-c", 'ulimit -v 3000000; exec "$@"', "-", *EDGEKIT, verb, bundle]
     done = subprocess.run(command, input=b"1 2 3 4 5 " * 100_000 * megabytes, capture_output=True)
-    assert (done.returncode, done.stderr[:6]) == (2, b"Error:"), done.stderr[-300:]
+    cause = b"limit of 16 MiB" if megabytes > 16 else b"at least"
+    assert (done.returncode, cause in done.stderr) == (2, True), done.stderr[-300:]
 
 
 def test_uploads_that_stall_hold_no_place_in_the_queue(url):
@@ -263,7 +264,7 @@ HOSTILE = [
 ]
 RENDER = """
 import resource, sys, json, edgekit
-from edgekit._text.chat_template import ChatTemplate
+from edgekit.llm.prompts.chat_template import ChatTemplate
 resource.setrlimit(resource.RLIMIT_AS, (1 << 30,) * 2)
 resource.setrlimit(resource.RLIMIT_CPU, (60,) * 2)
 for source in json.load(sys.stdin):
@@ -285,7 +286,7 @@ def test_a_template_has_limits_on_steps_and_size():
 
 @pytest.mark.parametrize("family", tiny.TEMPLATES)
 def test_those_limits_are_above_a_long_conversation(family):
-    from edgekit._text.chat_template import ChatTemplate
+    from edgekit.llm.prompts.chat_template import ChatTemplate
 
     turns = [{"role": role, "content": "word " * 200} for role in ("user", "assistant") * 2048]
     rendered = ChatTemplate(tiny.TEMPLATES[family], {"eos_token": "."}).render(turns)
@@ -328,7 +329,7 @@ runpy.run_module("edgekit", run_name="__main__")
 
 @pytest.mark.parametrize(
     ("module", "disguised"),
-    [("click", ""), ("edgekit._cli.run", ""), ("onnxruntime", "as an error")],
+    [("click", ""), ("edgekit.cli.run", ""), ("onnxruntime", "as an error")],
 )
 def test_ctrl_c_during_an_import(bundle, module, disguised):
     command = [sys.executable, "-c", INTERRUPTED_IMPORT, module, disguised, "run", bundle, "Hi"]

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +10,8 @@ import pytest
 
 import edgekit
 from edgekit_agents.devices import Facts
-from edgekit_agents.station import Station
-from tests.support.tools import cli_json, manifest, trials
+from edgekit_agents.measuring.station import Station
+from tests.support.tools import cli_json, manifest, run, trials
 
 RELEASES = sorted(Path(__file__).with_name("released").glob("*/"))
 
@@ -77,9 +78,7 @@ def test_a_campaign_resumes_on_the_device_that_it_ran_on(stored, monkeypatch):
 
 
 def test_a_job_of_the_runners_protocol_runs(stored):
-    from edgekit._runner.__main__ import main
-
     job = json.loads(next(stored.glob("results/trials/*/job.json")).read_text())
     job["bundle"] = Path(job["bundle"]).name
     (stored / "job.json").write_text(json.dumps(job))
-    assert main(str(stored / "job.json")) == 0
+    assert '"finished"' in run(sys.executable, "-m", "edgekit._runner", stored / "job.json")

@@ -11,13 +11,13 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import edgekit
-from edgekit._runner.protocol import Phase
-from edgekit._vision.pictures import open_picture
+from edgekit.runner.protocol import Phase
+from edgekit.vision.pictures import open_picture
 from edgekit_agents.campaigns.conversations import parse_conversations
-from edgekit_agents.energy import measure_energy
+from edgekit_agents.measuring.energy import measure_energy
 from edgekit_agents.sensors.telemetry import Telemetry
-from edgekit_converters.text.questions import parse_questions
-from edgekit_zoo.graphs.labels import read_labels
+from edgekit_converters.evaluation.questions import parse_questions
+from edgekit_zoo.vision.labels import read_labels
 from tests.support import graphs, profiles
 from tests.support.tools import cli, cli_json
 
@@ -209,7 +209,7 @@ def test_labels_with_two_readings_are_refused(saved, text, message):
 
 @given(st.lists(st.text(max_size=6), max_size=4), st.text("[]{}'\", :1a\\\n", max_size=12))
 def test_printed_lists_are_read_back_and_nothing_else_raises(items, noise):
-    from edgekit._literals import parse_literal
+    from edgekit.files.literals import parse_literal
 
     for text in (repr(items), json.dumps(items), f"[{' '.join(map(repr, items))}]"):
         assert parse_literal(text) == items

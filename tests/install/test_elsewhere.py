@@ -13,7 +13,7 @@ import transformers
 from PIL import Image, ImageDraw
 
 import edgekit
-from edgekit_zoo.locate import locate
+from edgekit_zoo.checkpoints.locate import locate
 from tests.support import graphs, shapes, tiny
 from tests.support.tools import (
     ROOT,
@@ -36,7 +36,7 @@ ids, bundles = json.loads(sys.argv[1]), sys.argv[2:]
 for bundle in bundles:
     model = edgekit.load(bundle, threads=1)
     model.generate("Hi", max_tokens=2)
-    last = [model._cache.logits(ids[:end]) for end in range(len(ids) - 3, len(ids) + 1)]
+    last = [model._session.cache.logits(ids[:end]) for end in range(len(ids) - 3, len(ids) + 1)]
     numpy.save(bundle + ".npy", numpy.concatenate([model.logits(ids)[:-4], *last]))
 """
 BEST = """

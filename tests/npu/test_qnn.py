@@ -9,9 +9,10 @@ import onnx
 import pytest
 
 import edgekit
-from edgekit_converters import contained, targets
+from edgekit_converters import targets
 from edgekit_converters.targets import qnn
 from edgekit_converters.targets.qnn.products import QdqProduct
+from edgekit_converters.toolchains import contained
 from tests.support.tools import cli_json, manifest, unavailable
 
 

@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import edgekit
-from edgekit._bundle.folder import open_bundle
-from edgekit._errors import Cancelled
-from edgekit._text import split_decoder
-from edgekit._text.loading import open_decoder
+from edgekit.bundle.folder import open_bundle
+from edgekit.errors import Cancelled
+from edgekit.llm.decoders import split as split_decoder
+from edgekit.llm.loading import open_decoder
 from tests.support import tiny
 from tests.support.tools import cli, cli_json, kl, manifest
 
@@ -18,7 +18,7 @@ IDS = np.array(tiny.tokenizer().encode(tiny.TEXT[:300])[:60])
 
 @pytest.fixture(scope="module")
 def decoder(npu_bundle):
-    return open_decoder(open_bundle(npu_bundle).runnable)
+    return open_decoder(open_bundle(npu_bundle).decoder)
 
 
 def logits(decoder, ids=IDS):
@@ -28,7 +28,7 @@ def logits(decoder, ids=IDS):
 
 @pytest.fixture(scope="module")
 def in_order(npu_bundle):
-    plain = open_decoder(open_bundle(npu_bundle).runnable)
+    plain = open_decoder(open_bundle(npu_bundle).decoder)
     plain.in_order = True
     return logits(plain)
 

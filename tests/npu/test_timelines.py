@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import edgekit
-from edgekit._bundle.folder import open_bundle
-from edgekit._plan.schedule import Plan, Schedule
-from edgekit_agents import simulation
+from edgekit.bundle.folder import open_bundle
+from edgekit.llm.lanes.schedule import Plan, Schedule
+from edgekit_agents.measuring import simulation
 from tests.support.tools import cli, cli_json
 
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import edgekit
-from edgekit._bundle.manifest import Manifest, parse_manifest
+from edgekit.bundle.manifest import Manifest, parse_manifest
 from tests.support import tiny
 from tests.support.tools import ROOT, cli, cli_json, manifest
 

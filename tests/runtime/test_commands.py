@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import edgekit
-from edgekit._text.model import Options
+from edgekit.llm.replies import Options
 from tests.support.tools import EDGEKIT, cli, cli_json, run
 
 
@@ -75,7 +75,7 @@ class Spy:
             print(os.environ.get("ORT_DISABLE_TELEMETRY"), flush=True)
             os._exit(0)
 sys.meta_path.insert(0, Spy())
-import edgekit._engines.onnxruntime
+import edgekit.engines.onnxruntime
 """
     env = {key: value for key, value in os.environ.items() if key != "ORT_DISABLE_TELEMETRY"}
     assert run(sys.executable, "-c", script, env=env | given).strip() == expected

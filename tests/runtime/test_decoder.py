@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from safetensors.numpy import load_file
 
 import edgekit
-from edgekit._bundle.folder import open_bundle
-from edgekit._errors import Cancelled
-from edgekit._text.loading import open_decoder
+from edgekit.bundle.folder import open_bundle
+from edgekit.errors import Cancelled
+from edgekit.llm.loading import open_decoder
 from tests.support import tiny
 from tests.support.tools import assert_same_logits
 
@@ -21,7 +21,7 @@ def truth(checkpoint):
 
 @pytest.fixture
 def decoder(float_bundle):
-    return open_decoder(open_bundle(float_bundle).runnable, context=len(IDS))
+    return open_decoder(open_bundle(float_bundle).decoder, context=len(IDS))
 
 
 @settings(max_examples=30)

@@ -7,8 +7,8 @@ import torch
 import transformers
 
 import edgekit
-from edgekit._bundle.folder import open_bundle
-from edgekit._text.loading import open_decoder
+from edgekit.bundle.folder import open_bundle
+from edgekit.llm.loading import open_decoder
 from tests.support import tiny
 from tests.support.tools import assert_same_logits
 
@@ -105,7 +105,7 @@ def test_load_can_raise_the_context_up_to_the_models(checkpoint, tmp_path):
 
 def test_a_shared_prefix_is_computed_once(model, float_bundle):
     opened = open_bundle(float_bundle)
-    decoder = Counting(open_decoder(opened.runnable))
+    decoder = Counting(open_decoder(opened.decoder))
     counted = edgekit.TextModel(opened, decoder, 1)
     for prompt in (tiny.IDS[:50], tiny.IDS[:40] + tiny.IDS[:5], tiny.IDS[:30], tiny.IDS[1:9]):
         model.reset()

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import edgekit
-from edgekit._bundle.folder import open_bundle
-from edgekit._text.eviction import POLICIES, EvictingDecoder
-from edgekit._text.loading import open_decoder
-from edgekit._units import BYTES, JOULES, MILLISECONDS, parse_amount
+from edgekit.bundle.folder import open_bundle
+from edgekit.common.units import BYTES, JOULES, MILLISECONDS, parse_amount
+from edgekit.llm.decoders.eviction import EvictingDecoder
+from edgekit.llm.loading import open_decoder
 from tests.support import tiny
 from tests.support.tools import assert_same_logits, cli_json, kl, manifest
 
@@ -36,14 +36,18 @@ def test_an_int8_cache_is_a_quarter_and_stays_near_float(int8_cache, float_bundl
 
 @pytest.mark.parametrize(
     ("family", "options"),
-    [("llama", {}), ("phi3", {}), ("qwen3", {}), ("llama", {"kv_cache": "int8"})],
+    [
+        *((family, {}) for family in ("llama", "phi3", "qwen3", "smollm3")),
+        ("llama", {"kv_cache": "int8"}),
+    ],
 )
 @pytest.mark.parametrize("hidden", [False, True], ids=["moved", "computed again"])
 def test_what_stays_acts_as_if_nothing_had_been_between(family, options, hidden, tmp_path):
     """With one layer, an entry depends only on its token and its position."""
-    source = tiny.save(tmp_path / "source", family, num_hidden_layers=1)
+    no_rope = {"no_rope_layer_interval": 1} if family == "smollm3" else {}
+    source = tiny.save(tmp_path / "source", family, num_hidden_layers=1, **no_rope)
     made = edgekit.convert(source, output=tmp_path / "out", quant="f32", chunk=8, **options)
-    inner = open_decoder(open_bundle(made.bundle).runnable, context=BUDGET)
+    inner = open_decoder(open_bundle(made.bundle).decoder, context=BUDGET)
     if hidden:
         inner.entries = lambda: None
     decoder = EvictingDecoder(inner, "window")
@@ -60,7 +64,7 @@ def test_what_stays_acts_as_if_nothing_had_been_between(family, options, hidden,
 
 def test_only_the_scored_policy_keeps_what_stands_out(float_bundle):
     def kept(policy):
-        inner = open_decoder(open_bundle(float_bundle).runnable, context=64)
+        inner = open_decoder(open_bundle(float_bundle).decoder, context=64)
         decoder, ids = EvictingDecoder(inner, policy), np.full(200, 7)
         decoder.extend(np.where(np.arange(200) == 30, 9, ids))
         values = inner._lasting["values", 0][0, 0, : inner.length]
@@ -69,21 +73,40 @@ def test_only_the_scored_policy_keeps_what_stands_out(float_bundle):
     assert (kept("window"), kept("scored")) == (0, 1)
 
 
-@pytest.mark.parametrize("policy", POLICIES)
-def test_evicting_with_guesses_and_after_other_prompts_gives_the_same_reply(
-    float_bundle, bundle, policy
-):
-    def load(**more):
-        return edgekit.load(float_bundle, kv_budget=BUDGET, kv_policy=policy, **more)
+def greedy_in_a_window(network, prompt, count):
+    """The policy as the manual states it: a full cache keeps its sinks, and frees an eighth."""
+    held, ids = [], list(prompt)
+    for place in range(len(prompt) + count - 1):
+        if len(held) == BUDGET:
+            del held[SINKS : SINKS + BUDGET // 8]
+        held.append(ids[place])
+        if place == len(ids) - 1:
+            ids.append(int(tiny.logits(network, held)[-1].argmax()))
+    return ids[len(prompt) :]
 
-    options, used = {"max_tokens": 60, "ignore_eos": True, "repetition_penalty": 1.2}, load()
-    fast = load(draft=bundle, prompt_lookup=True)
-    for prompt in (tiny.IDS * 3, tiny.IDS[:70], tiny.IDS[:70] + tiny.IDS[:5], tiny.IDS[:9]):
-        fresh = load().generate(prompt, **options)
-        assert used.generate(prompt, **options) == fresh == fast.generate(prompt, **options)
-    assert_same_logits(
-        used.logits(tiny.IDS)[:BUDGET], edgekit.load(float_bundle).logits(tiny.IDS[:BUDGET])
+
+@pytest.mark.parametrize("guessing", [False, True])
+def test_an_evicting_reply_is_that_of_transformers_on_what_stays(guessing, bundle, tmp_path):
+    network = tiny.model(num_hidden_layers=1, tie_word_embeddings=False)
+    made = edgekit.convert(
+        tiny.save(tmp_path / "a", network=network), output=tmp_path / "b", quant="f32"
     )
+    guesses = {"draft": bundle, "prompt_lookup": True} if guessing else {}
+    model = edgekit.load(made, kv_budget=BUDGET, **guesses)
+    for prompt in (tiny.IDS * 3, tiny.IDS[:70], tiny.IDS[:70] + tiny.IDS[:5], tiny.IDS[:9]):
+        reply = model.generate(prompt, max_tokens=60, ignore_eos=True)
+        assert reply.token_ids == greedy_in_a_window(network, prompt, 60)
+
+
+def test_the_scored_policy_forgets_earlier_prompts(float_bundle, bundle, checkpoint):
+    def load(**more):
+        return edgekit.load(float_bundle, kv_budget=BUDGET, kv_policy="scored", **more)
+
+    options = {"max_tokens": 60, "ignore_eos": True, "repetition_penalty": 1.2}
+    used = load(draft=bundle, prompt_lookup=True)
+    for prompt in (tiny.IDS * 3, tiny.IDS[:70], tiny.IDS[:70] + tiny.IDS[:5]):
+        assert used.generate(prompt, **options) == load().generate(prompt, **options)
+    assert_same_logits(used.logits(tiny.IDS)[:BUDGET], tiny.logits(checkpoint)[:BUDGET])
 
 
 def test_chat_goes_on_past_the_models_context(bundle):
@@ -141,7 +164,7 @@ def test_with_an_int8_cache_no_bit_depends_on_the_tokens_in_a_step(tmp_path):
     source = tiny.save(tmp_path / "wide", "llama", hidden_size=256, intermediate_size=512)
     options = {"kv_cache": "int8", "max_kl": 5, "min_agreement": 0}  # It is random.
     made = edgekit.convert(source, output=tmp_path / "out", **options)
-    decoder, ids = open_decoder(open_bundle(made.bundle).runnable), np.array(tiny.IDS[:7])
+    decoder, ids = open_decoder(open_bundle(made.bundle).decoder), np.array(tiny.IDS[:7])
     together = decoder.extend(ids, logits=len(ids))
     decoder.truncate(0)
     assert np.array_equal(together, np.concatenate([decoder.extend(one) for one in ids[:, None]]))

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import edgekit
-from edgekit._text.sampling import Sampler, Sampling, distribution
+from edgekit.llm.sampling import Sampler, Sampling, distribution
 
 
 @given(

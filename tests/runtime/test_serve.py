@@ -14,9 +14,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import edgekit
-from edgekit._serve.app import MAX_BODY_BYTES
-from edgekit._serve.chat_request import parse_request
-from edgekit_zoo.graphs.drawings import drawing
+from edgekit.serve.app import MAX_BODY_BYTES
+from edgekit.serve.chat_request import parse_request
+from edgekit_zoo.vision.drawings import drawing
 from tests.support import tiny_idefics
 from tests.support.serving import served
 from tests.support.tools import cli_json, wait_until

@@ -7,10 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import edgekit
-from edgekit._bundle.folder import open_bundle
-from edgekit._text.drafters import DraftModel, Guess, PromptLookup
-from edgekit._text.loading import open_decoder
-from edgekit._text.speculation import MOST_GUESSES, Speculator
+from edgekit.bundle.folder import open_bundle
+from edgekit.llm.drafters import DraftModel, Guess, PromptLookup
+from edgekit.llm.loading import open_decoder
+from edgekit.llm.prompts.prompter import Prompter
+from edgekit.llm.session import Session
+from edgekit.llm.speculation import MOST_GUESSES, Speculator
 from tests.support import tiny
 from tests.support.tools import cli_json
 
@@ -22,7 +24,7 @@ class Paced:
     """A real decoder on a made-up clock, where a step takes 1 and each further token ``each``."""
 
     def __init__(self, bundle, each=0.05):
-        self.decoder, self.each = open_decoder(open_bundle(bundle).runnable), each
+        self.decoder, self.each = open_decoder(open_bundle(bundle).decoder), each
         self.now, self.fed = 0, []
 
     def __getattr__(self, name):
@@ -49,8 +51,8 @@ class Oracle:
 
 
 def speculating(bundle, paced, drafter):
-    speculator = Speculator([drafter], lambda: paced.now)
-    return edgekit.TextModel(open_bundle(bundle), paced, 1, speculator=speculator)
+    session = Session(paced, Speculator([drafter], lambda: paced.now))
+    return edgekit.TextModel(session, Prompter(open_bundle(bundle), paced.capacity, 1))
 
 
 def time_with_oracle(bundle, errs, cost, each=0.05):
@@ -66,7 +68,7 @@ def time_with_oracle(bundle, errs, cost, each=0.05):
 def test_a_draft_gives_the_models_own_reply_in_fewer_steps(float_bundle, bundle, sampling):
     """With one seed even a sample is the same, so its distribution is too."""
     options, paced = {"max_tokens": 100, "ignore_eos": True, **sampling}, Paced(float_bundle)
-    drafter = DraftModel(open_decoder(open_bundle(bundle).runnable), tiny.VOCAB)
+    drafter = DraftModel(open_decoder(open_bundle(bundle).decoder), tiny.VOCAB)
     reply = speculating(float_bundle, paced, drafter).generate(PROMPT, **options)
     assert reply == edgekit.load(float_bundle).generate(PROMPT, **options)
     assert len(paced.fed) < 90
@@ -125,7 +127,7 @@ def test_a_draft_with_another_vocabulary_is_refused(bundle, classifier, checkpoi
     assert (
         "another vocabulary" in cli_json("run", bundle, "a", "--draft", other, exit_code=2)["error"]
     )
-    with pytest.raises(edgekit.InputError, match="needs a text model"):
+    with pytest.raises(edgekit.InputError, match="is not a language model"):
         edgekit.load(bundle, draft=classifier)
-    with pytest.raises(edgekit.InputError, match="Only a language model has a draft"):
+    with pytest.raises(edgekit.InputError, match="`draft=` is for language models"):
         edgekit.load(classifier, draft=bundle)

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import edgekit
-from edgekit._files import decode_text, parse_json_object, read_text
-from edgekit._text.chat_template import ChatTemplate
-from edgekit._text.text_stream import Detokenizer, StopStrings
+from edgekit.files.text import decode_text, parse_json_object, read_text
+from edgekit.llm.prompts.chat_template import ChatTemplate
+from edgekit.llm.text_stream import Detokenizer, StopStrings
 from tests.support import tiny
 
 

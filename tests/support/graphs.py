@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import onnxruntime
+import torch
 
 
 def save(path, text, opset=17, external=False, **weights):
@@ -83,3 +84,44 @@ def uneven_swishes(path, gate="HardSigmoid <alpha = 0.16666667>"):
         w4=normal(8, 8, 1, 1, seed=4) * 3,
         w5=normal(8, 8, 1, 1, seed=5),
     )
+
+
+class Segmenter:
+    """Two convolutions, as an ONNX file and in PyTorch. A pixel's class follows its colour."""
+
+    first = normal(32, 3, 3, 3) / 20 + np.eye(32, 3, dtype="f4")[..., None, None] / 3
+    second = normal(4, 32, 1, 1) / 20 + np.eye(4, 32, dtype="f4")[..., None, None]
+
+    @classmethod
+    def save(cls, path):
+        text = """(float[1, 3, 64, 64] x) => (float[1, 4, 32, 32] y) {
+            mixed = Conv <pads = [1, 1, 1, 1], strides = [2, 2]> (x, first)
+            rectified = Relu (mixed)
+            y = Conv (rectified, second)
+        }"""
+        return save(path, text, first=cls.first, second=cls.second)
+
+    @classmethod
+    def truth(cls, x):
+        first, second, x = map(torch.tensor, (cls.first, cls.second, x))
+        return {"y": torch.conv2d(torch.conv2d(x, first, None, 2, 1).relu(), second).numpy()}
+
+
+class TwoOutputs:
+    """A perceptron that also gives its hidden layer, as an ONNX file and in NumPy."""
+
+    first, bias, second = normal(32, 64) / 5, normal(64), normal(64, 8) / 8
+
+    @classmethod
+    def save(cls, path):
+        text = """(float[1, 32] x) => (float[1, 8] y, float[1, 64] hidden) {
+            sums = Gemm (x, first, bias)
+            hidden = Relu (sums)
+            y = MatMul (hidden, second)
+        }"""
+        return save(path, text, first=cls.first, bias=cls.bias, second=cls.second)
+
+    @classmethod
+    def truth(cls, x):
+        hidden = np.maximum(x @ cls.first + cls.bias, 0)
+        return {"y": hidden @ cls.second, "hidden": hidden}

@@ -10,7 +10,7 @@ import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
-from edgekit_converters.text.corpus import BUILT_IN_CALIBRATION
+from edgekit_converters.calibration.corpus import BUILT_IN_CALIBRATION
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
@@ -58,6 +58,7 @@ TEMPLATES = {
         "{{ '<assistant>\\n' if add_generation_prompt else eos_token }}"
     ),
 }
+TEMPLATES |= {"smollm3": TEMPLATES["qwen3"], "lfm2": TEMPLATES["llama"]}
 
 _WINDOWED = {"use_sliding_window": True, "sliding_window": 12, "max_window_layers": 1}
 _FEATURES = {
@@ -73,6 +74,13 @@ _FEATURES = {
         "final_logit_softcapping": 5.0,
     },
     "phi3": {"sliding_window": 12, "partial_rotary_factor": 0.75},
+    "smollm3": {"num_hidden_layers": 4},
+    "lfm2": {
+        "num_hidden_layers": 3,
+        "layer_types": ["conv", "full_attention", "conv"],
+        "intermediate_size": 130,
+        "block_multiple_of": 32,
+    },
 }
 
 

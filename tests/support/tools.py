@@ -15,8 +15,8 @@ import torch
 from click.testing import CliRunner
 
 import edgekit
-from edgekit._cli.shell import shell
-from edgekit_zoo.locate import locate
+from edgekit.cli.shell import shell
+from edgekit_zoo.checkpoints.locate import locate
 
 ROOT = Path(__file__).parents[2]
 EDGEKIT = [sys.executable, "-m", "edgekit"]

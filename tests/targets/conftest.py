@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import edgekit
-from edgekit._plugins import load_plugin
-from edgekit_converters.contained import reused_workers
+from edgekit.common.plugins import load_plugin
+from edgekit_converters.toolchains.contained import reused_workers
 from tests.support import tiny
 from tests.support.tools import unavailable
 
@@ -44,9 +44,11 @@ def _can_run(name):
     if not target.is_installed:
         return f"the {name} extra is not installed"
     if name == "webgpu":
-        from edgekit._engines.webgpu import SoftwareGraph
+        from edgekit.engines.webgpu import SoftwareWebGpuEngine
 
-        return (lack := SoftwareGraph.lack(None)) and f"webgpu needs {lack.needed}"
+        return (
+            missing := SoftwareWebGpuEngine.missing_processor(None)
+        ) and f"webgpu needs {missing.needed}"
     return None
 
 

@@ -9,10 +9,13 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import edgekit
-from edgekit_converters import cache, contained, support
+from edgekit_converters.pipeline import cache
+from edgekit_converters.schemes import decoder as schemes
 from edgekit_converters.targets import all_targets
-from edgekit_converters.text import schemes, verification
-from edgekit_zoo.graphs import torch_models
+from edgekit_converters.targets import table as support
+from edgekit_converters.toolchains import contained
+from edgekit_converters.verification import decoder as verification
+from edgekit_zoo.vision import torch_models
 from tests.support import shapes, tiny
 from tests.support.tools import ROOT, cli, cli_json, manifest
 
@@ -42,14 +45,14 @@ def test_the_docs_and_the_command_show_the_declared_cells():
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--target tensorrt", "not text. Targets for text: coreml, cpu, cuda,"),
+        ("--target tensorrt", "Targets for language models: coreml, cpu, cuda,"),
         (
             "--target mlx --quant w8a8",
-            "It has w8, w4, f16. Targets with w8a8 for text: cpu, executorch,",
+            "It has w8, w4, f16. Targets with w8a8 for language models: cpu,",
         ),
         (
             "--target cpu --quant f16",
-            "for text. It has w8, w8a8, w4, f32. Targets with f16 for text",
+            "It has w8, w8a8, w4, f32. Targets with f16 for language models",
         ),
         ("--target cpu,cuda --quant w8", "The cuda target has no quantization 'w8'"),
         ("--target cpu --target cude", "no target 'cude'"),
@@ -67,7 +70,7 @@ def test_what_cannot_work_is_refused_before_any_work(flags, message, decoder, tm
 def test_nobody_is_sent_to_install_a_target_that_cannot_take_the_model(monkeypatch):
     monkeypatch.setattr("edgekit_converters.targets.find_spec", lambda name: None)
     failure = cli_json("convert", "smollm2-135m", "--target", "ethos-u", exit_code=2)
-    assert "is for vision models" in failure["error"]
+    assert "does not take language models" in failure["error"]
 
 
 def test_a_missing_extra_gives_its_install_command(decoder, monkeypatch):

@@ -1,4 +1,7 @@
-"""What every cell that a target declares must do, on a two-layer decoder and a tiny CNN."""
+"""What every cell that a target declares must do, on tiny models.
+
+The references share no code with edgekit: transformers, timm, PyTorch and NumPy.
+"""
 
 from dataclasses import replace
 from pathlib import Path
@@ -8,13 +11,16 @@ import pytest
 import torch
 
 import edgekit
-from edgekit._plugins import load_plugin
-from edgekit._runner.jobs import run_job
-from edgekit._runner.protocol import Inferences, Job, Loaded, Trial
-from edgekit_converters import pipeline
-from edgekit_converters.recipe import QUANTIZATIONS
+from edgekit.bundle.folder import open_bundle
+from edgekit.common.plugins import load_plugin
+from edgekit.runner.jobs import run_job
+from edgekit.runner.protocol import Inferences, Job, Loaded, Trial
+from edgekit.tasks import task_named
+from edgekit_converters.pipeline import conversion as pipeline
 from edgekit_converters.targets import all_targets
-from tests.support import shapes, tiny
+from edgekit_converters.verification.decoder import logits_of
+from edgekit_converters.verification.graph import outputs_of
+from tests.support import graphs, shapes, tiny
 from tests.support.tools import cli_json, kl, manifest
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*(falls back|keeps its first)")]
@@ -23,56 +29,103 @@ CELLS = [
     pytest.param(target, cell, id=f"{target.name}-{cell.task}-{cell.quant}")
     for target in all_targets()
     for cell in target.cells
-    if cell.task in ("text", "classification")
 ]
 IDS = tiny.IDS[:40]
 
 
+@pytest.fixture(scope="session")
+def graph_sources(shapes_onnx, photos, tmp_path_factory):
+    """By task, the arguments of ``convert``."""
+    folder = tmp_path_factory.mktemp("sources")
+    np.save(folder / "samples.npy", graphs.normal(160, 1, 32))
+    segmenter = graphs.Segmenter.save(folder / "segmenter.onnx")
+    return {
+        "classification": {**shapes_onnx, "calibration": photos},
+        "segmentation": {
+            "source": segmenter,
+            "preprocess": shapes.PREPROCESS,
+            "calibration": photos,
+        },
+        "tensors": {
+            "source": graphs.TwoOutputs.save(folder / "mlp.onnx"),
+            "calibration": folder / "samples.npy",
+        },
+    }
+
+
 @pytest.fixture
-def make(convert, decoder, short_text, shapes_onnx, photos):
-    def make(target, task, quant, **more):
+def make(convert, decoder, short_text, graph_sources):
+    def make(target, task, quant, source=decoder, **more):
         required = {key: first for key, (first, *_) in target.choices.items() if first}
         if task == "text":
-            return convert(decoder, target.name, quant=quant, **short_text, **required, **more)
-        options = {**shapes_onnx, "calibration": photos, **required, **more}
+            return convert(source, target.name, quant=quant, **short_text, **required, **more)
+        options = {**graph_sources[task], **required, **more}
         if quant in ("w4", "w8a8", "w8a16"):
-            options |= {"calibration_samples": 24} | ({} if quant == "w4" else {"equalise": False})
+            options |= {"calibration_samples": 128 if task == "tensors" else 24}
+            options |= {} if quant == "w4" else {"equalise": False}
         return convert(target=target.name, quant=quant, **options)
 
     return make
 
 
-def assert_decodes_like_float(model, source, quant):
-    truth, ours = tiny.logits(source, IDS), model.logits(IDS)
-    assert kl(truth, ours) < QUANTIZATIONS[quant].max_kl
+def assert_near_transformers(ours, truth, quant):
+    assert kl(truth, ours) < task_named("text").bars[quant].max_kl
     if quant == "f32":
         assert np.abs(ours - truth).max() < 1e-3 * np.ptp(truth)
-    # Token by token after a truncated cache, and up to the last slot.
-    reply = model.generate([*IDS[:21], 7], ignore_eos=True)
-    ids = reply.prompt_token_ids + reply.token_ids
-    assert (len(ids), reply.finish_reason) == (64, "length")
-    decoded = model._cache.logits(ids)
+
+
+def assert_decodes_like_transformers(model, source, quant):
+    assert_near_transformers(model.logits(IDS), tiny.logits(source, IDS), quant)
+    # Token by token after going back, and up to the last slot.
+    ids, decoder = [*IDS[:21], *tiny.IDS[-43:]], model._session.decoder
+    decoder.truncate(21)
+    ours = np.concatenate([decoder.extend(np.array([token])) for token in ids[21:]])
+    assert_near_transformers(ours, tiny.logits(source, ids)[21:], quant)
     model.reset()
-    assert kl(model.logits(ids)[-1:], decoded) < 0.02
+    reply = model.generate(ids[:-3], ignore_eos=True)
+    assert (len(reply.token_ids), reply.finish_reason) == (3, "length")
 
 
-def assert_classifies_like_float(model, network, quant):
-    seeds = range(500, 516)
+def inputs_and_truths(task, network):
+    """Of samples that no conversion saw. A truth has each output, in the model's order."""
+    if task == "tensors":
+        return [(x, graphs.TwoOutputs.truth(x)) for x in graphs.normal(16, 1, 32, seed=7) * 0.8]
+    batches = shapes.batch(range(500, 516))[:, None]
+    if task == "segmentation":
+        return [(x, graphs.Segmenter.truth(x)) for x in batches.numpy()]
     with torch.no_grad():
-        truth = network(shapes.batch(seeds)).numpy()
-    pixels = (model.preprocess(shapes.picture(seed)) for seed in seeds)
-    ours = np.concatenate([output for x in pixels for output in model.run(x).values()])
-    assert np.abs(ours - truth).max() < (1e-3 if quant == "f32" else 0.1) * np.ptp(truth)
-    assert model.predict(shapes.picture(501))[0].label == "cross"
+        return [(x.numpy(), {"output": network(x).numpy()}) for x in batches]
+
+
+def assert_near_truths(outputs, truths, quant):
+    for name in truths[0]:
+        ours, truth = (np.array([each[name] for each in side]) for side in (outputs, truths))
+        most = {"f32": 1e-3, "f16": 0.02}.get(quant, 0.1)
+        assert np.abs(ours - truth).max() < most * np.ptp(truth)
+
+
+def assert_right_on_the_emulator(target, folder, cell, source, network, with_workers):
+    """Qualcomm's emulator serves verification alone, so ``load`` cannot reach it."""
+    bundle = open_bundle(folder)
+    if cell.task == "text":
+        stream = target.emulator(logits_of, bundle.decoder, [np.array(IDS)], None, np.inf)
+        [ours] = with_workers.run(list, stream)
+        assert_near_transformers(ours, tiny.logits(source, IDS), cell.quant)
+        return
+    inputs, truths = zip(*inputs_and_truths(cell.task, network)[:4], strict=True)
+    [part] = bundle.manifest.parts
+    stream = target.emulator(outputs_of, folder, part, [{part.inputs[0].name: x} for x in inputs])
+    assert_near_truths(with_workers.run(list, stream), truths, cell.quant)
 
 
 @pytest.mark.parametrize(("target", "cell"), CELLS)
 def test_a_cell_converts_moves_loads_matches_and_is_timed(
-    target, cell, make, decoder, network, tmp_path
+    target, cell, make, decoder, network, with_workers, tmp_path
 ):
     made = make(target, cell.task, cell.quant)
     assert made.verification.status == "passed"
     moved = made.bundle.rename(tmp_path / "moved bündle")
+    assert manifest(moved)["task"] == cell.task
     assert any(target.file in name for name in manifest(moved)["files"])
     assert {part["runtime"] for part in manifest(moved)["parts"]} <= set(target.runtimes)
     # A machine with the accelerator does better than what is declared.
@@ -81,23 +134,41 @@ def test_a_cell_converts_moves_loads_matches_and_is_timed(
     if lacking := made.verification.method != "executed":
         with pytest.raises(edgekit.BundleError, match=r"needs|has none"):
             edgekit.load(moved)
-        if target.name == "qnn":  # Its emulator serves verification alone.
-            return
+    if target.emulator:
+        assert_right_on_the_emulator(target, moved, cell, decoder, network, with_workers)
+        return
     model = edgekit.load(moved, allow_fallback=lacking, threads=1)
     if cell.task == "text":
-        assert_decodes_like_float(model, decoder, cell.quant)
+        assert_decodes_like_transformers(model, decoder, cell.quant)
     else:
-        assert_classifies_like_float(model, network, cell.quant)
+        inputs, truths = zip(*inputs_and_truths(cell.task, network), strict=True)
+        assert_near_truths(list(map(model.run, inputs)), truths, cell.quant)
+    if cell.task == "classification":
+        assert model.predict(shapes.picture(501))[0].label == "cross"
 
     sizes = {"prompt_tokens": 20, "new_tokens": 3, "inferences": 2, "repeats": 1, "warmup": 0}
     job = Job(bundle=moved.name, allow_fallback=lacking, threads=1, **sizes)
     events = {type(event): event for event in run_job(job, tmp_path)}
     assert bool(events[Loaded].fallback) == lacking
-    assert (
-        events[Trial].new_tokens == 3
-        if cell.task == "text"
-        else len(events[Inferences].ends_s) == 2
-    )
+    if cell.task == "text":
+        assert events[Trial].new_tokens == 3
+    else:
+        assert len(events[Inferences].ends_s) == 2
+
+
+@pytest.mark.parametrize("target", [t for t in all_targets() if t.text], ids=lambda t: t.name)
+def test_layers_without_rotary_positions_reach_every_target(target, make, with_workers, tmp_path):
+    source = tiny.save(tmp_path / "smollm3", "smollm3", intermediate_size=128)
+    own = target.quants("text")
+    quant = next((exact for exact in ("f32", "f16") if exact in own), own[0])
+    made = make(target, "text", quant, source)
+    if target.emulator:
+        assert_right_on_the_emulator(
+            target, made.bundle, target.cells[0], source, None, with_workers
+        )
+    else:
+        model = edgekit.load(made, allow_fallback=True, threads=1)
+        assert_decodes_like_transformers(model, source, quant)
 
 
 def negate(folder, weight):

@@ -13,13 +13,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import edgekit
-from edgekit._engines.attention_probe import attends_rightly
-from edgekit._engines.chatter import without_chatter
-from edgekit._engines.onnxruntime import onnxruntime
-from edgekit_converters import contained
-from edgekit_converters.graphs.passes.fillings import with_fillings_added
+from edgekit.engines.attention_probe import attends_rightly
+from edgekit.engines.chatter import without_chatter
+from edgekit.engines.onnxruntime import onnxruntime
+from edgekit_converters.passes.fillings import with_fillings_added
 from edgekit_converters.quantizers.blocks import round_to_nearest
-from edgekit_converters.quantizers.formats import Grid
+from edgekit_converters.quantizers.formats import WeightGrid
+from edgekit_converters.toolchains import contained
 from tests.support import graphs, shapes, tiny, tiny_idefics
 from tests.support.tools import ROOT, kl, manifest, run
 
@@ -34,7 +34,7 @@ def test_gguf_reads_back_exactly_what_was_rounded(bits, size, seed):
     from edgekit_converters.targets.gguf.file import packed
 
     matrix = round_to_nearest(
-        size * graphs.normal(3, 64, seed=seed), Grid(bits, 32, half_scales=True)
+        size * graphs.normal(3, 64, seed=seed), WeightGrid(bits, 32, half_scales=True)
     )
     theirs = gguf.quants.dequantize(packed(matrix), gguf.GGMLQuantizationType[f"Q{bits}_0"])
     assert np.array_equal(theirs, matrix.weight)
@@ -45,7 +45,9 @@ def test_mlx_reads_back_what_was_rounded(bits, size, seed):
     mx = pytest.importorskip("mlx.core")
     from edgekit_converters.targets.mlx import packed
 
-    matrix = round_to_nearest(size * graphs.normal(3, 128, seed=seed), Grid(bits, 64, affine=True))
+    matrix = round_to_nearest(
+        size * graphs.normal(3, 128, seed=seed), WeightGrid(bits, 64, affine=True)
+    )
     codes, scales, biases = map(mx.array, packed(matrix).values())
     theirs = mx.dequantize(codes, scales.astype(mx.float32), biases.astype(mx.float32), 64, bits)
     assert np.abs(np.array(theirs) - matrix.weight).max() < 1e-5 * size + 1e-9
@@ -78,7 +80,7 @@ def test_mlx_lm_alone_chats_as_we_do(convert, decoder, short_text):
 
 
 def test_an_mlx_bundle_cannot_bring_code(convert, decoder, short_text, tmp_path):
-    from edgekit._files import sha256_of
+    from edgekit.files.text import sha256_of
 
     bundle = convert(decoder, "mlx", **short_text).bundle
     (bundle / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
@@ -381,7 +383,7 @@ def test_a_target_for_some_vision_tasks_names_them(convert, tmp_path):
 
 def test_a_webgpu_decoder_offers_only_the_chunks_that_were_verified(convert, decoder, short_text):
     made = convert(decoder, "webgpu", quant="f16", **short_text | {"chunk": 48})
-    usable = edgekit.load(made, allow_fallback=True)._cache._decoder.chunk
+    usable = edgekit.load(made, allow_fallback=True)._session.decoder.chunk
     assert manifest(made.bundle)["text"]["chunk"] == usable == max(made.verification.chunk_kl)
 
 

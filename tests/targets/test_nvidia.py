@@ -6,8 +6,8 @@ import onnxruntime
 import pytest
 
 import edgekit
-from edgekit._cache import cache_root
-from edgekit._engines import nvidia
+from edgekit.common.cache import cache_root
+from edgekit.engines import nvidia
 from tests.support import graphs, tiny
 from tests.support.tools import cli_json, kl
 

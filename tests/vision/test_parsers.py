@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edgekit import InputError
-from edgekit_converters.graphs.label_table import parse_label_table
-from edgekit_zoo.graphs.label_files import parse_labels
-from edgekit_zoo.graphs.onnx_file import parse_shapes
-from edgekit_zoo.graphs.preprocessing import parse_stated, read_stated
+from edgekit.vision.label_table import parse_label_table
+from edgekit_zoo.vision.label_files import parse_labels
+from edgekit_zoo.vision.onnx_file import parse_shapes
+from edgekit_zoo.vision.preprocessing import parse_preprocess, read_preprocess
 
 NAMES = st.from_regex(r"[a-z]{3,6}é?( [a-z]{3}|, [a-z]{4})?z", fullmatch=True)
 
@@ -60,11 +60,11 @@ def test_shapes(shapes):
 def test_preprocessing_as_words_is_that_of_a_mapping(size, mean):
     words = f"SIZE={size}, mean=[{', '.join(map(repr, mean))}] std=0.5 filter=Bicubic"
     mapping = {"size": size, "mean": mean, "std": [0.5] * 3, "interpolation": "bicubic"}
-    assert parse_stated(words).settled() == read_stated(mapping).settled()
+    assert parse_preprocess(words).settled() == read_preprocess(mapping).settled()
 
 
 def test_means_on_a_scale_of_255_are_understood():
-    assert parse_stated("size=8 mean=127.5 std=127.5").settled().std == [0.5] * 3
+    assert parse_preprocess("size=8 mean=127.5 std=127.5").settled().std == [0.5] * 3
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_means_on_a_scale_of_255_are_understood():
     [
         lambda text: parse_labels(text, "f"),
         lambda text: parse_label_table(text, "f"),
-        lambda text: parse_stated(text).settled(),
+        lambda text: parse_preprocess(text).settled(),
         parse_shapes,
     ],
 )

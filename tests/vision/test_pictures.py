@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import edgekit
-from edgekit._vision.pictures import open_picture
-from edgekit._vision.preprocess import preprocess
-from edgekit_zoo.graphs.drawings import drawing
-from edgekit_zoo.graphs.preprocessing import from_timm
+from edgekit.vision.pictures import open_picture
+from edgekit.vision.preprocess import preprocess
+from edgekit_zoo.vision.drawings import drawing
+from edgekit_zoo.vision.preprocessing import from_timm
 from tests.support import shapes
 from tests.support.tools import cli_json
 

@@ -14,9 +14,9 @@ import torch
 from onnx.reference import ReferenceEvaluator
 
 import edgekit
-from edgekit_converters.graphs import static
-from edgekit_converters.graphs.distance import RelativeError
+from edgekit.vision.distance import RelativeError
 from edgekit_converters.quantizers.ranges import Histogram
+from edgekit_converters.schemes import static
 from tests.support import graphs, shapes
 from tests.support.tools import EDGEKIT, cli, cli_json, manifest, run
 
@@ -183,7 +183,7 @@ def test_without_calibration_it_is_w8(shapes_onnx, float_classifier, tmp_path):
 @pytest.mark.filterwarnings("always")
 @pytest.mark.parametrize("ratio", [0.8, 1.5])
 def test_slower_than_float_is_said(tmp_path, monkeypatch, ratio):
-    monkeypatch.setattr("edgekit_converters.graphs.conversion.speedup", lambda *_: ratio)
+    monkeypatch.setattr("edgekit_converters.pipeline.graph_stages.speedup", lambda *_: ratio)
     source, samples = graphs.mlp(tmp_path / "m.onnx"), arrays(tmp_path, graphs.normal(99, 16))
     done = cli("convert", source, "--calibration", samples, "-o", tmp_path / "out")
     assert f"{ratio:.2f} times that of float" in done.stdout
@@ -218,7 +218,7 @@ def test_output_that_is_not_finite_fails(tmp_path, quant):
 
 def test_verification_sees_no_photo_of_calibration(shapes_onnx, photos, tmp_path, monkeypatch):
     jobs, real = [], static.static_scheme
-    name = "edgekit_converters.graphs.conversion.static_scheme"
+    name = "edgekit_converters.pipeline.graph_stages.static_scheme"
     monkeypatch.setattr(name, lambda job, *bits: jobs.append(seen(job.samples)) or real(job, *bits))
 
     def seen(samples):

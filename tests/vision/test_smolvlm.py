@@ -5,9 +5,9 @@ import pytest
 import torch
 
 import edgekit
-from edgekit._text.pictured import TileEncoder
-from edgekit_converters.text import onnx_encoder
-from edgekit_zoo.graphs.drawings import drawing
+from edgekit.llm.prompts.pictured import TileEncoder
+from edgekit_converters.emitters.onnx import encoder as onnx_encoder
+from edgekit_zoo.vision.drawings import drawing
 from tests.support import tiny_idefics
 from tests.support.tiny_idefics import TILE
 from tests.support.tools import cli, cli_json

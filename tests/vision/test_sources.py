@@ -13,12 +13,12 @@ from safetensors.torch import save_file
 
 import edgekit
 from edgekit_zoo.catalog import catalog
-from edgekit_zoo.graphs.drawings import drawing
-from edgekit_zoo.graphs.libraries import architecture_named
-from edgekit_zoo.graphs.preprocessing import read_stated
-from edgekit_zoo.graphs.readers import open_graph_source
-from edgekit_zoo.graphs.source import Wishes
-from edgekit_zoo.graphs.torch_export import randomize
+from edgekit_zoo.vision.drawings import drawing
+from edgekit_zoo.vision.libraries import architecture_named
+from edgekit_zoo.vision.preprocessing import read_preprocess
+from edgekit_zoo.vision.readers import open_graph_source
+from edgekit_zoo.vision.source import ReadOptions
+from edgekit_zoo.vision.torch_export import randomize
 from tests.support import graphs, shapes, tiny
 from tests.support.tools import assert_same_logits, cli_json, float_model, manifest
 
@@ -59,7 +59,7 @@ def test_a_zoo_entry_converts(name, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["mobilenetv3-small", "efficientvit-m0"])
 def test_f32_equals_pytorch(name, tmp_path):
-    exported = open_graph_source(name, Wishes(random_weights=True)).export()
+    exported = open_graph_source(name, ReadOptions(random_weights=True)).export()
     model = float_model(name, tmp_path, random_weights=True)
     [ours], [other] = (model.run(x).values() for x in (exported.inputs, model.preprocess(PHOTO)))
     assert_same_logits(ours, exported.outputs[0])
@@ -75,7 +75,7 @@ def test_every_zoo_entry_names_weights_that_its_library_knows():
 @pytest.fixture(scope="module")
 def tuned():
     network = timm.create_model(ARCH, num_classes=4)
-    randomize(network, read_stated(shapes.PREPROCESS).settled())
+    randomize(network, read_preprocess(shapes.PREPROCESS).settled())
     return network
 
 

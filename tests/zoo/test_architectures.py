@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import edgekit
-from edgekit._bundle.manifest import ChatFormat
-from edgekit_converters.text import chat_format
+from edgekit.bundle.manifest import ChatFormat
+from edgekit_converters.pipeline import chat_format
 from edgekit_zoo.architectures import ARCHITECTURES, describe
 from edgekit_zoo.catalog import catalog
 from tests.support import tiny
@@ -200,7 +200,7 @@ def test_any_config_is_described_or_refused(model_type, change):
     except edgekit.InputError as error:
         assert "config.json" in str(error)
     else:
-        assert all(min(shape) > 0 for _, shape in spec.tensors())
+        assert all(min(shape) > 0 for shape in spec.tensors().values())
 
 
 def test_the_zoo_lists_supported_models():

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import edgekit
-from edgekit_zoo.lora import Adapter
+from edgekit_zoo.checkpoints.lora import Adapter
 from tests.support import tiny
 from tests.support.tools import assert_same_logits, cli_json, float_model, manifest
 

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import edgekit
-from edgekit._text.tokenizer import Tokenizer
-from edgekit_zoo.tokenizer_files import read_tokenizer
+from edgekit.llm.prompts.tokenizer import Tokenizer
+from edgekit_zoo.checkpoints.tokenizer_files import read_tokenizer
 from tests.support import tiny
 
 PIECES = ["the", " ", "  ", "\n", "It's", "1984", "é", "e\u0301", "語", "🙂", ".", " canal"]

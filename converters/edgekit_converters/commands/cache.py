@@ -3,19 +3,19 @@ from datetime import datetime
 
 import click
 
-from edgekit._cli.verb import Verb, print_json
+from edgekit.cli.command import Command, print_json
 
 # The cache's other folders hold runs that may be under way.
 _OTHERS = {"tensorrt": "TensorRT engines", "runner": "runners and libraries for boards"}
 
 
-@click.command(cls=Verb)
+@click.command(cls=Command)
 @click.option("--clear", is_flag=True, help="Remove all that is listed.")
 def cache(clear: bool, as_json: bool) -> None:
     """Show or clear the work that is kept for later."""
-    from edgekit._cache import cache_root
-    from edgekit._cli.terminal import megabytes, print_table
-    from edgekit_converters.cache import SECTION, Entry, entries, size_of
+    from edgekit.cli.terminal import megabytes, print_table
+    from edgekit.common.cache import cache_root
+    from edgekit_converters.pipeline.cache import SECTION, Entry, entries, size_of
 
     root = cache_root()
     found = entries(root / SECTION)

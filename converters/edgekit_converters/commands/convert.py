@@ -3,16 +3,16 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from edgekit._cli.verb import Verb, keep_on_failure, print_json
-from edgekit._errors import EdgekitError, VerificationError
+from edgekit.cli.command import Command, keep_on_failure, print_json
+from edgekit.errors import EdgekitError, VerificationError
 
 if TYPE_CHECKING:
-    from edgekit_converters.pipeline import Conversion
+    from edgekit_converters.pipeline.conversion import Conversion
 
 _PATH = click.Path(path_type=Path)
 
 
-@click.command(cls=Verb)
+@click.command(cls=Command)
 @click.argument("source")
 @click.option("-o", "--output", type=_PATH, help="Bundle folder.  [default: NAME-TARGET-QUANT]")
 @click.option("--target", multiple=True, help="One or more of `edgekit targets`.  [default: cpu]")
@@ -60,8 +60,8 @@ def convert(
     SOURCE is a zoo name, a Hugging Face id, timm/NAME, a checkpoint folder, a LoRA adapter,
     an .onnx file, or a file of weights with --arch.
     """
-    from edgekit._cli.terminal import megabytes, print_table, progress_bars, verification_rows
-    from edgekit_converters.pipeline import convert_each
+    from edgekit.cli.terminal import megabytes, print_table, progress_bars, verification_rows
+    from edgekit_converters.pipeline.conversion import convert_each
     from edgekit_converters.recipe import read_recipe
 
     wanted = read_recipe(recipe, options | {"target": options["target"] or None})
@@ -89,7 +89,7 @@ def convert(
 
 
 def _described(target: str, outcome: "Conversion | EdgekitError") -> dict[str, Any]:
-    from edgekit._bundle.folder import open_bundle
+    from edgekit.bundle.folder import open_bundle
 
     if not isinstance(outcome, EdgekitError):
         verification = outcome.verification.model_dump(mode="json")

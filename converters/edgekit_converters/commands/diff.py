@@ -5,13 +5,13 @@ from pathlib import Path
 
 import click
 
-from edgekit._cli.verb import Verb, print_json
-from edgekit._errors import InputError
+from edgekit.cli.command import Command, print_json
+from edgekit.errors import InputError
 
 _PATH = click.Path(path_type=Path)
 
 
-@click.command(cls=Verb)
+@click.command(cls=Command)
 @click.argument("bundle", type=_PATH)
 @click.option("--data", type=_PATH, help="Photos, arrays or text.  [default: built in]")
 @click.option("--source", help="The float model.  [default: the recorded one, if at hand]")
@@ -30,17 +30,17 @@ def diff(
     as_json: bool,
 ) -> None:
     """Find the layers where a bundle departs from its float source."""
-    from edgekit._bundle.folder import open_bundle
-    from edgekit._cli.terminal import print_table, progress_bars
-    from edgekit_converters.diff.graphs import graph_errors
-    from edgekit_converters.diff.plot import check_drawable, draw
-    from edgekit_converters.diff.text import text_errors
+    from edgekit.bundle.folder import open_bundle
+    from edgekit.cli.terminal import print_table, progress_bars
+    from edgekit_converters.evaluation.diff.graphs import graph_errors
+    from edgekit_converters.evaluation.diff.plot import check_drawable, draw
+    from edgekit_converters.evaluation.diff.text import text_errors
 
     if plot:
         check_drawable(plot)
     opened = open_bundle(bundle)
     with progress_bars(), tempfile.TemporaryDirectory(prefix="edgekit-") as scratch:
-        if opened.manifest.task == "text":
+        if opened.manifest.text:
             layers = text_errors(opened, data, source, base, samples, Path(scratch))
         elif base:
             raise InputError("--base is for language models.")

@@ -1,15 +1,14 @@
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from edgekit._cli.verb import Verb, fallback_option, print_json, threads_option
-from edgekit._errors import InputError
+from edgekit.cli.command import Command, fallback_option, print_json, threads_option
+from edgekit.errors import InputError
 
 if TYPE_CHECKING:
-    from edgekit._bundle.folder import Bundle
-    from edgekit_converters.text.answers import AnswerForm
+    from edgekit.bundle.folder import Bundle
+    from edgekit_converters.evaluation.answers import AnswerForm
 
 _FIGURES = {
     "perplexity": ("Perplexity", ".3f"),
@@ -25,7 +24,7 @@ _FIGURES = {
 _ONLY_FOR_TEXT = ("base", "windows", "window_tokens")
 
 
-@click.command("eval", cls=Verb)
+@click.command("eval", cls=Command)
 @click.argument("bundle", type=click.Path(path_type=Path))
 @click.option(
     "--data",
@@ -61,10 +60,9 @@ def evaluate(
     **options: Any,
 ) -> None:
     """Measure perplexity or accuracy, and distance from the float source."""
-    from edgekit._cli.terminal import print_table, progress_bars
-    from edgekit._load import open_to_run
-    from edgekit_converters.graphs import evaluation as graphs
-    from edgekit_converters.text import evaluation as text
+    from edgekit.cli.terminal import print_table, progress_bars
+    from edgekit.loading import open_to_run
+    from edgekit_converters.evaluation import graphs, text
 
     opened = open_to_run(bundle, allow_fallback)
     if task:
@@ -76,14 +74,14 @@ def evaluate(
     if predictions or answers:
         raise InputError(f"{'--answers' if answers else '--predictions'} needs --task choice.")
     with progress_bars():
-        if opened.manifest.task == "text":
-            result = asdict(text.evaluate(opened, data, **options))
+        if opened.manifest.text:
+            result = text.evaluate(opened, data, **options)
             scored = "{tokens:,} tokens in {windows} windows of {window_tokens}"
         else:
             for key in _ONLY_FOR_TEXT:
                 if options.pop(key):
                     raise InputError(f"--{key.replace('_', '-')} is for language models.")
-            result, scored = asdict(graphs.evaluate(opened, data, **options)), "{samples:,} samples"
+            result, scored = graphs.evaluate(opened, data, **options), "{samples:,} samples"
     if as_json:
         print_json(result)
         return
@@ -105,10 +103,10 @@ def _choose(
     threads: int | None,
     as_json: bool,
 ) -> None:
-    from edgekit._cli.terminal import print_table, progress_bars
-    from edgekit._output.files import check_writable
-    from edgekit_converters.text import choices
-    from edgekit_converters.text.questions import read_questions
+    from edgekit.cli.terminal import print_table, progress_bars
+    from edgekit.files.writing import check_writable
+    from edgekit_converters.evaluation import choices
+    from edgekit_converters.evaluation.questions import read_questions
 
     questions = read_questions(data, answers)
     if questions[0].answer is None and not predictions:

@@ -1,14 +1,14 @@
 import click
 
-from edgekit._cli.verb import Verb, print_json
+from edgekit.cli.command import Command, print_json
 
 
-@click.command(cls=Verb)
+@click.command(cls=Command)
 def targets(as_json: bool) -> None:
     """List the targets, with their models and quantizations."""
-    from edgekit._cli.terminal import print_table
-    from edgekit_converters.support import HEADER, described, row
+    from edgekit.cli.terminal import print_table
     from edgekit_converters.targets import all_targets
+    from edgekit_converters.targets.table import HEADER, described, row
 
     if as_json:
         print_json({"targets": list(map(described, all_targets()))})

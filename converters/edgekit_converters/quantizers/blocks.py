@@ -5,9 +5,9 @@ from itertools import product
 
 import numpy as np
 
-from edgekit._arrays import Array
+from edgekit.common.arrays import Array
 from edgekit_converters.quantizers.compensation import round_compensated
-from edgekit_converters.quantizers.formats import BlockMatrix, Grid, in_blocks, safe_divisor
+from edgekit_converters.quantizers.formats import BlockMatrix, WeightGrid, in_blocks, safe_divisor
 
 _ROWS_AT_ONCE = 1024  # Keeps temporary arrays small beside a large vocabulary.
 # Where a block's largest weight may land, as a share of the grid's long side.
@@ -17,7 +17,7 @@ _CUTS = (0, 0.25, 0.6)
 _HALF_STEP = np.float32(2**-24)  # Between the smallest float16 numbers.
 
 
-def round_to_nearest(weight: Array, grid: Grid) -> BlockMatrix:
+def round_to_nearest(weight: Array, grid: WeightGrid) -> BlockMatrix:
     grid = grid.fitted(weight.shape[1])
     blocks = in_blocks(weight, grid.block_size)
     codes = np.empty(blocks.shape, np.int8)
@@ -35,7 +35,7 @@ def round_to_nearest(weight: Array, grid: Grid) -> BlockMatrix:
     )
 
 
-def round_calibrated(weight: Array, grid: Grid, gram: Array, tokens: int) -> BlockMatrix:
+def round_calibrated(weight: Array, grid: WeightGrid, gram: Array, tokens: int) -> BlockMatrix:
     grid = grid.fitted(weight.shape[1])
     nearest = round_to_nearest(weight, grid)
     block_of = np.arange(weight.shape[1]) // grid.block_size
@@ -45,11 +45,11 @@ def round_calibrated(weight: Array, grid: Grid, gram: Array, tokens: int) -> Blo
     return replace(nearest, codes=in_blocks(codes, grid.block_size))
 
 
-def _codes(blocks: Array, scales: Array, grid: Grid) -> Array:
+def _codes(blocks: Array, scales: Array, grid: WeightGrid) -> Array:
     return np.asarray(np.rint(blocks / safe_divisor(scales)[..., None]).clip(*grid.limits))
 
 
-def _storable(scales: Array, grid: Grid) -> Array:
+def _storable(scales: Array, grid: WeightGrid) -> Array:
     """Rounded away from zero to bfloat16, which has float32's range in half the bytes."""
     if grid.half_scales:
         scales = np.copysign(np.ceil(np.abs(scales) / _HALF_STEP).clip(1) * _HALF_STEP, scales)
@@ -57,7 +57,7 @@ def _storable(scales: Array, grid: Grid) -> Array:
     return np.asarray(((scales.view(np.uint32) + low_bits) & ~low_bits).view(np.float32))
 
 
-def _spans(blocks: Array, grid: Grid) -> tuple[Array, Array]:
+def _spans(blocks: Array, grid: WeightGrid) -> tuple[Array, Array]:
     """Scales and offsets. What is stored is the value of the lowest unsigned code."""
     (lowest, highest), middle = grid.limits, 1 << grid.bits - 1
     low, high = blocks.min(axis=2), blocks.max(axis=2)
@@ -76,7 +76,7 @@ def _spans(blocks: Array, grid: Grid) -> tuple[Array, Array]:
     return scales, offsets
 
 
-def _scales(blocks: Array, grid: Grid) -> Array:
+def _scales(blocks: Array, grid: WeightGrid) -> Array:
     lowest, highest = grid.limits
     largest_at = np.abs(blocks).argmax(axis=2, keepdims=True)
     largest = np.take_along_axis(blocks, largest_at, axis=2)[..., 0]

@@ -7,7 +7,7 @@ correction of column ``j`` is the sum of ``U[k, j]`` times the error of each ear
 
 import numpy as np
 
-from edgekit._arrays import Array
+from edgekit.common.arrays import Array
 from edgekit_converters.quantizers.formats import safe_divisor
 
 _COLUMNS_AT_ONCE = 64

@@ -6,14 +6,14 @@ from typing import TypeAlias
 
 import numpy as np
 
-from edgekit._arrays import Array
-from edgekit._bundle.manifest import Layer
+from edgekit.bundle.manifest import LayerRecord
+from edgekit.common.arrays import Array
 
 SMALLEST_BLOCK = 16
 
 
 @dataclass(frozen=True)
-class Grid:
+class WeightGrid:
     """Signed integers of ``bits`` bits, with one scale for each block of a row."""
 
     bits: int
@@ -35,7 +35,7 @@ class Grid:
     def divides(self, inputs: int) -> bool:
         return self.per_row or inputs % self.block_size == 0
 
-    def fitted(self, inputs: int) -> "Grid":
+    def fitted(self, inputs: int) -> "WeightGrid":
         """With the largest block that divides ``inputs``, or else the smallest one."""
         size = self.block_size
         while size > SMALLEST_BLOCK and inputs % size:
@@ -64,8 +64,8 @@ class FloatMatrix:
     def part(self, rows: slice | Array) -> "FloatMatrix":
         return FloatMatrix(self.weight[rows])
 
-    def record(self, name: str) -> Layer:
-        return Layer(name=name, shape=self.weight.shape, bits=8 * self.weight.itemsize)
+    def record(self, name: str) -> LayerRecord:
+        return LayerRecord(name=name, shape=self.weight.shape, bits=8 * self.weight.itemsize)
 
 
 @dataclass(frozen=True)
@@ -106,9 +106,9 @@ class BlockMatrix:
         rounded = (np.rint(blocks / safe_divisor(steps)) * steps).reshape(len(inputs), -1)
         return np.asarray(rounded[:, : self.inputs] @ self.weight.T)
 
-    def record(self, name: str) -> Layer:
+    def record(self, name: str) -> LayerRecord:
         outputs, blocks, size = self.codes.shape
-        return Layer(
+        return LayerRecord(
             name=name,
             shape=(outputs, self.inputs),
             bits=self.bits,
@@ -137,8 +137,8 @@ class StaticMatrix:
         hot = inputs[:, self.hot_channels] @ self.hot_weight.T
         return np.asarray(self.integer_part(inputs) + hot)
 
-    def record(self, name: str) -> Layer:
-        return Layer(
+    def record(self, name: str) -> LayerRecord:
+        return LayerRecord(
             name=name,
             shape=self.codes.shape,
             bits=8,

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgekit._arrays import Array
+from edgekit.common.arrays import Array
 from edgekit_converters.quantizers.compensation import round_compensated
 from edgekit_converters.quantizers.formats import StaticMatrix
 from edgekit_converters.quantizers.statistics import BIN_EDGES, InputStatistics

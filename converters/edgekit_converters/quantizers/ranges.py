@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgekit._arrays import Array
+from edgekit.common.arrays import Array
 
 # The top bits of a float32 are its sign and a logarithm: with these, 16 bins to an octave.
 _DROPPED_BITS = 19
@@ -18,7 +18,7 @@ _SMALLEST_RANGE = 1e-8
 
 
 @dataclass(frozen=True)
-class Grid:
+class ActivationGrid:
     """A value is ``(code - zero) * scale``."""
 
     scale: float
@@ -26,15 +26,17 @@ class Grid:
     dtype: str
 
     @staticmethod
-    def spanning(low: float, high: float, bits: int) -> "Grid":
+    def spanning(low: float, high: float, bits: int) -> "ActivationGrid":
         low, high, top = min(low, 0), max(high, 0), 2**bits - 1
         scale = max(high - low, _SMALLEST_RANGE) / top
-        return Grid(scale, round(-low / scale), f"uint{bits}")
+        return ActivationGrid(scale, round(-low / scale), f"uint{bits}")
 
-    def symmetric(self) -> "Grid":
+    def symmetric(self) -> "ActivationGrid":
         """The signed grid around zero that covers this unsigned one."""
         top = int(np.iinfo(self.dtype).max)
-        return Grid(self.scale * max(self.zero, top - self.zero) / (top // 2), 0, self.dtype[1:])
+        return ActivationGrid(
+            self.scale * max(self.zero, top - self.zero) / (top // 2), 0, self.dtype[1:]
+        )
 
     def codes(self, values: Array) -> Array:
         limits = np.iinfo(self.dtype)
@@ -60,12 +62,12 @@ class Histogram:
         """Infinite if a value was not finite."""
         return float(np.nan_to_num(np.maximum(-self.low, self.high), nan=np.inf, posinf=np.inf))
 
-    def grid(self, bits: int, floor: float = -np.inf, ceiling: float = np.inf) -> Grid:
+    def grid(self, bits: int, floor: float = -np.inf, ceiling: float = np.inf) -> ActivationGrid:
         """The one with the least squared error. Beyond ``floor`` and ``ceiling``, none counts."""
         room = _HEADROOM_16_BITS if bits > 8 else 1
         low, high = max(self.low * room, floor), min(self.high * room, ceiling)
         if bits > 8:
-            return Grid.spanning(low, high, bits)
+            return ActivationGrid.spanning(low, high, bits)
         used = np.flatnonzero(self._counts)
         used = used[used % (_BINS // 2) > 0]  # Zero is exact on every grid.
         middles = ((2 * used + 1) << _DROPPED_BITS - 1).astype(np.uint32).view(np.float32)
@@ -78,4 +80,4 @@ class Histogram:
         rounding = np.square((highs - lows[:, None]) / (2**bits - 1)) / 12 * counts.sum()
         costs = rounding + below[:, None] + above
         best_low, best_high = np.unravel_index(costs.argmin(), costs.shape)
-        return Grid.spanning(float(lows[best_low]), float(highs[best_high]), bits)
+        return ActivationGrid.spanning(float(lows[best_low]), float(highs[best_high]), bits)

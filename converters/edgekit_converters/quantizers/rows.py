@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from edgekit._arrays import Array
+from edgekit.common.arrays import Array
 from edgekit_converters.quantizers.compensation import round_compensated
 
 EIGHT_BITS = 127

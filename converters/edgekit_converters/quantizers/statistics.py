@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from edgekit._arrays import Array
+from edgekit.common.arrays import Array
 
 # The top bits of a positive float32 are a logarithm: with these, eight bins to an octave,
 # from 2**-16 to 2**24.

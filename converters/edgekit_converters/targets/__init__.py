@@ -1,26 +1,26 @@
 """What a target declares. Each target is one file or folder, and one entry point."""
 
-from collections.abc import Callable, Iterable, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from edgekit._bundle.manifest import Layer, Method, Part, Step
-from edgekit._errors import InputError
-from edgekit._plugins import load_plugin, registered
-from edgekit_converters.graphs.backend import GraphBackend
+from edgekit.bundle.manifest import LayerRecord, Method, Part, Step
+from edgekit.common.plugins import load_plugin, registered
+from edgekit.errors import InputError
+from edgekit.files.workspace import Workspace
+from edgekit.tasks import task_named, tasks_of_form
+from edgekit_converters.calibration.sensitivity import MatrixScheme
 from edgekit_converters.recipe import TARGET_KEYS, Recipe
-from edgekit_converters.text.schemes import SCHEMES, Job
-from edgekit_converters.text.sensitivity import Scheme
-from edgekit_converters.text.verification import Execute
-from edgekit_zoo.spec import DecoderSpec
-
-GRAPH_TASKS = ("classification", "segmentation", "tensors")
+from edgekit_converters.schemes.decoder import SCHEMES, DecoderConversion
+from edgekit_converters.schemes.graph import GraphConversion, GraphScheme, QuantizedGraph
+from edgekit_converters.schemes.qdq import QdqWriter
+from edgekit_zoo.language_model import LanguageModel
 
 
 @dataclass(frozen=True)
-class Cell:
+class Capability:
     """A task and a quantization that a target supports."""
 
     task: str
@@ -29,24 +29,42 @@ class Cell:
     method: Method
 
 
-def cells(method: Method, *, text: Iterable[str] = (), graphs: Iterable[str] = ()) -> list[Cell]:
-    pairs = [("text", quant) for quant in text] + [(t, q) for t in GRAPH_TASKS for q in graphs]
-    return [Cell(task, quant, method) for task, quant in pairs]
+def cells(
+    method: Method, *, text: Iterable[str] = (), graphs: Iterable[str] = ()
+) -> list[Capability]:
+    """Pairs the quantizations of decoders and of graphs with every task of that form."""
+    forms = ("decoder", text), ("graph", graphs)
+    return [
+        Capability(t.name, q, method)
+        for form, quants in forms
+        for t in tasks_of_form(form)
+        for q in quants
+    ]
 
 
 @dataclass(frozen=True)
 class Compiled:
+    """What a target wrote into the bundle's folder."""
+
     parts: list[Part]
     plans: dict[str, list[Step]]
     requires: list[str]
-    layers: list[Layer]
+    layers: list[LayerRecord]
     #: For the verification record: what runs where.
     scope: str | None = None
     kv_dtype: str = "float32"
     #: The parts serve no longer context than the one that they were compiled for.
     fixed_context: bool = False
+    #: They compute a whole chunk, however few tokens they are given.
+    fixed_chunk: bool = False
 
-    def with_encoder(self, part: Part, layers: list[Layer]) -> "Compiled":
+    @staticmethod
+    def of_decoder(part: Part, requires: str, layers: list[LayerRecord], **more: Any) -> "Compiled":
+        """For one part that serves both prefill and decode."""
+        plan = [Step(name=part.name, part=part.name)]
+        return Compiled([part], {"prefill": plan, "decode": plan}, [requires], layers, **more)
+
+    def with_encoder(self, part: Part, layers: list[LayerRecord]) -> "Compiled":
         return replace(
             self,
             parts=[*self.parts, part],
@@ -57,28 +75,51 @@ class Compiled:
 
 
 @dataclass(frozen=True)
-class TextBackend:
+class DecoderBackend:
     """What a target does for language models."""
 
     #: Writes the parts into the folder.
-    compile: Callable[[Job, Scheme, Path], Compiled]
+    compile: Callable[[DecoderConversion, MatrixScheme, Path], Compiled]
     #: Raises ``InputError`` for a model that the target cannot serve, before any work.
-    check: Callable[[DecoderSpec], None] = lambda spec: None
-    schemes: Mapping[str, Callable[[Job], Scheme]] = field(default_factory=lambda: SCHEMES)
+    check: Callable[[LanguageModel], None] = lambda spec: None
+    schemes: Mapping[str, Callable[[DecoderConversion], MatrixScheme]] = field(
+        default_factory=lambda: SCHEMES
+    )
     #: Of recipe keys.
     defaults: Mapping[str, Any] = field(default_factory=dict)
     #: Recipe keys that its formats leave no choice in.
     idle: Set[str] = frozenset()
     #: Adds a vision-language model's picture encoder.
-    add_encoder: Callable[[Compiled, Job, Path], Compiled] | None = None
+    add_encoder: Callable[[Compiled, DecoderConversion, Path], Compiled] | None = None
     #: Its runtime has its own layers, so a pass must fold wholly into the weights.
     own_layers: bool = False
-    #: Without sliding windows, the context ends where the narrowest would begin to slide.
-    slides: bool = True
-    has_int8_cache: bool = False
-    #: For a runtime that is very slow on a CPU: there, verification stops after this many.
+    #: The kinds of state that it keeps. Without windows, the context ends where one would slide.
+    states: Set[str] = frozenset({"full"})
+    kv_caches: Set[str] = frozenset({"float"})
+    #: For a runtime that is very slow on a CPU: given the parameters, the tokens to verify there.
+    tokens_to_verify: Callable[[int], float] | None = None
+
+
+@dataclass(frozen=True)
+class GraphBackend:
+    """What a target does for models that are one graph."""
+
+    #: Writes the part into the bundle.
+    compile: Callable[[QuantizedGraph, Recipe, Workspace], Part]
+    #: It writes an integer graph in the form that the runtime's kernels take.
+    writer: type[QdqWriter] = QdqWriter
+    #: For each static quantization, the bits of a narrow and of a wide activation.
+    activation_bits: Mapping[str, tuple[int, int]] = field(default_factory=dict)
+    #: Those of the other quantizations in which it differs from ONNX Runtime.
+    schemes: Mapping[str, Callable[[GraphConversion], GraphScheme]] = field(default_factory=dict)
+    #: The operators that it can translate, if not all of ONNX Runtime's.
+    operators: Set[str] | None = None
+    #: The quantizations that are timed against float on the converting machine.
+    timed: Set[str] = frozenset()
+    #: Verification takes no more samples than these multiply-accumulates allow.
     macs_to_verify: float = float("inf")
-    execute: Execute | None = None
+    #: For the verification record: what runs where.
+    scope: str | None = None
 
 
 @dataclass(frozen=True)
@@ -88,8 +129,8 @@ class Target:
     devices: str
     file: str
     #: The first cell of a task is its default.
-    cells: list[Cell]
-    text: TextBackend | None = None
+    cells: list[Capability]
+    text: DecoderBackend | None = None
     graphs: GraphBackend | None = None
     #: Those that the parts of its bundles name.
     runtimes: tuple[str, ...] = ("onnxruntime",)
@@ -97,6 +138,8 @@ class Target:
     modules: tuple[str, ...] = ()
     #: If set, verification runs in a contained process, and errors call it this.
     toolchain: str | None = None
+    #: If set, verification runs through this: it calls a generator function on an emulator.
+    emulator: Callable[..., Iterator[Any]] | None = None
     #: Those of ``TARGET_KEYS`` that it takes, with their choices. ``None`` may be one.
     choices: Mapping[str, tuple[str | None, ...]] = field(default_factory=dict)
 
@@ -120,32 +163,36 @@ class Target:
                 f"In edgekit's folder, run: pip install '.[{self.name}]'"
             )
 
-    def quants(self, task: str | None) -> list[str]:
-        return list(dict.fromkeys(c.quant for c in self.cells if task in (None, c.task)))
+    def quants(self, kind: str | None) -> list[str]:
+        """The default comes first. ``kind`` names a task or a form, and ``None`` is any."""
+        fitting = (c for c in self.cells if kind in (None, c.task, task_named(c.task).form))
+        return list(dict.fromkeys(cell.quant for cell in fitting))
 
-    def cell(self, task: str | None, quant: str | None) -> Cell:
-        """Without a task, any will do."""
-        for cell in self.cells:
-            if task in (None, cell.task) and quant in (None, cell.quant):
-                return cell
-        if own := self.quants(task):
-            use = f" for {task}" if task else ""
+    def checked_quant(self, kind: str | None, quant: str | None) -> str:
+        """The default for ``None``. A refusal names the targets that could do it."""
+        own = self.quants(kind)
+        if own and quant in (None, *own):
+            return quant or own[0]
+        if own:
+            use = f" for {_plural(kind)}" if kind else ""
             problem = f"has no quantization {quant!r}{use}. It has {', '.join(own)}."
-            others = "".join(
-                _able(t, quant) for t in ([task] if task else ["text", GRAPH_TASKS[0]])
-            )
         else:
-            tasks = list(dict.fromkeys(cell.task for cell in self.cells))
-            kinds = {("text",): "language models", GRAPH_TASKS: "vision models"}
-            kind = kinds.get(tuple(tasks), " and ".join(tasks))
-            problem, others = f"is for {kind}, not {task}.", _able(task, None)
+            problem, quant = f"does not take {_plural(kind)}.", None
+        others = "".join(_able(each, quant) for each in ([kind] if kind else _FORMS))
         raise InputError(f"The {self.name} target {problem}{others}")
 
 
-def _able(task: str | None, quant: str | None) -> str:
-    names = [t.name for t in all_targets() if any(quant in (None, q) for q in t.quants(task))]
+_FORMS = {"decoder": "language models", "graph": "vision models"}
+
+
+def _plural(kind: str | None) -> str:
+    return _FORMS.get(str(kind), f"models for {kind}")
+
+
+def _able(kind: str, quant: str | None) -> str:
+    names = [t.name for t in all_targets() if any(quant in (None, q) for q in t.quants(kind))]
     wish = f" with {quant}" if quant else ""
-    return f" Targets{wish} for {task}: {', '.join(names)}." if names else ""
+    return f" Targets{wish} for {_plural(kind)}: {', '.join(names)}." if names else ""
 
 
 def all_targets() -> list[Target]:

@@ -2,24 +2,63 @@
 
 import csv
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from edgekit._bundle.manifest import Part
-from edgekit._errors import EdgekitError
-from edgekit._output.bundles import Workspace
-from edgekit._progress import report
-from edgekit_converters import contained
-from edgekit_converters.graphs import placement
-from edgekit_converters.graphs.backend import GraphBackend, Quantized
-from edgekit_converters.graphs.operands import TRANSLATED
+import onnx_ir as ir
+
+from edgekit.bundle.manifest import Part
+from edgekit.common.progress import report
+from edgekit.errors import EdgekitError
+from edgekit.files.workspace import Workspace
+from edgekit_converters.models import nodes
+from edgekit_converters.models.graph_layers import GraphLayer
+from edgekit_converters.models.operands import TRANSLATED
+from edgekit_converters.quantizers.ranges import ActivationGrid
 from edgekit_converters.recipe import Recipe
-from edgekit_converters.targets import Target, cells, litert
+from edgekit_converters.schemes import placement
+from edgekit_converters.schemes.graph import QuantizedGraph
+from edgekit_converters.targets import GraphBackend, Target, cells, litert
+from edgekit_converters.targets.xnnpack import XnnpackWriter
+from edgekit_converters.toolchains import contained
 
 _FILE = "model_vela.tflite"
 _SIZES = {"u55": (128, 32, 64, 256), "u65": (256, 512), "u85": (128, 256, 512, 1024, 2048)}
 #: The first is the default.
 _NPUS = [f"{name}-{macs}" for name, sizes in _SIZES.items() for macs in sizes]
+
+
+_WIDE_OPERATORS = {"Add", "Mul", "Relu", "HardSigmoid", "GlobalAveragePool", "ReduceMean"}
+_WIDE_OPERATORS |= placement.MOVERS - {"MaxPool"}
+
+
+class _EthosWriter(XnnpackWriter):
+    """Inputs and outputs have 8 bits, even those of a wide layer."""
+
+    @staticmethod
+    def place(layers: Sequence[GraphLayer], bits: Mapping[str, int]) -> dict[ir.Node, int]:
+        """As on any NPU, but only some operators can have 16 bits."""
+        products = {layer.product for layer in layers}
+        return {
+            node: width if node in products or nodes.kind(node) in _WIDE_OPERATORS else 8
+            for node, width in placement.on_npu(layers, bits).items()
+        }
+
+    @staticmethod
+    def allowed_grid(measured: ActivationGrid) -> ActivationGrid:
+        """A 16-bit grid has zero in its middle, unless it starts at zero in order to rectify."""
+        if measured.dtype == "uint16" and measured.zero:
+            return ActivationGrid(measured.symmetric().scale, 2**15, measured.dtype)
+        return measured
+
+    def _through_port(self, value: ir.Value) -> ir.Value:
+        return self._on_grid(value, self._grid(value, 8)) if value.is_graph_input() else value
+
+    def _result(self, raw: ir.Value, grid: ActivationGrid, name: str) -> ir.Value:
+        if raw.is_graph_output() and grid.dtype != "uint8":
+            raw, grid = self._on_grid(raw, grid), self._grid_of(name, 8)
+        return super()._result(raw, grid, name)
 
 
 def run_vela(source: Path, npu: str, scratch: Path) -> dict[str, Any]:
@@ -48,10 +87,13 @@ def run_vela(source: Path, npu: str, scratch: Path) -> dict[str, Any]:
     }
 
 
-def _compile(made: Quantized, recipe: Recipe, work: Workspace) -> Part:
-    part, npu = litert.compile_graph(made, recipe, work), f"ethos-{recipe.soc or _NPUS[0]}"
+def _compile(made: QuantizedGraph, recipe: Recipe, work: Workspace) -> Part:
+    part, npu = (
+        litert.compile_graph(made, recipe, work, integer_ports=True),
+        f"ethos-{recipe.soc or _NPUS[0]}",
+    )
     arguments = work.bundle / litert.FILE, npu, work.scratch
-    found = contained.call("Vela", f"{__name__}:run_vela", *arguments)
+    found = contained.call("Vela", run_vela, *arguments)
     outside = sum(found["ops_outside"].values()) / sum(part.ops.values())
     found["estimates"]["npu_share_of_operators"] = round(1 - outside, 3)
     fixed = {"runtime": "ethos-u", "processor": "npu", "files": [_FILE, litert.FILE]}
@@ -63,7 +105,7 @@ TARGET = Target(
     devices="Microcontrollers and i.MX 93 with Arm's NPU",
     file="_vela.tflite",
     cells=cells("simulated", graphs=["w8a8"]),
-    graphs=GraphBackend({"w8a8": (8, 16)}, placement.ETHOS_U, _compile, TRANSLATED),
+    graphs=GraphBackend(_compile, _EthosWriter, {"w8a8": (8, 16)}, operators=TRANSLATED),
     runtimes=("ethos-u",),
     modules=(*litert.TARGET.modules, "ethosu"),
     toolchain=litert.TOOLCHAIN,

@@ -1,47 +1,107 @@
 """ONNX graphs for ONNX Runtime's GPU providers: WebGPU, CUDA and TensorRT."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from edgekit._bundle.manifest import Part
-from edgekit._output.bundles import Workspace
-from edgekit_converters.graphs import placement
-from edgekit_converters.graphs.backend import GraphBackend, Quantized, save_graph
-from edgekit_converters.onnx.builder import WeightFile
+import onnx_ir as ir
+
+from edgekit.blocks.attention import Attention
+from edgekit.bundle.manifest import Part
+from edgekit.common.arrays import Array
+from edgekit.files.workspace import Workspace
+from edgekit_converters.calibration.sensitivity import MatrixScheme
+from edgekit_converters.emitters.onnx.builder import CONTRIB
+from edgekit_converters.emitters.onnx.graph_file import save_graph
+from edgekit_converters.emitters.onnx.ops import OnnxOps
+from edgekit_converters.emitters.onnx.products import Products
+from edgekit_converters.models.graph_layers import GraphLayer
+from edgekit_converters.quantizers.ranges import ActivationGrid
 from edgekit_converters.recipe import Recipe
-from edgekit_converters.targets import Compiled, Target, TextBackend, cells, cpu
-from edgekit_converters.text.schemes import PORTABLE_SCHEMES, Job
-from edgekit_converters.text.sensitivity import Scheme
+from edgekit_converters.schemes.decoder import PORTABLE_SCHEMES, DecoderConversion
+from edgekit_converters.schemes.graph import QuantizedGraph
+from edgekit_converters.schemes.placement import FLOAT_BITS
+from edgekit_converters.schemes.qdq import QdqWriter
+from edgekit_converters.targets import Compiled, DecoderBackend, GraphBackend, Target, cells, cpu
 
 _CUDA, _TENSORRT, _WEBGPU = (f"onnxruntime-{name}" for name in ("cuda", "tensorrt", "webgpu"))
 _SOFTWARE_MACS = 4e10  # A few minutes on a software adapter.
+
+
+class _GpuProducts(Products):
+    def blockwise(
+        self, operands: list[ir.Value], bias: ir.Value | None, sizes: dict[str, int]
+    ) -> ir.Value:
+        """CUDA's kernel takes no bias, and a GPU multiplies in floats."""
+        product = self.graph.op(f"{CONTRIB}.MatMulNBits", *operands, **sizes)
+        return product if bias is None else self.graph.op("Add", product, bias)
+
+    def times_transposed(self, x: ir.Value, table: ir.Value) -> ir.Value:
+        return self.graph.op("Gemm", x, table, transB=1)
+
+
+class _GpuOps(OnnxOps):
+    """Attention on a GPU takes neither positions nor a bias, so no window ever slides."""
+
+    products_class = _GpuProducts
+
+    def with_embeddings(self, tokens: ir.Value) -> ir.Value:
+        """The input is declared and not used, as some GPU kernels fail on an empty tensor."""
+        super().with_embeddings(tokens)
+        return tokens
+
+    def attend(
+        self, queries: ir.Value, keys: ir.Value, values: ir.Value, attention: Attention
+    ) -> ir.Value:
+        return super().attend(queries, keys, values, replace(attention, window=None))
+
+    def fused_positions(self) -> None:
+        return None
+
+
+class _TensorRtWriter(QdqWriter):
+    """Zero points are 0, biases are floats, and only what a product reads is rounded."""
+
+    @staticmethod
+    def allowed_grid(measured: ActivationGrid) -> ActivationGrid:
+        return measured.symmetric()
+
+    @staticmethod
+    def place(layers: Sequence[GraphLayer], bits: Mapping[str, int]) -> dict[ir.Node, int]:
+        return {x.product: bits[x.name] for x in layers if bits[x.name] < FLOAT_BITS}
+
+    def _write_integers(self, node: ir.Node, width: int, integer: Mapping[ir.Node, int]) -> None:
+        pass
+
+    def _set_bias(self, node: ir.Node, bias: Array, weight_scales: Array) -> None:
+        node.replace_input_with(2, self._constant(f"{node.name}:bias", bias))
 
 
 def _on(runtime: str, part: Part) -> Part:
     return part.model_copy(update={"runtime": runtime, "processor": "gpu", "settings": {}})
 
 
-def _compile_graph(runtime: str, made: Quantized, recipe: Recipe, work: Workspace) -> Part:
+def _compile_graph(runtime: str, made: QuantizedGraph, recipe: Recipe, work: Workspace) -> Part:
     return _on(runtime, save_graph(made.model, work.bundle))
 
 
-def _compile_text(runtime: str, job: Job, scheme: Scheme, folder: Path) -> Compiled:
+def _compile_text(
+    runtime: str, job: DecoderConversion, scheme: MatrixScheme, folder: Path
+) -> Compiled:
     floats = "float32" if job.settings.quant == "f32" else "float16"
-    with (folder / cpu.WEIGHTS_FILE).open("wb") as file:
-        whole = cpu.compile_whole(job, scheme, folder, WeightFile(file), gpu_floats=floats)
-    return replace(whole, parts=[_on(runtime, whole.parts[0])], kv_dtype=floats)
+    with cpu.emitted(job, scheme, folder, _GpuOps, floats) as ops:
+        whole = cpu.saved(ops, folder)
+    return replace(whole, parts=[_on(runtime, whole.parts[0])])
 
 
-def _text(runtime: str) -> TextBackend:
+def _text(runtime: str) -> DecoderBackend:
     compile = partial(_compile_text, runtime)
-    return TextBackend(
-        compile, cpu.check_model, PORTABLE_SCHEMES, idle={"block_size"}, slides=False
-    )
+    return DecoderBackend(compile, cpu.check_model, PORTABLE_SCHEMES, idle={"block_size"})
 
 
 def _nvidia(runtime: str) -> GraphBackend:
-    return GraphBackend({"w8a8": (8, 32)}, placement.TENSORRT, partial(_compile_graph, runtime))
+    return GraphBackend(partial(_compile_graph, runtime), _TensorRtWriter, {"w8a8": (8, 32)})
 
 
 WEBGPU = Target(
@@ -49,8 +109,8 @@ WEBGPU = Target(
     devices="Any GPU with Vulkan, Metal or Direct3D 12",
     file=".onnx",
     cells=cells("emulated", text=("f16", "w4", "f32"), graphs=("f16", "w4", "f32")),
-    text=replace(_text(_WEBGPU), macs_to_verify=_SOFTWARE_MACS),
-    graphs=GraphBackend(style=placement.XNNPACK, compile=partial(_compile_graph, _WEBGPU)),
+    text=replace(_text(_WEBGPU), tokens_to_verify=lambda parameters: _SOFTWARE_MACS / parameters),
+    graphs=GraphBackend(partial(_compile_graph, _WEBGPU)),
     runtimes=(_WEBGPU,),
     modules=("onnxruntime_ep_webgpu",),
     toolchain="ONNX Runtime's WebGPU provider",

@@ -9,21 +9,23 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import save_file
 
-from edgekit._arrays import Array
-from edgekit._bundle.manifest import Part, Port
-from edgekit_converters.quantizers.formats import BlockMatrix, FloatMatrix, Grid
-from edgekit_converters.targets import Compiled, Target, TextBackend, cells
+from edgekit.blocks.linear import Linear
+from edgekit.blocks.norms import LayerNorm
+from edgekit.bundle.manifest import Part, Port
+from edgekit.common.arrays import Array
+from edgekit_converters.calibration.sensitivity import MatrixScheme
+from edgekit_converters.emitters.llama_layout import family_of, rope_base, tensors
+from edgekit_converters.models.stored_decoder import StoredDecoder, Weight
+from edgekit_converters.quantizers.formats import BlockMatrix, FloatMatrix, WeightGrid
+from edgekit_converters.schemes.decoder import SCHEMES, DecoderConversion, laddered, rounded
+from edgekit_converters.targets import Compiled, DecoderBackend, Target, cells
 from edgekit_converters.targets.stateful import release_of, stateful_decoder
-from edgekit_converters.text.encoder import Encoder
-from edgekit_converters.text.llama_layout import family_of, rope_base, tensors
-from edgekit_converters.text.schemes import SCHEMES, Job, laddered, rounded
-from edgekit_converters.text.sensitivity import Scheme
-from edgekit_converters.text.stored_model import StoredModel, Weight
-from edgekit_zoo.spec import DecoderSpec
+from edgekit_zoo.language_model import LanguageModel
 
 _FILES = ["config.json", "model.safetensors", "tokenizer_config.json"]
+_MACS_ON_A_CPU = 4e10  # A few minutes.
 _ENCODER_FILE = "encoder.safetensors"
-_GRIDS = [Grid(bits, 64, affine=True) for bits in (4, 5, 6, 8)]
+_GRIDS = [WeightGrid(bits, 64, affine=True) for bits in (4, 5, 6, 8)]
 
 
 def packed(matrix: BlockMatrix) -> dict[str, Array]:
@@ -53,42 +55,43 @@ def _save(path: Path, named: Iterable[tuple[str, Weight]]) -> dict[str, Any]:
     return grids
 
 
-def _config(job: Job, grids: dict[str, Any]) -> dict[str, Any]:
+def _config(job: DecoderConversion, grids: dict[str, Any]) -> dict[str, Any]:
     spec = job.model.spec
-    windows = [layer.window for layer in spec.layers if layer.window]
-    theta, factors = rope_base(spec)
+    attention, (theta, factors) = spec.attentions[0], rope_base(spec)
     config = {
         "model_type": family_of(spec),
         "vocab_size": spec.vocab_size,
         "hidden_size": spec.hidden_size,
-        "intermediate_size": spec.layers[0].down.inputs,
+        "intermediate_size": spec.layers[0].mlp.branch.writer.inputs,
         "num_hidden_layers": len(spec.layers),
-        "num_attention_heads": spec.heads,
-        "num_key_value_heads": spec.kv_heads,
-        "head_dim": spec.head_dim,
-        "max_position_embeddings": min([spec.max_context, *windows]),
-        "rms_norm_eps": spec.norm_eps,
+        "num_attention_heads": attention.heads,
+        "num_key_value_heads": attention.kv_heads,
+        "head_dim": attention.head_dim,
+        "max_position_embeddings": spec.unwindowed_context,
+        "rms_norm_eps": spec.final_norm.epsilon,
         "rope_theta": job.checkpoint.rope["rope_theta"] if factors else theta,
         "rope_scaling": job.checkpoint.rope if factors else None,
         "tie_word_embeddings": spec.tied,
         "eos_token_id": job.checkpoint.stop_ids,
     }
+    if config["model_type"] == "smollm3":
+        config["no_rope_layers"] = [int(bool(each.rope)) for each in spec.attentions]
     if grids:
         config["quantization"] = {**min(grids.values(), key=lambda grid: grid["bits"]), **grids}
     return config
 
 
-def _check(spec: DecoderSpec) -> None:
+def _check(spec: LanguageModel) -> None:
     family_of(spec)
 
 
-def _compile(job: Job, scheme: Scheme, folder: Path) -> Compiled:
-    model, files = StoredModel.of(job.model, scheme), job.checkpoint.tokenizer_files
+def _compile(job: DecoderConversion, scheme: MatrixScheme, folder: Path) -> Compiled:
+    model, files = StoredDecoder(job.model, scheme), job.checkpoint.tokenizer_files
     config, weights, tokenizer = (folder / name for name in _FILES)
     config.write_text(json.dumps(_config(job, _save(weights, tensors(model)))), encoding="utf-8")
     settings = {"tokenizer_class": "PreTrainedTokenizerFast", "chat_template": files.chat_template}
     tokenizer.write_text(json.dumps(settings | files.special_tokens), encoding="utf-8")
-    return stateful_decoder(model.spec, model.records, files=_FILES, **_runtime())
+    return stateful_decoder(model, files=_FILES, **_runtime())
 
 
 def _runtime() -> dict[str, Any]:
@@ -96,38 +99,38 @@ def _runtime() -> dict[str, Any]:
     return {"runtime": "mlx", "min_runtime_version": version, "processor": "auto", "ops": {}}
 
 
-def _add_encoder(decoder: Compiled, job: Job, folder: Path) -> Compiled:
+def _add_encoder(decoder: Compiled, job: DecoderConversion, folder: Path) -> Compiled:
     """It has 8 bits if the decoder is quantized at all."""
     spec, records = job.model.spec.encoder, []
     assert spec is not None
-    encoder, half = Encoder(job.model, spec), SCHEMES["f16"](job)
+    half = SCHEMES["f16"](job)
     inner = half if job.settings.quant == "f16" else rounded(_GRIDS[-1], job)
 
     def named() -> Iterator[tuple[str, Weight]]:
-        layers = (x for layer in range(spec.layers) for x in encoder.linears(layer).values())
-        for linear in (encoder.patches(), *layers, encoder.connector()):
-            matrix = (half if linear.name == "encoder.patches" else inner)(linear)
-            assert isinstance(matrix, Weight)
-            records.append(matrix.record(linear.name))
-            yield f"{linear.name}.weight", matrix
-            if linear.bias is not None:
-                yield f"{linear.name}.bias", FloatMatrix(linear.bias)
-        for index in range(len(spec.norms())):
-            for kind, values in zip(("weight", "bias"), encoder.norm(index), strict=True):
-                yield f"norms.{index}.{kind}", FloatMatrix(values)
+        for block in job.model.encoder_blocks("Packing the encoder"):
+            for linear in block.find(Linear):
+                matrix = (half if linear.name == "encoder.patches" else inner)(linear)
+                assert isinstance(matrix, Weight)
+                records.append(matrix.record(linear.name))
+                yield f"{linear.name}.weight", matrix
+                if linear.bias is not None:
+                    yield f"{linear.name}.bias", FloatMatrix(linear.bias)
+            for norm in block.find(LayerNorm):
+                yield f"{norm.name}.weight", FloatMatrix(norm.gain)
+                yield f"{norm.name}.bias", FloatMatrix(norm.bias)
 
     _save(folder / _ENCODER_FILE, named())
     sizes = {"patch": spec.patch_size, "heads": spec.heads, "shuffle": spec.shuffle}
     sizes |= {"layers": spec.layers}
     tile: list[int | str] = [1, 3, spec.tile_size, spec.tile_size]
-    tokens: list[int | str] = [(spec.side // spec.shuffle) ** 2, job.model.spec.hidden_size]
+    tokens: list[int | str] = [spec.tokens, spec.token_size]
     part = Part(
         name="encoder",
         files=[_ENCODER_FILE],
         inputs=[Port(name="pixels", role="pixels", dtype="float32", shape=tile)],
         outputs=[Port(name="embeddings", role="embeddings", dtype="float32", shape=tokens)],
         verification="unverified",
-        settings={key: str(value) for key, value in {**sizes, "epsilon": spec.norm_eps}.items()},
+        settings={key: str(value) for key, value in {**sizes, "epsilon": spec.epsilon}.items()},
         **_runtime(),
     )
     return decoder.with_encoder(part, records)
@@ -138,7 +141,7 @@ TARGET = Target(
     devices="Macs with Apple silicon",
     file=".safetensors",
     cells=cells("executed", text=("w8", "w4", "f16")),
-    text=TextBackend(
+    text=DecoderBackend(
         _compile,
         _check,
         {**SCHEMES, "w8": partial(rounded, _GRIDS[-1]), "w4": partial(laddered, _GRIDS)},
@@ -146,8 +149,7 @@ TARGET = Target(
         idle={"block_size", "inner_mix"},
         add_encoder=_add_encoder,
         own_layers=True,
-        slides=False,
-        macs_to_verify=4e10,
+        tokens_to_verify=lambda parameters: _MACS_ON_A_CPU / parameters,
     ),
     runtimes=("mlx",),
     modules=("mlx", "mlx_lm"),

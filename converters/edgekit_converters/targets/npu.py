@@ -2,28 +2,30 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
 
-from edgekit._bundle.manifest import Part
-from edgekit_converters.onnx.builder import Builder, WeightFile
+from edgekit.blocks.linear import Linear
+from edgekit.bundle.manifest import Part
+from edgekit_converters.calibration.sensitivity import MatrixScheme
+from edgekit_converters.emitters.onnx.builder import Builder, WeightFile
+from edgekit_converters.emitters.onnx.split import Integers, NpuProduct, split_prefill
 from edgekit_converters.quantizers.formats import Matrix, StaticMatrix
-from edgekit_converters.targets import Compiled, Target, TextBackend, cells, cpu
-from edgekit_converters.text.float_model import Linear
-from edgekit_converters.text.onnx_encoder import with_encoder
-from edgekit_converters.text.onnx_split import Integers, NpuProduct, split_prefill
-from edgekit_converters.text.schemes import Job
-from edgekit_converters.text.sensitivity import Scheme
+from edgekit_converters.schemes.decoder import DecoderConversion
+from edgekit_converters.targets import Compiled, Target, cells, cpu
 
 DEFAULTS = {"chunk": 256}
+#: Chunks overlap in time, so there is no moment at which to take a snapshot of a recurrent state.
+STATES = {"full", "window"}
 
 
 class _IntegerProduct:
     """uint8 times int8 to int32. The CPU applies every scale."""
 
-    def __init__(self, matrix: Matrix, folder: Path, weights: WeightFile) -> None:
+    def __init__(self, matrix: Matrix, folder: Path, weights: WeightFile | None) -> None:
         assert isinstance(matrix, StaticMatrix)
         self._matrix, self._folder, self._weights = matrix, folder, weights
         self.inputs = Integers("uint8", 128, np.array(matrix.activation_scale, np.float32))
@@ -42,23 +44,16 @@ class _IntegerProduct:
 
 
 def compile_split(
-    job: Job,
-    scheme: Scheme,
+    job: DecoderConversion,
+    scheme: MatrixScheme,
     folder: Path,
-    npu_product: Callable[[Linear, Matrix, WeightFile], NpuProduct],
+    npu_product: Callable[[WeightFile | None, Linear, Matrix], NpuProduct],
 ) -> Compiled:
     """The split prefill, and the whole graph of the ``cpu`` target for decode."""
-    with (folder / cpu.WEIGHTS_FILE).open("wb") as file:
-        weights = WeightFile(file)
-        whole = cpu.compile_whole(job, scheme, folder, weights)
-        parts, steps = split_prefill(
-            job.model,
-            scheme,
-            lambda linear, matrix: npu_product(linear, matrix, weights),
-            job.settings.chunk,
-            folder,
-            weights,
-        )
+    with cpu.emitted(job, scheme, folder) as ops:
+        product = partial(npu_product, ops.graph.weights)
+        parts, steps = split_prefill(ops, job.model, scheme, product, job.settings.chunk, folder)
+        whole = cpu.saved(ops, folder)
     return replace(
         whole,
         parts=[*parts, *whole.parts],
@@ -67,9 +62,9 @@ def compile_split(
     )
 
 
-def _compile(job: Job, scheme: Scheme, folder: Path) -> Compiled:
+def _compile(job: DecoderConversion, scheme: MatrixScheme, folder: Path) -> Compiled:
     compiled = compile_split(
-        job, scheme, folder, lambda _, matrix, weights: _IntegerProduct(matrix, folder, weights)
+        job, scheme, folder, lambda weights, _, matrix: _IntegerProduct(matrix, folder, weights)
     )
     return replace(compiled, scope="both lanes ran on the CPU")
 
@@ -79,8 +74,6 @@ TARGET = Target(
     devices="The reference for any NPU",
     file=".onnx",
     cells=cells("executed", text=["w8a8"]),
-    text=TextBackend(
-        _compile, cpu.check_model, defaults=DEFAULTS, add_encoder=with_encoder, has_int8_cache=True
-    ),
+    text=replace(cpu.DECODERS, compile=_compile, defaults=DEFAULTS, states=STATES),
     runtimes=("onnxruntime", "onnxruntime-reference"),
 )

@@ -3,11 +3,9 @@
 from importlib.metadata import version
 from typing import Any
 
-from edgekit._bundle.manifest import Layer, Part, Port, Step
+from edgekit.bundle.manifest import Part, Port
+from edgekit_converters.models.stored_decoder import StoredDecoder
 from edgekit_converters.targets import Compiled
-from edgekit_zoo.spec import DecoderSpec
-
-NAME = "decoder"
 
 
 def release_of(package: str) -> str:
@@ -15,7 +13,7 @@ def release_of(package: str) -> str:
 
 
 def stateful_decoder(
-    spec: DecoderSpec, layers: list[Layer], *, fixed_context: bool = False, **fields: Any
+    model: StoredDecoder, *, fixed_context: bool = False, **fields: Any
 ) -> Compiled:
     """``fields`` are those of the part."""
 
@@ -24,17 +22,10 @@ def stateful_decoder(
 
     sizes: dict[str, int | str] = {"token_ids": "tokens", "first_slot": 1, "logit_rows": "rows"}
     part = Part(
-        name=NAME,
+        name="decoder",
         inputs=[port(role, "int32", size) for role, size in sizes.items()],
-        outputs=[port("logits", "float32", "rows", spec.vocab_size)],
+        outputs=[port("logits", "float32", "rows", model.spec.vocab_size)],
         verification="unverified",
         **fields,
     )
-    plan = [Step(name=NAME, part=NAME)]
-    return Compiled(
-        [part],
-        {"prefill": plan, "decode": plan},
-        ["stateful-decoder"],
-        layers,
-        fixed_context=fixed_context,
-    )
+    return Compiled.of_decoder(part, "stateful-decoder", model.records, fixed_context=fixed_context)

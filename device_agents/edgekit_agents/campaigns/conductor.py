@@ -8,17 +8,17 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any, cast
 
-from edgekit import __version__
-from edgekit._progress import report
+from edgekit.common.progress import report
+from edgekit.version import __version__
 from edgekit_agents.campaigns import lab
 from edgekit_agents.campaigns.identity import still_holds
-from edgekit_agents.campaigns.planning import Campaign, Planned
+from edgekit_agents.campaigns.planning import Campaign, PlannedTrial
 from edgekit_agents.campaigns.store import Record, Store, opened
-from edgekit_agents.endpoints import NETWORK, EndpointStation
-from edgekit_agents.outcomes import Outcome
-from edgekit_agents.station import Station
+from edgekit_agents.measuring.endpoints import NETWORK, EndpointStation
+from edgekit_agents.measuring.measurement import Measurement
+from edgekit_agents.measuring.outcomes import Outcome
+from edgekit_agents.measuring.station import Station
 from edgekit_agents.status import Status
-from edgekit_agents.tasks import Task
 
 _WORTH_RETRYING = ("offline", "failed", "hang", "out-of-memory")
 #: After one of these, the device's other trials would fare no better.
@@ -32,7 +32,8 @@ def conduct(campaign: Campaign, folder: Path, scheduler: str | None) -> list[Rec
         store = stack.enter_context(opened(folder))
         client = stack.enter_context(lab.connected(scheduler)) if scheduler else None
         for name, wanted in campaign.conversions.items():
-            campaign.subjects[name] = wanted.made(folder.absolute() / "bundles")
+            made = wanted.made(folder.absolute() / "bundles")
+            campaign.subjects[name] = made.generating(campaign.generations[name])
         plans = {
             name: [
                 t.as_stored(store, spec, campaign.file.conditions) for t in campaign.trials(name)
@@ -94,7 +95,7 @@ def _scores(campaign: Campaign, folder: Path) -> dict[str, dict[str, Any]]:
 
 
 def _work_through(
-    plan: list[Planned],
+    plan: list[PlannedTrial],
     station: AnyStation,
     campaign: Campaign,
     store: Store,
@@ -103,7 +104,7 @@ def _work_through(
     lost: Outcome | None = None
     for trial in plan:
         key = trial.cell.key
-        task = Task(
+        task = Measurement(
             run_id=f"{store.id}-{trial.id}",
             name=key.model,
             subject=campaign.subjects[key.model],
@@ -118,8 +119,8 @@ def _work_through(
 
 
 def recorded(
-    trial: Planned,
-    task: Task,
+    trial: PlannedTrial,
+    task: Measurement,
     station: AnyStation,
     store: Store,
     retries: int,
@@ -139,7 +140,7 @@ def recorded(
     return record
 
 
-def _attempted(task: Task, station: AnyStation, retries: int) -> tuple[Outcome, int]:
+def _attempted(task: Measurement, station: AnyStation, retries: int) -> tuple[Outcome, int]:
     attempts = 1
     while (outcome := station.run(task)).status in _WORTH_RETRYING and attempts <= retries:
         attempts += 1
@@ -148,7 +149,7 @@ def _attempted(task: Task, station: AnyStation, retries: int) -> tuple[Outcome, 
     return outcome, attempts
 
 
-def _record(trial: Planned, task: Task, outcome: Outcome, attempts: int) -> Record:
+def _record(trial: PlannedTrial, task: Measurement, outcome: Outcome, attempts: int) -> Record:
     return Record(
         id=trial.id,
         **vars(trial.cell.key),

@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from edgekit._errors import InputError
+from edgekit.errors import InputError
 
 MAX_BYTES = 4 << 20
 

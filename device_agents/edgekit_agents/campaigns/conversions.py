@@ -7,61 +7,65 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from edgekit._bundle.folder import open_bundle
-from edgekit._bundle.manifest import MANIFEST_NAME, Task
-from edgekit._errors import BundleError, EdgekitError, InputError, VerificationError
-from edgekit._files import read_json_object, sha256_of
-from edgekit._load import open_to_run
-from edgekit._output.files import write_text
-from edgekit._plugins import load_plugin
-from edgekit._yaml import Document, Place
+from edgekit.bundle.folder import open_bundle
+from edgekit.bundle.manifest import MANIFEST_NAME
+from edgekit.common.plugins import load_plugin
+from edgekit.errors import BundleError, EdgekitError, InputError, VerificationError
+from edgekit.files.text import read_json_object, sha256_of
+from edgekit.files.writing import write_text
+from edgekit.files.yaml_documents import Document, Place
+from edgekit.loading import open_to_run
 from edgekit_agents.campaigns.store import STORED
-from edgekit_agents.tasks import Subject, bundle_subject
-from edgekit_converters.graphs import evaluation
-from edgekit_converters.inputs import Inputs, inputs_of
-from edgekit_converters.pipeline import convert
+from edgekit_agents.measuring.measurement import Subject, bundle_subject
+from edgekit_converters.evaluation import choices
+from edgekit_converters.evaluation import graphs as evaluation
+from edgekit_converters.evaluation.answers import AnswerForm
+from edgekit_converters.evaluation.questions import read_questions
+from edgekit_converters.pipeline.conversion import convert
+from edgekit_converters.pipeline.inputs import Inputs, inputs_of
 from edgekit_converters.recipe import QUANTIZATIONS, read_recipe, recipe_values
 from edgekit_converters.targets import Target
-from edgekit_converters.text import choices
-from edgekit_converters.text.answers import AnswerForm
-from edgekit_converters.text.questions import read_questions
-from edgekit_zoo.graphs.readers import is_graph_source
-
-
-def check_options(entry: dict[str, Any], document: Document, place: Place) -> dict[str, Any]:
-    return recipe_values(entry, document, place)
+from edgekit_zoo.vision.readers import form_of
 
 
 @dataclass(frozen=True)
-class Wanted:
+class PlannedConversion:
     source: str
     options: dict[str, Any]
 
-    @property
-    def is_text(self) -> bool:
-        return not is_graph_source(self.source, self.options.get("arch"))
+    @staticmethod
+    def read(
+        source: str, entry: dict[str, Any], document: Document, place: Place
+    ) -> "PlannedConversion":
+        return PlannedConversion(source, recipe_values(entry, document, place))
 
     @property
-    def _task(self) -> Task:
-        return "text" if self.is_text else "classification"
+    def _form(self) -> str:
+        return form_of(self.source, self.options.get("arch"))
+
+    @property
+    def is_text(self) -> bool:
+        return self._form == "decoder"
 
     def _target(self, quant: str | None = None) -> Target:
         target: Target = load_plugin("target", read_recipe(None, self.options).target)
-        target.cell(self._task, quant)
+        target.checked_quant(self._form, quant)
         return target
 
     def quants(self) -> list[str]:
-        """Those of its target, for its kind of model."""
-        return list(self._target().quants(self._task))
+        """The quantizations that its target has for this kind of model."""
+        return self._target().quants(self._form)
 
-    def sketch(self) -> "Wanted | None":
+    def sketch(self) -> "PlannedConversion | None":
         """In the place of a long calibration: a poorer bundle that is no slower and no larger."""
         options = QUANTIZATIONS[self.options["quant"]].options if self.is_text else ()
         if "calibration_windows" not in options:
             return None
         least = {"calibration_windows": 1, "max_wide_share": 0, "max_hot_share": 0}
         changes = {key: value for key, value in least.items() if key in options}
-        return Wanted(self.source, self.options | changes | {"max_kl": 100, "min_agreement": 0})
+        return PlannedConversion(
+            self.source, self.options | changes | {"max_kl": 100, "min_agreement": 0}
+        )
 
     def outline(self) -> Subject:
         """What can be known without converting. It raises for a recipe that cannot work."""
@@ -123,9 +127,9 @@ def recipe_options(path: Path | None, calibration: Path | None) -> dict[str, Any
 def accuracy_on(bundle: Path, data: Path) -> float:
     """Computed on this host."""
     found = evaluation.evaluate(open_to_run(bundle, allow_fallback=True), data)
-    if found.accuracy is None:
-        raise InputError(f"{data} gives no accuracy: {found.unmeasured['accuracy']}.")
-    return found.accuracy
+    if found["accuracy"] is None:
+        raise InputError(f"{data} gives no accuracy: {found['unmeasured']['accuracy']}.")
+    return float(found["accuracy"])
 
 
 def check_questions(path: Path, answers: AnswerForm | None) -> Path:

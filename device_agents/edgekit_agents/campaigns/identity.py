@@ -4,11 +4,11 @@ import hashlib
 from collections.abc import Callable
 from pathlib import Path
 
-from edgekit import __version__
-from edgekit._files import sha256_of
+from edgekit.files.text import sha256_of
+from edgekit.version import __version__
 from edgekit_agents.campaigns.store import Record
 from edgekit_agents.devices import DeviceSpec, Facts
-from edgekit_agents.tasks import Conditions
+from edgekit_agents.measuring.measurement import Conditions
 
 #: The other conditions only say how long to wait, and when to give up.
 _DECIDING = {"energy", "phase_s", "gauge_updates", "sample_hz", "start_temp_c"}

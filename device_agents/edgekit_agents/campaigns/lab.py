@@ -7,15 +7,15 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from edgekit._cache import cache_folder
-from edgekit._errors import EdgekitError
-from edgekit._extras import need
-from edgekit._files import sha256_of
+from edgekit.common.cache import cache_folder
+from edgekit.common.extras import need
+from edgekit.errors import EdgekitError
+from edgekit.files.text import sha256_of
 from edgekit_agents.devices import DeviceSpec, Facts
-from edgekit_agents.outcomes import Outcome
-from edgekit_agents.station import Station
+from edgekit_agents.measuring.measurement import Measurement, Subject
+from edgekit_agents.measuring.outcomes import Outcome
+from edgekit_agents.measuring.station import Station
 from edgekit_agents.status import DeviceError
-from edgekit_agents.tasks import Subject, Task
 
 _PIECE = 32 << 20
 _LOOK_S = 2
@@ -95,7 +95,7 @@ class RemoteStation:
             return facts
         return None
 
-    def run(self, task: Task) -> Outcome:
+    def run(self, task: Measurement) -> Outcome:
         try:
             if task.subject.sha256 not in self._shipped:
                 self._shipped[task.subject.sha256] = self._ship(task.subject)

@@ -6,24 +6,23 @@ import random
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from edgekit._errors import InputError
-from edgekit._files import read_text
-from edgekit._yaml import Document, Place, parse_document
+from edgekit.errors import InputError
+from edgekit.files.text import read_text
+from edgekit.files.yaml_documents import Document, Place, parse_document
 from edgekit_agents.campaigns import conversations
 from edgekit_agents.campaigns.identity import circumstances, digest_of, measured_under
 from edgekit_agents.campaigns.store import Store
 from edgekit_agents.devices import DeviceSpec, Settings, open_device, url_keys
-from edgekit_agents.endpoints import NETWORK, Endpoint
-from edgekit_agents.outcomes import METER
-from edgekit_agents.sensors.kinds import KINDS
-from edgekit_agents.tasks import (
+from edgekit_agents.measuring.endpoints import NETWORK, Endpoint
+from edgekit_agents.measuring.measurement import (
     Conditions,
+    Generation,
     Program,
     Strict,
     Subject,
@@ -32,9 +31,11 @@ from edgekit_agents.tasks import (
     obstacle,
     program_subject,
 )
+from edgekit_agents.measuring.outcomes import METER
+from edgekit_agents.sensors.kinds import KINDS
 
 if TYPE_CHECKING:
-    from edgekit_agents.campaigns.conversions import Wanted
+    from edgekit_agents.campaigns.conversions import PlannedConversion
 
 MAX_BYTES = 1 << 20
 MAX_TRIALS = 100_000
@@ -84,7 +85,7 @@ class _ProgramEntry(Strict):
 
 
 @dataclass(frozen=True)
-class CellKey:
+class ConfigurationKey:
     model: str
     device: str
     workload: str
@@ -92,27 +93,27 @@ class CellKey:
 
 
 @dataclass(frozen=True)
-class Cell:
-    key: CellKey
+class Configuration:
+    key: ConfigurationKey
     settings: Settings
 
 
 @dataclass(frozen=True)
-class Planned:
+class PlannedTrial:
     id: str
-    cell: Cell
+    cell: Configuration
     repeat: int
     #: Stored results may have it under this id, which does not cover its circumstances.
     short_id: str
 
     @staticmethod
-    def of(work: str, circumstances: str, cell: Cell, repeat: int) -> "Planned":
+    def of(work: str, circumstances: str, cell: Configuration, repeat: int) -> "PlannedTrial":
         """Both texts are digests."""
-        return Planned(
+        return PlannedTrial(
             f"{digest_of(work, circumstances)}-{repeat}", cell, repeat, f"{work}-{repeat}"
         )
 
-    def as_stored(self, store: Store, spec: DeviceSpec, conditions: Conditions) -> "Planned":
+    def as_stored(self, store: Store, spec: DeviceSpec, conditions: Conditions) -> "PlannedTrial":
         """With its short id, if it was measured under that one in the same circumstances."""
         earlier = store.get(self.short_id)
         is_same = earlier and measured_under(earlier, spec, conditions)
@@ -126,7 +127,7 @@ class Campaign:
     file: CampaignFile
     subjects: dict[str, Subject]
     #: The subjects that are only outlines so far.
-    conversions: dict[str, "Wanted"]
+    conversions: dict[str, "PlannedConversion"]
     devices: dict[str, DeviceSpec]
     workloads: dict[str, Workload]
     settings: list[Settings]
@@ -134,8 +135,9 @@ class Campaign:
     only_on: dict[str, list[str]]
     #: Multiple-choice questions for each language model.
     choices: Path | None = None
+    generations: dict[str, Generation] = field(default_factory=dict)
 
-    def cells(self) -> list[Cell]:
+    def cells(self) -> list[Configuration]:
         cells = {}
         for model, workload, settings in itertools.product(
             self.subjects, self.workloads, self.settings
@@ -144,11 +146,11 @@ class Campaign:
                 own = self.devices[device].settings.model_dump(exclude_none=True)
                 fixed = {} if device == NETWORK else settings.model_dump(exclude_none=True) | own
                 label = " ".join(f"{name}={value}" for name, value in sorted(fixed.items()))
-                key = CellKey(model, device, workload, label)
-                cells[key] = Cell(key, Settings(**fixed))
+                key = ConfigurationKey(model, device, workload, label)
+                cells[key] = Configuration(key, Settings(**fixed))
         return list(cells.values())
 
-    def trials(self, device: str) -> list[Planned]:
+    def trials(self, device: str) -> list[PlannedTrial]:
         """Round after round, each shuffled anew, so that heat and time favour no cell.
 
         An id covers all that decides the result, so an edited file keeps the trials it still has.
@@ -164,7 +166,7 @@ class Campaign:
                 subject, workload = self.subjects[cell.key.model], self.workloads[cell.key.workload]
                 work = workload.model_dump_json(exclude_defaults=True)
                 digest = digest_of(*vars(cell.key).values(), subject.sha256, work, options, method)
-                planned.append(Planned.of(digest, around, cell, repeat))
+                planned.append(PlannedTrial.of(digest, around, cell, repeat))
         return planned
 
 
@@ -190,19 +192,24 @@ class _Reader:
             raise InputError(f"it must be a {short_for}, or keys with their values")
         return {short_for: value} if isinstance(value, str) else dict(value)
 
-    def model(self, value: Any, place: Place) -> tuple["Subject | Wanted", list[str] | None]:
+    def model(
+        self, value: Any, place: Place
+    ) -> tuple["Subject | PlannedConversion", list[str] | None, Generation]:
         entry = self._entry(value, "bundle")
         only = entry.pop("devices", None)
+        given = {key: entry.pop(key) for key in Generation.model_fields if key in entry}
+        if isinstance(given.get("draft"), str):
+            given["draft"] = self.path(given["draft"])
+        generation = self._document.read(Generation, given, place)
         kinds = [key for key in ("bundle", "convert", "endpoint", *_PROGRAMS) if key in entry]
-        if len(kinds) != 1 or not isinstance(given := entry.pop(kinds[0]), str):
+        if len(kinds) != 1 or not isinstance(source := entry.pop(kinds[0]), str):
             raise InputError(f"it needs one of bundle, convert, endpoint, {' or '.join(_PROGRAMS)}")
-        return self._subject(kinds[0], given, entry, place), [only] if isinstance(
-            only, str
-        ) else only
+        devices = [only] if isinstance(only, str) else only
+        return self._subject(kinds[0], source, entry, place), devices, generation
 
     def _subject(
         self, kind: str, given: str, entry: dict[str, Any], place: Place
-    ) -> "Subject | Wanted":
+    ) -> "Subject | PlannedConversion":
         for program in _PROGRAMS:
             if kind == program:
                 peer = self._document.read(_ProgramEntry, {"program": given, **entry}, place)
@@ -219,7 +226,7 @@ class _Reader:
             for key in entry:
                 raise self._document.error((*place, key), "a bundle is converted already")
             return bundle_subject(self.path(given))
-        from edgekit_agents.campaigns.conversions import Wanted, check_options
+        from edgekit_agents.campaigns.conversions import PlannedConversion
 
         for key in _RECIPE_PATHS:
             if isinstance(path := entry.get(key), str) and len(path) < 256:
@@ -228,7 +235,7 @@ class _Reader:
                 elif key in _RECIPE_PATHS[:2]:
                     raise self._document.error((*place, key), f"{path} does not exist")
         source = str(self.path(given)) if self.path(given).exists() else given
-        return Wanted(source, check_options(entry, self._document, place))
+        return PlannedConversion.read(source, entry, self._document, place)
 
     def device(self, value: Any, place: Place) -> DeviceSpec:
         entry = self._entry(value, "url")
@@ -292,7 +299,7 @@ def read_campaign(path: Path) -> Campaign:
             campaign.workloads[name] = reader.workload(value, ("workloads", name))
     for name, value in file.models.items():
         with reader.at("models", name):
-            subject, only = reader.model(value, ("models", name))
+            subject, only, campaign.generations[name] = reader.model(value, ("models", name))
             if not isinstance(subject, Subject):
                 campaign.conversions[name], subject = subject, subject.outline()
             if subject.kind == "endpoint":
@@ -301,7 +308,7 @@ def read_campaign(path: Path) -> Campaign:
                 only, campaign.devices[NETWORK] = [NETWORK], DeviceSpec(url=NETWORK)
             elif not file.devices:
                 raise InputError("it needs a device, and the file has no `devices`")
-            campaign.subjects[name] = subject
+            campaign.subjects[name] = subject.generating(campaign.generations[name])
             campaign.only_on[name] = list(map(str, only or file.devices))
     if file.choices:
         from edgekit_agents.campaigns.conversions import check_questions
@@ -322,7 +329,7 @@ def _check_fit(campaign: Campaign, reader: _Reader) -> None:
             if not any(workload.fits(subject) for workload in campaign.workloads.values()):
                 needed = "fixed" if subject.is_text else "latency"
                 raise InputError(f"no workload is for this model. Add one of the kind {needed}")
-            for device in campaign.only_on[name] * (subject.kind != "endpoint"):
+            for device in [] if subject.kind == "endpoint" else campaign.only_on[name]:
                 if device not in devices:
                     raise InputError(f"there is no device {device!r} in this file")
                 if reason := obstacle(subject, devices[device]):

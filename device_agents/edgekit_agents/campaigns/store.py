@@ -13,13 +13,13 @@ from typing import Any, TypeVar
 import filelock
 from pydantic import BaseModel
 
-from edgekit._errors import InputError
-from edgekit._files import read_json_object
-from edgekit._output.files import FileKind, check_writable, write_text
-from edgekit._schema import validate
-from edgekit._tables import as_csv
-from edgekit_agents.outcomes import METER, Notes, Timeline
-from edgekit_agents.results import BenchResult
+from edgekit.errors import InputError
+from edgekit.files.schema import validate
+from edgekit.files.tables import as_csv
+from edgekit.files.text import read_json_object
+from edgekit.files.writing import FileKind, check_writable, write_text
+from edgekit_agents.measuring.outcomes import METER, Notes, Timeline
+from edgekit_agents.measuring.results import BenchResult
 from edgekit_agents.sensors.kinds import KINDS
 
 FORMAT_VERSION = 1

@@ -3,10 +3,11 @@ from typing import Any
 
 import click
 
-from edgekit._cli.verb import Verb, fallback_option, print_json, threads_option
+from edgekit.cli.command import Command, fallback_option, print_json, threads_option
+from edgekit.cli.loading import speedup_options
 
 
-@click.command(cls=Verb, context_settings={"show_default": True})
+@click.command(cls=Command, context_settings={"show_default": True})
 @click.argument("bundle", type=click.Path(path_type=Path))
 @click.option(
     "--device", default="local", help="local, ssh://USER@HOST, adb://SERIAL or ios://UDID."
@@ -19,12 +20,13 @@ from edgekit._cli.verb import Verb, fallback_option, print_json, threads_option
 @click.option("--warmup", default=1, help="Runs before those, which are not counted.")
 @click.option("--trace", type=click.Path(dir_okay=False), help="Write a timeline for Perfetto.")
 @click.option("--in-order", is_flag=True, help="Run a split prefill without the scheduler.")
+@speedup_options
 @threads_option
 @fallback_option
 def bench(bundle: Path, as_json: bool, **options: Any) -> None:
     """Measure load time, speed and memory."""
-    from edgekit._cli.terminal import megabytes, print_table, progress_bars
-    from edgekit_agents.bench import bench as measure
+    from edgekit.cli.terminal import megabytes, print_table, progress_bars
+    from edgekit_agents.measuring.bench import bench as measure
 
     with progress_bars():
         result = measure(bundle, **options)

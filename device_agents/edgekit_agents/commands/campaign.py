@@ -4,13 +4,13 @@ from pathlib import Path
 
 import click
 
-from edgekit._cli.verb import Verb, keep_on_failure, print_json
-from edgekit._errors import EdgekitError
+from edgekit.cli.command import Command, keep_on_failure, print_json
+from edgekit.errors import EdgekitError
 
 _PATH = click.Path(path_type=Path)
 
 
-@click.command(cls=Verb)
+@click.command(cls=Command)
 @click.argument("file", type=_PATH)
 @click.option("-o", "--output", type=_PATH, help="Results folder.  [default: results/NAME]")
 @click.option("--dry-run", is_flag=True, help="Check the file and list its trials. Run nothing.")
@@ -22,7 +22,7 @@ def campaign(
 
     Run it again to resume: finished trials are kept, and the others are tried again.
     """
-    from edgekit._cli.terminal import print_table, progress_bars
+    from edgekit.cli.terminal import print_table, progress_bars
     from edgekit_agents.campaigns.conductor import conduct
     from edgekit_agents.campaigns.planning import read_campaign
 

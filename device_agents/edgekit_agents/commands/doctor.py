@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from edgekit._cli.verb import Verb, print_json
+from edgekit.cli.command import Command, print_json
 
 _EXTRAS = {
     "devices": ("SSH and Android", ("asyncssh", "adbutils", "adb_shell", "pip")),
@@ -19,7 +19,7 @@ _PROGRAMS = {
 }
 
 
-@click.command(cls=Verb)
+@click.command(cls=Command)
 @click.argument("urls", nargs=-1)
 @click.option(
     "--apk",
@@ -28,9 +28,9 @@ _PROGRAMS = {
 )
 def doctor(urls: tuple[str, ...], apk: Path | None, as_json: bool) -> None:
     """Say what is missing, here and on the devices at URLS, and how to get it."""
-    from edgekit._cli.terminal import print_table
-    from edgekit_agents.discovery import describe_all
-    from edgekit_agents.page_alignment import misaligned
+    from edgekit.cli.terminal import print_table
+    from edgekit_agents.devices.discovery import describe_all
+    from edgekit_agents.devices.page_alignment import misaligned
 
     checks: list[tuple[str, str | None]] = []
     for extra, (use, modules) in _EXTRAS.items():

@@ -3,19 +3,19 @@ from pathlib import Path
 
 import click
 
-from edgekit._cli.verb import Verb, print_json
-from edgekit._errors import InputError
+from edgekit.cli.command import Command, print_json
+from edgekit.errors import InputError
 
 
-@click.command(cls=Verb)
+@click.command(cls=Command)
 @click.argument("bundle", type=click.Path(path_type=Path))
 @click.option("--device", help="adb://SERIAL. The default is the only phone that is attached.")
 def push(bundle: Path, device: str | None, as_json: bool) -> None:
     """Put a bundle on an Android phone, where edgekit's app finds it."""
-    from edgekit._cli.terminal import print_table
+    from edgekit.cli.terminal import print_table
     from edgekit_agents.devices import DeviceSpec
     from edgekit_agents.devices.android import AndroidDevice
-    from edgekit_agents.tasks import bundle_subject
+    from edgekit_agents.measuring.measurement import bundle_subject
 
     subject = bundle_subject(bundle)
     spec = DeviceSpec.from_url(device or _only_phone())

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import click
 
-from edgekit._cli.verb import Verb, keep_on_failure, print_json, printable
-from edgekit._errors import EdgekitError
+from edgekit.cli.command import Command, keep_on_failure, print_json, printable
+from edgekit.errors import EdgekitError
 
 _PATH = click.Path(path_type=Path)
 
@@ -13,7 +13,7 @@ class RegressionError(EdgekitError):
     exit_code = 3
 
 
-@click.command(cls=Verb)
+@click.command(cls=Command)
 @click.argument("results", type=_PATH)
 @click.option("-o", "--output", type=_PATH, help="The page.  [default: RESULTS/report.html]")
 @click.option("--baseline", type=_PATH, help="Earlier results. A regression from them exits 3.")
@@ -28,7 +28,7 @@ def report(
     results: Path, output: Path | None, baseline: Path | None, tolerance: float, as_json: bool
 ) -> None:
     """Turn a campaign's results into one offline HTML page."""
-    from edgekit._output.files import check_writable
+    from edgekit.files.writing import check_writable
     from edgekit_agents.campaigns.store import read_results
     from edgekit_agents.reports.baseline import compare
     from edgekit_agents.reports.cells import cells_of

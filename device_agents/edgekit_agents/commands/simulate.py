@@ -3,13 +3,13 @@ from pathlib import Path
 
 import click
 
-from edgekit._cli.verb import Verb, print_json
-from edgekit._errors import InputError
+from edgekit.cli.command import Command, print_json
+from edgekit.errors import InputError
 
 _MAX_CHUNKS = 512
 
 
-@click.command(cls=Verb)
+@click.command(cls=Command)
 @click.argument("bundle", type=click.Path(path_type=Path))
 @click.option(
     "--times",
@@ -33,13 +33,13 @@ def simulate(
     as_json: bool,
 ) -> None:
     """Estimate the time and idle shares of a split prefill."""
-    from edgekit._bundle.folder import open_bundle
-    from edgekit._cli.terminal import print_table
-    from edgekit._files import read_json_object
-    from edgekit._plan.schedule import CPU, NPU, Plan
-    from edgekit_agents import simulation
+    from edgekit.bundle.folder import open_bundle
+    from edgekit.cli.terminal import print_table
+    from edgekit.files.text import read_json_object
+    from edgekit.llm.lanes.schedule import CPU, NPU, Plan
+    from edgekit_agents.measuring import simulation
 
-    model = open_bundle(bundle).runnable
+    model = open_bundle(bundle).decoder
     plan = Plan(model.plans.get("prefill", []), model.parts)
     if set(plan.lanes) != {CPU, NPU}:
         raise InputError(f"{bundle} has no split prefill. Convert it with --target npu or qnn.")

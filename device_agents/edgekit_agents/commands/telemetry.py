@@ -4,12 +4,12 @@ from typing import Any
 
 import click
 
-from edgekit._cli.verb import Verb, print_json
+from edgekit.cli.command import Command, print_json
 
 _GAPS_NAMED = 10
 
 
-@click.command(cls=Verb)
+@click.command(cls=Command)
 @click.argument("file", type=click.Path(path_type=Path))
 @click.option("--current-unit", type=click.Choice(["uA", "mA"]), help="Of a battery gauge.")
 @click.option("--voltage", type=float, help="Volts, for a capture that has only current.")
@@ -24,8 +24,8 @@ def telemetry(file: Path, interval: float | None, as_json: bool, **hints: Any) -
     """Read a power or thermal log of any known kind."""
     import numpy as np
 
-    from edgekit._cli.terminal import print_table
-    from edgekit._schema import validate
+    from edgekit.cli.terminal import print_table
+    from edgekit.files.schema import validate
     from edgekit_agents.sensors.gauge import Hints
     from edgekit_agents.sensors.telemetry import read_log
 

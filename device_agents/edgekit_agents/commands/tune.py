@@ -4,8 +4,8 @@ from typing import Any
 
 import click
 
-from edgekit._cli.verb import Decorator, Verb, keep_on_failure, print_json, printable
-from edgekit._errors import EdgekitError, InputError
+from edgekit.cli.command import Command, Decorator, keep_on_failure, print_json, printable
+from edgekit.errors import EdgekitError, InputError
 
 _PATH = click.Path(path_type=Path)
 _LARGEST = {"input_sizes": 4096, "chunks": 8192, "threads": 256}
@@ -26,7 +26,7 @@ def _several(flag: str, name: str, about: str) -> Decorator:
     return click.option(flag, name, multiple=True, callback=_listed, metavar="A,B", help=about)
 
 
-@click.command(cls=Verb)
+@click.command(cls=Command)
 @click.argument("sources", nargs=-1, required=True)
 @click.option("--device", default="local", help="As for bench.  [default: local]")
 @click.option("-o", "--output", default="tuned", type=_PATH, help="A folder.  [default: tuned]")
@@ -53,9 +53,9 @@ def tune(
 
     Each of SOURCES is as for convert. Run it again to resume, or with other limits.
     """
-    from edgekit._cli.terminal import print_table, progress_bars
-    from edgekit._schema import validate
-    from edgekit_agents.tasks import Workload
+    from edgekit.cli.terminal import print_table, progress_bars
+    from edgekit.files.schema import validate
+    from edgekit_agents.measuring.measurement import Workload
     from edgekit_agents.tuning import outputs, summary
     from edgekit_agents.tuning import tune as tuning
     from edgekit_agents.tuning.limits import KINDS, Limits

@@ -2,10 +2,10 @@ from pathlib import Path
 
 import click
 
-from edgekit._cli.verb import Verb, fallback_option, print_json, threads_option
+from edgekit.cli.command import Command, fallback_option, print_json, threads_option
 
 
-@click.command(cls=Verb)
+@click.command(cls=Command)
 @click.argument("bundle", type=click.Path(path_type=Path))
 @click.option("--device", default="local", show_default=True, help="Where to run.")
 @threads_option
@@ -14,10 +14,10 @@ def verify(
     bundle: Path, device: str, threads: int | None, allow_fallback: bool, as_json: bool
 ) -> None:
     """Check a bundle's reference outputs on a device."""
-    from edgekit._cli.terminal import print_table, progress_bars
-    from edgekit._runner.protocol import Loaded, Started, parse_events
-    from edgekit_agents.bench import run_once
-    from edgekit_agents.tasks import Workload
+    from edgekit.cli.terminal import print_table, progress_bars
+    from edgekit.runner.protocol import Loaded, Started, parse_events
+    from edgekit_agents.measuring.bench import run_once
+    from edgekit_agents.measuring.measurement import Workload
 
     with progress_bars():
         outcome = run_once(

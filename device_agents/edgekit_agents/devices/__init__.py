@@ -8,9 +8,9 @@ from urllib.parse import parse_qsl
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-from edgekit._plugins import load_plugin
-from edgekit._runner.protocol import Job
-from edgekit._schema import validate
+from edgekit.common.plugins import load_plugin
+from edgekit.files.schema import validate
+from edgekit.runner.protocol import Job
 from edgekit_agents.sensors.gauge import Hints
 from edgekit_agents.sensors.telemetry import Telemetry
 

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import quote
 
-import edgekit
-from edgekit._errors import InputError
-from edgekit._files import sha256_of
+from edgekit import version
+from edgekit.errors import InputError
+from edgekit.files.text import sha256_of
 from edgekit_agents.devices import DeviceSpec, Run, Settings
 from edgekit_agents.devices.shell import ShellDevice
 from edgekit_agents.sensors.android import APP
@@ -80,7 +80,7 @@ class AndroidDevice(ShellDevice):
             if not named.expanduser().is_file():
                 raise InputError(f"The app's file {named} does not exist.")
             return named.expanduser()
-        built = (root / _BUILT for root in (Path.cwd(), Path(edgekit.__file__).parents[1]))
+        built = (root / _BUILT for root in (Path.cwd(), Path(version.__file__).parents[1]))
         return next(filter(Path.is_file, built), None)
 
     def _runner(self, job_file: str, settings: Settings) -> list[str]:

@@ -3,7 +3,7 @@
 import json
 import shlex
 
-from edgekit._files import sha256_of
+from edgekit.files.text import sha256_of
 from edgekit_agents.devices import DeviceSpec, Settings, python_runner
 from edgekit_agents.devices.shell import ShellDevice
 from edgekit_agents.status import DeviceError

@@ -10,12 +10,12 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from edgekit._errors import InputError
-from edgekit._files import sha256_of
-from edgekit._runner.protocol import Failed, Finished, parse_events
+from edgekit.errors import InputError
+from edgekit.files.text import sha256_of
+from edgekit.runner.protocol import Failed, Finished, parse_events
 from edgekit_agents.devices import DeviceSpec, Facts, Run, RunState
 from edgekit_agents.devices.iphone_tools import PYMOBILEDEVICE, Tool, installed_tool
-from edgekit_agents.host_sensors import HostSensor
+from edgekit_agents.sensors.host import HostSensor
 from edgekit_agents.sensors.kinds import KINDS
 from edgekit_agents.sensors.telemetry import Telemetry, parse_log
 from edgekit_agents.status import DeviceError

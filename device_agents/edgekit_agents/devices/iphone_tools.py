@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 from typing import Protocol
 
-from edgekit._errors import InputError
+from edgekit.errors import InputError
 from edgekit_agents.devices import Facts
 from edgekit_agents.status import DeviceError
 from edgekit_agents.transports import COMMAND_S

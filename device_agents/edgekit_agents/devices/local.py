@@ -5,9 +5,9 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from edgekit._cache import cache_folder
-from edgekit._errors import InputError
-from edgekit._plugins import registered
+from edgekit.common.cache import cache_folder
+from edgekit.common.plugins import registered
+from edgekit.errors import InputError
 from edgekit_agents.devices import DeviceSpec, Settings
 from edgekit_agents.devices.shell import ShellDevice
 from edgekit_agents.transports.local import LocalTransport

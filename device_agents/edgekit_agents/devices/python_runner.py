@@ -14,10 +14,10 @@ from typing import Any
 
 import filelock
 
-import edgekit
-from edgekit._cache import cache_folder
-from edgekit._extras import need
-from edgekit._plugins import registered
+from edgekit import version as runtime_version
+from edgekit.common.cache import cache_folder
+from edgekit.common.extras import need
+from edgekit.common.plugins import registered
 from edgekit_agents.status import DeviceError
 
 #: The board brings the libraries of all but the first two.
@@ -60,14 +60,14 @@ def _numbers(version: str) -> list[int]:
 
 def zipped_runner() -> Path:
     """The runtime package, with what registers its engines. Equal code gives an equal file."""
-    root = Path(edgekit.__file__).parent
+    root = Path(runtime_version.__file__).parent
     files = {
         f"edgekit/{p.relative_to(root).as_posix()}": p.read_bytes() for p in root.rglob("*.py")
     }
     points = "".join(f"{name} = {registered('engine')[name].value}\n" for name in ENGINES)
-    info = f"edgekit-{edgekit.__version__}.dist-info"
+    info = f"edgekit-{runtime_version.__version__}.dist-info"
     files[f"{info}/entry_points.txt"] = f"[edgekit.engines]\n{points}".encode()
-    files[f"{info}/METADATA"] = f"Name: edgekit\nVersion: {edgekit.__version__}\n".encode()
+    files[f"{info}/METADATA"] = f"Name: edgekit\nVersion: {runtime_version.__version__}\n".encode()
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
         for name in sorted(files):

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence, Set
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
-from edgekit._files import sha256_of
+from edgekit.files.text import sha256_of
 from edgekit_agents.devices import Clock, DeviceSpec, Facts, Run, RunState, Settings, probe, scripts
 from edgekit_agents.sensors import sampling
 from edgekit_agents.sensors.telemetry import Telemetry

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from edgekit._errors import InputError
-from edgekit._extras import need
-from edgekit_agents.reports.cells import BY_KEY, Cell
+from edgekit.common.extras import need
+from edgekit.errors import InputError
+from edgekit_agents.reports.cells import BY_KEY, CellSummary
 
 _GATED = [
     BY_KEY[key]
@@ -26,7 +26,7 @@ class Comparison:
     not_compared: list[str]
 
 
-def _twin(old: Cell, cells: Sequence[Cell]) -> Cell | None:
+def _twin(old: CellSummary, cells: Sequence[CellSummary]) -> CellSummary | None:
     same = [
         c for c in cells if (c.label, c.workload, c.method) == (old.label, old.workload, old.method)
     ]
@@ -34,7 +34,9 @@ def _twin(old: Cell, cells: Sequence[Cell]) -> Cell | None:
     return max(same, key=lambda cell: cell.covers == old.covers, default=None)
 
 
-def compare(cells: Sequence[Cell], baseline: Sequence[Cell], tolerance: float) -> Comparison:
+def compare(
+    cells: Sequence[CellSummary], baseline: Sequence[CellSummary], tolerance: float
+) -> Comparison:
     """One-sided Welch tests, with Holm's correction for their number."""
     regressions, skipped, tests = [], [], []
     for old in (cell for cell in baseline if cell.results):

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from statistics import fmean, stdev
 from typing import Any
 
-from edgekit._extras import need
+from edgekit.common.extras import need
 from edgekit_agents.campaigns.store import Record
-from edgekit_agents.results import BenchResult
-from edgekit_agents.trends import drift
+from edgekit_agents.measuring.results import BenchResult
+from edgekit_agents.measuring.trends import drift
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ class Estimate:
 
 
 @dataclass(frozen=True)
-class Cell:
+class CellSummary:
     model: str
     device: str
     workload: str
@@ -152,7 +152,7 @@ class Cell:
         return {**names, "trials": len(self.results), "figures": figures, "flags": self.flags}
 
 
-def cells_of(records: Sequence[Record]) -> list[Cell]:
+def cells_of(records: Sequence[Record]) -> list[CellSummary]:
     """Trials that were launched differently, or whose energy covers other hardware, stay apart."""
     groups: dict[tuple[str, str, str, str], list[Record]] = defaultdict(list)
     for record in sorted(records, key=lambda record: record.finished):
@@ -165,8 +165,8 @@ def cells_of(records: Sequence[Record]) -> list[Cell]:
         for record, result in measured:
             covers = result.energy.covers if result.energy else next(iter(covered), None)
             pools[result.launch, covers].append(record)
-        cells += [Cell(*key, *kind, pool) for kind, pool in pools.items()]
-        cells += [] if pools else [Cell(*key, None, None, groups[key])]
+        cells += [CellSummary(*key, *kind, pool) for kind, pool in pools.items()]
+        cells += [] if pools else [CellSummary(*key, None, None, groups[key])]
     return cells
 
 

@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from edgekit._extras import need
-from edgekit_agents.outcomes import Timeline
-from edgekit_agents.reports.cells import Cell, Metric, pareto_front
+from edgekit.common.extras import need
+from edgekit_agents.measuring.outcomes import Timeline
+from edgekit_agents.reports.cells import CellSummary, Metric, pareto_front
 
 # Okabe and Ito's, which colour-blind readers can tell apart.
 PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#7f7f7f")
@@ -53,7 +53,7 @@ def _short(text: str) -> str:
     return printable if len(printable) <= 60 else f"{printable[:59]}\N{HORIZONTAL ELLIPSIS}"
 
 
-def _accuracy(cell: Cell) -> tuple[float, float] | None:
+def _accuracy(cell: CellSummary) -> tuple[float, float] | None:
     if not (scores := cell.records[0].choice):
         return None
     low, high = scores["order_free_accuracy_interval"]
@@ -61,7 +61,7 @@ def _accuracy(cell: Cell) -> tuple[float, float] | None:
 
 
 def side_by_side(
-    cells: Sequence[Cell], metrics: Sequence[Metric], colours: Mapping[str, str]
+    cells: Sequence[CellSummary], metrics: Sequence[Metric], colours: Mapping[str, str]
 ) -> str:
     """Energy gets a panel for each piece of hardware that it covers."""
     panels: list[tuple[str, list[tuple[float, float | None] | None]]] = []
@@ -173,6 +173,6 @@ def over_time(title: str, line: Timeline) -> str:
     return _svg(figure)
 
 
-def colours_of(cells: Sequence[Cell]) -> dict[str, str]:
+def colours_of(cells: Sequence[CellSummary]) -> dict[str, str]:
     models = {cell.model for cell in cells if cell.results}
     return dict(zip(sorted(models), itertools.cycle(PALETTE)))

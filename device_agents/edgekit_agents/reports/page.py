@@ -9,12 +9,12 @@ from typing import Any
 
 import jinja2
 
-from edgekit._errors import InputError
-from edgekit._output.files import FileKind, write_text
+from edgekit.errors import InputError
+from edgekit.files.writing import FileKind, write_text
 from edgekit_agents.campaigns.store import Header, Record
 from edgekit_agents.reports import charts
 from edgekit_agents.reports.baseline import Comparison
-from edgekit_agents.reports.cells import BY_KEY, METRICS, Cell, Estimate
+from edgekit_agents.reports.cells import BY_KEY, METRICS, CellSummary, Estimate
 from edgekit_agents.reports.charts import Axis, Point
 
 PAGE = FileKind(
@@ -53,7 +53,7 @@ def _described(workload: Mapping[str, Any], is_text: bool) -> str:
     return text.get(workload["kind"], "").format(**workload)
 
 
-def _fronts(cells: Sequence[Cell], colours: Mapping[str, str]) -> Iterator[str]:
+def _fronts(cells: Sequence[CellSummary], colours: Mapping[str, str]) -> Iterator[str]:
     """Speed against quality on each device, and against energy for each kind of sensor."""
     for speed, energy in (
         ("decode_tokens_per_s", "mj_per_token"),
@@ -83,14 +83,14 @@ def _fronts(cells: Sequence[Cell], colours: Mapping[str, str]) -> Iterator[str]:
                 yield charts.pareto(title, across, up, points)
 
 
-def _timelines(cells: Sequence[Cell]) -> Iterator[str]:
+def _timelines(cells: Sequence[CellSummary]) -> Iterator[str]:
     for cell in cells:
         line = cell.records[len(cell.records) // 2].timeline
         if line and (line.power_w or line.temp_c or line.rate):
             yield charts.over_time(cell.label, line)
 
 
-def _section(name: str, cells: Sequence[Cell], colours: Mapping[str, str]) -> dict[str, Any]:
+def _section(name: str, cells: Sequence[CellSummary], colours: Mapping[str, str]) -> dict[str, Any]:
     metrics = [metric for metric in METRICS if any(cell.values(metric) for cell in cells)]
     charted = [metric for metric in metrics if metric.key in _CHARTED]
     covered = list(dict.fromkeys(cell.covers for cell in cells if cell.covers))
@@ -122,7 +122,7 @@ def write_page(
     path: Path,
     header: Header,
     records: Sequence[Record],
-    cells: Sequence[Cell],
+    cells: Sequence[CellSummary],
     comparison: Comparison | None,
     tuning: Mapping[str, Any] | None = None,
 ) -> None:

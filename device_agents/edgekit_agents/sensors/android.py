@@ -2,7 +2,7 @@
 
 import re
 
-from edgekit._runner.protocol import Readings, parse_events
+from edgekit.runner.protocol import Readings, parse_events
 from edgekit_agents.sensors.batteries import battery_of_app
 from edgekit_agents.sensors.reading import Counter, Reading, number, real_temps, rounds, scaled
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgekit._arrays import Array
+from edgekit.common.arrays import Array
 
 #: A step is a gap if it is this many times the usual one, and as many times a step beside it.
 _TIMES_USUAL = 5

@@ -5,8 +5,8 @@ from contextlib import suppress
 from datetime import datetime, timezone
 from statistics import median
 
-from edgekit._errors import InputError
-from edgekit._tables import read_rows
+from edgekit.errors import InputError
+from edgekit.files.tables import read_rows
 from edgekit_agents.sensors.reading import (
     Counter,
     Reading,

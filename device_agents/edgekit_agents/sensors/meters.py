@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from edgekit._arrays import Array
-from edgekit._errors import InputError
-from edgekit._files import open_text
-from edgekit._tables import Row, read_rows, read_table
-from edgekit._units import plain_unit
+from edgekit.common.arrays import Array
+from edgekit.common.units import plain_unit
+from edgekit.errors import InputError
+from edgekit.files.tables import Row, read_rows, read_table
+from edgekit.files.text import open_text
 from edgekit_agents.sensors.numbers import Decimal, Notation, notation_of
 
 MAX_ROWS = 200_000_000

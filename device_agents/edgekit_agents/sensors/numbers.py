@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from edgekit._errors import InputError
+from edgekit.errors import InputError
 
 Decimal = Literal["point", "comma"]
 

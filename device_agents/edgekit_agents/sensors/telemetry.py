@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from edgekit._arrays import Array
-from edgekit._errors import InputError
-from edgekit._files import read_text
+from edgekit.common.arrays import Array
+from edgekit.errors import InputError
+from edgekit.files.text import read_text
 from edgekit_agents.sensors import meters
 from edgekit_agents.sensors.gaps import Gap, gap_steps, gaps_in, sample_durations_s
 from edgekit_agents.sensors.gauge import Hints, Unreadable, read_gauge

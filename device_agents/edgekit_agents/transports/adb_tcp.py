@@ -6,8 +6,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from edgekit._errors import InputError
-from edgekit._extras import need
+from edgekit.common.extras import need
+from edgekit.errors import InputError
 from edgekit_agents.status import DeviceError
 from edgekit_agents.transports import (
     COMMAND_S,

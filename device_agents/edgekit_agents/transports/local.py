@@ -4,7 +4,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from edgekit._errors import InputError
+from edgekit.errors import InputError
 from edgekit_agents.transports import Completed
 
 

@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from edgekit._errors import InputError
-from edgekit._units import BYTES, JOULES, MILLISECONDS, parse_amount
+from edgekit.common.units import BYTES, JOULES, MILLISECONDS, parse_amount
+from edgekit.errors import InputError
 
 
 @dataclass(frozen=True)

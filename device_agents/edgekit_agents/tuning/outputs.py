@@ -9,11 +9,11 @@ from typing import Any
 
 import yaml
 
-from edgekit._bundle.folder import open_bundle
-from edgekit._errors import InputError
-from edgekit._files import read_json_object, read_text
-from edgekit._output.bundles import check_replaceable, workspace
-from edgekit._output.files import FileKind, check_writable, not_ours, write_text
+from edgekit.bundle.folder import open_bundle
+from edgekit.errors import InputError
+from edgekit.files.text import read_json_object, read_text
+from edgekit.files.workspace import check_replaceable, workspace
+from edgekit.files.writing import FileKind, check_writable, not_ours, write_text
 from edgekit_agents.campaigns.store import STORED, read_results
 from edgekit_agents.reports.cells import cells_of
 from edgekit_agents.reports.charts import colours_of

@@ -6,16 +6,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from edgekit._bundle.folder import open_bundle
-from edgekit._errors import EdgekitError, InputError
+from edgekit.bundle.folder import open_bundle
+from edgekit.errors import EdgekitError, InputError
 from edgekit_agents.campaigns.conductor import DEVICE_IS_LOST, recorded
-from edgekit_agents.campaigns.conversions import Wanted, accuracy_on
+from edgekit_agents.campaigns.conversions import PlannedConversion, accuracy_on
 from edgekit_agents.campaigns.identity import circumstances, digest_of
-from edgekit_agents.campaigns.planning import Cell, CellKey, Planned
+from edgekit_agents.campaigns.planning import Configuration, ConfigurationKey, PlannedTrial
 from edgekit_agents.campaigns.store import Record, Store
 from edgekit_agents.devices import DeviceSpec, Settings
-from edgekit_agents.station import Station
-from edgekit_agents.tasks import Conditions, Task, Workload, bundle_subject
+from edgekit_agents.measuring.measurement import Conditions, Measurement, Workload, bundle_subject
+from edgekit_agents.measuring.station import Station
 from edgekit_agents.tuning.candidates import Candidate, Finding
 from edgekit_agents.tuning.limits import Limits
 
@@ -25,13 +25,13 @@ _RUNS = {_BRIEF: {"warmup": 0, "runs": 2}, _FULL: {"warmup": 1, "runs": 5}}
 _CONFIRMATIONS = 2
 
 
-def wanted(candidate: Candidate, recipe: dict[str, Any]) -> Wanted:
+def wanted(candidate: Candidate, recipe: dict[str, Any]) -> PlannedConversion:
     family = candidate.family
     options = recipe | {"target": family.target, "quant": candidate.quant}
     options |= {"chunk": candidate.chunk} if candidate.chunk else {}
     if family.input_size:
         options["preprocess"] = f"{recipe.get('preprocess', '')} size={family.input_size}".strip()
-    return Wanted(family.source, options)
+    return PlannedConversion(family.source, options)
 
 
 @dataclass
@@ -65,7 +65,7 @@ class Trials:
         self._calibrated.add(plain)
         return self._examine(Finding(candidate, recipe=recipe.options), recipe)
 
-    def _examine(self, finding: Finding, recipe: Wanted) -> Finding:
+    def _examine(self, finding: Finding, recipe: PlannedConversion) -> Finding:
         parent = self.store.folder.absolute() / "bundles"
         try:
             recipe.made(parent, keep=True)
@@ -140,11 +140,15 @@ class Trials:
         method = f"{subject.sha256} {self.device.url} {workload!r} {threads} {conditions.energy}"
         name = finding.candidate.name + ", sketched" * finding.sketched
         label = f"threads={threads}" if threads else ""
-        cell = Cell(CellKey(name, self.device.url, length.capitalize(), label), settings)
-        trial = Planned.of(digest_of(method), circumstances(self.device, conditions), cell, repeat)
+        cell = Configuration(
+            ConfigurationKey(name, self.device.url, length.capitalize(), label), settings
+        )
+        trial = PlannedTrial.of(
+            digest_of(method), circumstances(self.device, conditions), cell, repeat
+        )
         if self.device == DeviceSpec(url=self.device.url):  # A short id covers no options.
             trial = trial.as_stored(self.store, self.device, conditions)
-        task = Task(
+        task = Measurement(
             run_id=f"{self.store.id}-{trial.id}",
             name=name,
             subject=subject,

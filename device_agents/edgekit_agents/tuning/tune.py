@@ -10,15 +10,15 @@ from typing import Any
 
 import yaml
 
-from edgekit._errors import InputError
-from edgekit._extras import need
-from edgekit._output.files import check_writable
-from edgekit_agents.campaigns.conversions import Wanted, recipe_options
+from edgekit.common.extras import need
+from edgekit.errors import InputError
+from edgekit.files.writing import check_writable
+from edgekit_agents.campaigns.conversions import PlannedConversion, recipe_options
 from edgekit_agents.campaigns.store import opened
 from edgekit_agents.devices import DeviceSpec, open_device
+from edgekit_agents.measuring.measurement import Workload, obstacle
+from edgekit_agents.measuring.station import Station
 from edgekit_agents.reports.page import PAGE
-from edgekit_agents.station import Station
-from edgekit_agents.tasks import Workload, obstacle
 from edgekit_agents.tuning import outputs, summary
 from edgekit_agents.tuning.candidates import LADDER, Candidate, Family
 from edgekit_agents.tuning.limits import Limits
@@ -53,7 +53,7 @@ def _families(space: Space, recipe: dict[str, Any], is_text: bool) -> Iterator[F
     calibrated = is_text or "calibration" in recipe or recipe.get("random_weights")
     sizes = list[int | None](space.input_sizes) or [None]
     for source, target, size in product(space.sources, targets, sizes):
-        own = Wanted(source, recipe | {"target": target}).quants()
+        own = PlannedConversion(source, recipe | {"target": target}).quants()
         quants = [q for q in LADDER if q in own and q in (asked or LADDER)]
         if not (quants := [q for q in quants if calibrated or q not in _NEED_CALIBRATION]):
             way = "" if calibrated else " Some need --calibration."
@@ -63,7 +63,7 @@ def _families(space: Space, recipe: dict[str, Any], is_text: bool) -> Iterator[F
 
 
 def _checked(space: Space, recipe: dict[str, Any], spec: DeviceSpec) -> tuple[list[Family], bool]:
-    kinds = {Wanted(source, recipe).is_text for source in space.sources}
+    kinds = {PlannedConversion(source, recipe).is_text for source in space.sources}
     if len(kinds) > 1:
         raise InputError("Language models and vision models cannot be compared. Tune them apart.")
     is_text = kinds.pop()

@@ -1,15 +1,25 @@
-"""One file per architecture. Each maps a config to a ``DecoderSpec``."""
+"""One file per architecture. Each maps a config to a ``LanguageModel``."""
 
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from edgekit._errors import InputError
-from edgekit_zoo.architectures import gemma3, idefics3, llama, mistral, phi3, qwen2, qwen3
-from edgekit_zoo.config import Config
-from edgekit_zoo.spec import DecoderSpec
+from edgekit.errors import InputError
+from edgekit_zoo.architectures import (
+    gemma3,
+    idefics3,
+    lfm2,
+    llama,
+    mistral,
+    phi3,
+    qwen2,
+    qwen3,
+    smollm3,
+)
+from edgekit_zoo.checkpoints.config import Config
+from edgekit_zoo.language_model import LanguageModel
 
-ARCHITECTURES: dict[str, Callable[[Config], DecoderSpec]] = {
+ARCHITECTURES: dict[str, Callable[[Config], LanguageModel]] = {
     "llama": llama.describe,
     "mistral": mistral.describe,
     "qwen2": qwen2.describe,
@@ -17,12 +27,14 @@ ARCHITECTURES: dict[str, Callable[[Config], DecoderSpec]] = {
     "gemma3": gemma3.describe_text_of_multimodal,
     "gemma3_text": gemma3.describe,
     "phi3": phi3.describe,
+    "smollm3": smollm3.describe,
+    "lfm2": lfm2.describe,
     "idefics3": idefics3.describe,
     "smolvlm": idefics3.describe,
 }
 
 
-def describe(values: Mapping[str, Any], name: str) -> DecoderSpec:
+def describe(values: Mapping[str, Any], name: str) -> LanguageModel:
     config = Config(values, name)
     model_type = config.get("model_type")
     if not isinstance(model_type, str) or model_type not in ARCHITECTURES:

@@ -3,13 +3,14 @@
 from dataclasses import replace
 from typing import Any
 
-from edgekit_zoo.architectures.llama import llama_like, sliding_layers, with_qk_norms, with_window
-from edgekit_zoo.config import Config
-from edgekit_zoo.rope import read_rope
-from edgekit_zoo.spec import DecoderSpec
+from edgekit.blocks.residual import Branch, Layer, Residual
+from edgekit_zoo.architectures.parts import Parts
+from edgekit_zoo.checkpoints.config import Config
+from edgekit_zoo.checkpoints.rope import read_rope
+from edgekit_zoo.language_model import LanguageModel
 
 
-def describe(config: Config) -> DecoderSpec:
+def describe(config: Config) -> LanguageModel:
     # Published configs leave out whatever equals these.
     config.set_defaults(
         vocab_size=262_208,
@@ -21,44 +22,41 @@ def describe(config: Config) -> DecoderSpec:
         head_dim=256,
         max_position_embeddings=131_072,
         tie_word_embeddings=True,
+        hidden_activation="gelu_pytorch_tanh",
     )
     config.ignore("hidden_act", "_sliding_window_pattern")
     global_rope, local_rope = _rope_settings(config)
-    bias = config.flag("attention_bias")
-    spec = llama_like(
-        config,
-        qkv_bias=bias,
-        out_bias=bias,
-        activation=("hidden_activation", "gelu_pytorch_tanh"),
-        rope=global_rope,
-    )
+    parts = Parts(config, rope=global_rope, activation_key="hidden_activation", norm_offset=1)
+    bias, longest = config.flag("attention_bias"), config.size("max_position_embeddings")
     period = config.size("sliding_window_pattern", 6)
-    local = sliding_layers(config, [(i + 1) % period != 0 for i in range(len(spec.layers))])
-    spec = with_window(with_qk_norms(spec), config.optional_size("sliding_window", 4096), local)
-    layers = (
-        replace(
-            layer,
-            post_attention_norm=f"model.layers.{index}.post_attention_layernorm.weight",
-            mlp_norm=f"model.layers.{index}.pre_feedforward_layernorm.weight",
-            post_mlp_norm=f"model.layers.{index}.post_feedforward_layernorm.weight",
-            rope=int(local[index]),
+    is_local = parts.layers_of_type("sliding_attention", lambda index: (index + 1) % period != 0)
+    local = {
+        "window": config.optional_size("sliding_window", 4096),
+        "rope": read_rope(local_rope, config.name, parts.head_dim, longest)[0],
+    }
+    scale = config.number("query_pre_attn_scalar", 256) ** -0.5
+
+    def layer(index: int) -> Layer:
+        def between_norms(branch: Branch, role: str, before: str, after: str) -> Residual:
+            norm = parts.norm(index, f"{role}_norm", f"{before}_layernorm")
+            return Residual(norm, branch, parts.norm(index, f"post_{role}", f"{after}_layernorm"))
+
+        changes = parts.head_norms(index) | (local if is_local[index] else {})
+        attention = parts.attention(index, qkv_bias=bias, out_bias=bias, scale=scale, **changes)
+        return Layer(
+            between_norms(attention, "attention", "input", "post_attention"),
+            between_norms(parts.mlp(index), "mlp", "pre_feedforward", "post_feedforward"),
         )
-        for index, layer in enumerate(spec.layers)
-    )
-    longest = config.size("max_position_embeddings")
+
     return replace(
-        spec,
-        layers=tuple(layers),
-        ropes=(*spec.ropes, read_rope(local_rope, config.name, spec.head_dim, longest)[0]),
+        parts.model(layer),
         max_context=longest,
-        attention_scale=config.number("query_pre_attn_scalar", 256) ** -0.5,
-        norm_offset=1.0,
-        embedding_scale=spec.hidden_size**0.5,
+        embedding_scale=parts.hidden**0.5,
         logit_softcap=config.optional_number("final_logit_softcapping"),
     )
 
 
-def describe_text_of_multimodal(config: Config) -> DecoderSpec:
+def describe_text_of_multimodal(config: Config) -> LanguageModel:
     values = {
         "model_type": "gemma3_text",
         "tie_word_embeddings": config.flag("tie_word_embeddings", True),

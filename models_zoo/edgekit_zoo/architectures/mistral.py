@@ -1,9 +1,10 @@
 """Mistral: Llama with a sliding window in every layer."""
 
-from edgekit_zoo.architectures.llama import llama_like, with_window
-from edgekit_zoo.config import Config
-from edgekit_zoo.spec import DecoderSpec
+from edgekit_zoo.architectures.parts import Parts
+from edgekit_zoo.checkpoints.config import Config
+from edgekit_zoo.language_model import LanguageModel
 
 
-def describe(config: Config) -> DecoderSpec:
-    return with_window(llama_like(config), config.optional_size("sliding_window", 4096))
+def describe(config: Config) -> LanguageModel:
+    parts, window = Parts(config), config.optional_size("sliding_window", 4096)
+    return parts.model(lambda i: parts.layer(i, parts.attention(i, window=window), parts.mlp(i)))

@@ -1,14 +1,16 @@
 """Phi-3: Llama with fused projections, LongRoPE, and rotation of only part of each head."""
 
 from dataclasses import replace
+from typing import Any
 
-from edgekit_zoo.architectures.llama import llama_like, with_window
-from edgekit_zoo.config import Config
-from edgekit_zoo.rope import rope_settings
-from edgekit_zoo.spec import DecoderSpec, LinearSpec
+from edgekit.blocks.residual import Layer
+from edgekit_zoo.architectures.parts import Parts
+from edgekit_zoo.checkpoints.config import Config
+from edgekit_zoo.checkpoints.rope import rope_settings
+from edgekit_zoo.language_model import LanguageModel
 
 
-def describe(config: Config) -> DecoderSpec:
+def describe(config: Config) -> LanguageModel:
     config.set_defaults(
         rms_norm_eps=1e-5, max_position_embeddings=4096, original_max_position_embeddings=4096
     )
@@ -23,17 +25,16 @@ def describe(config: Config) -> DecoderSpec:
     if share > 1:
         config.refuse("partial_rotary_factor", "must be at most 1")
     rope.pop("partial_rotary_factor", None)
-    spec = llama_like(config, rope=rope, rotary_share=share)
-    layers = (
-        replace(
-            layer,
-            qkv=_fused(layer.qkv, f"model.layers.{index}.self_attn.qkv_proj"),
-            gate_up=_fused(layer.gate_up, f"model.layers.{index}.mlp.gate_up_proj"),
-        )
-        for index, layer in enumerate(spec.layers)
-    )
-    return with_window(replace(spec, layers=tuple(layers)), config.optional_size("sliding_window"))
+    parts = Parts(config, rope=rope, rotary_share=share)
+
+    def layer(index: int) -> Layer:
+        attention = parts.attention(index, window=config.optional_size("sliding_window"))
+        attention = _fused(attention, f"model.layers.{index}.self_attn.qkv_proj")
+        mlp = _fused(parts.mlp(index), f"model.layers.{index}.mlp.gate_up_proj")
+        return parts.layer(index, attention, mlp)
+
+    return parts.model(layer)
 
 
-def _fused(linear: LinearSpec, module: str) -> LinearSpec:
-    return replace(linear, modules=((module, sum(width for _, width in linear.modules)),))
+def _fused(branch: Any, module: str) -> Any:
+    return replace(branch, reader=replace(branch.reader, modules=(module,)))

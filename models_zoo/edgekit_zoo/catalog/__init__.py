@@ -5,8 +5,8 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from edgekit._files import read_text
-from edgekit._yaml import parse_document
+from edgekit.files.text import read_text
+from edgekit.files.yaml_documents import parse_document
 
 
 class Entry(BaseModel, frozen=True, extra="forbid"):

@@ -78,6 +78,16 @@
   architecture: phi3
   million_parameters: 3821
   license: mit
+- name: smollm3-3b
+  hub_id: HuggingFaceTB/SmolLM3-3B
+  architecture: smollm3
+  million_parameters: 3075
+  license: apache-2.0
+- name: lfm2-350m
+  hub_id: LiquidAI/LFM2-350M
+  architecture: lfm2
+  million_parameters: 354
+  license: lfm1.0
 - name: smolvlm-256m
   hub_id: HuggingFaceTB/SmolVLM-256M-Instruct
   architecture: idefics3

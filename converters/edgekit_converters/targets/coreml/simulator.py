@@ -13,11 +13,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from edgekit._arrays import Array
-from edgekit._bundle.manifest import Part
-from edgekit._engines.coreml import CoreMlGraph, Predict, library
-from edgekit._errors import BundleError
-from edgekit._extras import need
+from edgekit.bundle.manifest import Part
+from edgekit.common.arrays import Array
+from edgekit.common.extras import need
+from edgekit.engines.coreml import CoreMlEngine, Predict, library
+from edgekit.errors import BundleError
 
 
 def _region(x: Tensor, begin: Any, end: Any, **more: Any) -> tuple[slice | int, ...]:
@@ -195,11 +195,11 @@ class _Program:
         return {output.name: known[output].numpy() for output in self._main.outputs}
 
 
-class SimulatedGraph(CoreMlGraph):
+class CoreMlSimulator(CoreMlEngine):
     processor = "cpu"
 
     @staticmethod
-    def lack(part: Part) -> None:
+    def missing_processor(part: Part) -> None:
         return None
 
     def _open(self, package: Path) -> Predict:

@@ -3,18 +3,19 @@
 from pathlib import Path
 from typing import Any
 
-from edgekit._bundle.manifest import Part
-from edgekit._output.bundles import Workspace
-from edgekit_converters import contained
-from edgekit_converters.graphs import placement
-from edgekit_converters.graphs.backend import GraphBackend, Quantized, native_part
-from edgekit_converters.graphs.operands import TRANSLATED
+from edgekit.bundle.manifest import Part
+from edgekit.files.workspace import Workspace
+from edgekit_converters.calibration.sensitivity import MatrixScheme
+from edgekit_converters.emitters.onnx.graph_file import native_part
+from edgekit_converters.models.operands import TRANSLATED
+from edgekit_converters.models.stored_decoder import StoredDecoder
 from edgekit_converters.recipe import Recipe
-from edgekit_converters.targets import Compiled, Target, TextBackend, cells
+from edgekit_converters.schemes.decoder import PORTABLE_SCHEMES, DecoderConversion
+from edgekit_converters.schemes.graph import QuantizedGraph
+from edgekit_converters.targets import Compiled, DecoderBackend, GraphBackend, Target, cells
 from edgekit_converters.targets.stateful import release_of, stateful_decoder
-from edgekit_converters.text.schemes import PORTABLE_SCHEMES, Job
-from edgekit_converters.text.sensitivity import Scheme
-from edgekit_converters.text.stored_model import StoredModel
+from edgekit_converters.targets.xnnpack import XnnpackWriter
+from edgekit_converters.toolchains import contained
 
 _TOOLCHAIN = "ExecuTorch"
 _PROCESSORS = {"xnnpack": "cpu", "vulkan": "gpu", "coreml": "auto"}
@@ -36,16 +37,16 @@ def _lowered(function: str, recipe: Recipe, folder: Path, *arguments: Any) -> di
     }
 
 
-def _compile_graph(made: Quantized, recipe: Recipe, work: Workspace) -> Part:
+def _compile_graph(made: QuantizedGraph, recipe: Recipe, work: Workspace) -> Part:
     graph = made.job.bench.save(made.job.model if made.matrices else made.model)
     fields = _lowered("lower_graph", recipe, work.bundle, graph, made.matrices)
     return native_part(made.job.model, **fields)
 
 
-def _compile_text(job: Job, scheme: Scheme, folder: Path) -> Compiled:
-    model = StoredModel.of(job.model, scheme)
+def _compile_text(job: DecoderConversion, scheme: MatrixScheme, folder: Path) -> Compiled:
+    model = StoredDecoder(job.model, scheme)
     fields = _lowered("lower_decoder", job.settings, folder, model, job.settings)
-    return stateful_decoder(model.spec, model.records, fixed_context=True, **fields)
+    return stateful_decoder(model, fixed_context=True, **fields)
 
 
 TARGET = Target(
@@ -53,8 +54,8 @@ TARGET = Target(
     devices="Android and iOS apps built on PyTorch",
     file=".pte",
     cells=cells("executed", text=("w8a8", "w4", "f32"), graphs=("f32", "w8a8", "w4")),
-    text=TextBackend(_compile_text, schemes=PORTABLE_SCHEMES, idle={"block_size"}, slides=False),
-    graphs=GraphBackend({"w8a8": (8, 32)}, placement.XNNPACK, _compile_graph, TRANSLATED),
+    text=DecoderBackend(_compile_text, schemes=PORTABLE_SCHEMES, idle={"block_size"}),
+    graphs=GraphBackend(_compile_graph, XnnpackWriter, {"w8a8": (8, 32)}, operators=TRANSLATED),
     runtimes=("executorch",),
     modules=("executorch", "torch"),
     toolchain=_TOOLCHAIN,

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping
-from itertools import pairwise, starmap
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,16 +16,17 @@ from executorch.exir.passes.sym_shape_eval_pass import ConstraintBasedSymShapeEv
 from torch import Tensor
 from torch.nn import functional
 
-from edgekit._arrays import Array
-from edgekit._bundle.manifest import Rope
-from edgekit._progress import report
-from edgekit_converters.pytorch.constants import WithConstants
-from edgekit_converters.pytorch.decoder import TorchDecoder
-from edgekit_converters.pytorch.graph import QDQ, TorchGraph
+from edgekit.blocks.attention import Attention
+from edgekit.blocks.linear import Linear
+from edgekit.bundle.manifest import Rope
+from edgekit.common.arrays import Array
+from edgekit.common.progress import report
+from edgekit_converters.emitters.pytorch.constants import WithConstants
+from edgekit_converters.emitters.pytorch.decoder import TorchDecoder
+from edgekit_converters.emitters.pytorch.graph import QDQ, TorchGraph
+from edgekit_converters.models.stored_decoder import StoredDecoder
 from edgekit_converters.quantizers.formats import BlockMatrix
-from edgekit_converters.recipe import Settings
-from edgekit_converters.text.float_model import Linear
-from edgekit_converters.text.stored_model import StoredModel
+from edgekit_converters.recipe import DecoderSettings
 
 _AO = torch.ops.torchao
 _BOOKKEEPING = ("getitem", "executorch_call_delegate", "sym_size", "_assert", "ge", "le", "alloc")
@@ -71,12 +72,13 @@ class _Graph(TorchGraph):
 
 
 class _Decoder(TorchDecoder):
-    def __init__(self, model: StoredModel, context: int, delegate: str) -> None:
+    def __init__(self, model: StoredDecoder, context: int, delegate: str) -> None:
         super().__init__(model, context)
-        self.delegate, spec = delegate, model.spec
-        for name in (f"{role}_{i}" for i in range(len(spec.layers)) for role in ("keys", "values")):
-            cache = torch.zeros(1, context, spec.kv_heads, spec.head_dim)
-            self.register_buffer(name, cache, persistent=False)
+        self.delegate = delegate
+        for index, attention in enumerate(model.spec.attentions):
+            for role in ("keys", "values"):
+                cache = torch.zeros(1, context, attention.kv_heads, attention.head_dim)
+                self.register_buffer(f"{role}_{index}", cache, persistent=False)
 
     def forward(self, token_ids: Tensor, first_slot: Tensor, logit_rows: Tensor) -> Tensor:
         self._start = first_slot.long()[0].item()
@@ -91,32 +93,32 @@ class _Decoder(TorchDecoder):
             return _integer_product(self, name, matrix, inputs, bias, self.delegate)
         return super().product(name, inputs, bias)
 
-    def pieces(self, linear: Linear, inputs: Tensor, ends: list[int]) -> list[Tensor]:
+    def project(self, x: Tensor, linear: Linear) -> list[Tensor]:
         """A slice of a dynamic shape would end a partition, so here the matrix is cut."""
         matrices, made = self.model.matrices, []
-        for rows in starmap(slice, pairwise([0, *ends])):
+        for rows in linear.pieces:
             name = f"{linear.name} from {rows.start}"
             matrices[name] = matrices[linear.name].part(rows)
             bias = None if linear.bias is None else linear.bias[rows]
-            made.append(self._linear(Linear(name, linear.weight, bias), inputs))
+            made.append(self.linear(x, replace(linear, name=name, bias=bias)))
         return made
 
     def rope_tables(self, rope: Rope) -> tuple[Array, Array]:
-        """As wide as a head."""
-        rest = [(0, 0), (0, self.spec.head_dim - 2 * len(rope.frequencies))]
+        """The tables are as wide as a head, so that turning needs no slice."""
+        rest = [(0, 0), (0, self.spec.attentions[0].head_dim - 2 * len(rope.frequencies))]
         cos, sin = (np.tile(table, 2) for table in super().rope_tables(rope))
         return np.pad(cos, rest, constant_values=1), np.pad(sin, rest)
 
-    def turn(self, heads: Tensor, cos: Tensor, sin: Tensor, rope: Rope) -> Tensor:
-        """And here a product swaps the halves."""
-        pairs = len(rope.frequencies)
+    def turn(self, heads: Tensor, pairs: int, cos: Tensor, sin: Tensor) -> Tensor:
+        """A product swaps the halves, as a slice would end a partition."""
         swap = np.zeros((heads.shape[-1],) * 2, np.float32)
         swap[: 2 * pairs, : 2 * pairs] = np.kron([[0, -1], [1, 0]], np.eye(pairs))
         return heads * cos + functional.linear(heads, self.constant(("swap", pairs), swap)) * sin
 
-    def look_up(self, name: str, ids: Tensor) -> Tensor:
+    def look_up(self, ids: Tensor, table: Linear) -> Tensor:
+        name = table.name
         if not isinstance(matrix := self.model.matrices[name], BlockMatrix):
-            return super().look_up(name, ids)
+            return super().look_up(ids, table)
         codes = self.constant((name, "table"), lambda: matrix.rows)
         scales = self.constant((name, "table scales"), matrix.row_scales)
         rows: Tensor = QDQ.embedding_byte.dtype(
@@ -124,15 +126,14 @@ class _Decoder(TorchDecoder):
         )
         return rows
 
-    def mean_square(self, values: Tensor) -> Tensor:
+    def mean_square(self, x: Tensor) -> Tensor:
         """XNNPACK has no mean along this axis."""
-        width = values.shape[-1]
-        return functional.linear(
-            values * values, self.constant(width, np.full((1, width), 1 / width, "f4"))
-        )
+        width = x.shape[-1]
+        return functional.linear(x * x, self.constant(width, np.full((1, width), 1 / width, "f4")))
 
-    def attend(self, index: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, attention: Attention) -> Tensor:
         """These kernels write the cache in place, and read only the slots that are in use."""
+        index = self.spec.cache_index(attention)
         caches = getattr(self, f"keys_{index}"), getattr(self, f"values_{index}")
 
         def batched(heads: Tensor) -> Tensor:
@@ -140,9 +141,9 @@ class _Decoder(TorchDecoder):
 
         for entries, cache in zip((keys, values), caches, strict=True):
             torch.ops.llama.update_cache(batched(entries), cache, self._start)
-        causal = None, 0.0, True, self.spec.attention_scale
+        causal = None, 0.0, True, attention.scale
         mixed: Tensor = torch.ops.llama.custom_sdpa(batched(queries), *caches, self._start, *causal)
-        return mixed
+        return mixed.reshape(-1, attention.writer.inputs)
 
 
 def _partitioners(delegate: str) -> list[Any]:
@@ -212,7 +213,7 @@ def lower_graph(
 
 
 def lower_decoder(
-    paths: Mapping[str, Path], model: StoredModel, settings: Settings
+    paths: Mapping[str, Path], model: StoredDecoder, settings: DecoderSettings
 ) -> dict[str, Any]:
     longest = max(min(settings.chunk, settings.context), 2)
     tokens, rows = (torch.export.Dim(name, min=1, max=longest) for name in ("tokens", "rows"))

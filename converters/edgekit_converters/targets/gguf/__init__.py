@@ -4,46 +4,48 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from edgekit._errors import InputError
-from edgekit_converters import contained
-from edgekit_converters.quantizers.formats import Grid
-from edgekit_converters.targets import Compiled, Target, TextBackend, cells
+from edgekit.errors import InputError
+from edgekit_converters.calibration.sensitivity import MatrixScheme
+from edgekit_converters.emitters.llama_layout import family_of, rope_base
+from edgekit_converters.models.stored_decoder import StoredDecoder
+from edgekit_converters.quantizers.formats import WeightGrid
+from edgekit_converters.schemes.decoder import SCHEMES, DecoderConversion, laddered, rounded
+from edgekit_converters.targets import Compiled, DecoderBackend, Target, cells
 from edgekit_converters.targets.stateful import release_of, stateful_decoder
-from edgekit_converters.text.llama_layout import family_of, rope_base
-from edgekit_converters.text.schemes import SCHEMES, Job, laddered, rounded
-from edgekit_converters.text.sensitivity import Scheme
-from edgekit_converters.text.stored_model import StoredModel
-from edgekit_zoo.spec import DecoderSpec
+from edgekit_converters.toolchains import contained
+from edgekit_zoo.language_model import LanguageModel
 
 _FILE, _TOOLCHAIN = "model.gguf", "llama.cpp"
 # Q4_0, Q5_0 and Q8_0.
-_GRIDS = [Grid(bits, 32, half_scales=True) for bits in (4, 5, 8)]
+_GRIDS = [WeightGrid(bits, 32, half_scales=True) for bits in (4, 5, 8)]
 
 
-def _check(spec: DecoderSpec) -> None:
+def _check(spec: LanguageModel) -> None:
+    without_rope = [n for n, attention in enumerate(spec.attentions, 1) if not attention.rope]
+    if without_rope and without_rope != list(range(4, len(spec.layers) + 1, 4)):
+        raise InputError("llama.cpp can leave rotary positions out of only every fourth layer.")
     if family_of(spec) != "llama" and rope_base(spec)[1]:
         raise InputError(f"llama.cpp cannot scale the rope of {spec.architecture} this way.")
 
 
-def _vocabulary(job: Job) -> Any:
+def _vocabulary(job: DecoderConversion) -> Any:
     checkpoint = job.checkpoint
     arguments = checkpoint.tokenizer_files, checkpoint.stop_ids, checkpoint.spec, job.scratch.folder
     return contained.call(_TOOLCHAIN, f"{__name__}.vocabulary:proven_vocabulary", *arguments)
 
 
-def _four_bits(job: Job) -> Scheme:
+def _four_bits(job: DecoderConversion) -> MatrixScheme:
     _vocabulary(job)  # A tokenizer is refused before minutes of calibration.
     return laddered(_GRIDS, job)
 
 
-def _compile(job: Job, scheme: Scheme, folder: Path) -> Compiled:
+def _compile(job: DecoderConversion, scheme: MatrixScheme, folder: Path) -> Compiled:
     from edgekit_converters.targets.gguf.file import write_gguf
 
-    vocabulary, model = _vocabulary(job), StoredModel.of(job.model, scheme)
+    vocabulary, model = _vocabulary(job), StoredDecoder(job.model, scheme)
     write_gguf(folder / _FILE, model, job.checkpoint.source.name, vocabulary)
     return stateful_decoder(
-        model.spec,
-        model.records,
+        model,
         runtime="llama.cpp",
         min_runtime_version=release_of("llama-cpp-python"),
         processor="auto",
@@ -57,14 +59,13 @@ TARGET = Target(
     devices="Apps and servers built on llama.cpp",
     file=".gguf",
     cells=cells("executed", text=("w8", "w4", "f16")),
-    text=TextBackend(
+    text=DecoderBackend(
         _compile,
         _check,
         {**SCHEMES, "w8": partial(rounded, _GRIDS[-1]), "w4": _four_bits},
         defaults={"chunk": 512, "max_wide_share": 0.41},
         idle={"block_size", "inner_mix"},
         own_layers=True,
-        slides=False,
     ),
     runtimes=("llama.cpp",),
     modules=("gguf", "llama_cpp"),

@@ -9,11 +9,11 @@ from typing import Any
 import gguf
 import numpy as np
 
-from edgekit._arrays import Array
+from edgekit.common.arrays import Array
+from edgekit_converters.emitters.llama_layout import family_of, rope_base, tensors
+from edgekit_converters.models.stored_decoder import StoredDecoder
 from edgekit_converters.quantizers.formats import BlockMatrix
-from edgekit_converters.text.llama_layout import family_of, rope_base, tensors
-from edgekit_converters.text.stored_model import StoredModel
-from edgekit_zoo.spec import DecoderSpec
+from edgekit_zoo.language_model import LanguageModel
 
 #: Arguments, by the writer's ``add_`` method that takes them.
 Vocabulary = Mapping[str, Any]
@@ -22,19 +22,19 @@ _KINDS = {4: "Q4_0", 5: "Q5_0", 8: "Q8_0", 16: "F16"}
 
 
 @contextmanager
-def described(path: Path, spec: DecoderSpec, vocabulary: Vocabulary) -> Iterator[Any]:
+def described(path: Path, spec: LanguageModel, vocabulary: Vocabulary) -> Iterator[Any]:
     """A writer that has the model's sizes, and waits for tensors."""
     writer = gguf.GGUFWriter(path, family_of(spec))
-    windows = [layer.window for layer in spec.layers if layer.window]
+    attention = spec.attentions[0]
     keys = {
-        "context_length": min([spec.max_context, *windows]),
+        "context_length": spec.unwindowed_context,
         "embedding_length": spec.hidden_size,
         "block_count": len(spec.layers),
-        "feed_forward_length": spec.layers[0].down.inputs,
-        "head_count": spec.heads,
-        "head_count_kv": spec.kv_heads,
-        **dict.fromkeys(("key_length", "value_length", "rope_dimension_count"), spec.head_dim),
-        "layer_norm_rms_eps": spec.norm_eps,
+        "feed_forward_length": spec.layers[0].mlp.branch.writer.inputs,
+        "head_count": attention.heads,
+        "head_count_kv": attention.kv_heads,
+        **dict.fromkeys(("key_length", "value_length", "rope_dimension_count"), attention.head_dim),
+        "layer_norm_rms_eps": spec.final_norm.epsilon,
         "rope_freq_base": rope_base(spec)[0],
         "vocab_size": spec.vocab_size,
         "quantization_version": gguf.GGML_QUANT_VERSION,
@@ -64,7 +64,7 @@ def packed(matrix: BlockMatrix) -> Array:
     return np.concatenate(pieces, axis=2).reshape(len(matrix.codes), -1)
 
 
-def write_gguf(path: Path, model: StoredModel, name: str, vocabulary: Vocabulary) -> None:
+def write_gguf(path: Path, model: StoredDecoder, name: str, vocabulary: Vocabulary) -> None:
     spec, family = model.spec, family_of(model.spec)
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH[family.upper()], len(spec.layers))
     [(usual_bits, _)] = Counter(record.bits for record in model.records).most_common(1)
@@ -75,9 +75,11 @@ def write_gguf(path: Path, model: StoredModel, name: str, vocabulary: Vocabulary
             writer.add_tensor("rope_freqs.weight", np.array(factors, np.float32))
         for ours, matrix in tensors(model):
             theirs = names.get_name(ours, (".weight", ".bias"))
-            if family == "llama" and ours.endswith(("q_proj.weight", "k_proj.weight")):
-                # For Llama it rotates neighbours, not the halves of a head.
-                rows = np.arange(matrix.record("").shape[0]).reshape(-1, 2, spec.head_dim // 2)
+            if family in ("llama", "smollm3") and ours.endswith(("q_proj.weight", "k_proj.weight")):
+                # For these, llama.cpp rotates neighbours, not the halves of a head.
+                rows = np.arange(matrix.record("").shape[0]).reshape(
+                    -1, 2, spec.attentions[0].head_dim // 2
+                )
                 matrix = matrix.part(rows.swapaxes(1, 2).ravel())
             if isinstance(matrix, BlockMatrix):
                 kind = gguf.GGMLQuantizationType[_KINDS[matrix.bits]]

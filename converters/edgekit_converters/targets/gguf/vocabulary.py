@@ -10,15 +10,15 @@ from typing import Any
 
 import gguf
 
-from edgekit._engines.llama_cpp import library
-from edgekit._errors import InputError
-from edgekit._progress import report
-from edgekit._text.tokenizer import Tokenizer
+from edgekit.common.progress import report
+from edgekit.engines.llama_cpp import library
+from edgekit.errors import InputError
+from edgekit.llm.prompts.tokenizer import Tokenizer
+from edgekit_converters.calibration.corpus import BUILT_IN_CALIBRATION
 from edgekit_converters.targets.gguf.file import Vocabulary, described
 from edgekit_converters.targets.gguf.splitters import PROBE, splitters_for
-from edgekit_converters.text.corpus import BUILT_IN_CALIBRATION
-from edgekit_zoo.spec import DecoderSpec
-from edgekit_zoo.tokenizer_files import TokenizerFiles
+from edgekit_zoo.checkpoints.tokenizer_files import TokenizerFiles
+from edgekit_zoo.language_model import LanguageModel
 
 _ADVICE = "Another target, such as cpu, takes this model."
 #: Besides ``eos``, the keys by which a file can name tokens that end a reply.
@@ -26,7 +26,7 @@ _END_KEYS = ("eot_token_id", "eom_token_id")
 
 
 def proven_vocabulary(
-    files: TokenizerFiles, stop_ids: list[int], spec: DecoderSpec, scratch: Path
+    files: TokenizerFiles, stop_ids: list[int], spec: LanguageModel, scratch: Path
 ) -> Vocabulary:
     report("Matching the tokenizer", 0, 1)
     tokenizer, path = Tokenizer(files.definition, "The tokenizer"), scratch / "vocabulary.gguf"
@@ -78,7 +78,7 @@ def _candidates(files: TokenizerFiles, tokenizer: Tokenizer, size: int) -> Itera
 
 
 def _with_stop_ids(
-    vocabulary: Vocabulary, stop_ids: list[int], path: Path, spec: DecoderSpec
+    vocabulary: Vocabulary, stop_ids: list[int], path: Path, spec: LanguageModel
 ) -> Vocabulary:
     """llama.cpp knows some end tokens by their spelling, so those need none of the few keys."""
 
@@ -100,7 +100,7 @@ def _with_stop_ids(
 
 
 @contextmanager
-def _loaded(path: Path, spec: DecoderSpec, vocabulary: Vocabulary) -> Iterator[Any]:
+def _loaded(path: Path, spec: LanguageModel, vocabulary: Vocabulary) -> Iterator[Any]:
     """llama.cpp's handle of the vocabulary, or ``None`` if it refuses it."""
     with described(path, spec, vocabulary):
         pass

@@ -3,21 +3,21 @@
 from pathlib import Path
 from typing import Any
 
-from edgekit._bundle.manifest import Part
-from edgekit._output.bundles import Workspace
-from edgekit_converters import contained
-from edgekit_converters.graphs import backend, placement
-from edgekit_converters.graphs.backend import GraphBackend, Quantized, native_part
-from edgekit_converters.graphs.operands import TRANSLATED
-from edgekit_converters.graphs.passes.fillings import with_fillings_added
-from edgekit_converters.graphs.scheme import half_elsewhere
+from edgekit.bundle.manifest import Part
+from edgekit.files.workspace import Workspace
+from edgekit_converters.calibration.sensitivity import MatrixScheme
+from edgekit_converters.emitters.onnx.graph_file import native_part
+from edgekit_converters.models.operands import TRANSLATED
+from edgekit_converters.models.stored_decoder import StoredDecoder
+from edgekit_converters.passes.fillings import with_fillings_added
 from edgekit_converters.recipe import Recipe
-from edgekit_converters.targets import Compiled, Target, TextBackend, cells
+from edgekit_converters.schemes.decoder import PORTABLE_SCHEMES, DecoderConversion
+from edgekit_converters.schemes.graph import QuantizedGraph, half_elsewhere
+from edgekit_converters.targets import Compiled, DecoderBackend, GraphBackend, Target, cells
 from edgekit_converters.targets.litert.sixteen_bits import disguised
 from edgekit_converters.targets.stateful import stateful_decoder
-from edgekit_converters.text.schemes import PORTABLE_SCHEMES, Job
-from edgekit_converters.text.sensitivity import Scheme
-from edgekit_converters.text.stored_model import StoredModel
+from edgekit_converters.targets.xnnpack import XnnpackWriter
+from edgekit_converters.toolchains import contained
 
 TOOLCHAIN, FILE = "LiteRT", "model.tflite"
 
@@ -30,7 +30,9 @@ def _lowered(function: str, *arguments: Any) -> dict[str, Any]:
     return fixed | placed
 
 
-def compile_graph(made: Quantized, recipe: Recipe, work: Workspace) -> Part:
+def compile_graph(
+    made: QuantizedGraph, recipe: Recipe, work: Workspace, integer_ports: bool = False
+) -> Part:
     model = made.job.model if made.matrices else made.model
     model, wide_scales = disguised(with_fillings_added(model) if recipe.quant == "w8a8" else model)
     fields = _lowered(
@@ -39,16 +41,16 @@ def compile_graph(made: Quantized, recipe: Recipe, work: Workspace) -> Part:
         made.matrices,
         wide_scales,
         recipe.quant,
-        not made.job.style.has_floats,
+        integer_ports,
         work.bundle / FILE,
     )
     return native_part(made.job.model, **fields)
 
 
-def _compile_text(job: Job, scheme: Scheme, folder: Path) -> Compiled:
-    model = StoredModel.of(job.model, scheme)
+def _compile_text(job: DecoderConversion, scheme: MatrixScheme, folder: Path) -> Compiled:
+    model = StoredDecoder(job.model, scheme)
     fields = _lowered("lower_decoder", model, job.settings, folder / FILE)
-    return stateful_decoder(model.spec, model.records, fixed_context=True, **fields)
+    return stateful_decoder(model, fixed_context=True, **fields)
 
 
 TARGET = Target(
@@ -58,13 +60,11 @@ TARGET = Target(
     cells=cells(
         "executed", text=("w8a8", "w4", "w8", "f16", "f32"), graphs=("w8", "w8a8", "f16", "f32")
     ),
-    text=TextBackend(_compile_text, schemes=PORTABLE_SCHEMES, idle={"block_size"}),
+    text=DecoderBackend(
+        _compile_text, schemes=PORTABLE_SCHEMES, idle={"block_size"}, states={"full", "window"}
+    ),
     graphs=GraphBackend(
-        {"w8a8": (8, 32)},
-        placement.XNNPACK,
-        compile_graph,
-        TRANSLATED,
-        {**backend.SCHEMES, "f16": half_elsewhere},
+        compile_graph, XnnpackWriter, {"w8a8": (8, 32)}, {"f16": half_elsewhere}, TRANSLATED
     ),
     runtimes=("litert",),
     modules=("ai_edge_litert", "litert_torch"),

@@ -13,17 +13,18 @@ from litert_torch.quantize import pt2e_quantizer
 from litert_torch.quantize.quant_config import QuantConfig
 from torch import Tensor
 
-from edgekit._arrays import Array
-from edgekit._engines.litert import library
-from edgekit._errors import EdgekitError
-from edgekit._progress import report
-from edgekit_converters.pytorch.decoder import TorchDecoder
-from edgekit_converters.pytorch.graph import TorchGraph
+from edgekit.blocks.attention import Attention
+from edgekit.common.arrays import Array
+from edgekit.common.progress import report
+from edgekit.engines.litert import library
+from edgekit.errors import EdgekitError
+from edgekit_converters.emitters.pytorch.decoder import TorchDecoder
+from edgekit_converters.emitters.pytorch.graph import TorchGraph
+from edgekit_converters.models.stored_decoder import StoredDecoder, Weight
 from edgekit_converters.quantizers.formats import BlockMatrix, FloatMatrix
 from edgekit_converters.quantizers.rows import EIGHT_BITS, round_rows
-from edgekit_converters.recipe import Settings
+from edgekit_converters.recipe import DecoderSettings
 from edgekit_converters.targets.litert.weights import FlatModel
-from edgekit_converters.text.stored_model import StoredModel, Weight
 
 _STAGE = "Lowering to LiteRT"
 _HIDDEN = -1e4  # It fits the float16 of a GPU delegate.
@@ -77,43 +78,44 @@ class _Decoder(TorchDecoder):
     def forward(
         self, token_ids: Tensor, first_slot: Tensor, logit_rows: Tensor, **caches: Tensor
     ) -> dict[str, Tensor]:
-        count, spec = len(token_ids), self.spec
+        count = len(token_ids)
         own = first_slot + torch.arange(count, dtype=torch.int32)
         slots = torch.arange(self.context, dtype=torch.int32)
         # A slot that is not yet written counts as a later position.
         past = torch.where(slots < first_slot, slots, 2 * self.context + count)
         distance = own[:, None] - torch.cat([past, own])
         masks = {}
-        for window in {layer.window for layer in spec.layers}:
+        for window, group in {(a.window, a.heads // a.kv_heads) for a in self.spec.attentions}:
             seen = (distance >= 0) & (distance < window) if window else distance >= 0
-            masks[window] = torch.where(seen, 0.0, _HIDDEN).repeat(spec.heads // spec.kv_heads, 1)
+            masks[window] = torch.where(seen, 0.0, _HIDDEN).repeat(group, 1)
         self._call = caches, masks, (new := dict[str, Tensor]())
         logits = self.logits(token_ids, own.clamp(max=self.context - 1), logit_rows)
         del self._call
         return {"logits": logits, **new}
 
-    def attend(self, index: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-        (caches, masks, new), spec = self._call, self.spec
+    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, attention: Attention) -> Tensor:
+        (caches, masks, new), index = self._call, self.spec.cache_index(attention)
         keys = new[f"new_keys_{index}"] = keys.transpose(0, 1)
         values = new[f"new_values_{index}"] = values.transpose(0, 1)
-        grouped = (queries * spec.attention_scale).transpose(0, 1)
-        grouped = grouped.reshape(spec.kv_heads, -1, spec.head_dim)
+        grouped = (queries * attention.scale).transpose(0, 1)
+        grouped = grouped.reshape(attention.kv_heads, -1, attention.head_dim)
         scores = [torch.bmm(grouped, k.transpose(1, 2)) for k in (caches[f"keys_{index}"], keys)]
-        shares = (torch.cat(scores, -1) + masks[spec.layers[index].window]).softmax(-1)
+        shares = (torch.cat(scores, -1) + masks[attention.window]).softmax(-1)
         mixed = torch.bmm(shares[..., : self.context], caches[f"values_{index}"])
         mixed = mixed + torch.bmm(shares[..., self.context :], values)
-        return mixed.reshape(spec.heads, -1, spec.head_dim).transpose(0, 1)
+        by_token = mixed.reshape(attention.heads, -1, attention.head_dim).transpose(0, 1)
+        return by_token.reshape(-1, attention.writer.inputs)
 
 
-def lower_decoder(model: StoredModel, settings: Settings, path: Path) -> dict[str, Any]:
+def lower_decoder(model: StoredDecoder, settings: DecoderSettings, path: Path) -> dict[str, Any]:
     report(_STAGE, 0, 1)
     spec, module = model.spec, _Decoder(model, settings.context).eval()
 
     def example(tokens: int) -> dict[str, Tensor]:
         sizes = {"token_ids": tokens, "first_slot": 1, "logit_rows": 1}
         return {name: torch.zeros(size, dtype=torch.int32) for name, size in sizes.items()} | {
-            f"{role}_{index}": torch.zeros(spec.kv_heads, settings.context, spec.head_dim)
-            for index in range(len(spec.layers))
+            f"{role}_{index}": torch.zeros(attention.kv_heads, settings.context, attention.head_dim)
+            for index, attention in enumerate(spec.attentions)
             for role in ("keys", "values")
         }
 

@@ -6,9 +6,10 @@ They go through as int8 with their true scales, by which ``FlatModel.widen`` fin
 import numpy as np
 import onnx_ir as ir
 
-from edgekit._arrays import Array
-from edgekit_converters.graphs import nodes, placement
-from edgekit_converters.quantizers.ranges import Grid
+from edgekit.common.arrays import Array
+from edgekit_converters.models import nodes
+from edgekit_converters.quantizers.ranges import ActivationGrid
+from edgekit_converters.schemes import placement
 
 _ROUNDINGS = "QuantizeLinear", "DequantizeLinear"
 _MIDDLE = 128
@@ -33,7 +34,9 @@ def disguised(quantized: ir.Model) -> tuple[ir.Model, set[float]]:
             # A signed grid does not rectify.
             node.replace_input_with(0, _op(node, "Relu", "rectified", node.inputs[0]))
         scales.add(scale := float(np.float32(grid.symmetric().scale)))
-        for index, value in enumerate(_parameters(node, Grid(scale, _MIDDLE, "uint8")), 1):
+        for index, value in enumerate(
+            _parameters(node, ActivationGrid(scale, _MIDDLE, "uint8")), 1
+        ):
             node.replace_input_with(index, value)
     return nodes.tidy(model), scales
 
@@ -42,11 +45,11 @@ def _maker(node: ir.Node) -> ir.Node | None:
     return node.inputs[0].producer() if node.inputs[0] else None
 
 
-def _wide_grid(node: ir.Node | None) -> Grid | None:
+def _wide_grid(node: ir.Node | None) -> ActivationGrid | None:
     zero = node.inputs[2] if node and node.op_type in _ROUNDINGS else None
     if node is None or zero is None or zero.dtype != ir.DataType.UINT16:
         return None
-    return Grid(nodes.scalar(node.inputs[1]) or 0, int(nodes.scalar(zero) or 0), "uint16")
+    return ActivationGrid(nodes.scalar(node.inputs[1]) or 0, int(nodes.scalar(zero) or 0), "uint16")
 
 
 def _spell_out(gate: ir.Node) -> None:
@@ -54,7 +57,7 @@ def _spell_out(gate: ir.Node) -> None:
     (low, high), rank = placement.hard_sigmoid_ends(gate), len(nodes.shape_of(gate.inputs[0]))
     shift = _constant(gate, "shift", np.full([1] * rank, -low))
     slope = _constant(gate, "slope", np.full([1] * rank, 1 / (high - low)))
-    grid = _parameters(gate, Grid.spanning(0, high - low, 16))
+    grid = _parameters(gate, ActivationGrid.spanning(0, high - low, 16))
     codes = _op(gate, "QuantizeLinear", "q", _op(gate, "Add", "sum", gate.inputs[0], shift), *grid)
     clipped = _op(gate, "DequantizeLinear", "clipped", codes, *grid)
     nodes.replace(gate, _op(gate, "Mul", "gates", clipped, slope))
@@ -76,13 +79,13 @@ def _stored(near: ir.Node, role: str, values: object) -> ir.Value:
     return nodes.add_constant(near.graph, f"{near.name}:{role}", values)
 
 
-def _parameters(near: ir.Node, grid: Grid) -> list[ir.Value]:
+def _parameters(near: ir.Node, grid: ActivationGrid) -> list[ir.Value]:
     scale, zero = np.float32(grid.scale), np.array(grid.zero, grid.dtype)
     return [_stored(near, "scale", scale), _stored(near, "zero", zero)]
 
 
 def _constant(near: ir.Node, role: str, values: Array) -> ir.Value:
     """Constants keep the precision of 8 bits, like weights."""
-    grid = Grid.spanning(float(values.min()), float(values.max()), 8)
+    grid = ActivationGrid.spanning(float(values.min()), float(values.max()), 8)
     codes = _stored(near, f"{role}:codes", grid.codes(values))
     return _op(near, "DequantizeLinear", role, codes, *_parameters(near, grid))

@@ -9,9 +9,9 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.tools import flatbuffer_utils
 
-from edgekit._arrays import Array
+from edgekit.common.arrays import Array
+from edgekit_converters.models.stored_decoder import Weight
 from edgekit_converters.quantizers.formats import BlockMatrix
-from edgekit_converters.text.stored_model import Weight
 
 _OPS, _TYPES = schema.BuiltinOperator, schema.TensorType
 #: For each operator whose second input is a weight, the axis of its outputs.

@@ -6,11 +6,11 @@ import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
-from edgekit._arrays import Array
-from edgekit._bundle.manifest import Part
-from edgekit_converters.onnx.builder import Builder
+from edgekit.bundle.manifest import Part
+from edgekit.common.arrays import Array
+from edgekit_converters.emitters.onnx.builder import Builder
+from edgekit_converters.emitters.onnx.split import Integers
 from edgekit_converters.quantizers.formats import BlockMatrix, Matrix, StaticMatrix
-from edgekit_converters.text.onnx_split import Integers
 
 # Room above the largest calibration value. Sixteen bits can afford more.
 _HEADROOM = {"uint8": 1.1, "uint16": 1.5}

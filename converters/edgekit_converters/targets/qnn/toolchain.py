@@ -1,11 +1,11 @@
 """Calls into the process that holds Qualcomm's compiler and emulator."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from edgekit_converters import contained
+from edgekit_converters.toolchains import contained
 
 _VENDOR, _WORKER = "Qualcomm's toolchain", "edgekit_converters.targets.qnn.worker"
 _REFUSED_NODE = re.compile("failed for node `(.+?)` of type `(.+?)`")
@@ -21,6 +21,5 @@ def compile_graphs(graphs: list[Path], settings: dict[str, str], folder: Path) -
         raise
 
 
-def emulated(function: str, *arguments: Any) -> Iterator[Any]:
-    """``function`` is one of the rehearsal's."""
+def emulated(function: Callable[..., Iterator[Any]], *arguments: Any) -> Iterator[Any]:
     return contained.stream(_VENDOR, f"{_WORKER}:emulated", function, *arguments)

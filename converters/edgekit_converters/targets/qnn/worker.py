@@ -1,17 +1,16 @@
 """Everything that loads Qualcomm's libraries. It runs in a contained process."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import onnx_ir as ir
 
-from edgekit._engines.onnxruntime import onnxruntime, session_options
-from edgekit._engines.qnn import QnnGraph, use_qnn
-from edgekit._errors import EdgekitError
-from edgekit._progress import track
-from edgekit_converters import rehearsal
-from edgekit_converters.onnx.builder import IR_VERSION
+from edgekit.common.progress import track
+from edgekit.engines.onnxruntime import onnxruntime, session_options
+from edgekit.engines.qnn import QnnEngine, use_qnn
+from edgekit.errors import EdgekitError
+from edgekit_converters.emitters.onnx.builder import IR_VERSION
 
 _LOG_WARNINGS = 2
 
@@ -52,6 +51,6 @@ def compile_graphs(graphs: list[Path], settings: dict[str, str], folder: Path) -
         compile_graph(graph, settings, folder / graph.name)
 
 
-def emulated(function: str, *arguments: Any) -> Iterator[Any]:
-    QnnGraph.emulate = True
-    yield from getattr(rehearsal, function)(*arguments)
+def emulated(function: Callable[..., Iterator[Any]], *arguments: Any) -> Iterator[Any]:
+    QnnEngine.emulate = True
+    yield from function(*arguments)

@@ -1,0 +1,1 @@
+"""Sample inputs, and the statistics that come from running a float model on them."""

@@ -1,0 +1,139 @@
+"""Watching the float graph on samples. What is kept does not grow with their number."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import numpy as np
+import onnx_ir as ir
+from numpy.lib.stride_tricks import sliding_window_view
+
+from edgekit.common.arrays import Array
+from edgekit.common.progress import report
+from edgekit_converters.calibration.samples import Sample, SampleSet
+from edgekit_converters.models import nodes
+from edgekit_converters.models.graph_layers import GraphLayer
+from edgekit_converters.models.workbench import Workbench
+from edgekit_converters.quantizers.ranges import Histogram
+
+_ROWS = 24_576  # Of a layer's input, over all samples.
+_ROWS_AT_ONCE = 512
+_WIDEST_GRAM = 8192
+_GRAM_BYTES_AT_ONCE = 700 << 20
+
+
+class Moments:
+    """Of the vectors that a layer's weights multiply."""
+
+    def __init__(self, layer: GraphLayer, samples: int) -> None:
+        self._layer, self._each = layer, math.ceil(_ROWS / samples)
+        self._random = np.random.RandomState(0)
+        self._waiting: list[Array] = []
+        self._sum = np.zeros(layer.groups * layer.shape[1])
+        self._gram = np.zeros((_gram_width(layer),) * 2, np.float32)
+        self.rows = 0
+
+    def add(self, tensor: Array) -> None:
+        self._waiting.append(self._some_rows(tensor))
+        if sum(map(len, self._waiting)) >= _ROWS_AT_ONCE:
+            self._flush()
+
+    def _flush(self) -> None:
+        if self._waiting:
+            rows, self._waiting = np.concatenate(self._waiting), []
+            self.rows += len(rows)
+            self._sum += rows.sum(axis=0, dtype=float)
+            if self._gram.size:
+                self._gram += rows.T @ rows
+
+    def mean_and_gram(self) -> tuple[Array, Array | None]:
+        """The Gram matrix is centred, since the bias will take up the error's mean."""
+        self._flush()
+        mean = (self._sum / self.rows).astype(np.float32)
+        if not self._gram.size:
+            return mean, None
+        # A little of the mean stays in, or rounding could leave the matrix indefinite.
+        return mean, self._gram - np.outer(mean, mean * (0.99 * self.rows))
+
+    def _some_rows(self, tensor: Array) -> Array:
+        if self._layer.is_convolution:
+            rows = _windows(tensor, self._layer.product)
+            places = rows.shape[: tensor.ndim - 1]
+        else:
+            rows = tensor.reshape(-1, tensor.shape[-1])
+            places = rows.shape[:1]
+        chosen = self._random.permutation(math.prod(places))[: self._each]
+        return rows[np.unravel_index(chosen, places)].reshape(len(chosen), len(self._sum))
+
+
+def _gram_width(layer: GraphLayer) -> int:
+    return layer.shape[1] if layer.groups == 1 and layer.shape[1] <= _WIDEST_GRAM else 0
+
+
+def _windows(tensor: Array, conv: ir.Node) -> Array:
+    """A view: batch, the output's places, channel, and the kernel's places."""
+    kernel = nodes.shape_of(conv.inputs[1])[2:]
+    rank = len(kernel)
+    strides, dilations = (nodes.attribute(conv, k, [1] * rank) for k in ("strides", "dilations"))
+    spans = [(size - 1) * gap + 1 for size, gap in zip(kernel, dilations, strict=True)]
+    same = nodes.attribute(conv, "auto_pad", "").startswith("SAME")
+    pads = nodes.attribute(conv, "pads", [span // 2 * same for span in spans] * 2)
+    if any(pads):
+        tensor = np.pad(tensor, [(0, 0), (0, 0), *zip(pads[:rank], pads[rank:], strict=True)])
+    windows = sliding_window_view(tensor, spans, tuple(range(2, 2 + rank)))
+    steps = [slice(None, None, step) for step in (1, 1, *strides, *dilations)]
+    return np.moveaxis(windows[tuple(steps)], 1, 1 + rank)
+
+
+def watch(
+    model: ir.Model, names: Iterable[str], samples: SampleSet, bench: Workbench, stage: str
+) -> Iterator[Sample]:
+    run = bench.open(model, watch=names)
+    for done, sample in enumerate(samples, 1):
+        yield run(sample)
+        report(stage, done, len(samples))
+
+
+def histograms(
+    model: ir.Model,
+    names: Iterable[str],
+    samples: SampleSet,
+    bench: Workbench,
+    addends: Mapping[str, str] | None = None,
+    floors: Mapping[str, Array] | None = None,
+) -> dict[str, Histogram]:
+    """Values count down to their floor, and as far below zero as their addend could lift them."""
+    found, addends = {name: Histogram() for name in names}, addends or {}
+    for seen in watch(model, [*found, *addends.values()], samples, bench, "Measuring ranges"):
+        for name, histogram in found.items():
+            values = seen[name]
+            if name in addends and values.min(initial=0) < 0:
+                values = np.maximum(values, np.minimum(-seen[addends[name]], 0))
+            if floors and name in floors:
+                values = np.maximum(values, floors[name])
+            histogram.add(values)
+    return found
+
+
+def moments(
+    model: ir.Model, layers: Sequence[GraphLayer], samples: SampleSet, bench: Workbench
+) -> Iterator[tuple[GraphLayer, Moments]]:
+    """A large model takes several passes over the samples, each for some of its layers."""
+    waiting = list(layers)
+    while waiting:
+        found: dict[str, Moments] = {}
+        batch, size_bytes = [], 0
+        while waiting and size_bytes < _GRAM_BYTES_AT_ONCE:
+            batch.append(layer := waiting.pop(0))
+            if (key := _shared_by(layer)) not in found:
+                found[key] = Moments(layer, len(samples))
+                size_bytes += 4 * _gram_width(layer) * (_gram_width(layer) + _ROWS_AT_ONCE)
+        inputs = {_shared_by(layer): str(layer.input.name) for layer in batch}
+        for seen in watch(model, inputs.values(), samples, bench, "Calibrating weights"):
+            for key, name in inputs.items():
+                found[key].add(seen[name])
+        for layer in batch:
+            yield layer, found[_shared_by(layer)]
+
+
+def _shared_by(layer: GraphLayer) -> str:
+    return layer.name if layer.is_convolution else f"reads {layer.input.name}"

@@ -1,0 +1,1 @@
+"""Implementations of ``Ops``, which write a model's blocks in one framework each."""

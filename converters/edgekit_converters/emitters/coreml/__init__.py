@@ -1,0 +1,1 @@
+"""Writing Core ML programs, with the builder of ``coremltools``."""

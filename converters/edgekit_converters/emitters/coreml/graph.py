@@ -1,0 +1,187 @@
+"""An ONNX graph as a Core ML program. It runs in a contained process."""
+
+from collections.abc import Callable, Mapping, Set
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from coremltools.converters.mil import Builder as mb
+from coremltools.converters.mil.mil import Function, types
+
+from edgekit_converters.emitters.coreml import package
+from edgekit_converters.models import nodes, operands
+from edgekit_converters.models.nodes import attribute, shape_of
+from edgekit_converters.models.operands import Window
+from edgekit_converters.quantizers.formats import BlockMatrix
+
+
+def _float(like: Any, value: Any) -> Any:
+    dtype = types.nptype_from_builtin(like.dtype)
+    return np.clip(value, -np.finfo(dtype).max, np.finfo(dtype).max).astype(dtype)
+
+
+def _sliding(window: Window) -> dict[str, Any]:
+    pads = [size for pair in zip(window.before, window.after, strict=True) for size in pair]
+    return {"strides": window.strides, "pad_type": "custom", "pad": pads}
+
+
+def _pool(node: ir.Node, x: Any) -> Any:
+    window = Window.of(node)
+    if window.dilations != [1, 1]:
+        raise operands.untranslatable(node, "dilation")
+    if node.op_type == "MaxPool":
+        return mb.max_pool(x=x, kernel_sizes=window.kernel, **_sliding(window))
+    excluded = not attribute(node, "count_include_pad", 0)
+    return mb.avg_pool(
+        x=x, kernel_sizes=window.kernel, exclude_padding_from_average=excluded, **_sliding(window)
+    )
+
+
+def _cut(node: ir.Node, x: Any) -> list[Any]:
+    pieces = []
+    for cuts, output in zip(operands.slices(node), node.outputs, strict=True):
+        begin, end, stride = (
+            [getattr(cut, key) for cut in cuts] for key in ("start", "stop", "step")
+        )
+        pieces.append(
+            _reshaped(mb.slice_by_index(x=x, begin=begin, end=end, stride=stride), output)
+        )
+    return pieces
+
+
+def _reshaped(x: Any, like: ir.Value) -> Any:
+    return x if x.shape == shape_of(like) else mb.reshape(x=x, shape=shape_of(like))
+
+
+def _pad(node: ir.Node, x: Any) -> Any:
+    sizes, fill = operands.padding(node)
+    flat = [size for pair in sizes for size in pair]
+    return mb.pad(x=x, pad=flat, constant_val=_float(x, fill)) if any(flat) else x
+
+
+def _reduce(node: ir.Node, x: Any) -> Any:
+    axes, kept = operands.reduced(node)
+    reduce = mb.reduce_sum if node.op_type == "ReduceSum" else mb.reduce_mean
+    return reduce(x=x, axes=axes, keep_dims=kept)
+
+
+def _resize(node: ir.Node, x: Any) -> Any:
+    (mode, aligned), (height, width) = operands.resizing(node), shape_of(node.outputs[0])[2:]
+    sizes = {"target_size_height": height, "target_size_width": width}
+    if mode == "nearest":
+        return mb.resize_nearest_neighbor(x=x, **sizes)
+    places = "STRICT_ALIGN_CORNERS" if aligned else "UNALIGN_CORNERS"
+    return mb.resize_bilinear(x=x, sampling_mode=places, **sizes)
+
+
+def _layer_norm(node: ir.Node, x: Any) -> Any:
+    given = {"gamma": operands.fixed(node, 1), "beta": operands.fixed(node, 2)}
+    weights = {key: _float(x, values) for key, values in given.items() if values is not None}
+    axes = list(range(attribute(node, "axis", -1) % x.rank, x.rank))
+    epsilon = _float(x, max(attribute(node, "epsilon", 1e-5), 1e-7))
+    return mb.layer_norm(x=x, axes=axes, epsilon=epsilon, **weights)
+
+
+def _batch_norm(node: ir.Node, x: Any) -> Any:
+    factor, addend = operands.norm_as_affine(node)
+    return mb.add(x=mb.mul(x=x, y=_float(x, factor)), y=_float(x, addend))
+
+
+def _gate(x: Any, slope: float, middle: float) -> Any:
+    return mb.sigmoid_hard(x=x, alpha=_float(x, slope), beta=_float(x, middle))
+
+
+def _clip(node: ir.Node, x: Any) -> Any:
+    low, high = operands.clip_ends(node)
+    return mb.clip(x=x, alpha=_float(x, low), beta=_float(x, high))
+
+
+_UNARY = ("Sqrt", "Exp", "Erf", "Tanh", "Relu", "Sigmoid", "Identity")
+_BINARY = {
+    "Add": "add",
+    "Sub": "sub",
+    "Mul": "mul",
+    "Div": "real_div",
+    "Pow": "pow",
+    "MatMul": "matmul",
+}
+_GELUS = {"none": "EXACT", "tanh": "TANH_APPROXIMATION"}
+#: These take the node and its first operand.
+_OF_FIRST: dict[str, Callable[[ir.Node, Any], Any]] = {
+    **dict.fromkeys(_UNARY, lambda node, x: getattr(mb, node.op_type.lower())(x=x)),
+    **dict.fromkeys(operands.RESHAPES, lambda node, x: _reshaped(x, node.outputs[0])),
+    **dict.fromkeys(("Slice", "Split", "Gather"), _cut),
+    **dict.fromkeys(("MaxPool", "AveragePool"), _pool),
+    **dict.fromkeys(("GlobalAveragePool", "ReduceMean", "ReduceSum"), _reduce),
+    "BatchNormalization": _batch_norm,
+    "Clip": _clip,
+    "Gelu": lambda node, x: mb.gelu(x=x, mode=_GELUS[attribute(node, "approximate", "none")]),
+    "HardSigmoid": lambda n, x: _gate(x, attribute(n, "alpha", 0.2), attribute(n, "beta", 0.5)),
+    "HardSwish": lambda node, x: mb.mul(x=x, y=_gate(x, 1 / 6, 0.5)),
+    "LayerNormalization": _layer_norm,
+    "LeakyRelu": lambda n, x: mb.leaky_relu(x=x, alpha=_float(x, attribute(n, "alpha", 0.01))),
+    "Pad": _pad,
+    "Resize": _resize,
+    "Softmax": lambda node, x: mb.softmax(x=x, axis=attribute(node, "axis", -1)),
+    "Transpose": lambda n, x: mb.transpose(
+        x=x, perm=list(attribute(n, "perm", range(x.rank)[::-1]))
+    ),
+}
+
+
+def build(
+    path: Path, source: Path, matrices: Mapping[str, BlockMatrix], halves: Set[str]
+) -> dict[str, Any]:
+    """The nodes named in ``halves`` compute in float16."""
+    graph = ir.load(source).graph
+    specs = {f"input_{n}": mb.placeholder(shape_of(value)) for n, value in enumerate(graph.inputs)}
+    with Function(specs, opset_version=package.OPSET) as function:
+        known = dict(zip(graph.inputs, function.inputs.values(), strict=True))
+
+        def read(value: ir.Value | None, dtype: type) -> Any:
+            if (values := nodes.constant(value)) is not None:
+                return mb.const(val=values.astype(dtype))
+            assert value is not None
+            if types.nptype_from_builtin(known[value].dtype) == dtype:
+                return known[value]
+            return mb.cast(x=known[value], dtype="fp16" if dtype is np.float16 else "fp32")
+
+        for node in graph:
+            dtype = np.float16 if node.name in halves else np.float32
+            made = _translated(node, matrices.get(str(node.name)), dtype, read)
+            known.update(
+                zip(node.outputs, made if isinstance(made, list) else [made], strict=False)
+            )
+        outputs = (read(value, np.float32) for value in graph.outputs)
+        function.set_outputs([mb.identity(x=x, name=f"output_{n}") for n, x in enumerate(outputs)])
+    return package.save(function, path)
+
+
+def _translated(
+    node: ir.Node,
+    matrix: BlockMatrix | None,
+    dtype: type,
+    read: Callable[[ir.Value | None, type], Any],
+) -> Any:
+    kind, x = node.op_type, read(node.inputs[0], dtype)
+    if kind in _OF_FIRST:
+        return _OF_FIRST[kind](node, x)
+    if kind == "Concat":
+        values = [x, *(read(value, dtype) for value in node.inputs[1:])]
+        return mb.concat(values=values, axis=attribute(node, "axis", 0))
+    if kind == "Conv":
+        window, kernel, bias = Window.of(node), node.inputs[1], nodes.operand(node, 2)
+        return mb.conv(
+            x=x,
+            weight=package.weight(matrix, dtype, shape_of(kernel))
+            if matrix
+            else read(kernel, dtype),
+            bias=bias and read(bias, dtype),
+            dilations=window.dilations,
+            groups=attribute(node, "group", 1),
+            **_sliding(window),
+        )
+    if matrix:
+        return mb.matmul(x=x, y=package.weight(matrix, dtype), transpose_y=True)
+    return getattr(mb, _BINARY[kind])(x=x, y=read(node.inputs[1], dtype))

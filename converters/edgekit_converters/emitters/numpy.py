@@ -1,0 +1,137 @@
+"""``Ops`` in NumPy. It is the float reference, and calibration listens to it.
+
+Values are ``[windows, tokens, channels]``, and heads ``[windows, heads, tokens, head_dim]``.
+It keeps no state, so every window starts at position 0.
+"""
+
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
+
+import numpy as np
+
+from edgekit.blocks.attention import Attention
+from edgekit.blocks.convolution import ShortConvolution
+from edgekit.blocks.linear import Linear
+from edgekit.blocks.norms import LayerNorm, RmsNorm
+from edgekit.blocks.ops import Activation
+from edgekit.blocks.vocabulary import RotatedGain
+from edgekit.bundle.manifest import Rope
+from edgekit.common.arrays import Array
+from edgekit.llm.decoders.rope import rope_tables, turned
+from edgekit_converters.models.float_decoder import FloatDecoder
+from edgekit_zoo.language_model import LanguageModel
+
+#: Multiplies inputs ``[rows, inputs]`` by a linear's weight, without its bias.
+Product = Callable[[Linear, Array], Array]
+
+_QUERIES_AT_ONCE = 128
+_TOKENS_AT_ONCE = 16_384
+
+
+def exact(linear: Linear, inputs: Array) -> Array:
+    return np.asarray(inputs @ linear.weight.T)
+
+
+class NumpyOps:
+    add = staticmethod(operator.add)
+    multiply = scale = staticmethod(operator.mul)
+
+    def __init__(self, spec: LanguageModel, context: int, product: Product = exact) -> None:
+        self._ropes, self._product = spec.ropes, product
+        self._tables = [rope_tables(rope, context) for rope in spec.ropes]
+
+    def look_up(self, ids: Array, table: Linear) -> Array:
+        return np.asarray(table.weight[ids])
+
+    def linear(self, x: Array, linear: Linear) -> Array:
+        outputs = self._product(linear, x.reshape(-1, x.shape[-1]))
+        if linear.bias is not None:
+            outputs += linear.bias
+        return outputs.reshape(*x.shape[:-1], -1)
+
+    def project(self, x: Array, linear: Linear) -> list[Array]:
+        outputs = self.linear(x, linear)
+        return [outputs[..., piece] for piece in linear.pieces]
+
+    def rms_norm(self, x: Array, norm: RmsNorm) -> Array:
+        mean_square = np.einsum("...i,...i", x, x)[..., None] / x.shape[-1]
+        return np.asarray(x / np.sqrt(mean_square + norm.epsilon) * norm.gain)
+
+    def layer_norm(self, x: Array, norm: LayerNorm) -> Array:
+        return np.asarray(self.rms_norm(x - x.mean(axis=-1, keepdims=True), norm) + norm.bias)
+
+    def activate(self, x: Array, activation: Activation) -> Array:
+        if activation == "tanh":
+            return np.asarray(np.tanh(x))
+        # Both of the others are x * (1 + tanh(u)) / 2, which cannot overflow.
+        u = x * 0.5 if activation == "silu" else x * (0.7978845608 + 0.0356774081 * x * x)
+        np.tanh(u, out=u)
+        u += 1
+        u *= x
+        u *= 0.5
+        return np.asarray(u)
+
+    def mix(self, x: Array, matrix: Array, width: int) -> Array:
+        return np.asarray((x.reshape(-1, len(matrix)) @ matrix).reshape(x.shape))
+
+    def apply_gain(self, x: Array, gain: RotatedGain) -> Array:
+        return gain(x)
+
+    def split_heads(self, x: Array, heads: int, head_dim: int) -> Array:
+        return x.reshape(len(x), -1, heads, head_dim).swapaxes(1, 2)
+
+    def rotate(self, heads: Array, rope: Rope) -> Array:
+        cos, sin = (table[: heads.shape[2]] for table in self._tables[self._ropes.index(rope)])
+        return turned(heads, cos, sin)
+
+    def attend(self, queries: Array, keys: Array, values: Array, attention: Attention) -> Array:
+        windows, kv_heads, tokens, head_dim = keys.shape
+        queries = (queries * attention.scale).reshape(windows, kv_heads, -1, tokens, head_dim)
+        keys, mixed = keys[:, :, None].swapaxes(-1, -2), np.empty_like(queries)
+        for start in range(0, tokens, _QUERIES_AT_ONCE):
+            rows = np.s_[..., start : start + _QUERIES_AT_ONCE, :]
+            end = min(start + _QUERIES_AT_ONCE, tokens) if attention.causal else tokens
+            scores = queries[rows] @ keys[..., :end]
+            if attention.causal:
+                distance = np.arange(start, end)[:, None] - np.arange(end)
+                seen = (distance >= 0) & (distance < (attention.window or tokens))
+                scores += np.where(seen, np.float32(0), np.float32(-np.inf))
+            scores -= scores.max(axis=-1, keepdims=True)
+            np.exp(scores, out=scores)
+            mixed[rows] = scores @ values[:, :, None, :end] / scores.sum(axis=-1, keepdims=True)
+        return np.asarray(mixed.transpose(0, 3, 1, 2, 4).reshape(windows, tokens, -1))
+
+    def convolve(self, x: Array, convolution: ShortConvolution) -> Array:
+        padded = np.pad(x, [(0, 0), (convolution.length - 1, 0), (0, 0)])
+        terms = (padded[:, n : n + x.shape[1]] * tap for n, tap in enumerate(convolution.taps))
+        return np.asarray(sum(terms))
+
+    def select_rows(self, x: Array) -> Array:
+        return x
+
+    def crop(self, tile: Array, side: int) -> Array:
+        return tile[..., :side, :side]
+
+    def regroup(self, x: Array, shape: Sequence[int], order: Sequence[int], rows: int) -> Array:
+        return x.reshape(shape).transpose(order).reshape(1, rows, -1)
+
+
+def final_states(model: FloatDecoder, windows: Sequence[Array], ops: NumpyOps) -> Iterator[Array]:
+    """What each window gives the head, with one layer's weights in memory at a time."""
+    group = max(1, _TOKENS_AT_ONCE // max(map(len, windows)))
+    for start in range(0, len(windows), group):
+        states = [window[None] for window in windows[start : start + group]]
+        for block in model.body("Running the float model"):
+            states = [block(ops, hidden) for hidden in states]
+        yield from states
+
+
+def logits_from(model: FloatDecoder, states: Iterable[Array]) -> Iterator[Array]:
+    ops, head = NumpyOps(model.spec, 1), cache(model.head)
+    return (head()(ops, hidden)[0] for hidden in states)
+
+
+def float_logits(model: FloatDecoder, windows: Sequence[Array], context: int) -> Iterator[Array]:
+    """Each window's logits ``[tokens, vocab]``."""
+    return logits_from(model, final_states(model, windows, NumpyOps(model.spec, context)))

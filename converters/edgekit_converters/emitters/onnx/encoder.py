@@ -1,0 +1,80 @@
+"""A picture encoder and its connector as one graph: a tile in, the decoder's embeddings out.
+
+Values are ``[patches, channels]``. With a batch dimension, the runtime would fuse each sum and norm
+into a kernel of under half the speed.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from edgekit.blocks.attention import Attention
+from edgekit.blocks.block import apply_blocks
+from edgekit.blocks.linear import Linear
+from edgekit.blocks.norms import LayerNorm
+from edgekit.bundle.manifest import LayerRecord
+from edgekit_converters.emitters.onnx.builder import CONTRIB, Builder
+from edgekit_converters.emitters.onnx.ops import OnnxOps
+from edgekit_converters.models.float_decoder import FloatDecoder
+from edgekit_converters.quantizers.formats import FloatMatrix
+from edgekit_converters.quantizers.rows import SEVEN_BITS, round_rows
+
+
+def emit_encoder(graph: Builder, model: FloatDecoder, *, integer: bool) -> list[LayerRecord]:
+    """Returns how each matrix was stored."""
+    encoder, kind = model.spec.encoder, _IntegerEncoderOps if integer else _EncoderOps
+    assert encoder is not None
+    ops = kind(graph, model.spec, lambda linear: FloatMatrix(linear.weight))
+    tile = graph.input("pixels", "float32", [1, 3, encoder.tile_size, encoder.tile_size])
+    embeddings = apply_blocks(model.encoder_blocks("Writing the encoder"), ops, tile)
+    graph.output(embeddings, "embeddings", "float32", [encoder.tokens, encoder.token_size])
+    return list(ops.records.values())
+
+
+class _EncoderOps(OnnxOps):
+    def layer_norm(self, x: ir.Value, norm: LayerNorm) -> ir.Value:
+        weights = map(self.graph.constant, (norm.gain, norm.bias))
+        return self.graph.op("LayerNormalization", x, *weights, epsilon=norm.epsilon)
+
+    def attend(
+        self, queries: ir.Value, keys: ir.Value, values: ir.Value, attention: Attention
+    ) -> ir.Value:
+        graph, width = self.graph, attention.writer.inputs
+        batched = (graph.reshape(x, 1, -1, width) for x in (queries, keys, values))
+        mixed = graph.op(f"{CONTRIB}.MultiHeadAttention", *batched, num_heads=attention.heads)
+        return graph.reshape(mixed, -1, width)
+
+    def crop(self, tile: ir.Value, side: int) -> ir.Value:
+        return self.graph.slice(self.graph.slice(tile, 0, side, axis=2), 0, side, axis=3)
+
+    def regroup(
+        self, x: ir.Value, shape: Sequence[int], order: Sequence[int], rows: int
+    ) -> ir.Value:
+        graph = self.graph
+        return graph.reshape(graph.op("Transpose", graph.reshape(x, *shape), perm=order), rows, -1)
+
+
+class _IntegerEncoderOps(_EncoderOps):
+    """Its products round each patch with a scale of its own, so they need no calibration."""
+
+    def product(self, x: ir.Value, linear: Linear) -> ir.Value:
+        if linear.name == "encoder.patches":
+            return super().product(x, linear)
+        graph, (codes, scales) = self.graph, round_rows(linear.weight, SEVEN_BITS)
+        graph.scope = linear.name
+        self.records[linear.name] = LayerRecord(name=linear.name, shape=codes.shape, bits=8)
+        last, tiny = graph.constant([-1], np.int64), graph.constant(1e-20, np.float32)
+        highest, lowest = (graph.op(kind, x, last) for kind in ("ReduceMax", "ReduceMin"))
+        largest = graph.op("Max", highest, graph.op("Neg", lowest), tiny)
+        step, zero = graph.constant(1 / 127, np.float32), graph.constant(128, np.uint8)
+        rounded = graph.op(
+            "QuantizeLinear", self.multiply(x, graph.op("Reciprocal", largest)), step, zero
+        )
+        operands = rounded, graph.constant(codes.T), step, graph.constant(scales), zero
+        product = self.multiply(graph.op(f"{CONTRIB}.MatMulIntegerToFloat", *operands), largest)
+        return (
+            product
+            if linear.bias is None
+            else graph.op("Add", product, graph.constant(linear.bias))
+        )

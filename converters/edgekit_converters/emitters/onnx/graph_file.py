@@ -1,0 +1,88 @@
+"""Saving a graph as a bundle's part."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from edgekit.bundle.manifest import Part, Port
+from edgekit.engines.onnxruntime import onnxruntime
+from edgekit.version import __version__
+from edgekit_converters.emitters.onnx.builder import (
+    CANNOT_SATURATE,
+    IR_VERSION,
+    MIN_RUNTIME_VERSION,
+    OPSETS,
+    WeightFile,
+)
+from edgekit_converters.models import nodes
+
+PART = "model"
+
+_INLINE_BYTES = 1024
+_SHAPED_BY_VALUES = {"NonZero", "NonMaxSuppression", "Unique", "Compress", "If", "Loop"}
+
+
+def ports(values: Sequence[ir.Value], role: str, *, fixed: bool = True) -> list[Port]:
+    return [
+        Port(
+            name=str(value.name),
+            role=role,
+            index=index,
+            dtype=np.dtype(value.dtype.numpy() if value.dtype else None).name,
+            shape=[size if fixed else "any" for size in nodes.shape_of(value)],
+        )
+        for index, value in enumerate(values)
+    ]
+
+
+def has_fixed_shapes(model: ir.Model) -> bool:
+    return not any(node.op_type in _SHAPED_BY_VALUES for node in model.graph)
+
+
+def save_graph(original: ir.Model, folder: Path) -> Part:
+    """The weights go to a file of their own, one at a time, so there is no limit on their size."""
+    model, name = original.clone(), f"{PART}.weights"
+    with (folder / name).open("wb") as file:
+        weights = WeightFile(file)
+        for value in (v for graph in model.graphs() for v in graph.initializers.values()):
+            array = np.asarray(nodes.constant(value))
+            tensor: ir.TensorProtocol = ir.tensor(array, name=value.name)
+            if array.nbytes > _INLINE_BYTES:
+                packed = np.frombuffer(tensor.tobytes(), np.uint8)  # Two int4 go in a byte.
+                place = name, weights.append(packed).offset, tensor.nbytes, tensor.dtype
+                tensor = ir.ExternalTensor(
+                    *place, shape=ir.Shape(array.shape), name=str(value.name)
+                )
+            value.const_value = tensor
+    ours = model.opset_imports.get("", 0) <= OPSETS[""]
+    model.ir_version = IR_VERSION if ours else model.ir_version
+    for value in (value for node in model.graph for value in node.outputs):
+        if not value.is_graph_output():
+            value.shape = None
+        elif not has_fixed_shapes(model):
+            value.shape = ir.Shape([None] * len(nodes.shape_of(value)))
+    model.producer_name, model.producer_version = "edgekit", __version__
+    (folder / f"{PART}.onnx").write_bytes(ir.to_proto(model).SerializeToString())
+    release = ".".join(onnxruntime.__version__.split(".")[:2])
+    return Part(
+        name=PART,
+        runtime="onnxruntime",
+        min_runtime_version=MIN_RUNTIME_VERSION if ours else release,
+        processor="cpu",
+        files=[f"{PART}.onnx", name],
+        inputs=ports(model.graph.inputs, "input"),
+        outputs=ports(original.graph.outputs, "output", fixed=has_fixed_shapes(model)),
+        ops=dict(Counter(node.op_type for node in model.graph).most_common()),
+        verification="executed",
+        settings=CANNOT_SATURATE,
+    )
+
+
+def native_part(model: ir.Model, **fields: Any) -> Part:
+    """For a file in another format that has the graph's inputs and outputs."""
+    inputs, outputs = ports(model.graph.inputs, "input"), ports(model.graph.outputs, "output")
+    return Part(name=PART, inputs=inputs, outputs=outputs, verification="unverified", **fields)

@@ -1,0 +1,258 @@
+"""``Ops`` on ONNX Runtime's fused operators. Values are ``[1, tokens, channels]``, heads too."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import count
+
+import numpy as np
+import onnx_ir as ir
+
+from edgekit.blocks.attention import Attention
+from edgekit.blocks.convolution import ShortConvolution
+from edgekit.blocks.linear import Linear
+from edgekit.blocks.norms import RmsNorm
+from edgekit.blocks.ops import Activation
+from edgekit.blocks.vocabulary import RotatedGain
+from edgekit.bundle.manifest import LayerRecord, Rope
+from edgekit.common.arrays import Array
+from edgekit_converters.calibration.sensitivity import MatrixScheme
+from edgekit_converters.emitters.onnx.builder import CONTRIB, Builder, noted
+from edgekit_converters.emitters.onnx.products import Products
+from edgekit_converters.quantizers.formats import Matrix
+from edgekit_zoo.language_model import LanguageModel
+
+HEAD_DIM_MULTIPLE = 8  # Of GroupQueryAttention.
+
+_FUSED_ROTARY_MULTIPLE = 16
+_INT8_CACHE = {
+    "k_quant_type": "PER_CHANNEL",
+    "v_quant_type": "PER_CHANNEL",
+    "kv_cache_bit_width": 8,
+}
+_FIRST_WITH_INT8_CACHE = "1.27"
+_TO_THE_END = 2**62
+
+
+@dataclass(frozen=True)
+class ProductPlace:
+    """Where a matrix product lies in the graph."""
+
+    inputs: ir.Value
+    outputs: ir.Value
+    #: The name of the step that made its inputs.
+    after: str
+
+
+class OnnxOps:
+    products_class = Products
+
+    def __init__(self, graph: Builder, spec: LanguageModel, scheme: MatrixScheme) -> None:
+        self.graph, self._spec, self._scheme = graph, spec, scheme
+        self._products = self.products_class(graph)
+        #: How each matrix was stored, and where those of the layers are multiplied.
+        self.records: dict[str, LayerRecord] = {}
+        self.places: dict[str, ProductPlace] = {}
+        #: A graph input is declared when it is first needed.
+        self.input = cache(
+            lambda role, dtype, *shape, index=0: graph.input(role, dtype, list(shape), index)
+        )
+        self._window_bias = cache(self._beyond_window)
+        self._head_shapes: dict[ir.Value, tuple[int, int]] = {}
+        #: For each sum on the residual stream, the value that holds it once a norm has fused it.
+        self._sums: dict[ir.Value, ir.Value] = {}
+        self._recurrent_states = count()
+
+    @property
+    def positions(self) -> ir.Value:
+        return self.input("positions", "int64", 1, "tokens")
+
+    def with_embeddings(self, tokens: ir.Value) -> ir.Value:
+        """A caller gives either token ids or embeddings, and leaves the other input empty."""
+        given = self.input("embeddings", "float32", "embedded", self._spec.hidden_size)
+        return self.graph.op("Concat", tokens, given, axis=0)
+
+    def look_up(self, ids: ir.Value, table: Linear) -> ir.Value:
+        return self._products.look_up(self._matrix(table), ids, table)
+
+    def linear(self, x: ir.Value, linear: Linear) -> ir.Value:
+        after = self.graph.scope
+        outputs = self.product(x, linear)
+        if linear.name != "head":
+            self.places[linear.name] = ProductPlace(x, outputs, after)
+            ends = {"inputs": [x.name], "outputs": [outputs.name]}
+            self.records[linear.name] = self.records[linear.name].model_copy(update=ends)
+            noted(outputs, macs=linear.weight.size)
+        return outputs
+
+    def product(self, x: ir.Value, linear: Linear) -> ir.Value:
+        return self._products.multiply(self._matrix(linear), x, linear)
+
+    def project(self, x: ir.Value, linear: Linear) -> list[ir.Value]:
+        outputs, widths = self.linear(x, linear), self.graph.constant(linear.widths, np.int64)
+        return self.graph.ops("Split", outputs, widths, used=[True] * len(linear.widths), axis=-1)
+
+    def rms_norm(self, x: ir.Value, norm: RmsNorm) -> ir.Value:
+        graph = self.graph
+        graph.scope = norm.name
+        gain, epsilon = graph.constant(norm.gain), norm.epsilon
+        if x in self._sums:
+            residual, update = _operands(x, "Add")
+            fused, used = f"{CONTRIB}.SkipSimplifiedLayerNormalization", [True, False, False, True]
+            normed, self._sums[x] = graph.ops(
+                fused, update, residual, gain, used=used, epsilon=epsilon
+            )
+            return normed
+        shape = self._head_shapes.get(x)
+        rows = graph.reshape(x, 1, -1, norm.size) if shape else x
+        normed = graph.op("SimplifiedLayerNormalization", rows, gain, axis=-1, epsilon=epsilon)
+        return (
+            self.split_heads(graph.reshape(normed, 1, -1, math.prod(shape)), *shape)
+            if shape
+            else normed
+        )
+
+    def add(self, residual: ir.Value, update: ir.Value) -> ir.Value:
+        total = self.graph.op("Add", self._sums.get(residual, residual), update)
+        self._sums[total] = total
+        return total
+
+    def multiply(self, x: ir.Value, y: ir.Value) -> ir.Value:
+        return self.graph.op("Mul", x, y)
+
+    def scale(self, x: ir.Value, factor: float) -> ir.Value:
+        return self.multiply(x, self.graph.constant(factor, np.float32))
+
+    def activate(self, x: ir.Value, activation: Activation) -> ir.Value:
+        if activation == "tanh":
+            return self.graph.op("Tanh", x)
+        self.graph.scope = f"{self.graph.scope.rpartition('.')[0]}.activation"
+        if activation == "silu":
+            return self.graph.op(f"{CONTRIB}.QuickGelu", x, alpha=1.0)
+        return self.graph.op(f"{CONTRIB}.FastGelu", x)
+
+    def mix(self, x: ir.Value, matrix: Array, width: int) -> ir.Value:
+        graph = self.graph
+        mixed = graph.op("MatMul", graph.reshape(x, 1, -1, len(matrix)), graph.constant(matrix))
+        return graph.reshape(noted(mixed, macs=width * len(matrix)), 1, -1, width)
+
+    def apply_gain(self, x: ir.Value, gain: RotatedGain) -> ir.Value:
+        """It multiplies by the rotation's two small factors, which is cheaper than one matrix."""
+        graph, basis = self.graph, gain.basis
+        rows, columns = len(basis.left), len(basis.right)
+        left, right = graph.constant(basis.left), graph.constant(basis.right)
+
+        # All products are two-dimensional: older runtimes cannot broadcast over zero tokens.
+        def times(values: ir.Value, matrix: ir.Value, width: int) -> ir.Value:
+            return graph.op("MatMul", graph.reshape(values, -1, width), matrix)
+
+        def swapped(values: ir.Value, *shape: int) -> ir.Value:
+            return graph.op("Transpose", graph.reshape(values, -1, *shape), perm=[0, 2, 1])
+
+        back = times(swapped(times(x, right, columns), rows, columns), left, rows)
+        factors = graph.constant(gain.gain.reshape(rows, columns).T)
+        scaled = self.multiply(graph.reshape(back, -1, columns, rows), factors)
+        again = times(swapped(times(scaled, left, rows), columns, rows), right, columns)
+        return graph.reshape(again, 1, -1, rows * columns)
+
+    def split_heads(self, x: ir.Value, heads: int, head_dim: int) -> ir.Value:
+        self._head_shapes[x] = heads, head_dim
+        return x
+
+    def rotate(self, heads: ir.Value, rope: Rope) -> ir.Value:
+        pairs, index = len(rope.frequencies), self._spec.ropes.index(rope)
+        tables = (
+            self.input(r, "float32", "context", pairs, index=index)
+            for r in ("rope_cos", "rope_sin")
+        )
+        sizes = {"num_heads": self._head_shapes[heads][0], "rotary_embedding_dim": 2 * pairs}
+        return self.graph.op(f"{CONTRIB}.RotaryEmbedding", heads, self.positions, *tables, **sizes)
+
+    def attend(
+        self, queries: ir.Value, keys: ir.Value, values: ir.Value, attention: Attention
+    ) -> ir.Value:
+        """The cache becomes an input and an output, which a runtime binds to one buffer."""
+        graph, index, window = self.graph, self._spec.cache_index(attention), attention.window
+        graph.scope = attention.name
+        projections: list[ir.Value | None] = [queries, keys, values]
+        rotary: list[ir.Value | None] = [None] * 3
+        if fused := _can_fuse_rotary(attention):  # The separate rotations are then left unused.
+            projections = [_operands(values, "Split")[0], None, None]
+            rotary = [*_operands(queries, "RotaryEmbedding")[2:], self.fused_positions()]
+        shape: list[int | str] = [1, attention.kv_heads, "context", attention.head_dim]
+        scales = [graph.constant(scale[None, :, None]) for scale in attention.kv_scales or ()]
+        dtype, rounding = ("int8", _INT8_CACHE) if scales else (graph.floats, {})
+        if scales:
+            graph.min_runtime_version = _FIRST_WITH_INT8_CACHE
+        mixed, *caches = graph.ops(
+            f"{CONTRIB}.GroupQueryAttention",
+            *projections,
+            *(graph.input(role, dtype, shape, index) for role in ("keys", "values")),
+            self.input("last_slot", "int32", 1),
+            self.input("length", "int32"),
+            *rotary,
+            self._window_bias(window) if window else None,
+            *([None, *scales] if scales else []),
+            used=[True] * 3,
+            num_heads=attention.heads,
+            kv_num_heads=attention.kv_heads,
+            scale=attention.scale,
+            do_rotary=int(fused),
+            local_window_size=window,
+            **rounding,
+        )
+        for role, updated in zip(("keys", "values"), caches, strict=True):
+            graph.output(updated, role, dtype, shape, index)
+        return noted(mixed, macs_per_token_seen=2 * attention.writer.inputs, mixes_tokens=True)
+
+    def fused_positions(self) -> ir.Value | None:
+        return self.positions
+
+    def convolve(self, x: ir.Value, convolution: ShortConvolution) -> ir.Value:
+        graph, kept = self.graph, convolution.length - 1
+        port = "state", "float32", convolution.state.shape, next(self._recurrent_states)
+        padded = graph.op("Concat", graph.input(*port), x, axis=1)
+        graph.output(graph.slice(padded, -kept or _TO_THE_END, _TO_THE_END), *port)
+        terms = (
+            self.multiply(graph.slice(padded, n, n - kept or _TO_THE_END), graph.constant(tap))
+            for n, tap in enumerate(convolution.taps)
+        )
+        return noted(graph.op("Sum", *terms), mixes_tokens=True)
+
+    def select_rows(self, x: ir.Value) -> ir.Value:
+        rows = self.graph.op("Gather", x, self.input("logit_rows", "int64", "rows"), axis=1)
+        return self.graph.reshape(noted(rows, selects_rows=True), -1, self._spec.hidden_size)
+
+    def _matrix(self, linear: Linear) -> Matrix:
+        self.graph.scope, matrix = linear.name, self._scheme(linear)
+        self.records[linear.name] = matrix.record(linear.name)
+        return matrix
+
+    def _beyond_window(self, window: int) -> ir.Value:
+        """A bias ``[1, 1, tokens, length]`` that hides the slots outside each token's window.
+
+        ``local_window_size`` alone would do, but ONNX Runtime 1.23 makes it one token wider.
+        """
+        graph = self.graph
+        length = graph.cast(self.input("length", "int32"), "int64")
+        tokens = graph.op("Size", self.positions)
+        zero, one, width = (graph.constant(number, np.int64) for number in (0, 1, window))
+        own_slots = graph.op("Range", graph.op("Sub", length, tokens), length, one)
+        slots = graph.op("Range", zero, length, one)
+        distance = graph.op("Sub", graph.reshape(own_slots, 1, 1, -1, 1), slots)
+        biases = (graph.constant(bias, np.float32) for bias in (0, -1e30))
+        return graph.op("Where", graph.op("Less", distance, width), *biases)
+
+
+def _can_fuse_rotary(attention: Attention) -> bool:
+    whole_head = attention.rope and 2 * len(attention.rope.frequencies) == attention.head_dim
+    return bool(
+        whole_head and not attention.q_norm and not attention.head_dim % _FUSED_ROTARY_MULTIPLE
+    )
+
+
+def _operands(value: ir.Value, op_type: str) -> Sequence[ir.Value | None]:
+    node = value.producer()
+    assert node is not None and node.op_type == op_type
+    return node.inputs

@@ -1,0 +1,184 @@
+"""The chunked prefill pass: it cuts a decoder's finished graph at every matrix of its layers.
+
+Each matrix becomes an integer part for the NPU, with a static shape. What lies between two
+matrices is copied into a float part for the CPU. No part depends on a chunk's position,
+so all chunks share them.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+import onnx_ir as ir
+
+from edgekit.blocks.linear import Linear
+from edgekit.bundle.manifest import Part, Step
+from edgekit.common.arrays import Array
+from edgekit.llm.lanes.activations import ACTIVATION
+from edgekit_converters.calibration.sensitivity import MatrixScheme
+from edgekit_converters.emitters.onnx.builder import Builder, noted
+from edgekit_converters.emitters.onnx.decoder import activations_of
+from edgekit_converters.emitters.onnx.ops import OnnxOps
+from edgekit_converters.emitters.onnx.products import Products
+from edgekit_converters.models.float_decoder import FloatDecoder
+from edgekit_converters.quantizers.formats import Matrix, StaticMatrix
+
+
+@dataclass(frozen=True)
+class Integers:
+    """How a tensor crosses to or from the NPU: value = (integer - zero) * step."""
+
+    dtype: str
+    zero: int
+    step: Array  # One value for inputs, and one per channel for outputs.
+
+
+class NpuProduct(Protocol):
+    """One target's way to multiply by one matrix."""
+
+    @property
+    def inputs(self) -> Integers: ...
+
+    @property
+    def outputs(self) -> Integers: ...
+
+    def builder(self, name: str) -> Builder: ...
+
+    def multiply(self, graph: Builder, inputs: ir.Value) -> ir.Value: ...
+
+    def save(self, graph: Builder) -> Part: ...
+
+
+@dataclass(frozen=True)
+class _Wire:
+    index: int
+    dtype: str
+    width: int
+    writer: str
+
+
+class _Cutter:
+    """Holds the part that is being built, and the plan so far."""
+
+    def __init__(self, whole: Builder, folder: Path) -> None:
+        self._whole, self._folder = whole, folder
+        self._activations, self._wires = activations_of(whole), 0
+        #: Values of the whole graph that an earlier part has passed on.
+        self._carried: dict[ir.Value, _Wire] = {}
+        self.parts: list[Part] = []
+        self.steps: list[Step] = []
+
+    def begin(self, name: str, graph: Builder | None = None, tokens: int | str = "tokens") -> None:
+        self._name, self._tokens = name, tokens
+        self._after: list[str] = []
+        self.graph = graph or Builder(name, self._whole.weights)
+        self.graph.scope = f"{name}:cut"  # So that new names differ from the copied ones.
+        self.graph.min_runtime_version = self._whole.min_runtime_version
+        #: For values of the whole graph, those that stand for them in this part.
+        self.copies: dict[ir.Value, ir.Value] = {}
+
+    def copied(self, value: ir.Value) -> ir.Value:
+        """Copies into this part all that the value needs and no earlier part has passed on."""
+        if value in self.copies:
+            return self.copies[value]
+        if value in self._carried:
+            self.copies[value] = self.take(self._carried.pop(value))
+        elif value.const_value is not None:
+            self.copies[value] = self.graph.initializer(value.const_value)
+        elif node := value.producer():
+            outputs = self.graph.copy(node, [v and self.copied(v) for v in node.inputs])
+            self.copies |= zip(node.outputs, outputs, strict=True)
+        else:
+            port = self._whole.inputs[self._whole.graph.inputs.index(value)]
+            self.copies[value] = self.graph.input(port.role, port.dtype, port.shape, port.index)
+        return self.copies[value]
+
+    def carry_residual(self, product_inputs: ir.Value, width: int) -> None:
+        """Passes on what a later part reads, besides the product's inputs."""
+        for value in self._activations.intersection(self.copies) - {product_inputs}:
+            if any(reader.outputs[0] not in self.copies for reader in value.consumers()):
+                self._carried[value] = self.give(self.copies[value], width)
+
+    def take(self, wire: _Wire) -> ir.Value:
+        self._after.append(wire.writer)
+        return self.graph.input(ACTIVATION, wire.dtype, [1, self._tokens, wire.width], wire.index)
+
+    def give(self, value: ir.Value, width: int, dtype: str = "float32") -> _Wire:
+        self._wires += 1
+        self.graph.output(value, ACTIVATION, dtype, [1, self._tokens, width], self._wires)
+        return _Wire(self._wires, dtype, width, self._name)
+
+    def end(self, part: Part | None = None) -> None:
+        for port, value in zip(self._whole.outputs, self._whole.graph.outputs, strict=True):
+            if value in self.copies:
+                self.graph.output(self.copies[value], port.role, port.dtype, port.shape, port.index)
+        part = part or self.graph.save(self._folder)
+        attends = any(port.role == "keys" for port in part.inputs)
+        self.parts.append(part)
+        self.steps.append(
+            Step(
+                name=part.name,
+                part=part.name,
+                after=list(dict.fromkeys(self._after)),
+                after_previous_chunk=[part.name] if attends else [],
+            )
+        )
+
+    def cross(
+        self, linear: Linear, matrix: Matrix, npu: NpuProduct, x: ir.Value, chunk: int, then: str
+    ) -> ir.Value:
+        """End this part, multiply on the NPU, and begin the part ``then`` with the product."""
+        outputs, inputs = linear.weight.shape
+        graph, into = self.graph, npu.inputs
+        rounded = graph.op(
+            "QuantizeLinear", x, graph.constant(into.step), graph.constant(into.zero, into.dtype)
+        )
+        sent, hot = self.give(rounded, inputs, into.dtype), None
+        if isinstance(matrix, StaticMatrix) and len(matrix.hot_channels):
+            picked = graph.op("Gather", x, graph.constant(matrix.hot_channels), axis=-1)
+            hot = self.give(picked, len(matrix.hot_channels))
+        self.end()
+
+        self.begin(linear.name, npu.builder(linear.name), chunk)
+        product = noted(npu.multiply(self.graph, self.take(sent)), macs=linear.weight.size)
+        sums = self.give(product, outputs, npu.outputs.dtype)
+        self.end(npu.save(self.graph))
+        if hot and isinstance(matrix, StaticMatrix):
+            self.begin(f"{linear.name}.outliers")
+            hot = self.give(Products(self.graph).hot_product(matrix, self.take(hot)), outputs)
+            self.end()
+
+        self.begin(then)
+        graph, back = self.graph, npu.outputs
+        product = graph.cast(self.take(sums), "float32")
+        if back.zero:
+            product = graph.op("Sub", product, graph.constant(back.zero, np.float32))
+        product = graph.op("Mul", product, graph.constant(back.step, np.float32))
+        if linear.bias is not None:
+            product = graph.op("Add", product, graph.constant(linear.bias))
+        return graph.op("Add", product, self.take(hot)) if hot else product
+
+
+def split_prefill(
+    whole: OnnxOps,
+    model: FloatDecoder,
+    scheme: MatrixScheme,
+    npu_product: Callable[[Linear, Matrix], NpuProduct],
+    chunk: int,
+    folder: Path,
+) -> tuple[list[Part], list[Step]]:
+    """``whole`` has emitted the model. Each float part is named for the last step in it."""
+    cut, names = _Cutter(whole.graph, folder), (p.after for p in whole.places.values())
+    cut.begin(next(names))
+    for layer in model.layers("Splitting prefill"):
+        for linear in layer.find(Linear):
+            place, matrix = whole.places[linear.name], scheme(linear)
+            inputs, npu = cut.copied(place.inputs), npu_product(linear, matrix)
+            cut.carry_residual(place.inputs, model.spec.hidden_size)
+            outputs = cut.cross(linear, matrix, npu, inputs, chunk, then=next(names, "head"))
+            cut.copies[place.outputs] = outputs
+    cut.copied(whole.graph.graph.outputs[-1])
+    cut.end()
+    return cut.parts, cut.steps

@@ -1,0 +1,1 @@
+"""Measuring a finished bundle's quality, for ``eval``, ``diff`` and campaigns."""

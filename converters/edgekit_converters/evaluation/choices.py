@@ -1,0 +1,151 @@
+"""Scoring multiple-choice questions, with no examples in the prompt and no chat template."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import takewhile
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from edgekit.bundle.folder import Bundle
+from edgekit.common.arrays import Array
+from edgekit.common.progress import track
+from edgekit.errors import EdgekitError, InputError
+from edgekit.files.tables import as_csv
+from edgekit.files.writing import FileKind, write_text
+from edgekit.llm.decoders.prefix_cache import PrefixCache
+from edgekit.llm.loading import open_decoder
+from edgekit.llm.prompts.control_tokens import ControlTokens
+from edgekit.llm.prompts.prompter import tokenizer_of
+from edgekit.llm.self_check import log_softmax
+from edgekit_converters.evaluation.answers import LETTERS
+from edgekit_converters.evaluation.questions import Question
+
+_Z_95 = 1.959964
+_COLUMNS = ("question_id", "predicted_answer", "order_free_answer")
+
+PREDICTIONS = FileKind("a table of predictions", (".csv",), rf"^{','.join(_COLUMNS)}\r\n".encode())
+
+#: A prompt with one ending, as ids, and how many of them are the ending's.
+_Ended = tuple[list[int], int]
+
+
+@dataclass(frozen=True)
+class Pick:
+    #: With the options listed, the likeliest letter.
+    by_letter: int
+    #: With no option shown, the one whose text is likeliest, character for character.
+    order_free: int
+
+
+@dataclass(frozen=True)
+class _PlainTokenizer:
+    """A question that spells a control token, such as HTML's ``<s>``, means the text."""
+
+    controls: ControlTokens
+    start_ids: list[int]
+    context: int
+
+    def encode(self, text: str) -> list[int]:
+        return self.controls.encode(self.controls.escape(text), self.context)
+
+
+def _ended(tokenizer: _PlainTokenizer, prompt: str, endings: Sequence[str]) -> list[_Ended]:
+    start = tokenizer.encode(prompt)
+    wholes = [tokenizer.encode(f"{prompt} {ending}") for ending in endings]
+    alike = takewhile(lambda ids: len(set(ids)) == 1, zip(start, *wholes, strict=False))
+    shared = max(len(list(alike)), 1)
+    return [([*tokenizer.start_ids, *ids], len(ids) - shared) for ids in wholes]
+
+
+def _prompts(tokenizer: _PlainTokenizer, question: Question) -> tuple[list[_Ended], list[_Ended]]:
+    """The second has its options in sorted order, so that not even rounding depends on theirs."""
+    letters = LETTERS[: len(question.options)]
+    listed = "".join(f"{a}. {b}\n" for a, b in zip(letters, question.options, strict=True))
+    return (
+        _ended(tokenizer, f"{question.text}\n{listed}Answer:", letters),
+        _ended(tokenizer, f"Question: {question.text}\nAnswer:", sorted(question.options)),
+    )
+
+
+def answer(bundle: Bundle, questions: Sequence[Question], threads: int | None) -> list[Pick]:
+    text = bundle.decoder.text
+    own = tokenizer_of(bundle)
+    tokenizer = _PlainTokenizer(ControlTokens(own), own.start_ids(), text.max_context_length)
+    context = text.context_length
+    for question in questions:
+        longest = max(len(ids) for side in _prompts(tokenizer, question) for ids, _ in side)
+        if (context := max(context, longest)) > text.max_context_length:
+            raise InputError(
+                f"{question.id} has {longest} tokens, and this model takes "
+                f"{text.max_context_length}. Leave it out, or convert with a longer --context."
+            )
+    cache = PrefixCache(open_decoder(bundle.decoder, threads=threads, context=context))
+
+    @lru_cache(1)  # The letters all follow the same ids.
+    def predicted(ids: tuple[int, ...], rows: int) -> Array:
+        return log_softmax(cache.logits(list(ids), rows=rows))
+
+    def log_probs(endings: list[_Ended]) -> Array:
+        cache.clear()
+        sums = [
+            predicted(tuple(ids[:-1]), count)[np.arange(count), ids[-count:]].sum()
+            for ids, count in ((ids, max(count, 1)) for ids, count in endings)
+        ]
+        if not np.isfinite(sums).all():
+            raise EdgekitError("The model's output is not finite. Convert it again with more bits.")
+        return np.array(sums)
+
+    picks = []
+    for question in track(questions, "Answering"):
+        letters, texts = map(log_probs, _prompts(tokenizer, question))
+        options = sorted(question.options)
+        best = options[int((texts / list(map(len, options))).argmax())]
+        picks.append(Pick(int(letters.argmax()), question.options.index(best)))
+    return picks
+
+
+def wilson_interval(right: int, count: int) -> tuple[float, float]:
+    """At 95%."""
+    middle = right + _Z_95**2 / 2
+    half = _Z_95 * math.sqrt(right * (count - right) / count + _Z_95**2 / 4)
+    low, high = ((middle + side) / (count + _Z_95**2) for side in (-half, half))
+    return max(low, 0), min(high, 1)
+
+
+def _figures(pairs: Sequence[tuple[Question, Pick]]) -> dict[str, Any]:
+    figures: dict[str, Any] = {"questions": len(pairs)}
+    answered = [(q.options, q.answer, pick) for q, pick in pairs if q.answer is not None]
+    rights = {
+        "accuracy": sum(pick.by_letter == right for _, right, pick in answered),
+        "order_free_accuracy": sum(o[pick.order_free] == o[right] for o, right, pick in answered),
+    }
+    for key, right in rights.items():
+        figures[key] = right / len(answered) if answered else None
+        figures[f"{key}_interval"] = [*wilson_interval(right, len(answered))] if answered else None
+    return figures
+
+
+def summarize(questions: Sequence[Question], picks: Sequence[Pick]) -> dict[str, Any]:
+    pairs, subjects = list(zip(questions, picks, strict=True)), dict[str, list[Any]]()
+    for pair in pairs:
+        subjects.setdefault(pair[0].subject, []).append(pair)
+    figures = _figures(pairs)
+    return figures | {
+        "chance": fmean(1 / len(question.options) for question in questions),
+        "subjects": {subject: _figures(own) for subject, own in subjects.items()},
+        "unmeasured": {k: "the questions have no answers" for k, v in figures.items() if v is None},
+    }
+
+
+def write_predictions(path: Path, questions: Sequence[Question], picks: Sequence[Pick]) -> None:
+    """The first two columns are those that Mobile-MMLU's leaderboard takes."""
+    rows = (
+        (question.id, LETTERS[pick.by_letter], LETTERS[pick.order_free])
+        for question, pick in zip(questions, picks, strict=True)
+    )
+    write_text(path, as_csv([_COLUMNS, *rows]), PREDICTIONS)

@@ -1,0 +1,53 @@
+"""The float tensors of a classifier, a segmenter or a plain graph."""
+
+from pathlib import Path
+
+import numpy as np
+
+from edgekit.bundle.folder import Bundle
+from edgekit.common.progress import track
+from edgekit.errors import BundleError, InputError
+from edgekit.llm.options import LoadOptions
+from edgekit.tasks import task_named
+from edgekit.vision.array_files import read_arrays
+from edgekit_converters.calibration.samples import InputMaker
+from edgekit_converters.evaluation.diff.comparison import Comparison, LayerError
+from edgekit_converters.evaluation.recorded_source import recorded_source
+from edgekit_converters.models.float_graph import simplified
+from edgekit_converters.models.workbench import Workbench
+from edgekit_converters.schemes.placement import rectified_addends
+
+_FIRST_SEED = 50_000
+
+
+def graph_errors(
+    bundle: Bundle, data: Path | None, source: str | None, count: int, scratch: Path
+) -> list[LayerError]:
+    manifest, bench = bundle.manifest, Workbench(scratch)
+    comparison = Comparison(bundle.folder, manifest.parts[0], manifest.layers, scratch)
+    maker = InputMaker(manifest.parts[0].inputs, manifest.preprocess)
+    if data is None:
+        samples = list(maker.made_up_samples(_FIRST_SEED, count))
+    else:
+        samples = list(map(maker.sample, maker.read(data, count)))
+    factors = read_arrays(bundle.folder / manifest.equalisation) if manifest.equalisation else {}
+    if not isinstance(factors, dict):
+        raise BundleError(f"{manifest.equalisation} does not hold named arrays.")
+
+    stored = recorded_source(
+        bundle, task_named(manifest.task).load(bundle, 1, LoadOptions()), source, bench
+    )
+    plain = simplified(stored, samples[0], bench)
+    names = [name for layer in manifest.layers for name in (*layer.inputs, *layer.outputs)]
+    if set(names) - {v.name for node in plain.graph for v in (*node.inputs, *node.outputs) if v}:
+        raise InputError(
+            "The installed libraries name this model's tensors differently from those that made "
+            "the bundle. Convert it again."
+        )
+    addends = rectified_addends(v for node in plain.graph for v in node.outputs if v.name in names)
+    truths_of = bench.open(plain, watch=[*names, *addends.values()])
+    for sample in track(samples, "Comparing"):
+        truths = truths_of(sample)
+        floors = {name: np.minimum(-truths[other], 0) for name, other in addends.items()}
+        comparison.add(sample, truths, factors, floors)
+    return comparison.errors()

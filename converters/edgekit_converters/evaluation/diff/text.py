@@ -1,0 +1,98 @@
+"""The float tensors of a language model: what goes into each matrix, and what comes out."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from edgekit.blocks.block import apply_blocks
+from edgekit.blocks.linear import Linear
+from edgekit.bundle.folder import Bundle
+from edgekit.bundle.manifest import LayerRecord
+from edgekit.common.arrays import Array
+from edgekit.common.progress import track
+from edgekit.errors import BundleError
+from edgekit.files.schema import validate
+from edgekit.llm.decoders.arrays import Chunk, by_name, lasting_arrays
+from edgekit.llm.decoders.chunked import decode_part
+from edgekit.llm.prompts.chat_template import template_of
+from edgekit.llm.prompts.prompter import tokenizer_of
+from edgekit.vision.preprocess import normalized
+from edgekit_converters.calibration import corpus
+from edgekit_converters.emitters.numpy import NumpyOps, exact, final_states
+from edgekit_converters.evaluation.diff.comparison import Comparison, LayerError
+from edgekit_converters.evaluation.text import float_source
+from edgekit_converters.models.float_decoder import FloatDecoder
+from edgekit_converters.pipeline import decoder_settings as planning
+from edgekit_converters.recipe import DecoderSettings
+from edgekit_zoo.vision.drawings import drawing
+
+_WINDOW_TOKENS = 128
+_SEED = 50_000
+
+
+class _Recorder:
+    """A product that keeps its tensors, under the names that they have in the graph."""
+
+    def __init__(self, layers: list[LayerRecord]) -> None:
+        self._layers = {layer.name: layer for layer in layers if layer.outputs}
+        self.truths: dict[str, Array] = {}
+
+    def __call__(self, linear: Linear, inputs: Array) -> Array:
+        outputs = exact(linear, inputs)
+        if layer := self._layers.get(linear.name):
+            self.truths[layer.inputs[0]] = inputs[None]
+            self.truths[layer.outputs[0]] = outputs[None] + (
+                0 if linear.bias is None else linear.bias
+            )
+        return outputs
+
+
+def text_errors(
+    bundle: Bundle,
+    data: Path | None,
+    source: str | None,
+    base: str | None,
+    count: int,
+    scratch: Path,
+) -> list[LayerError]:
+    """Of the graph that decodes. The first position is massive, and would hide all the others."""
+    manifest, text = bundle.manifest, bundle.decoder.text
+    model = float_source(manifest.source, source, base)
+    idle = {"block_size": 32, "rotate": False, "inner_mix": 0, "target_kl": 0}
+    known = {
+        key: value for key, value in manifest.recipe.items() if key in DecoderSettings.model_fields
+    }
+    settings = validate(DecoderSettings, idle | known, "The bundle's recipe", BundleError)
+    rewritten = replace(model, passes=planning.passes(model.spec, settings))
+
+    size, path = min(_WINDOW_TOKENS, text.context_length), data or corpus.BUILT_IN_VERIFICATION
+    tokenizer = tokenizer_of(bundle)
+    passages = corpus.read_corpus(path, template_of(text) if data else None)
+    windows = corpus.Windows(tokenizer, text.vocab_size, size).sampled(passages, str(path), count)
+
+    part = decode_part(bundle.decoder)
+    layers = [layer for layer in manifest.layers if layer.name.startswith("layers.")]
+    comparison = Comparison(bundle.folder, part, layers, scratch)
+    for window in track(windows, "Comparing"):
+        recorder = _Recorder(layers)
+        next(final_states(rewritten, [window], NumpyOps(model.spec, text.context_length, recorder)))
+        chunk = Chunk(text, window.shape, len(window))
+        chunk.fill(window, 0)
+        inputs = by_name(part.inputs, lasting_arrays(text, text.context_length) | chunk.arrays)
+        comparison.add(inputs, recorder.truths, {}, {}, counted=(slice(None), slice(1, None)))
+    return [*_encoder_errors(bundle, rewritten, scratch), *comparison.errors()]
+
+
+def _encoder_errors(bundle: Bundle, model: FloatDecoder, scratch: Path) -> list[LayerError]:
+    """On one drawn tile."""
+    manifest, tiling = bundle.manifest, bundle.decoder.text.tiling
+    if not (tiling and model.spec.encoder):
+        return []
+    [part] = (p for p in manifest.parts if p.name == manifest.plans["encode_tile"][0].part)
+    layers = [layer for layer in manifest.layers if layer.name.startswith("encoder.")]
+    recorder, tile = _Recorder(layers), normalized(drawing(_SEED, tiling.tile_size), tiling)
+    apply_blocks(
+        model.encoder_blocks("Comparing the encoder"), NumpyOps(model.spec, 1, recorder), tile
+    )
+    comparison = Comparison(bundle.folder, part, layers, scratch)
+    comparison.add({part.inputs[0].name: tile}, recorder.truths, {}, {})
+    return comparison.errors()

@@ -1,0 +1,48 @@
+"""Finding again the float model that a bundle was made from."""
+
+import onnx_ir as ir
+
+from edgekit.bundle.folder import Bundle
+from edgekit.errors import InputError
+from edgekit.tasks.tensors import TensorModel, fitted_inputs
+from edgekit.vision.self_check import probe_error, probe_inputs
+from edgekit_converters.models.float_graph import stored_source
+from edgekit_converters.models.workbench import Workbench
+from edgekit_zoo.checkpoints.provenance import check_same, spelled
+from edgekit_zoo.vision.preprocessing import PartialPreprocess
+from edgekit_zoo.vision.readers import open_graph_source
+from edgekit_zoo.vision.source import ReadOptions
+
+_SAME_OUTPUT = 1e-3
+
+
+def recorded_source(
+    bundle: Bundle, model: TensorModel, given: str | None, bench: Workbench
+) -> ir.Model:
+    """A bundle is untrusted, so what only its manifest names is never downloaded."""
+    manifest, origin = bundle.manifest, bundle.manifest.source
+    if origin.kind == "module":
+        raise InputError("It was a module. Export it to ONNX and convert that file instead.")
+    ports = manifest.parts[0].inputs
+    shapes = {port.name: [int(size) for size in port.shape] for port in ports}
+    options = ReadOptions(
+        origin.arch,
+        origin.random_weights,
+        PartialPreprocess(**manifest.preprocess.model_dump())
+        if manifest.preprocess
+        else PartialPreprocess(),
+        shapes if origin.architecture == "onnx" else {},
+        offline=given is None,
+        keep_types=any(port.dtype in ("float16", "float64") for port in ports),
+    )
+    source = open_graph_source(given or spelled(origin), options)
+    check_same(source.origin, origin)
+    stored = stored_source(source.export(), bench)
+    assert manifest.probe is not None
+    inputs = fitted_inputs(ports, probe_inputs(bundle.folder, manifest.probe, model))
+    if probe_error(manifest.probe.expected, bench.open(stored)(inputs).values()) > _SAME_OUTPUT:
+        raise InputError(
+            f"{origin.name} no longer gives the outputs that the bundle recorded. "
+            "Install the library versions that `edgekit inspect --json` lists under tools."
+        )
+    return stored

@@ -1,0 +1,85 @@
+"""A bundle's quality on a text, by the method of llama-perplexity."""
+
+from itertools import repeat
+from pathlib import Path
+from typing import Any
+
+from edgekit.bundle.folder import Bundle
+from edgekit.bundle.manifest import Source
+from edgekit.common.arrays import Array
+from edgekit.common.progress import report
+from edgekit.errors import EdgekitError
+from edgekit.llm.decoders.decoder import Decoder
+from edgekit.llm.loading import open_decoder
+from edgekit.llm.prompts.chat_template import template_of
+from edgekit.llm.prompts.prompter import tokenizer_of
+from edgekit.llm.quality import Quality
+from edgekit_converters.calibration.corpus import WINDOW_TOKENS, Windows, read_corpus
+from edgekit_converters.emitters.numpy import float_logits
+from edgekit_converters.models.float_decoder import FloatDecoder
+from edgekit_zoo.checkpoints.checkpoint import open_checkpoint
+from edgekit_zoo.checkpoints.provenance import check_same, spelled
+
+
+def evaluate(
+    bundle: Bundle,
+    data: Path,
+    *,
+    source: str | None = None,
+    base: str | None = None,
+    windows: int | None = None,
+    window_tokens: int | None = None,
+    threads: int | None = None,
+) -> dict[str, Any]:
+    """Returns what ``eval --json`` prints. ``unmeasured`` has the reason for each ``None``."""
+    text = bundle.decoder.text
+    size = window_tokens or min(WINDOW_TOKENS, text.context_length)
+    tokenizer = tokenizer_of(bundle)
+    cut = Windows(tokenizer, text.vocab_size, size).leading(
+        read_corpus(data, template_of(text)), str(data), windows
+    )
+    try:
+        model, no_float = float_source(bundle.manifest.source, source, base), None
+    except EdgekitError as error:
+        if source or base:
+            raise
+        model, no_float = None, f"the float source is not at hand; give --source. {error}"
+
+    context = max(size, text.context_length)
+    decoder = open_decoder(bundle.decoder, threads=threads, context=context)
+    quality = Quality()
+    truths = float_logits(model, cut, context) if model else repeat(None)
+    for number, (window, truth) in enumerate(zip(cut, truths, strict=False), 1):
+        score_window(quality, decoder, window, truth)
+        report("Evaluating", number, len(cut))
+
+    compared = {
+        "float_perplexity": quality.float_perplexity if model else None,
+        "kl": quality.kl if model else None,
+        "top1_agreement": quality.top1_agreement if model else None,
+    }
+    figures = {"perplexity": quality.perplexity, **compared}
+    unmeasured = {
+        name: no_float if no_float and name in compared else "the output was not finite"
+        for name, value in figures.items()
+        if value is None
+    }
+    sizes = {"windows": len(cut), "window_tokens": len(cut[0]), "tokens": quality.tokens}
+    return {**sizes, **figures, "unmeasured": unmeasured}
+
+
+def score_window(quality: Quality, decoder: Decoder, window: Array, truth: Array | None) -> None:
+    """Only the second half is scored, so that every token has some context."""
+    first = len(window) // 2
+    decoder.truncate(0)
+    logits = decoder.extend(window, logits=len(window) - first)
+    quality.add(logits, None if truth is None else truth[first:], window[first + 1 :])
+
+
+def float_source(recorded: Source, source: str | None, base: str | None) -> FloatDecoder:
+    """A bundle is untrusted, so what only its manifest names is never downloaded."""
+    if recorded.base and not base and not source:
+        base = spelled(recorded.base)
+    checkpoint = open_checkpoint(source or spelled(recorded), base, offline=source is None)
+    check_same(checkpoint.source, recorded)
+    return FloatDecoder(checkpoint.spec, checkpoint.weights)

@@ -1,1 +1,0 @@
-"""Converting models that are one graph: classifiers, segmenters and plain tensors."""

@@ -1,1 +1,0 @@
-"""Rewrites of a float graph that keep its function."""

@@ -1,0 +1,1 @@
+"""Float models, in the forms that passes, calibration and emitters work on."""

@@ -1,0 +1,125 @@
+"""From an exported graph to the plain float graph that the passes work on."""
+
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from onnx_ir.passes import common
+
+from edgekit.common.arrays import Array
+from edgekit.common.progress import report
+from edgekit.errors import EdgekitError, InputError
+from edgekit_converters.emitters.onnx.builder import OPSETS
+from edgekit_converters.models.workbench import Workbench
+from edgekit_converters.passes.normalise import normalise
+from edgekit_converters.pipeline.cache import Cache
+from edgekit_converters.recipe import Recipe
+from edgekit_zoo.vision.source import Exported, GraphSource
+
+_EXPORT_TOLERANCE = 1e-3  # Of the output's range.
+_INLINE_BYTES = 1024
+_SHARED, _SHARED_DATA = "source.onnx", "source.data"
+
+
+def stored_source(exported: Exported, bench: Workbench) -> ir.Model:
+    """With its weights on the workbench, and checked against the framework that it came from."""
+    model = exported.model
+    common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
+    common.ClearMetadataAndDocStringPass()(model)
+    common.NameFixPass()(model)
+    _forget_shapes(model)
+    path = bench.path(".onnx")
+    ir.save(model, path, external_data=f"{path.stem}.data", size_threshold_bytes=_INLINE_BYTES)
+    stored = ir.load(path)
+    if exported.inputs is not None:
+        outputs = bench.open(stored)(exported.inputs)
+        for name, theirs in exported.outputs.items():
+            if name not in outputs or not _are_close(outputs[name], theirs):
+                raise EdgekitError(
+                    f"The graph that PyTorch exported does not compute the model's {name}. "
+                    "Does its forward method depend on chance, or on the values of its input?"
+                )
+    return stored
+
+
+def _are_close(ours: Array, theirs: Array) -> bool:
+    finite = theirs[np.isfinite(theirs)].astype(float)
+    tolerance = _EXPORT_TOLERANCE * float(np.ptp(finite)) if finite.size else 0
+    same_shape = ours.shape == theirs.shape
+    return same_shape and np.allclose(ours, theirs, _EXPORT_TOLERANCE, tolerance, equal_nan=True)
+
+
+def shared_source(source: GraphSource, recipe: Recipe, bench: Workbench, cache: Cache) -> ir.Model:
+    """The same as ``stored_source``, but PyTorch exports each model only once."""
+    origin = source.origin
+    if origin.architecture == "onnx":
+        return stored_source(source.export(), bench)
+    folder = bench.path("")
+
+    def export() -> None:
+        model = stored_source(source.export(), bench)
+        ir.save(
+            model, folder / _SHARED, external_data=_SHARED_DATA, size_threshold_bytes=_INLINE_BYTES
+        )
+
+    key = "export", origin.sha256, origin.architecture, source.preprocess, recipe.shape
+    cache.fill(folder, f"the export of {origin.name}", key, export)
+    for name in (_SHARED, _SHARED_DATA):
+        # ONNX Runtime refuses a file with hard links.
+        shutil.copyfile(folder / name, bench.folder / name)
+    return ir.load(bench.folder / _SHARED)
+
+
+def simplified(source: ir.Model, example: Mapping[str, Array], bench: Workbench) -> ir.Model:
+    """The same function, with a shape on every tensor."""
+    path = _at_our_opset(source, bench)
+    # Some operators are spelled out only at the end of a round, and fold in the next.
+    for done in range(2):
+        report("Simplifying", done, 2)
+        path = bench.folded(path)
+    plain = ir.load(path)
+    plain.metadata_props.clear()
+    plain.graph.doc_string = plain.doc_string = None
+    common.RemoveUnusedOpsetsPass()(plain)
+    common.NameFixPass()(plain)
+    _measure_shapes(plain, example, bench)
+    normalise(plain, bench)
+    report("Simplifying", 2, 2)
+    return plain
+
+
+def _forget_shapes(model: ir.Model) -> None:
+    """They may date from before the inputs' shapes were fixed."""
+    for node in model.graph:
+        for value in node.outputs:
+            if value.is_graph_output() and value.shape is not None:
+                value.shape = ir.Shape([None] * len(value.shape))
+            else:
+                value.shape = None
+
+
+def _at_our_opset(model: ir.Model, bench: Workbench) -> Path:
+    proto = ir.to_proto(model)
+    if (opset := model.opset_imports.get("", OPSETS[""])) < OPSETS[""]:
+        proto.ir_version = max(proto.ir_version, 4)  # Before it, weights had to be inputs.
+        try:
+            proto = onnx.version_converter.convert_version(proto, OPSETS[""])
+        except Exception as error:
+            raise InputError(
+                f"This model cannot be upgraded from opset {opset}: {error}. "
+                "Export it again with a newer one."
+            ) from error
+    path = bench.path(".onnx")
+    path.write_bytes(proto.SerializeToString())
+    return path
+
+
+def _measure_shapes(model: ir.Model, example: Mapping[str, Array], bench: Workbench) -> None:
+    values = [value for node in model.graph for value in node.outputs if value.name]
+    seen = bench.open(model, fused=False, watch=[str(value.name) for value in values])(example)
+    for value in values:
+        if isinstance(array := seen[str(value.name)], np.ndarray):
+            value.dtype, value.shape = ir.DataType.from_numpy(array.dtype), ir.Shape(array.shape)

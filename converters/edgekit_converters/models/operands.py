@@ -1,0 +1,135 @@
+"""What an ONNX node means, in the plain terms that other toolchains ask for."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from edgekit.common.arrays import Array
+from edgekit.errors import InputError
+from edgekit_converters.models.nodes import attribute, constant, operand, shape_of
+
+RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+#: Those that both translations know, to PyTorch and to Core ML.
+TRANSLATED = frozenset(
+    {*RESHAPES, "Conv", "MatMul", "Add", "Sub", "Mul", "Div", "Pow", "Sqrt", "Exp", "Erf", "Tanh"}
+    | {"Relu", "LeakyRelu", "Clip", "Sigmoid", "HardSigmoid", "HardSwish", "Gelu", "Softmax"}
+    | {"MaxPool", "AveragePool", "GlobalAveragePool", "ReduceMean", "ReduceSum", "Identity"}
+    | {"Transpose", "Concat", "Split", "Slice", "Gather", "Pad", "Resize"}
+    | {"LayerNormalization", "BatchNormalization"}
+)
+
+
+def untranslatable(node: ir.Node, feature: str) -> InputError:
+    return InputError(f"This target cannot translate {node.op_type} with {feature} ({node.name}).")
+
+
+def fixed(node: ir.Node, index: int) -> Array | None:
+    """An operand that has to be a constant, if it is given at all."""
+    if (value := operand(node, index)) is not None and value.const_value is None:
+        raise untranslatable(node, "a computed argument")
+    return constant(value)
+
+
+def integers(node: ir.Node, index: int) -> list[int] | None:
+    values = fixed(node, index)
+    return None if values is None else [int(number) for number in values.ravel()]
+
+
+@dataclass(frozen=True)
+class Window:
+    """Of a convolution or a pool. Pairs are height and width."""
+
+    kernel: list[int]
+    strides: list[int]
+    dilations: list[int]
+    before: list[int]
+    after: list[int]
+
+    @staticmethod
+    def of(node: ir.Node) -> "Window":
+        sizes, results = (shape_of(value)[2:] for value in (node.inputs[0], node.outputs[0]))
+        if len(sizes) != 2 or attribute(node, "ceil_mode", 0):
+            raise untranslatable(node, "ceil_mode, or other than two dimensions")
+        kernel = list(attribute(node, "kernel_shape", shape_of(operand(node, 1))[2:]))
+        strides, dilations = (list(attribute(node, k, [1, 1])) for k in ("strides", "dilations"))
+        pads = list(attribute(node, "pads", [0] * 4))
+        if (mode := attribute(node, "auto_pad", "")).startswith("SAME"):
+            spans = (np.array(kernel) - 1) * dilations + 1
+            total = np.maximum((np.array(results) - 1) * strides + spans - sizes, 0)
+            first = (total + (mode == "SAME_LOWER")) // 2
+            pads = [*first.tolist(), *(total - first).tolist()]
+        return Window(kernel, strides, dilations, pads[:2], pads[2:])
+
+
+def slices(node: ir.Node) -> list[list[slice]]:
+    """For each output of a ``Slice``, a ``Split`` or a ``Gather`` of one index, what it takes."""
+    shape, axis = shape_of(node.inputs[0]), attribute(node, "axis", 0)
+    cuts: list[dict[int, slice]] = []
+    if node.op_type == "Slice":
+        starts, ends, axes, steps = (integers(node, index) or [] for index in range(1, 5))
+        ranges = map(slice, starts, ends, steps or [1] * len(starts))
+        cuts = [dict(zip(axes or range(len(starts)), ranges, strict=True))]
+    elif node.op_type == "Split":
+        edges = np.cumsum([0, *(shape_of(output)[axis] for output in node.outputs)]).tolist()
+        cuts = [{axis: slice(*edges[n : n + 2])} for n in range(len(node.outputs))]
+    elif len(indices := integers(node, 1) or []) == 1:
+        cuts = [{axis: slice(start := indices[0] % shape[axis], start + 1)}]
+    if not cuts or any((cut.step or 1) < 0 for taken in cuts for cut in taken.values()):
+        raise untranslatable(node, "a negative step or several indices")
+    return [
+        [
+            slice(*taken.get(axis, taken.get(axis - len(shape), slice(None))).indices(size))
+            for axis, size in enumerate(shape)
+        ]
+        for taken in cuts
+    ]
+
+
+def padding(node: ir.Node) -> tuple[list[tuple[int, int]], float]:
+    """Before and after each axis, and the value."""
+    rank, pads = len(shape_of(node.inputs[0])), integers(node, 1) or []
+    if attribute(node, "mode", "constant") != "constant" or min(pads) < 0:
+        raise untranslatable(node, "a mode or a negative size")
+    axes = [axis % rank for axis in integers(node, 3) or range(rank)]
+    sizes = {axis: (pads[n], pads[n + len(axes)]) for n, axis in enumerate(axes)}
+    value = fixed(node, 2)
+    return [sizes.get(axis, (0, 0)) for axis in range(rank)], 0 if value is None else value.item()
+
+
+def clip_ends(node: ir.Node) -> tuple[float, float]:
+    low, high, largest = fixed(node, 1), fixed(node, 2), float(np.finfo(np.float32).max)
+    return -largest if low is None else low.item(), largest if high is None else high.item()
+
+
+def reduced(node: ir.Node) -> tuple[list[int], bool]:
+    """The axes, and whether they stay."""
+    every = range(2 * (node.op_type == "GlobalAveragePool"), len(shape_of(node.inputs[0])))
+    return integers(node, 1) or list(every), bool(attribute(node, "keepdims", 1))
+
+
+def resizing(node: ir.Node) -> tuple[str, bool]:
+    """``nearest`` or ``bilinear``, and whether the corners align."""
+    mode, places = (
+        attribute(node, "mode", "nearest"),
+        attribute(node, "coordinate_transformation_mode", "half_pixel"),
+    )
+    before, after = shape_of(node.inputs[0]), shape_of(node.outputs[0])
+    if len(before) == 4 and before[:2] == after[:2] and not attribute(node, "antialias", 0):
+        if mode == "linear" and places in ("half_pixel", "pytorch_half_pixel", "align_corners"):
+            return "bilinear", places == "align_corners"
+        if (mode, places, attribute(node, "nearest_mode", "")) == (
+            "nearest",
+            "asymmetric",
+            "floor",
+        ):
+            return "nearest", False
+    raise untranslatable(node, f"{mode} at {places} places")
+
+
+def norm_as_affine(node: ir.Node) -> tuple[Array, Array]:
+    """A batch norm's factor and addend, shaped to broadcast."""
+    gain, shift, mean, variance = (np.asarray(fixed(node, index)) for index in range(1, 5))
+    factor = gain / np.sqrt(variance + np.float32(attribute(node, "epsilon", 1e-5)))
+    shape = (1, -1, *[1] * (len(shape_of(node.inputs[0])) - 2))
+    return factor.reshape(shape), (shift - mean * factor).reshape(shape)

@@ -1,0 +1,96 @@
+"""Trying out versions of a graph. They share their weights, which stay on disk."""
+
+import itertools
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from edgekit.common.arrays import Array
+from edgekit.common.host import default_threads
+from edgekit.engines.onnxruntime import onnxruntime, prevent_saturation, session_options
+from edgekit.errors import InputError
+from edgekit_converters.emitters.onnx.builder import CANNOT_SATURATE
+
+Run = Callable[[Mapping[str, Array]], dict[str, Array]]
+
+_LEVELS = onnxruntime.GraphOptimizationLevel
+_INLINE_BYTES = 1024
+
+
+class Workbench:
+    def __init__(
+        self,
+        folder: Path,
+        threads: int | None = None,
+        settings: Mapping[str, str] = CANNOT_SATURATE,
+    ) -> None:
+        """``settings`` are those of a part."""
+        self.folder, self._settings = folder, settings
+        self._threads = threads or default_threads()
+        self._numbers = itertools.count()
+
+    def path(self, suffix: str) -> Path:
+        return self.folder / f"{next(self._numbers)}{suffix}"
+
+    def store(self, array: Array) -> ir.ExternalTensor | Array:
+        if array.nbytes <= _INLINE_BYTES:
+            return array
+        np.ascontiguousarray(array).tofile(path := self.path(".data"))
+        dtype, shape = ir.DataType.from_numpy(array.dtype), ir.Shape(array.shape)
+        return ir.ExternalTensor(
+            path.name, 0, array.nbytes, dtype, shape=shape, name=path.stem, base_dir=self.folder
+        )
+
+    def save(self, model: ir.Model) -> Path:
+        """For another process. Its weights stay where they are."""
+        (path := self.path(".onnx")).write_bytes(ir.to_proto(model).SerializeToString())
+        return path
+
+    def open(self, model: ir.Model, *, fused: bool = True, watch: Iterable[str] = ()) -> Run:
+        """Unless ``fused``, it runs node by node. ``watch`` names tensors to return as well."""
+        proto = ir.to_proto(model)
+        present = {output.name for output in proto.graph.output}
+        for name in dict.fromkeys(watch):
+            if name not in present:
+                proto.graph.output.add().name = name
+        path = self.path(".onnx")
+        path.write_bytes(proto.SerializeToString())
+        options = session_options(self._threads)
+        prevent_saturation(options, self._settings)
+        if not fused:
+            options.graph_optimization_level = _LEVELS.ORT_DISABLE_ALL
+        # Between runs NumPy needs the cores.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        session = _session(path, options)
+        path.unlink()
+        names = [output.name for output in proto.graph.output]
+
+        def run(inputs: Mapping[str, Array]) -> dict[str, Array]:
+            try:
+                return dict(zip(names, session.run(names, inputs), strict=True))
+            except Exception as error:
+                raise InputError(f"ONNX Runtime cannot run this model: {error}") from error
+
+        return run
+
+    def folded(self, path: Path) -> Path:
+        """With constants and batch norm folded, in ONNX's own operators."""
+        options, result = session_options(self._threads), self.path(".onnx")
+        options.graph_optimization_level = _LEVELS.ORT_ENABLE_BASIC
+        options.optimized_model_filepath = str(result)
+        key = "session.optimized_model_external_initializers_file_name"
+        options.add_session_config_entry(key, f"{result.stem}.data")
+        options.add_session_config_entry("session.disable_prepacking", "1")
+        _session(path, options, disabled_optimizers=["MatMulAddFusion"])
+        return result
+
+
+def _session(path: Path, options: Any, **more: Any) -> Any:
+    try:
+        return onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"], **more)
+    except Exception as error:  # Its exceptions share no narrower base.
+        cause = str(error).rpartition(" failed:")[2].strip()
+        raise InputError(f"ONNX Runtime cannot load this model: {cause}") from error

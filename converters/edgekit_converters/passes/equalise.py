@@ -1,0 +1,176 @@
+"""Evening out the channels of tensors that will share one scale.
+
+A channel is divided by a factor where it is made, and the weights that read it are multiplied by
+the same. Weights have a scale for each output, so making it costs nothing, and neither does a
+depthwise reader. With other readers, the unevenness is shared, and the weights take more of it,
+because their rounding errors are compensated.
+
+Networks with swishes need more, at the price of some ``Mul`` nodes. A swish, ``x * gate(x)``,
+passes the factors on if its gate alone gets ``x`` multiplied back. And where tensors are uneven in
+different ways, a ``Mul`` parts them: on the gates of a squeeze-and-excite, and between a swish and
+a residual sum.
+"""
+
+from collections.abc import Iterable
+from typing import cast
+
+import numpy as np
+import onnx_ir as ir
+
+from edgekit.common.arrays import Array
+from edgekit_converters.calibration.samples import Sample
+from edgekit_converters.models import nodes
+from edgekit_converters.models.graph_layers import GraphLayer
+from edgekit_converters.models.workbench import Workbench
+from edgekit_converters.passes.channel_groups import (
+    Group,
+    excitation,
+    find_groups,
+    residual_uses,
+)
+from edgekit_converters.schemes import placement
+
+# A channel that calibration left nearly silent may speak up later.
+_MOST_GAIN = 32
+_STRENGTH = 0.7
+
+
+def equalised(
+    plain: ir.Model,
+    samples: Iterable[Sample],
+    bench: Workbench,
+    *,
+    may_add_nodes: bool,
+    swishes: bool = False,
+) -> tuple[ir.Model, dict[str, Array]]:
+    """The new graph, and what each changed tensor must be multiplied by to give the old one."""
+    model = plain.clone()
+    borders = _add_borders(model.graph) if swishes else {}
+    groups = find_groups(model.graph, borders, may_add_nodes=may_add_nodes, swishes=swishes)
+    changed = {}
+    for group, peaks in zip(groups, _peaks(model, groups, samples, bench), strict=True):
+        factors = _fit_operands(group, _factors(group, peaks), bench)
+        for layer in group.readers:
+            weight = layer.weight().reshape(layer.groups, -1, layer.shape[1])
+            columns = np.repeat(factors, layer.shape[1] * layer.groups // len(factors))
+            rows = (weight * columns.reshape(layer.groups, 1, -1)).reshape(layer.shape)
+            _set(layer.product, 1, layer.as_stored(rows), bench)
+        for node, index, axis in (*group.makers, *((node, 1, 1) for node in group.entries)):
+            values = np.asarray(nodes.constant(node.inputs[index]))
+            _set(node, index, values / _along(factors, axis, values.ndim), bench)
+        if group.makers or group.entries:
+            for tensor in (v for v in group.tensors if v.producer() not in group.entries):
+                changed[str(tensor.name)] = _along(factors, group.axis, len(nodes.shape_of(tensor)))
+        else:
+            tensor, name = group.tensors[0], f"{group.tensors[0].name}:even"
+            inverse = nodes.add_constant(model.graph, f"{name}:factors", 1 / factors)
+            even = nodes.like(nodes.add_node(model.graph, "Mul", [tensor, inverse], name), tensor)
+            for layer in group.readers:
+                layer.product.replace_input_with(0, even)
+    return nodes.tidy(model), changed
+
+
+def _add_borders(graph: ir.Graph) -> dict[ir.Node, ir.Node]:
+    borders = {}
+    for node in list(graph):
+        for use in residual_uses(node):
+            scaler = _scale_input(*use)
+            borders[scaler] = scaler
+        if (index := excitation(node)) is not None:
+            borders[node] = _scale_input(node, index)
+    graph.sort()
+    return borders
+
+
+def _scale_input(node: ir.Node, index: int) -> ir.Node:
+    """A new ``Mul``, by ones for now. With all axes, they can follow a change of layout."""
+    tensor, name = node.inputs[index], f"{node.name}:input{index}"
+    assert tensor is not None
+    assert node.graph is not None
+    shape = nodes.shape_of(tensor)
+    ones = _along(np.ones(shape[1], np.float32), 1, len(shape))[None]
+    operands = tensor, nodes.add_constant(node.graph, f"{name}:factors", ones)
+    scaled = nodes.like(nodes.add_node(node.graph, "Mul", operands, name), tensor)
+    node.replace_input_with(index, scaled)
+    return cast(ir.Node, scaled.producer())
+
+
+def _fit_operands(group: Group, factors: Array, bench: Workbench) -> Array:
+    """Multiplies the factors back for gates and exits, once they are moved to suit a ``Mul``.
+
+    An integer kernel needs that operand exact in 8 bits. If one group has several such operands
+    with different values, the others may be inexact: they then round, or stay float.
+    """
+    if group.entries:
+        before = np.ravel(_multipliers(group.entries[0]))
+        factors = before / _in_eight_bits(before / factors)
+    elif group.outgoing:
+        factors = _in_eight_bits(factors)
+    for node in (*group.exits, *(_scale_input(gate, 0) for gate in group.gates)):
+        values = _multipliers(node)
+        _set(node, 1, values * _along(factors, 1, values.ndim), bench)
+    return factors
+
+
+def _multipliers(node: ir.Node) -> Array:
+    return np.asarray(nodes.constant(node.inputs[1]))
+
+
+def _in_eight_bits(factors: Array) -> Array:
+    step = factors.max() / 255
+    return np.asarray(np.rint(factors / step).clip(1) * step)
+
+
+def _along(factors: Array, axis: int, rank: int) -> Array:
+    return factors.reshape(-1, *[1] * (rank - 1 - axis % rank))
+
+
+def _set(node: ir.Node, index: int, values: Array, bench: Workbench) -> None:
+    assert node.graph is not None
+    stored = bench.store(values.astype(np.float32))
+    node.replace_input_with(index, nodes.add_constant(node.graph, f"{node.name}:{index}", stored))
+
+
+def _peaks(
+    model: ir.Model, groups: list[Group], samples: Iterable[Sample], bench: Workbench
+) -> list[Array]:
+    """Each channel's largest magnitude that tells, in the tensors that leave each group."""
+    floors = [
+        {
+            str(tensor.name): placement.telling_range(tensor)[0]
+            for tensor in (*(layer.input for layer in group.readers), *group.outgoing)
+        }
+        for group in groups
+    ]
+    run = bench.open(model, watch=sorted(set().union(*floors)))
+    peaks: list[Array] = [np.zeros(1, np.float32)] * len(groups)
+    for sample in samples:
+        seen = run(sample)
+        for number, group in enumerate(groups):
+            for name, floor in floors[number].items():
+                others = tuple(np.delete(np.arange(seen[name].ndim), group.axis))
+                sizes = np.abs(np.maximum(seen[name], floor))
+                peaks[number] = np.maximum(peaks[number], sizes.max(axis=others))
+    return peaks
+
+
+def _factors(group: Group, peaks: Array) -> Array:
+    def relative(values: Array) -> Array:
+        typical = np.median(values[values > 0]) if values.any() else 1
+        return np.asarray(np.maximum(values / typical, 1 / _MOST_GAIN))
+
+    factors = relative(peaks)
+    if dense := [layer for layer in group.readers if not layer.is_depthwise]:
+        columns = [_column_peaks(layer, len(peaks)) for layer in dense]
+        factors = factors**_STRENGTH / relative(np.max(columns, axis=0)) ** (1 - _STRENGTH)
+    return np.where(np.isfinite(factors), factors, 1).astype(np.float32)
+
+
+def _column_peaks(layer: GraphLayer, channels: int) -> Array:
+    """For each input channel, how much of their rows' range its weights take."""
+    weight = np.abs(layer.weight())
+    weight /= np.maximum(weight.max(axis=1, keepdims=True), 1e-30)
+    by_channel = weight.reshape(
+        layer.groups, len(weight) // layer.groups, channels // layer.groups, -1
+    )
+    return np.asarray(np.sqrt(np.square(by_channel.max(axis=3)).mean(axis=1)).ravel())

@@ -1,0 +1,96 @@
+"""Rotate the residual stream and the value heads, so that no channel stands out.
+
+RMS normalisation commutes with an orthogonal change of basis, once its gain has moved into the
+next matrix. In a basis where every axis mixes all the old ones equally, an outlier is spread
+over all channels, and integer steps can be finer. The change folds into the weights.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from edgekit.blocks.attention import Attention
+from edgekit.blocks.block import Block
+from edgekit.blocks.linear import Linear
+from edgekit.blocks.residual import Residual
+from edgekit.blocks.siglip import Connector
+from edgekit.blocks.vocabulary import Embedding, Head, RotatedGain, Rotation
+from edgekit.common.arrays import Array
+from edgekit_zoo.language_model import LanguageModel
+
+_LARGEST_HADAMARD = 64
+
+
+def hadamard(channels: int, largest: int) -> Array:
+    """The largest orthogonal Hadamard matrix whose size divides both numbers."""
+    matrix: Array = np.ones((1, 1))
+    while len(matrix) < math.gcd(channels, largest):
+        matrix = np.block([[matrix, matrix], [matrix, -matrix]]) / np.sqrt(2)
+    return matrix.astype(np.float32)
+
+
+def flat_rotation(size: int) -> Rotation:
+    """Hadamard for the power of two in ``size``, and Hartley for the rest."""
+    twos = hadamard(size, _LARGEST_HADAMARD)
+    rest = size // len(twos)
+    angles = 2 * np.pi * np.outer(np.arange(rest), np.arange(rest)) / rest
+    hartley = (np.cos(angles) + np.sin(angles)) / np.sqrt(rest)
+    return Rotation(hartley.astype(np.float32), twos)
+
+
+class Rotate:
+    def __init__(self, spec: LanguageModel) -> None:
+        self._tied, self._stream = spec.tied, flat_rotation(spec.hidden_size)
+        # Without random signs, what all channels have in common would land on one axis.
+        signs = np.random.RandomState(0).choice([-1, 1], spec.hidden_size)  # A frozen generator.
+        self._signs = signs.astype(np.float32)
+
+    def __repr__(self) -> str:
+        return "Rotate()"
+
+    @staticmethod
+    def applies_to(spec: LanguageModel) -> bool:
+        """A norm after a branch has a gain with no matrix to move into."""
+        return not any(block.post_norm for layer in spec.layers for block in layer.find(Residual))
+
+    def __call__(self, block: Block) -> Block:
+        if isinstance(block, Connector):
+            return block.rewritten(Linear, self._writer)
+        if isinstance(block, Embedding):
+            return block.rewritten(Linear, self._reader)
+        if not isinstance(block, Head):
+            block = block.rewritten(Attention, _reading_turned_values)
+            return block.rewritten(Residual, self._residual).rewritten(Attention, _turning_values)
+        norm, gain = block.norm.without_gain(), block.norm.gain
+        if not self._tied:
+            return replace(block, norm=norm, linear=self._reader(block.linear, gain))
+        # The matrix must stay equal to the embedding, so the gain cannot move into it.
+        apart = RotatedGain(self._stream, gain)
+        return replace(block, norm=norm, linear=self._reader(block.linear), rotated_gain=apart)
+
+    def _residual(self, block: Residual) -> Residual:
+        reader, writer = self._reader(block.branch.reader, block.norm.gain), block.branch.writer
+        branch = replace(block.branch, reader=reader, writer=self._writer(writer))
+        return Residual(block.norm.without_gain(), branch)
+
+    def _reader(self, linear: Linear, gain: Array | float = 1) -> Linear:
+        return replace(linear, weight=self._stream(linear.weight * (gain * self._signs)))
+
+    def _writer(self, linear: Linear) -> Linear:
+        weight = self._stream(np.ascontiguousarray(linear.weight.T) * self._signs).T
+        bias = None if linear.bias is None else self._stream(linear.bias * self._signs)
+        return replace(linear, weight=np.ascontiguousarray(weight), bias=bias)
+
+
+def _turning_values(attention: Attention) -> Attention:
+    qkv, turn = attention.reader, flat_rotation(attention.head_dim)
+    first = qkv.pieces[-1].start
+    weight = np.concatenate([qkv.weight[:first], turn(qkv.weight[first:].T.copy()).T])
+    bias = None if qkv.bias is None else np.concatenate([qkv.bias[:first], turn(qkv.bias[first:])])
+    return replace(attention, reader=replace(qkv, weight=weight, bias=bias))
+
+
+def _reading_turned_values(attention: Attention) -> Attention:
+    weight = flat_rotation(attention.head_dim)(attention.writer.weight)
+    return replace(attention, writer=replace(attention.writer, weight=weight))

@@ -1,0 +1,188 @@
+"""A conversion from end to end."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from edgekit.bundle.manifest import Verification
+from edgekit.common.plugins import load_plugin
+from edgekit.errors import EdgekitError, InputError
+from edgekit.files.workspace import check_replaceable, workspace
+from edgekit.tasks import task_named, tasks_of_form
+from edgekit_converters.pipeline.cache import Cache
+from edgekit_converters.pipeline.decoder_stages import DecoderStages
+from edgekit_converters.pipeline.graph_stages import GraphStages
+from edgekit_converters.pipeline.manifest import write_manifest
+from edgekit_converters.pipeline.stages import Stages
+from edgekit_converters.recipe import Recipe, read_recipe
+from edgekit_converters.targets import Target
+from edgekit_converters.toolchains.contained import reused_workers
+from edgekit_converters.verification.gate import gate_error
+from edgekit_converters.verification.verifier import Verifier
+from edgekit_zoo.vision.readers import form_by_name, form_of
+
+StrPath = str | os.PathLike[str]
+
+_STAGES: dict[str, type[DecoderStages | GraphStages]] = {
+    "decoder": DecoderStages,
+    "graph": GraphStages,
+}
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """It can be passed to ``edgekit.load`` like a path."""
+
+    bundle: Path
+    target: str
+    quant: str
+    size_bytes: int
+    verification: Verification
+
+    def __fspath__(self) -> str:
+        return str(self.bundle)
+
+
+def convert(
+    source: Any,
+    *,
+    output: StrPath | None = None,
+    base: StrPath | None = None,
+    recipe: StrPath | None = None,
+    keep: bool = False,
+    cache: bool = True,
+    **options: Any,
+) -> Any:
+    """Make a verified bundle, or one for each of several targets.
+
+    Args:
+        source: A zoo name, a Hugging Face id, ``timm/NAME``, a checkpoint folder, a LoRA adapter,
+            an ``.onnx`` file, a file of weights or a ``torch.nn.Module``.
+        output: The bundle's folder. The default is ``NAME-TARGET-QUANT``. With several targets,
+            each bundle is a folder in it, and the default is ``NAME-bundles``.
+        base: The checkpoint under an adapter, if not the one that the adapter names.
+        recipe: A YAML file of options.
+        keep: Write the bundle even if it fails verification.
+        cache: Use and keep the work that other conversions of this model share.
+        options: Recipe keys, such as ``target`` and ``quant``. They override the file.
+
+    Returns:
+        A ``Conversion``, or for a list of targets, a list of them.
+
+    Raises:
+        VerificationError: The result is below the bar, with or without ``keep``. Of several
+            targets, all are tried before the first error is raised.
+    """
+    wanted = read_recipe(None if recipe is None else Path(recipe), options)
+    outcomes = convert_each(source, wanted, output, base, keep=keep, cache=cache)
+    for outcome in outcomes.values():
+        if isinstance(outcome, EdgekitError):
+            raise outcome
+    several = len(outcomes) > 1 or isinstance(options.get("target"), list | tuple)
+    return list(outcomes.values()) if several else outcomes[wanted.targets[0]]
+
+
+def convert_each(
+    source: Any,
+    recipe: Recipe,
+    output: StrPath | None,
+    base: StrPath | None,
+    *,
+    keep: bool,
+    cache: bool,
+) -> dict[str, Conversion | EdgekitError]:
+    """What any target would refuse is raised before work on the first begins."""
+    targets: list[Target] = [load_plugin("target", name) for name in recipe.targets]
+    recipes = {target.name: _own_recipe(recipe, target, targets) for target in targets}
+
+    def folder_of(target: Target, quant: str) -> Path:
+        if len(targets) > 1:
+            return Path(output or f"{_short_name(source)}-bundles", target.name).expanduser()
+        return Path(output or f"{_short_name(source)}-{target.name}-{quant}").expanduser()
+
+    known_form = form_by_name(source, recipe.arch)
+    for target in targets:
+        target.checked_quant(known_form, recipe.quant)
+    for target in targets:
+        _check_before_any_download(recipes[target.name], target, output and folder_of(target, ""))
+    form = form_of(source, recipe.arch)
+    if recipe.task and task_named(recipe.task).form != form:
+        tasks = ", ".join(task.name for task in tasks_of_form(form))
+        raise InputError(f"This model's task cannot be {recipe.task}. It can be: {tasks}.")
+    quants = {t.name: _STAGES[form].choose_quant(recipes[t.name], t) for t in targets}
+    for target in targets:
+        check_replaceable(folder_of(target, quants[target.name]))
+    under = None if base is None else os.fspath(base)
+    read = [
+        _STAGES[form](
+            source, under, recipes[t.name].model_copy(update={"quant": quants[t.name]}), t
+        )
+        for t in targets
+    ]
+
+    outcomes: dict[str, Conversion | EdgekitError] = {}
+    # A module's hash covers its weights and not its code.
+    with _cache(cache and isinstance(source, str | os.PathLike), len(targets)) as shared:
+        for target, stages in zip(targets, read, strict=True):
+            folder = folder_of(target, quants[target.name])
+            try:
+                outcomes[target.name] = run_stages(stages, target, folder, shared, keep)
+            except EdgekitError as error:
+                outcomes[target.name] = error
+    return outcomes
+
+
+def run_stages(
+    stages: Stages[Any, Any], target: Target, folder: Path, cache: Cache, keep: bool
+) -> Conversion:
+    """The pipeline, for every task and target. The source has been read by now."""
+    with reused_workers(), workspace(folder) as work:
+        transformed = stages.transform(work, cache)
+        quantized = stages.quantize(transformed)
+        compiled = stages.compile(quantized, work)
+        verifier = Verifier.of(target, compiled)
+        verified = stages.verify(quantized, compiled, verifier, work)
+        result = verified.verification
+        if result.status == "failed" and not keep:
+            raise gate_error(result, None)
+        bundle = write_manifest(work.bundle, compiled, verifier, verified)
+        made = Conversion(folder, target.name, bundle.manifest.quant, bundle.size_bytes, result)
+        work.publish()
+    if result.status == "failed":
+        raise gate_error(result, folder)
+    return made
+
+
+@contextmanager
+def _cache(lasting: bool, targets: int) -> Iterator[Cache]:
+    if lasting or targets == 1:
+        yield Cache.of_user() if lasting else Cache(None)
+        return
+    with tempfile.TemporaryDirectory(prefix="edgekit-") as folder:
+        yield Cache(Path(folder))
+
+
+def _own_recipe(recipe: Recipe, target: Target, targets: list[Target]) -> Recipe:
+    """Without the keys that are meant for another of the targets."""
+    others = {key for other in targets for key in other.choices} - set(target.choices)
+    return Recipe(**recipe.model_dump(exclude_unset=True, exclude=others) | {"target": target.name})
+
+
+def _check_before_any_download(recipe: Recipe, target: Target, output: StrPath | None) -> None:
+    target.check_recipe(recipe)
+    for path in (recipe.calibration, recipe.verify_data):
+        if path is not None and not path.expanduser().exists():
+            raise InputError(f"{path} does not exist.")
+    if output:
+        check_replaceable(Path(output).expanduser())
+
+
+def _short_name(source: Any) -> str:
+    if not isinstance(source, str | os.PathLike):
+        return type(source).__name__.lower()
+    path = Path(os.path.abspath(source))  # noqa: PTH100 (keeps links)
+    return (path.stem if path.is_file() else path.name).partition("@")[0].lower()

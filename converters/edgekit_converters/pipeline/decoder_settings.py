@@ -1,0 +1,143 @@
+"""Everything that can be decided or refused before the long work begins."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from edgekit.common.arrays import Array
+from edgekit.errors import InputError
+from edgekit.llm.prompts.chat_template import ChatTemplate
+from edgekit.tasks import task_named
+from edgekit_converters.calibration import corpus
+from edgekit_converters.calibration.corpus import Calibration, Windows, read_corpus
+from edgekit_converters.models.float_decoder import Pass
+from edgekit_converters.passes.mix_inner import MixInner
+from edgekit_converters.passes.rotate import Rotate
+from edgekit_converters.recipe import (
+    DEFAULT_CONTEXT,
+    QUANTIZATIONS,
+    DecoderSettings,
+    Recipe,
+    unused_options,
+)
+from edgekit_converters.targets import DecoderBackend, Target, all_targets
+from edgekit_converters.verification.decoder import VERIFICATION_WINDOWS
+from edgekit_zoo.checkpoints.checkpoint import Checkpoint
+from edgekit_zoo.language_model import LanguageModel
+
+DEFAULT_CHUNK = 128
+
+_MOST_SHARED_TEXT = 0.25
+
+
+def settle(recipe: Recipe, target: Target, spec: LanguageModel) -> DecoderSettings:
+    backend, quant = target.text, str(recipe.quant)
+    assert backend is not None
+
+    def require(feature: str, has_it: Callable[[DecoderBackend], object]) -> None:
+        if not has_it(backend):
+            able = ", ".join(t.name for t in all_targets() if t.text and has_it(t.text))
+            raise InputError(f"The {target.name} target has no {feature}. These have: {able}.")
+
+    if spec.encoder:
+        require("picture encoder", lambda backend: backend.add_encoder)
+    if any(state.kind == "recurrent" for state in spec.states):
+        require("recurrent state", lambda backend: "recurrent" in backend.states)
+    if recipe.kv_cache:
+        require(f"{recipe.kv_cache} KV cache", lambda backend: recipe.kv_cache in backend.kv_caches)
+    backend.check(spec)
+    longest = longest_context(spec, backend)
+    if recipe.context and recipe.context > longest:
+        limit = (
+            f" on {target.name}, which has no sliding window" if longest < spec.max_context else ""
+        )
+        raise InputError(
+            f"A context of {recipe.context} is more than this model's {longest} tokens{limit}."
+        )
+    if recipe.rotate and not Rotate.applies_to(spec):
+        raise InputError(
+            f"{spec.architecture} has norms after its blocks, so it cannot be rotated."
+        )
+    may_rotate = Rotate.applies_to(spec) and not (backend.own_layers and spec.tied)
+    if recipe.rotate and not may_rotate:
+        raise InputError(f"On {target.name}, a model with a tied embedding cannot be rotated.")
+    if spec.encoder is None:
+        recipe.refuse({"tiles"}, "a model that takes no pictures")
+    quantization = QUANTIZATIONS[quant]
+    # An int8 cache rounds too, so not even float weights meet a stricter bar than w8's.
+    rounds_anyway = recipe.kv_cache == "int8" and quantization.bits > 8
+    bar = task_named("text").bars["w8" if rounds_anyway else quant]
+    # A picture takes up to some 1,100 tokens.
+    context = DEFAULT_CONTEXT * (2 if spec.encoder else 1)
+    rotate = recipe.rotate is not False and may_rotate
+    # With 128, ONNX Runtime's AVX-512 kernel sums an odd last row in another order. An int8 cache
+    # has no such difference, and with 64 speculation then changes no bit of the logits.
+    long_block = 64 if recipe.kv_cache == "int8" else 128
+    defaults = {
+        "context": min(context, longest),
+        "chunk": DEFAULT_CHUNK,
+        "max_kl": bar.max_kl,
+        "min_agreement": bar.min_agreement,
+        # Long blocks are faster, but outliers and 4-bit codes need short ones.
+        "block_size": long_block if rotate and quantization.bits == 8 else 32,
+        "inner_mix": quantization.inner_mix,
+        "target_kl": quantization.target_kl,
+        **backend.defaults,
+    }
+    decided = {"rotate": rotate} | ({"inner_mix": 0} if backend.own_layers else {})
+    given = recipe.model_dump(exclude_none=True, exclude_unset=True)
+    return DecoderSettings(**{**defaults, **given, **decided})
+
+
+def longest_context(spec: LanguageModel, backend: DecoderBackend) -> int:
+    return spec.max_context if "window" in backend.states else spec.unwindowed_context
+
+
+def passes(spec: LanguageModel, settings: DecoderSettings) -> list[Pass]:
+    chosen: list[Pass] = []
+    options = QUANTIZATIONS[settings.quant].options
+    if "rotate" in options and settings.rotate:
+        chosen.append(Rotate(spec))
+    if "inner_mix" in options and settings.inner_mix:
+        chosen.append(MixInner(settings.inner_mix))
+    return chosen
+
+
+@dataclass(frozen=True)
+class Texts:
+    calibration: Calibration | None
+    verification: list[Array]
+
+
+def read_texts(
+    checkpoint: Checkpoint, settings: DecoderSettings, template: ChatTemplate | None
+) -> Texts:
+    size = min(corpus.WINDOW_TOKENS, settings.context)
+    windows = Windows(checkpoint.tokenizer, checkpoint.spec.vocab_size, size)
+    scale = corpus.WINDOW_TOKENS // size  # Short windows are made up for by their number.
+
+    path = settings.verify_data or corpus.BUILT_IN_VERIFICATION
+    text = read_corpus(path, _usable(template, built_in=settings.verify_data is None))
+    verification = windows.sampled(text, str(path), VERIFICATION_WINDOWS * scale)
+    if "calibration" in unused_options(settings.quant, settings.kv_cache):
+        return Texts(None, verification)
+
+    path = settings.calibration or corpus.BUILT_IN_CALIBRATION
+    calibration_text = read_corpus(path, _usable(template, built_in=settings.calibration is None))
+    if corpus.repeated_share(text, calibration_text) > _MOST_SHARED_TEXT:
+        raise InputError(
+            f"The verification text repeats the calibration text ({path}), so it would prove "
+            "nothing. Give --verify-data some other text."
+        )
+    calibration = windows.calibration(calibration_text, str(path), settings.calibration_windows)
+    return Texts(calibration, verification)
+
+
+def _usable(template: ChatTemplate | None, *, built_in: bool) -> ChatTemplate | None:
+    """The built-in conversations go in as plain text if the template cannot take them."""
+    if template and built_in:
+        try:
+            turns = [{"role": role, "content": "Hello"} for role in ("user", "assistant") * 2]
+            template.render(turns, reply=False)
+        except InputError:
+            return None
+    return template

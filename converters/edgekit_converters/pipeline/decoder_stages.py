@@ -1,0 +1,138 @@
+"""The stages for a model that runs token by token: a language model."""
+
+import math
+import os
+from dataclasses import replace
+from typing import Any
+
+from edgekit.bundle.folder import CompiledDecoder
+from edgekit.bundle.manifest import Text
+from edgekit.files.workspace import Workspace
+from edgekit.llm.prompts.chat_template import template_of
+from edgekit_converters.calibration.scratch import Scratch
+from edgekit_converters.calibration.sensitivity import MatrixScheme
+from edgekit_converters.models.float_decoder import FloatDecoder
+from edgekit_converters.passes.quantize_cache import QuantizeCache
+from edgekit_converters.pipeline import decoder_settings
+from edgekit_converters.pipeline.cache import Cache
+from edgekit_converters.pipeline.stages import Verified
+from edgekit_converters.pipeline.text_record import describe_text
+from edgekit_converters.recipe import GRAPH_KEYS, QUANTIZATIONS, Recipe, unused_options
+from edgekit_converters.schemes.decoder import DecoderConversion
+from edgekit_converters.targets import Compiled, Target
+from edgekit_converters.verification.chunk_sizes import passage_for
+from edgekit_converters.verification.decoder import (
+    float_truths,
+    logits_of,
+    verifiable_chunk,
+    verify_decoder,
+    with_worst_layers,
+)
+from edgekit_converters.verification.pictured_answers import with_pictures
+from edgekit_converters.verification.verifier import Verifier
+from edgekit_zoo.checkpoints.checkpoint import open_checkpoint
+
+_Quantized = tuple[DecoderConversion, MatrixScheme]
+
+
+class DecoderStages:
+    @staticmethod
+    def choose_quant(recipe: Recipe, target: Target) -> str:
+        recipe.refuse(GRAPH_KEYS, "a language model")
+        quant = target.checked_quant("decoder", recipe.quant)
+        recipe.warn_of(_idle(recipe, quant, target), quant)
+        return quant
+
+    def __init__(self, source: Any, base: str | None, recipe: Recipe, target: Target) -> None:
+        assert target.text is not None
+        self._target, self._backend, self._chunk_is_given = target, target.text, bool(recipe.chunk)
+        self._checkpoint = checkpoint = open_checkpoint(os.fspath(source), base)
+        self._source = FloatDecoder(checkpoint.spec, checkpoint.weights)
+        self._settings = decoder_settings.settle(recipe, target, checkpoint.spec)
+        longest = decoder_settings.longest_context(checkpoint.spec, target.text)
+        self._text = describe_text(checkpoint, self._settings, longest)
+        self._texts = decoder_settings.read_texts(
+            checkpoint, self._settings, template_of(self._text)
+        )
+
+    def transform(self, work: Workspace, cache: Cache) -> DecoderConversion:
+        spec, settings = self._source.spec, self._settings
+        work.require_space(spec.parameters * QUANTIZATIONS[settings.quant].bits // 8)
+        model = replace(self._source, passes=decoder_settings.passes(spec, settings))
+        return DecoderConversion(
+            self._checkpoint, model, settings, self._texts.calibration, Scratch(work.scratch), cache
+        )
+
+    def quantize(self, job: DecoderConversion) -> _Quantized:
+        scheme = self._backend.schemes[job.settings.quant](job)
+        if job.settings.kv_cache == "int8" and job.calibration:
+            rounding = QuantizeCache(job.model, job.calibration.windows, job.settings.context)
+            job = replace(job, model=replace(job.model, passes=[*job.model.passes, rounding]))
+        return job, scheme
+
+    def compile(self, model: _Quantized, work: Workspace) -> Compiled:
+        (job, scheme), backend = model, self._backend
+        compiled = backend.compile(job, scheme, work.bundle)
+        if job.model.spec.encoder and backend.add_encoder:
+            compiled = backend.add_encoder(compiled, job, work.bundle)
+        (work.bundle / self._text.tokenizer).write_text(
+            job.checkpoint.tokenizer_files.definition, encoding="utf-8"
+        )
+        requires = ["text", *compiled.requires]
+        requires += ["recurrent-state"] if self._text.recurrent_states else []
+        if job.settings.kv_cache == "int8":
+            return replace(compiled, requires=[*requires, "int8-kv-cache"], kv_dtype="int8")
+        return replace(compiled, requires=requires)
+
+    def verify(
+        self, model: _Quantized, compiled: Compiled, verifier: Verifier, work: Workspace
+    ) -> Verified:
+        (job, scheme), settings, windows = model, self._settings, self._texts.verification
+        limit = self._backend.tokens_to_verify
+        most_tokens = limit(job.model.spec.parameters) if limit else math.inf
+        decoder = CompiledDecoder(
+            work.bundle, verifier.parts, compiled.plans, self._described(compiled)
+        )
+        if limit and not compiled.fixed_chunk:
+            decoder = self._with_verifiable_chunk(decoder, verifier, most_tokens)
+        inputs = [window[:-1] for window in windows]
+        passage = passage_for(windows, decoder.text.chunk, settings.context)
+        outputs = verifier.stream(
+            logits_of, decoder, inputs, None if compiled.fixed_chunk else passage, most_tokens
+        )
+        truths = float_truths(job, self._source, windows, passage)
+        result, reference = verify_decoder(outputs, truths, windows, job, verifier)
+        if job.model.spec.encoder:
+            tokenizer, is_slow = (
+                job.checkpoint.tokenizer_files.definition,
+                most_tokens < sum(map(len, inputs)),
+            )
+            [result] = verifier.stream(
+                with_pictures, result, decoder, self._source, tokenizer, is_slow
+            )
+        if result.status == "failed":
+            result = with_worst_layers(result, job.model, scheme, windows[0], settings.context)
+        recipe = settings.recorded(_idle(settings, settings.quant, self._target) | GRAPH_KEYS)
+        return Verified("text", job.checkpoint.source, recipe, result, decoder.text, reference)
+
+    def _described(self, compiled: Compiled) -> Text:
+        text = self._text
+        kv_cache = text.kv_cache.model_copy(update={"dtype": compiled.kv_dtype})
+        longest = text.context_length if compiled.fixed_context else text.max_context_length
+        return text.model_copy(update={"kv_cache": kv_cache, "max_context_length": longest})
+
+    def _with_verifiable_chunk(
+        self, model: CompiledDecoder, verifier: Verifier, most_tokens: float
+    ) -> CompiledDecoder:
+        """A bundle offers only what was verified, and a GPU's runtime may have only a CPU here."""
+        chunk = model.text.chunk
+        if not self._chunk_is_given and most_tokens < 4 * chunk:
+            chunk = min(chunk, decoder_settings.DEFAULT_CHUNK)
+        [chunk] = verifier.stream(verifiable_chunk, model, chunk)
+        return replace(model, text=model.text.model_copy(update={"chunk": chunk}))
+
+
+def _idle(recipe: Recipe, quant: str, target: Target) -> set[str]:
+    """The recipe keys that have no effect with this quantization on this target."""
+    assert target.text is not None
+    return unused_options(quant, recipe.kv_cache) | set(target.text.idle)

@@ -1,0 +1,1 @@
+"""Quantization schemes: each decides how every layer of a model is stored."""

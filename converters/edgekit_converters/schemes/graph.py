@@ -1,0 +1,100 @@
+"""What a quantization of a graph takes and gives."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import onnx_ir as ir
+
+from edgekit.bundle.manifest import Harm
+from edgekit.bundle.vision import Classes
+from edgekit.common.arrays import Array
+from edgekit.vision.distance import Distance
+from edgekit_converters.calibration.samples import Samples, SampleSet
+from edgekit_converters.models.graph_layers import GraphLayer, find_layers
+from edgekit_converters.models.workbench import Workbench
+from edgekit_converters.quantizers.formats import BlockMatrix
+from edgekit_converters.schemes.placement import FLOAT_BITS
+from edgekit_converters.schemes.qdq import QdqWriter
+
+
+@dataclass(frozen=True)
+class GraphConversion:
+    """All that a scheme needs to quantize a graph."""
+
+    model: ir.Model
+    classes: Classes | None
+    samples: Samples
+    bench: Workbench
+    #: The target's way of writing an integer graph.
+    writer: type[QdqWriter]
+    equalise: bool | None
+
+    @cached_property
+    def layers(self) -> dict[str, GraphLayer]:
+        return {layer.name: layer for layer in find_layers(self.model.graph)}
+
+    @cached_property
+    def macs(self) -> int:
+        return max(sum(layer.macs for layer in self.layers.values()), 1)
+
+    @cached_property
+    def _truths(self) -> SampleSet:
+        return SampleSet(self.bench, map(self.bench.open(self.model), self.samples.tuning))
+
+    def distance(self, candidate: ir.Model, most: int | None = None) -> Distance:
+        """On the samples for tuning."""
+        truths = self._truths
+        run = self.writer.simulate(self.bench, candidate)
+        outputs = map(run, self.samples.tuning.first(most))
+        return Distance(self.classes).add_all(outputs, truths)
+
+
+@dataclass(frozen=True)
+class GraphScheme:
+    #: Takes the width of each layer. 32 bits are always possible, and mean float.
+    write: Callable[[Mapping[str, int]], ir.Model]
+    narrow: int
+    wide: int
+    #: Whether the widths are those of activations. The weights then have 8 bits.
+    static: bool = False
+    equalised: bool = False
+    factors: dict[str, Array] = field(default_factory=dict)
+    scope: str | None = None
+    #: If only weights are quantized, each layer's matrix in each width that it can have.
+    matrices: Mapping[tuple[str, int], BlockMatrix] = field(default_factory=dict)
+    #: One narrow layer among floats, if ``write`` would not round all of its nodes there.
+    write_one: Callable[[str], ir.Model] | None = None
+
+
+@dataclass(frozen=True)
+class QuantizedGraph:
+    """What a target compiles."""
+
+    job: GraphConversion
+    scheme: GraphScheme
+    #: The width of each layer.
+    bits: dict[str, int]
+    #: What each layer does to the output when it alone is narrow. Empty if nothing needed repair.
+    harms: list[Harm]
+
+    @cached_property
+    def model(self) -> ir.Model:
+        return self.scheme.write(self.bits)
+
+    @property
+    def matrices(self) -> dict[str, BlockMatrix]:
+        """If only weights are quantized, each layer's matrix."""
+        stored = self.scheme.matrices
+        return {
+            name: stored[name, bits] for name, bits in self.bits.items() if (name, bits) in stored
+        }
+
+
+def float_scheme(job: GraphConversion) -> GraphScheme:
+    return GraphScheme(lambda _: job.model, FLOAT_BITS, FLOAT_BITS)
+
+
+def half_elsewhere(job: GraphConversion) -> GraphScheme:
+    """For a toolchain that takes the float graph, and halves it in its own way."""
+    return GraphScheme(lambda _: job.model, 16, 16)

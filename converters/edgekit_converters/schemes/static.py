@@ -1,0 +1,138 @@
+"""``w8a8`` and ``w8a16``: integer weights, and activations with fixed ranges."""
+
+import math
+from collections.abc import Callable
+from functools import cache, partial
+
+import numpy as np
+import onnx_ir as ir
+
+from edgekit.common.arrays import Array
+from edgekit.common.progress import report
+from edgekit.errors import InputError
+from edgekit_converters.calibration import graph_statistics as calibration
+from edgekit_converters.calibration.samples import SampleSet
+from edgekit_converters.models import nodes
+from edgekit_converters.models.graph_layers import GraphLayer, find_layers
+from edgekit_converters.passes.equalise import equalised
+from edgekit_converters.quantizers.ranges import ActivationGrid
+from edgekit_converters.quantizers.rows import round_rows
+from edgekit_converters.schemes import placement
+from edgekit_converters.schemes.graph import GraphConversion, GraphScheme
+from edgekit_converters.schemes.qdq import Rounded
+
+_TRIAL_SAMPLES = 32
+# Equalising through swishes costs time, so it must be needed, and help.
+_SMALL_ERROR, _CLEARLY_LESS = 0.1, 0.8
+_LARGEST_BIAS_CODE = 2**30  # The sums need the other half of an int32.
+
+
+def static_scheme(job: GraphConversion, narrow: int, wide: int) -> GraphScheme:
+    model, factors = (job.model, {}) if job.equalise is False else _evenest(job, narrow, wide)
+    widths = {narrow, wide} - {placement.FLOAT_BITS}
+    write = _calibrated(job, model, job.samples.calibration, widths, with_moments=True)
+    return GraphScheme(
+        write,
+        narrow,
+        wide,
+        static=True,
+        factors=factors,
+        equalised=model is not job.model,
+        write_one=partial(write, dict.fromkeys(job.layers, narrow)),
+    )
+
+
+def _evenest(job: GraphConversion, width: int, wide: int) -> tuple[ir.Model, dict[str, Array]]:
+    """Each step of equalisation is kept if a quick trial, with plain rounding, is better for it."""
+    few, more = (job.samples.calibration.first(n * _TRIAL_SAMPLES) for n in (1, 4))
+    even = partial(
+        equalised, job.model, more, job.bench, may_add_nodes=wide == placement.FLOAT_BITS
+    )
+
+    @cache
+    def error_of(model: ir.Model) -> float:
+        write = _calibrated(job, model, few, {width}, with_moments=False)
+        return job.distance(write(dict.fromkeys(job.layers, width)), _TRIAL_SAMPLES).error
+
+    best = even()
+    if not job.equalise and error_of(best[0]) >= error_of(job.model):
+        best = job.model, {}
+    has_swishes = any(placement.swish_gate(node.outputs[0]) for node in job.model.graph)
+    if has_swishes and error_of(best[0]) > _SMALL_ERROR:
+        further = even(swishes=True)
+        if error_of(further[0]) < _CLEARLY_LESS * error_of(best[0]):
+            return further
+    return best
+
+
+def _calibrated(
+    job: GraphConversion,
+    model: ir.Model,
+    samples: SampleSet,
+    widths: set[int],
+    *,
+    with_moments: bool,
+) -> Callable[..., ir.Model]:
+    layers = find_layers(model.graph)
+    grid_of = _grids(job, model, layers, samples)
+    seen = calibration.moments(model, layers, samples, job.bench) if with_moments else None
+    weights = {}
+    for done, (layer, moments) in enumerate(seen or ((layer, None) for layer in layers), 1):
+        finest = min(grid_of(name, w).scale for name in _on_its_grid(layer.input) for w in widths)
+        weights[layer.name] = _rounded(layer, moments, finest, job)
+        report("Rounding weights", done, len(layers))
+    return lambda bits, only=None: job.writer(model, grid_of).write(weights, bits, only)
+
+
+def _on_its_grid(value: ir.Value) -> list[str]:
+    """The tensor, and those before it whose grid it may inherit."""
+    maker = value.producer()
+    moved = maker and nodes.kind(maker) in placement.MOVERS and nodes.variables(maker)
+    return [str(value.name), *(_on_its_grid(moved[0]) if moved else ())]
+
+
+def _grids(
+    job: GraphConversion, model: ir.Model, layers: list[GraphLayer], samples: SampleSet
+) -> Callable[[str, int], ActivationGrid]:
+    tensors: dict[str, ir.Value] = {}
+    layer_of = {layer.product: layer for layer in layers}
+    for node in job.writer.place(layers, dict.fromkeys(job.layers, 8)):
+        gives_floats = node.op_type in job.writer.gives_floats
+        adder = layer_of[node].bias_node if node in layer_of else None
+        made = () if gives_floats else (*node.outputs, *(adder.outputs if adder else ()))
+        for value in (*nodes.variables(node), *made):
+            if nodes.is_float(value):
+                tensors[str(value.name)] = value
+    named = ir.convenience.create_value_mapping(model.graph)
+    tensors |= {name: named[name] for layer in layers for name in _on_its_grid(layer.input)}
+    addends = placement.rectified_addends(tensors.values())
+    floors = placement.channel_floors(tensors.values())
+    histograms = calibration.histograms(model, tensors, samples, job.bench, addends, floors)
+    for name, histogram in histograms.items():
+        if math.isinf(histogram.largest):
+            raise InputError(f"The float model's tensor {name} is not finite, so it has no range.")
+
+    @cache
+    def grid_of(name: str, bits: int) -> ActivationGrid:
+        fixed = job.writer.fixed_grids.get(nodes.kind(tensors[name].producer()))
+        if fixed and bits == 8:
+            return fixed
+        floor, ceiling = placement.telling_range(tensors[name])
+        top = placement.output_ceiling(tensors[name].producer())
+        return job.writer.allowed_grid(histograms[name].grid(bits, floor, min(ceiling, top)))
+
+    return grid_of
+
+
+def _rounded(
+    layer: GraphLayer, moments: calibration.Moments | None, input_scale: float, job: GraphConversion
+) -> Rounded:
+    weight, bias = layer.weight(), layer.bias()
+    limit = job.writer.largest_weight_code(layer)
+    least_scales = np.abs(bias) / (input_scale * _LARGEST_BIAS_CODE)
+    mean, gram = moments.mean_and_gram() if moments else (None, None)
+    codes, scales = round_rows(weight, limit, least_scales, gram, moments.rows if moments else 0)
+    if mean is not None:
+        lost = (weight - codes * scales[:, None]).reshape(layer.groups, -1, layer.shape[1])
+        bias = bias + (lost @ mean.reshape(layer.groups, -1, 1)).ravel()
+    return Rounded(job.bench.store(layer.as_stored(codes)), scales, bias.astype(np.float32))

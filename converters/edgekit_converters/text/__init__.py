@@ -1,1 +1,0 @@
-"""Converting language models, with or without a picture encoder."""

@@ -1,1 +1,0 @@
-"""Rewrites of a float model that keep its function and make it easier to quantize."""

@@ -1,0 +1,1 @@
+"""Running vendors' toolchains in a process of their own."""

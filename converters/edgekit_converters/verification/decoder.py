@@ -1,0 +1,153 @@
+"""The gate: the compiled bundle against the float checkpoint, on text that nothing else saw."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from edgekit.bundle.folder import CompiledDecoder
+from edgekit.bundle.manifest import Harm, Reference, Verification
+from edgekit.common.arrays import Array
+from edgekit.common.progress import report
+from edgekit.llm.loading import open_decoder
+from edgekit.llm.quality import Quality
+from edgekit.llm.self_check import log_softmax
+from edgekit_converters.calibration.scratch import Scratch
+from edgekit_converters.calibration.sensitivity import MatrixScheme, measure_harm
+from edgekit_converters.emitters.numpy import NumpyOps, final_states, logits_from
+from edgekit_converters.models.float_decoder import FloatDecoder
+from edgekit_converters.schemes.decoder import DecoderConversion
+from edgekit_converters.verification.chunk_sizes import SCORED_TOKENS, AtSize, logits_at_each_size
+from edgekit_converters.verification.gate import BLAMED, judged
+from edgekit_converters.verification.verifier import Verifier
+
+VERIFICATION_WINDOWS = 8
+
+_REFERENCE_TOKENS, _REFERENCE_TOP = 48, 8
+# Quantized kernels round differently on each CPU, and a short prompt is a noisy sample.
+_REFERENCE_SLACK = 3
+_BLAME_TOKENS = 128
+_DECODED_TOKENS = 8
+_SHORT_WINDOW = 256
+
+
+def float_truths(
+    job: DecoderConversion, source: FloatDecoder, windows: Sequence[Array], passage: Array
+) -> Iterator[Array]:
+    """The logits at the end of the passage, and then those of each window.
+
+    ``source`` is the checkpoint as it was read, so that the passes are checked too.
+    """
+    kept, context = Scratch(job.scratch.folder / "truths"), job.settings.context
+
+    def run() -> None:
+        for number, hidden in enumerate(
+            final_states(source, [passage, *windows], NumpyOps(source.spec, context))
+        ):
+            kept.put(str(number), hidden if number else hidden[:, -SCORED_TOKENS:])
+
+    origin = job.checkpoint.source
+    key = "truths", origin.sha256, [ids.tolist() for ids in (passage, *windows)], context
+    job.cache.fill(kept.folder, f"float outputs of {origin.name}", key, run)
+    return logits_from(source, (kept.get(str(number)) for number in range(1 + len(windows))))
+
+
+def verify_decoder(
+    outputs: Iterator[Array | AtSize],
+    truths: Iterator[Array],
+    windows: Sequence[Array],
+    job: DecoderConversion,
+    verifier: Verifier,
+) -> tuple[Verification, Reference]:
+    settings, quality, reference, size_bytes = job.settings, Quality(), None, 0
+    passage_truth = next(truths)
+    chunk_kl: dict[int, float | None] = {}
+    rewind_kl: dict[int, float | None] = {}
+
+    def of_windows() -> Iterator[Array]:
+        for output in outputs:
+            if isinstance(output, AtSize):
+                figures = rewind_kl if output.after_rewind else chunk_kl
+                figures[output.tokens] = output.kl_from(passage_truth)
+            else:
+                yield output
+
+    for number, (logits, window, truth) in enumerate(
+        zip(of_windows(), windows, truths, strict=False), 1
+    ):
+        quality.add(logits, truth, window[1 : len(logits) + 1])
+        size_bytes += len(
+            job.checkpoint.tokenizer.decode(window[1 : len(logits) + 1].tolist()).encode()
+        )
+        reference = reference or _reference(window, truth, settings.max_kl)
+        report("Verifying", number, len(windows))
+    assert reference is not None
+    verification = Verification(
+        status="failed",
+        method=verifier.method,
+        scope=verifier.scope,
+        data=settings.verify_data.name if settings.verify_data else "built-in text",
+        tokens=quality.tokens,
+        kl=quality.kl,
+        top1_agreement=quality.top1_agreement,
+        bits_per_byte=quality.bits_per_byte(size_bytes),
+        chunk_kl=chunk_kl,
+        rewind_kl=rewind_kl,
+        max_kl=settings.max_kl,
+        min_agreement=settings.min_agreement,
+    )
+    return judged(verification), reference
+
+
+def _reference(window: Array, truth: Array, max_kl: float) -> Reference:
+    log_probs = np.nan_to_num(log_softmax(truth[:_REFERENCE_TOKENS]))
+    top = np.argsort(-log_probs, axis=1)[:, :_REFERENCE_TOP]
+    return Reference(
+        prompt_ids=window[:_REFERENCE_TOKENS].tolist(),
+        top_ids=top.tolist(),
+        top_log_probs=np.take_along_axis(log_probs, top, axis=1).astype(float).round(5).tolist(),
+        max_kl=_REFERENCE_SLACK * max(max_kl, 1e-4),
+    )
+
+
+def with_worst_layers(
+    result: Verification, model: FloatDecoder, scheme: MatrixScheme, window: Array, context: int
+) -> Verification:
+    with np.errstate(all="ignore"):
+        harm = measure_harm(model, scheme, window[None, :_BLAME_TOKENS], context)
+    ranked = sorted(harm, key=lambda name: -np.nan_to_num(harm[name], nan=np.inf))
+    worst = [
+        Harm(name=name, kl=harm[name] if np.isfinite(harm[name]) else None)
+        for name in ranked[:BLAMED]
+        if harm[name] != 0
+    ]
+    return result.model_copy(update={"worst_layers": worst})
+
+
+def logits_of(
+    model: CompiledDecoder,
+    windows: Sequence[Array],
+    passage: Array | None,
+    most_tokens: float,
+) -> Iterator[Array | AtSize]:
+    """First those of the passage at each size of chunk, and then those of each window.
+
+    A window's last tokens go in one by one, because decode has kernels of its own.
+    ``most_tokens`` holds on a CPU. The windows are then cut short, and the last are left out.
+    """
+    report("Verifying", 0, len(windows))
+    decoder = open_decoder(model)
+    is_slow = decoder.processor == "cpu" and most_tokens < sum(map(len, windows))
+    if passage is not None:
+        yield from logits_at_each_size(decoder, passage, extremes_only=is_slow)
+    if is_slow:
+        windows = [w[:_SHORT_WINDOW] for w in windows[: max(int(most_tokens / _SHORT_WINDOW), 1)]]
+    for ids in windows:
+        decoder.truncate(0)
+        pieces = np.split(ids, range(max(len(ids) - _DECODED_TOKENS, 1), len(ids)))
+        yield np.concatenate([decoder.extend(piece, logits=len(piece)) for piece in pieces])
+
+
+def verifiable_chunk(model: CompiledDecoder, most_on_cpu: int) -> Iterator[int]:
+    """The largest that this machine computes rightly, and in a bearable time."""
+    decoder = open_decoder(model)
+    yield min(decoder.chunk, most_on_cpu) if decoder.processor == "cpu" else decoder.chunk

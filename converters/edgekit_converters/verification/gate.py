@@ -1,0 +1,59 @@
+"""The bar that a converted model must pass, and what is said when it does not."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from edgekit.bundle.manifest import Harm, Verification
+from edgekit.errors import VerificationError
+from edgekit.tasks import Bar
+
+BLAMED = 5
+
+#: A size of chunk is wrong if its KL is this many times the best size's, and this share of the bar.
+_TIMES_THE_BEST, _SHARE_OF_BAR = 10, 0.01
+
+
+def faults(result: Verification) -> list[str]:
+    """Describes each way in which the figures miss their bar, whatever the status says."""
+    bar = Bar(result.max_kl, result.min_agreement, result.max_error)
+    found = bar.faults(result.kl, result.top1_agreement, result.relative_error)
+    for figures, what in (
+        (result.rewind_kl, "after going back by {} tokens, its outputs"),
+        (result.chunk_kl, "chunks of {} tokens"),
+    ):
+        for size in _standing_out(figures, result):
+            fault = (
+                "are not finite" if figures[size] is None else f"have a KL of {figures[size]:.3g}"
+            )
+            return [*found, f"{what.format(size)} {fault}, unlike the others"]
+    return found
+
+
+def _standing_out(figures: Mapping[int, float | None], result: Verification) -> list[int]:
+    best = min((kl for kl in result.chunk_kl.values() if kl is not None), default=0)
+    most = max(_TIMES_THE_BEST * best, _SHARE_OF_BAR * (result.max_kl or 0))
+    return sorted(size for size, kl in figures.items() if kl is None or kl > most)
+
+
+def judged(result: Verification) -> Verification:
+    return result.model_copy(update={"status": "failed" if faults(result) else "passed"})
+
+
+def gate_error(result: Verification, kept: Path | None) -> VerificationError:
+    message = f"The model failed verification: {', and '.join(faults(result))}."
+    if worst := result.worst_layers:
+        measure = "error" if result.max_kl is None else "KL"
+        named = ", ".join(f"{harm.name} ({_figure(harm)})" for harm in worst)
+        message += f" The layers that lost most, each with its own {measure}: {named}."
+    flags = "--max-kl, --min-agreement" + ("" if result.max_error is None else ", --max-error")
+    advice = f"Use more bits, or move the bar ({flags}), or --keep it."
+    wrong = _standing_out(result.chunk_kl, result)
+    if wrong and wrong[0] > 1 and not _standing_out(result.rewind_kl, result):
+        advice = f"Give --chunk {max(n for n in result.chunk_kl if n < wrong[0])}, or --keep it."
+    outcome = f"It was kept in {kept}." if kept else advice
+    return VerificationError(f"{message} {outcome}", result, kept)
+
+
+def _figure(harm: Harm) -> str:
+    figure = harm.error if harm.kl is None else harm.kl
+    return "not finite" if figure is None else f"{figure:.2g}"

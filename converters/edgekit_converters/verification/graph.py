@@ -1,0 +1,77 @@
+"""The gate for a graph: the compiled file against the float source, on samples held out for it."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from edgekit.bundle.manifest import Harm, Part, Verification
+from edgekit.bundle.vision import Probe
+from edgekit.common.host import default_threads
+from edgekit.common.progress import report
+from edgekit.engines.engine import open_engine
+from edgekit.tasks import Bar
+from edgekit.vision.distance import Distance
+from edgekit_converters.calibration.samples import InputMaker, Sample, SampleSet
+from edgekit_converters.models.workbench import Run
+from edgekit_converters.schemes.graph import QuantizedGraph
+from edgekit_converters.schemes.placement import FLOAT_BITS
+from edgekit_converters.schemes.repair import rank
+from edgekit_converters.verification.gate import BLAMED, judged
+from edgekit_converters.verification.probe import write_probe
+from edgekit_converters.verification.verifier import Verifier
+
+_FEWEST_VERIFIED = 8
+_PROBE_SEED = 40_000
+
+
+def verify_graph(
+    made: QuantizedGraph,
+    truth_of: Run,
+    maker: InputMaker,
+    bar: Bar,
+    verifier: Verifier,
+    folder: Path,
+) -> tuple[Verification, Probe]:
+    """The probe goes in last, and does not count toward the figures."""
+    job, backend = made.job, verifier.target.graphs
+    assert backend is not None
+    affordable = int(min(backend.macs_to_verify / job.macs, 1e9))
+    samples = job.samples.verification.first(max(_FEWEST_VERIFIED, affordable))
+    probe, distance = maker.made_up(_PROBE_SEED), Distance(job.classes)
+    samples.append(maker.sample(probe))
+    outputs = verifier.stream(outputs_of, folder, verifier.parts[0], samples)
+    for done, (sample, ours) in enumerate(zip(samples, outputs, strict=True), 1):
+        truth = truth_of(sample)
+        if done < len(samples):
+            distance.add(ours, truth)
+        report("Verifying", done, len(samples))
+    how = {"method": verifier.method, "data": job.samples.verified_on, "samples": distance.samples}
+    figures = {"status": "failed", "scope": _scope(made, verifier), **distance.figures, **vars(bar)}
+    result = judged(Verification.model_validate(how | figures))
+    harms = _still_narrow(made) if result.status == "failed" else made.harms
+    return result.model_copy(update={"worst_layers": harms[:BLAMED]}), write_probe(
+        folder, probe, truth, ours
+    )
+
+
+def outputs_of(folder: Path, part: Part, samples: SampleSet) -> Iterator[Sample]:
+    report("Verifying", 0, len(samples))
+    return map(open_engine(folder, part, threads=default_threads()).compute, samples)
+
+
+def _still_narrow(made: QuantizedGraph) -> list[Harm]:
+    """The layers that do harm and were not widened, worst first."""
+    narrow = made.scheme.narrow
+    harms = made.harms or (rank(made.job, made.scheme) if narrow < FLOAT_BITS else [])
+    return [harm for harm in harms if made.bits[harm.name] == narrow and harm.error != 0]
+
+
+def _scope(made: QuantizedGraph, verifier: Verifier) -> str | None:
+    job, scheme = made.job, made.scheme
+    notes = [verifier.scope, scheme.scope]
+    if wide := [name for name, bits in made.bits.items() if bits != scheme.narrow]:
+        share = sum(job.layers[name].macs for name in wide) / job.macs
+        notes.append(
+            f"{len(wide)} of {len(job.layers)} layers, with {share:.1%} of the arithmetic, "
+            f"were kept at {scheme.wide} bits"
+        )
+    return "; ".join(filter(None, notes)) or None

@@ -1,0 +1,1 @@
+"""One measurement on one device: running it, and working out its speed, energy and outcome."""

@@ -1,0 +1,176 @@
+"""One measurement: what runs, what it does, and under which conditions."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from edgekit.bundle.folder import open_bundle
+from edgekit.bundle.manifest import MANIFEST_NAME
+from edgekit.errors import InputError
+from edgekit.files.text import sha256_of
+from edgekit.llm.decoders.eviction import MIN_BUDGET
+from edgekit_agents.devices import Device, Settings, Word
+
+_DRAFT = Path(".draft")
+
+Program = Literal["llama_bench", "benchmark_model"]
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Generation(Strict):
+    """How a language bundle generates. The keys are arguments of ``edgekit.load``."""
+
+    draft: Path | None = None
+    prompt_lookup: bool = False
+    kv_budget: int | None = Field(default=None, ge=MIN_BUDGET)
+    kv_policy: Literal["window", "scored"] | None = None
+
+    @property
+    def given(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_defaults=True)
+
+
+class Subject(Strict):
+    """A bundle, a server, or another runtime's benchmark program with its model."""
+
+    kind: Literal["bundle", "endpoint"] | Program
+    is_text: bool
+    #: By their names on the device.
+    files: dict[str, Path] = {}
+    #: Its folder there.
+    place: str = ""
+    sha256: str
+    runtimes: list[str] = []
+    #: For a program: its path, the model's, and further arguments.
+    #: For an endpoint: its URL, its model, and the variable that holds its key.
+    command: list[str] = []
+    size_bytes: int | None = None
+    #: From the bundle's verification.
+    kl: float | None = None
+    top1_agreement: float | None = None
+    #: For the runner. A draft's path in here is its folder inside the bundle's on the device.
+    generation: Generation = Generation()
+
+    def generating(self, generation: Generation) -> "Subject":
+        """The same bundle, used in another way. Its draft travels with it."""
+        if not generation.given:
+            return self
+        if self.kind != "bundle" or not self.is_text:
+            raise InputError(f"`{min(generation.given)}=` is only for bundles of language models.")
+        files, runtimes, draft_sha256 = self.files, self.runtimes, ""
+        if generation.draft:
+            draft = bundle_subject(generation.draft)
+            files = files | {f"{_DRAFT}/{name}": path for name, path in draft.files.items()}
+            runtimes, draft_sha256 = sorted({*runtimes, *draft.runtimes}), draft.sha256
+            generation = generation.model_copy(update={"draft": _DRAFT})
+        digest = hashlib.sha256(
+            f"{self.sha256} {draft_sha256} {generation.given}".encode()
+        ).hexdigest()
+        changes = {"files": files, "runtimes": runtimes, "generation": generation}
+        return self.model_copy(
+            update=changes | {"sha256": digest, "place": f"{self.place}-{digest[:8]}"}
+        )
+
+
+def _place(path: Path) -> str:
+    """The same source goes to the same folder, so that only its changes are copied."""
+    digest = hashlib.sha256(bytes(path.resolve())).hexdigest()[:8]
+    return f"models/{re.sub(r'[^A-Za-z0-9_-]', '_', path.resolve().name)[:40]}-{digest}"
+
+
+def bundle_subject(folder: Path) -> Subject:
+    bundle = open_bundle(folder)
+    manifest = bundle.manifest
+    return Subject(
+        kind="bundle",
+        is_text=manifest.task == "text",
+        files={name: bundle.folder.absolute() / name for name in (MANIFEST_NAME, *manifest.files)},
+        place=_place(bundle.folder),
+        sha256=sha256_of(bundle.folder / MANIFEST_NAME),
+        runtimes=sorted({part.runtime for part in manifest.parts}),
+        size_bytes=bundle.size_bytes,
+        kl=manifest.verification.kl,
+        top1_agreement=manifest.verification.top1_agreement,
+    )
+
+
+def program_subject(kind: Program, command: list[str], files: Sequence[Path]) -> Subject:
+    """``files`` begins with the program and its model. Without any, both are on the device."""
+    for path in files:
+        if not path.is_file():
+            raise InputError(f"{path} does not exist.")
+    if len({path.name for path in files}) < len(files):
+        raise InputError("Two of its files have the same name.")
+    content = "\0".join([*command, *map(sha256_of, files)])
+    return Subject(
+        kind=kind,
+        is_text=kind == "llama_bench",
+        files={path.name: path.absolute() for path in files},
+        place=_place(files[1]) if files else "",
+        sha256=hashlib.sha256(content.encode()).hexdigest(),
+        command=command,
+        size_bytes=files[1].stat().st_size if files else None,
+    )
+
+
+class Workload(Strict):
+    #: ``latency`` is ``fixed`` for models without tokens.
+    kind: Annotated[Literal["fixed", "conversation", "latency", "sustained", "check"], Word]
+    prompt_tokens: int = Field(default=512, ge=1)
+    new_tokens: int = Field(default=128, ge=1)
+    inferences: int = Field(default=40, ge=1, le=100_000)
+    duration_s: float = Field(default=600, gt=0, le=86_400)
+    warmup: int = Field(default=1, ge=0, le=10_000)
+    #: Timed runs inside one trial.
+    runs: int = Field(default=3, ge=1, le=10_000)
+    in_order: bool = False
+    allow_fallback: bool = False
+    conversations: list[list[str]] = []
+
+    def fits(self, subject: Subject) -> bool:
+        if self.kind in ("fixed", "latency"):
+            return subject.is_text == (self.kind == "fixed")
+        if subject.kind == "endpoint":
+            return self.kind == "conversation"
+        return subject.kind == "bundle" and (subject.is_text or self.kind != "conversation")
+
+
+class Conditions(Strict):
+    energy: bool = False
+    phase_s: float = Field(default=30, gt=0, le=3600)
+    gauge_updates: int = Field(default=20, ge=2)
+    sample_hz: float = Field(default=10, ge=0.1, le=100)
+    #: The default is a little above what the device had at first.
+    start_temp_c: float | None = None
+    min_battery_pct: float = Field(default=20, ge=0, le=100)
+    cooldown_s: float = Field(default=600, ge=0)
+    timeout_s: float = Field(default=1800, ge=1, le=10**6)
+    reconnect_s: float = Field(default=120, ge=0)
+
+
+class Measurement(Strict):
+    #: Names the run on the device, so that it can be found again.
+    run_id: Annotated[str, Field(pattern=r"^[0-9a-z-]+$")]
+    name: str
+    subject: Subject
+    workload: Workload
+    settings: Settings
+    conditions: Conditions
+
+
+def obstacle(subject: Subject, device: Device) -> str | None:
+    """Why the device cannot run it. This touches nothing."""
+    if subject.kind != "bundle":
+        return None if device.runs_programs else "it cannot run programs"
+    if subject.generation.given and device.launch == "app":
+        return f"its app has no {min(subject.generation.given)}"
+    if missing := set(subject.runtimes) - set(device.runtimes):
+        return f"it has no runner for {min(missing)} bundles"
+    return None

@@ -1,0 +1,236 @@
+"""From the files that a run left to its figures, or to the reason why it has none."""
+
+import re
+import signal
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from pydantic import BaseModel
+
+from edgekit.common.arrays import Array
+from edgekit.errors import InputError
+from edgekit.runner.protocol import Event, Failed, Finished, Phase, Readings, Started, parse_events
+from edgekit_agents.devices import DeviceSpec, Facts, Settings, knobs, scripts
+from edgekit_agents.measuring import peers
+from edgekit_agents.measuring.energy import NoEnergy, measure_energy
+from edgekit_agents.measuring.measurement import Measurement
+from edgekit_agents.measuring.results import BenchResult, Timings, summarize, timings_of
+from edgekit_agents.sensors.gauge import CHARGING
+from edgekit_agents.sensors.kinds import KINDS
+from edgekit_agents.sensors.telemetry import Telemetry, parse_log
+from edgekit_agents.status import DeviceError, Status
+
+METER = "meter"
+
+_POINTS = 400
+_KILLED = 128
+_MEMORY = re.compile("bad_alloc|MemoryError|[Oo]ut of memory|[Ff]ailed to allocate")
+
+
+class Notes(BaseModel):
+    """What the host knew when it started the run."""
+
+    clock_offset_s: float | None
+    clock_uncertainty_s: float | None
+    power_source: str | None
+    no_power: str
+    start_temp_c: float | None = None
+    start_battery_pct: float | None = None
+    flags: list[str] = []
+
+
+class Timeline(BaseModel):
+    """For drawing. Times count from the run's start, and long series are thinned."""
+
+    phases: list[tuple[str, float, float]] = []
+    power_w: list[tuple[float, float]] = []
+    temp_c: list[tuple[float, float]] = []
+    rate: list[tuple[float, float]] = []
+
+
+@dataclass
+class Outcome:
+    status: Status
+    message: str = ""
+    result: BenchResult | None = None
+    timeline: Timeline | None = None
+    notes: Notes | None = None
+    #: Raw, by name.
+    files: dict[str, str] = field(default_factory=dict)
+    #: Phases of this length would give the energy that is missing.
+    needed_s: float | None = None
+
+
+def check_ending(files: Mapping[str, str], events: Sequence[Event], is_bundle: bool) -> None:
+    said = ("" if is_bundle else files.get("out.0", "")) + files.get("err", "")
+    for event in events:
+        if isinstance(event, Failed):
+            statuses: dict[object, Status] = {s: s for s in ("wrong-results", "out-of-memory")}
+            other: Status = "bad-input" if event.exit_code == InputError.exit_code else "failed"
+            raise DeviceError(statuses.get(event.cause, other), event.message)
+    if scripts.TIMED_OUT in files:
+        raise DeviceError("hang", "The run took longer than its timeout, and was stopped.")
+    if not files.get("exit", "").strip().isdecimal():
+        raise DeviceError("failed", "The run vanished. The device may have restarted, or be full.")
+    code = int(files["exit"])
+    if code == knobs.REFUSED:
+        raise DeviceError("setting-refused", " ".join(said.split())[-400:])
+    if code == _KILLED + signal.SIGKILL:
+        hint = "The system has most likely run out of memory."
+        raise DeviceError("out-of-memory", f"The runner was killed by SIGKILL. {hint}")
+    if code:
+        error = DeviceError.of_output(f"The runner ended with status {code}", said)
+        raise DeviceError("out-of-memory", str(error)) if _MEMORY.search(said) else error
+    if is_bundle and not any(isinstance(event, Finished) for event in events):
+        raise DeviceError.of_output("The runner did not finish", said or "it crashed")
+
+
+def check_battery_saver(facts: Facts, settings: Settings, logs: Iterable[Telemetry]) -> None:
+    """On a charger Android stores the setting, and does not enter the mode."""
+    if settings.power_mode != 1 or not facts.system.startswith("Android"):
+        return
+    if any(r.battery and r.battery.has_charger for log in logs for r in log.readings):
+        raise DeviceError(
+            "setting-refused",
+            "Android does not enter Battery Saver (power_mode=1) on a charger. Unplug the phone, "
+            "and use adb over Wi-Fi.",
+        )
+
+
+def interpret(
+    task: Measurement,
+    spec: DeviceSpec,
+    facts: Facts,
+    launch: str,
+    files: dict[str, str],
+    meter: Telemetry | None,
+) -> Outcome:
+    is_bundle = task.subject.kind == "bundle"
+    events = list(parse_events(files.get("out.0", ""))) if is_bundle else []
+    check_ending(files, events, is_bundle)
+    if task.workload.kind == "check":
+        return Outcome("ok", files=files)
+    notes = Notes.model_validate_json(files["notes.json"])
+    if is_bundle:
+        timings = timings_of(events, task.workload.kind == "sustained")
+    else:
+        marks = [float(mark) for mark in re.findall(r"@ (\S+)", files["marks"])]
+        timings = peers.timings(task, files, marks)
+    logs = {
+        name: parse_log(files[f"{name}.log"], kind, spec, loaded=True)
+        for name, kind in KINDS.items()
+        if f"{name}.log" in files
+    } | ({METER: meter} if meter else {})
+    check_battery_saver(facts, task.settings, logs.values())
+    result = summarize(task.name, spec.url, task.workload, timings)
+    result.launch, result.facts = launch, facts
+    result.settings = task.settings.model_dump(exclude_none=True) | task.subject.generation.given
+    result.settings |= dict(re.findall(r"(?m)^(\w+)=(.*)$", files.get("settings", "")))
+    result.flags += [*notes.flags, *_lapses(result.settings, events)]
+    outcome = Outcome("ok", result=result, notes=notes, files=files)
+    _add_heat(result, list(logs.values()), timings)
+    try:
+        _add_energy(result, task, notes, logs, timings)
+    except NoEnergy as reason:
+        result.unmeasured["energy_j"] = result.unmeasured["energy"] = str(reason)
+        outcome.needed_s = reason.needed_s
+    outcome.timeline = _timeline(timings, logs.get(notes.power_source or ""), list(logs.values()))
+    return outcome
+
+
+def _lapses(settings: Mapping[str, object], events: Sequence[Event]) -> Iterator[str]:
+    """Where the device was not as the result says for the whole run."""
+    for key, value in settings.items():
+        if (name := key.removesuffix(knobs.AT_END)) != key:
+            yield f"{name} was {settings.get(name)} at the start, and {value} at the end"
+    cpuset = next((e.versions.get("cpuset") for e in events if isinstance(e, Started)), None)
+    began_outside = cpuset not in (None, "unknown", "/") and "top-app" not in str(cpuset)
+    left = any(isinstance(e, Readings) and e.values.get("top_cpuset") == 0 for e in events)
+    if began_outside or left:
+        yield "the app ran outside the top-app cpuset, where Android gives it fewer or slower cores"
+
+
+def _add_heat(result: BenchResult, logs: Sequence[Telemetry], timings: Timings) -> None:
+    whole = Telemetry("all", [reading for log in logs for reading in log.readings])
+    result.max_temp_c, result.throttled = whole.max_temp_c, whole.throttled
+    for key, signal_ in (
+        ("max_temp_c", "temperature sensor"),
+        ("throttled", "signal of throttling"),
+    ):
+        if getattr(result, key) is None:
+            result.unmeasured[key] = f"the device has no {signal_} that can be read"
+    limits = [r.details for log in logs if log.kind == "limits" for r in log.readings]
+    for name in limits[0] if limits else ():
+        values = [read[name] for read in limits if read.get(name) is not None]
+        if "event_cnt" in name and values and values[-1] > values[0]:
+            result.flags.append(
+                f"over-current throttling: {name} rose by {values[-1] - values[0]:.0f}"
+            )
+        if "max_freq" in name and values and min(values) < values[0]:
+            result.flags.append(
+                f"{name} fell from {values[0] / 1e3:.0f} to {min(values) / 1e3:.0f} MHz"
+            )
+    reports = [r.time_s for r in whole.readings if r.throttled and r.time_s is not None]
+    if result.sustained and reports:
+        result.sustained.reported_at_s = max(
+            min(reports) - timings.shift_s - timings.rates[0][0], 0
+        )
+
+
+def _add_energy(
+    result: BenchResult,
+    task: Measurement,
+    notes: Notes,
+    logs: Mapping[str, Telemetry],
+    timings: Timings,
+) -> None:
+    if not task.conditions.energy:
+        raise NoEnergy("it was not asked for (--energy, or `energy: true`)")
+    if (source := notes.power_source) is None:
+        raise NoEnergy(notes.no_power)
+    if source not in logs:
+        raise NoEnergy(f"{source} gave nothing, or its host process was restarted during the run")
+    batteries = [r.battery for log in logs.values() for r in log.readings if r.battery]
+    if any(r.battery for r in logs[source].readings) and not all(b.drains for b in batteries):
+        raise NoEnergy(CHARGING)
+    on_host = source in (METER, "iphone_battery")
+    uncertainty_s = (notes.clock_uncertainty_s or 0) * on_host
+    result.energy = measure_energy(
+        logs[source],
+        timings.phases,
+        shift_s=timings.shift_s,
+        uncertainty_s=uncertainty_s + peers.EXIT_S * (task.subject.kind != "bundle"),
+        least_updates=task.conditions.gauge_updates,
+    )
+    if gaps := logs[source].gaps:
+        longest = max(gaps, key=lambda gap: gap.seconds)
+        others = f", and {len(gaps) - 1} shorter ones" if len(gaps) > 1 else ""
+        result.flags.append(f"{source} has {longest}{others}. The mean power leaves that out.")
+    work = (e.gross_j for name, e in result.energy.phases.items() if name not in ("idle", "load"))
+    result.energy_j = sum(work)
+
+
+def _thinned(times: Array, values: Array) -> list[tuple[float, float]]:
+    pieces = zip(*(np.array_split(v, min(len(v), _POINTS)) for v in (times, values)), strict=True)
+    return [(round(float(t.mean()), 3), round(float(v.mean()), 4)) for t, v in pieces]
+
+
+def _timeline(timings: Timings, power: Telemetry | None, logs: Sequence[Telemetry]) -> Timeline:
+    phases: list[Phase] = [*timings.phases, *([timings.timed] if timings.timed else [])]
+    if not phases:
+        return Timeline()
+    start_s = min(phase.start_s for phase in phases)
+    origin_s = start_s + timings.shift_s
+    line = Timeline(phases=[(p.name, p.start_s - start_s, p.end_s - start_s) for p in phases])
+    if power and power.watts.size and power.times_s is not None:
+        line.power_w = _thinned(power.times_s - origin_s, power.watts)
+    if hottest := max(logs, key=lambda log: log.max_temp_c or 0, default=None):
+        points = [(r.time_s, max(r.temps_c.values())) for r in hottest.readings if r.temps_c]
+        if points:
+            times, temps = np.array(points, float).T
+            line.temp_c = _thinned(times - origin_s, temps)
+    if timings.rates:
+        times, rates = np.array(timings.rates).T
+        line.rate = _thinned(times - start_s, rates)
+    return line

@@ -1,0 +1,190 @@
+"""llama-bench and LiteRT's benchmark_model: their arguments, and what they print."""
+
+import json
+import math
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel, Field, TypeAdapter
+
+from edgekit.runner.protocol import Loaded, Phase
+from edgekit_agents.measuring.measurement import Measurement
+from edgekit_agents.measuring.results import BenchResult, Sample, Timings
+from edgekit_agents.sensors.reading import number, scaled
+from edgekit_agents.status import DeviceError
+
+#: A program's timed runs end this near to its exit, at most.
+EXIT_S = 1.0
+
+
+class LlamaTest(BaseModel):
+    n_prompt: int
+    n_gen: int
+    samples_ns: list[int] = Field(min_length=1)
+    avg_ts: float
+    n_threads: int = 0
+    model_type: str = ""
+    cpu_info: str = ""
+    backends: str = ""
+
+
+def parse_llama_bench(text: str) -> list[LlamaTest]:
+    """Its JSON, among whatever else was printed."""
+    for start in re.finditer(r"(?m)^\s*\[", text):
+        with suppress(ValueError, RecursionError):
+            value, _ = json.JSONDecoder().raw_decode(text, start.end() - 1)
+            return TypeAdapter(list[LlamaTest]).validate_python(value)
+    return []
+
+
+@dataclass(frozen=True)
+class LiteRtRun:
+    runs: int
+    mean_s: float
+    init_s: float | None
+    first_s: float | None
+    median_s: float | None
+    p95_s: float | None
+    delegate: str | None
+    delegated: str | None
+    memory_overall_mb: float | None
+
+
+def parse_benchmark_model(text: str) -> LiteRtRun | None:
+    def after(label: str, factor: float = 1e-6) -> float | None:
+        found = re.search(rf"{label}([\d.e+]+)", text)
+        return scaled(found and found[1], factor)
+
+    counts = re.findall(r"count=\d.*", text)  # The first is the warm-up.
+    timed = dict(re.findall(r"(\w+)=(\S+)", counts[-1])) if counts else {}
+    mean_s, runs = after(r"Inference \(avg\): "), number(timed.get("count"))
+    if not mean_s or not runs:
+        return None
+    applied = re.search(r"(\w+) delegate, and the model graph will (not be|be \w+)", text)
+    extents = {"be completely": "complete", "be partially": "partial", "not be": "none"}
+    return LiteRtRun(
+        runs=int(runs),
+        mean_s=mean_s,
+        init_s=after("Init: "),
+        first_s=after("First inference: "),
+        median_s=scaled(timed.get("median"), 1e-6),
+        p95_s=scaled(timed.get("p95"), 1e-6),
+        delegate=applied[1] if applied else None,
+        delegated=extents.get(applied[2]) if applied else None,
+        memory_overall_mb=after("overall=", 1),
+    )
+
+
+def needs_pilot(task: Measurement) -> bool:
+    """llama-bench takes a count and no duration, so its pace must be known to fill a phase."""
+    return task.subject.kind == "llama_bench" and task.conditions.energy
+
+
+def commands(
+    task: Measurement, folder: str | None, phase_s: float | None, pilot: BenchResult | None
+) -> list[list[str]]:
+    """``folder`` holds the program and its model, unless they were on the device already."""
+    program, model, *extra = task.subject.command
+    workload, threads, start = task.workload, task.settings.threads, [program]
+    if folder:
+        start, model = (
+            ["env", f"LD_LIBRARY_PATH={folder}", f"{folder}/{program}"],
+            f"{folder}/{model}",
+        )
+    if task.subject.kind == "benchmark_model":
+        flags = {
+            "graph": model,
+            "num_runs": workload.inferences * workload.runs,
+            "min_secs": phase_s or 0,
+            "max_secs": task.conditions.timeout_s,
+            "num_threads": threads,
+        }
+        return [[*start, *(f"--{k}={v}" for k, v in flags.items() if v is not None), *extra]]
+
+    def test(prompt: int, new: int, depth: int, each_ms: float) -> list[str]:
+        runs = max(workload.runs, math.ceil(1100 * (phase_s or 0) / each_ms))
+        values = {"-m": model, "-p": prompt, "-n": new, "-d": depth, "-r": runs, "-t": threads}
+        pairs = ((flag, str(value)) for flag, value in values.items() if value is not None)
+        return [*start, *(word for pair in pairs for word in pair), "-o", "json", *extra]
+
+    prefill_ms = (pilot and pilot.time_to_first_token_ms) or math.inf
+    tests = [test(workload.prompt_tokens, 0, 0, prefill_ms)]
+    if workload.new_tokens > 1:  # As in our runner, decode follows the prompt.
+        decode_ms = pilot.latency_ms - prefill_ms if pilot else math.inf
+        tests.append(test(0, workload.new_tokens - 1, workload.prompt_tokens, decode_ms))
+    return tests
+
+
+def timings(task: Measurement, files: Mapping[str, str], marks: Sequence[float]) -> Timings:
+    """``marks`` are the start of idle, and then the start and the end of each command."""
+    outputs = [files[name] for name in sorted(files) if name.startswith("out.")]
+    idle, ends = Phase(name="idle", start_s=marks[0], end_s=marks[1]), marks[2::2]
+    if task.subject.kind == "benchmark_model":
+        return _litert(task, outputs[0] + files.get("err", ""), idle, ends[0])
+    tests = [parse_llama_bench(output) for output in outputs]
+    if any(len(found) != 1 or min(found[0].samples_ns) <= 0 for found in tests):
+        raise DeviceError("failed", "llama-bench did not print one test in JSON. Check its `args`.")
+    return _llama([found[0] for found in tests], idle, ends)
+
+
+def _ending(name: str, end_s: float, seconds: float, **counts: Any) -> Phase:
+    return Phase(name=name, start_s=end_s - seconds, end_s=end_s, **counts)
+
+
+def _llama(tests: list[LlamaTest], idle: Phase, ends: Sequence[float]) -> Timings:
+    prefill, decode = tests[0], tests[1] if len(tests) > 1 else None
+    samples = []
+    for number_, prefill_ns in enumerate(
+        prefill.samples_ns[: min(len(t.samples_ns) for t in tests)]
+    ):
+        decode_ns = decode.samples_ns[number_] if decode else 0
+        samples.append(
+            Sample(
+                prompt_tokens=prefill.n_prompt,
+                new_tokens=1 + (decode.n_gen if decode else 0),
+                time_to_first_token_ms=prefill_ns / 1e6,
+                latency_ms=(prefill_ns + decode_ns) / 1e6,
+                prefill_tokens_per_s=1e9 * prefill.n_prompt / prefill_ns,
+                decode_tokens_per_s=1e9 * decode.n_gen / decode_ns if decode else None,
+            )
+        )
+    phases = [idle]
+    for name, test, end_s in zip(("prefill", "decode"), tests, ends, strict=False):
+        runs, seconds = len(test.samples_ns), sum(test.samples_ns) / 1e9
+        tokens = runs * (test.n_prompt + test.n_gen)
+        phases.append(_ending(name, end_s, seconds, repeats=runs, tokens=tokens))
+    loaded = Loaded(
+        target=f"llama.cpp {prefill.backends}".strip(),
+        quant=prefill.model_type,
+        cpu=prefill.cpu_info,
+        threads=prefill.n_threads,
+        load_s=None,
+    )
+    return Timings(loaded, samples, phases=phases)
+
+
+def _litert(task: Measurement, output: str, idle: Phase, end_s: float) -> Timings:
+    if (run := parse_benchmark_model(output)) is None:
+        raise DeviceError("failed", "benchmark_model printed no timings.")
+    if run.delegated == "none":
+        raise DeviceError("failed", f"The {run.delegate} delegate took none of the graph.")
+    loaded = Loaded(
+        task="tensors",
+        target=f"LiteRT {run.delegate or 'CPU'}",
+        quant="",
+        cpu="",
+        threads=task.settings.threads or 0,
+        load_s=run.init_s,
+    )
+    known = {"p50": run.median_s, "p95": run.p95_s}
+    return Timings(
+        loaded,
+        [Sample(inferences=run.runs, latency_ms=1000 * (run.median_s or run.mean_s))],
+        percentiles={name: 1000 * seconds for name, seconds in known.items() if seconds},
+        phases=[idle, _ending("inference", end_s, run.runs * run.mean_s, repeats=run.runs)],
+        flags=[f"the {run.delegate} delegate took only part of the graph"]
+        * (run.delegated == "partial"),
+    )

@@ -1,0 +1,137 @@
+"""Estimating a split prefill: the runtime's own scheduler, on a simulated clock."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import BaseModel, Field, PositiveInt
+
+from edgekit.errors import InputError
+from edgekit.files.schema import validate
+from edgekit.llm.lanes.schedule import CPU, NPU, ChunkStep, Plan, Schedule, Span, idle_shares
+
+_Milliseconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
+@dataclass(frozen=True)
+class StepTime:
+    """Seconds for each token: a fixed part, and a part for each token that it attends to."""
+
+    fixed: float
+    per_seen: float = 0.0
+
+
+@dataclass(frozen=True)
+class Estimate:
+    prefill_ms: float
+    idle_share: dict[str, float]
+
+
+class _Given(BaseModel, extra="forbid"):
+    chunk: PositiveInt
+    ms: dict[str, _Milliseconds]
+
+
+class _TraceEvent(BaseModel):
+    name: str
+    dur: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0
+    args: dict[str, Any] = {}
+
+
+class _Trace(BaseModel):
+    events: list[_TraceEvent] = Field(alias="traceEvents")
+
+
+def _chunk_sizes(tokens: int, chunk: int) -> list[int]:
+    return [min(chunk, tokens - start) for start in range(0, tokens, chunk)]
+
+
+def read_times(content: dict[str, Any], name: str, plan: Plan, chunk: int) -> list[StepTime]:
+    """From a trace that ``bench`` wrote at this ``chunk``, or from patterns of step names."""
+    if "traceEvents" in content:
+        return _fitted(validate(_Trace, content, name).events, name, plan, chunk)
+    given = validate(_Given, content, name)
+    times = []
+    for step in plan.steps:
+        matches = [ms for pattern, ms in given.ms.items() if fnmatchcase(step.name, pattern)]
+        if not matches:
+            raise InputError(f'{name} has no time for the step {step.name}. "*" matches any.')
+        times.append(StepTime(matches[0] / 1000 / given.chunk))
+    return times
+
+
+def _fitted(events: Sequence[_TraceEvent], name: str, plan: Plan, chunk: int) -> list[StepTime]:
+    seconds: dict[str, dict[int, float]] = defaultdict(dict)
+    for event in events:
+        if type(event.args.get("chunk")) is int:
+            seconds[event.name][event.args["chunk"]] = event.dur / 1e6
+    tokens = next((e.args.get("tokens") for e in events if e.name == "prefill"), None)
+    if type(tokens) is not int or tokens < chunk:
+        raise InputError(f"{name} must be a trace of a prompt of at least {chunk} tokens.")
+    full = range(tokens // chunk)  # A last, shorter chunk would bend the fit.
+    times = []
+    for step, part in zip(plan.steps, plan.parts, strict=True):
+        if len(seconds[step.name]) != -(-tokens // chunk) or not all(
+            n in seconds[step.name] for n in full
+        ):
+            raise InputError(f"{name} is not a trace of this bundle: see the step {step.name}.")
+        per_token = np.array([seconds[step.name][number] for number in full]) / chunk
+        slope = 0.0
+        seen = chunk * (np.arange(len(full)) + 1.0)
+        if part.macs_per_token_seen and len(full) > 1:
+            slope = float(
+                np.clip(np.polyfit(seen, per_token, 1)[0], 0, per_token.mean() / seen.mean())
+            )
+        times.append(StepTime(max(float(per_token.mean() - slope * seen.mean()), 1e-12), slope))
+    return times
+
+
+def task_seconds(
+    plan: Plan, times: Sequence[StepTime], tokens: int, chunk: int, npu_ratio: float | None
+) -> dict[ChunkStep, float]:
+    """The NPU pays for padding too. ``npu_ratio`` sets its work over the CPU's."""
+    seconds, totals = {}, dict.fromkeys((CPU, NPU), 0.0)
+    for number, size in enumerate(_chunk_sizes(tokens, chunk)):
+        for step, (time, lane) in enumerate(zip(times, plan.lanes, strict=True)):
+            per_token = time.fixed + time.per_seen * (number * chunk + size)
+            seconds[ChunkStep(number, step)] = per_token * (chunk if lane == NPU else size)
+            totals[lane] += seconds[ChunkStep(number, step)]
+    scale = 1 if npu_ratio is None else npu_ratio * totals[CPU] / totals[NPU]
+    return {task: s * scale if plan.lanes[task.step] == NPU else s for task, s in seconds.items()}
+
+
+def simulate_timeline(schedule: Schedule, seconds: Callable[[ChunkStep], float]) -> list[Span]:
+    now, timeline = 0.0, []
+    running: list[tuple[float, str, ChunkStep]] = []
+    while True:
+        for lane in sorted(schedule.ready.keys() - {lane for _, lane, _ in running}):
+            if task := schedule.pick(lane):
+                end = now + seconds(task)
+                timeline.append(
+                    Span(lane, schedule.plan.steps[task.step].name, task.chunk, now, end)
+                )
+                heapq.heappush(running, (end, lane, task))
+        if not running:
+            return timeline
+        now, _, finished = heapq.heappop(running)
+        schedule.finish(finished)
+
+
+def estimate(plan: Plan, seconds: Mapping[ChunkStep, float], *, in_order: bool) -> Estimate:
+    schedule = Schedule(plan, max(seconds).chunk + 1, seconds.__getitem__, in_order=in_order)
+    timeline = simulate_timeline(schedule, seconds.__getitem__)
+    return Estimate(1000 * max(span.end_s for span in timeline), idle_shares(timeline))
+
+
+def npu_mac_share(plan: Plan, tokens: int, chunk: int) -> float:
+    """Without padding, and with every query of a chunk charged for all keys up to its end."""
+    macs = dict.fromkeys((CPU, NPU), 0)
+    for number, size in enumerate(_chunk_sizes(tokens, chunk)):
+        for part in plan.parts:
+            seen = number * chunk + size
+            macs[part.processor] += size * (part.macs_per_token + part.macs_per_token_seen * seen)
+    return macs[NPU] / sum(macs.values())

@@ -1,0 +1,237 @@
+"""One device, taking one task after another."""
+
+import hashlib
+import shlex
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import TypeVar
+
+import filelock
+
+from edgekit.bundle.manifest import MANIFEST_NAME
+from edgekit.common.cache import cache_folder
+from edgekit.errors import EdgekitError, InputError
+from edgekit.files.text import sha256_of
+from edgekit.runner.protocol import Job, Started, parse_events
+from edgekit_agents.devices import Clock, DeviceSpec, Facts, Run, open_device
+from edgekit_agents.measuring import peers
+from edgekit_agents.measuring.measurement import Measurement, obstacle
+from edgekit_agents.measuring.outcomes import METER, Notes, Outcome, check_battery_saver, interpret
+from edgekit_agents.measuring.readiness import Cooler, power_source
+from edgekit_agents.measuring.results import BenchResult
+from edgekit_agents.sensors.host import HostSensor
+from edgekit_agents.status import DeviceError
+
+_Result = TypeVar("_Result")
+
+_LONGEST_PHASE_S = 600
+_PHASES = 4  # Idle, load, prefill and decode.
+_METER_START_S = 60
+# Each look wakes the device and its radio, so they grow rare.
+_FIRST_LOOK_S, _RAREST_LOOK_S, _LOOK_SHARE = 0.03, 10, 0.15
+_GRACE_S = 60
+
+
+class Station:
+    def __init__(self, spec: DeviceSpec) -> None:
+        self._spec, self._device = spec, open_device(spec)
+        self._cooler, self._in_reach = Cooler(), True
+        self._folders: dict[str, str] = {}
+        self._pilots: dict[str, BenchResult] = {}
+        #: What this device's gauge has been seen to need.
+        self._phase_s = 0.0
+
+    @cached_property
+    def facts(self) -> Facts:
+        return self._device.facts()
+
+    def present_facts(self) -> Facts | None:
+        """``None`` if the device is out of reach, which is tried only once."""
+        if self._in_reach:
+            try:
+                return self.facts
+            except DeviceError:
+                self._in_reach = False
+        return None
+
+    def run(self, task: Measurement) -> Outcome:
+        """If the task's run is on the device already, it is awaited and not started again.
+
+        It stays there until ``release``, so a result is never only in this process.
+        """
+        try:
+            if reason := obstacle(task.subject, self._device):
+                raise DeviceError(
+                    "no-runner", f"{self._spec.url} cannot run {task.name}: {reason}."
+                )
+            name = hashlib.sha256(self.facts.identity.encode()).hexdigest()[:16]
+            with filelock.FileLock(cache_folder("locks") / name):
+                outcome = self._measure(task)
+                if outcome.needed_s and self._phase_s < outcome.needed_s <= _LONGEST_PHASE_S:
+                    self._phase_s = outcome.needed_s
+                    self.release(task.run_id)
+                    outcome = self._measure(task)
+                return outcome
+        except DeviceError as error:
+            return Outcome(error.status, str(error))
+        except EdgekitError as error:
+            return Outcome("bad-input" if isinstance(error, InputError) else "failed", str(error))
+
+    def release(self, run_id: str) -> None:
+        if "facts" in vars(self):
+            with suppress(DeviceError):  # The next run on the device cleans up after this one.
+                self._device.discard(run_id)
+
+    def close(self) -> None:
+        self._device.close()
+
+    def _patiently(self, task: Measurement, work: Callable[[], _Result]) -> _Result:
+        """Across a dropped link."""
+        deadline, wait_s = None, 0.1
+        while True:
+            try:
+                return work()
+            except DeviceError as error:
+                deadline = deadline or time.monotonic() + task.conditions.reconnect_s
+                if error.status != "offline" or time.monotonic() >= deadline:
+                    raise
+                time.sleep(wait_s := min(2 * wait_s, 5))
+
+    def _measure(self, task: Measurement) -> Outcome:
+        device, patiently = self._device, partial(self._patiently, task)
+        with ExitStack() as stack:
+            sensors: dict[str, HostSensor] = {}
+            clock, launch = None, None
+            if patiently(partial(device.state, task.run_id)) == "absent":
+                run, clock = self._prepare(task)
+                commands = device.host_sensors()
+                if self._spec.meter and task.conditions.energy:
+                    commands[METER] = shlex.split(self._spec.meter)
+                sensors = {n: stack.enter_context(HostSensor(c)) for n, c in commands.items()}
+                if METER in sensors:
+                    sensors[METER].wait_for_lines(2, _METER_START_S)
+                started_s = time.time()
+                while not patiently(partial(device.start, run)):
+                    time.sleep(1)
+                launch = started_s, time.time()
+            self._await(task)
+        files = patiently(partial(device.collect, task.run_id))
+        try:
+            if sensors and launch and clock is None:
+                clock = _clock_from_launch(files, *launch)
+            meter, offset_s = None, clock.offset_s if clock else 0
+            for name, sensor in sensors.items():
+                if name == METER:
+                    files["meter.csv"] = sensor.text()
+                    meter = sensor.capture(self._spec, offset_s)
+                else:
+                    files[f"{name}.log"] = f"# edgekit {name}\n{sensor.stamped(offset_s)}"
+            mode = device.launch if task.subject.kind == "bundle" else "shell"
+            return interpret(task, self._spec, self.facts, mode, files, meter)
+        except DeviceError as error:
+            return Outcome(error.status, str(error), files=files)
+
+    def _prepare(self, task: Measurement) -> tuple[Run, Clock | None]:
+        device, conditions, subject = self._device, task.conditions, task.subject
+        patiently = partial(self._patiently, task)
+        read = partial(patiently, partial(device.read_sensors, self.facts.sensors))
+        if conditions.energy:  # A charging phone is caught before anything long.
+            power_source(read(), self._spec, wanted=True)
+        if subject.kind == "bundle":
+            patiently(device.install_runner)
+        if subject.files and subject.sha256 not in self._folders:
+            self._folders[subject.sha256] = patiently(
+                partial(device.put, subject.files, subject.place)
+            )
+        folder = self._folders.get(subject.sha256)
+        pilot = self._pilot(task) if peers.needs_pilot(task) else None
+
+        ready = self._cooler.wait(read, conditions)
+        check_battery_saver(self.facts, task.settings, ready.logs.values())
+        source, no_power = power_source(ready.logs, self._spec, wanted=conditions.energy)
+        phase_s = max(conditions.phase_s, self._phase_s) if conditions.energy and source else None
+        clock = patiently(device.clock) if self.facts.sensors or self._spec.meter else None
+        notes = Notes(
+            clock_offset_s=clock.offset_s if clock else None,
+            clock_uncertainty_s=clock.uncertainty_s if clock else None,
+            power_source=source,
+            no_power=no_power,
+            start_temp_c=ready.temp_c,
+            start_battery_pct=ready.battery_pct,
+            flags=ready.flags,
+        )
+        run = Run(
+            id=task.run_id,
+            job=None,
+            commands=[],
+            settings=task.settings,
+            sensors=self.facts.sensors,
+            sample_hz=conditions.sample_hz,
+            idle_s=0,
+            timeout_s=self._allowed_s(task),
+            notes=notes.model_dump_json(),
+        )
+        if subject.kind == "bundle":
+            return replace(run, job=_job(task, str(folder), phase_s)), clock
+        commands = peers.commands(task, folder, phase_s, pilot)
+        return replace(run, commands=commands, idle_s=phase_s or 0), clock
+
+    def _pilot(self, task: Measurement) -> BenchResult:
+        key = task.model_dump_json(include={"subject", "workload", "settings"})
+        if key not in self._pilots:
+            quick = task.conditions.model_copy(update={"energy": False})
+            pilot = task.model_copy(update={"run_id": f"{task.run_id}-pilot", "conditions": quick})
+            try:
+                outcome = self._measure(pilot)
+            finally:
+                self.release(pilot.run_id)
+            if outcome.result is None:
+                raise DeviceError(outcome.status, outcome.message)
+            self._pilots[key] = outcome.result
+        return self._pilots[key]
+
+    def _allowed_s(self, task: Measurement) -> float:
+        """The timeout is on top of the time that the task asks for."""
+        conditions, workload = task.conditions, task.workload
+        phases_s = _PHASES * max(conditions.phase_s, self._phase_s) * conditions.energy
+        return (
+            conditions.timeout_s + phases_s + workload.duration_s * (workload.kind == "sustained")
+        )
+
+    def _await(self, task: Measurement) -> None:
+        start_s = time.monotonic()
+        while self._patiently(task, partial(self._device.state, task.run_id)) == "running":
+            if (waited_s := time.monotonic() - start_s) > self._allowed_s(task) + _GRACE_S:
+                raise DeviceError("hang", "The run took longer than its timeout, and did not stop.")
+            time.sleep(min(_FIRST_LOOK_S + _LOOK_SHARE * waited_s, _RAREST_LOOK_S))
+
+
+def _clock_from_launch(files: dict[str, str], before_s: float, after_s: float) -> Clock | None:
+    """Without a shell to ask, the runner's first event is taken to lie inside its launch."""
+    for event in parse_events(files.get("out.0", "")):
+        if isinstance(event, Started):
+            half_s = (after_s - before_s) / 2
+            clock = Clock(event.unix_s - before_s - half_s, half_s)
+            notes = Notes.model_validate_json(files["notes.json"])
+            notes.clock_offset_s, notes.clock_uncertainty_s = clock.offset_s, half_s
+            files["notes.json"] = notes.model_dump_json()
+            return clock
+    return None
+
+
+def _job(task: Measurement, folder: str, phase_s: float | None) -> Job:
+    workload, generation = task.workload, task.subject.generation
+    draft = {"draft": f"{folder}/{generation.draft}"} if generation.draft else {}
+    return Job(
+        **generation.given | draft,
+        bundle=folder,
+        manifest_sha256=sha256_of(task.subject.files[MANIFEST_NAME]),
+        workload="fixed" if workload.kind == "latency" else workload.kind,
+        threads=task.settings.threads,
+        repeats=workload.runs,
+        phase_s=phase_s,
+        **workload.model_dump(exclude={"kind", "runs"}),
+    )

@@ -1,0 +1,72 @@
+"""What all blocks share: they nest, they name their tensors, and they can load them."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from edgekit.blocks.ops import T
+from edgekit.blocks.state import KvCache, RecurrentState
+from edgekit.common.arrays import Array
+
+Shape = tuple[int, ...]
+#: Gives a checkpoint's tensor by its name, as float32.
+Read = Callable[[str], Array]
+
+_Found = TypeVar("_Found", bound="Block")
+_Self = TypeVar("_Self", bound="Block")
+
+
+@dataclass(frozen=True)
+class Block:
+    """A piece of a model. An architecture makes it without weights, and ``loaded`` adds them."""
+
+    def __call__(self, ops: Any, x: Any) -> Any:
+        """The block's arithmetic, in whichever framework ``ops`` writes."""
+        raise NotImplementedError
+
+    @property
+    def state(self) -> KvCache | RecurrentState | None:
+        """What this block keeps from one call to the next."""
+        return None
+
+    def tensors(self) -> Iterator[tuple[str, Shape]]:
+        """The name and the shape of each checkpoint tensor that it reads."""
+        for inner in self._inner_blocks().values():
+            yield from inner.tensors()
+
+    def loaded(self: _Self, read: Read) -> _Self:
+        return self._with_inner(lambda inner: inner.loaded(read))
+
+    def find(self, kind: type[_Found]) -> Iterator[_Found]:
+        """The blocks of this kind, among itself and all that it contains."""
+        if isinstance(self, kind):
+            yield self
+        for inner in self._inner_blocks().values():
+            yield from inner.find(kind)
+
+    def rewritten(self: _Self, kind: type[_Found], change: Callable[[_Found], _Found]) -> _Self:
+        """A copy in which ``change`` was applied to each block of this kind that it contains."""
+        return self._with_inner(
+            lambda inner: (
+                change(inner) if isinstance(inner, kind) else inner.rewritten(kind, change)
+            )
+        )
+
+    def _inner_blocks(self) -> dict[str, "Block"]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, Block)}
+
+    def _with_inner(self: _Self, change: Callable[["Block"], Any]) -> _Self:
+        return replace(self, **{name: change(b) for name, b in self._inner_blocks().items()})
+
+
+def weights() -> Any:
+    """A field for an array that is empty until the block is loaded."""
+    return field(default_factory=lambda: np.empty(0, np.float32), compare=False, repr=False)
+
+
+def apply_blocks(blocks: Iterable[Block], ops: object, x: T) -> T:
+    for block in blocks:
+        x = block(ops, x)
+    return x

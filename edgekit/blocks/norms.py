@@ -1,0 +1,50 @@
+"""Normalisation."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from edgekit.blocks.block import Block, Read, Shape, weights
+from edgekit.blocks.ops import Ops, T
+from edgekit.common.arrays import Array
+
+
+@dataclass(frozen=True)
+class RmsNorm(Block):
+    name: str
+    module: str
+    size: int
+    epsilon: float
+    #: Gemma stores each gain less this.
+    offset: float = 0.0
+    gain: Array = weights()
+
+    def __call__(self, ops: Ops[T], x: T) -> T:
+        return ops.rms_norm(x, self)
+
+    def tensors(self) -> Iterator[tuple[str, Shape]]:
+        yield f"{self.module}.weight", (self.size,)
+
+    def loaded(self, read: Read) -> "RmsNorm":
+        return replace(self, gain=read(f"{self.module}.weight") + np.float32(self.offset))
+
+    def without_gain(self) -> "RmsNorm":
+        return replace(self, gain=np.ones_like(self.gain))
+
+
+@dataclass(frozen=True)
+class LayerNorm(RmsNorm):
+    """It subtracts the mean before it divides, and adds a bias after the gain."""
+
+    bias: Array = weights()
+
+    def __call__(self, ops: Any, x: Any) -> Any:
+        return ops.layer_norm(x, self)
+
+    def tensors(self) -> Iterator[tuple[str, Shape]]:
+        return ((f"{self.module}.{kind}", (self.size,)) for kind in ("weight", "bias"))
+
+    def loaded(self, read: Read) -> "LayerNorm":
+        return replace(self, gain=read(f"{self.module}.weight"), bias=read(f"{self.module}.bias"))

@@ -1,0 +1,39 @@
+"""The residual stream, and the branches that read it and add to it."""
+
+from dataclasses import dataclass
+
+from edgekit.blocks.block import Block
+from edgekit.blocks.linear import Linear
+from edgekit.blocks.norms import RmsNorm
+from edgekit.blocks.ops import Ops, T
+
+
+@dataclass(frozen=True)
+class Branch(Block):
+    """One matrix of a branch reads the residual stream, and one writes to it."""
+
+    reader: Linear
+    writer: Linear
+
+
+@dataclass(frozen=True)
+class Residual(Block):
+    norm: RmsNorm
+    branch: Branch
+    #: Applies to the branch's output, before that is added to the stream.
+    post_norm: RmsNorm | None = None
+
+    def __call__(self, ops: Ops[T], x: T) -> T:
+        update = self.branch(ops, self.norm(ops, x))
+        return ops.add(x, self.post_norm(ops, update) if self.post_norm else update)
+
+
+@dataclass(frozen=True)
+class Layer(Block):
+    """The mixer passes information between tokens, and the MLP works on each token alone."""
+
+    mixer: Residual
+    mlp: Residual
+
+    def __call__(self, ops: Ops[T], x: T) -> T:
+        return self.mlp(ops, self.mixer(ops, x))

@@ -1,0 +1,81 @@
+"""Opening a bundle. Nothing in it is trusted until its path and hash have been checked."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgekit.bundle.manifest import (
+    MANIFEST_NAME,
+    FileEntry,
+    Manifest,
+    Part,
+    Step,
+    Text,
+    parse_manifest,
+)
+from edgekit.errors import BundleError, InputError
+from edgekit.files.text import read_json_object, sha256_of
+
+MAX_MANIFEST_BYTES = 16 << 20
+_REMEDY = "Copy the bundle again, or convert it again."
+
+
+@dataclass(frozen=True)
+class CompiledDecoder:
+    """The share of a bundle that a decoder needs. Verification has it before the rest exists."""
+
+    folder: Path
+    parts: list[Part]
+    plans: dict[str, list[Step]]
+    text: Text
+
+
+@dataclass(frozen=True)
+class Bundle:
+    folder: Path
+    manifest: Manifest
+    #: What computes it, if the user let that stand in for its own processor.
+    fallback: str | None = None
+
+    @property
+    def decoder(self) -> CompiledDecoder:
+        manifest = self.manifest
+        if manifest.text is None:
+            raise BundleError(
+                f"{self.folder} is not a language model: its task is {manifest.task}."
+            )
+        return CompiledDecoder(self.folder, manifest.parts, manifest.plans, manifest.text)
+
+    @property
+    def size_bytes(self) -> int:
+        listed = sum(entry.size_bytes for entry in self.manifest.files.values())
+        return listed + (self.folder / MANIFEST_NAME).stat().st_size
+
+
+def open_bundle(folder: Path) -> Bundle:
+    folder = folder.expanduser()
+    path = folder / MANIFEST_NAME
+    if not path.is_file():
+        cause = f"it has no {MANIFEST_NAME}" if folder.is_dir() else "there is no such folder"
+        raise BundleError(f"{folder} is not a bundle: {cause}. Make one with `edgekit convert`.")
+    try:
+        value = read_json_object(path, MAX_MANIFEST_BYTES)
+    except InputError as error:
+        raise BundleError(f"{error} {_REMEDY}") from error
+    manifest = parse_manifest(value, str(path))
+    for name, entry in manifest.files.items():
+        if fault := _fault(folder, name, entry):
+            raise BundleError(f"{folder / name} {fault}. {_REMEDY}")
+    return Bundle(folder, manifest)
+
+
+def _fault(folder: Path, name: str, entry: FileEntry) -> str | None:
+    path = folder / name
+    if not path.is_file():
+        return "is missing"
+    if not path.resolve().is_relative_to(folder.resolve()):
+        return "is a link that leaves the bundle"
+    if (size := path.stat().st_size) != entry.size_bytes:
+        return f"is damaged: it has {size} bytes instead of {entry.size_bytes}"
+    if sha256_of(path) != entry.sha256:
+        return "is damaged: its SHA-256 differs from the manifest's"
+    return None

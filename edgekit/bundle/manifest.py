@@ -1,0 +1,273 @@
+"""The schema of ``edgekit.json``. docs/bundle.md describes every key."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+
+from edgekit.bundle.record import BundlePath, Record, Sha256
+from edgekit.bundle.vision import Classes, Preprocess, Probe, Tiling
+from edgekit.errors import BundleError
+from edgekit.files.schema import validate
+
+FORMAT_VERSION = 1
+MANIFEST_NAME = "edgekit.json"
+
+#: What this runtime can do. A bundle that ``requires`` anything else is refused.
+CAPABILITIES = frozenset(
+    {"text", "single-graph-decoder", "split-prefill", "image-tiles", "single-graph"}
+    | {"stateful-decoder", "int8-kv-cache", "recurrent-state"}
+)
+
+TaskName = Literal["text", "classification", "segmentation", "tensors"]
+Method = Literal["executed", "emulated", "simulated", "unverified"]
+
+
+class FileEntry(Record):
+    size_bytes: NonNegativeInt
+    sha256: Sha256
+
+
+class Port(Record):
+    """An input or output of a part. Runtimes find it by role and index, never by name."""
+
+    name: str
+    role: str
+    index: NonNegativeInt = 0
+    dtype: str
+    shape: list[int | str]
+
+
+class Part(Record):
+    name: str
+    runtime: str
+    min_runtime_version: Annotated[str, Field(pattern=r"^\d+(\.\d+)*$")]
+    processor: str
+    files: Annotated[list[BundlePath], Field(min_length=1)]
+    inputs: list[Port]
+    outputs: list[Port]
+    ops: dict[str, int]
+    verification: Method
+    #: For the runtime, such as the chip that the part was compiled for.
+    settings: dict[str, str] = {}
+    #: Multiply-accumulates for one token: a fixed number, and more for each token that it sees.
+    macs_per_token: NonNegativeInt = 0
+    macs_per_token_seen: NonNegativeInt = 0
+    #: The pieces that its accelerator or delegate takes, if that was known at conversion.
+    partitions: NonNegativeInt | None = None
+    #: The operators that are in none of them. ``None`` if that was not known.
+    ops_outside: dict[str, int] | None = None
+    #: The compiler's own figures, which nothing measured.
+    estimates: dict[str, float] = {}
+
+    @property
+    def is_stateful(self) -> bool:
+        """Whether it is a decoder whose runtime holds the KV cache."""
+        return any(port.role == "first_slot" for port in self.inputs)
+
+
+class Step(Record):
+    name: str
+    part: str
+    after: list[str] = []
+    after_previous_chunk: list[str] = []
+
+
+class KvCacheRecord(Record):
+    layout: Literal["batch,head,slot,channel"] = "batch,head,slot,channel"
+    dtype: Literal["float32", "float16", "int8"] = "float32"
+    layers: PositiveInt
+    heads: PositiveInt
+    head_dim: PositiveInt
+    #: For each layer, the index of its rope or ``None``. It may be empty if all have the first.
+    ropes: list[NonNegativeInt | None] = []
+
+
+class Rope(Record):
+    """A rotary table: entry ``[p, i]`` is ``scale * cos(p * frequencies[i])``, or the sine."""
+
+    frequencies: Annotated[list[float], Field(min_length=1)]
+    scale: float = 1.0
+    #: LongRoPE uses these instead when the context is longer than ``long_above`` tokens.
+    long_frequencies: list[float] | None = None
+    long_above: PositiveInt | None = None
+
+
+class ChatFormat(Record):
+    """The text that a chat template puts between the contents of messages."""
+
+    start_to_system: str | None
+    system_to_user: str | None
+    start_to_user: str
+    user_to_assistant: str
+    assistant_to_user: str
+    user_to_reply: str
+    trimmed_roles: list[str] = []
+    reasoning_end: str | None = None
+    date_format: str | None = None
+    #: What a joint loses at its end when a picture follows. ``None`` if pictures need Jinja.
+    dropped_before_picture: str | None = None
+
+
+class Text(Record):
+    tokenizer: BundlePath
+    vocab_size: PositiveInt
+    vocab_sha256: Sha256
+    hidden_size: PositiveInt
+    context_length: PositiveInt
+    max_context_length: PositiveInt
+    chunk: PositiveInt
+    stop_ids: list[NonNegativeInt]
+    special_tokens: dict[str, str]
+    chat_template: str | None
+    chat_format: ChatFormat | None
+    kv_cache: KvCacheRecord
+    ropes: list[Rope]
+    #: The shape of each float32 array that blocks keep besides the KV cache.
+    recurrent_states: list[list[NonNegativeInt]] = []
+    #: Set if the model takes pictures.
+    tiling: Tiling | None = None
+
+
+class Source(Record):
+    kind: Literal["hub", "folder", "file", "library", "module"]
+    name: str
+    revision: str | None = None
+    license: str | None = None
+    architecture: str
+    sha256: Sha256
+    #: For an adapter, the checkpoint that it was merged into.
+    base: "Source | None" = None
+    #: For bare weights, what ``--arch`` said.
+    arch: str | None = None
+    random_weights: bool = False
+
+
+class LayerRecord(Record):
+    """How one weight matrix is stored."""
+
+    name: str
+    shape: tuple[PositiveInt, PositiveInt]
+    bits: PositiveInt
+    block_size: PositiveInt | None = None
+    padding: NonNegativeInt = 0
+    activation_scale: float | None = None
+    hot_channels: list[NonNegativeInt] = []
+    #: The largest input that calibration saw, over the range of the integers.
+    outlier_ratio: float | None = None
+    #: Of static activations.
+    activation_bits: PositiveInt | None = None
+    #: The names, in the graph, of the tensors that it reads from other layers and gives to them.
+    inputs: list[str] = []
+    outputs: list[str] = []
+
+
+class Harm(Record):
+    name: str
+    kl: float | None
+    #: For a model without classes, the relative error of its outputs.
+    error: float | None = None
+
+
+class Verification(Record):
+    status: Literal["passed", "failed"]
+    method: Method
+    data: str
+    tokens: NonNegativeInt = 0
+    samples: NonNegativeInt = 0
+    #: Each figure is ``None`` when the output was not finite, or has no such figure.
+    kl: float | None
+    top1_agreement: float | None
+    relative_error: float | None = None
+    #: A language model's own loss, which does not depend on its tokenizer.
+    bits_per_byte: float | None = None
+    #: By the number of tokens in a chunk, the KL on one short passage.
+    chunk_kl: dict[PositiveInt, float | None] = {}
+    #: By the number of tokens that were taken back and replaced, the KL on the same passage.
+    rewind_kl: dict[PositiveInt, float | None] = {}
+    #: A figure without a bar does not count.
+    max_kl: float | None
+    min_agreement: float | None
+    max_error: float | None = None
+    worst_layers: list[Harm] = []
+    #: What ran where, if the method alone does not say.
+    scope: str | None = None
+    #: The float model's time over the bundle's, on the machine that converted it.
+    speedup: float | None = None
+
+
+class Reference(Record):
+    """A prompt, and the float model's likeliest tokens after each of its positions."""
+
+    prompt_ids: Annotated[list[NonNegativeInt], Field(min_length=1)]
+    top_ids: list[list[NonNegativeInt]]
+    top_log_probs: list[list[float]]
+    max_kl: float
+
+
+_KEYS_OF_TASK = {
+    "text": ("text", "reference"),
+    "classification": ("preprocess", "classes", "probe"),
+    "segmentation": ("preprocess", "classes", "probe"),
+    "tensors": ("probe",),
+}
+
+
+class Manifest(Record):
+    format_version: PositiveInt = FORMAT_VERSION
+    requires: list[str]
+    task: TaskName
+    target: str
+    quant: str
+    files: dict[BundlePath, FileEntry]
+    parts: Annotated[list[Part], Field(min_length=1)]
+    plans: dict[str, list[Step]]
+    text: Text | None = None
+    preprocess: Preprocess | None = None
+    classes: Classes | None = None
+    source: Source
+    recipe: dict[str, Any]
+    layers: list[LayerRecord]
+    verification: Verification
+    reference: Reference | None = None
+    probe: Probe | None = None
+    #: A file of the factors by which tensors' channels differ from the source's.
+    equalisation: BundlePath | None = None
+    tools: dict[str, str]
+
+    @model_validator(mode="after")
+    def _references_resolve(self) -> "Manifest":
+        for key in _KEYS_OF_TASK[self.task]:
+            if getattr(self, key) is None:
+                raise ValueError(f"{self.task} needs the key {key}")
+        named = [self.text and self.text.tokenizer, self.probe and self.probe.input]
+        for path in [*named, self.equalisation, *(f for part in self.parts for f in part.files)]:
+            if path is not None and path not in self.files:
+                raise ValueError(f"{path} is used but has no entry in files")
+        parts = {part.name for part in self.parts}
+        for plan, steps in self.plans.items():
+            earlier: set[str] = set()
+            for step in steps:
+                waits = {*step.after, *set(step.after_previous_chunk) - {step.name}}
+                if step.part not in parts or step.name in earlier or not waits <= earlier:
+                    raise ValueError(f"step {step.name} of plan {plan} needs an unknown name")
+                earlier.add(step.name)
+        return self
+
+
+def parse_manifest(value: dict[str, Any], name: str) -> Manifest:
+    """Version and requirements are checked first, as a newer schema may differ anywhere."""
+    version = value.get("format_version")
+    if type(version) is not int:
+        raise BundleError(f"{name} has no format_version, so it is not an edgekit manifest.")
+    if version > FORMAT_VERSION:
+        raise BundleError(
+            f"{name} has format version {version}, and this edgekit reads up to "
+            f"{FORMAT_VERSION}. Upgrade edgekit."
+        )
+    requires = value.get("requires")
+    if isinstance(requires, list) and (unknown := set(map(str, requires)) - CAPABILITIES):
+        raise BundleError(
+            f"{name} requires {', '.join(sorted(unknown))}, which this edgekit lacks. "
+            "Upgrade edgekit."
+        )
+    return validate(Manifest, value, name, BundleError)

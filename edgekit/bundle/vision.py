@@ -1,0 +1,97 @@
+"""The manifest's records for pictures and for models of one graph."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+
+from edgekit.bundle.record import BundlePath, Record
+
+MAX_SIDE = 8192
+MAX_TILES = 8
+
+Filter = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"]
+Scores = Literal["softmax", "sigmoid", "given"]
+Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]
+
+
+class Pixels(Record):
+    """A channel's value is ``(pixel / 255 - mean) / std``."""
+
+    filter: Filter
+    mean: list[float]
+    std: list[Annotated[float, Field(gt=0)]]
+    channels: Literal["rgb", "bgr", "grey"] = "rgb"
+    layout: Literal["nchw", "nhwc"] = "nchw"
+
+    @model_validator(mode="after")
+    def _one_for_each_channel(self) -> "Pixels":
+        count = 1 if self.channels == "grey" else 3
+        if len(self.mean) != count or len(self.std) != count:
+            raise ValueError(f"{self.channels} needs {count} values of mean and of std")
+        return self
+
+
+class Preprocess(Pixels):
+    """Resize, then crop the centre. Pairs are height and width."""
+
+    size: tuple[Side, Side]
+    resize: tuple[Side, Side]
+    #: ``cover`` keeps the picture's proportions, so one side may come out longer.
+    fit: Literal["cover", "stretch"]
+    #: How the crop's corner is rounded: torchvision's way, or that of transformers.
+    crop_rounding: Literal["even", "down"] = "even"
+
+    @property
+    def input_shape(self) -> list[int]:
+        count = len(self.mean)
+        return [1, count, *self.size] if self.layout == "nchw" else [1, *self.size, count]
+
+    @model_validator(mode="after")
+    def _crop_is_inside(self) -> "Preprocess":
+        if self.size[0] > self.resize[0] or self.size[1] > self.resize[1]:
+            raise ValueError("size cannot be larger than resize")
+        return self
+
+
+class Classes(Record):
+    count: PositiveInt
+    #: ``None`` if nobody named them.
+    labels: list[str] | None
+    #: What turns the output into scores.
+    scores: Scores
+    axis: NonNegativeInt
+
+    @model_validator(mode="after")
+    def _one_label_each(self) -> "Classes":
+        if self.labels is not None and len(self.labels) != self.count:
+            raise ValueError(f"there are {len(self.labels)} labels for {self.count} classes")
+        return self
+
+
+class Tiling(Pixels):
+    """How a vision-language model cuts a picture, and writes it into the prompt."""
+
+    tile_size: Side
+    #: The default number along a picture's longer side.
+    tiles: Annotated[int, Field(ge=1, le=MAX_TILES)]
+    max_tiles: Annotated[int, Field(ge=1, le=MAX_TILES)]
+    tokens_per_tile: Annotated[int, Field(ge=1, le=4096)]
+    image_token: Annotated[str, Field(min_length=1)]
+    image_token_id: NonNegativeInt
+    boundary_token: str
+    overview_token: str
+
+
+class Expected(Record):
+    """Every ``stride``-th value of a flattened output."""
+
+    stride: PositiveInt
+    values: list[float]
+
+
+class Probe(Record):
+    """An input, and what the float model gives for it."""
+
+    input: BundlePath
+    expected: list[Expected]
+    max_error: float

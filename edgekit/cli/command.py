@@ -1,0 +1,96 @@
+"""What every verb shares: ``--json``, ``--debug``, one-message errors and exit codes."""
+
+import json
+import traceback
+import warnings
+from collections.abc import Callable
+from functools import reduce
+from threading import Event
+from typing import Any
+
+import click
+
+from edgekit.errors import EdgekitError
+
+INTERRUPTED = 130
+
+#: Set by Ctrl-C. A library that is being imported may turn that into any error, or swallow it.
+interrupted = Event()
+
+_PARTIAL = "edgekit.partial"
+
+
+def print_json(value: dict[str, Any]) -> None:
+    click.echo(json.dumps(value, indent=2, allow_nan=False))
+
+
+def keep_on_failure(keys: dict[str, Any]) -> None:
+    """Have ``--json`` print these beside ``error``, if the verb fails from here on."""
+    click.get_current_context().meta[_PARTIAL] = keys
+
+
+class Command(click.Command):
+    """Its callback takes ``as_json``."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.params += [
+            click.Option(["--json", "as_json"], is_flag=True, help="Print one JSON object."),
+            click.Option(["--debug"], is_flag=True, help="Add the traceback to an error."),
+        ]
+
+    def invoke(self, ctx: click.Context) -> Any:
+        debug = ctx.params.pop("debug") or ctx.find_root().params.get("debug")
+        try:
+            with warnings.catch_warnings():
+                warnings.showwarning = _show_warning
+                return super().invoke(ctx)
+        except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
+            raise
+        except (Exception, KeyboardInterrupt) as error:
+            if debug:
+                traceback.print_exc()
+            message, exit_code = _explain(error)
+            click.echo(f"Error: {printable(message)}", err=True)
+            if ctx.params["as_json"]:
+                print_json({"error": message, **ctx.meta.get(_PARTIAL, {})})
+            ctx.exit(exit_code)
+
+
+def _explain(error: BaseException) -> tuple[str, int]:
+    if isinstance(error, KeyboardInterrupt) or interrupted.is_set():
+        return "Interrupted.", INTERRUPTED
+    if isinstance(error, EdgekitError):
+        return str(error), error.exit_code
+    if isinstance(error, MemoryError):
+        return "Out of memory. Use a smaller model or context.", 1
+    if isinstance(error, OSError):
+        return str(error), 1
+    return f"Unexpected {type(error).__name__}: {error}. --debug shows where.", 1
+
+
+def _show_warning(message: Warning | str, *details: Any, **named: Any) -> None:
+    click.echo(f"Warning: {printable(str(message))}", err=True)
+
+
+def printable(text: str) -> str:
+    """Text from a bundle or a model, without the control codes that would drive a terminal."""
+    return text.translate(_CONTROL_CODES)
+
+
+_CONTROL_CODES = dict.fromkeys((*range(9), *range(11, 32), *range(127, 160)), "�")
+_CONTROL_CODES[ord("\r")] = ""
+
+Decorator = Callable[[Callable[..., None]], Callable[..., None]]
+
+
+def together(*options: Decorator) -> Decorator:
+    return lambda callback: reduce(lambda inner, option: option(inner), options[::-1], callback)
+
+
+fallback_option: Decorator = click.option(
+    "--allow-fallback", is_flag=True, help="Without the bundle's processor, use the CPU."
+)
+threads_option: Decorator = click.option(
+    "--threads", type=int, help="CPU threads.  [default: one per core, at most 8]"
+)

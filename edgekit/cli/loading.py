@@ -1,0 +1,60 @@
+"""The options of every verb that loads a model to use it."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from edgekit.cli.command import fallback_option, threads_option, together
+
+if TYPE_CHECKING:
+    from edgekit.bundle.folder import Bundle
+
+_KEYS = ("threads", "context", "prompt_lookup", "kv_budget", "kv_policy", "memory_budget")
+
+speedup_options = together(
+    click.option(
+        "--draft",
+        type=click.Path(path_type=Path),
+        help="A smaller bundle with the same vocabulary. It guesses tokens that the model "
+        "checks in one step, which can speed up decoding.",
+    ),
+    click.option(
+        "--prompt-lookup",
+        is_flag=True,
+        help="Speed up decoding by guessing that text will repeat what came before.",
+    ),
+    click.option(
+        "--kv-budget",
+        type=int,
+        help="Keep only this many tokens in the KV cache, and evict others to go on.",
+    ),
+    click.option(
+        "--kv-policy",
+        help="Which tokens --kv-budget keeps: window (the latest) or scored "
+        "(also the most distinctive).  [default: window]",
+    ),
+)
+loading_options = together(
+    click.option(
+        "--context",
+        type=int,
+        help="The most tokens in a prompt and its reply together.  [default: the bundle's]",
+    ),
+    click.option(
+        "--memory-budget",
+        help="Shrink the KV cache until the model fits in this much, such as 800MB.",
+    ),
+    speedup_options,
+    threads_option,
+    fallback_option,
+)
+
+
+def load_with(bundle: "Bundle", options: dict[str, Any]) -> Any:
+    """Takes the loading options out of ``options``."""
+    from edgekit.loading import open_model, open_to_run
+
+    draft, allow_fallback = options.pop("draft"), options.pop("allow_fallback")
+    chosen = {key: options.pop(key) for key in _KEYS}
+    return open_model(bundle, draft=draft and open_to_run(draft, allow_fallback), **chosen)

@@ -1,0 +1,102 @@
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+from click.core import ParameterSource
+
+from edgekit.cli.command import INTERRUPTED, Command, print_json
+from edgekit.cli.generation import MAX_PROMPT_BYTES, answer, generation_options
+from edgekit.cli.loading import load_with
+from edgekit.errors import InputError
+from edgekit.files.text import decode_text, read_at_most
+
+if TYPE_CHECKING:
+    from edgekit.tasks import Task
+    from edgekit.tasks.text import TextModel
+
+_PATH = click.Path(path_type=Path)
+
+_FOR_ALL = {"bundle", "prompt", "images", "threads", "allow_fallback", "as_json", "debug"}
+
+
+@click.command(cls=Command)
+@click.argument("bundle", type=_PATH)
+@click.argument("prompt", required=False)
+@click.option("--raw", is_flag=True, help="Continue PROMPT as plain text, with no chat template.")
+@click.option("--input", "inputs", multiple=True, help="Arrays: FILE.npz or NAME=FILE.npy.")
+@click.option("-o", "--output", type=_PATH, help="The folder for masks, or an .npz for arrays.")
+@generation_options
+def run(
+    bundle: Path,
+    prompt: str | None,
+    inputs: tuple[str, ...],
+    output: Path | None,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Print one answer, label pictures, or run arrays through a model.
+
+    PROMPT is a user message. Without it, the message is read from standard input.
+    """
+    from edgekit.loading import open_to_run
+    from edgekit.tasks import task_named
+
+    opened = open_to_run(bundle, options["allow_fallback"])
+    task = task_named(opened.manifest.task)
+    _refuse_unused_options(task)
+    if task.form == "decoder":
+        message = _piped_prompt() if prompt is None else prompt
+        if not message:
+            raise InputError("Give a PROMPT, or pipe one in.")
+        _answer(load_with(opened, options), message, as_json, **options)
+        return
+    model = load_with(opened, options)
+    from edgekit.cli import predictions
+
+    images = list(options["images"])
+    if prompt is not None:
+        if not Path(prompt).is_file():
+            raise InputError(f"This bundle is {task.noun}, which takes no PROMPT.")
+        images.insert(0, Path(prompt))
+    if opened.manifest.classes is None:
+        predictions.print_arrays(model, images, inputs, output, as_json)
+    else:
+        predictions.print_predictions(model, images, options["top_k"], output, as_json)
+
+
+def _refuse_unused_options(task: "Task") -> None:
+    context = click.get_current_context()
+    for option in context.command.params:
+        name = str(option.name)
+        given = context.get_parameter_source(name) == ParameterSource.COMMANDLINE
+        if given and name not in _FOR_ALL | task.run_options:
+            raise InputError(f"{option.opts[-1]} has no meaning for {task.noun}.")
+
+
+def _piped_prompt() -> str:
+    if sys.stdin.isatty():
+        return ""
+    data = read_at_most(sys.stdin.buffer, MAX_PROMPT_BYTES, "The prompt on standard input")
+    return decode_text(data, "Standard input").removesuffix("\n")
+
+
+def _answer(
+    model: "TextModel",
+    prompt: str,
+    as_json: bool,
+    system: str | None,
+    **options: Any,
+) -> None:
+    if system is not None and options["raw"]:
+        raise InputError("--system needs the chat template, which --raw turns off.")
+    messages: list[dict[str, Any]] = [
+        {"role": "system", "content": system},
+        {"role": "user", "content": prompt},
+    ]
+    reply = answer(model, prompt if system is None else messages, options, echo=not as_json)
+    if as_json:
+        print_json(asdict(reply))
+    if reply.finish_reason == "cancelled":
+        sys.exit(INTERRUPTED)

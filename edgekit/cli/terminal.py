@@ -1,0 +1,88 @@
+"""Tables and progress bars for people."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from time import monotonic
+
+import click
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
+from rich.table import Table
+from rich.text import Text
+
+from edgekit.bundle.manifest import Verification
+from edgekit.cli.command import printable
+from edgekit.common.progress import reporter
+
+#: A stage that lasts says how far it is this often, where there are no bars.
+_SILENCE_S = 30
+
+
+def print_table(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) -> None:
+    """Without a header, the rows are pairs of a label and a value."""
+    table = Table(box=None, pad_edge=False, show_header=bool(header))
+    for index, title in enumerate(header or ("", "")):
+        table.add_column(title, overflow="fold", style="bold" if index == 0 else None)
+    for row in rows:
+        table.add_row(*(Text(printable(str(cell))) for cell in row))
+    console = Console()
+    if not console.is_terminal:
+        console.width = 200  # So that a pipe gets one line per row.
+    with console.capture() as captured:
+        console.print(table)
+    console.file.write("".join(f"{line.rstrip()}\n" for line in captured.get().splitlines()))
+
+
+@contextmanager
+def progress_bars() -> Iterator[None]:
+    """Shows the stages that the library reports: as bars on a terminal, and otherwise as lines."""
+    console = Console(stderr=True)
+    columns = (TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn())
+    bars = Progress(*columns, console=console, transient=True, refresh_per_second=2)
+    stages: dict[str, TaskID] = {}
+
+    def draw(stage: str, done: int, total: int) -> None:
+        if stage not in stages:
+            bars.start()  # Not before now: the Hub's client draws its own bars for downloads.
+            stages[stage] = bars.add_task(stage)
+        bars.update(stages[stage], completed=done, total=total)
+
+    said_at_s: dict[str, float] = {}
+
+    def say(stage: str, done: int, total: int) -> None:
+        is_new = stage not in said_at_s
+        if is_new or monotonic() - said_at_s[stage] >= _SILENCE_S:
+            said_at_s[stage] = monotonic()
+            click.echo(printable(stage if is_new else f"{stage}: {done} of {total}"), err=True)
+
+    token = reporter.set(draw if console.is_terminal else say)
+    try:
+        yield
+    finally:
+        reporter.reset(token)
+        if stages:
+            bars.stop()
+
+
+def megabytes(size_bytes: int) -> str:
+    return f"{size_bytes / 1e6:,.1f} MB"
+
+
+def verification_rows(verification: Verification) -> list[tuple[str, str]]:
+    v = verification
+    counts = ((v.tokens, "tokens"), (v.samples, "samples"))
+    amount = " and ".join(f"{count:,} {unit}" for count, unit in counts if count)
+    rows = [("Verification", f"{v.status}, {v.method} on {amount} of {v.data}")]
+    if v.scope:
+        rows.append(("Scope", v.scope))
+    for title, figure, style, side, bar in (
+        ("KL from float", v.kl, ".3g", "most", v.max_kl),
+        ("Top-1 agreement", v.top1_agreement, ".1%", "least", v.min_agreement),
+        ("Relative error", v.relative_error, ".2%", "most", v.max_error),
+    ):
+        if figure is not None or bar is not None:
+            shown = "not finite" if figure is None else format(figure, style)
+            rows.append((title, shown if bar is None else f"{shown} (at {side} {bar:{style}})"))
+    if v.speedup:
+        rows.append(("Speed", f"{v.speedup:.2f} times that of float, where it was converted"))
+    return rows

@@ -1,0 +1,117 @@
+"""What the rest of edgekit needs from a runtime."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol, runtime_checkable
+
+from edgekit.bundle.manifest import Method, Part
+from edgekit.common.arrays import Array
+from edgekit.common.plugins import load_plugin
+from edgekit.errors import BundleError, EdgekitError
+
+
+class Engine(Protocol):
+    """One loaded part of a bundle."""
+
+    #: Where it really runs, which for a stand-in is not where the part belongs.
+    processor: str
+
+    def compute(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        """All outputs, in the order of the part's ports.
+
+        They are new arrays, but those of a stateful part hold only until its next call.
+        """
+
+
+@runtime_checkable
+class BindingEngine(Engine, Protocol):
+    """A graph that works in the caller's arrays. They are C-contiguous, and are never copied."""
+
+    def pin(self, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
+        """Use these arrays in every later ``run``. One that is on both sides is the graph's own."""
+
+    def run(self, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
+        """Compute from ``inputs`` into ``outputs``."""
+
+    def safe_chunk(self, chunk: int, head_dim: int, dtype: str) -> int:
+        """The most tokens, up to ``chunk``, for which its attention is right."""
+
+
+@dataclass(frozen=True)
+class StandIn:
+    """Another engine, which computes a part where its own cannot."""
+
+    runtime: str
+    method: Method
+    #: Completes "it ran on".
+    place: str
+
+
+@dataclass(frozen=True)
+class MissingProcessor:
+    """Why a part cannot run on this machine."""
+
+    #: Completes "this needs".
+    needed: str
+    stand_in: StandIn | None = None
+
+
+@runtime_checkable
+class NeedsProcessor(Protocol):
+    """The class of an engine whose processor a machine may not have."""
+
+    def missing_processor(self, part: Part) -> MissingProcessor | None: ...
+
+
+def missing_processor_of(part: Part) -> MissingProcessor | None:
+    engine = load_plugin("engine", part.runtime, BundleError)
+    return engine.missing_processor(part) if isinstance(engine, NeedsProcessor) else None
+
+
+def with_stand_ins(parts: list[Part]) -> tuple[list[Part], StandIn | None]:
+    """The parts as this machine can run them, and the stand-in that this took, if any."""
+    usable, used = [], None
+    for part in parts:
+        if (missing := missing_processor_of(part)) and missing.stand_in:
+            used = missing.stand_in
+            part = part.model_copy(update={"runtime": used.runtime})
+        usable.append(part)
+    return usable, used
+
+
+def open_engine(folder: Path, part: Part, *, threads: int, shared: bool = False) -> Engine:
+    """A ``shared`` graph is one of many, which draw their working memory from one pool."""
+    if missing := missing_processor_of(part):
+        other = (
+            f" --allow-fallback runs it on {missing.stand_in.place}." if missing.stand_in else ""
+        )
+        raise BundleError(f"{folder} needs {missing.needed}.{other}")
+    engine = load_plugin("engine", part.runtime, BundleError)
+    with FailingAs(BundleError, f"Cannot load {folder / part.files[0]}"):
+        graph: Engine = engine(folder, part, threads=threads, shared=shared)
+    return graph
+
+
+def open_binding_engine(
+    folder: Path, part: Part, *, threads: int, shared: bool = False
+) -> BindingEngine:
+    graph = open_engine(folder, part, threads=threads, shared=shared)
+    if not isinstance(graph, BindingEngine):
+        raise BundleError(f"{part.runtime} cannot run the plans of {folder}.")
+    return graph
+
+
+@dataclass(frozen=True)
+class FailingAs:
+    """Vendors' exceptions share no base but ``Exception``."""
+
+    kind: type[EdgekitError]
+    message: str
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, Exception) and not isinstance(error, EdgekitError | MemoryError):
+            raise self.kind(f"{self.message}: {error}") from error

@@ -1,0 +1,120 @@
+"""LiteRT, or ``tflite-runtime`` on a board that has only that."""
+
+from collections.abc import Mapping
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edgekit.bundle.manifest import Part, Port
+from edgekit.common.arrays import Array
+from edgekit.common.extras import need
+from edgekit.engines.chatter import without_chatter
+from edgekit.engines.engine import Engine, FailingAs
+from edgekit.errors import EdgekitError
+
+
+def library() -> Any:
+    older = not find_spec("ai_edge_litert") and find_spec("tflite_runtime")
+    return need("tflite_runtime.interpreter" if older else "ai_edge_litert.interpreter", "litert")
+
+
+def open_litert(folder: Path, part: Part, *, threads: int, shared: bool = False) -> Engine:
+    """The last file, since before it there may be one that is compiled for an NPU."""
+    with without_chatter(rb"^INFO: Created TensorFlow Lite XNNPACK"):
+        interpreter = library().Interpreter(str(folder / part.files[-1]), num_threads=threads)
+        return _Decoder(interpreter) if part.is_stateful else LiteRtEngine(interpreter, part)
+
+
+class LiteRtEngine:
+    """It calls the native interpreter, as the wrappers around that show in a small model's time."""
+
+    processor = "cpu"
+
+    def __init__(self, interpreter: Any, part: Part) -> None:
+        def placed(ports: list[Port], prefix: str, details: Any) -> list[tuple[Any, ...]]:
+            """The name, the tensor's index, and for int8 a scale and a zero point."""
+            found = ((port.name, details[f"{prefix}_{port.index}"]) for port in ports)
+            return [(name, one["index"], *one["quantization"]) for name, one in found]
+
+        self._interpreter = interpreter  # It keeps its delegates alive.
+        runner = interpreter.get_signature_runner()
+        self._inputs = placed(part.inputs, "args", runner.get_input_details())
+        self._outputs = placed(part.outputs, "output", runner.get_output_details())
+        del runner  # The interpreter refuses to allocate while anything else refers to it.
+        interpreter.allocate_tensors()
+        self._native = interpreter._interpreter
+
+    def compute(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        native, made = self._native, {}
+        try:
+            for name, index, scale, zero in self._inputs:
+                values = inputs[name]
+                if scale:
+                    values = (np.rint(values / scale) + zero).clip(-128, 127).astype(np.int8)
+                native.SetTensor(index, values)
+            native.Invoke()
+        except (RuntimeError, ValueError) as error:
+            raise EdgekitError(f"LiteRT failed: {error}") from error
+        for name, index, scale, zero in self._outputs:
+            values = native.GetTensor(index)
+            made[name] = (values.astype(np.float32) - zero) * scale if scale else values
+        return made
+
+
+class _Signature:
+    """The public runner would copy the whole KV cache in for each token."""
+
+    def __init__(self, interpreter: Any, name: str) -> None:
+        runner = interpreter.get_signature_runner(name)
+        self._native = interpreter._interpreter
+        self._graph = self._native.GetSubgraphIndexFromSignature(name)
+        ports = runner.get_input_details() | runner.get_output_details()
+        self._tensors = {name: port["index"] for name, port in ports.items()}
+        self.caches = [name for name in ports if name.startswith(("keys_", "values_"))]
+        self._native.AllocateTensors(self._graph)
+        self.tokens = len(self["token_ids"])
+        for cache in self.caches:  # A masked slot still has to be finite.
+            self[cache].fill(0)
+
+    def __getitem__(self, name: str) -> Array:
+        """A view, which must not outlive the next call."""
+        view: Array = self._native.tensor(self._native, self._tensors[name], self._graph)
+        return view
+
+    def run(self, inputs: Mapping[str, Array]) -> None:
+        if (rows := len(inputs["logit_rows"])) != len(self["logit_rows"]):
+            kept = {
+                cache: self[cache][:, : inputs["first_slot"][0]].copy() for cache in self.caches
+            }
+            shape = np.array([rows], np.int32)
+            self._native.ResizeInputTensor(self._tensors["logit_rows"], shape, False, self._graph)
+            self._native.AllocateTensors(self._graph)
+            for cache, values in kept.items():
+                self[cache].fill(0)
+                self[cache][:, : values.shape[1]] = values
+        self["token_ids"].fill(0)
+        for name, values in inputs.items():
+            self[name][: len(values)] = values
+        self._native.Invoke(self._graph)
+
+
+class _Decoder:
+    """Each signature reads a KV cache of its own, and gives only the new tokens' entries."""
+
+    processor = "cpu"
+
+    def __init__(self, interpreter: Any) -> None:
+        self._signatures = [_Signature(interpreter, name) for name in ("decode", "prefill")]
+
+    def compute(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        count, first = len(inputs["token_ids"]), int(inputs["first_slot"][0])
+        with FailingAs(EdgekitError, "LiteRT failed"):
+            used = self._signatures[count > 1]
+            used.run(inputs)
+            for cache in used.caches:
+                entries = used[f"new_{cache}"][:, :count]
+                for signature in self._signatures:
+                    signature[cache][:, first : first + count] = entries
+            return {"logits": used["logits"].copy()}

@@ -1,0 +1,119 @@
+"""MLX. Decoders are ``mlx-lm``'s own models."""
+
+import operator
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from edgekit.blocks.attention import Attention
+from edgekit.blocks.block import apply_blocks
+from edgekit.blocks.linear import Linear
+from edgekit.blocks.norms import LayerNorm
+from edgekit.blocks.siglip import Siglip
+from edgekit.bundle.manifest import Part
+from edgekit.common.arrays import Array
+from edgekit.common.extras import need
+from edgekit.engines.engine import Engine, FailingAs
+from edgekit.errors import BundleError, EdgekitError
+
+
+def open_mlx(folder: Path, part: Part, *, threads: int, shared: bool = False) -> Engine:
+    return (_Decoder if part.is_stateful else _Encoder)(folder, part)
+
+
+class _OnMlx:
+    def __init__(self) -> None:
+        self._mx = mx = need("mlx.core", "mlx")
+        self.processor = "gpu" if mx.default_device() == mx.gpu else "cpu"
+
+    def _array(self, values: Any) -> Array:
+        with FailingAs(EdgekitError, "MLX failed"):
+            self._mx.eval(floats := values.astype(self._mx.float32))
+        return np.array(floats)
+
+
+class _Decoder(_OnMlx):
+    def __init__(self, folder: Path, part: Part) -> None:
+        super().__init__()
+        home = (folder / part.files[0]).parent
+        if unlisted := set(home.glob("model*.safetensors")) - {folder / f for f in part.files}:
+            raise BundleError(f"mlx-lm would read {min(unlisted)}, which is not of this bundle.")
+        model, _ = need("mlx_lm.utils", "mlx").load_model(home, trust_remote_code=False)
+        self._body = model.model
+        self._head = model.lm_head if "lm_head" in model else model.model.embed_tokens.as_linear
+        self._caches = need("mlx_lm.models.cache", "mlx").make_prompt_cache(model)
+
+    def compute(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        mx, first = self._mx, int(inputs["first_slot"][0])
+        for cache in self._caches:
+            cache.trim(cache.offset - first)
+        if "embeddings" in inputs:
+            given = mx.array(inputs["embeddings"][None]).astype(self._body.norm.weight.dtype)
+            hidden = self._body(None, self._caches, given)
+        else:
+            hidden = self._body(mx.array(inputs["token_ids"][None]), self._caches)
+        return {"logits": self._array(self._head(hidden[0, int(inputs["logit_rows"][0]) :]))}
+
+
+class _Encoder(_OnMlx):
+    """``mlx-lm`` has no picture encoder, so this runs edgekit's blocks, and is their ``Ops``."""
+
+    add = staticmethod(operator.add)
+
+    def __init__(self, folder: Path, part: Part) -> None:
+        super().__init__()
+        self._part, self._weights = part, self._mx.load(str(folder / part.files[0]))
+        encoder = Siglip(
+            tile_size=int(part.inputs[0].shape[2]),
+            patch_size=int(part.settings["patch"]),
+            hidden_size=len(self._weights["norms.0.weight"]),
+            inner_size=len(self._weights["encoder.0.up.bias"]),
+            epsilon=float(part.settings["epsilon"]),
+            token_size=int(part.outputs[0].shape[1]),
+            **{key: int(part.settings[key]) for key in ("heads", "layers", "shuffle")},
+        )
+        self._blocks = list(encoder.blocks())
+
+    def compute(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        tile = self._mx.array(inputs[self._part.inputs[0].name], self._mx.float16)
+        return {self._part.outputs[0].name: self._array(apply_blocks(self._blocks, self, tile))}
+
+    def linear(self, x: Any, linear: Linear) -> Any:
+        weight, scales, biases, bias = (
+            self._weights.get(f"{linear.name}.{kind}")
+            for kind in ("weight", "scales", "biases", "bias")
+        )
+        if scales is None:
+            x = x @ weight.T
+        else:
+            width = linear.inputs
+            grid = {"group_size": width // scales.shape[1], "bits": 32 * weight.shape[1] // width}
+            x = self._mx.quantized_matmul(x, weight, scales, biases, **grid)
+        return x if bias is None else x + bias
+
+    def project(self, x: Any, linear: Linear) -> Any:
+        return self.linear(x, linear).split(len(linear.widths), axis=-1)
+
+    def layer_norm(self, x: Any, norm: LayerNorm) -> Any:
+        gain, bias = (self._weights[f"{norm.name}.{kind}"] for kind in ("weight", "bias"))
+        return self._mx.fast.layer_norm(x, gain, bias, norm.epsilon)
+
+    def activate(self, x: Any, activation: Literal["gelu_tanh"]) -> Any:
+        return need("mlx.nn", "mlx").gelu_approx(x)
+
+    def split_heads(self, x: Any, heads: int, head_dim: int) -> Any:
+        return x.reshape(1, -1, heads, head_dim).swapaxes(1, 2)
+
+    def attend(self, queries: Any, keys: Any, values: Any, attention: Attention) -> Any:
+        mixed = self._mx.fast.scaled_dot_product_attention(
+            queries, keys, values, scale=attention.scale
+        )
+        return mixed[0].swapaxes(0, 1).flatten(1)
+
+    def crop(self, tile: Any, side: int) -> Any:
+        return tile[..., :side, :side]
+
+    def regroup(self, x: Any, shape: Sequence[int], order: Sequence[int], rows: int) -> Any:
+        return x.reshape(shape).transpose(order).reshape(rows, -1)

@@ -1,0 +1,138 @@
+"""ONNX Runtime."""
+
+import os
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from edgekit.bundle.manifest import Part
+from edgekit.common.arrays import Array
+from edgekit.engines import saturation_probe
+from edgekit.engines.onnx_files import external_files
+from edgekit.errors import BundleError, EdgekitError
+
+# ONNX Runtime sends telemetry unless this is set before it loads.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+import onnxruntime
+
+__all__ = ["OnnxRuntimeEngine", "onnxruntime", "prevent_saturation", "saturates", "session_options"]
+
+_CPU = ["CPUExecutionProvider"]
+_LOG_FATAL_ONLY = 4  # Errors reach the caller as exceptions; the log would repeat them.
+
+
+def _release(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)[:3]]
+
+
+def session_options(threads: int) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = _LOG_FATAL_ONLY
+    return options
+
+
+@cache
+def saturates() -> bool:
+    probe = onnxruntime.InferenceSession(saturation_probe.MODEL, session_options(1), providers=_CPU)
+    [sums] = probe.run(None, saturation_probe.INPUTS)
+    return bool((sums != saturation_probe.EXACT_SUM).any())
+
+
+def prevent_saturation(options: Any, settings: Mapping[str, str]) -> None:
+    """The exact mode halves the speed of convolutions, so a part that is safe says so."""
+    if settings.get("saturation") != "impossible" and saturates():
+        options.add_session_config_entry("session.x64quantprecision", "1")
+        # That mode rewrites each matrix's zero point, and fails on those merged for being equal.
+        options.add_session_config_entry(
+            "optimization.disable_specified_optimizers", "ConstantSharing"
+        )
+
+
+@cache
+def _register_shared_arena() -> None:
+    arena, default = (
+        onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR,
+        onnxruntime.OrtMemType.DEFAULT,
+    )
+    with suppress(Exception):  # The application has registered one, which serves as well.
+        onnxruntime.create_and_register_allocator(
+            onnxruntime.OrtMemoryInfo("Cpu", arena, 0, default), None
+        )
+
+
+def _beside(files: list[str]) -> set[str]:
+    """A part's files, as its graph names them."""
+    folder = files[0][: files[0].rfind("/") + 1]
+    return {file.removeprefix(folder) for file in files if file.startswith(folder)}
+
+
+class OnnxRuntimeEngine:
+    #: The processors of the parts that it takes, and the one that really computes them.
+    serves: tuple[str, ...] = ("cpu",)
+    processor = "cpu"
+
+    def __init__(self, folder: Path, part: Part, *, threads: int, shared: bool = False) -> None:
+        self._path = folder / part.files[0]
+        if part.processor not in self.serves:
+            raise BundleError(f"{self._path} needs the processor {part.processor!r}.")
+        if _release(onnxruntime.__version__) < _release(part.min_runtime_version):
+            raise BundleError(
+                f"{self._path} needs ONNX Runtime {part.min_runtime_version} or later, and "
+                f"{onnxruntime.__version__} is installed. Upgrade it."
+            )
+        options = session_options(threads)
+        if part.settings.get("threads") == "shared":  # Or they would spin on another model's time.
+            options.add_session_config_entry("session.force_spinning_stop", "1")
+        if shared:
+            _register_shared_arena()
+            options.add_session_config_entry("session.use_env_allocators", "1")
+        options.add_session_config_entry("session.load_model_format", "ONNX")
+        if unlisted := external_files(self._path.read_bytes()) - _beside(part.files):
+            raise ValueError(f"it reads {min(unlisted)!r}, which is not a file of its part")
+        self._session = self._open(options, part.settings)
+        self._outputs = [port.name for port in part.outputs]
+        self._binding = self._session.io_binding()
+        # The binding holds bare pointers, so the arrays are kept alive here.
+        self._bound: dict[str, Array] = {}
+
+    def _open(self, options: Any, settings: Mapping[str, str]) -> Any:
+        prevent_saturation(options, settings)
+        return onnxruntime.InferenceSession(str(self._path), options, providers=_CPU)
+
+    def pin(self, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
+        binding = self._binding
+        for bind, arrays in ((binding.bind_input, inputs), (binding.bind_output, outputs)):
+            for name, array in arrays.items():
+                if self._bound.get(name) is array:
+                    continue
+                if not array.flags.c_contiguous:
+                    raise ValueError(f"{name} is not contiguous")
+                try:
+                    bind(name, "cpu", 0, array.dtype, array.shape, array.ctypes.data)
+                except RuntimeError as error:
+                    raise BundleError(f"{self._path} does not fit its manifest: {error}") from error
+                self._bound[name] = array
+
+    def run(self, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
+        self.pin(inputs, outputs)
+        try:
+            self._session.run_with_iobinding(self._binding)
+        except Exception as error:
+            raise self._failure(error) from error
+
+    def safe_chunk(self, chunk: int, head_dim: int, dtype: str) -> int:
+        return chunk
+
+    def compute(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        try:
+            return dict(zip(self._outputs, self._session.run(self._outputs, inputs), strict=True))
+        except Exception as error:
+            raise self._failure(error) from error
+
+    def _failure(self, error: Exception) -> EdgekitError:
+        return EdgekitError(f"ONNX Runtime failed to run {self._path}: {error}")

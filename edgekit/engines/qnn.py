@@ -1,0 +1,56 @@
+"""Qualcomm's NPU, through ONNX Runtime's QNN plugin."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+from edgekit.engines.onnxruntime import OnnxRuntimeEngine, onnxruntime
+from edgekit.errors import BundleError
+
+PROVIDER = "QNNExecutionProvider"
+INSTALL = "Install the qnn extra: pip install onnxruntime-qnn."
+
+
+@cache
+def _plugin() -> Any:
+    try:
+        import onnxruntime_qnn
+    except ImportError as error:
+        raise BundleError(f"This needs Qualcomm's NPU and its plugin. {INSTALL}") from error
+    # Naming a plugin in `providers` would give the CPU without a word.
+    onnxruntime.register_execution_provider_library(PROVIDER, onnxruntime_qnn.get_library_path())
+    return onnxruntime_qnn
+
+
+def use_qnn(options: Any, settings: Mapping[str, str], *, emulate: bool) -> None:
+    """Have a session run wholly on the NPU, or fail."""
+    backend = _plugin().get_qnn_htp_path()
+    wanted = (
+        onnxruntime.OrtHardwareDeviceType.CPU if emulate else onnxruntime.OrtHardwareDeviceType.NPU
+    )
+    devices = [
+        device
+        for device in onnxruntime.get_ep_devices()
+        if device.ep_name == PROVIDER and device.device.type == wanted
+    ]
+    if not devices:
+        raise BundleError(
+            "Qualcomm's compiler and emulator need x86-64 Linux."
+            if emulate
+            else "This bundle is compiled for Qualcomm's NPU, and this machine has none. "
+            "Run it on the device, or convert with --target npu or cpu to run it here."
+        )
+    options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    fixed = {"backend_path": backend, "offload_graph_io_quantization": "0"}
+    options.add_provider_for_devices(devices, {**settings, **fixed})
+
+
+class QnnEngine(OnnxRuntimeEngine):
+    serves, processor = ("npu",), "npu"
+    #: Only verification's worker process sets this.
+    emulate = False
+
+    def _open(self, options: Any, settings: Mapping[str, str]) -> Any:
+        chip = {key: settings[key] for key in ("soc_model", "htp_arch") if key in settings}
+        use_qnn(options, chip, emulate=self.emulate)
+        return onnxruntime.InferenceSession(str(self._path), options, enable_fallback=False)

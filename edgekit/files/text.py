@@ -1,0 +1,87 @@
+"""Reading text and JSON files as people and their editors save them."""
+
+import hashlib
+import io
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from edgekit.errors import InputError
+
+MAX_TEXT_BYTES = 256 << 20
+
+
+@contextmanager
+def open_text(path: Path) -> Iterator[io.TextIOWrapper]:
+    """For a file that is too long to hold."""
+    try:
+        with path.open("rb") as file:
+            yield io.TextIOWrapper(file, json.detect_encoding(file.peek(4)))
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+
+
+def decode_text(data: bytes, name: str, *, nul_separates: bool = False) -> str:
+    """Text with ``\\n`` line ends, from UTF-8, UTF-16 or UTF-32."""
+    try:
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].count(b"\n") + 1
+        raise InputError(
+            f"{name} is not UTF-8 text (line {line} has the byte "
+            f"0x{error.object[error.start]:02x}). Save it as UTF-8."
+        ) from error
+    if nul_separates:
+        text = text.replace("\0", "\n")
+    elif "\0" in text:
+        raise InputError(f"{name} is not UTF-8 text: it holds NUL bytes. Save it as UTF-8.")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES, *, nul_separates: bool = False) -> str:
+    try:
+        with path.open("rb") as file:
+            data = read_at_most(file, max_bytes, str(path))
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    refuse_lfs_pointer(path, data)
+    return decode_text(data, str(path), nul_separates=nul_separates)
+
+
+def read_at_most(file: BinaryIO, max_bytes: int, name: str) -> bytes:
+    if len(data := file.read(max_bytes + 1)) > max_bytes:
+        raise InputError(f"{name} is larger than the limit of {max_bytes >> 20} MiB.")
+    return data
+
+
+def refuse_lfs_pointer(path: Path, start: bytes) -> None:
+    if start.startswith(b"version https://git-lfs"):
+        raise InputError(f"{path} is a Git LFS pointer. Run `git lfs pull`.")
+
+
+def parse_json_object(text: str, name: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text)
+    except RecursionError as error:
+        raise InputError(f"{name} is nested too deeply.") from error
+    except ValueError as error:
+        raise InputError(f"{name} is not valid JSON: {error}.") from error
+    if not isinstance(value, dict):
+        raise InputError(f"{name} must hold a JSON object.")
+    return value
+
+
+def read_json_object(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> dict[str, Any]:
+    return parse_json_object(read_text(path, max_bytes), str(path))
+
+
+def sha256_of(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()

@@ -1,0 +1,114 @@
+"""Putting a file in place whole or not at all."""
+
+import errno
+import os
+import re
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from edgekit.errors import EdgekitError, InputError
+
+#: Goes into the metadata of files whose content alone would not tell who wrote them.
+SIGNATURE = "Written by edgekit"
+
+_MARK_WITHIN_BYTES = 16 << 10
+#: A name that ends in one of these promises a format. Any other ending promises nothing.
+_FORMATS = re.compile(
+    r"\.(avif|bmp|csv|docx|gguf|gif|gz|heic|html?|jpe?g|jsonl?|md|np[yz]|onnx|parquet|pdf|png|pte?"
+    r"|py|safetensors|svg|tflite|tiff?|tsv|webp|xlsx?|xml|ya?ml|zip)"
+)
+
+
+@dataclass(frozen=True)
+class FileKind:
+    """A kind of file that edgekit writes, and how to tell that it wrote one."""
+
+    #: Completes "this writes".
+    name: str
+    suffixes: tuple[str, ...]
+    #: A pattern near the start or the end of each such file.
+    #: ``None`` if the caller knows that whatever lies at its path is edgekit's own.
+    mark: bytes | None = SIGNATURE.encode()
+
+
+def check_writable(path: Path, kind: FileKind) -> None:
+    """Raises what ``replacing`` would refuse, so that a command can say it before its work."""
+    suffix = path.suffix.lower()
+    if suffix not in kind.suffixes and _FORMATS.fullmatch(suffix):
+        raise InputError(
+            f"{path} is named as a {suffix} file, and this writes {kind.name}. "
+            f"End its name with {kind.suffixes[0]}."
+        )
+    if path.is_dir():
+        raise InputError(f"{path} is a folder, and this writes {kind.name}. Name a file in it.")
+    if not path.parent.is_dir():
+        raise InputError(f"Cannot write {path}: there is no folder {path.parent}.")
+    if not path.is_file() or _is_stream(path):
+        return
+    if not os.access(path, os.W_OK):
+        raise InputError(f"{path} is read-only, so it is left alone. Choose another name.")
+    if kind.mark and not _is_empty_or_marked(path, kind.mark):
+        raise not_ours(path, kind)
+
+
+def not_ours(path: Path, kind: FileKind) -> InputError:
+    return InputError(
+        f"{path} exists and is not {kind.name} as edgekit wrote it, so it is left alone. "
+        "Move it, or choose another name."
+    )
+
+
+@contextmanager
+def replacing(path: Path, kind: FileKind) -> Iterator[BinaryIO]:
+    """Gives a file to fill, which takes the place of ``path`` if the block ends well."""
+    check_writable(path, kind)
+    try:
+        if _is_stream(path):
+            with path.open("ab") as file:
+                yield file
+            return
+        place = path.resolve()  # A link keeps leading to the file.
+        fresh = place.with_name(f".edgekit-{secrets.token_hex(6)}.new")
+        try:
+            with fresh.open("x+b") as file:
+                if place.exists():
+                    shutil.copymode(place, fresh)
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            fresh.replace(place)
+        finally:
+            fresh.unlink(missing_ok=True)
+    except OSError as error:
+        raise write_error(path, error) from error
+
+
+def write_text(path: Path, text: str, kind: FileKind) -> None:
+    with replacing(path, kind) as file:
+        file.write(text.encode())
+
+
+def write_error(path: Path, error: OSError) -> EdgekitError:
+    full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+    cause = "the disk is full" if full else error.strerror or error
+    return EdgekitError(f"Cannot write {path}: {cause}. Nothing there was changed.")
+
+
+def _is_stream(path: Path) -> bool:
+    """A pipe, a terminal or the like holds nothing to lose, and cannot be renamed over."""
+    is_descriptor = path.as_posix().startswith(("/dev/std", "/dev/fd/"))
+    return is_descriptor or path.is_fifo() or path.is_char_device()
+
+
+def _is_empty_or_marked(path: Path, mark: bytes) -> bool:
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        start = file.read(_MARK_WITHIN_BYTES)
+        file.seek(max(size - _MARK_WITHIN_BYTES, 0))
+        end = file.read()
+    return not size or any(re.search(mark, piece) for piece in (start, end))

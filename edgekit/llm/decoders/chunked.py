@@ -1,0 +1,75 @@
+"""What all decoders share: cutting an input into chunks, and counting what the cache holds."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from itertools import groupby
+from threading import Event
+
+import numpy as np
+
+from edgekit.bundle.folder import CompiledDecoder
+from edgekit.bundle.manifest import Part
+from edgekit.common.arrays import Array
+from edgekit.errors import BundleError, ContextOverflowError
+from edgekit.llm.decoders.kv_entries import KvEntries
+
+#: A chunk's inputs, its first cache slot, and the rows of the result that it fills.
+Piece = tuple[Array, int, Array]
+
+
+class ChunkedDecoder(ABC):
+    #: Where decoding really runs.
+    processor: str
+    evicted = 0
+
+    def __init__(self, model: CompiledDecoder, capacity: int) -> None:
+        self._text, self._part = model.text, decode_part(model)
+        self.capacity = capacity
+        self.length = 0
+        #: The most tokens that it computes at once.
+        self.chunk = model.text.chunk
+
+    @property
+    def room(self) -> int:
+        return self.capacity - self.length
+
+    def entries(self) -> KvEntries | None:
+        """If its cache can be edited."""
+        return None
+
+    def extend(self, inputs: Array, *, logits: int = 1, cancel: Event | None = None) -> Array:
+        count = len(inputs)
+        if not 0 <= logits <= count:
+            raise ValueError(f"{count} inputs cannot give {logits} rows of logits")
+        if self.length + count > self.capacity:
+            raise ContextOverflowError(self.length + count, self.capacity)
+        result = np.empty((logits, self._text.vocab_size), np.float32)
+        first_wanted, pieces = count - logits, []
+        for start in range(0, count, self.chunk):
+            end = min(start + self.chunk, count)
+            rows = result[max(start - first_wanted, 0) : max(end - first_wanted, 0)]
+            pieces.append((inputs[start:end], self.length + start, rows))
+        self._compute(pieces, cancel)
+        # Slots past the length are never read, so a failure above leaves the cache as it was.
+        self.length += count
+        return result
+
+    def truncate(self, length: int) -> None:
+        if not 0 <= length <= self.length:
+            raise ValueError(f"cannot truncate {self.length} tokens to {length}")
+        self.length = length
+
+    @abstractmethod
+    def _compute(self, pieces: Sequence[Piece], cancel: Event | None) -> None: ...
+
+
+def decode_part(model: CompiledDecoder) -> Part:
+    steps = model.plans.get("decode", [])
+    if len(steps) != 1:
+        raise BundleError(f"The decode plan of {model.folder} must have one step.")
+    return next(part for part in model.parts if part.name == steps[0].part)
+
+
+def runs_of(inputs: list[Array]) -> list[Array]:
+    """Joins the inputs of single slots into runs of token ids and runs of embeddings."""
+    return [np.array(list(run)) for _, run in groupby(inputs, np.ndim)]

@@ -1,0 +1,61 @@
+"""Reuse of the KV cache between requests that begin alike."""
+
+from collections.abc import Callable
+from itertools import groupby
+from threading import Event
+
+import numpy as np
+
+from edgekit.common.arrays import Array
+from edgekit.errors import Cancelled
+from edgekit.llm.decoders.decoder import Decoder
+
+
+class PrefixCache:
+    """Remembers what is in a decoder's cache, and computes only the rest of a sequence.
+
+    A sequence is token ids. A run of one negative key stands for embeddings that depend on
+    nothing but that key, such as those of a picture's tile.
+    """
+
+    def __init__(self, decoder: Decoder) -> None:
+        self._decoder = decoder
+        self._cached: list[int] = []
+
+    def logits(
+        self,
+        keys: list[int],
+        *,
+        rows: int = 1,
+        cancel: Event | None = None,
+        embed: Callable[[int], Array] | None = None,
+    ) -> Array:
+        """The logits after each of the last ``rows`` of ``keys``."""
+        decoder = self._decoder
+        decoder.truncate(min(self.shared_length(keys), len(keys) - rows, decoder.length))
+        del self._cached[decoder.length :]
+        results = []
+        for key, group in groupby(keys[decoder.length :], lambda key: min(key, 0)):
+            run = list(group)
+            if cancel is not None and cancel.is_set():
+                raise Cancelled
+            inputs = embed(key)[-len(run) :] if embed and key < 0 else np.array(run, np.int64)
+            after = len(keys) - len(self._cached) - len(run)
+            wanted = min(max(rows - after, 0), len(run))
+            results.append(decoder.extend(inputs, logits=wanted, cancel=cancel))
+            self._cached += run
+        return results[0] if len(results) == 1 else np.concatenate(results)
+
+    def room_after(self, keys: list[int]) -> int:
+        """Tokens that could follow ``keys`` and be taken back. Below 0 in prefill."""
+        decoding = self.shared_length(keys) >= len(keys) - 1 <= self._decoder.length
+        return self._decoder.room + self._decoder.length - len(keys) if decoding else -1
+
+    def clear(self) -> None:
+        self._cached.clear()
+
+    def shared_length(self, keys: list[int]) -> int:
+        if keys[: len(self._cached)] == self._cached:  # Every step of decoding.
+            return len(self._cached)
+        pairs = enumerate(zip(keys, self._cached, strict=False))
+        return next((index for index, (new, old) in pairs if new != old), len(keys))

@@ -1,0 +1,63 @@
+"""A decoder with a recurrent state, which cannot be truncated. It goes back through snapshots."""
+
+from collections.abc import Sequence
+from threading import Event
+
+from edgekit.bundle.folder import CompiledDecoder
+from edgekit.common.arrays import Array
+from edgekit.llm.decoders.chunked import Piece, runs_of
+from edgekit.llm.decoders.single_graph import GraphDecoder
+
+#: Decoding takes a snapshot after this many tokens. A call with several tokens always takes one.
+_TOKENS_PER_SNAPSHOT = 16
+MOST_SNAPSHOTS = 16
+
+
+class RecurrentDecoder(GraphDecoder):
+    """To go back, it restores the latest snapshot before that token, and recomputes the rest."""
+
+    def __init__(self, model: CompiledDecoder, *, threads: int, capacity: int) -> None:
+        super().__init__(model, threads=threads, capacity=capacity)
+        self._states = [array for (role, _), array in self._lasting.items() if role == "state"]
+        #: By the number of tokens that the states had seen.
+        self._snapshots = {0: [state.copy() for state in self._states]}
+        #: The input of each slot, and how many of them the states have seen, if that is known.
+        self._history: list[Array] = []
+        self._seen: int | None = 0
+
+    def entries(self) -> None:
+        """Evicting entries would leave their trace in the states, so they cannot be edited."""
+
+    def _compute(self, pieces: Sequence[Piece], cancel: Event | None) -> None:
+        if self._seen != self.length:
+            self._go_back(cancel)
+        for piece in pieces:
+            inputs, first_slot, _ = piece
+            if len(inputs) > 1 or first_slot - max(self._snapshots) >= _TOKENS_PER_SNAPSHOT:
+                self._take_snapshot(first_slot)
+            self._seen = None
+            super()._compute([piece], cancel)
+            self._history[first_slot : first_slot + len(inputs)] = inputs.copy()
+            self._seen = first_slot + len(inputs)
+
+    def _go_back(self, cancel: Event | None) -> None:
+        length = self.length
+        self._snapshots = {seen: kept for seen, kept in self._snapshots.items() if seen <= length}
+        self._seen = self.length = max(self._snapshots)
+        try:
+            for state, kept in zip(self._states, self._snapshots[self.length], strict=True):
+                state[...] = kept
+            for run in runs_of(self._history[self.length : length]):
+                self.extend(run, logits=0, cancel=cancel)
+        finally:
+            self.length = length
+
+    def _take_snapshot(self, seen: int) -> None:
+        """The older that snapshots are, the further apart they are kept."""
+        self._snapshots[seen] = [state.copy() for state in self._states]
+        if len(places := sorted(self._snapshots)) > MOST_SNAPSHOTS:
+            gaps = [
+                (after - before) / (seen - before)
+                for before, after in zip(places, places[2:], strict=False)
+            ]
+            del self._snapshots[places[1 + gaps.index(min(gaps))]]

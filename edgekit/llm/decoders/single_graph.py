@@ -1,0 +1,50 @@
+"""A decoder that is one graph, with its KV cache updated in place."""
+
+from collections.abc import Sequence
+from threading import Event
+
+from edgekit.bundle.folder import CompiledDecoder
+from edgekit.engines.engine import open_binding_engine
+from edgekit.errors import BundleError, Cancelled
+from edgekit.llm.decoders.arrays import Chunk, by_name, lasting_arrays
+from edgekit.llm.decoders.chunked import ChunkedDecoder, Piece
+from edgekit.llm.decoders.kv_entries import KvEntries
+
+
+class GraphDecoder(ChunkedDecoder):
+    def __init__(self, model: CompiledDecoder, *, threads: int, capacity: int) -> None:
+        super().__init__(model, capacity)
+        part = self._part
+        self._graph = open_binding_engine(model.folder, part, threads=threads)
+        self.processor = self._graph.processor
+        kv = model.text.kv_cache
+        self.chunk = self._graph.safe_chunk(self.chunk, kv.head_dim, kv.dtype)
+        self._lasting = lasting = lasting_arrays(model.text, capacity)
+        self._use(Chunk(model.text, (1,), 1))
+        taken, given = ({(p.role, p.index) for p in side} for side in (part.inputs, part.outputs))
+        written = {key for key in lasting if not key[0].startswith("rope_")} | {("logits", 0)}
+        read = (lasting.keys() | self._chunk.arrays.keys()) - {("logits", 0)}
+        if missing := (read - taken) | (written - given):
+            raise BundleError(f"Part {part.name} has no port for {min(missing)}.")
+        inputs, outputs = by_name(part.inputs, lasting), by_name(part.outputs, lasting)
+        self._graph.pin(inputs, outputs)
+
+    def entries(self) -> KvEntries | None:
+        return None if self._part.processor == "gpu" else KvEntries(self._text, self._lasting)
+
+    def _compute(self, pieces: Sequence[Piece], cancel: Event | None) -> None:
+        for inputs, first_slot, logits in pieces:
+            if cancel is not None and cancel.is_set():
+                raise Cancelled
+            # Decode refills the same arrays, which then need no binding again.
+            rows = max(len(logits), int(self._part.processor == "gpu"))  # It takes no empty tensor.
+            if self._chunk.shape != (inputs.shape, rows):
+                self._use(Chunk(self._text, inputs.shape, rows))
+            self._chunk.fill(inputs, first_slot)
+            self._graph.run(self._inputs, self._outputs)
+            logits[...] = self._chunk.logits[: len(logits)]
+
+    def _use(self, chunk: Chunk) -> None:
+        self._chunk = chunk
+        self._inputs = by_name(self._part.inputs, chunk.arrays)
+        self._outputs = by_name(self._part.outputs, chunk.arrays)

@@ -1,0 +1,83 @@
+"""A decoder whose prefill is a plan of NPU and CPU steps. Decode is one graph on the CPU."""
+
+from collections.abc import Sequence
+from functools import partial
+from threading import Event
+from time import perf_counter
+
+from edgekit.bundle.folder import CompiledDecoder
+from edgekit.engines.engine import open_binding_engine
+from edgekit.errors import BundleError
+from edgekit.llm.decoders.arrays import Chunk, by_name
+from edgekit.llm.decoders.chunked import Piece
+from edgekit.llm.decoders.single_graph import GraphDecoder
+from edgekit.llm.lanes.activations import ACTIVATION, Activations
+from edgekit.llm.lanes.lanes import run_lanes
+from edgekit.llm.lanes.schedule import ChunkStep, Plan, Schedule, Span
+
+
+class SplitDecoder(GraphDecoder):
+    def __init__(self, model: CompiledDecoder, *, threads: int, capacity: int) -> None:
+        self.plan = plan = Plan(model.plans["prefill"], model.parts)
+        _check_wiring(plan)
+        # One thread a lane: hundreds of parts cannot each have a pool.
+        self._graphs = [
+            open_binding_engine(model.folder, p, threads=1, shared=True) for p in plan.parts
+        ]
+        super().__init__(model, threads=threads, capacity=capacity)
+        lasting = self._lasting
+        for part, graph in zip(plan.parts, self._graphs, strict=True):
+            graph.pin(by_name(part.inputs, lasting), by_name(part.outputs, lasting))
+        self._activations = Activations(plan.parts, model.text.chunk)
+        #: Each step's latest time, which guides the scheduler.
+        self._seconds = [1e-3] * len(plan.steps)
+        #: Where each lane really runs.
+        self.processors = {
+            lane: graph.processor for lane, graph in zip(plan.lanes, self._graphs, strict=True)
+        }
+        self.in_order = False
+        #: Of the latest prefill.
+        self.timeline: list[Span] = []
+
+    def _compute(self, pieces: Sequence[Piece], cancel: Event | None) -> None:
+        if sum(len(inputs) for inputs, _, _ in pieces) <= 1:
+            super()._compute(pieces, cancel)
+            return
+        chunks = []
+        for inputs, first_slot, logits in pieces:
+            chunks.append(Chunk(self._text, inputs.shape, len(logits)))
+            chunks[-1].fill(inputs, first_slot)
+        schedule = Schedule(
+            self.plan, len(chunks), lambda task: self._seconds[task.step], in_order=self.in_order
+        )
+        self._activations.clear()  # Of what a failed prefill left.
+        self.timeline = run_lanes(schedule, partial(self._run_task, chunks), cancel)
+        for chunk, (_, _, logits) in zip(chunks, pieces, strict=True):
+            logits[...] = chunk.logits
+
+    def _run_task(self, chunks: Sequence[Chunk], task: ChunkStep) -> None:
+        start = perf_counter()
+        part, chunk, passing = self.plan.parts[task.step], chunks[task.chunk], self._activations
+        inputs, outputs = by_name(part.inputs, chunk.arrays), by_name(part.outputs, chunk.arrays)
+        read = [port for port in part.inputs if port.role == ACTIVATION]
+        for port in read:
+            inputs[port.name] = passing.read(task.chunk, port, chunk.tokens)
+        for port in part.outputs:
+            if port.role == ACTIVATION:
+                outputs[port.name] = passing.create(task.chunk, port, chunk.tokens)
+        self._graphs[task.step].run(inputs, outputs)
+        for port in read:
+            passing.release(task.chunk, port)
+        self._seconds[task.step] = perf_counter() - start
+
+
+def _check_wiring(plan: Plan) -> None:
+    """A step that does not wait for what it reads would give results that depend on timing."""
+    writers: dict[int, str] = {}
+    for step, part in zip(plan.steps, plan.parts, strict=True):
+        for port in part.inputs:
+            if port.role == ACTIVATION and writers.get(port.index) not in step.after:
+                raise BundleError(f"Step {step.name} does not wait for its input {port.name}.")
+            if port.role == "keys" and step.name not in step.after_previous_chunk:
+                raise BundleError(f"Step {step.name} does not wait for the earlier chunks' keys.")
+        writers |= {port.index: step.name for port in part.outputs if port.role == ACTIVATION}

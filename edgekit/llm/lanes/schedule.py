@@ -1,0 +1,117 @@
+"""Which task a lane runs next. There are no threads or clocks here, so a simulator shares it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from edgekit.bundle.manifest import Part, Step
+
+CPU, NPU = "cpu", "npu"
+
+_STAGGER_STEPS = 2  # One NPU step and one CPU step.
+
+
+class ChunkStep(NamedTuple):
+    """Tasks sort in the order that a program without a scheduler would run them."""
+
+    chunk: int
+    step: int
+
+
+@dataclass(frozen=True)
+class Span:
+    lane: str
+    step: str
+    chunk: int
+    start_s: float
+    end_s: float
+
+
+class Plan:
+    def __init__(self, steps: Sequence[Step], parts: Sequence[Part]) -> None:
+        by_name = {part.name: part for part in parts}
+        numbers = {step.name: number for number, step in enumerate(steps)}
+        self.steps = steps
+        self.parts = [by_name[step.part] for step in steps]
+        self.lanes = [part.processor for part in self.parts]
+        #: For each step, those that wait for it, and how many chunks later they are.
+        self.waiting: list[list[tuple[int, int]]] = [[] for _ in steps]
+        for number, step in enumerate(steps):
+            for later, names in enumerate((step.after, step.after_previous_chunk)):
+                for name in names:
+                    self.waiting[numbers[name]].append((later, number))
+
+
+class Schedule:
+    """The state of one prefill. ``cost`` is a task's expected time, in any one unit."""
+
+    def __init__(
+        self, plan: Plan, chunks: int, cost: Callable[[ChunkStep], float], *, in_order: bool = False
+    ) -> None:
+        self.plan, self._chunks, self._cost, self._in_order = plan, chunks, cost, in_order
+        self._blockers = {
+            ChunkStep(chunk, number): len(step.after)
+            + (len(step.after_previous_chunk) if chunk else 0)
+            for chunk in range(chunks)
+            for number, step in enumerate(plan.steps)
+        }
+        #: For each lane, the tasks that it has yet to start, in order.
+        self._left: dict[str, dict[ChunkStep, None]] = {lane: {} for lane in plan.lanes}
+        self.ready: dict[str, set[ChunkStep]] = {lane: set() for lane in plan.lanes}
+        for task, blockers in self._blockers.items():
+            self._left[plan.lanes[task.step]][task] = None
+            if not blockers:
+                self.ready[plan.lanes[task.step]].add(task)
+
+    def has_work(self, lane: str) -> bool:
+        return bool(self._left[lane])
+
+    def pick(self, lane: str) -> ChunkStep | None:
+        """Start the lane's best ready task. ``None`` means that it has to wait."""
+        ready = self.ready[lane]
+        if self._in_order:
+            ready = ready & {next(iter(self._left[lane]), None)}
+        if not ready:
+            return None
+        if lane == NPU:
+            # Chunks stay in a staggered line, so that they never all queue for attention at once
+            # and leave the NPU with nothing. The one furthest behind its place goes next.
+            task = min(ready, key=lambda task: (task.step + _STAGGER_STEPS * task.chunk, task))
+        else:
+            task = min(ready, key=lambda task: (-self._unlocked_npu_cost(task), task))
+        self.start(task)
+        return task
+
+    def start(self, task: ChunkStep) -> None:
+        lane = self.plan.lanes[task.step]
+        self.ready[lane].remove(task)
+        del self._left[lane][task]
+
+    def finish(self, task: ChunkStep) -> None:
+        for waiter in self._waiters(task):
+            self._blockers[waiter] -= 1
+            if not self._blockers[waiter]:
+                self.ready[self.plan.lanes[waiter.step]].add(waiter)
+
+    def _waiters(self, task: ChunkStep) -> list[ChunkStep]:
+        return [
+            ChunkStep(task.chunk + later, step)
+            for later, step in self.plan.waiting[task.step]
+            if task.chunk + later < self._chunks
+        ]
+
+    def _unlocked_npu_cost(self, task: ChunkStep) -> float:
+        return sum(
+            self._cost(waiter)
+            for waiter in self._waiters(task)
+            if self._blockers[waiter] == 1 and self.plan.lanes[waiter.step] == NPU
+        )
+
+
+def idle_shares(timeline: Sequence[Span]) -> dict[str, float]:
+    """For each lane, the share of the whole prefill in which it ran nothing."""
+    total = max(span.end_s for span in timeline) - min(span.start_s for span in timeline)
+    return {
+        lane: 1 - sum(s.end_s - s.start_s for s in timeline if s.lane == lane) / total
+        for lane in sorted({span.lane for span in timeline})
+    }

@@ -1,0 +1,119 @@
+"""A language model's peak memory, predicted from its manifest, and caches that fit a budget."""
+
+import math
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgekit.bundle.folder import Bundle
+from edgekit.bundle.manifest import LayerRecord, Text
+from edgekit.errors import InputError
+from edgekit.llm.decoders.recurrent import MOST_SNAPSHOTS
+
+UNPREDICTED = "edgekit predicts it only for the cpu target's models without pictures"
+
+_PYTHON_BYTES = 75e6  # With NumPy and ONNX Runtime.
+_TOKENIZER_PER_FILE_BYTE = 17
+_BYTES_PER_BLOCK = 16  # Its scale as loaded, and the kernel's scale and sums.
+_LIVE_ACTIVATIONS = 4
+#: Of a budget, the share that is left for the error of the prediction.
+_SPARE = 0.05
+_FEWEST_SLOTS, _FEWEST_DRAFT_SLOTS = 64, 256
+
+
+@dataclass(frozen=True)
+class Memory:
+    """With the cache full."""
+
+    context: int
+    kv_cache_bytes: int
+    #: Of a Python process that runs only this model.
+    peak_bytes: int | None
+
+
+@dataclass(frozen=True)
+class Slots:
+    """The tokens that each KV cache holds."""
+
+    model: int
+    draft: int
+
+
+def _bytes_per_slot(text: Text) -> int:
+    kv = text.kv_cache
+    return 2 * kv.layers * kv.heads * kv.head_dim * np.dtype(kv.dtype).itemsize
+
+
+def _loaded_bytes(layer: LayerRecord) -> float:
+    """The runtime packs a copy of each matrix, and reads the embedding from its file."""
+    rows, columns = layer.shape
+    codes = rows * (columns + layer.padding) * layer.bits / 8
+    if layer.name == "embedding":
+        return codes
+    blocks = rows * math.ceil(columns / layer.block_size) if layer.block_size else 0
+    return codes + _BYTES_PER_BLOCK * blocks + 4 * rows * len(layer.hot_channels)
+
+
+def _model_bytes(bundle: Bundle) -> float | None:
+    manifest, text = bundle.manifest, bundle.decoder.text
+    if [(part.runtime, part.processor) for part in manifest.parts] != [("onnxruntime", "cpu")]:
+        return None
+    layers = {layer.name: layer for layer in manifest.layers}
+    if "head" in layers:
+        layers.setdefault("embedding", layers["head"].model_copy(update={"name": "embedding"}))
+    inner = [layer.shape[0] for name, layer in layers.items() if name.startswith("layers.")]
+    activations = 4 * _LIVE_ACTIVATIONS * text.chunk * max(inner, default=0)
+    states = 4 * (1 + MOST_SNAPSHOTS) * sum(map(math.prod, text.recurrent_states))
+    return sum(map(_loaded_bytes, layers.values())) + activations + states
+
+
+def _process_bytes(bundle: Bundle) -> float:
+    tokenizer = bundle.manifest.files[bundle.decoder.text.tokenizer]
+    return _PYTHON_BYTES + _TOKENIZER_PER_FILE_BYTE * tokenizer.size_bytes
+
+
+def predict_memory(bundle: Bundle, context: int) -> Memory:
+    cache, model = context * _bytes_per_slot(bundle.decoder.text), _model_bytes(bundle)
+    peak = None if model is None else round(_process_bytes(bundle) + model + cache)
+    return Memory(context, cache, peak)
+
+
+def fitted(bundle: Bundle, draft: Bundle | None, wanted: Slots, budget_bytes: float) -> Slots:
+    """The model's own cache comes first. The draft gets what is left, or is dropped."""
+
+    def model_bytes(of: Bundle) -> float:
+        if (size := _model_bytes(of)) is None:
+            raise InputError(
+                f"--memory-budget needs the memory of {of.folder}, and {UNPREDICTED}. "
+                "Set --context or --kv-budget instead."
+            )
+        return size
+
+    fixed, each = (
+        _process_bytes(bundle) + model_bytes(bundle),
+        _bytes_per_slot(bundle.decoder.text),
+    )
+    free, fewest = budget_bytes * (1 - _SPARE) - fixed, min(wanted.model, _FEWEST_SLOTS)
+    if (slots := min(wanted.model, int(free // each))) < fewest:
+        least = math.ceil((fixed + fewest * each) / (1 - _SPARE) / 1e6)
+        raise InputError(
+            f"{bundle.folder} needs a memory budget of {least:,} MB or more, and was given "
+            f"{budget_bytes / 1e6:,.0f} MB. Use fewer bits or a smaller model."
+        )
+    if slots < wanted.model:
+        warnings.warn(
+            f"The memory budget holds {slots:,} of {wanted.model:,} tokens.", stacklevel=6
+        )
+    if draft is None:
+        return Slots(slots, 0)
+    free -= slots * each + model_bytes(draft)
+    draft_slots = min(wanted.draft, int(free // _bytes_per_slot(draft.decoder.text)))
+    if draft_slots < min(wanted.draft, _FEWEST_DRAFT_SLOTS):
+        warnings.warn(
+            "The memory budget leaves no room for the draft, so it is not used. "
+            "A smaller --context or --kv-budget would make some.",
+            stacklevel=6,
+        )
+        return Slots(slots, 0)
+    return Slots(slots, draft_slots)

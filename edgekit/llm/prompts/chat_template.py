@@ -1,0 +1,140 @@
+"""Jinja chat templates, rendered in a sandbox and with the conventions of transformers."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime
+from typing import Any
+
+import jinja2
+from jinja2.ext import Extension
+from jinja2.nodes import Node
+from jinja2.parser import Parser
+
+from edgekit.bundle.manifest import Text
+from edgekit.errors import InputError
+from edgekit.llm.prompts.sandbox import Meter, Sandbox, refuse
+
+Message = Mapping[str, Any]
+
+MAX_CHARACTERS = 16 << 20
+
+
+class _GenerationTag(Extension):
+    """``{% generation %}`` marks spans for training, and changes no text."""
+
+    tags = {"generation"}  # noqa: RUF012
+
+    def parse(self, parser: Parser) -> list[Node]:
+        next(parser.stream)
+        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
+
+
+def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
+    return json.dumps(value, ensure_ascii=ensure_ascii, **options)  # Jinja's own escapes HTML.
+
+
+def format_now(pattern: str) -> str:
+    return datetime.now().strftime(pattern)
+
+
+class ChatTemplate:
+    def __init__(self, source: str, special_tokens: Mapping[str, str], parts: bool = False) -> None:
+        """With ``parts``, the template is given each content as a list of typed parts."""
+        self._parts = parts
+        self._sandbox = Sandbox(
+            {"tojson": _to_json},
+            trim_blocks=True,
+            lstrip_blocks=True,
+            extensions=[_GenerationTag, "jinja2.ext.loopcontrols"],
+        )
+        self._special_tokens = special_tokens
+        self.source = source
+        try:
+            self._template = self._sandbox.metered_template(source)
+        except (jinja2.TemplateError, RecursionError, SyntaxError) as error:
+            raise InputError(f"The chat template is not valid Jinja: {error}.") from error
+
+    def render(
+        self,
+        messages: Sequence[Message],
+        *,
+        reply: bool = True,
+        now: Callable[[str], str] = format_now,
+    ) -> str:
+        """The conversation as text. With ``reply`` it ends where the assistant starts."""
+
+        def strftime_now(pattern: str) -> str:  # The meter knows it by this name.
+            return now(pattern)
+
+        shown = [{**m, "content": self._content(m["content"])} for m in messages]
+        variables = {
+            **self._special_tokens,
+            "messages": shown,
+            "add_generation_prompt": reply,
+            "tools": None,
+            "documents": None,
+            "raise_exception": refuse,
+            "strftime_now": strftime_now,
+        }
+        self._sandbox.meter = Meter(shown)
+        try:
+            return self._template.render(variables)
+        except Exception as error:  # A template can raise whatever Python's operators raise.
+            raise InputError(f"The chat template refused the conversation: {error}") from error
+
+    def joints(self) -> list[str]:
+        """Its text before, between and after a user's turn, a reply and another turn.
+
+        Empty if the template refuses such a conversation, or drops a turn of it.
+        """
+        mark = "\ue000"  # A private-use character, which no template contains.
+        turns = [{"role": role, "content": mark} for role in ("user", "assistant", "user")]
+        with suppress(InputError):
+            if len(joints := self.render(turns).split(mark)) == len(turns) + 1:
+                return joints
+        return []
+
+    def _content(self, content: Any) -> Any:
+        is_text = isinstance(content, str)
+        return [{"type": "text", "text": content}] if self._parts and is_text else content
+
+
+def template_of(text: Text) -> ChatTemplate | None:
+    if not text.chat_template:
+        return None
+    return ChatTemplate(text.chat_template, text.special_tokens, parts=text.tiling is not None)
+
+
+def _is_part(part: Any) -> bool:
+    if not isinstance(part, Mapping):
+        return False
+    if part.get("type") == "image":
+        return part.keys() <= {"type", "image"}
+    return part.get("type") == "text" and isinstance(part.get("text"), str)
+
+
+def checked_messages(messages: Sequence[Any], *, pictures: bool = False) -> list[Message]:
+    """Templates drop or garble, without a word, content that they do not expect."""
+    checked: list[Message] = []
+    characters = 0
+    for number, message in enumerate(messages, 1):
+        content = message.get("content") if isinstance(message, Mapping) else None
+        if pictures and isinstance(content, list):
+            if not content or not all(map(_is_part, content)):
+                raise InputError(
+                    f'The parts of message {number} must look like {{"type": "text", "text": "…"}} '
+                    'or {"type": "image", "image": picture}.'
+                )
+        elif not isinstance(content, str):
+            raise InputError(f'Message {number} must look like {{"role": "user", "content": "…"}}.')
+        if message.get("role") not in ("system", "user", "assistant", "tool"):
+            raise InputError(
+                f"Message {number} has the role {message.get('role')!r}. "
+                "Use system, user, assistant or tool."
+            )
+        texts = [content] if isinstance(content, str) else [p.get("text", "") for p in content]
+        if (characters := characters + sum(map(len, texts))) > MAX_CHARACTERS:
+            raise InputError(f"The messages are over the limit of {MAX_CHARACTERS:,} characters.")
+        checked.append(message)
+    return checked

@@ -1,0 +1,112 @@
+"""Pictures in a prompt: their place in the messages, their tokens and their embeddings."""
+
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from edgekit.bundle.folder import CompiledDecoder
+from edgekit.bundle.vision import Tiling
+from edgekit.common.arrays import Array
+from edgekit.engines.engine import open_engine
+from edgekit.errors import BundleError, ContextOverflowError, InputError
+from edgekit.llm.prompts.chat import Chat
+from edgekit.llm.prompts.chat_template import Message, checked_messages
+from edgekit.llm.session import EncodedPrompt
+from edgekit.vision.pictures import open_picture
+from edgekit.vision.preprocess import normalized
+from edgekit.vision.tiles import cut
+
+
+class TileEncoder:
+    """The vision encoder and the connector: a tile in, embeddings for the decoder out."""
+
+    def __init__(self, model: CompiledDecoder, *, threads: int) -> None:
+        steps = model.plans.get("encode_tile", [])
+        if model.text.tiling is None or len(steps) != 1:
+            raise BundleError(f"The encode_tile plan of {model.folder} must have one step.")
+        self._tiling = model.text.tiling
+        self._part = next(part for part in model.parts if part.name == steps[0].part)
+        self._graph = open_engine(model.folder, self._part, threads=threads)
+
+    def __call__(self, tile: Image.Image) -> Array:
+        outputs = self._graph.compute({self._part.inputs[0].name: normalized(tile, self._tiling)})
+        return np.asarray(outputs[self._part.outputs[0].name])
+
+
+@dataclass(frozen=True)
+class PicturedChat:
+    tiling: Tiling
+    chat: Chat
+    encoder: Callable[[Image.Image], Array]
+    context: int
+
+    def seconds_per_tile(self) -> float:
+        """The time does not depend on what the tile shows."""
+        tile, start_s = Image.new("RGB", (self.tiling.tile_size,) * 2, "grey"), perf_counter()
+        self.encoder(tile)
+        return perf_counter() - start_s
+
+    def prompt(
+        self, messages: Sequence[Any], images: Sequence[Any], tiles: int | None
+    ) -> EncodedPrompt:
+        tiling = self.tiling
+        if tiles is not None and tiles > tiling.max_tiles:
+            raise InputError(f"This model takes 1 to {tiling.max_tiles} tiles, not {tiles}.")
+        parted, pictures = _with_parts(messages, images)
+        first, *passages = self.chat.render(parted).split(tiling.image_token)
+        if len(passages) != len(pictures):
+            raise InputError(
+                f"The chat template made {len(passages)} places for {len(pictures)} pictures."
+            )
+        text, pieces, across = first, [], tiles or tiling.tiles
+        least_side = across * tiling.tile_size
+        for picture, passage in zip(pictures, passages, strict=True):
+            tiled = cut(open_picture(picture, least_side), tiling, across)
+            text += tiled.text + passage
+            pieces += tiled.tiles
+            if (least := len(pieces) * tiling.tokens_per_tile) > self.context:
+                raise ContextOverflowError(least, self.context, counted_in_part=True)
+        ids = self.chat.controls.encode(text, self.context)
+        tile_keys = [-1 - int(hashlib.sha256(t.tobytes()).hexdigest(), 16) for t in pieces]
+        if ids.count(tiling.image_token_id) != len(pieces) * tiling.tokens_per_tile:
+            raise BundleError(f"The tokenizer does not keep {tiling.image_token} as one token.")
+        slots = (key for key in tile_keys for _ in range(tiling.tokens_per_tile))
+        keys = [next(slots) if token == tiling.image_token_id else token for token in ids]
+        by_key = dict(zip(tile_keys, pieces, strict=True))
+        return EncodedPrompt(ids, keys, lambda key: self.encoder(by_key[key]))
+
+
+def _with_parts(messages: Sequence[Any], images: Sequence[Any]) -> tuple[list[Message], list[Any]]:
+    """Messages whose content is a list of parts, and their pictures in order.
+
+    ``images`` fill the parts that name no picture. Without such parts, they go before the text
+    of the last user message.
+    """
+    checked = checked_messages(messages, pictures=True)
+    contents = [
+        [{"type": "text", "text": m["content"]}] if isinstance(m["content"], str) else m["content"]
+        for m in checked
+    ]
+
+    def places() -> list[Mapping[str, Any]]:
+        return [part for parts in contents for part in parts if part["type"] == "image"]
+
+    empty = sum(part.get("image") is None for part in places())
+    users = [index for index, message in enumerate(checked) if message["role"] == "user"]
+    if users and not empty:
+        contents[users[-1]] = [*[{"type": "image"}] * len(images), *contents[users[-1]]]
+    elif empty != len(images):
+        raise InputError(f"The messages leave {empty} places for {len(images)} images.")
+    spare = iter(images)
+    pictures = [next(spare) if p.get("image") is None else p["image"] for p in places()]
+    # A template is code from the bundle, so it never sees the caller's objects.
+    shown = [
+        [{"type": "image"} if part["type"] == "image" else part for part in parts]
+        for parts in contents
+    ]
+    return [{**m, "content": parts} for m, parts in zip(checked, shown, strict=True)], pictures

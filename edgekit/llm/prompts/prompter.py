@@ -1,0 +1,80 @@
+"""From whatever a caller gives as a prompt to the ids that a bundle takes."""
+
+import operator
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, TypeAlias
+
+from edgekit.bundle.folder import Bundle
+from edgekit.common.arrays import Array
+from edgekit.errors import ContextOverflowError, InputError
+from edgekit.files.text import read_text
+from edgekit.llm.prompts.chat import EndOfTurn, chat_of
+from edgekit.llm.prompts.chat_template import Message, checked_messages
+from edgekit.llm.prompts.control_tokens import ControlTokens
+from edgekit.llm.prompts.tokenizer import Tokenizer
+from edgekit.llm.session import EncodedPrompt
+
+Prompt: TypeAlias = str | Sequence[Message] | Sequence[int] | Array
+
+
+def tokenizer_of(bundle: Bundle) -> Tokenizer:
+    path = bundle.folder / bundle.decoder.text.tokenizer
+    return Tokenizer(read_text(path), str(path))
+
+
+class Prompter:
+    def __init__(self, bundle: Bundle, context: int, threads: int) -> None:
+        text, self._context = bundle.decoder.text, context
+        self._vocab_size, self.tokenizer = text.vocab_size, tokenizer_of(bundle)
+        self.chat = chat_of(text, self.tokenizer)
+        self.end_of_turn = self.chat.end_of_turn if self.chat else EndOfTurn()
+        self.stop_ids = {*text.stop_ids, self.end_of_turn.token}
+        self.pictured = None
+        if text.tiling and self.chat:
+            from edgekit.llm.prompts.pictured import PicturedChat, TileEncoder  # These need Pillow.
+
+            encoder = TileEncoder(bundle.decoder, threads=threads)
+            self.pictured = PicturedChat(text.tiling, self.chat, encoder, context)
+
+    def of_messages(
+        self, messages: Sequence[Any], images: Sequence[Any] = (), tiles: int | None = None
+    ) -> EncodedPrompt:
+        if self.chat is None:
+            raise InputError("This model has no chat template. Give it plain text instead.")
+        if self.pictured is None:
+            return self.of_ids(self.chat.ids(checked_messages(messages), self._context))
+        prompt = self.pictured.prompt(messages, images, tiles)
+        self.of_ids(prompt.ids)
+        return prompt
+
+    def of_text(self, text: str, *, raw: bool) -> EncodedPrompt:
+        """Only raw text can spell control tokens."""
+        if raw:
+            self.tokenizer.check_length(text, self._context)
+            return self.of_ids(self.tokenizer.encode(text, add_special_tokens=True))
+        ids = self._controls.encode(self._controls.escape(text), self._context)
+        return self.of_ids(self.tokenizer.start_ids() + ids)
+
+    def of_ids(self, given: Any, *, room: int = 1) -> EncodedPrompt:
+        """``room`` is the number of tokens that must still fit after them."""
+        if not (ids := _as_ids(given)):
+            raise InputError("The prompt is empty.")
+        for token in (token for token in ids if not 0 <= token < self._vocab_size):
+            raise InputError(f"Token id {token} is outside the vocabulary of {self._vocab_size}.")
+        if len(ids) + room > self._context:
+            raise ContextOverflowError(len(ids), self._context)
+        return EncodedPrompt.of(ids)
+
+    @cached_property
+    def _controls(self) -> ControlTokens:
+        return ControlTokens(self.tokenizer)
+
+
+def _as_ids(values: Any) -> list[int]:
+    try:
+        if not isinstance(values, bytes):
+            return [operator.index(value) for value in values]
+    except TypeError:
+        pass
+    raise InputError("A prompt is a string, a list of messages or a flat list of token ids.")

@@ -1,0 +1,88 @@
+"""One face for the ``tokenizers`` library, before and after its 1.0 API."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import tokenizers
+
+from edgekit.errors import ContextOverflowError, InputError
+
+# Tokenizing takes up to a kilobyte for each character, so a long text is first counted in passages.
+_PASSAGE_CHARACTERS = 1 << 15
+#: The most tokens that cutting a text in two can add.
+_TOKENS_PER_CUT = 32
+
+
+@dataclass(frozen=True)
+class AddedToken:
+    """One that is looked for in a text before the text is split into words."""
+
+    id: int
+    spelling: str
+    special: bool
+
+
+class Tokenizer:
+    def __init__(self, definition: str, name: str) -> None:
+        """``definition`` is the content of a ``tokenizer.json``."""
+        try:
+            loaded = tokenizers.Tokenizer.from_str(definition)
+            self._tokenizer = loaded.compile() if hasattr(loaded, "compile") else loaded
+        except Exception as error:  # The library raises the bare base class.
+            raise InputError(f"{name} is not a usable tokenizer: {error}") from error
+        self._definition, self._name = definition.encode(), name
+        # Reading this one key is a thousand times quicker than reading all.
+        key = re.search(r'"added_tokens"\s*:\s*(?=\[)', definition)
+        listed = json.JSONDecoder().raw_decode(definition, key.end())[0] if key else []
+        self.added_tokens = [
+            AddedToken(self.id_of(token["content"]) or 0, token["content"], token["special"])
+            for token in listed
+            if token["content"]
+        ]
+
+    def encode(self, text: str, *, add_special_tokens: bool = False) -> list[int]:
+        check_unicode(text)
+        return list(self._tokenizer.encode(text, add_special_tokens=add_special_tokens).ids)
+
+    def check_length(self, text: str, context: int) -> None:
+        """Refuses a text that is far too long, at a cost that follows ``context`` and not it."""
+        if len(text) <= max(2 * _PASSAGE_CHARACTERS, context // 4):
+            return
+        least = 0
+        for start in range(0, len(text), _PASSAGE_CHARACTERS):
+            least += len(self.encode(text[start : start + _PASSAGE_CHARACTERS])) - _TOKENS_PER_CUT
+            if least > context:
+                raise ContextOverflowError(least, context, counted_in_part=True)
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return str(self._tokenizer.decode(list(ids), skip_special_tokens=True))
+
+    def id_of(self, spelling: str) -> int | None:
+        found: int | None = self._tokenizer.token_to_id(spelling)
+        return found
+
+    def vocabulary(self) -> dict[str, int]:
+        return dict(self._tokenizer.get_vocab())
+
+    def start_ids(self) -> list[int]:
+        """What this tokenizer puts before every text: a BOS token, or nothing."""
+        plain, marked = self.encode("a"), self.encode("a", add_special_tokens=True)
+        return marked[: marked.index(plain[0])] if plain else marked[:1]
+
+    def respelled(self, spellings: Mapping[str, str]) -> "Tokenizer":
+        """A copy whose added tokens have these other spellings, and may have other ids."""
+        definition = json.loads(self._definition)
+        for token in definition["added_tokens"]:
+            token["content"] = spellings.get(token["content"], token["content"])
+        return Tokenizer(json.dumps(definition), self._name)
+
+
+def check_unicode(text: str) -> None:
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise InputError(
+            f"The text is not valid Unicode at character {error.start}. Pass it as UTF-8."
+        ) from error

@@ -1,0 +1,103 @@
+"""What ``generate`` and ``stream`` take and give."""
+
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass
+from threading import Event, Lock
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict
+
+from pydantic import Field, field_validator
+
+from edgekit.llm.sampling import Sampling
+
+if TYPE_CHECKING:
+    from edgekit.vision.pictures import Picture
+
+FinishReason: TypeAlias = Literal["stop", "length", "cancelled"]
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    #: What the model produced, without the stop id.
+    token_ids: list[int]
+    prompt_token_ids: list[int]
+    finish_reason: FinishReason
+    #: Tokens of the prompt and the reply that ``kv_budget`` had evicted when the reply ended.
+    evicted_tokens: int = 0
+
+
+class Options(TypedDict, total=False):
+    """The keyword arguments of ``generate`` and ``stream``. docs/running.md has the defaults."""
+
+    max_tokens: int | None
+    temperature: float
+    top_k: int | None
+    top_p: float
+    min_p: float
+    repetition_penalty: float
+    seed: int | None
+    stop: str | Sequence[str] | None
+    ignore_eos: bool
+    raw: bool
+    cancel: Event | None
+    images: "Sequence[Picture] | Picture | None"
+    tiles: int | None
+
+
+class Request(Sampling, arbitrary_types_allowed=True):
+    max_tokens: int | None = Field(default=None, ge=0)
+    stop: tuple[str, ...] = ()
+    ignore_eos: bool = False
+    raw: bool = False
+    cancel: Event | None = None
+    images: tuple[Any, ...] = ()
+    tiles: int | None = Field(default=None, ge=1)
+
+    @field_validator("images", mode="before")
+    @classmethod
+    def _several(cls, images: Any) -> Any:
+        return images if isinstance(images, list | tuple) else () if images is None else (images,)
+
+    @field_validator("stop", mode="before")
+    @classmethod
+    def _listed(cls, stop: Any) -> Any:
+        stops = [stop] if isinstance(stop, str) else stop or []
+        if isinstance(stops, Sequence) and "" in stops:
+            raise ValueError("a stop string cannot be empty")
+        return stops
+
+
+class Cancellation(Event):
+    """It counts as set when the caller's own event is, and never sets that."""
+
+    def __init__(self, callers: Event | None) -> None:
+        super().__init__()
+        self._callers = callers
+
+    def is_set(self) -> bool:
+        return super().is_set() or (self._callers is not None and self._callers.is_set())
+
+
+class Stream(Iterator[str]):
+    """Pieces of a reply. ``reply`` is set once they have run out."""
+
+    def __init__(self, pieces: Generator[str, None, Reply], cancellation: Cancellation) -> None:
+        self._pieces, self._cancellation, self._turn = pieces, cancellation, Lock()
+        self._closed = False
+        self.reply: Reply | None = None
+
+    def __next__(self) -> str:
+        with self._turn:
+            try:
+                while True:
+                    piece = next(self._pieces)
+                    if not self._closed:
+                        return piece
+            except StopIteration as end:
+                self.reply = self.reply or end.value
+                raise
+
+    def close(self) -> None:
+        """Cancels the reply. Any thread may call this, and it does not wait."""
+        self._closed = True
+        self._cancellation.set()

@@ -1,0 +1,86 @@
+"""From logits to the next token."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field
+
+from edgekit.common.arrays import Array
+from edgekit.errors import EdgekitError
+
+# Sorting a whole vocabulary takes as long as a decode step, and a nucleus is rarely this large.
+_LIKELY_NUCLEUS = 512
+
+
+class Sampling(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    temperature: float = Field(default=0.0, ge=0)
+    top_k: int | None = Field(default=None, ge=0)
+    top_p: float = Field(default=1.0, gt=0, le=1)
+    min_p: float = Field(default=0.0, ge=0, le=1)
+    #: Far past any use, and far from where it would make a logit overflow.
+    repetition_penalty: float = Field(default=1.0, ge=1e-6, le=1e6)
+    seed: int | None = Field(default=None, ge=0)
+
+
+GREEDY = Sampling()
+
+
+def distribution(logits: Array, seen: Sequence[int], settings: Sampling) -> tuple[Array, Array]:
+    """The ids that may come next, and their probabilities.
+
+    The order is that of transformers: repetition penalty, temperature, top-k, top-p, min-p.
+    """
+    logits, best = _penalised(logits, seen, settings.repetition_penalty)
+    if settings.temperature == 0:
+        return np.array([best]), np.ones(1)
+
+    ids = _largest(logits, settings.top_k) if settings.top_k else np.arange(len(logits))
+    with np.errstate(over="ignore"):
+        weights = np.exp((logits[ids] - logits[best]).astype(np.float64) / settings.temperature)
+    if settings.top_p < 1:
+        mass = settings.top_p * weights.sum()
+        order = _largest(weights, _LIKELY_NUCLEUS)
+        if weights[order].sum() < mass:
+            order = _largest(weights, len(weights))
+        order = order[: np.searchsorted(np.cumsum(weights[order]), mass) + 1]
+        ids, weights = ids[order], weights[order]
+    likely = weights >= settings.min_p  # The best token's weight is 1.
+    return ids[likely], weights[likely] / weights[likely].sum()
+
+
+def _penalised(logits: Array, seen: Sequence[int], penalty: float) -> tuple[Array, int]:
+    """The logits, and the id of the best."""
+    if penalty != 1:
+        logits, repeated = logits.copy(), np.array(seen)
+        scores = logits[repeated]
+        logits[repeated] = np.where(scores > 0, scores / penalty, scores * penalty)
+    best = int(logits.argmax())  # A NaN wins argmax, so the next line sees any that there is.
+    if not math.isfinite(logits.item(best)):
+        raise EdgekitError("The model's output is not finite. Convert it again with more bits.")
+    return logits, best
+
+
+def _largest(values: Array, count: int) -> Array:
+    """Indices of the ``count`` largest values, largest first."""
+    count = min(count, len(values))
+    top = np.argpartition(-values, count - 1)[:count]
+    return top[np.argsort(-values[top], kind="stable")]
+
+
+class Sampler:
+    def __init__(self, settings: Sampling) -> None:
+        self._settings = settings
+
+    @cached_property
+    def _random(self) -> np.random.Generator:
+        return np.random.default_rng(self._settings.seed)
+
+    def pick(self, logits: Array, seen: Sequence[int]) -> int:
+        if self._settings.temperature == 0:
+            return _penalised(logits, seen, self._settings.repetition_penalty)[1]
+        ids, probabilities = distribution(logits, seen, self._settings)
+        return int(ids[0] if len(ids) == 1 else self._random.choice(ids, p=probabilities))

@@ -1,0 +1,85 @@
+"""The one loop that generates tokens. Replies, the server and the timed runner all use it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from threading import Event, RLock
+
+from edgekit.common.arrays import Array
+from edgekit.errors import Cancelled
+from edgekit.llm.decoders.decoder import Decoder
+from edgekit.llm.decoders.prefix_cache import PrefixCache
+from edgekit.llm.sampling import GREEDY, Sampler, Sampling
+from edgekit.llm.speculation import Speculator
+
+
+@dataclass(frozen=True)
+class EncodedPrompt:
+    ids: list[int]
+    #: The ids, but with a negative key wherever an embedding takes a token's place.
+    keys: list[int]
+    #: Gives the embeddings that a negative key stands for, such as those of a picture's tile.
+    embed: Callable[[int], Array] | None = None
+
+    @staticmethod
+    def of(ids: list[int]) -> "EncodedPrompt":
+        return EncodedPrompt(ids, ids)
+
+
+class Session:
+    """It owns a decoder's sequence: it reuses the cache, samples, and checks guesses."""
+
+    def __init__(
+        self,
+        decoder: Decoder,
+        speculator: Speculator | None = None,
+        longest_reply: int | None = None,
+    ) -> None:
+        self.decoder, self.cache = decoder, PrefixCache(decoder)
+        self._speculator = speculator or Speculator(())
+        self._longest_reply = longest_reply or decoder.capacity
+        #: Calls from several threads take turns on this.
+        self.lock = RLock()
+
+    def tokens(
+        self,
+        prompt: EncodedPrompt,
+        max_tokens: int | None,
+        sampling: Sampling = GREEDY,
+        cancel: Event | None = None,
+    ) -> Iterator[tuple[int, int]]:
+        """Yields each new token, and how many tokens before it had been evicted.
+
+        A token is picked as if there were no guesses. A right guess only saves a step.
+        """
+        sampler, speculator = Sampler(sampling), self._speculator
+        ids, keys = list(prompt.ids), list(prompt.keys)
+        longest = self._longest_reply if max_tokens is None else max_tokens
+        end = min(self.decoder.capacity, len(ids) + longest)
+        while len(ids) < end:
+            # Each step names its whole sequence, so streams that interleave stay right.
+            with self.lock:
+                room = self.cache.room_after(keys)
+                step = speculator.propose(ids, min(room, end - len(ids) - 1))
+                start_s, tokens = speculator.clock(), []
+                rows = self.cache.logits(
+                    keys + step.tokens, rows=1 + len(step.tokens), cancel=cancel, embed=prompt.embed
+                )
+                seconds, evicted = speculator.clock() - start_s, self.decoder.evicted
+                for row, guess in zip(rows, [*step.tokens, None], strict=True):
+                    tokens.append(sampler.pick(row, ids))
+                    ids.append(tokens[-1])
+                    if tokens[-1] != guess:
+                        break
+                if room >= 0:
+                    speculator.learn(step, tokens, seconds)
+            keys += tokens
+            for token in tokens:
+                if cancel and cancel.is_set():
+                    raise Cancelled
+                yield token, evicted
+
+    def reset(self) -> None:
+        """Forgets every cached token, the draft's too."""
+        with self.lock:
+            self.cache.clear()
+            self._speculator.forget()

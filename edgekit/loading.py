@@ -1,0 +1,76 @@
+"""From a bundle's folder to a model that answers."""
+
+import os
+import warnings
+from pathlib import Path
+from typing import Any
+
+from edgekit.bundle.folder import Bundle, open_bundle
+from edgekit.common.host import checked_threads
+from edgekit.engines.engine import with_stand_ins
+from edgekit.llm.options import LoadOptions
+from edgekit.tasks import task_named
+
+
+def load(
+    bundle: str | os.PathLike[str],
+    *,
+    threads: int | None = None,
+    context: int | None = None,
+    allow_fallback: bool = False,
+    draft: str | os.PathLike[str] | None = None,
+    prompt_lookup: bool = False,
+    kv_budget: int | None = None,
+    kv_policy: str | None = None,
+    memory_budget: int | str | None = None,
+) -> Any:
+    """Check a bundle's hashes and load it.
+
+    Args:
+        bundle: The bundle's folder.
+        threads: CPU threads. The default is one per physical core, and at most 8.
+        context: Tokens that the KV cache holds. The default is the one chosen at conversion.
+        allow_fallback: If this machine lacks the bundle's processor, compute it on the CPU.
+        draft: A smaller bundle with the same vocabulary, which guesses tokens ahead.
+        prompt_lookup: Guess tokens ahead from the text so far.
+        kv_budget: Hold this many tokens in the KV cache, and evict to go on.
+        kv_policy: What stays then: ``window``, the default, or ``scored``.
+        memory_budget: Bytes, or such as ``"800MB"``. The caches shrink to fit it.
+
+    Returns:
+        By the bundle's task, a ``TextModel``, ``Classifier``, ``Segmenter`` or ``TensorModel``.
+    """
+    return open_model(
+        open_to_run(Path(bundle), allow_fallback),
+        threads=threads,
+        context=context,
+        draft=None if draft is None else open_to_run(Path(draft), allow_fallback),
+        prompt_lookup=prompt_lookup,
+        kv_budget=kv_budget,
+        kv_policy=kv_policy,
+        memory_budget=memory_budget,
+    )
+
+
+def open_to_run(folder: Path, allow_fallback: bool) -> Bundle:
+    bundle = open_bundle(folder)
+    if not allow_fallback:
+        return bundle
+    parts, stand_in = with_stand_ins(bundle.manifest.parts)
+    if stand_in is None:
+        return bundle
+    warnings.warn(f"{folder} falls back to {stand_in.place}.", stacklevel=3)
+    return Bundle(
+        bundle.folder, bundle.manifest.model_copy(update={"parts": parts}), stand_in.place
+    )
+
+
+def open_model(bundle: Bundle, *, threads: int | None = None, **options: Any) -> Any:
+    manifest = bundle.manifest
+    if manifest.verification.status == "failed":
+        warnings.warn(f"{bundle.folder} failed its verification and was kept anyway.", stacklevel=3)
+    if manifest.source.random_weights:
+        warnings.warn(
+            f"{bundle.folder} has random weights: its answers mean nothing.", stacklevel=3
+        )
+    return task_named(manifest.task).load(bundle, checked_threads(threads), LoadOptions(**options))

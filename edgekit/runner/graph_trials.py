@@ -1,0 +1,39 @@
+"""Timing a model that is one graph."""
+
+from functools import partial
+from pathlib import Path
+from time import perf_counter
+
+from edgekit.bundle.folder import Bundle
+from edgekit.errors import InputError
+from edgekit.llm.options import LoadOptions
+from edgekit.runner.protocol import Inferences, Job
+from edgekit.runner.workloads import Work, WrongResults
+from edgekit.tasks import task_named
+from edgekit.vision.self_check import probe_error, probe_inputs
+
+
+def load_work(job: Job, bundle: Bundle, folder: Path, threads: int) -> Work:
+    task, probe = task_named(bundle.manifest.task), bundle.manifest.probe
+    assert probe is not None
+    if job.workload == "conversation":
+        raise InputError(f"This bundle is {task.noun}, which cannot hold a conversation.")
+    load = partial(task.load, bundle, threads, LoadOptions())
+    start_s, model = perf_counter(), load()
+    load_s, inputs = perf_counter() - start_s, probe_inputs(bundle.folder, probe, model)
+    error = probe_error(probe.expected, model.run(inputs).values())
+    if not error <= probe.max_error:
+        raise WrongResults(job.bundle, f"{error:.2%}", f"{probe.max_error:.2%}")
+
+    def infer() -> int:
+        model.run(inputs)
+        return 0
+
+    def repeat(number: int) -> list[Inferences]:
+        times = [perf_counter()]
+        for _ in range(job.inferences):
+            infer()
+            times.append(perf_counter())
+        return [Inferences(warmup=False, start_s=times[0], ends_s=times[1:])]
+
+    return Work(load_s, {"reference_error": error}, repeat, {"inference": infer}, load)

@@ -1,0 +1,84 @@
+"""A job from its start to its last event."""
+
+import platform
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from time import perf_counter
+
+import numpy as np
+
+from edgekit.bundle.folder import open_bundle
+from edgekit.bundle.manifest import MANIFEST_NAME
+from edgekit.common.host import checked_threads, cpu_name, peak_rss_bytes
+from edgekit.engines.onnxruntime import onnxruntime
+from edgekit.errors import BundleError
+from edgekit.files.text import sha256_of
+from edgekit.loading import open_to_run
+from edgekit.runner.protocol import Event, Finished, Job, Loaded, Started
+from edgekit.runner.workloads import idle, repeated, timed
+from edgekit.version import __version__
+
+#: Distributions, by the module that an engine imports.
+_RUNTIMES = {
+    "ai_edge_litert": "ai-edge-litert",
+    "coremltools": "coremltools",
+    "executorch": "executorch",
+    "llama_cpp": "llama-cpp-python",
+    "mlx": "mlx",
+    "onnxruntime_ep_webgpu": "onnxruntime-ep-webgpu",
+    "tflite_runtime": "tflite-runtime",
+}
+
+
+def _runtimes() -> dict[str, str]:
+    found = {}
+    for module in sorted(_RUNTIMES.keys() & sys.modules.keys()):
+        with suppress(PackageNotFoundError):
+            found[_RUNTIMES[module]] = version(_RUNTIMES[module])
+    return found
+
+
+def run_job(job: Job, folder: Path) -> Iterator[Event]:
+    """``folder`` holds the job file."""
+    versions = {"edgekit": __version__, "python": platform.python_version()}
+    versions |= {"numpy": np.__version__, "onnxruntime": onnxruntime.__version__}
+    yield Started(monotonic_s=perf_counter(), unix_s=time.time(), versions=versions)
+    if job.phase_s:  # Before any work has warmed the device.
+        yield idle(job.phase_s)
+    start_s = perf_counter()
+    bundle = open_to_run(folder / job.bundle, job.allow_fallback)
+    hashing_s = perf_counter() - start_s
+    if job.manifest_sha256 not in (None, sha256_of(bundle.folder / MANIFEST_NAME)):
+        raise BundleError(f"{job.bundle} was replaced after this job was planned. Start again.")
+    manifest, threads = bundle.manifest, checked_threads(job.threads)
+    if manifest.text:
+        from edgekit.runner.text_trials import load_work
+    else:
+        from edgekit.runner.graph_trials import load_work
+    work = load_work(job, bundle, folder, threads)
+    yield Loaded(
+        **manifest.model_dump(include={"task", "target", "quant"}),
+        **work.found,
+        cpu=cpu_name(),
+        threads=threads,
+        load_s=hashing_s + work.load_s,
+        fallback=bundle.fallback,
+        versions=_runtimes(),
+    )
+    if job.workload != "check":
+        yield from timed(job, work)
+    peak, load = peak_rss_bytes(), work.load
+    del work
+    if job.phase_s and job.workload != "sustained":
+
+        def load_again() -> int:
+            open_bundle(bundle.folder)
+            load()
+            return 0
+
+        yield repeated("load", load_again, job.phase_s)
+    yield Finished(peak_rss_bytes=peak)

@@ -1,0 +1,141 @@
+"""What an agent and a runner say to each other. docs/runner.md describes it."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field, RootModel, ValidationError
+
+from edgekit.llm.lanes.schedule import Span
+
+
+class Job(BaseModel):
+    version: Literal[1] = 1
+    #: A relative path starts from the job file's folder.
+    bundle: str
+    #: Of the bundle's manifest. The runner refuses any other.
+    manifest_sha256: str | None = None
+    #: ``check`` only loads the bundle and compares its reference outputs.
+    workload: Literal["fixed", "conversation", "sustained", "check"] = "fixed"
+    threads: int | None = None
+    prompt_tokens: int = Field(default=512, ge=1)
+    new_tokens: int = Field(default=128, ge=1)
+    warmup: int = Field(default=1, ge=0, le=10_000)
+    repeats: int = Field(default=5, ge=1, le=10_000)
+    in_order: bool = False
+    allow_fallback: bool = False
+    #: These four are as in ``edgekit.load``. The draft's path is given like the bundle's.
+    draft: str | None = None
+    prompt_lookup: bool = False
+    kv_budget: int | None = None
+    kv_policy: str | None = None
+    #: In each repeat of a model that is one graph.
+    inferences: int = Field(default=40, ge=1, le=100_000)
+    #: The user's turns of each conversation. ``new_tokens`` is then the longest reply.
+    conversations: list[list[str]] = []
+    #: Of a sustained run.
+    duration_s: float = Field(default=600, gt=0, le=86_400)
+    #: For energy: each phase is repeated, after the timed runs, until it spans this long.
+    phase_s: float | None = Field(default=None, gt=0, le=3600)
+
+
+class Started(BaseModel):
+    """One moment, on the runner's monotonic clock and on the device's wall clock."""
+
+    event: Literal["started"] = "started"
+    monotonic_s: float
+    unix_s: float
+    versions: dict[str, str] = {}
+
+
+class Loaded(BaseModel):
+    event: Literal["loaded"] = "loaded"
+    task: str = "text"
+    target: str
+    quant: str
+    cpu: str
+    threads: int
+    context: int | None = None
+    load_s: float | None
+    reference_kl: float | None = None
+    reference_error: float | None = None
+    #: For a split prefill, the processor that each lane really runs on.
+    lanes: dict[str, str] = {}
+    #: What computed the bundle, if that was not its own processor.
+    fallback: str | None = None
+    #: Those of the runtime that the bundle brought in.
+    versions: dict[str, str] = {}
+
+
+class Trial(BaseModel):
+    event: Literal["trial"] = "trial"
+    warmup: bool
+    prompt_tokens: int
+    #: Counts the first token, which comes out of prefill.
+    new_tokens: int
+    #: On the runner's monotonic clock.
+    start_s: float
+    first_token_s: float
+    end_s: float
+    #: The tasks of a split prefill.
+    timeline: list[Span] = []
+    #: What a vision-language model then took to encode one tile.
+    tile_s: float | None = None
+    #: In a conversation, each turn is a trial, and this numbers the pass that it belongs to.
+    repeat: int | None = None
+
+
+class Inferences(BaseModel):
+    """One repeat of a model that is one graph. Each inference starts as the last one ends."""
+
+    event: Literal["inferences"] = "inferences"
+    warmup: bool
+    start_s: float
+    ends_s: list[float]
+
+
+class Phase(BaseModel):
+    """A stretch of one kind of work."""
+
+    event: Literal["phase"] = "phase"
+    name: str
+    start_s: float
+    end_s: float
+    repeats: int = Field(default=1, ge=1)
+    #: In all of its repeats.
+    tokens: int = 0
+
+
+class Readings(BaseModel):
+    """What an Android app can read of its phone, in the system's own units."""
+
+    event: Literal["readings"] = "readings"
+    unix_s: float
+    values: dict[str, float]
+
+
+class Finished(BaseModel):
+    event: Literal["finished"] = "finished"
+    peak_rss_bytes: int | None
+
+
+class Failed(BaseModel):
+    event: Literal["failed"] = "failed"
+    message: str
+    exit_code: int
+    #: ``wrong-results`` or ``out-of-memory``, if it is one of those.
+    cause: str | None = None
+
+
+Event = Started | Loaded | Trial | Inferences | Phase | Readings | Finished | Failed
+
+
+class EventLine(RootModel[Annotated[Event, Field(discriminator="event")]]):
+    pass
+
+
+def parse_events(text: str) -> Iterator[Event]:
+    """Other lines are skipped: native libraries print to stdout, and runners gain events."""
+    for line in text.split("\n"):
+        with suppress(ValidationError):
+            yield EventLine.model_validate_json(line).root

@@ -1,0 +1,125 @@
+"""Timing a language model, through the same session that replies come from."""
+
+from collections.abc import Callable, Collection
+from functools import partial
+from pathlib import Path
+from time import perf_counter
+
+import numpy as np
+
+from edgekit.bundle.folder import Bundle
+from edgekit.errors import InputError
+from edgekit.llm.decoders.split import SplitDecoder
+from edgekit.llm.loading import open_session
+from edgekit.llm.options import LoadOptions
+from edgekit.llm.prompts.prompter import Prompter
+from edgekit.llm.sampling import Sampling
+from edgekit.llm.self_check import reference_kl
+from edgekit.llm.session import EncodedPrompt, Session
+from edgekit.loading import open_to_run
+from edgekit.runner.protocol import Job, Trial
+from edgekit.runner.workloads import Work, WrongResults
+
+
+def load_work(job: Job, bundle: Bundle, folder: Path, threads: int) -> Work:
+    """``folder`` holds the job file."""
+    text, reference = bundle.decoder.text, bundle.manifest.reference
+    assert reference is not None
+    longest = job.prompt_tokens + job.new_tokens if job.workload in ("fixed", "sustained") else 0
+    if longest > text.max_context_length and not job.kv_budget:
+        raise InputError(
+            f"{job.prompt_tokens} prompt tokens and {job.new_tokens} new ones do not fit this "
+            f"model's context of {text.max_context_length}. Lower --prompt-tokens or --new-tokens."
+        )
+
+    def load() -> tuple[Session, Prompter]:
+        """The tokenizer is loaded too, so that time and memory are those of an app."""
+        options = LoadOptions(
+            context=None if job.kv_budget else max(text.context_length, longest),
+            draft=open_to_run(folder / job.draft, job.allow_fallback) if job.draft else None,
+            **job.model_dump(include={"prompt_lookup", "kv_budget", "kv_policy"}),
+        )
+        session = open_session(bundle, threads, options)
+        return session, Prompter(bundle, session.decoder.capacity, threads)
+
+    start_s, (session, prompter) = perf_counter(), load()
+    load_s, context = perf_counter() - start_s, job.kv_budget or session.decoder.capacity
+    split = session.decoder if isinstance(session.decoder, SplitDecoder) else None
+    if split:
+        split.in_order = job.in_order
+    ids = reference.prompt_ids[:context]
+    kl = reference_kl(reference, session.cache.logits(ids, rows=len(ids)))
+    if not kl <= reference.max_kl:
+        raise WrongResults(job.bundle, f"KL {kl:.3g}", f"{reference.max_kl:.3g}")
+    found = {"context": context, "reference_kl": kl, "lanes": split.processors if split else {}}
+    if job.workload == "conversation":
+        if not any(job.conversations):
+            raise InputError("The job has no conversations.")
+        talk = partial(_conversations, session, prompter, job)
+        steps = {"conversation": lambda: sum(trial.new_tokens for trial in talk(0))}
+        return Work(load_s, found, talk, steps, load)
+    prompt = _fixed_prompt(session, reference.prompt_ids, job)
+
+    def repeat(number: int) -> list[Trial]:
+        session.reset()
+        trial, _ = time_reply(session, prompt, job.new_tokens)
+        if split:
+            trial.timeline = [span for span in split.timeline if span.start_s >= trial.start_s]
+        if prompter.pictured and job.workload == "fixed":
+            trial.tile_s = prompter.pictured.seconds_per_tile()
+        return [trial]
+
+    def prefill() -> int:
+        session.reset()
+        return time_reply(session, prompt, 1)[0].prompt_tokens
+
+    def decode() -> int:
+        """It follows the prompt, which prefill has left in the cache."""
+        return time_reply(session, prompt, job.new_tokens - 1)[0].new_tokens
+
+    steps = {"prefill": prefill, "decode": decode} if job.new_tokens > 1 else {"prefill": prefill}
+    return Work(load_s, found, repeat, steps, load)
+
+
+def time_reply(
+    session: Session,
+    prompt: EncodedPrompt,
+    max_tokens: int,
+    stop_ids: Collection[int | None] = (),
+    clock: Callable[[], float] = perf_counter,
+) -> tuple[Trial, list[int]]:
+    """A greedy reply. Its prompt tokens are those that were not cached, and a stop id counts."""
+    computed = max(len(prompt.ids) - session.cache.shared_length(prompt.keys), 1)
+    reply, times_s = [], [clock()]
+    for token, _ in session.tokens(prompt, max_tokens):
+        reply.append(token)
+        times_s.append(clock())
+        if token in stop_ids:
+            break
+    times = {"start_s": times_s[0], "first_token_s": times_s[1], "end_s": times_s[-1]}
+    return Trial(warmup=False, prompt_tokens=computed, new_tokens=len(reply), **times), reply
+
+
+def _fixed_prompt(session: Session, ids: list[int], job: Job) -> EncodedPrompt:
+    """The ids, repeated. That would make guessing too easy, so then the model writes the rest."""
+    if job.draft or job.prompt_lookup:
+        sampling, missing = Sampling(temperature=1, seed=0), job.prompt_tokens - len(ids)
+        ids = ids + [token for token, _ in session.tokens(EncodedPrompt.of(ids), missing, sampling)]
+    return EncodedPrompt.of(np.resize(ids, job.prompt_tokens).tolist())
+
+
+def _conversations(session: Session, prompter: Prompter, job: Job, number: int) -> list[Trial]:
+    """Each conversation keeps its cache from turn to turn."""
+    trials = []
+    for turns in job.conversations:
+        session.reset()
+        messages = []
+        for turn in turns:
+            messages.append({"role": "user", "content": turn})
+            trial, ids = time_reply(
+                session, prompter.of_messages(messages), job.new_tokens, prompter.stop_ids
+            )
+            reply = prompter.tokenizer.decode([n for n in ids if n not in prompter.stop_ids])
+            messages.append({"role": "assistant", "content": reply})
+            trials.append(trial.model_copy(update={"repeat": number}))
+    return trials

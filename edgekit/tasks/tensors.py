@@ -1,0 +1,109 @@
+"""The task ``tensors``: named arrays in, named arrays out."""
+
+from collections.abc import Mapping, Sequence
+from threading import Lock
+from typing import Any
+
+import numpy as np
+
+from edgekit.bundle.folder import Bundle
+from edgekit.bundle.manifest import Manifest, Port, TaskName
+from edgekit.common.arrays import Array
+from edgekit.engines.engine import Engine, open_engine
+from edgekit.errors import InputError
+from edgekit.llm.options import LoadOptions
+from edgekit.tasks import Bar, Task
+from edgekit.vision.pictures import Picture, open_picture
+from edgekit.vision.preprocess import preprocess
+
+
+class TensorModel:
+    """A loaded model that is one graph. Calls from several threads take turns."""
+
+    def __init__(self, manifest: Manifest, graph: Engine) -> None:
+        self._graph, self._part, self._recipe = graph, manifest.parts[0], manifest.preprocess
+        self._lock = Lock()
+        first, *others = self._part.inputs
+        self._first = first.name
+        #: Of a bare array that goes in as it is. Fitting would add a few percent to a small model.
+        self._fit = None if others else (tuple(first.shape), np.dtype(first.dtype), True)
+
+    @property
+    def inputs(self) -> dict[str, tuple[str, list[int | str]]]:
+        """The type and the shape of each."""
+        return {port.name: (port.dtype, list(port.shape)) for port in self._part.inputs}
+
+    @property
+    def outputs(self) -> dict[str, tuple[str, list[int | str]]]:
+        return {port.name: (port.dtype, list(port.shape)) for port in self._part.outputs}
+
+    def run(self, inputs: Mapping[str, Any] | Array) -> dict[str, Array]:
+        """A model with one input also takes the bare array."""
+        if type(inputs) is np.ndarray and self._fit == (
+            inputs.shape,
+            inputs.dtype,
+            inputs.flags.c_contiguous,
+        ):
+            fitted = {self._first: inputs}
+        else:
+            fitted = fitted_inputs(self._part.inputs, inputs)
+        with self._lock:
+            return self._graph.compute(fitted)
+
+    def preprocess(self, image: Picture) -> Array:
+        """The input that the bundle's preprocessing makes of a picture."""
+        if self._recipe is None:
+            raise InputError("This bundle takes arrays. For pictures, convert with --preprocess.")
+        picture = open_picture(image, max(self._recipe.resize))
+        return preprocess(picture, self._recipe, self._part.inputs[0].dtype)
+
+
+def fitted_inputs(ports: Sequence[Port], given: Mapping[str, Any] | Array) -> dict[str, Array]:
+    """Contiguous arrays of the ports' types. A cast that would change values is refused."""
+    arrays = given if isinstance(given, Mapping) else {ports[0].name: given}
+    if set(arrays) != {port.name for port in ports}:
+        raise InputError(
+            f"The model takes {', '.join(port.name for port in ports)}, and was given "
+            f"{', '.join(map(str, arrays)) or 'nothing'}."
+        )
+    fitted = {}
+    for port in ports:
+        array, dtype = np.asarray(arrays[port.name]), np.dtype(port.dtype)
+        if list(array.shape) != port.shape:
+            raise InputError(
+                f"{port.name} has the shape {list(array.shape)}, and the model takes {port.shape}. "
+                "Shapes are fixed by `convert --shape`."
+            )
+        if array.dtype.kind not in "biuf" or (
+            dtype.kind != "f" and not np.array_equal(array.astype(dtype), array)
+        ):
+            raise InputError(f"{port.name} holds {array.dtype} values that are not {dtype}.")
+        fitted[port.name] = np.asarray(array, dtype, order="C")
+    return fitted
+
+
+class Tensors(Task):
+    name: TaskName = "tensors"
+    noun = "a model of plain tensors"
+    model_class: type[TensorModel] = TensorModel
+    run_options = frozenset({"inputs", "output"})
+    bars: Mapping[str, Bar] = {
+        quant: Bar(None, None, max_error)
+        for quant, max_error in {
+            "f32": 0.001,
+            "f16": 0.01,
+            "w8": 0.05,
+            "w4": 0.10,
+            "w8a8": 0.10,
+            "w8a16": 0.05,
+        }.items()
+    }
+
+    def load(self, bundle: Bundle, threads: int, options: LoadOptions) -> TensorModel:
+        for name in (name for name, value in vars(options).items() if value not in (None, False)):
+            raise InputError(f"`{name}=` is for language models, and this is {self.noun}.")
+        engine = open_engine(bundle.folder, bundle.manifest.parts[0], threads=threads)
+        return self.model_class(bundle.manifest, engine)
+
+
+TASK = Tensors()

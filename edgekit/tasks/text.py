@@ -1,0 +1,145 @@
+"""The task ``text``: a language model that continues a text or answers messages."""
+
+import warnings
+from collections.abc import Generator, Mapping, Sequence
+from threading import Event
+from typing import TYPE_CHECKING, Any
+
+from edgekit.bundle.folder import Bundle
+from edgekit.common.arrays import Array
+from edgekit.errors import Cancelled, InputError
+from edgekit.files.schema import validate
+from edgekit.llm.loading import open_session
+from edgekit.llm.options import LoadOptions
+from edgekit.llm.prompts.prompter import Prompt, Prompter
+from edgekit.llm.replies import Cancellation, FinishReason, Options, Reply, Request, Stream
+from edgekit.llm.session import EncodedPrompt, Session
+from edgekit.llm.text_stream import Detokenizer, StopStrings
+from edgekit.tasks import Bar, Task
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+#: How a token is spelled can depend on a few tokens before it.
+_LEADING_TOKENS = 8
+
+
+class TextModel:
+    """A loaded language model. Calls from several threads take turns."""
+
+    def __init__(self, session: Session, prompter: Prompter) -> None:
+        self._session, self._prompter = session, prompter
+
+    @property
+    def context_length(self) -> int:
+        """The most tokens that a prompt and its reply can have together."""
+        return self._session.decoder.capacity
+
+    def generate(self, prompt: Prompt, **options: "Unpack[Options]") -> Reply:
+        """Answers a user message, a list of messages, or token ids. It is greedy by default."""
+        with self._session.lock:
+            stream = self.stream(prompt, **options)
+            for _ in stream:
+                pass
+        assert stream.reply is not None
+        return stream.reply
+
+    def stream(self, prompt: Prompt, **options: "Unpack[Options]") -> Stream:
+        """Like ``generate``, piece by piece. Bad input is refused here, before any piece."""
+        request, prompter = validate(Request, options, "The request"), self._prompter
+        continues_text = isinstance(prompt, str) and (request.raw or prompter.chat is None)
+        messages = None if continues_text else _as_messages(prompt)
+        if (request.images or request.tiles) and not (messages and prompter.pictured):
+            raise InputError(
+                "Pictures go with a message, not with raw text or token ids."
+                if prompter.pictured
+                else "This model takes no pictures."
+            )
+        if continues_text and not request.raw:
+            warnings.warn(
+                "This model has no chat template, so it continues the text.", stacklevel=2
+            )
+        stops, lead = [*request.stop], []
+        if messages:
+            with self._session.lock:
+                encoded = prompter.of_messages(messages, request.images, request.tiles)
+            if prompter.end_of_turn.text and not request.ignore_eos:
+                stops.append(prompter.end_of_turn.text)
+        elif continues_text:
+            encoded = prompter.of_text(str(prompt), raw=request.raw)
+            lead = encoded.ids[-_LEADING_TOKENS:]
+        else:
+            encoded = prompter.of_ids(prompt)
+        cancellation = Cancellation(request.cancel)
+        return Stream(self._pieces(encoded, request, stops, lead, cancellation), cancellation)
+
+    def logits(self, token_ids: Sequence[int] | Array) -> Array:
+        """Returns float32 ``[len(token_ids), vocab]``, from the same graphs as generation."""
+        ids = self._prompter.of_ids(token_ids, room=0).ids
+        with self._session.lock:
+            return self._session.cache.logits(ids, rows=len(ids))
+
+    def reset(self) -> None:
+        """Forgets the cached prefix, so that the next call computes its whole prompt."""
+        self._session.reset()
+
+    def _pieces(
+        self,
+        prompt: EncodedPrompt,
+        request: Request,
+        stop_strings: list[str],
+        lead: list[int],
+        cancel: Event,
+    ) -> Generator[str, None, Reply]:
+        tokenizer = self._prompter.tokenizer
+        stop_ids = set() if request.ignore_eos else self._prompter.stop_ids
+        stops = StopStrings(stop_strings, tokenizer.added_tokens)
+        detokenizer = Detokenizer(tokenizer.decode, lead)
+        ids, text, evicted = list[int](), "", 0
+        reason: FinishReason = "length"
+        tokens = self._session.tokens(prompt, request.max_tokens, request, cancel)
+        try:
+            for token, evicted in tokens:  # noqa: B007
+                if token in stop_ids:
+                    reason = "stop"
+                    break
+                ids.append(token)
+                if piece := stops.push(detokenizer.push(token), token):
+                    text += piece
+                    yield piece
+                if stops.stopped:
+                    break
+        except Cancelled:
+            reason = "cancelled"
+        if piece := stops.push(detokenizer.flush()) + stops.flush():
+            text += piece
+            yield piece
+        return Reply(text, ids, prompt.ids, "stop" if stops.stopped else reason, evicted)
+
+
+def _as_messages(prompt: Any) -> Sequence[Any] | None:
+    if isinstance(prompt, str):
+        return [{"role": "user", "content": prompt}]
+    is_chat = isinstance(prompt, Sequence) and prompt and isinstance(prompt[0], Mapping)
+    return list(prompt) if is_chat else None
+
+
+class TextTask(Task):
+    name, noun, form = "text", "a language model", "decoder"
+    run_options = frozenset({*Request.model_fields, *vars(LoadOptions()), "system"})
+    bars: Mapping[str, Bar] = {
+        "f32": Bar(1e-4, 0.99),
+        "f16": Bar(0.005, 0.95),
+        "w8": Bar(0.02, 0.90),
+        "w8a8": Bar(0.05, 0.85),
+        "w4": Bar(0.10, 0.75),
+        "w8a16": Bar(0.03, 0.88),
+        "w4a16": Bar(0.10, 0.75),
+    }
+
+    def load(self, bundle: Bundle, threads: int, options: LoadOptions) -> TextModel:
+        session = open_session(bundle, threads, options)
+        return TextModel(session, Prompter(bundle, session.decoder.capacity, threads))
+
+
+TASK = TextTask()

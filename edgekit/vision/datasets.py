@@ -1,0 +1,162 @@
+"""Pictures with the right answers: a table of labels, class folders, or masks."""
+
+import re
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from edgekit.bundle.vision import Classes
+from edgekit.common.extras import need
+from edgekit.errors import InputError
+from edgekit.files.folders import files_under
+from edgekit.files.text import read_text
+from edgekit.vision.label_table import Labelled, parse_label_table
+from edgekit.vision.pictures import is_picture
+
+_TABLE = "labels.csv"
+_NUMERAL = re.compile(r"([0-9]{1,9})(?:[.,]0+)?")
+
+
+def pictures_under(path: Path) -> list[Path]:
+    files = files_under(path)
+    pictures = list(filter(is_picture, files))
+    if not pictures:
+        raise InputError(f"{path} holds no pictures.")
+    known = set(pictures)
+    if others := [f for f in files if f not in known and f.suffix.lower() != ".csv"]:
+        count = f"{len(others)} file{'s' * (len(others) > 1)}"
+        warnings.warn(f"Skipped {count} in {path}, such as {others[0].name}.", stacklevel=2)
+    return pictures
+
+
+def classified(path: Path, classes: Classes) -> dict[Path, int | None]:
+    """``None`` for all if nothing names their classes."""
+    if path.is_file() and not is_picture(path):
+        return _from_table(path, pictures_under(path.parent), classes, whole=False)
+    pictures = pictures_under(path)
+    for table in (f for f in sorted(path.glob("*")) if f.name.lower() == _TABLE):
+        return _from_table(table, pictures, classes, whole=True)
+    loose = [picture for picture in pictures if path in (picture, picture.parent)]
+    if len(loose) == len(pictures):
+        return dict.fromkeys(pictures)
+    if loose:
+        raise InputError(f"{loose[0]} is in no class folder, though other pictures are.")
+    folders = {picture: picture.relative_to(path).parts[0] for picture in pictures}
+    names = sorted(set(folders.values()))
+    lookup = _class_finder(classes, _are_labels(names, classes))
+    if not classes.labels and len(names) == max(classes.count, 2) and not any(map(lookup, names)):
+        warnings.warn(
+            "The bundle has no labels, so the folders count in sorted order.", stacklevel=2
+        )
+        return {picture: names.index(name) for picture, name in folders.items()}
+    index = {name: _the_one(lookup(name), name, str(path / name), classes) for name in names}
+    return {picture: index[name] for picture, name in folders.items()}
+
+
+def _from_table(
+    table: Path, pictures: list[Path], classes: Classes, *, whole: bool
+) -> dict[Path, int | None]:
+    spellings: dict[str, set[Path]] = defaultdict(set)
+    exact = {picture.relative_to(table.parent).as_posix(): picture for picture in pictures}
+    for name, picture in exact.items():
+        for spelling in (name, picture.name, picture.stem, str(picture.absolute())):
+            spellings[spelling.casefold()].add(picture)
+    rows = parse_label_table(read_text(table), str(table))
+    lookup = _class_finder(classes, _holds_names(rows, table, classes))
+    found: dict[Path, int | None] = {}
+    for row in rows:
+        place, name = f"{table}, line {row.line}", row.file.replace("\\", "/").removeprefix("./")
+        matches = {exact[name]} if name in exact else spellings[name.casefold()]
+        if len(matches) != 1:
+            problem = "could be several pictures" if matches else "is not a picture"
+            raise InputError(f"{place}: {row.file} {problem} in {table.parent}.")
+        index = _the_one(lookup(row.label), row.label, place, classes)
+        if found.setdefault(min(matches), index) != index:
+            raise InputError(f"{place}: {row.file} already has another label.")
+    if whole and (unlisted := [picture for picture in pictures if picture not in found]):
+        raise InputError(
+            f"{table} does not list {len(unlisted)} of the pictures, such as {unlisted[0].name}. "
+            "To score only those that it lists, give it as --data."
+        )
+    return found
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\s_-]+", " ", name.casefold()).strip()
+
+
+def _are_labels(names: Collection[str], classes: Classes) -> bool:
+    """Whether the numerals among the names are all labels of the model."""
+    return set(filter(_NUMERAL.fullmatch, names)) <= set(classes.labels or ())
+
+
+def _holds_names(rows: list[Labelled], table: Path, classes: Classes) -> bool:
+    """A model's labels may be numerals themselves, and differ from its classes' numbers."""
+    names = {row.label for row in rows}
+    if rows[0].holds or not _are_labels(names, classes):
+        return rows[0].holds == "name"
+    by_name, by_number = (_class_finder(classes, numerals) for numerals in (True, False))
+    differing = sorted(name for name in names if by_name(name) != by_number(name))
+    if differing and all(map(by_number, names)):
+        raise InputError(
+            f"{table}: {differing[0]} could be the number of a class, or the label of class "
+            f"{min(by_name(differing[0]))}. Call the column `class_id` or `class_name`."
+        )
+    return True
+
+
+def _class_finder(classes: Classes, numerals_are_labels: bool) -> Callable[[str], set[int]]:
+    """A whole label wins over one of its synonyms."""
+    whole: dict[str, set[int]] = defaultdict(set)
+    synonyms: dict[str, set[int]] = defaultdict(set)
+    first = int(classes.count == 1)  # The one output stands for yes.
+    for index, label in enumerate(classes.labels or (), first):
+        whole[_plain(label)].add(index)
+        for synonym in label.split(","):
+            synonyms[_plain(synonym)].add(index)
+
+    def find(name: str) -> set[int]:
+        if not numerals_are_labels and (number := _NUMERAL.fullmatch(name)):
+            return {int(number[1])} if int(number[1]) < max(classes.count, 2) else set()
+        if named := whole[_plain(name)] or synonyms[_plain(name)]:
+            return named
+        if re.fullmatch(r"n\d{8}", name) and classes.count == 1000 and synonyms["tench"] == {0}:
+            with suppress(ValueError):
+                return {imagenet_synsets().index(name)}
+        return set()
+
+    return find
+
+
+def _the_one(matches: Iterable[int], name: str, place: str, classes: Classes) -> int:
+    if len(found := sorted(matches)) == 1:
+        return found[0]
+    if found:
+        raise InputError(f"{place}: {name!r} could be class {found[0]} or {found[1]}. Use numbers.")
+    named = f", or labels such as {classes.labels[0]!r}" if classes.labels else ""
+    raise InputError(
+        f"{place}: the model has no class {name!r}. "
+        f"It has the numbers 0 to {max(classes.count - 1, 1)}{named}."
+    )
+
+
+def masked(path: Path) -> dict[Path, Path | None]:
+    """Each picture, and the file of the same stem in the folder ``masks``, if that exists."""
+    pictures = pictures_under(path)
+    masks = {p.stem: p for p in pictures if p.parent != path and p.parent.name.lower() == "masks"}
+    photos = [picture for picture in pictures if masks.get(picture.stem) != picture]
+    for photo in photos:
+        if masks and photo.stem not in masks:
+            raise InputError(f"{photo} has no mask: there is no masks/{photo.stem}.png.")
+    if not photos:
+        raise InputError(f"{path} holds only masks.")
+    return {photo: masks.get(photo.stem) for photo in photos}
+
+
+@cache
+def imagenet_synsets() -> list[str]:
+    """The WordNet ids of the thousand classes, by which their folders go."""
+    return list(need("timm.data", "vision").ImageNetInfo().label_names())

@@ -1,0 +1,103 @@
+"""How far a graph's outputs are from the float model's, added up sample by sample."""
+
+import math
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from edgekit.bundle.vision import Classes
+from edgekit.common.arrays import Array
+from edgekit.vision.scores import best_class, by_class, scores_of
+
+_MOST_PIXELS = 16_384
+_LEAST_CHANCE = 1e-9
+# Outputs that hardly change with the input are measured against this share of their size.
+_LEAST_SPREAD = 0.02
+
+
+class RelativeError:
+    """The error's size over that of what changes from one input to the next.
+
+    Against the whole output, a model that ignores its input can look nearly right.
+    """
+
+    def __init__(self) -> None:
+        self._count, self._error, self._energy = 0, 0.0, 0.0
+        self._sum: Array | None = None
+
+    def add(self, ours: Array, truth: Array) -> None:
+        truth = truth.astype(np.float64)
+        with np.errstate(invalid="ignore", over="ignore"):
+            same_shape = ours.shape == truth.shape
+            self._error += float(np.square(ours - truth).sum()) if same_shape else math.inf
+            self._energy += float(np.square(truth).sum())
+            if not self._count:
+                self._sum = truth
+            elif self._sum is not None:
+                self._sum = self._sum + truth if self._sum.shape == truth.shape else None
+        self._count += 1
+
+    @property
+    def value(self) -> float:
+        """Infinite if an output was not finite."""
+        spread = self._energy
+        if self._count > 1 and self._sum is not None:
+            spread -= float(np.square(self._sum).sum()) / self._count
+        ratio = self._error / max(spread, _LEAST_SPREAD**2 * self._energy, 1e-30)
+        return math.sqrt(ratio) if math.isfinite(ratio) else math.inf
+
+
+class Distance:
+    def __init__(self, classes: Classes | None) -> None:
+        self._classes = classes
+        self._errors: dict[int, RelativeError] = {}
+        self._kl = self._agreed = 0.0
+        self.samples = 0
+
+    def add(self, outputs: Mapping[str, Array], truths: Mapping[str, Array]) -> None:
+        """Every output of the float model counts, and is matched by its name."""
+        self.samples += 1
+        for index, (name, truth) in enumerate(truths.items()):
+            ours = outputs[name]
+            if index == 0 and self._classes:
+                with np.errstate(invalid="ignore", over="ignore"):
+                    ours, truth = self._add_classes(ours, truth, self._classes)
+            self._errors.setdefault(index, RelativeError()).add(ours, truth)
+
+    def add_all(
+        self, outputs: Iterable[Mapping[str, Array]], truths: Iterable[Mapping[str, Array]]
+    ) -> "Distance":
+        for ours, truth in zip(outputs, truths, strict=False):
+            self.add(ours, truth)
+        return self
+
+    def _add_classes(self, ours: Array, truth: Array, classes: Classes) -> tuple[Array, Array]:
+        if not np.isfinite(ours).all():
+            ours = np.full_like(truth, np.nan, float)
+        ours, truth = (by_class(v, classes).reshape(-1, classes.count) for v in (ours, truth))
+        stride = -(-len(truth) // _MOST_PIXELS) | 1
+        ours, truth = ours[::stride].astype(float), truth[::stride].astype(float)
+        self._agreed += float((best_class(ours, classes) == best_class(truth, classes)).mean())
+        p, q = (scores_of(values, classes).clip(0, 1) for values in (truth, ours))
+        if classes.scores == "sigmoid" or not np.allclose(p.sum(axis=1), 1, atol=1e-3):
+            p, q = np.hstack([p, 1 - p]), np.hstack([q, 1 - q])  # Each class is a yes or a no.
+        self._kl += float((p * np.log((p + _LEAST_CHANCE) / (q + _LEAST_CHANCE))).sum(1).mean())
+        if classes.scores == "softmax":  # It ignores what all classes share.
+            return ours - ours.mean(1, keepdims=True), truth - truth.mean(1, keepdims=True)
+        return ours, truth
+
+    @property
+    def error(self) -> float:
+        """Of the worst output."""
+        return max((error.value for error in self._errors.values()), default=math.inf)
+
+    @property
+    def figures(self) -> dict[str, float | None]:
+        """As a verification names them. All are ``None`` if an output was not finite."""
+        finite = math.isfinite(self.error)
+        classes = finite and self._classes is not None
+        return {
+            "kl": max(self._kl / self.samples, 0.0) if classes else None,
+            "top1_agreement": self._agreed / self.samples if classes else None,
+            "relative_error": self.error if finite else None,
+        }

@@ -1,0 +1,52 @@
+"""From a picture to a model's input, with the arithmetic of timm and transformers."""
+
+import numpy as np
+from PIL import Image
+
+from edgekit.bundle.vision import Pixels, Preprocess
+from edgekit.common.arrays import Array
+from edgekit.errors import InputError
+from edgekit.vision.pictures import MAX_PIXELS
+
+
+def resized(image: Image.Image, height: int, width: int, pixels: Pixels) -> Image.Image:
+    if height * width > MAX_PIXELS:
+        raise InputError(
+            f"A picture of {image.width} x {image.height} is too long and thin to scale. Crop it."
+        )
+    return image.resize((width, height), Image.Resampling[pixels.filter.upper()])
+
+
+def normalized(image: Image.Image, pixels: Pixels, dtype: str = "float32") -> Array:
+    """A batch of one. A model that takes uint8 gets the pixels as they are."""
+    values = np.atleast_3d(np.asarray(image.convert("L") if pixels.channels == "grey" else image))
+    planes = values.transpose(2, 0, 1)[:: -1 if pixels.channels == "bgr" else 1]
+    planes = planes.astype(dtype, order="C")
+    if dtype != "uint8":
+        planes /= 255
+        planes -= np.array(pixels.mean, dtype)[:, None, None]
+        planes /= np.array(pixels.std, dtype)[:, None, None]
+    return np.ascontiguousarray(planes if pixels.layout == "nchw" else planes.transpose(1, 2, 0))[
+        None
+    ]
+
+
+def preprocess(image: Image.Image, recipe: Preprocess, dtype: str = "float32") -> Array:
+    image = resized(image, *_scaled_size(image.height, image.width, recipe), recipe)
+    height, width = recipe.size
+    top, left = (
+        round(spare / 2) if recipe.crop_rounding == "even" else spare // 2
+        for spare in (image.height - height, image.width - width)
+    )
+    return normalized(image.crop((left, top, left + width, top + height)), recipe, dtype)
+
+
+def _scaled_size(height: int, width: int, recipe: Preprocess) -> tuple[int, int]:
+    least_height, least_width = recipe.resize
+    if recipe.fit == "stretch":
+        return least_height, least_width
+    if least_height == least_width:
+        short = min(height, width)
+        return least_height * height // short, least_width * width // short
+    ratio = min(height / least_height, width / least_width)
+    return round(height / ratio), round(width / ratio)

@@ -1,0 +1,140 @@
+"""Opening a checkpoint: its description, weights and tokenizer, checked against each other."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edgekit.blocks.block import Shape
+from edgekit.bundle.manifest import Source
+from edgekit.bundle.vision import Tiling
+from edgekit.common.arrays import Array
+from edgekit.errors import InputError
+from edgekit.files.text import read_json_object
+from edgekit.llm.prompts.chat import Chat
+from edgekit.llm.prompts.chat_template import ChatTemplate
+from edgekit.llm.prompts.tokenizer import Tokenizer
+from edgekit_zoo.architectures import describe
+from edgekit_zoo.checkpoints.config import Config
+from edgekit_zoo.checkpoints.locate import Location, locate
+from edgekit_zoo.checkpoints.lora import ADAPTER_CONFIG, Adapter, MergedWeights
+from edgekit_zoo.checkpoints.provenance import source_at
+from edgekit_zoo.checkpoints.rope import rope_settings
+from edgekit_zoo.checkpoints.tiling import read_tiling
+from edgekit_zoo.checkpoints.tokenizer_files import TokenizerFiles, optional_json, read_tokenizer
+from edgekit_zoo.checkpoints.weights import SafetensorsWeights, Weights, weight_files
+from edgekit_zoo.language_model import EMBEDDING, HEAD, LanguageModel
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    spec: LanguageModel
+    weights: Weights
+    tokenizer: Tokenizer
+    tokenizer_files: TokenizerFiles
+    stop_ids: list[int]
+    source: Source
+    tiling: Tiling | None
+    #: ``rope_theta``, and the scaling as its config has it.
+    rope: dict[str, Any]
+
+
+def open_checkpoint(source: str, base: str | None = None, *, offline: bool = False) -> Checkpoint:
+    """``source`` and ``base`` are each a folder, a zoo name or a Hub id with optional @revision."""
+    given = locate(source, offline=offline)
+    adapter = Adapter(given.folder) if (given.folder / ADAPTER_CONFIG).is_file() else None
+    if base and not adapter:
+        raise InputError(f"--base is for LoRA adapters, and {source} has no {ADAPTER_CONFIG}.")
+    model = _base_of(adapter, base, offline) if adapter else given
+
+    config_file = model.folder / "config.json"
+    config = read_json_object(config_file)
+    spec = describe(config, str(config_file))
+    files = weight_files(model.folder)
+    weights: Weights = SafetensorsWeights(files)
+    if spec.tied:
+        weights = _TiedWeights(weights)
+    origin = source_at(model, spec.architecture, [config_file, *files])
+    if adapter:
+        weights = MergedWeights(weights, adapter, tied=HEAD not in weights.shapes)
+        spec = replace(spec, vocab_size=weights.shapes.get(EMBEDDING, (spec.vocab_size,))[0])
+        files = [given.folder / ADAPTER_CONFIG, adapter.path]
+        origin = source_at(given, spec.architecture, files, base=origin)
+    spec = replace(spec, tied=spec.tied and HEAD not in weights.shapes)
+    _check_tensors(spec, weights, model.folder)
+
+    folders = list(dict.fromkeys([given.folder, model.folder]))
+    tokenizer_files = read_tokenizer(*folders)
+    tokenizer = Tokenizer(tokenizer_files.definition, f"The tokenizer of {source}")
+    # SmolVLM's text_config keeps the ids of the base model, which mean other things in it.
+    declared = [config] if spec.encoder else [config, config.get("text_config") or {}]
+    declared += [optional_json(folder / "generation_config.json") for folder in folders]
+    stop_ids = _stop_ids(declared, tokenizer, tokenizer_files, spec)
+    tiling = (
+        read_tiling(model.folder, spec.encoder, spec.image_token_id, tokenizer)
+        if spec.encoder
+        else None
+    )
+    rope = rope_settings(Config(config.get("text_config") or config, str(config_file)), 10_000)
+    return Checkpoint(spec, weights, tokenizer, tokenizer_files, stop_ids, origin, tiling, rope)
+
+
+def _base_of(adapter: Adapter, base: str | None, offline: bool) -> Location:
+    if base:
+        return locate(base, offline=offline)
+    try:
+        return locate(adapter.base or "(none)", adapter.base_revision, offline=offline)
+    except InputError as error:
+        raise InputError(f"Cannot find the adapter's base; name it with --base. {error}") from error
+
+
+class _TiedWeights:
+    """A tied pair may be saved under either name or both. Two that differ are not tied."""
+
+    def __init__(self, stored: Weights) -> None:
+        self._stored = stored
+        self.shapes: dict[str, Shape] = dict(stored.shapes)
+        if HEAD in self.shapes and (
+            EMBEDDING not in self.shapes
+            or np.array_equal(stored.read(HEAD), stored.read(EMBEDDING))
+        ):
+            self.shapes[EMBEDDING] = self.shapes.pop(HEAD)
+
+    def read(self, name: str) -> Array:
+        return self._stored.read(name if name in self._stored.shapes else HEAD)
+
+
+def _check_tensors(spec: LanguageModel, weights: Weights, folder: Path) -> None:
+    expected = spec.tensors()
+    for name, shape in expected.items():
+        if name not in weights.shapes:
+            raise InputError(f"{folder} lacks the tensor {name}. Is a weight file missing?")
+        if weights.shapes[name] != shape:
+            raise InputError(
+                f"{name} in {folder} has the shape {weights.shapes[name]}, and config.json "
+                f"makes it {shape}."
+            )
+    if unused := sorted(weights.shapes.keys() - expected.keys()):
+        raise InputError(
+            f"{folder} has {unused[0]}, which {spec.architecture} with this config.json does not "
+            "use. The result would differ from the checkpoint."
+        )
+
+
+def _stop_ids(
+    configs: Sequence[dict[str, Any]],
+    tokenizer: Tokenizer,
+    files: TokenizerFiles,
+    spec: LanguageModel,
+) -> list[int]:
+    """Every end token that any file declares or uses: fine-tunes often update only one file."""
+    ids = [tokenizer.vocabulary().get(files.special_tokens.get("eos_token", ""))]
+    if files.chat_template:
+        template = ChatTemplate(files.chat_template, files.special_tokens, spec.encoder is not None)
+        ids.append(Chat(template, tokenizer).end_of_turn.token)
+    for config in configs:
+        declared = config.get("eos_token_id")
+        ids += declared if isinstance(declared, list) else [declared]
+    return sorted({token for token in ids if type(token) is int and 0 <= token < spec.vocab_size})

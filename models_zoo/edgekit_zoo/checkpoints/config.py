@@ -1,0 +1,80 @@
+"""Typed reads from a ``config.json``, which remember what was never read."""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+from edgekit.errors import InputError
+
+MAX_SIZE = 1 << 24
+
+# Configs collect harmless keys from every tool that touches them, so an unread key is refused
+# only if its name says that it takes part in the arithmetic.
+_ARITHMETIC = re.compile(
+    r"(?:^|_)(?:act|activation|alibi|attention|attn|bias|cap|clip|experts?|layer|layernorm|layers"
+    r"|logits?|moe|m?rope|multiplier|mup|norm|parallel|qk|residual|rotary|scalar|scale|scaling"
+    r"|softcap|softcapping|window)(?:_|$)"
+)
+_TRAINING_ONLY = re.compile(r"dropout|pdrop|implementation|flash|init|loss|output_")
+
+
+class Config:
+    def __init__(self, values: Mapping[str, Any], name: str) -> None:
+        self._values = values
+        self._read: set[str] = set()
+        self.name = name
+
+    def set_defaults(self, **defaults: Any) -> None:
+        self._values = {**defaults, **self._values}
+
+    def get(self, key: str, default: Any = None) -> Any:
+        """An explicit ``null`` is returned as ``None``, not as the default."""
+        self._read.add(key)
+        return self._values.get(key, default)
+
+    def size(self, key: str, default: int | None = None) -> int:
+        value = self.optional_size(key) or default
+        return value or self.refuse(key, "is missing")
+
+    def optional_size(self, key: str, default: int | None = None) -> int | None:
+        value = self.get(key, default)
+        if value is not None and not (type(value) is int and 0 < value <= MAX_SIZE):
+            self.refuse(key, f"must be a whole number from 1 to {MAX_SIZE}")
+        return None if value is None else int(value)
+
+    def number(self, key: str, default: float | None = None) -> float:
+        value = self.optional_number(key) or default
+        return value or self.refuse(key, "is missing")
+
+    def optional_number(self, key: str) -> float | None:
+        value = self.get(key)
+        if value is not None and not (type(value) in (int, float) and 0 < value < math.inf):
+            self.refuse(key, "must be a positive number")
+        return None if value is None else float(value)
+
+    def flag(self, key: str, default: bool = False) -> bool:
+        value = self.get(key, default)
+        if value not in (True, False, None):
+            self.refuse(key, "must be true or false")
+        return bool(value)
+
+    def section(self, key: str) -> dict[str, Any]:
+        value = self.get(key) or {}
+        return dict(value) if isinstance(value, dict) else self.refuse(key, "must be an object")
+
+    def ignore(self, *keys: str) -> None:
+        self._read.update(keys)
+
+    def unread(self) -> list[str]:
+        """Keys that are set to something and that nothing has read."""
+        return [key for key, value in self._values.items() if key not in self._read and value]
+
+    def refuse_unread_arithmetic(self) -> None:
+        for key in self.unread():
+            if _ARITHMETIC.search(key) and not _TRAINING_ONLY.search(key):
+                self.refuse(key, "changes the arithmetic and is not supported")
+
+    def refuse(self, key: str, reason: str = "is not supported") -> NoReturn:
+        shown = f" = {self._values[key]!r:.60}" if key in self._values else ""
+        raise InputError(f"{self.name}: {key}{shown} {reason}.")

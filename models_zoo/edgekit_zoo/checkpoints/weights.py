@@ -1,0 +1,124 @@
+"""Safetensors files, read one tensor at a time."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Protocol
+
+import ml_dtypes  # noqa: F401 (importing it teaches NumPy bfloat16)
+import numpy as np
+import safetensors
+
+from edgekit.blocks.block import Shape
+from edgekit.common.arrays import Array
+from edgekit.errors import InputError
+from edgekit.files.text import read_json_object, refuse_lfs_pointer
+
+WEIGHTS_FILE = "model.safetensors"
+INDEX_FILE = "model.safetensors.index.json"
+
+_FLOATS = ("F16", "BF16", "F32", "F64")
+_PICKLE_SUFFIXES = (".bin", ".pt", ".pth", ".ckpt", ".pkl")
+# Buffers that older versions saved, and the picture side of Gemma 3.
+_NOT_THE_DECODER = re.compile(r"rotary_emb\.|vision_tower\.|multi_modal_projector\.")
+
+
+class Weights(Protocol):
+    @property
+    def shapes(self) -> Mapping[str, Shape]: ...
+
+    def read(self, name: str) -> Array:
+        """Finite float32 values."""
+
+
+def decoder_name(stored: str) -> str:
+    """The name in a plain causal model, of a tensor saved from any wrapper around one."""
+    name = re.sub(r"^(_orig_mod\.|module\.|base_model\.model\.)+", "", stored)
+    name = re.sub(r"^(model\.)?(language|text)_model\.", "", name)
+    return (
+        f"model.{name}"
+        if name.startswith(("embed_tokens.", "layers.", "norm.", "embedding_norm."))
+        else name
+    )
+
+
+class SafetensorsWeights:
+    def __init__(self, files: Sequence[Path]) -> None:
+        self.shapes: dict[str, Shape] = {}
+        self._places: dict[str, tuple[Path, str]] = {}
+        for path in files:
+            with _opened(path) as file:
+                for stored in file.keys():  # noqa: SIM118 (it is not a dict)
+                    if _NOT_THE_DECODER.search(stored):
+                        continue
+                    name, view = decoder_name(stored), file.get_slice(stored)
+                    if view.get_dtype() not in _FLOATS:
+                        raise InputError(
+                            f"{stored} in {path} is {view.get_dtype()}. Give a float checkpoint."
+                        )
+                    if name in self._places:
+                        raise InputError(f"{stored} is in both {self._places[name][0]} and {path}.")
+                    self.shapes[name] = tuple(view.get_shape())
+                    self._places[name] = (path, stored)
+
+    def read(self, name: str) -> Array:
+        path, stored = self._places[name]
+        with _opened(path) as file:  # An open file keeps every page that was read in memory.
+            values: Array = file.get_tensor(stored).astype(np.float32, copy=False)
+        if not np.isfinite(values).all():
+            raise InputError(
+                f"{stored} in {path} holds NaN or infinite values. The checkpoint is damaged."
+            )
+        return values
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    if not path.is_file():
+        raise InputError(f"The weight file {path} is missing. Download or copy it again.")
+    try:
+        with safetensors.safe_open(path, framework="numpy") as file:
+            yield file
+    except safetensors.SafetensorError as error:
+        with path.open("rb") as start:
+            refuse_lfs_pointer(path, start.read(64))
+        raise InputError(
+            f"{path} is truncated or damaged ({error}). Download or copy it again."
+        ) from error
+
+
+def shard_names(index: Path) -> list[str]:
+    weight_map = read_json_object(index).get("weight_map")
+    if not isinstance(weight_map, dict) or not weight_map:
+        raise InputError(f"{index} has no weight_map.")
+    names = sorted(set(map(str, weight_map.values())))
+    for name in names:
+        if not re.fullmatch(r"\w[\w.+-]*\.safetensors", name):
+            raise InputError(f"{index} names {name!r}, which is not a safetensors file beside it.")
+    return names
+
+
+def weight_files(folder: Path) -> list[Path]:
+    if (folder / WEIGHTS_FILE).exists():
+        return [folder / WEIGHTS_FILE]
+    if indexes := sorted(folder.glob("model.safetensors.index*.json"), reverse=True):
+        return [folder / name for name in shard_names(indexes[0])]
+    if files := sorted(folder.glob("*.safetensors")):
+        return files
+    raise no_weights_error(str(folder), [path.name for path in folder.iterdir()])
+
+
+def no_weights_error(place: str, names: Sequence[str]) -> InputError:
+    pickles = [n for n in names if n.endswith(_PICKLE_SUFFIXES) and not n.startswith("training")]
+    if pickles:
+        return InputError(
+            f"{place} has its weights only as a pickle ({pickles[0]}), which can run code when "
+            "it is read. If you trust it, load it in transformers and call save_pretrained(), "
+            "which writes safetensors."
+        )
+    if any(name.endswith(".gguf") for name in names):
+        return InputError(
+            f"{place} holds GGUF files. Give the float checkpoint that they came from."
+        )
+    return InputError(f"{place} has no weights: {WEIGHTS_FILE} is missing.")

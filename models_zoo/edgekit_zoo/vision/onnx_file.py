@@ -1,0 +1,140 @@
+"""A user's ``.onnx`` file. Reading it needs no PyTorch."""
+
+import math
+import re
+from pathlib import Path
+
+import onnx_ir as ir
+
+from edgekit.bundle.manifest import Source
+from edgekit.bundle.vision import Preprocess
+from edgekit.engines.onnx_files import external_files
+from edgekit.errors import InputError
+from edgekit_zoo.checkpoints.provenance import combined_sha256
+from edgekit_zoo.vision.float_types import in_float32
+from edgekit_zoo.vision.preprocessing import PartialPreprocess
+from edgekit_zoo.vision.source import Exported, GraphSource, ReadOptions
+
+_QUANTIZED = re.compile("QuantizeLinear|DequantizeLinear|^QLinear|Integer|NBits|DynamicQuantize")
+_MOST_INPUT_VALUES = 1 << 28
+
+
+def open_onnx(path: Path, options: ReadOptions) -> GraphSource:
+    model, files = _load(path)
+    graph = model.graph
+    for node in graph.all_nodes():
+        if _QUANTIZED.search(node.op_type):
+            raise InputError(f"{path} is already quantized ({node.op_type}). Give the float model.")
+    for value in [value for value in graph.inputs if value.is_initializer()]:
+        graph.inputs.remove(value)  # Old exporters list the weights as inputs too.
+    for value in (*graph.inputs, *graph.outputs):
+        if not isinstance(value.type, ir.TensorType) or value.dtype == ir.DataType.STRING:
+            raise InputError(f"{path}: {value.name} is not a tensor of numbers.")
+    if not graph.inputs or not graph.outputs:
+        raise InputError(f"{path} has no inputs or no outputs.")
+    _apply_shapes(graph, options.shapes, path)
+    if not options.keep_types:
+        in_float32(model, doubles_too=options.preprocess != PartialPreprocess())
+    preprocess = (
+        _picture_input(graph, options.preprocess)
+        if options.preprocess != PartialPreprocess()
+        else None
+    )
+    for value in graph.inputs:
+        _fix_batch(value, path)
+    origin = Source(
+        kind="file", name=str(path.resolve()), architecture="onnx", sha256=combined_sha256(files)
+    )
+    return GraphSource(origin, lambda: Exported(model), preprocess)
+
+
+def _load(path: Path) -> tuple[ir.Model, list[Path]]:
+    try:
+        names = sorted(external_files(path.read_bytes()))
+        model = ir.load(path, "protobuf")
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    except Exception as error:  # Protobuf's and onnx-ir's own.
+        raise InputError(f"{path} is not an ONNX model, or is cut short.") from error
+    for name in names:
+        if Path(name).is_absolute() or ".." in Path(name).parts:
+            raise InputError(f"{path} names the file {name!r}, which is outside its folder.")
+        if not (path.parent / name).is_file():
+            raise InputError(f"{path} keeps its weights in {name}, which is not beside it.")
+    for graph in model.graphs():
+        for value in graph.initializers.values():
+            if isinstance(tensor := value.const_value, ir.ExternalTensor):
+                if Path(tensor.path).stat().st_size < (tensor.offset or 0) + tensor.nbytes:
+                    raise InputError(f"{tensor.path} is cut short. Download or copy it again.")
+                # The Hub's cache holds links, which onnx-ir would refuse to follow.
+                real = Path(tensor.path).resolve()
+                value.const_value = ir.ExternalTensor(
+                    real.name,
+                    tensor.offset,
+                    tensor.length,
+                    tensor.dtype,
+                    shape=tensor.shape,
+                    name=str(tensor.name),
+                    base_dir=real.parent,
+                )
+    return model, [path, *(path.parent / name for name in names)]
+
+
+def _known(value: ir.Value) -> list[int | None]:
+    return [size if isinstance(size, int) and size > 0 else None for size in value.shape or ()]
+
+
+def _set_shape(value: ir.Value, shape: list[int], why: str) -> None:
+    known = _known(value) if value.shape is not None else [None] * len(shape)
+    if len(known) != len(shape) or any(
+        k not in (None, s) for k, s in zip(known, shape, strict=True)
+    ):
+        raise InputError(f"{value.name} has the shape {value.shape}, and {why} makes it {shape}.")
+    value.shape = ir.Shape(shape)
+
+
+def _apply_shapes(graph: ir.Graph, shapes: dict[str, list[int]], path: Path) -> None:
+    inputs = {str(value.name): value for value in graph.inputs}
+    for name, shape in shapes.items():
+        if name not in inputs and (name or len(inputs) > 1):
+            raise InputError(f"--shape must name an input of {path}: {', '.join(inputs)}.")
+        _set_shape(inputs.get(name, graph.inputs[0]), shape, "--shape")
+
+
+def _picture_input(graph: ir.Graph, stated: PartialPreprocess) -> Preprocess:
+    value = graph.inputs[0]
+    known = _known(value) if value.shape is not None else [None] * 4
+    if len(graph.inputs) > 1 or len(known) != 4:
+        raise InputError("--preprocess is for a model whose one input is a batch of pictures.")
+    if value.dtype == ir.DataType.UINT8:
+        stated = stated.model_copy(update={"mean": [0], "std": [1 / 255]})
+    recipe = stated.for_input(known).settled()
+    _set_shape(value, recipe.input_shape, "--preprocess")
+    return recipe
+
+
+def _fix_batch(value: ir.Value, path: Path) -> None:
+    known = _known(value)
+    if value.shape is None or not all(known[1:]):
+        example = ",".join(str(size or "N") for size in known) or "N,N"
+        raise InputError(
+            f"The input {value.name} of {path} has unknown dimensions: {value.shape}. "
+            f"Fix them with --shape {value.name}={example}."
+        )
+    value.shape = ir.Shape([size or 1 for size in known])
+    if math.prod(size or 1 for size in known) > _MOST_INPUT_VALUES:
+        raise InputError(f"The input {value.name} has more than {_MOST_INPUT_VALUES:,} values.")
+
+
+def parse_shapes(text: str) -> dict[str, list[int]]:
+    """``1,3,224,224``, or ``image=1x3x224x224 mask=1,224``."""
+    shapes = {}
+    sizes = r"\[?([1-9]\d{0,8}(?:\s*[,xX]\s*[1-9]\d{0,8})*)\]?"
+    item = re.compile(rf"[\s,;]*(?:([^\s=]+)\s*=\s*)?{sizes}(?![^\s,;])[\s,;]*")
+    at = 0
+    while at < len(text):
+        if not (match := item.match(text, at)) or (match[1] or "") in shapes:
+            raise InputError(f"--shape must look like 1,3,224,224 or NAME=1,128, not {text!r}.")
+        shapes[match[1] or ""] = [int(size) for size in re.findall(r"\d+", match[2])]
+        at = match.end()
+    return shapes

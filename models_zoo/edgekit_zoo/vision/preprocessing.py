@@ -1,0 +1,219 @@
+"""Preprocessing as users and libraries state it, and the one form that a bundle keeps."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from edgekit.bundle.vision import Filter, Preprocess, Side
+from edgekit.errors import InputError
+from edgekit.files.schema import validate
+from edgekit.files.text import parse_json_object, read_text
+from edgekit.files.yaml_documents import parse_document
+
+MAX_BYTES = 16 << 20
+
+IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
+PRESETS: dict[str, dict[str, Any]] = {
+    "imagenet": {**IMAGENET, "crop_pct": 0.875, "fit": "cover", "filter": "bilinear"},
+    "unit": {"mean": 0, "std": 1},
+    "symmetric": {"mean": 0.5, "std": 0.5},
+}
+#: In the order of Pillow's numbers, which transformers stores.
+FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")
+
+_BY_SHORT_SIDE = ("Bit", "CLIP", "Levit", "MobileNet", "MobileViT", "PoolFormer")
+_SYNONYMS = {"interpolation": "filter", "image_mean": "mean", "image_std": "std"}
+
+
+def _numbers(value: Any) -> Any:
+    if isinstance(value, str):
+        return re.split(r"\s*[,x×]\s*|\s+", value.strip("[]() "))  # noqa: RUF001
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _pair(value: Any) -> Any:
+    numbers = list(_numbers(value))
+    return numbers * 2 if len(numbers) == 1 else numbers
+
+
+_Word = BeforeValidator(
+    lambda v: v.strip().lower().replace("gray", "grey") if type(v) is str else v
+)
+_Pair = Annotated[tuple[Side, Side], BeforeValidator(_pair)]
+_Numbers = Annotated[list[float], BeforeValidator(_numbers), Field(min_length=1, max_length=3)]
+
+
+class PartialPreprocess(BaseModel):
+    """What one party says about preprocessing. It need not be everything."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    size: _Pair | None = None
+    resize: _Pair | None = None
+    crop_pct: Annotated[float, Field(ge=0.1, le=1)] | None = None
+    fit: Annotated[Literal["cover", "stretch"], _Word] | None = None
+    crop_rounding: Annotated[Literal["even", "down"], _Word] | None = None
+    filter: Annotated[Filter, _Word] | None = None
+    mean: _Numbers | None = None
+    std: _Numbers | None = None
+    channels: Annotated[Literal["rgb", "bgr", "grey"], _Word] | None = None
+    layout: Annotated[Literal["nchw", "nhwc"], _Word] | None = None
+
+    def over(self, base: "PartialPreprocess") -> "PartialPreprocess":
+        """A new size keeps the share of the picture that the base's crop takes."""
+        ours, theirs = (side.model_dump(exclude_none=True) for side in (self, base))
+        if self.size not in (None, base.size) and base.size and base.resize:
+            theirs["crop_pct"] = base.size[0] / theirs.pop("resize")[0]
+        if self.crop_pct:
+            theirs.pop("resize", None)
+        return PartialPreprocess(**theirs | ours)
+
+    def for_input(self, shape: Sequence[int | None]) -> "PartialPreprocess":
+        """With what the shape of a batch of pictures implies. ``None`` is an unknown size."""
+        implies_last = shape[1] not in (1, 3) and shape[3] in (1, 3)
+        last = self.layout == "nhwc" if self.layout else implies_last
+        channels, *size = (shape[3], *shape[1:3]) if last else shape[1:]
+        implied = {
+            "size": size if all(size) else None,
+            "layout": "nhwc" if last else "nchw",
+            "channels": "grey" if channels == 1 else "rgb",
+        }
+        return self.over(validate(PartialPreprocess, implied, "The input's shape"))
+
+    def settled(self) -> Preprocess:
+        if self.size is None or self.mean is None or self.std is None:
+            missing = [key for key in ("size", "mean", "std") if getattr(self, key) is None]
+            raise InputError(
+                f"The model does not say its input's {' or '.join(missing)}. Give --preprocess, "
+                "such as `imagenet size=224` or `size=224 mean=0.5 std=0.5`."
+            )
+        count = 1 if self.channels == "grey" else 3
+        # No mean is above 1 and no spread above 2 on a scale of 0 to 1, so these are of 0 to 255.
+        scale = 255 if max(self.mean) > 1 or max(self.std) > 2 else 1
+        mean, std = ([v / scale for v in vs] for vs in (self.mean, self.std))
+        values = {
+            "filter": "bilinear",
+            "resize": [math.floor(side / (self.crop_pct or 1)) for side in self.size],
+            "fit": "cover" if self.crop_pct or self.resize else "stretch",
+            **self.model_dump(exclude_none=True),
+            "mean": mean * count if len(mean) == 1 else mean,
+            "std": std * count if len(std) == 1 else std,
+        }
+        return validate(Preprocess, values, "The preprocessing")
+
+
+def read_preprocess(given: str | Mapping[str, Any] | None) -> PartialPreprocess:
+    """From ``--preprocess``: a mapping, a JSON or YAML file, or presets and ``key=value``."""
+    if given is None or isinstance(given, Mapping):
+        return _from_mapping(given or {}, "--preprocess")
+    if not re.search(r"\.(json|ya?ml)$", given, re.I):
+        return parse_preprocess(given)
+    text = read_text(Path(given).expanduser(), MAX_BYTES)
+    is_json = given.lower().endswith(".json") and text.lstrip().startswith("{")
+    values = parse_json_object(text, given) if is_json else parse_document(text, given).values
+    if not isinstance(values, dict):
+        raise InputError(f"{given} must hold keys and values, such as `size: 224`.")
+    for key in ("pretrained_cfg", "image_processor"):  # A larger file of a library's.
+        values = values[key] if isinstance(values.get(key), dict) else values
+    if "input_size" in values:
+        return from_timm(values, given)
+    if values.keys() & {"do_resize", "image_processor_type", "feature_extractor_type"}:
+        if not is_json:
+            raise InputError(f"{given} has the keys of transformers, which keeps them as JSON.")
+        return from_transformers(values, given)
+    return _from_mapping(values, given)
+
+
+def parse_preprocess(text: str) -> PartialPreprocess:
+    presets, *pairs = re.split(r"([A-Za-z_-]+)\s*=", text)
+    stated = PartialPreprocess()
+    for word in re.findall(r"[^\s,;]+", presets):
+        if word.lower() not in PRESETS:
+            raise InputError(
+                f"--preprocess has {word!r}, which is not key=value, a .json or .yaml file, or "
+                f"one of {', '.join(PRESETS)}."
+            )
+        stated = PartialPreprocess(**PRESETS[word.lower()]).over(stated)
+    values = {key: value.strip(" ,;") for key, value in zip(pairs[::2], pairs[1::2], strict=True)}
+    return _from_mapping(values, "--preprocess").over(stated)
+
+
+def _from_mapping(values: Mapping[Any, Any], name: str) -> PartialPreprocess:
+    keyed = {re.sub("[- ]", "_", str(key).strip().lower()): value for key, value in values.items()}
+    return validate(
+        PartialPreprocess, {_SYNONYMS.get(key, key): v for key, v in keyed.items()}, name
+    )
+
+
+def from_timm(config: Mapping[str, Any], name: str) -> PartialPreprocess:
+    """From a ``pretrained_cfg``, with the defaults of timm's ``resolve_data_config``."""
+    shape, mode = config.get("input_size") or (3, 224, 224), config.get("crop_mode") or "center"
+    if not isinstance(shape, list | tuple) or len(shape) != 3 or str(shape[0]) not in ("1", "3"):
+        raise InputError(f"{name}: input_size must be 1 or 3 channels, a height and a width.")
+    if mode not in ("center", "squash"):
+        raise InputError(f"{name}: the crop_mode {mode!r} is not supported.")
+    values = {
+        "size": shape[1:],
+        "crop_pct": config.get("crop_pct") or 0.875,
+        "fit": "cover" if mode == "center" else "stretch",
+        "filter": config.get("interpolation") or "bicubic",
+        "channels": "rgb" if str(shape[0]) == "3" else "grey",
+        **{key: config.get(key) or default for key, default in IMAGENET.items()},
+    }
+    return validate(PartialPreprocess, values, name)
+
+
+def pixels_of_transformers(config: Mapping[str, Any], name: str) -> PartialPreprocess:
+    """The filter, mean and spread of an image processor's settings."""
+    resample = config.get("resample", 2)
+    factor = config.get("rescale_factor", 1 / 255) if config.get("do_rescale", True) else 1
+    if resample not in range(len(FILTERS)) or type(factor) not in (int, float) or factor <= 0:
+        raise InputError(f"{name}: resample or rescale_factor is not valid.")
+    normalizes = config.get("do_normalize") is not False
+    keys = {key: config.get(f"image_{key}") for key in ("mean", "std")}
+    stated = validate(PartialPreprocess, keys if normalizes else PRESETS["unit"], name)
+    mean, std = stated.mean or [], stated.std or []
+    # Both are EfficientNet's. The first subtracts 1, and the second divides by the spread again.
+    if config.get("rescale_offset") and config.get("do_rescale", True):
+        mean = [value + 1 for value in mean]
+    if config.get("include_top"):
+        again = validate(PartialPreprocess, keys, name).std or [1]
+        std = [value * other for value, other in zip(std * 3, again * 3, strict=False)][:3]
+    scaled = {
+        key: [round(value / (255 * factor), 9) for value in values] or None
+        for key, values in (("mean", mean), ("std", std))
+    }
+    return validate(PartialPreprocess, {"filter": FILTERS[int(resample)], **scaled}, name)
+
+
+def from_transformers(config: Mapping[str, Any], name: str) -> PartialPreprocess:
+    size, crop, crop_pct = config.get("size"), config.get("crop_size"), config.get("crop_pct")
+
+    def pair(value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        return value.get("shortest_edge") or (value.get("height"), value.get("width"))
+
+    kind = str(config.get("image_processor_type") or config.get("feature_extractor_type"))
+    # In older files a size is one number, which some processors take for the shorter side.
+    by_short_side = (
+        "shortest_edge" in size if isinstance(size, dict) else kind.startswith(_BY_SHORT_SIDE)
+    )
+    values = {"size": pair(size), "fit": "cover" if by_short_side else "stretch"}
+    side = pair(size)
+    if kind.startswith("Levit") and isinstance(side, int):
+        values |= {"size": pair(crop) or side, "resize": int(256 / 224 * side)}
+    elif kind.startswith("PoolFormer") and crop_pct and isinstance(side, int):
+        values |= {"size": pair(crop) or side, "resize": int(side / crop_pct)}
+    elif crop_pct and isinstance(side, int):  # ConvNeXt's, which ResNets use too.
+        values |= {"fit": "cover", "crop_pct": crop_pct} if side < 384 else {"fit": "stretch"}
+    elif config.get("do_center_crop") and crop:
+        values |= {"size": pair(crop), "resize": pair(size)}
+    if config.get("do_flip_channel_order"):
+        values["channels"] = "bgr"
+    stated = validate(PartialPreprocess, values | {"crop_rounding": "down"}, name)
+    return stated.over(pixels_of_transformers(config, name))

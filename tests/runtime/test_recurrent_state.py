@@ -1,0 +1,68 @@
+"""A hybrid model, whose convolutions keep a state that cannot be truncated."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import edgekit
+from edgekit.bundle.folder import open_bundle
+from edgekit.llm.decoders.recurrent import MOST_SNAPSHOTS, RecurrentDecoder
+from edgekit.llm.loading import open_decoder
+from tests.support import tiny
+from tests.support.tools import cli_json, manifest
+
+IDS = np.array(tiny.IDS)
+
+
+@pytest.fixture(scope="module")
+def network():
+    return tiny.model("lfm2", tie_word_embeddings=False)
+
+
+@pytest.fixture(scope="module")
+def source(network, tmp_path_factory):
+    return tiny.save(tmp_path_factory.mktemp("lfm2"), "lfm2", network)
+
+
+@pytest.fixture(scope="module")
+def hybrid(source, tmp_path_factory):
+    return edgekit.convert(
+        source, output=tmp_path_factory.mktemp("f32"), quant="f32", chunk=4
+    ).bundle
+
+
+@settings(max_examples=30)
+@given(st.lists(st.tuples(st.integers(0, 60), st.integers(1, 80), st.integers(0, 9)), max_size=5))
+def test_going_back_any_distance_gives_the_logits_of_transformers(hybrid, network, steps):
+    decoder, ids = open_decoder(open_bundle(hybrid).decoder), []
+    for back, count, shift in steps:
+        del ids[max(len(ids) - back, 0) :]
+        decoder.truncate(len(ids))
+        new = np.roll(IDS, shift)[: min(count, decoder.room)]
+        ids += new.tolist()
+        ours = decoder.extend(new, logits=len(new))
+        np.testing.assert_allclose(
+            ours, tiny.logits(network, ids)[len(ids) - len(new) :], atol=1e-3
+        )
+        assert len(decoder._snapshots) <= MOST_SNAPSHOTS
+
+
+def test_guesses_and_a_shared_prefix_keep_the_greedy_reply(hybrid, network, bundle):
+    model = edgekit.load(hybrid, draft=bundle, prompt_lookup=True)
+    for prompt in (tiny.IDS[:50], tiny.IDS[:37] + tiny.IDS[:9]):
+        reply = model.generate(prompt, max_tokens=60, ignore_eos=True)
+        truth = tiny.logits(network, prompt + reply.token_ids)
+        assert reply.token_ids == truth[len(prompt) - 1 : -1].argmax(axis=1).tolist()
+
+
+def test_the_gate_catches_a_state_that_does_not_go_back(source, tmp_path, monkeypatch):
+    monkeypatch.setattr(RecurrentDecoder, "_go_back", lambda self, cancel: None)
+    with pytest.raises(edgekit.VerificationError, match="after going back"):
+        edgekit.convert(source, output=tmp_path / "out", quant="f32")
+
+
+def test_older_runtimes_and_other_targets_refuse_it(hybrid, source, tmp_path):
+    assert "recurrent-state" in manifest(hybrid)["requires"]
+    refused = cli_json("convert", source, "-o", tmp_path / "out", "--target", "cuda", exit_code=2)
+    assert "no recurrent state. These have: cpu." in refused["error"]
