@@ -22,7 +22,7 @@ from edgekit.common.arrays import Array
 from edgekit.llm.decoders.decoder import Decoder
 from edgekit.llm.decoders.eviction import POLICIES, EvictingDecoder
 from edgekit.llm.loading import open_decoder
-from edgekit.llm.self_check import log_softmax
+from edgekit.llm.quality import log_softmax
 from edgekit_converters.calibration.corpus import read_corpus
 from edgekit_zoo.checkpoints.checkpoint import open_checkpoint
 

@@ -20,7 +20,7 @@ from benchmarks.llama_cpp_peer import LlamaCppDecoder, PeerSettings
 from benchmarks.targets import WORK, bundle_at
 from benchmarks.timing import interleaved, settle
 from edgekit.common.arrays import Array
-from edgekit.common.extras import need
+from edgekit.common.plugins import need
 from edgekit.engines.litert import library
 
 Call = Callable[[], object]

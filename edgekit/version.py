@@ -1,1 +1,22 @@
+"""edgekit's version, and those of other libraries."""
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from importlib import metadata
+
 __version__ = "0.1.0"
+
+
+def version_numbers(version: str) -> list[int]:
+    """Returns the first three numbers of any library's version, for comparing it."""
+    return [int(number) for number in re.findall(r"\d+", version)[:3]]
+
+
+def installed_versions(distributions: Iterable[str]) -> dict[str, str]:
+    """Returns the version of each of these that is installed."""
+    found = {}
+    for name in distributions:
+        with suppress(metadata.PackageNotFoundError):
+            found[name] = metadata.version(name)
+    return found

@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt
+from pydantic import BeforeValidator, Field, PositiveInt
 
 from edgekit.bundle.manifest import TaskName
 from edgekit.bundle.vision import Scores
 from edgekit.errors import InputError
-from edgekit.files.schema import validate
+from edgekit.files.schema import Lowered, Place, Strict, validate
 from edgekit.files.text import read_text
-from edgekit.files.yaml_documents import Document, Place, parse_document
+from edgekit.files.yaml_documents import Document, parse_document
 from edgekit.tasks import Bar
 
 MAX_RECIPE_BYTES = 1 << 20
@@ -23,8 +23,7 @@ DEFAULT_CONTEXT = 2048
 _PATH_KEYS = ("calibration", "verify_data")
 _MAYBE_PATH_KEYS = ("labels", "preprocess")
 
-_Lowered = BeforeValidator(lambda v: v.strip().lower() if isinstance(v, str) else v)
-_Name = Annotated[str, _Lowered]
+_Name = Annotated[str, Lowered]
 _Spelled = BeforeValidator(lambda v: str(v) if isinstance(v, int | os.PathLike) else v)
 _Joined = BeforeValidator(lambda v: ",".join(map(str, v)) if isinstance(v, list | tuple) else v)
 _Share = Annotated[float, Field(ge=0, le=1)]
@@ -57,7 +56,7 @@ QUANTIZATIONS = {
 }
 
 
-class TargetOptions(BaseModel):
+class TargetOptions(Strict):
     """What to make, and for which runtime."""
 
     version: Literal[1] = 1
@@ -66,10 +65,10 @@ class TargetOptions(BaseModel):
     quant: _Name | None = None
     soc: _Name | None = None
     delegate: _Name | None = None
-    task: Annotated[TaskName, _Lowered] | None = None
+    task: Annotated[TaskName, Lowered] | None = None
 
 
-class QualityOptions(BaseModel):
+class QualityOptions(Strict):
     """The data to calibrate and verify on, the bar, and how many bits may be spent to reach it."""
 
     calibration: Path | None = None
@@ -79,12 +78,12 @@ class QualityOptions(BaseModel):
     max_wide_share: _Share = 0.475
 
 
-class DecoderOptions(BaseModel):
+class DecoderOptions(Strict):
     """What only language models take."""
 
     context: Annotated[int, Field(ge=2)] | None = None
     chunk: Annotated[int, Field(ge=1, le=8192)] | None = None
-    kv_cache: Annotated[Literal["float", "int8"], _Lowered] | None = None
+    kv_cache: Annotated[Literal["float", "int8"], Lowered] | None = None
     tiles: PositiveInt | None = None
     calibration_windows: Annotated[int, Field(ge=1, le=4096)] = 64
     block_size: Literal[16, 32, 64, 128, 256] | None = None
@@ -94,7 +93,7 @@ class DecoderOptions(BaseModel):
     max_hot_share: _Share = 0.04
 
 
-class GraphOptions(BaseModel):
+class GraphOptions(Strict):
     """What only vision models and ONNX files take."""
 
     arch: str | None = None
@@ -102,7 +101,7 @@ class GraphOptions(BaseModel):
     labels: Annotated[str | list[str], _Spelled] | None = None
     preprocess: Annotated[str | dict[str, Any], _Spelled] | None = None
     shape: Annotated[str | list[PositiveInt] | dict[str, list[PositiveInt]], _Spelled] | None = None
-    scores: Annotated[Scores, _Lowered] | None = None
+    scores: Annotated[Scores, Lowered] | None = None
     class_axis: Literal[1, 3] | None = None
     calibration_samples: Annotated[int, Field(ge=1, le=100_000)] = 256
     equalise: bool | None = None
@@ -111,8 +110,6 @@ class GraphOptions(BaseModel):
 
 class Recipe(GraphOptions, DecoderOptions, QualityOptions, TargetOptions):
     """Flags, keyword arguments and YAML files all fill this. ``None`` asks for the default."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     def bar(self, default: Bar) -> Bar:
         return replace(default, **self.model_dump(include=set(vars(default)), exclude_none=True))

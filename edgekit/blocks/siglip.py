@@ -88,10 +88,8 @@ class Siglip:
         patches = Linear("encoder.patches", modules, pixels, (self.hidden_size,), has_bias=True)
         yield PatchEmbedding(patches, self.patch_size, self.side)
         yield from map(self._layer, range(self.layers))
-        modules, merged = (
-            ("model.connector.modality_projection.proj",),
-            self.hidden_size * self.shuffle**2,
-        )
+        modules = ("model.connector.modality_projection.proj",)
+        merged = self.hidden_size * self.shuffle**2
         linear = Linear("connector", modules, merged, (self.token_size,))
         yield Connector(
             self._norm(2 * self.layers, "post_layernorm"), linear, self.shuffle, self.side

@@ -28,6 +28,12 @@ class CompiledDecoder:
     plans: dict[str, list[Step]]
     text: Text
 
+    def part_for(self, plan: str) -> Part:
+        """Returns the part of a plan that has one step, such as ``decode``."""
+        if len(steps := self.plans.get(plan, [])) != 1:
+            raise BundleError(f"The {plan} plan of {self.folder} must have one step.")
+        return next(part for part in self.parts if part.name == steps[0].part)
+
 
 @dataclass(frozen=True)
 class Bundle:

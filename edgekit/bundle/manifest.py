@@ -59,6 +59,9 @@ class Part(Record):
     #: The compiler's own figures, which nothing measured.
     estimates: dict[str, float] = {}
 
+    def with_settings(self, **settings: str) -> "Part":
+        return self.model_copy(update={"settings": self.settings | settings})
+
     @property
     def is_stateful(self) -> bool:
         """Whether it is a decoder whose runtime holds the KV cache."""

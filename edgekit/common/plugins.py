@@ -1,6 +1,7 @@
-"""Commands, engines, targets and device kinds: found through entry points, loaded on demand."""
+"""Importing on demand: plugins through their entry points, and what only an extra installs."""
 
 from functools import cache
+from importlib import import_module
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 
@@ -18,3 +19,12 @@ def load_plugin(kind: str, name: str, error: type[InputError] = InputError) -> A
     if name not in points:
         raise error(f"There is no {kind} {name!r} here. Installed: {', '.join(points)}.")
     return points[name].load()
+
+
+def need(module: str, extra: str) -> Any:
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"This needs {error.name}. In edgekit's folder, run: pip install '.[{extra}]'"
+        ) from error

@@ -9,7 +9,7 @@ import numpy as np
 
 from edgekit.bundle.manifest import Part
 from edgekit.common.arrays import Array
-from edgekit.common.extras import need
+from edgekit.common.plugins import need
 from edgekit.engines.chatter import without_chatter
 from edgekit.engines.engine import FailingAs, MissingProcessor, StandIn
 from edgekit.errors import BundleError, EdgekitError
@@ -32,7 +32,7 @@ def library() -> Any:
 class CoreMlEngine:
     processor = "auto"
 
-    def __init__(self, folder: Path, part: Part, *, threads: int, shared: bool = False) -> None:
+    def __init__(self, folder: Path, part: Part, *, threads: int) -> None:
         self._part, package = part, (folder / part.files[0]).parent
         for item in read_json_object(folder / part.files[0])["itemInfoEntries"].values():
             if not (package / "Data" / item["path"]).resolve().is_relative_to(package.resolve()):

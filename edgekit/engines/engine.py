@@ -80,8 +80,7 @@ def with_stand_ins(parts: list[Part]) -> tuple[list[Part], StandIn | None]:
     return usable, used
 
 
-def open_engine(folder: Path, part: Part, *, threads: int, shared: bool = False) -> Engine:
-    """A ``shared`` graph is one of many, which draw their working memory from one pool."""
+def open_engine(folder: Path, part: Part, *, threads: int) -> Engine:
     if missing := missing_processor_of(part):
         other = (
             f" --allow-fallback runs it on {missing.stand_in.place}." if missing.stand_in else ""
@@ -89,14 +88,12 @@ def open_engine(folder: Path, part: Part, *, threads: int, shared: bool = False)
         raise BundleError(f"{folder} needs {missing.needed}.{other}")
     engine = load_plugin("engine", part.runtime, BundleError)
     with FailingAs(BundleError, f"Cannot load {folder / part.files[0]}"):
-        graph: Engine = engine(folder, part, threads=threads, shared=shared)
+        graph: Engine = engine(folder, part, threads=threads)
     return graph
 
 
-def open_binding_engine(
-    folder: Path, part: Part, *, threads: int, shared: bool = False
-) -> BindingEngine:
-    graph = open_engine(folder, part, threads=threads, shared=shared)
+def open_binding_engine(folder: Path, part: Part, *, threads: int) -> BindingEngine:
+    graph = open_engine(folder, part, threads=threads)
     if not isinstance(graph, BindingEngine):
         raise BundleError(f"{part.runtime} cannot run the plans of {folder}.")
     return graph

@@ -12,7 +12,7 @@ DEVICE = Path("/dev/ethosu0")
 class EthosEngine(LiteRtEngine):
     processor = "npu"
 
-    def __init__(self, folder: Path, part: Part, *, threads: int, shared: bool = False) -> None:
+    def __init__(self, folder: Path, part: Part, *, threads: int) -> None:
         delegates = [library().load_delegate("libethosu_delegate.so")]
         interpreter = library().Interpreter(
             str(folder / part.files[0]), experimental_delegates=delegates, num_threads=threads

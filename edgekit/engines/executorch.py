@@ -9,7 +9,7 @@ from typing import Any
 
 from edgekit.bundle.manifest import Part
 from edgekit.common.arrays import Array
-from edgekit.common.extras import need
+from edgekit.common.plugins import need
 from edgekit.engines.chatter import without_chatter
 from edgekit.engines.engine import MissingProcessor, StandIn
 from edgekit.errors import EdgekitError
@@ -37,7 +37,7 @@ def _use_threads(threads: int) -> None:
 
 
 class ExecuTorchEngine:
-    def __init__(self, folder: Path, part: Part, *, threads: int, shared: bool = False) -> None:
+    def __init__(self, folder: Path, part: Part, *, threads: int) -> None:
         runtime, self.processor = _runtime(), part.processor
         self._inputs = [port.name for port in part.inputs]
         self._outputs = [port.name for port in part.outputs]
@@ -77,6 +77,6 @@ class ExecuTorchEngine:
         return {name: view.copy() for name, view in self._views}
 
 
-def open_twin(folder: Path, part: Part, *, threads: int, shared: bool = False) -> ExecuTorchEngine:
+def open_twin(folder: Path, part: Part, *, threads: int) -> ExecuTorchEngine:
     twin = part.model_copy(update={"files": part.files[-1:], "processor": "cpu"})
     return ExecuTorchEngine(folder, twin, threads=threads)

@@ -9,7 +9,7 @@ import numpy as np
 
 from edgekit.bundle.manifest import Part, Port
 from edgekit.common.arrays import Array
-from edgekit.common.extras import need
+from edgekit.common.plugins import need
 from edgekit.engines.chatter import without_chatter
 from edgekit.engines.engine import Engine, FailingAs
 from edgekit.errors import EdgekitError
@@ -20,7 +20,7 @@ def library() -> Any:
     return need("tflite_runtime.interpreter" if older else "ai_edge_litert.interpreter", "litert")
 
 
-def open_litert(folder: Path, part: Part, *, threads: int, shared: bool = False) -> Engine:
+def open_litert(folder: Path, part: Part, *, threads: int) -> Engine:
     """The last file, since before it there may be one that is compiled for an NPU."""
     with without_chatter(rb"^INFO: Created TensorFlow Lite XNNPACK"):
         interpreter = library().Interpreter(str(folder / part.files[-1]), num_threads=threads)

@@ -12,7 +12,7 @@ import numpy as np
 
 from edgekit.bundle.manifest import Part
 from edgekit.common.arrays import Array
-from edgekit.common.extras import need
+from edgekit.common.plugins import need
 from edgekit.errors import BundleError, EdgekitError
 
 _LOG_ERROR = 4
@@ -38,7 +38,7 @@ def library() -> Any:
 
 
 class LlamaCppEngine:
-    def __init__(self, folder: Path, part: Part, *, threads: int, shared: bool = False) -> None:
+    def __init__(self, folder: Path, part: Part, *, threads: int) -> None:
         self._llama = llama = library()
         self.processor = "gpu" if llama.llama_supports_gpu_offload() else "cpu"
         path, chunk = folder / part.files[0], int(part.settings["chunk"])
@@ -48,11 +48,9 @@ class LlamaCppEngine:
             raise BundleError(f"Cannot load {path}: {' '.join(_errors)}")
         weakref.finalize(self, _free, llama, owned := {"model": model})
         options = llama.llama_context_default_params()
-        options.n_ctx, options.n_batch, options.n_ubatch = (
-            int(part.settings["context"]),
-            chunk,
-            chunk,
-        )
+        options.n_ctx = int(part.settings["context"])
+        options.n_batch = chunk
+        options.n_ubatch = chunk
         options.n_threads = options.n_threads_batch = threads
         self._context = llama.llama_init_from_model(model, options)
         if not self._context:

@@ -14,12 +14,12 @@ from edgekit.blocks.norms import LayerNorm
 from edgekit.blocks.siglip import Siglip
 from edgekit.bundle.manifest import Part
 from edgekit.common.arrays import Array
-from edgekit.common.extras import need
+from edgekit.common.plugins import need
 from edgekit.engines.engine import Engine, FailingAs
 from edgekit.errors import BundleError, EdgekitError
 
 
-def open_mlx(folder: Path, part: Part, *, threads: int, shared: bool = False) -> Engine:
+def open_mlx(folder: Path, part: Part, *, threads: int) -> Engine:
     return (_Decoder if part.is_stateful else _Encoder)(folder, part)
 
 

@@ -74,12 +74,12 @@ class CudaEngine(GpuEngine):
 class TensorRtEngine(CudaEngine):
     provider, compiles = _TENSORRT, True
 
-    def __init__(self, folder: Path, part: Part, *, threads: int, shared: bool = False) -> None:
+    def __init__(self, folder: Path, part: Part, *, threads: int) -> None:
         # The provider's own key ignores the weights.
         facts = [*(sha256_of(folder / name) for name in part.files), gpu_name()]
         facts += [str(tensorrt_version()), onnxruntime.__version__]
         self._engines = cache_folder("tensorrt") / hashlib.sha256(str(facts).encode()).hexdigest()
-        super().__init__(folder, part, threads=threads, shared=shared)
+        super().__init__(folder, part, threads=threads)
 
     @classmethod
     def missing_processor(cls, part: Part) -> MissingProcessor | None:

@@ -1,7 +1,6 @@
 """ONNX Runtime."""
 
 import os
-import re
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
@@ -10,9 +9,10 @@ from typing import Any
 
 from edgekit.bundle.manifest import Part
 from edgekit.common.arrays import Array
-from edgekit.engines import saturation_probe
+from edgekit.engines import probes
 from edgekit.engines.onnx_files import external_files
 from edgekit.errors import BundleError, EdgekitError
+from edgekit.version import version_numbers
 
 # ONNX Runtime sends telemetry unless this is set before it loads.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -25,10 +25,6 @@ _CPU = ["CPUExecutionProvider"]
 _LOG_FATAL_ONLY = 4  # Errors reach the caller as exceptions; the log would repeat them.
 
 
-def _release(version: str) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", version)[:3]]
-
-
 def session_options(threads: int) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
@@ -38,9 +34,7 @@ def session_options(threads: int) -> Any:
 
 @cache
 def saturates() -> bool:
-    probe = onnxruntime.InferenceSession(saturation_probe.MODEL, session_options(1), providers=_CPU)
-    [sums] = probe.run(None, saturation_probe.INPUTS)
-    return bool((sums != saturation_probe.EXACT_SUM).any())
+    return probes.saturates(lambda m: onnxruntime.InferenceSession(m, session_options(1), _CPU))
 
 
 def prevent_saturation(options: Any, settings: Mapping[str, str]) -> None:
@@ -55,10 +49,8 @@ def prevent_saturation(options: Any, settings: Mapping[str, str]) -> None:
 
 @cache
 def _register_shared_arena() -> None:
-    arena, default = (
-        onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR,
-        onnxruntime.OrtMemType.DEFAULT,
-    )
+    arena = onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR
+    default = onnxruntime.OrtMemType.DEFAULT
     with suppress(Exception):  # The application has registered one, which serves as well.
         onnxruntime.create_and_register_allocator(
             onnxruntime.OrtMemoryInfo("Cpu", arena, 0, default), None
@@ -76,11 +68,11 @@ class OnnxRuntimeEngine:
     serves: tuple[str, ...] = ("cpu",)
     processor = "cpu"
 
-    def __init__(self, folder: Path, part: Part, *, threads: int, shared: bool = False) -> None:
+    def __init__(self, folder: Path, part: Part, *, threads: int) -> None:
         self._path = folder / part.files[0]
         if part.processor not in self.serves:
             raise BundleError(f"{self._path} needs the processor {part.processor!r}.")
-        if _release(onnxruntime.__version__) < _release(part.min_runtime_version):
+        if version_numbers(onnxruntime.__version__) < version_numbers(part.min_runtime_version):
             raise BundleError(
                 f"{self._path} needs ONNX Runtime {part.min_runtime_version} or later, and "
                 f"{onnxruntime.__version__} is installed. Upgrade it."
@@ -88,7 +80,7 @@ class OnnxRuntimeEngine:
         options = session_options(threads)
         if part.settings.get("threads") == "shared":  # Or they would spin on another model's time.
             options.add_session_config_entry("session.force_spinning_stop", "1")
-        if shared:
+        if part.settings.get("memory") == "shared":  # Many small parts draw on one pool.
             _register_shared_arena()
             options.add_session_config_entry("session.use_env_allocators", "1")
         options.add_session_config_entry("session.load_model_format", "ONNX")
@@ -136,3 +128,9 @@ class OnnxRuntimeEngine:
 
     def _failure(self, error: Exception) -> EdgekitError:
         return EdgekitError(f"ONNX Runtime failed to run {self._path}: {error}")
+
+
+class ReferenceEngine(OnnxRuntimeEngine):
+    """Runs an accelerator's graphs on the CPU: for the ``npu`` target, and in a GPU's place."""
+
+    serves = ("npu", "gpu")

@@ -8,12 +8,12 @@ from typing import Any
 
 from edgekit.bundle.manifest import Part
 from edgekit.common.arrays import Array
-from edgekit.common.extras import need
-from edgekit.engines.attention_probe import attends_rightly
+from edgekit.common.plugins import need
 from edgekit.engines.chatter import without_chatter
 from edgekit.engines.engine import MissingProcessor, StandIn
 from edgekit.engines.gpu import RECORD_PLACEMENT, GpuEngine
 from edgekit.engines.onnxruntime import onnxruntime, session_options
+from edgekit.engines.probes import attends_rightly
 from edgekit.errors import BundleError
 
 _PROVIDER = "WebGpuExecutionProvider"

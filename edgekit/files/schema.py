@@ -1,26 +1,44 @@
 """Validating a file's content against a pydantic schema, with errors that name the key."""
 
+from collections.abc import Iterator
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from edgekit.errors import InputError
 
-_Model = TypeVar("_Model", bound=BaseModel)
-_PROBLEMS_SHOWN = 3
+Model = TypeVar("Model", bound=BaseModel)
+#: The keys and indices that lead to a value.
+Place = tuple[str | int, ...]
+_PROBLEMS_SHOWN = 5
+
+
+def problems_of(schema: type[BaseModel], invalid: ValidationError) -> Iterator[tuple[Place, str]]:
+    """Yields the place of each of the first few problems, and what is wrong there."""
+    for problem in invalid.errors()[:_PROBLEMS_SHOWN]:
+        reason = problem["msg"].removeprefix("Value error, ")
+        if problem["type"] == "extra_forbidden":
+            keys = f"; the keys are {', '.join(schema.model_fields)}"
+            reason = f"unknown key{keys}" if len(problem["loc"]) == 1 else "unknown key"
+        yield problem["loc"], reason
 
 
 def validate(
-    schema: type[_Model], value: Any, what: str, error: type[InputError] = InputError
-) -> _Model:
+    schema: type[Model], value: Any, what: str, error: type[InputError] = InputError
+) -> Model:
     try:
         return schema.model_validate(value)
     except ValidationError as invalid:
-        problems = []
-        for problem in invalid.errors()[:_PROBLEMS_SHOWN]:
-            key = ".".join(map(str, problem["loc"]))
-            reason = problem["msg"].removeprefix("Value error, ")
-            if problem["type"] == "extra_forbidden":
-                reason = f"unknown key; the keys are {', '.join(schema.model_fields)}"
-            problems.append(f"{key}: {reason}" if key else reason)
+        found = problems_of(schema, invalid)
+        problems = (f"{'.'.join(map(str, key))}: {why}" if key else why for key, why in found)
         raise error(f"{what} is not valid. {'. '.join(problems)}.") from invalid
+
+
+#: For a field whose letter case and surrounding spaces do not count.
+Lowered = BeforeValidator(lambda v: v.strip().lower() if isinstance(v, str) else v)
+
+
+class Strict(BaseModel):
+    """A schema for what users write, in which an unknown key is a mistake."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)

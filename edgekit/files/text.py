@@ -63,14 +63,23 @@ def refuse_lfs_pointer(path: Path, start: bytes) -> None:
         raise InputError(f"{path} is a Git LFS pointer. Run `git lfs pull`.")
 
 
-def parse_json_object(text: str, name: str) -> dict[str, Any]:
+def parse_json(text: str, name: str) -> Any:
     try:
-        value = json.loads(text)
+        return json.loads(text)
     except RecursionError as error:
         raise InputError(f"{name} is nested too deeply.") from error
     except ValueError as error:
         raise InputError(f"{name} is not valid JSON: {error}.") from error
-    if not isinstance(value, dict):
+
+
+def parse_json_lines(text: str, name: str) -> list[tuple[str, Any]]:
+    """Returns each value with its place, such as ``data.jsonl, line 3``."""
+    placed = ((f"{name}, line {n}", line) for n, line in enumerate(text.split("\n"), 1))
+    return [(place, parse_json(line, place)) for place, line in placed if line.strip()]
+
+
+def parse_json_object(text: str, name: str) -> dict[str, Any]:
+    if not isinstance(value := parse_json(text, name), dict):
         raise InputError(f"{name} must hold a JSON object.")
     return value
 

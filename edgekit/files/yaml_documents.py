@@ -2,21 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import yaml
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
 from edgekit.errors import InputError
+from edgekit.files.schema import Model, Place, problems_of
 
 MAX_CHARACTERS = 2 << 20
 MAX_DEPTH = 12
 MAX_VALUES = 100_000
-
-_Model = TypeVar("_Model", bound=BaseModel)
-Place = tuple[str | int, ...]
-
-_PROBLEMS_SHOWN = 5
 
 
 @dataclass(frozen=True)
@@ -31,17 +27,12 @@ class Document:
         key = f"{'.'.join(map(str, place))}: " if place else ""
         return InputError(f"{self.name}, line {self.lines[known]}: {key}{problem.rstrip('.')}.")
 
-    def read(self, schema: type[_Model], values: Any, place: Place = ()) -> _Model:
+    def read(self, schema: type[Model], values: Any, place: Place = ()) -> Model:
         try:
             return schema.model_validate(values)
         except ValidationError as invalid:
-            problems = []
-            for problem in invalid.errors()[:_PROBLEMS_SHOWN]:
-                reason = problem["msg"].removeprefix("Value error, ")
-                if problem["type"] == "extra_forbidden":
-                    keys = f"; the keys are {', '.join(schema.model_fields)}"
-                    reason = f"unknown key{keys}" if len(problem["loc"]) == 1 else "unknown key"
-                problems.append(str(self.error((*place, *problem["loc"]), reason)))
+            found = problems_of(schema, invalid)
+            problems = (str(self.error((*place, *key), why)) for key, why in found)
             raise InputError(" ".join(problems)) from invalid
 
 

@@ -9,7 +9,7 @@ from edgekit.bundle.folder import Bundle, CompiledDecoder
 from edgekit.common.host import checked_threads
 from edgekit.common.units import BYTES, parse_amount
 from edgekit.errors import InputError
-from edgekit.llm.decoders.chunked import ChunkedDecoder, decode_part
+from edgekit.llm.decoders.chunked import ChunkedDecoder
 from edgekit.llm.decoders.decoder import Decoder
 from edgekit.llm.decoders.eviction import MAX_TOKENS, MIN_BUDGET, POLICIES, EvictingDecoder
 from edgekit.llm.decoders.recurrent import RecurrentDecoder
@@ -37,7 +37,7 @@ def open_decoder(
     text, threads = model.text, checked_threads(threads)
     context = text.context_length if context is None else context
     _checked("context", context, 2, text.max_context_length)
-    if decode_part(model).is_stateful:
+    if model.part_for("decode").is_stateful:
         return StatefulDecoder(model, threads=threads, capacity=context)
     if text.recurrent_states:
         return RecurrentDecoder(model, threads=threads, capacity=context)
@@ -47,10 +47,8 @@ def open_decoder(
 
 def open_session(bundle: Bundle, threads: int, options: LoadOptions) -> Session:
     slots = _slots(bundle, options)
-    model, drafters = (
-        bundle.decoder,
-        list[Drafter]([PromptLookup()] if options.prompt_lookup else []),
-    )
+    model = bundle.decoder
+    drafters = list[Drafter]([PromptLookup()] if options.prompt_lookup else [])
     if options.draft and slots.draft:
         model = _sharing_threads(model)
     decoder: Decoder
@@ -94,10 +92,7 @@ def _slots(bundle: Bundle, options: LoadOptions) -> Slots:
 
 
 def _sharing_threads(model: CompiledDecoder) -> CompiledDecoder:
-    parts = [
-        p.model_copy(update={"settings": p.settings | {"threads": "shared"}}) for p in model.parts
-    ]
-    return replace(model, parts=parts)
+    return replace(model, parts=[part.with_settings(threads="shared") for part in model.parts])
 
 
 def _warn_if_batches_differ(bundle: Bundle, decoder: Decoder) -> None:

@@ -90,10 +90,8 @@ def fitted(bundle: Bundle, draft: Bundle | None, wanted: Slots, budget_bytes: fl
             )
         return size
 
-    fixed, each = (
-        _process_bytes(bundle) + model_bytes(bundle),
-        _bytes_per_slot(bundle.decoder.text),
-    )
+    fixed = _process_bytes(bundle) + model_bytes(bundle)
+    each = _bytes_per_slot(bundle.decoder.text)
     free, fewest = budget_bytes * (1 - _SPARE) - fixed, min(wanted.model, _FEWEST_SLOTS)
     if (slots := min(wanted.model, int(free // each))) < fewest:
         least = math.ceil((fixed + fewest * each) / (1 - _SPARE) / 1e6)

@@ -5,18 +5,17 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from edgekit.common.arrays import Array
 from edgekit.errors import EdgekitError
+from edgekit.files.schema import Strict
 
 # Sorting a whole vocabulary takes as long as a decode step, and a nucleus is rarely this large.
 _LIKELY_NUCLEUS = 512
 
 
-class Sampling(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
+class Sampling(Strict):
     temperature: float = Field(default=0.0, ge=0)
     top_k: int | None = Field(default=None, ge=0)
     top_p: float = Field(default=1.0, gt=0, le=1)

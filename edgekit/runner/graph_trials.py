@@ -10,7 +10,8 @@ from edgekit.llm.options import LoadOptions
 from edgekit.runner.protocol import Inferences, Job
 from edgekit.runner.workloads import Work, WrongResults
 from edgekit.tasks import task_named
-from edgekit.vision.self_check import probe_error, probe_inputs
+from edgekit.tasks.tensors import probe_inputs
+from edgekit.vision.distance import probe_error
 
 
 def load_work(job: Job, bundle: Bundle, folder: Path, threads: int) -> Work:

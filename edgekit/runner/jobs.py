@@ -4,8 +4,6 @@ import platform
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import suppress
-from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from time import perf_counter
 
@@ -20,7 +18,7 @@ from edgekit.files.text import sha256_of
 from edgekit.loading import open_to_run
 from edgekit.runner.protocol import Event, Finished, Job, Loaded, Started
 from edgekit.runner.workloads import idle, repeated, timed
-from edgekit.version import __version__
+from edgekit.version import __version__, installed_versions
 
 #: Distributions, by the module that an engine imports.
 _RUNTIMES = {
@@ -32,14 +30,6 @@ _RUNTIMES = {
     "onnxruntime_ep_webgpu": "onnxruntime-ep-webgpu",
     "tflite_runtime": "tflite-runtime",
 }
-
-
-def _runtimes() -> dict[str, str]:
-    found = {}
-    for module in sorted(_RUNTIMES.keys() & sys.modules.keys()):
-        with suppress(PackageNotFoundError):
-            found[_RUNTIMES[module]] = version(_RUNTIMES[module])
-    return found
 
 
 def run_job(job: Job, folder: Path) -> Iterator[Event]:
@@ -67,7 +57,7 @@ def run_job(job: Job, folder: Path) -> Iterator[Event]:
         threads=threads,
         load_s=hashing_s + work.load_s,
         fallback=bundle.fallback,
-        versions=_runtimes(),
+        versions=installed_versions(_RUNTIMES[m] for m in _RUNTIMES if m in sys.modules),
     )
     if job.workload != "check":
         yield from timed(job, work)

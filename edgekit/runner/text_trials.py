@@ -13,8 +13,8 @@ from edgekit.llm.decoders.split import SplitDecoder
 from edgekit.llm.loading import open_session
 from edgekit.llm.options import LoadOptions
 from edgekit.llm.prompts.prompter import Prompter
+from edgekit.llm.quality import reference_kl
 from edgekit.llm.sampling import Sampling
-from edgekit.llm.self_check import reference_kl
 from edgekit.llm.session import EncodedPrompt, Session
 from edgekit.loading import open_to_run
 from edgekit.runner.protocol import Job, Trial

@@ -26,8 +26,8 @@ Answer = int | Array | None
 class Bar:
     """How far a converted model may be from its float source. ``None`` sets no limit."""
 
-    max_kl: float | None
-    min_agreement: float | None
+    max_kl: float | None = None
+    min_agreement: float | None = None
     max_error: float | None = None
 
     def faults(

@@ -1,6 +1,7 @@
 """The task ``tensors``: named arrays in, named arrays out."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from threading import Lock
 from typing import Any
 
@@ -8,11 +9,13 @@ import numpy as np
 
 from edgekit.bundle.folder import Bundle
 from edgekit.bundle.manifest import Manifest, Port, TaskName
+from edgekit.bundle.vision import Probe
 from edgekit.common.arrays import Array
 from edgekit.engines.engine import Engine, open_engine
 from edgekit.errors import InputError
 from edgekit.llm.options import LoadOptions
 from edgekit.tasks import Bar, Task
+from edgekit.vision.array_files import read_arrays
 from edgekit.vision.pictures import Picture, open_picture
 from edgekit.vision.preprocess import preprocess
 
@@ -39,16 +42,15 @@ class TensorModel:
 
     def run(self, inputs: Mapping[str, Any] | Array) -> dict[str, Array]:
         """A model with one input also takes the bare array."""
-        if type(inputs) is np.ndarray and self._fit == (
-            inputs.shape,
-            inputs.dtype,
-            inputs.flags.c_contiguous,
-        ):
+        if type(inputs) is np.ndarray and self._fits(inputs):
             fitted = {self._first: inputs}
         else:
             fitted = fitted_inputs(self._part.inputs, inputs)
         with self._lock:
             return self._graph.compute(fitted)
+
+    def _fits(self, array: Array) -> bool:
+        return self._fit == (array.shape, array.dtype, array.flags.c_contiguous)
 
     def preprocess(self, image: Picture) -> Array:
         """The input that the bundle's preprocessing makes of a picture."""
@@ -56,6 +58,11 @@ class TensorModel:
             raise InputError("This bundle takes arrays. For pictures, convert with --preprocess.")
         picture = open_picture(image, max(self._recipe.resize))
         return preprocess(picture, self._recipe, self._part.inputs[0].dtype)
+
+
+def probe_inputs(folder: Path, probe: Probe, model: TensorModel) -> Mapping[str, Array] | Array:
+    path = folder / probe.input
+    return read_arrays(path) if path.suffix == ".npz" else model.preprocess(path)
 
 
 def fitted_inputs(ports: Sequence[Port], given: Mapping[str, Any] | Array) -> dict[str, Array]:
@@ -88,15 +95,12 @@ class Tensors(Task):
     model_class: type[TensorModel] = TensorModel
     run_options = frozenset({"inputs", "output"})
     bars: Mapping[str, Bar] = {
-        quant: Bar(None, None, max_error)
-        for quant, max_error in {
-            "f32": 0.001,
-            "f16": 0.01,
-            "w8": 0.05,
-            "w4": 0.10,
-            "w8a8": 0.10,
-            "w8a16": 0.05,
-        }.items()
+        "f32": Bar(max_error=0.001),
+        "f16": Bar(max_error=0.01),
+        "w8": Bar(max_error=0.05),
+        "w4": Bar(max_error=0.10),
+        "w8a8": Bar(max_error=0.10),
+        "w8a16": Bar(max_error=0.05),
     }
 
     def load(self, bundle: Bundle, threads: int, options: LoadOptions) -> TensorModel:

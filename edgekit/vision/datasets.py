@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from edgekit.bundle.vision import Classes
-from edgekit.common.extras import need
+from edgekit.common.plugins import need
 from edgekit.errors import InputError
 from edgekit.files.folders import files_under
 from edgekit.files.text import read_text

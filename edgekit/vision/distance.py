@@ -1,11 +1,11 @@
 """How far a graph's outputs are from the float model's, added up sample by sample."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from edgekit.bundle.vision import Classes
+from edgekit.bundle.vision import Classes, Expected
 from edgekit.common.arrays import Array
 from edgekit.vision.scores import best_class, by_class, scores_of
 
@@ -101,3 +101,14 @@ class Distance:
             "top1_agreement": self._agreed / self.samples if classes else None,
             "relative_error": self.error if finite else None,
         }
+
+
+def probe_error(expected: Sequence[Expected], outputs: Iterable[Array]) -> float:
+    """The largest, over the outputs, of the error's norm over that of the expected values."""
+    errors = [0.0]
+    for wanted, output in zip(expected, outputs, strict=False):
+        truth, ours = np.array(wanted.values), output.ravel()[:: wanted.stride]
+        if ours.shape != truth.shape:
+            return np.inf
+        errors.append(float(np.linalg.norm(ours - truth) / (np.linalg.norm(truth) + 1e-12)))
+    return float(np.max(errors))

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import edgekit
 from edgekit.llm.prompts.chat_template import ChatTemplate
 from edgekit.tasks import task_named
-from edgekit_converters.calibration.corpus import Windows, parse_json_lines, read_corpus
+from edgekit_converters.calibration.corpus import Windows, parse_documents, read_corpus
 from edgekit_converters.recipe import Recipe, parse_recipe, read_recipe
 from tests.support.tools import ROOT, manifest
 
@@ -85,7 +85,7 @@ def test_a_folder_of_texts_and_conversations(tmp_path):
 @given(st.lists(st.text()), st.booleans())
 def test_json_lines_give_back_their_texts(texts, escaped):
     content = "\n".join(json.dumps({"text": text}, ensure_ascii=escaped) for text in texts)
-    assert parse_json_lines(content, "file", None) == "\n\n".join(texts)
+    assert parse_documents(content, "file", None) == "\n\n".join(texts)
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ def test_the_public_surface():
     assert (
         parameters(edgekit.bench)
         == "bundle device prompt_tokens new_tokens threads repeats warmup trace "
-        "in_order inferences energy allow_fallback"
+        "in_order inferences energy allow_fallback draft prompt_lookup kv_budget kv_policy"
     )
     assert (
         parameters(edgekit.Reply) == "text token_ids prompt_token_ids finish_reason evicted_tokens"

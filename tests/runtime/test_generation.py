@@ -9,6 +9,8 @@ import transformers
 import edgekit
 from edgekit.bundle.folder import open_bundle
 from edgekit.llm.loading import open_decoder
+from edgekit.llm.prompts.prompter import Prompter
+from edgekit.llm.session import Session
 from tests.support import tiny
 from tests.support.tools import assert_same_logits
 
@@ -106,7 +108,7 @@ def test_load_can_raise_the_context_up_to_the_models(checkpoint, tmp_path):
 def test_a_shared_prefix_is_computed_once(model, float_bundle):
     opened = open_bundle(float_bundle)
     decoder = Counting(open_decoder(opened.decoder))
-    counted = edgekit.TextModel(opened, decoder, 1)
+    counted = edgekit.TextModel(Session(decoder), Prompter(opened, decoder.capacity, 1))
     for prompt in (tiny.IDS[:50], tiny.IDS[:40] + tiny.IDS[:5], tiny.IDS[:30], tiny.IDS[1:9]):
         model.reset()
         assert counted.generate(prompt, max_tokens=3, **VARIED) == model.generate(

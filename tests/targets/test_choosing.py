@@ -87,6 +87,7 @@ def test_several_targets_share_their_work(decoder, monkeypatch, tmp_path):
         counted(monkeypatch, verification, "final_states"),
     )
     flags = "--target", "cpu", "--target", "NPU, cpu", "--quant", "w8a8", "--no-cache"
+    flags += "--chunk", 32
     bundles = cli_json("convert", decoder, "-o", tmp_path / "out", *flags)["bundles"]
     assert [(Path(b["bundle"]), b["verification"]["status"]) for b in bundles] == [
         (tmp_path / "out" / name, "passed") for name in ("cpu", "npu")
@@ -103,7 +104,7 @@ def test_one_failure_does_not_stop_the_other_targets(decoder, tmp_path):
 
 
 def test_a_module_is_exported_once_for_a_list_of_targets(network, monkeypatch, tmp_path):
-    exports = counted(monkeypatch, torch_models, "export_for_pictures")
+    exports = counted(monkeypatch, torch_models, "export")
     options = {"preprocess": shapes.PREPROCESS, "quant": "f16", "output": tmp_path / "out"}
     made = edgekit.convert(network, target=["cuda", "tensorrt"], **options)
     assert ([each.target for each in made], len(exports)) == (["cuda", "tensorrt"], 1)

@@ -13,9 +13,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import edgekit
-from edgekit.engines.attention_probe import attends_rightly
 from edgekit.engines.chatter import without_chatter
 from edgekit.engines.onnxruntime import onnxruntime
+from edgekit.engines.probes import attends_rightly
 from edgekit_converters.passes.fillings import with_fillings_added
 from edgekit_converters.quantizers.blocks import round_to_nearest
 from edgekit_converters.quantizers.formats import WeightGrid

@@ -62,7 +62,7 @@ def test_f32_equals_pytorch(name, tmp_path):
     exported = open_graph_source(name, ReadOptions(random_weights=True)).export()
     model = float_model(name, tmp_path, random_weights=True)
     [ours], [other] = (model.run(x).values() for x in (exported.inputs, model.preprocess(PHOTO)))
-    assert_same_logits(ours, exported.outputs[0])
+    assert_same_logits(ours, exported.outputs["output"])
     assert graphs.relative_error(other, ours) > 0.02
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from edgekit.common.arrays import Array
 from edgekit.errors import InputError
-from edgekit.files.text import MAX_TEXT_BYTES, parse_json_object, read_text
+from edgekit.files.text import MAX_TEXT_BYTES, parse_json_lines, read_text
 from edgekit.llm.prompts.chat_template import ChatTemplate, checked_messages
 from edgekit.llm.prompts.tokenizer import Tokenizer
 
@@ -49,7 +49,7 @@ def read_corpus(path: Path, template: ChatTemplate | None) -> str:
         if sum(file.stat().st_size for file in files) > MAX_TEXT_BYTES:
             raise InputError(f"{path} holds more than the limit of {MAX_TEXT_BYTES >> 20} MiB.")
     text = "\n\n".join(
-        parse_json_lines(read_text(file), str(file), template)
+        parse_documents(read_text(file), str(file), template)
         if file.suffix.lower() == ".jsonl"
         else read_text(file)
         for file in files
@@ -60,13 +60,10 @@ def read_corpus(path: Path, template: ChatTemplate | None) -> str:
     return text
 
 
-def parse_json_lines(content: str, name: str, template: ChatTemplate | None) -> str:
+def parse_documents(content: str, name: str, template: ChatTemplate | None) -> str:
     documents = []
-    for number, line in enumerate(content.split("\n"), 1):
-        if not line.strip():
-            continue
-        place = f"{name}, line {number}"
-        record = {key.lower(): value for key, value in parse_json_object(line, place).items()}
+    for place, value in parse_json_lines(content, name):
+        record = {k.lower(): v for k, v in value.items()} if isinstance(value, dict) else {}
         if isinstance(record.get("text"), str):
             documents.append(record["text"])
         elif isinstance(record.get("messages"), list):

@@ -8,7 +8,7 @@ import numpy as np
 from edgekit.blocks.linear import Linear
 from edgekit.common.arrays import Array
 from edgekit.common.progress import track
-from edgekit.llm.self_check import log_softmax
+from edgekit.llm.quality import log_softmax
 from edgekit_converters.emitters.numpy import NumpyOps, exact
 from edgekit_converters.models.float_decoder import FloatDecoder
 from edgekit_converters.quantizers.formats import Matrix, StaticMatrix

@@ -21,7 +21,7 @@ from edgekit.llm.decoders.prefix_cache import PrefixCache
 from edgekit.llm.loading import open_decoder
 from edgekit.llm.prompts.control_tokens import ControlTokens
 from edgekit.llm.prompts.prompter import tokenizer_of
-from edgekit.llm.self_check import log_softmax
+from edgekit.llm.quality import log_softmax
 from edgekit_converters.evaluation.answers import LETTERS
 from edgekit_converters.evaluation.questions import Question
 

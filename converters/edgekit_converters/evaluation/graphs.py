@@ -32,10 +32,8 @@ class Tally:
     def add(self, outputs: Sample, answer: int | Array) -> None:
         output, wanted = next(iter(outputs.values())), np.asarray(answer)
         counted = wanted < self._count
-        given, wanted = (
-            self._task.predicted(output, self._classes, wanted)[counted],
-            wanted[counted],
-        )
+        given = self._task.predicted(output, self._classes, wanted)[counted]
+        wanted = wanted[counted]
         if np.isfinite(output).all():
             self._right += np.bincount(given[given == wanted], minlength=self._count)
         self._given += np.bincount(given, minlength=self._count)

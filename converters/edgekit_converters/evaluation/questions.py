@@ -1,6 +1,5 @@
 """Multiple-choice questions, in the layouts of MMLU and Mobile-MMLU."""
 
-import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +10,7 @@ from typing import Any
 from edgekit.errors import InputError
 from edgekit.files.literals import parse_literal
 from edgekit.files.tables import MOST_TITLE_ROWS, Row, read_table
-from edgekit.files.text import read_text
+from edgekit.files.text import parse_json, parse_json_lines, read_text
 from edgekit_converters.evaluation.answers import LETTERS, AnswerForm, Given, right_options
 
 MAX_BYTES = 128 << 20
@@ -65,7 +64,7 @@ def parse_questions(text: str, name: str, answers: AnswerForm | None = None) -> 
     subject = re.sub(r"_(test|dev|val)$", "", Path(name).stem)
     questions, given = [], {}
     for number, (place, row) in enumerate(rows):
-        place, options = f"{name}, {place}", _options(row)
+        options = _options(row)
         questions.append(_question(row, options, place, f"{subject}-{number + 1}", subject))
         if _text(row.get("answer")):
             given[number] = Given(place, row["answer"], options, listed="choices" in row)
@@ -86,20 +85,14 @@ def _keys(names: Iterable[str]) -> list[str]:
 
 
 def _json_rows(text: str, name: str) -> list[_Row]:
-    rows, place = list[_Row](), ""
-    try:
-        if text.lstrip().startswith("["):
-            values = [(f"question {n}", value) for n, value in enumerate(json.loads(text), 1)]
-        else:
-            values = []
-            for number, line in enumerate(text.split("\n"), 1):
-                place = f", line {number}"
-                values += [(place[2:], json.loads(line))] if line.strip() else []
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{name}{place} is not valid JSON: {error}.") from error
+    if text.lstrip().startswith("["):
+        values = [(f"{name}, question {n}", v) for n, v in enumerate(parse_json(text, name), 1)]
+    else:
+        values = parse_json_lines(text, name)
+    rows: list[_Row] = []
     for place, value in values:
         if not isinstance(value, dict):
-            raise InputError(f"{name}, {place}: a question must be an object.")
+            raise InputError(f"{place}: a question must be an object.")
         _check_one_answer(keys := _keys(value), name)
         rows.append((place, dict(zip(keys, value.values(), strict=True))))
     return rows
@@ -119,12 +112,13 @@ def _table_rows(text: str, name: str) -> list[_Row]:
             f"{name} must have rows of a question, its options and the answer's letter, or a "
             "header with question, A, B, C, D and answer."
         )
-    (skipped, keys), rows = table.layout, table.rows
+    skipped, keys = table.layout
+    rows = table.rows[skipped:]
     _check_one_answer(keys, name)
-    for row in rows[skipped:]:
+    for row in rows:
         if any(row.cells[len(keys) :]):
             raise InputError(f"{name}, line {row.line}: it has more cells than the first row.")
-    return [(f"line {r.line}", dict(zip(keys, r.cells, strict=False))) for r in rows[skipped:]]
+    return [(f"{name}, line {r.line}", dict(zip(keys, r.cells, strict=False))) for r in rows]
 
 
 def _layout(name: str, rows: list[Row]) -> tuple[int, list[str]] | None:
@@ -147,11 +141,8 @@ def _keys_without_header(rows: list[Row], first: int, last: int, name: str) -> l
     leading, following = ([row.cell(column) for row in rows] for column in (first, first + 1))
     numbered = all(map(_ROW_NUMBER.fullmatch, leading)) and len(set(leading)) == len(rows)
     if numbered and last - first > 3 and _most(following, r".*[ ?].*"):
-        return [
-            *[""] * first,
-            "id",
-            *_keys_without_header(rows, first + 1, last, name)[first + 1 :],
-        ]
+        later = _keys_without_header(rows, first + 1, last, name)[first + 1 :]
+        return [*[""] * first, "id", *later]
     # An id or a subject is one word beside a sentence, asks nothing, or repeats.
     if (
         numbered

@@ -4,8 +4,8 @@ import onnx_ir as ir
 
 from edgekit.bundle.folder import Bundle
 from edgekit.errors import InputError
-from edgekit.tasks.tensors import TensorModel, fitted_inputs
-from edgekit.vision.self_check import probe_error, probe_inputs
+from edgekit.tasks.tensors import TensorModel, fitted_inputs, probe_inputs
+from edgekit.vision.distance import probe_error
 from edgekit_converters.models.float_graph import stored_source
 from edgekit_converters.models.workbench import Workbench
 from edgekit_zoo.checkpoints.provenance import check_same, spelled

@@ -12,7 +12,7 @@ from onnx_ir.passes import common
 from edgekit.common.arrays import Array
 from edgekit.common.progress import report
 from edgekit.errors import EdgekitError, InputError
-from edgekit_converters.emitters.onnx.builder import OPSETS
+from edgekit_converters.emitters.onnx.builder import INLINE_BYTES, OPSETS
 from edgekit_converters.models.workbench import Workbench
 from edgekit_converters.passes.normalise import normalise
 from edgekit_converters.pipeline.cache import Cache
@@ -20,7 +20,6 @@ from edgekit_converters.recipe import Recipe
 from edgekit_zoo.vision.source import Exported, GraphSource
 
 _EXPORT_TOLERANCE = 1e-3  # Of the output's range.
-_INLINE_BYTES = 1024
 _SHARED, _SHARED_DATA = "source.onnx", "source.data"
 
 
@@ -31,9 +30,7 @@ def stored_source(exported: Exported, bench: Workbench) -> ir.Model:
     common.ClearMetadataAndDocStringPass()(model)
     common.NameFixPass()(model)
     _forget_shapes(model)
-    path = bench.path(".onnx")
-    ir.save(model, path, external_data=f"{path.stem}.data", size_threshold_bytes=_INLINE_BYTES)
-    stored = ir.load(path)
+    stored = ir.load(_save(model, bench.path(".onnx")))
     if exported.inputs is not None:
         outputs = bench.open(stored)(exported.inputs)
         for name, theirs in exported.outputs.items():
@@ -43,6 +40,11 @@ def stored_source(exported: Exported, bench: Workbench) -> ir.Model:
                     "Does its forward method depend on chance, or on the values of its input?"
                 )
     return stored
+
+
+def _save(model: ir.Model, path: Path) -> Path:
+    ir.save(model, path, external_data=f"{path.stem}.data", size_threshold_bytes=INLINE_BYTES)
+    return path
 
 
 def _are_close(ours: Array, theirs: Array) -> bool:
@@ -60,10 +62,7 @@ def shared_source(source: GraphSource, recipe: Recipe, bench: Workbench, cache: 
     folder = bench.path("")
 
     def export() -> None:
-        model = stored_source(source.export(), bench)
-        ir.save(
-            model, folder / _SHARED, external_data=_SHARED_DATA, size_threshold_bytes=_INLINE_BYTES
-        )
+        _save(stored_source(source.export(), bench), folder / _SHARED)
 
     key = "export", origin.sha256, origin.architecture, source.preprocess, recipe.shape
     cache.fill(folder, f"the export of {origin.name}", key, export)
@@ -112,9 +111,7 @@ def _at_our_opset(model: ir.Model, bench: Workbench) -> Path:
                 f"This model cannot be upgraded from opset {opset}: {error}. "
                 "Export it again with a newer one."
             ) from error
-    path = bench.path(".onnx")
-    path.write_bytes(proto.SerializeToString())
-    return path
+    return bench.save(proto)
 
 
 def _measure_shapes(model: ir.Model, example: Mapping[str, Array], bench: Workbench) -> None:

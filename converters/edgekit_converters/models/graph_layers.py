@@ -71,10 +71,7 @@ class GraphLayer:
     def bias_node(self) -> ir.Node | None:
         """The ``Add`` that gives a ``MatMul`` its bias."""
         adder = nodes.only_consumer(self.product.outputs[0])
-        if self.is_convolution or adder is None or nodes.kind(adder) != "Add":
-            return None
-        shapes = [nodes.shape_of(v) for v in adder.inputs if v and v.const_value is not None]
-        return adder if shapes == [self.shape[:1]] else None
+        return adder if not self.is_convolution and bias_of(adder, self.shape[0]) else None
 
     def bias(self) -> Array:
         adder = self.bias_node
@@ -96,6 +93,13 @@ class GraphLayer:
                 str(v.name) for v in made if v.is_graph_output() or set(v.consumers()) - inside
             ],
         )
+
+
+def bias_of(adder: ir.Node | None, width: int) -> ir.Value | None:
+    """Returns the constant vector that a node adds, if it is such an ``Add``."""
+    inputs = adder.inputs if adder and nodes.kind(adder) == "Add" else ()
+    constants = [value for value in inputs if value and value.const_value is not None]
+    return constants[0] if list(map(nodes.shape_of, constants)) == [(width,)] else None
 
 
 def _is_product(node: ir.Node) -> bool:

@@ -110,10 +110,8 @@ def reduced(node: ir.Node) -> tuple[list[int], bool]:
 
 def resizing(node: ir.Node) -> tuple[str, bool]:
     """``nearest`` or ``bilinear``, and whether the corners align."""
-    mode, places = (
-        attribute(node, "mode", "nearest"),
-        attribute(node, "coordinate_transformation_mode", "half_pixel"),
-    )
+    mode = attribute(node, "mode", "nearest")
+    places = attribute(node, "coordinate_transformation_mode", "half_pixel")
     before, after = shape_of(node.inputs[0]), shape_of(node.outputs[0])
     if len(before) == 4 and before[:2] == after[:2] and not attribute(node, "antialias", 0):
         if mode == "linear" and places in ("half_pixel", "pytorch_half_pixel", "align_corners"):

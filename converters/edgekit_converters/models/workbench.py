@@ -6,18 +6,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
 from edgekit.common.arrays import Array
 from edgekit.common.host import default_threads
 from edgekit.engines.onnxruntime import onnxruntime, prevent_saturation, session_options
 from edgekit.errors import InputError
-from edgekit_converters.emitters.onnx.builder import CANNOT_SATURATE
+from edgekit_converters.emitters.onnx.builder import CANNOT_SATURATE, INLINE_BYTES
 
 Run = Callable[[Mapping[str, Array]], dict[str, Array]]
 
 _LEVELS = onnxruntime.GraphOptimizationLevel
-_INLINE_BYTES = 1024
 
 
 class Workbench:
@@ -36,7 +36,7 @@ class Workbench:
         return self.folder / f"{next(self._numbers)}{suffix}"
 
     def store(self, array: Array) -> ir.ExternalTensor | Array:
-        if array.nbytes <= _INLINE_BYTES:
+        if array.nbytes <= INLINE_BYTES:
             return array
         np.ascontiguousarray(array).tofile(path := self.path(".data"))
         dtype, shape = ir.DataType.from_numpy(array.dtype), ir.Shape(array.shape)
@@ -44,9 +44,10 @@ class Workbench:
             path.name, 0, array.nbytes, dtype, shape=shape, name=path.stem, base_dir=self.folder
         )
 
-    def save(self, model: ir.Model) -> Path:
+    def save(self, model: ir.Model | onnx.ModelProto) -> Path:
         """For another process. Its weights stay where they are."""
-        (path := self.path(".onnx")).write_bytes(ir.to_proto(model).SerializeToString())
+        proto = ir.to_proto(model) if isinstance(model, ir.Model) else model
+        (path := self.path(".onnx")).write_bytes(proto.SerializeToString())
         return path
 
     def open(self, model: ir.Model, *, fused: bool = True, watch: Iterable[str] = ()) -> Run:
@@ -56,9 +57,7 @@ class Workbench:
         for name in dict.fromkeys(watch):
             if name not in present:
                 proto.graph.output.add().name = name
-        path = self.path(".onnx")
-        path.write_bytes(proto.SerializeToString())
-        options = session_options(self._threads)
+        path, options = self.save(proto), session_options(self._threads)
         prevent_saturation(options, self._settings)
         if not fused:
             options.graph_optimization_level = _LEVELS.ORT_DISABLE_ALL

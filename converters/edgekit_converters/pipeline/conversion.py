@@ -16,8 +16,7 @@ from edgekit.tasks import task_named, tasks_of_form
 from edgekit_converters.pipeline.cache import Cache
 from edgekit_converters.pipeline.decoder_stages import DecoderStages
 from edgekit_converters.pipeline.graph_stages import GraphStages
-from edgekit_converters.pipeline.manifest import write_manifest
-from edgekit_converters.pipeline.stages import Stages
+from edgekit_converters.pipeline.stages import Stages, write_manifest
 from edgekit_converters.recipe import Recipe, read_recipe
 from edgekit_converters.targets import Target
 from edgekit_converters.toolchains.contained import reused_workers
@@ -117,12 +116,8 @@ def convert_each(
     for target in targets:
         check_replaceable(folder_of(target, quants[target.name]))
     under = None if base is None else os.fspath(base)
-    read = [
-        _STAGES[form](
-            source, under, recipes[t.name].model_copy(update={"quant": quants[t.name]}), t
-        )
-        for t in targets
-    ]
+    recipes = {name: recipes[name].model_copy(update={"quant": q}) for name, q in quants.items()}
+    read = [_STAGES[form](source, under, recipes[target.name], target) for target in targets]
 
     outcomes: dict[str, Conversion | EdgekitError] = {}
     # A module's hash covers its weights and not its code.

@@ -51,9 +51,8 @@ class DecoderStages:
         self._settings = decoder_settings.settle(recipe, target, checkpoint.spec)
         longest = decoder_settings.longest_context(checkpoint.spec, target.text)
         self._text = describe_text(checkpoint, self._settings, longest)
-        self._texts = decoder_settings.read_texts(
-            checkpoint, self._settings, template_of(self._text)
-        )
+        template = template_of(self._text)
+        self._texts = decoder_settings.read_texts(checkpoint, self._settings, template)
 
     def transform(self, work: Workspace, cache: Cache) -> DecoderConversion:
         spec, settings = self._source.spec, self._settings
@@ -75,9 +74,8 @@ class DecoderStages:
         compiled = backend.compile(job, scheme, work.bundle)
         if job.model.spec.encoder and backend.add_encoder:
             compiled = backend.add_encoder(compiled, job, work.bundle)
-        (work.bundle / self._text.tokenizer).write_text(
-            job.checkpoint.tokenizer_files.definition, encoding="utf-8"
-        )
+        tokenizer = job.checkpoint.tokenizer_files.definition
+        (work.bundle / self._text.tokenizer).write_text(tokenizer, encoding="utf-8")
         requires = ["text", *compiled.requires]
         requires += ["recurrent-state"] if self._text.recurrent_states else []
         if job.settings.kv_cache == "int8":
@@ -90,23 +88,19 @@ class DecoderStages:
         (job, scheme), settings, windows = model, self._settings, self._texts.verification
         limit = self._backend.tokens_to_verify
         most_tokens = limit(job.model.spec.parameters) if limit else math.inf
-        decoder = CompiledDecoder(
-            work.bundle, verifier.parts, compiled.plans, self._described(compiled)
-        )
-        if limit and not compiled.fixed_chunk:
+        text = self._described(compiled)
+        decoder = CompiledDecoder(work.bundle, verifier.parts, compiled.plans, text)
+        if limit and not self._backend.fixed_chunk:
             decoder = self._with_verifiable_chunk(decoder, verifier, most_tokens)
         inputs = [window[:-1] for window in windows]
         passage = passage_for(windows, decoder.text.chunk, settings.context)
-        outputs = verifier.stream(
-            logits_of, decoder, inputs, None if compiled.fixed_chunk else passage, most_tokens
-        )
+        at_each_size = None if self._backend.fixed_chunk else passage
+        outputs = verifier.stream(logits_of, decoder, inputs, at_each_size, most_tokens)
         truths = float_truths(job, self._source, windows, passage)
         result, reference = verify_decoder(outputs, truths, windows, job, verifier)
         if job.model.spec.encoder:
-            tokenizer, is_slow = (
-                job.checkpoint.tokenizer_files.definition,
-                most_tokens < sum(map(len, inputs)),
-            )
+            tokenizer = job.checkpoint.tokenizer_files.definition
+            is_slow = most_tokens < sum(map(len, inputs))
             [result] = verifier.stream(
                 with_pictures, result, decoder, self._source, tokenizer, is_slow
             )
@@ -116,9 +110,9 @@ class DecoderStages:
         return Verified("text", job.checkpoint.source, recipe, result, decoder.text, reference)
 
     def _described(self, compiled: Compiled) -> Text:
-        text = self._text
-        kv_cache = text.kv_cache.model_copy(update={"dtype": compiled.kv_dtype})
-        longest = text.context_length if compiled.fixed_context else text.max_context_length
+        text, dtype = self._text, compiled.kv_dtype or self._backend.kv_dtype
+        kv_cache = text.kv_cache.model_copy(update={"dtype": dtype})
+        longest = text.context_length if self._backend.fixed_context else text.max_context_length
         return text.model_copy(update={"kv_cache": kv_cache, "max_context_length": longest})
 
     def _with_verifiable_chunk(

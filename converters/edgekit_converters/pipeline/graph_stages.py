@@ -44,7 +44,7 @@ _SCHEMES = {
 }
 _EQUALISATION = "equalisation.npz"
 #: Random weights magnify rounding. An output that ignores its input has an error of 1.
-RANDOM_WEIGHTS_BAR = Bar(None, None, 0.8)
+RANDOM_WEIGHTS_BAR = Bar(max_error=0.8)
 
 
 @dataclass(frozen=True)
@@ -69,9 +69,8 @@ class GraphStages:
         assert target.graphs is not None
         is_static = quant in target.graphs.activation_bits
         if not is_static:
-            recipe.warn_of(
-                {"equalise"} if quant == "w4" else {"equalise", "calibration_samples"}, quant
-            )
+            idle = {"equalise"} if quant == "w4" else {"equalise", "calibration_samples"}
+            recipe.warn_of(idle, quant)
         if (is_static or quant == "w4") and not (recipe.calibration or recipe.random_weights):
             raise InputError(
                 f"In {quant}, the {target.name} target needs --calibration: a folder of photos."
@@ -87,9 +86,8 @@ class GraphStages:
         self._labels = None if recipe.labels is None else read_labels(recipe.labels)
         shape = parse_shapes(recipe.shape) if isinstance(recipe.shape, str) else recipe.shape
         shapes = {"": shape} if isinstance(shape, list) else shape or {}
-        options = ReadOptions(
-            recipe.arch, recipe.random_weights, read_preprocess(recipe.preprocess), shapes
-        )
+        pixels = read_preprocess(recipe.preprocess)
+        options = ReadOptions(recipe.arch, recipe.random_weights, pixels, shapes)
         self._source = open_graph_source(source, options)
         if self._source.preprocess:  # A folder without pictures is found before the export.
             for path in filter(None, (recipe.calibration, recipe.verify_data)):
@@ -161,11 +159,8 @@ class GraphStages:
         if known is None:
             return
         strange = {nodes.kind(node) for node in model.graph} - known
-        strange |= {
-            f"the input {v.name}, which is not float32"
-            for v in model.graph.inputs
-            if not nodes.is_float(v)
-        }
+        others = (value.name for value in model.graph.inputs if not nodes.is_float(value))
+        strange |= {f"the input {name}, which is not float32" for name in others}
         if strange:
             raise InputError(
                 f"The {self._target.name} target cannot translate {', '.join(sorted(strange))}. "

@@ -34,10 +34,8 @@ def find_task(
         return plain, None
 
     outputs = [next(iter(run(sample).values())) for sample in _trial_inputs(maker)]
-    shape, tasks = (
-        outputs[0].shape,
-        [task_named(recipe.task)] if recipe.task else tasks_of_form("graph"),
-    )
+    shape = outputs[0].shape
+    tasks = [task_named(recipe.task)] if recipe.task else tasks_of_form("graph")
     is_one_batch = outputs[0].dtype == np.float32 and len(shape) > 1 and shape[0] == 1
     for task in tasks if is_one_batch else ():
         if axes := task.class_axes(outputs[0], pixels, recipe.class_axis):

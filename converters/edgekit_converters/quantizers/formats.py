@@ -149,3 +149,5 @@ class StaticMatrix:
 
 
 Matrix: TypeAlias = FloatMatrix | BlockMatrix | StaticMatrix
+#: The 4-bit grid that LiteRT, ExecuTorch, Core ML and the GPUs all have.
+PORTABLE_4_BITS = WeightGrid(4, 32, signed_scales=False, half_scales=True)

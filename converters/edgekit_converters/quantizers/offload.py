@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgekit.common.arrays import Array
-from edgekit_converters.quantizers.compensation import round_compensated
 from edgekit_converters.quantizers.formats import StaticMatrix
+from edgekit_converters.quantizers.rows import round_rows
 from edgekit_converters.quantizers.statistics import BIN_EDGES, InputStatistics
 
 _LIMIT = 127
@@ -52,25 +52,11 @@ def quantize_static(
     """The matrix, and its expected squared output error per token."""
     split = choose_split(weight, statistics, hot)
     cold = np.setdiff1d(np.arange(weight.shape[1]), split.hot_channels)
-    cold_weight = weight.take(cold, axis=1)
-    scales = np.abs(cold_weight).max(axis=1, keepdims=True) / _LIMIT
+    gram, tokens = statistics.gram.take(cold, axis=0).take(cold, axis=1), statistics.tokens
     codes = np.zeros(weight.shape, np.int8)
-    codes[:, cold] = round_compensated(
-        cold_weight,
-        scales,
-        np.zeros(len(cold), int),
-        (-_LIMIT, _LIMIT),
-        statistics.gram.take(cold, axis=0).take(cold, axis=1),
-        statistics.tokens,
-    )
-    weight_error = codes * scales - weight
+    codes[:, cold], scales = round_rows(weight.take(cold, axis=1), _LIMIT, 0, gram, tokens)
+    weight_error = codes * scales[:, None] - weight
     weight_error[:, split.hot_channels] = 0
-    matrix = StaticMatrix(
-        codes,
-        scales[:, 0],
-        split.activation_scale,
-        split.hot_channels,
-        weight[:, split.hot_channels],
-        statistics.largest,
-    )
+    hot_part = split.hot_channels, weight[:, split.hot_channels]
+    matrix = StaticMatrix(codes, scales, split.activation_scale, *hot_part, statistics.largest)
     return matrix, split.error + statistics.output_error(weight_error)

@@ -4,6 +4,7 @@ import numpy as np
 
 from edgekit.common.arrays import Array
 from edgekit_converters.quantizers.compensation import round_compensated
+from edgekit_converters.quantizers.formats import BlockMatrix
 
 EIGHT_BITS = 127
 #: An x86 CPU without VNNI adds two products with uint8 in 16 bits. With this limit, they fit.
@@ -27,3 +28,8 @@ def round_rows(
     one_group = np.zeros(weight.shape[1], int)
     limits = -limit, limit
     return round_compensated(weight, scales[:, None], one_group, limits, gram, rows_seen), scales
+
+
+def row_matrix(weight: Array) -> BlockMatrix:
+    codes, scales = round_rows(weight, EIGHT_BITS)
+    return BlockMatrix(codes[:, None], scales[:, None], 8, weight.shape[1], per_row=True)

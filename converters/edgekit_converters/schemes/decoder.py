@@ -17,7 +17,7 @@ from edgekit_converters.calibration.sensitivity import MatrixScheme, measure_har
 from edgekit_converters.models.float_decoder import FloatDecoder
 from edgekit_converters.pipeline.cache import Cache
 from edgekit_converters.quantizers.blocks import round_calibrated, round_to_nearest
-from edgekit_converters.quantizers.formats import FloatMatrix, Matrix, WeightGrid
+from edgekit_converters.quantizers.formats import PORTABLE_4_BITS, FloatMatrix, Matrix, WeightGrid
 from edgekit_converters.quantizers.offload import quantize_static
 from edgekit_converters.quantizers.statistics import InputStatistics
 from edgekit_converters.recipe import DecoderSettings
@@ -204,7 +204,6 @@ SCHEMES: dict[str, Callable[[DecoderConversion], MatrixScheme]] = {
     "w8a16": _w8a16,
     "w4a16": partial(_w4, for_npu=True),
 }
-_NARROW = WeightGrid(4, 32, signed_scales=False, half_scales=True)
 _WHOLE_ROWS = WeightGrid(8, 32, per_row=True, half_scales=True)
 #: Grids that LiteRT, ExecuTorch, Core ML and the GPUs all have, so that they share this work.
 #: In ``w8a8``, each token's activations get a scale at run time.
@@ -212,5 +211,5 @@ PORTABLE_SCHEMES: dict[str, Callable[[DecoderConversion], MatrixScheme]] = {
     **SCHEMES,
     "w8": partial(rounded, _WHOLE_ROWS),
     "w8a8": partial(laddered, [_WHOLE_ROWS]),
-    "w4": partial(laddered, [_NARROW, _WHOLE_ROWS]),
+    "w4": partial(laddered, [PORTABLE_4_BITS, _WHOLE_ROWS]),
 }

@@ -13,37 +13,33 @@ from edgekit_converters.calibration import graph_statistics as calibration
 from edgekit_converters.models import nodes
 from edgekit_converters.models.graph_layers import GraphLayer, find_layers
 from edgekit_converters.quantizers.blocks import round_calibrated
-from edgekit_converters.quantizers.formats import BlockMatrix, WeightGrid
-from edgekit_converters.quantizers.rows import EIGHT_BITS, round_rows
+from edgekit_converters.quantizers.formats import PORTABLE_4_BITS, BlockMatrix
+from edgekit_converters.quantizers.rows import row_matrix
 from edgekit_converters.schemes.graph import GraphConversion, GraphScheme
 from edgekit_converters.schemes.placement import FLOAT_BITS
-
-_NARROW = WeightGrid(4, 32, signed_scales=False, half_scales=True)
-
-
-def _by_rows(layer: GraphLayer) -> BlockMatrix:
-    codes, scales = round_rows(layer.weight(), EIGHT_BITS)
-    return BlockMatrix(codes[:, None], scales[:, None], 8, layer.shape[1], per_row=True)
 
 
 def weight_only_scheme(job: GraphConversion) -> GraphScheme:
     """It needs no calibration."""
-    matrices = {(name, 8): _by_rows(layer) for name, layer in job.layers.items()}
+    matrices = {(name, 8): row_matrix(layer.weight()) for name, layer in job.layers.items()}
     return GraphScheme(_writer(job, matrices), 8, FLOAT_BITS, matrices=matrices)
 
 
 def four_bit_scheme(job: GraphConversion) -> GraphScheme:
     """Only matrix products and 1 x 1 convolutions have 4-bit kernels. The rest get 8 bits."""
-    matrices = {
-        (n, bits): m for n, x in job.layers.items() for m in [_by_rows(x)] for bits in (4, 8)
-    }
-    able = [x for x in job.layers.values() if x.is_pointwise and _NARROW.divides(x.shape[1])]
+    wide = weight_only_scheme(job).matrices
+    matrices = {**wide, **{(name, 4): matrix for (name, _), matrix in wide.items()}}
+    able = [
+        x for x in job.layers.values() if x.is_pointwise and PORTABLE_4_BITS.divides(x.shape[1])
+    ]
     seen = calibration.moments(job.model, able, job.samples.calibration, job.bench)
     for done, (layer, moments) in enumerate(seen, 1):
         mean, centred = moments.mean_and_gram()
         if centred is not None:  # No bias is corrected here, so the mean counts.
             gram = centred + np.outer(mean, mean * moments.rows)
-            matrices[layer.name, 4] = round_calibrated(layer.weight(), _NARROW, gram, moments.rows)
+            matrices[layer.name, 4] = round_calibrated(
+                layer.weight(), PORTABLE_4_BITS, gram, moments.rows
+            )
         report("Rounding weights", done, len(able))
     return GraphScheme(_writer(job, matrices), 4, 8, matrices=matrices)
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -34,12 +35,8 @@ def cells(
 ) -> list[Capability]:
     """Pairs the quantizations of decoders and of graphs with every task of that form."""
     forms = ("decoder", text), ("graph", graphs)
-    return [
-        Capability(t.name, q, method)
-        for form, quants in forms
-        for t in tasks_of_form(form)
-        for q in quants
-    ]
+    pairs = (pair for form, quants in forms for pair in product(tasks_of_form(form), quants))
+    return [Capability(task.name, quant, method) for task, quant in pairs]
 
 
 @dataclass(frozen=True)
@@ -52,11 +49,7 @@ class Compiled:
     layers: list[LayerRecord]
     #: For the verification record: what runs where.
     scope: str | None = None
-    kv_dtype: str = "float32"
-    #: The parts serve no longer context than the one that they were compiled for.
-    fixed_context: bool = False
-    #: They compute a whole chunk, however few tokens they are given.
-    fixed_chunk: bool = False
+    kv_dtype: str | None = None
 
     @staticmethod
     def of_decoder(part: Part, requires: str, layers: list[LayerRecord], **more: Any) -> "Compiled":
@@ -96,6 +89,12 @@ class DecoderBackend:
     #: The kinds of state that it keeps. Without windows, the context ends where one would slide.
     states: Set[str] = frozenset({"full"})
     kv_caches: Set[str] = frozenset({"float"})
+    #: The type of a float KV cache, unless ``compile`` chooses another.
+    kv_dtype: str = "float32"
+    #: Its files serve no longer context than the one that they were compiled for.
+    fixed_context: bool = False
+    #: Its files compute a whole chunk, however few tokens they are given.
+    fixed_chunk: bool = False
     #: For a runtime that is very slow on a CPU: given the parameters, the tokens to verify there.
     tokens_to_verify: Callable[[int], float] | None = None
 

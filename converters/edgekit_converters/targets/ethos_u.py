@@ -88,10 +88,8 @@ def run_vela(source: Path, npu: str, scratch: Path) -> dict[str, Any]:
 
 
 def _compile(made: QuantizedGraph, recipe: Recipe, work: Workspace) -> Part:
-    part, npu = (
-        litert.compile_graph(made, recipe, work, integer_ports=True),
-        f"ethos-{recipe.soc or _NPUS[0]}",
-    )
+    part = litert.compile_graph(made, recipe, work, integer_ports=True)
+    npu = f"ethos-{recipe.soc or _NPUS[0]}"
     arguments = work.bundle / litert.FILE, npu, work.scratch
     found = contained.call("Vela", run_vela, *arguments)
     outside = sum(found["ops_outside"].values()) / sum(part.ops.values())

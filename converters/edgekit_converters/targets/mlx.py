@@ -13,14 +13,12 @@ from edgekit.blocks.linear import Linear
 from edgekit.blocks.norms import LayerNorm
 from edgekit.bundle.manifest import Part, Port
 from edgekit.common.arrays import Array
-from edgekit_converters.calibration.sensitivity import MatrixScheme
 from edgekit_converters.emitters.llama_layout import family_of, rope_base, tensors
 from edgekit_converters.models.stored_decoder import StoredDecoder, Weight
 from edgekit_converters.quantizers.formats import BlockMatrix, FloatMatrix, WeightGrid
 from edgekit_converters.schemes.decoder import SCHEMES, DecoderConversion, laddered, rounded
-from edgekit_converters.targets import Compiled, DecoderBackend, Target, cells
-from edgekit_converters.targets.stateful import release_of, stateful_decoder
-from edgekit_zoo.language_model import LanguageModel
+from edgekit_converters.targets import Compiled, Target, cells
+from edgekit_converters.targets.stateful import own_layers_part, stateful_backend
 
 _FILES = ["config.json", "model.safetensors", "tokenizer_config.json"]
 _MACS_ON_A_CPU = 4e10  # A few minutes.
@@ -81,22 +79,13 @@ def _config(job: DecoderConversion, grids: dict[str, Any]) -> dict[str, Any]:
     return config
 
 
-def _check(spec: LanguageModel) -> None:
-    family_of(spec)
-
-
-def _compile(job: DecoderConversion, scheme: MatrixScheme, folder: Path) -> Compiled:
-    model, files = StoredDecoder(job.model, scheme), job.checkpoint.tokenizer_files
+def _write_decoder(job: DecoderConversion, model: StoredDecoder, folder: Path) -> dict[str, Any]:
+    files = job.checkpoint.tokenizer_files
     config, weights, tokenizer = (folder / name for name in _FILES)
     config.write_text(json.dumps(_config(job, _save(weights, tensors(model)))), encoding="utf-8")
     settings = {"tokenizer_class": "PreTrainedTokenizerFast", "chat_template": files.chat_template}
     tokenizer.write_text(json.dumps(settings | files.special_tokens), encoding="utf-8")
-    return stateful_decoder(model, files=_FILES, **_runtime())
-
-
-def _runtime() -> dict[str, Any]:
-    version = release_of("mlx")
-    return {"runtime": "mlx", "min_runtime_version": version, "processor": "auto", "ops": {}}
+    return own_layers_part("mlx", "mlx", _FILES)
 
 
 def _add_encoder(decoder: Compiled, job: DecoderConversion, folder: Path) -> Compiled:
@@ -126,12 +115,11 @@ def _add_encoder(decoder: Compiled, job: DecoderConversion, folder: Path) -> Com
     tokens: list[int | str] = [spec.tokens, spec.token_size]
     part = Part(
         name="encoder",
-        files=[_ENCODER_FILE],
         inputs=[Port(name="pixels", role="pixels", dtype="float32", shape=tile)],
         outputs=[Port(name="embeddings", role="embeddings", dtype="float32", shape=tokens)],
         verification="unverified",
         settings={key: str(value) for key, value in {**sizes, "epsilon": spec.epsilon}.items()},
-        **_runtime(),
+        **own_layers_part("mlx", "mlx", [_ENCODER_FILE]),
     )
     return decoder.with_encoder(part, records)
 
@@ -141,10 +129,10 @@ TARGET = Target(
     devices="Macs with Apple silicon",
     file=".safetensors",
     cells=cells("executed", text=("w8", "w4", "f16")),
-    text=DecoderBackend(
-        _compile,
-        _check,
-        {**SCHEMES, "w8": partial(rounded, _GRIDS[-1]), "w4": partial(laddered, _GRIDS)},
+    text=stateful_backend(
+        _write_decoder,
+        check=family_of,
+        schemes={**SCHEMES, "w8": partial(rounded, _GRIDS[-1]), "w4": partial(laddered, _GRIDS)},
         defaults={"chunk": 512, "max_wide_share": 0.24},
         idle={"block_size", "inner_mix"},
         add_encoder=_add_encoder,

@@ -1,31 +1,47 @@
-"""The manifest's record of a decoder whose runtime holds the KV cache."""
+"""What targets share when their toolchain takes a whole decoder and their runtime keeps state."""
 
+from collections.abc import Callable
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 from edgekit.bundle.manifest import Part, Port
+from edgekit_converters.calibration.sensitivity import MatrixScheme
 from edgekit_converters.models.stored_decoder import StoredDecoder
-from edgekit_converters.targets import Compiled
+from edgekit_converters.schemes.decoder import PORTABLE_SCHEMES, DecoderConversion
+from edgekit_converters.targets import Compiled, DecoderBackend
+
+#: Writes the runtime's files into the folder, and returns the fields of their ``Part``.
+WriteDecoder = Callable[[DecoderConversion, StoredDecoder, Path], dict[str, Any]]
 
 
 def release_of(package: str) -> str:
     return ".".join(version(package).split(".")[:2])
 
 
-def stateful_decoder(
-    model: StoredDecoder, *, fixed_context: bool = False, **fields: Any
-) -> Compiled:
-    """``fields`` are those of the part."""
+def own_layers_part(runtime: str, package: str, files: list[str]) -> dict[str, Any]:
+    """Returns the fields of a part whose runtime brings the operators, and picks the processor."""
+    named = {"runtime": runtime, "min_runtime_version": release_of(package)}
+    return named | {"processor": "auto", "files": files, "ops": {}}
+
+
+def stateful_backend(write: WriteDecoder, **declared: Any) -> DecoderBackend:
+    """``declared`` are the other fields of the backend. Such formats fix their size of block."""
 
     def port(role: str, dtype: str, *shape: int | str) -> Port:
         return Port(name=role, role=role, dtype=dtype, shape=list(shape))
 
-    sizes: dict[str, int | str] = {"token_ids": "tokens", "first_slot": 1, "logit_rows": "rows"}
-    part = Part(
-        name="decoder",
-        inputs=[port(role, "int32", size) for role, size in sizes.items()],
-        outputs=[port("logits", "float32", "rows", model.spec.vocab_size)],
-        verification="unverified",
-        **fields,
-    )
-    return Compiled.of_decoder(part, "stateful-decoder", model.records, fixed_context=fixed_context)
+    def compile(job: DecoderConversion, scheme: MatrixScheme, folder: Path) -> Compiled:
+        model = StoredDecoder(job.model, scheme)
+        sizes: dict[str, int | str] = {"token_ids": "tokens", "first_slot": 1, "logit_rows": "rows"}
+        part = Part(
+            name="decoder",
+            inputs=[port(role, "int32", size) for role, size in sizes.items()],
+            outputs=[port("logits", "float32", "rows", model.spec.vocab_size)],
+            verification="unverified",
+            **write(job, model, folder),
+        )
+        return Compiled.of_decoder(part, "stateful-decoder", model.records)
+
+    defaults: dict[str, Any] = {"schemes": PORTABLE_SCHEMES, "idle": {"block_size"}}
+    return DecoderBackend(compile, **defaults | declared)

@@ -1,9 +1,8 @@
 """The versions of the libraries that a conversion's result depends on."""
 
 from functools import cache
-from importlib.metadata import PackageNotFoundError, version
 
-from edgekit.version import __version__
+from edgekit.version import __version__, installed_versions
 
 _TOOLS = (
     *("numpy", "onnx-ir", "onnxruntime", "onnxruntime-qnn", "pillow", "timm", "tokenizers"),
@@ -15,10 +14,4 @@ _TOOLS = (
 
 @cache
 def tool_versions() -> dict[str, str]:
-    versions = {"edgekit": __version__}
-    for tool in _TOOLS:
-        try:
-            versions[tool] = version(tool)
-        except PackageNotFoundError:  # An extra, or installed under another name.
-            continue
-    return versions
+    return {"edgekit": __version__} | installed_versions(_TOOLS)

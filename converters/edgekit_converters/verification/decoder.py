@@ -9,8 +9,7 @@ from edgekit.bundle.manifest import Harm, Reference, Verification
 from edgekit.common.arrays import Array
 from edgekit.common.progress import report
 from edgekit.llm.loading import open_decoder
-from edgekit.llm.quality import Quality
-from edgekit.llm.self_check import log_softmax
+from edgekit.llm.quality import Quality, log_softmax
 from edgekit_converters.calibration.scratch import Scratch
 from edgekit_converters.calibration.sensitivity import MatrixScheme, measure_harm
 from edgekit_converters.emitters.numpy import NumpyOps, final_states, logits_from

@@ -1,22 +1,26 @@
 """The gate for a graph: the compiled file against the float source, on samples held out for it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+import numpy as np
+from PIL import Image
+
 from edgekit.bundle.manifest import Harm, Part, Verification
-from edgekit.bundle.vision import Probe
+from edgekit.bundle.vision import Expected, Probe
+from edgekit.common.arrays import Array
 from edgekit.common.host import default_threads
 from edgekit.common.progress import report
 from edgekit.engines.engine import open_engine
 from edgekit.tasks import Bar
-from edgekit.vision.distance import Distance
-from edgekit_converters.calibration.samples import InputMaker, Sample, SampleSet
+from edgekit.vision.array_files import write_arrays
+from edgekit.vision.distance import Distance, probe_error
+from edgekit_converters.calibration.samples import InputMaker, Item, Sample, SampleSet
 from edgekit_converters.models.workbench import Run
 from edgekit_converters.schemes.graph import QuantizedGraph
 from edgekit_converters.schemes.placement import FLOAT_BITS
 from edgekit_converters.schemes.repair import rank
 from edgekit_converters.verification.gate import BLAMED, judged
-from edgekit_converters.verification.probe import write_probe
 from edgekit_converters.verification.verifier import Verifier
 
 _FEWEST_VERIFIED = 8
@@ -48,9 +52,8 @@ def verify_graph(
     figures = {"status": "failed", "scope": _scope(made, verifier), **distance.figures, **vars(bar)}
     result = judged(Verification.model_validate(how | figures))
     harms = _still_narrow(made) if result.status == "failed" else made.harms
-    return result.model_copy(update={"worst_layers": harms[:BLAMED]}), write_probe(
-        folder, probe, truth, ours
-    )
+    result = result.model_copy(update={"worst_layers": harms[:BLAMED]})
+    return result, _write_probe(folder, probe, truth, ours)
 
 
 def outputs_of(folder: Path, part: Part, samples: SampleSet) -> Iterator[Sample]:
@@ -75,3 +78,26 @@ def _scope(made: QuantizedGraph, verifier: Verifier) -> str | None:
             f"were kept at {scheme.wide} bits"
         )
     return "; ".join(filter(None, notes)) or None
+
+
+_PROBE_VALUES = 1024
+# Another CPU rounds in another order, and in an integer graph that changes many codes.
+_PROBE_ROOM, _LEAST_PROBE_ERROR = 2.5, 1e-3
+
+
+def _write_probe(
+    folder: Path, item: Item, truths: Mapping[str, Array], outputs: Mapping[str, Array]
+) -> Probe:
+    """The bound follows from how far the bundle's own ``outputs`` are from the float model's."""
+    if isinstance(item, Image.Image):
+        item.save(folder / (name := "probe.png"))
+    else:
+        write_arrays(folder / (name := "probe.npz"), item)
+    expected = []
+    for truth in truths.values():
+        stride = truth.size // _PROBE_VALUES | 1
+        values = np.nan_to_num(truth.ravel()[::stride].astype(float))
+        expected.append(Expected(stride=stride, values=values.tolist()))
+    error = probe_error(expected, outputs.values())
+    bound = max(_PROBE_ROOM * error, _LEAST_PROBE_ERROR) if np.isfinite(error) else 1
+    return Probe(input=name, expected=expected, max_error=bound)

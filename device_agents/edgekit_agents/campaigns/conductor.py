@@ -15,7 +15,7 @@ from edgekit_agents.campaigns.identity import still_holds
 from edgekit_agents.campaigns.planning import Campaign, PlannedTrial
 from edgekit_agents.campaigns.store import Record, Store, opened
 from edgekit_agents.measuring.endpoints import NETWORK, EndpointStation
-from edgekit_agents.measuring.measurement import Measurement
+from edgekit_agents.measuring.measurement import Conditions, Measurement, Subject, Workload
 from edgekit_agents.measuring.outcomes import Outcome
 from edgekit_agents.measuring.station import Station
 from edgekit_agents.status import Status
@@ -103,16 +103,9 @@ def _work_through(
 ) -> None:
     lost: Outcome | None = None
     for trial in plan:
-        key = trial.cell.key
-        task = Measurement(
-            run_id=f"{store.id}-{trial.id}",
-            name=key.model,
-            subject=campaign.subjects[key.model],
-            workload=campaign.workloads[key.workload],
-            settings=trial.cell.settings,
-            conditions=campaign.file.conditions,
-        )
-        record = recorded(trial, task, station, store, campaign.file.retries, lost)
+        key, file = trial.cell.key, campaign.file
+        work = campaign.subjects[key.model], campaign.workloads[key.workload], file.conditions
+        record = recorded(trial, *work, station, store, file.retries, lost)
         if record.status in DEVICE_IS_LOST:
             lost = Outcome(cast("Status", record.status), record.message)
         tick()
@@ -120,7 +113,9 @@ def _work_through(
 
 def recorded(
     trial: PlannedTrial,
-    task: Measurement,
+    subject: Subject,
+    workload: Workload,
+    conditions: Conditions,
     station: AnyStation,
     store: Store,
     retries: int,
@@ -132,6 +127,14 @@ def recorded(
             return earlier
         store.set_aside(trial.id)
         earlier = None
+    task = Measurement(
+        run_id=f"{store.id}-{trial.id}",
+        name=trial.cell.key.model,
+        subject=subject,
+        workload=workload,
+        settings=trial.cell.settings,
+        conditions=conditions,
+    )
     outcome, attempts = (lost, 0) if lost else _attempted(task, station, retries)
     record = _record(trial, task, outcome, attempts + (earlier.attempts if earlier else 0))
     store.add(record, outcome.files)

@@ -1,10 +1,10 @@
 """The user's turns of conversations, from a file."""
 
-import json
 import re
 from typing import Any
 
 from edgekit.errors import InputError
+from edgekit.files.text import parse_json, parse_json_lines
 
 MAX_BYTES = 4 << 20
 
@@ -16,16 +16,12 @@ _SPOKEN = re.compile(rf"({'|'.join((*_USERS, *_OTHERS))}) ?: *(.*)", re.IGNORECA
 
 def parse_conversations(text: str, name: str) -> list[list[str]]:
     """JSON or JSON Lines; or else a turn on each line, with empty lines between conversations."""
-    if not name.lower().endswith((".json", ".jsonl")):
-        values: Any = [_lines(passage, name) for passage in re.split(r"\n\s*\n", text)]
+    if name.lower().endswith(".json"):
+        values = parse_json(text, name)
+    elif name.lower().endswith(".jsonl"):
+        values = [value for _, value in parse_json_lines(text, name)]
     else:
-        try:
-            if name.lower().endswith(".json"):
-                values = json.loads(text)
-            else:
-                values = [json.loads(line) for line in text.split("\n") if line.strip()]
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"{name} is not valid JSON: {error}.") from error
+        values = [_lines(passage, name) for passage in re.split(r"\n\s*\n", text)]
     is_one = not isinstance(values, list) or all(map(_is_turn, values))
     found = [_turns(value, name) for value in ([values] if is_one else values)]
     if not any(found):

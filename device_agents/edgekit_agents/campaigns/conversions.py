@@ -11,9 +11,10 @@ from edgekit.bundle.folder import open_bundle
 from edgekit.bundle.manifest import MANIFEST_NAME
 from edgekit.common.plugins import load_plugin
 from edgekit.errors import BundleError, EdgekitError, InputError, VerificationError
+from edgekit.files.schema import Place
 from edgekit.files.text import read_json_object, sha256_of
 from edgekit.files.writing import write_text
-from edgekit.files.yaml_documents import Document, Place
+from edgekit.files.yaml_documents import Document
 from edgekit.loading import open_to_run
 from edgekit_agents.campaigns.store import STORED
 from edgekit_agents.measuring.measurement import Subject, bundle_subject

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from edgekit.common.cache import cache_folder
-from edgekit.common.extras import need
+from edgekit.common.plugins import need
 from edgekit.errors import EdgekitError
 from edgekit.files.text import sha256_of
 from edgekit_agents.devices import DeviceSpec, Facts

@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from edgekit.errors import InputError
+from edgekit.files.schema import Place, Strict
 from edgekit.files.text import read_text
-from edgekit.files.yaml_documents import Document, Place, parse_document
+from edgekit.files.yaml_documents import Document, parse_document
 from edgekit_agents.campaigns import conversations
 from edgekit_agents.campaigns.identity import circumstances, digest_of, measured_under
 from edgekit_agents.campaigns.store import Store
@@ -24,7 +25,6 @@ from edgekit_agents.measuring.measurement import (
     Conditions,
     Generation,
     Program,
-    Strict,
     Subject,
     Workload,
     bundle_subject,

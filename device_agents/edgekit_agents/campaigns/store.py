@@ -8,13 +8,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import filelock
 from pydantic import BaseModel
 
 from edgekit.errors import InputError
-from edgekit.files.schema import validate
+from edgekit.files.schema import Model, validate
 from edgekit.files.tables import as_csv
 from edgekit.files.text import read_json_object
 from edgekit.files.writing import FileKind, check_writable, write_text
@@ -33,7 +33,6 @@ _RAW_FILE = re.compile(
     rf"out\.\d+|err|exit|marks|settings|timed_out|(job|notes)\.json|{METER}\.csv"
     rf"|({'|'.join(KINDS)})\.log"
 )
-_Model = TypeVar("_Model", bound=BaseModel)
 
 
 class Header(BaseModel):
@@ -76,7 +75,7 @@ class _DamagedError(InputError):
     pass
 
 
-def _read(schema: type[_Model], path: Path) -> _Model:
+def _read(schema: type[Model], path: Path) -> Model:
     try:
         value = read_json_object(path)
     except InputError as error:

@@ -64,10 +64,8 @@ def tune(
     if not limits.most:
         raise InputError("Give at least one limit, such as --max-latency 5s or --max-memory 500MB.")
     sizes = {"prompt_tokens": prompt_tokens, "new_tokens": new_tokens}
-    workload, folder = (
-        validate(Workload, {"kind": "fixed", **sizes}, "The search"),
-        output.expanduser(),
-    )
+    workload = validate(Workload, {"kind": "fixed", **sizes}, "The search")
+    folder = output.expanduser()
     with progress_bars():
         search = tuning.tune(
             tuning.Space(**options),

@@ -17,12 +17,11 @@ def verify(
     from edgekit.cli.terminal import print_table, progress_bars
     from edgekit.runner.protocol import Loaded, Started, parse_events
     from edgekit_agents.measuring.bench import run_once
-    from edgekit_agents.measuring.measurement import Workload
+    from edgekit_agents.measuring.measurement import Workload, bundle_subject
 
     with progress_bars():
-        outcome = run_once(
-            bundle, device, Workload(kind="check", allow_fallback=allow_fallback), threads, False
-        )
+        workload = Workload(kind="check", allow_fallback=allow_fallback)
+        outcome = run_once(bundle_subject(bundle), device, workload, threads)
     events = list(parse_events(outcome.files["out.0"]))
     [loaded] = (event for event in events if isinstance(event, Loaded))
     versions = next((event.versions for event in events if isinstance(event, Started)), {})
@@ -33,7 +32,6 @@ def verify(
         return
     kl, error = loaded.reference_kl, loaded.reference_error
     distance = f"KL {kl:.3g}" if kl is not None else f"an error of {error or 0:.2%}"
-    place = f"{device} ({loaded.cpu})" + (
-        f", by falling back to {loaded.fallback}" * bool(loaded.fallback)
-    )
+    fallback = f", by falling back to {loaded.fallback}" if loaded.fallback else ""
+    place = f"{device} ({loaded.cpu}){fallback}"
     print_table([("Verification", f"passed on {place}, with {distance}"), *versions.items()])

@@ -6,30 +6,27 @@ from pathlib import Path
 from typing import Annotated, Literal, Protocol
 from urllib.parse import parse_qsl
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, Field
 
 from edgekit.common.plugins import load_plugin
-from edgekit.files.schema import validate
+from edgekit.files.schema import Lowered, Strict, validate
 from edgekit.runner.protocol import Job
 from edgekit_agents.sensors.gauge import Hints
 from edgekit_agents.sensors.telemetry import Telemetry
 
-Word = BeforeValidator(lambda v: v.strip().lower() if isinstance(v, str) else v)
 Cores = Annotated[
     str, BeforeValidator(str), Field(pattern=r"^\d{1,3}(-\d{1,3})?(, ?\d{1,3}(-\d{1,3})?)*$")
 ]
 RunState = Literal["absent", "running", "ended"]
 
 
-class Settings(BaseModel):
+class Settings(Strict):
     """What is fixed for a trial. ``None`` leaves it as it is."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
     threads: int | None = Field(default=None, ge=1, le=256)
     #: Such as ``4-7`` or ``0,2``.
     cores: Cores | None = None
-    screen: Annotated[Literal["on", "off"], Word] | None = None
+    screen: Annotated[Literal["on", "off"], Lowered] | None = None
     brightness: int | None = Field(default=None, ge=0, le=255)
     power_mode: int | None = Field(default=None, ge=0, le=99)
     fan: int | None = Field(default=None, ge=0, le=255)
@@ -41,7 +38,7 @@ class DeviceSpec(Hints):
     python: str = "python3"
     #: The folder on the device that edgekit may fill.
     folder: str | None = None
-    power_source: Annotated[str, Word] | None = None
+    power_source: Annotated[str, Lowered] | None = None
     #: A command on the host that prints a meter's CSV while it runs.
     meter: str | None = None
     #: The id of the app that runs jobs on an iPhone, and the file to install a phone's app from.
@@ -85,17 +82,16 @@ class Clock:
 @dataclass(frozen=True)
 class Run:
     id: str
-    #: For edgekit's runner. Without it, ``commands`` run one after another.
-    job: Job | None
-    commands: Sequence[Sequence[str]]
     settings: Settings
     sensors: Sequence[str]
     sample_hz: float
-    #: The wait before ``commands``.
-    idle_s: float
     timeout_s: float
     #: Comes back as the file ``notes.json``, also to another host process.
     notes: str
+    #: For edgekit's runner. Without it, ``commands`` run one after another, after ``idle_s``.
+    job: Job | None = None
+    commands: Sequence[Sequence[str]] = ()
+    idle_s: float = 0
 
 
 class Device(Protocol):

@@ -7,7 +7,6 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import Protocol
 
 from edgekit.errors import InputError
 from edgekit_agents.devices import Facts
@@ -35,32 +34,14 @@ def call(*command: str | Path) -> str:
     return done.stdout
 
 
-class Tool(Protocol):
-    """Paths on the phone are inside the app's container."""
-
-    def phones(self) -> list[Facts]:
-        """The identity of each is its UDID."""
-
-    def install(self, udid: str, file: Path) -> None: ...
-
-    def push_folder(self, udid: str, app: str, folder: Path) -> None:
-        """Its files join those in the folder of the same name in ``Documents``."""
-
-    def pull(self, udid: str, app: str, remote: str, local: Path) -> None: ...
-
-    def launch(self, udid: str, app: str, *arguments: str) -> None:
-        """It ends the app if that is running."""
-
-
 class Devicectl:
     def _device(self, udid: str, verb: str, *rest: str | Path) -> None:
         call("xcrun", "devicectl", "device", *verb.split(), "--device", udid, *rest)
 
     def phones(self) -> list[Facts]:
         with tempfile.TemporaryDirectory() as folder:
-            call(
-                "xcrun", "devicectl", "list", "devices", "--json-output", path := Path(folder, "a")
-            )
+            path = Path(folder, "devices.json")
+            call("xcrun", "devicectl", "list", "devices", "--json-output", path)
             devices = json.loads(path.read_bytes())["result"]["devices"]
         return [
             Facts(
@@ -116,11 +97,16 @@ class Pymobiledevice:
         call(PYMOBILEDEVICE, "developer", "dvt", "launch", "--udid", udid, line)
 
 
+#: Paths on the phone are inside the app's container. ``push_folder`` adds files to the folder of
+#: the same name in ``Documents``, and ``launch`` first ends the app if that is running.
+Tool = Devicectl | Pymobiledevice
+
+
 def installed_tool() -> Tool:
     """Every Mac has an xcrun, also without Xcode, so it comes second."""
     if shutil.which(PYMOBILEDEVICE):
         return Pymobiledevice()
     if shutil.which("xcrun"):
         return Devicectl()
-    xcode = "install Xcode 15 or later, or " * (sys.platform == "darwin")
+    xcode = "install Xcode 15 or later, or " if sys.platform == "darwin" else ""
     raise InputError(f"To reach an iPhone, {xcode}run: pipx install {PYMOBILEDEVICE}")

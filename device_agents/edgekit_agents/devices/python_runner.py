@@ -3,7 +3,6 @@
 import hashlib
 import io
 import json
-import re
 import subprocess
 import sys
 import tempfile
@@ -16,8 +15,8 @@ import filelock
 
 from edgekit import version as runtime_version
 from edgekit.common.cache import cache_folder
-from edgekit.common.extras import need
-from edgekit.common.plugins import registered
+from edgekit.common.plugins import need, registered
+from edgekit.version import version_numbers
 from edgekit_agents.status import DeviceError
 
 #: The board brings the libraries of all but the first two.
@@ -54,10 +53,6 @@ print(json.dumps({{"python": list(sys.version_info[:2]), "machine": platform.mac
 """
 
 
-def _numbers(version: str) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", version)[:3]]
-
-
 def zipped_runner() -> Path:
     """The runtime package, with what registers its engines. Equal code gives an equal file."""
     root = Path(runtime_version.__file__).parent
@@ -85,7 +80,7 @@ def requirements(found: Mapping[str, str]) -> list[str]:
     wanted = []
     for module, (package, oldest) in _NEEDED.items():
         kept = module == "onnxruntime" and module in found
-        if not kept and _numbers(found.get(module, "0")) < _numbers(oldest):
+        if not kept and version_numbers(found.get(module, "0")) < version_numbers(oldest):
             ceiling = ",<2" if module == "numpy" and "onnxruntime" in found else ""
             wanted.append(f"{package}>={oldest}{ceiling}")
     return wanted
@@ -94,8 +89,8 @@ def requirements(found: Mapping[str, str]) -> list[str]:
 def _platforms(board: Mapping[str, Any]) -> list[str]:
     machine = board["machine"]
     if board["macos"]:
-        return [f"macosx_{_numbers(board['macos'])[0]}_0_{machine}"]
-    newest = (_numbers(board["glibc"]) or [2, 17])[1]
+        return [f"macosx_{version_numbers(board['macos'])[0]}_0_{machine}"]
+    newest = (version_numbers(board["glibc"]) or [2, 17])[1]
     return [
         *(f"manylinux_2_{n}_{machine}" for n in range(newest, 16, -1)),
         f"manylinux2014_{machine}",

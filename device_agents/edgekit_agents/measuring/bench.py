@@ -5,6 +5,7 @@ import secrets
 from pathlib import Path
 from typing import Any
 
+from edgekit.bundle.manifest import MANIFEST_NAME
 from edgekit.common.progress import report
 from edgekit.errors import InputError
 from edgekit.files.schema import validate
@@ -15,6 +16,7 @@ from edgekit_agents.measuring.measurement import (
     Conditions,
     Generation,
     Measurement,
+    Subject,
     Workload,
     bundle_subject,
 )
@@ -28,20 +30,14 @@ _NO_WAITING = {"cooldown_s": 0, "min_battery_pct": 0, "timeout_s": 86_400}
 
 
 def run_once(
-    bundle: str | os.PathLike[str],
-    device: str,
-    workload: Workload,
-    threads: int | None,
-    energy: bool,
-    generation: Generation | None = None,
+    subject: Subject, device: str, workload: Workload, threads: int | None, energy: bool = False
 ) -> Outcome:
-    folder = Path(bundle).expanduser().absolute()
     settings = validate(Settings, {"threads": threads}, "The benchmark")
     station = Station(DeviceSpec.from_url(device))
     task = Measurement(
         run_id=secrets.token_hex(8),
-        name=str(folder),
-        subject=bundle_subject(folder).generating(generation or Generation()),
+        name=str(subject.files[MANIFEST_NAME].parent),
+        subject=subject,
         workload=workload,
         settings=settings,
         conditions=Conditions.model_validate({"energy": energy, **_NO_WAITING}),
@@ -87,19 +83,14 @@ def bench(
     workload = validate(Workload, {"kind": "fixed", **sizes}, "The benchmark")
     if trace is not None:
         check_writable(Path(trace), TRACE)
-    given = {
-        "draft": draft,
-        "prompt_lookup": prompt_lookup,
-        "kv_budget": kv_budget,
-        "kv_policy": kv_policy,
-    }
-    generation = validate(Generation, given, "The benchmark")
-    outcome = run_once(bundle, device, workload, threads, energy, generation)
+    given: dict[str, Any] = {"draft": draft, "prompt_lookup": prompt_lookup}
+    given |= {"kv_budget": kv_budget, "kv_policy": kv_policy}
+    subject = bundle_subject(Path(bundle)).generating(validate(Generation, given, "The benchmark"))
+    outcome = run_once(subject, device, workload, threads, energy)
     if trace is not None:
         events = list(parse_events(outcome.files["out.0"]))
         [lanes] = (event.lanes for event in events if isinstance(event, Loaded))
-        write_trace(
-            Path(trace), [e for e in events if isinstance(e, Trial | Inferences)][-1], lanes
-        )
+        *_, last = (event for event in events if isinstance(event, Trial | Inferences))
+        write_trace(Path(trace), last, lanes)
     assert outcome.result is not None
     return outcome.result

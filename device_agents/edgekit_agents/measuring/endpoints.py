@@ -14,9 +14,10 @@ from pydantic import BaseModel, Field, ValidationError
 
 from edgekit.common.host import is_loopback
 from edgekit.errors import InputError
+from edgekit.files.schema import Strict
 from edgekit.runner.protocol import Loaded, Trial
 from edgekit_agents.devices import Facts
-from edgekit_agents.measuring.measurement import Measurement, Strict, Subject
+from edgekit_agents.measuring.measurement import Measurement, Subject
 from edgekit_agents.measuring.outcomes import Outcome
 from edgekit_agents.measuring.results import summarize, timings_of
 from edgekit_agents.status import DeviceError

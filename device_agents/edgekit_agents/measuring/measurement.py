@@ -6,22 +6,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from edgekit.bundle.folder import open_bundle
 from edgekit.bundle.manifest import MANIFEST_NAME
 from edgekit.errors import InputError
+from edgekit.files.schema import Lowered, Strict
 from edgekit.files.text import sha256_of
 from edgekit.llm.decoders.eviction import MIN_BUDGET
-from edgekit_agents.devices import Device, Settings, Word
+from edgekit_agents.devices import Device, Settings
 
 _DRAFT = Path(".draft")
 
 Program = Literal["llama_bench", "benchmark_model"]
-
-
-class Strict(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
 class Generation(Strict):
@@ -122,7 +119,7 @@ def program_subject(kind: Program, command: list[str], files: Sequence[Path]) ->
 
 class Workload(Strict):
     #: ``latency`` is ``fixed`` for models without tokens.
-    kind: Annotated[Literal["fixed", "conversation", "latency", "sustained", "check"], Word]
+    kind: Annotated[Literal["fixed", "conversation", "latency", "sustained", "check"], Lowered]
     prompt_tokens: int = Field(default=512, ge=1)
     new_tokens: int = Field(default=128, ge=1)
     inferences: int = Field(default=40, ge=1, le=100_000)

@@ -90,10 +90,8 @@ def commands(
     program, model, *extra = task.subject.command
     workload, threads, start = task.workload, task.settings.threads, [program]
     if folder:
-        start, model = (
-            ["env", f"LD_LIBRARY_PATH={folder}", f"{folder}/{program}"],
-            f"{folder}/{model}",
-        )
+        start = ["env", f"LD_LIBRARY_PATH={folder}", f"{folder}/{program}"]
+        model = f"{folder}/{model}"
     if task.subject.kind == "benchmark_model":
         flags = {
             "graph": model,

@@ -14,7 +14,7 @@ from edgekit.runner.protocol import Event, Finished, Inferences, Loaded, Phase, 
 from edgekit_agents.devices import Facts
 from edgekit_agents.measuring.energy import Energy
 from edgekit_agents.measuring.measurement import Workload
-from edgekit_agents.measuring.trends import Sustained, drift, throttling
+from edgekit_agents.measuring.trends import Sustained, drift_flags, throttling
 from edgekit_agents.status import DeviceError
 
 _FIGURES = (
@@ -193,8 +193,8 @@ def summarize(name: str, device: str, workload: Workload, timings: Timings) -> B
         "peak_rss_bytes": timings.peak_rss_bytes,
         "sustained": throttling(*zip(*timings.rates, strict=True)) if timings.rates else None,
     }
-    if not timings.rates and (change := drift(series["latency_ms"])):
-        flags.append(f"drift: the time changed by {change:+.0%} from the first runs to the last")
+    if not timings.rates:
+        flags += drift_flags(series["latency_ms"], "runs")
     return BenchResult.model_validate(
         {
             **loaded.model_dump(),

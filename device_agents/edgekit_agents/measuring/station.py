@@ -143,9 +143,8 @@ class Station:
         if subject.kind == "bundle":
             patiently(device.install_runner)
         if subject.files and subject.sha256 not in self._folders:
-            self._folders[subject.sha256] = patiently(
-                partial(device.put, subject.files, subject.place)
-            )
+            put = partial(device.put, subject.files, subject.place)
+            self._folders[subject.sha256] = patiently(put)
         folder = self._folders.get(subject.sha256)
         pilot = self._pilot(task) if peers.needs_pilot(task) else None
 
@@ -165,12 +164,9 @@ class Station:
         )
         run = Run(
             id=task.run_id,
-            job=None,
-            commands=[],
             settings=task.settings,
             sensors=self.facts.sensors,
             sample_hz=conditions.sample_hz,
-            idle_s=0,
             timeout_s=self._allowed_s(task),
             notes=notes.model_dump_json(),
         )
@@ -196,10 +192,9 @@ class Station:
     def _allowed_s(self, task: Measurement) -> float:
         """The timeout is on top of the time that the task asks for."""
         conditions, workload = task.conditions, task.workload
-        phases_s = _PHASES * max(conditions.phase_s, self._phase_s) * conditions.energy
-        return (
-            conditions.timeout_s + phases_s + workload.duration_s * (workload.kind == "sustained")
-        )
+        phases_s = _PHASES * max(conditions.phase_s, self._phase_s) if conditions.energy else 0
+        sustained_s = workload.duration_s if workload.kind == "sustained" else 0
+        return conditions.timeout_s + phases_s + sustained_s
 
     def _await(self, task: Measurement) -> None:
         start_s = time.monotonic()

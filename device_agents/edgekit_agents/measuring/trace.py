@@ -23,28 +23,19 @@ def write_trace(path: Path, trial: Trial | Inferences, lanes: Mapping[str, str])
         return {"name": name, "ph": "X", "pid": 1, "tid": rows[row], **times, "args": args}
 
     titles = {lane: f"{lane} lane, on the {processor}" for lane, processor in lanes.items()}
-    events = [
-        *(
-            {
-                "name": "thread_name",
-                "ph": "M",
-                "pid": 1,
-                "tid": tid,
-                "args": {"name": titles.get(row, row)},
-            }
-            for row, tid in rows.items()
-        ),
+    titles["phases"] = "phases"
+    events: list[dict[str, Any]] = [
+        {"name": "thread_name", "ph": "M", "pid": 1, "tid": tid, "args": {"name": titles[row]}}
+        for row, tid in rows.items()
     ]
     if isinstance(trial, Inferences):
-        events += [
-            span("inference", "phases", *t) for t in pairwise([trial.start_s, *trial.ends_s])
-        ]
+        times = pairwise([trial.start_s, *trial.ends_s])
+        events += [span("inference", "phases", *ends) for ends in times]
     else:
+        first_s = trial.first_token_s
         events += [
-            span(
-                "prefill", "phases", trial.start_s, trial.first_token_s, tokens=trial.prompt_tokens
-            ),
-            span("decode", "phases", trial.first_token_s, trial.end_s, tokens=trial.new_tokens - 1),
+            span("prefill", "phases", trial.start_s, first_s, tokens=trial.prompt_tokens),
+            span("decode", "phases", first_s, trial.end_s, tokens=trial.new_tokens - 1),
             *(span(s.step, s.lane, s.start_s, s.end_s, chunk=s.chunk) for s in trial.timeline),
         ]
     write_text(path, json.dumps({"traceEvents": events, "displayTimeUnit": "ms"}), TRACE)

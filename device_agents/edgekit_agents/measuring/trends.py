@@ -34,6 +34,12 @@ def drift(values: Sequence[float]) -> float | None:
     return change if abs(sum(signs)) >= 0.7 * len(signs) and abs(change) > least else None
 
 
+def drift_flags(times: Sequence[float], what: str) -> list[str]:
+    if not (change := drift(times)):
+        return []
+    return [f"drift: the time changed by {change:+.0%} from the first {what} to the last"]
+
+
 def throttling(starts_s: Sequence[float], rates: Sequence[float]) -> Sustained:
     window = max(len(rates) // 40, min(3, len(rates)))
     first = median(rates[:window])

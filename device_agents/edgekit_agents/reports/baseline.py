@@ -5,17 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from edgekit.common.extras import need
+from edgekit.common.plugins import need
 from edgekit.errors import InputError
-from edgekit_agents.reports.cells import BY_KEY, CellSummary
+from edgekit_agents.reports.cells import HEADLINE, CellSummary
 
-_GATED = [
-    BY_KEY[key]
-    for key in (
-        *("decode_tokens_per_s", "prefill_tokens_per_s", "latency_ms", "mj_per_token"),
-        *("mj_per_inference", "peak_rss_mb"),
-    )
-]
 #: The chance of any false alarm in one comparison of two campaigns.
 _FALSE_ALARM = 0.05
 
@@ -27,9 +20,8 @@ class Comparison:
 
 
 def _twin(old: CellSummary, cells: Sequence[CellSummary]) -> CellSummary | None:
-    same = [
-        c for c in cells if (c.label, c.workload, c.method) == (old.label, old.workload, old.method)
-    ]
+    key = old.label, old.workload, old.method
+    same = [cell for cell in cells if (cell.label, cell.workload, cell.method) == key]
     same = [cell for cell in same if cell.launch in (old.launch, None)]
     return max(same, key=lambda cell: cell.covers == old.covers, default=None)
 
@@ -45,7 +37,7 @@ def compare(
             skipped.append(f"{name} is absent, or has another workload or launch mode")
         elif not new.results:
             regressions.append(f"{name} no longer runs ({new.records[-1].status})")
-        for metric in _GATED if new and new.results else ():
+        for metric in HEADLINE if new and new.results else ():
             assert new is not None
             before, after = old.values(metric), new.values(metric)
             what = f"{name}: {metric.title.lower()}"
@@ -63,7 +55,8 @@ def compare(
     for rank, (chance, large, text) in enumerate(sorted(tests)):
         if not chance < _FALSE_ALARM / (len(tests) - rank):
             break
-        regressions += [text] * large
+        if large:
+            regressions.append(text)
     return Comparison(regressions, skipped)
 
 
@@ -74,7 +67,6 @@ def _chance(before: list[float], after: list[float], higher_is_better: bool) -> 
     side = "less" if higher_is_better else "greater"
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # About values that are nearly equal.
-        test = need("scipy.stats", "plots").ttest_ind(
-            after, before, equal_var=False, alternative=side
-        )
+        stats = need("scipy.stats", "plots")
+        test = stats.ttest_ind(after, before, equal_var=False, alternative=side)
     return float(test.pvalue)

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from statistics import fmean, stdev
 from typing import Any
 
-from edgekit.common.extras import need
+from edgekit.common.plugins import need
 from edgekit_agents.campaigns.store import Record
 from edgekit_agents.measuring.results import BenchResult
-from edgekit_agents.measuring.trends import drift
+from edgekit_agents.measuring.trends import drift_flags
+from edgekit_agents.sensors.reading import scaled
 
 
 @dataclass(frozen=True)
@@ -24,74 +25,50 @@ class Metric:
     is_energy: bool = False
 
 
-def _joules(
-    phases: Sequence[str], figure: str, factor: float
-) -> Callable[[BenchResult], float | None]:
+def _energy(key: str, figure: str, phases: Sequence[str]) -> Metric:
+    """Makes a metric of a figure of the first of these phases that a result has."""
+    per_token = figure.endswith("token")
+
     def of(result: BenchResult) -> float | None:
         found = result.energy.phases if result.energy else {}
         values = (getattr(found[name], figure) for name in phases if name in found)
-        return next((factor * value for value in values if value is not None), None)
+        joules = next((value for value in values if value is not None), None)
+        return None if joules is None or per_token != (result.task == "text") else 1000 * joules
 
-    return of
-
-
-def _per_inference(figure: str) -> Callable[[BenchResult], float | None]:
-    joules = _joules(("inference", "sustained"), figure, 1000)
-    return lambda result: None if result.task == "text" else joules(result)
+    title = "Energy" if figure.startswith("gross") else "Above idle"
+    return Metric(key, title, "mJ/token" if per_token else "mJ", of, is_energy=True)
 
 
 def _percentile(name: str) -> Callable[[BenchResult], float | None]:
     return lambda result: (result.latency_percentiles_ms or {}).get(name)
 
 
-_DECODING = ("decode", "conversation", "sustained")
+def _sustained(key: str, title: str, unit: str) -> Metric:
+    return Metric(key, title, unit, lambda result: getattr(result.sustained, key, None), True)
+
+
+_DECODING, _INFERRING = ("decode", "conversation", "sustained"), ("inference", "sustained")
 METRICS = (
     Metric("decode_tokens_per_s", "Decode", "tokens/s", lambda r: r.decode_tokens_per_s, True),
     Metric("prefill_tokens_per_s", "Prefill", "tokens/s", lambda r: r.prefill_tokens_per_s, True),
     Metric("latency_ms", "Latency", "ms", lambda r: None if r.task == "text" else r.latency_ms),
     Metric("latency_p90_ms", "p90", "ms", _percentile("p90")),
     Metric("latency_p99_ms", "p99", "ms", _percentile("p99")),
-    Metric(
-        "time_to_throttle_s",
-        "Throttles after",
-        "s",
-        lambda r: r.sustained.time_to_throttle_s if r.sustained else None,
-        True,
-    ),
-    Metric(
-        "rate_after",
-        "Rate after",
-        "per s",
-        lambda r: r.sustained.rate_after if r.sustained else None,
-        True,
-    ),
-    Metric(
-        "mj_per_token",
-        "Energy",
-        "mJ/token",
-        _joules(_DECODING, "gross_j_per_token", 1000),
-        is_energy=True,
-    ),
-    Metric(
-        "above_idle_mj_per_token",
-        "Above idle",
-        "mJ/token",
-        _joules(_DECODING, "above_idle_j_per_token", 1000),
-        is_energy=True,
-    ),
-    Metric("mj_per_inference", "Energy", "mJ", _per_inference("gross_j"), is_energy=True),
-    Metric(
-        "above_idle_mj_per_inference",
-        "Above idle",
-        "mJ",
-        _per_inference("above_idle_j"),
-        is_energy=True,
-    ),
-    Metric(
-        "peak_rss_mb", "Peak memory", "MB", lambda r: r.peak_rss_bytes and r.peak_rss_bytes / 1e6
-    ),
+    _sustained("time_to_throttle_s", "Throttles after", "s"),
+    _sustained("rate_after", "Throttled rate", "per s"),
+    _energy("mj_per_token", "gross_j_per_token", _DECODING),
+    _energy("above_idle_mj_per_token", "above_idle_j_per_token", _DECODING),
+    _energy("mj_per_inference", "gross_j", _INFERRING),
+    _energy("above_idle_mj_per_inference", "above_idle_j", _INFERRING),
+    Metric("peak_rss_mb", "Peak memory", "MB", lambda r: scaled(r.peak_rss_bytes, 1e-6)),
     Metric("max_temp_c", "Hottest", "\N{DEGREE SIGN}C", lambda r: r.max_temp_c),
 )
+#: These are charted, and compared with a baseline.
+HEADLINE = [
+    metric
+    for metric in METRICS
+    if metric.key.startswith(("decode", "prefill", "latency_ms", "mj_per", "peak_rss"))
+]
 BY_KEY = {metric.key: metric for metric in METRICS}
 
 
@@ -138,12 +115,14 @@ class CellSummary:
     @property
     def flags(self) -> list[str]:
         flags = [flag for result in self.results for flag in result.flags]
-        flags += ["the device reported throttling"] * any(r.throttled for r in self.results)
-        if change := drift([result.latency_ms for result in self.results]):
-            flags.append(
-                f"drift: the time changed by {change:+.0%} from the first trials to the last"
-            )
+        if any(result.throttled for result in self.results):
+            flags.append("the device reported throttling")
+        flags += drift_flags([result.latency_ms for result in self.results], "trials")
         return list(dict.fromkeys(flags))
+
+    @property
+    def never_throttled(self) -> bool:
+        return all(r.sustained and not r.sustained.time_to_throttle_s for r in self.results)
 
     def summary(self) -> dict[str, Any]:
         figures = {m.key: vars(found) for m in METRICS if (found := self.estimate(m))}

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from edgekit.common.extras import need
+from edgekit.common.plugins import need
 from edgekit_agents.measuring.outcomes import Timeline
 from edgekit_agents.reports.cells import CellSummary, Metric, pareto_front
 

@@ -14,7 +14,7 @@ from edgekit.files.writing import FileKind, write_text
 from edgekit_agents.campaigns.store import Header, Record
 from edgekit_agents.reports import charts
 from edgekit_agents.reports.baseline import Comparison
-from edgekit_agents.reports.cells import BY_KEY, METRICS, CellSummary, Estimate
+from edgekit_agents.reports.cells import BY_KEY, HEADLINE, METRICS, CellSummary, Estimate
 from edgekit_agents.reports.charts import Axis, Point
 
 PAGE = FileKind(
@@ -23,15 +23,8 @@ PAGE = FileKind(
     rb"""^<!doctype html>[^!]*content="default-src 'none'; style-src 'unsafe-inline'""",
 )
 
-_CHARTED = (
-    "decode_tokens_per_s",
-    "prefill_tokens_per_s",
-    "latency_ms",
-    "mj_per_token",
-    "mj_per_inference",
-    "peak_rss_mb",
-)
 _MOST_SMALL_CHARTS = 8
+_SPEEDS_AND_ENERGIES = ("decode_tokens_per_s", "mj_per_token"), ("latency_ms", "mj_per_inference")
 
 
 def _shown(estimate: Estimate | None) -> tuple[str, str]:
@@ -47,18 +40,16 @@ def _described(workload: Mapping[str, Any], is_text: bool) -> str:
         "fixed": "A prompt of {prompt_tokens} tokens, then {new_tokens} new ones",
         "latency": "{inferences} inferences in each run, without preprocessing",
         "conversation": "Whole conversations, with replies of up to {new_tokens} tokens",
-        "sustained": "{duration_s:g} seconds without a pause"
-        + ", of {prompt_tokens} prompt tokens and {new_tokens} new ones" * is_text,
+        "sustained": "{duration_s:g} seconds without a pause",
     }
+    if is_text:
+        text["sustained"] += ", of {prompt_tokens} prompt tokens and {new_tokens} new ones"
     return text.get(workload["kind"], "").format(**workload)
 
 
 def _fronts(cells: Sequence[CellSummary], colours: Mapping[str, str]) -> Iterator[str]:
     """Speed against quality on each device, and against energy for each kind of sensor."""
-    for speed, energy in (
-        ("decode_tokens_per_s", "mj_per_token"),
-        ("latency_ms", "mj_per_inference"),
-    ):
+    for speed, energy in _SPEEDS_AND_ENERGIES:
         groups: dict[tuple[str, Axis], list[Point]] = {}
         for cell in cells:
             if (rate := cell.estimate(BY_KEY[speed])) is None:
@@ -92,19 +83,13 @@ def _timelines(cells: Sequence[CellSummary]) -> Iterator[str]:
 
 def _section(name: str, cells: Sequence[CellSummary], colours: Mapping[str, str]) -> dict[str, Any]:
     metrics = [metric for metric in METRICS if any(cell.values(metric) for cell in cells)]
-    charted = [metric for metric in metrics if metric.key in _CHARTED]
+    charted = [metric for metric in metrics if metric in HEADLINE]
     covered = list(dict.fromkeys(cell.covers for cell in cells if cell.covers))
     reasons = (r.unmeasured.get("energy_j") for c in cells if not c.covers for r in c.results[:1])
-    steady = [
-        c
-        for c in cells
-        if all(r.sustained and not r.sustained.time_to_throttle_s for r in c.results)
-    ]
+    is_text = cells[0].results[0].task == "text"
     return {
         "name": name,
-        "about": _described(
-            cells[0].records[0].method["workload"], cells[0].results[0].task == "text"
-        ),
+        "about": _described(cells[0].records[0].method["workload"], is_text),
         "metrics": metrics,
         "covered": covered,
         "scored": any(cell.records[0].choice for cell in cells),
@@ -113,7 +98,7 @@ def _section(name: str, cells: Sequence[CellSummary], colours: Mapping[str, str]
         "fronts": list(islice(_fronts(cells, colours), _MOST_SMALL_CHARTS)),
         "timelines": list(islice(_timelines(cells), _MOST_SMALL_CHARTS)),
         "no_energy": list(dict.fromkeys(filter(None, reasons))),
-        "steady": [cell.label for cell in steady],
+        "steady": [cell.label for cell in cells if cell.never_throttled],
         "flags": [(cell.label, flag) for cell in cells for flag in cell.flags[:3]],
     }
 

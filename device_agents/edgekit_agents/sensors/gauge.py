@@ -5,8 +5,9 @@ from statistics import median
 from typing import Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
+from edgekit.files.schema import Strict
 from edgekit_agents.sensors.gaps import gap_steps
 from edgekit_agents.sensors.numbers import Decimal
 from edgekit_agents.sensors.reading import Reading
@@ -23,10 +24,8 @@ CHARGING = (
 )
 
 
-class Hints(BaseModel):
+class Hints(Strict):
     """What a log cannot say about itself."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     current_unit: Literal["uA", "mA"] | None = None
     #: For a meter that does not record its voltage.

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from edgekit.common.extras import need
+from edgekit.common.plugins import need
 from edgekit_agents.status import DeviceError
 from edgekit_agents.transports import (
     COMMAND_S,

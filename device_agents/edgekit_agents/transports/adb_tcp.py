@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from edgekit.common.extras import need
+from edgekit.common.plugins import need
 from edgekit.errors import InputError
 from edgekit_agents.status import DeviceError
 from edgekit_agents.transports import (

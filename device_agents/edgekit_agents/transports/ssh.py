@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import unquote, urlsplit
 
-from edgekit.common.extras import need
+from edgekit.common.plugins import need
 from edgekit.errors import InputError
 from edgekit_agents.status import DeviceError
 from edgekit_agents.transports import COMMAND_S, CONNECT_S, Completed

@@ -14,7 +14,7 @@ from edgekit_agents.campaigns.identity import circumstances, digest_of
 from edgekit_agents.campaigns.planning import Configuration, ConfigurationKey, PlannedTrial
 from edgekit_agents.campaigns.store import Record, Store
 from edgekit_agents.devices import DeviceSpec, Settings
-from edgekit_agents.measuring.measurement import Conditions, Measurement, Workload, bundle_subject
+from edgekit_agents.measuring.measurement import Conditions, Workload, bundle_subject
 from edgekit_agents.measuring.station import Station
 from edgekit_agents.tuning.candidates import Candidate, Finding
 from edgekit_agents.tuning.limits import Limits
@@ -57,10 +57,8 @@ class Trials:
         recipe, plain = wanted(candidate, self.recipe), replace(candidate, chunk=None)
         may_spare = self.limits.most.keys() - {"kl"} and plain not in self._calibrated
         if may_spare and (sketch := recipe.sketch()):
-            finding = self._examine(
-                Finding(candidate, recipe=recipe.options, sketched=True), sketch
-            )
-            if self.limits.misses(finding.figures):
+            finding = Finding(candidate, recipe=recipe.options, sketched=True)
+            if self.limits.misses(self._examine(finding, sketch).figures):
                 return finding
         self._calibrated.add(plain)
         return self._examine(Finding(candidate, recipe=recipe.options), recipe)
@@ -103,10 +101,8 @@ class Trials:
         if gate.status == "failed":
             finding.fault, finding.below_its_gate = "it failed its verification", True
         elif gate.bits_per_byte:
-            figures["bits_per_byte"], finding.loss = (
-                gate.bits_per_byte,
-                math.log(gate.bits_per_byte),
-            )
+            figures["bits_per_byte"] = gate.bits_per_byte
+            finding.loss = math.log(gate.bits_per_byte)
         elif self.data:
             figures["accuracy"] = accuracy_on(folder, self.data)
             finding.loss = 1 - figures["accuracy"]
@@ -138,31 +134,21 @@ class Trials:
         workload = self.workload.model_copy(update=_RUNS[length])
         conditions = Conditions(energy="energy_j" in self.limits.most)
         method = f"{subject.sha256} {self.device.url} {workload!r} {threads} {conditions.energy}"
-        name = finding.candidate.name + ", sketched" * finding.sketched
+        name = f"{finding.candidate.name}{', sketched' if finding.sketched else ''}"
         label = f"threads={threads}" if threads else ""
-        cell = Configuration(
-            ConfigurationKey(name, self.device.url, length.capitalize(), label), settings
-        )
-        trial = PlannedTrial.of(
-            digest_of(method), circumstances(self.device, conditions), cell, repeat
-        )
+        key = ConfigurationKey(name, self.device.url, length.capitalize(), label)
+        around = circumstances(self.device, conditions)
+        trial = PlannedTrial.of(digest_of(method), around, Configuration(key, settings), repeat)
         if self.device == DeviceSpec(url=self.device.url):  # A short id covers no options.
             trial = trial.as_stored(self.store, self.device, conditions)
-        task = Measurement(
-            run_id=f"{self.store.id}-{trial.id}",
-            name=name,
-            subject=subject,
-            workload=workload,
-            settings=settings,
-            conditions=conditions,
-        )
-        self.records.append(record := recorded(trial, task, self.station, self.store, retries=0))
+        record = recorded(trial, subject, workload, conditions, self.station, self.store, retries=0)
+        self.records.append(record)
         if record.status in (*DEVICE_IS_LOST, "bad-input"):
             kind = InputError if record.status == "bad-input" else EdgekitError
             raise kind(f"{record.message} The same command goes on from here.")
-        for key in self.limits.most.keys() & _MEASURED - _figures(record).keys():
+        for figure in self.limits.most.keys() & _MEASURED - _figures(record).keys():
             if record.result:
-                raise InputError(f"{key} cannot be limited: {record.result.unmeasured[key]}.")
+                raise InputError(f"{figure} cannot be limited: {record.result.unmeasured[figure]}.")
         return record
 
 

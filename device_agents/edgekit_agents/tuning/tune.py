@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from edgekit.common.extras import need
+from edgekit.common.plugins import need
 from edgekit.errors import InputError
 from edgekit.files.writing import check_writable
 from edgekit_agents.campaigns.conversions import PlannedConversion, recipe_options

@@ -8,9 +8,8 @@ from threading import Event
 import numpy as np
 
 from edgekit.bundle.folder import CompiledDecoder
-from edgekit.bundle.manifest import Part
 from edgekit.common.arrays import Array
-from edgekit.errors import BundleError, ContextOverflowError
+from edgekit.errors import Cancelled, ContextOverflowError
 from edgekit.llm.decoders.kv_entries import KvEntries
 
 #: A chunk's inputs, its first cache slot, and the rows of the result that it fills.
@@ -23,7 +22,7 @@ class ChunkedDecoder(ABC):
     evicted = 0
 
     def __init__(self, model: CompiledDecoder, capacity: int) -> None:
-        self._text, self._part = model.text, decode_part(model)
+        self._text, self._part = model.text, model.part_for("decode")
         self.capacity = capacity
         self.length = 0
         #: The most tokens that it computes at once.
@@ -59,15 +58,14 @@ class ChunkedDecoder(ABC):
             raise ValueError(f"cannot truncate {self.length} tokens to {length}")
         self.length = length
 
+    def _compute(self, pieces: Sequence[Piece], cancel: Event | None) -> None:
+        for piece in pieces:
+            if cancel is not None and cancel.is_set():
+                raise Cancelled
+            self._compute_chunk(*piece)
+
     @abstractmethod
-    def _compute(self, pieces: Sequence[Piece], cancel: Event | None) -> None: ...
-
-
-def decode_part(model: CompiledDecoder) -> Part:
-    steps = model.plans.get("decode", [])
-    if len(steps) != 1:
-        raise BundleError(f"The decode plan of {model.folder} must have one step.")
-    return next(part for part in model.parts if part.name == steps[0].part)
+    def _compute_chunk(self, inputs: Array, first_slot: int, logits: Array) -> None: ...
 
 
 def runs_of(inputs: list[Array]) -> list[Array]:

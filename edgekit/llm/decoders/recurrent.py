@@ -31,14 +31,15 @@ class RecurrentDecoder(GraphDecoder):
     def _compute(self, pieces: Sequence[Piece], cancel: Event | None) -> None:
         if self._seen != self.length:
             self._go_back(cancel)
-        for piece in pieces:
-            inputs, first_slot, _ = piece
-            if len(inputs) > 1 or first_slot - max(self._snapshots) >= _TOKENS_PER_SNAPSHOT:
-                self._take_snapshot(first_slot)
-            self._seen = None
-            super()._compute([piece], cancel)
-            self._history[first_slot : first_slot + len(inputs)] = inputs.copy()
-            self._seen = first_slot + len(inputs)
+        super()._compute(pieces, cancel)
+
+    def _compute_chunk(self, inputs: Array, first_slot: int, logits: Array) -> None:
+        if len(inputs) > 1 or first_slot - max(self._snapshots) >= _TOKENS_PER_SNAPSHOT:
+            self._take_snapshot(first_slot)
+        self._seen = None
+        super()._compute_chunk(inputs, first_slot, logits)
+        self._history[first_slot : first_slot + len(inputs)] = inputs.copy()
+        self._seen = first_slot + len(inputs)
 
     def _go_back(self, cancel: Event | None) -> None:
         length = self.length
@@ -56,8 +57,6 @@ class RecurrentDecoder(GraphDecoder):
         """The older that snapshots are, the further apart they are kept."""
         self._snapshots[seen] = [state.copy() for state in self._states]
         if len(places := sorted(self._snapshots)) > MOST_SNAPSHOTS:
-            gaps = [
-                (after - before) / (seen - before)
-                for before, after in zip(places, places[2:], strict=False)
-            ]
+            neighbours = zip(places, places[2:], strict=False)
+            gaps = [(after - before) / (seen - before) for before, after in neighbours]
             del self._snapshots[places[1 + gaps.index(min(gaps))]]

@@ -1,13 +1,11 @@
 """A decoder that is one graph, with its KV cache updated in place."""
 
-from collections.abc import Sequence
-from threading import Event
-
 from edgekit.bundle.folder import CompiledDecoder
+from edgekit.common.arrays import Array
 from edgekit.engines.engine import open_binding_engine
-from edgekit.errors import BundleError, Cancelled
+from edgekit.errors import BundleError
 from edgekit.llm.decoders.arrays import Chunk, by_name, lasting_arrays
-from edgekit.llm.decoders.chunked import ChunkedDecoder, Piece
+from edgekit.llm.decoders.chunked import ChunkedDecoder
 from edgekit.llm.decoders.kv_entries import KvEntries
 
 
@@ -32,17 +30,16 @@ class GraphDecoder(ChunkedDecoder):
     def entries(self) -> KvEntries | None:
         return None if self._part.processor == "gpu" else KvEntries(self._text, self._lasting)
 
-    def _compute(self, pieces: Sequence[Piece], cancel: Event | None) -> None:
-        for inputs, first_slot, logits in pieces:
-            if cancel is not None and cancel.is_set():
-                raise Cancelled
-            # Decode refills the same arrays, which then need no binding again.
-            rows = max(len(logits), int(self._part.processor == "gpu"))  # It takes no empty tensor.
-            if self._chunk.shape != (inputs.shape, rows):
-                self._use(Chunk(self._text, inputs.shape, rows))
-            self._chunk.fill(inputs, first_slot)
-            self._graph.run(self._inputs, self._outputs)
-            logits[...] = self._chunk.logits[: len(logits)]
+    def _compute_chunk(self, inputs: Array, first_slot: int, logits: Array) -> None:
+        rows = len(logits)
+        if self._part.processor == "gpu":  # It takes no empty tensor.
+            rows = max(rows, 1)
+        # Decode refills the same arrays, which then need no binding again.
+        if self._chunk.shape != (inputs.shape, rows):
+            self._use(Chunk(self._text, inputs.shape, rows))
+        self._chunk.fill(inputs, first_slot)
+        self._graph.run(self._inputs, self._outputs)
+        logits[...] = self._chunk.logits[: len(logits)]
 
     def _use(self, chunk: Chunk) -> None:
         self._chunk = chunk

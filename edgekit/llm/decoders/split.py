@@ -21,9 +21,8 @@ class SplitDecoder(GraphDecoder):
         self.plan = plan = Plan(model.plans["prefill"], model.parts)
         _check_wiring(plan)
         # One thread a lane: hundreds of parts cannot each have a pool.
-        self._graphs = [
-            open_binding_engine(model.folder, p, threads=1, shared=True) for p in plan.parts
-        ]
+        pooled = (part.with_settings(memory="shared") for part in plan.parts)
+        self._graphs = [open_binding_engine(model.folder, part, threads=1) for part in pooled]
         super().__init__(model, threads=threads, capacity=capacity)
         lasting = self._lasting
         for part, graph in zip(plan.parts, self._graphs, strict=True):

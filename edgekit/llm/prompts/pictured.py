@@ -26,11 +26,8 @@ class TileEncoder:
     """The vision encoder and the connector: a tile in, embeddings for the decoder out."""
 
     def __init__(self, model: CompiledDecoder, *, threads: int) -> None:
-        steps = model.plans.get("encode_tile", [])
-        if model.text.tiling is None or len(steps) != 1:
-            raise BundleError(f"The encode_tile plan of {model.folder} must have one step.")
-        self._tiling = model.text.tiling
-        self._part = next(part for part in model.parts if part.name == steps[0].part)
+        assert model.text.tiling is not None
+        self._tiling, self._part = model.text.tiling, model.part_for("encode_tile")
         self._graph = open_engine(model.folder, self._part, threads=threads)
 
     def __call__(self, tile: Image.Image) -> Array:

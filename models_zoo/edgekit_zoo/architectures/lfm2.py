@@ -57,10 +57,8 @@ def describe(config: Config) -> LanguageModel:
 
 def _inner_size(config: Config) -> int:
     size = config.size("block_ff_dim", config.size("intermediate_size"))
-    factor, step = (
-        config.number("block_ffn_dim_multiplier", 1),
-        config.size("block_multiple_of", 256),
-    )
+    factor = config.number("block_ffn_dim_multiplier", 1)
+    step = config.size("block_multiple_of", 256)
     if not config.flag("block_auto_adjust_ff_dim", True):
         return size
     return max(math.ceil(int(factor * (2 * size // 3)) / step), 1) * step

@@ -50,10 +50,8 @@ class Parts:
             config.refuse("num_hidden_layers", f"is above the limit of {MAX_LAYERS}")
         if (activation := str(config.get(activation_key, "silu"))) not in _ACTIVATIONS:
             config.refuse(activation_key, f"is not supported. These are: {', '.join(_ACTIVATIONS)}")
-        self._activation, self._epsilon = (
-            _ACTIVATIONS[activation],
-            config.number("rms_norm_eps", 1e-6),
-        )
+        self._activation = _ACTIVATIONS[activation]
+        self._epsilon = config.number("rms_norm_eps", 1e-6)
         if config.number("partial_rotary_factor", rotary_share) != rotary_share:
             config.refuse("partial_rotary_factor")
         self._rope, self._max_context = read_rope(

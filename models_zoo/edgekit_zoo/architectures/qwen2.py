@@ -18,10 +18,8 @@ def describe(config: Config) -> LanguageModel:
 
 
 def upper_windows(config: Config, parts: Parts) -> list[int | None]:
-    window, first = (
-        config.optional_size("sliding_window", 4096),
-        config.get("max_window_layers", 28),
-    )
+    window = config.optional_size("sliding_window", 4096)
+    first = config.get("max_window_layers", 28)
     if type(first) is not int:
         config.refuse("max_window_layers", "must be a whole number")
     sliding = parts.layers_of_type("sliding_attention", lambda index: index >= first)

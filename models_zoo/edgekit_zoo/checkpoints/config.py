@@ -3,9 +3,11 @@
 import math
 import re
 from collections.abc import Mapping
-from typing import Any, NoReturn
+from pathlib import Path
+from typing import Any, Literal, NoReturn
 
 from edgekit.errors import InputError
+from edgekit.files.text import read_json_object
 
 MAX_SIZE = 1 << 24
 
@@ -78,3 +80,11 @@ class Config:
     def refuse(self, key: str, reason: str = "is not supported") -> NoReturn:
         shown = f" = {self._values[key]!r:.60}" if key in self._values else ""
         raise InputError(f"{self.name}: {key}{shown} {reason}.")
+
+
+def folder_kind(folder: Path) -> Literal["timm", "transformers-classifier", "text"]:
+    path = folder / "config.json"
+    config = read_json_object(path) if path.is_file() else {}
+    if "ForImageClassification" in str(config.get("architectures")):
+        return "transformers-classifier"
+    return "timm" if "architecture" in config and "model_type" not in config else "text"

@@ -10,7 +10,7 @@ from edgekit.common.progress import report
 from edgekit.errors import EdgekitError, InputError
 from edgekit.files.text import read_json_object
 from edgekit_zoo.architectures import describe
-from edgekit_zoo.checkpoints.kinds import folder_kind
+from edgekit_zoo.checkpoints.config import folder_kind
 from edgekit_zoo.checkpoints.lora import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from edgekit_zoo.checkpoints.tokenizer_files import TOKENIZER_FILES
 from edgekit_zoo.checkpoints.weights import INDEX_FILE, WEIGHTS_FILE, no_weights_error, shard_names

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from edgekit.common.extras import need
+from edgekit.common.plugins import need
 from edgekit.files.text import read_text
 from edgekit_zoo.vision.label_files import parse_labels
 

@@ -4,10 +4,10 @@ import difflib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 from urllib.parse import urlparse
 
-from edgekit.common.extras import need
+from edgekit.common.plugins import need
 from edgekit.errors import EdgekitError, InputError
 from edgekit_zoo.catalog import catalog
 from edgekit_zoo.vision.labels import imagenet_labels
@@ -15,24 +15,6 @@ from edgekit_zoo.vision.preprocessing import PartialPreprocess, from_timm
 
 # A config is untrusted, and these arguments would have timm read or fetch other files.
 _LOADER_ARGUMENTS = ("pretrained", "checkpoint", "cache_dir", "file", "url")
-
-
-class Architecture(Protocol):
-    @property
-    def name(self) -> str:
-        """With its library, as in ``timm/resnet18``."""
-
-    @property
-    def preprocess(self) -> PartialPreprocess: ...
-
-    @property
-    def gives(self) -> Literal["classes", "features"]: ...
-
-    def labels(self) -> list[str] | None:
-        """Those of the library's published weights."""
-
-    def build(self, classes: int | None, size: tuple[int, int], keys: list[str]) -> Any:
-        """With fresh weights. ``keys`` are the names in the state dict that will follow."""
 
 
 @dataclass(frozen=True)
@@ -157,7 +139,11 @@ class Torchvision:
         return path
 
 
-def architecture_named(name: str) -> Timm | Torchvision:
+#: ``build`` gives fresh weights, and its ``keys`` are those of the state dict that will follow.
+Architecture = Timm | Torchvision
+
+
+def architecture_named(name: str) -> Architecture:
     """``timm/NAME``, ``torchvision/NAME``, a zoo name, or a name that only one library has."""
     name = name.strip().lower()
     if (entry := catalog().get(name)) and entry.task != "text":

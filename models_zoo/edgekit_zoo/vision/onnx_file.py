@@ -34,12 +34,8 @@ def open_onnx(path: Path, options: ReadOptions) -> GraphSource:
         raise InputError(f"{path} has no inputs or no outputs.")
     _apply_shapes(graph, options.shapes, path)
     if not options.keep_types:
-        in_float32(model, doubles_too=options.preprocess != PartialPreprocess())
-    preprocess = (
-        _picture_input(graph, options.preprocess)
-        if options.preprocess != PartialPreprocess()
-        else None
-    )
+        in_float32(model, doubles_too=bool(options.preprocess))
+    preprocess = _picture_input(graph, options.preprocess) if options.preprocess else None
     for value in graph.inputs:
         _fix_batch(value, path)
     origin = Source(

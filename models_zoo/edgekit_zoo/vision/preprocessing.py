@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BeforeValidator, Field
 
 from edgekit.bundle.vision import Filter, Preprocess, Side
 from edgekit.errors import InputError
-from edgekit.files.schema import validate
+from edgekit.files.schema import Strict, validate
 from edgekit.files.text import parse_json_object, read_text
 from edgekit.files.yaml_documents import parse_document
 
@@ -47,10 +47,8 @@ _Pair = Annotated[tuple[Side, Side], BeforeValidator(_pair)]
 _Numbers = Annotated[list[float], BeforeValidator(_numbers), Field(min_length=1, max_length=3)]
 
 
-class PartialPreprocess(BaseModel):
+class PartialPreprocess(Strict):
     """What one party says about preprocessing. It need not be everything."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     size: _Pair | None = None
     resize: _Pair | None = None
@@ -62,6 +60,9 @@ class PartialPreprocess(BaseModel):
     std: _Numbers | None = None
     channels: Annotated[Literal["rgb", "bgr", "grey"], _Word] | None = None
     layout: Annotated[Literal["nchw", "nhwc"], _Word] | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self.model_dump(exclude_none=True))
 
     def over(self, base: "PartialPreprocess") -> "PartialPreprocess":
         """A new size keeps the share of the picture that the base's crop takes."""
@@ -144,9 +145,8 @@ def parse_preprocess(text: str) -> PartialPreprocess:
 
 def _from_mapping(values: Mapping[Any, Any], name: str) -> PartialPreprocess:
     keyed = {re.sub("[- ]", "_", str(key).strip().lower()): value for key, value in values.items()}
-    return validate(
-        PartialPreprocess, {_SYNONYMS.get(key, key): v for key, v in keyed.items()}, name
-    )
+    renamed = {_SYNONYMS.get(key, key): value for key, value in keyed.items()}
+    return validate(PartialPreprocess, renamed, name)
 
 
 def from_timm(config: Mapping[str, Any], name: str) -> PartialPreprocess:

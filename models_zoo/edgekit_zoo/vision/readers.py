@@ -4,10 +4,10 @@ import os
 from pathlib import Path
 from typing import Any
 
-from edgekit.common.extras import need
+from edgekit.common.plugins import need
 from edgekit.errors import InputError
 from edgekit_zoo.catalog import catalog
-from edgekit_zoo.checkpoints.kinds import folder_kind
+from edgekit_zoo.checkpoints.config import folder_kind
 from edgekit_zoo.checkpoints.locate import locate
 from edgekit_zoo.vision.libraries import Timm, Torchvision, architecture_named
 from edgekit_zoo.vision.source import GraphSource, ReadOptions

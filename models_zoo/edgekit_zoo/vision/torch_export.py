@@ -14,7 +14,7 @@ import torch
 
 from edgekit.bundle.vision import Preprocess
 from edgekit.common.arrays import Array
-from edgekit.common.extras import need
+from edgekit.common.plugins import need
 from edgekit.common.progress import report
 from edgekit.errors import EdgekitError, InputError
 from edgekit.vision.preprocess import preprocess

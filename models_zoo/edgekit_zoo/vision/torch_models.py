@@ -118,7 +118,7 @@ def from_module(module: Any, options: ReadOptions) -> GraphSource:
     name = type(module).__name__
     origin = Source(kind="module", name=name, architecture=name, sha256=digest.hexdigest())
     shapes = options.shapes
-    if shapes and options.preprocess == PartialPreprocess():
+    if shapes and not options.preprocess:
         seeded = torch.Generator().manual_seed(0)
         names, call = bind(model, list(shapes))
         inputs = {name or "input": torch.randn(shapes[name], generator=seeded) for name in names}
@@ -131,7 +131,7 @@ def from_module(module: Any, options: ReadOptions) -> GraphSource:
 
 def _picture_input(model: torch.nn.Module, options: ReadOptions) -> Preprocess:
     config, stated = getattr(model, "pretrained_cfg", None), options.preprocess
-    if not config and stated == PartialPreprocess():
+    if not config and not stated:
         raise InputError(
             "A module does not say what it takes. Give preprocess='imagenet size=224' or the "
             "like for pictures, or shape='1,128' for tensors."

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from edgekit.bundle.vision import Preprocess
-from edgekit.common.extras import need
+from edgekit.common.plugins import need
 from edgekit.errors import InputError
 from edgekit.files.text import read_json_object
 from edgekit.vision.preprocess import preprocess
@@ -34,9 +34,7 @@ def open_classifier(location: Location, options: ReadOptions) -> GraphSource:
     origin = source_at(location, str(config.get("model_type")), files)
     with _loading(transformers, location.name):
         settings = transformers.AutoConfig.from_pretrained(folder, **_SAFELY)
-        stated = _stated(
-            transformers, location, config, complete=options.preprocess == PartialPreprocess()
-        )
+        stated = _stated(transformers, location, config, complete=not options.preprocess)
     recipe = options.preprocess.over(stated).settled()
 
     def exported() -> Exported:

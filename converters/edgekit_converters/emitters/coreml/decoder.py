@@ -111,11 +111,9 @@ class CoreMlOps:
         return mb.concat(values=[*halves, *rest], axis=2)
 
     def attend(self, queries: Any, keys: Any, values: Any, attention: Attention) -> Any:
-        index, heads, head_dim = (
-            self._spec.cache_index(attention),
-            attention.heads,
-            attention.head_dim,
-        )
+        index = self._spec.cache_index(attention)
+        heads = attention.heads
+        head_dim = attention.head_dim
         # Core ML's operator divides by the root of the head's size itself.
         queries = self.scale(queries, attention.scale * head_dim**0.5)
         grouped = mb.transpose(x=queries, perm=[1, 0, 2])

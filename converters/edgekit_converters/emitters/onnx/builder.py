@@ -25,7 +25,7 @@ MIN_RUNTIME_VERSION = "1.23"
 #: The settings of a part whose integer sums are exact on every CPU.
 CANNOT_SATURATE = {"saturation": "impossible"}
 
-_INLINE_BYTES = 1024
+INLINE_BYTES = 1024
 _SHARED_BYTES = 16_384  # Equal constants up to this size are stored once.
 _ALIGNMENT = 64
 _Shape = Sequence[int | str]
@@ -109,7 +109,7 @@ class Builder:
         return self._new_constant(np.zeros((), np.int8))
 
     def _new_constant(self, array: Array) -> ir.Value:
-        if array.nbytes <= _INLINE_BYTES or self.weights is None:
+        if array.nbytes <= INLINE_BYTES or self.weights is None:
             return self.initializer(ir.tensor(array, name=self._name("constant")))
         return self.view(self.store(array), *array.shape)
 

@@ -13,6 +13,7 @@ from edgekit.engines.onnxruntime import onnxruntime
 from edgekit.version import __version__
 from edgekit_converters.emitters.onnx.builder import (
     CANNOT_SATURATE,
+    INLINE_BYTES,
     IR_VERSION,
     MIN_RUNTIME_VERSION,
     OPSETS,
@@ -22,7 +23,6 @@ from edgekit_converters.models import nodes
 
 PART = "model"
 
-_INLINE_BYTES = 1024
 _SHAPED_BY_VALUES = {"NonZero", "NonMaxSuppression", "Unique", "Compress", "If", "Loop"}
 
 
@@ -51,7 +51,7 @@ def save_graph(original: ir.Model, folder: Path) -> Part:
         for value in (v for graph in model.graphs() for v in graph.initializers.values()):
             array = np.asarray(nodes.constant(value))
             tensor: ir.TensorProtocol = ir.tensor(array, name=value.name)
-            if array.nbytes > _INLINE_BYTES:
+            if array.nbytes > INLINE_BYTES:
                 packed = np.frombuffer(tensor.tobytes(), np.uint8)  # Two int4 go in a byte.
                 place = name, weights.append(packed).offset, tensor.nbytes, tensor.dtype
                 tensor = ir.ExternalTensor(

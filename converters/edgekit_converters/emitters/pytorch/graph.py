@@ -16,7 +16,7 @@ from edgekit.common.arrays import Array
 from edgekit_converters.emitters.pytorch import operators
 from edgekit_converters.emitters.pytorch.constants import WithConstants
 from edgekit_converters.models import nodes, operands
-from edgekit_converters.models.graph_layers import GraphLayer
+from edgekit_converters.models.graph_layers import GraphLayer, bias_of
 from edgekit_converters.quantizers.formats import BlockMatrix
 from edgekit_converters.schemes import placement
 
@@ -155,14 +155,9 @@ class TorchGraph(WithConstants):
     def _linear(self, layer: GraphLayer) -> tuple[Tensor, list[ir.Value]]:
         """With the output of the bias's ``Add``, if one follows."""
         node, adder = layer.product, nodes.only_consumer(layer.product.outputs[0])
-        width = nodes.shape_of(node.outputs[0])[-1:]
-        addends = (
-            [v for v in adder.inputs if v and v.const_value]
-            if nodes.kind(adder) == "Add" and adder
-            else []
-        )
-        bias = self._tensor(addends[0]) if [nodes.shape_of(v) for v in addends] == [width] else None
-        outputs = list((adder if adder and bias is not None else node).outputs)
+        addend = bias_of(adder, nodes.shape_of(node.outputs[0])[-1])
+        bias = self._tensor(addend) if addend else None
+        outputs = list((adder if adder and addend else node).outputs)
         inputs = self._tensor(layer.input)
         if matrix := self._matrices.get(layer.name):
             return self.product(layer.name, matrix, inputs, bias), outputs

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from edgekit.common.extras import need
+from edgekit.common.plugins import need
 from edgekit.errors import InputError
 from edgekit.files.writing import SIGNATURE, FileKind, check_writable, replacing
 from edgekit_converters.evaluation.diff.comparison import LayerError

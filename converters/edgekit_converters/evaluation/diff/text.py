@@ -12,7 +12,6 @@ from edgekit.common.progress import track
 from edgekit.errors import BundleError
 from edgekit.files.schema import validate
 from edgekit.llm.decoders.arrays import Chunk, by_name, lasting_arrays
-from edgekit.llm.decoders.chunked import decode_part
 from edgekit.llm.prompts.chat_template import template_of
 from edgekit.llm.prompts.prompter import tokenizer_of
 from edgekit.vision.preprocess import normalized
@@ -40,9 +39,8 @@ class _Recorder:
         outputs = exact(linear, inputs)
         if layer := self._layers.get(linear.name):
             self.truths[layer.inputs[0]] = inputs[None]
-            self.truths[layer.outputs[0]] = outputs[None] + (
-                0 if linear.bias is None else linear.bias
-            )
+            bias = 0 if linear.bias is None else linear.bias
+            self.truths[layer.outputs[0]] = outputs[None] + bias
         return outputs
 
 
@@ -58,9 +56,7 @@ def text_errors(
     manifest, text = bundle.manifest, bundle.decoder.text
     model = float_source(manifest.source, source, base)
     idle = {"block_size": 32, "rotate": False, "inner_mix": 0, "target_kl": 0}
-    known = {
-        key: value for key, value in manifest.recipe.items() if key in DecoderSettings.model_fields
-    }
+    known = {k: v for k, v in manifest.recipe.items() if k in DecoderSettings.model_fields}
     settings = validate(DecoderSettings, idle | known, "The bundle's recipe", BundleError)
     rewritten = replace(model, passes=planning.passes(model.spec, settings))
 
@@ -69,7 +65,7 @@ def text_errors(
     passages = corpus.read_corpus(path, template_of(text) if data else None)
     windows = corpus.Windows(tokenizer, text.vocab_size, size).sampled(passages, str(path), count)
 
-    part = decode_part(bundle.decoder)
+    part = bundle.decoder.part_for("decode")
     layers = [layer for layer in manifest.layers if layer.name.startswith("layers.")]
     comparison = Comparison(bundle.folder, part, layers, scratch)
     for window in track(windows, "Comparing"):
@@ -87,12 +83,11 @@ def _encoder_errors(bundle: Bundle, model: FloatDecoder, scratch: Path) -> list[
     manifest, tiling = bundle.manifest, bundle.decoder.text.tiling
     if not (tiling and model.spec.encoder):
         return []
-    [part] = (p for p in manifest.parts if p.name == manifest.plans["encode_tile"][0].part)
+    part = bundle.decoder.part_for("encode_tile")
     layers = [layer for layer in manifest.layers if layer.name.startswith("encoder.")]
     recorder, tile = _Recorder(layers), normalized(drawing(_SEED, tiling.tile_size), tiling)
-    apply_blocks(
-        model.encoder_blocks("Comparing the encoder"), NumpyOps(model.spec, 1, recorder), tile
-    )
+    blocks = model.encoder_blocks("Comparing the encoder")
+    apply_blocks(blocks, NumpyOps(model.spec, 1, recorder), tile)
     comparison = Comparison(bundle.folder, part, layers, scratch)
     comparison.add({part.inputs[0].name: tile}, recorder.truths, {}, {})
     return comparison.errors()

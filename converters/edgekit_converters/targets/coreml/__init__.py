@@ -1,21 +1,19 @@
 """An ``.mlpackage``, built with ``coremltools``."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from edgekit.bundle.manifest import Part
 from edgekit.files.workspace import Workspace
-from edgekit_converters.calibration.sensitivity import MatrixScheme
 from edgekit_converters.emitters.onnx.graph_file import native_part
 from edgekit_converters.models.operands import TRANSLATED
 from edgekit_converters.models.stored_decoder import StoredDecoder
 from edgekit_converters.recipe import Recipe
-from edgekit_converters.schemes.decoder import PORTABLE_SCHEMES, DecoderConversion
+from edgekit_converters.schemes.decoder import DecoderConversion
 from edgekit_converters.schemes.graph import QuantizedGraph, half_elsewhere
 from edgekit_converters.schemes.half import fitting_nodes
-from edgekit_converters.targets import Compiled, DecoderBackend, GraphBackend, Target, cells
-from edgekit_converters.targets.stateful import stateful_decoder
+from edgekit_converters.targets import GraphBackend, Target, cells
+from edgekit_converters.targets.stateful import stateful_backend
 from edgekit_converters.toolchains import contained
 
 _TOOLCHAIN, _PACKAGE = "coremltools", "model.mlpackage"
@@ -41,11 +39,8 @@ def _compile_graph(made: QuantizedGraph, recipe: Recipe, work: Workspace) -> Par
     return native_part(job.model, **fields)
 
 
-def _compile_text(job: DecoderConversion, scheme: MatrixScheme, folder: Path) -> Compiled:
-    model = StoredDecoder(job.model, scheme)
-    fields = _built("decoder:build", folder, model, job.settings)
-    compiled = stateful_decoder(model, fixed_context=True, **fields)
-    return replace(compiled, kv_dtype="float16")
+def _write_decoder(job: DecoderConversion, model: StoredDecoder, folder: Path) -> dict[str, Any]:
+    return _built("decoder:build", folder, model, job.settings)
 
 
 TARGET = Target(
@@ -53,8 +48,8 @@ TARGET = Target(
     devices="iPhones, iPads and Macs",
     file=".mlpackage",
     cells=cells("simulated", text=("w8", "w4", "f16"), graphs=("f16", "w8", "w4")),
-    text=DecoderBackend(
-        _compile_text, schemes=PORTABLE_SCHEMES, idle={"block_size"}, states={"full", "window"}
+    text=stateful_backend(
+        _write_decoder, states={"full", "window"}, kv_dtype="float16", fixed_context=True
     ),
     graphs=GraphBackend(_compile_graph, schemes={"f16": half_elsewhere}, operators=TRANSLATED),
     runtimes=("coreml",),

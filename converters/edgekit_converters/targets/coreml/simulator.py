@@ -15,7 +15,7 @@ from torch.nn import functional
 
 from edgekit.bundle.manifest import Part
 from edgekit.common.arrays import Array
-from edgekit.common.extras import need
+from edgekit.common.plugins import need
 from edgekit.engines.coreml import CoreMlEngine, Predict, library
 from edgekit.errors import BundleError
 

@@ -68,9 +68,7 @@ class OnnxRuntimeWriter(QdqWriter):
         name, (low, high) = str(node.outputs[0].name), placement.hard_sigmoid_ends(node)
         shift = self._constant(f"{name}:shift", np.float32(-low))
         addends = (self._on_grid(value, self._grid(value, 8)) for value in (node.inputs[0], shift))
-        total, grid = (
-            self._op("Add", f"{name}:sum", *addends),
-            ActivationGrid.spanning(0, high - low, 8),
-        )
+        total = self._op("Add", f"{name}:sum", *addends)
+        grid = ActivationGrid.spanning(0, high - low, 8)
         codes = self._codes(total, grid, f"{name}:q")
         nodes.replace(node, self._dequantized(codes, replace(grid, scale=1 / 255), f"{name}:dq"))

@@ -5,15 +5,14 @@ from typing import Any
 
 from edgekit.bundle.manifest import Part
 from edgekit.files.workspace import Workspace
-from edgekit_converters.calibration.sensitivity import MatrixScheme
 from edgekit_converters.emitters.onnx.graph_file import native_part
 from edgekit_converters.models.operands import TRANSLATED
 from edgekit_converters.models.stored_decoder import StoredDecoder
 from edgekit_converters.recipe import Recipe
-from edgekit_converters.schemes.decoder import PORTABLE_SCHEMES, DecoderConversion
+from edgekit_converters.schemes.decoder import DecoderConversion
 from edgekit_converters.schemes.graph import QuantizedGraph
-from edgekit_converters.targets import Compiled, DecoderBackend, GraphBackend, Target, cells
-from edgekit_converters.targets.stateful import release_of, stateful_decoder
+from edgekit_converters.targets import GraphBackend, Target, cells
+from edgekit_converters.targets.stateful import release_of, stateful_backend
 from edgekit_converters.targets.xnnpack import XnnpackWriter
 from edgekit_converters.toolchains import contained
 
@@ -43,10 +42,8 @@ def _compile_graph(made: QuantizedGraph, recipe: Recipe, work: Workspace) -> Par
     return native_part(made.job.model, **fields)
 
 
-def _compile_text(job: DecoderConversion, scheme: MatrixScheme, folder: Path) -> Compiled:
-    model = StoredDecoder(job.model, scheme)
-    fields = _lowered("lower_decoder", job.settings, folder, model, job.settings)
-    return stateful_decoder(model, fixed_context=True, **fields)
+def _write_decoder(job: DecoderConversion, model: StoredDecoder, folder: Path) -> dict[str, Any]:
+    return _lowered("lower_decoder", job.settings, folder, model, job.settings)
 
 
 TARGET = Target(
@@ -54,7 +51,7 @@ TARGET = Target(
     devices="Android and iOS apps built on PyTorch",
     file=".pte",
     cells=cells("executed", text=("w8a8", "w4", "f32"), graphs=("f32", "w8a8", "w4")),
-    text=DecoderBackend(_compile_text, schemes=PORTABLE_SCHEMES, idle={"block_size"}),
+    text=stateful_backend(_write_decoder, fixed_context=True),
     graphs=GraphBackend(_compile_graph, XnnpackWriter, {"w8a8": (8, 32)}, operators=TRANSLATED),
     runtimes=("executorch",),
     modules=("executorch", "torch"),

@@ -10,8 +10,8 @@ from edgekit_converters.emitters.llama_layout import family_of, rope_base
 from edgekit_converters.models.stored_decoder import StoredDecoder
 from edgekit_converters.quantizers.formats import WeightGrid
 from edgekit_converters.schemes.decoder import SCHEMES, DecoderConversion, laddered, rounded
-from edgekit_converters.targets import Compiled, DecoderBackend, Target, cells
-from edgekit_converters.targets.stateful import release_of, stateful_decoder
+from edgekit_converters.targets import Target, cells
+from edgekit_converters.targets.stateful import own_layers_part, stateful_backend
 from edgekit_converters.toolchains import contained
 from edgekit_zoo.language_model import LanguageModel
 
@@ -39,19 +39,11 @@ def _four_bits(job: DecoderConversion) -> MatrixScheme:
     return laddered(_GRIDS, job)
 
 
-def _compile(job: DecoderConversion, scheme: MatrixScheme, folder: Path) -> Compiled:
+def _write_decoder(job: DecoderConversion, model: StoredDecoder, folder: Path) -> dict[str, Any]:
     from edgekit_converters.targets.gguf.file import write_gguf
 
-    vocabulary, model = _vocabulary(job), StoredDecoder(job.model, scheme)
-    write_gguf(folder / _FILE, model, job.checkpoint.source.name, vocabulary)
-    return stateful_decoder(
-        model,
-        runtime="llama.cpp",
-        min_runtime_version=release_of("llama-cpp-python"),
-        processor="auto",
-        files=[_FILE],
-        ops={},
-    )
+    write_gguf(folder / _FILE, model, job.checkpoint.source.name, _vocabulary(job))
+    return own_layers_part("llama.cpp", "llama-cpp-python", [_FILE])
 
 
 TARGET = Target(
@@ -59,10 +51,10 @@ TARGET = Target(
     devices="Apps and servers built on llama.cpp",
     file=".gguf",
     cells=cells("executed", text=("w8", "w4", "f16")),
-    text=DecoderBackend(
-        _compile,
-        _check,
-        {**SCHEMES, "w8": partial(rounded, _GRIDS[-1]), "w4": _four_bits},
+    text=stateful_backend(
+        _write_decoder,
+        check=_check,
+        schemes={**SCHEMES, "w8": partial(rounded, _GRIDS[-1]), "w4": _four_bits},
         defaults={"chunk": 512, "max_wide_share": 0.41},
         idle={"block_size", "inner_mix"},
         own_layers=True,

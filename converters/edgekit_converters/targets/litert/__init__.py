@@ -5,17 +5,16 @@ from typing import Any
 
 from edgekit.bundle.manifest import Part
 from edgekit.files.workspace import Workspace
-from edgekit_converters.calibration.sensitivity import MatrixScheme
 from edgekit_converters.emitters.onnx.graph_file import native_part
 from edgekit_converters.models.operands import TRANSLATED
 from edgekit_converters.models.stored_decoder import StoredDecoder
 from edgekit_converters.passes.fillings import with_fillings_added
 from edgekit_converters.recipe import Recipe
-from edgekit_converters.schemes.decoder import PORTABLE_SCHEMES, DecoderConversion
+from edgekit_converters.schemes.decoder import DecoderConversion
 from edgekit_converters.schemes.graph import QuantizedGraph, half_elsewhere
-from edgekit_converters.targets import Compiled, DecoderBackend, GraphBackend, Target, cells
+from edgekit_converters.targets import GraphBackend, Target, cells
 from edgekit_converters.targets.litert.sixteen_bits import disguised
-from edgekit_converters.targets.stateful import stateful_decoder
+from edgekit_converters.targets.stateful import stateful_backend
 from edgekit_converters.targets.xnnpack import XnnpackWriter
 from edgekit_converters.toolchains import contained
 
@@ -23,11 +22,9 @@ TOOLCHAIN, FILE = "LiteRT", "model.tflite"
 
 
 def _lowered(function: str, *arguments: Any) -> dict[str, Any]:
-    placed: dict[str, Any] = contained.call(
-        TOOLCHAIN, f"{__name__}.lowering:{function}", *arguments
-    )
+    placed = contained.call(TOOLCHAIN, f"{__name__}.lowering:{function}", *arguments)
     fixed = {"runtime": "litert", "min_runtime_version": "2.3", "processor": "cpu", "files": [FILE]}
-    return fixed | placed
+    return {**fixed, **placed}
 
 
 def compile_graph(
@@ -35,22 +32,13 @@ def compile_graph(
 ) -> Part:
     model = made.job.model if made.matrices else made.model
     model, wide_scales = disguised(with_fillings_added(model) if recipe.quant == "w8a8" else model)
-    fields = _lowered(
-        "lower_graph",
-        made.job.bench.save(model),
-        made.matrices,
-        wide_scales,
-        recipe.quant,
-        integer_ports,
-        work.bundle / FILE,
-    )
+    graph = made.job.bench.save(model), made.matrices, wide_scales
+    fields = _lowered("lower_graph", *graph, recipe.quant, integer_ports, work.bundle / FILE)
     return native_part(made.job.model, **fields)
 
 
-def _compile_text(job: DecoderConversion, scheme: MatrixScheme, folder: Path) -> Compiled:
-    model = StoredDecoder(job.model, scheme)
-    fields = _lowered("lower_decoder", model, job.settings, folder / FILE)
-    return stateful_decoder(model, fixed_context=True, **fields)
+def _write_decoder(job: DecoderConversion, model: StoredDecoder, folder: Path) -> dict[str, Any]:
+    return _lowered("lower_decoder", model, job.settings, folder / FILE)
 
 
 TARGET = Target(
@@ -60,9 +48,7 @@ TARGET = Target(
     cells=cells(
         "executed", text=("w8a8", "w4", "w8", "f16", "f32"), graphs=("w8", "w8a8", "f16", "f32")
     ),
-    text=DecoderBackend(
-        _compile_text, schemes=PORTABLE_SCHEMES, idle={"block_size"}, states={"full", "window"}
-    ),
+    text=stateful_backend(_write_decoder, states={"full", "window"}, fixed_context=True),
     graphs=GraphBackend(
         compile_graph, XnnpackWriter, {"w8a8": (8, 32)}, {"f16": half_elsewhere}, TRANSLATED
     ),

@@ -22,7 +22,7 @@ from edgekit_converters.emitters.pytorch.decoder import TorchDecoder
 from edgekit_converters.emitters.pytorch.graph import TorchGraph
 from edgekit_converters.models.stored_decoder import StoredDecoder, Weight
 from edgekit_converters.quantizers.formats import BlockMatrix, FloatMatrix
-from edgekit_converters.quantizers.rows import EIGHT_BITS, round_rows
+from edgekit_converters.quantizers.rows import row_matrix
 from edgekit_converters.recipe import DecoderSettings
 from edgekit_converters.targets.litert.weights import FlatModel
 
@@ -67,8 +67,7 @@ def _as_half(rows: Array) -> Weight | None:
 
 def _if_on_a_grid(rows: Array) -> Weight | None:
     """The converter has reordered our rounded weights, and may have scaled their rows."""
-    codes, scales = round_rows(rows, EIGHT_BITS)
-    matrix = BlockMatrix(codes[:, None], scales[:, None], 8, rows.shape[1], per_row=True)
+    matrix = row_matrix(rows)
     return matrix if (np.abs(matrix.weight - rows) <= 0.01 * matrix.scales).all() else None
 
 

@@ -127,10 +127,8 @@ class FlatModel:
             plain = bias in ([], [-1]) and not operator.builtinOptions.fusedActivationFunction
             if plain and len(ranks) == 1 and graph.tensors[left].type == _TYPES.FLOAT32:
                 operator.opcodeIndex = self._code(_OPS.BATCH_MATMUL, 1)
-                operator.inputs, operator.builtinOptions = (
-                    [left, right],
-                    schema.BatchMatMulOptionsT(),
-                )
+                operator.inputs = [left, right]
+                operator.builtinOptions = schema.BatchMatMulOptionsT()
                 operator.builtinOptionsType = schema.BuiltinOptions.BatchMatMulOptions
                 operator.builtinOptions.adjY = True
 

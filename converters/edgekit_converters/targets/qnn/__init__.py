@@ -1,20 +1,39 @@
-"""The split graph, with its NPU parts compiled ahead of time for a Qualcomm chip."""
+"""A split decoder or a whole classifier, compiled ahead of time for a Qualcomm NPU."""
 
 from dataclasses import replace
 from pathlib import Path
 
 from edgekit.blocks.linear import Linear
+from edgekit.bundle.manifest import Part
+from edgekit.files.workspace import Workspace
 from edgekit_converters.calibration.decoder_statistics import walk
 from edgekit_converters.calibration.sensitivity import MatrixScheme
+from edgekit_converters.emitters.onnx.graph_file import save_graph
+from edgekit_converters.recipe import Recipe
 from edgekit_converters.schemes.decoder import DecoderConversion
-from edgekit_converters.targets import Capability, Compiled, DecoderBackend, Target, cells, cpu, npu
+from edgekit_converters.schemes.graph import QuantizedGraph
+from edgekit_converters.targets import (
+    Capability,
+    Compiled,
+    DecoderBackend,
+    GraphBackend,
+    Target,
+    cells,
+    cpu,
+    npu,
+)
 from edgekit_converters.targets.qnn import toolchain
-from edgekit_converters.targets.qnn.chips import SOCS
-from edgekit_converters.targets.qnn.graphs import BACKEND
 from edgekit_converters.targets.qnn.products import QdqProduct, Ranges
 
+#: The chips that the compiler knows, and its settings for each.
+SOCS = {
+    "8gen2": {"soc_model": "43", "htp_arch": "73"},
+    "8gen3": {"soc_model": "57", "htp_arch": "75"},
+    "8elite": {"soc_model": "69", "htp_arch": "79"},
+}
 # The emulator is some hundred times slower than the CPU.
 _EMULATED_TOKENS = 512
+_EMULATED_MACS = 1.5e11  # About two minutes.
 
 
 def _measure_ranges(job: DecoderConversion, scheme: MatrixScheme) -> dict[str, Ranges]:
@@ -27,21 +46,30 @@ def _measure_ranges(job: DecoderConversion, scheme: MatrixScheme) -> dict[str, R
     return {linear.name: ranges.done() for linear, ranges in seen}
 
 
+def _compiled(part: Part, chip: dict[str, str]) -> Part:
+    """Describes a part once the compiler has made one operator of its graph."""
+    placed = {"runtime": "onnxruntime-qnn", "processor": "npu", "files": part.files[:1]}
+    compiled = {"ops": {"EPContext": 1}, "verification": "emulated", "settings": chip}
+    return part.model_copy(update=placed | compiled)
+
+
+def _compile_graph(made: QuantizedGraph, recipe: Recipe, work: Workspace) -> Part:
+    part, chip = save_graph(made.model, work.scratch), SOCS[str(recipe.soc)]
+    toolchain.compile_graphs([work.scratch / part.files[0]], chip, work.bundle)
+    return _compiled(part, chip)
+
+
 def _compile(job: DecoderConversion, scheme: MatrixScheme, folder: Path) -> Compiled:
     ranges, scratch = _measure_ranges(job, scheme), job.scratch.folder
     split = npu.compile_split(
-        job,
-        scheme,
-        folder,
-        lambda _, linear, matrix: QdqProduct(matrix, ranges[linear.name], scratch),
+        job, scheme, folder, lambda _, x, matrix: QdqProduct(matrix, ranges[x.name], scratch)
     )
     chip = SOCS[str(job.settings.soc)]
     graphs = [scratch / part.files[0] for part in split.parts if part.processor == "npu"]
     toolchain.compile_graphs(graphs, chip, folder)
-    compiled = {"ops": {"EPContext": 1}, "verification": "emulated", "settings": chip}
-    parts = [p.model_copy(update=compiled) if p.processor == "npu" else p for p in split.parts]
+    parts = [_compiled(part, chip) if part.processor == "npu" else part for part in split.parts]
     scope = f"all {len(graphs)} NPU subgraphs ran on Qualcomm's x86 emulator, and none on an NPU"
-    return replace(split, parts=parts, scope=scope, fixed_chunk=True)
+    return replace(split, parts=parts, scope=scope)
 
 
 TARGET = Target(
@@ -57,9 +85,15 @@ TARGET = Target(
         cpu.check_model,
         defaults=npu.DEFAULTS,
         states=npu.STATES,
+        fixed_chunk=True,
         tokens_to_verify=lambda parameters: _EMULATED_TOKENS,
     ),
-    graphs=BACKEND,
+    graphs=GraphBackend(
+        _compile_graph,
+        activation_bits={"w8a8": (8, 16), "w8a16": (16, 16)},
+        macs_to_verify=_EMULATED_MACS,
+        scope="the whole graph ran on Qualcomm's x86 emulator, and not on an NPU",
+    ),
     runtimes=("onnxruntime", "onnxruntime-qnn"),
     modules=("onnxruntime_qnn",),
     emulator=toolchain.emulated,
