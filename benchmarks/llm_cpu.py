@@ -17,7 +17,7 @@ from benchmarks.scoring import quality_of, scored_windows
 from benchmarks.timing import Workload, interleaved, ratio
 from edgekit.bundle.folder import open_bundle
 from edgekit.common.host import cpu_name
-from edgekit.llm.decoders.decoder import Decoder
+from edgekit.llm.decoders.chunked import Decoder
 from edgekit.llm.loading import open_decoder
 from edgekit_zoo.checkpoints.checkpoint import Checkpoint, open_checkpoint
 

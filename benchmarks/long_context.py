@@ -19,7 +19,7 @@ from benchmarks.scoring import quality_of, scored_windows
 from benchmarks.targets import WORK, bundle_at
 from edgekit.bundle.folder import open_bundle
 from edgekit.common.arrays import Array
-from edgekit.llm.decoders.decoder import Decoder
+from edgekit.llm.decoders.chunked import Decoder
 from edgekit.llm.decoders.eviction import POLICIES, EvictingDecoder
 from edgekit.llm.loading import open_decoder
 from edgekit.llm.quality import log_softmax

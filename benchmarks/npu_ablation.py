@@ -15,8 +15,7 @@ import numpy as np
 
 import edgekit
 from edgekit.blocks.block import Block
-from edgekit.blocks.mlp import GatedMlp
-from edgekit.blocks.residual import Residual
+from edgekit.blocks.residual import GatedMlp, Residual
 from edgekit.bundle import manifest
 from edgekit.bundle.folder import CompiledDecoder, open_bundle
 from edgekit.common.arrays import Array
@@ -30,7 +29,6 @@ from edgekit_converters.emitters.numpy import float_logits
 from edgekit_converters.evaluation.text import score_window
 from edgekit_converters.models.float_decoder import FloatDecoder
 from edgekit_converters.pipeline import decoder_settings as planning
-from edgekit_converters.pipeline import text_record as describe
 from edgekit_converters.pipeline.cache import Cache
 from edgekit_converters.quantizers.blocks import round_calibrated
 from edgekit_converters.quantizers.formats import Matrix, WeightGrid
@@ -77,7 +75,7 @@ def _fixed_rows(checkpoint: Checkpoint, work: Path) -> Iterator[Row]:
     spec = checkpoint.spec
     settings = planning.settle(Recipe(target="npu", quant="w8a8", rotate=False), TARGET, spec)
     text, largest = (
-        describe.describe_text(checkpoint, settings, spec.max_context),
+        planning.describe_text(checkpoint, settings, spec.max_context),
         dict[str, Array](),
     )
     calibration = planning.read_texts(checkpoint, settings, template_of(text)).calibration

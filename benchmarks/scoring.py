@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from edgekit.common.arrays import Array
-from edgekit.llm.decoders.decoder import Decoder
+from edgekit.llm.decoders.chunked import Decoder
 from edgekit.llm.quality import Quality
 from edgekit_converters.calibration.corpus import Windows, read_corpus
 from edgekit_converters.emitters.numpy import float_logits

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import median, quantiles
 from typing import TypeVar
 
-from edgekit.llm.decoders.decoder import Decoder
+from edgekit.llm.decoders.chunked import Decoder
 from edgekit.llm.session import EncodedPrompt, Session
 from edgekit.runner.text_trials import time_reply
 

@@ -44,24 +44,24 @@ __all__ = [
     "load",
 ]
 
+#: The module of each name that is not loaded yet.
 _HOMES = {
-    "Classifier": "edgekit.tasks.classification",
-    "Prediction": "edgekit.tasks.classification",
-    "Reply": "edgekit.llm.replies",
-    "Segmentation": "edgekit.tasks.segmentation",
-    "Segmenter": "edgekit.tasks.segmentation",
-    "TensorModel": "edgekit.tasks.tensors",
-    "TextModel": "edgekit.tasks.text",
-    "bench": "edgekit_agents.measuring.bench",
-    "convert": "edgekit_converters.pipeline.conversion",
-    "load": "edgekit.loading",
+    "edgekit.llm.replies": ["Reply"],
+    "edgekit.loading": ["load"],
+    "edgekit.tasks.classification": ["Classifier", "Prediction"],
+    "edgekit.tasks.segmentation": ["Segmentation", "Segmenter"],
+    "edgekit.tasks.tensors": ["TensorModel"],
+    "edgekit.tasks.text": ["TextModel"],
+    "edgekit_agents.measuring.bench": ["bench"],
+    "edgekit_converters.pipeline.conversion": ["convert"],
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'edgekit' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(module), name)
+    raise AttributeError(f"module 'edgekit' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -1,16 +1,31 @@
-"""The errors that users see. Each message gives the cause and the way out."""
+"""The errors and warnings that users see. Each message gives the cause and the way out.
 
+A message names an option as Python spells it, in backticks: `context=`, `task="tensors"` or
+`keep=True`. The command line and the server respell those with ``with_flags``.
+"""
+
+import re
+import shlex
+import warnings
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from edgekit.bundle.manifest import Verification
+
+_OPTION = re.compile(r"""`(\w+)=(?:True|(["']?)([^`]*)\2)`""")
 
 
 class EdgekitError(Exception):
     """The work failed."""
 
     exit_code = 1
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Lets an error cross to another process, whatever its constructor takes."""
+        return type(self).__new__, (type(self), *self.args), vars(self)
 
 
 class InputError(EdgekitError, ValueError):
@@ -27,17 +42,12 @@ class ContextOverflowError(InputError):
     """More tokens were asked for than the context holds."""
 
     def __init__(self, tokens: int, context: int, counted_in_part: bool = False) -> None:
-        super().__init__(tokens, context, counted_in_part)
-        self.tokens = tokens
-        self.context = context
-
-    def __str__(self) -> str:
-        amount = f"at least {self.tokens}" if self.args[2] else self.tokens
-        return (
-            f"The input has {amount} tokens, which leaves no room in a context of "
-            f"{self.context}. Shorten it, or load the bundle with a larger context (--context) "
-            "or one that evicts (--kv-budget)."
+        amount = f"at least {tokens}" if counted_in_part else tokens
+        super().__init__(
+            f"The input has {amount} tokens, which leaves no room in a context of {context}. "
+            "Shorten it, load the bundle with a larger `context=`, or let `kv_budget=` evict."
         )
+        self.tokens, self.context = tokens, context
 
 
 class VerificationError(EdgekitError):
@@ -46,13 +56,33 @@ class VerificationError(EdgekitError):
     exit_code = 3
 
     def __init__(self, message: str, verification: "Verification", bundle: Path | None) -> None:
-        super().__init__(message, verification, bundle)
-        self.verification = verification
-        self.bundle = bundle
-
-    def __str__(self) -> str:
-        return str(self.args[0])
+        super().__init__(message)
+        self.verification, self.bundle = verification, bundle
 
 
 class Cancelled(Exception):
     """Raised inside the runtime when a cancel event is set. Users see a finish reason."""
+
+
+def with_flags(message: str, flags: Collection[str] | None = None) -> str:
+    """Respells Python's options as flags. One that is not among ``flags`` is a key of a file."""
+
+    def respelled(option: re.Match[str]) -> str:
+        flag, value = f"--{option[1].replace('_', '-')}", option[3]
+        if flags is None or flag in flags:
+            return f"{flag} {shlex.quote(value)}" if value else flag
+        value = "true" if option[0].endswith("=True`") else value
+        return f"`{option[1]}: {value}`" if value else f"`{option[1]}`"
+
+    return _OPTION.sub(respelled, message)
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, stacklevel=3)
+
+
+@contextmanager
+def without_warnings() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield

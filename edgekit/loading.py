@@ -1,13 +1,14 @@
 """From a bundle's folder to a model that answers."""
 
 import os
-import warnings
 from pathlib import Path
 from typing import Any
 
 from edgekit.bundle.folder import Bundle, open_bundle
 from edgekit.common.host import checked_threads
 from edgekit.engines.engine import with_stand_ins
+from edgekit.errors import warn
+from edgekit.files.schema import changed
 from edgekit.llm.options import LoadOptions
 from edgekit.tasks import task_named
 
@@ -40,16 +41,10 @@ def load(
     Returns:
         By the bundle's task, a ``TextModel``, ``Classifier``, ``Segmenter`` or ``TensorModel``.
     """
-    return open_model(
-        open_to_run(Path(bundle), allow_fallback),
-        threads=threads,
-        context=context,
-        draft=None if draft is None else open_to_run(Path(draft), allow_fallback),
-        prompt_lookup=prompt_lookup,
-        kv_budget=kv_budget,
-        kv_policy=kv_policy,
-        memory_budget=memory_budget,
-    )
+    opened = open_to_run(Path(bundle), allow_fallback)
+    small = None if draft is None else open_to_run(Path(draft), allow_fallback)
+    options = LoadOptions(context, small, prompt_lookup, kv_budget, kv_policy, memory_budget)
+    return open_model(opened, threads, options)
 
 
 def open_to_run(folder: Path, allow_fallback: bool) -> Bundle:
@@ -59,18 +54,14 @@ def open_to_run(folder: Path, allow_fallback: bool) -> Bundle:
     parts, stand_in = with_stand_ins(bundle.manifest.parts)
     if stand_in is None:
         return bundle
-    warnings.warn(f"{folder} falls back to {stand_in.place}.", stacklevel=3)
-    return Bundle(
-        bundle.folder, bundle.manifest.model_copy(update={"parts": parts}), stand_in.place
-    )
+    warn(f"{folder} falls back to {stand_in.place}.")
+    return Bundle(bundle.folder, changed(bundle.manifest, parts=parts), stand_in.place)
 
 
-def open_model(bundle: Bundle, *, threads: int | None = None, **options: Any) -> Any:
+def open_model(bundle: Bundle, threads: int | None, options: LoadOptions) -> Any:
     manifest = bundle.manifest
     if manifest.verification.status == "failed":
-        warnings.warn(f"{bundle.folder} failed its verification and was kept anyway.", stacklevel=3)
+        warn(f"{bundle.folder} failed its verification and was kept anyway.")
     if manifest.source.random_weights:
-        warnings.warn(
-            f"{bundle.folder} has random weights: its answers mean nothing.", stacklevel=3
-        )
-    return task_named(manifest.task).load(bundle, checked_threads(threads), LoadOptions(**options))
+        warn(f"{bundle.folder} has random weights: its answers mean nothing.")
+    return task_named(manifest.task).load(bundle, checked_threads(threads), options)

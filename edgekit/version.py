@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cache
 from importlib import metadata
 
 __version__ = "0.1.0"
@@ -20,3 +21,16 @@ def installed_versions(distributions: Iterable[str]) -> dict[str, str]:
         with suppress(metadata.PackageNotFoundError):
             found[name] = metadata.version(name)
     return found
+
+
+_TOOLS = (
+    *("numpy", "onnx-ir", "onnxruntime", "onnxruntime-qnn", "pillow", "timm", "tokenizers"),
+    *("onnx", "onnxscript", "torch", "torchvision", "transformers", "litert-torch", "ethos-u-vela"),
+    *("ai-edge-litert", "executorch", "coremltools", "mlx", "mlx-lm", "gguf", "llama-cpp-python"),
+    "onnxruntime-ep-webgpu",
+)
+
+
+@cache
+def tool_versions() -> dict[str, str]:
+    return {"edgekit": __version__} | installed_versions(_TOOLS)

@@ -1,7 +1,6 @@
 """What to make: the user's recipe, and the settings that result once defaults fill it in."""
 
 import os
-import warnings
 from collections.abc import Set
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,7 +10,7 @@ from pydantic import BeforeValidator, Field, PositiveInt
 
 from edgekit.bundle.manifest import TaskName
 from edgekit.bundle.vision import Scores
-from edgekit.errors import InputError
+from edgekit.errors import InputError, warn
 from edgekit.files.schema import Lowered, Place, Strict, validate
 from edgekit.files.text import read_text
 from edgekit.files.yaml_documents import Document, parse_document
@@ -128,11 +127,11 @@ class Recipe(GraphOptions, DecoderOptions, QualityOptions, TargetOptions):
 
     def refuse(self, keys: Set[str], kind: str) -> None:
         for key in sorted(keys & self.model_fields_set):
-            raise InputError(f"--{key.replace('_', '-')} has no meaning for {kind}.")
+            raise InputError(f"`{key}=` has no meaning for {kind}.")
 
     def warn_of(self, idle: Set[str], quant: str) -> None:
         for option in sorted(idle & self.model_fields_set):
-            warnings.warn(f"{quant} does not use {option}.", stacklevel=2)
+            warn(f"{quant} does not use {option}.")
 
 
 #: Each is for only some targets.
@@ -190,13 +189,11 @@ def parse_recipe(text: str, name: str) -> dict[str, Any]:
 def recipe_values(given: dict[str, Any], document: Document, place: Place = ()) -> dict[str, Any]:
     """Checks the keys of a recipe where a YAML file has them, so that errors name their line."""
     # A choice among numbers does not take them as text.
-    values = {
-        key: int(value) if key not in _PATH_KEYS and _is_whole_number(value) else value
-        for key, value in given.items()
-    }
+    numbers = {key: int(v) for key, v in given.items() if key not in _PATH_KEYS and _is_number(v)}
+    values = given | numbers
     document.read(Recipe, values, place)
     return values
 
 
-def _is_whole_number(value: object) -> bool:
+def _is_number(value: object) -> bool:
     return isinstance(value, str) and value.isdecimal() and len(value) < 20

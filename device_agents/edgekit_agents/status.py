@@ -24,12 +24,9 @@ Status = Literal[
 
 class DeviceError(EdgekitError):
     def __init__(self, status: Status, message: str) -> None:
-        super().__init__(status, message)
+        super().__init__(message)
         self.status = status
         self.exit_code = 3 if status == "wrong-results" else 1
-
-    def __str__(self) -> str:
-        return str(self.args[1])
 
     @staticmethod
     def of_output(what: str, output: str) -> "DeviceError":

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
+from edgekit.blocks.block import KvCache
 from edgekit.blocks.norms import RmsNorm
 from edgekit.blocks.ops import Ops, T
 from edgekit.blocks.residual import Branch
-from edgekit.blocks.state import KvCache
 from edgekit.bundle.manifest import Rope
 from edgekit.common.arrays import Array
 
@@ -47,6 +47,10 @@ class Attention(Branch):
     @property
     def kv_heads(self) -> int:
         return self.reader.widths[1] // self.head_dim
+
+    @property
+    def rotates_whole_head(self) -> bool:
+        return self.rope is not None and 2 * len(self.rope.frequencies) == self.head_dim
 
     @property
     def state(self) -> KvCache | None:

@@ -1,4 +1,4 @@
-"""What all blocks share: they nest, they name their tensors, and they can load them."""
+"""What all blocks share: they nest, they name and load their tensors, and they declare state."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 import numpy as np
 
 from edgekit.blocks.ops import T
-from edgekit.blocks.state import KvCache, RecurrentState
 from edgekit.common.arrays import Array
 
 Shape = tuple[int, ...]
@@ -16,6 +15,28 @@ Read = Callable[[str], Array]
 
 _Found = TypeVar("_Found", bound="Block")
 _Self = TypeVar("_Self", bound="Block")
+
+
+@dataclass(frozen=True)
+class KvCache:
+    """Keys and values for each token. Going back only forgets the later ones."""
+
+    heads: int
+    head_dim: int
+    #: How many of the latest tokens are read. ``None`` is all of them.
+    window: int | None
+
+    @property
+    def kind(self) -> str:
+        return "window" if self.window else "full"
+
+
+@dataclass(frozen=True)
+class RecurrentState:
+    """An array of a fixed size, which every token overwrites. Going back needs a snapshot."""
+
+    shape: tuple[int, ...]
+    kind = "recurrent"
 
 
 @dataclass(frozen=True)
@@ -48,11 +69,11 @@ class Block:
 
     def rewritten(self: _Self, kind: type[_Found], change: Callable[[_Found], _Found]) -> _Self:
         """A copy in which ``change`` was applied to each block of this kind that it contains."""
-        return self._with_inner(
-            lambda inner: (
-                change(inner) if isinstance(inner, kind) else inner.rewritten(kind, change)
-            )
-        )
+
+        def rewrite(inner: Block) -> Block:
+            return change(inner) if isinstance(inner, kind) else inner.rewritten(kind, change)
+
+        return self._with_inner(rewrite)
 
     def _inner_blocks(self) -> dict[str, "Block"]:
         return {name: value for name, value in vars(self).items() if isinstance(value, Block)}

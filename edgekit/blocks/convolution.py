@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from edgekit.blocks.block import Read, Shape, weights
+from edgekit.blocks.block import Read, RecurrentState, Shape, weights
 from edgekit.blocks.ops import RecurrentOps, T
 from edgekit.blocks.residual import Branch
-from edgekit.blocks.state import RecurrentState
 from edgekit.common.arrays import Array
 
 

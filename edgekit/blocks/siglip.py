@@ -8,10 +8,9 @@ import numpy as np
 from edgekit.blocks.attention import Attention
 from edgekit.blocks.block import Block, Read, Shape
 from edgekit.blocks.linear import Linear
-from edgekit.blocks.mlp import Mlp
 from edgekit.blocks.norms import LayerNorm
 from edgekit.blocks.ops import PictureOps, T
-from edgekit.blocks.residual import Layer, Residual
+from edgekit.blocks.residual import Layer, Mlp, Residual
 
 _MODULE = "model.vision_model"
 _POSITIONS = f"{_MODULE}.embeddings.position_embedding.weight"
@@ -39,9 +38,8 @@ class PatchEmbedding(Block):
 
     def loaded(self, read: Read) -> "PatchEmbedding":
         linear = self.linear.loaded(read)
-        return replace(
-            self, linear=replace(linear, bias=np.asarray(linear.bias) + read(_POSITIONS))
-        )
+        bias = np.asarray(linear.bias) + read(_POSITIONS)
+        return replace(self, linear=replace(linear, bias=bias))
 
 
 @dataclass(frozen=True)
@@ -91,9 +89,8 @@ class Siglip:
         modules = ("model.connector.modality_projection.proj",)
         merged = self.hidden_size * self.shuffle**2
         linear = Linear("connector", modules, merged, (self.token_size,))
-        yield Connector(
-            self._norm(2 * self.layers, "post_layernorm"), linear, self.shuffle, self.side
-        )
+        norm = self._norm(2 * self.layers, "post_layernorm")
+        yield Connector(norm, linear, self.shuffle, self.side)
 
     def _norm(self, number: int, module: str) -> LayerNorm:
         return LayerNorm(f"norms.{number}", f"{_MODULE}.{module}", self.hidden_size, self.epsilon)
@@ -109,9 +106,6 @@ class Siglip:
         out, head_dim = linear("out", width, width, "self_attn.out_proj"), width // self.heads
         attention = Attention(qkv, out, f"encoder.{index}", head_dim, head_dim**-0.5, causal=False)
         up, down = linear("up", width, inner, "mlp.fc1"), linear("down", inner, width, "mlp.fc2")
-        return Layer(
-            Residual(self._norm(2 * index, f"{prefix}.layer_norm1"), attention),
-            Residual(
-                self._norm(2 * index + 1, f"{prefix}.layer_norm2"), Mlp(up, down, "gelu_tanh")
-            ),
-        )
+        first = self._norm(2 * index, f"{prefix}.layer_norm1")
+        second = self._norm(2 * index + 1, f"{prefix}.layer_norm2")
+        return Layer(Residual(first, attention), Residual(second, Mlp(up, down, "gelu_tanh")))

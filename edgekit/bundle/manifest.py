@@ -7,7 +7,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 from edgekit.bundle.record import BundlePath, Record, Sha256
 from edgekit.bundle.vision import Classes, Preprocess, Probe, Tiling
 from edgekit.errors import BundleError
-from edgekit.files.schema import validate
+from edgekit.files.schema import changed, validate
 
 FORMAT_VERSION = 1
 MANIFEST_NAME = "edgekit.json"
@@ -60,7 +60,7 @@ class Part(Record):
     estimates: dict[str, float] = {}
 
     def with_settings(self, **settings: str) -> "Part":
-        return self.model_copy(update={"settings": self.settings | settings})
+        return changed(self, settings=self.settings | settings)
 
     @property
     def is_stateful(self) -> bool:

@@ -7,23 +7,26 @@ from typing import Any
 
 import click
 
-from edgekit.cli.command import Command, keep_on_failure, print_json
-from edgekit.cli.generation import MAX_PROMPT_BYTES, answer, generation_options
+from edgekit.cli.command import (
+    Command,
+    bundle_argument,
+    in_command_words,
+    keep_on_failure,
+    print_json,
+    say,
+)
+from edgekit.cli.generation import MAX_PROMPT_BYTES, answer, generation_options, opening_messages
 from edgekit.cli.loading import load_with
 from edgekit.errors import InputError
 
 
 @click.command(cls=Command)
-@click.argument("bundle", type=click.Path(path_type=Path))
+@bundle_argument
 @generation_options
 def chat(
-    bundle: Path,
-    images: tuple[Path, ...],
-    system: str | None,
-    as_json: bool,
-    **options: Any,
+    bundle: Path, images: tuple[Path, ...], system: str | None, as_json: bool, **options: Any
 ) -> None:
-    """Hold a conversation that keeps its KV cache.
+    """Chat with a language model in the terminal.
 
     Each line is a message. /reset starts over, and /exit or Ctrl-D leaves. Ctrl-C stops a reply.
     /image FILE adds a picture to the next message.
@@ -36,9 +39,7 @@ def chat(
         raise InputError("This model takes no pictures.")
     model = load_with(opened, options)
     pictures = list(map(str, images))
-    opening: list[dict[str, Any]] = (
-        [] if system is None else [{"role": "system", "content": system}]
-    )
+    opening = opening_messages(system)
     messages, replies = list(opening), []
     for line in _lines(prompt="" if as_json else "> "):
         if line == "/exit":
@@ -57,7 +58,7 @@ def chat(
         except InputError as error:
             if not sys.stdin.isatty():
                 raise
-            click.echo(f"{error} /reset starts over.", err=True)
+            say(f"{in_command_words(str(error))} /reset starts over.")
             continue
         messages = [*asked, {"role": "assistant", "content": reply.text}]
         replies.append(asdict(reply))

@@ -5,12 +5,13 @@ import traceback
 import warnings
 from collections.abc import Callable
 from functools import reduce
+from pathlib import Path
 from threading import Event
 from typing import Any
 
 import click
 
-from edgekit.errors import EdgekitError
+from edgekit.errors import EdgekitError, with_flags
 
 INTERRUPTED = 130
 
@@ -22,6 +23,11 @@ _PARTIAL = "edgekit.partial"
 
 def print_json(value: dict[str, Any]) -> None:
     click.echo(json.dumps(value, indent=2, allow_nan=False))
+
+
+def say(news: str) -> None:
+    """Prints a line for people on standard error, which leaves standard output to the result."""
+    click.echo(printable(news), err=True)
 
 
 def keep_on_failure(keys: dict[str, Any]) -> None:
@@ -51,7 +57,8 @@ class Command(click.Command):
             if debug:
                 traceback.print_exc()
             message, exit_code = _explain(error)
-            click.echo(f"Error: {printable(message)}", err=True)
+            message = in_command_words(message)
+            say(f"Error: {message}")
             if ctx.params["as_json"]:
                 print_json({"error": message, **ctx.meta.get(_PARTIAL, {})})
             ctx.exit(exit_code)
@@ -70,7 +77,14 @@ def _explain(error: BaseException) -> tuple[str, int]:
 
 
 def _show_warning(message: Warning | str, *details: Any, **named: Any) -> None:
-    click.echo(f"Warning: {printable(str(message))}", err=True)
+    say(f"Warning: {in_command_words(str(message))}")
+
+
+def in_command_words(message: str) -> str:
+    """Respells the Python options in a message as the running command's flags."""
+    context = click.get_current_context(silent=True)  # Other threads have none.
+    options = context.command.params if context else []
+    return with_flags(message, {flag for option in options for flag in option.opts})
 
 
 def printable(text: str) -> str:
@@ -88,9 +102,14 @@ def together(*options: Decorator) -> Decorator:
     return lambda callback: reduce(lambda inner, option: option(inner), options[::-1], callback)
 
 
+PATH = click.Path(path_type=Path)
+bundle_argument: Decorator = click.argument("bundle", type=PATH)
+device_option: Decorator = click.option(
+    "--device", default="local", help="Run on local, ssh://USER@HOST, adb://SERIAL or ios://UDID."
+)
 fallback_option: Decorator = click.option(
-    "--allow-fallback", is_flag=True, help="Without the bundle's processor, use the CPU."
+    "--allow-fallback", is_flag=True, help="Use the CPU if the bundle's GPU or NPU is absent."
 )
 threads_option: Decorator = click.option(
-    "--threads", type=int, help="CPU threads.  [default: one per core, at most 8]"
+    "--threads", type=int, help="CPU threads to use.  [default: one per core, at most 8]"
 )

@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from edgekit.cli.command import Command, print_json
+from edgekit.cli.command import Command, bundle_argument, print_json
+from edgekit.cli.terminal import megabytes, print_table, verification_rows
+from edgekit.common.units import counted
 from edgekit.errors import InputError
 
 if TYPE_CHECKING:
@@ -17,14 +19,16 @@ _PLACEMENT = {"processor", "ops", "partitions", "ops_outside", "estimates"}
 
 
 @click.command(cls=Command)
-@click.argument("bundle", type=click.Path(path_type=Path))
-@click.option("--layers", is_flag=True, help="List each matrix's storage and outliers.")
-@click.option("--parts", is_flag=True, help="List each part and its processor.")
+@bundle_argument
+@click.option("--layers", is_flag=True, help="List how each weight matrix is stored.")
+@click.option("--parts", is_flag=True, help="List each compiled graph and its processor.")
 @click.option("--context", type=click.IntRange(2), help="Predict memory for this many tokens.")
 def inspect(bundle: Path, layers: bool, parts: bool, context: int | None, as_json: bool) -> None:
-    """Check a bundle's hashes and describe it."""
+    """Check a bundle's hashes and describe it.
+
+    KL is the KL divergence of its probabilities from the float model's: 0 is equal.
+    """
     from edgekit.bundle.folder import open_bundle
-    from edgekit.cli.terminal import print_table
     from edgekit.llm.memory import predict_memory
 
     opened = open_bundle(bundle)
@@ -35,77 +39,56 @@ def inspect(bundle: Path, layers: bool, parts: bool, context: int | None, as_jso
             raise InputError(f"This model's context is at most {text.max_context_length} tokens.")
         memory = predict_memory(opened, context or text.context_length)
     if as_json:
-        placement = [
-            {"part": part.name, **part.model_dump(include=_PLACEMENT)} for part in manifest.parts
-        ]
-        print_json(
-            {
-                "bundle": str(bundle),
-                "size_bytes": opened.size_bytes,
-                "placement": placement,
-                "predicted_memory": memory and vars(memory),
-                **manifest.model_dump(mode="json"),
-            }
-        )
+        placement = [{"part": p.name, **p.model_dump(include=_PLACEMENT)} for p in manifest.parts]
+        found = {"bundle": str(bundle), "size_bytes": opened.size_bytes, "placement": placement}
+        predicted = {"predicted_memory": memory and vars(memory)}
+        print_json(found | predicted | manifest.model_dump(mode="json"))
         return
     print_table([*_summary(opened), *([_memory_row(memory)] if memory else [])])
     if layers:
         click.echo()
-        print_table(
-            (
-                (
-                    layer.name,
-                    "{} x {}".format(*layer.shape),
-                    _storage(layer),
-                    len(layer.hot_channels),
-                    "" if layer.outlier_ratio is None else f"{layer.outlier_ratio:,.1f}",
-                )
-                for layer in manifest.layers
-            ),
-            header=("Layer", "Shape", "Stored as", "Hot channels", "Largest input / range"),
-        )
+        header = "Layer", "Shape", "Stored as", "Hot channels", "Largest input / range"
+        print_table(map(_layer_row, manifest.layers), header)
     if parts:
         click.echo()
-        print_table(
-            ((p.name, p.processor, ", ".join(p.ops)) for p in manifest.parts),
-            header=("Part", "Processor", "Operators"),
-        )
+        rows = ((part.name, part.processor, ", ".join(part.ops)) for part in manifest.parts)
+        print_table(rows, header=("Part", "Processor", "Operators"))
 
 
-def _summary(bundle: "Bundle") -> list[tuple[str, str]]:
-    from edgekit.cli.terminal import megabytes, verification_rows
+def _layer_row(layer: "LayerRecord") -> tuple[object, ...]:
+    shape = "{} x {}".format(*layer.shape)
+    ratio = "" if layer.outlier_ratio is None else f"{layer.outlier_ratio:,.1f}"
+    return layer.name, shape, _storage(layer), len(layer.hot_channels), ratio
+
+
+def _summary(bundle: "Bundle") -> Iterator[tuple[str, str]]:
 
     manifest = bundle.manifest
     kinds = Counter(map(_storage, manifest.layers))
     hot = [len(layer.hot_channels) for layer in manifest.layers if layer.hot_channels]
     places = Counter((p.processor, p.runtime, p.min_runtime_version) for p in manifest.parts)
-    return [
-        ("Source", _origin(manifest.source)),
-        ("Licence", manifest.source.license or "not stated"),
-        ("Target", f"{manifest.target}, {manifest.quant}"),
-        ("Files", f"{len(manifest.files)}, {megabytes(bundle.size_bytes)}, all hashes match"),
-        *(_text_rows(manifest.text) if manifest.text else _graph_rows(manifest)),
-        ("Matrices", "\n".join(f"{count} as {kind}" for kind, count in kinds.most_common())),
-        *([("Hot channels", f"{sum(hot):,} in {len(hot)} matrices")] if hot else []),
-        *(
-            (
-                "Runs" if processor == "auto" else f"On the {processor}",
-                f"{count} of the parts, for {runtime} {version} or later",
-            )
-            for (processor, runtime, version), count in places.items()
-        ),
-        *(row for part in manifest.parts for row in _placement_rows(part)),
-        *verification_rows(manifest.verification),
-    ]
+    yield "Source", _origin(manifest.source)
+    yield "Licence", manifest.source.license or "not stated"
+    yield "Target", f"{manifest.target}, {manifest.quant}"
+    yield "Files", f"{len(manifest.files)}, {megabytes(bundle.size_bytes)}, all hashes match"
+    yield from _text_rows(manifest.text) if manifest.text else _graph_rows(manifest)
+    yield "Matrices", "\n".join(f"{count} as {kind}" for kind, count in kinds.most_common())
+    if hot:
+        yield "Hot channels", f"{sum(hot):,} in {len(hot)} matrices"
+    for (processor, runtime, version), count in places.items():
+        where = "a processor that it chooses" if processor == "auto" else f"the {processor.upper()}"
+        yield "Runtime", f"{runtime} {version} or later runs {counted(count, 'part')} on {where}"
+    for part in manifest.parts:
+        yield from _placement_rows(part)
+    yield from verification_rows(manifest.verification)
 
 
 def _memory_row(memory: "Memory") -> tuple[str, str]:
-    from edgekit.cli.terminal import megabytes
     from edgekit.llm.memory import UNPREDICTED
 
     cache = f"{megabytes(memory.kv_cache_bytes)} of KV cache for {memory.context:,} tokens"
     if memory.peak_bytes is None:
-        return "Predicted memory", f"{cache}. As for the peak, {UNPREDICTED}."
+        return "Predicted memory", f"{cache}. The peak is unknown: {UNPREDICTED}."
     return "Predicted memory", f"{memory.peak_bytes / 1e6:,.0f} MB at its peak, with {cache}"
 
 
@@ -114,7 +97,7 @@ def _placement_rows(part: "Part") -> Iterator[tuple[str, str]]:
         yield "Partitions", str(part.partitions)
     if part.ops_outside is not None:
         named = ", ".join(f"{count} {kind}" for kind, count in part.ops_outside.items())
-        yield "Left outside", named or "no operator"
+        yield "Not accelerated", named or "no operator"
     for name, figure in part.estimates.items():
         yield "Estimate", f"{name} {figure:,.10g}"
 
@@ -131,10 +114,8 @@ def _text_rows(text: "Text") -> Iterator[tuple[str, str]]:
 
 def _graph_rows(manifest: "Manifest") -> Iterator[tuple[str, str]]:
     yield "Task", manifest.task
-    for title, ports in (
-        ("Input", manifest.parts[0].inputs),
-        ("Output", manifest.parts[0].outputs),
-    ):
+    part = manifest.parts[0]
+    for title, ports in (("Input", part.inputs), ("Output", part.outputs)):
         yield from ((title, f"{port.name}: {port.dtype} {port.shape}") for port in ports)
     if p := manifest.preprocess:
         steps = "{} {} x {}, {}; crop to {} x {}".format(p.fit, *p.resize, p.filter, *p.size)
@@ -148,7 +129,8 @@ def _origin(source: "Source") -> str:
     name = source.name + (f" at {source.revision[:10]}" if source.revision else "")
     if source.base:
         return f"{name}, merged into {_origin(source.base)}"
-    return f"{name} ({source.architecture}){', with random weights' * source.random_weights}"
+    weights = ", with random weights" if source.random_weights else ""
+    return f"{name} ({source.architecture}){weights}"
 
 
 def _storage(layer: "LayerRecord") -> str:

@@ -1,21 +1,20 @@
 """The options of every verb that loads a model to use it."""
 
-from pathlib import Path
+from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from edgekit.cli.command import fallback_option, threads_option, together
+from edgekit.cli.command import PATH, fallback_option, threads_option, together
 
 if TYPE_CHECKING:
     from edgekit.bundle.folder import Bundle
 
-_KEYS = ("threads", "context", "prompt_lookup", "kv_budget", "kv_policy", "memory_budget")
 
 speedup_options = together(
     click.option(
         "--draft",
-        type=click.Path(path_type=Path),
+        type=PATH,
         help="A smaller bundle with the same vocabulary. It guesses tokens that the model "
         "checks in one step, which can speed up decoding.",
     ),
@@ -53,8 +52,10 @@ loading_options = together(
 
 def load_with(bundle: "Bundle", options: dict[str, Any]) -> Any:
     """Takes the loading options out of ``options``."""
+    from edgekit.llm.options import LoadOptions
     from edgekit.loading import open_model, open_to_run
 
-    draft, allow_fallback = options.pop("draft"), options.pop("allow_fallback")
-    chosen = {key: options.pop(key) for key in _KEYS}
-    return open_model(bundle, draft=draft and open_to_run(draft, allow_fallback), **chosen)
+    chosen = {field.name: options.pop(field.name) for field in fields(LoadOptions)}
+    allow_fallback, draft = options.pop("allow_fallback"), chosen["draft"]
+    chosen["draft"] = draft and open_to_run(draft, allow_fallback)
+    return open_model(bundle, options.pop("threads"), LoadOptions(**chosen))

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -81,7 +82,7 @@ def print_arrays(
     output: Path | None,
     as_json: bool,
 ) -> None:
-    if len(images) + bool(inputs) != 1:
+    if len(images) != (0 if inputs else 1):
         raise InputError("Give arrays with --input FILE.npz or NAME=FILE.npy, or one --image.")
     if output:
         check_writable(output, ARRAYS)
@@ -92,13 +93,9 @@ def print_arrays(
         described = {name: _described(array) for name, array in arrays.items()}
         print_json({"outputs": described, "output": output and str(output)})
         return
-    print_table(
-        (
-            (name, array.dtype, list(array.shape), np.array2string(array.ravel(), threshold=8))
-            for name, array in arrays.items()
-        ),
-        header=("Output", "Type", "Shape", "Values"),
-    )
+    shown = partial(np.array2string, threshold=8)
+    rows = ((name, a.dtype, list(a.shape), shown(a.ravel())) for name, a in arrays.items())
+    print_table(rows, header=("Output", "Type", "Shape", "Values"))
 
 
 def _read_inputs(model: TensorModel, inputs: Sequence[str]) -> dict[str, Array]:

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
-from edgekit.cli.command import INTERRUPTED, Command, print_json
-from edgekit.cli.generation import MAX_PROMPT_BYTES, answer, generation_options
+from edgekit.cli.command import INTERRUPTED, PATH, Command, bundle_argument, print_json
+from edgekit.cli.generation import MAX_PROMPT_BYTES, answer, generation_options, opening_messages
 from edgekit.cli.loading import load_with
 from edgekit.errors import InputError
 from edgekit.files.text import decode_text, read_at_most
@@ -16,17 +16,16 @@ if TYPE_CHECKING:
     from edgekit.tasks import Task
     from edgekit.tasks.text import TextModel
 
-_PATH = click.Path(path_type=Path)
 
 _FOR_ALL = {"bundle", "prompt", "images", "threads", "allow_fallback", "as_json", "debug"}
 
 
 @click.command(cls=Command)
-@click.argument("bundle", type=_PATH)
+@bundle_argument
 @click.argument("prompt", required=False)
 @click.option("--raw", is_flag=True, help="Continue PROMPT as plain text, with no chat template.")
-@click.option("--input", "inputs", multiple=True, help="Arrays: FILE.npz or NAME=FILE.npy.")
-@click.option("-o", "--output", type=_PATH, help="The folder for masks, or an .npz for arrays.")
+@click.option("--input", "inputs", multiple=True, help="Input arrays: FILE.npz or NAME=FILE.npy.")
+@click.option("-o", "--output", type=PATH, help="The folder for masks, or an .npz for arrays.")
 @generation_options
 def run(
     bundle: Path,
@@ -36,7 +35,7 @@ def run(
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Print one answer, label pictures, or run arrays through a model.
+    """Answer one prompt, label pictures, or run arrays through a model.
 
     PROMPT is a user message. Without it, the message is read from standard input.
     """
@@ -83,18 +82,11 @@ def _piped_prompt() -> str:
 
 
 def _answer(
-    model: "TextModel",
-    prompt: str,
-    as_json: bool,
-    system: str | None,
-    **options: Any,
+    model: "TextModel", prompt: str, as_json: bool, system: str | None, **options: Any
 ) -> None:
     if system is not None and options["raw"]:
         raise InputError("--system needs the chat template, which --raw turns off.")
-    messages: list[dict[str, Any]] = [
-        {"role": "system", "content": system},
-        {"role": "user", "content": prompt},
-    ]
+    messages = [*opening_messages(system), {"role": "user", "content": prompt}]
     reply = answer(model, prompt if system is None else messages, options, echo=not as_json)
     if as_json:
         print_json(asdict(reply))

@@ -5,32 +5,27 @@ from typing import Any
 
 import click
 
-from edgekit.cli.command import Command, print_json, printable
+from edgekit.cli.command import Command, bundle_argument, print_json, printable
 from edgekit.cli.loading import load_with, loading_options
 from edgekit.errors import InputError
 
+_QUEUE = "How many requests may wait while one runs."
 
-@click.command(cls=Command)
-@click.argument("bundle", type=click.Path(path_type=Path))
-@click.option("--host", default="127.0.0.1", show_default=True, help="Any other needs a key.")
-@click.option("--port", default=8000, show_default=True, type=click.IntRange(0, 65535))
-@click.option("--api-key", envvar="EDGEKIT_API_KEY", help="Better: set EDGEKIT_API_KEY.")
+
+@click.command(cls=Command, context_settings={"show_default": True})
+@bundle_argument
+@click.option("--host", default="127.0.0.1", help="The address to listen on. Others need a key.")
+@click.option("--port", default=8000, type=click.IntRange(0, 65535), help="The port to listen on.")
 @click.option(
-    "--queue",
-    default=16,
-    show_default=True,
-    type=click.IntRange(0, 1024),
-    help="How many requests may wait while one runs.",
+    "--api-key",
+    envvar="EDGEKIT_API_KEY",
+    show_envvar=True,
+    help="Clients must send it. Prefer the variable.",
 )
+@click.option("--queue", default=16, type=click.IntRange(0, 1024), help=_QUEUE)
 @loading_options
 def serve(
-    bundle: Path,
-    host: str,
-    port: int,
-    api_key: str | None,
-    queue: int,
-    as_json: bool,
-    **options: Any,
+    bundle: Path, host: str, port: int, api_key: str | None, as_json: bool, **options: Any
 ) -> None:
     """Answer OpenAI's chat completions over HTTP."""
     import uvicorn
@@ -55,7 +50,7 @@ def serve(
         raise InputError(f"Cannot listen on {host} at --port {port}: {cause}.") from error
     with listener:
         name = opened.folder.resolve().name
-        app = application(load_with(opened, options), name, api_key, queue)
+        app = application(load_with(opened, options), name, api_key, options["queue"])
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/v1"
         if as_json:
             print_json({"url": url, "model": name})

@@ -1,18 +1,15 @@
-"""Tables and progress bars for people."""
+"""Tables and progress bars for people. ``rich`` loads on first use, so that help is instant."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from time import monotonic
+from typing import TYPE_CHECKING
 
-import click
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
-from rich.table import Table
-from rich.text import Text
-
-from edgekit.bundle.manifest import Verification
-from edgekit.cli.command import printable
+from edgekit.cli.command import printable, say
 from edgekit.common.progress import reporter
+
+if TYPE_CHECKING:
+    from edgekit.bundle.manifest import Verification
 
 #: A stage that lasts says how far it is this often, where there are no bars.
 _SILENCE_S = 30
@@ -20,6 +17,10 @@ _SILENCE_S = 30
 
 def print_table(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) -> None:
     """Without a header, the rows are pairs of a label and a value."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
     table = Table(box=None, pad_edge=False, show_header=bool(header))
     for index, title in enumerate(header or ("", "")):
         table.add_column(title, overflow="fold", style="bold" if index == 0 else None)
@@ -36,6 +37,9 @@ def print_table(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) ->
 @contextmanager
 def progress_bars() -> Iterator[None]:
     """Shows the stages that the library reports: as bars on a terminal, and otherwise as lines."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
+
     console = Console(stderr=True)
     columns = (TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn())
     bars = Progress(*columns, console=console, transient=True, refresh_per_second=2)
@@ -49,13 +53,13 @@ def progress_bars() -> Iterator[None]:
 
     said_at_s: dict[str, float] = {}
 
-    def say(stage: str, done: int, total: int) -> None:
+    def tell(stage: str, done: int, total: int) -> None:
         is_new = stage not in said_at_s
         if is_new or monotonic() - said_at_s[stage] >= _SILENCE_S:
             said_at_s[stage] = monotonic()
-            click.echo(printable(stage if is_new else f"{stage}: {done} of {total}"), err=True)
+            say(stage if is_new else f"{stage}: {done} of {total}")
 
-    token = reporter.set(draw if console.is_terminal else say)
+    token = reporter.set(draw if console.is_terminal else tell)
     try:
         yield
     finally:
@@ -68,7 +72,7 @@ def megabytes(size_bytes: int) -> str:
     return f"{size_bytes / 1e6:,.1f} MB"
 
 
-def verification_rows(verification: Verification) -> list[tuple[str, str]]:
+def verification_rows(verification: "Verification") -> list[tuple[str, str]]:
     v = verification
     counts = ((v.tokens, "tokens"), (v.samples, "samples"))
     amount = " and ".join(f"{count:,} {unit}" for count, unit in counts if count)

@@ -1,4 +1,4 @@
-"""Facts about the machine that this process runs on."""
+"""Facts about the machine that this process runs on, and where its cache lies."""
 
 import ipaddress
 import os
@@ -76,3 +76,13 @@ def peak_rss_bytes() -> int | None:
 
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return None
+
+
+def cache_root() -> Path:
+    base = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "edgekit")
+    return Path(os.environ.get("EDGEKIT_CACHE") or base).expanduser().absolute()
+
+
+def cache_folder(name: str) -> Path:
+    (folder := cache_root() / name).mkdir(parents=True, exist_ok=True)
+    return folder

@@ -26,3 +26,8 @@ def parse_amount(text: str, units: dict[str, float], name: str) -> float:
             f"{name} needs a number above 0 and a unit ({', '.join(units)}), not {text!r}."
         )
     return float(found[1]) * factors[found[2]]
+
+
+def counted(count: int, noun: str) -> str:
+    """Returns such a text as "1 file" or "3 files"."""
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"

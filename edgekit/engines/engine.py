@@ -9,6 +9,7 @@ from edgekit.bundle.manifest import Method, Part
 from edgekit.common.arrays import Array
 from edgekit.common.plugins import load_plugin
 from edgekit.errors import BundleError, EdgekitError
+from edgekit.files.schema import changed
 
 
 class Engine(Protocol):
@@ -75,16 +76,15 @@ def with_stand_ins(parts: list[Part]) -> tuple[list[Part], StandIn | None]:
     for part in parts:
         if (missing := missing_processor_of(part)) and missing.stand_in:
             used = missing.stand_in
-            part = part.model_copy(update={"runtime": used.runtime})
+            part = changed(part, runtime=used.runtime)
         usable.append(part)
     return usable, used
 
 
 def open_engine(folder: Path, part: Part, *, threads: int) -> Engine:
     if missing := missing_processor_of(part):
-        other = (
-            f" --allow-fallback runs it on {missing.stand_in.place}." if missing.stand_in else ""
-        )
+        stand_in = missing.stand_in
+        other = f" `allow_fallback=True` runs it on {stand_in.place}." if stand_in else ""
         raise BundleError(f"{folder} needs {missing.needed}.{other}")
     engine = load_plugin("engine", part.runtime, BundleError)
     with FailingAs(BundleError, f"Cannot load {folder / part.files[0]}"):

@@ -1,6 +1,5 @@
 """ExecuTorch."""
 
-import warnings
 from collections.abc import Mapping
 from functools import cache
 from importlib import import_module
@@ -12,7 +11,8 @@ from edgekit.common.arrays import Array
 from edgekit.common.plugins import need
 from edgekit.engines.chatter import without_chatter
 from edgekit.engines.engine import MissingProcessor, StandIn
-from edgekit.errors import EdgekitError
+from edgekit.errors import EdgekitError, warn
+from edgekit.files.schema import changed
 
 _BACKENDS = {"vulkan": "VulkanBackend", "coreml": "CoreMLBackend"}
 _CHATTER = rb"^\[(cpuinfo_utils|threadpool)\.cpp|register_constant\(\) on Enum"
@@ -28,12 +28,11 @@ def _runtime() -> Any:
 def _use_threads(threads: int) -> None:
     """A process has one pool, and replacing it would pull it from under the loaded programs."""
     if not _pool_sizes:
-        import_module("executorch.extension.pybindings.portable_lib")._unsafe_reset_threadpool(
-            threads
-        )
+        library = import_module("executorch.extension.pybindings.portable_lib")
+        library._unsafe_reset_threadpool(threads)
         _pool_sizes.append(threads)
     elif _pool_sizes != [threads]:
-        warnings.warn(f"ExecuTorch keeps its first {_pool_sizes[0]} threads.", stacklevel=2)
+        warn(f"ExecuTorch keeps its first {_pool_sizes[0]} threads.")
 
 
 class ExecuTorchEngine:
@@ -52,9 +51,10 @@ class ExecuTorchEngine:
             self._method = self._program.load_method("forward")._method
         meta = self._method.method_meta()
         self._views: list[tuple[str, Array]] = []
-        self._outputs_stay = not part.is_stateful and all(
+        planned = (
             meta.output_tensor_meta(n).is_memory_planned() for n in range(meta.num_outputs())
         )
+        self._outputs_stay = not part.is_stateful and all(planned)
 
     @staticmethod
     def missing_processor(part: Part) -> MissingProcessor | None:
@@ -78,5 +78,5 @@ class ExecuTorchEngine:
 
 
 def open_twin(folder: Path, part: Part, *, threads: int) -> ExecuTorchEngine:
-    twin = part.model_copy(update={"files": part.files[-1:], "processor": "cpu"})
+    twin = changed(part, files=part.files[-1:], processor="cpu")
     return ExecuTorchEngine(folder, twin, threads=threads)

@@ -54,11 +54,7 @@ class GpuEngine(OnnxRuntimeEngine):
         if not hasattr(self._session, "get_provider_graph_assignment_info"):
             return None
         pieces = self._session.get_provider_graph_assignment_info()
-        outside = Counter(
-            node.op_type
-            for piece in pieces
-            if piece.ep_name != self.provider
-            for node in piece.get_nodes()
-        )
+        others = (piece for piece in pieces if piece.ep_name != self.provider)
+        outside = Counter(node.op_type for piece in others for node in piece.get_nodes())
         own = sum(piece.ep_name == self.provider for piece in pieces)
         return own if self.compiles else None if outside else 1, dict(outside.most_common())

@@ -85,9 +85,8 @@ class _Signature:
 
     def run(self, inputs: Mapping[str, Array]) -> None:
         if (rows := len(inputs["logit_rows"])) != len(self["logit_rows"]):
-            kept = {
-                cache: self[cache][:, : inputs["first_slot"][0]].copy() for cache in self.caches
-            }
+            in_use = inputs["first_slot"][0]
+            kept = {cache: self[cache][:, :in_use].copy() for cache in self.caches}
             shape = np.array([rows], np.int32)
             self._native.ResizeInputTensor(self._tensors["logit_rows"], shape, False, self._graph)
             self._native.AllocateTensors(self._graph)
@@ -111,7 +110,7 @@ class _Decoder:
     def compute(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         count, first = len(inputs["token_ids"]), int(inputs["first_slot"][0])
         with FailingAs(EdgekitError, "LiteRT failed"):
-            used = self._signatures[count > 1]
+            used = self._signatures[1 if count > 1 else 0]
             used.run(inputs)
             for cache in used.caches:
                 entries = used[f"new_{cache}"][:, :count]

@@ -4,7 +4,7 @@ import ctypes
 import weakref
 from collections import deque
 from collections.abc import Mapping
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -59,10 +59,8 @@ class LlamaCppEngine:
         owned |= {"context": self._context, "batch": batch}
         for index in range(chunk):
             batch.n_seq_id[index], batch.seq_id[index][0] = 1, 0
-        self._ids, self._positions, self._wanted = (
-            np.ctypeslib.as_array(field, (chunk,))
-            for field in (batch.token, batch.pos, batch.logits)
-        )
+        view = partial(np.ctypeslib.as_array, shape=(chunk,))
+        self._ids, self._positions, self._wanted = map(view, (batch.token, batch.pos, batch.logits))
         self._memory = llama.llama_get_memory(self._context)
         self._vocab_size = llama.llama_vocab_n_tokens(llama.llama_model_get_vocab(model))
 

@@ -7,11 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from edgekit.blocks.attention import Attention
-from edgekit.blocks.block import apply_blocks
-from edgekit.blocks.linear import Linear
-from edgekit.blocks.norms import LayerNorm
-from edgekit.blocks.siglip import Siglip
+from edgekit.blocks import Attention, LayerNorm, Linear, Siglip, apply_blocks
 from edgekit.bundle.manifest import Part
 from edgekit.common.arrays import Array
 from edgekit.common.plugins import need
@@ -81,10 +77,8 @@ class _Encoder(_OnMlx):
         return {self._part.outputs[0].name: self._array(apply_blocks(self._blocks, self, tile))}
 
     def linear(self, x: Any, linear: Linear) -> Any:
-        weight, scales, biases, bias = (
-            self._weights.get(f"{linear.name}.{kind}")
-            for kind in ("weight", "scales", "biases", "bias")
-        )
+        names = (f"{linear.name}.{kind}" for kind in ("weight", "scales", "biases", "bias"))
+        weight, scales, biases, bias = map(self._weights.get, names)
         if scales is None:
             x = x @ weight.T
         else:
@@ -107,9 +101,8 @@ class _Encoder(_OnMlx):
         return x.reshape(1, -1, heads, head_dim).swapaxes(1, 2)
 
     def attend(self, queries: Any, keys: Any, values: Any, attention: Attention) -> Any:
-        mixed = self._mx.fast.scaled_dot_product_attention(
-            queries, keys, values, scale=attention.scale
-        )
+        fused = self._mx.fast.scaled_dot_product_attention
+        mixed = fused(queries, keys, values, scale=attention.scale)
         return mixed[0].swapaxes(0, 1).flatten(1)
 
     def crop(self, tile: Any, side: int) -> Any:

@@ -1,7 +1,6 @@
 """NVIDIA's GPUs, through the CUDA and TensorRT providers of ``onnxruntime-gpu``."""
 
 import ctypes
-import hashlib
 import sys
 from collections.abc import Mapping
 from functools import cache
@@ -9,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from edgekit.bundle.manifest import Part
-from edgekit.common.cache import cache_folder
+from edgekit.common.host import cache_folder
 from edgekit.engines.engine import MissingProcessor, StandIn
 from edgekit.engines.gpu import RECORD_PLACEMENT, GpuEngine
-from edgekit.engines.onnxruntime import onnxruntime
-from edgekit.files.text import sha256_of
+from edgekit.engines.onnxruntime import onnxruntime, strict_session
+from edgekit.files.text import digest_of, sha256_of
 
 _ON_THE_CPU = StandIn("onnxruntime-reference", "simulated", "the CPU")
 _CUDA, _TENSORRT = "CUDAExecutionProvider", "TensorrtExecutionProvider"
@@ -54,9 +53,7 @@ class CudaEngine(GpuEngine):
     def missing_processor(cls, part: Part) -> MissingProcessor | None:
         if cls.provider in onnxruntime.get_available_providers() and gpu_name():
             return None
-        return MissingProcessor(
-            "an NVIDIA GPU, and onnxruntime-gpu in the place of onnxruntime", _ON_THE_CPU
-        )
+        return MissingProcessor("an NVIDIA GPU, with onnxruntime-gpu installed", _ON_THE_CPU)
 
     def _providers(self) -> list[Any]:
         # TF32 would cut the float32 nodes to the 10 bits of float16.
@@ -64,11 +61,7 @@ class CudaEngine(GpuEngine):
 
     def _open(self, options: Any, settings: Mapping[str, str]) -> Any:
         options.add_session_config_entry(RECORD_PLACEMENT, "1")
-        providers = self._providers()
-        session = onnxruntime.InferenceSession(
-            str(self._path), options, providers, enable_fallback=False
-        )
-        return self._checked(session)
+        return self._checked(strict_session(self._path, options, self._providers()))
 
 
 class TensorRtEngine(CudaEngine):
@@ -76,16 +69,15 @@ class TensorRtEngine(CudaEngine):
 
     def __init__(self, folder: Path, part: Part, *, threads: int) -> None:
         # The provider's own key ignores the weights.
-        facts = [*(sha256_of(folder / name) for name in part.files), gpu_name()]
-        facts += [str(tensorrt_version()), onnxruntime.__version__]
-        self._engines = cache_folder("tensorrt") / hashlib.sha256(str(facts).encode()).hexdigest()
+        hashes = [sha256_of(folder / name) for name in part.files]
+        key = digest_of(hashes, gpu_name(), tensorrt_version(), onnxruntime.__version__)
+        self._engines = cache_folder("tensorrt") / key
         super().__init__(folder, part, threads=threads)
 
     @classmethod
     def missing_processor(cls, part: Part) -> MissingProcessor | None:
-        return super().missing_processor(part) or (
-            None if tensorrt_version() else MissingProcessor("TensorRT 10", _ON_THE_CPU)
-        )
+        library = None if tensorrt_version() else MissingProcessor("TensorRT 10", _ON_THE_CPU)
+        return super().missing_processor(part) or library
 
     def _providers(self) -> list[Any]:
         # Without trt_fp16_enable and trt_int8_enable, TensorRT obeys the graph's own types.

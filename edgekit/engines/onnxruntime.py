@@ -19,8 +19,9 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 import onnxruntime
 
-__all__ = ["OnnxRuntimeEngine", "onnxruntime", "prevent_saturation", "saturates", "session_options"]
+__all__ = ["onnxruntime"]  # Others import it from here, so that the line above comes first.
 
+HARDWARE = onnxruntime.OrtHardwareDeviceType
 _CPU = ["CPUExecutionProvider"]
 _LOG_FATAL_ONLY = 4  # Errors reach the caller as exceptions; the log would repeat them.
 
@@ -30,6 +31,15 @@ def session_options(threads: int) -> Any:
     options.intra_op_num_threads = threads
     options.log_severity_level = _LOG_FATAL_ONLY
     return options
+
+
+def devices_of(provider: str) -> list[Any]:
+    return [device for device in onnxruntime.get_ep_devices() if device.ep_name == provider]
+
+
+def strict_session(model: Path | bytes, options: Any, providers: Any = None) -> Any:
+    """Opens a session that fails where ONNX Runtime would fall back to the CPU."""
+    return onnxruntime.InferenceSession(model, options, providers, enable_fallback=False)
 
 
 @cache
@@ -42,9 +52,8 @@ def prevent_saturation(options: Any, settings: Mapping[str, str]) -> None:
     if settings.get("saturation") != "impossible" and saturates():
         options.add_session_config_entry("session.x64quantprecision", "1")
         # That mode rewrites each matrix's zero point, and fails on those merged for being equal.
-        options.add_session_config_entry(
-            "optimization.disable_specified_optimizers", "ConstantSharing"
-        )
+        key = "optimization.disable_specified_optimizers"
+        options.add_session_config_entry(key, "ConstantSharing")
 
 
 @cache
@@ -52,9 +61,8 @@ def _register_shared_arena() -> None:
     arena = onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR
     default = onnxruntime.OrtMemType.DEFAULT
     with suppress(Exception):  # The application has registered one, which serves as well.
-        onnxruntime.create_and_register_allocator(
-            onnxruntime.OrtMemoryInfo("Cpu", arena, 0, default), None
-        )
+        memory = onnxruntime.OrtMemoryInfo("Cpu", arena, 0, default)
+        onnxruntime.create_and_register_allocator(memory, None)
 
 
 def _beside(files: list[str]) -> set[str]:

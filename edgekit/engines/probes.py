@@ -34,10 +34,8 @@ def one_operator(
     """A port is a name and a type. An input with an empty name is left out."""
     domain, _, operator = name.rpartition(".")
     node = [_field(4, operator), _field(7, domain)]
-    node += [
-        _field(5, _field(1, key), _number(3, value), _number(20, _INT_ATTRIBUTE))
-        for key, value in attributes.items()
-    ]
+    for key, value in attributes.items():
+        node.append(_field(5, _field(1, key), _number(3, value), _number(20, _INT_ATTRIBUTE)))
     ports = []
     for of_node, of_graph, side in ((1, 11, inputs), (2, 12, outputs)):
         for port, dtype in side:

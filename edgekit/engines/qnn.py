@@ -4,7 +4,13 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
-from edgekit.engines.onnxruntime import OnnxRuntimeEngine, onnxruntime
+from edgekit.engines.onnxruntime import (
+    HARDWARE,
+    OnnxRuntimeEngine,
+    devices_of,
+    onnxruntime,
+    strict_session,
+)
 from edgekit.errors import BundleError
 
 PROVIDER = "QNNExecutionProvider"
@@ -25,20 +31,14 @@ def _plugin() -> Any:
 def use_qnn(options: Any, settings: Mapping[str, str], *, emulate: bool) -> None:
     """Have a session run wholly on the NPU, or fail."""
     backend = _plugin().get_qnn_htp_path()
-    wanted = (
-        onnxruntime.OrtHardwareDeviceType.CPU if emulate else onnxruntime.OrtHardwareDeviceType.NPU
-    )
-    devices = [
-        device
-        for device in onnxruntime.get_ep_devices()
-        if device.ep_name == PROVIDER and device.device.type == wanted
-    ]
+    wanted = HARDWARE.CPU if emulate else HARDWARE.NPU
+    devices = [device for device in devices_of(PROVIDER) if device.device.type == wanted]
     if not devices:
         raise BundleError(
             "Qualcomm's compiler and emulator need x86-64 Linux."
             if emulate
             else "This bundle is compiled for Qualcomm's NPU, and this machine has none. "
-            "Run it on the device, or convert with --target npu or cpu to run it here."
+            "Run it on the device, or convert it for the npu or cpu target to run it here."
         )
     options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
     fixed = {"backend_path": backend, "offload_graph_io_quantization": "0"}
@@ -53,4 +53,4 @@ class QnnEngine(OnnxRuntimeEngine):
     def _open(self, options: Any, settings: Mapping[str, str]) -> Any:
         chip = {key: settings[key] for key in ("soc_model", "htp_arch") if key in settings}
         use_qnn(options, chip, emulate=self.emulate)
-        return onnxruntime.InferenceSession(str(self._path), options, enable_fallback=False)
+        return strict_session(self._path, options)

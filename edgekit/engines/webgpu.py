@@ -1,9 +1,9 @@
 """Any GPU with Vulkan, Metal or Direct3D 12, through ONNX Runtime's WebGPU plugin."""
 
 import os
-import warnings
 from collections.abc import Mapping
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from edgekit.bundle.manifest import Part
@@ -12,9 +12,15 @@ from edgekit.common.plugins import need
 from edgekit.engines.chatter import without_chatter
 from edgekit.engines.engine import MissingProcessor, StandIn
 from edgekit.engines.gpu import RECORD_PLACEMENT, GpuEngine
-from edgekit.engines.onnxruntime import onnxruntime, session_options
+from edgekit.engines.onnxruntime import (
+    HARDWARE,
+    devices_of,
+    onnxruntime,
+    session_options,
+    strict_session,
+)
 from edgekit.engines.probes import attends_rightly
-from edgekit.errors import BundleError
+from edgekit.errors import BundleError, warn
 
 _PROVIDER = "WebGpuExecutionProvider"
 _CHATTER = rb"ALLOW_SOFTWARE_ADAPTER=1|artificially reduced"
@@ -28,22 +34,22 @@ def _devices() -> list[Any]:
     library = need("onnxruntime_ep_webgpu", "webgpu").get_library_path()
     with without_chatter(_CHATTER):
         onnxruntime.register_execution_provider_library(_PROVIDER, library)
-    return [device for device in onnxruntime.get_ep_devices() if device.ep_name == _PROVIDER]
+    return devices_of(_PROVIDER)
 
 
 def _gpus() -> list[Any]:
-    return [
-        device
-        for device in _devices()
-        if device.device.type == onnxruntime.OrtHardwareDeviceType.GPU
-        and device.device.metadata.get("is_virtual") != "1"
-    ]
+    gpus = (device for device in _devices() if device.device.type == HARDWARE.GPU)
+    return [gpu for gpu in gpus if gpu.device.metadata.get("is_virtual") != "1"]
 
 
-def _session(model: str | bytes, options: Any) -> Any:
+def _session(model: Path | bytes, options: Any) -> Any:
     options.add_provider_for_devices((_gpus() or _devices())[:1], {})
     with without_chatter(_CHATTER):
-        return onnxruntime.InferenceSession(model, options, enable_fallback=False)
+        return strict_session(model, options)
+
+
+def _probe_session(model: bytes) -> Any:
+    return _session(model, session_options(1))
 
 
 class WebGpuEngine(GpuEngine):
@@ -52,21 +58,16 @@ class WebGpuEngine(GpuEngine):
     @staticmethod
     def missing_processor(part: Part) -> MissingProcessor | None:
         software = StandIn("onnxruntime-webgpu-software", "emulated", "a software Vulkan adapter")
-        return (
-            None
-            if _gpus()
-            else MissingProcessor("a GPU with Vulkan, Metal or Direct3D 12", software)
-        )
+        needed = "a GPU with Vulkan, Metal or Direct3D 12"
+        return None if _gpus() else MissingProcessor(needed, software)
 
     def _open(self, options: Any, settings: Mapping[str, str]) -> Any:
         options.add_session_config_entry(RECORD_PLACEMENT, "1")
-        return self._checked(_session(str(self._path), options))
+        return self._checked(_session(self._path, options))
 
     def safe_chunk(self, chunk: int, head_dim: int, dtype: str) -> int:
         def is_right(tokens: int) -> bool:
-            return attends_rightly(
-                lambda m: _session(m, session_options(1)), tokens, head_dim, dtype
-            )
+            return attends_rightly(_probe_session, tokens, head_dim, dtype)
 
         if is_right(min(chunk, _PROBED_TOKENS)):
             return chunk
@@ -75,10 +76,9 @@ class WebGpuEngine(GpuEngine):
                 f"This adapter computes attention wrongly, so {self._path} was not loaded."
             )
         if self.processor == "gpu":
-            warnings.warn(
+            warn(
                 f"This GPU computes attention wrongly for long chunks, so prompts are read "
-                f"{_SHORT_CHUNK} tokens at a time.",
-                stacklevel=2,
+                f"{_SHORT_CHUNK} tokens at a time."
             )
         return _SHORT_CHUNK
 

@@ -1,6 +1,8 @@
-"""Listing the files in a folder of data."""
+"""Listing and copying the files of a folder."""
 
 import os
+import shutil
+from collections.abc import Collection
 from pathlib import Path
 
 from edgekit.errors import InputError
@@ -21,3 +23,15 @@ def files_under(path: Path) -> list[Path]:
         inner[:] = sorted(name for name in inner if not name.startswith((".", "__MACOSX")))
         files += filter(Path.is_file, (Path(folder, name) for name in sorted(names)))
     return files
+
+
+def link_or_copy(source: str, destination: str) -> None:
+    try:
+        os.link(source, destination)
+    except OSError:
+        shutil.copyfile(source, destination)
+
+
+def data_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
+    """Returns the files under a folder that have one of these suffixes and are not hidden."""
+    return sorted(p for p in folder.rglob("[!.]*") if p.suffix.lower() in suffixes and p.is_file())

@@ -3,9 +3,10 @@
 import ast
 import json
 import re
-import warnings
 from contextlib import suppress
 from typing import Any
+
+from edgekit.errors import without_warnings
 
 #: Python's parser takes hundreds of bytes for each value.
 MAX_PYTHON_CHARACTERS = 2 << 20
@@ -22,8 +23,7 @@ def parse_literal(text: str) -> Any:
     if len(text) > MAX_PYTHON_CHARACTERS:
         return None
     errors = ValueError, TypeError, SyntaxError, RecursionError, MemoryError
-    with suppress(*errors), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # About backslashes that begin no escape.
+    with suppress(*errors), without_warnings():  # About backslashes that begin no escape.
         return ast.literal_eval(_with_commas(text))
     return None
 

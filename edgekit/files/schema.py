@@ -34,6 +34,11 @@ def validate(
         raise error(f"{what} is not valid. {'. '.join(problems)}.") from invalid
 
 
+def changed(value: Model, /, **fields: Any) -> Model:
+    """Returns a copy with these fields replaced, as ``dataclasses.replace`` does."""
+    return value.model_copy(update=fields)
+
+
 #: For a field whose letter case and surrounding spaces do not count.
 Lowered = BeforeValidator(lambda v: v.strip().lower() if isinstance(v, str) else v)
 

@@ -35,7 +35,9 @@ def check_replaceable(output: Path, written_anew: Set[str] | None = None) -> Non
     if not output.exists():
         return
     if output.resolve() == Path.cwd():
-        raise InputError("A bundle cannot replace the working folder. Give -o a folder in it.")
+        raise InputError(
+            "A bundle cannot replace the working folder. Give `output=` a folder in it."
+        )
     if output.is_dir() and not {path.name for path in output.iterdir()} - _LEFT_BY_FILE_BROWSERS:
         return
     known = _listed_files(output / MANIFEST_NAME)
@@ -44,20 +46,19 @@ def check_replaceable(output: Path, written_anew: Set[str] | None = None) -> Non
             return
         known = salvaged | set(written_anew)
     if known is None:
-        raise InputError(f"{output} exists and is not a bundle, so it is left alone. Change -o.")
+        raise InputError(
+            f"{output} exists and is not a bundle, so it is left alone. Change `output=`."
+        )
     for name in sorted(_file_names(output) - known - {MANIFEST_NAME}):
         raise InputError(
             f"{output} also holds {name}, which replacing the bundle would delete. "
-            "Move it, or change -o."
+            "Move it, or change `output=`."
         )
 
 
 def _file_names(folder: Path) -> set[str]:
-    return {
-        path.relative_to(folder).as_posix()
-        for path in folder.rglob("*")
-        if (path.is_symlink() or not path.is_dir()) and path.name not in _LEFT_BY_FILE_BROWSERS
-    }
+    files = (path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
+    return {p.relative_to(folder).as_posix() for p in files if p.name not in _LEFT_BY_FILE_BROWSERS}
 
 
 def _listed_files(manifest: Path) -> set[str] | None:
@@ -89,7 +90,8 @@ class Workspace:
         if (free := shutil.disk_usage(self.bundle).free) < size_bytes:
             raise EdgekitError(
                 f"The disk that holds {self.output.parent} is too full: this needs about "
-                f"{size_bytes / 1e6:,.1f} MB and has {free / 1e6:,.1f} MB. Free some, or change -o."
+                f"{size_bytes / 1e6:,.1f} MB and has {free / 1e6:,.1f} MB. "
+                "Free some, or change `output=`."
             )
 
     def publish(self) -> None:

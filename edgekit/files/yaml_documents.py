@@ -57,9 +57,8 @@ def parse_document(
         if len(place) > MAX_DEPTH or next(budget, None) is None:
             raise document.error(place[:2], "it is nested too deeply, or repeats itself too often")
         if isinstance(node, yaml.SequenceNode):
-            document.lines.update(
-                {(*place, n): v.start_mark.line + 1 for n, v in enumerate(node.value)}
-            )
+            for n, item in enumerate(node.value):
+                document.lines[(*place, n)] = item.start_mark.line + 1
             return [plain(item, (*place, n)) for n, item in enumerate(node.value)]
         if not isinstance(node, yaml.MappingNode):
             return None if node.tag.endswith(":null") else node.value

@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from edgekit.llm.decoders.decoder import Decoder
+from edgekit.llm.decoders.chunked import Decoder
 from edgekit.llm.decoders.prefix_cache import PrefixCache
 
 _SEARCHED_TOKENS = 8192

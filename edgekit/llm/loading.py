@@ -1,6 +1,5 @@
 """Putting a language model together: its decoder, its eviction and its drafters."""
 
-import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -8,9 +7,8 @@ import numpy as np
 from edgekit.bundle.folder import Bundle, CompiledDecoder
 from edgekit.common.host import checked_threads
 from edgekit.common.units import BYTES, parse_amount
-from edgekit.errors import InputError
-from edgekit.llm.decoders.chunked import ChunkedDecoder
-from edgekit.llm.decoders.decoder import Decoder
+from edgekit.errors import InputError, warn
+from edgekit.llm.decoders.chunked import ChunkedDecoder, Decoder
 from edgekit.llm.decoders.eviction import MAX_TOKENS, MIN_BUDGET, POLICIES, EvictingDecoder
 from edgekit.llm.decoders.recurrent import RecurrentDecoder
 from edgekit.llm.decoders.single_graph import GraphDecoder
@@ -75,19 +73,19 @@ def _slots(bundle: Bundle, options: LoadOptions) -> Slots:
     if options.kv_budget is not None:
         wanted = _checked("KV budget", options.kv_budget, MIN_BUDGET, text.max_context_length)
     elif options.kv_policy:
-        raise InputError("--kv-policy chooses what to evict, so it needs --kv-budget.")
+        raise InputError("`kv_policy=` chooses what to evict, so it needs `kv_budget=`.")
     else:
         wanted = text.context_length if options.context is None else options.context
         _checked("context", wanted, 2, text.max_context_length)
     if options.draft and draft and draft.vocab_sha256 != text.vocab_sha256:
         raise InputError(
             f"{options.draft.folder} has another vocabulary than {bundle.folder}, so it cannot be "
-            "its draft. Take a smaller model of the same family, or use --prompt-lookup."
+            "its draft. Take a smaller model of the same family, or use `prompt_lookup=`."
         )
     slots = Slots(wanted, min(max(wanted, MIN_BUDGET), draft.max_context_length) if draft else 0)
     if (budget := options.memory_budget) is None:
         return slots
-    limit = budget if type(budget) is int else parse_amount(str(budget), BYTES, "--memory-budget")
+    limit = budget if type(budget) is int else parse_amount(str(budget), BYTES, "`memory_budget=`")
     return fitted(bundle, options.draft, slots, limit)
 
 
@@ -102,10 +100,9 @@ def _warn_if_batches_differ(bundle: Bundle, decoder: Decoder) -> None:
     together = decoder.extend(ids)
     decoder.truncate(len(ids) - 1)
     if not np.array_equal(together, decoder.extend(ids[-1:])):
-        warnings.warn(
+        warn(
             f"{bundle.folder} rounds differently when it takes several tokens at once, so "
             "speculation breaks some near ties differently, and a reply may take another course. "
-            "On the cpu target, `convert --quant w8 --kv-cache int8` gives the same replies.",
-            stacklevel=5,
+            "On the cpu target, a w8 bundle with an int8 KV cache gives the same replies."
         )
     decoder.truncate(0)

@@ -1,14 +1,14 @@
 """A language model's peak memory, predicted from its manifest, and caches that fit a budget."""
 
 import math
-import warnings
 from dataclasses import dataclass
 
 import numpy as np
 
 from edgekit.bundle.folder import Bundle
 from edgekit.bundle.manifest import LayerRecord, Text
-from edgekit.errors import InputError
+from edgekit.errors import InputError, warn
+from edgekit.files.schema import changed
 from edgekit.llm.decoders.recurrent import MOST_SNAPSHOTS
 
 UNPREDICTED = "edgekit predicts it only for the cpu target's models without pictures"
@@ -61,7 +61,7 @@ def _model_bytes(bundle: Bundle) -> float | None:
         return None
     layers = {layer.name: layer for layer in manifest.layers}
     if "head" in layers:
-        layers.setdefault("embedding", layers["head"].model_copy(update={"name": "embedding"}))
+        layers.setdefault("embedding", changed(layers["head"], name="embedding"))
     inner = [layer.shape[0] for name, layer in layers.items() if name.startswith("layers.")]
     activations = 4 * _LIVE_ACTIVATIONS * text.chunk * max(inner, default=0)
     states = 4 * (1 + MOST_SNAPSHOTS) * sum(map(math.prod, text.recurrent_states))
@@ -85,8 +85,8 @@ def fitted(bundle: Bundle, draft: Bundle | None, wanted: Slots, budget_bytes: fl
     def model_bytes(of: Bundle) -> float:
         if (size := _model_bytes(of)) is None:
             raise InputError(
-                f"--memory-budget needs the memory of {of.folder}, and {UNPREDICTED}. "
-                "Set --context or --kv-budget instead."
+                f"`memory_budget=` needs the memory of {of.folder}, and {UNPREDICTED}. "
+                "Set `context=` or `kv_budget=` instead."
             )
         return size
 
@@ -100,18 +100,15 @@ def fitted(bundle: Bundle, draft: Bundle | None, wanted: Slots, budget_bytes: fl
             f"{budget_bytes / 1e6:,.0f} MB. Use fewer bits or a smaller model."
         )
     if slots < wanted.model:
-        warnings.warn(
-            f"The memory budget holds {slots:,} of {wanted.model:,} tokens.", stacklevel=6
-        )
+        warn(f"The memory budget holds {slots:,} of {wanted.model:,} tokens.")
     if draft is None:
         return Slots(slots, 0)
     free -= slots * each + model_bytes(draft)
     draft_slots = min(wanted.draft, int(free // _bytes_per_slot(draft.decoder.text)))
     if draft_slots < min(wanted.draft, _FEWEST_DRAFT_SLOTS):
-        warnings.warn(
+        warn(
             "The memory budget leaves no room for the draft, so it is not used. "
-            "A smaller --context or --kv-budget would make some.",
-            stacklevel=6,
+            "A smaller `context=` or `kv_budget=` would make some."
         )
         return Slots(slots, 0)
     return Slots(slots, draft_slots)

@@ -69,9 +69,7 @@ def reference_kl(reference: Reference, logits: Array) -> float:
     """Mean KL from the float model over its likeliest tokens, with all others as one outcome."""
     rows = len(logits)
     ours = np.take_along_axis(log_softmax(logits), np.array(reference.top_ids[:rows]), axis=1)
-    p, q = (
-        _with_rest(np.array(side, np.float64)) for side in (reference.top_log_probs[:rows], ours)
-    )
+    p, q = _with_rest(np.array(reference.top_log_probs[:rows])), _with_rest(ours.astype(float))
     return float((p * np.log(p / q)).sum(axis=1).mean())
 
 

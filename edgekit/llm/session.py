@@ -6,7 +6,7 @@ from threading import Event, RLock
 
 from edgekit.common.arrays import Array
 from edgekit.errors import Cancelled
-from edgekit.llm.decoders.decoder import Decoder
+from edgekit.llm.decoders.chunked import Decoder
 from edgekit.llm.decoders.prefix_cache import PrefixCache
 from edgekit.llm.sampling import GREEDY, Sampler, Sampling
 from edgekit.llm.speculation import Speculator

@@ -46,7 +46,7 @@ class _Record:
     def learn(self, guess: Guess, right: bool) -> None:
         share, seen = self.odds.get(guess.prior, (guess.prior, _PRIOR_WEIGHT))
         seen = min(seen + 1, _MEMORY)
-        self.odds[guess.prior] = share + (right - share) / seen, seen
+        self.odds[guess.prior] = share + ((1 if right else 0) - share) / seen, seen
 
     def settle(self, saved: float) -> None:
         self.gain += (saved - self.gain) / 16

@@ -71,11 +71,8 @@ class StopStrings:
         if found := [text.index(stop) for stop in self._stops if stop in text]:
             self.stopped, self._held = True, ""
             return text[: min(found)].translate(self._unmarking)
-        undecided = (
-            start
-            for start in range(len(text))
-            if any(stop.startswith(text[start:]) for stop in self._stops)
-        )
+        ends = ((start, text[start:]) for start in range(len(text)))
+        undecided = (start for start, end in ends if any(s.startswith(end) for s in self._stops))
         cut = next(undecided, len(text))
         self._held = text[cut:]
         return text[:cut].translate(self._unmarking)

@@ -9,6 +9,7 @@ import numpy as np
 
 from edgekit.bundle.folder import Bundle
 from edgekit.errors import InputError
+from edgekit.files.schema import changed
 from edgekit.llm.decoders.split import SplitDecoder
 from edgekit.llm.loading import open_session
 from edgekit.llm.options import LoadOptions
@@ -29,7 +30,7 @@ def load_work(job: Job, bundle: Bundle, folder: Path, threads: int) -> Work:
     if longest > text.max_context_length and not job.kv_budget:
         raise InputError(
             f"{job.prompt_tokens} prompt tokens and {job.new_tokens} new ones do not fit this "
-            f"model's context of {text.max_context_length}. Lower --prompt-tokens or --new-tokens."
+            f"model's context of {text.max_context_length}. Ask for fewer."
         )
 
     def load() -> tuple[Session, Prompter]:
@@ -116,10 +117,9 @@ def _conversations(session: Session, prompter: Prompter, job: Job, number: int) 
         messages = []
         for turn in turns:
             messages.append({"role": "user", "content": turn})
-            trial, ids = time_reply(
-                session, prompter.of_messages(messages), job.new_tokens, prompter.stop_ids
-            )
+            prompt = prompter.of_messages(messages)
+            trial, ids = time_reply(session, prompt, job.new_tokens, prompter.stop_ids)
             reply = prompter.tokenizer.decode([n for n in ids if n not in prompter.stop_ids])
             messages.append({"role": "assistant", "content": reply})
-            trials.append(trial.model_copy(update={"repeat": number}))
+            trials.append(changed(trial, repeat=number))
     return trials

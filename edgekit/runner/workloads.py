@@ -6,6 +6,7 @@ from time import perf_counter, sleep
 from typing import Any
 
 from edgekit.errors import EdgekitError
+from edgekit.files.schema import changed
 from edgekit.runner.protocol import Event, Inferences, Job, Phase, Trial
 
 
@@ -52,7 +53,7 @@ def idle(seconds: float) -> Phase:
 
 def timed(job: Job, work: Work) -> Iterator[Event]:
     for number in range(job.warmup):
-        yield from (trial.model_copy(update={"warmup": True}) for trial in work.repeat(number))
+        yield from (changed(trial, warmup=True) for trial in work.repeat(number))
     start_s, repeats, tokens, inferences = perf_counter(), 0, 0, 0
     sustained = job.workload == "sustained"
     while perf_counter() - start_s < job.duration_s if sustained else repeats < job.repeats:

@@ -15,7 +15,8 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from edgekit.common.host import is_loopback
-from edgekit.errors import ContextOverflowError, InputError
+from edgekit.errors import ContextOverflowError, InputError, with_flags
+from edgekit.llm.replies import Reply
 from edgekit.serve.chat_request import ChatRequest, parse_request
 from edgekit.serve.completions import Completion, error_object, event
 from edgekit.serve.turns import Turns
@@ -38,7 +39,7 @@ def _explained(error: Exception) -> tuple[dict[str, Any], int]:
         return error_object(error.detail, kind), error.status_code
     if isinstance(error, InputError):
         code = "context_length_exceeded" if isinstance(error, ContextOverflowError) else None
-        return error_object(str(error), "invalid_request_error", code), 400
+        return error_object(with_flags(str(error)), "invalid_request_error", code), 400
     return error_object(str(error) or type(error).__name__, "server_error"), 500
 
 
@@ -108,9 +109,8 @@ class _Server:
         self._check_caller(request := Request(scope, receive))
         try:
             body = await asyncio.wait_for(self._uploads.read(request), MAX_UPLOAD_S)
-            chat = await asyncio.get_running_loop().run_in_executor(
-                self._parser, parse_request, body
-            )
+            loop = asyncio.get_running_loop()
+            chat = await loop.run_in_executor(self._parser, parse_request, body)
             del body
             if chat.pictures and not self._sees:
                 raise InputError("This model takes no pictures.")
@@ -134,20 +134,21 @@ class _Server:
         async def write(body: bytes, more: bool = True) -> None:
             await send({"type": "http.response.body", "body": body, "more_body": more})
 
+        async def finish(reply: Reply) -> None:
+            if chat.stream:
+                await write(completion.ending(reply, chat.stream_options.include_usage), False)
+            else:
+                await _json(completion.whole(reply))(request.scope, request.receive, send)
+
         try:
             if self._turns.count > self._queue:
                 raise _busy(f"its queue of {self._queue} is full")
             async with aclosing(self._turns.take(chat.arguments())) as items:
                 async for item in items:
-                    if not chat.stream:
-                        if not isinstance(item, str):
-                            await _json(completion.whole(item))(
-                                request.scope, request.receive, send
-                            )
-                    elif not isinstance(item, str):
-                        await write(
-                            completion.ending(item, chat.stream_options.include_usage), False
-                        )
+                    if not isinstance(item, str):
+                        await finish(item)
+                    elif not chat.stream:
+                        continue
                     elif streaming:
                         await write(completion.delta(content=item))
                     else:
@@ -170,6 +171,5 @@ def application(model: TextModel, name: str, key: str | None, queue: int) -> Sta
         Route("/v1/models/{name:path}", server.models),
         Route("/health", server.health),
     ]
-    return Starlette(
-        routes=routes, exception_handlers=dict.fromkeys((HTTPException, InputError), _refusal)
-    )
+    handlers: dict[Any, Any] = dict.fromkeys((HTTPException, InputError), _refusal)
+    return Starlette(routes=routes, exception_handlers=handlers)

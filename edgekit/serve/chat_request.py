@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from edgekit.errors import InputError
 from edgekit.files.schema import validate
 from edgekit.files.text import parse_json_object
+from edgekit.llm.prompts.chat_template import as_parts
 from edgekit.vision.pictures import pixels_to_decode
 
 MAX_MESSAGES, MAX_PICTURES, MAX_STOPS = 4096, 32, 16
@@ -90,9 +91,7 @@ class _Message(_Schema):
         for key in sorted(given.keys() - _MESSAGE_LABELS - cls.model_fields.keys()):
             if given[key]:  # Clients send back every key of a reply, most of them empty.
                 raise ValueError(f"this server does not support {key[:80]} in a message")
-        if isinstance(text := given.get("content"), str):
-            return {**given, "content": [{"type": "text", "text": text}]}
-        return given
+        return given | {"content": as_parts(given["content"])} if "content" in given else given
 
     def ours(self) -> dict[str, Any]:
         role = "system" if self.role == "developer" else self.role

@@ -83,9 +83,8 @@ class Classification(Tensors):
         self, data: Path, classes: Classes, pixels: Preprocess
     ) -> Iterator[tuple[Any, Answer]]:
         answers, side = classified(data, classes), max(pixels.resize)
-        return (
-            (open_picture(path, side), answers[path]) for path in track(list(answers), "Evaluating")
-        )
+        paths = track(list(answers), "Evaluating")
+        return ((open_picture(path, side), answers[path]) for path in paths)
 
     def predicted(self, output: Array, classes: Classes, answer: Array) -> Array:
         return best_class(by_class(output, classes), classes)

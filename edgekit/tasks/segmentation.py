@@ -15,6 +15,7 @@ from edgekit.bundle.vision import Classes, Preprocess
 from edgekit.common.arrays import Array
 from edgekit.common.progress import track
 from edgekit.errors import InputError
+from edgekit.files.schema import changed
 from edgekit.files.writing import SIGNATURE, FileKind, replacing
 from edgekit.tasks import Answer
 from edgekit.tasks.classification import Classification, PictureModel, Prediction
@@ -132,7 +133,7 @@ class SegmentationTask(Classification):
 
     def preprocessing(self, stated: Preprocess) -> Preprocess:
         """A mask covers the whole picture, so the model must see all of it."""
-        return stated.model_copy(update={"resize": stated.size, "fit": "stretch"})
+        return changed(stated, resize=stated.size, fit="stretch")
 
     def examples(
         self, data: Path, classes: Classes, pixels: Preprocess

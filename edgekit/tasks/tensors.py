@@ -55,7 +55,9 @@ class TensorModel:
     def preprocess(self, image: Picture) -> Array:
         """The input that the bundle's preprocessing makes of a picture."""
         if self._recipe is None:
-            raise InputError("This bundle takes arrays. For pictures, convert with --preprocess.")
+            raise InputError(
+                "This bundle takes arrays. For pictures, convert it with `preprocess=`."
+            )
         picture = open_picture(image, max(self._recipe.resize))
         return preprocess(picture, self._recipe, self._part.inputs[0].dtype)
 
@@ -79,11 +81,10 @@ def fitted_inputs(ports: Sequence[Port], given: Mapping[str, Any] | Array) -> di
         if list(array.shape) != port.shape:
             raise InputError(
                 f"{port.name} has the shape {list(array.shape)}, and the model takes {port.shape}. "
-                "Shapes are fixed by `convert --shape`."
+                "Shapes are fixed when a model is converted."
             )
-        if array.dtype.kind not in "biuf" or (
-            dtype.kind != "f" and not np.array_equal(array.astype(dtype), array)
-        ):
+        is_number = array.dtype.kind in "biuf"
+        if not (is_number and (dtype.kind == "f" or np.array_equal(array.astype(dtype), array))):
             raise InputError(f"{port.name} holds {array.dtype} values that are not {dtype}.")
         fitted[port.name] = np.asarray(array, dtype, order="C")
     return fitted

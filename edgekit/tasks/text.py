@@ -1,13 +1,12 @@
 """The task ``text``: a language model that continues a text or answers messages."""
 
-import warnings
 from collections.abc import Generator, Mapping, Sequence
 from threading import Event
 from typing import TYPE_CHECKING, Any
 
 from edgekit.bundle.folder import Bundle
 from edgekit.common.arrays import Array
-from edgekit.errors import Cancelled, InputError
+from edgekit.errors import Cancelled, InputError, warn
 from edgekit.files.schema import validate
 from edgekit.llm.loading import open_session
 from edgekit.llm.options import LoadOptions
@@ -56,9 +55,7 @@ class TextModel:
                 else "This model takes no pictures."
             )
         if continues_text and not request.raw:
-            warnings.warn(
-                "This model has no chat template, so it continues the text.", stacklevel=2
-            )
+            warn("This model has no chat template, so it continues the text.")
         stops, lead = [*request.stop], []
         if messages:
             with self._session.lock:

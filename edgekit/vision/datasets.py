@@ -1,7 +1,6 @@
 """Pictures with the right answers: a table of labels, class folders, or masks."""
 
 import re
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
@@ -10,7 +9,8 @@ from pathlib import Path
 
 from edgekit.bundle.vision import Classes
 from edgekit.common.plugins import need
-from edgekit.errors import InputError
+from edgekit.common.units import counted
+from edgekit.errors import InputError, warn
 from edgekit.files.folders import files_under
 from edgekit.files.text import read_text
 from edgekit.vision.label_table import Labelled, parse_label_table
@@ -27,8 +27,7 @@ def pictures_under(path: Path) -> list[Path]:
         raise InputError(f"{path} holds no pictures.")
     known = set(pictures)
     if others := [f for f in files if f not in known and f.suffix.lower() != ".csv"]:
-        count = f"{len(others)} file{'s' * (len(others) > 1)}"
-        warnings.warn(f"Skipped {count} in {path}, such as {others[0].name}.", stacklevel=2)
+        warn(f"Skipped {counted(len(others), 'file')} in {path}, such as {others[0].name}.")
     return pictures
 
 
@@ -48,9 +47,7 @@ def classified(path: Path, classes: Classes) -> dict[Path, int | None]:
     names = sorted(set(folders.values()))
     lookup = _class_finder(classes, _are_labels(names, classes))
     if not classes.labels and len(names) == max(classes.count, 2) and not any(map(lookup, names)):
-        warnings.warn(
-            "The bundle has no labels, so the folders count in sorted order.", stacklevel=2
-        )
+        warn("The bundle has no labels, so the folders count in sorted order.")
         return {picture: names.index(name) for picture, name in folders.items()}
     index = {name: _the_one(lookup(name), name, str(path / name), classes) for name in names}
     return {picture: index[name] for picture, name in folders.items()}
@@ -112,7 +109,7 @@ def _class_finder(classes: Classes, numerals_are_labels: bool) -> Callable[[str]
     """A whole label wins over one of its synonyms."""
     whole: dict[str, set[int]] = defaultdict(set)
     synonyms: dict[str, set[int]] = defaultdict(set)
-    first = int(classes.count == 1)  # The one output stands for yes.
+    first = 1 if classes.count == 1 else 0  # The one output stands for yes.
     for index, label in enumerate(classes.labels or (), first):
         whole[_plain(label)].add(index)
         for synonym in label.split(","):

@@ -3,7 +3,6 @@
 import io
 import os
 import threading
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -15,7 +14,7 @@ import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from edgekit.common.arrays import Array
-from edgekit.errors import InputError
+from edgekit.errors import InputError, without_warnings
 from edgekit.vision.colour import in_srgb
 
 #: Above the 200 megapixels of the largest phone cameras.
@@ -57,9 +56,8 @@ def open_picture(picture: Picture, least_side: int | None = None) -> Image.Image
     if isinstance(picture, np.ndarray):
         picture = _from_array(picture)
     name = os.fspath(picture) if isinstance(picture, str | os.PathLike) else "The picture"
-    if not isinstance(picture, str | os.PathLike | bytes | Image.Image) and not hasattr(
-        picture, "read"
-    ):
+    is_file = hasattr(picture, "read")
+    if not (is_file or isinstance(picture, str | os.PathLike | bytes | Image.Image)):
         raise InputError(
             "A picture is a path, bytes, an open file, a PIL image or a uint8 array, "
             f"not {type(picture).__name__}."
@@ -130,8 +128,7 @@ def _opened(picture: str | os.PathLike[str] | bytes | BinaryIO) -> Iterator[Imag
     else:
         file = io.BytesIO(picture) if isinstance(picture, bytes) else picture
     # Pillow's own limit is a global, and lower than some photos. Ours is checked before decoding.
-    with _pillow_limit, warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with _pillow_limit, without_warnings():
         limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
         try:
             image = Image.open(file, formats=_formats())
@@ -162,8 +159,7 @@ def _upright(image: Image.Image) -> Image.Image:
     """A new picture without metadata. Odd metadata never makes sound pixels unreadable."""
     image.load()  # Some formats turn themselves here, and then drop their orientation.
     turn = None
-    with warnings.catch_warnings(), suppress(Exception):
-        warnings.simplefilter("ignore")
+    with without_warnings(), suppress(Exception):
         turn = _TURNS.get(int(image.getexif().get(ExifTags.Base.Orientation, 1)))
     upright = image.copy() if turn is None else image.transpose(turn)
     upright.info = {key: image.info[key] for key in image.info.keys() & {"transparency"}}

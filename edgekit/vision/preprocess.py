@@ -1,5 +1,7 @@
 """From a picture to a model's input, with the arithmetic of timm and transformers."""
 
+import math
+
 import numpy as np
 from PIL import Image
 
@@ -26,18 +28,15 @@ def normalized(image: Image.Image, pixels: Pixels, dtype: str = "float32") -> Ar
         planes /= 255
         planes -= np.array(pixels.mean, dtype)[:, None, None]
         planes /= np.array(pixels.std, dtype)[:, None, None]
-    return np.ascontiguousarray(planes if pixels.layout == "nchw" else planes.transpose(1, 2, 0))[
-        None
-    ]
+    laid_out = planes if pixels.layout == "nchw" else planes.transpose(1, 2, 0)
+    return np.ascontiguousarray(laid_out)[None]
 
 
 def preprocess(image: Image.Image, recipe: Preprocess, dtype: str = "float32") -> Array:
     image = resized(image, *_scaled_size(image.height, image.width, recipe), recipe)
     height, width = recipe.size
-    top, left = (
-        round(spare / 2) if recipe.crop_rounding == "even" else spare // 2
-        for spare in (image.height - height, image.width - width)
-    )
+    rounded = round if recipe.crop_rounding == "even" else math.floor
+    top, left = rounded((image.height - height) / 2), rounded((image.width - width) / 2)
     return normalized(image.crop((left, top, left + width, top + height)), recipe, dtype)
 
 

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from edgekit.blocks.attention import Attention
-from edgekit.blocks.block import Shape
+from edgekit.blocks.block import KvCache, RecurrentState, Shape
 from edgekit.blocks.linear import Linear
 from edgekit.blocks.norms import RmsNorm
 from edgekit.blocks.residual import Branch, Layer
 from edgekit.blocks.siglip import Siglip
-from edgekit.blocks.state import KvCache, RecurrentState
 from edgekit.blocks.vocabulary import Embedding, Head
 from edgekit.bundle.manifest import Rope
 

@@ -11,8 +11,7 @@ from edgekit_converters.emitters.numpy import float_logits
 from edgekit_converters.emitters.onnx.builder import Builder, WeightFile
 from edgekit_converters.emitters.onnx.products import Products
 from edgekit_converters.models.float_decoder import FloatDecoder
-from edgekit_converters.passes.mix_inner import MixInner
-from edgekit_converters.passes.rotate import Rotate, flat_rotation
+from edgekit_converters.passes.rotate import MixInner, Rotate, flat_rotation
 from edgekit_converters.quantizers.blocks import round_calibrated, round_to_nearest
 from edgekit_converters.quantizers.formats import WeightGrid
 from edgekit_converters.quantizers.offload import quantize_static

@@ -17,7 +17,7 @@ from edgekit_agents.campaigns.conversations import parse_conversations
 from edgekit_agents.measuring.energy import measure_energy
 from edgekit_agents.sensors.telemetry import Telemetry
 from edgekit_converters.evaluation.questions import parse_questions
-from edgekit_zoo.vision.labels import read_labels
+from edgekit_zoo.vision.label_files import read_labels
 from tests.support import graphs, profiles
 from tests.support.tools import cli, cli_json
 

@@ -6,16 +6,16 @@ import tempfile
 from pathlib import Path
 
 import pytest
+import torch
 from safetensors.numpy import load_file, save_file
 
 import edgekit
+from edgekit_converters.commands import targets as targets_command
 from edgekit_converters.pipeline import cache
 from edgekit_converters.schemes import decoder as schemes
 from edgekit_converters.targets import all_targets
-from edgekit_converters.targets import table as support
 from edgekit_converters.toolchains import contained
 from edgekit_converters.verification import decoder as verification
-from edgekit_zoo.vision import torch_models
 from tests.support import shapes, tiny
 from tests.support.tools import ROOT, cli, cli_json, manifest
 
@@ -35,7 +35,7 @@ def counted(monkeypatch, module, name):
 def test_the_docs_and_the_command_show_the_declared_cells():
     page = (ROOT / "docs/targets.md").read_text(encoding="utf-8").replace("`", "")
     printed = re.sub(" +", " ", cli("targets").stdout)
-    for row in map(support.row, all_targets()):
+    for row in map(targets_command.row, all_targets()):
         assert f"| {' | '.join(row)} |" in page
         assert " ".join(row) in printed
     [gguf] = (target for target in cli_json("targets")["targets"] if target["name"] == "gguf")
@@ -104,7 +104,7 @@ def test_one_failure_does_not_stop_the_other_targets(decoder, tmp_path):
 
 
 def test_a_module_is_exported_once_for_a_list_of_targets(network, monkeypatch, tmp_path):
-    exports = counted(monkeypatch, torch_models, "export")
+    exports = counted(monkeypatch, torch.onnx, "export")
     options = {"preprocess": shapes.PREPROCESS, "quant": "f16", "output": tmp_path / "out"}
     made = edgekit.convert(network, target=["cuda", "tensorrt"], **options)
     assert ([each.target for each in made], len(exports)) == (["cuda", "tensorrt"], 1)

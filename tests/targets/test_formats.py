@@ -377,7 +377,9 @@ def test_fillings_are_added_at_any_end(tmp_path_factory, pads):
 def test_a_target_for_some_vision_tasks_names_them(convert, tmp_path):
     np.save(tmp_path / "x.npy", graphs.normal(20, 4, 8, 8))
     source = graphs.uneven_swishes(tmp_path / "m.onnx")
-    with pytest.raises(edgekit.InputError, match="is for text and classification, not tensors"):
+    with pytest.raises(
+        edgekit.InputError, match=r"does not take the task tensors. .*: coreml, cpu"
+    ):
         convert(source, "qnn", soc="8gen3", calibration=tmp_path / "x.npy")
 
 

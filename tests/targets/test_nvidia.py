@@ -6,7 +6,7 @@ import onnxruntime
 import pytest
 
 import edgekit
-from edgekit.common.cache import cache_root
+from edgekit.common.host import cache_root
 from edgekit.engines import nvidia
 from tests.support import graphs, tiny
 from tests.support.tools import cli_json, kl

@@ -9,6 +9,7 @@ import numpy as np
 
 from edgekit.common.arrays import Array
 from edgekit.errors import InputError
+from edgekit.files.folders import data_files
 from edgekit.files.text import MAX_TEXT_BYTES, parse_json_lines, read_text
 from edgekit.llm.prompts.chat_template import ChatTemplate, checked_messages
 from edgekit.llm.prompts.tokenizer import Tokenizer
@@ -41,23 +42,19 @@ def read_corpus(path: Path, template: ChatTemplate | None) -> str:
     path = path.expanduser()
     files = [path]
     if path.is_dir():
-        files = [
-            file
-            for file in sorted(path.rglob("*"))
-            if file.suffix.lower() in _SUFFIXES and not file.name.startswith(".") and file.is_file()
-        ]
+        files = data_files(path, _SUFFIXES)
         if sum(file.stat().st_size for file in files) > MAX_TEXT_BYTES:
             raise InputError(f"{path} holds more than the limit of {MAX_TEXT_BYTES >> 20} MiB.")
-    text = "\n\n".join(
-        parse_documents(read_text(file), str(file), template)
-        if file.suffix.lower() == ".jsonl"
-        else read_text(file)
-        for file in files
-    )
+    text = "\n\n".join(_text_of(file, template) for file in files)
     if not text.strip():
         hint = f" Only {', '.join(_SUFFIXES)} files in a folder are read." if path.is_dir() else ""
         raise InputError(f"{path} has no text.{hint}")
     return text
+
+
+def _text_of(file: Path, template: ChatTemplate | None) -> str:
+    text = read_text(file)
+    return parse_documents(text, str(file), template) if file.suffix.lower() == ".jsonl" else text
 
 
 def parse_documents(content: str, name: str, template: ChatTemplate | None) -> str:
@@ -69,11 +66,8 @@ def parse_documents(content: str, name: str, template: ChatTemplate | None) -> s
         elif isinstance(record.get("messages"), list):
             try:
                 messages = checked_messages(record["messages"])
-                documents.append(
-                    template.render(messages, reply=False)
-                    if template
-                    else "\n\n".join(message["content"] for message in messages)
-                )
+                plain = "\n\n".join(message["content"] for message in messages)
+                documents.append(template.render(messages, reply=False) if template else plain)
             except InputError as error:
                 raise InputError(f"{place}: {error}") from error
         else:

@@ -6,8 +6,7 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 
-from edgekit.blocks.linear import Linear
-from edgekit.blocks.vocabulary import Embedding
+from edgekit.blocks import Embedding, Linear
 from edgekit.common.arrays import Array
 from edgekit.errors import InputError
 from edgekit_converters.calibration.scratch import Scratch

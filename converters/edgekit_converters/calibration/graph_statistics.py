@@ -76,7 +76,7 @@ def _windows(tensor: Array, conv: ir.Node) -> Array:
     strides, dilations = (nodes.attribute(conv, k, [1] * rank) for k in ("strides", "dilations"))
     spans = [(size - 1) * gap + 1 for size, gap in zip(kernel, dilations, strict=True)]
     same = nodes.attribute(conv, "auto_pad", "").startswith("SAME")
-    pads = nodes.attribute(conv, "pads", [span // 2 * same for span in spans] * 2)
+    pads = nodes.attribute(conv, "pads", [span // 2 if same else 0 for span in spans] * 2)
     if any(pads):
         tensor = np.pad(tensor, [(0, 0), (0, 0), *zip(pads[:rank], pads[rank:], strict=True)])
     windows = sliding_window_view(tensor, spans, tuple(range(2, 2 + rank)))

@@ -4,7 +4,6 @@ import copy
 import hashlib
 import itertools
 import random
-import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,13 +15,15 @@ from edgekit.bundle.manifest import Port
 from edgekit.bundle.vision import Preprocess
 from edgekit.common.arrays import Array
 from edgekit.common.progress import report
-from edgekit.errors import InputError
+from edgekit.common.units import counted
+from edgekit.errors import InputError, warn
 from edgekit.files.folders import files_under
 from edgekit.tasks.tensors import fitted_inputs
 from edgekit.vision.array_files import read_arrays
 from edgekit.vision.pictures import open_picture
 from edgekit.vision.preprocess import preprocess
 from edgekit_converters.models.workbench import Workbench
+from edgekit_converters.recipe import Recipe
 from edgekit_zoo.vision.drawings import drawing
 
 Sample = dict[str, Array]
@@ -58,7 +59,7 @@ class SampleSet:
 
     def first(self, count: int | None) -> "SampleSet":
         some = copy.copy(self)
-        some._bench = self._bench
+        some._bench = self._bench  # Copying leaves it out, as pickling does.
         some.files = self.files[:count]
         return some
 
@@ -120,11 +121,10 @@ class InputMaker:
                     break
         wanted = "pictures" if self.recipe else ".npz or .npy files that fit the model"
         if not seen:
-            advice = "" if self.recipe else " For pictures, convert with --preprocess."
+            advice = "" if self.recipe else " For pictures, convert with `preprocess=`."
             raise InputError(f"{path} holds no {wanted}. {''.join(skipped[:1])}{advice}".strip())
         if skipped:
-            count = f"{len(skipped)} file{'s' * (len(skipped) > 1)}"
-            warnings.warn(f"Skipped {count} in {path}. The first: {skipped[0]}", stacklevel=2)
+            warn(f"Skipped {counted(len(skipped), 'file')} in {path}. The first: {skipped[0]}")
 
     def _items(self, file: Path, skipped: list[str]) -> Iterator[Item]:
         try:
@@ -165,13 +165,9 @@ class Samples:
     verified_on: str
 
 
-def gather(
-    maker: InputMaker,
-    calibration: Path | None,
-    verify_data: Path | None,
-    most: int,
-    bench: Workbench,
-) -> Samples:
+def gather(maker: InputMaker, recipe: Recipe, bench: Workbench) -> Samples:
+    calibration, verify_data = recipe.calibration, recipe.verify_data
+    most = recipe.calibration_samples
     fit, tuning, held_out = SampleSet(bench), SampleSet(bench), SampleSet(bench)
     name = "drawn pictures" if maker.recipe else "random inputs"
     if calibration is None:
@@ -196,9 +192,9 @@ def gather(
         report("Reading samples", 1, 1)
         fit.files = [*fit.files, *crops.files][:most]
         if not verify_data and not held_out:
-            raise InputError(f"{calibration} holds one sample. Add more, or give --verify-data.")
+            raise InputError(f"{calibration} holds one sample. Add more, or give `verify_data=`.")
         if count < _FEW:
-            warnings.warn(f"{calibration} has only {count} samples. 100 are better.", stacklevel=2)
+            warn(f"{calibration} has only {count} samples. 100 are better.")
     if verify_data:
         held_out = SampleSet(bench, map(maker.sample, maker.read(verify_data, _MOST_VERIFIED)))
         name = verify_data.name

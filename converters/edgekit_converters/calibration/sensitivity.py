@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from edgekit.blocks.linear import Linear
+from edgekit.blocks import Linear
 from edgekit.common.arrays import Array
 from edgekit.common.progress import track
 from edgekit.llm.quality import log_softmax
@@ -28,19 +29,17 @@ def measure_harm(
     ops, embedding = NumpyOps(model.spec, context), model.embedding()
     clean, table = embedding(ops, ids), scheme(embedding.table)
     assert not isinstance(table, StaticMatrix)
-    rounded = replace(
-        embedding, table=replace(embedding.table, weight=table.weight.astype("f4", copy=False))
-    )
+    rounded = embedding.rewritten(Linear, partial(replace, weight=table.weight.astype("f4")))
     branches = {embedding.table.name: rounded(ops, ids)}
     del embedding, table, rounded
 
     def with_only(quantized: Linear) -> NumpyOps:
         matrix = scheme(quantized)
-        return NumpyOps(
-            model.spec,
-            context,
-            lambda linear, x: matrix.apply(x) if linear is quantized else exact(linear, x),
-        )
+
+        def product(linear: Linear, x: Array) -> Array:
+            return matrix.apply(x) if linear is quantized else exact(linear, x)
+
+        return NumpyOps(model.spec, context, product)
 
     for layer in model.layers("Measuring sensitivity"):
         for name, hidden in branches.items():

@@ -1,20 +1,20 @@
 import shutil
-from datetime import datetime
+import time
 
 import click
 
 from edgekit.cli.command import Command, print_json
+from edgekit.cli.terminal import megabytes, print_table
 
 # The cache's other folders hold runs that may be under way.
 _OTHERS = {"tensorrt": "TensorRT engines", "runner": "runners and libraries for boards"}
 
 
 @click.command(cls=Command)
-@click.option("--clear", is_flag=True, help="Remove all that is listed.")
+@click.option("--clear", is_flag=True, help="Delete everything that is listed.")
 def cache(clear: bool, as_json: bool) -> None:
-    """Show or clear the work that is kept for later."""
-    from edgekit.cli.terminal import megabytes, print_table
-    from edgekit.common.cache import cache_root
+    """Show or clear the calibrations, exports and runners that are kept for reuse."""
+    from edgekit.common.host import cache_root
     from edgekit_converters.pipeline.cache import SECTION, Entry, entries, size_of
 
     root = cache_root()
@@ -31,9 +31,6 @@ def cache(clear: bool, as_json: bool) -> None:
         print_json({"folder": str(root), "size_bytes": total, "entries": listed, "cleared": clear})
         return
     if found:
-        used = (f"{datetime.fromtimestamp(entry.used_unix_s):%Y-%m-%d %H:%M}" for entry in found)
-        rows = (
-            (e.what, megabytes(e.size_bytes), when) for e, when in zip(found, used, strict=True)
-        )
+        rows = ((e.what, megabytes(e.size_bytes), time.ctime(e.used_unix_s)) for e in found)
         print_table(rows, ("What", "Size", "Last used"))
     click.echo(f"{megabytes(total)} {'removed from' if clear else 'in'} {root}")

@@ -3,48 +3,51 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from edgekit.cli.command import Command, keep_on_failure, print_json
+from edgekit.cli.command import PATH, Command, in_command_words, keep_on_failure, print_json
+from edgekit.cli.terminal import megabytes, print_table, progress_bars, verification_rows
 from edgekit.errors import EdgekitError, VerificationError
 
 if TYPE_CHECKING:
     from edgekit_converters.pipeline.conversion import Conversion
 
-_PATH = click.Path(path_type=Path)
+
+_QUANTS = """How to store the model. w8 and w4 are 8-bit and 4-bit weights. a8 and a16 add
+activations of 8 and 16 bits, as in w8a8, w8a16 and w4a16. f16 and f32 are floats.
+[default: the first that `edgekit targets` lists]"""
+_MAX_KL = """Fail above this KL divergence. KL measures how far the converted model's probabilities
+are from the float model's: 0 is equal, and 0.01 is hard to notice.  [default: by --quant]"""
+_VERIFY = "Text or photos to check the converted model on. Keep them apart from --calibration."
+_TASK = "What the outputs mean: classification, segmentation or tensors.  [default: what fits]"
 
 
 @click.command(cls=Command)
 @click.argument("source")
-@click.option("-o", "--output", type=_PATH, help="Bundle folder.  [default: NAME-TARGET-QUANT]")
-@click.option("--target", multiple=True, help="One or more of `edgekit targets`.  [default: cpu]")
-@click.option("--soc", help="The chip: 8gen3 and so on for qnn, u55-128 and so on for ethos-u.")
-@click.option("--delegate", help="For executorch: xnnpack, vulkan or coreml.")
-@click.option("--quant", help="w8, w8a8, w4, f16, f32, w8a16 or w4a16.  [default: the target's]")
-@click.option("--calibration", type=_PATH, help="Text, or a folder of photos or arrays.")
-@click.option("--context", type=int, help="Default context in tokens.  [default: up to 2048]")
-@click.option("--chunk", type=int, help="Tokens in each step of prefill.")
-@click.option("--kv-cache", help="float, or int8 for a quarter of the memory.  [default: float]")
-@click.option("--base", help="The checkpoint under a LoRA adapter.")
-@click.option("--tiles", type=int, help="Default tiles along a picture's longer side.")
-@click.option("--arch", help="The architecture of bare weights: timm/NAME or torchvision/NAME.")
+@click.option("-o", "--output", type=PATH, help="Folder to write.  [default: NAME-TARGET-QUANT]")
+@click.option("--target", multiple=True, help="Runtimes from `edgekit targets`.  [default: cpu]")
+@click.option("--soc", help="The chip to compile for, such as 8gen3 (qnn) or u55-128 (ethos-u).")
+@click.option("--delegate", help="The backend that ExecuTorch uses: xnnpack, vulkan or coreml.")
+@click.option("--quant", help=_QUANTS)
+@click.option("--calibration", type=PATH, help="Typical text, photos or arrays to calibrate on.")
+@click.option("--context", type=int, help="Tokens in prompt plus reply.  [default: up to 2048]")
+@click.option("--chunk", type=int, help="How many tokens of a prompt are computed at once.")
+@click.option("--kv-cache", help="Store keys and values as float, or as int8 in a quarter of that.")
+@click.option("--base", help="The checkpoint that a LoRA adapter was trained on.")
+@click.option("--tiles", type=int, help="Cut a picture's longer side into this many by default.")
+@click.option("--arch", help="The model that bare weights fit: timm/NAME or torchvision/NAME.")
 @click.option("--labels", help="Class names: a file, a folder of class folders, or a,b,c.")
-@click.option("--preprocess", help="Such as 'imagenet size=224', or a .json or .yaml file.")
-@click.option("--shape", help="Input shapes, such as NAME=1,3,224,224.")
-@click.option(
-    "--task",
-    help="classification, segmentation or tensors.  [default: the one that the outputs fit]",
-)
-@click.option("--scores", help="What turns outputs into scores: softmax, sigmoid or given.")
-@click.option("--class-axis", type=int, help="Where a segmenter's output has its classes: 1 or 3.")
-@click.option("--random-weights", is_flag=True, default=None, help="For latency studies.")
-@click.option("--recipe", type=_PATH, help="A YAML file of options. Flags override it.")
-@click.option(
-    "--verify-data", type=_PATH, help="Text or photos to verify on, apart from --calibration."
-)
-@click.option("--max-kl", type=float, help="Highest KL from float that passes.")
-@click.option("--min-agreement", type=float, help="Lowest top-1 agreement that passes, 0 to 1.")
-@click.option("--max-error", type=float, help="Highest relative error of a graph's outputs.")
+@click.option("--preprocess", help="How pictures go in: 'imagenet size=224', or a .json or .yaml.")
+@click.option("--shape", help="Fix the shapes of an ONNX file's inputs: NAME=1,3,224,224.")
+@click.option("--task", help=_TASK)
+@click.option("--scores", help="What turns outputs into scores: softmax, sigmoid, or given (none).")
+@click.option("--class-axis", type=int, help="The axis of a segmenter's classes: 1 or 3.")
+@click.option("--random-weights", is_flag=True, default=None, help="For timing: download nothing.")
+@click.option("--recipe", type=PATH, help="A YAML file of these options. Flags override it.")
+@click.option("--verify-data", type=PATH, help=_VERIFY)
+@click.option("--max-kl", type=float, help=_MAX_KL)
+@click.option("--min-agreement", type=float, help="Fail if fewer top answers match float (0 to 1).")
+@click.option("--max-error", type=float, help="Fail if a graph's relative error is above this.")
 @click.option("--keep", is_flag=True, help="Write the bundle even if it fails verification.")
-@click.option("--no-cache", is_flag=True, help="Neither use nor keep shared work.")
+@click.option("--no-cache", is_flag=True, help="Neither reuse nor keep calibration and exports.")
 def convert(
     source: str,
     output: Path | None,
@@ -60,7 +63,6 @@ def convert(
     SOURCE is a zoo name, a Hugging Face id, timm/NAME, a checkpoint folder, a LoRA adapter,
     an .onnx file, or a file of weights with --arch.
     """
-    from edgekit.cli.terminal import megabytes, print_table, progress_bars, verification_rows
     from edgekit_converters.pipeline.conversion import convert_each
     from edgekit_converters.recipe import read_recipe
 
@@ -94,7 +96,7 @@ def _described(target: str, outcome: "Conversion | EdgekitError") -> dict[str, A
     if not isinstance(outcome, EdgekitError):
         verification = outcome.verification.model_dump(mode="json")
         return {**vars(outcome), "bundle": str(outcome.bundle), "verification": verification}
-    described: dict[str, Any] = {"target": target, "error": str(outcome)}
+    described: dict[str, Any] = {"target": target, "error": in_command_words(str(outcome))}
     if isinstance(outcome, VerificationError):
         kept = outcome.bundle
         described["bundle"] = kept and str(kept)

@@ -3,7 +3,15 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from edgekit.cli.command import Command, fallback_option, print_json, threads_option
+from edgekit.cli.command import (
+    PATH,
+    Command,
+    bundle_argument,
+    fallback_option,
+    print_json,
+    threads_option,
+)
+from edgekit.cli.terminal import print_table, progress_bars
 from edgekit.errors import InputError
 
 if TYPE_CHECKING:
@@ -22,49 +30,32 @@ _FIGURES = {
     "relative_error": ("Relative error", ".2%"),
 }
 _ONLY_FOR_TEXT = ("base", "windows", "window_tokens")
+_ANSWERS = "How the file gives its answers: as letters, as the option's text, or as positions."
 
 
 @click.command("eval", cls=Command)
-@click.argument("bundle", type=click.Path(path_type=Path))
-@click.option(
-    "--data",
-    required=True,
-    type=click.Path(path_type=Path),
-    help="Text, questions, or photos with class folders or a labels.csv.",
-)
-@click.option(
-    "--task", type=click.Choice(["choice"]), help="The data is multiple-choice questions."
-)
-@click.option(
-    "--predictions", type=click.Path(dir_okay=False, path_type=Path), help="A CSV of each choice."
-)
-@click.option(
-    "--answers",
-    type=click.Choice(["letter", "text", "from-0", "from-1"]),
-    help="How the questions give their answers.  [default: the one way that fits]",
-)
-@click.option("--source", help="The float checkpoint.  [default: the recorded one, if at hand]")
-@click.option("--base", help="The checkpoint under a LoRA adapter.")
-@click.option("--windows", type=click.IntRange(1), help="Score only the first N.  [default: all]")
-@click.option("--window-tokens", type=click.IntRange(4), help="Window length.  [default: 512]")
+@bundle_argument
+@click.option("--data", required=True, type=PATH, help="Text, questions, or labelled photos.")
+@click.option("--task", type=click.Choice(["choice"]), help="Score multiple-choice questions.")
+@click.option("--predictions", type=PATH, help="Save the choice for each question in this CSV.")
+@click.option("--answers", type=click.Choice(["letter", "text", "from-0", "from-1"]), help=_ANSWERS)
+@click.option("--source", help="The float model to compare with.  [default: the recorded one]")
+@click.option("--base", help="The checkpoint that a LoRA adapter was trained on.")
+@click.option("--windows", type=click.IntRange(1), help="Score only the text's first N windows.")
+@click.option("--window-tokens", type=click.IntRange(4), help="Tokens per window.  [default: 512]")
 @threads_option
 @fallback_option
-def evaluate(
-    bundle: Path,
-    data: Path,
-    task: str | None,
-    predictions: Path | None,
-    answers: "AnswerForm | None",
-    allow_fallback: bool,
-    as_json: bool,
-    **options: Any,
-) -> None:
-    """Measure perplexity or accuracy, and distance from the float source."""
-    from edgekit.cli.terminal import print_table, progress_bars
+def evaluate(bundle: Path, data: Path, task: str | None, as_json: bool, **options: Any) -> None:
+    """Measure perplexity or accuracy, and distance from the float source.
+
+    Photos are labelled by class folders or a labels.csv. KL is the KL divergence of the bundle's
+    probabilities from the float model's: 0 is equal, and 0.01 is hard to notice.
+    """
     from edgekit.loading import open_to_run
     from edgekit_converters.evaluation import graphs, text
 
-    opened = open_to_run(bundle, allow_fallback)
+    opened = open_to_run(bundle, options.pop("allow_fallback"))
+    predictions, answers = options.pop("predictions"), options.pop("answers")
     if task:
         threads = options.pop("threads")
         for key in (key for key, value in options.items() if value):
@@ -91,7 +82,7 @@ def evaluate(
         for key, (title, style) in _FIGURES.items()
         if key in reasons or result.get(key) is not None
     ]
-    whys = (("Why n/a", reason) for reason in dict.fromkeys(reasons.values()))
+    whys = (("Not measured", reason) for reason in dict.fromkeys(reasons.values()))
     print_table([("Scored", scored.format(**result)), *rows, *whys])
 
 
@@ -103,7 +94,6 @@ def _choose(
     threads: int | None,
     as_json: bool,
 ) -> None:
-    from edgekit.cli.terminal import print_table, progress_bars
     from edgekit.files.writing import check_writable
     from edgekit_converters.evaluation import choices
     from edgekit_converters.evaluation.questions import read_questions
@@ -122,7 +112,10 @@ def _choose(
         print_json(result)
         return
     rows = [("Questions", f"{len(questions):,}; chance is {result['chance']:.1%}")]
-    for key, title in (("accuracy", "By letter"), ("order_free_accuracy", "Order-free")):
+    for key, title in (
+        ("accuracy", "Accuracy by letter"),
+        ("order_free_accuracy", "Accuracy by text (order-free)"),
+    ):
         if result[key] is not None:
             low, high = result[f"{key}_interval"]
             rows.append((title, f"{result[key]:.1%} (95% interval {low:.1%} to {high:.1%})"))

@@ -4,10 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from edgekit.blocks.linear import Linear
-from edgekit.blocks.mlp import GatedMlp
-from edgekit.blocks.norms import RmsNorm
-from edgekit.blocks.residual import Branch
+from edgekit.blocks import Branch, GatedMlp, Linear, RmsNorm
 from edgekit.errors import InputError
 from edgekit_converters.models.stored_decoder import StoredDecoder, Weight
 from edgekit_converters.quantizers.formats import FloatMatrix
@@ -19,7 +16,7 @@ def family_of(spec: LanguageModel) -> str:
     layer, attention, rope = spec.layers[0], spec.attentions[0], next(iter(spec.ropes), None)
     unlike = {
         "norms after its blocks": layer.mixer.post_norm,
-        "a partly rotated head": not rope or 2 * len(rope.frequencies) != attention.head_dim,
+        "a partly rotated head": not attention.rotates_whole_head,
         "YaRN or LongRoPE": rope and (rope.scale != 1 or rope.long_frequencies),
         "another activation": any(mlp.activation != "silu" for mlp in layer.find(GatedMlp)),
         "biases beyond those of Q, K and V": any(b.writer.has_bias for b in layer.find(Branch)),
@@ -53,10 +50,9 @@ def tensors(model: StoredDecoder) -> Iterator[tuple[str, Weight]]:
                 yield f"{prefix}.{name}_proj.bias", FloatMatrix(linear.bias[rows])
 
     yield EMBEDDING, model.matrices[model.embedding.table.name]
-    for block in (*model.layers, model.head):
-        yield from (
-            (f"{norm.module}.weight", FloatMatrix(norm.gain)) for norm in block.find(RmsNorm)
-        )
+    for block in model.blocks:
+        for norm in block.find(RmsNorm):
+            yield f"{norm.module}.weight", FloatMatrix(norm.gain)
     for index, layer in enumerate(model.layers):
         attention, mlp = f"model.layers.{index}.self_attn", f"model.layers.{index}.mlp"
         yield from modules(layer.mixer.branch.reader, attention, "q", "k", "v")

@@ -18,7 +18,7 @@ from edgekit.blocks.ops import Activation
 from edgekit.blocks.vocabulary import RotatedGain
 from edgekit.bundle.manifest import Rope
 from edgekit.common.arrays import Array
-from edgekit.llm.decoders.rope import rope_tables, turned
+from edgekit.llm.decoders.arrays import rope_tables, turned
 from edgekit_converters.models.float_decoder import FloatDecoder
 from edgekit_zoo.language_model import LanguageModel
 

@@ -66,10 +66,9 @@ def _prompts(tokenizer: _PlainTokenizer, question: Question) -> tuple[list[_Ende
     """The second has its options in sorted order, so that not even rounding depends on theirs."""
     letters = LETTERS[: len(question.options)]
     listed = "".join(f"{a}. {b}\n" for a, b in zip(letters, question.options, strict=True))
-    return (
-        _ended(tokenizer, f"{question.text}\n{listed}Answer:", letters),
-        _ended(tokenizer, f"Question: {question.text}\nAnswer:", sorted(question.options)),
-    )
+    lettered = _ended(tokenizer, f"{question.text}\n{listed}Answer:", letters)
+    plain = _ended(tokenizer, f"Question: {question.text}\nAnswer:", sorted(question.options))
+    return lettered, plain
 
 
 def answer(bundle: Bundle, questions: Sequence[Question], threads: int | None) -> list[Pick]:
@@ -92,10 +91,8 @@ def answer(bundle: Bundle, questions: Sequence[Question], threads: int | None) -
 
     def log_probs(endings: list[_Ended]) -> Array:
         cache.clear()
-        sums = [
-            predicted(tuple(ids[:-1]), count)[np.arange(count), ids[-count:]].sum()
-            for ids, count in ((ids, max(count, 1)) for ids, count in endings)
-        ]
+        counts = ((ids, max(count, 1)) for ids, count in endings)
+        sums = [predicted(tuple(ids[:-1]), n)[np.arange(n), ids[-n:]].sum() for ids, n in counts]
         if not np.isfinite(sums).all():
             raise EdgekitError("The model's output is not finite. Convert it again with more bits.")
         return np.array(sums)
@@ -144,8 +141,6 @@ def summarize(questions: Sequence[Question], picks: Sequence[Pick]) -> dict[str,
 
 def write_predictions(path: Path, questions: Sequence[Question], picks: Sequence[Pick]) -> None:
     """The first two columns are those that Mobile-MMLU's leaderboard takes."""
-    rows = (
-        (question.id, LETTERS[pick.by_letter], LETTERS[pick.order_free])
-        for question, pick in zip(questions, picks, strict=True)
-    )
+    pairs = zip(questions, picks, strict=True)
+    rows = ((q.id, LETTERS[pick.by_letter], LETTERS[pick.order_free]) for q, pick in pairs)
     write_text(path, as_csv([_COLUMNS, *rows]), PREDICTIONS)

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,11 @@ from edgekit.bundle.folder import Bundle
 from edgekit.bundle.vision import Classes
 from edgekit.common.arrays import Array
 from edgekit.common.host import checked_threads
-from edgekit.errors import EdgekitError
 from edgekit.llm.options import LoadOptions
 from edgekit.tasks import Answer, Task, task_named
 from edgekit.vision.distance import Distance
 from edgekit_converters.calibration.samples import InputMaker, Item, Sample
-from edgekit_converters.evaluation.recorded_source import recorded_source
+from edgekit_converters.evaluation.recorded_source import if_at_hand, recorded_source
 from edgekit_converters.models.workbench import Workbench
 
 _METRICS = ("accuracy", "mean_iou")
@@ -61,13 +61,9 @@ def evaluate(
         examples = task.examples(data.expanduser(), classes, manifest.preprocess)
         tallies = {prefix: Tally(task, classes) for prefix in ("", "float_")}
     with tempfile.TemporaryDirectory(prefix="edgekit-") as scratch:
-        bench, truth_of, no_float = Workbench(Path(scratch), threads), None, None
-        try:
-            truth_of = bench.open(recorded_source(bundle, model, source, bench))
-        except EdgekitError as error:
-            if source:
-                raise
-            no_float = f"the float source is not at hand; give --source. {error}"
+        bench = Workbench(Path(scratch), threads)
+        find = partial(recorded_source, bundle, model, source, bench)
+        truth_of, no_float = if_at_hand(lambda: bench.open(find()), is_named=bool(source))
         for item, answer in examples:
             sample, count = maker.sample(item), count + 1
             outputs, truths = model.run(sample), truth_of and truth_of(sample)
@@ -79,9 +75,8 @@ def evaluate(
         del truth_of  # Windows cannot remove files that are mapped.
 
     figures = dict.fromkeys(f"{prefix}{name}" for name in _METRICS for prefix in ("", "float_"))
-    figures |= {
-        prefix + name: v for prefix, t in tallies.items() for name, v in t.figures().items()
-    }
+    for prefix, tally in tallies.items():
+        figures |= {prefix + name: value for name, value in tally.figures().items()}
     figures |= distance.figures
 
     def reason(name: str) -> str:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from edgekit.errors import InputError
+from edgekit.files.folders import data_files
 from edgekit.files.literals import parse_literal
 from edgekit.files.tables import MOST_TITLE_ROWS, Row, read_table
 from edgekit.files.text import parse_json, parse_json_lines, read_text
@@ -44,14 +45,12 @@ def read_questions(path: Path, answers: AnswerForm | None = None) -> list[Questi
     files = [path]
     if path.is_dir():
         folder = path / "test" if (path / "test").is_dir() else path
-        files = sorted(p for p in folder.rglob("[!.]*") if p.suffix.lower() in _SUFFIXES)
+        files = data_files(folder, _SUFFIXES)
         if not files:
             raise InputError(f"{path} has no {', '.join(_SUFFIXES)} file of questions.")
-    found = [
-        question
-        for file in files
-        for question in parse_questions(read_text(file, MAX_BYTES), str(file), answers)
-    ]
+    found: list[Question] = []
+    for file in files:
+        found += parse_questions(read_text(file, MAX_BYTES), str(file), answers)
     if 0 < len(open_ones := [q.id for q in found if q.answer is None]) < len(found):
         raise InputError(f"In {path}, {open_ones[0]} has no answer, and other questions have one.")
     return found

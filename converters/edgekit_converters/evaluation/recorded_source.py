@@ -1,9 +1,12 @@
 """Finding again the float model that a bundle was made from."""
 
+from collections.abc import Callable
+from typing import TypeVar
+
 import onnx_ir as ir
 
 from edgekit.bundle.folder import Bundle
-from edgekit.errors import InputError
+from edgekit.errors import EdgekitError, InputError
 from edgekit.tasks.tensors import TensorModel, fitted_inputs, probe_inputs
 from edgekit.vision.distance import probe_error
 from edgekit_converters.models.float_graph import stored_source
@@ -13,7 +16,18 @@ from edgekit_zoo.vision.preprocessing import PartialPreprocess
 from edgekit_zoo.vision.readers import open_graph_source
 from edgekit_zoo.vision.source import ReadOptions
 
+_Found = TypeVar("_Found")
 _SAME_OUTPUT = 1e-3
+
+
+def if_at_hand(find: Callable[[], _Found], is_named: bool) -> tuple[_Found | None, str | None]:
+    """Returns the float model, or why there is none. One that the user named must be found."""
+    try:
+        return find(), None
+    except EdgekitError as error:
+        if is_named:
+            raise
+        return None, f"the float source is not at hand; give --source. {error}"
 
 
 def recorded_source(
@@ -28,9 +42,7 @@ def recorded_source(
     options = ReadOptions(
         origin.arch,
         origin.random_weights,
-        PartialPreprocess(**manifest.preprocess.model_dump())
-        if manifest.preprocess
-        else PartialPreprocess(),
+        PartialPreprocess(**manifest.preprocess.model_dump() if manifest.preprocess else {}),
         shapes if origin.architecture == "onnx" else {},
         offline=given is None,
         keep_types=any(port.dtype in ("float16", "float64") for port in ports),

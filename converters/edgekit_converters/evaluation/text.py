@@ -1,5 +1,6 @@
 """A bundle's quality on a text, by the method of llama-perplexity."""
 
+from functools import partial
 from itertools import repeat
 from pathlib import Path
 from typing import Any
@@ -8,14 +9,14 @@ from edgekit.bundle.folder import Bundle
 from edgekit.bundle.manifest import Source
 from edgekit.common.arrays import Array
 from edgekit.common.progress import report
-from edgekit.errors import EdgekitError
-from edgekit.llm.decoders.decoder import Decoder
+from edgekit.llm.decoders.chunked import Decoder
 from edgekit.llm.loading import open_decoder
 from edgekit.llm.prompts.chat_template import template_of
 from edgekit.llm.prompts.prompter import tokenizer_of
 from edgekit.llm.quality import Quality
 from edgekit_converters.calibration.corpus import WINDOW_TOKENS, Windows, read_corpus
 from edgekit_converters.emitters.numpy import float_logits
+from edgekit_converters.evaluation.recorded_source import if_at_hand
 from edgekit_converters.models.float_decoder import FloatDecoder
 from edgekit_zoo.checkpoints.checkpoint import open_checkpoint
 from edgekit_zoo.checkpoints.provenance import check_same, spelled
@@ -35,16 +36,10 @@ def evaluate(
     text = bundle.decoder.text
     size = window_tokens or min(WINDOW_TOKENS, text.context_length)
     tokenizer = tokenizer_of(bundle)
-    cut = Windows(tokenizer, text.vocab_size, size).leading(
-        read_corpus(data, template_of(text)), str(data), windows
-    )
-    try:
-        model, no_float = float_source(bundle.manifest.source, source, base), None
-    except EdgekitError as error:
-        if source or base:
-            raise
-        model, no_float = None, f"the float source is not at hand; give --source. {error}"
-
+    passages = read_corpus(data, template_of(text))
+    cut = Windows(tokenizer, text.vocab_size, size).leading(passages, str(data), windows)
+    find = partial(float_source, bundle.manifest.source, source, base)
+    model, no_float = if_at_hand(find, is_named=bool(source or base))
     context = max(size, text.context_length)
     decoder = open_decoder(bundle.decoder, threads=threads, context=context)
     quality = Quality()
@@ -53,17 +48,12 @@ def evaluate(
         score_window(quality, decoder, window, truth)
         report("Evaluating", number, len(cut))
 
-    compared = {
-        "float_perplexity": quality.float_perplexity if model else None,
-        "kl": quality.kl if model else None,
-        "top1_agreement": quality.top1_agreement if model else None,
-    }
-    figures = {"perplexity": quality.perplexity, **compared}
-    unmeasured = {
-        name: no_float if no_float and name in compared else "the output was not finite"
-        for name, value in figures.items()
-        if value is None
-    }
+    compared = "float_perplexity", "kl", "top1_agreement"
+    figures = {"perplexity": quality.perplexity}
+    figures |= {name: getattr(quality, name) if model else None for name in compared}
+    why = dict.fromkeys(compared, no_float)
+    missing = (name for name, value in figures.items() if value is None)
+    unmeasured = {name: why.get(name) or "the output was not finite" for name in missing}
     sizes = {"windows": len(cut), "window_tokens": len(cut[0]), "tokens": quality.tokens}
     return {**sizes, **figures, "unmeasured": unmeasured}
 

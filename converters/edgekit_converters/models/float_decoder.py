@@ -5,10 +5,7 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any, TypeVar, cast
 
-from edgekit.blocks.block import Block
-from edgekit.blocks.residual import Layer
-from edgekit.blocks.siglip import Connector
-from edgekit.blocks.vocabulary import Embedding, Head
+from edgekit.blocks import Block, Connector, Embedding, Head, Layer
 from edgekit.common.progress import track
 from edgekit_zoo.checkpoints.weights import Weights
 from edgekit_zoo.language_model import LanguageModel
@@ -47,8 +44,5 @@ class FloatDecoder:
         """Only the connector writes to the decoder's residual stream, so passes skip the rest."""
         assert self.spec.encoder is not None
         for block in track(list(self.spec.encoder.blocks()), stage):
-            yield (
-                self.load(block)
-                if isinstance(block, Connector)
-                else block.loaded(self.weights.read)
-            )
+            is_connector = isinstance(block, Connector)
+            yield self.load(block) if is_connector else block.loaded(self.weights.read)

@@ -1,7 +1,7 @@
 """Small questions about a graph's nodes, and small changes to them."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import onnx_ir as ir
@@ -25,6 +25,10 @@ def operand(node: ir.Node, index: int) -> ir.Value | None:
     return node.inputs[index] if index < len(node.inputs) else None
 
 
+def is_constant(value: ir.Value | None) -> bool:
+    return value is not None and value.const_value is not None
+
+
 def variables(node: ir.Node) -> list[ir.Value]:
     return [value for value in node.inputs if value is not None and value.const_value is None]
 
@@ -41,9 +45,8 @@ def constant(value: ir.Value | None) -> Array | None:
     if value is None or (tensor := value.const_value) is None:
         return None
     if isinstance(tensor, ir.ExternalTensor):  # A mapped file would count as memory in use.
-        flat = np.fromfile(
-            tensor.path, tensor.dtype.numpy(), tensor.size, offset=tensor.offset or 0
-        )
+        dtype, offset = tensor.dtype.numpy(), tensor.offset or 0
+        flat = np.fromfile(tensor.path, dtype, tensor.size, offset=offset)
         return flat.reshape(tensor.shape.numpy())
     return tensor.numpy()
 
@@ -77,6 +80,20 @@ def add_node(
     output = ir.Value(name=name)
     graph.append(ir.node(bare, inputs, attributes, domain=domain, outputs=[output], name=name))
     return output
+
+
+def node_beside(near: ir.Node, op: str, role: str, *inputs: ir.Value | None) -> ir.Value:
+    """Adds a node to the graph of ``near``, and names it after that."""
+    return add_node(cast(ir.Graph, near.graph), op, inputs, f"{near.name}:{role}")
+
+
+def constant_beside(near: ir.Node, role: str, values: Any) -> ir.Value:
+    return add_constant(cast(ir.Graph, near.graph), f"{near.name}:{role}", values)
+
+
+def maker_of(node: ir.Node) -> ir.Node | None:
+    """Returns the node that makes this one's first input."""
+    return node.inputs[0].producer() if node.inputs[0] else None
 
 
 def like(value: ir.Value, other: ir.Value | None) -> ir.Value:

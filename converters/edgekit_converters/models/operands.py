@@ -57,7 +57,7 @@ class Window:
         if (mode := attribute(node, "auto_pad", "")).startswith("SAME"):
             spans = (np.array(kernel) - 1) * dilations + 1
             total = np.maximum((np.array(results) - 1) * strides + spans - sizes, 0)
-            first = (total + (mode == "SAME_LOWER")) // 2
+            first = (total + 1) // 2 if mode == "SAME_LOWER" else total // 2
             pads = [*first.tolist(), *(total - first).tolist()]
         return Window(kernel, strides, dilations, pads[:2], pads[2:])
 
@@ -77,13 +77,12 @@ def slices(node: ir.Node) -> list[list[slice]]:
         cuts = [{axis: slice(start := indices[0] % shape[axis], start + 1)}]
     if not cuts or any((cut.step or 1) < 0 for taken in cuts for cut in taken.values()):
         raise untranslatable(node, "a negative step or several indices")
-    return [
-        [
-            slice(*taken.get(axis, taken.get(axis - len(shape), slice(None))).indices(size))
-            for axis, size in enumerate(shape)
-        ]
-        for taken in cuts
-    ]
+
+    def along(axis: int, taken: dict[int, slice]) -> slice:
+        cut = taken.get(axis, taken.get(axis - len(shape), slice(None)))
+        return slice(*cut.indices(shape[axis]))
+
+    return [[along(axis, taken) for axis in range(len(shape))] for taken in cuts]
 
 
 def padding(node: ir.Node) -> tuple[list[tuple[int, int]], float]:
@@ -104,7 +103,7 @@ def clip_ends(node: ir.Node) -> tuple[float, float]:
 
 def reduced(node: ir.Node) -> tuple[list[int], bool]:
     """The axes, and whether they stay."""
-    every = range(2 * (node.op_type == "GlobalAveragePool"), len(shape_of(node.inputs[0])))
+    every = range(2 if node.op_type == "GlobalAveragePool" else 0, len(shape_of(node.inputs[0])))
     return integers(node, 1) or list(every), bool(attribute(node, "keepdims", 1))
 
 
@@ -116,11 +115,8 @@ def resizing(node: ir.Node) -> tuple[str, bool]:
     if len(before) == 4 and before[:2] == after[:2] and not attribute(node, "antialias", 0):
         if mode == "linear" and places in ("half_pixel", "pytorch_half_pixel", "align_corners"):
             return "bilinear", places == "align_corners"
-        if (mode, places, attribute(node, "nearest_mode", "")) == (
-            "nearest",
-            "asymmetric",
-            "floor",
-        ):
+        rounds_down = attribute(node, "nearest_mode", "") == "floor"
+        if mode == "nearest" and places == "asymmetric" and rounds_down:
             return "nearest", False
     raise untranslatable(node, f"{mode} at {places} places")
 

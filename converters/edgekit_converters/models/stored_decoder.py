@@ -4,8 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgekit.blocks.block import Block
-from edgekit.blocks.linear import Linear
+from edgekit.blocks import Block, Linear
 from edgekit.bundle.manifest import LayerRecord
 from edgekit_converters.calibration.sensitivity import MatrixScheme
 from edgekit_converters.models.float_decoder import FloatDecoder

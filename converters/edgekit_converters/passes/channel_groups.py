@@ -126,9 +126,7 @@ def _grow(
 def _made_by(
     node: ir.Node, layers: dict[ir.Node, GraphLayer], axis: int, last: bool
 ) -> list[tuple[ir.Node, int, int]]:
-    constants = [
-        n for n, value in enumerate(node.inputs) if value and value.const_value is not None
-    ]
+    constants = [n for n, value in enumerate(node.inputs) if nodes.is_constant(value)]
     if node in layers and (axis == 1 if layers[node].is_convolution else last):
         return [(node, index, 0 if node.op_type == "Conv" else -1) for index in constants]
     if not last or len(nodes.variables(node)) != 1:

@@ -22,12 +22,7 @@ from edgekit_converters.calibration.samples import Sample
 from edgekit_converters.models import nodes
 from edgekit_converters.models.graph_layers import GraphLayer
 from edgekit_converters.models.workbench import Workbench
-from edgekit_converters.passes.channel_groups import (
-    Group,
-    excitation,
-    find_groups,
-    residual_uses,
-)
+from edgekit_converters.passes.channel_groups import Group, excitation, find_groups, residual_uses
 from edgekit_converters.schemes import placement
 
 # A channel that calibration left nearly silent may speak up later.
@@ -84,13 +79,11 @@ def _add_borders(graph: ir.Graph) -> dict[ir.Node, ir.Node]:
 
 def _scale_input(node: ir.Node, index: int) -> ir.Node:
     """A new ``Mul``, by ones for now. With all axes, they can follow a change of layout."""
-    tensor, name = node.inputs[index], f"{node.name}:input{index}"
-    assert tensor is not None
-    assert node.graph is not None
+    tensor, role = node.inputs[index], f"input{index}"
     shape = nodes.shape_of(tensor)
     ones = _along(np.ones(shape[1], np.float32), 1, len(shape))[None]
-    operands = tensor, nodes.add_constant(node.graph, f"{name}:factors", ones)
-    scaled = nodes.like(nodes.add_node(node.graph, "Mul", operands, name), tensor)
+    operands = tensor, nodes.constant_beside(node, f"{role}:factors", ones)
+    scaled = nodes.like(nodes.node_beside(node, "Mul", role, *operands), tensor)
     node.replace_input_with(index, scaled)
     return cast(ir.Node, scaled.producer())
 
@@ -126,22 +119,16 @@ def _along(factors: Array, axis: int, rank: int) -> Array:
 
 
 def _set(node: ir.Node, index: int, values: Array, bench: Workbench) -> None:
-    assert node.graph is not None
     stored = bench.store(values.astype(np.float32))
-    node.replace_input_with(index, nodes.add_constant(node.graph, f"{node.name}:{index}", stored))
+    node.replace_input_with(index, nodes.constant_beside(node, str(index), stored))
 
 
 def _peaks(
     model: ir.Model, groups: list[Group], samples: Iterable[Sample], bench: Workbench
 ) -> list[Array]:
     """Each channel's largest magnitude that tells, in the tensors that leave each group."""
-    floors = [
-        {
-            str(tensor.name): placement.telling_range(tensor)[0]
-            for tensor in (*(layer.input for layer in group.readers), *group.outgoing)
-        }
-        for group in groups
-    ]
+    leaving = ([*(layer.input for layer in group.readers), *group.outgoing] for group in groups)
+    floors = [{str(v.name): placement.telling_range(v)[0] for v in tensors} for tensors in leaving]
     run = bench.open(model, watch=sorted(set().union(*floors)))
     peaks: list[Array] = [np.zeros(1, np.float32)] * len(groups)
     for sample in samples:
@@ -170,7 +157,6 @@ def _column_peaks(layer: GraphLayer, channels: int) -> Array:
     """For each input channel, how much of their rows' range its weights take."""
     weight = np.abs(layer.weight())
     weight /= np.maximum(weight.max(axis=1, keepdims=True), 1e-30)
-    by_channel = weight.reshape(
-        layer.groups, len(weight) // layer.groups, channels // layer.groups, -1
-    )
+    groups = layer.groups
+    by_channel = weight.reshape(groups, len(weight) // groups, channels // groups, -1)
     return np.asarray(np.sqrt(np.square(by_channel.max(axis=3)).mean(axis=1)).ravel())

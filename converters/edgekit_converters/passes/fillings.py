@@ -22,9 +22,7 @@ def with_fillings_added(source: ir.Model) -> ir.Model:
         ends = pads.reshape(2, -1).T
         inside = np.zeros(np.where(ends.any(1), nodes.shape_of(node.inputs[0]), 1), np.float32)
         border = np.pad(inside, ends, constant_values=filling)
-        padded = nodes.add_node(model.graph, "Pad", node.inputs[:2], f"{node.name}:zeros")
-        addend = nodes.add_constant(model.graph, f"{node.name}:border", border)
-        nodes.replace(
-            node, nodes.add_node(model.graph, "Add", (padded, addend), f"{node.name}:sum")
-        )
+        padded = nodes.node_beside(node, "Pad", "zeros", *node.inputs[:2])
+        addend = nodes.constant_beside(node, "border", border)
+        nodes.replace(node, nodes.node_beside(node, "Add", "sum", padded, addend))
     return nodes.tidy(model)

@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from edgekit_converters.models import nodes
 from edgekit_converters.models.nodes import add_constant, add_node, attribute, constant, operand
+from edgekit_converters.models.operands import norm_as_affine
 from edgekit_converters.models.workbench import Workbench
 
 
@@ -25,12 +26,10 @@ def _gemm(graph: ir.Graph, node: ir.Node, bench: Workbench) -> None:
         return
     weight = (weight.T if attribute(node, "transB", 0) else weight) * attribute(node, "alpha", 1)
     bias = (0 if bias is None else bias * attribute(node, "beta", 1)) + np.zeros(weight.shape[1])
-    norm = inputs.producer() if inputs else None
+    norm = nodes.maker_of(node)
     if norm and nodes.kind(norm) == "BatchNormalization" and len(nodes.variables(norm)) == 1:
-        gain, shift, mean, variance = (np.asarray(constant(value)) for value in norm.inputs[1:])
-        gain = gain / np.sqrt(variance + attribute(norm, "epsilon", 1e-5))
-        bias = bias + (shift - mean * gain) @ weight
-        inputs, weight = norm.inputs[0], weight * gain[:, None]
+        gain, addend = norm_as_affine(norm)
+        inputs, weight, bias = norm.inputs[0], weight * gain.T, bias + addend[0] @ weight
     name = str(node.name)
     matrix = add_constant(graph, f"{name}:weight", bench.store(weight.astype(np.float32)))
     product = nodes.like(add_node(graph, "MatMul", [inputs, matrix], name), node.outputs[0])
@@ -51,12 +50,11 @@ def _mean(graph: ir.Graph, node: ir.Node, bench: Workbench) -> None:
 
 
 def _divide(graph: ir.Graph, node: ir.Node, bench: Workbench) -> None:
-    if (divisor := nodes.scalar(node.inputs[1])) and 1e-30 < abs(divisor) < 1e30:
-        producer = node.inputs[0].producer() if node.inputs[0] else None
-        if nodes.kind(producer) == "Mul":  # Elsewhere, the runtime may fuse the division.
-            values = np.full(nodes.shape_of(node.inputs[1]), 1 / divisor, np.float32)
-            factor = add_constant(graph, f"{node.name}:inverse", values)
-            nodes.replace(node, add_node(graph, "Mul", [node.inputs[0], factor], str(node.name)))
+    after_product = nodes.kind(nodes.maker_of(node)) == "Mul"  # Elsewhere, the runtime may fuse it.
+    if after_product and (divisor := nodes.scalar(node.inputs[1])) and 1e-30 < abs(divisor) < 1e30:
+        values = np.full(nodes.shape_of(node.inputs[1]), 1 / divisor, np.float32)
+        factor = add_constant(graph, f"{node.name}:inverse", values)
+        nodes.replace(node, add_node(graph, "Mul", [node.inputs[0], factor], str(node.name)))
 
 
 def _sequence(graph: ir.Graph, node: ir.Node, bench: Workbench) -> None:
@@ -70,9 +68,8 @@ def _sequence(graph: ir.Graph, node: ir.Node, bench: Workbench) -> None:
         sizes = np.diff([*range(0, length, int(sizes)), length])
     inputs = node.inputs[0], add_constant(graph, f"{node.name}:sizes", sizes.astype(np.int64))
     pieces = [ir.Value(name=f"{node.name}:{number}") for number in range(len(sizes))]
-    graph.append(
-        ir.node("Split", inputs, {"axis": axis}, outputs=pieces, name=f"{node.name}:split")
-    )
+    split = ir.node("Split", inputs, {"axis": axis}, outputs=pieces, name=f"{node.name}:split")
+    graph.append(split)
     for reader, place in zip(readers, places, strict=True):
         nodes.replace(reader, pieces[int(place or 0)])
 

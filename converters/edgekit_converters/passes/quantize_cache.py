@@ -5,8 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgekit.blocks.attention import Attention
-from edgekit.blocks.block import Block
+from edgekit.blocks import Attention, Block
 from edgekit.common.arrays import Array
 from edgekit_converters.emitters.numpy import NumpyOps, final_states
 from edgekit_converters.models.float_decoder import FloatDecoder

@@ -6,12 +6,12 @@ over all channels, and integer steps can be finer. The change folds into the wei
 """
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from edgekit.blocks import Block, GatedMlp
 from edgekit.blocks.attention import Attention
-from edgekit.blocks.block import Block
 from edgekit.blocks.linear import Linear
 from edgekit.blocks.residual import Residual
 from edgekit.blocks.siglip import Connector
@@ -94,3 +94,18 @@ def _turning_values(attention: Attention) -> Attention:
 def _reading_turned_values(attention: Attention) -> Attention:
     weight = flat_rotation(attention.head_dim)(attention.writer.weight)
     return replace(attention, writer=replace(attention.writer, weight=weight))
+
+
+@dataclass(frozen=True)
+class MixInner:
+    size: int
+
+    def __call__(self, block: Block) -> Block:
+        return block.rewritten(GatedMlp, self._mixed)
+
+    def _mixed(self, mlp: GatedMlp) -> GatedMlp:
+        weight, mix = mlp.writer.weight, hadamard(mlp.writer.inputs, self.size)
+        if len(mix) == 1:
+            return mlp
+        mixed = (weight.reshape(-1, len(mix)) @ mix).reshape(weight.shape)
+        return replace(mlp, inner_mix=mix, writer=replace(mlp.writer, weight=mixed))

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import shutil
 import tempfile
 from collections.abc import Callable
@@ -13,9 +12,9 @@ from pathlib import Path
 
 import edgekit_converters
 import edgekit_zoo
-from edgekit.common.cache import cache_root
-from edgekit.files.text import sha256_of
-from edgekit_converters.toolchains.versions import tool_versions
+from edgekit.files.folders import link_or_copy
+from edgekit.files.text import digest_of, sha256_of
+from edgekit.version import tool_versions
 
 SECTION = "conversions"
 MAX_BYTES = 20 * 10**9
@@ -54,11 +53,7 @@ def _our_code() -> str:
 
 
 def _link_files(source: Path, destination: Path) -> None:
-    for path in source.iterdir():
-        try:
-            os.link(path, destination / path.name)
-        except OSError:
-            shutil.copyfile(path, destination / path.name)
+    shutil.copytree(source, destination, copy_function=link_or_copy, dirs_exist_ok=True)
 
 
 @dataclass(frozen=True)
@@ -66,10 +61,6 @@ class Cache:
     """It never fails a conversion: what cannot be read is made again, or is not kept."""
 
     root: Path | None
-
-    @staticmethod
-    def of_user() -> "Cache":
-        return Cache(cache_root() / SECTION)
 
     def fill(self, folder: Path, what: str, key: object, make: Callable[[], None]) -> None:
         """Gives the new ``folder`` the files that ``make`` would write into it.
@@ -79,8 +70,7 @@ class Cache:
         folder.mkdir()
         if self.root is None:
             return make()
-        facts = repr((key, tool_versions(), _our_code()))
-        entry = self.root / hashlib.sha256(facts.encode()).hexdigest()[:32]
+        entry = self.root / digest_of(repr(key), tool_versions(), _our_code())[:32]
         if not _restore(entry, folder):
             make()
             with suppress(OSError):
@@ -110,8 +100,7 @@ def _keep(folder: Path, entry: Path, what: str) -> None:
         if (size_bytes := size_bytes + other.size_bytes) > MAX_BYTES:
             shutil.rmtree(other.folder, ignore_errors=True)
     with tempfile.TemporaryDirectory(prefix=".new-", dir=root) as parent:
-        (new := Path(parent, "entry")).mkdir()
-        _link_files(folder, new)
+        _link_files(folder, new := Path(parent, "entry"))
         hashes = {path.name: sha256_of(path) for path in folder.iterdir()}
         (new / _RECORD).write_text(json.dumps({"what": what, "files": hashes}), encoding="utf-8")
         new.rename(entry)

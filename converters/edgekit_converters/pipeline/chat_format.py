@@ -7,6 +7,7 @@ from typing import Any
 
 from edgekit.bundle.manifest import ChatFormat
 from edgekit.errors import InputError
+from edgekit.files.schema import changed
 from edgekit.llm.prompts.chat_template import ChatTemplate, Message, format_now
 
 DATE = "{{date}}"
@@ -61,7 +62,7 @@ def derive(template: ChatTemplate, image_token: str = "") -> ChatFormat | None:
     chat = _first_proven(_guesses(template), template)
     if chat is None or not image_token:
         return chat
-    guesses = (chat.model_copy(update={"dropped_before_picture": end}) for end in ("", " ", "\n"))
+    guesses = (changed(chat, dropped_before_picture=end) for end in ("", " ", "\n"))
     return _first_proven(guesses, template, image_token) or chat
 
 

@@ -9,11 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from edgekit.bundle.manifest import Verification
+from edgekit.common.host import cache_root
 from edgekit.common.plugins import load_plugin
 from edgekit.errors import EdgekitError, InputError
+from edgekit.files.schema import changed
 from edgekit.files.workspace import check_replaceable, workspace
 from edgekit.tasks import task_named, tasks_of_form
-from edgekit_converters.pipeline.cache import Cache
+from edgekit_converters.pipeline.cache import SECTION, Cache
 from edgekit_converters.pipeline.decoder_stages import DecoderStages
 from edgekit_converters.pipeline.graph_stages import GraphStages
 from edgekit_converters.pipeline.stages import Stages, write_manifest
@@ -116,7 +118,7 @@ def convert_each(
     for target in targets:
         check_replaceable(folder_of(target, quants[target.name]))
     under = None if base is None else os.fspath(base)
-    recipes = {name: recipes[name].model_copy(update={"quant": q}) for name, q in quants.items()}
+    recipes = {name: changed(recipes[name], quant=q) for name, q in quants.items()}
     read = [_STAGES[form](source, under, recipes[target.name], target) for target in targets]
 
     outcomes: dict[str, Conversion | EdgekitError] = {}
@@ -155,7 +157,7 @@ def run_stages(
 @contextmanager
 def _cache(lasting: bool, targets: int) -> Iterator[Cache]:
     if lasting or targets == 1:
-        yield Cache.of_user() if lasting else Cache(None)
+        yield Cache(cache_root() / SECTION if lasting else None)
         return
     with tempfile.TemporaryDirectory(prefix="edgekit-") as folder:
         yield Cache(Path(folder))

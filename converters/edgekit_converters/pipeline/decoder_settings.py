@@ -1,17 +1,22 @@
 """Everything that can be decided or refused before the long work begins."""
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from edgekit.blocks import KvCache, RecurrentState
+from edgekit.bundle.manifest import KvCacheRecord, Text
 from edgekit.common.arrays import Array
 from edgekit.errors import InputError
-from edgekit.llm.prompts.chat_template import ChatTemplate
+from edgekit.files.schema import changed
+from edgekit.files.text import digest_of
+from edgekit.llm.prompts.chat_template import ChatTemplate, template_of
 from edgekit.tasks import task_named
 from edgekit_converters.calibration import corpus
 from edgekit_converters.calibration.corpus import Calibration, Windows, read_corpus
 from edgekit_converters.models.float_decoder import Pass
-from edgekit_converters.passes.mix_inner import MixInner
-from edgekit_converters.passes.rotate import Rotate
+from edgekit_converters.passes.rotate import MixInner, Rotate
+from edgekit_converters.pipeline.chat_format import derive
 from edgekit_converters.recipe import (
     DEFAULT_CONTEXT,
     QUANTIZATIONS,
@@ -47,9 +52,8 @@ def settle(recipe: Recipe, target: Target, spec: LanguageModel) -> DecoderSettin
     backend.check(spec)
     longest = longest_context(spec, backend)
     if recipe.context and recipe.context > longest:
-        limit = (
-            f" on {target.name}, which has no sliding window" if longest < spec.max_context else ""
-        )
+        why = f" on {target.name}, which has no sliding window"
+        limit = why if longest < spec.max_context else ""
         raise InputError(
             f"A context of {recipe.context} is more than this model's {longest} tokens{limit}."
         )
@@ -126,7 +130,7 @@ def read_texts(
     if corpus.repeated_share(text, calibration_text) > _MOST_SHARED_TEXT:
         raise InputError(
             f"The verification text repeats the calibration text ({path}), so it would prove "
-            "nothing. Give --verify-data some other text."
+            "nothing. Give `verify_data=` some other text."
         )
     calibration = windows.calibration(calibration_text, str(path), settings.calibration_windows)
     return Texts(calibration, verification)
@@ -141,3 +145,41 @@ def _usable(template: ChatTemplate | None, *, built_in: bool) -> ChatTemplate | 
         except InputError:
             return None
     return template
+
+
+def describe_text(checkpoint: Checkpoint, settings: DecoderSettings, longest: int) -> Text:
+    spec, files = checkpoint.spec, checkpoint.tokenizer_files
+    by_id = sorted((number, token) for token, number in checkpoint.tokenizer.vocabulary().items())
+    if (tiling := checkpoint.tiling) and settings.tiles:
+        if settings.tiles > tiling.max_tiles:
+            raise InputError(f"This model takes 1 to {tiling.max_tiles} tiles.")
+        tiling = changed(tiling, tiles=settings.tiles)
+    ropes = [spec.ropes.index(a.rope) if a.rope else None for a in spec.attentions]
+    caches = [state for state in spec.states if isinstance(state, KvCache)]
+    text = Text(
+        tokenizer="tokenizer.json",
+        vocab_size=spec.vocab_size,
+        vocab_sha256=digest_of(json.dumps(by_id)),
+        hidden_size=spec.hidden_size,
+        context_length=settings.context,
+        max_context_length=longest,
+        chunk=settings.chunk,
+        stop_ids=checkpoint.stop_ids,
+        special_tokens=files.special_tokens,
+        chat_template=files.chat_template,
+        chat_format=None,
+        kv_cache=KvCacheRecord(
+            layers=len(caches),
+            heads=caches[0].heads,
+            head_dim=caches[0].head_dim,
+            ropes=[] if set(ropes) == {0} else ropes,
+        ),
+        ropes=spec.ropes,
+        recurrent_states=[list(s.shape) for s in spec.states if isinstance(s, RecurrentState)],
+        tiling=tiling,
+    )
+    template = template_of(text)
+    if tiling and not template:
+        raise InputError("The checkpoint has no chat template, so pictures have no place.")
+    chat = template and derive(template, tiling.image_token if tiling else "")
+    return changed(text, chat_format=chat)

@@ -7,6 +7,7 @@ from typing import Any
 
 from edgekit.bundle.folder import CompiledDecoder
 from edgekit.bundle.manifest import Text
+from edgekit.files.schema import changed
 from edgekit.files.workspace import Workspace
 from edgekit.llm.prompts.chat_template import template_of
 from edgekit_converters.calibration.scratch import Scratch
@@ -15,10 +16,10 @@ from edgekit_converters.models.float_decoder import FloatDecoder
 from edgekit_converters.passes.quantize_cache import QuantizeCache
 from edgekit_converters.pipeline import decoder_settings
 from edgekit_converters.pipeline.cache import Cache
+from edgekit_converters.pipeline.decoder_settings import describe_text
 from edgekit_converters.pipeline.stages import Verified
-from edgekit_converters.pipeline.text_record import describe_text
 from edgekit_converters.recipe import GRAPH_KEYS, QUANTIZATIONS, Recipe, unused_options
-from edgekit_converters.schemes.decoder import DecoderConversion
+from edgekit_converters.schemes.decoder import SCHEMES, DecoderConversion
 from edgekit_converters.targets import Compiled, Target
 from edgekit_converters.verification.chunk_sizes import passage_for
 from edgekit_converters.verification.decoder import (
@@ -58,12 +59,11 @@ class DecoderStages:
         spec, settings = self._source.spec, self._settings
         work.require_space(spec.parameters * QUANTIZATIONS[settings.quant].bits // 8)
         model = replace(self._source, passes=decoder_settings.passes(spec, settings))
-        return DecoderConversion(
-            self._checkpoint, model, settings, self._texts.calibration, Scratch(work.scratch), cache
-        )
+        texts, scratch = self._texts.calibration, Scratch(work.scratch)
+        return DecoderConversion(self._checkpoint, model, settings, texts, scratch, cache)
 
     def quantize(self, job: DecoderConversion) -> _Quantized:
-        scheme = self._backend.schemes[job.settings.quant](job)
+        scheme = {**SCHEMES, **self._backend.schemes}[job.settings.quant](job)
         if job.settings.kv_cache == "int8" and job.calibration:
             rounding = QuantizeCache(job.model, job.calibration.windows, job.settings.context)
             job = replace(job, model=replace(job.model, passes=[*job.model.passes, rounding]))
@@ -111,9 +111,9 @@ class DecoderStages:
 
     def _described(self, compiled: Compiled) -> Text:
         text, dtype = self._text, compiled.kv_dtype or self._backend.kv_dtype
-        kv_cache = text.kv_cache.model_copy(update={"dtype": dtype})
+        kv_cache = changed(text.kv_cache, dtype=dtype)
         longest = text.context_length if self._backend.fixed_context else text.max_context_length
-        return text.model_copy(update={"kv_cache": kv_cache, "max_context_length": longest})
+        return changed(text, kv_cache=kv_cache, max_context_length=longest)
 
     def _with_verifiable_chunk(
         self, model: CompiledDecoder, verifier: Verifier, most_tokens: float
@@ -123,7 +123,7 @@ class DecoderStages:
         if not self._chunk_is_given and most_tokens < 4 * chunk:
             chunk = min(chunk, decoder_settings.DEFAULT_CHUNK)
         [chunk] = verifier.stream(verifiable_chunk, model, chunk)
-        return replace(model, text=model.text.model_copy(update={"chunk": chunk}))
+        return replace(model, text=changed(model.text, chunk=chunk))
 
 
 def _idle(recipe: Recipe, quant: str, target: Target) -> set[str]:

@@ -1,13 +1,13 @@
 """The stages for a model that is one graph: a vision model or an ONNX file."""
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
 import onnx_ir as ir
 
-from edgekit.bundle.manifest import LayerRecord, Step
-from edgekit.errors import InputError
+from edgekit.bundle.manifest import LayerRecord
+from edgekit.errors import InputError, without_warnings
+from edgekit.files.schema import changed
 from edgekit.files.workspace import Workspace
 from edgekit.tasks import Bar, Task
 from edgekit.vision.array_files import write_arrays
@@ -26,11 +26,11 @@ from edgekit_converters.schemes.placement import FLOAT_BITS
 from edgekit_converters.schemes.repair import repair
 from edgekit_converters.schemes.static import static_scheme
 from edgekit_converters.schemes.weight_only import four_bit_scheme, weight_only_scheme
-from edgekit_converters.targets import Compiled, Target
+from edgekit_converters.targets import Compiled, Target, plan_of
 from edgekit_converters.verification.graph import verify_graph
 from edgekit_converters.verification.timing import timed_against_float
 from edgekit_converters.verification.verifier import Verifier
-from edgekit_zoo.vision.labels import read_labels
+from edgekit_zoo.vision.label_files import read_labels
 from edgekit_zoo.vision.onnx_file import parse_shapes
 from edgekit_zoo.vision.preprocessing import read_preprocess
 from edgekit_zoo.vision.readers import open_graph_source
@@ -73,13 +73,13 @@ class GraphStages:
             recipe.warn_of(idle, quant)
         if (is_static or quant == "w4") and not (recipe.calibration or recipe.random_weights):
             raise InputError(
-                f"In {quant}, the {target.name} target needs --calibration: a folder of photos."
+                f"In {quant}, the {target.name} target needs `calibration=`: a folder of photos."
             )
         return quant
 
     def __init__(self, source: Any, base: str | None, recipe: Recipe, target: Target) -> None:
         if base:
-            raise InputError("--base has no meaning for a vision model or an ONNX file.")
+            raise InputError("`base=` has no meaning for a vision model or an ONNX file.")
         assert target.graphs is not None and recipe.quant is not None
         self._recipe, self._quant = recipe, recipe.quant
         self._target, self._backend = target, target.graphs
@@ -91,8 +91,7 @@ class GraphStages:
         self._source = open_graph_source(source, options)
         if self._source.preprocess:  # A folder without pictures is found before the export.
             for path in filter(None, (recipe.calibration, recipe.verify_data)):
-                with warnings.catch_warnings():
-                    warnings.simplefilter("ignore")
+                with without_warnings():
                     list(InputMaker([], self._source.preprocess).read(path, 1))
 
     def transform(self, work: Workspace, cache: Cache) -> _Transformed:
@@ -104,20 +103,18 @@ class GraphStages:
         self._target.checked_quant(task.name, self._quant)
         self._check_operators(model)
         if classes is None:
-            recipe.refuse({"max_kl", "min_agreement"}, "a model without classes. Use --max-error")
+            recipe.refuse({"max_kl", "min_agreement"}, "a model without classes. Use `max_error=`")
         is_random = recipe.random_weights and self._quant != "f32"
         bar = recipe.bar(RANDOM_WEIGHTS_BAR if is_random else task.bars[self._quant])
         maker = replace(maker, recipe=maker.recipe and task.preprocessing(maker.recipe))
-        samples = gather(
-            maker, recipe.calibration, recipe.verify_data, recipe.calibration_samples, bench
-        )
+        samples = gather(maker, recipe, bench)
         job = GraphConversion(model, classes, samples, bench, self._backend.writer, recipe.equalise)
         return _Transformed(job, source, maker, task, bar)
 
     def quantize(self, model: _Transformed) -> _Quantized:
         job, backend, recipe = model.job, self._backend, self._recipe
         if not job.layers and self._quant != "f32":
-            raise InputError("This model has no float32 Conv, Gemm or MatMul. Use --quant f32.")
+            raise InputError("This model has no float32 Conv, Gemm or MatMul. Use `quant='f32'`.")
         if widths := backend.activation_bits.get(self._quant):
             scheme = static_scheme(job, *widths)
         else:
@@ -130,7 +127,7 @@ class GraphStages:
         part = self._backend.compile(made, self._recipe, work)
         if made.scheme.factors:
             write_arrays(work.bundle / _EQUALISATION, made.scheme.factors)
-        plans = {"run": [Step(name=part.name, part=part.name)]}
+        plans = {"run": plan_of(part)}
         return Compiled([part], plans, ["single-graph"], _records(made), self._backend.scope)
 
     def verify(
@@ -141,8 +138,8 @@ class GraphStages:
         result, probe = verify_graph(made, truth_of, given.maker, given.bar, verifier, work.bundle)
         if self._quant in self._backend.timed:
             speedup = timed_against_float(made, compiled.parts[0], work, self._quant)
-            result = result.model_copy(update={"speedup": speedup})
-        recipe = recipe.model_copy(update={"equalise": made.scheme.equalised, **vars(given.bar)})
+            result = changed(result, speedup=speedup)
+        recipe = changed(recipe, equalise=made.scheme.equalised, **vars(given.bar))
         return Verified(
             given.task.name,
             self._source.origin,
@@ -180,5 +177,5 @@ def _records(made: QuantizedGraph) -> list[LayerRecord]:
         else:
             stays_float = bits == 16 and made.model is not job.model and name not in halves
             widths = {"bits": FLOAT_BITS if stays_float else bits}
-        records.append(layer.record().model_copy(update=widths))
+        records.append(changed(layer.record(), **widths))
     return records

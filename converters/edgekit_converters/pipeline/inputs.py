@@ -1,13 +1,12 @@
 """All that a conversion reads, so that a caller can tell when its bundle is out of date."""
 
-import hashlib
 import json
 from dataclasses import dataclass
 from pathlib import Path
 
 from edgekit.engines.onnx_files import external_files
 from edgekit.files.folders import files_under
-from edgekit.files.text import read_json_object, sha256_of
+from edgekit.files.text import digest_of, read_json_object, sha256_of
 from edgekit_converters.recipe import Recipe
 from edgekit_zoo.catalog import catalog
 from edgekit_zoo.checkpoints.locate import locate
@@ -25,7 +24,7 @@ class Inputs:
 
     def digest(self) -> str:
         hashes = [(file.name, sha256_of(file)) for file in self.files]
-        return hashlib.sha256(json.dumps([hashes, self.names]).encode()).hexdigest()
+        return digest_of(json.dumps([hashes, self.names]))
 
 
 def inputs_of(source: str, recipe: Recipe) -> Inputs:

@@ -25,11 +25,11 @@ def find_task(
 ) -> tuple[Task, Classes | None]:
     """``recipe`` has what the user said of the task, the scores and the axis of the classes."""
     plain, pixels = task_named("tensors"), maker.recipe
-    said = "--labels" if labels else "--scores" if recipe.scores else recipe.task and "--task"
+    said = "`labels=`" if labels else "`scores=`" if recipe.scores else recipe.task and "`task=`"
     if recipe.task == plain.name:
         recipe.refuse({"labels", "scores", "class_axis"}, plain.noun)
     elif said and pixels is None:
-        raise InputError(f"{said} needs --preprocess too, to say how the model takes a picture.")
+        raise InputError(f"{said} needs `preprocess=` too, to say how the model takes a picture.")
     if pixels is None or recipe.task == plain.name or (source.gives == "features" and not said):
         return plain, None
 
@@ -54,7 +54,7 @@ def _classes(
 ) -> Classes:
     count = outputs[0].shape[axis]
     if labels is not None and len(labels) != count:
-        raise InputError(f"--labels has {len(labels)} names, and the model has {count} classes.")
+        raise InputError(f"`labels=` has {len(labels)} names, and the model has {count} classes.")
     known = source.labels if len(source.labels or ()) == count else None
     scores = recipe.scores or _scores(outputs, axis, source.scores)
     return Classes(count=count, labels=labels or known, scores=scores, axis=axis)
@@ -75,7 +75,7 @@ def _class_axis(axes: list[int], shape: Sequence[int], labels: list[str] | None)
     if len(fitting) > 1:
         raise InputError(
             f"The model gives {list(shape)}, which could have its classes first or last. "
-            "Say which: --class-axis 1 or --class-axis 3."
+            "Say which: `class_axis=1` or `class_axis=3`."
         )
     return fitting[0]
 
@@ -88,6 +88,6 @@ def _scores(outputs: list[Array], axis: int, stated: Scores | None) -> Scores:
     if sum_to(100, usual):
         raise InputError(
             "The model's outputs sum to 100, so they could be percentages or logits. Have it give "
-            "probabilities, or say --scores given or --scores softmax."
+            "probabilities, or say `scores='given'` or `scores='softmax'`."
         )
     return stated or ("sigmoid" if usual.shape[1] == 1 else "softmax")

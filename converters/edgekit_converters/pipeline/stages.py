@@ -18,9 +18,9 @@ from edgekit.bundle.manifest import (
 from edgekit.bundle.vision import Classes, Preprocess, Probe
 from edgekit.files.text import sha256_of
 from edgekit.files.workspace import Workspace
+from edgekit.version import tool_versions
 from edgekit_converters.pipeline.cache import Cache
 from edgekit_converters.targets import Compiled
-from edgekit_converters.toolchains.versions import tool_versions
 from edgekit_converters.verification.verifier import Verifier
 
 _Transformed = TypeVar("_Transformed")

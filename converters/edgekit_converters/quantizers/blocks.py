@@ -1,4 +1,4 @@
-"""Block-wise weights, for ``w8`` and ``w4``."""
+"""Rounding weights, with a scale for each block of a row or for each whole row."""
 
 from dataclasses import replace
 from itertools import product
@@ -30,9 +30,8 @@ def round_to_nearest(weight: Array, grid: WeightGrid) -> BlockMatrix:
         else:
             scales[rows] = _scales(some, grid)
         codes[rows] = _codes(some, scales[rows], grid)
-    return BlockMatrix(
-        codes, scales, grid.bits, weight.shape[1], grid.per_row, offsets if grid.affine else None
-    )
+    shifts = offsets if grid.affine else None
+    return BlockMatrix(codes, scales, grid.bits, weight.shape[1], grid.per_row, shifts)
 
 
 def round_calibrated(weight: Array, grid: WeightGrid, gram: Array, tokens: int) -> BlockMatrix:
@@ -95,3 +94,32 @@ def _scales(blocks: Array, grid: WeightGrid) -> Array:
         error = _codes(blocks, scales, grid) * scales[..., None] - blocks
         errors.append(np.einsum("...i,...i", error, error))
     return np.asarray(np.take_along_axis(tried, np.argmin(errors, axis=0)[None], axis=0)[0])
+
+
+EIGHT_BITS = 127
+#: An x86 CPU without VNNI adds two products with uint8 in 16 bits. With this limit, they fit.
+SEVEN_BITS = 64
+
+_SMALLEST_SCALE = 1e-20
+
+
+def round_rows(
+    weight: Array,
+    limit: int,
+    least_scales: Array | float = 0,
+    gram: Array | None = None,
+    rows_seen: int = 0,
+) -> tuple[Array, Array]:
+    """Codes and scales. With the inputs' Gram matrix, later columns make up for earlier errors."""
+    scales = np.maximum(np.abs(weight).max(axis=1) / limit, least_scales)
+    scales = np.maximum(scales, _SMALLEST_SCALE).astype(np.float32)
+    if gram is None:
+        return np.rint(weight / scales[:, None]).astype(np.int8), scales
+    one_group = np.zeros(weight.shape[1], int)
+    limits = -limit, limit
+    return round_compensated(weight, scales[:, None], one_group, limits, gram, rows_seen), scales
+
+
+def row_matrix(weight: Array) -> BlockMatrix:
+    codes, scales = round_rows(weight, EIGHT_BITS)
+    return BlockMatrix(codes[:, None], scales[:, None], 8, weight.shape[1], per_row=True)

@@ -34,9 +34,8 @@ class ActivationGrid:
     def symmetric(self) -> "ActivationGrid":
         """The signed grid around zero that covers this unsigned one."""
         top = int(np.iinfo(self.dtype).max)
-        return ActivationGrid(
-            self.scale * max(self.zero, top - self.zero) / (top // 2), 0, self.dtype[1:]
-        )
+        reach = self.scale * max(self.zero, top - self.zero)
+        return ActivationGrid(reach / (top // 2), 0, self.dtype[1:])
 
     def codes(self, values: Array) -> Array:
         limits = np.iinfo(self.dtype)

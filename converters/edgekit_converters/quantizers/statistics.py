@@ -32,9 +32,8 @@ class InputStatistics:
         self.largest = max(self.largest, float(magnitudes.max()))
         bins = (magnitudes.view(np.int32) >> _MANTISSA_BITS_DROPPED) - _FIRST_BIN
         cells = np.clip(bins, 0, _BINS - 1) + _BINS * np.arange(inputs.shape[1])
-        self.histogram += np.bincount(cells.ravel(), minlength=self.histogram.size).reshape(
-            -1, _BINS
-        )
+        counts = np.bincount(cells.ravel(), minlength=self.histogram.size)
+        self.histogram += counts.reshape(-1, _BINS)
 
     def output_error(self, weight_error: Array) -> float:
         """The squared error that this change of weights gives, per token."""

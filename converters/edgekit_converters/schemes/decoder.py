@@ -1,6 +1,5 @@
 """The quantizations: how each one decides the storage of every matrix."""
 
-import hashlib
 import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from itertools import islice
 
 import numpy as np
 
-from edgekit.blocks.linear import Linear
+from edgekit.blocks import Linear
 from edgekit_converters.calibration.corpus import Calibration
 from edgekit_converters.calibration.decoder_statistics import calibrate
 from edgekit_converters.calibration.scratch import Scratch
@@ -40,6 +39,9 @@ class DecoderConversion:
     calibration: Calibration | None
     scratch: Scratch
     cache: Cache
+
+
+DecoderScheme = Callable[[DecoderConversion], MatrixScheme]
 
 
 @dataclass(frozen=True)
@@ -77,11 +79,12 @@ def _w8(job: DecoderConversion) -> MatrixScheme:
 
 def rounded(grid: WeightGrid, job: DecoderConversion) -> MatrixScheme:
     """For a format without padding. A matrix that the grid does not divide is float16."""
-    return lambda linear: (
-        round_to_nearest(linear.weight, grid)
-        if grid.divides(linear.weight.shape[1])
-        else _half(linear)
-    )
+
+    def scheme(linear: Linear) -> Matrix:
+        fits = grid.divides(linear.inputs)
+        return round_to_nearest(linear.weight, grid) if fits else _half(linear)
+
+    return scheme
 
 
 def _w8a16(job: DecoderConversion) -> MatrixScheme:
@@ -98,10 +101,8 @@ def _in_a_layer(linear: Linear) -> bool:
 def _w4(job: DecoderConversion, *, for_npu: bool = False) -> MatrixScheme:
     def ladder(linear: Linear) -> list[WeightGrid]:
         on_npu = for_npu and _in_a_layer(linear)
-        return [
-            WeightGrid(4, job.settings.block_size, signed_scales=not on_npu),
-            _ROWS if on_npu else _WIDE,
-        ]
+        narrow = WeightGrid(4, job.settings.block_size, signed_scales=not on_npu)
+        return [narrow, _ROWS if on_npu else _WIDE]
 
     return _climbed(job, ladder, ("w4", for_npu, job.settings.block_size), _w8(job))
 
@@ -135,9 +136,8 @@ def _w8a8(job: DecoderConversion) -> MatrixScheme:
         # The head sees one token per chunk, and may serve as the embedding.
         if not _in_a_layer(linear):
             grid = WeightGrid(8, job.settings.block_size)
-            yield _Candidate(
-                round_calibrated(linear.weight, grid, statistics.gram, statistics.tokens), 0, 1
-            )
+            blocks = round_calibrated(linear.weight, grid, statistics.gram, statistics.tokens)
+            yield _Candidate(blocks, 0, 1)
             return
         for hot in sorted({min(hot, linear.weight.shape[1] // 4) for hot in _HOT_COUNTS}):
             matrix, error = quantize_static(linear.weight, statistics, hot)
@@ -168,9 +168,8 @@ def _calibrated(job: DecoderConversion, choices: _Choices, share: float) -> Matr
     def measure() -> None:
         ladders: dict[str, list[tuple[float, float]]] = {}
         full_cost = 0.0
-        for linear, statistics in calibrate(
-            job.model, texts.windows, settings.context, job.scratch
-        ):
+        seen = calibrate(job.model, texts.windows, settings.context, job.scratch)
+        for linear, statistics in seen:
             ladder = ladders[linear.name] = []
             for candidate in islice(choices.candidates(linear, statistics), None if share else 1):
                 kept.put_matrix(f"{linear.name}.{len(ladder)}", candidate.matrix)
@@ -186,16 +185,15 @@ def _calibrated(job: DecoderConversion, choices: _Choices, share: float) -> Matr
         }
         record.write_text(json.dumps([full_cost, rungs]), encoding="utf-8")
 
-    ids = hashlib.sha256(str([w.tolist() for w in (*texts.windows, texts.probe)]).encode())
-    tops = choices.key, bool(share)
-    key = source.sha256, job.model.passes, tops, ids.hexdigest(), settings.context
+    ids = [window.tolist() for window in (*texts.windows, texts.probe)]
+    key = source.sha256, job.model.passes, choices.key, bool(share), ids, settings.context
     job.cache.fill(kept.folder, f"{settings.quant} weights of {source.name}", key, measure)
     full_cost, measured = json.loads(record.read_bytes())
     rungs = {name: [Rung(*rung) for rung in ladder] for name, ladder in measured.items()}
     return scheme(allocate(rungs, budget=share * full_cost, target_kl=settings.target_kl))
 
 
-SCHEMES: dict[str, Callable[[DecoderConversion], MatrixScheme]] = {
+SCHEMES: dict[str, DecoderScheme] = {
     "f32": _float,
     "f16": lambda job: _half,
     "w8": _w8,
@@ -207,8 +205,7 @@ SCHEMES: dict[str, Callable[[DecoderConversion], MatrixScheme]] = {
 _WHOLE_ROWS = WeightGrid(8, 32, per_row=True, half_scales=True)
 #: Grids that LiteRT, ExecuTorch, Core ML and the GPUs all have, so that they share this work.
 #: In ``w8a8``, each token's activations get a scale at run time.
-PORTABLE_SCHEMES: dict[str, Callable[[DecoderConversion], MatrixScheme]] = {
-    **SCHEMES,
+PORTABLE_SCHEMES: dict[str, DecoderScheme] = {
     "w8": partial(rounded, _WHOLE_ROWS),
     "w8a8": partial(laddered, [_WHOLE_ROWS]),
     "w4": partial(laddered, [PORTABLE_4_BITS, _WHOLE_ROWS]),

@@ -86,9 +86,7 @@ class QuantizedGraph:
     def matrices(self) -> dict[str, BlockMatrix]:
         """If only weights are quantized, each layer's matrix."""
         stored = self.scheme.matrices
-        return {
-            name: stored[name, bits] for name, bits in self.bits.items() if (name, bits) in stored
-        }
+        return {key[0]: stored[key] for key in self.bits.items() if key in stored}
 
 
 def float_scheme(job: GraphConversion) -> GraphScheme:

@@ -115,12 +115,8 @@ def _rectified_with(value: ir.Value) -> ir.Value | None:
 def on_npu(layers: Sequence[GraphLayer], bits: Mapping[str, int]) -> dict[ir.Node, int]:
     """Every node has its layer's width, but quotients stay floats."""
     floats = {node for layer in layers for node in _quotients(layer)}
-    return {
-        node: bits[layer.name]
-        for layer in layers
-        for node in layer.members
-        if bits[layer.name] < FLOAT_BITS and node not in floats
-    }
+    narrow = (layer for layer in layers if bits[layer.name] < FLOAT_BITS)
+    return {node: bits[x.name] for x in narrow for node in x.members if node not in floats}
 
 
 def _quotients(layer: GraphLayer) -> set[ir.Node]:
@@ -163,7 +159,7 @@ def on_cpu(layers: Sequence[GraphLayer], bits: Mapping[str, int]) -> dict[ir.Nod
 
 def _rectifies(node: ir.Node, integer: Mapping[ir.Node, int]) -> bool:
     """After a convolution, which rounds its output anyway."""
-    maker = node.inputs[0].producer() if node.inputs[0] else None
+    maker = nodes.maker_of(node)
     return is_absorbed(node) and maker in integer and nodes.kind(maker) == "Conv"
 
 

@@ -14,8 +14,8 @@ from edgekit.common.arrays import Array
 from edgekit_converters.models import nodes
 from edgekit_converters.models.graph_layers import GraphLayer, find_layers
 from edgekit_converters.models.workbench import Run, Workbench
+from edgekit_converters.quantizers.blocks import EIGHT_BITS
 from edgekit_converters.quantizers.ranges import ActivationGrid
-from edgekit_converters.quantizers.rows import EIGHT_BITS
 from edgekit_converters.schemes import placement
 
 RAW = ":raw"
@@ -70,29 +70,24 @@ class QdqWriter:
         if only is not None:
             [members] = (layer.members for layer in found if layer.name == only)
             integer = {node: integer[node] for node in members if node in integer}
+        self._weights, self._integer = weights, integer
         for node in list(self._graph):
             if node.graph is not None:  # Otherwise it became part of the node before it.
-                self._write_node(node, layers.get(node), weights, integer)
+                self._write_node(node, layers.get(node))
         return nodes.tidy(self._model)
 
-    def _write_node(
-        self,
-        node: ir.Node,
-        layer: GraphLayer | None,
-        weights: Mapping[str, Rounded],
-        integer: Mapping[ir.Node, int],
-    ) -> None:
-        if (width := integer.get(node)) is None:
+    def _write_node(self, node: ir.Node, layer: GraphLayer | None) -> None:
+        if (width := self._integer.get(node)) is None:
             return
         if layer and not layer.is_convolution:
-            self._matmul(layer, weights[layer.name], width, integer)
+            self._matmul(layer, self._weights[layer.name], width)
             return
         self._read_integers(node, width)
         if layer:
-            self._convolution(layer, weights[layer.name])
+            self._convolution(layer, self._weights[layer.name])
         elif nodes.kind(node) == "LayerNormalization":
             self._layer_norm(node)
-        self._write_integers(node, width, integer)
+        self._write_integers(node, width)
 
     def _constant(self, name: str, values: object) -> ir.Value:
         return nodes.add_constant(self._graph, name, values)
@@ -121,9 +116,8 @@ class QdqWriter:
         if (own := self._grids.get(value)) and own.dtype == f"uint{width}":
             return own
         if (values := nodes.constant(value)) is not None:
-            return ActivationGrid.spanning(
-                float(values.min(initial=0)), float(values.max(initial=0)), width
-            )
+            low, high = float(values.min(initial=0)), float(values.max(initial=0))
+            return ActivationGrid.spanning(low, high, width)
         return self._grid_of(str(value.name), width)
 
     def _on_grid(self, value: ir.Value, grid: ActivationGrid) -> ir.Value:
@@ -150,10 +144,10 @@ class QdqWriter:
     def _result(self, raw: ir.Value, grid: ActivationGrid, name: str) -> ir.Value:
         return self._dequantized(self._codes(raw, grid, f"{name}:q"), grid, name)
 
-    def _write_integers(self, node: ir.Node, width: int, integer: Mapping[ir.Node, int]) -> None:
+    def _write_integers(self, node: ir.Node, width: int) -> None:
         for raw in filter(nodes.is_float, node.outputs):
             after = nodes.only_consumer(raw)
-            if after is not None and after in integer and placement.is_absorbed(after):
+            if after is not None and after in self._integer and placement.is_absorbed(after):
                 nodes.replace(after, raw)
             first = node.inputs[0] if nodes.kind(node) in placement.MOVERS else None
             grid = self._grids[first] if first else self._grid_of(str(raw.name), width)
@@ -194,17 +188,14 @@ class QdqWriter:
             assert node.inputs[2] is not None
             node.replace_input_with(2, self._on_grid(node.inputs[2], wide))
 
-    def _matmul(
-        self, layer: GraphLayer, rounded: Rounded, width: int, integer: Mapping[ir.Node, int]
-    ) -> None:
+    def _matmul(self, layer: GraphLayer, rounded: Rounded, width: int) -> None:
         node, name, adder = layer.product, layer.name, layer.bias_node
         grid = self._grid(layer.input, width)
         node.replace_input_with(0, self._on_grid(self._through_port(layer.input), grid))
-        node.replace_input_with(
-            1, self._per_channel(f"{name}:weight", rounded.codes, rounded.scales, 1)
-        )
+        weight = self._per_channel(f"{name}:weight", rounded.codes, rounded.scales, 1)
+        node.replace_input_with(1, weight)
         if adder:
             index = 1 if adder.inputs[0] is node.outputs[0] else 0
             adder.replace_input_with(index, self._constant(f"{name}:bias", rounded.bias))
         # A linear kernel adds its bias before it rounds.
-        self._write_integers(adder if adder and adder not in integer else node, width, integer)
+        self._write_integers(adder if adder and adder not in self._integer else node, width)

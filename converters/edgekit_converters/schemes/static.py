@@ -15,8 +15,8 @@ from edgekit_converters.calibration.samples import SampleSet
 from edgekit_converters.models import nodes
 from edgekit_converters.models.graph_layers import GraphLayer, find_layers
 from edgekit_converters.passes.equalise import equalised
+from edgekit_converters.quantizers.blocks import round_rows
 from edgekit_converters.quantizers.ranges import ActivationGrid
-from edgekit_converters.quantizers.rows import round_rows
 from edgekit_converters.schemes import placement
 from edgekit_converters.schemes.graph import GraphConversion, GraphScheme
 from edgekit_converters.schemes.qdq import Rounded
@@ -45,9 +45,8 @@ def static_scheme(job: GraphConversion, narrow: int, wide: int) -> GraphScheme:
 def _evenest(job: GraphConversion, width: int, wide: int) -> tuple[ir.Model, dict[str, Array]]:
     """Each step of equalisation is kept if a quick trial, with plain rounding, is better for it."""
     few, more = (job.samples.calibration.first(n * _TRIAL_SAMPLES) for n in (1, 4))
-    even = partial(
-        equalised, job.model, more, job.bench, may_add_nodes=wide == placement.FLOAT_BITS
-    )
+    on_cpu = wide == placement.FLOAT_BITS
+    even = partial(equalised, job.model, more, job.bench, may_add_nodes=on_cpu)
 
     @cache
     def error_of(model: ir.Model) -> float:

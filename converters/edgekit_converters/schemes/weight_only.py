@@ -12,9 +12,8 @@ from edgekit.common.progress import report
 from edgekit_converters.calibration import graph_statistics as calibration
 from edgekit_converters.models import nodes
 from edgekit_converters.models.graph_layers import GraphLayer, find_layers
-from edgekit_converters.quantizers.blocks import round_calibrated
+from edgekit_converters.quantizers.blocks import round_calibrated, row_matrix
 from edgekit_converters.quantizers.formats import PORTABLE_4_BITS, BlockMatrix
-from edgekit_converters.quantizers.rows import row_matrix
 from edgekit_converters.schemes.graph import GraphConversion, GraphScheme
 from edgekit_converters.schemes.placement import FLOAT_BITS
 
@@ -29,17 +28,15 @@ def four_bit_scheme(job: GraphConversion) -> GraphScheme:
     """Only matrix products and 1 x 1 convolutions have 4-bit kernels. The rest get 8 bits."""
     wide = weight_only_scheme(job).matrices
     matrices = {**wide, **{(name, 4): matrix for (name, _), matrix in wide.items()}}
-    able = [
-        x for x in job.layers.values() if x.is_pointwise and PORTABLE_4_BITS.divides(x.shape[1])
-    ]
+    pointwise = (layer for layer in job.layers.values() if layer.is_pointwise)
+    able = [layer for layer in pointwise if PORTABLE_4_BITS.divides(layer.shape[1])]
     seen = calibration.moments(job.model, able, job.samples.calibration, job.bench)
     for done, (layer, moments) in enumerate(seen, 1):
         mean, centred = moments.mean_and_gram()
         if centred is not None:  # No bias is corrected here, so the mean counts.
             gram = centred + np.outer(mean, mean * moments.rows)
-            matrices[layer.name, 4] = round_calibrated(
-                layer.weight(), PORTABLE_4_BITS, gram, moments.rows
-            )
+            narrow = round_calibrated(layer.weight(), PORTABLE_4_BITS, gram, moments.rows)
+            matrices[layer.name, 4] = narrow
         report("Rounding weights", done, len(able))
     return GraphScheme(_writer(job, matrices), 4, 8, matrices=matrices)
 

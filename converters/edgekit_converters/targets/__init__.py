@@ -14,7 +14,7 @@ from edgekit.files.workspace import Workspace
 from edgekit.tasks import task_named, tasks_of_form
 from edgekit_converters.calibration.sensitivity import MatrixScheme
 from edgekit_converters.recipe import TARGET_KEYS, Recipe
-from edgekit_converters.schemes.decoder import SCHEMES, DecoderConversion
+from edgekit_converters.schemes.decoder import DecoderConversion, DecoderScheme
 from edgekit_converters.schemes.graph import GraphConversion, GraphScheme, QuantizedGraph
 from edgekit_converters.schemes.qdq import QdqWriter
 from edgekit_zoo.language_model import LanguageModel
@@ -39,6 +39,10 @@ def cells(
     return [Capability(task.name, quant, method) for task, quant in pairs]
 
 
+def plan_of(part: Part) -> list[Step]:
+    return [Step(name=part.name, part=part.name)]
+
+
 @dataclass(frozen=True)
 class Compiled:
     """What a target wrote into the bundle's folder."""
@@ -54,16 +58,14 @@ class Compiled:
     @staticmethod
     def of_decoder(part: Part, requires: str, layers: list[LayerRecord], **more: Any) -> "Compiled":
         """For one part that serves both prefill and decode."""
-        plan = [Step(name=part.name, part=part.name)]
-        return Compiled([part], {"prefill": plan, "decode": plan}, [requires], layers, **more)
+        plans = dict.fromkeys(("prefill", "decode"), plan_of(part))
+        return Compiled([part], plans, [requires], layers, **more)
 
     def with_encoder(self, part: Part, layers: list[LayerRecord]) -> "Compiled":
+        plans = self.plans | {"encode_tile": plan_of(part)}
+        requires, layers = [*self.requires, "image-tiles"], [*layers, *self.layers]
         return replace(
-            self,
-            parts=[*self.parts, part],
-            plans={**self.plans, "encode_tile": [Step(name=part.name, part=part.name)]},
-            requires=[*self.requires, "image-tiles"],
-            layers=[*layers, *self.layers],
+            self, parts=[*self.parts, part], plans=plans, requires=requires, layers=layers
         )
 
 
@@ -75,9 +77,8 @@ class DecoderBackend:
     compile: Callable[[DecoderConversion, MatrixScheme, Path], Compiled]
     #: Raises ``InputError`` for a model that the target cannot serve, before any work.
     check: Callable[[LanguageModel], None] = lambda spec: None
-    schemes: Mapping[str, Callable[[DecoderConversion], MatrixScheme]] = field(
-        default_factory=lambda: SCHEMES
-    )
+    #: The quantizations in which its formats differ from ONNX Runtime's.
+    schemes: Mapping[str, DecoderScheme] = field(default_factory=dict)
     #: Of recipe keys.
     defaults: Mapping[str, Any] = field(default_factory=dict)
     #: Recipe keys that its formats leave no choice in.
@@ -152,8 +153,8 @@ class Target:
             if given in allowed:
                 continue
             if allowed == (None,):
-                raise InputError(f"The {self.name} target takes no --{key}.")
-            problem = f"has no --{key} {given!r}" if given else f"needs --{key}"
+                raise InputError(f"The {self.name} target takes no `{key}=`.")
+            problem = f"has no `{key}={given!r}`" if given else f"needs `{key}=`"
             known = ", ".join(filter(None, allowed))
             raise InputError(f"The {self.name} target {problem}. The known ones are {known}.")
         if not self.is_installed:
@@ -173,10 +174,10 @@ class Target:
         if own and quant in (None, *own):
             return quant or own[0]
         if own:
-            use = f" for {_plural(kind)}" if kind else ""
+            use = f" for {_described(kind)}" if kind else ""
             problem = f"has no quantization {quant!r}{use}. It has {', '.join(own)}."
         else:
-            problem, quant = f"does not take {_plural(kind)}.", None
+            problem, quant = f"does not take {_described(kind)}.", None
         others = "".join(_able(each, quant) for each in ([kind] if kind else _FORMS))
         raise InputError(f"The {self.name} target {problem}{others}")
 
@@ -184,14 +185,14 @@ class Target:
 _FORMS = {"decoder": "language models", "graph": "vision models"}
 
 
-def _plural(kind: str | None) -> str:
-    return _FORMS.get(str(kind), f"models for {kind}")
+def _described(kind: str | None) -> str:
+    return _FORMS.get(str(kind), f"the task {kind}")
 
 
 def _able(kind: str, quant: str | None) -> str:
     names = [t.name for t in all_targets() if any(quant in (None, q) for q in t.quants(kind))]
     wish = f" with {quant}" if quant else ""
-    return f" Targets{wish} for {_plural(kind)}: {', '.join(names)}." if names else ""
+    return f" Targets{wish} for {_described(kind)}: {', '.join(names)}." if names else ""
 
 
 def all_targets() -> list[Target]:

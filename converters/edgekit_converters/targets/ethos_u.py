@@ -11,6 +11,7 @@ import onnx_ir as ir
 from edgekit.bundle.manifest import Part
 from edgekit.common.progress import report
 from edgekit.errors import EdgekitError
+from edgekit.files.schema import changed
 from edgekit.files.workspace import Workspace
 from edgekit_converters.models import nodes
 from edgekit_converters.models.graph_layers import GraphLayer
@@ -20,7 +21,7 @@ from edgekit_converters.recipe import Recipe
 from edgekit_converters.schemes import placement
 from edgekit_converters.schemes.graph import QuantizedGraph
 from edgekit_converters.targets import GraphBackend, Target, cells, litert
-from edgekit_converters.targets.xnnpack import XnnpackWriter
+from edgekit_converters.targets.cpu.integer_graphs import XnnpackWriter
 from edgekit_converters.toolchains import contained
 
 _FILE = "model_vela.tflite"
@@ -70,10 +71,8 @@ def run_vela(source: Path, npu: str, scratch: Path) -> dict[str, Any]:
     if vela.main([str(source), f"--accelerator-config={npu}", f"--output-dir={scratch}"]):
         raise EdgekitError("Vela refused the model")
     compiled = flatbuffer_utils.read_model((scratch / _FILE).replace(source.with_name(_FILE)))
-    kinds = Counter(
-        flatbuffer_utils.opcode_to_name(compiled, operator.opcodeIndex)
-        for operator in compiled.subgraphs[0].operators
-    )
+    codes = (operator.opcodeIndex for operator in compiled.subgraphs[0].operators)
+    kinds = Counter(flatbuffer_utils.opcode_to_name(compiled, code) for code in codes)
     with next(scratch.glob("*_summary_*.csv")).open(encoding="utf-8") as file:
         [summary] = csv.DictReader(file)
     return {
@@ -95,7 +94,7 @@ def _compile(made: QuantizedGraph, recipe: Recipe, work: Workspace) -> Part:
     outside = sum(found["ops_outside"].values()) / sum(part.ops.values())
     found["estimates"]["npu_share_of_operators"] = round(1 - outside, 3)
     fixed = {"runtime": "ethos-u", "processor": "npu", "files": [_FILE, litert.FILE]}
-    return part.model_copy(update=found | fixed | {"settings": {"accelerator": npu}})
+    return changed(part, **found, **fixed, settings={"accelerator": npu})
 
 
 TARGET = Target(

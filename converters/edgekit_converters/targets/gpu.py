@@ -7,9 +7,10 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from edgekit.blocks.attention import Attention
+from edgekit.blocks import Attention
 from edgekit.bundle.manifest import Part
 from edgekit.common.arrays import Array
+from edgekit.files.schema import changed
 from edgekit.files.workspace import Workspace
 from edgekit_converters.calibration.sensitivity import MatrixScheme
 from edgekit_converters.emitters.onnx.builder import CONTRIB
@@ -71,7 +72,7 @@ class _TensorRtWriter(QdqWriter):
     def place(layers: Sequence[GraphLayer], bits: Mapping[str, int]) -> dict[ir.Node, int]:
         return {x.product: bits[x.name] for x in layers if bits[x.name] < FLOAT_BITS}
 
-    def _write_integers(self, node: ir.Node, width: int, integer: Mapping[ir.Node, int]) -> None:
+    def _write_integers(self, node: ir.Node, width: int) -> None:
         pass
 
     def _set_bias(self, node: ir.Node, bias: Array, weight_scales: Array) -> None:
@@ -79,7 +80,7 @@ class _TensorRtWriter(QdqWriter):
 
 
 def _on(runtime: str, part: Part) -> Part:
-    return part.model_copy(update={"runtime": runtime, "processor": "gpu", "settings": {}})
+    return changed(part, runtime=runtime, processor="gpu", settings={})
 
 
 def _compile_graph(runtime: str, made: QuantizedGraph, recipe: Recipe, work: Workspace) -> Part:

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import save_file
 
-from edgekit.blocks.linear import Linear
-from edgekit.blocks.norms import LayerNorm
+from edgekit.blocks import LayerNorm, Linear
 from edgekit.bundle.manifest import Part, Port
 from edgekit.common.arrays import Array
 from edgekit_converters.emitters.llama_layout import family_of, rope_base, tensors
@@ -132,7 +131,7 @@ TARGET = Target(
     text=stateful_backend(
         _write_decoder,
         check=family_of,
-        schemes={**SCHEMES, "w8": partial(rounded, _GRIDS[-1]), "w4": partial(laddered, _GRIDS)},
+        schemes={"w8": partial(rounded, _GRIDS[-1]), "w4": partial(laddered, _GRIDS)},
         defaults={"chunk": 512, "max_wide_share": 0.24},
         idle={"block_size", "inner_mix"},
         add_encoder=_add_encoder,

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
-from edgekit.blocks.linear import Linear
+from edgekit.blocks import Linear
 from edgekit.bundle.manifest import Part
 from edgekit_converters.calibration.sensitivity import MatrixScheme
 from edgekit_converters.emitters.onnx.builder import Builder, WeightFile
@@ -54,12 +54,8 @@ def compile_split(
         product = partial(npu_product, ops.graph.weights)
         parts, steps = split_prefill(ops, job.model, scheme, product, job.settings.chunk, folder)
         whole = cpu.saved(ops, folder)
-    return replace(
-        whole,
-        parts=[*parts, *whole.parts],
-        plans={**whole.plans, "prefill": steps},
-        requires=[*whole.requires, "split-prefill"],
-    )
+    plans, requires = whole.plans | {"prefill": steps}, [*whole.requires, "split-prefill"]
+    return replace(whole, parts=[*parts, *whole.parts], plans=plans, requires=requires)
 
 
 def _compile(job: DecoderConversion, scheme: MatrixScheme, folder: Path) -> Compiled:

@@ -26,11 +26,8 @@ _workers: ContextVar[dict[str, "_Worker"] | None] = ContextVar("workers", defaul
 
 class ToolchainError(EdgekitError):
     def __init__(self, message: str, log: Path) -> None:
-        super().__init__(message, log)
+        super().__init__(f"{message} Its log is {log}.")
         self.log = log
-
-    def __str__(self) -> str:
-        return f"{self.args[0]} Its log is {self.log}."
 
 
 class _Worker:

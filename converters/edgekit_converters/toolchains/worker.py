@@ -16,9 +16,8 @@ _LONGEST_CAUSE = 300
 
 
 def _refuse_network(event: str, arguments: tuple[Any, ...]) -> None:
-    if event == "socket.getaddrinfo" or (
-        event in ("socket.connect", "socket.sendto") and isinstance(arguments[1], tuple)
-    ):
+    is_internet = event in ("socket.connect", "socket.sendto") and isinstance(arguments[1], tuple)
+    if is_internet or event == "socket.getaddrinfo":
         raise PermissionError("edgekit lets no toolchain use the network")
 
 
@@ -34,9 +33,8 @@ def serve(requests: BinaryIO, replies: BinaryIO) -> None:
         except EOFError:
             return
         try:
-            result = (function if callable(function) else pkgutil.resolve_name(function))(
-                *arguments
-            )
+            work = function if callable(function) else pkgutil.resolve_name(function)
+            result = work(*arguments)
             for item in result if isinstance(result, Iterator) else [result]:
                 send("item", item)
             send("done")

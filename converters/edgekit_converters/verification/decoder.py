@@ -8,6 +8,7 @@ from edgekit.bundle.folder import CompiledDecoder
 from edgekit.bundle.manifest import Harm, Reference, Verification
 from edgekit.common.arrays import Array
 from edgekit.common.progress import report
+from edgekit.files.schema import changed
 from edgekit.llm.loading import open_decoder
 from edgekit.llm.quality import Quality, log_softmax
 from edgekit_converters.calibration.scratch import Scratch
@@ -39,9 +40,8 @@ def float_truths(
     kept, context = Scratch(job.scratch.folder / "truths"), job.settings.context
 
     def run() -> None:
-        for number, hidden in enumerate(
-            final_states(source, [passage, *windows], NumpyOps(source.spec, context))
-        ):
+        states = final_states(source, [passage, *windows], NumpyOps(source.spec, context))
+        for number, hidden in enumerate(states):
             kept.put(str(number), hidden if number else hidden[:, -SCORED_TOKENS:])
 
     origin = job.checkpoint.source
@@ -70,13 +70,10 @@ def verify_decoder(
             else:
                 yield output
 
-    for number, (logits, window, truth) in enumerate(
-        zip(of_windows(), windows, truths, strict=False), 1
-    ):
-        quality.add(logits, truth, window[1 : len(logits) + 1])
-        size_bytes += len(
-            job.checkpoint.tokenizer.decode(window[1 : len(logits) + 1].tolist()).encode()
-        )
+    compared = zip(of_windows(), windows, truths, strict=False)
+    for number, (logits, window, truth) in enumerate(compared, 1):
+        quality.add(logits, truth, predicted := window[1 : len(logits) + 1])
+        size_bytes += len(job.checkpoint.tokenizer.decode(predicted.tolist()).encode())
         reference = reference or _reference(window, truth, settings.max_kl)
         report("Verifying", number, len(windows))
     assert reference is not None
@@ -114,19 +111,13 @@ def with_worst_layers(
     with np.errstate(all="ignore"):
         harm = measure_harm(model, scheme, window[None, :_BLAME_TOKENS], context)
     ranked = sorted(harm, key=lambda name: -np.nan_to_num(harm[name], nan=np.inf))
-    worst = [
-        Harm(name=name, kl=harm[name] if np.isfinite(harm[name]) else None)
-        for name in ranked[:BLAMED]
-        if harm[name] != 0
-    ]
-    return result.model_copy(update={"worst_layers": worst})
+    blamed = ((name, harm[name]) for name in ranked[:BLAMED] if harm[name] != 0)
+    worst = [Harm(name=name, kl=kl if np.isfinite(kl) else None) for name, kl in blamed]
+    return changed(result, worst_layers=worst)
 
 
 def logits_of(
-    model: CompiledDecoder,
-    windows: Sequence[Array],
-    passage: Array | None,
-    most_tokens: float,
+    model: CompiledDecoder, windows: Sequence[Array], passage: Array | None, most_tokens: float
 ) -> Iterator[Array | AtSize]:
     """First those of the passage at each size of chunk, and then those of each window.
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from edgekit.bundle.manifest import Harm, Verification
 from edgekit.errors import VerificationError
+from edgekit.files.schema import changed
 from edgekit.tasks import Bar
 
 BLAMED = 5
@@ -22,9 +23,7 @@ def faults(result: Verification) -> list[str]:
         (result.chunk_kl, "chunks of {} tokens"),
     ):
         for size in _standing_out(figures, result):
-            fault = (
-                "are not finite" if figures[size] is None else f"have a KL of {figures[size]:.3g}"
-            )
+            fault = "are not finite" if (kl := figures[size]) is None else f"have a KL of {kl:.3g}"
             return [*found, f"{what.format(size)} {fault}, unlike the others"]
     return found
 
@@ -36,7 +35,7 @@ def _standing_out(figures: Mapping[int, float | None], result: Verification) -> 
 
 
 def judged(result: Verification) -> Verification:
-    return result.model_copy(update={"status": "failed" if faults(result) else "passed"})
+    return changed(result, status="failed" if faults(result) else "passed")
 
 
 def gate_error(result: Verification, kept: Path | None) -> VerificationError:
@@ -45,11 +44,12 @@ def gate_error(result: Verification, kept: Path | None) -> VerificationError:
         measure = "error" if result.max_kl is None else "KL"
         named = ", ".join(f"{harm.name} ({_figure(harm)})" for harm in worst)
         message += f" The layers that lost most, each with its own {measure}: {named}."
-    flags = "--max-kl, --min-agreement" + ("" if result.max_error is None else ", --max-error")
-    advice = f"Use more bits, or move the bar ({flags}), or --keep it."
+    flags = "`max_kl=`, `min_agreement=`" + ("" if result.max_error is None else ", `max_error=`")
+    advice = f"Use more bits, or move the bar ({flags}), or pass `keep=True`."
     wrong = _standing_out(result.chunk_kl, result)
     if wrong and wrong[0] > 1 and not _standing_out(result.rewind_kl, result):
-        advice = f"Give --chunk {max(n for n in result.chunk_kl if n < wrong[0])}, or --keep it."
+        largest_right = max(size for size in result.chunk_kl if size < wrong[0])
+        advice = f"Give `chunk={largest_right}`, or pass `keep=True`."
     outcome = f"It was kept in {kept}." if kept else advice
     return VerificationError(f"{message} {outcome}", result, kept)
 

@@ -12,6 +12,7 @@ from edgekit.common.arrays import Array
 from edgekit.common.host import default_threads
 from edgekit.common.progress import report
 from edgekit.engines.engine import open_engine
+from edgekit.files.schema import changed
 from edgekit.tasks import Bar
 from edgekit.vision.array_files import write_arrays
 from edgekit.vision.distance import Distance, probe_error
@@ -52,7 +53,7 @@ def verify_graph(
     figures = {"status": "failed", "scope": _scope(made, verifier), **distance.figures, **vars(bar)}
     result = judged(Verification.model_validate(how | figures))
     harms = _still_narrow(made) if result.status == "failed" else made.harms
-    result = result.model_copy(update={"worst_layers": harms[:BLAMED]})
+    result = changed(result, worst_layers=harms[:BLAMED])
     return result, _write_probe(folder, probe, truth, ours)
 
 

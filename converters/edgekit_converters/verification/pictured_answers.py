@@ -6,12 +6,13 @@ from dataclasses import replace
 import numpy as np
 from PIL import Image
 
-from edgekit.blocks.block import apply_blocks
+from edgekit.blocks import apply_blocks
 from edgekit.bundle.folder import CompiledDecoder
 from edgekit.bundle.manifest import Verification
 from edgekit.common.arrays import Array
 from edgekit.common.host import checked_threads
 from edgekit.common.progress import track
+from edgekit.files.schema import changed
 from edgekit.llm.loading import open_decoder
 from edgekit.llm.prompts.chat import chat_of
 from edgekit.llm.prompts.pictured import PicturedChat, TileEncoder
@@ -55,9 +56,8 @@ class Answers:
             answer.append(token)
             if token in self._stop_ids:
                 break
-        logits = self._session.cache.logits(
-            prompt.keys + answer[:-1], rows=len(answer), embed=prompt.embed
-        )
+        keys = prompt.keys + answer[:-1]
+        logits = self._session.cache.logits(keys, rows=len(answer), embed=prompt.embed)
         self.quality.add(logits, self._float_logits(picture, answer), np.array(answer))
 
     def _float_logits(self, picture: Picture, answer: list[int]) -> Array:
@@ -102,4 +102,4 @@ def with_pictures(
         "top1_agreement": agreed / tokens,
         "scope": f"{on_text.scope}; {scope}" if on_text.scope else scope,
     }
-    yield judged(on_text.model_copy(update=figures))
+    yield judged(changed(on_text, **figures))

@@ -2,13 +2,14 @@
 
 import statistics
 import time
-import warnings
 from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 
 from edgekit.bundle.manifest import Part
 from edgekit.common.host import default_threads
 from edgekit.engines.engine import open_engine
+from edgekit.errors import warn
 from edgekit.files.workspace import Workspace
 from edgekit_converters.calibration.samples import Sample
 from edgekit_converters.emitters.onnx.graph_file import save_graph
@@ -39,15 +40,13 @@ def speedup(
 def timed_against_float(made: QuantizedGraph, part: Part, work: Workspace, quant: str) -> float:
     """Returns the speed-up, and warns if the quantized graph is slower."""
     (folder := work.scratch / "float").mkdir()
-    ours, floats = (
-        open_engine(*place, threads=default_threads()).compute
-        for place in ((work.bundle, part), (folder, save_graph(made.job.model, folder)))
-    )
+    open_part = partial(open_engine, threads=default_threads())
+    ours = open_part(work.bundle, part).compute
+    floats = open_part(folder, save_graph(made.job.model, folder)).compute
     ratio = speedup(ours, floats, next(iter(made.job.samples.verification)))
     if ratio < _CLEARLY_SLOWER:
-        warnings.warn(
+        warn(
             f"On this machine {quant} is slower than float: it runs at {ratio:.2f} times "
-            "the speed. Measure both on the device.",
-            stacklevel=2,
+            "the speed. Measure both on the device."
         )
     return ratio

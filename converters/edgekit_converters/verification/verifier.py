@@ -8,6 +8,7 @@ from typing import Any
 from edgekit.bundle.manifest import Method, Part
 from edgekit.engines.engine import open_engine, with_stand_ins
 from edgekit.engines.gpu import GpuEngine
+from edgekit.files.schema import changed
 from edgekit_converters.targets import Compiled, Target
 from edgekit_converters.toolchains import contained
 
@@ -46,7 +47,7 @@ class Verifier:
             return parts
         found = list(self.stream(placements, folder, self.parts))
         updates = ({"verification": self.method, **placement} for placement in found)
-        return [part.model_copy(update=u) for part, u in zip(parts, updates, strict=True)]
+        return [changed(part, **u) for part, u in zip(parts, updates, strict=True)]
 
 
 def placements(folder: Path, parts: list[Part]) -> Iterator[dict[str, Any]]:

@@ -34,12 +34,7 @@ def conduct(campaign: Campaign, folder: Path, scheduler: str | None) -> list[Rec
         for name, wanted in campaign.conversions.items():
             made = wanted.made(folder.absolute() / "bundles")
             campaign.subjects[name] = made.generating(campaign.generations[name])
-        plans = {
-            name: [
-                t.as_stored(store, spec, campaign.file.conditions) for t in campaign.trials(name)
-            ]
-            for name, spec in campaign.devices.items()
-        }
+        plans = {name: campaign.stored_trials(name, store) for name in campaign.devices}
         ids = [trial.id for plan in plans.values() for trial in plan]
         store.begin(campaign.name, campaign.text, ids)
         scores = _scores(campaign, folder)
@@ -127,7 +122,7 @@ def recorded(
             return earlier
         store.set_aside(trial.id)
         earlier = None
-    task = Measurement(
+    measurement = Measurement(
         run_id=f"{store.id}-{trial.id}",
         name=trial.cell.key.model,
         subject=subject,
@@ -135,24 +130,26 @@ def recorded(
         settings=trial.cell.settings,
         conditions=conditions,
     )
-    outcome, attempts = (lost, 0) if lost else _attempted(task, station, retries)
-    record = _record(trial, task, outcome, attempts + (earlier.attempts if earlier else 0))
+    outcome, attempts = (lost, 0) if lost else _attempted(measurement, station, retries)
+    record = _record(trial, measurement, outcome, attempts + (earlier.attempts if earlier else 0))
     store.add(record, outcome.files)
     if outcome.status not in DEVICE_IS_LOST:
-        station.release(task.run_id)
+        station.release(measurement.run_id)
     return record
 
 
-def _attempted(task: Measurement, station: AnyStation, retries: int) -> tuple[Outcome, int]:
+def _attempted(measurement: Measurement, station: AnyStation, retries: int) -> tuple[Outcome, int]:
     attempts = 1
-    while (outcome := station.run(task)).status in _WORTH_RETRYING and attempts <= retries:
+    while (outcome := station.run(measurement)).status in _WORTH_RETRYING and attempts <= retries:
         attempts += 1
         if outcome.status != "offline":  # Behind a dead link, the run may be doing well.
-            station.release(task.run_id)
+            station.release(measurement.run_id)
     return outcome, attempts
 
 
-def _record(trial: PlannedTrial, task: Measurement, outcome: Outcome, attempts: int) -> Record:
+def _record(
+    trial: PlannedTrial, measurement: Measurement, outcome: Outcome, attempts: int
+) -> Record:
     return Record(
         id=trial.id,
         **vars(trial.cell.key),
@@ -162,8 +159,8 @@ def _record(trial: PlannedTrial, task: Measurement, outcome: Outcome, attempts: 
         attempts=attempts,
         finished=datetime.now(timezone.utc),
         edgekit=__version__,
-        method=task.model_dump(include={"workload", "conditions"}),
-        **task.subject.model_dump(include={"sha256", "size_bytes", "kl", "top1_agreement"}),
+        method=measurement.model_dump(include={"workload", "conditions"}),
+        **measurement.subject.model_dump(include={"sha256", "size_bytes", "kl", "top1_agreement"}),
         result=outcome.result,
         notes=outcome.notes,
         timeline=outcome.timeline,

@@ -1,6 +1,5 @@
 """Models that a campaign converts or scores. This is the agents' one use of the converters."""
 
-import hashlib
 import json
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ from edgekit.bundle.manifest import MANIFEST_NAME
 from edgekit.common.plugins import load_plugin
 from edgekit.errors import BundleError, EdgekitError, InputError, VerificationError
 from edgekit.files.schema import Place
-from edgekit.files.text import read_json_object, sha256_of
+from edgekit.files.text import digest_of, read_json_object, sha256_of
 from edgekit.files.writing import write_text
 from edgekit.files.yaml_documents import Document
 from edgekit.loading import open_to_run
@@ -64,19 +63,17 @@ class PlannedConversion:
             return None
         least = {"calibration_windows": 1, "max_wide_share": 0, "max_hot_share": 0}
         changes = {key: value for key, value in least.items() if key in options}
-        return PlannedConversion(
-            self.source, self.options | changes | {"max_kl": 100, "min_agreement": 0}
-        )
+        no_bar = {"max_kl": 100, "min_agreement": 0}
+        return PlannedConversion(self.source, self.options | changes | no_bar)
 
     def outline(self) -> Subject:
         """What can be known without converting. It raises for a recipe that cannot work."""
         recipe = read_recipe(None, self.options)
         (target := self._target(recipe.quant)).check_recipe(recipe)
         key = json.dumps([self.source, self.options], sort_keys=True, default=str)
-        digest = hashlib.sha256(key.encode()).hexdigest()
-        return Subject(
-            kind="bundle", is_text=self.is_text, sha256=digest, runtimes=list(target.runtimes)
-        )
+        digest = digest_of(key)
+        runtimes = list(target.runtimes)
+        return Subject(kind="bundle", is_text=self.is_text, sha256=digest, runtimes=runtimes)
 
     def folder(self, parent: Path) -> Path:
         return parent / self.outline().sha256[:16]
@@ -120,9 +117,8 @@ def recipe_options(path: Path | None, calibration: Path | None) -> dict[str, Any
     """What the user set, with paths that hold in any folder."""
     recipe = read_recipe(path and path.absolute(), {"calibration": calibration})
     given = recipe.model_dump(exclude_unset=True, exclude={"version"})
-    return {
-        k: str(v.expanduser().absolute()) if isinstance(v, Path) else v for k, v in given.items()
-    }
+    paths = {k: str(v.expanduser().absolute()) for k, v in given.items() if isinstance(v, Path)}
+    return given | paths
 
 
 def accuracy_on(bundle: Path, data: Path) -> float:
@@ -144,7 +140,7 @@ def choice_scores(
 ) -> dict[str, Any]:
     """They are computed on this host, once for each bundle and set of questions."""
     questions = read_questions(path, answers)
-    file = kept / hashlib.sha256(f"{subject.sha256} {questions}".encode()).hexdigest()[:16]
+    file = kept / digest_of(f"{subject.sha256} {questions}")[:16]
     with suppress(InputError):
         return read_json_object(file)
     bundle = open_to_run(subject.files[MANIFEST_NAME].parent, allow_fallback=True)

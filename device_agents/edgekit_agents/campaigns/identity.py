@@ -1,10 +1,9 @@
 """When a stored trial is the one that is asked for: all that decides its figures must be equal."""
 
-import hashlib
 from collections.abc import Callable
 from pathlib import Path
 
-from edgekit.files.text import sha256_of
+from edgekit.files.text import digest_of, sha256_of
 from edgekit.version import __version__
 from edgekit_agents.campaigns.store import Record
 from edgekit_agents.devices import DeviceSpec, Facts
@@ -12,10 +11,6 @@ from edgekit_agents.measuring.measurement import Conditions
 
 #: The other conditions only say how long to wait, and when to give up.
 _DECIDING = {"energy", "phase_s", "gauge_updates", "sample_hz", "start_temp_c"}
-
-
-def digest_of(*parts: object) -> str:
-    return hashlib.sha256("\0".join(map(str, parts)).encode()).hexdigest()[:16]
 
 
 def circumstances(spec: DeviceSpec, conditions: Conditions) -> str:
@@ -26,7 +21,7 @@ def circumstances(spec: DeviceSpec, conditions: Conditions) -> str:
         spec.model_dump_json(exclude_defaults=True),
         conditions.model_dump_json(include=_DECIDING),
         *map(sha256_of, filter(Path.is_file, app_files)),
-    )
+    )[:16]
 
 
 def measured_under(record: Record, spec: DeviceSpec, conditions: Conditions) -> bool:
@@ -48,6 +43,5 @@ def still_holds(record: Record, present_facts: Callable[[], Facts | None]) -> bo
     if record.edgekit != __version__:
         return False
     then, now = record.result and record.result.facts, present_facts()
-    return not (then and now) or all(
-        getattr(then, key) == getattr(now, key) for key in ("identity", "system", "soc")
-    )
+    keys = "identity", "system", "soc"
+    return not (then and now) or all(getattr(then, key) == getattr(now, key) for key in keys)

@@ -7,9 +7,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from edgekit.common.cache import cache_folder
+from edgekit.common.host import cache_folder
 from edgekit.common.plugins import need
 from edgekit.errors import EdgekitError
+from edgekit.files.schema import changed
 from edgekit.files.text import sha256_of
 from edgekit_agents.devices import DeviceSpec, Facts
 from edgekit_agents.measuring.measurement import Measurement, Subject
@@ -61,9 +62,8 @@ class RemoteStation:
 
     def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         self._check_worker()
-        future = self._client.submit(
-            function, *arguments, resources={self._resource: 1}, pure=False
-        )
+        holder = {self._resource: 1}
+        future = self._client.submit(function, *arguments, resources=holder, pure=False)
         try:
             while True:
                 with suppress(TimeoutError, asyncio.TimeoutError):
@@ -82,7 +82,7 @@ class RemoteStation:
             with path.open("rb") as file:
                 for offset in () if present else range(0, path.stat().st_size or 1, _PIECE):
                     self._call(_write_piece, files[name], offset, file.read(_PIECE))
-        return subject.model_copy(update={"files": files})
+        return changed(subject, files=files)
 
     @property
     def _key_of_device(self) -> str:
@@ -95,12 +95,12 @@ class RemoteStation:
             return facts
         return None
 
-    def run(self, task: Measurement) -> Outcome:
+    def run(self, measurement: Measurement) -> Outcome:
         try:
-            if task.subject.sha256 not in self._shipped:
-                self._shipped[task.subject.sha256] = self._ship(task.subject)
-            task = task.model_copy(update={"subject": self._shipped[task.subject.sha256]})
-            outcome: Outcome = self._call(_at_station, self._key, self._spec, "run", task)
+            if measurement.subject.sha256 not in self._shipped:
+                self._shipped[measurement.subject.sha256] = self._ship(measurement.subject)
+            measurement = changed(measurement, subject=self._shipped[measurement.subject.sha256])
+            outcome: Outcome = self._call(_at_station, self._key, self._spec, "run", measurement)
             return outcome
         except DeviceError as error:
             return Outcome(error.status, str(error))

@@ -1,23 +1,23 @@
 """Checking a campaign file whole, and multiplying it out. No device is touched."""
 
-import itertools
 import math
 import random
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
 from edgekit.errors import InputError
-from edgekit.files.schema import Place, Strict
-from edgekit.files.text import read_text
+from edgekit.files.schema import Place, Strict, changed
+from edgekit.files.text import digest_of, read_text
 from edgekit.files.yaml_documents import Document, parse_document
 from edgekit_agents.campaigns import conversations
-from edgekit_agents.campaigns.identity import circumstances, digest_of, measured_under
+from edgekit_agents.campaigns.identity import circumstances, measured_under
 from edgekit_agents.campaigns.store import Store
 from edgekit_agents.devices import DeviceSpec, Settings, open_device, url_keys
 from edgekit_agents.measuring.endpoints import NETWORK, Endpoint
@@ -109,9 +109,8 @@ class PlannedTrial:
     @staticmethod
     def of(work: str, circumstances: str, cell: Configuration, repeat: int) -> "PlannedTrial":
         """Both texts are digests."""
-        return PlannedTrial(
-            f"{digest_of(work, circumstances)}-{repeat}", cell, repeat, f"{work}-{repeat}"
-        )
+        full = digest_of(work[:16], circumstances)
+        return PlannedTrial(f"{full[:16]}-{repeat}", cell, repeat, f"{work[:16]}-{repeat}")
 
     def as_stored(self, store: Store, spec: DeviceSpec, conditions: Conditions) -> "PlannedTrial":
         """With its short id, if it was measured under that one in the same circumstances."""
@@ -125,24 +124,27 @@ class Campaign:
     text: str
     name: str
     file: CampaignFile
-    subjects: dict[str, Subject]
-    #: The subjects that are only outlines so far.
-    conversions: dict[str, "PlannedConversion"]
-    devices: dict[str, DeviceSpec]
-    workloads: dict[str, Workload]
     settings: list[Settings]
+    subjects: dict[str, Subject] = field(default_factory=dict)
+    #: The subjects that are only outlines so far.
+    conversions: dict[str, "PlannedConversion"] = field(default_factory=dict)
+    devices: dict[str, DeviceSpec] = field(default_factory=dict)
+    workloads: dict[str, Workload] = field(default_factory=dict)
     #: For each model, the devices that it is for.
-    only_on: dict[str, list[str]]
+    only_on: dict[str, list[str]] = field(default_factory=dict)
     #: Multiple-choice questions for each language model.
     choices: Path | None = None
     generations: dict[str, Generation] = field(default_factory=dict)
 
+    def stored_trials(self, device: str, store: Store) -> list[PlannedTrial]:
+        spec, conditions = self.devices[device], self.file.conditions
+        return [trial.as_stored(store, spec, conditions) for trial in self.trials(device)]
+
     def cells(self) -> list[Configuration]:
         cells = {}
-        for model, workload, settings in itertools.product(
-            self.subjects, self.workloads, self.settings
-        ):
-            for device in self.only_on[model] * self.workloads[workload].fits(self.subjects[model]):
+        for model, workload, settings in product(self.subjects, self.workloads, self.settings):
+            fits = self.workloads[workload].fits(self.subjects[model])
+            for device in self.only_on[model] if fits else ():
                 own = self.devices[device].settings.model_dump(exclude_none=True)
                 fixed = {} if device == NETWORK else settings.model_dump(exclude_none=True) | own
                 label = " ".join(f"{name}={value}" for name, value in sorted(fixed.items()))
@@ -213,11 +215,8 @@ class _Reader:
         for program in _PROGRAMS:
             if kind == program:
                 peer = self._document.read(_ProgramEntry, {"program": given, **entry}, place)
-                files = (
-                    []
-                    if peer.on_device
-                    else [self.path(p) for p in (given, peer.model, *peer.files)]
-                )
+                to_copy = () if peer.on_device else (given, peer.model, *peer.files)
+                files = list(map(self.path, to_copy))
                 names = [path.name for path in files[:2]] or [given, peer.model]
                 return program_subject(program, [*names, *peer.args], files)
         if kind == "endpoint":
@@ -247,9 +246,8 @@ class _Reader:
                 raise self._document.error((*place, "app_file"), "there is no such file")
         spec = self._document.read(DeviceSpec, entry, place)
         if spec.power_source not in (None, METER, *KINDS):
-            raise self._document.error(
-                (*place, "power_source"), f"it is not one of {', '.join(KINDS)}"
-            )
+            known = ", ".join(KINDS)
+            raise self._document.error((*place, "power_source"), f"it is not one of {known}")
         return spec
 
     def workload(self, value: Any, place: Place) -> Workload:
@@ -268,7 +266,7 @@ class _Reader:
         with self.at(*place, "file"):
             text = read_text(self.path(str(file)), conversations.MAX_BYTES)
             turns = conversations.parse_conversations(text, str(file))
-        return workload.model_copy(update={"conversations": turns})
+        return changed(workload, conversations=turns)
 
     def settings(self, given: dict[str, Any]) -> list[Settings]:
         lists = {key: value if isinstance(value, list) else [value] for key, value in given.items()}
@@ -276,7 +274,7 @@ class _Reader:
         for key, values in lists.items():
             if not 0 < (count := count * len(values)) <= MAX_TRIALS:
                 raise self._document.error(("settings", key), "it has no values, or too many")
-        rows = (dict(zip(lists, row, strict=True)) for row in itertools.product(*lists.values()))
+        rows = (dict(zip(lists, row, strict=True)) for row in product(*lists.values()))
         return [self._document.read(Settings, row, ("settings",)) for row in rows]
 
 
@@ -286,9 +284,7 @@ def read_campaign(path: Path) -> Campaign:
     if not isinstance(document.values, dict):
         raise InputError(f"{path} must hold the keys models, devices and workloads.")
     file, reader = document.read(CampaignFile, document.values), _Reader(document, path.parent)
-    campaign = Campaign(
-        text, file.name or path.stem, file, {}, {}, {}, {}, reader.settings(file.settings), {}
-    )
+    campaign = Campaign(text, file.name or path.stem, file, reader.settings(file.settings))
     for name, value in file.devices.items():
         with reader.at("devices", name):
             if name == NETWORK:
@@ -340,13 +336,13 @@ def _check_fit(campaign: Campaign, reader: _Reader) -> None:
             if not any(map(workload.fits, campaign.subjects.values())):
                 raise InputError(f"no model can run a workload of the kind {workload.kind}")
     with reader.at("repeats"):
-        sizes = [
-            len(campaign.subjects),
-            len(campaign.devices),
-            len(campaign.workloads),
-            len(campaign.settings),
+        axes: list[Sized] = [
+            campaign.subjects,
+            campaign.devices,
+            campaign.workloads,
+            campaign.settings,
         ]
-        if math.prod(sizes) * campaign.file.repeats > MAX_TRIALS:
+        if math.prod(map(len, axes)) * campaign.file.repeats > MAX_TRIALS:
             raise InputError(f"the matrix has more than {MAX_TRIALS:,} trials")
     for cell in campaign.cells():
         name = cell.key.device

@@ -3,7 +3,6 @@
 import itertools
 import re
 import secrets
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
@@ -13,7 +12,7 @@ from typing import Any
 import filelock
 from pydantic import BaseModel
 
-from edgekit.errors import InputError
+from edgekit.errors import InputError, warn
 from edgekit.files.schema import Model, validate
 from edgekit.files.tables import as_csv
 from edgekit.files.text import read_json_object
@@ -163,10 +162,7 @@ def read_results(folder: Path) -> tuple[Header, list[Record]]:
     records = {trial: store.get(trial) for trial in header.trials}
     for trial in (trial for trial, record in records.items() if record is None):
         if (path := store.folder_of(trial) / _RECORD).exists():
-            warnings.warn(
-                f"{path} is damaged, so its trial is left out. Resuming runs it again.",
-                stacklevel=2,
-            )
+            warn(f"{path} is damaged, so its trial is left out. Resuming runs it again.")
     return header, list(filter(None, records.values()))
 
 
@@ -188,9 +184,8 @@ def _table(records: Sequence[Record]) -> str:
         row |= {key: record.choice[key] for key in CHOICE_FIGURES} if record.choice else {}
         if result := record.result:
             row["flags"] = "; ".join(result.flags)
-            row |= {
-                f"latency_{p}_ms": ms for p, ms in (result.latency_percentiles_ms or {}).items()
-            }
+            percentiles = result.latency_percentiles_ms or {}
+            row |= {f"latency_{name}_ms": ms for name, ms in percentiles.items()}
             row |= result.sustained.model_dump() if result.sustained else {}
             if energy := result.energy:
                 row |= {"energy_source": energy.source, "energy_covers": energy.covers}

@@ -1,31 +1,42 @@
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from edgekit.cli.command import Command, fallback_option, print_json, threads_option
+from edgekit.cli.command import (
+    Command,
+    bundle_argument,
+    device_option,
+    fallback_option,
+    in_command_words,
+    print_json,
+    threads_option,
+)
 from edgekit.cli.loading import speedup_options
+from edgekit.cli.terminal import megabytes, print_table, progress_bars
+from edgekit.common.units import counted
+
+if TYPE_CHECKING:
+    from edgekit_agents.measuring.results import BenchResult
 
 
 @click.command(cls=Command, context_settings={"show_default": True})
-@click.argument("bundle", type=click.Path(path_type=Path))
-@click.option(
-    "--device", default="local", help="local, ssh://USER@HOST, adb://SERIAL or ios://UDID."
-)
+@bundle_argument
+@device_option
 @click.option("--energy", is_flag=True, help="Measure energy too. It adds two minutes or more.")
-@click.option("--prompt-tokens", default=512, help="Length of the prompt.")
-@click.option("--new-tokens", default=128, help="Tokens to generate after it.")
-@click.option("--inferences", default=40, help="In each run of a vision or tensor model.")
-@click.option("--repeats", default=5, help="Timed runs.")
-@click.option("--warmup", default=1, help="Runs before those, which are not counted.")
+@click.option("--prompt-tokens", default=512, help="How many tokens the prompt has.")
+@click.option("--new-tokens", default=128, help="How many tokens to generate after it.")
+@click.option("--inferences", default=40, help="Calls of a vision or tensor model in each run.")
+@click.option("--repeats", default=5, help="How many runs are timed.")
+@click.option("--warmup", default=1, help="How many untimed runs come first.")
 @click.option("--trace", type=click.Path(dir_okay=False), help="Write a timeline for Perfetto.")
-@click.option("--in-order", is_flag=True, help="Run a split prefill without the scheduler.")
+@click.option("--in-order", is_flag=True, help="Run NPU prefill in order, without overlap.")
 @speedup_options
 @threads_option
 @fallback_option
 def bench(bundle: Path, as_json: bool, **options: Any) -> None:
     """Measure load time, speed and memory."""
-    from edgekit.cli.terminal import megabytes, print_table, progress_bars
     from edgekit_agents.measuring.bench import bench as measure
 
     with progress_bars():
@@ -42,10 +53,8 @@ def bench(bundle: Path, as_json: bool, **options: Any) -> None:
 
     if percentiles := result.latency_percentiles_ms:
         workload = f"{result.samples[0].inferences} inferences, without preprocessing"
-        speeds = [
-            ("Latency", figure("latency_ms", "ms")),
-            ("Percentiles", ", ".join(f"{name} {ms:,.2f} ms" for name, ms in percentiles.items())),
-        ]
+        each = ", ".join(f"{name} {ms:,.2f} ms" for name, ms in percentiles.items())
+        speeds = [("Latency", figure("latency_ms", "ms")), ("Percentiles", each)]
     else:
         workload = f"{result.prompt_tokens} prompt tokens, then {result.new_tokens} new ones"
         speeds = [
@@ -59,27 +68,26 @@ def bench(bundle: Path, as_json: bool, **options: Any) -> None:
             ("Whole reply", figure("latency_ms", "ms")),
             *([("Each tile", figure("tile_ms", "ms"))] if result.tile_ms else []),
         ]
-    peak, hottest, joules = result.peak_rss_bytes, result.max_temp_c, []
-    if energy := result.energy:
-        joules.append(
-            ("Energy", f"{result.energy_j:.3g} J a run, of {energy.covers} ({energy.source})")
-        )
-        for name, phase in energy.phases.items():
-            each = f", {phase.gross_j:.3g} J each, {phase.above_idle_j:.3g} J above idle"
-            joules.append((f"  {name}", f"{phase.mean_power_w:.2f} W" + each * (name != "idle")))
+    peak, hottest = result.peak_rss_bytes, result.max_temp_c
     print_table(
         [
-            (
-                "Device",
-                f"{result.device}: {result.cpu}, {result.threads} thread"
-                + "s" * (result.threads != 1),
-            ),
-            ("Workload", f"{workload}; median and range of {len(result.samples)}"),
+            ("Device", f"{result.device}: {result.cpu}, {counted(result.threads, 'thread')}"),
+            ("Workload", f"{workload}; median and range of {counted(len(result.samples), 'run')}"),
             ("Load", f"{result.load_ms or 0:,.0f} ms"),
             *speeds,
             ("Peak memory", megabytes(peak) if peak else figure("peak_rss_bytes", "")),
             ("Hottest", f"{hottest:.1f} C" if hottest else figure("max_temp_c", "")),
-            *(joules or [("Energy", figure("energy_j", ""))]),
+            *_energy_rows(result),
             *(("Note", flag) for flag in result.flags),
         ]
     )
+
+
+def _energy_rows(result: "BenchResult") -> Iterator[tuple[str, str]]:
+    if (energy := result.energy) is None:
+        yield "Energy", f"not measured: {in_command_words(result.unmeasured['energy_j'])}"
+        return
+    yield "Energy", f"{result.energy_j:.3g} J a run, of {energy.covers} ({energy.source})"
+    for name, phase in energy.phases.items():
+        each = f", {phase.gross_j:.3g} J each, {phase.above_idle_j:.3g} J above idle"
+        yield f"  {name}", f"{phase.mean_power_w:.2f} W{'' if name == 'idle' else each}"

@@ -4,15 +4,14 @@ from pathlib import Path
 
 import click
 
-from edgekit.cli.command import Command, keep_on_failure, print_json
+from edgekit.cli.command import PATH, Command, keep_on_failure, print_json
+from edgekit.cli.terminal import print_table, progress_bars
 from edgekit.errors import EdgekitError
-
-_PATH = click.Path(path_type=Path)
 
 
 @click.command(cls=Command)
-@click.argument("file", type=_PATH)
-@click.option("-o", "--output", type=_PATH, help="Results folder.  [default: results/NAME]")
+@click.argument("file", type=PATH)
+@click.option("-o", "--output", type=PATH, help="Results folder.  [default: results/NAME]")
 @click.option("--dry-run", is_flag=True, help="Check the file and list its trials. Run nothing.")
 @click.option("--scheduler", help="The address of a Dask scheduler whose workers hold the devices.")
 def campaign(
@@ -22,21 +21,18 @@ def campaign(
 
     Run it again to resume: finished trials are kept, and the others are tried again.
     """
-    from edgekit.cli.terminal import print_table, progress_bars
     from edgekit_agents.campaigns.conductor import conduct
     from edgekit_agents.campaigns.planning import read_campaign
 
     checked = read_campaign(file.expanduser())
     if dry_run:
         cells = [cell.key for cell in checked.cells()]
-        trials = len(cells) * checked.file.repeats
+        trials = len(cells) * (repeats := checked.file.repeats)
         if as_json:
             print_json({"trials": trials, "cells": [vars(key) for key in cells]})
         else:
             print_table(map(astuple, cells), header=("Model", "Device", "Workload", "Settings"))
-            click.echo(
-                f"{trials} trials: each row {checked.file.repeats} times, in shuffled order."
-            )
+            click.echo(f"{trials} trials: each row {repeats} times, in shuffled order.")
         return
     folder = output or Path("results", file.stem)
     with progress_bars():
@@ -46,13 +42,8 @@ def campaign(
     if not as_json:
         problems = Counter((r.device, r.status, r.message) for r in records if r.status != "ok")
         rows = ((f"{d}: {n} {status}", message) for (d, status, message), n in problems.items())
-        print_table(
-            [
-                ("Results", folder),
-                ("Trials", f"{statuses.get('ok', 0)} of {len(records)} ok"),
-                *rows,
-            ]
-        )
+        finished = f"{statuses.get('ok', 0)} of {len(records)} ok"
+        print_table([("Results", folder), ("Trials", finished), *rows])
     if failed := len(records) - statuses.get("ok", 0):
         keep_on_failure(summary)
         raise EdgekitError(f"{failed} trials did not finish. Run the command again to retry them.")

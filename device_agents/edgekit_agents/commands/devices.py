@@ -1,13 +1,13 @@
 import click
 
 from edgekit.cli.command import Command, print_json
+from edgekit.cli.terminal import print_table
 
 
 @click.command(cls=Command)
 @click.argument("urls", nargs=-1)
 def devices(urls: tuple[str, ...], as_json: bool) -> None:
     """List this machine and attached phones, or the devices at URLS."""
-    from edgekit.cli.terminal import print_table
     from edgekit_agents.devices.discovery import attached, describe_all
 
     found = describe_all(urls or attached())

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import click
 
-from edgekit.cli.command import Command, print_json
+from edgekit.cli.command import PATH, Command, print_json
+from edgekit.cli.terminal import print_table
 
 _EXTRAS = {
     "devices": ("SSH and Android", ("asyncssh", "adbutils", "adb_shell", "pip")),
@@ -21,14 +22,9 @@ _PROGRAMS = {
 
 @click.command(cls=Command)
 @click.argument("urls", nargs=-1)
-@click.option(
-    "--apk",
-    type=click.Path(path_type=Path),
-    help="Check that this APK's libraries suit 16 KB pages, and exit 3 if not.",
-)
+@click.option("--apk", type=PATH, help="Exit 3 unless this APK's libraries suit 16 KB pages.")
 def doctor(urls: tuple[str, ...], apk: Path | None, as_json: bool) -> None:
     """Say what is missing, here and on the devices at URLS, and how to get it."""
-    from edgekit.cli.terminal import print_table
     from edgekit_agents.devices.discovery import describe_all
     from edgekit_agents.devices.page_alignment import misaligned
 

@@ -3,16 +3,16 @@ from pathlib import Path
 
 import click
 
-from edgekit.cli.command import Command, print_json
+from edgekit.cli.command import Command, bundle_argument, print_json
+from edgekit.cli.terminal import print_table
 from edgekit.errors import InputError
 
 
 @click.command(cls=Command)
-@click.argument("bundle", type=click.Path(path_type=Path))
+@bundle_argument
 @click.option("--device", help="adb://SERIAL. The default is the only phone that is attached.")
 def push(bundle: Path, device: str | None, as_json: bool) -> None:
     """Put a bundle on an Android phone, where edgekit's app finds it."""
-    from edgekit.cli.terminal import print_table
     from edgekit_agents.devices import DeviceSpec
     from edgekit_agents.devices.android import AndroidDevice
     from edgekit_agents.measuring.measurement import bundle_subject

@@ -3,10 +3,10 @@ from pathlib import Path
 
 import click
 
-from edgekit.cli.command import Command, keep_on_failure, print_json, printable
+from edgekit.cli.command import PATH, Command, keep_on_failure, print_json, printable
 from edgekit.errors import EdgekitError
 
-_PATH = click.Path(path_type=Path)
+_TOLERANCE = "The share by which a figure may be worse than the baseline.  [default: 0.03]"
 
 
 class RegressionError(EdgekitError):
@@ -14,16 +14,10 @@ class RegressionError(EdgekitError):
 
 
 @click.command(cls=Command)
-@click.argument("results", type=_PATH)
-@click.option("-o", "--output", type=_PATH, help="The page.  [default: RESULTS/report.html]")
-@click.option("--baseline", type=_PATH, help="Earlier results. A regression from them exits 3.")
-@click.option(
-    "--tolerance",
-    type=click.FloatRange(0, 10),
-    default=0.03,
-    show_default=True,
-    help="The share by which a figure may be worse.",
-)
+@click.argument("results", type=PATH)
+@click.option("-o", "--output", type=PATH, help="Page to write.  [default: RESULTS/report.html]")
+@click.option("--baseline", type=PATH, help="Compare with these results, and exit 3 if worse.")
+@click.option("--tolerance", type=click.FloatRange(0, 10), default=0.03, help=_TOLERANCE)
 def report(
     results: Path, output: Path | None, baseline: Path | None, tolerance: float, as_json: bool
 ) -> None:

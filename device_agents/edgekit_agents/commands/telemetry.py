@@ -4,27 +4,27 @@ from typing import Any
 
 import click
 
-from edgekit.cli.command import Command, print_json
+from edgekit.cli.command import PATH, Command, in_command_words, print_json
+from edgekit.cli.terminal import print_table
 
 _GAPS_NAMED = 10
 
 
 @click.command(cls=Command)
-@click.argument("file", type=click.Path(path_type=Path))
-@click.option("--current-unit", type=click.Choice(["uA", "mA"]), help="Of a battery gauge.")
-@click.option("--voltage", type=float, help="Volts, for a capture that has only current.")
+@click.argument("file", type=PATH)
+@click.option("--current-unit", type=click.Choice(["uA", "mA"]), help="The unit of a battery log.")
+@click.option("--voltage", type=float, help="The supply voltage, if the log has only current.")
+@click.option("--decimal", type=click.Choice(["point", "comma"]), help="The log's decimal mark.")
 @click.option(
-    "--decimal",
-    type=click.Choice(["point", "comma"]),
-    help="A capture's decimal mark.  [default: the one that its numbers show]",
+    "--power-multiplier", default=1.0, help="Give 2 if a battery reports one of two cells."
 )
-@click.option("--power-multiplier", default=1.0, help="2 for two cells that report as one.")
-@click.option("--interval", type=click.FloatRange(0, 1e6, min_open=True), help="Seconds a sample.")
+@click.option(
+    "--interval", type=click.FloatRange(0, 1e6, min_open=True), help="Sample period, in s."
+)
 def telemetry(file: Path, interval: float | None, as_json: bool, **hints: Any) -> None:
-    """Read a power or thermal log of any known kind."""
+    """Work out power, energy and temperature from the log of a sensor or a meter."""
     import numpy as np
 
-    from edgekit.cli.terminal import print_table
     from edgekit.files.schema import validate
     from edgekit_agents.sensors.gauge import Hints
     from edgekit_agents.sensors.telemetry import read_log
@@ -40,7 +40,7 @@ def telemetry(file: Path, interval: float | None, as_json: bool, **hints: Any) -
         "throttled": ("Throttled", "{}", "it has no signal of throttling"),
     }
     values = {key: getattr(log, key) for key in figures}
-    unmeasured = {key: figures[key][2] for key, value in values.items() if value is None}
+    unmeasured = {k: in_command_words(figures[k][2]) for k in values if values[k] is None}
     details = {key: v for r in log.readings for key, v in r.details.items()} | log.details
     gaps = log.gaps
     longest_gaps = sorted(gaps, key=lambda gap: -gap.seconds)[:_GAPS_NAMED]
@@ -51,8 +51,8 @@ def telemetry(file: Path, interval: float | None, as_json: bool, **hints: Any) -
         print_json({"kind": log.kind, **values, "unmeasured": unmeasured, **described})
         return
     rows = [
-        (title, f"unknown: {reason}" if key in unmeasured else style.format(values[key]))
-        for key, (title, style, reason) in figures.items()
+        (title, f"unknown: {unmeasured[key]}" if key in unmeasured else style.format(values[key]))
+        for key, (title, style, _) in figures.items()
     ]
     covers = [("Covers", log.covers)] if log.watts.size else []
     rows += [("Left out", str(gap)) for gap in longest_gaps]

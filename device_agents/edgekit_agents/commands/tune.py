@@ -4,10 +4,19 @@ from typing import Any
 
 import click
 
-from edgekit.cli.command import Command, Decorator, keep_on_failure, print_json, printable
+from edgekit.cli.command import (
+    PATH,
+    Command,
+    Decorator,
+    device_option,
+    keep_on_failure,
+    print_json,
+    printable,
+    say,
+)
+from edgekit.cli.terminal import print_table, progress_bars
 from edgekit.errors import EdgekitError, InputError
 
-_PATH = click.Path(path_type=Path)
 _LARGEST = {"input_sizes": 4096, "chunks": 8192, "threads": 256}
 
 
@@ -28,32 +37,33 @@ def _several(flag: str, name: str, about: str) -> Decorator:
 
 @click.command(cls=Command)
 @click.argument("sources", nargs=-1, required=True)
-@click.option("--device", default="local", help="As for bench.  [default: local]")
-@click.option("-o", "--output", default="tuned", type=_PATH, help="A folder.  [default: tuned]")
-@click.option("--max-latency", help="Of a whole reply, or one inference: 20ms, 4s.")
-@click.option("--max-memory", help="Peak memory: 500MB, 2GiB.")
-@click.option("--max-energy", help="Of a whole reply, or one inference: 30mJ, 12J.")
-@click.option("--max-size", help="Of the bundle: 150MB.")
-@click.option("--max-kl", type=float, help="From the candidate's own float model.")
-@click.option("--prompt-tokens", default=512, show_default=True, help="Before the reply.")
-@click.option("--new-tokens", default=128, show_default=True, help="In the reply.")
-@_several("--target", "targets", "Targets.  [default: cpu]")
-@_several("--quant", "quants", "Quantizations.  [default: the target's]")
-@_several("--input-size", "input_sizes", "Sides in pixels.  [default: the model's]")
-@_several("--chunk", "chunks", "Chunks to try beside the target's.  [default: 64,256]")
-@_several("--threads", "threads", "Threads.  [default: all cores, and halves of that]")
-@click.option("--calibration", type=_PATH, help="As for convert.")
-@click.option("--recipe", type=_PATH, help="Options that all candidates share.")
-@click.option("--data", type=_PATH, help="Labelled pictures, to rank vision models.")
-@click.option("--exhaustive", is_flag=True, help="Make every quantization, for the whole front.")
+@device_option
+@click.option(
+    "-o", "--output", default="tuned", type=PATH, help="Results folder.  [default: tuned]"
+)
+@click.option("--max-latency", help="The longest that a reply or an inference may take: 20ms, 4s.")
+@click.option("--max-memory", help="The most memory that it may use: 500MB, 2GiB.")
+@click.option("--max-energy", help="The most that a reply or an inference may use: 30mJ, 12J.")
+@click.option("--max-size", help="The largest that the bundle may be: 150MB.")
+@click.option("--max-kl", type=float, help="The largest KL divergence from its own float model.")
+@click.option("--prompt-tokens", default=512, show_default=True, help="Length of the prompt.")
+@click.option("--new-tokens", default=128, show_default=True, help="Length of the reply.")
+@_several("--target", "targets", "Targets to try.  [default: cpu]")
+@_several("--quant", "quants", "Quantizations to try.  [default: the target's]")
+@_several("--input-size", "input_sizes", "Picture sizes to try, in pixels.  [default: the model's]")
+@_several("--chunk", "chunks", "Prefill chunk sizes to try as well.  [default: 64,256]")
+@_several("--threads", "threads", "Thread counts to try.  [default: all cores, then halves]")
+@click.option("--calibration", type=PATH, help="Typical text or photos to calibrate on.")
+@click.option("--recipe", type=PATH, help="A YAML file of convert's options for all candidates.")
+@click.option("--data", type=PATH, help="Labelled pictures, to rank vision models by accuracy.")
+@click.option("--exhaustive", is_flag=True, help="Also try quantizations that cannot win.")
 def tune(
     device: str, output: Path, prompt_tokens: int, new_tokens: int, as_json: bool, **options: Any
 ) -> None:
     """Find the best model and recipe that fit a device.
 
-    Each of SOURCES is as for convert. Run it again to resume, or with other limits.
+    Each of SOURCES is a model, named as for convert. Run it again to resume, or with other limits.
     """
-    from edgekit.cli.terminal import print_table, progress_bars
     from edgekit.files.schema import validate
     from edgekit_agents.measuring.measurement import Workload
     from edgekit_agents.tuning import outputs, summary
@@ -65,16 +75,9 @@ def tune(
         raise InputError("Give at least one limit, such as --max-latency 5s or --max-memory 500MB.")
     sizes = {"prompt_tokens": prompt_tokens, "new_tokens": new_tokens}
     workload = validate(Workload, {"kind": "fixed", **sizes}, "The search")
-    folder = output.expanduser()
+    folder, space = output.expanduser(), tuning.Space(**options)
     with progress_bars():
-        search = tuning.tune(
-            tuning.Space(**options),
-            limits,
-            device,
-            workload,
-            folder,
-            lambda news: click.echo(printable(news), err=True),
-        )
+        search = tuning.tune(space, limits, device, workload, folder, say)
     winner = search.winner
     paths = {
         "bundle": winner and str(folder / outputs.BUNDLE),

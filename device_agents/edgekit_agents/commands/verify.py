@@ -2,19 +2,26 @@ from pathlib import Path
 
 import click
 
-from edgekit.cli.command import Command, fallback_option, print_json, threads_option
+from edgekit.cli.command import (
+    Command,
+    bundle_argument,
+    device_option,
+    fallback_option,
+    print_json,
+    threads_option,
+)
+from edgekit.cli.terminal import print_table, progress_bars
 
 
 @click.command(cls=Command)
-@click.argument("bundle", type=click.Path(path_type=Path))
-@click.option("--device", default="local", show_default=True, help="Where to run.")
+@bundle_argument
+@device_option
 @threads_option
 @fallback_option
 def verify(
     bundle: Path, device: str, threads: int | None, allow_fallback: bool, as_json: bool
 ) -> None:
-    """Check a bundle's reference outputs on a device."""
-    from edgekit.cli.terminal import print_table, progress_bars
+    """Check that a device computes the outputs that a bundle recorded from its float model."""
     from edgekit.runner.protocol import Loaded, Started, parse_events
     from edgekit_agents.measuring.bench import run_once
     from edgekit_agents.measuring.measurement import Workload, bundle_subject

@@ -110,14 +110,16 @@ class Device(Protocol):
     def put(self, files: Mapping[str, Path], name: str) -> str:
         """Copies what has changed, and returns the folder on the device."""
 
-    def install_runner(self) -> None: ...
+    def install_runner(self) -> None:
+        """Puts the runner on the device, unless it is there already."""
 
     def read_sensors(self, names: Sequence[str]) -> dict[str, Telemetry]: ...
 
     def host_sensors(self) -> dict[str, list[str]]:
         """The commands, for sensors that only the host can sample."""
 
-    def clock(self) -> Clock | None: ...
+    def clock(self) -> Clock | None:
+        """Compares the device's clock with the host's, if it can be asked."""
 
     def start(self, run: Run) -> bool:
         """Detached, and at most once for each id. False while another run is going on."""
@@ -130,7 +132,8 @@ class Device(Protocol):
     def discard(self, run_id: str) -> None:
         """Stops the run, restores the settings, and removes its files."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Ends the connection, if there is one."""
 
 
 def open_device(spec: DeviceSpec) -> Device:

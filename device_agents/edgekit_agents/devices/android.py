@@ -68,8 +68,8 @@ class AndroidDevice(ShellDevice):
         there = shlex.quote(f"{self.put({'app.apk': apk}, 'runner')}/app.apk")
         said = self._sh(f"pm install -r {there} 2>&1; rm {there}", "install the app")
         if "Success" not in said:
-            other_key = "UPDATE_INCOMPATIBLE" in said
-            advice = f" It has another signature, so run: adb uninstall {PACKAGE}" * other_key
+            uninstall = f" It has another signature, so run: adb uninstall {PACKAGE}"
+            advice = uninstall if "UPDATE_INCOMPATIBLE" in said else ""
             raise DeviceError(
                 "disk-full" if "INSUFFICIENT_STORAGE" in said else "no-runner",
                 f"{self._spec.url} refused {apk}: {' '.join(said.split())[-300:]}.{advice}",

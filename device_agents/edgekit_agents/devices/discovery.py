@@ -40,9 +40,8 @@ def describe(url: str) -> Found:
         found = Found(url=url, status="ok")
         try:
             found.facts = device.facts()
-            source, reason = power_source(
-                device.read_sensors(found.facts.sensors), spec, wanted=True
-            )
+            logs = device.read_sensors(found.facts.sensors)
+            source, reason = power_source(logs, spec, wanted=True)
             found.power_source, found.no_power = source, reason or None
         except DeviceError as error:
             if error.status == "charging":

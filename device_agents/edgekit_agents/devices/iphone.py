@@ -11,9 +11,10 @@ from functools import cached_property
 from pathlib import Path
 
 from edgekit.errors import InputError
+from edgekit.files.schema import changed
 from edgekit.files.text import sha256_of
 from edgekit.runner.protocol import Failed, Finished, parse_events
-from edgekit_agents.devices import DeviceSpec, Facts, Run, RunState
+from edgekit_agents.devices import Device, DeviceSpec, Facts, Run, RunState
 from edgekit_agents.devices.iphone_tools import PYMOBILEDEVICE, Tool, installed_tool
 from edgekit_agents.sensors.host import HostSensor
 from edgekit_agents.sensors.kinds import KINDS
@@ -27,7 +28,7 @@ _BATTERY = "iphone_battery"
 _FIRST_SAMPLE_S = 15
 
 
-class IphoneDevice:
+class IphoneDevice(Device):
     launch = "app"
     fixable = frozenset({"threads"})
     runs_programs = False
@@ -46,7 +47,7 @@ class IphoneDevice:
     def facts(self) -> Facts:
         for phone in self._tool.phones():
             if phone.identity == self._udid:
-                return phone.model_copy(update={"sensors": list(self.host_sensors())})
+                return changed(phone, sensors=list(self.host_sensors()))
         raise DeviceError("offline", f"The iPhone {self._udid} is not connected.")
 
     def _read(self, remote: str) -> str:
@@ -98,9 +99,6 @@ class IphoneDevice:
             sensor.wait_for_lines(1, _FIRST_SAMPLE_S)
             return {_BATTERY: parse_log(sensor.stamped(0), KINDS[_BATTERY], self._spec)}
 
-    def clock(self) -> None:
-        return None
-
     def start(self, run: Run) -> bool:
         assert run.job is not None
         files = {"job.json": run.job.model_dump_json(), "notes.json": run.notes, "events.jsonl": ""}
@@ -123,17 +121,11 @@ class IphoneDevice:
     def collect(self, run_id: str) -> dict[str, str]:
         events = self._read(f"{_RUN}/events.jsonl")
         files = {name: self._read(f"{_RUN}/{name}") for name in ("notes.json", "job.json")}
-        return {
-            **files,
-            "out.0": events,
-            **({"exit": "0"} if self._ended(events) else {"timed_out": ""}),
-        }
+        ending = {"exit": "0"} if self._ended(events) else {"timed_out": ""}
+        return files | {"out.0": events} | ending
 
     def discard(self, run_id: str) -> None:
         if (state := self.state(run_id)) == "running":
             self._tool.launch(self._udid, self._app)
         if state != "absent":
             self._write(_RUN, {"id": ""})
-
-    def close(self) -> None:
-        pass

@@ -18,7 +18,8 @@ _FAN = "$(ls /sys/class/hwmon/hwmon*/pwm1 /sys/devices/pwm-fan/target_pwm 2>/dev
 class Knob:
     name: str
     read: str
-    write: str
+    #: The default fails, for a setting that can only be read.
+    write: str = "false"
 
 
 def _android(name: str, key: str) -> Knob:
@@ -44,18 +45,15 @@ def knobs(system: str, wanted: Settings) -> list[tuple[Knob, object]]:
         return [
             (_android("screen_timeout", "system screen_off_timeout"), _SCREEN_TIMEOUT_MS),
             (screen, "off" if dark else "on"),
-            *[(doze, 0)] * dark,
+            *([(doze, 0)] if dark else []),
             (_android("auto_brightness", "system screen_brightness_mode"), manual),
             (_android("brightness", "system screen_brightness"), wanted.brightness),
             (_android("power_mode", "global low_power"), wanted.power_mode),
         ]
     if system.startswith("macOS"):
         read = "pmset -g | sed -n 's/^ *lowpowermode *//p'"
-        missing = [(Knob("fan", "true", "false"), wanted.fan)]
-        return [
-            (Knob("power_mode", read, '$SUDO pmset lowpowermode "$1"'), wanted.power_mode),
-            *missing,
-        ]
+        low_power = Knob("power_mode", read, '$SUDO pmset lowpowermode "$1"')
+        return [(low_power, wanted.power_mode), (Knob("fan", "true"), wanted.fan)]
     mode = "nvpmodel -q | sed -n '/NV Power Mode/{n;p;}'"
     # NVIDIA's service would take the fan back.
     service = Knob(
@@ -66,13 +64,10 @@ def knobs(system: str, wanted: Settings) -> list[tuple[Knob, object]]:
     return [
         # Some modes ask for a reboot, and the answer is no.
         (Knob("power_mode", mode, 'echo no | $SUDO nvpmodel -m "$1"'), wanted.power_mode),
-        (Knob("power_mode_name", "nvpmodel -q | sed -n 's/NV Power Mode: *//p'", "false"), None),
-        *[(service, "inactive")] * (wanted.fan is not None),
+        (Knob("power_mode_name", "nvpmodel -q | sed -n 's/NV Power Mode: *//p'"), None),
+        *([] if wanted.fan is None else [(service, "inactive")]),
         (Knob("fan", f'cat "{_FAN}"', f'echo "$1" | $SUDO tee "{_FAN}"'), wanted.fan),
-        (
-            Knob("governor", "cat /sys/devices/system/cpu/cpu0/cpufreq/scaling_governor", "false"),
-            None,
-        ),
+        (Knob("governor", "cat /sys/devices/system/cpu/cpu0/cpufreq/scaling_governor"), None),
     ]
 
 
@@ -108,11 +103,8 @@ def fixing(system: str, wanted: Settings) -> str:
 
 def checking(system: str, wanted: Settings) -> str:
     """A system may undo a setting: a lock screen goes dark, whatever the screen's timeout."""
-    return "\n".join(
-        shlex.join(["check", knob.name, knob.read, str(value)])
-        for knob, value in knobs(system, wanted)
-        if value is not None
-    )
+    fixed = ((knob, value) for knob, value in knobs(system, wanted) if value is not None)
+    return "\n".join(shlex.join(["check", knob.name, knob.read, str(v)]) for knob, v in fixed)
 
 
 def core_mask(cores: str) -> str:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from edgekit.common.cache import cache_folder
+from edgekit.common.host import cache_folder
 from edgekit.common.plugins import registered
 from edgekit.errors import InputError
 from edgekit_agents.devices import DeviceSpec, Settings
@@ -29,9 +29,6 @@ class LocalDevice(ShellDevice):
         folder = path.absolute().parents[remote.count("/")]
         in_place = all(folder / remote == path.absolute() for remote, path in files.items())
         return os.fspath(folder) if in_place else super().put(files, name)
-
-    def install_runner(self) -> None:
-        pass
 
     def _runner(self, job_file: str, settings: Settings) -> list[str]:
         given = "python" in self._spec.model_fields_set

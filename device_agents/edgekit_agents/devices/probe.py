@@ -1,8 +1,8 @@
 """Asking a shell what it runs on."""
 
-import hashlib
 import re
 
+from edgekit.files.text import digest_of
 from edgekit_agents.devices import Facts
 from edgekit_agents.sensors.reading import scaled
 
@@ -42,7 +42,7 @@ def facts_from(said: dict[str, str], url: str, sensors: list[str]) -> Facts:
     is_phone = "build.version.release" in said
     names = said.get("serialno", url) if is_phone else f"{said.get('host')} {said.get('id')}"
     return Facts(
-        identity=hashlib.sha256(names.encode()).hexdigest()[:16],
+        identity=digest_of(names)[:16],
         system=system,
         model=first("product.model", "hw.model", "model"),
         soc=first("soc.model", "board.platform", "machdep.cpu.brand_string") or chip or None,

@@ -14,8 +14,9 @@ from typing import Any
 import filelock
 
 from edgekit import version as runtime_version
-from edgekit.common.cache import cache_folder
+from edgekit.common.host import cache_folder
 from edgekit.common.plugins import need, registered
+from edgekit.files.text import digest_of
 from edgekit.version import version_numbers
 from edgekit_agents.status import DeviceError
 
@@ -56,9 +57,7 @@ print(json.dumps({{"python": list(sys.version_info[:2]), "machine": platform.mac
 def zipped_runner() -> Path:
     """The runtime package, with what registers its engines. Equal code gives an equal file."""
     root = Path(runtime_version.__file__).parent
-    files = {
-        f"edgekit/{p.relative_to(root).as_posix()}": p.read_bytes() for p in root.rglob("*.py")
-    }
+    files = {p.relative_to(root.parent).as_posix(): p.read_bytes() for p in root.rglob("*.py")}
     points = "".join(f"{name} = {registered('engine')[name].value}\n" for name in ENGINES)
     info = f"edgekit-{runtime_version.__version__}.dist-info"
     files[f"{info}/entry_points.txt"] = f"[edgekit.engines]\n{points}".encode()
@@ -91,10 +90,8 @@ def _platforms(board: Mapping[str, Any]) -> list[str]:
     if board["macos"]:
         return [f"macosx_{version_numbers(board['macos'])[0]}_0_{machine}"]
     newest = (version_numbers(board["glibc"]) or [2, 17])[1]
-    return [
-        *(f"manylinux_2_{n}_{machine}" for n in range(newest, 16, -1)),
-        f"manylinux2014_{machine}",
-    ]
+    by_glibc = (f"manylinux_2_{minor}_{machine}" for minor in range(newest, 16, -1))
+    return [*by_glibc, f"manylinux2014_{machine}"]
 
 
 def zipped_libraries(board: Mapping[str, Any], url: str) -> Path | None:
@@ -102,13 +99,12 @@ def zipped_libraries(board: Mapping[str, Any], url: str) -> Path | None:
     python = "{}.{}".format(*board["python"])
     if board["python"] < [3, 10]:
         raise DeviceError(
-            "no-runner",
-            f"{url} has Python {python}, and the runner needs 3.10. Add ?python=PATH.",
+            "no-runner", f"{url} has Python {python}, and the runner needs 3.10. Add ?python=PATH."
         )
     if not (wanted := requirements(board["found"])):
         return None
     flags = [f"--python-version={python}", *(f"--platform={tag}" for tag in _platforms(board))]
-    key = hashlib.sha256(json.dumps([wanted, flags]).encode()).hexdigest()[:16]
+    key = digest_of(json.dumps([wanted, flags]))[:16]
     path = cache_folder("runner") / f"libraries-{key}.zip"
     with filelock.FileLock(path.with_suffix(".lock")), tempfile.TemporaryDirectory() as folder:
         if not path.exists():
@@ -116,9 +112,8 @@ def zipped_libraries(board: Mapping[str, Any], url: str) -> Path | None:
             bare = [name for name in wanted if name not in whole]
             for arguments in filter(None, (whole, bare and ["--no-deps", *bare])):
                 _pip([*flags, f"--target={folder}", *arguments], url)
-            with zipfile.ZipFile(
-                new := path.with_suffix(".new"), "w", zipfile.ZIP_DEFLATED
-            ) as zipped:
+            new = path.with_suffix(".new")
+            with zipfile.ZipFile(new, "w", zipfile.ZIP_DEFLATED) as zipped:
                 for file in sorted(Path(folder).rglob("*")):
                     zipped.write(file, file.relative_to(folder))
             new.replace(path)

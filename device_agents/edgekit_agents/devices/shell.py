@@ -10,7 +10,17 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from edgekit.files.text import sha256_of
-from edgekit_agents.devices import Clock, DeviceSpec, Facts, Run, RunState, Settings, probe, scripts
+from edgekit_agents.devices import (
+    Clock,
+    Device,
+    DeviceSpec,
+    Facts,
+    Run,
+    RunState,
+    Settings,
+    probe,
+    scripts,
+)
 from edgekit_agents.sensors import sampling
 from edgekit_agents.sensors.telemetry import Telemetry
 from edgekit_agents.status import DeviceError
@@ -22,7 +32,7 @@ _HASH = "h=sha256sum; command -v $h >/dev/null || h='shasum -a 256'"
 _LONGEST_LOG = 256 << 20
 
 
-class ShellDevice:
+class ShellDevice(Device):
     launch = "shell"
     fixable: Set[str] = frozenset({"threads", "cores", "power_mode", "fan"})
     runtimes: Set[str] = frozenset()
@@ -89,9 +99,6 @@ class ShellDevice:
         each = f"chmod u+x {listed} 2>/dev/null; {each}"
         output = self._sh(f"mkdir -p {place} && cd {place} || exit\n{_HASH}; {each}", "hash files")
         return dict(zip(names, re.findall(r"(?m)^sha256 (\w*)", output), strict=True))
-
-    def install_runner(self) -> None:
-        raise NotImplementedError
 
     def _runner(self, job_file: str, settings: Settings) -> list[str]:
         raise NotImplementedError

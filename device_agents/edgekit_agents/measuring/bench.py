@@ -34,7 +34,7 @@ def run_once(
 ) -> Outcome:
     settings = validate(Settings, {"threads": threads}, "The benchmark")
     station = Station(DeviceSpec.from_url(device))
-    task = Measurement(
+    measurement = Measurement(
         run_id=secrets.token_hex(8),
         name=str(subject.files[MANIFEST_NAME].parent),
         subject=subject,
@@ -44,9 +44,9 @@ def run_once(
     )
     report(f"Running on {device}", 0, 1)
     try:
-        outcome = station.run(task)
+        outcome = station.run(measurement)
     finally:
-        station.release(task.run_id)
+        station.release(measurement.run_id)
         station.close()
     if outcome.status in ("bad-input", "no-runner"):
         raise InputError(outcome.message)
@@ -69,12 +69,12 @@ def bench(
     inferences: int = 40,
     energy: bool = False,
     allow_fallback: bool = False,
-    draft: str | os.PathLike[str] | None = None,
-    prompt_lookup: bool = False,
-    kv_budget: int | None = None,
-    kv_policy: str | None = None,
+    **generation: Any,
 ) -> BenchResult:
-    """Time a bundle in a fresh process. The result's attributes are the keys of ``--json``."""
+    """Time a bundle in a fresh process. The result's attributes are the keys of ``--json``.
+
+    ``generation`` may be ``draft``, ``prompt_lookup``, ``kv_budget`` and ``kv_policy``.
+    """
     if not isinstance(repeats, int) or not 1 <= repeats <= 10_000:
         raise InputError(f"repeats must be from 1 to 10,000, not {repeats!r}.")
     sizes: dict[str, Any] = {"prompt_tokens": prompt_tokens, "new_tokens": new_tokens}
@@ -83,9 +83,8 @@ def bench(
     workload = validate(Workload, {"kind": "fixed", **sizes}, "The benchmark")
     if trace is not None:
         check_writable(Path(trace), TRACE)
-    given: dict[str, Any] = {"draft": draft, "prompt_lookup": prompt_lookup}
-    given |= {"kv_budget": kv_budget, "kv_policy": kv_policy}
-    subject = bundle_subject(Path(bundle)).generating(validate(Generation, given, "The benchmark"))
+    subject = bundle_subject(Path(bundle))
+    subject = subject.generating(validate(Generation, generation, "The benchmark"))
     outcome = run_once(subject, device, workload, threads, energy)
     if trace is not None:
         events = list(parse_events(outcome.files["out.0"]))

@@ -1,6 +1,5 @@
 """Timing a server of OpenAI's chat completions, from this host."""
 
-import hashlib
 import os
 import secrets
 from collections.abc import Iterable, Iterator
@@ -14,7 +13,8 @@ from pydantic import BaseModel, Field, ValidationError
 
 from edgekit.common.host import is_loopback
 from edgekit.errors import InputError
-from edgekit.files.schema import Strict
+from edgekit.files.schema import Strict, changed
+from edgekit.files.text import digest_of
 from edgekit.runner.protocol import Loaded, Trial
 from edgekit_agents.devices import Facts
 from edgekit_agents.measuring.measurement import Measurement, Subject
@@ -25,6 +25,7 @@ from edgekit_agents.status import DeviceError
 #: In the place of a device's name.
 NETWORK = "endpoint"
 
+_Messages = list[dict[str, str]]
 _MAX_REPLY_BYTES = 64 << 20
 _SHOWN_CHARACTERS = 400
 _WORDS = "the river runs past an old mill and on to a town by the sea"
@@ -44,7 +45,7 @@ class Endpoint(Strict):
         if self.key_env and not os.environ.get(self.key_env):
             raise InputError("key_env must name an environment variable that holds the key")
         url = self.endpoint.rstrip("/").removesuffix("/chat/completions")
-        digest = hashlib.sha256(f"{url} {self.model}".encode()).hexdigest()
+        digest = digest_of(f"{url} {self.model}")
         command = [url, self.model, self.key_env or ""]
         return Subject(kind="endpoint", is_text=True, sha256=digest, command=command)
 
@@ -100,14 +101,15 @@ class EndpointStation:
     def present_facts(self) -> None:
         """A server tells nothing of itself."""
 
-    def run(self, task: Measurement) -> Outcome:
-        workload, (url, model, _) = task.workload, task.subject.command
+    def run(self, measurement: Measurement) -> Outcome:
+        workload, (url, model, _) = measurement.workload, measurement.subject.command
         try:
             # It follows no redirect, which the key would go along with.
             direct = is_loopback(urlsplit(url).hostname or "")
-            with httpx.Client(timeout=task.conditions.timeout_s, trust_env=not direct) as client:
+            timeout_s = measurement.conditions.timeout_s
+            with httpx.Client(timeout=timeout_s, trust_env=not direct) as client:
                 count = workload.warmup + workload.runs
-                runs = [list(self._run(client, task, number)) for number in range(count)]
+                runs = [list(self._run(client, measurement, number)) for number in range(count)]
         except DeviceError as error:
             return Outcome(error.status, str(error))
         except httpx.LocalProtocolError:  # Its message would show the header.
@@ -116,7 +118,7 @@ class EndpointStation:
             return Outcome("failed", f"{url} did not answer: {error}.")
         trials = [trial for run in runs[workload.warmup :] for trial in run]
         loaded = Loaded(target=NETWORK, quant="", cpu="", threads=0, load_s=None)
-        result = summarize(task.name, url, workload, timings_of([loaded, *trials]))
+        result = summarize(measurement.name, url, workload, timings_of([loaded, *trials]))
         result.launch, result.facts = "network", Facts(identity=url, system=url, model=model)
         result.unmeasured |= dict.fromkeys(_ABSENT, "an endpoint does not tell it")
         if workload.kind == "conversation":
@@ -130,28 +132,26 @@ class EndpointStation:
         return Outcome("ok", result=result)
 
     def release(self, run_id: str) -> None:
-        pass
+        """Nothing stays on a server."""
 
     def close(self) -> None:
-        pass
+        """Each measurement closes its own connection."""
 
-    def _run(self, client: httpx.Client, task: Measurement, number: int) -> Iterator[Trial]:
-        workload = task.workload
+    def _run(self, client: httpx.Client, measurement: Measurement, number: int) -> Iterator[Trial]:
+        workload = measurement.workload
         count = max(workload.prompt_tokens - _AROUND_THE_WORDS, 0)
         words = " ".join((_WORDS.split() * count)[:count])
         # A new start, or the server would find the prompt in its cache.
         fixed = [[f"{secrets.token_hex(3)} {words}. {_WISH}"]]
         for turns in workload.conversations or fixed:
-            messages: list[dict[str, str]] = []
+            messages: _Messages = []
             for turn in turns:
                 messages.append({"role": "user", "content": turn})
-                yield self._turn(client, task, messages, number)
+                yield changed(self._turn(client, measurement, messages), repeat=number)
 
-    def _turn(
-        self, client: httpx.Client, task: Measurement, messages: list[dict[str, str]], number: int
-    ) -> Trial:
+    def _turn(self, client: httpx.Client, measurement: Measurement, messages: _Messages) -> Trial:
         text, usage, times_s = "", None, []
-        start_s, response = self._ask(client, task, messages)
+        start_s, response = self._ask(client, measurement, messages)
         with closing(response):
             for chunk in parse_stream(_lines(response)):
                 usage = chunk.usage or usage
@@ -159,7 +159,7 @@ class EndpointStation:
                     text += delta.content or ""
                     if delta.content or delta.reasoning_content:
                         times_s.append(perf_counter())
-                if perf_counter() - start_s > task.conditions.timeout_s:
+                if perf_counter() - start_s > measurement.conditions.timeout_s:
                     raise DeviceError("hang", "The reply took longer than the timeout.")
         if not (usage and times_s):
             raise DeviceError("failed", "The endpoint streamed no text, or no `usage` after it.")
@@ -175,29 +175,27 @@ class EndpointStation:
             start_s=start_s,
             first_token_s=times_s[0],
             end_s=times_s[-1],
-            repeat=number,
         )
 
     def _ask(
-        self, client: httpx.Client, task: Measurement, messages: list[dict[str, str]]
+        self, client: httpx.Client, measurement: Measurement, messages: _Messages
     ) -> tuple[float, httpx.Response]:
-        url, model, key_env = task.subject.command
-        limit_key = self._limit_keys.get(task.subject.sha256, "max_tokens")
-        body = {"model": model, "messages": messages, limit_key: task.workload.new_tokens}
+        url, model, key_env = measurement.subject.command
+        limit_key = self._limit_keys.get(measurement.subject.sha256, "max_tokens")
+        body = {"model": model, "messages": messages, limit_key: measurement.workload.new_tokens}
         body |= {"stream": True, "stream_options": {"include_usage": True}}
         key = os.environ.get(key_env, "").strip()
         headers = {"Accept-Encoding": "identity"}  # Compression would hold tokens back.
         headers |= {"Authorization": f"Bearer {key}"} if key else {}
-        request = client.build_request(
-            "POST", f"{url}/chat/completions", json=body, headers=headers
-        )
+        route = f"{url}/chat/completions"
+        request = client.build_request("POST", route, json=body, headers=headers)
         start_s = perf_counter()
         if (response := client.send(request, stream=True)).is_success:
             return start_s, response
         with closing(response):
             said = " ".join(next(response.iter_text(8 * _SHOWN_CHARACTERS), "").split())
         if limit_key == "max_tokens" and "max_completion_tokens" in said:
-            self._limit_keys[task.subject.sha256] = "max_completion_tokens"
-            return self._ask(client, task, messages)
+            self._limit_keys[measurement.subject.sha256] = "max_completion_tokens"
+            return self._ask(client, measurement, messages)
         said = (said.replace(key, "KEY") if key else said)[:_SHOWN_CHARACTERS]
         raise DeviceError("failed", f"{url} answered {response.status_code}: {said}")

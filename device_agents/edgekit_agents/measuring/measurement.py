@@ -11,8 +11,8 @@ from pydantic import Field
 from edgekit.bundle.folder import open_bundle
 from edgekit.bundle.manifest import MANIFEST_NAME
 from edgekit.errors import InputError
-from edgekit.files.schema import Lowered, Strict
-from edgekit.files.text import sha256_of
+from edgekit.files.schema import Lowered, Strict, changed
+from edgekit.files.text import digest_of, sha256_of
 from edgekit.llm.decoders.eviction import MIN_BUDGET
 from edgekit_agents.devices import Device, Settings
 
@@ -66,14 +66,10 @@ class Subject(Strict):
             draft = bundle_subject(generation.draft)
             files = files | {f"{_DRAFT}/{name}": path for name, path in draft.files.items()}
             runtimes, draft_sha256 = sorted({*runtimes, *draft.runtimes}), draft.sha256
-            generation = generation.model_copy(update={"draft": _DRAFT})
-        digest = hashlib.sha256(
-            f"{self.sha256} {draft_sha256} {generation.given}".encode()
-        ).hexdigest()
+            generation = changed(generation, draft=_DRAFT)
+        digest = digest_of(f"{self.sha256} {draft_sha256} {generation.given}")
         changes = {"files": files, "runtimes": runtimes, "generation": generation}
-        return self.model_copy(
-            update=changes | {"sha256": digest, "place": f"{self.place}-{digest[:8]}"}
-        )
+        return changed(self, **changes, sha256=digest, place=f"{self.place}-{digest[:8]}")
 
 
 def _place(path: Path) -> str:
@@ -105,13 +101,12 @@ def program_subject(kind: Program, command: list[str], files: Sequence[Path]) ->
             raise InputError(f"{path} does not exist.")
     if len({path.name for path in files}) < len(files):
         raise InputError("Two of its files have the same name.")
-    content = "\0".join([*command, *map(sha256_of, files)])
     return Subject(
         kind=kind,
         is_text=kind == "llama_bench",
         files={path.name: path.absolute() for path in files},
         place=_place(files[1]) if files else "",
-        sha256=hashlib.sha256(content.encode()).hexdigest(),
+        sha256=digest_of(*command, *map(sha256_of, files)),
         command=command,
         size_bytes=files[1].stat().st_size if files else None,
     )

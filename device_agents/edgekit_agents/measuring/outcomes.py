@@ -99,39 +99,38 @@ def check_battery_saver(facts: Facts, settings: Settings, logs: Iterable[Telemet
 
 
 def interpret(
-    task: Measurement,
+    measurement: Measurement,
     spec: DeviceSpec,
     facts: Facts,
     launch: str,
     files: dict[str, str],
     meter: Telemetry | None,
 ) -> Outcome:
-    is_bundle = task.subject.kind == "bundle"
+    is_bundle = measurement.subject.kind == "bundle"
     events = list(parse_events(files.get("out.0", ""))) if is_bundle else []
     check_ending(files, events, is_bundle)
-    if task.workload.kind == "check":
+    if measurement.workload.kind == "check":
         return Outcome("ok", files=files)
     notes = Notes.model_validate_json(files["notes.json"])
     if is_bundle:
-        timings = timings_of(events, task.workload.kind == "sustained")
+        timings = timings_of(events, measurement.workload.kind == "sustained")
     else:
         marks = [float(mark) for mark in re.findall(r"@ (\S+)", files["marks"])]
-        timings = peers.timings(task, files, marks)
-    logs = {
-        name: parse_log(files[f"{name}.log"], kind, spec, loaded=True)
-        for name, kind in KINDS.items()
-        if f"{name}.log" in files
-    } | ({METER: meter} if meter else {})
-    check_battery_saver(facts, task.settings, logs.values())
-    result = summarize(task.name, spec.url, task.workload, timings)
+        timings = peers.timings(measurement, files, marks)
+    sampled = (name for name in KINDS if f"{name}.log" in files)
+    logs = {n: parse_log(files[f"{n}.log"], KINDS[n], spec, loaded=True) for n in sampled}
+    logs |= {METER: meter} if meter else {}
+    check_battery_saver(facts, measurement.settings, logs.values())
+    result = summarize(measurement.name, spec.url, measurement.workload, timings)
     result.launch, result.facts = launch, facts
-    result.settings = task.settings.model_dump(exclude_none=True) | task.subject.generation.given
+    result.settings = measurement.settings.model_dump(exclude_none=True)
+    result.settings |= measurement.subject.generation.given
     result.settings |= dict(re.findall(r"(?m)^(\w+)=(.*)$", files.get("settings", "")))
     result.flags += [*notes.flags, *_lapses(result.settings, events)]
     outcome = Outcome("ok", result=result, notes=notes, files=files)
     _add_heat(result, list(logs.values()), timings)
     try:
-        _add_energy(result, task, notes, logs, timings)
+        _add_energy(result, measurement, notes, logs, timings)
     except NoEnergy as reason:
         result.unmeasured["energy_j"] = result.unmeasured["energy"] = str(reason)
         outcome.needed_s = reason.needed_s
@@ -154,39 +153,34 @@ def _lapses(settings: Mapping[str, object], events: Sequence[Event]) -> Iterator
 def _add_heat(result: BenchResult, logs: Sequence[Telemetry], timings: Timings) -> None:
     whole = Telemetry("all", [reading for log in logs for reading in log.readings])
     result.max_temp_c, result.throttled = whole.max_temp_c, whole.throttled
-    for key, signal_ in (
-        ("max_temp_c", "temperature sensor"),
-        ("throttled", "signal of throttling"),
-    ):
+    needs = {"max_temp_c": "temperature sensor", "throttled": "signal of throttling"}
+    for key, sensor in needs.items():
         if getattr(result, key) is None:
-            result.unmeasured[key] = f"the device has no {signal_} that can be read"
+            result.unmeasured[key] = f"the device has no {sensor} that can be read"
     limits = [r.details for log in logs if log.kind == "limits" for r in log.readings]
     for name in limits[0] if limits else ():
         values = [read[name] for read in limits if read.get(name) is not None]
         if "event_cnt" in name and values and values[-1] > values[0]:
-            result.flags.append(
-                f"over-current throttling: {name} rose by {values[-1] - values[0]:.0f}"
-            )
+            events = values[-1] - values[0]
+            result.flags.append(f"over-current throttling: {name} rose by {events:.0f}")
         if "max_freq" in name and values and min(values) < values[0]:
-            result.flags.append(
-                f"{name} fell from {values[0] / 1e3:.0f} to {min(values) / 1e3:.0f} MHz"
-            )
+            first_mhz, lowest_mhz = values[0] / 1e3, min(values) / 1e3
+            result.flags.append(f"{name} fell from {first_mhz:.0f} to {lowest_mhz:.0f} MHz")
     reports = [r.time_s for r in whole.readings if r.throttled and r.time_s is not None]
     if result.sustained and reports:
-        result.sustained.reported_at_s = max(
-            min(reports) - timings.shift_s - timings.rates[0][0], 0
-        )
+        began_s = timings.rates[0][0] + timings.shift_s
+        result.sustained.reported_at_s = max(min(reports) - began_s, 0)
 
 
 def _add_energy(
     result: BenchResult,
-    task: Measurement,
+    measurement: Measurement,
     notes: Notes,
     logs: Mapping[str, Telemetry],
     timings: Timings,
 ) -> None:
-    if not task.conditions.energy:
-        raise NoEnergy("it was not asked for (--energy, or `energy: true`)")
+    if not measurement.conditions.energy:
+        raise NoEnergy("it was not asked for (`energy=True`)")
     if (source := notes.power_source) is None:
         raise NoEnergy(notes.no_power)
     if source not in logs:
@@ -194,14 +188,15 @@ def _add_energy(
     batteries = [r.battery for log in logs.values() for r in log.readings if r.battery]
     if any(r.battery for r in logs[source].readings) and not all(b.drains for b in batteries):
         raise NoEnergy(CHARGING)
-    on_host = source in (METER, "iphone_battery")
-    uncertainty_s = (notes.clock_uncertainty_s or 0) * on_host
+    uncertainty_s = 0 if measurement.subject.kind == "bundle" else peers.EXIT_S
+    if source in (METER, "iphone_battery"):  # The host stamps these, on its own clock.
+        uncertainty_s += notes.clock_uncertainty_s or 0
     result.energy = measure_energy(
         logs[source],
         timings.phases,
         shift_s=timings.shift_s,
-        uncertainty_s=uncertainty_s + peers.EXIT_S * (task.subject.kind != "bundle"),
-        least_updates=task.conditions.gauge_updates,
+        uncertainty_s=uncertainty_s,
+        least_updates=measurement.conditions.gauge_updates,
     )
     if gaps := logs[source].gaps:
         longest = max(gaps, key=lambda gap: gap.seconds)

@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field, TypeAdapter
 
 from edgekit.runner.protocol import Loaded, Phase
 from edgekit_agents.measuring.measurement import Measurement
-from edgekit_agents.measuring.results import BenchResult, Sample, Timings
+from edgekit_agents.measuring.results import BenchResult, Sample, Timings, text_sample
 from edgekit_agents.sensors.reading import number, scaled
 from edgekit_agents.status import DeviceError
 
@@ -78,26 +78,26 @@ def parse_benchmark_model(text: str) -> LiteRtRun | None:
     )
 
 
-def needs_pilot(task: Measurement) -> bool:
+def needs_pilot(measurement: Measurement) -> bool:
     """llama-bench takes a count and no duration, so its pace must be known to fill a phase."""
-    return task.subject.kind == "llama_bench" and task.conditions.energy
+    return measurement.subject.kind == "llama_bench" and measurement.conditions.energy
 
 
 def commands(
-    task: Measurement, folder: str | None, phase_s: float | None, pilot: BenchResult | None
+    measurement: Measurement, folder: str | None, phase_s: float | None, pilot: BenchResult | None
 ) -> list[list[str]]:
     """``folder`` holds the program and its model, unless they were on the device already."""
-    program, model, *extra = task.subject.command
-    workload, threads, start = task.workload, task.settings.threads, [program]
+    program, model, *extra = measurement.subject.command
+    workload, threads, start = measurement.workload, measurement.settings.threads, [program]
     if folder:
         start = ["env", f"LD_LIBRARY_PATH={folder}", f"{folder}/{program}"]
         model = f"{folder}/{model}"
-    if task.subject.kind == "benchmark_model":
+    if measurement.subject.kind == "benchmark_model":
         flags = {
             "graph": model,
             "num_runs": workload.inferences * workload.runs,
             "min_secs": phase_s or 0,
-            "max_secs": task.conditions.timeout_s,
+            "max_secs": measurement.conditions.timeout_s,
             "num_threads": threads,
         }
         return [[*start, *(f"--{k}={v}" for k, v in flags.items() if v is not None), *extra]]
@@ -116,12 +116,12 @@ def commands(
     return tests
 
 
-def timings(task: Measurement, files: Mapping[str, str], marks: Sequence[float]) -> Timings:
+def timings(measurement: Measurement, files: Mapping[str, str], marks: Sequence[float]) -> Timings:
     """``marks`` are the start of idle, and then the start and the end of each command."""
     outputs = [files[name] for name in sorted(files) if name.startswith("out.")]
     idle, ends = Phase(name="idle", start_s=marks[0], end_s=marks[1]), marks[2::2]
-    if task.subject.kind == "benchmark_model":
-        return _litert(task, outputs[0] + files.get("err", ""), idle, ends[0])
+    if measurement.subject.kind == "benchmark_model":
+        return _litert(measurement, outputs[0] + files.get("err", ""), idle, ends[0])
     tests = [parse_llama_bench(output) for output in outputs]
     if any(len(found) != 1 or min(found[0].samples_ns) <= 0 for found in tests):
         raise DeviceError("failed", "llama-bench did not print one test in JSON. Check its `args`.")
@@ -134,21 +134,10 @@ def _ending(name: str, end_s: float, seconds: float, **counts: Any) -> Phase:
 
 def _llama(tests: list[LlamaTest], idle: Phase, ends: Sequence[float]) -> Timings:
     prefill, decode = tests[0], tests[1] if len(tests) > 1 else None
-    samples = []
-    for number_, prefill_ns in enumerate(
-        prefill.samples_ns[: min(len(t.samples_ns) for t in tests)]
-    ):
-        decode_ns = decode.samples_ns[number_] if decode else 0
-        samples.append(
-            Sample(
-                prompt_tokens=prefill.n_prompt,
-                new_tokens=1 + (decode.n_gen if decode else 0),
-                time_to_first_token_ms=prefill_ns / 1e6,
-                latency_ms=(prefill_ns + decode_ns) / 1e6,
-                prefill_tokens_per_s=1e9 * prefill.n_prompt / prefill_ns,
-                decode_tokens_per_s=1e9 * decode.n_gen / decode_ns if decode else None,
-            )
-        )
+    new_tokens, samples = 1 + (decode.n_gen if decode else 0), []
+    for prefill_ns, *decode_ns in zip(*(test.samples_ns for test in tests), strict=False):
+        times_s = [prefill_ns / 1e9], sum(decode_ns) / 1e9
+        samples.append(text_sample(prefill.n_prompt, new_tokens, *times_s))
     phases = [idle]
     for name, test, end_s in zip(("prefill", "decode"), tests, ends, strict=False):
         runs, seconds = len(test.samples_ns), sum(test.samples_ns) / 1e9
@@ -164,7 +153,7 @@ def _llama(tests: list[LlamaTest], idle: Phase, ends: Sequence[float]) -> Timing
     return Timings(loaded, samples, phases=phases)
 
 
-def _litert(task: Measurement, output: str, idle: Phase, end_s: float) -> Timings:
+def _litert(measurement: Measurement, output: str, idle: Phase, end_s: float) -> Timings:
     if (run := parse_benchmark_model(output)) is None:
         raise DeviceError("failed", "benchmark_model printed no timings.")
     if run.delegated == "none":
@@ -174,15 +163,15 @@ def _litert(task: Measurement, output: str, idle: Phase, end_s: float) -> Timing
         target=f"LiteRT {run.delegate or 'CPU'}",
         quant="",
         cpu="",
-        threads=task.settings.threads or 0,
+        threads=measurement.settings.threads or 0,
         load_s=run.init_s,
     )
+    in_part = f"the {run.delegate} delegate took only part of the graph"
     known = {"p50": run.median_s, "p95": run.p95_s}
     return Timings(
         loaded,
         [Sample(inferences=run.runs, latency_ms=1000 * (run.median_s or run.mean_s))],
         percentiles={name: 1000 * seconds for name, seconds in known.items() if seconds},
         phases=[idle, _ending("inference", end_s, run.runs * run.mean_s, repeats=run.runs)],
-        flags=[f"the {run.delegate} delegate took only part of the graph"]
-        * (run.delegated == "partial"),
+        flags=[in_part] if run.delegated == "partial" else [],
     )

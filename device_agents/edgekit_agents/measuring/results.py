@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import BaseModel
 
+from edgekit.files.schema import changed
 from edgekit.llm.lanes.schedule import idle_shares
 from edgekit.runner.protocol import Event, Finished, Inferences, Loaded, Phase, Started, Trial
 from edgekit_agents.devices import Facts
@@ -122,20 +123,26 @@ def _latencies_ms(trial: Inferences) -> list[float]:
     return [1000 * (end - start) for start, end in pairwise([trial.start_s, *trial.ends_s])]
 
 
-def _text_sample(turns: Sequence[Trial]) -> Sample:
-    """Of one prompt, or of all turns of the conversations."""
-    prefills_s = [turn.first_token_s - turn.start_s for turn in turns]
-    decode_s = sum(turn.end_s - turn.first_token_s for turn in turns)
-    prompt, new = sum(t.prompt_tokens for t in turns), sum(t.new_tokens for t in turns)
+def text_sample(prompt: int, new: int, prefills_s: Sequence[float], decode_s: float) -> Sample:
+    """Works out the rates from counts of tokens. Each prefill gives one of the new tokens."""
+    decoded = new - len(prefills_s)
     return Sample(
         prompt_tokens=prompt,
         new_tokens=new,
         time_to_first_token_ms=1000 * fmean(prefills_s),
         latency_ms=1000 * (sum(prefills_s) + decode_s),
         prefill_tokens_per_s=prompt / sum(prefills_s),
-        decode_tokens_per_s=(new - len(turns)) / decode_s if new > len(turns) else None,
-        tile_ms=turns[0].tile_s and 1000 * turns[0].tile_s,
+        decode_tokens_per_s=decoded / decode_s if decoded > 0 else None,
     )
+
+
+def _sample_of(turns: Sequence[Trial]) -> Sample:
+    """Adds up one prompt, or all turns of the conversations."""
+    prefills_s = [turn.first_token_s - turn.start_s for turn in turns]
+    decode_s = sum(turn.end_s - turn.first_token_s for turn in turns)
+    prompt, new = sum(t.prompt_tokens for t in turns), sum(t.new_tokens for t in turns)
+    tile_ms = turns[0].tile_s and 1000 * turns[0].tile_s
+    return changed(text_sample(prompt, new, prefills_s, decode_s), tile_ms=tile_ms)
 
 
 def timings_of(events: Sequence[Event], sustained: bool = False) -> Timings:
@@ -145,10 +152,11 @@ def timings_of(events: Sequence[Event], sustained: bool = False) -> Timings:
     if loaded is None or not (trials or batches):
         raise DeviceError("failed", "The runner timed nothing.")
     passes = groupby(trials, lambda trial: id(trial) if trial.repeat is None else trial.repeat)
-    samples = [_text_sample(list(turns)) for _, turns in passes]
-    samples += [
-        Sample(inferences=len(b.ends_s), latency_ms=median(_latencies_ms(b))) for b in batches
-    ]
+    samples = [_sample_of(list(turns)) for _, turns in passes]
+    for batch in batches:
+        samples.append(
+            Sample(inferences=len(batch.ends_s), latency_ms=median(_latencies_ms(batch)))
+        )
     timings = Timings(loaded, samples, phases=[e for e in events if isinstance(e, Phase)])
     if single := [ms for batch in batches for ms in _latencies_ms(batch)]:
         timings.percentiles = {f"p{n}": float(np.percentile(single, n)) for n in (50, 90, 99)}
@@ -160,10 +168,9 @@ def timings_of(events: Sequence[Event], sustained: bool = False) -> Timings:
         end_s = trials[-1].end_s if trials else batches[-1].ends_s[-1]
         timings.timed = Phase(name="timed runs", start_s=starts_s[0], end_s=end_s)
     if idle := [idle_shares(trial.timeline) for trial in trials if trial.timeline]:
-        timings.lanes = {
-            lane: Lane(ran_on=processor, idle_share=median(shares[lane] for shares in idle))
-            for lane, processor in loaded.lanes.items()
-        }
+        for lane, processor in loaded.lanes.items():
+            share = median(shares[lane] for shares in idle)
+            timings.lanes[lane] = Lane(ran_on=processor, idle_share=share)
     for event in events:
         if isinstance(event, Started):
             timings.shift_s, timings.versions = event.unix_s - event.monotonic_s, event.versions
@@ -177,10 +184,7 @@ def summarize(name: str, device: str, workload: Workload, timings: Timings) -> B
     loaded, samples, flags = timings.loaded, timings.samples, list(timings.flags)
     if loaded.fallback:
         flags.append(f"It fell back to {loaded.fallback}, so these are not the target's figures.")
-    series = {
-        key: [value for sample in samples if (value := getattr(sample, key)) is not None]
-        for key in _FIGURES
-    }
+    series = {k: [v for s in samples if (v := getattr(s, k)) is not None] for k in _FIGURES}
     fixed_sizes = loaded.task == "text" and workload.kind != "conversation"
     figures = {
         **{key: median(values) if values else None for key, values in series.items()},

@@ -1,6 +1,7 @@
 """Estimating a split prefill: the runtime's own scheduler, on a simulated clock."""
 
 import heapq
+import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -75,22 +76,20 @@ def _fitted(events: Sequence[_TraceEvent], name: str, plan: Plan, chunk: int) ->
     full = range(tokens // chunk)  # A last, shorter chunk would bend the fit.
     times = []
     for step, part in zip(plan.steps, plan.parts, strict=True):
-        if len(seconds[step.name]) != -(-tokens // chunk) or not all(
-            n in seconds[step.name] for n in full
-        ):
+        chunks = seconds[step.name].keys()
+        if len(chunks) != math.ceil(tokens / chunk) or not chunks >= set(full):
             raise InputError(f"{name} is not a trace of this bundle: see the step {step.name}.")
         per_token = np.array([seconds[step.name][number] for number in full]) / chunk
         slope = 0.0
         seen = chunk * (np.arange(len(full)) + 1.0)
         if part.macs_per_token_seen and len(full) > 1:
-            slope = float(
-                np.clip(np.polyfit(seen, per_token, 1)[0], 0, per_token.mean() / seen.mean())
-            )
+            steepest = per_token.mean() / seen.mean()
+            slope = float(np.clip(np.polyfit(seen, per_token, 1)[0], 0, steepest))
         times.append(StepTime(max(float(per_token.mean() - slope * seen.mean()), 1e-12), slope))
     return times
 
 
-def task_seconds(
+def step_seconds(
     plan: Plan, times: Sequence[StepTime], tokens: int, chunk: int, npu_ratio: float | None
 ) -> dict[ChunkStep, float]:
     """The NPU pays for padding too. ``npu_ratio`` sets its work over the CPU's."""
@@ -101,7 +100,7 @@ def task_seconds(
             seconds[ChunkStep(number, step)] = per_token * (chunk if lane == NPU else size)
             totals[lane] += seconds[ChunkStep(number, step)]
     scale = 1 if npu_ratio is None else npu_ratio * totals[CPU] / totals[NPU]
-    return {task: s * scale if plan.lanes[task.step] == NPU else s for task, s in seconds.items()}
+    return {item: s * scale if plan.lanes[item.step] == NPU else s for item, s in seconds.items()}
 
 
 def simulate_timeline(schedule: Schedule, seconds: Callable[[ChunkStep], float]) -> list[Span]:
@@ -109,12 +108,11 @@ def simulate_timeline(schedule: Schedule, seconds: Callable[[ChunkStep], float])
     running: list[tuple[float, str, ChunkStep]] = []
     while True:
         for lane in sorted(schedule.ready.keys() - {lane for _, lane, _ in running}):
-            if task := schedule.pick(lane):
-                end = now + seconds(task)
-                timeline.append(
-                    Span(lane, schedule.plan.steps[task.step].name, task.chunk, now, end)
-                )
-                heapq.heappush(running, (end, lane, task))
+            if item := schedule.pick(lane):
+                end = now + seconds(item)
+                name = schedule.plan.steps[item.step].name
+                timeline.append(Span(lane, name, item.chunk, now, end))
+                heapq.heappush(running, (end, lane, item))
         if not running:
             return timeline
         now, _, finished = heapq.heappop(running)

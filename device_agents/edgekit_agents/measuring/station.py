@@ -1,6 +1,5 @@
-"""One device, taking one task after another."""
+"""One device, taking one measurement after another."""
 
-import hashlib
 import shlex
 import time
 from collections.abc import Callable
@@ -12,9 +11,10 @@ from typing import TypeVar
 import filelock
 
 from edgekit.bundle.manifest import MANIFEST_NAME
-from edgekit.common.cache import cache_folder
+from edgekit.common.host import cache_folder
 from edgekit.errors import EdgekitError, InputError
-from edgekit.files.text import sha256_of
+from edgekit.files.schema import changed
+from edgekit.files.text import digest_of, sha256_of
 from edgekit.runner.protocol import Job, Started, parse_events
 from edgekit_agents.devices import Clock, DeviceSpec, Facts, Run, open_device
 from edgekit_agents.measuring import peers
@@ -57,23 +57,23 @@ class Station:
                 self._in_reach = False
         return None
 
-    def run(self, task: Measurement) -> Outcome:
-        """If the task's run is on the device already, it is awaited and not started again.
+    def run(self, measurement: Measurement) -> Outcome:
+        """If the measurement's run is on the device already, it is awaited and not started again.
 
         It stays there until ``release``, so a result is never only in this process.
         """
         try:
-            if reason := obstacle(task.subject, self._device):
+            if reason := obstacle(measurement.subject, self._device):
                 raise DeviceError(
-                    "no-runner", f"{self._spec.url} cannot run {task.name}: {reason}."
+                    "no-runner", f"{self._spec.url} cannot run {measurement.name}: {reason}."
                 )
-            name = hashlib.sha256(self.facts.identity.encode()).hexdigest()[:16]
+            name = digest_of(self.facts.identity)[:16]
             with filelock.FileLock(cache_folder("locks") / name):
-                outcome = self._measure(task)
+                outcome = self._measure(measurement)
                 if outcome.needed_s and self._phase_s < outcome.needed_s <= _LONGEST_PHASE_S:
                     self._phase_s = outcome.needed_s
-                    self.release(task.run_id)
-                    outcome = self._measure(task)
+                    self.release(measurement.run_id)
+                    outcome = self._measure(measurement)
                 return outcome
         except DeviceError as error:
             return Outcome(error.status, str(error))
@@ -88,27 +88,27 @@ class Station:
     def close(self) -> None:
         self._device.close()
 
-    def _patiently(self, task: Measurement, work: Callable[[], _Result]) -> _Result:
+    def _patiently(self, measurement: Measurement, work: Callable[[], _Result]) -> _Result:
         """Across a dropped link."""
         deadline, wait_s = None, 0.1
         while True:
             try:
                 return work()
             except DeviceError as error:
-                deadline = deadline or time.monotonic() + task.conditions.reconnect_s
+                deadline = deadline or time.monotonic() + measurement.conditions.reconnect_s
                 if error.status != "offline" or time.monotonic() >= deadline:
                     raise
                 time.sleep(wait_s := min(2 * wait_s, 5))
 
-    def _measure(self, task: Measurement) -> Outcome:
-        device, patiently = self._device, partial(self._patiently, task)
+    def _measure(self, measurement: Measurement) -> Outcome:
+        device, patiently = self._device, partial(self._patiently, measurement)
         with ExitStack() as stack:
             sensors: dict[str, HostSensor] = {}
             clock, launch = None, None
-            if patiently(partial(device.state, task.run_id)) == "absent":
-                run, clock = self._prepare(task)
+            if patiently(partial(device.state, measurement.run_id)) == "absent":
+                run, clock = self._prepare(measurement)
                 commands = device.host_sensors()
-                if self._spec.meter and task.conditions.energy:
+                if self._spec.meter and measurement.conditions.energy:
                     commands[METER] = shlex.split(self._spec.meter)
                 sensors = {n: stack.enter_context(HostSensor(c)) for n, c in commands.items()}
                 if METER in sensors:
@@ -117,8 +117,8 @@ class Station:
                 while not patiently(partial(device.start, run)):
                     time.sleep(1)
                 launch = started_s, time.time()
-            self._await(task)
-        files = patiently(partial(device.collect, task.run_id))
+            self._await(measurement)
+        files = patiently(partial(device.collect, measurement.run_id))
         try:
             if sensors and launch and clock is None:
                 clock = _clock_from_launch(files, *launch)
@@ -129,14 +129,14 @@ class Station:
                     meter = sensor.capture(self._spec, offset_s)
                 else:
                     files[f"{name}.log"] = f"# edgekit {name}\n{sensor.stamped(offset_s)}"
-            mode = device.launch if task.subject.kind == "bundle" else "shell"
-            return interpret(task, self._spec, self.facts, mode, files, meter)
+            mode = device.launch if measurement.subject.kind == "bundle" else "shell"
+            return interpret(measurement, self._spec, self.facts, mode, files, meter)
         except DeviceError as error:
             return Outcome(error.status, str(error), files=files)
 
-    def _prepare(self, task: Measurement) -> tuple[Run, Clock | None]:
-        device, conditions, subject = self._device, task.conditions, task.subject
-        patiently = partial(self._patiently, task)
+    def _prepare(self, measurement: Measurement) -> tuple[Run, Clock | None]:
+        device, conditions, subject = self._device, measurement.conditions, measurement.subject
+        patiently = partial(self._patiently, measurement)
         read = partial(patiently, partial(device.read_sensors, self.facts.sensors))
         if conditions.energy:  # A charging phone is caught before anything long.
             power_source(read(), self._spec, wanted=True)
@@ -146,10 +146,10 @@ class Station:
             put = partial(device.put, subject.files, subject.place)
             self._folders[subject.sha256] = patiently(put)
         folder = self._folders.get(subject.sha256)
-        pilot = self._pilot(task) if peers.needs_pilot(task) else None
+        pilot = self._pilot(measurement) if peers.needs_pilot(measurement) else None
 
         ready = self._cooler.wait(read, conditions)
-        check_battery_saver(self.facts, task.settings, ready.logs.values())
+        check_battery_saver(self.facts, measurement.settings, ready.logs.values())
         source, no_power = power_source(ready.logs, self._spec, wanted=conditions.energy)
         phase_s = max(conditions.phase_s, self._phase_s) if conditions.energy and source else None
         clock = patiently(device.clock) if self.facts.sensors or self._spec.meter else None
@@ -163,23 +163,23 @@ class Station:
             flags=ready.flags,
         )
         run = Run(
-            id=task.run_id,
-            settings=task.settings,
+            id=measurement.run_id,
+            settings=measurement.settings,
             sensors=self.facts.sensors,
             sample_hz=conditions.sample_hz,
-            timeout_s=self._allowed_s(task),
+            timeout_s=self._allowed_s(measurement),
             notes=notes.model_dump_json(),
         )
         if subject.kind == "bundle":
-            return replace(run, job=_job(task, str(folder), phase_s)), clock
-        commands = peers.commands(task, folder, phase_s, pilot)
+            return replace(run, job=_job(measurement, str(folder), phase_s)), clock
+        commands = peers.commands(measurement, folder, phase_s, pilot)
         return replace(run, commands=commands, idle_s=phase_s or 0), clock
 
-    def _pilot(self, task: Measurement) -> BenchResult:
-        key = task.model_dump_json(include={"subject", "workload", "settings"})
+    def _pilot(self, measurement: Measurement) -> BenchResult:
+        key = measurement.model_dump_json(include={"subject", "workload", "settings"})
         if key not in self._pilots:
-            quick = task.conditions.model_copy(update={"energy": False})
-            pilot = task.model_copy(update={"run_id": f"{task.run_id}-pilot", "conditions": quick})
+            quick = changed(measurement.conditions, energy=False)
+            pilot = changed(measurement, run_id=f"{measurement.run_id}-pilot", conditions=quick)
             try:
                 outcome = self._measure(pilot)
             finally:
@@ -189,17 +189,18 @@ class Station:
             self._pilots[key] = outcome.result
         return self._pilots[key]
 
-    def _allowed_s(self, task: Measurement) -> float:
-        """The timeout is on top of the time that the task asks for."""
-        conditions, workload = task.conditions, task.workload
+    def _allowed_s(self, measurement: Measurement) -> float:
+        """The timeout is on top of the time that the measurement asks for."""
+        conditions, workload = measurement.conditions, measurement.workload
         phases_s = _PHASES * max(conditions.phase_s, self._phase_s) if conditions.energy else 0
         sustained_s = workload.duration_s if workload.kind == "sustained" else 0
         return conditions.timeout_s + phases_s + sustained_s
 
-    def _await(self, task: Measurement) -> None:
+    def _await(self, measurement: Measurement) -> None:
         start_s = time.monotonic()
-        while self._patiently(task, partial(self._device.state, task.run_id)) == "running":
-            if (waited_s := time.monotonic() - start_s) > self._allowed_s(task) + _GRACE_S:
+        state = partial(self._device.state, measurement.run_id)
+        while self._patiently(measurement, state) == "running":
+            if (waited_s := time.monotonic() - start_s) > self._allowed_s(measurement) + _GRACE_S:
                 raise DeviceError("hang", "The run took longer than its timeout, and did not stop.")
             time.sleep(min(_FIRST_LOOK_S + _LOOK_SHARE * waited_s, _RAREST_LOOK_S))
 
@@ -217,15 +218,15 @@ def _clock_from_launch(files: dict[str, str], before_s: float, after_s: float) -
     return None
 
 
-def _job(task: Measurement, folder: str, phase_s: float | None) -> Job:
-    workload, generation = task.workload, task.subject.generation
+def _job(measurement: Measurement, folder: str, phase_s: float | None) -> Job:
+    workload, generation = measurement.workload, measurement.subject.generation
     draft = {"draft": f"{folder}/{generation.draft}"} if generation.draft else {}
     return Job(
         **generation.given | draft,
         bundle=folder,
-        manifest_sha256=sha256_of(task.subject.files[MANIFEST_NAME]),
+        manifest_sha256=sha256_of(measurement.subject.files[MANIFEST_NAME]),
         workload="fixed" if workload.kind == "latency" else workload.kind,
-        threads=task.settings.threads,
+        threads=measurement.settings.threads,
         repeats=workload.runs,
         phase_s=phase_s,
         **workload.model_dump(exclude={"kind", "runs"}),

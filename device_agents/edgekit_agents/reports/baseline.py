@@ -1,12 +1,11 @@
 """What has become worse than in earlier results, beyond the noise."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
 from edgekit.common.plugins import need
-from edgekit.errors import InputError
+from edgekit.errors import InputError, without_warnings
 from edgekit_agents.reports.cells import HEADLINE, CellSummary
 
 #: The chance of any false alarm in one comparison of two campaigns.
@@ -65,8 +64,7 @@ def _chance(before: list[float], after: list[float], higher_is_better: bool) -> 
     if len({*before, *after}) == 1:
         return 1
     side = "less" if higher_is_better else "greater"
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # About values that are nearly equal.
+    with without_warnings():  # About values that are nearly equal.
         stats = need("scipy.stats", "plots")
         test = stats.ttest_ind(after, before, equal_var=False, alternative=side)
     return float(test.pvalue)

@@ -2,12 +2,12 @@
 
 import io
 import itertools
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from edgekit.common.plugins import need
+from edgekit.errors import without_warnings
 from edgekit_agents.measuring.outcomes import Timeline
 from edgekit_agents.reports.cells import CellSummary, Metric, pareto_front
 
@@ -39,12 +39,9 @@ def _figure(width: float, height: float) -> Any:
 
 
 def _svg(figure: Any) -> str:
-    text = io.StringIO()
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # The browser has the glyphs that the layout's font lacks.
-        figure.savefig(
-            text, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
-        )
+    text, no_metadata = io.StringIO(), dict.fromkeys(("Date", "Creator", "Format", "Type"))
+    with without_warnings():  # The browser has the glyphs that the layout's font lacks.
+        figure.savefig(text, format="svg", metadata=no_metadata)
     return text.getvalue()[text.getvalue().index("<svg") :]
 
 
@@ -67,29 +64,22 @@ def side_by_side(
     panels: list[tuple[str, list[tuple[float, float | None] | None]]] = []
     for metric in metrics:
         for covers in dict.fromkeys(c.covers for c in cells) if metric.is_energy else [None]:
-            found = [
-                c.estimate(metric) if covers == c.covers or not metric.is_energy else None
-                for c in cells
-            ]
-            title = (
-                f"{metric.title}, {metric.unit}"
-                + f"\n{_short(covers or '')[:34]}" * metric.is_energy
-            )
+            here = [not metric.is_energy or cell.covers == covers for cell in cells]
+            found = [c.estimate(metric) if ok else None for c, ok in zip(cells, here, strict=True)]
+            title = f"{metric.title}, {metric.unit}"
+            title += f"\n{_short(covers)[:34]}" if covers else ""
             panels.append((title, [(e.mean, e.margin) if e else None for e in found]))
     kls = [cell.records[0].kl for cell in cells]
     panels.append(("KL from float", [None if kl is None else (kl, None) for kl in kls]))
     panels.append(("Order-free accuracy, %", [_accuracy(cell) for cell in cells]))
     panels = [panel for panel in panels if any(panel[1])]
     figure = _figure(11, 0.8 + 0.27 * len(cells))
-    for axes, (title, values) in zip(
-        figure.subplots(1, len(panels), sharey=True, squeeze=False)[0], panels, strict=True
-    ):
+    [columns] = figure.subplots(1, len(panels), sharey=True, squeeze=False)
+    whiskers = {"error_kw": {"ecolor": _INK, "elinewidth": 1, "capsize": 2}}
+    for axes, (title, values) in zip(columns, panels, strict=True):
         for row, (cell, value) in enumerate(zip(cells, values, strict=True)):
             if value:
-                bars = {"ecolor": _INK, "elinewidth": 1, "capsize": 2}
-                axes.barh(
-                    row, value[0], 0.65, xerr=value[1], color=colours[cell.model], error_kw=bars
-                )
+                axes.barh(row, value[0], 0.65, xerr=value[1], color=colours[cell.model], **whiskers)
         axes.set_title(title)
         axes.set_xlim(left=0)
         axes.locator_params(axis="x", nbins=4)
@@ -131,9 +121,8 @@ def pareto(
     middle = (min(point.x for point in points) + max(point.x for point in points)) / 2
     for number, point in enumerate(points):
         place, fill = (point.x, point.y), point.colour if number in front else "white"
-        axes.errorbar(
-            *place, xerr=point.margin, fmt="o", color=point.colour, mfc=fill, elinewidth=0.8
-        )
+        marker = {"fmt": "o", "color": point.colour, "mfc": fill}
+        axes.errorbar(*place, xerr=point.margin, elinewidth=0.8, **marker)
         if number in front:
             above = (0, 7) if front.index(number) % 2 == 0 else (0, -13)
             name, side = _short(point.name), "left" if point.x <= middle else "right"
@@ -167,9 +156,8 @@ def over_time(title: str, line: Timeline) -> str:
             axes.set_ylim(0, 1.2 * max(value for _, value in points) or 1)
     rows[0].set_title(_short(title))
     rows[-1].set_xlabel("Seconds")
-    figure.legend(
-        *rows[0].get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False
-    )
+    phases = rows[0].get_legend_handles_labels()
+    figure.legend(*phases, loc="outside lower center", ncols=5, frameon=False)
     return _svg(figure)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import jinja2
 
-from edgekit.errors import InputError
+from edgekit.errors import InputError, with_flags
 from edgekit.files.writing import FileKind, write_text
 from edgekit_agents.campaigns.store import Header, Record
 from edgekit_agents.reports import charts
@@ -97,7 +97,7 @@ def _section(name: str, cells: Sequence[CellSummary], colours: Mapping[str, str]
         "bars": charts.side_by_side(cells, charted, colours) if charted else None,
         "fronts": list(islice(_fronts(cells, colours), _MOST_SMALL_CHARTS)),
         "timelines": list(islice(_timelines(cells), _MOST_SMALL_CHARTS)),
-        "no_energy": list(dict.fromkeys(filter(None, reasons))),
+        "no_energy": [with_flags(why, flags=()) for why in dict.fromkeys(filter(None, reasons))],
         "steady": [cell.label for cell in cells if cell.never_throttled],
         "flags": [(cell.label, flag) for cell in cells for flag in cell.flags[:3]],
     }

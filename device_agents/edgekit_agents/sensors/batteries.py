@@ -31,18 +31,14 @@ def _first(values: Mapping[str, str], *keys: str) -> float | None:
 def parse_dumpsys_battery(text: str) -> list[Reading]:
     readings = []
     # A vendor's block may come before the standard one. Its keys are never the same.
-    for dump in re.findall(
-        r"(?s).*?Current Battery Service state.*?(?=\n\s*Current [\w ]+ state|$)", text
-    ):
+    one_dump = r"(?s).*?Current Battery Service state.*?(?=\n\s*Current [\w ]+ state|$)"
+    for dump in re.findall(one_dump, text):
         vendor, _, standard = dump.partition("Current Battery Service state")
         values = dict(reversed(re.findall(r"(?m)^\s*(\w[\w ]*?) *: *(\S.*?) *$", standard)))
         values |= dict(re.findall(r"(Battery current) *: *(\S+)", vendor))
         frozen = "UPDATES STOPPED" in standard
-        plugs = [
-            k.split()[0].lower()
-            for k, v in values.items()
-            if k.endswith(" powered") and v == "true"
-        ]
+        powered = (key for key, v in values.items() if key.endswith(" powered") and v == "true")
+        plugs = [key.split()[0].lower() for key in powered]
         battery = Battery(
             status=_STATUSES.get(values.get("status", ""), "unknown"),
             plugged="unknown" if frozen else next(iter(plugs), None),
@@ -94,9 +90,8 @@ def parse_iphone_battery(text: str) -> list[Reading]:
     readings = []
     for line in re.findall(r"\{[^{}]*InstantAmperage[^{}]*\}", text):
         with suppress(ValueError):
-            values = json.loads(
-                re.sub("True|False", lambda m: m[0].lower(), line).replace("'", '"')
-            )
+            as_json = re.sub("True|False", lambda word: word[0].lower(), line).replace("'", '"')
+            values = json.loads(as_json)
             current = number(values.get("InstantAmperage"))
             fed = values.get("IsCharging") or values.get("ExternalConnected") or (current or 0) >= 0
             battery = Battery(

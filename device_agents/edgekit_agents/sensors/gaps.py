@@ -37,10 +37,8 @@ def gap_steps(times_s: Array) -> Array:
 
 
 def gaps_in(times_s: Array) -> list[Gap]:
-    return [
-        Gap(float(times_s[step] - times_s[0]), float(times_s[step + 1] - times_s[step]))
-        for step in np.flatnonzero(gap_steps(times_s))
-    ]
+    starts, steps = times_s - times_s[:1], np.diff(times_s)
+    return [Gap(float(starts[n]), float(steps[n])) for n in np.flatnonzero(gap_steps(times_s))]
 
 
 def sample_durations_s(times_s: Array) -> Array | None:

@@ -53,26 +53,21 @@ def read_gauge(readings: Sequence[Reading], hints: Hints, *, loaded: bool) -> di
         raise Unreadable("the battery reports no current or no voltage")
     typical, counted = median(map(abs, raws)), _counted_amps(readings)
     mean = sum(map(abs, raws)) / len(raws)
+    ratios = {unit: mean * amps / counted for unit, amps in _AMPS.items() if counted}
     agreeing = [
-        unit
-        for unit, amps in _AMPS.items()
-        if counted and 1 / _MOST_DISAGREEMENT < mean * amps / counted < _MOST_DISAGREEMENT
+        unit for unit, r in ratios.items() if 1 / _MOST_DISAGREEMENT < r < _MOST_DISAGREEMENT
     ]
     unit, how = hints.current_unit or batteries[0].current_unit, "given"
     if unit is None and counted:
         if not agreeing:
-            raise Unreadable(
-                "the current fits the charge counter in no unit. Give the current unit"
-            )
+            raise Unreadable("the current fits the charge counter in no unit. Give `current_unit=`")
         unit, how = agreeing[0], "the charge counter"
     elif unit is None and typical > _MOST_MILLIAMPS:
         unit, how = "uA", "its size"
     elif unit is None and loaded and typical >= _LEAST_LOADED_MILLIAMPS:
         unit, how = "mA", "its size under load"
     elif unit is None:
-        raise Unreadable(
-            f"a current of {typical:g} could be mA or uA. Give the current unit (--current-unit)"
-        )
+        raise Unreadable(f"a current of {typical:g} could be mA or uA. Give `current_unit=`")
     for reading in readings:
         if (battery := reading.battery) and battery.raw_current is not None and battery.voltage_v:
             reading.power_w = abs(battery.raw_current) * _AMPS[unit] * battery.voltage_v
@@ -82,11 +77,8 @@ def read_gauge(readings: Sequence[Reading], hints: Hints, *, loaded: bool) -> di
 
 
 def _counted_amps(readings: Sequence[Reading]) -> float | None:
-    points = [
-        (reading.time_s, reading.battery.charge_ah)
-        for reading in readings
-        if reading.time_s is not None and reading.battery and reading.battery.charge_ah
-    ]
+    charges = ((r.time_s, r.battery.charge_ah) for r in readings if r.battery)
+    points = [(time_s, charge) for time_s, charge in charges if time_s is not None and charge]
     if len(points) < 2:
         return None
     times_s, charges_ah = np.array(points).T

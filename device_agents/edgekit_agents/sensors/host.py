@@ -72,9 +72,8 @@ class HostSensor:
         lines, rest = [], b""
         for arrival_s, piece in self._pieces:
             *whole, rest = (rest + piece).split(b"\n")
-            lines += [
-                f"@ {arrival_s + offset_s:.6f}\n{x.decode(errors='replace')}\n" for x in whole
-            ]
+            stamp = f"@ {arrival_s + offset_s:.6f}"
+            lines += [f"{stamp}\n{line.decode(errors='replace')}\n" for line in whole]
         return "".join(lines)
 
     def capture(self, hints: Hints, offset_s: float) -> Telemetry:

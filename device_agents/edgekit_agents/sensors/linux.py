@@ -1,10 +1,12 @@
 """Thermal zones, RAPL and CPU frequencies in sysfs, and NVML through nvidia-smi."""
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime, timezone
 from statistics import median
 
+from edgekit.common.units import counted
 from edgekit.errors import InputError
 from edgekit.files.tables import read_rows
 from edgekit_agents.sensors.reading import (
@@ -24,19 +26,18 @@ _FAR_BELOW_C = 25
 
 def parse_thermal_zones(text: str) -> list[Reading]:
     if "/type:" in text:
-        reads = [
-            {
-                zone[1]: (kind, files.get(f"{path[:-4]}temp", ""))
-                for path, kind in files.items()
-                if (zone := re.search(r"([^/]+)/type$", path))
-            }
-            for files in file_rounds(text)
-        ]
+        reads = [dict(_zones(files)) for files in file_rounds(text)]
     elif rows := re.findall(r"(?m)^\s*(thermal_zone\d+)[ \t]+(\S+)[ \t]*(\S*)", text):
         reads = list(rounds((zone, (kind, raw)) for zone, kind, raw in rows))
     else:
         reads = [_two_lists(text)]
     return [Reading(temps_c=_temps(zones)) for zones in reads]
+
+
+def _zones(files: dict[str, str]) -> Iterator[tuple[str, tuple[str, str]]]:
+    for path, kind in files.items():
+        if zone := re.search(r"([^/]+)/type$", path):
+            yield zone[1], (kind, files.get(f"{path[:-4]}temp", ""))
 
 
 def _two_lists(text: str) -> dict[str, tuple[str, str]]:
@@ -110,7 +111,7 @@ def _gpus(gpus: dict[str, dict[str, str]]) -> Reading:
     states = [v for row in gpus.values() for k, v in row.items() if "thermal_slowdown" in k]
     reading = Reading(
         power_w=sum(rails.values()) if len(rails) == len(gpus) else None,
-        covers=f"{len(gpus)} NVIDIA GPU board{'s' * (len(gpus) > 1)}, without the CPU",
+        covers=f"{counted(len(gpus), 'NVIDIA GPU board')}, without the CPU",
         rails_w=rails,
         temps_c=real_temps((f"gpu{n}", number(r.get("temperature.gpu"))) for n, r in gpus.items()),
         throttled="Active" in states if {"Active", "Not Active"} & set(states) else None,

@@ -49,6 +49,6 @@ def notation_of(cells: Iterable[str], said: Decimal | None, separator: str, name
         small, large = (Notation(decimal).number(doubtful) for decimal in (mark, _OTHER[mark]))
         raise InputError(
             f"{name}: {doubtful} could be {small:g} or {large:g}. Say which: "
-            f"--decimal {_NAMES[mark]} or --decimal {_NAMES[_OTHER[mark]]}."
+            f"`decimal={_NAMES[mark]!r}` or `decimal={_NAMES[_OTHER[mark]]!r}`."
         )
     return Notation(".")

@@ -31,9 +31,8 @@ def parse_powermetrics(text: str) -> list[Reading]:
             watts["package"] = float(intel[1])
         elapsed = re.search(rf"\(({NUMBER}) *ms elapsed", sample)
         pressure = re.search(r"pressure level: *(\w+)", sample)
-        reading = _reading(
-            watts, elapsed and scaled(elapsed[1], 1e-3), pressure[1] if pressure else ""
-        )
+        elapsed_s = elapsed and scaled(elapsed[1], 1e-3)
+        reading = _reading(watts, elapsed_s, pressure[1] if pressure else "")
         dies = re.findall(rf"(\w+) die temperature: *({NUMBER})", sample)
         reading.temps_c = real_temps((name, float(c)) for name, c in dies)
         readings.append(reading)
@@ -46,6 +45,5 @@ def _from_plist(plist: str) -> Reading:
     watts = {n: scaled(values.get(f"{n}_power"), 1e-3) for n in (*_PARTS, "combined", "package")}
     if "package_watts" in values:
         watts["package"] = number(values["package_watts"])
-    return _reading(
-        watts, scaled(values.get("elapsed_ns"), 1e-9), values.get("thermal_pressure", "")
-    )
+    elapsed_s = scaled(values.get("elapsed_ns"), 1e-9)
+    return _reading(watts, elapsed_s, values.get("thermal_pressure", ""))

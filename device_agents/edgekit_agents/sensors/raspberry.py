@@ -11,11 +11,8 @@ _SINCE_BOOT = 16
 def parse_vcgencmd(text: str) -> list[Reading]:
     readings = []
     for values in rounds(re.findall(rf"(\w+_[AV]) (?:current|volt)\(\d+\)=({NUMBER})", text)):
-        rails = {
-            name[:-2]: float(amps) * float(values[f"{name[:-1]}V"])
-            for name, amps in values.items()
-            if name.endswith("A") and f"{name[:-1]}V" in values
-        }
+        names = [key[:-2] for key in values if key.endswith("A") and f"{key[:-1]}V" in values]
+        rails = {name: float(values[f"{name}_A"]) * float(values[f"{name}_V"]) for name in names}
         covers = "the PMIC's rails, without USB, HATs and NVMe"
         readings.append(Reading(power_w=sum(rails.values()) or None, covers=covers, rails_w=rails))
     for celsius in re.findall(rf"temp=({NUMBER})'C", text):

@@ -77,7 +77,7 @@ def read_log(path: Path, hints: Hints) -> Telemetry:
 
 def from_capture(capture: meters.Capture, hints: Hints) -> Telemetry:
     log = Telemetry(capture.kind, times_s=capture.times_s, covers="what the meter supplies")
-    log.no_power = "the capture has no voltage. Give it (--voltage)"
+    log.no_power = "the capture has no voltage. Give `voltage=`"
     watts = capture.watts
     if watts is None and capture.amps is not None and hints.voltage:
         watts = capture.amps * hints.voltage
@@ -85,12 +85,11 @@ def from_capture(capture: meters.Capture, hints: Hints) -> Telemetry:
         log.watts = watts * hints.power_multiplier
     steps = np.diff(capture.times_s)
     period_s = float(np.median(steps)) if steps.size else 0
+    missing = np.rint(steps[steps > 1.5 * period_s] / (period_s or 1) - 1).sum()
     log.details = {
         "rows": len(capture.times_s),
         "period_s": period_s or None,
-        "missing_rows": int(np.rint(steps[steps > 1.5 * period_s] / period_s - 1).sum())
-        if period_s
-        else None,
+        "missing_rows": int(missing) if period_s else None,
         "mean_current_a": None if capture.amps is None else float(capture.amps.mean()),
     }
     return log
@@ -135,9 +134,8 @@ def _differentiate(readings: list[Reading]) -> None:
         for name in after.counters.keys() & before.counters.keys():
             first, second = before.counters[name], after.counters[name]
             own_clock = first.time_s is not None
-            start, end = (
-                (first.time_s, second.time_s) if own_clock else (before.time_s, after.time_s)
-            )
+            start = first.time_s if own_clock else before.time_s
+            end = second.time_s if own_clock else after.time_s
             spent_j = second.energy_j - first.energy_j
             spent_j += (second.wraps_at_j or 0) if spent_j < 0 else 0
             if start is not None and end is not None and end > start and spent_j >= 0:

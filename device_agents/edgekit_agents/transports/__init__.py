@@ -10,6 +10,7 @@ CONNECT_S = 15
 #: A command may be silent for this long, as it is when it hashes a large bundle.
 COMMAND_S = 600
 
+ALLOW_DEBUGGING = "Unlock it, and allow debugging from this computer."
 _MARKER = "edgekit-exit:"
 
 
@@ -28,7 +29,13 @@ class Transport(Protocol):
 
     def push(self, local: Path, remote: str) -> None: ...
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Ends the connection, if there is one."""
+        return
+
+
+def adb_error(message: str) -> DeviceError:
+    return DeviceError("disk-full" if "No space left" in message else "offline", message)
 
 
 def with_exit_marker(script: str) -> str:

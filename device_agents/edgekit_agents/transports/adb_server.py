@@ -1,19 +1,21 @@
 """Android through the adb server, which also serves USB and wireless debugging."""
 
 import re
-import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from subprocess import SubprocessError
 from typing import Any
 
 from edgekit.common.plugins import need
-from edgekit_agents.status import DeviceError
+from edgekit_agents.status import DeviceError, Status
 from edgekit_agents.transports import (
+    ALLOW_DEBUGGING,
     COMMAND_S,
     CONNECT_S,
     Completed,
+    adb_error,
     from_exit_marker,
     with_exit_marker,
 )
@@ -23,8 +25,8 @@ _ROW = re.compile(
     rf"(?m)^([^*\s].*?)\s+({_STATES}|bootloader|rescue|host|detached|unknown)(?!\S)(.*)$"
 )
 _ADVICE = {
-    "unauthorized": "Unlock it, and allow debugging from this computer.",
-    "authorizing": "Unlock it, and allow debugging from this computer.",
+    "unauthorized": ALLOW_DEBUGGING,
+    "authorizing": ALLOW_DEBUGGING,
     "no permissions": "Add a udev rule for it, or join the plugdev group.",
 }
 
@@ -51,16 +53,8 @@ def _client() -> Iterator[Any]:
     adbutils = need("adbutils", "devices")
     try:
         yield adbutils.AdbClient(socket_timeout=COMMAND_S)
-    except (
-        adbutils.AdbError,
-        OSError,
-        EOFError,
-        RuntimeError,
-        subprocess.SubprocessError,
-    ) as error:
-        if "No space left" in str(error):
-            raise DeviceError.of_output("adb cannot write", str(error)) from error
-        raise DeviceError("offline", f"adb failed: {error}.") from error
+    except (adbutils.AdbError, OSError, EOFError, RuntimeError, SubprocessError) as error:
+        raise adb_error(f"adb failed: {error}.") from error
 
 
 def list_devices() -> list[Listed]:
@@ -89,8 +83,8 @@ class AdbServerTransport:
                 state = self._state()
             if state != "device":
                 advice = _ADVICE.get(state, "Check its cable or its network.")
-                status = "unauthorized" if state in _ADVICE else "offline"
-                raise DeviceError(status, f"adb says that {self._serial} is {state}. {advice}")  # type: ignore[arg-type]
+                status: Status = "unauthorized" if state in _ADVICE else "offline"
+                raise DeviceError(status, f"adb says that {self._serial} is {state}. {advice}")
             yield client.device(self._serial)
         self._checked = True
 

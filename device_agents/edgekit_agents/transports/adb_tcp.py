@@ -10,9 +10,11 @@ from edgekit.common.plugins import need
 from edgekit.errors import InputError
 from edgekit_agents.status import DeviceError
 from edgekit_agents.transports import (
+    ALLOW_DEBUGGING,
     COMMAND_S,
     CONNECT_S,
     Completed,
+    adb_error,
     from_exit_marker,
     with_exit_marker,
 )
@@ -68,16 +70,10 @@ class AdbTcpTransport:
             if isinstance(error, DeviceError):
                 raise
             if asked:
-                advice = "Unlock it, and allow debugging from this computer."
-                raise DeviceError(
-                    "unauthorized", f"{self._address} is unauthorized. {advice}"
-                ) from error
-            if "No space left" in str(error):
-                raise DeviceError.of_output("adb cannot write", str(error)) from error
-            advice = " Wireless debugging needs adb://." * ("STLS" in str(error))
-            raise DeviceError(
-                "offline", f"Cannot reach {self._address}: {error}.{advice}"
-            ) from error
+                message = f"{self._address} is unauthorized. {ALLOW_DEBUGGING}"
+                raise DeviceError("unauthorized", message) from error
+            advice = " Wireless debugging needs adb://." if "STLS" in str(error) else ""
+            raise adb_error(f"Cannot reach {self._address}: {error}.{advice}") from error
 
     def shell(self, script: str) -> Completed:
         with self._device() as device:

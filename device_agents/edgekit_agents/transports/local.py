@@ -5,10 +5,10 @@ import subprocess
 from pathlib import Path
 
 from edgekit.errors import InputError
-from edgekit_agents.transports import Completed
+from edgekit_agents.transports import Completed, Transport
 
 
-class LocalTransport:
+class LocalTransport(Transport):
     def shell(self, script: str) -> Completed:
         if shutil.which("sh") is None:
             raise InputError("The local device needs Linux or macOS. On Windows, use WSL.")
@@ -22,6 +22,3 @@ class LocalTransport:
 
     def push(self, local: Path, remote: str) -> None:
         shutil.copyfile(local, remote)
-
-    def close(self) -> None:
-        pass

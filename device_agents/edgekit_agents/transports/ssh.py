@@ -58,9 +58,8 @@ class SshTransport:
                 ) from error
             if isinstance(error, self._ssh.PermissionDenied):
                 advice = "Add your key with ssh-copy-id, and unlock it with ssh-add."
-                raise DeviceError(
-                    "unauthorized", f"{self._host} refused the login. {advice}"
-                ) from error
+                message = f"{self._host} refused the login. {advice}"
+                raise DeviceError("unauthorized", message) from error
             cause = str(error) or "it timed out"
             raise DeviceError("offline", f"Cannot reach {self._host}: {cause}.") from error
 

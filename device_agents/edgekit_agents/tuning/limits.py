@@ -51,12 +51,12 @@ class Limits:
 
     def misses(self, figures: Mapping[str, float]) -> dict[str, float]:
         """For each figure that is over its limit, the factor by which it is."""
-        ratios = {
-            key: figures[key] / (most * (1 - KINDS[key].spare))
-            for key, most in self.most.items()
-            if key in figures
-        }
+        usable = {key: most * (1 - KINDS[key].spare) for key, most in self.most.items()}
+        ratios = {key: figures[key] / most for key, most in usable.items() if key in figures}
         return {key: ratio for key, ratio in ratios.items() if ratio > 1}
+
+    def worst_miss(self, figures: Mapping[str, float]) -> float:
+        return max(self.misses(figures).values(), default=0)
 
     def explain(self, figures: Mapping[str, float]) -> str:
         parts = []

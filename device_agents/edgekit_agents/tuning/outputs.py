@@ -1,7 +1,6 @@
 """What a search leaves in its folder. An earlier winner stays until a new one takes its place."""
 
 import json
-import os
 import shutil
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +10,7 @@ import yaml
 
 from edgekit.bundle.folder import open_bundle
 from edgekit.errors import InputError
+from edgekit.files.folders import link_or_copy
 from edgekit.files.text import read_json_object, read_text
 from edgekit.files.workspace import check_replaceable, workspace
 from edgekit.files.writing import FileKind, check_writable, not_ours, write_text
@@ -63,7 +63,7 @@ def _write_winner(
     if not _same_bundle(bundle, folder / BUNDLE):
         check_replaceable(folder / BUNDLE)
         with workspace(folder / BUNDLE) as work:
-            shutil.copytree(bundle, work.bundle, copy_function=_link_or_copy, dirs_exist_ok=True)
+            shutil.copytree(bundle, work.bundle, copy_function=link_or_copy, dirs_exist_ok=True)
             work.publish()
     write_text(recipe, _recipe_text(winner), _RECIPE)
 
@@ -77,10 +77,3 @@ def _same_bundle(one: Path, other: Path) -> bool:
     with suppress(InputError):
         return open_bundle(one).manifest == open_bundle(other).manifest
     return False
-
-
-def _link_or_copy(source: str, destination: str) -> None:
-    with suppress(OSError):
-        return os.link(source, destination)
-    shutil.copyfile(source, destination)
-    return None

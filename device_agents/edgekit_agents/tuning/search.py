@@ -50,20 +50,15 @@ class Search:
         """The fastest of the best that fit."""
         fitting = [(f.loss or 0, f) for f in self.findings.values() if self.fits(f)]
         best = [f for loss, f in fitting if loss <= min(x for x, _ in fitting) + _SAME_QUALITY]
-        return min(
-            best,
-            key=lambda f: self._brief_ms.get(f.candidate, f.figures["latency_ms"]),
-            default=None,
-        )
+        return min(best, key=self._latency_ms, default=None)
+
+    def _latency_ms(self, finding: Finding) -> float:
+        return self._brief_ms.get(finding.candidate, finding.figures["latency_ms"])
 
     @property
     def nearest(self) -> Finding | None:
         sound = (finding for finding in self.findings.values() if not finding.fault)
-        return min(
-            sound,
-            key=lambda f: max(self.limits.misses(f.figures).values(), default=0),
-            default=None,
-        )
+        return min(sound, key=lambda finding: self.limits.worst_miss(finding.figures), default=None)
 
     @property
     def skipped(self) -> list[Candidate]:

@@ -23,16 +23,15 @@ def _outcome(search: Search, finding: Finding) -> str:
     if finding is search.winner:
         return "the winner"
     outcome = finding.fault or search.limits.explain(finding.figures) or "fits"
-    return outcome + ", even as a sketch" * finding.sketched
+    return f"{outcome}, even as a sketch" if finding.sketched else outcome
 
 
 def verdict(search: Search) -> str:
     if winner := search.winner:
         return f"The best that fits is {winner.candidate.name}, with --threads {winner.threads}."
     if nearest := search.nearest:
-        return (
-            f"Nothing fits. The nearest is {nearest.candidate.name}: {_outcome(search, nearest)}."
-        )
+        why = _outcome(search, nearest)
+        return f"Nothing fits. The nearest is {nearest.candidate.name}: {why}."
     first = next(iter(search.findings.values()))
     return f"No candidate works. For {first.candidate.name}: {first.fault}"
 
@@ -60,10 +59,8 @@ def _measured(search: Search) -> list[Finding]:
 
 def as_json(search: Search) -> dict[str, Any]:
     measured = _measured(search)
-    front = [
-        measured[n]
-        for n in pareto_front([(f.figures["latency_ms"], f.loss or 0) for f in measured])
-    ]
+    costs = [(finding.figures["latency_ms"], finding.loss or 0) for finding in measured]
+    front = [measured[n] for n in pareto_front(costs)]
 
     def described(finding: Finding | None) -> dict[str, Any] | None:
         if finding is None:
@@ -94,25 +91,15 @@ def as_json(search: Search) -> dict[str, Any]:
 def as_table(search: Search) -> tuple[list[str], list[list[str]]]:
     findings = search.findings.values()
     styles = {key: (kind.title, kind.spelled) for key, kind in KINDS.items()}
-    styles |= {
-        key: (axis.title, f"{{:{style}}}".format) for key, (axis, style) in _QUALITIES.items()
-    }
+    for key, (axis, style) in _QUALITIES.items():
+        styles[key] = axis.title, f"{{:{style}}}".format
     keys = [key for key in styles if any(key in finding.figures for finding in findings)]
-    rows = [
-        [
-            finding.candidate.name,
-            str(finding.threads or ""),
-            *(
-                styles[key][1](finding.figures[key]) if key in finding.figures else ""
-                for key in keys
-            ),
-            _outcome(search, finding),
-        ]
-        for finding in findings
-    ]
-    rows += [
-        [c.name, *[""] * (len(keys) + 1), "not made: it could not win"] for c in search.skipped
-    ]
+    rows = []
+    for f in findings:
+        figures = (styles[key][1](f.figures[key]) if key in f.figures else "" for key in keys)
+        rows.append([f.candidate.name, str(f.threads or ""), *figures, _outcome(search, f)])
+    for candidate in search.skipped:
+        rows.append([candidate.name, "", *("" for _ in keys), "not made: it could not win"])
     return ["Candidate", "Threads", *(styles[key][0] for key in keys), "Outcome"], rows
 
 
@@ -125,21 +112,13 @@ def for_page(search: Search, colours: Mapping[str, str]) -> dict[str, Any]:
         if not (measured and quality and drawn):
             continue
         unit = kind.units[kind.shown[0]]
-        points = [
-            Point(
-                f.candidate.name,
-                colours[f.candidate.name],
-                f.figures[key] / unit,
-                f.figures[quality],
-            )
-            for f in measured
-        ]
+        named = ((finding.candidate.name, finding.figures) for finding in measured)
+        points = [Point(name, colours[name], f[key] / unit, f[quality]) for name, f in named]
         across, limit = Axis(f"{kind.title}, {kind.shown[0]}"), search.limits.most.get(key)
-        title = "Pareto front" + ", and the limit" * bool(limit)
+        title = "Pareto front, and the limit" if limit else "Pareto front"
+        line = limit and limit / unit
         with charts.style():
-            fronts.append(
-                charts.pareto(title, across, axes[quality], points, limit and limit / unit)
-            )
+            fronts.append(charts.pareto(title, across, axes[quality], points, line))
     header, rows = as_table(search)
     page = {"verdict": verdict(search), "header": header, "rows": rows, "fronts": fronts}
     return page | {"note": note(search)}

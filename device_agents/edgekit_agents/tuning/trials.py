@@ -8,9 +8,11 @@ from typing import Any
 
 from edgekit.bundle.folder import open_bundle
 from edgekit.errors import EdgekitError, InputError
+from edgekit.files.schema import changed
+from edgekit.files.text import digest_of
 from edgekit_agents.campaigns.conductor import DEVICE_IS_LOST, recorded
 from edgekit_agents.campaigns.conversions import PlannedConversion, accuracy_on
-from edgekit_agents.campaigns.identity import circumstances, digest_of
+from edgekit_agents.campaigns.identity import circumstances
 from edgekit_agents.campaigns.planning import Configuration, ConfigurationKey, PlannedTrial
 from edgekit_agents.campaigns.store import Record, Store
 from edgekit_agents.devices import DeviceSpec, Settings
@@ -111,7 +113,7 @@ class Trials:
         """From the device's own number of threads, it halves them for as long as that helps."""
 
         def worth(figures: dict[str, float]) -> tuple[float, float]:
-            return max(self.limits.misses(figures).values(), default=0), figures["latency_ms"]
+            return self.limits.worst_miss(figures), figures["latency_ms"]
 
         plain = replace(finding.candidate, chunk=None)
         known = [self._threads_of[plain]] if plain in self._threads_of else None
@@ -131,7 +133,7 @@ class Trials:
     def _trial(self, finding: Finding, length: str, threads: int | None, repeat: int) -> Record:
         assert finding.folder is not None
         subject, settings = bundle_subject(finding.folder), Settings(threads=threads)
-        workload = self.workload.model_copy(update=_RUNS[length])
+        workload = changed(self.workload, **_RUNS[length])
         conditions = Conditions(energy="energy_j" in self.limits.most)
         method = f"{subject.sha256} {self.device.url} {workload!r} {threads} {conditions.energy}"
         name = f"{finding.candidate.name}{', sketched' if finding.sketched else ''}"

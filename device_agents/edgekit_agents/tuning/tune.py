@@ -12,6 +12,7 @@ import yaml
 
 from edgekit.common.plugins import need
 from edgekit.errors import InputError
+from edgekit.files.schema import changed
 from edgekit.files.writing import check_writable
 from edgekit_agents.campaigns.conversions import PlannedConversion, recipe_options
 from edgekit_agents.campaigns.store import opened
@@ -93,9 +94,9 @@ def tune(
         need(module, "plots")
     spec, recipe = DeviceSpec.from_url(device), recipe_options(space.recipe, space.calibration)
     families, is_text = _checked(space, recipe, spec)
-    chunks = space.chunks or _CHUNKS * (is_text and "chunk" not in recipe)
+    chunks = space.chunks or (_CHUNKS if is_text and "chunk" not in recipe else ())
     search = Search(families, chunks, limits, space.exhaustive)
-    workload = workload.model_copy(update={"kind": "fixed" if is_text else "latency"})
+    workload = changed(workload, kind="fixed" if is_text else "latency")
     about = {"device": spec.url, "limits": limits.most, **vars(space)}
     text = yaml.safe_dump(json.loads(json.dumps(about, default=str)), sort_keys=False)
     with opened(folder) as store, closing(Station(spec)) as station:

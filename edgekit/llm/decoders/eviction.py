@@ -38,7 +38,7 @@ class EvictingDecoder:
     def __init__(self, decoder: ChunkedDecoder, policy: str, capacity: int = MAX_TOKENS) -> None:
         self._decoder, self._entries, budget = decoder, decoder.entries(), decoder.capacity
         if policy == "scored" and self._entries is None:
-            raise InputError("This bundle's runtime hides its KV cache. Use --kv-policy window.")
+            raise InputError("This bundle's runtime hides its KV cache. Use `kv_policy='window'`.")
         self._sinks = max(budget // 16, 4)
         self._scored = 5 * budget // 16 if policy == "scored" else 0
         freed = budget // 8 if self._entries else budget // 2

@@ -8,8 +8,7 @@ import numpy as np
 from edgekit.bundle.manifest import Text
 from edgekit.common.arrays import Array
 from edgekit.errors import BundleError
-from edgekit.llm.decoders.arrays import Roles
-from edgekit.llm.decoders.rope import turned
+from edgekit.llm.decoders.arrays import Roles, turned
 
 #: Gives each head's slots that stay, in rising order. Its argument computes one layer's keys
 #: ``[heads, slots, head_dim]``, without their positions.

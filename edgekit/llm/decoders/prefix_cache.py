@@ -8,7 +8,7 @@ import numpy as np
 
 from edgekit.common.arrays import Array
 from edgekit.errors import Cancelled
-from edgekit.llm.decoders.decoder import Decoder
+from edgekit.llm.decoders.chunked import Decoder
 
 
 class PrefixCache:

@@ -11,8 +11,7 @@ from edgekit.errors import BundleError
 from edgekit.llm.decoders.arrays import Chunk, by_name
 from edgekit.llm.decoders.chunked import Piece
 from edgekit.llm.decoders.single_graph import GraphDecoder
-from edgekit.llm.lanes.activations import ACTIVATION, Activations
-from edgekit.llm.lanes.lanes import run_lanes
+from edgekit.llm.lanes.lanes import ACTIVATION, Activations, run_lanes
 from edgekit.llm.lanes.schedule import ChunkStep, Plan, Schedule, Span
 
 
@@ -31,9 +30,8 @@ class SplitDecoder(GraphDecoder):
         #: Each step's latest time, which guides the scheduler.
         self._seconds = [1e-3] * len(plan.steps)
         #: Where each lane really runs.
-        self.processors = {
-            lane: graph.processor for lane, graph in zip(plan.lanes, self._graphs, strict=True)
-        }
+        lanes = zip(plan.lanes, self._graphs, strict=True)
+        self.processors = {lane: graph.processor for lane, graph in lanes}
         self.in_order = False
         #: Of the latest prefill.
         self.timeline: list[Span] = []
@@ -47,27 +45,27 @@ class SplitDecoder(GraphDecoder):
             chunks.append(Chunk(self._text, inputs.shape, len(logits)))
             chunks[-1].fill(inputs, first_slot)
         schedule = Schedule(
-            self.plan, len(chunks), lambda task: self._seconds[task.step], in_order=self.in_order
+            self.plan, len(chunks), lambda item: self._seconds[item.step], in_order=self.in_order
         )
         self._activations.clear()  # Of what a failed prefill left.
-        self.timeline = run_lanes(schedule, partial(self._run_task, chunks), cancel)
+        self.timeline = run_lanes(schedule, partial(self._run_item, chunks), cancel)
         for chunk, (_, _, logits) in zip(chunks, pieces, strict=True):
             logits[...] = chunk.logits
 
-    def _run_task(self, chunks: Sequence[Chunk], task: ChunkStep) -> None:
+    def _run_item(self, chunks: Sequence[Chunk], item: ChunkStep) -> None:
         start = perf_counter()
-        part, chunk, passing = self.plan.parts[task.step], chunks[task.chunk], self._activations
+        part, chunk, passing = self.plan.parts[item.step], chunks[item.chunk], self._activations
         inputs, outputs = by_name(part.inputs, chunk.arrays), by_name(part.outputs, chunk.arrays)
         read = [port for port in part.inputs if port.role == ACTIVATION]
         for port in read:
-            inputs[port.name] = passing.read(task.chunk, port, chunk.tokens)
+            inputs[port.name] = passing.read(item.chunk, port, chunk.tokens)
         for port in part.outputs:
             if port.role == ACTIVATION:
-                outputs[port.name] = passing.create(task.chunk, port, chunk.tokens)
-        self._graphs[task.step].run(inputs, outputs)
+                outputs[port.name] = passing.create(item.chunk, port, chunk.tokens)
+        self._graphs[item.step].run(inputs, outputs)
         for port in read:
-            passing.release(task.chunk, port)
-        self._seconds[task.step] = perf_counter() - start
+            passing.release(item.chunk, port)
+        self._seconds[item.step] = perf_counter() - start
 
 
 def _check_wiring(plan: Plan) -> None:

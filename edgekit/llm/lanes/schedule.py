@@ -1,7 +1,8 @@
-"""Which task a lane runs next. There are no threads or clocks here, so a simulator shares it."""
+"""Which item a lane runs next. There are no threads or clocks here, so a simulator shares it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import NamedTuple
 
 from edgekit.bundle.manifest import Part, Step
@@ -43,31 +44,29 @@ class Plan:
 
 
 class Schedule:
-    """The state of one prefill. ``cost`` is a task's expected time, in any one unit."""
+    """The state of one prefill. ``cost`` is a item's expected time, in any one unit."""
 
     def __init__(
         self, plan: Plan, chunks: int, cost: Callable[[ChunkStep], float], *, in_order: bool = False
     ) -> None:
         self.plan, self._chunks, self._cost, self._in_order = plan, chunks, cost, in_order
-        self._blockers = {
-            ChunkStep(chunk, number): len(step.after)
-            + (len(step.after_previous_chunk) if chunk else 0)
-            for chunk in range(chunks)
-            for number, step in enumerate(plan.steps)
-        }
-        #: For each lane, the tasks that it has yet to start, in order.
+        self._blockers: dict[ChunkStep, int] = {}
+        for chunk, (number, step) in product(range(chunks), enumerate(plan.steps)):
+            earlier = step.after_previous_chunk if chunk else []
+            self._blockers[ChunkStep(chunk, number)] = len(step.after) + len(earlier)
+        #: For each lane, the items that it has yet to start, in order.
         self._left: dict[str, dict[ChunkStep, None]] = {lane: {} for lane in plan.lanes}
         self.ready: dict[str, set[ChunkStep]] = {lane: set() for lane in plan.lanes}
-        for task, blockers in self._blockers.items():
-            self._left[plan.lanes[task.step]][task] = None
+        for item, blockers in self._blockers.items():
+            self._left[plan.lanes[item.step]][item] = None
             if not blockers:
-                self.ready[plan.lanes[task.step]].add(task)
+                self.ready[plan.lanes[item.step]].add(item)
 
     def has_work(self, lane: str) -> bool:
         return bool(self._left[lane])
 
     def pick(self, lane: str) -> ChunkStep | None:
-        """Start the lane's best ready task. ``None`` means that it has to wait."""
+        """Start the lane's best ready item. ``None`` means that it has to wait."""
         ready = self.ready[lane]
         if self._in_order:
             ready = ready & {next(iter(self._left[lane]), None)}
@@ -76,36 +75,32 @@ class Schedule:
         if lane == NPU:
             # Chunks stay in a staggered line, so that they never all queue for attention at once
             # and leave the NPU with nothing. The one furthest behind its place goes next.
-            task = min(ready, key=lambda task: (task.step + _STAGGER_STEPS * task.chunk, task))
+            item = min(ready, key=lambda item: (item.step + _STAGGER_STEPS * item.chunk, item))
         else:
-            task = min(ready, key=lambda task: (-self._unlocked_npu_cost(task), task))
-        self.start(task)
-        return task
+            item = min(ready, key=lambda item: (-self._unlocked_npu_cost(item), item))
+        self.start(item)
+        return item
 
-    def start(self, task: ChunkStep) -> None:
-        lane = self.plan.lanes[task.step]
-        self.ready[lane].remove(task)
-        del self._left[lane][task]
+    def start(self, item: ChunkStep) -> None:
+        lane = self.plan.lanes[item.step]
+        self.ready[lane].remove(item)
+        del self._left[lane][item]
 
-    def finish(self, task: ChunkStep) -> None:
-        for waiter in self._waiters(task):
+    def finish(self, item: ChunkStep) -> None:
+        for waiter in self._waiters(item):
             self._blockers[waiter] -= 1
             if not self._blockers[waiter]:
                 self.ready[self.plan.lanes[waiter.step]].add(waiter)
 
-    def _waiters(self, task: ChunkStep) -> list[ChunkStep]:
-        return [
-            ChunkStep(task.chunk + later, step)
-            for later, step in self.plan.waiting[task.step]
-            if task.chunk + later < self._chunks
-        ]
-
-    def _unlocked_npu_cost(self, task: ChunkStep) -> float:
-        return sum(
-            self._cost(waiter)
-            for waiter in self._waiters(task)
-            if self._blockers[waiter] == 1 and self.plan.lanes[waiter.step] == NPU
+    def _waiters(self, item: ChunkStep) -> list[ChunkStep]:
+        waiters = (
+            ChunkStep(item.chunk + later, step) for later, step in self.plan.waiting[item.step]
         )
+        return [waiter for waiter in waiters if waiter.chunk < self._chunks]
+
+    def _unlocked_npu_cost(self, item: ChunkStep) -> float:
+        unlocked = (waiter for waiter in self._waiters(item) if self._blockers[waiter] == 1)
+        return sum(self._cost(waiter) for waiter in unlocked if self.plan.lanes[waiter.step] == NPU)
 
 
 def idle_shares(timeline: Sequence[Span]) -> dict[str, float]:

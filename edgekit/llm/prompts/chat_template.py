@@ -67,7 +67,9 @@ class ChatTemplate:
         def strftime_now(pattern: str) -> str:  # The meter knows it by this name.
             return now(pattern)
 
-        shown = [{**m, "content": self._content(m["content"])} for m in messages]
+        shown = [
+            {**m, "content": as_parts(m["content"])} if self._parts else {**m} for m in messages
+        ]
         variables = {
             **self._special_tokens,
             "messages": shown,
@@ -95,9 +97,9 @@ class ChatTemplate:
                 return joints
         return []
 
-    def _content(self, content: Any) -> Any:
-        is_text = isinstance(content, str)
-        return [{"type": "text", "text": content}] if self._parts and is_text else content
+
+def as_parts(content: Any) -> Any:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 
 def template_of(text: Text) -> ChatTemplate | None:
@@ -133,7 +135,7 @@ def checked_messages(messages: Sequence[Any], *, pictures: bool = False) -> list
                 f"Message {number} has the role {message.get('role')!r}. "
                 "Use system, user, assistant or tool."
             )
-        texts = [content] if isinstance(content, str) else [p.get("text", "") for p in content]
+        texts = [part.get("text", "") for part in as_parts(content)]
         if (characters := characters + sum(map(len, texts))) > MAX_CHARACTERS:
             raise InputError(f"The messages are over the limit of {MAX_CHARACTERS:,} characters.")
         checked.append(message)

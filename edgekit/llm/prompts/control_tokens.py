@@ -9,7 +9,7 @@ import secrets
 from collections.abc import Iterable
 from functools import cached_property
 
-from edgekit.llm.prompts.tokenizer import Tokenizer, check_unicode
+from edgekit.llm.prompts.tokenizer import AddedToken, Tokenizer, check_unicode
 
 FIRST_SURROGATE, _SURROGATES = 0xD800, 2048
 _NOTHING = "(?!)"
@@ -22,15 +22,12 @@ class ControlTokens:
 
     def __init__(self, tokenizer: Tokenizer, markup: Iterable[str] = ()) -> None:
         self._tokenizer, joined = tokenizer, "\n".join(markup)
-        self._ids = {
-            token.spelling: token.id
-            for token in tokenizer.added_tokens
-            if token.spelling.strip()
-            and (
-                token.special
-                or (token.spelling in joined and token.spelling not in _REASONING_TAGS)
-            )
-        }
+
+        def is_control(token: AddedToken) -> bool:
+            is_markup = token.spelling in joined and token.spelling not in _REASONING_TAGS
+            return bool(token.spelling.strip()) and (token.special or is_markup)
+
+        self._ids = {t.spelling: t.id for t in tokenizer.added_tokens if is_control(t)}
         self._spellings = {number: spelling for spelling, number in self._ids.items()}
         firsts = sorted({spelling[0] for spelling in self._ids})[:_SURROGATES]
         self._escapes = {ord(first): FIRST_SURROGATE + n for n, first in enumerate(firsts)}
@@ -69,13 +66,10 @@ class ControlTokens:
             return ids
         respelled, new_spellings, original_ids = self._respelled
         marked = self._pattern.sub(lambda found: new_spellings[found[0]], text)
-        return [
-            piece
-            for token in respelled.encode(marked.translate(self._originals))
-            for piece in (
-                [original_ids[token]] if token in original_ids else self._plain(token, plain)
-            )
-        ]
+        ids = []
+        for token in respelled.encode(marked.translate(self._originals)):
+            ids += [original_ids[token]] if token in original_ids else self._plain(token, plain)
+        return ids
 
     @cached_property
     def _respelled(self) -> tuple[Tokenizer, dict[str, str], dict[int, int]]:

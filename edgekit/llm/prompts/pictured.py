@@ -15,7 +15,7 @@ from edgekit.common.arrays import Array
 from edgekit.engines.engine import open_engine
 from edgekit.errors import BundleError, ContextOverflowError, InputError
 from edgekit.llm.prompts.chat import Chat
-from edgekit.llm.prompts.chat_template import Message, checked_messages
+from edgekit.llm.prompts.chat_template import Message, as_parts, checked_messages
 from edgekit.llm.session import EncodedPrompt
 from edgekit.vision.pictures import open_picture
 from edgekit.vision.preprocess import normalized
@@ -85,10 +85,7 @@ def _with_parts(messages: Sequence[Any], images: Sequence[Any]) -> tuple[list[Me
     of the last user message.
     """
     checked = checked_messages(messages, pictures=True)
-    contents = [
-        [{"type": "text", "text": m["content"]}] if isinstance(m["content"], str) else m["content"]
-        for m in checked
-    ]
+    contents = [as_parts(message["content"]) for message in checked]
 
     def places() -> list[Mapping[str, Any]]:
         return [part for parts in contents for part in parts if part["type"] == "image"]

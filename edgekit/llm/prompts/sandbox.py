@@ -192,7 +192,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         return super().call_binop(context, operator, left, right)
 
     def _metered(self, name: str, run: Callable[..., Any]) -> Callable[..., Any]:
-        passed = int(hasattr(run, "jinja_pass_arg"))  # Jinja's own argument comes first.
+        passed = 1 if hasattr(run, "jinja_pass_arg") else 0  # Jinja's own argument comes first.
 
         @wraps(run)
         def metered(*args: Any, **kwargs: Any) -> Any:

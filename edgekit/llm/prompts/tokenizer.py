@@ -36,11 +36,8 @@ class Tokenizer:
         # Reading this one key is a thousand times quicker than reading all.
         key = re.search(r'"added_tokens"\s*:\s*(?=\[)', definition)
         listed = json.JSONDecoder().raw_decode(definition, key.end())[0] if key else []
-        self.added_tokens = [
-            AddedToken(self.id_of(token["content"]) or 0, token["content"], token["special"])
-            for token in listed
-            if token["content"]
-        ]
+        named = ((token["content"], token["special"]) for token in listed if token["content"])
+        self.added_tokens = [AddedToken(self.id_of(s) or 0, s, special) for s, special in named]
 
     def encode(self, text: str, *, add_special_tokens: bool = False) -> list[int]:
         check_unicode(text)

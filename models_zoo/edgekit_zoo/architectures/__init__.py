@@ -1,37 +1,19 @@
-"""One file per architecture. Each maps a config to a ``LanguageModel``."""
+"""One file per architecture, named as its ``model_type``. Its ``describe`` reads a config."""
 
+import pkgutil
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from importlib import import_module
 from typing import Any
 
 from edgekit.errors import InputError
-from edgekit_zoo.architectures import (
-    gemma3,
-    idefics3,
-    lfm2,
-    llama,
-    mistral,
-    phi3,
-    qwen2,
-    qwen3,
-    smollm3,
-)
 from edgekit_zoo.checkpoints.config import Config
 from edgekit_zoo.language_model import LanguageModel
 
-ARCHITECTURES: dict[str, Callable[[Config], LanguageModel]] = {
-    "llama": llama.describe,
-    "mistral": mistral.describe,
-    "qwen2": qwen2.describe,
-    "qwen3": qwen3.describe,
-    "gemma3": gemma3.describe_text_of_multimodal,
-    "gemma3_text": gemma3.describe,
-    "phi3": phi3.describe,
-    "smollm3": smollm3.describe,
-    "lfm2": lfm2.describe,
-    "idefics3": idefics3.describe,
-    "smolvlm": idefics3.describe,
-}
+#: Types that have no file of their own name, and the file that describes them.
+_ALIASES = {"gemma3_text": "gemma3", "smolvlm": "idefics3"}
+_FILES = {module.name for module in pkgutil.iter_modules(__path__)} - {"parts"}
+ARCHITECTURES = sorted(_FILES | _ALIASES.keys())
 
 
 def describe(values: Mapping[str, Any], name: str) -> LanguageModel:
@@ -49,6 +31,7 @@ def describe(values: Mapping[str, Any], name: str) -> LanguageModel:
     classes = config.get("architectures") or ["ForCausalLM"]
     if not re.search("ForCausalLM|ForConditionalGeneration", str(classes)):
         config.refuse("architectures", "is not a text generator")
-    spec = ARCHITECTURES[model_type](config)
+    module = import_module(f"{__name__}.{_ALIASES.get(model_type, model_type)}")
+    spec: LanguageModel = module.describe(config)
     config.refuse_unread_arithmetic()
     return spec

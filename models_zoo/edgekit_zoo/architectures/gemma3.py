@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from edgekit.blocks.residual import Branch, Layer, Residual
+from edgekit.blocks import Branch, Layer, Residual
 from edgekit_zoo.architectures.parts import Parts
 from edgekit_zoo.checkpoints.config import Config
 from edgekit_zoo.checkpoints.rope import read_rope
@@ -11,6 +11,17 @@ from edgekit_zoo.language_model import LanguageModel
 
 
 def describe(config: Config) -> LanguageModel:
+    """Of a multimodal checkpoint, it describes the text model."""
+    if config.get("model_type") == "gemma3":
+        tied = config.flag("tie_word_embeddings", True)
+        config = config.inner("text_config", model_type="gemma3_text", tie_word_embeddings=tied)
+        spec = _text_model(config)
+        config.refuse_unread_arithmetic()
+        return spec
+    return _text_model(config)
+
+
+def _text_model(config: Config) -> LanguageModel:
     # Published configs leave out whatever equals these.
     config.set_defaults(
         vocab_size=262_208,
@@ -56,29 +67,12 @@ def describe(config: Config) -> LanguageModel:
     )
 
 
-def describe_text_of_multimodal(config: Config) -> LanguageModel:
-    values = {
-        "model_type": "gemma3_text",
-        "tie_word_embeddings": config.flag("tie_word_embeddings", True),
-        **config.section("text_config"),
-    }
-    text = Config(values, f"{config.name}, text_config")
-    spec = describe(text)
-    text.refuse_unread_arithmetic()
-    return spec
-
-
 def _rope_settings(config: Config) -> tuple[dict[str, Any], dict[str, Any]]:
-    by_layer_type = Config(config.section("rope_parameters"), f"{config.name}, rope_parameters")
-    for_global = {
-        "rope_theta": config.number("rope_theta", 1_000_000),
-        **by_layer_type.section("full_attention"),
-        **config.section("rope_scaling"),
-    }
-    for_local = {
-        "rope_theta": config.number("rope_local_base_freq", 10_000),
-        **by_layer_type.section("sliding_attention"),
-    }
+    by_layer_type = config.inner("rope_parameters")
+    for_global = {"rope_theta": config.number("rope_theta", 1_000_000)}
+    for_global |= by_layer_type.section("full_attention") | config.section("rope_scaling")
+    for_local = {"rope_theta": config.number("rope_local_base_freq", 10_000)}
+    for_local |= by_layer_type.section("sliding_attention")
     for key in by_layer_type.unread():
         by_layer_type.refuse(key)
     return for_global, for_local

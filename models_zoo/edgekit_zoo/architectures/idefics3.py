@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from edgekit.blocks.siglip import Siglip
+from edgekit.blocks import Siglip
 from edgekit_zoo.architectures import llama
 from edgekit_zoo.architectures.parts import MAX_LAYERS
 from edgekit_zoo.checkpoints.config import Config
@@ -13,11 +13,8 @@ _LEFTOVERS = ("pixel_shuffle_factor", "_flash_attn_2_enabled", "perceiver_config
 
 
 def describe(config: Config) -> LanguageModel:
-    values = {
-        "model_type": "llama",
-        **config.section("text_config"),
-        "tie_word_embeddings": config.flag("tie_word_embeddings"),
-    }
+    tied = {"tie_word_embeddings": config.flag("tie_word_embeddings")}
+    values = {"model_type": "llama"} | config.section("text_config") | tied
     text = Config(values, f"{config.name}, text_config")
     if text.get("model_type") != "llama":
         text.refuse("model_type")
@@ -33,7 +30,7 @@ def describe(config: Config) -> LanguageModel:
 
 
 def _encoder(config: Config, token_size: int) -> Siglip:
-    vision = Config(config.section("vision_config"), f"{config.name}, vision_config")
+    vision = config.inner("vision_config")
     if vision.get("hidden_act", "gelu_pytorch_tanh") != "gelu_pytorch_tanh":
         vision.refuse("hidden_act")
     if vision.size("num_channels", 3) != 3:

@@ -3,8 +3,7 @@
 import math
 from dataclasses import replace
 
-from edgekit.blocks.convolution import ShortConvolution
-from edgekit.blocks.residual import Branch, Layer, Residual
+from edgekit.blocks import Branch, Layer, Residual, ShortConvolution
 from edgekit_zoo.architectures.parts import Parts
 from edgekit_zoo.checkpoints.config import Config
 from edgekit_zoo.checkpoints.rope import rope_settings

@@ -4,12 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from edgekit.blocks.attention import Attention
-from edgekit.blocks.linear import Linear
-from edgekit.blocks.mlp import GatedMlp
-from edgekit.blocks.norms import RmsNorm
-from edgekit.blocks.ops import Activation
-from edgekit.blocks.residual import Layer, Residual
+from edgekit.blocks import Activation, Attention, GatedMlp, Layer, Linear, Residual, RmsNorm
 from edgekit_zoo.checkpoints.config import Config
 from edgekit_zoo.checkpoints.rope import read_rope, rope_settings
 from edgekit_zoo.language_model import LanguageModel
@@ -96,9 +91,8 @@ class Parts:
         bias: bool = False,
         modules: Sequence[str] = ("mlp.gate_proj", "mlp.up_proj", "mlp.down_proj"),
     ) -> GatedMlp:
-        gate_up = self.linear(
-            index, "gate_up", self.hidden, dict.fromkeys(modules[:2], self.inner), bias
-        )
+        stacked = dict.fromkeys(modules[:2], self.inner)
+        gate_up = self.linear(index, "gate_up", self.hidden, stacked, bias)
         down = self.linear(index, "down", self.inner, {modules[2]: self.hidden}, bias)
         return GatedMlp(gate_up, down, self._activation)
 

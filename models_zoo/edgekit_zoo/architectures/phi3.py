@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from edgekit.blocks.residual import Layer
+from edgekit.blocks import Layer
 from edgekit_zoo.architectures.parts import Parts
 from edgekit_zoo.checkpoints.config import Config
 from edgekit_zoo.checkpoints.rope import rope_settings
@@ -19,9 +19,8 @@ def describe(config: Config) -> LanguageModel:
     rope = rope_settings(config, theta=10_000)
     if rope.get("rope_type", rope.get("type")) in ("su", "yarn"):  # Earlier names for LongRoPE.
         rope["rope_type"] = "longrope"
-    share = Config(rope, config.name).number(
-        "partial_rotary_factor", config.number("partial_rotary_factor", 1.0)
-    )
+    outer_share = config.number("partial_rotary_factor", 1.0)
+    share = Config(rope, config.name).number("partial_rotary_factor", outer_share)
     if share > 1:
         config.refuse("partial_rotary_factor", "must be at most 1")
     rope.pop("partial_rotary_factor", None)

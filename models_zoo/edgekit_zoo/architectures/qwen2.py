@@ -1,6 +1,6 @@
 """Qwen2 and 2.5: Llama with biases on Q, K and V, and an optional window in the upper layers."""
 
-from edgekit.blocks.residual import Layer
+from edgekit.blocks import Layer
 from edgekit_zoo.architectures.parts import Parts
 from edgekit_zoo.checkpoints.config import Config
 from edgekit_zoo.language_model import LanguageModel

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from edgekit.blocks.residual import Layer
+from edgekit.blocks import Layer
 from edgekit_zoo.architectures.parts import Parts
 from edgekit_zoo.checkpoints.config import Config
 from edgekit_zoo.checkpoints.rope import rope_settings

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from edgekit.blocks.block import Shape
+from edgekit.blocks import Shape
 from edgekit.bundle.manifest import Source
 from edgekit.bundle.vision import Tiling
 from edgekit.common.arrays import Array
@@ -46,7 +46,7 @@ def open_checkpoint(source: str, base: str | None = None, *, offline: bool = Fal
     given = locate(source, offline=offline)
     adapter = Adapter(given.folder) if (given.folder / ADAPTER_CONFIG).is_file() else None
     if base and not adapter:
-        raise InputError(f"--base is for LoRA adapters, and {source} has no {ADAPTER_CONFIG}.")
+        raise InputError(f"`base=` is for LoRA adapters, and {source} has no {ADAPTER_CONFIG}.")
     model = _base_of(adapter, base, offline) if adapter else given
 
     config_file = model.folder / "config.json"
@@ -72,11 +72,7 @@ def open_checkpoint(source: str, base: str | None = None, *, offline: bool = Fal
     declared = [config] if spec.encoder else [config, config.get("text_config") or {}]
     declared += [optional_json(folder / "generation_config.json") for folder in folders]
     stop_ids = _stop_ids(declared, tokenizer, tokenizer_files, spec)
-    tiling = (
-        read_tiling(model.folder, spec.encoder, spec.image_token_id, tokenizer)
-        if spec.encoder
-        else None
-    )
+    tiling = read_tiling(model.folder, spec, tokenizer)
     rope = rope_settings(Config(config.get("text_config") or config, str(config_file)), 10_000)
     return Checkpoint(spec, weights, tokenizer, tokenizer_files, stop_ids, origin, tiling, rope)
 
@@ -87,7 +83,9 @@ def _base_of(adapter: Adapter, base: str | None, offline: bool) -> Location:
     try:
         return locate(adapter.base or "(none)", adapter.base_revision, offline=offline)
     except InputError as error:
-        raise InputError(f"Cannot find the adapter's base; name it with --base. {error}") from error
+        raise InputError(
+            f"Cannot find the adapter's base; name it with `base=`. {error}"
+        ) from error
 
 
 class _TiedWeights:

@@ -68,6 +68,10 @@ class Config:
     def ignore(self, *keys: str) -> None:
         self._read.update(keys)
 
+    def inner(self, key: str, **defaults: Any) -> "Config":
+        """Returns a section as a config of its own."""
+        return Config(defaults | self.section(key), f"{self.name}, {key}")
+
     def unread(self) -> list[str]:
         """Keys that are set to something and that nothing has read."""
         return [key for key, value in self._values.items() if key not in self._read and value]

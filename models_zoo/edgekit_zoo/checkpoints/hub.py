@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from typing import Any
 
 from edgekit.common.progress import report
 from edgekit.errors import EdgekitError, InputError
@@ -74,11 +75,8 @@ def download(
 def _snapshot(hub_id: str, names: Sequence[str], revision: str | None, offline: bool) -> Path:
     """Some mirrors serve files and no list of them. Each is then asked for by name."""
     try:
-        folder = Path(
-            huggingface_hub.snapshot_download(
-                hub_id, revision=revision, allow_patterns=list(names), local_files_only=offline
-            )
-        )
+        wanted: dict[str, Any] = {"revision": revision, "allow_patterns": list(names)}
+        folder = Path(huggingface_hub.snapshot_download(hub_id, local_files_only=offline, **wanted))
         # Without a list, the client answers with whatever is in the cache.
         enough = any if names == _SMALL_FILES else all
         if offline or enough((folder / name).exists() for name in names):

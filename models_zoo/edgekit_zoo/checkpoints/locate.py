@@ -39,7 +39,7 @@ def locate(
     elif path.exists():
         raise InputError(
             f"{source} is not a checkpoint: that is a folder with config.json and safetensors "
-            f"weights, or with {ADAPTER_CONFIG}. For bare vision weights, add --arch."
+            f"weights, or with {ADAPTER_CONFIG}. For bare vision weights, add `arch=`."
         )
     elif not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
         near = difflib.get_close_matches(name.lower(), catalog(), n=1)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from edgekit.blocks.block import Shape
+from edgekit.blocks import Shape
 from edgekit.common.arrays import Array
 from edgekit.errors import InputError
 from edgekit.files.text import read_json_object
@@ -80,9 +80,8 @@ class Adapter:
             keys = [key for key in self._patterns if re.fullmatch(rf"(.*\.)?({key})", module)]
         except re.error as error:
             raise InputError(f"{self._alphas.name} has a bad pattern: {error}.") from error
-        return float(
-            (self._alphas.number(keys[0]) if keys else self._alpha) / rank**self._rank_power
-        )
+        alpha = self._alphas.number(keys[0]) if keys else self._alpha
+        return float(alpha / rank**self._rank_power)
 
 
 class MergedWeights:
@@ -131,13 +130,12 @@ class MergedWeights:
         if not fits:
             raise InputError(
                 f"{self._adapter.path} does not fit {name} of its base. "
-                "Name the checkpoint that it was trained on with --base."
+                "Name the checkpoint that it was trained on with `base=`."
             )
 
     def read(self, name: str) -> Array:
-        change = {
-            role: self._file.read(stored) for role, stored in self._changes.get(name, {}).items()
-        }
+        stored = self._changes.get(name, {})
+        change = {role: self._file.read(tensor) for role, tensor in stored.items()}
         weight = change["whole"] if "whole" in change else self._unchanged(name)
         if "lora_A" in change:
             rank, update = len(change["lora_A"]), change["lora_B"] @ change["lora_A"]
@@ -152,6 +150,5 @@ class MergedWeights:
         return np.asarray(weight)
 
     def _unchanged(self, name: str) -> Array:
-        return self._base.read(
-            EMBEDDING if name == HEAD and name not in self._base.shapes else name
-        )
+        is_tied_head = name == HEAD and name not in self._base.shapes
+        return self._base.read(EMBEDDING if is_tied_head else name)

@@ -1,18 +1,17 @@
 """The manifest's record of where a model came from."""
 
-import hashlib
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from edgekit.bundle.manifest import Source
 from edgekit.errors import InputError
-from edgekit.files.text import sha256_of
+from edgekit.files.text import digest_of, sha256_of
 from edgekit_zoo.checkpoints.locate import Location
 
 
 def combined_sha256(files: Sequence[Path], *hashes: str) -> str:
-    return hashlib.sha256("".join([*map(sha256_of, files), *hashes]).encode()).hexdigest()
+    return digest_of("".join([*map(sha256_of, files), *hashes]))
 
 
 def source_at(

@@ -85,19 +85,15 @@ def _yarn(settings: Config, base: Array, original: int, longest: int) -> Rope:
     growth = 0.1 * math.log(max(factor, 1))
     above, below = settings.optional_number("mscale"), settings.optional_number("mscale_all_dim")
     scale = (1 + growth * above) / (1 + growth * below) if above and below else 1 + growth
-    return Rope(
-        frequencies=_blend(base, factor, share), scale=settings.number("attention_factor", scale)
-    )
+    scale = settings.number("attention_factor", scale)
+    return Rope(frequencies=_blend(base, factor, share), scale=scale)
 
 
 def _longrope(settings: Config, base: Array, original: int, longest: int) -> Rope:
     def divided(key: str) -> list[float]:
         factors = settings.get(key)
-        if not (
-            isinstance(factors, list)
-            and len(factors) == len(base)
-            and all(type(factor) in (int, float) and factor > 0 for factor in factors)
-        ):
+        fits = isinstance(factors, list) and len(factors) == len(base)
+        if not (fits and all(type(factor) in (int, float) and factor > 0 for factor in factors)):
             settings.refuse(key, f"must be {len(base)} positive numbers")
         return list(map(float, base / factors))
 

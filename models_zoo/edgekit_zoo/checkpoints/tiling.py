@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from edgekit.blocks.siglip import Siglip
 from edgekit.bundle.vision import MAX_TILES, Tiling
 from edgekit.errors import InputError
 from edgekit.files.schema import validate
 from edgekit.llm.prompts.tokenizer import Tokenizer
 from edgekit_zoo.checkpoints.config import Config
 from edgekit_zoo.checkpoints.tokenizer_files import optional_json
+from edgekit_zoo.language_model import LanguageModel
 from edgekit_zoo.vision.preprocessing import pixels_of_transformers
 
 _DEFAULTS = {"resample": 1, "image_mean": [0.5] * 3, "image_std": [0.5] * 3}
@@ -16,9 +16,9 @@ _IMAGE_TOKEN = "<image>"
 _LARGEST_SIDE = 4096  # Of the reference processor.
 
 
-def read_tiling(
-    folder: Path, encoder: Siglip, image_token_id: int | None, tokenizer: Tokenizer
-) -> Tiling:
+def read_tiling(folder: Path, spec: LanguageModel, tokenizer: Tokenizer) -> Tiling | None:
+    if (encoder := spec.encoder) is None:
+        return None
     values = optional_json(folder / "processor_config.json").get("image_processor")
     values = values or optional_json(folder / "preprocessor_config.json")
     if not values or not isinstance(values, dict):
@@ -31,8 +31,8 @@ def read_tiling(
     if longest % side or not config.flag("do_resize", True):
         config.refuse("size", f"must be applied, and be a multiple of {side}")
     vocabulary = tokenizer.vocabulary()
-    if vocabulary.get(_IMAGE_TOKEN) != image_token_id:
-        raise InputError(f"The tokenizer of {folder} has no {_IMAGE_TOKEN} at image_token_id.")
+    if vocabulary.get(_IMAGE_TOKEN) != spec.image_token_id:
+        raise InputError(f"The tokenizer of {folder} has no {_IMAGE_TOKEN} at spec.image_token_id.")
     tiles = longest // side if config.flag("do_image_splitting", True) else 1
     # The model has learnt only those places that have a token.
     named = [n for n in range(2, MAX_TILES + 1) if f"<row_{n}_col_{n}>" in vocabulary]
@@ -43,7 +43,7 @@ def read_tiling(
         "max_tiles": min(max([tiles, *named]), max(_LARGEST_SIDE // side, 1)),
         "tokens_per_tile": encoder.tokens,
         "image_token": _IMAGE_TOKEN,
-        "image_token_id": image_token_id,
+        "spec.image_token_id": spec.image_token_id,
         "boundary_token": "<fake_token_around_image>",
         "overview_token": "<global-img>",
     }

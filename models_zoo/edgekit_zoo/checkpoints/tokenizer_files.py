@@ -45,11 +45,8 @@ def read_tokenizer(*folders: Path) -> TokenizerFiles:
     # With added_tokens_decoder, tokenizer_config.json is the newer of the two.
     named = named | settings if "added_tokens_decoder" in settings else settings | named
     try:
-        special_tokens = {
-            key: content
-            for key, value in named.items()
-            if key.endswith("_token") and (content := _content(value))
-        }
+        contents = {key: _content(value) for key, value in named.items() if key.endswith("_token")}
+        special_tokens = {key: content for key, content in contents.items() if content}
         definition = _definition(home, settings, special_tokens)
         _add_missing_tokens(definition, home, settings, set(special_tokens.values()))
         templates = [_chat_template(folder) for folder in folders]
@@ -57,11 +54,8 @@ def read_tokenizer(*folders: Path) -> TokenizerFiles:
         raise InputError(f"The tokenizer files in {home} are damaged: {error!r}.") from error
     # Training leaves these set, and they would cut or pad every prompt without a word.
     definition["truncation"] = definition["padding"] = None
-    return TokenizerFiles(
-        json.dumps(definition, ensure_ascii=False, separators=(",", ":")),
-        special_tokens,
-        next(filter(None, templates), None),
-    )
+    text = json.dumps(definition, ensure_ascii=False, separators=(",", ":"))
+    return TokenizerFiles(text, special_tokens, next(filter(None, templates), None))
 
 
 def _content(token: Any) -> str | None:
@@ -75,9 +69,8 @@ def _definition(folder: Path, settings: dict[str, Any], named: dict[str, str]) -
         return build(folder, settings, named)
     definition = read_json_object(folder / "tokenizer.json")
     normalizers = (definition.get("normalizer") or {}).get("normalizers", [])
-    if "Llama" in str(settings.get("tokenizer_class")) and any(
-        step["type"] == "Prepend" for step in normalizers
-    ):
+    prepends = any(step["type"] == "Prepend" for step in normalizers)
+    if prepends and "Llama" in str(settings.get("tokenizer_class")):
         # Older exports put a space after every special token, whatever `legacy` says.
         definition |= {"normalizer": None, "pre_tokenizer": metaspace(settings)}
     return definition
@@ -93,21 +86,13 @@ def _add_missing_tokens(
     if isinstance(vocab, dict):
         numbered |= {token: vocab[token] for token in special if token in vocab}
     special = special | {_content(t) or "" for t in settings.get("additional_special_tokens") or []}
-    listed = {
-        **{
-            n: {"content": t, "special": t in special}
-            for t, n in numbered.items()
-            if n not in added
-        },
-        **{int(n): token for n, token in (settings.get("added_tokens_decoder") or {}).items()},
-    }
+    unknown = {number: token for token, number in numbered.items() if number not in added}
+    listed = {n: {"content": token, "special": token in special} for n, token in unknown.items()}
+    listed |= {int(n): token for n, token in (settings.get("added_tokens_decoder") or {}).items()}
     flags = ("single_word", "lstrip", "rstrip", "normalized", "special")
     for number, token in listed.items():
-        added[number] = {
-            "id": number,
-            "content": token["content"],
-            **{flag: bool(token.get(flag)) for flag in flags},
-        }
+        added[number] = {"id": number, "content": token["content"]}
+        added[number] |= {flag: bool(token.get(flag)) for flag in flags}
     definition["added_tokens"] = [added[number] for number in sorted(added)]
 
 

@@ -10,7 +10,7 @@ import ml_dtypes  # noqa: F401 (importing it teaches NumPy bfloat16)
 import numpy as np
 import safetensors
 
-from edgekit.blocks.block import Shape
+from edgekit.blocks import Shape
 from edgekit.common.arrays import Array
 from edgekit.errors import InputError
 from edgekit.files.text import read_json_object, refuse_lfs_pointer
@@ -36,11 +36,8 @@ def decoder_name(stored: str) -> str:
     """The name in a plain causal model, of a tensor saved from any wrapper around one."""
     name = re.sub(r"^(_orig_mod\.|module\.|base_model\.model\.)+", "", stored)
     name = re.sub(r"^(model\.)?(language|text)_model\.", "", name)
-    return (
-        f"model.{name}"
-        if name.startswith(("embed_tokens.", "layers.", "norm.", "embedding_norm."))
-        else name
-    )
+    is_bare = name.startswith(("embed_tokens.", "layers.", "norm.", "embedding_norm."))
+    return f"model.{name}" if is_bare else name
 
 
 class SafetensorsWeights:

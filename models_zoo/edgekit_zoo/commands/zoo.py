@@ -1,12 +1,12 @@
 import click
 
 from edgekit.cli.command import Command, print_json
+from edgekit.cli.terminal import print_table
 
 
 @click.command(cls=Command)
 def zoo(as_json: bool) -> None:
     """List the models that have a short name."""
-    from edgekit.cli.terminal import print_table
     from edgekit_zoo.catalog import catalog
 
     entries = catalog().values()

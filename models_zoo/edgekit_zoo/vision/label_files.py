@@ -5,11 +5,14 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
+from edgekit.common.plugins import need
 from edgekit.errors import InputError
 from edgekit.files.literals import parse_literal
 from edgekit.files.tables import Row, read_table
+from edgekit.files.text import read_text
 from edgekit.files.yaml_documents import parse_document
 
 _MOST_TITLE_ROWS = 3
@@ -30,7 +33,7 @@ _NUMBERED_LINES = (
     re.compile(rf"[\"']?{_NUMBER}[\"']?(?:(?P<mark>\s*[:=]|[.)]\s|\s-\s)|\s)\s*(?P<name>.+)"),
     re.compile(rf"(?P<name>.*[^\s:=])(?:(?P<mark>\s*[:=])\s*|\s+){_NUMBER}"),
 )
-_AS_WRITTEN = 'To keep each line as it is written, give --labels a JSON list, as in ["a", "b"].'
+_AS_WRITTEN = 'To keep each line as it is written, give `labels=` a JSON list, as in ["a", "b"].'
 
 
 def parse_labels(text: str, name: str) -> list[str]:
@@ -119,11 +122,8 @@ def _headed_columns(header: Row, below: list[Row], skipped: int) -> _Columns | N
     headings = list(map(_letters, _filled(header.cells)))
     if len(headings) < 2 or not below or any(cell.isdecimal() for cell in header.cells):
         return None
-    numeric = [
-        column
-        for column, heading in enumerate(headings)
-        if _NUMBER_HEADING.fullmatch(heading) and all(row.cell(column).isdecimal() for row in below)
-    ]
+    headed = (n for n, heading in enumerate(headings) if _NUMBER_HEADING.fullmatch(heading))
+    numeric = [n for n in headed if all(row.cell(n).isdecimal() for row in below)]
     named = [headings.index(known) for known in _NAME_HEADINGS if known in headings]
     # pandas numbers the rows under no heading, which counts only where nothing else does.
     numeric.sort(key=lambda column: (not headings[column], headings[column] == "index"))
@@ -186,3 +186,27 @@ def _unquoted(text: str) -> str:
     text = text.rstrip(",;\t ")
     is_quoted = re.fullmatch(r"""(?:"[^"]*")+|(?:'[^']*')+""", text)
     return text[1:-1].replace(2 * text[0], text[0]).strip() if is_quoted else text
+
+
+MAX_BYTES = 16 << 20
+
+
+def read_labels(given: str | Sequence[str]) -> list[str]:
+    """A list, a file, a folder of class folders, ``imagenet``, or names with commas between."""
+    if not isinstance(given, str):
+        return list(given)
+    path = Path(given).expanduser()
+    if len(given) < 256 and path.is_dir():  # Sorted, as torchvision's ImageFolder numbers them.
+        return sorted(p.name for p in path.iterdir() if p.is_dir() and p.name[0] != ".")
+    if given.lower() == "imagenet":
+        return imagenet_labels(1000) or []
+    if "," in given and not (len(given) < 256 and path.exists()):
+        return [name.strip() for name in given.split(",")]
+    return parse_labels(read_text(path, MAX_BYTES), given)
+
+
+def imagenet_labels(count: int) -> list[str] | None:
+    data = need("timm.data", "vision")
+    if subset := data.infer_imagenet_subset({"num_classes": count}):
+        return list(data.ImageNetInfo(subset).label_descriptions())
+    return None

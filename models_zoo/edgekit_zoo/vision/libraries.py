@@ -10,7 +10,7 @@ from urllib.parse import urlparse
 from edgekit.common.plugins import need
 from edgekit.errors import EdgekitError, InputError
 from edgekit_zoo.catalog import catalog
-from edgekit_zoo.vision.labels import imagenet_labels
+from edgekit_zoo.vision.label_files import imagenet_labels
 from edgekit_zoo.vision.preprocessing import PartialPreprocess, from_timm
 
 # A config is untrusted, and these arguments would have timm read or fetch other files.
@@ -134,7 +134,7 @@ class Torchvision:
         except (OSError, RuntimeError) as error:
             raise EdgekitError(
                 f"Cannot download {url}: {error}. Fetch it some other way, and convert that file "
-                f"with --arch {self.name}."
+                f"with `arch='{self.name}'`."
             ) from error
         return path
 
@@ -154,7 +154,7 @@ def architecture_named(name: str) -> Architecture:
         if in_timm and bare in Torchvision.names():
             raise InputError(
                 f"Both libraries have {bare}, and they prepare pictures differently. "
-                f"Say --arch timm/{bare} or --arch torchvision/{bare}."
+                f"Say `arch='timm/{bare}'` or `arch='torchvision/{bare}'`."
             )
         library = "torchvision" if bare in Torchvision.names() else "timm"
     if library == "timm":

@@ -10,6 +10,7 @@ from edgekit.bundle.manifest import Source
 from edgekit.bundle.vision import Preprocess
 from edgekit.engines.onnx_files import external_files
 from edgekit.errors import InputError
+from edgekit.files.schema import changed
 from edgekit_zoo.checkpoints.provenance import combined_sha256
 from edgekit_zoo.vision.float_types import in_float32
 from edgekit_zoo.vision.preprocessing import PartialPreprocess
@@ -38,9 +39,8 @@ def open_onnx(path: Path, options: ReadOptions) -> GraphSource:
     preprocess = _picture_input(graph, options.preprocess) if options.preprocess else None
     for value in graph.inputs:
         _fix_batch(value, path)
-    origin = Source(
-        kind="file", name=str(path.resolve()), architecture="onnx", sha256=combined_sha256(files)
-    )
+    digest = combined_sha256(files)
+    origin = Source(kind="file", name=str(path.resolve()), architecture="onnx", sha256=digest)
     return GraphSource(origin, lambda: Exported(model), preprocess)
 
 
@@ -82,9 +82,8 @@ def _known(value: ir.Value) -> list[int | None]:
 
 def _set_shape(value: ir.Value, shape: list[int], why: str) -> None:
     known = _known(value) if value.shape is not None else [None] * len(shape)
-    if len(known) != len(shape) or any(
-        k not in (None, s) for k, s in zip(known, shape, strict=True)
-    ):
+    differs = any(size not in (None, given) for size, given in zip(known, shape, strict=False))
+    if differs or len(known) != len(shape):
         raise InputError(f"{value.name} has the shape {value.shape}, and {why} makes it {shape}.")
     value.shape = ir.Shape(shape)
 
@@ -93,19 +92,19 @@ def _apply_shapes(graph: ir.Graph, shapes: dict[str, list[int]], path: Path) -> 
     inputs = {str(value.name): value for value in graph.inputs}
     for name, shape in shapes.items():
         if name not in inputs and (name or len(inputs) > 1):
-            raise InputError(f"--shape must name an input of {path}: {', '.join(inputs)}.")
-        _set_shape(inputs.get(name, graph.inputs[0]), shape, "--shape")
+            raise InputError(f"`shape=` must name an input of {path}: {', '.join(inputs)}.")
+        _set_shape(inputs.get(name, graph.inputs[0]), shape, "`shape=`")
 
 
 def _picture_input(graph: ir.Graph, stated: PartialPreprocess) -> Preprocess:
     value = graph.inputs[0]
     known = _known(value) if value.shape is not None else [None] * 4
     if len(graph.inputs) > 1 or len(known) != 4:
-        raise InputError("--preprocess is for a model whose one input is a batch of pictures.")
+        raise InputError("`preprocess=` is for a model whose one input is a batch of pictures.")
     if value.dtype == ir.DataType.UINT8:
-        stated = stated.model_copy(update={"mean": [0], "std": [1 / 255]})
+        stated = changed(stated, mean=[0], std=[1 / 255])
     recipe = stated.for_input(known).settled()
-    _set_shape(value, recipe.input_shape, "--preprocess")
+    _set_shape(value, recipe.input_shape, "`preprocess=`")
     return recipe
 
 
@@ -115,7 +114,7 @@ def _fix_batch(value: ir.Value, path: Path) -> None:
         example = ",".join(str(size or "N") for size in known) or "N,N"
         raise InputError(
             f"The input {value.name} of {path} has unknown dimensions: {value.shape}. "
-            f"Fix them with --shape {value.name}={example}."
+            f"Fix them with `shape='{value.name}={example}'`."
         )
     value.shape = ir.Shape([size or 1 for size in known])
     if math.prod(size or 1 for size in known) > _MOST_INPUT_VALUES:
@@ -130,7 +129,7 @@ def parse_shapes(text: str) -> dict[str, list[int]]:
     at = 0
     while at < len(text):
         if not (match := item.match(text, at)) or (match[1] or "") in shapes:
-            raise InputError(f"--shape must look like 1,3,224,224 or NAME=1,128, not {text!r}.")
+            raise InputError(f"`shape=` must look like 1,3,224,224 or NAME=1,128, not {text!r}.")
         shapes[match[1] or ""] = [int(size) for size in re.findall(r"\d+", match[2])]
         at = match.end()
     return shapes

@@ -89,8 +89,8 @@ class PartialPreprocess(Strict):
         if self.size is None or self.mean is None or self.std is None:
             missing = [key for key in ("size", "mean", "std") if getattr(self, key) is None]
             raise InputError(
-                f"The model does not say its input's {' or '.join(missing)}. Give --preprocess, "
-                "such as `imagenet size=224` or `size=224 mean=0.5 std=0.5`."
+                f"The model does not say its input's {' or '.join(missing)}. "
+                "Give `preprocess=`, such as `imagenet size=224` or `size=224 mean=0.5 std=0.5`."
             )
         count = 1 if self.channels == "grey" else 3
         # No mean is above 1 and no spread above 2 on a scale of 0 to 1, so these are of 0 to 255.
@@ -108,9 +108,9 @@ class PartialPreprocess(Strict):
 
 
 def read_preprocess(given: str | Mapping[str, Any] | None) -> PartialPreprocess:
-    """From ``--preprocess``: a mapping, a JSON or YAML file, or presets and ``key=value``."""
+    """Reads the option ``preprocess``: a mapping, a JSON or YAML file, or presets and ``key=value``."""
     if given is None or isinstance(given, Mapping):
-        return _from_mapping(given or {}, "--preprocess")
+        return _from_mapping(given or {}, "`preprocess=`")
     if not re.search(r"\.(json|ya?ml)$", given, re.I):
         return parse_preprocess(given)
     text = read_text(Path(given).expanduser(), MAX_BYTES)
@@ -135,12 +135,12 @@ def parse_preprocess(text: str) -> PartialPreprocess:
     for word in re.findall(r"[^\s,;]+", presets):
         if word.lower() not in PRESETS:
             raise InputError(
-                f"--preprocess has {word!r}, which is not key=value, a .json or .yaml file, or "
+                f"`preprocess=` has {word!r}, which is not key=value, a .json or .yaml file, or "
                 f"one of {', '.join(PRESETS)}."
             )
         stated = PartialPreprocess(**PRESETS[word.lower()]).over(stated)
     values = {key: value.strip(" ,;") for key, value in zip(pairs[::2], pairs[1::2], strict=True)}
-    return _from_mapping(values, "--preprocess").over(stated)
+    return _from_mapping(values, "`preprocess=`").over(stated)
 
 
 def _from_mapping(values: Mapping[Any, Any], name: str) -> PartialPreprocess:

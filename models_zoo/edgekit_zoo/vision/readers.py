@@ -44,15 +44,15 @@ def open_graph_source(source: Any, options: ReadOptions) -> GraphSource:
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else None
     is_onnx = name is not None and name.lower().endswith(".onnx")
     if (is_onnx or name is None) and (options.arch or options.random_weights):
-        raise InputError("--arch and --random-weights are not for ONNX files or modules.")
+        raise InputError("`arch=` and `random_weights=True` are not for ONNX files or modules.")
     if name and is_onnx:
         from edgekit_zoo.vision.onnx_file import open_onnx
 
         return open_onnx(Path(name).expanduser(), options)
     if name and options.shapes:
-        raise InputError("--shape is for ONNX files. For a picture, say --preprocess size=N.")
+        raise InputError("`shape=` is for ONNX files. For a picture, say `preprocess='size=N'`.")
     if name and name.lower().endswith(_BARE_WEIGHTS) and not options.arch:
-        raise InputError(f"{name} holds only weights. Name their architecture with --arch.")
+        raise InputError(f"{name} holds only weights. Name their architecture with `arch=`.")
     torch = need("torch", "vision")
     from edgekit_zoo.vision import torch_models
 
@@ -84,4 +84,4 @@ def open_graph_source(source: Any, options: ReadOptions) -> GraphSource:
 def _hub_id(architecture: Timm) -> str:
     if hub_id := architecture.config.get("hf_hub_id"):
         return str(hub_id)
-    raise InputError(f"{architecture.name} has no published weights. Try --random-weights.")
+    raise InputError(f"{architecture.name} has no published weights. Try `random_weights=True`.")

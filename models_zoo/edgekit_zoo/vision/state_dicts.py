@@ -2,7 +2,6 @@
 
 import argparse
 import re
-import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import safetensors.torch
 import torch
 
-from edgekit.errors import InputError
+from edgekit.errors import InputError, warn, without_warnings
 
 State = dict[str, torch.Tensor]
 
@@ -24,8 +23,7 @@ def read_state(path: Path) -> State:
         if path.suffix.lower() == ".safetensors":
             content = safetensors.torch.load_file(path)
         else:
-            with torch.serialization.safe_globals([argparse.Namespace]), warnings.catch_warnings():
-                warnings.simplefilter("ignore")
+            with torch.serialization.safe_globals([argparse.Namespace]), without_warnings():
                 content = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # Unpickling raises whatever the damage leads it to.
         if found := re.search(r"GLOBAL (\S+)", str(error)):
@@ -85,9 +83,8 @@ def _with_plain_head(state: State, wanted: State) -> State:
     renamed = {key: re.sub(r"\.\d+(\.\w+)$", r"\1", key) for key in state.keys() - wanted.keys()}
     if len(renamed) != 2 or set(renamed.values()) != wanted.keys() - state.keys():
         return state
-    warnings.warn(
+    warn(
         f"{min(renamed)} is read as {renamed[min(renamed)]}. If its Sequential held more than "
-        "dropout, give edgekit.convert the module itself.",
-        stacklevel=2,
+        "dropout, give edgekit.convert the module itself."
     )
     return {renamed.get(key, key): tensor for key, tensor in state.items()}

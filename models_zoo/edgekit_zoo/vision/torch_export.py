@@ -4,7 +4,6 @@ import contextlib
 import io
 import logging
 import re
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -16,7 +15,7 @@ from edgekit.bundle.vision import Preprocess
 from edgekit.common.arrays import Array
 from edgekit.common.plugins import need
 from edgekit.common.progress import report
-from edgekit.errors import EdgekitError, InputError
+from edgekit.errors import EdgekitError, InputError, without_warnings
 from edgekit.vision.preprocess import preprocess
 from edgekit_zoo.vision.drawings import drawing
 from edgekit_zoo.vision.module_calls import MAIN_OUTPUTS, Call, named_outputs
@@ -133,8 +132,7 @@ def _quiet() -> Iterator[None]:
     before = logging.root.manager.disable
     logging.disable(logging.ERROR)
     try:
-        with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
-            warnings.simplefilter("ignore")
+        with without_warnings(), contextlib.redirect_stderr(io.StringIO()):
             yield
     finally:
         logging.disable(before)

@@ -12,7 +12,7 @@ import torch
 from edgekit.bundle.manifest import Source
 from edgekit.bundle.vision import Preprocess
 from edgekit.errors import InputError
-from edgekit.files.text import read_json_object
+from edgekit.files.text import digest_of, read_json_object
 from edgekit_zoo.checkpoints.locate import Location
 from edgekit_zoo.checkpoints.provenance import combined_sha256, source_at
 from edgekit_zoo.vision.libraries import Architecture, Timm, Torchvision
@@ -36,7 +36,7 @@ def with_random_weights(architecture: Architecture, options: ReadOptions) -> Gra
         return export_for_pictures(model, recipe)
 
     name = architecture.name
-    digest = hashlib.sha256(name.encode()).hexdigest()
+    digest = digest_of(name)
     origin = Source(
         kind="library", name=name, architecture=name, sha256=digest, random_weights=True
     )
@@ -99,7 +99,9 @@ def in_timm_folder(location: Location, options: ReadOptions) -> GraphSource:
 def _weights_in(path: Path) -> Path:
     if not path.is_dir():
         if not path.exists():
-            raise InputError(f"{path} does not exist. With --arch, SOURCE is a file of weights.")
+            raise InputError(
+                f"{path} does not exist. With `arch=`, the source is a file of weights."
+            )
         return path
     files = sorted(file for file in path.iterdir() if file.suffix.lower() in _WEIGHT_SUFFIXES)
     files = [file for file in files if file.name == "model.safetensors"] or files

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ import torch
 from edgekit.bundle.vision import Preprocess
 from edgekit.common.plugins import need
 from edgekit.errors import InputError
+from edgekit.files.schema import changed
 from edgekit.files.text import read_json_object
 from edgekit.vision.preprocess import preprocess
 from edgekit_zoo.checkpoints.locate import Location
@@ -56,14 +57,9 @@ def open_classifier(location: Location, options: ReadOptions) -> GraphSource:
     names = [str(label) for _, label in sorted(settings.id2label.items())]
     named = not options.random_weights and not all(re.fullmatch(r"LABEL_\d+", n) for n in names)
     several = config.get("problem_type") == "multi_label_classification"
-    return GraphSource(
-        origin.model_copy(update={"random_weights": options.random_weights}),
-        exported,
-        recipe,
-        names if named else None,
-        "sigmoid" if several else None,
-        "classes",
-    )
+    scores: Literal["sigmoid"] | None = "sigmoid" if several else None
+    source = changed(origin, random_weights=options.random_weights)
+    return GraphSource(source, exported, recipe, names if named else None, scores, "classes")
 
 
 def _stated(
@@ -80,7 +76,7 @@ def _stated(
     if complete and not _same_tensor(stated.settled(), processor):
         raise InputError(
             f"{type(processor).__name__} does more than resize, crop and normalise. "
-            "If something near it will do, state that with --preprocess."
+            "If something near it will do, state that with `preprocess=`."
         )
     return stated
 

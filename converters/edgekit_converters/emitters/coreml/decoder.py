@@ -13,16 +13,11 @@ import numpy as np
 from coremltools.converters.mil import Builder as mb
 from coremltools.converters.mil.mil import Function, types
 
-from edgekit.blocks.attention import Attention
-from edgekit.blocks.block import apply_blocks
-from edgekit.blocks.linear import Linear
-from edgekit.blocks.norms import RmsNorm
-from edgekit.blocks.ops import Activation
-from edgekit.blocks.vocabulary import RotatedGain
+from edgekit.blocks import Activation, Attention, Linear, RmsNorm, RotatedGain, apply_blocks
 from edgekit.bundle.manifest import Rope
 from edgekit.common.arrays import Array
 from edgekit.common.progress import track
-from edgekit.llm.decoders.rope import rope_tables
+from edgekit.llm.decoders.arrays import rope_tables
 from edgekit_converters.emitters.coreml import package
 from edgekit_converters.models.stored_decoder import StoredDecoder
 from edgekit_converters.recipe import DecoderSettings

@@ -41,12 +41,9 @@ def _pool(node: ir.Node, x: Any) -> Any:
 def _cut(node: ir.Node, x: Any) -> list[Any]:
     pieces = []
     for cuts, output in zip(operands.slices(node), node.outputs, strict=True):
-        begin, end, stride = (
-            [getattr(cut, key) for cut in cuts] for key in ("start", "stop", "step")
-        )
-        pieces.append(
-            _reshaped(mb.slice_by_index(x=x, begin=begin, end=end, stride=stride), output)
-        )
+        begin, end, stride = map(list, zip(*((c.start, c.stop, c.step) for c in cuts), strict=True))
+        piece = mb.slice_by_index(x=x, begin=begin, end=end, stride=stride)
+        pieces.append(_reshaped(piece, output))
     return pieces
 
 
@@ -150,9 +147,8 @@ def build(
         for node in graph:
             dtype = np.float16 if node.name in halves else np.float32
             made = _translated(node, matrices.get(str(node.name)), dtype, read)
-            known.update(
-                zip(node.outputs, made if isinstance(made, list) else [made], strict=False)
-            )
+            results = made if isinstance(made, list) else [made]
+            known.update(zip(node.outputs, results, strict=False))
         outputs = (read(value, np.float32) for value in graph.outputs)
         function.set_outputs([mb.identity(x=x, name=f"output_{n}") for n, x in enumerate(outputs)])
     return package.save(function, path)

@@ -1,6 +1,5 @@
 """What Core ML's graphs and decoders share: weights, and saving the program."""
 
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +8,7 @@ from coremltools.converters.mil import Builder as mb
 from coremltools.converters.mil.mil import Function, Program, types
 
 from edgekit.common.progress import report
+from edgekit_converters.emitters import placement_fields
 from edgekit_converters.models.stored_decoder import Weight
 from edgekit_converters.quantizers.formats import BlockMatrix
 
@@ -20,9 +20,8 @@ def weight(matrix: Weight, dtype: Any, shape: tuple[int, ...] | None = None) -> 
     shape = shape or matrix.record("").shape
     if not isinstance(matrix, BlockMatrix):
         return mb.const(val=matrix.weight.astype(dtype).reshape(shape))
-    codes = matrix.rows.astype(
-        types.nptype_from_builtin(types.string_to_builtin(f"int{matrix.bits}"))
-    )
+    integer_type = types.string_to_builtin(f"int{matrix.bits}")
+    codes = matrix.rows.astype(types.nptype_from_builtin(integer_type))
     scales = matrix.row_scales.reshape(shape[0], -1, *[1] * (len(shape) - 2)).astype(dtype)
     return mb.constexpr_blockwise_shift_scale(data=codes.reshape(shape), scale=scales)
 
@@ -45,14 +44,6 @@ def save(function: Function, path: Path, **interface: Any) -> dict[str, Any]:
     model.save(str(path))
     operations = model._mil_program.functions["main"].operations
     computed = [op for op in operations if not op.op_type.startswith("const")]
-    singles = [
-        op
-        for op in computed
-        if op.op_type not in ("cast", "identity")
-        and op.outputs
-        and op.outputs[0].dtype == types.fp32
-    ]
-    return {
-        "ops": dict(Counter(op.op_type for op in computed).most_common()),
-        "ops_outside": dict(Counter(op.op_type for op in singles).most_common()),
-    }
+    arithmetic = (op for op in computed if op.op_type not in ("cast", "identity"))
+    singles = [op for op in arithmetic if op.outputs and op.outputs[0].dtype == types.fp32]
+    return placement_fields((op.op_type for op in computed), (op.op_type for op in singles))

@@ -3,7 +3,6 @@
 import hashlib
 import itertools
 import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,10 +10,12 @@ from typing import Any, BinaryIO, cast
 
 import numpy as np
 import onnx_ir as ir
+from onnx_ir import Value
 
 from edgekit.bundle.manifest import Part, Port
 from edgekit.common.arrays import Array
 from edgekit.version import __version__
+from edgekit_converters.emitters import tally
 
 CONTRIB = "com.microsoft"
 
@@ -65,7 +66,7 @@ class Builder:
         self.floats = floats
         self.graph = ir.Graph([], [], nodes=[], opset_imports=dict(OPSETS), name=name)
         self.weights = weights
-        self._shared: dict[object, ir.Value] = {}
+        self._shared: dict[object, Value] = {}
         self._numbers = itertools.count()
         #: Starts the names of new nodes, for whoever reads a profile.
         self.scope = name
@@ -73,24 +74,24 @@ class Builder:
         self.inputs: list[Port] = []
         self.outputs: list[Port] = []
 
-    def input(self, role: str, dtype: str, shape: _Shape, index: int = 0) -> ir.Value:
+    def input(self, role: str, dtype: str, shape: _Shape, index: int = 0) -> Value:
         port = Port(name=f"{role}.{index}", role=role, index=index, dtype=dtype, shape=[*shape])
         value = _typed(ir.val(port.name), port)
         self.inputs.append(port)
         self.graph.inputs.append(value)
         return self.cast(value, self.floats) if dtype == "float32" != self.floats else value
 
-    def cast(self, value: ir.Value, dtype: str) -> ir.Value:
+    def cast(self, value: Value, dtype: str) -> Value:
         return self.op("Cast", value, to=ir.DataType.from_numpy(np.dtype(dtype)))
 
-    def output(self, value: ir.Value, role: str, dtype: str, shape: _Shape, index: int = 0) -> None:
+    def output(self, value: Value, role: str, dtype: str, shape: _Shape, index: int = 0) -> None:
         port = Port(name=f"out.{role}.{index}", role=role, index=index, dtype=dtype, shape=[*shape])
         self.outputs.append(port)
         if dtype == "float32" != self.floats:
             value = self.cast(value, dtype)
         self.graph.outputs.append(_typed(value, port))
 
-    def constant(self, values: Any, dtype: Any = None) -> ir.Value:
+    def constant(self, values: Any, dtype: Any = None) -> Value:
         array = np.asarray(values, dtype)
         if array.dtype == np.float32:
             array = array.astype(self.floats, copy=False)
@@ -101,14 +102,14 @@ class Builder:
             self._shared[key] = self._new_constant(array)
         return self._shared[key]
 
-    def weight_zero_point(self) -> ir.Value:
+    def weight_zero_point(self) -> Value:
         """A zero for one int8 matrix alone, as the runtime's exact mode rewrites it.
 
         If it is left out, ONNX Runtime 1.23 skips that mode in silence, or aborts the process.
         """
         return self._new_constant(np.zeros((), np.int8))
 
-    def _new_constant(self, array: Array) -> ir.Value:
+    def _new_constant(self, array: Array) -> Value:
         if array.nbytes <= INLINE_BYTES or self.weights is None:
             return self.initializer(ir.tensor(array, name=self._name("constant")))
         return self.view(self.store(array), *array.shape)
@@ -117,7 +118,7 @@ class Builder:
         assert self.weights is not None
         return self.weights.append(array)
 
-    def view(self, stored: StoredArray, *shape: int) -> ir.Value:
+    def view(self, stored: StoredArray, *shape: int) -> Value:
         """Stored values in a shape, where one dimension may be -1. Views share their bytes."""
         assert self.weights is not None
         rest = stored.count // abs(math.prod(shape))
@@ -131,52 +132,44 @@ class Builder:
         )
         return self.initializer(tensor)
 
-    def op(self, op_type: str, *inputs: ir.Value | None, **attributes: Any) -> ir.Value:
+    def op(self, op_type: str, *inputs: Value | None, **attributes: Any) -> Value:
         """``op_type`` may start with a domain, as in ``com.microsoft.QuickGelu``."""
         return self.ops(op_type, *inputs, used=[True], **attributes)[0]
 
     def ops(
-        self, op_type: str, *inputs: ir.Value | None, used: Sequence[bool], **attributes: Any
-    ) -> list[ir.Value]:
+        self, op_type: str, *inputs: Value | None, used: Sequence[bool], **attributes: Any
+    ) -> list[Value]:
         """An operator with several outputs, of which those marked ``used`` are returned."""
         domain, _, bare = op_type.rpartition(".")
         name = self._name(bare)
-        outputs = [ir.Value(name=f"{name}:{i}" if wanted else "") for i, wanted in enumerate(used)]
+        outputs = [Value(name=f"{name}:{i}" if wanted else "") for i, wanted in enumerate(used)]
         given = {key: value for key, value in attributes.items() if value is not None}
         self.graph.append(ir.node(bare, inputs, given, domain=domain, outputs=outputs, name=name))
         return [value for value in outputs if value.name]
 
-    def copy(self, node: ir.Node, inputs: Sequence[ir.Value | None]) -> Sequence[ir.Value]:
+    def copy(self, node: ir.Node, inputs: Sequence[Value | None]) -> Sequence[Value]:
         """Adds another graph's node, with these inputs."""
-        outputs = [ir.Value(name=value.name) for value in node.outputs]
-        copy = ir.node(
-            node.op_type,
-            inputs,
-            node.attributes,
-            domain=node.domain,
-            outputs=outputs,
-            name=node.name,
-        )
+        outputs = [Value(name=value.name) for value in node.outputs]
+        attributes = node.attributes.values()
+        copy = ir.Node(node.domain, node.op_type, inputs, attributes, outputs=outputs)
+        copy.name = node.name
         copy.meta.update(node.meta)
         self.graph.append(copy)
         return outputs
 
-    def reshape(self, value: ir.Value, *shape: int) -> ir.Value:
+    def plus(self, value: Value, bias: Array | None) -> Value:
+        return value if bias is None else self.op("Add", value, self.constant(bias))
+
+    def reshape(self, value: Value, *shape: int) -> Value:
         return self.op("Reshape", value, self.constant(shape, np.int64))
 
-    def slice(self, value: ir.Value, start: int, end: int, axis: int = 1) -> ir.Value:
+    def slice(self, value: Value, start: int, end: int, axis: int = 1) -> Value:
         return self.op("Slice", value, *(self.constant([n], np.int64) for n in (start, end, axis)))
 
     def save(self, folder: Path, processor: str = "cpu", runtime: str = "onnxruntime") -> Part:
         """Writes ``NAME.onnx``."""
-        model = ir.Model(
-            self.graph,
-            ir_version=IR_VERSION,
-            producer_name="edgekit",
-            producer_version=__version__,
-        )
         name = str(self.graph.name)
-        (folder / f"{name}.onnx").write_bytes(ir.to_proto(model).SerializeToString())
+        write_model(ir.Model(self.graph, ir_version=IR_VERSION), folder / f"{name}.onnx")
         return Part(
             name=name,
             runtime=runtime,
@@ -185,7 +178,7 @@ class Builder:
             files=[f"{name}.onnx", *([self.weights.name] if self.weights else [])],
             inputs=self.inputs,
             outputs=self.outputs,
-            ops=dict(Counter(node.op_type for node in self.graph).most_common()),
+            ops=tally(node.op_type for node in self.graph),
             verification="executed",
             macs_per_token=sum(node.meta.get("macs", 0) for node in self.graph),
             macs_per_token_seen=sum(node.meta.get("macs_per_token_seen", 0) for node in self.graph),
@@ -194,19 +187,24 @@ class Builder:
     def _name(self, kind: str) -> str:
         return f"{self.scope}/{kind}.{next(self._numbers)}"
 
-    def initializer(self, tensor: ir.TensorProtocol) -> ir.Value:
-        value = ir.Value(name=tensor.name, const_value=tensor)
+    def initializer(self, tensor: ir.TensorProtocol) -> Value:
+        value = Value(name=tensor.name, const_value=tensor)
         self.graph.register_initializer(value)
         return value
 
 
-def noted(value: ir.Value, **facts: int) -> ir.Value:
+def write_model(model: ir.Model, path: Path) -> None:
+    model.producer_name, model.producer_version = "edgekit", __version__
+    path.write_bytes(ir.to_proto(model).SerializeToString())
+
+
+def noted(value: Value, **facts: int) -> Value:
     """Records facts about the node that makes the value, such as its multiply-accumulates."""
     cast(ir.Node, value.producer()).meta.update(facts)
     return value
 
 
-def _typed(value: ir.Value, port: Port) -> ir.Value:
+def _typed(value: Value, port: Port) -> Value:
     value.name = port.name
     value.dtype = ir.DataType.from_numpy(np.dtype(port.dtype))
     value.shape = ir.Shape(port.shape)

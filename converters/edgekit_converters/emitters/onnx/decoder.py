@@ -3,7 +3,7 @@
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from edgekit.blocks.block import apply_blocks
+from edgekit.blocks import apply_blocks
 from edgekit_converters.emitters.onnx.builder import IR_VERSION, Builder
 from edgekit_converters.emitters.onnx.ops import OnnxOps
 from edgekit_converters.models.float_decoder import FloatDecoder

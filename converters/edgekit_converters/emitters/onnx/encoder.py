@@ -7,18 +7,15 @@ into a kernel of under half the speed.
 from collections.abc import Sequence
 
 import numpy as np
-import onnx_ir as ir
+from onnx_ir import Value
 
-from edgekit.blocks.attention import Attention
-from edgekit.blocks.block import apply_blocks
-from edgekit.blocks.linear import Linear
-from edgekit.blocks.norms import LayerNorm
+from edgekit.blocks import Attention, LayerNorm, Linear, apply_blocks
 from edgekit.bundle.manifest import LayerRecord
 from edgekit_converters.emitters.onnx.builder import CONTRIB, Builder
 from edgekit_converters.emitters.onnx.ops import OnnxOps
 from edgekit_converters.models.float_decoder import FloatDecoder
+from edgekit_converters.quantizers.blocks import SEVEN_BITS, round_rows
 from edgekit_converters.quantizers.formats import FloatMatrix
-from edgekit_converters.quantizers.rows import SEVEN_BITS, round_rows
 
 
 def emit_encoder(graph: Builder, model: FloatDecoder, *, integer: bool) -> list[LayerRecord]:
@@ -33,24 +30,20 @@ def emit_encoder(graph: Builder, model: FloatDecoder, *, integer: bool) -> list[
 
 
 class _EncoderOps(OnnxOps):
-    def layer_norm(self, x: ir.Value, norm: LayerNorm) -> ir.Value:
+    def layer_norm(self, x: Value, norm: LayerNorm) -> Value:
         weights = map(self.graph.constant, (norm.gain, norm.bias))
         return self.graph.op("LayerNormalization", x, *weights, epsilon=norm.epsilon)
 
-    def attend(
-        self, queries: ir.Value, keys: ir.Value, values: ir.Value, attention: Attention
-    ) -> ir.Value:
+    def attend(self, queries: Value, keys: Value, values: Value, attention: Attention) -> Value:
         graph, width = self.graph, attention.writer.inputs
         batched = (graph.reshape(x, 1, -1, width) for x in (queries, keys, values))
         mixed = graph.op(f"{CONTRIB}.MultiHeadAttention", *batched, num_heads=attention.heads)
         return graph.reshape(mixed, -1, width)
 
-    def crop(self, tile: ir.Value, side: int) -> ir.Value:
+    def crop(self, tile: Value, side: int) -> Value:
         return self.graph.slice(self.graph.slice(tile, 0, side, axis=2), 0, side, axis=3)
 
-    def regroup(
-        self, x: ir.Value, shape: Sequence[int], order: Sequence[int], rows: int
-    ) -> ir.Value:
+    def regroup(self, x: Value, shape: Sequence[int], order: Sequence[int], rows: int) -> Value:
         graph = self.graph
         return graph.reshape(graph.op("Transpose", graph.reshape(x, *shape), perm=order), rows, -1)
 
@@ -58,7 +51,7 @@ class _EncoderOps(OnnxOps):
 class _IntegerEncoderOps(_EncoderOps):
     """Its products round each patch with a scale of its own, so they need no calibration."""
 
-    def product(self, x: ir.Value, linear: Linear) -> ir.Value:
+    def product(self, x: Value, linear: Linear) -> Value:
         if linear.name == "encoder.patches":
             return super().product(x, linear)
         graph, (codes, scales) = self.graph, round_rows(linear.weight, SEVEN_BITS)
@@ -68,13 +61,8 @@ class _IntegerEncoderOps(_EncoderOps):
         highest, lowest = (graph.op(kind, x, last) for kind in ("ReduceMax", "ReduceMin"))
         largest = graph.op("Max", highest, graph.op("Neg", lowest), tiny)
         step, zero = graph.constant(1 / 127, np.float32), graph.constant(128, np.uint8)
-        rounded = graph.op(
-            "QuantizeLinear", self.multiply(x, graph.op("Reciprocal", largest)), step, zero
-        )
+        within_one = self.multiply(x, graph.op("Reciprocal", largest))
+        rounded = graph.op("QuantizeLinear", within_one, step, zero)
         operands = rounded, graph.constant(codes.T), step, graph.constant(scales), zero
         product = self.multiply(graph.op(f"{CONTRIB}.MatMulIntegerToFloat", *operands), largest)
-        return (
-            product
-            if linear.bias is None
-            else graph.op("Add", product, graph.constant(linear.bias))
-        )
+        return graph.plus(product, linear.bias)

@@ -1,6 +1,5 @@
 """Saving a graph as a bundle's part."""
 
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ import onnx_ir as ir
 
 from edgekit.bundle.manifest import Part, Port
 from edgekit.engines.onnxruntime import onnxruntime
-from edgekit.version import __version__
+from edgekit_converters.emitters import tally
 from edgekit_converters.emitters.onnx.builder import (
     CANNOT_SATURATE,
     INLINE_BYTES,
@@ -18,6 +17,7 @@ from edgekit_converters.emitters.onnx.builder import (
     MIN_RUNTIME_VERSION,
     OPSETS,
     WeightFile,
+    write_model,
 )
 from edgekit_converters.models import nodes
 
@@ -48,15 +48,13 @@ def save_graph(original: ir.Model, folder: Path) -> Part:
     model, name = original.clone(), f"{PART}.weights"
     with (folder / name).open("wb") as file:
         weights = WeightFile(file)
-        for value in (v for graph in model.graphs() for v in graph.initializers.values()):
+        for key, value in (pair for graph in model.graphs() for pair in graph.initializers.items()):
             array = np.asarray(nodes.constant(value))
             tensor: ir.TensorProtocol = ir.tensor(array, name=value.name)
             if array.nbytes > INLINE_BYTES:
                 packed = np.frombuffer(tensor.tobytes(), np.uint8)  # Two int4 go in a byte.
                 place = name, weights.append(packed).offset, tensor.nbytes, tensor.dtype
-                tensor = ir.ExternalTensor(
-                    *place, shape=ir.Shape(array.shape), name=str(value.name)
-                )
+                tensor = ir.ExternalTensor(*place, shape=ir.Shape(array.shape), name=key)
             value.const_value = tensor
     ours = model.opset_imports.get("", 0) <= OPSETS[""]
     model.ir_version = IR_VERSION if ours else model.ir_version
@@ -65,8 +63,7 @@ def save_graph(original: ir.Model, folder: Path) -> Part:
             value.shape = None
         elif not has_fixed_shapes(model):
             value.shape = ir.Shape([None] * len(nodes.shape_of(value)))
-    model.producer_name, model.producer_version = "edgekit", __version__
-    (folder / f"{PART}.onnx").write_bytes(ir.to_proto(model).SerializeToString())
+    write_model(model, folder / f"{PART}.onnx")
     release = ".".join(onnxruntime.__version__.split(".")[:2])
     return Part(
         name=PART,
@@ -76,7 +73,7 @@ def save_graph(original: ir.Model, folder: Path) -> Part:
         files=[f"{PART}.onnx", name],
         inputs=ports(model.graph.inputs, "input"),
         outputs=ports(original.graph.outputs, "output", fixed=has_fixed_shapes(model)),
-        ops=dict(Counter(node.op_type for node in model.graph).most_common()),
+        ops=tally(node.op_type for node in model.graph),
         verification="executed",
         settings=CANNOT_SATURATE,
     )

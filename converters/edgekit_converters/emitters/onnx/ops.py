@@ -7,16 +7,12 @@ from functools import cache
 from itertools import count
 
 import numpy as np
-import onnx_ir as ir
+from onnx_ir import Value
 
-from edgekit.blocks.attention import Attention
-from edgekit.blocks.convolution import ShortConvolution
-from edgekit.blocks.linear import Linear
-from edgekit.blocks.norms import RmsNorm
-from edgekit.blocks.ops import Activation
-from edgekit.blocks.vocabulary import RotatedGain
+from edgekit.blocks import Activation, Attention, Linear, RmsNorm, RotatedGain, ShortConvolution
 from edgekit.bundle.manifest import LayerRecord, Rope
 from edgekit.common.arrays import Array
+from edgekit.files.schema import changed
 from edgekit_converters.calibration.sensitivity import MatrixScheme
 from edgekit_converters.emitters.onnx.builder import CONTRIB, Builder, noted
 from edgekit_converters.emitters.onnx.products import Products
@@ -39,8 +35,8 @@ _TO_THE_END = 2**62
 class ProductPlace:
     """Where a matrix product lies in the graph."""
 
-    inputs: ir.Value
-    outputs: ir.Value
+    inputs: Value
+    outputs: Value
     #: The name of the step that made its inputs.
     after: str
 
@@ -59,41 +55,41 @@ class OnnxOps:
             lambda role, dtype, *shape, index=0: graph.input(role, dtype, list(shape), index)
         )
         self._window_bias = cache(self._beyond_window)
-        self._head_shapes: dict[ir.Value, tuple[int, int]] = {}
+        self._head_shapes: dict[Value, tuple[int, int]] = {}
         #: For each sum on the residual stream, the value that holds it once a norm has fused it.
-        self._sums: dict[ir.Value, ir.Value] = {}
+        self._sums: dict[Value, Value] = {}
         self._recurrent_states = count()
 
     @property
-    def positions(self) -> ir.Value:
+    def positions(self) -> Value:
         return self.input("positions", "int64", 1, "tokens")
 
-    def with_embeddings(self, tokens: ir.Value) -> ir.Value:
+    def with_embeddings(self, tokens: Value) -> Value:
         """A caller gives either token ids or embeddings, and leaves the other input empty."""
         given = self.input("embeddings", "float32", "embedded", self._spec.hidden_size)
         return self.graph.op("Concat", tokens, given, axis=0)
 
-    def look_up(self, ids: ir.Value, table: Linear) -> ir.Value:
+    def look_up(self, ids: Value, table: Linear) -> Value:
         return self._products.look_up(self._matrix(table), ids, table)
 
-    def linear(self, x: ir.Value, linear: Linear) -> ir.Value:
+    def linear(self, x: Value, linear: Linear) -> Value:
         after = self.graph.scope
         outputs = self.product(x, linear)
         if linear.name != "head":
             self.places[linear.name] = ProductPlace(x, outputs, after)
-            ends = {"inputs": [x.name], "outputs": [outputs.name]}
-            self.records[linear.name] = self.records[linear.name].model_copy(update=ends)
+            record = self.records[linear.name]
+            self.records[linear.name] = changed(record, inputs=[x.name], outputs=[outputs.name])
             noted(outputs, macs=linear.weight.size)
         return outputs
 
-    def product(self, x: ir.Value, linear: Linear) -> ir.Value:
+    def product(self, x: Value, linear: Linear) -> Value:
         return self._products.multiply(self._matrix(linear), x, linear)
 
-    def project(self, x: ir.Value, linear: Linear) -> list[ir.Value]:
+    def project(self, x: Value, linear: Linear) -> list[Value]:
         outputs, widths = self.linear(x, linear), self.graph.constant(linear.widths, np.int64)
         return self.graph.ops("Split", outputs, widths, used=[True] * len(linear.widths), axis=-1)
 
-    def rms_norm(self, x: ir.Value, norm: RmsNorm) -> ir.Value:
+    def rms_norm(self, x: Value, norm: RmsNorm) -> Value:
         graph = self.graph
         graph.scope = norm.name
         gain, epsilon = graph.constant(norm.gain), norm.epsilon
@@ -107,24 +103,22 @@ class OnnxOps:
         shape = self._head_shapes.get(x)
         rows = graph.reshape(x, 1, -1, norm.size) if shape else x
         normed = graph.op("SimplifiedLayerNormalization", rows, gain, axis=-1, epsilon=epsilon)
-        return (
-            self.split_heads(graph.reshape(normed, 1, -1, math.prod(shape)), *shape)
-            if shape
-            else normed
-        )
+        if shape is None:
+            return normed
+        return self.split_heads(graph.reshape(normed, 1, -1, math.prod(shape)), *shape)
 
-    def add(self, residual: ir.Value, update: ir.Value) -> ir.Value:
+    def add(self, residual: Value, update: Value) -> Value:
         total = self.graph.op("Add", self._sums.get(residual, residual), update)
         self._sums[total] = total
         return total
 
-    def multiply(self, x: ir.Value, y: ir.Value) -> ir.Value:
+    def multiply(self, x: Value, y: Value) -> Value:
         return self.graph.op("Mul", x, y)
 
-    def scale(self, x: ir.Value, factor: float) -> ir.Value:
+    def scale(self, x: Value, factor: float) -> Value:
         return self.multiply(x, self.graph.constant(factor, np.float32))
 
-    def activate(self, x: ir.Value, activation: Activation) -> ir.Value:
+    def activate(self, x: Value, activation: Activation) -> Value:
         if activation == "tanh":
             return self.graph.op("Tanh", x)
         self.graph.scope = f"{self.graph.scope.rpartition('.')[0]}.activation"
@@ -132,22 +126,22 @@ class OnnxOps:
             return self.graph.op(f"{CONTRIB}.QuickGelu", x, alpha=1.0)
         return self.graph.op(f"{CONTRIB}.FastGelu", x)
 
-    def mix(self, x: ir.Value, matrix: Array, width: int) -> ir.Value:
+    def mix(self, x: Value, matrix: Array, width: int) -> Value:
         graph = self.graph
         mixed = graph.op("MatMul", graph.reshape(x, 1, -1, len(matrix)), graph.constant(matrix))
         return graph.reshape(noted(mixed, macs=width * len(matrix)), 1, -1, width)
 
-    def apply_gain(self, x: ir.Value, gain: RotatedGain) -> ir.Value:
+    def apply_gain(self, x: Value, gain: RotatedGain) -> Value:
         """It multiplies by the rotation's two small factors, which is cheaper than one matrix."""
         graph, basis = self.graph, gain.basis
         rows, columns = len(basis.left), len(basis.right)
         left, right = graph.constant(basis.left), graph.constant(basis.right)
 
         # All products are two-dimensional: older runtimes cannot broadcast over zero tokens.
-        def times(values: ir.Value, matrix: ir.Value, width: int) -> ir.Value:
+        def times(values: Value, matrix: Value, width: int) -> Value:
             return graph.op("MatMul", graph.reshape(values, -1, width), matrix)
 
-        def swapped(values: ir.Value, *shape: int) -> ir.Value:
+        def swapped(values: Value, *shape: int) -> Value:
             return graph.op("Transpose", graph.reshape(values, -1, *shape), perm=[0, 2, 1])
 
         back = times(swapped(times(x, right, columns), rows, columns), left, rows)
@@ -156,27 +150,23 @@ class OnnxOps:
         again = times(swapped(times(scaled, left, rows), columns, rows), right, columns)
         return graph.reshape(again, 1, -1, rows * columns)
 
-    def split_heads(self, x: ir.Value, heads: int, head_dim: int) -> ir.Value:
+    def split_heads(self, x: Value, heads: int, head_dim: int) -> Value:
         self._head_shapes[x] = heads, head_dim
         return x
 
-    def rotate(self, heads: ir.Value, rope: Rope) -> ir.Value:
+    def rotate(self, heads: Value, rope: Rope) -> Value:
         pairs, index = len(rope.frequencies), self._spec.ropes.index(rope)
-        tables = (
-            self.input(r, "float32", "context", pairs, index=index)
-            for r in ("rope_cos", "rope_sin")
-        )
+        roles = "rope_cos", "rope_sin"
+        tables = (self.input(role, "float32", "context", pairs, index=index) for role in roles)
         sizes = {"num_heads": self._head_shapes[heads][0], "rotary_embedding_dim": 2 * pairs}
         return self.graph.op(f"{CONTRIB}.RotaryEmbedding", heads, self.positions, *tables, **sizes)
 
-    def attend(
-        self, queries: ir.Value, keys: ir.Value, values: ir.Value, attention: Attention
-    ) -> ir.Value:
+    def attend(self, queries: Value, keys: Value, values: Value, attention: Attention) -> Value:
         """The cache becomes an input and an output, which a runtime binds to one buffer."""
         graph, index, window = self.graph, self._spec.cache_index(attention), attention.window
         graph.scope = attention.name
-        projections: list[ir.Value | None] = [queries, keys, values]
-        rotary: list[ir.Value | None] = [None] * 3
+        projections: list[Value | None] = [queries, keys, values]
+        rotary: list[Value | None] = [None] * 3
         if fused := _can_fuse_rotary(attention):  # The separate rotations are then left unused.
             projections = [_operands(values, "Split")[0], None, None]
             rotary = [*_operands(queries, "RotaryEmbedding")[2:], self.fused_positions()]
@@ -206,21 +196,19 @@ class OnnxOps:
             graph.output(updated, role, dtype, shape, index)
         return noted(mixed, macs_per_token_seen=2 * attention.writer.inputs, mixes_tokens=True)
 
-    def fused_positions(self) -> ir.Value | None:
+    def fused_positions(self) -> Value | None:
         return self.positions
 
-    def convolve(self, x: ir.Value, convolution: ShortConvolution) -> ir.Value:
+    def convolve(self, x: Value, convolution: ShortConvolution) -> Value:
         graph, kept = self.graph, convolution.length - 1
         port = "state", "float32", convolution.state.shape, next(self._recurrent_states)
         padded = graph.op("Concat", graph.input(*port), x, axis=1)
         graph.output(graph.slice(padded, -kept or _TO_THE_END, _TO_THE_END), *port)
-        terms = (
-            self.multiply(graph.slice(padded, n, n - kept or _TO_THE_END), graph.constant(tap))
-            for n, tap in enumerate(convolution.taps)
-        )
+        shifted = (graph.slice(padded, n, n - kept or _TO_THE_END) for n in range(kept + 1))
+        terms = map(self.multiply, shifted, map(graph.constant, convolution.taps))
         return noted(graph.op("Sum", *terms), mixes_tokens=True)
 
-    def select_rows(self, x: ir.Value) -> ir.Value:
+    def select_rows(self, x: Value) -> Value:
         rows = self.graph.op("Gather", x, self.input("logit_rows", "int64", "rows"), axis=1)
         return self.graph.reshape(noted(rows, selects_rows=True), -1, self._spec.hidden_size)
 
@@ -229,7 +217,7 @@ class OnnxOps:
         self.records[linear.name] = matrix.record(linear.name)
         return matrix
 
-    def _beyond_window(self, window: int) -> ir.Value:
+    def _beyond_window(self, window: int) -> Value:
         """A bias ``[1, 1, tokens, length]`` that hides the slots outside each token's window.
 
         ``local_window_size`` alone would do, but ONNX Runtime 1.23 makes it one token wider.
@@ -246,13 +234,11 @@ class OnnxOps:
 
 
 def _can_fuse_rotary(attention: Attention) -> bool:
-    whole_head = attention.rope and 2 * len(attention.rope.frequencies) == attention.head_dim
-    return bool(
-        whole_head and not attention.q_norm and not attention.head_dim % _FUSED_ROTARY_MULTIPLE
-    )
+    fits_kernel = attention.head_dim % _FUSED_ROTARY_MULTIPLE == 0
+    return attention.rotates_whole_head and fits_kernel and not attention.q_norm
 
 
-def _operands(value: ir.Value, op_type: str) -> Sequence[ir.Value | None]:
+def _operands(value: Value, op_type: str) -> Sequence[Value | None]:
     node = value.producer()
     assert node is not None and node.op_type == op_type
     return node.inputs

@@ -2,9 +2,9 @@
 
 import ml_dtypes
 import numpy as np
-import onnx_ir as ir
+from onnx_ir import Value
 
-from edgekit.blocks.linear import Linear
+from edgekit.blocks import Linear
 from edgekit.common.arrays import Array
 from edgekit_converters.emitters.onnx.builder import CONTRIB, Builder, StoredArray, noted
 from edgekit_converters.quantizers.formats import BlockMatrix, Matrix, StaticMatrix
@@ -17,9 +17,9 @@ class Products:
     def __init__(self, graph: Builder) -> None:
         self.graph = graph
         #: The float tables and the scales in the graph, so that a tied matrix is there once.
-        self._tables: dict[str, ir.Value] = {}
+        self._tables: dict[str, Value] = {}
 
-    def multiply(self, matrix: Matrix, x: ir.Value, linear: Linear) -> ir.Value:
+    def multiply(self, matrix: Matrix, x: Value, linear: Linear) -> Value:
         """A bias stays in float, so it cannot overflow."""
         graph = self.graph
         bias = None if linear.bias is None else graph.constant(linear.bias)
@@ -35,7 +35,7 @@ class Products:
         product = graph.op("MatMul", x, graph.constant(matrix.weight.T))
         return product if bias is None else graph.op("Add", product, bias)
 
-    def look_up(self, matrix: Matrix, ids: ir.Value, linear: Linear) -> ir.Value:
+    def look_up(self, matrix: Matrix, ids: Value, linear: Linear) -> Value:
         graph, table = self.graph, self._table(matrix, linear)
         if not isinstance(matrix, BlockMatrix):
             return graph.op("Gather", table, ids)
@@ -45,22 +45,20 @@ class Products:
         padded = graph.op(f"{CONTRIB}.GatherBlockQuantized", *operands, **layout)
         return padded if blocks * size == matrix.inputs else graph.slice(padded, 0, matrix.inputs)
 
-    def blockwise(
-        self, operands: list[ir.Value], bias: ir.Value | None, sizes: dict[str, int]
-    ) -> ir.Value:
+    def blockwise(self, operands: list[Value], bias: Value | None, sizes: dict[str, int]) -> Value:
         inputs = operands if bias is None else [*operands, None, None, bias]
         return self.graph.op(
             f"{CONTRIB}.MatMulNBits", *inputs, **sizes, accuracy_level=_INT8_ARITHMETIC
         )
 
-    def times_transposed(self, x: ir.Value, table: ir.Value) -> ir.Value:
+    def times_transposed(self, x: Value, table: Value) -> Value:
         return self.graph.op(f"{CONTRIB}.FusedMatMul", x, table, transB=1)
 
-    def hot_product(self, matrix: StaticMatrix, hot_inputs: ir.Value) -> ir.Value:
+    def hot_product(self, matrix: StaticMatrix, hot_inputs: Value) -> Value:
         product = self.graph.op("MatMul", hot_inputs, self.graph.constant(matrix.hot_weight.T))
         return noted(product, macs=matrix.hot_weight.size)
 
-    def _static(self, matrix: StaticMatrix, x: ir.Value, bias: ir.Value | None) -> ir.Value:
+    def _static(self, matrix: StaticMatrix, x: Value, bias: Value | None) -> Value:
         graph = self.graph
         scale = graph.constant(matrix.activation_scale, np.float32)
         zero = graph.constant(_UNSIGNED_ZERO, np.uint8)
@@ -78,7 +76,7 @@ class Products:
             unsigned = unsigned[..., 0::2] | unsigned[..., 1::2] << 4
         return self.graph.store(unsigned)
 
-    def _table(self, matrix: Matrix, linear: Linear) -> ir.Value:
+    def _table(self, matrix: Matrix, linear: Linear) -> Value:
         graph = self.graph
         assert not isinstance(matrix, StaticMatrix)
         if linear.name not in self._tables:

@@ -12,11 +12,12 @@ from typing import Protocol
 
 import numpy as np
 import onnx_ir as ir
+from onnx_ir import Value
 
-from edgekit.blocks.linear import Linear
+from edgekit.blocks import Linear
 from edgekit.bundle.manifest import Part, Step
 from edgekit.common.arrays import Array
-from edgekit.llm.lanes.activations import ACTIVATION
+from edgekit.llm.lanes.lanes import ACTIVATION
 from edgekit_converters.calibration.sensitivity import MatrixScheme
 from edgekit_converters.emitters.onnx.builder import Builder, noted
 from edgekit_converters.emitters.onnx.decoder import activations_of
@@ -34,6 +35,9 @@ class Integers:
     zero: int
     step: Array  # One value for inputs, and one per channel for outputs.
 
+    def constants(self, graph: Builder) -> tuple[Value, Value]:
+        return graph.constant(self.step), graph.constant(self.zero, self.dtype)
+
 
 class NpuProduct(Protocol):
     """One target's way to multiply by one matrix."""
@@ -46,7 +50,7 @@ class NpuProduct(Protocol):
 
     def builder(self, name: str) -> Builder: ...
 
-    def multiply(self, graph: Builder, inputs: ir.Value) -> ir.Value: ...
+    def multiply(self, graph: Builder, inputs: Value) -> Value: ...
 
     def save(self, graph: Builder) -> Part: ...
 
@@ -66,7 +70,8 @@ class _Cutter:
         self._whole, self._folder = whole, folder
         self._activations, self._wires = activations_of(whole), 0
         #: Values of the whole graph that an earlier part has passed on.
-        self._carried: dict[ir.Value, _Wire] = {}
+        self._carried: dict[Value, _Wire] = {}
+        self._done: set[ir.Node] = set()
         self.parts: list[Part] = []
         self.steps: list[Step] = []
 
@@ -77,9 +82,9 @@ class _Cutter:
         self.graph.scope = f"{name}:cut"  # So that new names differ from the copied ones.
         self.graph.min_runtime_version = self._whole.min_runtime_version
         #: For values of the whole graph, those that stand for them in this part.
-        self.copies: dict[ir.Value, ir.Value] = {}
+        self.copies: dict[Value, Value] = {}
 
-    def copied(self, value: ir.Value) -> ir.Value:
+    def copied(self, value: Value) -> Value:
         """Copies into this part all that the value needs and no earlier part has passed on."""
         if value in self.copies:
             return self.copies[value]
@@ -90,22 +95,23 @@ class _Cutter:
         elif node := value.producer():
             outputs = self.graph.copy(node, [v and self.copied(v) for v in node.inputs])
             self.copies |= zip(node.outputs, outputs, strict=True)
+            self._done.add(node)
         else:
             port = self._whole.inputs[self._whole.graph.inputs.index(value)]
             self.copies[value] = self.graph.input(port.role, port.dtype, port.shape, port.index)
         return self.copies[value]
 
-    def carry_residual(self, product_inputs: ir.Value, width: int) -> None:
+    def carry_residual(self, product_inputs: Value, width: int) -> None:
         """Passes on what a later part reads, besides the product's inputs."""
         for value in self._activations.intersection(self.copies) - {product_inputs}:
-            if any(reader.outputs[0] not in self.copies for reader in value.consumers()):
+            if not self._done.issuperset(value.consumers()):
                 self._carried[value] = self.give(self.copies[value], width)
 
-    def take(self, wire: _Wire) -> ir.Value:
+    def take(self, wire: _Wire) -> Value:
         self._after.append(wire.writer)
         return self.graph.input(ACTIVATION, wire.dtype, [1, self._tokens, wire.width], wire.index)
 
-    def give(self, value: ir.Value, width: int, dtype: str = "float32") -> _Wire:
+    def give(self, value: Value, width: int, dtype: str = "float32") -> _Wire:
         self._wires += 1
         self.graph.output(value, ACTIVATION, dtype, [1, self._tokens, width], self._wires)
         return _Wire(self._wires, dtype, width, self._name)
@@ -115,26 +121,19 @@ class _Cutter:
             if value in self.copies:
                 self.graph.output(self.copies[value], port.role, port.dtype, port.shape, port.index)
         part = part or self.graph.save(self._folder)
-        attends = any(port.role == "keys" for port in part.inputs)
+        name, after = part.name, list(dict.fromkeys(self._after))
+        earlier_keys = [name] if any(port.role == "keys" for port in part.inputs) else []
         self.parts.append(part)
-        self.steps.append(
-            Step(
-                name=part.name,
-                part=part.name,
-                after=list(dict.fromkeys(self._after)),
-                after_previous_chunk=[part.name] if attends else [],
-            )
-        )
+        step = Step(name=name, part=name, after=after, after_previous_chunk=earlier_keys)
+        self.steps.append(step)
 
     def cross(
-        self, linear: Linear, matrix: Matrix, npu: NpuProduct, x: ir.Value, chunk: int, then: str
-    ) -> ir.Value:
+        self, linear: Linear, matrix: Matrix, npu: NpuProduct, x: Value, chunk: int, then: str
+    ) -> Value:
         """End this part, multiply on the NPU, and begin the part ``then`` with the product."""
         outputs, inputs = linear.weight.shape
         graph, into = self.graph, npu.inputs
-        rounded = graph.op(
-            "QuantizeLinear", x, graph.constant(into.step), graph.constant(into.zero, into.dtype)
-        )
+        rounded = graph.op("QuantizeLinear", x, *into.constants(graph))
         sent, hot = self.give(rounded, inputs, into.dtype), None
         if isinstance(matrix, StaticMatrix) and len(matrix.hot_channels):
             picked = graph.op("Gather", x, graph.constant(matrix.hot_channels), axis=-1)
@@ -156,8 +155,7 @@ class _Cutter:
         if back.zero:
             product = graph.op("Sub", product, graph.constant(back.zero, np.float32))
         product = graph.op("Mul", product, graph.constant(back.step, np.float32))
-        if linear.bias is not None:
-            product = graph.op("Add", product, graph.constant(linear.bias))
+        product = graph.plus(product, linear.bias)
         return graph.op("Add", product, self.take(hot)) if hot else product
 
 

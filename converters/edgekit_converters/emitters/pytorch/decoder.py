@@ -7,14 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from edgekit.blocks.block import apply_blocks
-from edgekit.blocks.linear import Linear
-from edgekit.blocks.norms import RmsNorm
-from edgekit.blocks.ops import Activation
-from edgekit.blocks.vocabulary import RotatedGain
+from edgekit.blocks import Activation, Linear, RmsNorm, RotatedGain, apply_blocks
 from edgekit.bundle.manifest import Rope
 from edgekit.common.arrays import Array
-from edgekit.llm.decoders.rope import rope_tables
+from edgekit.llm.decoders.arrays import rope_tables
 from edgekit_converters.emitters.pytorch.constants import WithConstants
 from edgekit_converters.models.stored_decoder import StoredDecoder
 

@@ -54,10 +54,9 @@ class TorchGraph(WithConstants):
     def forward(self, *args: Tensor) -> tuple[Tensor, ...]:
         self._known: dict[ir.Value, Tensor] = dict(zip(self._graph.inputs, args, strict=True))
         for node in self._graph:
-            is_fixed = all(_is_fixed(value) for value in node.inputs if value)
-            if not (
-                is_fixed or node.outputs[0] in self._known or node.op_type == "DequantizeLinear"
-            ):
+            is_fixed = all(nodes.is_constant(_unrounded(value)) for value in node.inputs if value)
+            is_known = node.outputs[0] in self._known
+            if not (is_fixed or is_known or node.op_type == "DequantizeLinear"):
                 self._compute(node)
         outputs = tuple(map(self._tensor, self._graph.outputs))
         del self._known
@@ -88,9 +87,7 @@ class TorchGraph(WithConstants):
             made = QDQ.quantize_per_tensor(self._tensor(first), *_grid(node))
         elif kind == "Conv":
             made = self._convolution(node)
-        elif (
-            kind == "MatMul" and weight and weight.const_value and len(nodes.shape_of(weight)) == 2
-        ):
+        elif kind == "MatMul" and nodes.is_constant(weight) and len(nodes.shape_of(weight)) == 2:
             made, outputs = self._linear(GraphLayer(node))
         elif kind == "Mul" and self._has_hard_swish and (swished := _hard_swish_input(node)):
             made = functional.hardswish(self._tensor(swished))
@@ -119,10 +116,8 @@ class TorchGraph(WithConstants):
                 return self.constant(name, lambda: matrix.weight.reshape(values().shape))
             return self.constant(name, values)
         scales = _scales_of(node.inputs[1])
-        grid = (
-            self.constant((name, "scales"), scales),
-            self.constant((name, "zeros"), np.zeros(len(scales), int)),
-        )
+        zeros = np.zeros(len(scales), int)
+        grid = self.constant((name, "scales"), scales), self.constant((name, "zeros"), zeros)
         limits = 0, -127, 127, torch.int8
         if self.takes_codes:
             codes = self.constant(name, values)
@@ -183,11 +178,6 @@ class TorchGraph(WithConstants):
         total = self._tensor(node.inputs[0]) + scalar("shift", -low)
         clipped = self._rounded(total, ((high - low) / 255, -128, *_INT8))
         return clipped * scalar("slope", 1 / (high - low))
-
-
-def _is_fixed(value: ir.Value) -> bool:
-    source = _unrounded(value)
-    return source is not None and source.const_value is not None
 
 
 def _scales_of(dequantized: ir.Value | None) -> Array:

@@ -61,9 +61,7 @@ def _product(node: ir.Node, left: Tensor, right: Tensor) -> Tensor:
     """``matmul`` would export with an ``expand``, which ends a partition."""
     if left.ndim < 3 or left.shape[:-2] != right.shape[:-2]:
         return left @ right
-    flat = (
-        _reshaped(side, (math.prod(side.shape[:-2]), *side.shape[-2:])) for side in (left, right)
-    )
+    flat = (_reshaped(x, (math.prod(x.shape[:-2]), *x.shape[-2:])) for x in (left, right))
     return _reshaped(torch.bmm(*flat), shape_of(node.outputs[0]))
 
 

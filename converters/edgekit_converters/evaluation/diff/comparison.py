@@ -93,9 +93,8 @@ class Comparison:
                 ours = (seen[key] * factors.get(name, 1) for seen in (whole, alone))
                 errors = (np.maximum(values, floor) - truth for values in ours)
                 with np.errstate(invalid="ignore", over="ignore"):
-                    self._sums[layer.name] += [
-                        np.square(v[counted]).sum() for v in (truth, *errors)
-                    ]
+                    squares = [np.square(values[counted]).sum() for values in (truth, *errors)]
+                    self._sums[layer.name] += squares
 
     def _cut_out(self, layer: LayerRecord, feed: Mapping[str, Array]) -> Run:
         if layer.name not in self._alone:
@@ -112,9 +111,6 @@ class Comparison:
         for layer in self._layers:
             energy, *errors = self._sums[layer.name]
             ratios = (math.sqrt(error / max(energy, 1e-30)) for error in errors)
-            rows.append(
-                LayerError(
-                    layer.name, layer.bits, *(r if math.isfinite(r) else None for r in ratios)
-                )
-            )
+            figures = (ratio if math.isfinite(ratio) else None for ratio in ratios)
+            rows.append(LayerError(layer.name, layer.bits, *figures))
         return rows

@@ -34,9 +34,8 @@ def graph_errors(
     if not isinstance(factors, dict):
         raise BundleError(f"{manifest.equalisation} does not hold named arrays.")
 
-    stored = recorded_source(
-        bundle, task_named(manifest.task).load(bundle, 1, LoadOptions()), source, bench
-    )
+    model = task_named(manifest.task).load(bundle, 1, LoadOptions())
+    stored = recorded_source(bundle, model, source, bench)
     plain = simplified(stored, samples[0], bench)
     names = [name for layer in manifest.layers for name in (*layer.inputs, *layer.outputs)]
     if set(names) - {v.name for node in plain.graph for v in (*node.inputs, *node.outputs) if v}:

@@ -3,8 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from edgekit.blocks.block import apply_blocks
-from edgekit.blocks.linear import Linear
+from edgekit.blocks import Linear, apply_blocks
 from edgekit.bundle.folder import Bundle
 from edgekit.bundle.manifest import LayerRecord
 from edgekit.common.arrays import Array

@@ -22,9 +22,8 @@ _MAY_BE_HALF = TRANSLATED - {"Pow", "Div"}
 
 
 def _built(function: str, folder: Path, *arguments: Any) -> dict[str, Any]:
-    fields = contained.call(
-        _TOOLCHAIN, f"edgekit_converters.emitters.coreml.{function}", folder / _PACKAGE, *arguments
-    )
+    build = f"edgekit_converters.emitters.coreml.{function}"
+    fields = contained.call(_TOOLCHAIN, build, folder / _PACKAGE, *arguments)
     files = sorted(p.relative_to(folder).as_posix() for p in folder.rglob("*") if p.is_file())
     files.sort(key=lambda name: not name.endswith("Manifest.json"))
     # Of the model format, as iOS 18 and macOS 15 read it.

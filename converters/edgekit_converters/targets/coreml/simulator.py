@@ -44,10 +44,8 @@ def _padded(x: Tensor, pad: list[int], fill: float = 0) -> Tensor:
 
 
 def _avg_pool(x: Tensor, kernel_sizes: Any, strides: Any, pad: Any, **flags: Any) -> Tensor:
-    sums, counts = (
-        functional.avg_pool2d(_padded(v, pad), kernel_sizes, strides)
-        for v in (x, torch.ones_like(x))
-    )
+    padded = _padded(x, pad), _padded(torch.ones_like(x), pad)
+    sums, counts = (functional.avg_pool2d(values, kernel_sizes, strides) for values in padded)
     return sums / counts if flags["exclude_padding_from_average"] else sums
 
 
@@ -176,17 +174,13 @@ class _Program:
         def read(value: Any, role: str) -> Any:
             if isinstance(value, list | tuple):
                 return [read(each, role) for each in value]
-            return (
-                known[value]
-                if value in known
-                else self._lasting.get(value, self._lasting.get((value, role)))
-            )
+            lasting = self._lasting.get(value, self._lasting.get((value, role)))
+            return known.get(value, lasting)
 
         for op in self._steps:
             made = _OPERATORS[op.op_type](**{role: read(v, role) for role, v in op.inputs.items()})
-            for output, result in zip(
-                op.outputs, made if isinstance(made, tuple) else [made], strict=True
-            ):
+            results = made if isinstance(made, tuple) else [made]
+            for output, result in zip(op.outputs, results, strict=True):
                 rounds = output.dtype == self._half and op.op_type not in _MOVERS
                 known[output] = result.half().float() if rounds else result
             for value in op.get_flattened_inputs():

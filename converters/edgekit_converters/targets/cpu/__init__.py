@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from edgekit.errors import InputError
+from edgekit.files.schema import changed
 from edgekit_converters.calibration.sensitivity import MatrixScheme
 from edgekit_converters.emitters.onnx.builder import CANNOT_SATURATE, Builder, WeightFile
 from edgekit_converters.emitters.onnx.decoder import emit_decoder, select_rows_early
@@ -59,7 +60,7 @@ def _add_encoder(decoder: Compiled, job: DecoderConversion, folder: Path) -> Com
     with (folder / "encoder.weights").open("wb") as file:
         graph = Builder("encoder", WeightFile(file))
         layers = emit_encoder(graph, job.model, integer=job.settings.quant != "f32")
-    part = graph.save(folder).model_copy(update={"settings": CANNOT_SATURATE})
+    part = changed(graph.save(folder), settings=CANNOT_SATURATE)
     return decoder.with_encoder(part, layers)
 
 

@@ -1,4 +1,4 @@
-"""An integer graph as ONNX Runtime's CPU kernels take it."""
+"""Integer graphs as CPU kernels take them: those of ONNX Runtime, and those of XNNPACK."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -10,8 +10,8 @@ from edgekit_converters.emitters.onnx.builder import CONTRIB, OPSETS
 from edgekit_converters.models import nodes
 from edgekit_converters.models.graph_layers import GraphLayer
 from edgekit_converters.models.workbench import Run, Workbench
+from edgekit_converters.quantizers.blocks import EIGHT_BITS, SEVEN_BITS
 from edgekit_converters.quantizers.ranges import ActivationGrid
-from edgekit_converters.quantizers.rows import EIGHT_BITS, SEVEN_BITS
 from edgekit_converters.schemes import placement
 from edgekit_converters.schemes.qdq import QdqWriter, Rounded
 
@@ -29,24 +29,16 @@ class OnnxRuntimeWriter(QdqWriter):
     def simulate(bench: Workbench, model: ir.Model) -> Run:
         return bench.open(model)
 
-    def _write_node(
-        self,
-        node: ir.Node,
-        layer: GraphLayer | None,
-        weights: Mapping[str, Rounded],
-        integer: Mapping[ir.Node, int],
-    ) -> None:
-        if node in integer and nodes.kind(node) == "HardSigmoid":
+    def _write_node(self, node: ir.Node, layer: GraphLayer | None) -> None:
+        if node in self._integer and nodes.kind(node) == "HardSigmoid":
             self._hard_sigmoid(node)
-        elif node not in integer and layer and layer.input in self._grids:
+        elif node not in self._integer and layer and layer.input in self._grids:
             # The runtime would round the weights of a product that reads a dequantized tensor.
             node.replace_input_with(0, self._op("Sum", f"{layer.name}:input", layer.input))
         else:
-            super()._write_node(node, layer, weights, integer)
+            super()._write_node(node, layer)
 
-    def _matmul(
-        self, layer: GraphLayer, rounded: Rounded, width: int, integer: Mapping[ir.Node, int]
-    ) -> None:
+    def _matmul(self, layer: GraphLayer, rounded: Rounded, width: int) -> None:
         node, name, adder = layer.product, layer.name, layer.bias_node
         grid = self._grid(layer.input, width)
         if (key := (layer.input, "codes")) not in self._made:
@@ -72,3 +64,15 @@ class OnnxRuntimeWriter(QdqWriter):
         grid = ActivationGrid.spanning(0, high - low, 8)
         codes = self._codes(total, grid, f"{name}:q")
         nodes.replace(node, self._dequantized(codes, replace(grid, scale=1 / 255), f"{name}:dq"))
+
+
+_OF_SHARES = ActivationGrid(1 / 256, 0, "uint8")
+
+
+class XnnpackWriter(QdqWriter):
+    place = staticmethod(placement.on_cpu)
+    fixed_grids: Mapping[str, ActivationGrid] = {
+        "Softmax": _OF_SHARES,
+        "Sigmoid": _OF_SHARES,
+        "Tanh": ActivationGrid(1 / 128, 128, "uint8"),
+    }

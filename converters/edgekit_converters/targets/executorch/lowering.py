@@ -16,11 +16,11 @@ from executorch.exir.passes.sym_shape_eval_pass import ConstraintBasedSymShapeEv
 from torch import Tensor
 from torch.nn import functional
 
-from edgekit.blocks.attention import Attention
-from edgekit.blocks.linear import Linear
+from edgekit.blocks import Attention, Linear
 from edgekit.bundle.manifest import Rope
 from edgekit.common.arrays import Array
 from edgekit.common.progress import report
+from edgekit_converters.emitters import placement_fields
 from edgekit_converters.emitters.pytorch.constants import WithConstants
 from edgekit_converters.emitters.pytorch.decoder import TorchDecoder
 from edgekit_converters.emitters.pytorch.graph import QDQ, TorchGraph
@@ -43,10 +43,8 @@ def _integer_product(
     """In torchao's terms. Core ML alone takes the inputs as floats."""
     scales, half = matrix.row_scales, 1 << matrix.bits - 1
     block = [1, matrix.inputs // scales.shape[1]]
-    grid = (
-        module.constant((name, "scales"), scales),
-        module.constant((name, "zeros"), np.zeros_like(scales, "i1")),
-    )
+    zeros = np.zeros_like(scales, "i1")
+    grid = module.constant((name, "scales"), scales), module.constant((name, "zeros"), zeros)
     codes = module.constant((name, "codes"), lambda: matrix.rows)
     weight = _AO.dequantize_affine(codes, block, *grid, torch.int8, -half, half - 1)
     if delegate != "coreml":
@@ -187,15 +185,8 @@ def _lower(paths: Mapping[str, Path], export: Callable[[str], Any]) -> dict[str,
             compile_config=exir.EdgeCompileConfig(_check_ir_validity=False),
         )
         graph = lowered.exported_program().graph
-        placements.append(
-            {
-                "ops": dict(operators.most_common()),
-                "partitions": sum(
-                    node.name.startswith("executorch_call_delegate") for node in graph.nodes
-                ),
-                "ops_outside": dict(_operators(graph).most_common()),
-            }
-        )
+        partitions = sum(node.name.startswith("executorch_call_delegate") for node in graph.nodes)
+        placements.append(placement_fields(operators, _operators(graph), partitions))
         config = exir.ExecutorchBackendConfig(sym_shape_eval_pass=ConstraintBasedSymShapeEvalPass())
         with path.open("wb") as file:
             lowered.to_executorch(config).write_to_file(file)

@@ -9,7 +9,7 @@ from edgekit_converters.calibration.sensitivity import MatrixScheme
 from edgekit_converters.emitters.llama_layout import family_of, rope_base
 from edgekit_converters.models.stored_decoder import StoredDecoder
 from edgekit_converters.quantizers.formats import WeightGrid
-from edgekit_converters.schemes.decoder import SCHEMES, DecoderConversion, laddered, rounded
+from edgekit_converters.schemes.decoder import DecoderConversion, laddered, rounded
 from edgekit_converters.targets import Target, cells
 from edgekit_converters.targets.stateful import own_layers_part, stateful_backend
 from edgekit_converters.toolchains import contained
@@ -54,7 +54,7 @@ TARGET = Target(
     text=stateful_backend(
         _write_decoder,
         check=_check,
-        schemes={**SCHEMES, "w8": partial(rounded, _GRIDS[-1]), "w4": _four_bits},
+        schemes={"w8": partial(rounded, _GRIDS[-1]), "w4": _four_bits},
         defaults={"chunk": 512, "max_wide_share": 0.41},
         idle={"block_size", "inner_mix"},
         own_layers=True,

@@ -77,9 +77,8 @@ def write_gguf(path: Path, model: StoredDecoder, name: str, vocabulary: Vocabula
             theirs = names.get_name(ours, (".weight", ".bias"))
             if family in ("llama", "smollm3") and ours.endswith(("q_proj.weight", "k_proj.weight")):
                 # For these, llama.cpp rotates neighbours, not the halves of a head.
-                rows = np.arange(matrix.record("").shape[0]).reshape(
-                    -1, 2, spec.attentions[0].head_dim // 2
-                )
+                half = spec.attentions[0].head_dim // 2
+                rows = np.arange(matrix.record("").shape[0]).reshape(-1, 2, half)
                 matrix = matrix.part(rows.swapaxes(1, 2).ravel())
             if isinstance(matrix, BlockMatrix):
                 kind = gguf.GGMLQuantizationType[_KINDS[matrix.bits]]

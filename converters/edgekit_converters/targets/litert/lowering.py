@@ -13,16 +13,17 @@ from litert_torch.quantize import pt2e_quantizer
 from litert_torch.quantize.quant_config import QuantConfig
 from torch import Tensor
 
-from edgekit.blocks.attention import Attention
+from edgekit.blocks import Attention
 from edgekit.common.arrays import Array
 from edgekit.common.progress import report
 from edgekit.engines.litert import library
 from edgekit.errors import EdgekitError
+from edgekit_converters.emitters import placement_fields
 from edgekit_converters.emitters.pytorch.decoder import TorchDecoder
 from edgekit_converters.emitters.pytorch.graph import TorchGraph
 from edgekit_converters.models.stored_decoder import StoredDecoder, Weight
+from edgekit_converters.quantizers.blocks import row_matrix
 from edgekit_converters.quantizers.formats import BlockMatrix, FloatMatrix
-from edgekit_converters.quantizers.rows import row_matrix
 from edgekit_converters.recipe import DecoderSettings
 from edgekit_converters.targets.litert.weights import FlatModel
 
@@ -127,9 +128,8 @@ def lower_decoder(model: StoredDecoder, settings: DecoderSettings, path: Path) -
     flat = FlatModel(path)
     if settings.quant != "f32":
         ours = {_digest(matrix.weight): matrix for matrix in model.matrices.values()}
-        found = flat.store(
-            lambda rows: ours.get(_digest(rows)), integer_kernels=settings.quant in ("w8a8", "w4")
-        )
+        integer_kernels = settings.quant in ("w8a8", "w4")
+        found = flat.store(lambda rows: ours.get(_digest(rows)), integer_kernels=integer_kernels)
         if missing := len(ours) - len({id(matrix) for matrix in found}):
             raise EdgekitError(f"The converter changed {missing} matrices, so they stay float")
     return _placed(flat, path)
@@ -157,9 +157,5 @@ def _placed(flat: FlatModel, path: Path) -> dict[str, Any]:
                 inside.add(index)
                 waiting += set(originals[index]["inputs"]) - given
     outside = Counter(op["op_name"] for op in originals if op["index"] not in inside)
-    return {
-        "ops": dict(Counter(op["op_name"] for op in originals).most_common()),
-        "partitions": len(pieces),
-        "ops_outside": dict(outside.most_common()),
-        "settings": {"delegate": "xnnpack"},
-    }
+    every = (operator["op_name"] for operator in originals)
+    return placement_fields(every, outside, len(pieces)) | {"settings": {"delegate": "xnnpack"}}

@@ -1,10 +1,14 @@
 """A split decoder or a whole classifier, compiled ahead of time for a Qualcomm NPU."""
 
+import re
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from edgekit.blocks.linear import Linear
+from edgekit.blocks import Linear
 from edgekit.bundle.manifest import Part
+from edgekit.files.schema import changed
 from edgekit.files.workspace import Workspace
 from edgekit_converters.calibration.decoder_statistics import walk
 from edgekit_converters.calibration.sensitivity import MatrixScheme
@@ -22,8 +26,8 @@ from edgekit_converters.targets import (
     cpu,
     npu,
 )
-from edgekit_converters.targets.qnn import toolchain
 from edgekit_converters.targets.qnn.products import QdqProduct, Ranges
+from edgekit_converters.toolchains import contained
 
 #: The chips that the compiler knows, and its settings for each.
 SOCS = {
@@ -34,6 +38,22 @@ SOCS = {
 # The emulator is some hundred times slower than the CPU.
 _EMULATED_TOKENS = 512
 _EMULATED_MACS = 1.5e11  # About two minutes.
+_VENDOR, _WORKER = "Qualcomm's toolchain", "edgekit_converters.targets.qnn.worker"
+_REFUSED_NODE = re.compile("failed for node `(.+?)` of type `(.+?)`")
+
+
+def compile_graphs(graphs: list[Path], settings: dict[str, str], folder: Path) -> None:
+    try:
+        contained.call(_VENDOR, f"{_WORKER}:compile_graphs", graphs, settings, folder)
+    except contained.ToolchainError as error:
+        if refused := _REFUSED_NODE.search(error.log.read_text(errors="replace")):
+            message = f"The NPU rejected {refused[2]}, in the node {refused[1]}."
+            raise contained.ToolchainError(message, error.log) from error
+        raise
+
+
+def emulated(function: Callable[..., Iterator[Any]], *arguments: Any) -> Iterator[Any]:
+    return contained.stream(_VENDOR, f"{_WORKER}:emulated", function, *arguments)
 
 
 def _measure_ranges(job: DecoderConversion, scheme: MatrixScheme) -> dict[str, Ranges]:
@@ -49,13 +69,12 @@ def _measure_ranges(job: DecoderConversion, scheme: MatrixScheme) -> dict[str, R
 def _compiled(part: Part, chip: dict[str, str]) -> Part:
     """Describes a part once the compiler has made one operator of its graph."""
     placed = {"runtime": "onnxruntime-qnn", "processor": "npu", "files": part.files[:1]}
-    compiled = {"ops": {"EPContext": 1}, "verification": "emulated", "settings": chip}
-    return part.model_copy(update=placed | compiled)
+    return changed(part, **placed, ops={"EPContext": 1}, verification="emulated", settings=chip)
 
 
 def _compile_graph(made: QuantizedGraph, recipe: Recipe, work: Workspace) -> Part:
     part, chip = save_graph(made.model, work.scratch), SOCS[str(recipe.soc)]
-    toolchain.compile_graphs([work.scratch / part.files[0]], chip, work.bundle)
+    compile_graphs([work.scratch / part.files[0]], chip, work.bundle)
     return _compiled(part, chip)
 
 
@@ -66,7 +85,7 @@ def _compile(job: DecoderConversion, scheme: MatrixScheme, folder: Path) -> Comp
     )
     chip = SOCS[str(job.settings.soc)]
     graphs = [scratch / part.files[0] for part in split.parts if part.processor == "npu"]
-    toolchain.compile_graphs(graphs, chip, folder)
+    compile_graphs(graphs, chip, folder)
     parts = [_compiled(part, chip) if part.processor == "npu" else part for part in split.parts]
     scope = f"all {len(graphs)} NPU subgraphs ran on Qualcomm's x86 emulator, and none on an NPU"
     return replace(split, parts=parts, scope=scope)
@@ -96,6 +115,6 @@ TARGET = Target(
     ),
     runtimes=("onnxruntime", "onnxruntime-qnn"),
     modules=("onnxruntime_qnn",),
-    emulator=toolchain.emulated,
+    emulator=emulated,
     choices={"soc": tuple(SOCS)},
 )

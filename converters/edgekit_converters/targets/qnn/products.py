@@ -65,33 +65,24 @@ class QdqProduct:
         return Builder(name, None)
 
     def multiply(self, graph: Builder, inputs: ir.Value) -> ir.Value:
-        zero = graph.constant(self.inputs.zero, self.inputs.dtype)
-        values = graph.op("DequantizeLinear", inputs, graph.constant(self.inputs.step), zero)
+        step, zero = self.inputs.constants(graph)
+        values = graph.op("DequantizeLinear", inputs, step, zero)
         product = graph.op("MatMul", values, self._weights(graph))
-        return graph.op(
-            "QuantizeLinear", product, graph.constant(self._output_step, np.float32), zero
-        )
+        output_step = graph.constant(self._output_step, np.float32)
+        return graph.op("QuantizeLinear", product, output_step, zero)
 
     def _weights(self, graph: Builder) -> ir.Value:
         matrix = self._matrix
         outputs, inputs = matrix.record("").shape
         codes = matrix.codes.reshape(outputs, -1)[:, :inputs].T
         scales = matrix.scales.reshape(outputs, -1).T * (self._output_step / self.outputs.step)
-        scales = np.maximum(
-            scales, 1e-6 * scales.max() + 1e-30, dtype=np.float32
-        )  # Zero is refused.
+        least = 1e-6 * scales.max() + 1e-30  # The compiler refuses a scale of zero.
+        scales = np.maximum(scales, least, dtype=np.float32)
         if isinstance(matrix, StaticMatrix) or matrix.per_row:
-            return graph.op(
-                "DequantizeLinear", graph.constant(codes), graph.constant(scales[0]), axis=1
-            )
+            return graph.op("DequantizeLinear", *map(graph.constant, (codes, scales[0])), axis=1)
         # Four bits go in blocks only: with a scale per channel, the emulator's sums are wrong.
-        return graph.op(
-            "DequantizeLinear",
-            graph.constant(codes.astype(ml_dtypes.int4, order="C")),
-            graph.constant(scales),
-            axis=0,
-            block_size=matrix.codes.shape[2],
-        )
+        operands = map(graph.constant, (codes.astype(ml_dtypes.int4, order="C"), scales))
+        return graph.op("DequantizeLinear", *operands, axis=0, block_size=matrix.codes.shape[2])
 
     def save(self, graph: Builder) -> Part:
         return graph.save(self._folder, "npu", "onnxruntime-qnn")

@@ -7,7 +7,7 @@ from typing import Any
 import onnx_ir as ir
 
 from edgekit.common.progress import track
-from edgekit.engines.onnxruntime import onnxruntime, session_options
+from edgekit.engines.onnxruntime import session_options, strict_session
 from edgekit.engines.qnn import QnnEngine, use_qnn
 from edgekit.errors import EdgekitError
 from edgekit_converters.emitters.onnx.builder import IR_VERSION
@@ -22,7 +22,7 @@ def _session(graph: Path, settings: dict[str, str], output: Path) -> None:
     options.add_session_config_entry("ep.context_embed_mode", "1")
     options.add_session_config_entry("ep.context_file_path", str(output))
     use_qnn(options, settings, emulate=True)
-    onnxruntime.InferenceSession(str(graph), options, enable_fallback=False)
+    strict_session(graph, options)
 
 
 def compile_graph(graph: Path, settings: dict[str, str], output: Path) -> None:
