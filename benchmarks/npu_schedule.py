@@ -1,6 +1,6 @@
 """Out-of-order against in-order prefill of an npu bundle, measured and simulated.
 
-    python -m benchmarks.npu_schedule BUNDLE --picture docs/npu-timeline.png
+    python -m benchmarks.npu_schedule BUNDLE --picture docs/guides/npu-timeline.png
 
 Both lanes run on this CPU, with one thread each.
 """

@@ -25,7 +25,7 @@ def load(
     kv_policy: str | None = None,
     memory_budget: int | str | None = None,
 ) -> Any:
-    """Check a bundle's hashes and load it.
+    """Checks a bundle's hashes and loads it.
 
     Args:
         bundle: The bundle's folder.

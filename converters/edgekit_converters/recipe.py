@@ -30,7 +30,7 @@ _Share = Annotated[float, Field(ge=0, le=1)]
 
 @dataclass(frozen=True)
 class Quantization:
-    """A quantization's defaults for language models. docs/converting.md lists them."""
+    """A quantization's defaults for language models. docs/reference/converting.md lists them."""
 
     bits: int
     #: What the allocation of precision aims for.
@@ -56,7 +56,7 @@ QUANTIZATIONS = {
 
 
 class TargetOptions(Strict):
-    """What to make, and for which runtime."""
+    """Holds what to make, and for which runtime."""
 
     version: Literal[1] = 1
     #: Several are joined by commas.
@@ -68,7 +68,9 @@ class TargetOptions(Strict):
 
 
 class QualityOptions(Strict):
-    """The data to calibrate and verify on, the bar, and how many bits may be spent to reach it."""
+    """Holds the data to calibrate and verify on, the bar, and how many bits may be spent to reach
+    it.
+    """
 
     calibration: Path | None = None
     verify_data: Path | None = None
@@ -78,7 +80,7 @@ class QualityOptions(Strict):
 
 
 class DecoderOptions(Strict):
-    """What only language models take."""
+    """Holds what only language models take."""
 
     context: Annotated[int, Field(ge=2)] | None = None
     chunk: Annotated[int, Field(ge=1, le=8192)] | None = None
@@ -93,7 +95,7 @@ class DecoderOptions(Strict):
 
 
 class GraphOptions(Strict):
-    """What only vision models and ONNX files take."""
+    """Holds what only vision models and ONNX files take."""
 
     arch: str | None = None
     random_weights: bool = False
@@ -114,7 +116,7 @@ class Recipe(GraphOptions, DecoderOptions, QualityOptions, TargetOptions):
         return replace(default, **self.model_dump(include=set(vars(default)), exclude_none=True))
 
     def recorded(self, idle: Set[str]) -> dict[str, Any]:
-        """For a manifest. Of a path, only the name is kept."""
+        """Returns the keys that go into a manifest. Of a path, only the name is kept."""
         values = self.model_dump(mode="json", exclude=set(idle), exclude_none=True)
         for key in (*_PATH_KEYS, *_MAYBE_PATH_KEYS):
             if isinstance(path := values.get(key), str) and (key in _PATH_KEYS or _exists(path)):

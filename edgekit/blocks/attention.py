@@ -12,7 +12,10 @@ from edgekit.common.arrays import Array
 
 @dataclass(frozen=True)
 class Attention(Branch):
-    """Its reader gives queries, keys and values."""
+    """Attention over all earlier tokens, or over a window.
+
+    Its reader gives queries, keys and values.
+    """
 
     name: str
     head_dim: int

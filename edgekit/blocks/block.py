@@ -44,7 +44,7 @@ class Block:
     """A piece of a model. An architecture makes it without weights, and ``loaded`` adds them."""
 
     def __call__(self, ops: Any, x: Any) -> Any:
-        """The block's arithmetic, in whichever framework ``ops`` writes."""
+        """Computes the block, in whichever framework ``ops`` writes."""
         raise NotImplementedError
 
     @property
@@ -53,7 +53,7 @@ class Block:
         return None
 
     def tensors(self) -> Iterator[tuple[str, Shape]]:
-        """The name and the shape of each checkpoint tensor that it reads."""
+        """Yields the name and the shape of each checkpoint tensor that it reads."""
         for inner in self._inner_blocks().values():
             yield from inner.tensors()
 
@@ -61,14 +61,16 @@ class Block:
         return self._with_inner(lambda inner: inner.loaded(read))
 
     def find(self, kind: type[_Found]) -> Iterator[_Found]:
-        """The blocks of this kind, among itself and all that it contains."""
+        """Yields the blocks of this kind, among itself and all that it contains."""
         if isinstance(self, kind):
             yield self
         for inner in self._inner_blocks().values():
             yield from inner.find(kind)
 
     def rewritten(self: _Self, kind: type[_Found], change: Callable[[_Found], _Found]) -> _Self:
-        """A copy in which ``change`` was applied to each block of this kind that it contains."""
+        """Returns a copy in which ``change`` was applied to each block of this kind that it
+        contains.
+        """
 
         def rewrite(inner: Block) -> Block:
             return change(inner) if isinstance(inner, kind) else inner.rewritten(kind, change)
@@ -83,7 +85,7 @@ class Block:
 
 
 def weights() -> Any:
-    """A field for an array that is empty until the block is loaded."""
+    """Makes a field for an array that is empty until the block is loaded."""
     return field(default_factory=lambda: np.empty(0, np.float32), compare=False, repr=False)
 
 

@@ -44,5 +44,5 @@ class Linear(Block):
 
     @property
     def pieces(self) -> list[slice]:
-        """The rows of the matrix that give each piece of its output."""
+        """Returns the rows of the matrix that give each piece of its output."""
         return list(starmap(slice, pairwise([0, *accumulate(self.widths)])))

@@ -22,16 +22,16 @@ Activation = Literal["silu", "gelu_tanh", "tanh"]
 
 
 class Ops(Protocol[T]):
-    """What a transformer decoder needs."""
+    """Lists what a transformer decoder needs."""
 
     def look_up(self, ids: T, table: "Linear") -> T:
-        """The table's row for each token id."""
+        """Returns the table's row for each token id."""
 
     def linear(self, x: T, linear: "Linear") -> T:
         """Multiplies by the matrix, and adds its bias."""
 
     def project(self, x: T, linear: "Linear") -> list[T]:
-        """The same as ``linear``, with the result cut into the ``widths`` of the matrix."""
+        """Does what ``linear`` does, and cuts the result into the ``widths`` of the matrix."""
 
     def rms_norm(self, x: T, norm: "RmsNorm") -> T:
         """Normalises each row, or each head if ``x`` was split into heads."""
@@ -62,14 +62,14 @@ class Ops(Protocol[T]):
 
 
 class RecurrentOps(Ops[T], Protocol[T]):
-    """What a target adds if it declares that it keeps a recurrent state."""
+    """Lists what a target adds if it declares that it keeps a recurrent state."""
 
     def convolve(self, x: T, convolution: "ShortConvolution") -> T:
         """Convolves each channel over the latest tokens, and updates the block's state."""
 
 
 class PictureOps(Ops[T], Protocol[T]):
-    """What a target adds if it has a picture encoder."""
+    """Lists what a target adds if it has a picture encoder."""
 
     def layer_norm(self, x: T, norm: "LayerNorm") -> T: ...
 

@@ -18,7 +18,10 @@ _POSITIONS = f"{_MODULE}.embeddings.position_embedding.weight"
 
 @dataclass(frozen=True)
 class PatchEmbedding(Block):
-    """Once loaded, its matrix has a bias for each patch, which includes the position embedding."""
+    """Cuts a tile into patches and embeds them.
+
+    Once loaded, its matrix has a bias for each patch, which includes the position embedding.
+    """
 
     linear: Linear
     patch_size: int
@@ -81,7 +84,9 @@ class Siglip:
         return (self.side // self.shuffle) ** 2
 
     def blocks(self) -> Iterator[Block]:
-        """In order, they turn a tile ``[1, 3, size, size]`` into ``[tokens, token_size]``."""
+        """Yields the blocks that turn a tile ``[1, 3, size, size]`` into ``[tokens,
+        token_size]``.
+        """
         modules, pixels = (f"{_MODULE}.embeddings.patch_embedding",), 3 * self.patch_size**2
         patches = Linear("encoder.patches", modules, pixels, (self.hidden_size,), has_bias=True)
         yield PatchEmbedding(patches, self.patch_size, self.side)

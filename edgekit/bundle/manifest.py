@@ -1,4 +1,4 @@
-"""The schema of ``edgekit.json``. docs/bundle.md describes every key."""
+"""The schema of ``edgekit.json``. docs/reference/bundle.md describes every key."""
 
 from typing import Annotated, Any, Literal
 
@@ -47,7 +47,7 @@ class Part(Record):
     outputs: list[Port]
     ops: dict[str, int]
     verification: Method
-    #: For the runtime, such as the chip that the part was compiled for.
+    #: Settings for the runtime, such as the chip that the part was compiled for.
     settings: dict[str, str] = {}
     #: Multiply-accumulates for one token: a fixed number, and more for each token that it sees.
     macs_per_token: NonNegativeInt = 0
@@ -64,7 +64,7 @@ class Part(Record):
 
     @property
     def is_stateful(self) -> bool:
-        """Whether it is a decoder whose runtime holds the KV cache."""
+        """Says whether it is a decoder whose runtime holds the KV cache."""
         return any(port.role == "first_slot" for port in self.inputs)
 
 
@@ -146,7 +146,7 @@ class Source(Record):
 
 
 class LayerRecord(Record):
-    """How one weight matrix is stored."""
+    """Describes how one weight matrix is stored."""
 
     name: str
     shape: tuple[PositiveInt, PositiveInt]
@@ -157,7 +157,7 @@ class LayerRecord(Record):
     hot_channels: list[NonNegativeInt] = []
     #: The largest input that calibration saw, over the range of the integers.
     outlier_ratio: float | None = None
-    #: Of static activations.
+    #: The bits of its activations, if they have a static scale.
     activation_bits: PositiveInt | None = None
     #: The names, in the graph, of the tensors that it reads from other layers and gives to them.
     inputs: list[str] = []
@@ -258,7 +258,10 @@ class Manifest(Record):
 
 
 def parse_manifest(value: dict[str, Any], name: str) -> Manifest:
-    """Version and requirements are checked first, as a newer schema may differ anywhere."""
+    """Validates a manifest.
+
+    Version and requirements are checked first, as a newer schema may differ anywhere.
+    """
     version = value.get("format_version")
     if type(version) is not int:
         raise BundleError(f"{name} has no format_version, so it is not an edgekit manifest.")

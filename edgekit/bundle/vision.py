@@ -15,7 +15,7 @@ Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]
 
 
 class Pixels(Record):
-    """A channel's value is ``(pixel / 255 - mean) / std``."""
+    """How pixels become a model's input. A channel's value is ``(pixel / 255 - mean) / std``."""
 
     filter: Filter
     mean: list[float]
@@ -32,7 +32,10 @@ class Pixels(Record):
 
 
 class Preprocess(Pixels):
-    """Resize, then crop the centre. Pairs are height and width."""
+    """How a picture is prepared: it is resized, and its centre is cropped.
+
+    Pairs are height and width.
+    """
 
     size: tuple[Side, Side]
     resize: tuple[Side, Side]
@@ -69,7 +72,7 @@ class Classes(Record):
 
 
 class Tiling(Pixels):
-    """How a vision-language model cuts a picture, and writes it into the prompt."""
+    """Describes how a vision-language model cuts a picture, and writes it into the prompt."""
 
     tile_size: Side
     #: The default number along a picture's longer side.

@@ -31,12 +31,12 @@ def say(news: str) -> None:
 
 
 def keep_on_failure(keys: dict[str, Any]) -> None:
-    """Have ``--json`` print these beside ``error``, if the verb fails from here on."""
+    """Makes ``--json`` print these keys beside ``error``, if the command fails from here on."""
     click.get_current_context().meta[_PARTIAL] = keys
 
 
 class Command(click.Command):
-    """Its callback takes ``as_json``."""
+    """A command with ``--json`` and ``--debug``. Its callback takes ``as_json``."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -88,7 +88,9 @@ def in_command_words(message: str) -> str:
 
 
 def printable(text: str) -> str:
-    """Text from a bundle or a model, without the control codes that would drive a terminal."""
+    """Returns text from a bundle or a model, without the control codes that would drive a
+    terminal.
+    """
     return text.translate(_CONTROL_CODES)
 
 

@@ -44,7 +44,7 @@ def opening_messages(system: str | None) -> list[dict[str, Any]]:
 
 
 def answer(model: "TextModel", prompt: "Prompt", options: dict[str, Any], echo: bool) -> "Reply":
-    """Generate one reply. Ctrl-C ends it with the finish reason ``cancelled``."""
+    """Generates one reply. Ctrl-C ends it with the finish reason ``cancelled``."""
     cancel = Event()
     stream = model.stream(prompt, cancel=cancel, **options)
     previous = signal.signal(signal.SIGINT, lambda number, frame: cancel.set())

@@ -113,7 +113,7 @@ def _read_inputs(model: TensorModel, inputs: Sequence[str]) -> dict[str, Array]:
 
 
 def _described(array: Array) -> dict[str, Any]:
-    """JSON has no NaN, so such values are null."""
+    """Describes an array for JSON. JSON has no NaN, so such values are null."""
     values = None
     if array.size <= _MOST_PRINTED_VALUES:
         values = np.where(np.isfinite(array), array.astype(object), np.array(None)).tolist()

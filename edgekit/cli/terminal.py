@@ -16,7 +16,7 @@ _SILENCE_S = 30
 
 
 def print_table(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) -> None:
-    """Without a header, the rows are pairs of a label and a value."""
+    """Prints a table. Without a header, the rows are pairs of a label and a value."""
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text

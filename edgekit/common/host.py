@@ -25,7 +25,7 @@ def _system_file(path: str) -> str:
 
 
 def default_threads() -> int:
-    """One thread for each physical core that this process may use."""
+    """Returns one thread for each physical core that this process may use."""
     if sys.platform == "linux":
         topology = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
         allowed = os.sched_getaffinity(0)
@@ -42,7 +42,7 @@ def default_threads() -> int:
 
 
 def _sysctl(name: str) -> int:
-    """0 if the system has no such number."""
+    """Returns one of macOS's numbers, or 0 if the system has no such number."""
     program = shutil.which("sysctl") or "/usr/sbin/sysctl"
     with suppress(OSError, ValueError):
         return int(subprocess.run([program, "-n", name], capture_output=True).stdout)

@@ -13,12 +13,15 @@ _AMOUNT = re.compile(r"(\d{1,15}(?:\.\d*)?|\.\d+) *([a-z]+)", re.ASCII)
 
 
 def plain_unit(text: str) -> str:
-    """In lower case, and with ``u`` for both characters that stand for micro."""
+    """Returns the text in lower case, with ``u`` for both characters that stand for micro."""
     return unicodedata.normalize("NFKC", text).lower().replace("\N{GREEK SMALL LETTER MU}", "u")
 
 
 def parse_amount(text: str, units: dict[str, float], name: str) -> float:
-    """In the unit whose factor is 1. Letter case does not count."""
+    """Reads a number with a unit, and returns it in the unit whose factor is 1.
+
+    Letter case does not count.
+    """
     found = _AMOUNT.fullmatch(" ".join(plain_unit(text).split()))
     factors = {unit.lower(): factor for unit, factor in units.items()}
     if not found or found[2] not in factors or not float(found[1]):

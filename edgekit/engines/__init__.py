@@ -1,1 +1,1 @@
-"""One file per runtime, each behind the ``Graph`` interface."""
+"""One file per runtime, each behind the ``Engine`` interface."""

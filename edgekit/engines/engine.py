@@ -19,7 +19,7 @@ class Engine(Protocol):
     processor: str
 
     def compute(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        """All outputs, in the order of the part's ports.
+        """Returns all outputs, in the order of the part's ports.
 
         They are new arrays, but those of a stateful part hold only until its next call.
         """
@@ -27,16 +27,16 @@ class Engine(Protocol):
 
 @runtime_checkable
 class BindingEngine(Engine, Protocol):
-    """A graph that works in the caller's arrays. They are C-contiguous, and are never copied."""
+    """An engine that works in the caller's arrays. They are C-contiguous, and are never copied."""
 
     def pin(self, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
-        """Use these arrays in every later ``run``. One that is on both sides is the graph's own."""
+        """Binds arrays for every later ``run``. One that is on both sides is the graph's own."""
 
     def run(self, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
-        """Compute from ``inputs`` into ``outputs``."""
+        """Computes from ``inputs`` into ``outputs``."""
 
     def safe_chunk(self, chunk: int, head_dim: int, dtype: str) -> int:
-        """The most tokens, up to ``chunk``, for which its attention is right."""
+        """Returns the most tokens, up to ``chunk``, for which its attention is right."""
 
 
 @dataclass(frozen=True)
@@ -45,15 +45,15 @@ class StandIn:
 
     runtime: str
     method: Method
-    #: Completes "it ran on".
+    #: Where it runs, as in "it ran on the CPU".
     place: str
 
 
 @dataclass(frozen=True)
 class MissingProcessor:
-    """Why a part cannot run on this machine."""
+    """Describes why a part cannot run on this machine."""
 
-    #: Completes "this needs".
+    #: What is missing, as in "this needs an NVIDIA GPU".
     needed: str
     stand_in: StandIn | None = None
 
@@ -71,7 +71,7 @@ def missing_processor_of(part: Part) -> MissingProcessor | None:
 
 
 def with_stand_ins(parts: list[Part]) -> tuple[list[Part], StandIn | None]:
-    """The parts as this machine can run them, and the stand-in that this took, if any."""
+    """Returns the parts as this machine can run them, and the stand-in that this took, if any."""
     usable, used = [], None
     for part in parts:
         if (missing := missing_processor_of(part)) and missing.stand_in:
@@ -101,7 +101,7 @@ def open_binding_engine(folder: Path, part: Part, *, threads: int) -> BindingEng
 
 @dataclass(frozen=True)
 class FailingAs:
-    """Vendors' exceptions share no base but ``Exception``."""
+    """Turns a vendor's exceptions, which share no base but ``Exception``, into one of ours."""
 
     kind: type[EdgekitError]
     message: str

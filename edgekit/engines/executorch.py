@@ -26,7 +26,10 @@ def _runtime() -> Any:
 
 
 def _use_threads(threads: int) -> None:
-    """A process has one pool, and replacing it would pull it from under the loaded programs."""
+    """Sets the number of threads, once.
+
+    A process has one pool, and replacing it would pull it from under the loaded programs.
+    """
     if not _pool_sizes:
         library = import_module("executorch.extension.pybindings.portable_lib")
         library._unsafe_reset_threadpool(threads)

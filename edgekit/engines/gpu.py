@@ -15,12 +15,15 @@ RECORD_PLACEMENT = "session.record_ep_graph_assignment_info"
 class GpuEngine(OnnxRuntimeEngine):
     serves, processor = ("gpu",), "gpu"
     provider: str
-    #: As ``OrtValue`` names it.
+    #: The GPU's memory, as ``OrtValue`` names it.
     memory: str
     compiles = False
 
     def _checked(self, session: Any) -> Any:
-        """A provider that fails to start is dropped without an exception."""
+        """Refuses a session without this provider.
+
+        A provider that fails to start is dropped without an exception.
+        """
         if session.get_providers()[0] != self.provider:
             raise BundleError(f"{self.provider} did not start, so {self._path} was not loaded.")
         session.disable_fallback()
@@ -47,7 +50,7 @@ class GpuEngine(OnnxRuntimeEngine):
         super().run(inputs, outputs)
 
     def placement(self) -> tuple[int | None, dict[str, int]] | None:
-        """The provider's partitions and the operators left to others, if the runtime tells.
+        """Returns the provider's partitions and the operators left to others, if the runtime tells.
 
         A provider that has a kernel for each node lists each as a partition.
         """

@@ -21,7 +21,7 @@ def library() -> Any:
 
 
 def open_litert(folder: Path, part: Part, *, threads: int) -> Engine:
-    """The last file, since before it there may be one that is compiled for an NPU."""
+    """Opens the part's last file. One before it may be compiled for an NPU."""
     with without_chatter(rb"^INFO: Created TensorFlow Lite XNNPACK"):
         interpreter = library().Interpreter(str(folder / part.files[-1]), num_threads=threads)
         return _Decoder(interpreter) if part.is_stateful else LiteRtEngine(interpreter, part)
@@ -34,7 +34,7 @@ class LiteRtEngine:
 
     def __init__(self, interpreter: Any, part: Part) -> None:
         def placed(ports: list[Port], prefix: str, details: Any) -> list[tuple[Any, ...]]:
-            """The name, the tensor's index, and for int8 a scale and a zero point."""
+            """Returns the name, the tensor's index, and for int8 a scale and a zero point."""
             found = ((port.name, details[f"{prefix}_{port.index}"]) for port in ports)
             return [(name, one["index"], *one["quantization"]) for name, one in found]
 
@@ -64,7 +64,10 @@ class LiteRtEngine:
 
 
 class _Signature:
-    """The public runner would copy the whole KV cache in for each token."""
+    """One signature of a LiteRT model, called in place.
+
+    The public runner would copy the whole KV cache in for each token.
+    """
 
     def __init__(self, interpreter: Any, name: str) -> None:
         runner = interpreter.get_signature_runner(name)
@@ -79,7 +82,7 @@ class _Signature:
             self[cache].fill(0)
 
     def __getitem__(self, name: str) -> Array:
-        """A view, which must not outlive the next call."""
+        """Returns a view, which must not outlive the next call."""
         view: Array = self._native.tensor(self._native, self._tensors[name], self._graph)
         return view
 

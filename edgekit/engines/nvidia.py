@@ -23,7 +23,7 @@ _NVINFER = "nvinfer_10.dll" if _WINDOWS else "libnvinfer.so.10"
 
 @cache
 def gpu_name() -> str | None:
-    """That of the first GPU, with its driver's version."""
+    """Returns that of the first GPU, with its driver's version."""
     try:
         driver = ctypes.CDLL(_DRIVER)
     except OSError:

@@ -41,7 +41,7 @@ def _locations(message: memoryview, kind: str, depth: int) -> Iterator[str]:
 
 
 def _fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
-    """Those that hold bytes or a message."""
+    """Yields those that hold bytes or a message."""
     at = 0
     while at < len(message):
         tag, at = _varint(message, at)

@@ -48,7 +48,10 @@ def saturates() -> bool:
 
 
 def prevent_saturation(options: Any, settings: Mapping[str, str]) -> None:
-    """The exact mode halves the speed of convolutions, so a part that is safe says so."""
+    """Turns on exact integer sums where this CPU would overflow.
+
+    The exact mode halves the speed of convolutions, so a part that is safe says so.
+    """
     if settings.get("saturation") != "impossible" and saturates():
         options.add_session_config_entry("session.x64quantprecision", "1")
         # That mode rewrites each matrix's zero point, and fails on those merged for being equal.
@@ -66,7 +69,7 @@ def _register_shared_arena() -> None:
 
 
 def _beside(files: list[str]) -> set[str]:
-    """A part's files, as its graph names them."""
+    """Returns a part's files, as its graph names them."""
     folder = files[0][: files[0].rfind("/") + 1]
     return {file.removeprefix(folder) for file in files if file.startswith(folder)}
 

@@ -31,7 +31,10 @@ def one_operator(
     outputs: Sequence[tuple[str, str]],
     attributes: Mapping[str, int] = {},
 ) -> bytes:
-    """A port is a name and a type. An input with an empty name is left out."""
+    """Returns a model of one operator.
+
+    A port is a name and a type. An input with an empty name is left out.
+    """
     domain, _, operator = name.rpartition(".")
     node = [_field(4, operator), _field(7, domain)]
     for key, value in attributes.items():

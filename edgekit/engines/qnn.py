@@ -29,7 +29,7 @@ def _plugin() -> Any:
 
 
 def use_qnn(options: Any, settings: Mapping[str, str], *, emulate: bool) -> None:
-    """Have a session run wholly on the NPU, or fail."""
+    """Makes a session run wholly on the NPU, or fail."""
     backend = _plugin().get_qnn_htp_path()
     wanted = HARDWARE.CPU if emulate else HARDWARE.NPU
     devices = [device for device in devices_of(PROVIDER) if device.device.type == wanted]

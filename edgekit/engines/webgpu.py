@@ -29,7 +29,10 @@ _PROBED_TOKENS, _SHORT_CHUNK = 128, 16
 
 @cache
 def _devices() -> list[Any]:
-    """The plugin lists a software adapter as a CPU, and only if it is asked before it loads."""
+    """Lists WebGPU's adapters.
+
+    The plugin lists a software adapter as a CPU, and only if it is asked before it loads.
+    """
     os.environ.setdefault("ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER", "1")
     library = need("onnxruntime_ep_webgpu", "webgpu").get_library_path()
     with without_chatter(_CHATTER):
@@ -89,7 +92,7 @@ class WebGpuEngine(GpuEngine):
 
 
 class SoftwareWebGpuEngine(WebGpuEngine):
-    """The same shaders, computed by the CPU."""
+    """Runs the same shaders on the CPU."""
 
     processor = "cpu"
 

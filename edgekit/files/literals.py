@@ -16,7 +16,10 @@ _ITEM = re.compile(rf"({_QUOTED}|-?\d[\d.e+-]*)(?:\s*,\s*|\s+|$)")
 
 
 def parse_literal(text: str) -> Any:
-    """``None`` if the text is none of those. Nothing in it is run."""
+    """Parses a list or a mapping, and returns ``None`` if the text is neither.
+
+    Nothing in it is run.
+    """
     text = text.strip()
     with suppress(ValueError, RecursionError):
         return json.loads(text)

@@ -39,7 +39,7 @@ def changed(value: Model, /, **fields: Any) -> Model:
     return value.model_copy(update=fields)
 
 
-#: For a field whose letter case and surrounding spaces do not count.
+#: Marks a field whose letter case and surrounding spaces do not count.
 Lowered = BeforeValidator(lambda v: v.strip().lower() if isinstance(v, str) else v)
 
 

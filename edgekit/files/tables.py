@@ -25,7 +25,7 @@ class Row:
     cells: list[str]
 
     def cell(self, column: int) -> str:
-        """Empty past the end of the row."""
+        """Returns a cell, which is empty past the end of the row."""
         return self.cells[column] if column < len(self.cells) else ""
 
 
@@ -38,7 +38,7 @@ class Table(Generic[_Layout]):
 
 
 def read_rows(text: str, separator: str, name: str) -> Iterator[Row]:
-    """The rows that hold anything. Cells lose the spaces around them."""
+    """Yields the rows that hold anything. Cells lose the spaces around them."""
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
     try:
         for cells in reader:

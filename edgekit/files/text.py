@@ -15,7 +15,7 @@ MAX_TEXT_BYTES = 256 << 20
 
 @contextmanager
 def open_text(path: Path) -> Iterator[io.TextIOWrapper]:
-    """For a file that is too long to hold."""
+    """Opens a file that is too long to hold in memory."""
     try:
         with path.open("rb") as file:
             yield io.TextIOWrapper(file, json.detect_encoding(file.peek(4)))
@@ -26,7 +26,7 @@ def open_text(path: Path) -> Iterator[io.TextIOWrapper]:
 
 
 def decode_text(data: bytes, name: str, *, nul_separates: bool = False) -> str:
-    """Text with ``\\n`` line ends, from UTF-8, UTF-16 or UTF-32."""
+    """Reads text with ``\\n`` line ends, from UTF-8, UTF-16 or UTF-32."""
     try:
         text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:

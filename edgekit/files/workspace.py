@@ -27,7 +27,9 @@ _FILE_ENTRY = re.compile(rb'"([^"]+)":\s*\{\s*"size_bytes"')
 
 
 def check_replaceable(output: Path, written_anew: Set[str] | None = None) -> None:
-    """Only nothing, an empty folder, or a bundle with nothing else in it may be replaced.
+    """Refuses an output that holds anything of the user's.
+
+    Only nothing, an empty folder, or a bundle with nothing else in it may be replaced.
 
     A damaged manifest may have lost its list of files. Those that the new bundle writes again
     then count as the old one's. Until ``written_anew`` names them, all are let pass.
@@ -70,7 +72,10 @@ def _listed_files(manifest: Path) -> set[str] | None:
 
 
 def _salvaged_files(manifest: Path) -> set[str] | None:
-    """What a manifest still lists after it was cut short. ``None`` if it never was one."""
+    """Returns the files that a manifest still lists after it was cut short.
+
+    ``None`` if it never was one.
+    """
     if not manifest.is_file():
         return None
     with manifest.open("rb") as file:
@@ -116,7 +121,7 @@ class Workspace:
 
 @contextmanager
 def workspace(output: Path) -> Iterator[Workspace]:
-    """A hidden folder beside ``output``. It is removed afterwards, whatever happened."""
+    """Gives a hidden folder beside ``output``. It is removed afterwards, whatever happened."""
     output = output.resolve()
     try:
         output.parent.mkdir(parents=True, exist_ok=True)
@@ -135,14 +140,16 @@ def workspace(output: Path) -> Iterator[Workspace]:
 
 
 def _remove_abandoned(parent: Path) -> None:
-    """Work folders of killed conversions: they have begun, and nobody holds their lock."""
+    """Removes the work folders of killed conversions: they have begun, and nobody holds
+    their lock.
+    """
     for begun in parent.glob(f"{_WORK_PREFIX}*/scratch"):
         with suppress(OSError), filelock.FileLock(begun.parent / _LOCK, timeout=0):
             shutil.rmtree(begun.parent)
 
 
 def _exchange(first: Path, second: Path) -> bool:
-    """Swap two folders in one step, where the system and the file system can."""
+    """Swaps two folders in one step, where the system and the file system can."""
     swap, working_folder = 2, -100  # RENAME_EXCHANGE or RENAME_SWAP, and AT_FDCWD.
     one, other = os.fsencode(first), os.fsencode(second)
     with suppress(AttributeError):

@@ -28,7 +28,7 @@ _FORMATS = re.compile(
 class FileKind:
     """A kind of file that edgekit writes, and how to tell that it wrote one."""
 
-    #: Completes "this writes".
+    #: What it is, as in "this writes an HTML report".
     name: str
     suffixes: tuple[str, ...]
     #: A pattern near the start or the end of each such file.
@@ -100,7 +100,10 @@ def write_error(path: Path, error: OSError) -> EdgekitError:
 
 
 def _is_stream(path: Path) -> bool:
-    """A pipe, a terminal or the like holds nothing to lose, and cannot be renamed over."""
+    """Says whether the path is a stream.
+
+    A pipe, a terminal or the like holds nothing to lose, and cannot be renamed over.
+    """
     is_descriptor = path.as_posix().startswith(("/dev/std", "/dev/fd/"))
     return is_descriptor or path.is_fifo() or path.is_char_device()
 

@@ -39,7 +39,9 @@ class Document:
 def parse_document(
     text: str, name: str, holds_names: Callable[[Place], bool] = lambda place: False
 ) -> Document:
-    """Keys may be spelled like flags and in any letter case, and an empty value is left out.
+    """Parses YAML.
+
+    Keys may be spelled like flags and in any letter case, and an empty value is left out.
 
     But where ``holds_names`` is true of a mapping's place, its keys are the user's own names.
     """

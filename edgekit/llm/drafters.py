@@ -25,11 +25,14 @@ class Drafter(Protocol):
     is_costly: bool
 
     def guesses(self, ids: Sequence[int]) -> Iterator[Guess]:
-        """Each follows the earlier ones, and is computed only when asked for."""
+        """Yields guesses at the tokens after ``ids``.
+
+        Each follows the earlier ones, and is computed only when asked for.
+        """
 
 
 class PromptLookup:
-    """What followed the last time that the sequence ended in the same way."""
+    """Guesses what followed the last time that the sequence ended in the same way."""
 
     is_costly = False
 
@@ -45,7 +48,7 @@ class PromptLookup:
 
 
 class DraftModel:
-    """A smaller model's likeliest tokens."""
+    """Guesses a smaller model's likeliest tokens."""
 
     is_costly = True
 

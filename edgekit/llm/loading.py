@@ -94,7 +94,10 @@ def _sharing_threads(model: CompiledDecoder) -> CompiledDecoder:
 
 
 def _warn_if_batches_differ(bundle: Bundle, decoder: Decoder) -> None:
-    """Rounded activations turn the last bit of a float into a visible change of the logits."""
+    """Warns if speculation could change a reply.
+
+    Rounded activations turn the last bit of a float into a visible change of the logits.
+    """
     assert bundle.manifest.reference is not None
     ids = np.resize(bundle.manifest.reference.prompt_ids, min(8, decoder.capacity))
     together = decoder.extend(ids)

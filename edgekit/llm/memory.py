@@ -11,24 +11,24 @@ from edgekit.errors import InputError, warn
 from edgekit.files.schema import changed
 from edgekit.llm.decoders.recurrent import MOST_SNAPSHOTS
 
-UNPREDICTED = "edgekit predicts it only for the cpu target's models without pictures"
+UNPREDICTED = "edgekit predicts memory only for the cpu target's models without pictures"
 
 _PYTHON_BYTES = 75e6  # With NumPy and ONNX Runtime.
 _TOKENIZER_PER_FILE_BYTE = 17
 _BYTES_PER_BLOCK = 16  # Its scale as loaded, and the kernel's scale and sums.
 _LIVE_ACTIVATIONS = 4
-#: Of a budget, the share that is left for the error of the prediction.
+#: The share of a budget that is left for the error of the prediction.
 _SPARE = 0.05
 _FEWEST_SLOTS, _FEWEST_DRAFT_SLOTS = 64, 256
 
 
 @dataclass(frozen=True)
 class Memory:
-    """With the cache full."""
+    """A model's memory when its cache is full."""
 
     context: int
     kv_cache_bytes: int
-    #: Of a Python process that runs only this model.
+    #: The peak of a Python process that runs only this model.
     peak_bytes: int | None
 
 
@@ -80,7 +80,10 @@ def predict_memory(bundle: Bundle, context: int) -> Memory:
 
 
 def fitted(bundle: Bundle, draft: Bundle | None, wanted: Slots, budget_bytes: float) -> Slots:
-    """The model's own cache comes first. The draft gets what is left, or is dropped."""
+    """Shrinks the caches to fit a budget.
+
+    The model's own cache comes first. The draft gets what is left, or is dropped.
+    """
 
     def model_bytes(of: Bundle) -> float:
         if (size := _model_bytes(of)) is None:

@@ -17,7 +17,7 @@ class Quality:
         self._agreed = 0
 
     def add(self, logits: Array, float_logits: Array | None, next_ids: Array) -> None:
-        """Row ``i`` of both sets of logits predicts ``next_ids[i]``."""
+        """Scores some positions. Row ``i`` of both sets of logits predicts ``next_ids[i]``."""
         self.tokens += len(next_ids)
         for start in range(0, len(next_ids), _ROWS_AT_ONCE):
             rows = slice(start, min(start + _ROWS_AT_ONCE, len(next_ids)))
@@ -41,7 +41,7 @@ class Quality:
 
     @property
     def kl(self) -> float | None:
-        """``None`` if any output was not finite."""
+        """The mean KL divergence from the float model, or ``None`` if an output was not finite."""
         return max(self._kl / self.tokens, 0.0) if math.isfinite(self._kl) else None
 
     @property
@@ -49,7 +49,10 @@ class Quality:
         return self._agreed / self.tokens
 
     def bits_per_byte(self, size_bytes: int) -> float | None:
-        """``size_bytes`` is that of the text that was predicted."""
+        """Returns the model's loss for each byte of text.
+
+        ``size_bytes`` is that of the text that was predicted.
+        """
         return self._loss / math.log(2) / size_bytes if size_bytes and self.perplexity else None
 
     def _exp_of_mean(self, loss: float) -> float | None:
@@ -66,7 +69,9 @@ def log_softmax(logits: Array) -> Array:
 
 
 def reference_kl(reference: Reference, logits: Array) -> float:
-    """Mean KL from the float model over its likeliest tokens, with all others as one outcome."""
+    """Returns mean KL from the float model over its likeliest tokens, with all others as one
+    outcome.
+    """
     rows = len(logits)
     ours = np.take_along_axis(log_softmax(logits), np.array(reference.top_ids[:rows]), axis=1)
     p, q = _with_rest(np.array(reference.top_log_probs[:rows])), _with_rest(ours.astype(float))

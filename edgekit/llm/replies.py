@@ -27,7 +27,9 @@ class Reply:
 
 
 class Options(TypedDict, total=False):
-    """The keyword arguments of ``generate`` and ``stream``. docs/running.md has the defaults."""
+    """The keyword arguments of ``generate`` and ``stream``. docs/reference/generating.md
+    has the defaults.
+    """
 
     max_tokens: int | None
     temperature: float

@@ -20,7 +20,7 @@ class Sampling(Strict):
     top_k: int | None = Field(default=None, ge=0)
     top_p: float = Field(default=1.0, gt=0, le=1)
     min_p: float = Field(default=0.0, ge=0, le=1)
-    #: Far past any use, and far from where it would make a logit overflow.
+    #: Its limits are far past any use, and far from where a logit would overflow.
     repetition_penalty: float = Field(default=1.0, ge=1e-6, le=1e6)
     seed: int | None = Field(default=None, ge=0)
 
@@ -29,7 +29,7 @@ GREEDY = Sampling()
 
 
 def distribution(logits: Array, seen: Sequence[int], settings: Sampling) -> tuple[Array, Array]:
-    """The ids that may come next, and their probabilities.
+    """Returns the ids that may come next, and their probabilities.
 
     The order is that of transformers: repetition penalty, temperature, top-k, top-p, min-p.
     """
@@ -52,7 +52,7 @@ def distribution(logits: Array, seen: Sequence[int], settings: Sampling) -> tupl
 
 
 def _penalised(logits: Array, seen: Sequence[int], penalty: float) -> tuple[Array, int]:
-    """The logits, and the id of the best."""
+    """Returns the logits, and the id of the best."""
     if penalty != 1:
         logits, repeated = logits.copy(), np.array(seen)
         scores = logits[repeated]
@@ -64,7 +64,7 @@ def _penalised(logits: Array, seen: Sequence[int], penalty: float) -> tuple[Arra
 
 
 def _largest(values: Array, count: int) -> Array:
-    """Indices of the ``count`` largest values, largest first."""
+    """Returns indices of the ``count`` largest values, largest first."""
     count = min(count, len(values))
     top = np.argpartition(-values, count - 1)[:count]
     return top[np.argsort(-values[top], kind="stable")]

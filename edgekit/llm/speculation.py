@@ -29,7 +29,7 @@ _STEPS_TO_FORGET = 256
 
 @dataclass
 class _Record:
-    """What is known of one drafter."""
+    """Holds what is known of one drafter."""
 
     drafter: Drafter
     #: By prior: the share of guesses that were right, and how many there were.
@@ -73,12 +73,12 @@ class Speculator:
         self.clock = clock
         self._records = [_Record(drafter) for drafter in drafters]
         self._plain_s: deque[float] = deque(maxlen=_SAMPLES)
-        #: By the number of guesses that a step checked.
+        #: Recent costs of a step, by the number of guesses that it checked.
         self._costs: dict[int, deque[float]] = {}
         self._since_plain, self._since_check = _STEPS_PER_PLAIN, 0
 
     def propose(self, ids: Sequence[int], most: int) -> Round:
-        """From the first drafter whose guesses seem to pay."""
+        """Returns the guesses of the first drafter whose guesses seem to pay."""
         found = Round()
         if self._since_plain >= _STEPS_PER_PLAIN or most < 1:
             return found
@@ -90,7 +90,10 @@ class Speculator:
         return found
 
     def learn(self, step: Round, tokens: Sequence[int], seconds: float) -> None:
-        """``tokens`` are those that the model gave in this step, which took it ``seconds``."""
+        """Updates the odds and the costs.
+
+        ``tokens`` are those that the model gave in this step, which took it ``seconds``.
+        """
         count = len(step.tokens)
         self._since_plain = self._since_plain + 1 if count else 0
         self._since_check = 0 if count else self._since_check + 1
@@ -115,7 +118,7 @@ class Speculator:
                 record.drafter.cache.clear()
 
     def _cost(self, count: int) -> float:
-        """Of a step that checks this many guesses."""
+        """Returns the cost of a step that checks this many guesses."""
         if count in self._costs:
             return median(self._costs[count])
         if not count or not self._costs:

@@ -32,7 +32,7 @@ class Detokenizer:
         return text
 
     def flush(self) -> str:
-        """What was held back, without a last character that the end cut in two."""
+        """Returns what was held back, without a last character that the end cut in two."""
         return self._pending_text().rstrip(_INCOMPLETE)
 
     def _pending_text(self) -> str:
@@ -62,7 +62,7 @@ class StopStrings:
         self.stopped = False
 
     def push(self, piece: str, token: int = -1) -> str:
-        """``piece`` is the text that ``token`` added."""
+        """Returns the text that is now safe to show. ``piece`` is the text that ``token`` added."""
         if self.stopped:
             return ""
         if not self._stops:

@@ -33,7 +33,7 @@ _RUNTIMES = {
 
 
 def run_job(job: Job, folder: Path) -> Iterator[Event]:
-    """``folder`` holds the job file."""
+    """Runs a job, and yields its events. ``folder`` holds the job file."""
     versions = {"edgekit": __version__, "python": platform.python_version()}
     versions |= {"numpy": np.__version__, "onnxruntime": onnxruntime.__version__}
     yield Started(monotonic_s=perf_counter(), unix_s=time.time(), versions=versions)

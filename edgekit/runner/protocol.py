@@ -1,4 +1,4 @@
-"""What an agent and a runner say to each other. docs/runner.md describes it."""
+"""What an agent and a runner say to each other. docs/reference/runner.md describes it."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -13,7 +13,7 @@ class Job(BaseModel):
     version: Literal[1] = 1
     #: A relative path starts from the job file's folder.
     bundle: str
-    #: Of the bundle's manifest. The runner refuses any other.
+    #: The SHA-256 of the bundle's manifest. The runner refuses any other.
     manifest_sha256: str | None = None
     #: ``check`` only loads the bundle and compares its reference outputs.
     workload: Literal["fixed", "conversation", "sustained", "check"] = "fixed"
@@ -29,11 +29,11 @@ class Job(BaseModel):
     prompt_lookup: bool = False
     kv_budget: int | None = None
     kv_policy: str | None = None
-    #: In each repeat of a model that is one graph.
+    #: How many calls each repeat makes, for a model that is one graph.
     inferences: int = Field(default=40, ge=1, le=100_000)
     #: The user's turns of each conversation. ``new_tokens`` is then the longest reply.
     conversations: list[list[str]] = []
-    #: Of a sustained run.
+    #: How long a sustained run lasts.
     duration_s: float = Field(default=600, gt=0, le=86_400)
     #: For energy: each phase is repeated, after the timed runs, until it spans this long.
     phase_s: float | None = Field(default=None, gt=0, le=3600)
@@ -63,7 +63,7 @@ class Loaded(BaseModel):
     lanes: dict[str, str] = {}
     #: What computed the bundle, if that was not its own processor.
     fallback: str | None = None
-    #: Those of the runtime that the bundle brought in.
+    #: The versions of the runtime that the bundle brought in.
     versions: dict[str, str] = {}
 
 
@@ -73,7 +73,7 @@ class Trial(BaseModel):
     prompt_tokens: int
     #: Counts the first token, which comes out of prefill.
     new_tokens: int
-    #: On the runner's monotonic clock.
+    #: These times are on the runner's monotonic clock.
     start_s: float
     first_token_s: float
     end_s: float
@@ -102,7 +102,7 @@ class Phase(BaseModel):
     start_s: float
     end_s: float
     repeats: int = Field(default=1, ge=1)
-    #: In all of its repeats.
+    #: The tokens of all its repeats together.
     tokens: int = 0
 
 
@@ -135,7 +135,10 @@ class EventLine(RootModel[Annotated[Event, Field(discriminator="event")]]):
 
 
 def parse_events(text: str) -> Iterator[Event]:
-    """Other lines are skipped: native libraries print to stdout, and runners gain events."""
+    """Yields the events in a runner's output.
+
+    Other lines are skipped: native libraries print to stdout, and runners gain events.
+    """
     for line in text.split("\n"):
         with suppress(ValidationError):
             yield EventLine.model_validate_json(line).root

@@ -23,7 +23,7 @@ from edgekit.runner.workloads import Work, WrongResults
 
 
 def load_work(job: Job, bundle: Bundle, folder: Path, threads: int) -> Work:
-    """``folder`` holds the job file."""
+    """Loads and checks a language model. ``folder`` holds the job file."""
     text, reference = bundle.decoder.text, bundle.manifest.reference
     assert reference is not None
     longest = job.prompt_tokens + job.new_tokens if job.workload in ("fixed", "sustained") else 0
@@ -89,7 +89,10 @@ def time_reply(
     stop_ids: Collection[int | None] = (),
     clock: Callable[[], float] = perf_counter,
 ) -> tuple[Trial, list[int]]:
-    """A greedy reply. Its prompt tokens are those that were not cached, and a stop id counts."""
+    """Times a greedy reply.
+
+    Its prompt tokens are those that were not cached, and a stop id counts.
+    """
     computed = max(len(prompt.ids) - session.cache.shared_length(prompt.keys), 1)
     reply, times_s = [], [clock()]
     for token, _ in session.tokens(prompt, max_tokens):
@@ -102,7 +105,10 @@ def time_reply(
 
 
 def _fixed_prompt(session: Session, ids: list[int], job: Job) -> EncodedPrompt:
-    """The ids, repeated. That would make guessing too easy, so then the model writes the rest."""
+    """Repeats the ids to the prompt's length.
+
+    That would make guessing too easy, so then the model writes the rest.
+    """
     if job.draft or job.prompt_lookup:
         sampling, missing = Sampling(temperature=1, seed=0), job.prompt_tokens - len(ids)
         ids = ids + [token for token, _ in session.tokens(EncodedPrompt.of(ids), missing, sampling)]

@@ -31,7 +31,7 @@ class Work:
     found: Mapping[str, Any]
     #: One timed repeat. It takes the repeat's number.
     repeat: Callable[[int], Sequence[Trial | Inferences]]
-    #: By the name of their phase, in the order in which they must run.
+    #: The kinds of work, by the name of their phase, in the order in which they must run.
     steps: Mapping[str, Step]
     #: Loads the model again, and lets go of it.
     load: Callable[[], object]

@@ -38,7 +38,8 @@ _IDLE_VALUES: dict[str, tuple[Any, ...]] = {
     "response_format": ({"type": "text"},),
     "modalities": (["text"],),
 }
-#: Of a message. The reasoning of an earlier reply is left out, as chat templates do.
+#: Keys of a message that change no answer. The reasoning of an earlier reply is left out, as chat
+#: templates do.
 _MESSAGE_LABELS = frozenset({"id", "cache_control", "reasoning_content"})
 _Stop = Annotated[str, Field(max_length=256)]
 
@@ -142,7 +143,7 @@ class ChatRequest(_Schema):
 
 
 def parse_request(body: bytes) -> ChatRequest:
-    """A key is served, is known to change nothing, or is refused."""
+    """Parses and checks a request. A key is served, is known to change nothing, or is refused."""
     _check_value_count(body)
     try:
         given = parse_json_object(body.decode("utf-8-sig"), "The request")
@@ -162,7 +163,7 @@ def parse_request(body: bytes) -> ChatRequest:
 
 
 def _check_value_count(body: bytes) -> None:
-    """Before parsing, which takes a hundred times the bytes of a small value."""
+    """Counts the values before parsing, which takes a hundred times the bytes of a small value."""
     unescaped = body.replace(b"\\\\", b"").replace(b'\\"', b"")
     pieces = unescaped.split(b'"', 4 * MAX_VALUES)  # Every other one is outside the strings.
     between = b"".join(pieces[::2])

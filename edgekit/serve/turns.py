@@ -19,7 +19,7 @@ class Turns:
 
     @property
     def count(self) -> int:
-        """Of the requests that wait or have their turn. One that is only being read out is done."""
+        """How many requests wait or have their turn. One that is only being read out is done."""
         return len(self._unfinished)
 
     async def take(self, arguments: dict[str, Any]) -> AsyncGenerator[str | Reply, None]:

@@ -24,7 +24,7 @@ Answer = int | Array | None
 
 @dataclass(frozen=True)
 class Bar:
-    """How far a converted model may be from its float source. ``None`` sets no limit."""
+    """Describes how far a converted model may be from its float source. ``None`` sets no limit."""
 
     max_kl: float | None = None
     min_agreement: float | None = None
@@ -50,11 +50,11 @@ class Bar:
 
 class Task(ABC):
     name: TaskName
-    #: For messages, as in "This bundle is an image classifier".
+    #: Names it in messages, as in "This bundle is an image classifier".
     noun: str
     #: A decoder runs token by token and keeps state. A graph runs once for each input.
     form: Literal["decoder", "graph"] = "graph"
-    #: By quantization.
+    #: The bar for each quantization.
     bars: Mapping[str, Bar]
     #: The parameters of ``edgekit run`` that it takes, besides those that all tasks take.
     run_options: Set[str]
@@ -67,11 +67,13 @@ class Task(ABC):
         """Returns the object that users call."""
 
     def class_axes(self, output: Array, pixels: Preprocess, given_axis: int | None) -> list[int]:
-        """The axes that could hold the classes, if a picture model's output fits this task."""
+        """Returns the axes that could hold the classes, if a picture model's output fits
+        this task.
+        """
         return []
 
     def is_plausible(self, outputs: list[Array], classes: Classes, pixels: Preprocess) -> bool:
-        """Whether outputs that fit by their shape mean this task, when nobody has said so.
+        """Says whether outputs that fit by their shape mean this task, when nobody has said so.
 
         Raises ``InputError`` if they could as well mean something else.
         """
@@ -83,11 +85,11 @@ class Task(ABC):
     def examples(
         self, data: Path, classes: Classes, pixels: Preprocess
     ) -> Iterator[tuple[Any, Answer]]:
-        """Each picture in a user's folder, with its right answer."""
+        """Yields each picture in a user's folder, with its right answer."""
         raise NotImplementedError
 
     def predicted(self, output: Array, classes: Classes, answer: Array) -> Array:
-        """The model's answer, in the shape of the right one."""
+        """Returns the model's answer, in the shape of the right one."""
         raise NotImplementedError
 
 

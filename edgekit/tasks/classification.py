@@ -48,7 +48,7 @@ class PictureModel(TensorModel):
 
 class Classifier(PictureModel):
     def predict(self, image: Picture, *, top_k: int | None = 5) -> list[Prediction]:
-        """The likeliest classes, best first. ``top_k=None`` gives all."""
+        """Returns the likeliest classes, best first. ``top_k=None`` gives all."""
         if top_k is not None and (not isinstance(top_k, int) or top_k < 1):
             raise InputError(f"top_k must be at least 1, not {top_k!r}.")
         values = by_class(self._output(image), self._classes)

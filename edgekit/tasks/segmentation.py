@@ -49,14 +49,14 @@ class Segmentation:
     _picture: Image.Image = field(repr=False)
 
     def save_mask(self, path: str | os.PathLike[str]) -> None:
-        """A PNG whose pixel values are the classes. Up to 256 of them, it has a palette."""
+        """Saves a PNG whose pixel values are the classes. Up to 256 of them, it has a palette."""
         image = Image.fromarray(self.mask)
         if self.mask.dtype == np.uint8:
             image.putpalette(_palette(256).tobytes())
         _save(image, Path(path), MASK)
 
     def save_overlay(self, path: str | os.PathLike[str]) -> None:
-        """The picture, with every class but 0 tinted, in the format that its name asks for."""
+        """Saves the picture with every class but 0 tinted, in the format that the name asks for."""
         colours = Image.fromarray(_palette(int(self.mask.max()) + 1)[self.mask])
         opacity = Image.fromarray(np.where(self.mask, np.uint8(255 * _OPACITY), np.uint8(0)))
         _save(Image.composite(colours, self._picture, opacity), Path(path), OVERLAY)
@@ -71,7 +71,7 @@ def _save(image: Image.Image, path: Path, kind: FileKind) -> None:
 
 
 def mask_of(output: Array, classes: Classes, size: tuple[int, int]) -> Array:
-    """The best classes, stretched to a picture's width and height."""
+    """Returns the best classes, stretched to a picture's width and height."""
     best = best_class(by_class(output, classes), classes)
     small = Image.fromarray(best.astype(np.uint8 if classes.count <= 256 else np.uint16))
     return np.array(small.resize(size, Image.Resampling.NEAREST))

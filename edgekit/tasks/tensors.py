@@ -28,7 +28,8 @@ class TensorModel:
         self._lock = Lock()
         first, *others = self._part.inputs
         self._first = first.name
-        #: Of a bare array that goes in as it is. Fitting would add a few percent to a small model.
+        #: Describes a bare array that can go in as it is. Fitting would add a few percent to a
+        #: small model.
         self._fit = None if others else (tuple(first.shape), np.dtype(first.dtype), True)
 
     @property
@@ -41,7 +42,7 @@ class TensorModel:
         return {port.name: (port.dtype, list(port.shape)) for port in self._part.outputs}
 
     def run(self, inputs: Mapping[str, Any] | Array) -> dict[str, Array]:
-        """A model with one input also takes the bare array."""
+        """Computes the outputs, by name. A model with one input also takes the bare array."""
         if type(inputs) is np.ndarray and self._fits(inputs):
             fitted = {self._first: inputs}
         else:
@@ -53,7 +54,7 @@ class TensorModel:
         return self._fit == (array.shape, array.dtype, array.flags.c_contiguous)
 
     def preprocess(self, image: Picture) -> Array:
-        """The input that the bundle's preprocessing makes of a picture."""
+        """Returns the input that the bundle's preprocessing makes of a picture."""
         if self._recipe is None:
             raise InputError(
                 "This bundle takes arrays. For pictures, convert it with `preprocess=`."

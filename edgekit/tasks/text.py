@@ -44,7 +44,10 @@ class TextModel:
         return stream.reply
 
     def stream(self, prompt: Prompt, **options: "Unpack[Options]") -> Stream:
-        """Like ``generate``, piece by piece. Bad input is refused here, before any piece."""
+        """Does what ``generate`` does, and gives the reply piece by piece.
+
+        Bad input is refused here, before any piece.
+        """
         request, prompter = validate(Request, options, "The request"), self._prompter
         continues_text = isinstance(prompt, str) and (request.raw or prompter.chat is None)
         messages = None if continues_text else _as_messages(prompt)

@@ -1,1 +1,1 @@
-"""Pictures in, and the models that are one graph: classifiers, segmenters and plain tensors."""
+"""Reading and preparing pictures and arrays, and scoring what a vision model gives."""

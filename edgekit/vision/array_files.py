@@ -15,7 +15,7 @@ ARRAYS = FileKind("an archive of named arrays", (".npz",))
 
 
 def read_arrays(path: Path) -> dict[str, Array] | Array:
-    """The named arrays of an ``.npz``, or the one of an ``.npy``."""
+    """Returns the named arrays of an ``.npz``, or the one of an ``.npy``."""
     try:
         loaded = np.load(path.expanduser(), mmap_mode="r", allow_pickle=False)
         if isinstance(loaded, np.ndarray):
@@ -34,7 +34,10 @@ def read_arrays(path: Path) -> dict[str, Array] | Array:
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
-    """Unlike ``np.savez``, this takes any name, and writes equal bytes for equal arrays."""
+    """Writes an ``.npz``.
+
+    Unlike ``np.savez``, this takes any name, and writes equal bytes for equal arrays.
+    """
     with replacing(path, ARRAYS) as output, zipfile.ZipFile(output, "w") as archive:
         archive.comment = SIGNATURE.encode()
         for name, array in arrays.items():

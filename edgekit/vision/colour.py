@@ -11,7 +11,10 @@ _LEVELS = (0, 16, 64, 128, 192, 255)
 
 
 def in_srgb(image: Image.Image, profile: bytes) -> Image.Image:
-    """A profile that is damaged, or is for other channels than the picture's, is ignored."""
+    """Converts a picture to sRGB.
+
+    A profile that is damaged, or is for other channels than the picture's, is ignored.
+    """
     mode = "CMYK" if image.mode == "CMYK" else "L" if image.mode in ("1", "L", "LA") else "RGB"
     if (transform := _to_srgb(profile, mode)) is None:
         return image
@@ -24,7 +27,7 @@ def in_srgb(image: Image.Image, profile: bytes) -> Image.Image:
 
 @lru_cache(4)
 def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
-    """``None`` also for a profile that is sRGB already: converting would only add rounding."""
+    """Returns the transform to sRGB, or ``None`` if the profile is unusable or is sRGB already."""
     try:
         source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
         transform = ImageCms.buildTransform(source, ImageCms.createProfile("sRGB"), mode, "RGB")

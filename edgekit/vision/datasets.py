@@ -32,7 +32,7 @@ def pictures_under(path: Path) -> list[Path]:
 
 
 def classified(path: Path, classes: Classes) -> dict[Path, int | None]:
-    """``None`` for all if nothing names their classes."""
+    """Returns each picture's class, which is ``None`` for all if nothing names the classes."""
     if path.is_file() and not is_picture(path):
         return _from_table(path, pictures_under(path.parent), classes, whole=False)
     pictures = pictures_under(path)
@@ -86,12 +86,15 @@ def _plain(name: str) -> str:
 
 
 def _are_labels(names: Collection[str], classes: Classes) -> bool:
-    """Whether the numerals among the names are all labels of the model."""
+    """Says whether the numerals among the names are all labels of the model."""
     return set(filter(_NUMERAL.fullmatch, names)) <= set(classes.labels or ())
 
 
 def _holds_names(rows: list[Labelled], table: Path, classes: Classes) -> bool:
-    """A model's labels may be numerals themselves, and differ from its classes' numbers."""
+    """Says whether a table holds labels, and not numbers of classes.
+
+    A model's labels may be numerals themselves, and differ from its classes' numbers.
+    """
     names = {row.label for row in rows}
     if rows[0].holds or not _are_labels(names, classes):
         return rows[0].holds == "name"
@@ -106,7 +109,10 @@ def _holds_names(rows: list[Labelled], table: Path, classes: Classes) -> bool:
 
 
 def _class_finder(classes: Classes, numerals_are_labels: bool) -> Callable[[str], set[int]]:
-    """A whole label wins over one of its synonyms."""
+    """Returns a function that finds the classes of a name.
+
+    A whole label wins over one of its synonyms.
+    """
     whole: dict[str, set[int]] = defaultdict(set)
     synonyms: dict[str, set[int]] = defaultdict(set)
     first = 1 if classes.count == 1 else 0  # The one output stands for yes.
@@ -141,7 +147,9 @@ def _the_one(matches: Iterable[int], name: str, place: str, classes: Classes) ->
 
 
 def masked(path: Path) -> dict[Path, Path | None]:
-    """Each picture, and the file of the same stem in the folder ``masks``, if that exists."""
+    """Returns each picture, and the file of the same stem in the folder ``masks``, if that
+    exists.
+    """
     pictures = pictures_under(path)
     masks = {p.stem: p for p in pictures if p.parent != path and p.parent.name.lower() == "masks"}
     photos = [picture for picture in pictures if masks.get(picture.stem) != picture]
@@ -155,5 +163,5 @@ def masked(path: Path) -> dict[Path, Path | None]:
 
 @cache
 def imagenet_synsets() -> list[str]:
-    """The WordNet ids of the thousand classes, by which their folders go."""
+    """Returns the WordNet ids of the thousand classes, by which their folders go."""
     return list(need("timm.data", "vision").ImageNetInfo().label_names())

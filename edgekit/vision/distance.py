@@ -39,7 +39,7 @@ class RelativeError:
 
     @property
     def value(self) -> float:
-        """Infinite if an output was not finite."""
+        """The relative error, which is infinite if an output was not finite."""
         spread = self._energy
         if self._count > 1 and self._sum is not None:
             spread -= float(np.square(self._sum).sum()) / self._count
@@ -55,7 +55,7 @@ class Distance:
         self.samples = 0
 
     def add(self, outputs: Mapping[str, Array], truths: Mapping[str, Array]) -> None:
-        """Every output of the float model counts, and is matched by its name."""
+        """Adds one sample. Every output of the float model counts, and is matched by its name."""
         self.samples += 1
         for index, (name, truth) in enumerate(truths.items()):
             ours = outputs[name]
@@ -88,12 +88,15 @@ class Distance:
 
     @property
     def error(self) -> float:
-        """Of the worst output."""
+        """The relative error of the worst output."""
         return max((error.value for error in self._errors.values()), default=math.inf)
 
     @property
     def figures(self) -> dict[str, float | None]:
-        """As a verification names them. All are ``None`` if an output was not finite."""
+        """The figures, under the names that a verification has for them.
+
+        All are ``None`` if an output was not finite.
+        """
         finite = math.isfinite(self.error)
         classes = finite and self._classes is not None
         return {
@@ -104,7 +107,9 @@ class Distance:
 
 
 def probe_error(expected: Sequence[Expected], outputs: Iterable[Array]) -> float:
-    """The largest, over the outputs, of the error's norm over that of the expected values."""
+    """Returns the largest, over the outputs, of the error's norm over that of the expected
+    values.
+    """
     errors = [0.0]
     for wanted, output in zip(expected, outputs, strict=False):
         truth, ours = np.array(wanted.values), output.ravel()[:: wanted.stride]

@@ -17,7 +17,7 @@ from edgekit.common.arrays import Array
 from edgekit.errors import InputError, without_warnings
 from edgekit.vision.colour import in_srgb
 
-#: Above the 200 megapixels of the largest phone cameras.
+#: This is above the 200 megapixels of the largest phone cameras.
 MAX_PIXELS = 256_000_000
 
 #: Up to a usual camera's photo, a model gets exactly what its own library would give it.
@@ -25,7 +25,7 @@ _LARGEST_DECODED_WHOLE = 16_000_000
 #: A picture that is decoded smaller keeps this many pixels for each one that is needed.
 _DETAIL = 3
 
-#: By EXIF orientation.
+#: How to make a picture upright, by its EXIF orientation.
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -49,7 +49,9 @@ class NotAPictureError(InputError):
 
 
 def open_picture(picture: Picture, least_side: int | None = None) -> Image.Image:
-    """Transparent parts become white. Of an animation, the first frame counts.
+    """Opens a picture as upright RGB.
+
+    Transparent parts become white. Of an animation, the first frame counts.
 
     If the caller needs only ``least_side`` pixels each way, a very large JPEG is decoded smaller.
     """
@@ -86,7 +88,7 @@ def open_picture(picture: Picture, least_side: int | None = None) -> Image.Image
 
 
 def is_picture(path: Path) -> bool:
-    """By its first bytes. It may still be damaged."""
+    """Says whether a file's first bytes are those of a picture. It may still be damaged."""
     try:
         with _opened(path):
             return True
@@ -95,7 +97,7 @@ def is_picture(path: Path) -> bool:
 
 
 def pixels_to_decode(content: bytes) -> int:
-    """By its header, at the smallest scale that its format allows. 0 if it has no header."""
+    """Returns the pixels that the header promises, at the smallest scale that the format allows."""
     with suppress(Exception), _opened(content) as image:
         if not image.info.get("progressive"):  # That needs all its coefficients at once.
             image.draft(None, (1, 1))
@@ -104,7 +106,7 @@ def pixels_to_decode(content: bytes) -> int:
 
 
 def open_mask(path: Path) -> Array:
-    """The pixels' numbers, whatever colours a palette gives them."""
+    """Returns the pixels' numbers, whatever colours a palette gives them."""
     open_picture(path)  # For its checks.
     with _opened(path) as image:
         if len(image.getbands()) > 1:
@@ -156,7 +158,7 @@ def _check_size(image: Image.Image, name: str) -> None:
 
 
 def _upright(image: Image.Image) -> Image.Image:
-    """A new picture without metadata. Odd metadata never makes sound pixels unreadable."""
+    """Returns a new picture without metadata. Odd metadata never makes sound pixels unreadable."""
     image.load()  # Some formats turn themselves here, and then drop their orientation.
     turn = None
     with without_warnings(), suppress(Exception):

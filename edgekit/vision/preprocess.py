@@ -20,7 +20,7 @@ def resized(image: Image.Image, height: int, width: int, pixels: Pixels) -> Imag
 
 
 def normalized(image: Image.Image, pixels: Pixels, dtype: str = "float32") -> Array:
-    """A batch of one. A model that takes uint8 gets the pixels as they are."""
+    """Returns a batch of one. A model that takes uint8 gets the pixels as they are."""
     values = np.atleast_3d(np.asarray(image.convert("L") if pixels.channels == "grey" else image))
     planes = values.transpose(2, 0, 1)[:: -1 if pixels.channels == "bgr" else 1]
     planes = planes.astype(dtype, order="C")

@@ -9,14 +9,14 @@ from edgekit.common.arrays import Array
 
 
 def by_class(output: Array, classes: Classes) -> Array:
-    """``[classes]`` or ``[height, width, classes]``, as the model gave them."""
+    """Returns ``[classes]`` or ``[height, width, classes]``, as the model gave them."""
     if output.size == classes.count:
         return output.reshape(-1)
     return np.asarray(np.moveaxis(output, classes.axis, -1)[0])
 
 
 def scores_of(values: Array, classes: Classes) -> Array:
-    """Along the last axis."""
+    """Turns values into scores, along the last axis."""
     if classes.scores == "softmax":
         odds = np.exp(values - values.max(axis=-1, keepdims=True))
         return np.asarray(odds / odds.sum(axis=-1, keepdims=True))
@@ -24,7 +24,10 @@ def scores_of(values: Array, classes: Classes) -> Array:
 
 
 def best_class(values: Array, classes: Classes) -> Array:
-    """With one output, the classes are 0 for no and 1 for yes."""
+    """Returns the class with the highest value.
+
+    With one output, the classes are 0 for no and 1 for yes.
+    """
     if classes.count == 1:
         return np.asarray(scores_of(values, classes)[..., 0] > 0.5, np.int64)
     return np.asarray(values.argmax(axis=-1))
@@ -35,11 +38,14 @@ def label_of(index: int, classes: Classes) -> str:
 
 
 def by_place(outputs: Sequence[Array], axis: int) -> Array:
-    """Several outputs as one array ``[places, classes]``."""
+    """Returns several outputs as one array ``[places, classes]``."""
     return np.moveaxis(np.concatenate(outputs), axis, -1).reshape(-1, outputs[0].shape[axis])
 
 
 def sum_to(total: float, values: Array) -> bool:
-    """Whether the rows are shares of the total. Enlarging a map may take some a little below 0."""
+    """Says whether the rows are shares of the total.
+
+    Enlarging a map may take some a little below 0.
+    """
     are_shares = values.shape[1] > 1 and values.min() > -0.25 * total
     return bool(are_shares and np.allclose(values.sum(axis=1), total, rtol=0.01))

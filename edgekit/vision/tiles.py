@@ -11,13 +11,13 @@ from edgekit.vision.preprocess import resized
 
 @dataclass(frozen=True)
 class Tiled:
-    #: Row by row, and last the whole picture.
+    #: The tiles row by row, and last the whole picture.
     tiles: list[Image.Image]
     text: str
 
 
 def cut(image: Image.Image, tiling: Tiling, tiles: int) -> Tiled:
-    """``tiles`` is the number along the longer side."""
+    """Cuts a picture into tiles. ``tiles`` is the number along the longer side."""
     side, wide = tiling.tile_size, image.width >= image.height
 
     def shorter_side(of: Image.Image) -> int:

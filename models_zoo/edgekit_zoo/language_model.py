@@ -49,7 +49,7 @@ class LanguageModel:
 
     @cached_property
     def attentions(self) -> list[Attention]:
-        """Their order is that of the KV caches."""
+        """The attention blocks, in the order of their KV caches."""
         return [block for layer in self.layers for block in layer.find(Attention)]
 
     @cached_property
@@ -74,7 +74,7 @@ class LanguageModel:
         return [other.name for other in self.attentions].index(attention.name)
 
     def tensors(self) -> dict[str, Shape]:
-        """Every checkpoint tensor that the model reads."""
+        """Returns every checkpoint tensor that the model reads."""
         encoder = self.encoder.blocks() if self.encoder else ()
         blocks = self.embedding, *self.layers, self.head, *encoder
         return dict(tensor for block in blocks for tensor in block.tensors())

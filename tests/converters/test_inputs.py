@@ -58,8 +58,8 @@ def test_the_recorded_recipe_makes_the_same_bundle(checkpoint, bundle, tmp_path)
 
 
 def test_the_docs_state_every_key_and_bar():
-    page = (ROOT / "docs/converting.md").read_text("utf-8")
-    pages = page + (vision := (ROOT / "docs/vision.md").read_text("utf-8"))
+    page = (ROOT / "docs/reference/converting.md").read_text("utf-8")
+    pages = page + (vision := (ROOT / "docs/reference/vision.md").read_text("utf-8"))
     assert not [key for key in Recipe.model_fields if f"`{key}`" not in pages]
     for quant, bars in task_named("classification").bars.items():
         [row] = [line for line in vision.splitlines() if line.startswith(f"| `{quant}` |")]

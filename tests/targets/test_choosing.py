@@ -33,7 +33,7 @@ def counted(monkeypatch, module, name):
 
 
 def test_the_docs_and_the_command_show_the_declared_cells():
-    page = (ROOT / "docs/targets.md").read_text(encoding="utf-8").replace("`", "")
+    page = (ROOT / "docs/reference/targets.md").read_text(encoding="utf-8").replace("`", "")
     printed = re.sub(" +", " ", cli("targets").stdout)
     for row in map(targets_command.row, all_targets()):
         assert f"| {' | '.join(row)} |" in page

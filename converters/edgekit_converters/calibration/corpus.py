@@ -38,7 +38,7 @@ class Calibration:
 
 
 def read_corpus(path: Path, template: ChatTemplate | None) -> str:
-    """A text file, a JSON Lines file of ``text`` or ``messages``, or a folder of those."""
+    """Reads a text file, a JSON Lines file of ``text`` or ``messages``, or a folder of those."""
     path = path.expanduser()
     files = [path]
     if path.is_dir():
@@ -89,7 +89,9 @@ class Windows:
     size: int
 
     def leading(self, text: str, name: str, count: int | None) -> list[Array]:
-        """The first whole windows, as llama-perplexity takes them, or one shorter window."""
+        """Returns the first whole windows, as llama-perplexity takes them, or one shorter
+        window.
+        """
         wanted = None if count is None else count * self.size
         parts = [np.array(self.tokenizer.start_ids(), np.int64)]
         for start in range(0, len(text), _PASSAGE_CHARACTERS):
@@ -100,7 +102,7 @@ class Windows:
         return self._cut(ids[: len(ids) // self.size * self.size or None], self.size)
 
     def sampled(self, text: str, name: str, count: int) -> list[Array]:
-        """At most ``count`` windows, from all over the text."""
+        """Returns at most ``count`` windows, from all over the text."""
         ids = self._at_least(self._sample(text, count), MIN_TOKENS, name)
         return _spread(self._cut(ids, self.size), count)
 
@@ -141,6 +143,8 @@ class Windows:
 
 
 def repeated_share(text: str, other: str, length: int = 80) -> float:
-    """The share of ``text`` that also stands in ``other``, judged by a sample of passages."""
+    """Returns the share of ``text`` that also stands in ``other``, judged by a sample of
+    passages.
+    """
     starts = _spread(range(0, max(len(text) - length, 1), length), 64)
     return sum(text[start : start + length] in other for start in starts) / len(starts)

@@ -30,7 +30,7 @@ def walk(
     watcher: Callable[[Linear], _Watcher],
     stage: str,
 ) -> Iterator[tuple[Linear, _Watcher]]:
-    """Each matrix in order, ending with the head, and a watcher that saw all its inputs.
+    """Yields each matrix in order, ending with the head, and a watcher that saw all its inputs.
 
     A window's first token is not left out: it carries the massive activations.
     """

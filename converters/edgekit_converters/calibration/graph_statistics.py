@@ -22,7 +22,7 @@ _GRAM_BYTES_AT_ONCE = 700 << 20
 
 
 class Moments:
-    """Of the vectors that a layer's weights multiply."""
+    """Gathers the mean and the Gram matrix of the vectors that a layer's weights multiply."""
 
     def __init__(self, layer: GraphLayer, samples: int) -> None:
         self._layer, self._each = layer, math.ceil(_ROWS / samples)
@@ -46,7 +46,10 @@ class Moments:
                 self._gram += rows.T @ rows
 
     def mean_and_gram(self) -> tuple[Array, Array | None]:
-        """The Gram matrix is centred, since the bias will take up the error's mean."""
+        """Returns the mean and the Gram matrix.
+
+        The Gram matrix is centred, since the bias will take up the error's mean.
+        """
         self._flush()
         mean = (self._sum / self.rows).astype(np.float32)
         if not self._gram.size:
@@ -70,7 +73,7 @@ def _gram_width(layer: GraphLayer) -> int:
 
 
 def _windows(tensor: Array, conv: ir.Node) -> Array:
-    """A view: batch, the output's places, channel, and the kernel's places."""
+    """Returns a view: batch, the output's places, channel, and the kernel's places."""
     kernel = nodes.shape_of(conv.inputs[1])[2:]
     rank = len(kernel)
     strides, dilations = (nodes.attribute(conv, k, [1] * rank) for k in ("strides", "dilations"))
@@ -101,7 +104,10 @@ def histograms(
     addends: Mapping[str, str] | None = None,
     floors: Mapping[str, Array] | None = None,
 ) -> dict[str, Histogram]:
-    """Values count down to their floor, and as far below zero as their addend could lift them."""
+    """Gathers a histogram of each named tensor.
+
+    Values count down to their floor, and as far below zero as their addend could lift them.
+    """
     found, addends = {name: Histogram() for name in names}, addends or {}
     for seen in watch(model, [*found, *addends.values()], samples, bench, "Measuring ranges"):
         for name, histogram in found.items():
@@ -117,7 +123,10 @@ def histograms(
 def moments(
     model: ir.Model, layers: Sequence[GraphLayer], samples: SampleSet, bench: Workbench
 ) -> Iterator[tuple[GraphLayer, Moments]]:
-    """A large model takes several passes over the samples, each for some of its layers."""
+    """Yields each layer with the moments of its inputs.
+
+    A large model takes several passes over the samples, each for some of its layers.
+    """
     waiting = list(layers)
     while waiting:
         found: dict[str, Moments] = {}

@@ -40,7 +40,7 @@ _FEW = 20
 
 
 class SampleSet:
-    """Named arrays, set after set."""
+    """A list of samples on disk. Each sample is a set of named arrays."""
 
     def __init__(self, bench: Workbench, first: Iterable[Mapping[str, Array]] = ()) -> None:
         self._bench = bench
@@ -80,7 +80,10 @@ class InputMaker:
     recipe: Preprocess | None
 
     def sample(self, item: Item, view: int = 0) -> Sample:
-        """View 0 is what a user would get. The others are seeded crops."""
+        """Makes the model's inputs from an item.
+
+        View 0 is what a user would get. The others are seeded crops.
+        """
         if not isinstance(item, Image.Image):
             return item
         assert self.recipe is not None
@@ -107,7 +110,10 @@ class InputMaker:
         return (self.sample(self.made_up(first_seed + n)) for n in range(count))
 
     def read(self, path: Path, most: int | None) -> Iterator[Item]:
-        """In a seeded order, so that the first few come from all classes. Copies count once."""
+        """Yields a folder's items in a seeded order, so that the first few come from all classes.
+
+        Copies count once.
+        """
         files = files_under(path.expanduser())
         random.Random(0).shuffle(files)
         skipped: list[str] = []

@@ -21,7 +21,7 @@ MatrixScheme = Callable[[Linear], Matrix]
 def measure_harm(
     model: FloatDecoder, scheme: MatrixScheme, ids: Array, context: int
 ) -> dict[str, float]:
-    """For each matrix, the KL from float on ``ids`` when it alone is quantized.
+    """Returns, for each matrix, the KL from float on ``ids`` when it alone is quantized.
 
     One copy of the hidden states branches off at each matrix, and all copies go through the
     later layers together, so the weights are read once.

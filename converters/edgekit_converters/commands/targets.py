@@ -17,7 +17,7 @@ def _sees(target: "Target") -> bool:
 
 
 def row(target: "Target") -> tuple[str, ...]:
-    """Each list of quantizations begins with the default."""
+    """Returns a target's row of the table. Each list of quantizations begins with the default."""
     vision, text = (" ".join(target.quants(task)) or "-" for task in ("graph", "decoder"))
     methods = ", ".join(dict.fromkeys(cell.method for cell in target.cells))
     text += ", and SmolVLM" if _sees(target) else ""

@@ -12,7 +12,9 @@ from edgekit_zoo.language_model import EMBEDDING, HEAD, LanguageModel
 
 
 def family_of(spec: LanguageModel) -> str:
-    """By what the layers hold, so that Mistral and SmolVLM's decoder are Llamas too."""
+    """Names the family by what the layers hold, so that Mistral and SmolVLM's decoder are
+    Llamas.
+    """
     layer, attention, rope = spec.layers[0], spec.attentions[0], next(iter(spec.ropes), None)
     unlike = {
         "norms after its blocks": layer.mixer.post_norm,
@@ -33,7 +35,9 @@ def family_of(spec: LanguageModel) -> str:
 
 
 def rope_base(spec: LanguageModel) -> tuple[float, list[float] | None]:
-    """A theta, and what its powers are divided by if they are not the frequencies themselves."""
+    """Returns a theta, and what its powers are divided by if they are not the frequencies
+    themselves.
+    """
     frequencies = np.array(spec.ropes[0].frequencies)
     theta = float((frequencies[0] / frequencies[1]) ** len(frequencies))
     factors = theta ** (-np.arange(len(frequencies)) / len(frequencies)) / frequencies
@@ -41,7 +45,10 @@ def rope_base(spec: LanguageModel) -> tuple[float, list[float] | None]:
 
 
 def tensors(model: StoredDecoder) -> Iterator[tuple[str, Weight]]:
-    """Norms and biases are float matrices of one dimension."""
+    """Yields each tensor under its name in a Llama checkpoint.
+
+    Norms and biases are float matrices of one dimension.
+    """
 
     def modules(linear: Linear, prefix: str, *names: str) -> Iterator[tuple[str, Weight]]:
         for name, rows in zip(names, linear.pieces, strict=True):

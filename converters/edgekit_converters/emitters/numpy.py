@@ -118,7 +118,7 @@ class NumpyOps:
 
 
 def final_states(model: FloatDecoder, windows: Sequence[Array], ops: NumpyOps) -> Iterator[Array]:
-    """What each window gives the head, with one layer's weights in memory at a time."""
+    """Yields what each window gives the head, with one layer's weights in memory at a time."""
     group = max(1, _TOKENS_AT_ONCE // max(map(len, windows)))
     for start in range(0, len(windows), group):
         states = [window[None] for window in windows[start : start + group]]
@@ -133,5 +133,5 @@ def logits_from(model: FloatDecoder, states: Iterable[Array]) -> Iterator[Array]
 
 
 def float_logits(model: FloatDecoder, windows: Sequence[Array], context: int) -> Iterator[Array]:
-    """Each window's logits ``[tokens, vocab]``."""
+    """Returns each window's logits ``[tokens, vocab]``."""
     return logits_from(model, final_states(model, windows, NumpyOps(model.spec, context)))

@@ -42,7 +42,10 @@ class Given:
 
 
 def right_options(answers: Sequence[Given], form: AnswerForm | None) -> list[int]:
-    """``form`` is what the user said that the answers are."""
+    """Returns the index of each question's right option.
+
+    ``form`` is what the user said that the answers are.
+    """
     forms = [form] if form else get_args(AnswerForm)
     readings = {form: [given.index(form) for given in answers] for form in forms}
     fitting = {form: found for form, found in readings.items() if None not in found}

@@ -36,9 +36,9 @@ _Ended = tuple[list[int], int]
 
 @dataclass(frozen=True)
 class Pick:
-    #: With the options listed, the likeliest letter.
+    #: The option whose letter is likeliest when all options are listed.
     by_letter: int
-    #: With no option shown, the one whose text is likeliest, character for character.
+    #: The option whose text is likeliest, per character, when no option is shown.
     order_free: int
 
 
@@ -63,7 +63,10 @@ def _ended(tokenizer: _PlainTokenizer, prompt: str, endings: Sequence[str]) -> l
 
 
 def _prompts(tokenizer: _PlainTokenizer, question: Question) -> tuple[list[_Ended], list[_Ended]]:
-    """The second has its options in sorted order, so that not even rounding depends on theirs."""
+    """Returns the prompts for letters, and those for texts.
+
+    The latter sort their options, so that not even rounding depends on the order.
+    """
     letters = LETTERS[: len(question.options)]
     listed = "".join(f"{a}. {b}\n" for a, b in zip(letters, question.options, strict=True))
     lettered = _ended(tokenizer, f"{question.text}\n{listed}Answer:", letters)
@@ -107,7 +110,7 @@ def answer(bundle: Bundle, questions: Sequence[Question], threads: int | None) -
 
 
 def wilson_interval(right: int, count: int) -> tuple[float, float]:
-    """At 95%."""
+    """Returns the 95% confidence interval of a share of right answers."""
     middle = right + _Z_95**2 / 2
     half = _Z_95 * math.sqrt(right * (count - right) / count + _Z_95**2 / 4)
     low, high = ((middle + side) / (count + _Z_95**2) for side in (-half, half))

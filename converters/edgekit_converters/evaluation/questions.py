@@ -38,7 +38,7 @@ class Question:
 
 
 def read_questions(path: Path, answers: AnswerForm | None = None) -> list[Question]:
-    """Of MMLU's own folder, only ``test`` is read."""
+    """Reads a file or a folder of questions. Of MMLU's own folder, only ``test`` is read."""
     path = path.expanduser()
     if path.suffix.lower() == ".parquet":
         raise InputError(f"{path} is Parquet. Save it as CSV or JSON Lines.")
@@ -73,7 +73,10 @@ def parse_questions(text: str, name: str, answers: AnswerForm | None = None) -> 
 
 
 def _keys(names: Iterable[str]) -> list[str]:
-    """An option's key is its letter, also where they are numbered from 0 or from 1."""
+    """Returns the standard key for each of a file's column names.
+
+    An option's key is its letter, also where they are numbered from 0 or from 1.
+    """
     plain = [re.sub("[^a-z0-9]", "", name.lower()) for name in names]
     marks = {key: found[1] or found[2] for key in plain if (found := _OPTION.fullmatch(key))}
     marks = {key: mark for key, mark in marks.items() if mark.isalpha()} or marks
@@ -121,7 +124,7 @@ def _table_rows(text: str, name: str) -> list[_Row]:
 
 
 def _layout(name: str, rows: list[Row]) -> tuple[int, list[str]] | None:
-    """How many rows come before the first question, and the key of each column."""
+    """Returns how many rows come before the first question, and the key of each column."""
     for start, row in enumerate(rows[:MOST_TITLE_ROWS]):
         keys = _keys(row.cells)
         if "question" in keys and ("choices" in keys or {"A", "B"} <= set(keys)):
@@ -136,7 +139,7 @@ def _layout(name: str, rows: list[Row]) -> tuple[int, list[str]] | None:
 
 
 def _keys_without_header(rows: list[Row], first: int, last: int, name: str) -> list[str]:
-    """MMLU's layout, which may have a row number before it."""
+    """Names the columns of MMLU's layout, which may have a row number before it."""
     leading, following = ([row.cell(column) for row in rows] for column in (first, first + 1))
     numbered = all(map(_ROW_NUMBER.fullmatch, leading)) and len(set(leading)) == len(rows)
     if numbered and last - first > 3 and _most(following, r".*[ ?].*"):
@@ -176,7 +179,7 @@ def _options(row: Mapping[str, Any]) -> list[Any]:
 def _question(
     row: Mapping[str, Any], options: list[Any], place: str, name: str, subject: str
 ) -> Question:
-    """Without its answer, which only the whole file can tell."""
+    """Makes a question without its answer, as only the whole file tells how to read that."""
     text, texts = _text(row.get("question")), tuple(map(_text, options))
     if not (text and all(texts) and 2 <= len(texts) <= len(LETTERS)):
         raise InputError(f"{place}: it needs a question, and 2 to {len(LETTERS)} options.")

@@ -33,7 +33,10 @@ def if_at_hand(find: Callable[[], _Found], is_named: bool) -> tuple[_Found | Non
 def recorded_source(
     bundle: Bundle, model: TensorModel, given: str | None, bench: Workbench
 ) -> ir.Model:
-    """A bundle is untrusted, so what only its manifest names is never downloaded."""
+    """Opens the float graph that a bundle was made from.
+
+    A bundle is untrusted, so what only its manifest names is never downloaded.
+    """
     manifest, origin = bundle.manifest, bundle.manifest.source
     if origin.kind == "module":
         raise InputError("It was a module. Export it to ONNX and convert that file instead.")

@@ -67,7 +67,10 @@ def score_window(quality: Quality, decoder: Decoder, window: Array, truth: Array
 
 
 def float_source(recorded: Source, source: str | None, base: str | None) -> FloatDecoder:
-    """A bundle is untrusted, so what only its manifest names is never downloaded."""
+    """Opens the float model that a bundle was made from.
+
+    A bundle is untrusted, so what only its manifest names is never downloaded.
+    """
     if recorded.base and not base and not source:
         base = spelled(recorded.base)
     checkpoint = open_checkpoint(source or spelled(recorded), base, offline=source is None)

@@ -33,7 +33,7 @@ class FloatDecoder:
         return map(self.load, track(self.spec.layers, stage))
 
     def body(self, stage: str) -> Iterator[Block]:
-        """The embedding, and then the layers."""
+        """Yields the embedding, and then the layers."""
         yield self.embedding()
         yield from self.layers(stage)
 

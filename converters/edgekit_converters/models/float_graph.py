@@ -24,7 +24,7 @@ _SHARED, _SHARED_DATA = "source.onnx", "source.data"
 
 
 def stored_source(exported: Exported, bench: Workbench) -> ir.Model:
-    """With its weights on the workbench, and checked against the framework that it came from."""
+    """Puts an exported graph's weights on the workbench, and checks it against its framework."""
     model = exported.model
     common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
     common.ClearMetadataAndDocStringPass()(model)
@@ -55,7 +55,7 @@ def _are_close(ours: Array, theirs: Array) -> bool:
 
 
 def shared_source(source: GraphSource, recipe: Recipe, bench: Workbench, cache: Cache) -> ir.Model:
-    """The same as ``stored_source``, but PyTorch exports each model only once."""
+    """Does what ``stored_source`` does, through the cache, so that PyTorch exports a model once."""
     origin = source.origin
     if origin.architecture == "onnx":
         return stored_source(source.export(), bench)
@@ -73,7 +73,7 @@ def shared_source(source: GraphSource, recipe: Recipe, bench: Workbench, cache: 
 
 
 def simplified(source: ir.Model, example: Mapping[str, Array], bench: Workbench) -> ir.Model:
-    """The same function, with a shape on every tensor."""
+    """Returns the same function, with a shape on every tensor."""
     path = _at_our_opset(source, bench)
     # Some operators are spelled out only at the end of a round, and fold in the next.
     for done in range(2):

@@ -14,7 +14,7 @@ from edgekit_converters.models import nodes
 @dataclass(frozen=True)
 class GraphLayer:
     product: ir.Node
-    #: In running order, with the product.
+    #: Its nodes in running order, the product included.
     members: list[ir.Node] = field(default_factory=list)
 
     @property
@@ -46,7 +46,7 @@ class GraphLayer:
 
     @property
     def is_pointwise(self) -> bool:
-        """Whether it multiplies each position's channels by one matrix."""
+        """Says whether it multiplies each position's channels by one matrix."""
         if not self.is_convolution:
             return True
         kernel = nodes.shape_of(self.product.inputs[1])[2:]
@@ -59,7 +59,7 @@ class GraphLayer:
         return math.prod(nodes.shape_of(self.product.outputs[0])) * self.shape[1]
 
     def weight(self) -> Array:
-        """A row for each output."""
+        """Returns a row for each output."""
         stored = np.asarray(nodes.constant(self.product.inputs[1]))
         return stored.reshape(self.shape) if self.is_convolution else stored.T
 
@@ -69,7 +69,7 @@ class GraphLayer:
 
     @property
     def bias_node(self) -> ir.Node | None:
-        """The ``Add`` that gives a ``MatMul`` its bias."""
+        """Returns the ``Add`` that gives a ``MatMul`` its bias."""
         adder = nodes.only_consumer(self.product.outputs[0])
         return adder if not self.is_convolution and bias_of(adder, self.shape[0]) else None
 
@@ -111,7 +111,10 @@ def _is_product(node: ir.Node) -> bool:
 
 
 def find_layers(graph: ir.Graph) -> list[GraphLayer]:
-    """A node joins the latest layer that it reads from. Those before any join the first."""
+    """Groups the nodes into layers.
+
+    A node joins the latest layer that it reads from. Those before any join the first.
+    """
     layers: list[GraphLayer] = []
     place: dict[ir.Node | None, int] = {None: 0}
     for node in graph:

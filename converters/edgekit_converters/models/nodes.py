@@ -11,7 +11,7 @@ from edgekit.common.arrays import Array
 
 
 def kind(node: ir.Node | None) -> str:
-    """The operator, with its domain unless that is ONNX's own."""
+    """Returns the operator, with its domain unless that is ONNX's own."""
     if node is None:
         return ""
     return f"{node.domain}.{node.op_type}" if node.domain else node.op_type
@@ -63,7 +63,7 @@ def only_consumer(value: ir.Value) -> ir.Node | None:
 
 
 def add_constant(graph: ir.Graph, name: str, values: Any) -> ir.Value:
-    """``values`` is an array, or a tensor that is already on disk."""
+    """Adds a constant to the graph. ``values`` is an array, or a tensor that is already on disk."""
     tensor = values if isinstance(values, ir.ExternalTensor) else ir.tensor(np.asarray(values))
     while name in graph.initializers:
         name += "'"
@@ -75,7 +75,10 @@ def add_constant(graph: ir.Graph, name: str, values: Any) -> ir.Value:
 def add_node(
     graph: ir.Graph, op: str, inputs: Sequence[ir.Value | None], name: str, **attributes: Any
 ) -> ir.Value:
-    """The node and its output share the name. It goes last, until the graph is sorted."""
+    """Adds a node, and returns its output.
+
+    The node and its output share the name. It goes last, until the graph is sorted.
+    """
     domain, _, bare = op.rpartition(".")
     output = ir.Value(name=name)
     graph.append(ir.node(bare, inputs, attributes, domain=domain, outputs=[output], name=name))
@@ -103,7 +106,7 @@ def like(value: ir.Value, other: ir.Value | None) -> ir.Value:
 
 
 def replace(node: ir.Node, result: ir.Value) -> None:
-    """``result`` takes the place and the name of the node's output."""
+    """Removes a node. ``result`` takes the place and the name of the node's output."""
     old, graph = node.outputs[0], node.graph
     assert graph is not None
     like(result, old).name = old.name

@@ -10,7 +10,7 @@ from edgekit.errors import InputError
 from edgekit_converters.models.nodes import attribute, constant, operand, shape_of
 
 RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
-#: Those that both translations know, to PyTorch and to Core ML.
+#: The operators that can be translated both to PyTorch and to Core ML.
 TRANSLATED = frozenset(
     {*RESHAPES, "Conv", "MatMul", "Add", "Sub", "Mul", "Div", "Pow", "Sqrt", "Exp", "Erf", "Tanh"}
     | {"Relu", "LeakyRelu", "Clip", "Sigmoid", "HardSigmoid", "HardSwish", "Gelu", "Softmax"}
@@ -25,7 +25,7 @@ def untranslatable(node: ir.Node, feature: str) -> InputError:
 
 
 def fixed(node: ir.Node, index: int) -> Array | None:
-    """An operand that has to be a constant, if it is given at all."""
+    """Returns an operand that has to be a constant, if it is given at all."""
     if (value := operand(node, index)) is not None and value.const_value is None:
         raise untranslatable(node, "a computed argument")
     return constant(value)
@@ -38,7 +38,7 @@ def integers(node: ir.Node, index: int) -> list[int] | None:
 
 @dataclass(frozen=True)
 class Window:
-    """Of a convolution or a pool. Pairs are height and width."""
+    """The sliding window of a convolution or a pool. Pairs are height and width."""
 
     kernel: list[int]
     strides: list[int]
@@ -63,7 +63,9 @@ class Window:
 
 
 def slices(node: ir.Node) -> list[list[slice]]:
-    """For each output of a ``Slice``, a ``Split`` or a ``Gather`` of one index, what it takes."""
+    """Returns the slices that give each output of a ``Slice``, a ``Split`` or a ``Gather`` of one
+    index.
+    """
     shape, axis = shape_of(node.inputs[0]), attribute(node, "axis", 0)
     cuts: list[dict[int, slice]] = []
     if node.op_type == "Slice":
@@ -86,7 +88,7 @@ def slices(node: ir.Node) -> list[list[slice]]:
 
 
 def padding(node: ir.Node) -> tuple[list[tuple[int, int]], float]:
-    """Before and after each axis, and the value."""
+    """Returns the padding before and after each axis, and the value that fills it."""
     rank, pads = len(shape_of(node.inputs[0])), integers(node, 1) or []
     if attribute(node, "mode", "constant") != "constant" or min(pads) < 0:
         raise untranslatable(node, "a mode or a negative size")
@@ -102,13 +104,13 @@ def clip_ends(node: ir.Node) -> tuple[float, float]:
 
 
 def reduced(node: ir.Node) -> tuple[list[int], bool]:
-    """The axes, and whether they stay."""
+    """Returns the axes, and whether they stay."""
     every = range(2 if node.op_type == "GlobalAveragePool" else 0, len(shape_of(node.inputs[0])))
     return integers(node, 1) or list(every), bool(attribute(node, "keepdims", 1))
 
 
 def resizing(node: ir.Node) -> tuple[str, bool]:
-    """``nearest`` or ``bilinear``, and whether the corners align."""
+    """Returns ``nearest`` or ``bilinear``, and whether the corners align."""
     mode = attribute(node, "mode", "nearest")
     places = attribute(node, "coordinate_transformation_mode", "half_pixel")
     before, after = shape_of(node.inputs[0]), shape_of(node.outputs[0])
@@ -122,7 +124,7 @@ def resizing(node: ir.Node) -> tuple[str, bool]:
 
 
 def norm_as_affine(node: ir.Node) -> tuple[Array, Array]:
-    """A batch norm's factor and addend, shaped to broadcast."""
+    """Returns a batch norm's factor and addend, shaped to broadcast."""
     gain, shift, mean, variance = (np.asarray(fixed(node, index)) for index in range(1, 5))
     factor = gain / np.sqrt(variance + np.float32(attribute(node, "epsilon", 1e-5)))
     shape = (1, -1, *[1] * (len(shape_of(node.inputs[0])) - 2))

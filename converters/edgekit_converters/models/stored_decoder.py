@@ -16,7 +16,8 @@ Weight = FloatMatrix | BlockMatrix
 class StoredDecoder:
     def __init__(self, model: FloatDecoder, scheme: MatrixScheme) -> None:
         self.spec = model.spec
-        #: By the name of each ``Linear``. The blocks themselves keep only their biases.
+        #: The stored matrix of each ``Linear``, by its name. The blocks themselves keep only their
+        #: biases.
         self.matrices: dict[str, Weight] = {}
 
         def store(linear: Linear) -> Linear:

@@ -45,13 +45,16 @@ class Workbench:
         )
 
     def save(self, model: ir.Model | onnx.ModelProto) -> Path:
-        """For another process. Its weights stay where they are."""
+        """Saves a model for another process to load. Its weights stay where they are."""
         proto = ir.to_proto(model) if isinstance(model, ir.Model) else model
         (path := self.path(".onnx")).write_bytes(proto.SerializeToString())
         return path
 
     def open(self, model: ir.Model, *, fused: bool = True, watch: Iterable[str] = ()) -> Run:
-        """Unless ``fused``, it runs node by node. ``watch`` names tensors to return as well."""
+        """Loads a model, and returns a function that runs it.
+
+        Unless ``fused``, it runs node by node. ``watch`` names tensors to return as well.
+        """
         proto = ir.to_proto(model)
         present = {output.name for output in proto.graph.output}
         for name in dict.fromkeys(watch):
@@ -76,7 +79,7 @@ class Workbench:
         return run
 
     def folded(self, path: Path) -> Path:
-        """With constants and batch norm folded, in ONNX's own operators."""
+        """Folds a model's constants and batch norms, and keeps to ONNX's own operators."""
         options, result = session_options(self._threads), self.path(".onnx")
         options.graph_optimization_level = _LEVELS.ORT_ENABLE_BASIC
         options.optimized_model_filepath = str(result)

@@ -15,14 +15,17 @@ _GATES = {"Sigmoid", "HardSigmoid"}
 
 @dataclass
 class Group:
-    """Without makers or entries, it is one tensor, which needs a ``Mul`` for its readers."""
+    """Tensors that share their channels' factors, and the nodes around them.
+
+    Without makers or entries, it is one tensor, which needs a ``Mul`` for its readers.
+    """
 
     axis: int
     tensors: list[ir.Value]
     readers: list[GraphLayer] = field(default_factory=list)
     #: Constants to divide, as a node, its input and the axis.
     makers: list[tuple[ir.Node, int, int]] = field(default_factory=list)
-    #: Of swishes. Each needs its input multiplied back.
+    #: The gates of its swishes. Each needs its input multiplied back.
     gates: list[ir.Node] = field(default_factory=list)
     #: The ``Mul`` nodes of the borders where it begins, and where it ends.
     entries: list[ir.Node] = field(default_factory=list)
@@ -34,7 +37,10 @@ class Group:
 def find_groups(
     graph: ir.Graph, borders: Mapping[ir.Node, ir.Node], *, may_add_nodes: bool, swishes: bool
 ) -> list[Group]:
-    """A border is a node whose output a certain ``Mul`` by constants can rescale."""
+    """Finds the groups that can be rescaled.
+
+    A border is a node whose output a certain ``Mul`` by constants can rescale.
+    """
     layers = {layer.product: layer for layer in find_layers(graph)}
     groups: list[Group] = []
     seen: set[ir.Value] = set()
@@ -53,7 +59,7 @@ def find_groups(
 
 
 def residual_uses(node: ir.Node) -> list[tuple[ir.Node, int]]:
-    """If it gives a swish that both a convolution and sums read, the sums and their inputs."""
+    """Returns the sums that read this swish, and at which input, if a convolution reads it too."""
     if not any(map(placement.swish_gate, nodes.variables(node))) or nodes.kind(node) != "Mul":
         return []
     uses = node.outputs[0].uses()
@@ -62,7 +68,9 @@ def residual_uses(node: ir.Node) -> list[tuple[ir.Node, int]]:
 
 
 def excitation(node: ir.Node) -> int | None:
-    """If it multiplies a feature map by one gate for each channel, the input with the gates."""
+    """Returns the index of the input with the gates, if the node multiplies a feature map by one
+    gate for each channel.
+    """
     if nodes.kind(node) != "Mul" or not (gated := _carried(node, 1)):
         return None
     index, whole = 1 - node.inputs.index(gated[0]), nodes.shape_of(gated[0])
@@ -70,7 +78,7 @@ def excitation(node: ir.Node) -> int | None:
 
 
 def _carried(node: ir.Node, axis: int) -> list[ir.Value]:
-    """The inputs whose factors come out unchanged."""
+    """Returns the inputs whose factors come out unchanged."""
     inputs, op = nodes.variables(node), nodes.kind(node)
     shapes = [nodes.shape_of(value) for value in (*inputs, node.outputs[0])]
     if op in ("Flatten", "Reshape") and len(inputs) == 1:
@@ -91,7 +99,7 @@ def _grow(
     borders: Mapping[ir.Node, ir.Node],
     swishes: bool,
 ) -> bool:
-    """Whether every node around the group can take the factors."""
+    """Says whether every node around the group can take the factors."""
     if len(nodes.shape_of(group.tensors[0])) == 2:
         group.axis = 1
     borders = borders if group.axis == 1 else {}

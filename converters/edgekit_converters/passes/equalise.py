@@ -38,7 +38,9 @@ def equalised(
     may_add_nodes: bool,
     swishes: bool = False,
 ) -> tuple[ir.Model, dict[str, Array]]:
-    """The new graph, and what each changed tensor must be multiplied by to give the old one."""
+    """Returns the new graph, and what each changed tensor must be multiplied by to give the old
+    one.
+    """
     model = plain.clone()
     borders = _add_borders(model.graph) if swishes else {}
     groups = find_groups(model.graph, borders, may_add_nodes=may_add_nodes, swishes=swishes)
@@ -78,7 +80,7 @@ def _add_borders(graph: ir.Graph) -> dict[ir.Node, ir.Node]:
 
 
 def _scale_input(node: ir.Node, index: int) -> ir.Node:
-    """A new ``Mul``, by ones for now. With all axes, they can follow a change of layout."""
+    """Puts a ``Mul`` by ones before an input. With all axes, they can follow a change of layout."""
     tensor, role = node.inputs[index], f"input{index}"
     shape = nodes.shape_of(tensor)
     ones = _along(np.ones(shape[1], np.float32), 1, len(shape))[None]
@@ -126,7 +128,9 @@ def _set(node: ir.Node, index: int, values: Array, bench: Workbench) -> None:
 def _peaks(
     model: ir.Model, groups: list[Group], samples: Iterable[Sample], bench: Workbench
 ) -> list[Array]:
-    """Each channel's largest magnitude that tells, in the tensors that leave each group."""
+    """Returns each channel's largest magnitude that matters, in the tensors that leave each
+    group.
+    """
     leaving = ([*(layer.input for layer in group.readers), *group.outgoing] for group in groups)
     floors = [{str(v.name): placement.telling_range(v)[0] for v in tensors} for tensors in leaving]
     run = bench.open(model, watch=sorted(set().union(*floors)))
@@ -154,7 +158,7 @@ def _factors(group: Group, peaks: Array) -> Array:
 
 
 def _column_peaks(layer: GraphLayer, channels: int) -> Array:
-    """For each input channel, how much of their rows' range its weights take."""
+    """Returns how much of their rows' range the weights of each input channel take."""
     weight = np.abs(layer.weight())
     weight /= np.maximum(weight.max(axis=1, keepdims=True), 1e-30)
     groups = layer.groups

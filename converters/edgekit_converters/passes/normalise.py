@@ -20,7 +20,7 @@ def normalise(model: ir.Model, bench: Workbench) -> None:
 
 
 def _gemm(graph: ir.Graph, node: ir.Node, bench: Workbench) -> None:
-    """To ``MatMul`` and ``Add``, with a batch norm before it folded in."""
+    """Rewrites a ``Gemm`` as ``MatMul`` and ``Add``, and folds in a batch norm before it."""
     inputs, weight, bias = node.inputs[0], constant(node.inputs[1]), constant(operand(node, 2))
     if weight is None or attribute(node, "transA", 0) or len(nodes.variables(node)) != 1:
         return
@@ -58,7 +58,10 @@ def _divide(graph: ir.Graph, node: ir.Node, bench: Workbench) -> None:
 
 
 def _sequence(graph: ir.Graph, node: ir.Node, bench: Workbench) -> None:
-    """PyTorch's ``chunk`` and ``split``, to one ``Split``. No accelerator knows sequences."""
+    """Rewrites PyTorch's ``chunk`` and ``split`` as one ``Split``.
+
+    No accelerator knows sequences.
+    """
     readers, axis = node.outputs[0].consumers(), attribute(node, "axis", 0)
     places = [nodes.scalar(r.inputs[1]) if r.op_type == "SequenceAt" else None for r in readers]
     if (sizes := constant(operand(node, 1))) is None or None in places:

@@ -23,7 +23,7 @@ _LARGEST_HADAMARD = 64
 
 
 def hadamard(channels: int, largest: int) -> Array:
-    """The largest orthogonal Hadamard matrix whose size divides both numbers."""
+    """Returns the largest orthogonal Hadamard matrix whose size divides both numbers."""
     matrix: Array = np.ones((1, 1))
     while len(matrix) < math.gcd(channels, largest):
         matrix = np.block([[matrix, matrix], [matrix, -matrix]]) / np.sqrt(2)
@@ -31,7 +31,9 @@ def hadamard(channels: int, largest: int) -> Array:
 
 
 def flat_rotation(size: int) -> Rotation:
-    """Hadamard for the power of two in ``size``, and Hartley for the rest."""
+    """Makes a rotation from a Hadamard matrix for the power of two in ``size``, and a Hartley
+    matrix for the rest.
+    """
     twos = hadamard(size, _LARGEST_HADAMARD)
     rest = size // len(twos)
     angles = 2 * np.pi * np.outer(np.arange(rest), np.arange(rest)) / rest
@@ -51,7 +53,10 @@ class Rotate:
 
     @staticmethod
     def applies_to(spec: LanguageModel) -> bool:
-        """A norm after a branch has a gain with no matrix to move into."""
+        """Says whether the model can be rotated.
+
+        A norm after a branch has a gain with no matrix to move into.
+        """
         return not any(block.post_norm for layer in spec.layers for block in layer.find(Residual))
 
     def __call__(self, block: Block) -> Block:

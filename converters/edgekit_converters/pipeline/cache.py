@@ -35,7 +35,7 @@ def size_of(folder: Path) -> int:
 
 
 def entries(root: Path) -> list[Entry]:
-    """The latest used comes first."""
+    """Lists the cache's entries, the most recently used first."""
     found = []
     for record in root.glob(f"*/{_RECORD}"):
         with suppress(OSError, ValueError, KeyError):  # Another process may be removing it.
@@ -46,7 +46,7 @@ def entries(root: Path) -> list[Entry]:
 
 @cache
 def _our_code() -> str:
-    """Two checkouts can have one version."""
+    """Hashes the converters' code, as two checkouts can have the same version."""
     roots = (Path(package.__path__[0]) for package in (edgekit_converters, edgekit_zoo))
     files = (f for root in roots for f in sorted(root.rglob("*.py")))
     return hashlib.sha256(b"".join(f.read_bytes() for f in files)).hexdigest()

@@ -32,7 +32,9 @@ def render(
     now: Callable[[str], str] = format_now,
     image_token: str = "",
 ) -> str:
-    """The prompt for an optional system message, then turns that start and end with the user."""
+    """Writes the prompt for an optional system message, and turns that start and end with
+    the user.
+    """
     joints = {
         ("start", "system"): chat.start_to_system,
         ("system", "user"): chat.system_to_user,
@@ -58,7 +60,9 @@ def render(
 
 
 def derive(template: ChatTemplate, image_token: str = "") -> ChatFormat | None:
-    """The format that gives the template's text on every probe conversation, if there is one."""
+    """Returns the format that gives the template's text on every probe conversation, if there is
+    one.
+    """
     chat = _first_proven(_guesses(template), template)
     if chat is None or not image_token:
         return chat

@@ -58,7 +58,7 @@ def convert(
     cache: bool = True,
     **options: Any,
 ) -> Any:
-    """Make a verified bundle, or one for each of several targets.
+    """Makes a verified bundle, or one for each of several targets.
 
     Args:
         source: A zoo name, a Hugging Face id, ``timm/NAME``, a checkpoint folder, a LoRA adapter,
@@ -96,7 +96,10 @@ def convert_each(
     keep: bool,
     cache: bool,
 ) -> dict[str, Conversion | EdgekitError]:
-    """What any target would refuse is raised before work on the first begins."""
+    """Converts for each target, and returns a bundle or an error for each.
+
+    What any target would refuse is raised before work on the first begins.
+    """
     targets: list[Target] = [load_plugin("target", name) for name in recipe.targets]
     recipes = {target.name: _own_recipe(recipe, target, targets) for target in targets}
 
@@ -136,7 +139,10 @@ def convert_each(
 def run_stages(
     stages: Stages[Any, Any], target: Target, folder: Path, cache: Cache, keep: bool
 ) -> Conversion:
-    """The pipeline, for every task and target. The source has been read by now."""
+    """Runs the pipeline, which is the same for every task and target.
+
+    The source has been read by now.
+    """
     with reused_workers(), workspace(folder) as work:
         transformed = stages.transform(work, cache)
         quantized = stages.quantize(transformed)
@@ -164,7 +170,7 @@ def _cache(lasting: bool, targets: int) -> Iterator[Cache]:
 
 
 def _own_recipe(recipe: Recipe, target: Target, targets: list[Target]) -> Recipe:
-    """Without the keys that are meant for another of the targets."""
+    """Returns the recipe without the keys that are meant for another of the targets."""
     others = {key for other in targets for key in other.choices} - set(target.choices)
     return Recipe(**recipe.model_dump(exclude_unset=True, exclude=others) | {"target": target.name})
 

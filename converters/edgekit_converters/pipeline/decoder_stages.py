@@ -127,6 +127,6 @@ class DecoderStages:
 
 
 def _idle(recipe: Recipe, quant: str, target: Target) -> set[str]:
-    """The recipe keys that have no effect with this quantization on this target."""
+    """Returns the recipe keys that have no effect with this quantization on this target."""
     assert target.text is not None
     return unused_options(quant, recipe.kv_cache) | set(target.text.idle)

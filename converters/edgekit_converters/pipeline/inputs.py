@@ -28,7 +28,10 @@ class Inputs:
 
 
 def inputs_of(source: str, recipe: Recipe) -> Inputs:
-    """For a model on the Hub, this asks for its present commit."""
+    """Lists what a conversion would read.
+
+    For a model on the Hub, this asks for its present commit.
+    """
     inputs = Inputs([], [])
     if not recipe.random_weights or Path(source).exists():
         _add_source(source, inputs)
@@ -68,7 +71,10 @@ def _add_source(source: str, inputs: Inputs) -> None:
 
 
 def _weights_beside(model: Path) -> list[Path]:
-    """The conversion itself says what is wrong with a damaged model."""
+    """Lists an ONNX file's external weights.
+
+    The conversion itself says what is wrong with a damaged model.
+    """
     try:
         names = sorted(external_files(model.read_bytes()))
     except ValueError:
@@ -78,7 +84,10 @@ def _weights_beside(model: Path) -> list[Path]:
 
 
 def _is_on_hub(source: str) -> bool:
-    """A library's own name for a model means the same weights for as long as it is installed."""
+    """Says whether the source is downloaded from the Hub.
+
+    A library's own name for a model means the same weights for as long as it is installed.
+    """
     if entry := catalog().get(source.partition("@")[0].lower()):
         return entry.hub_id is not None
     is_tagged = source.startswith("timm/") and "." in source

@@ -23,7 +23,10 @@ _ROUNDING = 0.01
 def find_task(
     run: Run, maker: InputMaker, source: GraphSource, labels: list[str] | None, recipe: Recipe
 ) -> tuple[Task, Classes | None]:
-    """``recipe`` has what the user said of the task, the scores and the axis of the classes."""
+    """Returns the graph's task, and its classes if it has any.
+
+    ``recipe`` has what the user said of the task, the scores and the axis of the classes.
+    """
     plain, pixels = task_named("tensors"), maker.recipe
     said = "`labels=`" if labels else "`scores=`" if recipe.scores else recipe.task and "`task=`"
     if recipe.task == plain.name:

@@ -29,7 +29,7 @@ _Quantized = TypeVar("_Quantized")
 
 @dataclass(frozen=True)
 class Verified:
-    """The keys of the manifest that depend on the kind of model."""
+    """Holds the keys of the manifest that depend on the kind of model."""
 
     task: TaskName
     source: Source

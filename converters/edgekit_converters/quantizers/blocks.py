@@ -49,7 +49,7 @@ def _codes(blocks: Array, scales: Array, grid: WeightGrid) -> Array:
 
 
 def _storable(scales: Array, grid: WeightGrid) -> Array:
-    """Rounded away from zero to bfloat16, which has float32's range in half the bytes."""
+    """Rounds scales away from zero to bfloat16, which has float32's range in half the bytes."""
     if grid.half_scales:
         scales = np.copysign(np.ceil(np.abs(scales) / _HALF_STEP).clip(1) * _HALF_STEP, scales)
     low_bits = np.uint32(0xFFFF)
@@ -57,7 +57,7 @@ def _storable(scales: Array, grid: WeightGrid) -> Array:
 
 
 def _spans(blocks: Array, grid: WeightGrid) -> tuple[Array, Array]:
-    """Scales and offsets. What is stored is the value of the lowest unsigned code."""
+    """Returns scales and offsets. What is stored is the value of the lowest unsigned code."""
     (lowest, highest), middle = grid.limits, 1 << grid.bits - 1
     low, high = blocks.min(axis=2), blocks.max(axis=2)
     tried = []
@@ -110,7 +110,10 @@ def round_rows(
     gram: Array | None = None,
     rows_seen: int = 0,
 ) -> tuple[Array, Array]:
-    """Codes and scales. With the inputs' Gram matrix, later columns make up for earlier errors."""
+    """Returns codes and scales.
+
+    With the inputs' Gram matrix, later columns make up for earlier errors.
+    """
     scales = np.maximum(np.abs(weight).max(axis=1) / limit, least_scales)
     scales = np.maximum(scales, _SMALLEST_SCALE).astype(np.float32)
     if gram is None:

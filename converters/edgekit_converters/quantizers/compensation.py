@@ -16,7 +16,7 @@ _COLUMNS_AT_ONCE = 64
 def round_compensated(
     weight: Array, scales: Array, scale_of: Array, limits: tuple[int, int], gram: Array, tokens: int
 ) -> Array:
-    """int8 codes. Column ``j`` of ``weight`` uses the steps ``scales[:, scale_of[j]]``."""
+    """Returns int8 codes. Column ``j`` of ``weight`` uses the steps ``scales[:, scale_of[j]]``."""
     order = np.argsort(-np.diag(gram), kind="stable")  # The loudest have the most columns to help.
     feedback = _feedback(gram, order, tokens)
     columns = np.ascontiguousarray(weight.T[order])
@@ -36,7 +36,7 @@ def round_compensated(
 
 
 def _feedback(gram: Array, order: Array, tokens: int) -> Array:
-    """``U`` transposed. It is the Cholesky factor of the reversed order, reversed."""
+    """Returns ``U`` transposed. It is the Cholesky factor of the reversed order, reversed."""
     damped = gram.take(order[::-1], axis=0).take(order[::-1], axis=1).astype(np.float64)
     energy = np.diag(damped).copy()
     # The fewer tokens a channel had, the less its correlations are to be believed. The median

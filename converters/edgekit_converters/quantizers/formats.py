@@ -36,7 +36,9 @@ class WeightGrid:
         return self.per_row or inputs % self.block_size == 0
 
     def fitted(self, inputs: int) -> "WeightGrid":
-        """With the largest block that divides ``inputs``, or else the smallest one."""
+        """Returns the grid with the largest block that divides ``inputs``, or else with the
+        smallest.
+        """
         size = self.block_size
         while size > SMALLEST_BLOCK and inputs % size:
             size //= 2
@@ -44,7 +46,7 @@ class WeightGrid:
 
 
 def in_blocks(rows: Array, size: int) -> Array:
-    """``[rows, blocks, size]``, padded with zeros."""
+    """Returns ``[rows, blocks, size]``, padded with zeros."""
     if padding := -rows.shape[1] % size:
         rows = np.pad(rows, ((0, 0), (0, padding)))
     return rows.reshape(len(rows), -1, size)
@@ -70,7 +72,10 @@ class FloatMatrix:
 
 @dataclass(frozen=True)
 class BlockMatrix:
-    """Its inputs are rounded to int8 at run time, with a scale for each token and block."""
+    """A matrix of integers with a scale for each block of a row.
+
+    Its inputs are rounded to int8 at run time, with a scale for each token and block.
+    """
 
     codes: Array  # int8 [outputs, blocks, block size]
     scales: Array  # [outputs, blocks]
@@ -88,12 +93,12 @@ class BlockMatrix:
 
     @property
     def rows(self) -> Array:
-        """The codes as ``[outputs, inputs]``."""
+        """Returns the codes as ``[outputs, inputs]``."""
         return np.ascontiguousarray(self.codes.reshape(len(self.codes), -1)[:, : self.inputs])
 
     @property
     def row_scales(self) -> Array:
-        """``[outputs, blocks]``, with one block if they are all alike."""
+        """Returns ``[outputs, blocks]``, with one block if they are all alike."""
         return np.ascontiguousarray(self.scales[:, : 1 if self.per_row else None])
 
     def part(self, rows: slice | Array) -> "BlockMatrix":

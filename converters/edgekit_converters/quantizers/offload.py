@@ -28,14 +28,14 @@ class Split:
 
 
 def _error_table() -> Array:
-    """``[magnitude bin, clipping range]``: the expected squared error of one value."""
+    """Returns ``[magnitude bin, clipping range]``: the expected squared error of one value."""
     magnitude = _HEADROOM * np.sqrt(BIN_EDGES[:-1] * BIN_EDGES[1:])[:, None]
     rounding = np.minimum((BIN_EDGES / _LIMIT) ** 2 / 12, magnitude**2)
     return np.asarray(rounding + np.maximum(magnitude - BIN_EDGES, 0) ** 2)
 
 
 def choose_split(weight: Array, statistics: InputStatistics, hot: int) -> Split:
-    """The ``hot`` channels and the scale that together give the least output error."""
+    """Finds the ``hot`` channels and the scale that together give the least output error."""
     gain = np.einsum("oi,oi->i", weight, weight)[:, None]
     errors = gain * (statistics.histogram @ _error_table()) / statistics.tokens
     # Under each range, the channels that it serves worst are the ones to offload.
@@ -49,7 +49,7 @@ def choose_split(weight: Array, statistics: InputStatistics, hot: int) -> Split:
 def quantize_static(
     weight: Array, statistics: InputStatistics, hot: int
 ) -> tuple[StaticMatrix, float]:
-    """The matrix, and its expected squared output error per token."""
+    """Returns the matrix, and its expected squared output error per token."""
     split = choose_split(weight, statistics, hot)
     cold = np.setdiff1d(np.arange(weight.shape[1]), split.hot_channels)
     gram, tokens = statistics.gram.take(cold, axis=0).take(cold, axis=1), statistics.tokens

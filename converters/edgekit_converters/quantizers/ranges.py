@@ -19,7 +19,7 @@ _SMALLEST_RANGE = 1e-8
 
 @dataclass(frozen=True)
 class ActivationGrid:
-    """A value is ``(code - zero) * scale``."""
+    """The integers that a static activation is rounded to. A value is ``(code - zero) * scale``."""
 
     scale: float
     zero: int
@@ -32,7 +32,7 @@ class ActivationGrid:
         return ActivationGrid(scale, round(-low / scale), f"uint{bits}")
 
     def symmetric(self) -> "ActivationGrid":
-        """The signed grid around zero that covers this unsigned one."""
+        """Returns the signed grid around zero that covers this unsigned one."""
         top = int(np.iinfo(self.dtype).max)
         reach = self.scale * max(self.zero, top - self.zero)
         return ActivationGrid(reach / (top // 2), 0, self.dtype[1:])
@@ -58,11 +58,14 @@ class Histogram:
 
     @property
     def largest(self) -> float:
-        """Infinite if a value was not finite."""
+        """The largest magnitude seen. It is infinite if a value was not finite."""
         return float(np.nan_to_num(np.maximum(-self.low, self.high), nan=np.inf, posinf=np.inf))
 
     def grid(self, bits: int, floor: float = -np.inf, ceiling: float = np.inf) -> ActivationGrid:
-        """The one with the least squared error. Beyond ``floor`` and ``ceiling``, none counts."""
+        """Returns the grid with the least squared error.
+
+        Beyond ``floor`` and ``ceiling``, none counts.
+        """
         room = _HEADROOM_16_BITS if bits > 8 else 1
         low, high = max(self.low * room, floor), min(self.high * room, ceiling)
         if bits > 8:

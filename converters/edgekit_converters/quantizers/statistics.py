@@ -36,5 +36,5 @@ class InputStatistics:
         self.histogram += counts.reshape(-1, _BINS)
 
     def output_error(self, weight_error: Array) -> float:
-        """The squared error that this change of weights gives, per token."""
+        """Returns the squared error that this change of weights gives, per token."""
         return float(np.vdot(weight_error @ self.gram, weight_error)) / self.tokens

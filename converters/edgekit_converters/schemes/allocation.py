@@ -15,7 +15,10 @@ class Rung:
 def allocate(
     ladders: Mapping[str, Sequence[Rung]], *, budget: float, target_kl: float
 ) -> dict[str, int]:
-    """A rung for each matrix: climb by best gain per cost, until the target or the budget."""
+    """Chooses a rung for each matrix.
+
+    It climbs by best gain per cost, until the target or the budget is reached.
+    """
     chosen = dict.fromkeys(ladders, 0)
     while sum(ladders[name][rung].kl for name, rung in chosen.items()) > target_kl:
         left = budget - sum(ladders[name][rung].cost for name, rung in chosen.items())

@@ -54,14 +54,14 @@ class _Candidate:
 
 @dataclass(frozen=True)
 class _Choices:
-    #: For the cache, it stands for all of the rest.
+    #: Identifies these choices in the cache.
     key: object
     candidates: Callable[[Linear, InputStatistics], Iterator[_Candidate]]
     #: The harm of this rung is measured. That of the others follows from their output errors.
     probed: int
-    #: Of widening a whole matrix.
+    #: The cost of widening a whole matrix.
     full_cost: Callable[[Linear], float]
-    #: For an embedding of its own, which is looked up and never multiplied.
+    #: Stores an untied embedding, which is looked up and never multiplied.
     uncalibrated: MatrixScheme
 
 
@@ -78,7 +78,10 @@ def _w8(job: DecoderConversion) -> MatrixScheme:
 
 
 def rounded(grid: WeightGrid, job: DecoderConversion) -> MatrixScheme:
-    """For a format without padding. A matrix that the grid does not divide is float16."""
+    """Rounds to the nearest value, for a format that has no padding.
+
+    A matrix that the grid does not divide is float16.
+    """
 
     def scheme(linear: Linear) -> Matrix:
         fits = grid.divides(linear.inputs)
@@ -108,7 +111,7 @@ def _w4(job: DecoderConversion, *, for_npu: bool = False) -> MatrixScheme:
 
 
 def laddered(grids: Sequence[WeightGrid], job: DecoderConversion) -> MatrixScheme:
-    """Calibrated rounding to whichever of a format's grids each matrix needs."""
+    """Rounds each matrix, with calibration, to whichever of a format's grids it needs."""
 
     def ladder(linear: Linear) -> list[WeightGrid]:
         return [grid for grid in grids if grid.divides(linear.weight.shape[1])]
@@ -149,7 +152,7 @@ def _w8a8(job: DecoderConversion) -> MatrixScheme:
 
 
 def _calibrated(job: DecoderConversion, choices: _Choices, share: float) -> MatrixScheme:
-    """Build a ladder of candidates for each matrix, and climb where that helps most.
+    """Builds a ladder of candidates for each matrix, and climbs where that helps most.
 
     The budget is ``share`` of what widening everything would cost.
     """

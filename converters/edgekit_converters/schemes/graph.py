@@ -20,7 +20,7 @@ from edgekit_converters.schemes.qdq import QdqWriter
 
 @dataclass(frozen=True)
 class GraphConversion:
-    """All that a scheme needs to quantize a graph."""
+    """Holds all that a scheme needs to quantize a graph."""
 
     model: ir.Model
     classes: Classes | None
@@ -43,7 +43,7 @@ class GraphConversion:
         return SampleSet(self.bench, map(self.bench.open(self.model), self.samples.tuning))
 
     def distance(self, candidate: ir.Model, most: int | None = None) -> Distance:
-        """On the samples for tuning."""
+        """Measures a candidate's distance from the float model, on the samples for tuning."""
         truths = self._truths
         run = self.writer.simulate(self.bench, candidate)
         outputs = map(run, self.samples.tuning.first(most))
@@ -69,7 +69,7 @@ class GraphScheme:
 
 @dataclass(frozen=True)
 class QuantizedGraph:
-    """What a target compiles."""
+    """A graph with the width of each layer decided, ready for a target to compile."""
 
     job: GraphConversion
     scheme: GraphScheme
@@ -84,7 +84,7 @@ class QuantizedGraph:
 
     @property
     def matrices(self) -> dict[str, BlockMatrix]:
-        """If only weights are quantized, each layer's matrix."""
+        """Each layer's matrix, if only weights are quantized."""
         stored = self.scheme.matrices
         return {key[0]: stored[key] for key in self.bits.items() if key in stored}
 
@@ -94,5 +94,5 @@ def float_scheme(job: GraphConversion) -> GraphScheme:
 
 
 def half_elsewhere(job: GraphConversion) -> GraphScheme:
-    """For a toolchain that takes the float graph, and halves it in its own way."""
+    """Leaves the graph in float32, for a toolchain that converts it to float16 itself."""
     return GraphScheme(lambda _: job.model, 16, 16)

@@ -20,13 +20,16 @@ _SIGMOID_IS_FLAT = 7.0
 
 
 def data_inputs(node: ir.Node) -> list[tuple[int, ir.Value]]:
-    """Those that would be rounded like an activation."""
+    """Returns those that would be rounded like an activation."""
     inputs = node.inputs[:1] if node.op_type in _ONLY_FIRST_IS_DATA else node.inputs
     return [(index, v) for index, v in enumerate(inputs) if v is not None and nodes.is_float(v)]
 
 
 def rectifier_ceiling(node: ir.Node | None) -> float | None:
-    """For a ``Relu``, or a ``Clip`` from zero. A grid that starts at zero does their work."""
+    """Returns where a ``Relu``, or a ``Clip`` from zero, cuts off at the top.
+
+    A grid that starts at zero does their work.
+    """
     if node is not None and nodes.kind(node) == "Clip":
         top = math.inf if nodes.operand(node, 2) is None else nodes.scalar(node.inputs[2])
         return top if nodes.scalar(nodes.operand(node, 1)) == 0 else None
@@ -34,7 +37,7 @@ def rectifier_ceiling(node: ir.Node | None) -> float | None:
 
 
 def hard_sigmoid_ends(node: ir.Node) -> tuple[float, float]:
-    """The inputs at which it reaches 0 and 1."""
+    """Returns the inputs at which it reaches 0 and 1."""
     slope, middle = nodes.attribute(node, "alpha", 0.2), nodes.attribute(node, "beta", 0.5)
     return -middle / slope, (1 - middle) / slope
 
@@ -54,7 +57,7 @@ def _gate_ends(gate: ir.Node) -> tuple[float, float]:
 
 
 def _gate_factors(node: ir.Node) -> Array | None:
-    """If it only multiplies the input of a gate by positive constants, those."""
+    """Returns the factors, if the node only multiplies a gate's input by positive constants."""
     if nodes.kind(node) != "Mul" or not _is_gate(nodes.only_consumer(node.outputs[0])):
         return None
     factors = nodes.constant(node.inputs[1])
@@ -68,12 +71,12 @@ def _is_swish(value: ir.Value, reader: ir.Node, gate: ir.Node) -> bool:
 
 
 def swish_gate(value: ir.Value) -> ir.Node | None:
-    """The gate, if the tensor is only read by ``x * gate(x)``."""
+    """Returns the gate, if the tensor is only read by ``x * gate(x)``."""
     return next((n for n in value.consumers() if _is_gate(n) and _is_swish(value, n, n)), None)
 
 
 def telling_range(value: ir.Value) -> tuple[float, float]:
-    """Outside it, the tensor's readers give the same results."""
+    """Returns the range outside which the tensor's readers give the same results."""
     if gate := swish_gate(value):
         return _gate_ends(gate)[0], math.inf
     reader = nodes.only_consumer(value)
@@ -85,7 +88,7 @@ def output_ceiling(node: ir.Node | None) -> float:
 
 
 def channel_floors(values: Iterable[ir.Value]) -> dict[str, Array]:
-    """For each input of an equalised swish, where each channel's gate shuts."""
+    """Returns, for each input of an equalised swish, where each channel's gate shuts."""
     floors = {}
     for value in values:
         for node in value.consumers():
@@ -97,7 +100,7 @@ def channel_floors(values: Iterable[ir.Value]) -> dict[str, Array]:
 
 
 def rectified_addends(values: Iterable[ir.Value]) -> dict[str, str]:
-    """For each tensor that only goes into a sum that is then cut off at zero, the other addend."""
+    """Returns the other addend of each tensor that only goes into a sum that is cut off at zero."""
     others = {str(value.name): _rectified_with(value) for value in values}
     return {name: str(other.name) for name, other in others.items() if other}
 
@@ -113,14 +116,15 @@ def _rectified_with(value: ir.Value) -> ir.Value | None:
 
 
 def on_npu(layers: Sequence[GraphLayer], bits: Mapping[str, int]) -> dict[ir.Node, int]:
-    """Every node has its layer's width, but quotients stay floats."""
+    """Gives every node its layer's width, and leaves out quotients, which stay floats."""
     floats = {node for layer in layers for node in _quotients(layer)}
     narrow = (layer for layer in layers if bits[layer.name] < FLOAT_BITS)
     return {node: bits[x.name] for x in narrow for node in x.members if node not in floats}
 
 
 def _quotients(layer: GraphLayer) -> set[ir.Node]:
-    """Divisions by an activation, which could round to zero, and the linear attention before.
+    """Finds divisions by an activation, which could round to zero, and the linear attention before
+    them.
 
     That includes its ``Pad``: Qualcomm's integer kernel fills a large tensor with the wrong value.
     """
@@ -139,7 +143,7 @@ def _quotients(layer: GraphLayer) -> set[ir.Node]:
 
 
 def on_cpu(layers: Sequence[GraphLayer], bits: Mapping[str, int]) -> dict[ir.Node, int]:
-    """Products, and the nodes with integer kernels that lie between them.
+    """Chooses the products, and the nodes with integer kernels that lie between them.
 
     A ``MatMul`` gives floats. What follows it has few such kernels, and needs the precision.
     """
@@ -158,13 +162,13 @@ def on_cpu(layers: Sequence[GraphLayer], bits: Mapping[str, int]) -> dict[ir.Nod
 
 
 def _rectifies(node: ir.Node, integer: Mapping[ir.Node, int]) -> bool:
-    """After a convolution, which rounds its output anyway."""
+    """Says whether the node is a rectifier after a convolution, which rounds its output anyway."""
     maker = nodes.maker_of(node)
     return is_absorbed(node) and maker in integer and nodes.kind(maker) == "Conv"
 
 
 def is_absorbed(node: ir.Node) -> bool:
-    """Whether it is a rectifier whose work the grid of the node before it can do."""
+    """Says whether it is a rectifier whose work the grid of the node before it can do."""
     if rectifier_ceiling(node) is None or (before := node.inputs[0]) is None:
         return False
     return nodes.only_consumer(before) is node and nodes.kind(before.producer()) in ("Conv", "Add")
@@ -180,7 +184,7 @@ def _has_cpu_kernel(node: ir.Node) -> bool:
 
 
 def _is_exact(constant: ir.Value) -> bool:
-    """Whether it is positive, and 8 bits hold it."""
+    """Says whether it is positive, and 8 bits hold it."""
     values = np.asarray(nodes.constant(constant))
     if values.min(initial=1) <= 0:
         return False

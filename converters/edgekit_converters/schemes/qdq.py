@@ -63,7 +63,10 @@ class QdqWriter:
     def write(
         self, weights: Mapping[str, Rounded], bits: Mapping[str, int], only: str | None = None
     ) -> ir.Model:
-        """With ``only``, that layer is written as it would be, and the others stay floats."""
+        """Returns the integer graph.
+
+        With ``only``, that layer is written as it would be, and the others stay floats.
+        """
         found = find_layers(self._graph)
         layers = {layer.product: layer for layer in found}
         integer = self.place(found, bits)
@@ -121,7 +124,7 @@ class QdqWriter:
         return self._grid_of(str(value.name), width)
 
     def _on_grid(self, value: ir.Value, grid: ActivationGrid) -> ir.Value:
-        """Other readers of a float tensor still get it unrounded."""
+        """Rounds a value for one reader. Other readers of a float tensor still get it unrounded."""
         if self._grids.get(value) == grid:
             return value
         if (value, grid) not in self._made:
@@ -138,7 +141,7 @@ class QdqWriter:
             node.replace_input_with(index, self._on_grid(self._through_port(value), grid))
 
     def _through_port(self, value: ir.Value) -> ir.Value:
-        """The value as the runtime takes it in, if it is an input of the graph."""
+        """Returns the value as the runtime takes it in, if it is an input of the graph."""
         return value
 
     def _result(self, raw: ir.Value, grid: ActivationGrid, name: str) -> ir.Value:

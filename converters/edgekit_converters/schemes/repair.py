@@ -13,7 +13,7 @@ _FEWEST_SAMPLES, _MOST_SAMPLES = 4, 24
 
 
 def rank(job: GraphConversion, scheme: GraphScheme) -> list[Harm]:
-    """What each layer does to the output when it alone is narrow. Worst first."""
+    """Measures what each layer does to the output when it alone is narrow. Worst first."""
     affordable = int(_MACS_FOR_RANKING / job.macs / max(len(job.layers), 1))
     count = min(max(affordable, _FEWEST_SAMPLES), _MOST_SAMPLES)
     harms = []
@@ -33,7 +33,10 @@ def _squared_error(harm: Harm) -> float:
 def repair(
     job: GraphConversion, scheme: GraphScheme, bar: Bar, max_wide_share: float
 ) -> QuantizedGraph:
-    """``max_wide_share`` is a share of the multiply-accumulates."""
+    """Widens the fewest layers that bring the graph within the bar.
+
+    ``max_wide_share`` is a share of the multiply-accumulates.
+    """
     aim = Bar(
         bar.max_kl and bar.max_kl * _AIM,
         bar.min_agreement and 1 - (1 - bar.min_agreement) * _AIM,

@@ -43,7 +43,10 @@ def static_scheme(job: GraphConversion, narrow: int, wide: int) -> GraphScheme:
 
 
 def _evenest(job: GraphConversion, width: int, wide: int) -> tuple[ir.Model, dict[str, Array]]:
-    """Each step of equalisation is kept if a quick trial, with plain rounding, is better for it."""
+    """Equalises the graph as far as that helps.
+
+    Each step of equalisation is kept if a quick trial, with plain rounding, is better for it.
+    """
     few, more = (job.samples.calibration.first(n * _TRIAL_SAMPLES) for n in (1, 4))
     on_cpu = wide == placement.FLOAT_BITS
     even = partial(equalised, job.model, more, job.bench, may_add_nodes=on_cpu)
@@ -84,7 +87,7 @@ def _calibrated(
 
 
 def _on_its_grid(value: ir.Value) -> list[str]:
-    """The tensor, and those before it whose grid it may inherit."""
+    """Returns the tensor, and those before it whose grid it may inherit."""
     maker = value.producer()
     moved = maker and nodes.kind(maker) in placement.MOVERS and nodes.variables(maker)
     return [str(value.name), *(_on_its_grid(moved[0]) if moved else ())]

@@ -67,7 +67,10 @@ def _writer(
 
 
 def _unpacked(graph: ir.Graph, layer: GraphLayer, codes: object, scales: Array) -> ir.Value:
-    """A runtime folds these once. DequantizeLinear it would run on every call."""
+    """Adds the nodes that turn codes into a float weight.
+
+    A runtime folds these once. DequantizeLinear it would run on every call.
+    """
 
     def floats(kind: str, values: object) -> ir.Value:
         value = nodes.add_constant(graph, f"{layer.name}:{kind}", values)

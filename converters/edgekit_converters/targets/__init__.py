@@ -45,19 +45,19 @@ def plan_of(part: Part) -> list[Step]:
 
 @dataclass(frozen=True)
 class Compiled:
-    """What a target wrote into the bundle's folder."""
+    """Describes what a target wrote into the bundle's folder."""
 
     parts: list[Part]
     plans: dict[str, list[Step]]
     requires: list[str]
     layers: list[LayerRecord]
-    #: For the verification record: what runs where.
+    #: Says what ran where, for the verification record.
     scope: str | None = None
     kv_dtype: str | None = None
 
     @staticmethod
     def of_decoder(part: Part, requires: str, layers: list[LayerRecord], **more: Any) -> "Compiled":
-        """For one part that serves both prefill and decode."""
+        """Describes a decoder whose one part serves both prefill and decode."""
         plans = dict.fromkeys(("prefill", "decode"), plan_of(part))
         return Compiled([part], plans, [requires], layers, **more)
 
@@ -71,7 +71,7 @@ class Compiled:
 
 @dataclass(frozen=True)
 class DecoderBackend:
-    """What a target does for language models."""
+    """Describes what a target does for language models."""
 
     #: Writes the parts into the folder.
     compile: Callable[[DecoderConversion, MatrixScheme, Path], Compiled]
@@ -79,7 +79,7 @@ class DecoderBackend:
     check: Callable[[LanguageModel], None] = lambda spec: None
     #: The quantizations in which its formats differ from ONNX Runtime's.
     schemes: Mapping[str, DecoderScheme] = field(default_factory=dict)
-    #: Of recipe keys.
+    #: Its own defaults for recipe keys.
     defaults: Mapping[str, Any] = field(default_factory=dict)
     #: Recipe keys that its formats leave no choice in.
     idle: Set[str] = frozenset()
@@ -102,7 +102,7 @@ class DecoderBackend:
 
 @dataclass(frozen=True)
 class GraphBackend:
-    """What a target does for models that are one graph."""
+    """Describes what a target does for models that are one graph."""
 
     #: Writes the part into the bundle.
     compile: Callable[[QuantizedGraph, Recipe, Workspace], Part]
@@ -110,7 +110,7 @@ class GraphBackend:
     writer: type[QdqWriter] = QdqWriter
     #: For each static quantization, the bits of a narrow and of a wide activation.
     activation_bits: Mapping[str, tuple[int, int]] = field(default_factory=dict)
-    #: Those of the other quantizations in which it differs from ONNX Runtime.
+    #: The quantizations without static activations in which it differs from ONNX Runtime.
     schemes: Mapping[str, Callable[[GraphConversion], GraphScheme]] = field(default_factory=dict)
     #: The operators that it can translate, if not all of ONNX Runtime's.
     operators: Set[str] | None = None
@@ -118,7 +118,7 @@ class GraphBackend:
     timed: Set[str] = frozenset()
     #: Verification takes no more samples than these multiply-accumulates allow.
     macs_to_verify: float = float("inf")
-    #: For the verification record: what runs where.
+    #: Says what ran where, for the verification record.
     scope: str | None = None
 
 
@@ -132,7 +132,7 @@ class Target:
     cells: list[Capability]
     text: DecoderBackend | None = None
     graphs: GraphBackend | None = None
-    #: Those that the parts of its bundles name.
+    #: The runtimes that the parts of its bundles name.
     runtimes: tuple[str, ...] = ("onnxruntime",)
     #: The modules that its extra, which has the target's name, installs.
     modules: tuple[str, ...] = ()
@@ -140,7 +140,7 @@ class Target:
     toolchain: str | None = None
     #: If set, verification runs through this: it calls a generator function on an emulator.
     emulator: Callable[..., Iterator[Any]] | None = None
-    #: Those of ``TARGET_KEYS`` that it takes, with their choices. ``None`` may be one.
+    #: The keys of ``TARGET_KEYS`` that it takes, with their choices. ``None`` may be one.
     choices: Mapping[str, tuple[str | None, ...]] = field(default_factory=dict)
 
     @property
@@ -164,12 +164,18 @@ class Target:
             )
 
     def quants(self, kind: str | None) -> list[str]:
-        """The default comes first. ``kind`` names a task or a form, and ``None`` is any."""
+        """Lists its quantizations, the default first.
+
+        ``kind`` names a task or a form, and ``None`` is any.
+        """
         fitting = (c for c in self.cells if kind in (None, c.task, task_named(c.task).form))
         return list(dict.fromkeys(cell.quant for cell in fitting))
 
     def checked_quant(self, kind: str | None, quant: str | None) -> str:
-        """The default for ``None``. A refusal names the targets that could do it."""
+        """Returns the quantization if the target has it, and the default for ``None``.
+
+        A refusal names the targets that could do it.
+        """
         own = self.quants(kind)
         if own and quant in (None, *own):
             return quant or own[0]

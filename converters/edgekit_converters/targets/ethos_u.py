@@ -39,7 +39,9 @@ class _EthosWriter(XnnpackWriter):
 
     @staticmethod
     def place(layers: Sequence[GraphLayer], bits: Mapping[str, int]) -> dict[ir.Node, int]:
-        """As on any NPU, but only some operators can have 16 bits."""
+        """Places nodes as on any NPU, but gives 16 bits only to the operators that can have
+        them.
+        """
         products = {layer.product for layer in layers}
         return {
             node: width if node in products or nodes.kind(node) in _WIDE_OPERATORS else 8

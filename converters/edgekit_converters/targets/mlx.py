@@ -26,7 +26,10 @@ _GRIDS = [WeightGrid(bits, 64, affine=True) for bits in (4, 5, 6, 8)]
 
 
 def packed(matrix: BlockMatrix) -> dict[str, Array]:
-    """A row's unsigned codes follow each other bit by bit, lowest first."""
+    """Packs a matrix as MLX stores it.
+
+    A row's unsigned codes follow each other bit by bit, lowest first.
+    """
     assert matrix.offsets is not None
     middle = 1 << matrix.bits - 1
     codes = matrix.rows.view(np.uint8) + np.uint8(middle)

@@ -23,7 +23,7 @@ STATES = {"full", "window"}
 
 
 class _IntegerProduct:
-    """uint8 times int8 to int32. The CPU applies every scale."""
+    """Multiplies uint8 by int8 into int32. The CPU applies every scale."""
 
     def __init__(self, matrix: Matrix, folder: Path, weights: WeightFile | None) -> None:
         assert isinstance(matrix, StaticMatrix)
@@ -49,7 +49,7 @@ def compile_split(
     folder: Path,
     npu_product: Callable[[WeightFile | None, Linear, Matrix], NpuProduct],
 ) -> Compiled:
-    """The split prefill, and the whole graph of the ``cpu`` target for decode."""
+    """Builds the split prefill, and the whole graph of the ``cpu`` target for decode."""
     with cpu.emitted(job, scheme, folder) as ops:
         product = partial(npu_product, ops.graph.weights)
         parts, steps = split_prefill(ops, job.model, scheme, product, job.settings.chunk, folder)

@@ -26,7 +26,10 @@ def own_layers_part(runtime: str, package: str, files: list[str]) -> dict[str, A
 
 
 def stateful_backend(write: WriteDecoder, **declared: Any) -> DecoderBackend:
-    """``declared`` are the other fields of the backend. Such formats fix their size of block."""
+    """Makes the backend of such a target.
+
+    ``declared`` are the other fields of the backend. Such formats fix their size of block.
+    """
 
     def port(role: str, dtype: str, *shape: int | str) -> Port:
         return Port(name=role, role=role, dtype=dtype, shape=list(shape))

@@ -17,7 +17,7 @@ from edgekit.errors import EdgekitError
 
 # With -m, a file in the working folder could take the place of a vendor's module.
 _START = "import sys; sys.path = [*filter(None, sys.path)]; import {0}; {0}.main()"
-#: Or its name as ``module:name``, if only the worker may import its module.
+#: A function, or its name as ``module:name`` if only the worker may import its module.
 _Function = str | Callable[..., Any]
 WORKER = [sys.executable, "-c", _START.format("edgekit_converters.toolchains.worker")]
 
@@ -93,7 +93,7 @@ def reused_workers() -> Iterator[None]:
 
 
 def stream(vendor: str, function: _Function, *arguments: Any) -> Iterator[Any]:
-    """What ``function`` yields. Its progress is reported here."""
+    """Calls ``function`` in a worker, and yields what it yields. Its progress is reported here."""
     with ExitStack() as stack:
         if (started := _workers.get()) is None:
             stack.callback((worker := _Worker()).close)

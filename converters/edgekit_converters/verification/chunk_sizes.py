@@ -20,7 +20,7 @@ SCORED_TOKENS = 16
 @dataclass(frozen=True)
 class AtSize:
     tokens: int
-    #: Of the passage's last positions.
+    #: The logits of the passage's last positions.
     logits: Array
     #: Whether as many other tokens went in before, and were taken back.
     after_rewind: bool = False
@@ -31,7 +31,7 @@ class AtSize:
 
 
 def passage_for(windows: Sequence[Array], chunk: int, context: int) -> Array:
-    """Long enough for a whole chunk to follow some earlier tokens."""
+    """Returns a passage that is long enough for a whole chunk to follow some earlier tokens."""
     return np.resize(np.concatenate(windows), min(chunk + SCORED_TOKENS, context))
 
 
@@ -44,7 +44,10 @@ def sizes_up_to(chunk: int) -> list[int]:
 def logits_at_each_size(
     decoder: ChunkedDecoder, passage: Array, *, extremes_only: bool
 ) -> Iterator[AtSize]:
-    """Small sizes come first, so that a fault of a large one is not left in their cache."""
+    """Computes the passage with each size of chunk.
+
+    Small sizes come first, so that a fault of a large one is not left in their cache.
+    """
     scored = min(SCORED_TOKENS, len(passage))
     decoder.truncate(0)
     for start in range(0, len(passage) - scored, SCORED_TOKENS):

@@ -33,7 +33,7 @@ _SHORT_WINDOW = 256
 def float_truths(
     job: DecoderConversion, source: FloatDecoder, windows: Sequence[Array], passage: Array
 ) -> Iterator[Array]:
-    """The logits at the end of the passage, and then those of each window.
+    """Yields the logits at the end of the passage, and then those of each window.
 
     ``source`` is the checkpoint as it was read, so that the passes are checked too.
     """
@@ -119,7 +119,7 @@ def with_worst_layers(
 def logits_of(
     model: CompiledDecoder, windows: Sequence[Array], passage: Array | None, most_tokens: float
 ) -> Iterator[Array | AtSize]:
-    """First those of the passage at each size of chunk, and then those of each window.
+    """Yields the logits of the passage at each size of chunk, and then those of each window.
 
     A window's last tokens go in one by one, because decode has kernels of its own.
     ``most_tokens`` holds on a CPU. The windows are then cut short, and the last are left out.
@@ -138,6 +138,6 @@ def logits_of(
 
 
 def verifiable_chunk(model: CompiledDecoder, most_on_cpu: int) -> Iterator[int]:
-    """The largest that this machine computes rightly, and in a bearable time."""
+    """Yields the largest chunk that this machine computes rightly, and in a bearable time."""
     decoder = open_decoder(model)
     yield min(decoder.chunk, most_on_cpu) if decoder.processor == "cpu" else decoder.chunk

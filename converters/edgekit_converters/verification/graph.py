@@ -36,7 +36,10 @@ def verify_graph(
     verifier: Verifier,
     folder: Path,
 ) -> tuple[Verification, Probe]:
-    """The probe goes in last, and does not count toward the figures."""
+    """Compares the compiled graph with its source, and records a probe.
+
+    The probe goes in last, and does not count toward the figures.
+    """
     job, backend = made.job, verifier.target.graphs
     assert backend is not None
     affordable = int(min(backend.macs_to_verify / job.macs, 1e9))
@@ -63,7 +66,7 @@ def outputs_of(folder: Path, part: Part, samples: SampleSet) -> Iterator[Sample]
 
 
 def _still_narrow(made: QuantizedGraph) -> list[Harm]:
-    """The layers that do harm and were not widened, worst first."""
+    """Returns the layers that do harm and were not widened, worst first."""
     narrow = made.scheme.narrow
     harms = made.harms or (rank(made.job, made.scheme) if narrow < FLOAT_BITS else [])
     return [harm for harm in harms if made.bits[harm.name] == narrow and harm.error != 0]
@@ -89,7 +92,10 @@ _PROBE_ROOM, _LEAST_PROBE_ERROR = 2.5, 1e-3
 def _write_probe(
     folder: Path, item: Item, truths: Mapping[str, Array], outputs: Mapping[str, Array]
 ) -> Probe:
-    """The bound follows from how far the bundle's own ``outputs`` are from the float model's."""
+    """Stores an input with the float model's outputs, for devices to check.
+
+    The bound follows from how far the bundle's own ``outputs`` are from the float model's.
+    """
     if isinstance(item, Image.Image):
         item.save(folder / (name := "probe.png"))
     else:

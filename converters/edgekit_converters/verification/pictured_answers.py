@@ -82,7 +82,10 @@ def with_pictures(
     tokenizer: str,
     slow_on_cpu: bool,
 ) -> Iterator[Verification]:
-    """The worse KL counts, so that much good text cannot hide a damaged encoder."""
+    """Adds answers about pictures to a verification.
+
+    The worse KL counts, so that much good text cannot hide a damaged encoder.
+    """
     answers = Answers(model, source, Tokenizer(tokenizer, "The tokenizer"))
     drawings = _DRAWINGS[:1] if slow_on_cpu and answers.processor == "cpu" else _DRAWINGS
     for seed in track(drawings, "Verifying on pictures"):

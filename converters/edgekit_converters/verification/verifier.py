@@ -15,10 +15,12 @@ from edgekit_converters.toolchains import contained
 
 @dataclass(frozen=True)
 class Verifier:
-    """How this machine runs a target's parts: on their runtime, a stand-in or an emulator."""
+    """Describes how this machine runs a target's parts: on their runtime, a stand-in or an
+    emulator.
+    """
 
     target: Target
-    #: As they run here.
+    #: The parts, with the runtimes that run them on this machine.
     parts: list[Part]
     method: Method
     #: What ran where, if the method alone does not say.
@@ -42,7 +44,7 @@ class Verifier:
         return function(*arguments)
 
     def recorded(self, folder: Path, parts: list[Part]) -> list[Part]:
-        """The bundle's parts, with what only running them tells."""
+        """Returns the bundle's parts, with what only running them tells."""
         if self.target.toolchain is None:
             return parts
         found = list(self.stream(placements, folder, self.parts))
@@ -51,7 +53,10 @@ class Verifier:
 
 
 def placements(folder: Path, parts: list[Part]) -> Iterator[dict[str, Any]]:
-    """A GPU's provider chooses its operators when it loads a graph."""
+    """Yields the placement of each part's operators.
+
+    A GPU's provider chooses its operators when it loads a graph.
+    """
     for part in parts:
         is_open = part.processor == "gpu" and part.ops_outside is None
         engine = open_engine(folder, part, threads=1) if is_open else None

@@ -116,7 +116,11 @@ def recorded(
     retries: int,
     lost: Outcome | None = None,
 ) -> Record:
-    """From the store if it has finished before. ``lost`` is the outcome on a lost device."""
+    """Returns a trial's record: from the store if it has finished before, and otherwise by running
+    it.
+
+    ``lost`` is the outcome on a lost device.
+    """
     if (earlier := store.get(trial.id)) and earlier.status == "ok":
         if still_holds(earlier, station.present_facts):
             return earlier

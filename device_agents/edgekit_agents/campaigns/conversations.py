@@ -15,7 +15,9 @@ _SPOKEN = re.compile(rf"({'|'.join((*_USERS, *_OTHERS))}) ?: *(.*)", re.IGNORECA
 
 
 def parse_conversations(text: str, name: str) -> list[list[str]]:
-    """JSON or JSON Lines; or else a turn on each line, with empty lines between conversations."""
+    """Reads JSON or JSON Lines; or else a turn on each line, with empty lines between
+    conversations.
+    """
     if name.lower().endswith(".json"):
         values = parse_json(text, name)
     elif name.lower().endswith(".jsonl"):

@@ -53,11 +53,13 @@ class PlannedConversion:
         return target
 
     def quants(self) -> list[str]:
-        """The quantizations that its target has for this kind of model."""
+        """Returns the quantizations that its target has for this kind of model."""
         return self._target().quants(self._form)
 
     def sketch(self) -> "PlannedConversion | None":
-        """In the place of a long calibration: a poorer bundle that is no slower and no larger."""
+        """Returns a quick conversion to try first: of lower quality, but no slower and no
+        larger.
+        """
         options = QUANTIZATIONS[self.options["quant"]].options if self.is_text else ()
         if "calibration_windows" not in options:
             return None
@@ -67,7 +69,7 @@ class PlannedConversion:
         return PlannedConversion(self.source, self.options | changes | no_bar)
 
     def outline(self) -> Subject:
-        """What can be known without converting. It raises for a recipe that cannot work."""
+        """Returns what can be known without converting. It raises for a recipe that cannot work."""
         recipe = read_recipe(None, self.options)
         (target := self._target(recipe.quant)).check_recipe(recipe)
         key = json.dumps([self.source, self.options], sort_keys=True, default=str)
@@ -79,7 +81,10 @@ class PlannedConversion:
         return parent / self.outline().sha256[:16]
 
     def made(self, parent: Path, keep: bool = False) -> Subject:
-        """A bundle from an earlier run serves if it is whole, and its inputs have not changed."""
+        """Converts the model.
+
+        A bundle from an earlier run serves if it is whole, and its inputs have not changed.
+        """
         folder, inputs = self.folder(parent), None
         with suppress(EdgekitError):  # With the Hub out of reach, nothing speaks against it.
             inputs = inputs_of(self.source, read_recipe(None, self.options))
@@ -104,7 +109,10 @@ def _stamp_of(bundle: Path, inputs_digest: str | None) -> dict[str, str | None]:
 
 
 def _is_from(inputs: Inputs, digest: str | None, bundle: Path, stamp: Path) -> bool:
-    """A bundle without a stamp must be younger than its files, and name its commit."""
+    """Says whether the bundle was made from these inputs.
+
+    A bundle without a stamp must be younger than its files, and name its commit.
+    """
     with suppress(InputError):
         return read_json_object(stamp) == _stamp_of(bundle, digest)
     made_ns = (bundle / MANIFEST_NAME).stat().st_mtime_ns
@@ -114,7 +122,7 @@ def _is_from(inputs: Inputs, digest: str | None, bundle: Path, stamp: Path) -> b
 
 
 def recipe_options(path: Path | None, calibration: Path | None) -> dict[str, Any]:
-    """What the user set, with paths that hold in any folder."""
+    """Returns what the user set, with paths that hold in any folder."""
     recipe = read_recipe(path and path.absolute(), {"calibration": calibration})
     given = recipe.model_dump(exclude_unset=True, exclude={"version"})
     paths = {k: str(v.expanduser().absolute()) for k, v in given.items() if isinstance(v, Path)}
@@ -122,7 +130,7 @@ def recipe_options(path: Path | None, calibration: Path | None) -> dict[str, Any
 
 
 def accuracy_on(bundle: Path, data: Path) -> float:
-    """Computed on this host."""
+    """Computes a bundle's accuracy on this host."""
     found = evaluation.evaluate(open_to_run(bundle, allow_fallback=True), data)
     if found["accuracy"] is None:
         raise InputError(f"{data} gives no accuracy: {found['unmeasured']['accuracy']}.")

@@ -14,7 +14,7 @@ _DECIDING = {"energy", "phase_s", "gauge_updates", "sample_hz", "start_temp_c"}
 
 
 def circumstances(spec: DeviceSpec, conditions: Conditions) -> str:
-    """A digest of the device as it was named, of its app's content, and of the method."""
+    """Returns a digest of the device as it was named, of its app's content, and of the method."""
     app = spec.app_file.expanduser() if spec.app_file else Path()
     app_files = [] if not spec.app_file else sorted(app.rglob("*")) if app.is_dir() else [app]
     return digest_of(
@@ -25,7 +25,9 @@ def circumstances(spec: DeviceSpec, conditions: Conditions) -> str:
 
 
 def measured_under(record: Record, spec: DeviceSpec, conditions: Conditions) -> bool:
-    """For a record whose id does not cover its circumstances, as far as the record tells."""
+    """Says whether a record with a short id was measured in these circumstances, as far as it
+    tells.
+    """
     recorded = record.method.get("conditions", {})
     return (
         record.result is not None
@@ -36,7 +38,9 @@ def measured_under(record: Record, spec: DeviceSpec, conditions: Conditions) -> 
 
 
 def still_holds(record: Record, present_facts: Callable[[], Facts | None]) -> bool:
-    """An address can pass to another device, and a device or edgekit can be updated.
+    """Says whether a stored trial still describes the device.
+
+    An address can pass to another device, and a device or edgekit can be updated.
 
     The trials of a device that is out of reach stand, as nothing speaks against them.
     """

@@ -21,7 +21,7 @@ from edgekit_agents.status import DeviceError
 _PIECE = 32 << 20
 _LOOK_S = 2
 
-#: In a worker.
+#: The stations that are open in this Dask worker.
 _stations: dict[str, Station] = {}
 
 
@@ -32,7 +32,7 @@ def _at_station(key: str, spec: DeviceSpec, method: str, *arguments: Any) -> Any
 
 
 def _copy_of(relative: str, digest: str) -> tuple[Path, bool]:
-    """Its place on the worker, and whether it is there already."""
+    """Returns its place on the worker, and whether it is there already."""
     path = cache_folder("lab") / relative
     return path, path.is_file() and sha256_of(path) == digest
 

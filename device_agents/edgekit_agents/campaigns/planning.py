@@ -79,7 +79,7 @@ class _ProgramEntry(Strict):
     program: str
     model: str
     args: _Words = []
-    #: Such as its shared libraries.
+    #: Other files to copy, such as its shared libraries.
     files: list[str] = []
     on_device: bool = False
 
@@ -108,12 +108,14 @@ class PlannedTrial:
 
     @staticmethod
     def of(work: str, circumstances: str, cell: Configuration, repeat: int) -> "PlannedTrial":
-        """Both texts are digests."""
+        """Makes the ids from a digest of the work, and one of its circumstances."""
         full = digest_of(work[:16], circumstances)
         return PlannedTrial(f"{full[:16]}-{repeat}", cell, repeat, f"{work[:16]}-{repeat}")
 
     def as_stored(self, store: Store, spec: DeviceSpec, conditions: Conditions) -> "PlannedTrial":
-        """With its short id, if it was measured under that one in the same circumstances."""
+        """Returns the trial with its short id, if it was stored under that in the same
+        circumstances.
+        """
         earlier = store.get(self.short_id)
         is_same = earlier and measured_under(earlier, spec, conditions)
         return replace(self, id=self.short_id) if is_same and not store.get(self.id) else self
@@ -153,7 +155,8 @@ class Campaign:
         return list(cells.values())
 
     def trials(self, device: str) -> list[PlannedTrial]:
-        """Round after round, each shuffled anew, so that heat and time favour no cell.
+        """Lists a device's trials, with each round shuffled anew, so that heat and time favour no
+        cell.
 
         An id covers all that decides the result, so an edited file keeps the trials it still has.
         """

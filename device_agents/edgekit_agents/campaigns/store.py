@@ -1,4 +1,6 @@
-"""A results folder. A trial is in it whole or not at all. docs/campaigns.md describes it."""
+"""A results folder. A trial is in it whole or not at all. docs/reference/campaigns.md
+describes it.
+"""
 
 import itertools
 import re
@@ -66,7 +68,7 @@ class Record(BaseModel):
     result: BenchResult | None = None
     notes: Notes | None = None
     timeline: Timeline | None = None
-    #: On the campaign's ``choices``, with the keys of ``eval --task choice``.
+    #: The scores on the campaign's ``choices``, with the keys of ``eval --task choice``.
     choice: dict[str, Any] | None = None
 
 
@@ -105,7 +107,7 @@ class Store:
         return self.folder / "trials" / Path(trial).name
 
     def get(self, trial: str) -> Record | None:
-        """A damaged record counts as none, so its trial runs again."""
+        """Returns a trial's record. A damaged record counts as none, so its trial runs again."""
         path = self.folder_of(trial) / _RECORD
         try:
             return _read(Record, path) if path.exists() else None
@@ -113,7 +115,10 @@ class Store:
             return None
 
     def add(self, record: Record, files: Mapping[str, str]) -> None:
-        """The record goes last, and is what makes the trial count."""
+        """Stores a trial with its raw files.
+
+        The record goes last, and is what makes the trial count.
+        """
         (folder := self.folder_of(record.id)).mkdir(parents=True, exist_ok=True)
         for path in folder.iterdir():
             if _RAW_FILE.fullmatch(path.name):  # Of an earlier attempt.
@@ -127,7 +132,7 @@ class Store:
         write_text(self.folder_of(record.id) / _RECORD, record.model_dump_json(), STORED)
 
     def set_aside(self, trial: str) -> None:
-        """Its files stay, under a name that no trial has."""
+        """Renames a trial's folder, so that its files stay and the trial runs again."""
         folder = self.folder_of(trial)
         names = (folder.with_name(f"{folder.name}.earlier-{n}") for n in itertools.count(1))
         folder.rename(next(name for name in names if not name.exists()))
@@ -138,7 +143,7 @@ class Store:
 
 @contextmanager
 def opened(folder: Path) -> Iterator[Store]:
-    """For one process at a time."""
+    """Opens a results folder, which one process at a time may do."""
     others = [path for path in folder.glob("[!.]*") if path.name != "bundles"]
     if folder.is_file() or (others and not (folder / _HEADER).exists()):
         raise InputError(f"{folder} exists and holds no campaign's results. Change -o.")

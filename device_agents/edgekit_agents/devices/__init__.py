@@ -21,10 +21,10 @@ RunState = Literal["absent", "running", "ended"]
 
 
 class Settings(Strict):
-    """What is fixed for a trial. ``None`` leaves it as it is."""
+    """Describes what is fixed for a trial. ``None`` leaves it as it is."""
 
     threads: int | None = Field(default=None, ge=1, le=256)
-    #: Such as ``4-7`` or ``0,2``.
+    #: The cores to pin the run to, such as ``4-7`` or ``0,2``.
     cores: Cores | None = None
     screen: Annotated[Literal["on", "off"], Lowered] | None = None
     brightness: int | None = Field(default=None, ge=0, le=255)
@@ -48,7 +48,7 @@ class DeviceSpec(Hints):
 
     @staticmethod
     def from_url(url: str) -> "DeviceSpec":
-        """Other keys may follow a question mark."""
+        """Reads a device's URL. Other keys may follow a question mark."""
         return validate(DeviceSpec, url_keys(url), f"The device {url}")
 
     @property
@@ -62,7 +62,7 @@ def url_keys(url: str) -> dict[str, str]:
 
 
 class Facts(BaseModel):
-    #: The same however the device is reached.
+    #: Identifies the device, however it is reached.
     identity: str
     system: str
     model: str | None = None
@@ -88,16 +88,20 @@ class Run:
     timeout_s: float
     #: Comes back as the file ``notes.json``, also to another host process.
     notes: str
-    #: For edgekit's runner. Without it, ``commands`` run one after another, after ``idle_s``.
+    #: The job for edgekit's runner. Without it, ``commands`` run one after another, after
+    #: ``idle_s``.
     job: Job | None = None
     commands: Sequence[Sequence[str]] = ()
     idle_s: float = 0
 
 
 class Device(Protocol):
-    """Making one touches nothing. Its failures are ``DeviceError``."""
+    """A device that runs measurements.
 
-    #: Of its runner: ``shell`` or ``app``. A system schedules them differently.
+    Making one opens no connection. Its failures are ``DeviceError``.
+    """
+
+    #: How its runner is started: ``shell`` or ``app``. A system schedules them differently.
     launch: str
     #: The fields of ``Settings`` that it can fix.
     fixable: Set[str]
@@ -116,18 +120,23 @@ class Device(Protocol):
     def read_sensors(self, names: Sequence[str]) -> dict[str, Telemetry]: ...
 
     def host_sensors(self) -> dict[str, list[str]]:
-        """The commands, for sensors that only the host can sample."""
+        """Returns the commands, for sensors that only the host can sample."""
 
     def clock(self) -> Clock | None:
         """Compares the device's clock with the host's, if it can be asked."""
 
     def start(self, run: Run) -> bool:
-        """Detached, and at most once for each id. False while another run is going on."""
+        """Starts a run in the background, at most once for each id.
+
+        False while another run is going on.
+        """
 
     def state(self, run_id: str) -> RunState: ...
 
     def collect(self, run_id: str) -> dict[str, str]:
-        """Its files: ``out.N`` of each command, ``exit``, ``err``, ``marks``, ``SENSOR.log``."""
+        """Returns a run's files: ``out.N`` of each command, ``exit``, ``err``, ``marks`` and
+        ``SENSOR.log``.
+        """
 
     def discard(self, run_id: str) -> None:
         """Stops the run, restores the settings, and removes its files."""

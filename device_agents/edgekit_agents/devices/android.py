@@ -45,14 +45,14 @@ class AndroidDevice(ShellDevice):
         return "/data/local/tmp/edgekit"
 
     def put(self, files: Mapping[str, Path], name: str) -> str:
-        """The app is another user, and reads them where they are."""
+        """Copies the files and makes them readable, as the app runs as another user."""
         folder = super().put(files, name)
         parents = shlex.join([self._home, folder.rpartition("/")[0]])
         self._sh(f"chmod a+rx {parents} && chmod -R a+rX {shlex.quote(folder)}", "share files")
         return folder
 
     def install_runner(self) -> None:
-        """With no APK at hand, the app that is on the phone serves."""
+        """Installs the app. With no APK at hand, the app that is on the phone serves."""
         hashed = f'p=$(pm path {PACKAGE}) && sha256sum <"${{p#package:}}"; true'
         installed = self._sh(hashed, "look for the app")
         if (apk := self._apk()) is None:

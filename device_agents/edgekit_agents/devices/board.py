@@ -23,7 +23,7 @@ class SshDevice(ShellDevice):
         return f"{self._probed[0].get('home')}/{python[2:]}" if python[:2] == "~/" else python
 
     def install_runner(self) -> None:
-        """Beside the board's own packages, of which none is changed."""
+        """Installs the runner beside the board's own packages, and changes none of those."""
         if self._import_path:
             return
         done = self._transport.shell(shlex.join([self._python, "-c", python_runner.PROBE]))

@@ -25,7 +25,10 @@ class Found(BaseModel):
 
 
 def attached() -> list[str]:
-    """What is missing on the host is left to ``edgekit doctor``."""
+    """Lists this machine and the attached phones.
+
+    What is missing on the host is left to ``edgekit doctor``.
+    """
     urls = ["local"]
     with suppress(EdgekitError):
         urls += [f"adb://{row.serial}" for row in list_devices()]

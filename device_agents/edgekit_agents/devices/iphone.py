@@ -51,7 +51,7 @@ class IphoneDevice(Device):
         raise DeviceError("offline", f"The iPhone {self._udid} is not connected.")
 
     def _read(self, remote: str) -> str:
-        """Empty if there is no such file."""
+        """Returns a file's text, which is empty if there is no such file."""
         with tempfile.TemporaryDirectory() as folder:
             try:
                 self._tool.pull(self._udid, self._app, f"Documents/{remote}", Path(folder, "file"))

@@ -103,7 +103,10 @@ Tool = Devicectl | Pymobiledevice
 
 
 def installed_tool() -> Tool:
-    """Every Mac has an xcrun, also without Xcode, so it comes second."""
+    """Returns the tool to drive iPhones with.
+
+    Every Mac has an xcrun, also without Xcode, so it comes second.
+    """
     if shutil.which(PYMOBILEDEVICE):
         return Pymobiledevice()
     if shutil.which("xcrun"):

@@ -28,7 +28,10 @@ def _android(name: str, key: str) -> Knob:
 
 
 def knobs(system: str, wanted: Settings) -> list[tuple[Knob, object]]:
-    """In the order of changing. Those with ``None`` are only recorded."""
+    """Lists each setting with its wanted value, in the order of changing.
+
+    Those with ``None`` are only recorded.
+    """
     if system.startswith("Android"):
         screen = Knob(
             "screen",
@@ -102,13 +105,16 @@ def fixing(system: str, wanted: Settings) -> str:
 
 
 def checking(system: str, wanted: Settings) -> str:
-    """A system may undo a setting: a lock screen goes dark, whatever the screen's timeout."""
+    """Returns the script that checks the settings at the end of a run.
+
+    A system may undo a setting: a lock screen goes dark, whatever the screen's timeout.
+    """
     fixed = ((knob, value) for knob, value in knobs(system, wanted) if value is not None)
     return "\n".join(shlex.join(["check", knob.name, knob.read, str(v)]) for knob, v in fixed)
 
 
 def core_mask(cores: str) -> str:
-    """In hexadecimal, the one form that every taskset takes."""
+    """Returns the cores as a hexadecimal mask, which is the one form that every taskset takes."""
     mask = 0
     for span in cores.split(","):
         first, last = sorted(int(end) for end in (span.split("-") * 2)[:2])

@@ -19,7 +19,7 @@ _HEADERS_BYTES = 1 << 20
 
 
 def misaligned(archive: Path) -> dict[str, str]:
-    """For each library of an APK, app bundle or AAR that would not load, the reason."""
+    """Returns the reason for each library of an APK, app bundle or AAR that would not load."""
     faults = {}
     try:
         with archive.open("rb") as file, zipfile.ZipFile(file) as zipped:

@@ -55,7 +55,10 @@ print(json.dumps({{"python": list(sys.version_info[:2]), "machine": platform.mac
 
 
 def zipped_runner() -> Path:
-    """The runtime package, with what registers its engines. Equal code gives an equal file."""
+    """Returns the runtime package, with what registers its engines.
+
+    Equal code gives an equal file.
+    """
     root = Path(runtime_version.__file__).parent
     files = {p.relative_to(root.parent).as_posix(): p.read_bytes() for p in root.rglob("*.py")}
     points = "".join(f"{name} = {registered('engine')[name].value}\n" for name in ENGINES)
@@ -75,7 +78,10 @@ def zipped_runner() -> Path:
 
 
 def requirements(found: Mapping[str, str]) -> list[str]:
-    """A board's own ONNX Runtime always stays: it may be NVIDIA's build, made for NumPy 1."""
+    """Lists the packages that the board lacks.
+
+    A board's own ONNX Runtime always stays: it may be NVIDIA's build, made for NumPy 1.
+    """
     wanted = []
     for module, (package, oldest) in _NEEDED.items():
         kept = module == "onnxruntime" and module in found
@@ -95,7 +101,7 @@ def _platforms(board: Mapping[str, Any]) -> list[str]:
 
 
 def zipped_libraries(board: Mapping[str, Any], url: str) -> Path | None:
-    """What the board lacks, downloaded on the host for the board's Python and processor."""
+    """Returns what the board lacks, downloaded on the host for the board's Python and processor."""
     python = "{}.{}".format(*board["python"])
     if board["python"] < [3, 10]:
         raise DeviceError(

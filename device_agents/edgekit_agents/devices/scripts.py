@@ -38,7 +38,10 @@ def _file(name: str, json_line: str) -> str:
 def run_script(
     run: Run, commands: Sequence[Sequence[str]], system: str, home: str, end_others: str
 ) -> str:
-    """``end_others`` ends what the commands started that is no child of theirs, such as an app."""
+    """Returns the script of a whole run.
+
+    ``end_others`` ends what the commands started that is no child of theirs, such as an app.
+    """
     cores = run.settings.cores
     pinned = ["taskset", knobs.core_mask(cores)] if cores else []
     steps = [
@@ -68,7 +71,10 @@ def run_script(
 
 
 def launch_script(folder: str, home: str, shell: str) -> str:
-    """``busy`` keeps out the runs of other hosts. What a crashed run left changed is put back."""
+    """Returns the script that starts a run in the background.
+
+    ``busy`` keeps out the runs of other hosts. What a crashed run left changed is put back.
+    """
     return f"""home={shlex.quote(home)}; cd {shlex.quote(folder)} || exit
 [ -e pid ] && exit
 {sampling.FUNCTIONS}{ALIVE}if ! mkdir "$home/busy" 2>/dev/null; then

@@ -112,7 +112,10 @@ class ShellDevice(Device):
         return {}
 
     def clock(self) -> Clock:
-        """The reading lies somewhere in its round trip, so the quickest one says most."""
+        """Reads the device's clock several times.
+
+        The reading lies somewhere in its round trip, so the quickest one says most.
+        """
         tries = []
         for _ in range(_CLOCK_TRIES):
             before = time.time()

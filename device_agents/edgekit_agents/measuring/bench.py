@@ -71,7 +71,7 @@ def bench(
     allow_fallback: bool = False,
     **generation: Any,
 ) -> BenchResult:
-    """Time a bundle in a fresh process. The result's attributes are the keys of ``--json``.
+    """Times a bundle in a fresh process. The result's attributes are the keys of ``--json``.
 
     ``generation`` may be ``draft``, ``prompt_lookup``, ``kv_budget`` and ``kv_policy``.
     """

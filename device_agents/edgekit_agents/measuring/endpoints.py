@@ -22,7 +22,7 @@ from edgekit_agents.measuring.outcomes import Outcome
 from edgekit_agents.measuring.results import summarize, timings_of
 from edgekit_agents.status import DeviceError
 
-#: In the place of a device's name.
+#: Takes the place of a device's name in the trials of an endpoint.
 NETWORK = "endpoint"
 
 _Messages = list[dict[str, str]]
@@ -35,7 +35,7 @@ _ABSENT = ("energy_j", "energy", "max_temp_c", "throttled", "peak_rss_bytes", "l
 
 
 class Endpoint(Strict):
-    """As a campaign file gives it."""
+    """A server, as a campaign file names it."""
 
     endpoint: Annotated[str, Field(pattern=r"^https?://[\w.:\[\]-]+(/[!-~]*)?$")]
     model: str = "default"
@@ -84,7 +84,10 @@ def parse_stream(lines: Iterable[str]) -> Iterator[Chunk]:
 
 
 def _lines(response: httpx.Response) -> Iterator[str]:
-    """Only a newline ends one. ``iter_lines`` also cuts at characters that a reply may hold."""
+    """Yields the lines of a response, which only a newline ends.
+
+    ``iter_lines`` also cuts at characters that a reply may hold.
+    """
     rest = ""
     for text in response.iter_text():
         *whole, rest = (rest + text).split("\n")

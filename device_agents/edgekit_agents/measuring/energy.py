@@ -18,7 +18,7 @@ _LONGEST_GAP = 0.25  # Of a phase.
 
 
 class PhaseEnergy(BaseModel):
-    """Joules are for one repeat of the phase's work."""
+    """The energy of one phase. Joules are for one repeat of the phase's work."""
 
     seconds: float
     repeats: int
@@ -41,7 +41,7 @@ class Energy(BaseModel):
 
 
 class NoEnergy(Exception):
-    """Its message is the reason."""
+    """Energy could not be measured. The message is the reason."""
 
     def __init__(self, reason: str, needed_s: float | None = None) -> None:
         super().__init__(reason)
@@ -57,7 +57,10 @@ def measure_energy(
     uncertainty_s: float,
     least_updates: int,
 ) -> Energy:
-    """``shift_s`` takes a phase's times to the log's clock."""
+    """Works out each phase's energy from a log.
+
+    ``shift_s`` takes a phase's times to the log's clock.
+    """
     if not log.watts.size or log.times_s is None or log.covers is None:
         raise NoEnergy(f"{log.kind}: {log.no_power}")
     times, watts = log.times_s, log.watts

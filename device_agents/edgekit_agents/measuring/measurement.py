@@ -22,7 +22,7 @@ Program = Literal["llama_bench", "benchmark_model"]
 
 
 class Generation(Strict):
-    """How a language bundle generates. The keys are arguments of ``edgekit.load``."""
+    """Describes how a language bundle generates. The keys are arguments of ``edgekit.load``."""
 
     draft: Path | None = None
     prompt_lookup: bool = False
@@ -39,7 +39,7 @@ class Subject(Strict):
 
     kind: Literal["bundle", "endpoint"] | Program
     is_text: bool
-    #: By their names on the device.
+    #: The files to copy, by their names on the device.
     files: dict[str, Path] = {}
     #: Its folder there.
     place: str = ""
@@ -49,14 +49,15 @@ class Subject(Strict):
     #: For an endpoint: its URL, its model, and the variable that holds its key.
     command: list[str] = []
     size_bytes: int | None = None
-    #: From the bundle's verification.
+    #: These two come from the bundle's verification.
     kl: float | None = None
     top1_agreement: float | None = None
-    #: For the runner. A draft's path in here is its folder inside the bundle's on the device.
+    #: How the runner generates. A draft's path in here is its folder inside the bundle's on the
+    #: device.
     generation: Generation = Generation()
 
     def generating(self, generation: Generation) -> "Subject":
-        """The same bundle, used in another way. Its draft travels with it."""
+        """Returns the same bundle with other options for generating. Its draft travels with it."""
         if not generation.given:
             return self
         if self.kind != "bundle" or not self.is_text:
@@ -73,7 +74,10 @@ class Subject(Strict):
 
 
 def _place(path: Path) -> str:
-    """The same source goes to the same folder, so that only its changes are copied."""
+    """Names a model's folder on the device.
+
+    The same source goes to the same folder, so that only its changes are copied.
+    """
     digest = hashlib.sha256(bytes(path.resolve())).hexdigest()[:8]
     return f"models/{re.sub(r'[^A-Za-z0-9_-]', '_', path.resolve().name)[:40]}-{digest}"
 
@@ -95,7 +99,10 @@ def bundle_subject(folder: Path) -> Subject:
 
 
 def program_subject(kind: Program, command: list[str], files: Sequence[Path]) -> Subject:
-    """``files`` begins with the program and its model. Without any, both are on the device."""
+    """Describes a benchmark program.
+
+    ``files`` begins with the program and its model. Without any, both are on the device.
+    """
     for path in files:
         if not path.is_file():
             raise InputError(f"{path} does not exist.")
@@ -158,7 +165,7 @@ class Measurement(Strict):
 
 
 def obstacle(subject: Subject, device: Device) -> str | None:
-    """Why the device cannot run it. This touches nothing."""
+    """Returns why the device cannot run it. This touches nothing."""
     if subject.kind != "bundle":
         return None if device.runs_programs else "it cannot run programs"
     if subject.generation.given and device.launch == "app":

@@ -29,7 +29,7 @@ _MEMORY = re.compile("bad_alloc|MemoryError|[Oo]ut of memory|[Ff]ailed to alloca
 
 
 class Notes(BaseModel):
-    """What the host knew when it started the run."""
+    """Holds what the host knew when it started the run."""
 
     clock_offset_s: float | None
     clock_uncertainty_s: float | None
@@ -41,7 +41,10 @@ class Notes(BaseModel):
 
 
 class Timeline(BaseModel):
-    """For drawing. Times count from the run's start, and long series are thinned."""
+    """A run's phases, power, temperature and speed over time, for the report's charts.
+
+    Times count from the run's start, and long series are thinned.
+    """
 
     phases: list[tuple[str, float, float]] = []
     power_w: list[tuple[float, float]] = []
@@ -56,7 +59,7 @@ class Outcome:
     result: BenchResult | None = None
     timeline: Timeline | None = None
     notes: Notes | None = None
-    #: Raw, by name.
+    #: The run's raw files, by name.
     files: dict[str, str] = field(default_factory=dict)
     #: Phases of this length would give the energy that is missing.
     needed_s: float | None = None
@@ -87,7 +90,10 @@ def check_ending(files: Mapping[str, str], events: Sequence[Event], is_bundle: b
 
 
 def check_battery_saver(facts: Facts, settings: Settings, logs: Iterable[Telemetry]) -> None:
-    """On a charger Android stores the setting, and does not enter the mode."""
+    """Refuses Battery Saver on a charging phone.
+
+    On a charger Android stores the setting, and does not enter the mode.
+    """
     if settings.power_mode != 1 or not facts.system.startswith("Android"):
         return
     if any(r.battery and r.battery.has_charger for log in logs for r in log.readings):
@@ -139,7 +145,7 @@ def interpret(
 
 
 def _lapses(settings: Mapping[str, object], events: Sequence[Event]) -> Iterator[str]:
-    """Where the device was not as the result says for the whole run."""
+    """Describes each way in which the device did not stay as the result says."""
     for key, value in settings.items():
         if (name := key.removesuffix(knobs.AT_END)) != key:
             yield f"{name} was {settings.get(name)} at the start, and {value} at the end"

@@ -32,7 +32,7 @@ class LlamaTest(BaseModel):
 
 
 def parse_llama_bench(text: str) -> list[LlamaTest]:
-    """Its JSON, among whatever else was printed."""
+    """Finds llama-bench's JSON among whatever else was printed."""
     for start in re.finditer(r"(?m)^\s*\[", text):
         with suppress(ValueError, RecursionError):
             value, _ = json.JSONDecoder().raw_decode(text, start.end() - 1)
@@ -86,7 +86,10 @@ def needs_pilot(measurement: Measurement) -> bool:
 def commands(
     measurement: Measurement, folder: str | None, phase_s: float | None, pilot: BenchResult | None
 ) -> list[list[str]]:
-    """``folder`` holds the program and its model, unless they were on the device already."""
+    """Returns the commands that time a peer.
+
+    ``folder`` holds the program and its model, unless they were on the device already.
+    """
     program, model, *extra = measurement.subject.command
     workload, threads, start = measurement.workload, measurement.settings.threads, [program]
     if folder:
@@ -117,7 +120,10 @@ def commands(
 
 
 def timings(measurement: Measurement, files: Mapping[str, str], marks: Sequence[float]) -> Timings:
-    """``marks`` are the start of idle, and then the start and the end of each command."""
+    """Reads the timings from what a peer printed.
+
+    ``marks`` are the start of idle, and then the start and the end of each command.
+    """
     outputs = [files[name] for name in sorted(files) if name.startswith("out.")]
     idle, ends = Phase(name="idle", start_s=marks[0], end_s=marks[1]), marks[2::2]
     if measurement.subject.kind == "benchmark_model":

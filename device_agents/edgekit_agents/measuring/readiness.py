@@ -19,7 +19,7 @@ Logs = Mapping[str, Telemetry]
 
 
 def power_source(logs: Logs, spec: DeviceSpec, *, wanted: bool) -> tuple[str | None, str]:
-    """The sensor to use, or the reason why there is none."""
+    """Returns the sensor to use, or the reason why there is none."""
     if spec.meter and spec.power_source in (None, METER):
         return METER, ""
     batteries = {n: r.battery for n, log in logs.items() for r in log.readings if r.battery}
@@ -52,7 +52,10 @@ class Cooler:
         self._first_c: float | None = None
 
     def wait(self, read: Callable[[], Logs], conditions: Conditions) -> Ready:
-        """A device that stays hot is measured anyway, and flagged. One that stays low is not."""
+        """Waits until the device is cool and charged.
+
+        A device that stays hot is measured anyway, and flagged. One that stays low is not.
+        """
         deadline = time.monotonic() + conditions.cooldown_s
         while True:
             logs = read()

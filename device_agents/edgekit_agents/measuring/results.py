@@ -51,7 +51,7 @@ class Lane(BaseModel):
 
 
 class BenchResult(BaseModel):
-    """Times and rates are medians over ``samples``."""
+    """What ``bench`` measured. Times and rates are medians over ``samples``."""
 
     format_version: Literal[1] = 1
     bundle: str
@@ -77,7 +77,7 @@ class BenchResult(BaseModel):
     tile_ms: float | None = None
     spread: dict[str, Spread]
     peak_rss_bytes: int | None
-    #: Gross, of one run: a prompt and its reply, the conversations, or one inference.
+    #: The gross energy of one run: a prompt and its reply, the conversations, or one inference.
     energy_j: float | None = None
     energy: Energy | None = None
     sustained: Sustained | None = None
@@ -86,7 +86,7 @@ class BenchResult(BaseModel):
     #: The reason for each ``None`` above.
     unmeasured: dict[str, str]
     samples: list[Sample]
-    #: Of a split prefill. A lane that ran on another processor tells nothing of its own.
+    #: The lanes of a split prefill. A lane that ran on another processor tells nothing of its own.
     lanes: dict[str, Lane] = {}
     #: A stand-in computed the bundle, and not its own processor.
     fallback: bool = False
@@ -101,7 +101,7 @@ class BenchResult(BaseModel):
 
 @dataclass
 class Timings:
-    """What any runner measured. Times are on its own clock."""
+    """Holds what any runner measured. Times are on its own clock."""
 
     loaded: Loaded
     samples: list[Sample]
@@ -109,7 +109,7 @@ class Timings:
     phases: list[Phase] = field(default_factory=list)
     #: All timed runs, unless a phase marks them.
     timed: Phase | None = None
-    #: Of a sustained run: when each repeat began, and its rate.
+    #: For a sustained run, when each repeat began and its rate.
     rates: list[tuple[float, float]] = field(default_factory=list)
     #: Takes its times to the device's wall clock.
     shift_s: float = 0
@@ -180,7 +180,7 @@ def timings_of(events: Sequence[Event], sustained: bool = False) -> Timings:
 
 
 def summarize(name: str, device: str, workload: Workload, timings: Timings) -> BenchResult:
-    """Without what sensors add."""
+    """Works out a result from timings. Energy and heat are added later."""
     loaded, samples, flags = timings.loaded, timings.samples, list(timings.flags)
     if loaded.fallback:
         flags.append(f"It fell back to {loaded.fallback}, so these are not the target's figures.")

@@ -52,7 +52,9 @@ def _chunk_sizes(tokens: int, chunk: int) -> list[int]:
 
 
 def read_times(content: dict[str, Any], name: str, plan: Plan, chunk: int) -> list[StepTime]:
-    """From a trace that ``bench`` wrote at this ``chunk``, or from patterns of step names."""
+    """Reads each step's time from a trace that ``bench`` wrote at this ``chunk``, or from patterns
+    of step names.
+    """
     if "traceEvents" in content:
         return _fitted(validate(_Trace, content, name).events, name, plan, chunk)
     given = validate(_Given, content, name)
@@ -92,7 +94,10 @@ def _fitted(events: Sequence[_TraceEvent], name: str, plan: Plan, chunk: int) ->
 def step_seconds(
     plan: Plan, times: Sequence[StepTime], tokens: int, chunk: int, npu_ratio: float | None
 ) -> dict[ChunkStep, float]:
-    """The NPU pays for padding too. ``npu_ratio`` sets its work over the CPU's."""
+    """Returns the time of each step of each chunk.
+
+    The NPU pays for padding too. ``npu_ratio`` sets its work over the CPU's.
+    """
     seconds, totals = {}, dict.fromkeys((CPU, NPU), 0.0)
     for number, size in enumerate(_chunk_sizes(tokens, chunk)):
         for step, (time, lane) in enumerate(zip(times, plan.lanes, strict=True)):
@@ -126,7 +131,10 @@ def estimate(plan: Plan, seconds: Mapping[ChunkStep, float], *, in_order: bool) 
 
 
 def npu_mac_share(plan: Plan, tokens: int, chunk: int) -> float:
-    """Without padding, and with every query of a chunk charged for all keys up to its end."""
+    """Returns the NPU's share of the multiply-accumulates.
+
+    Padding does not count, and each query of a chunk is charged for all keys up to its end.
+    """
     macs = dict.fromkeys((CPU, NPU), 0)
     for number, size in enumerate(_chunk_sizes(tokens, chunk)):
         for part in plan.parts:

@@ -49,7 +49,9 @@ class Station:
         return self._device.facts()
 
     def present_facts(self) -> Facts | None:
-        """``None`` if the device is out of reach, which is tried only once."""
+        """Returns the device's facts, or ``None`` if it is out of reach, which is tried
+        only once.
+        """
         if self._in_reach:
             try:
                 return self.facts
@@ -58,7 +60,9 @@ class Station:
         return None
 
     def run(self, measurement: Measurement) -> Outcome:
-        """If the measurement's run is on the device already, it is awaited and not started again.
+        """Takes one measurement.
+
+        If the measurement's run is on the device already, it is awaited and not started again.
 
         It stays there until ``release``, so a result is never only in this process.
         """
@@ -89,7 +93,7 @@ class Station:
         self._device.close()
 
     def _patiently(self, measurement: Measurement, work: Callable[[], _Result]) -> _Result:
-        """Across a dropped link."""
+        """Calls ``work``, and tries again for a while if the link has dropped."""
         deadline, wait_s = None, 0.1
         while True:
             try:

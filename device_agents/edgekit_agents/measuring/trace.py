@@ -15,7 +15,7 @@ TRACE = FileKind(
 
 
 def write_trace(path: Path, trial: Trial | Inferences, lanes: Mapping[str, str]) -> None:
-    """``lanes`` gives the processor that each lane ran on."""
+    """Writes one run as a trace. ``lanes`` gives the processor that each lane ran on."""
     rows = {lane: number for number, lane in enumerate(["phases", *lanes], 1)}
 
     def span(name: str, row: str, start_s: float, end_s: float, **args: Any) -> dict[str, Any]:

@@ -11,7 +11,7 @@ _SLOWED = 0.9
 
 
 class Sustained(BaseModel):
-    """Rates are decoded tokens, or inferences, per second."""
+    """How the speed held up in a long run. Rates are decoded tokens, or inferences, per second."""
 
     rate_at_first: float
     #: When the rate fell below 90% of that for good. ``None`` if it never did.
@@ -22,7 +22,7 @@ class Sustained(BaseModel):
 
 
 def drift(values: Sequence[float]) -> float | None:
-    """The change from the first third to the last, if it is both steady and large."""
+    """Returns the change from the first third to the last, if it is both steady and large."""
     if len(values) < 3:
         return None
     thinned = values[:: len(values) // 200 + 1]

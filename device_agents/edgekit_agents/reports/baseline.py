@@ -28,7 +28,7 @@ def _twin(old: CellSummary, cells: Sequence[CellSummary]) -> CellSummary | None:
 def compare(
     cells: Sequence[CellSummary], baseline: Sequence[CellSummary], tolerance: float
 ) -> Comparison:
-    """One-sided Welch tests, with Holm's correction for their number."""
+    """Finds regressions by one-sided Welch tests, with Holm's correction for their number."""
     regressions, skipped, tests = [], [], []
     for old in (cell for cell in baseline if cell.results):
         name = f"{old.label}, {old.workload}"
@@ -60,7 +60,7 @@ def compare(
 
 
 def _chance(before: list[float], after: list[float], higher_is_better: bool) -> float:
-    """That so much of a change for the worse comes from noise alone."""
+    """Returns the chance that noise alone gives so large a change for the worse."""
     if len({*before, *after}) == 1:
         return 1
     side = "less" if higher_is_better else "greater"

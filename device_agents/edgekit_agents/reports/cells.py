@@ -87,7 +87,7 @@ class CellSummary:
     settings: str
     launch: str | None
     covers: str | None
-    #: In the order in which they ran.
+    #: Its trials, in the order in which they ran.
     records: list[Record]
 
     @property
@@ -106,7 +106,7 @@ class CellSummary:
         return [value for result in self.results if (value := metric.of(result)) is not None]
 
     def estimate(self, metric: Metric) -> Estimate | None:
-        """Each trial is a fresh process, and counts once."""
+        """Returns a metric's mean and margin. Each trial is a fresh process, and counts once."""
         if len(values := self.values(metric)) < 2:
             return Estimate(values[0], None) if values else None
         quantile = need("scipy.stats", "plots").t.ppf(0.975, len(values) - 1)
@@ -132,7 +132,10 @@ class CellSummary:
 
 
 def cells_of(records: Sequence[Record]) -> list[CellSummary]:
-    """Trials that were launched differently, or whose energy covers other hardware, stay apart."""
+    """Pools the trials of each configuration.
+
+    Trials that were launched differently, or whose energy covers other hardware, stay apart.
+    """
     groups: dict[tuple[str, str, str, str], list[Record]] = defaultdict(list)
     for record in sorted(records, key=lambda record: record.finished):
         groups[record.model, record.device, record.workload, record.settings].append(record)
@@ -150,7 +153,10 @@ def cells_of(records: Sequence[Record]) -> list[CellSummary]:
 
 
 def pareto_front(points: Sequence[tuple[float, float]]) -> list[int]:
-    """The indices of those that no other beats, by their first value. Less is better in both."""
+    """Returns the indices of those that no other beats, by their first value.
+
+    Less is better in both.
+    """
     front: list[int] = []
     for index in sorted(range(len(points)), key=points.__getitem__):
         if not front or points[index][1] < points[front[-1]][1]:

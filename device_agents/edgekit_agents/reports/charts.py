@@ -30,7 +30,7 @@ _STYLE = {
 
 
 def style() -> Any:
-    """Every chart is drawn inside this."""
+    """Returns the context inside which every chart is drawn."""
     return need("matplotlib", "plots").rc_context(_STYLE)
 
 
@@ -60,7 +60,10 @@ def _accuracy(cell: CellSummary) -> tuple[float, float] | None:
 def side_by_side(
     cells: Sequence[CellSummary], metrics: Sequence[Metric], colours: Mapping[str, str]
 ) -> str:
-    """Energy gets a panel for each piece of hardware that it covers."""
+    """Draws a panel of bars for each metric.
+
+    Energy gets a panel for each piece of hardware that it covers.
+    """
     panels: list[tuple[str, list[tuple[float, float | None] | None]]] = []
     for metric in metrics:
         for covers in dict.fromkeys(c.covers for c in cells) if metric.is_energy else [None]:
@@ -112,7 +115,7 @@ class Point:
 def pareto(
     title: str, across: Axis, up: Axis, points: Sequence[Point], limit: float | None = None
 ) -> str:
-    """``limit`` is drawn as a line on the horizontal axis."""
+    """Draws points with their Pareto front. ``limit`` is drawn as a line on the horizontal axis."""
     figure = _figure(5.4, 2.9)
     axes = figure.subplots()
     front = pareto_front([(across.sign * point.x, up.sign * point.y) for point in points])

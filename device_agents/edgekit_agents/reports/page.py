@@ -48,7 +48,7 @@ def _described(workload: Mapping[str, Any], is_text: bool) -> str:
 
 
 def _fronts(cells: Sequence[CellSummary], colours: Mapping[str, str]) -> Iterator[str]:
-    """Speed against quality on each device, and against energy for each kind of sensor."""
+    """Draws speed against quality on each device, and against energy for each kind of sensor."""
     for speed, energy in _SPEEDS_AND_ENERGIES:
         groups: dict[tuple[str, Axis], list[Point]] = {}
         for cell in cells:

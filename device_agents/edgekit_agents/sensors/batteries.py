@@ -53,7 +53,9 @@ def parse_dumpsys_battery(text: str) -> list[Reading]:
 
 
 def battery_of_app(values: Mapping[str, float]) -> Battery:
-    """From BatteryManager, whose units are those of the battery service."""
+    """Reads the values of Android's BatteryManager, whose units are those of the battery
+    service.
+    """
     return Battery(
         status=_STATUSES.get(f"{values['battery_status']:.0f}", "unknown"),
         plugged=None if values.get("battery_plugged") == 0 else "unknown",
@@ -86,7 +88,7 @@ def parse_power_supply(text: str) -> list[Reading]:
 
 
 def parse_iphone_battery(text: str) -> list[Reading]:
-    """What ``pymobiledevice3 diagnostics battery monitor`` prints: JSON, or a Python dict."""
+    """Reads what ``pymobiledevice3 diagnostics battery monitor`` prints: JSON, or a Python dict."""
     readings = []
     for line in re.findall(r"\{[^{}]*InstantAmperage[^{}]*\}", text):
         with suppress(ValueError):

@@ -14,7 +14,7 @@ _LONG_S = 60
 
 @dataclass(frozen=True)
 class Gap:
-    #: Counted from the first sample.
+    #: When it began, counted from the first sample.
     start_s: float
     seconds: float
 
@@ -23,7 +23,7 @@ class Gap:
 
 
 def gap_steps(times_s: Array) -> Array:
-    """For each step from one sample to the next, whether it is a gap."""
+    """Says, for each step from one sample to the next, whether it is a gap."""
     steps = np.diff(times_s)
     ticks = steps[steps > 0]  # On a coarse clock, several samples share each stamp.
     gaps = np.zeros(len(steps), bool)
@@ -42,7 +42,10 @@ def gaps_in(times_s: Array) -> list[Gap]:
 
 
 def sample_durations_s(times_s: Array) -> Array | None:
-    """How long each sample stands for, without the gaps. ``None`` if the times do not tell."""
+    """Returns how long each sample stands for, without the gaps.
+
+    ``None`` if the times do not tell.
+    """
     steps, gaps = np.diff(times_s), gap_steps(times_s)
     if not steps.any() or (steps < 0).any():
         return None

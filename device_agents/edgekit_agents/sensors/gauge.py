@@ -25,19 +25,19 @@ CHARGING = (
 
 
 class Hints(Strict):
-    """What a log cannot say about itself."""
+    """Holds what a log cannot say about itself."""
 
     current_unit: Literal["uA", "mA"] | None = None
-    #: For a meter that does not record its voltage.
+    #: The supply voltage, for a meter that does not record it.
     voltage: float | None = Field(default=None, gt=0, le=100)
     #: The decimal mark, for a capture whose numbers could be read in two ways.
     decimal: Decimal | None = None
-    #: For a phone with two cells that reports one.
+    #: It is 2 for a phone with two cells that reports one.
     power_multiplier: float = Field(default=1, gt=0, le=10)
 
 
 class Unreadable(Exception):
-    """Its message is why a battery gives no power."""
+    """A battery's log gives no power. The message is the reason."""
 
 
 def read_gauge(readings: Sequence[Reading], hints: Hints, *, loaded: bool) -> dict[str, object]:

@@ -68,7 +68,7 @@ class HostSensor:
         return text[: text.rfind("\n") + 1]
 
     def stamped(self, offset_s: float) -> str:
-        """Each line after the time of its arrival, moved to another clock."""
+        """Returns each line after the time of its arrival, moved to another clock."""
         lines, rest = [], b""
         for arrival_s, piece in self._pieces:
             *whole, rest = (rest + piece).split(b"\n")
@@ -77,7 +77,10 @@ class HostSensor:
         return "".join(lines)
 
     def capture(self, hints: Hints, offset_s: float) -> Telemetry:
-        """No row arrives before it was measured, so the promptest one places the meter's clock."""
+        """Reads what a meter printed.
+
+        No row arrives before it was measured, so the promptest one places the meter's clock.
+        """
         with tempfile.TemporaryDirectory() as folder:
             (path := Path(folder, "meter.csv")).write_text(self.text(), encoding="utf-8")
             log = from_capture(read_capture(path, hints.decimal), hints)

@@ -140,7 +140,7 @@ KINDS = {
 
 
 def kind_of(text: str) -> Kind | None:
-    """The agent's own logs name their kind on the first line."""
+    """Recognises a log. The agent's own logs name their kind on the first line."""
     if named := re.match(r"# edgekit (\w+)\n", text):
         return KINDS.get(named[1])
     return next((kind for kind in KINDS.values() if re.search(kind.marker, text, re.M)), None)

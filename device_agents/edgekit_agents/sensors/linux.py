@@ -41,7 +41,7 @@ def _zones(files: dict[str, str]) -> Iterator[tuple[str, tuple[str, str]]]:
 
 
 def _two_lists(text: str) -> dict[str, tuple[str, str]]:
-    """A terminal's transcript of ``cat */temp`` and ``cat */type``."""
+    """Reads a terminal's transcript of ``cat */temp`` and ``cat */type``."""
     lines = [line.strip() for line in text.split("\n") if len(line.split()) == 1]
     values = [line for line in lines if number(line) is not None]
     kinds = [line for line in lines if number(line) is None]
@@ -85,7 +85,7 @@ def parse_rapl(text: str) -> list[Reading]:
 
 
 def parse_limits(text: str) -> list[Reading]:
-    """Frequencies in kHz, and a Jetson's counts of over-current events."""
+    """Reads frequencies in kHz, and a Jetson's counts of over-current events."""
     return [
         Reading(details={"/".join(p.split("/")[-2:]): number(v) for p, v in files.items()})
         for files in file_rounds(text)
@@ -93,7 +93,10 @@ def parse_limits(text: str) -> list[Reading]:
 
 
 def parse_nvidia_smi(text: str) -> list[Reading]:
-    """The CSV of ``--query-gpu``. Without a header, it has the columns that the agent asks for."""
+    """Reads the CSV of ``--query-gpu``.
+
+    Without a header, it has the columns that the agent asks for.
+    """
     names = ["index", "power.draw", "temperature.gpu", "thermal_slowdown"]
     rows = []
     for cells in (row.cells for row in read_rows(text, ",", "nvidia-smi's output")):

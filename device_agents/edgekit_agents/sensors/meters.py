@@ -37,12 +37,12 @@ class Capture:
 class Header:
     line: int
     separator: str
-    #: In lower case.
+    #: The columns' names, in lower case.
     names: list[str]
 
 
 def find_header(path: Path) -> Header | None:
-    """The row with a column of times and one of current or power, if the file has one."""
+    """Returns the row with a column of times and one of current or power, if the file has one."""
     with open_text(path) as file:
         head = "".join(file.readline(_HEAD) for _ in range(_MOST_TITLE_ROWS + 1))
 
@@ -84,7 +84,7 @@ def read_capture(path: Path, decimal: Decimal | None = None) -> Capture:
 
 
 def _columns(names: list[str], path: Path) -> dict[str, tuple[int, float]]:
-    """For seconds, amperes, watts and volts: the main channel's column, and its factor."""
+    """Returns the main channel's column and its factor, for seconds, amperes, watts and volts."""
     columns: dict[str, tuple[int, float]] = {}
     for index, name in enumerate(names):
         unit = _UNIT.search(name)
@@ -103,7 +103,7 @@ def _columns(names: list[str], path: Path) -> dict[str, tuple[int, float]]:
 
 
 def _pieces(path: Path, header: Header) -> Iterator[tuple[int, str]]:
-    """Whole lines after the header, and how many lines came before them."""
+    """Yields whole lines after the header, and how many lines came before them."""
     with open_text(path) as file:
         for _ in range(lines := header.line):
             file.readline(_HEAD)
@@ -114,7 +114,7 @@ def _pieces(path: Path, header: Header) -> Iterator[tuple[int, str]]:
 
 
 def _marked_cells(path: Path, header: Header, used: list[int]) -> Iterator[str]:
-    """The cells that could tell a decimal mark from one that groups thousands."""
+    """Yields the cells that could tell a decimal mark from one that groups thousands."""
     for _, text in _pieces(path, header):
         if header.separator == "," and '"' not in text:  # No cell can hold a comma.
             continue
@@ -175,7 +175,10 @@ def _has_extra_cells(rows: list[str], header: Header) -> bool:
 
 
 def _rejoined(rows: list[str], name: str) -> list[str]:
-    """With a decimal comma, every other comma is inside a number."""
+    """Mends rows whose decimal commas look like separators.
+
+    With a decimal comma, every other comma is inside a number.
+    """
     count = rows[0].count(",")
     if any(row.count(",") != count for row in rows):
         raise InputError(f"{name} has decimal commas, and rows of different lengths.")

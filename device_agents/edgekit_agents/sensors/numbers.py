@@ -23,7 +23,10 @@ class Notation:
     decimal_mark: str
 
     def number(self, cell: str) -> float:
-        """The other mark groups thousands. Raises ``ValueError`` where it cannot."""
+        """Reads a number.
+
+        The other mark groups thousands. Raises ``ValueError`` where it cannot.
+        """
         cell, grouping = cell.strip(), _OTHER[self.decimal_mark]
         if grouping in cell and not _GROUPED[grouping].fullmatch(cell):
             raise ValueError(cell)
@@ -31,7 +34,10 @@ class Notation:
 
 
 def notation_of(cells: Iterable[str], said: Decimal | None, separator: str, name: str) -> Notation:
-    """By the first cell that can be read in only one way. ``said`` is what the user said."""
+    """Finds the decimal mark from the first cell that can be read in only one way.
+
+    ``said`` is what the user said.
+    """
     if said:
         return Notation("." if said == "point" else ",")
     doubtful = ""

@@ -40,7 +40,10 @@ def parse_powermetrics(text: str) -> list[Reading]:
 
 
 def _from_plist(plist: str) -> Reading:
-    """The first of each key. plistlib refuses some of the numbers that powermetrics writes."""
+    """Reads the first value of each key.
+
+    plistlib refuses some of the numbers that powermetrics writes.
+    """
     values = dict(reversed(re.findall(r"<key>(\w+)</key>\s*<\w+>([^<]*)</", plist)))
     watts = {n: scaled(values.get(f"{n}_power"), 1e-3) for n in (*_PARTS, "combined", "package")}
     if "package_watts" in values:

@@ -16,7 +16,7 @@ _COLDEST_C, _HOTTEST_C = -30, 150
 @dataclass(frozen=True)
 class Counter:
     energy_j: float
-    #: On the counter's own clock, if it has one.
+    #: The time on the counter's own clock, if it has one.
     time_s: float | None = None
     wraps_at_j: float | None = None
 
@@ -27,7 +27,7 @@ class Battery:
     #: ``None`` on battery power. ``unknown`` if the report is frozen.
     plugged: str | None
     voltage_v: float | None
-    #: In a unit and with a sign that the vendor chose.
+    #: The current, in a unit and with a sign that the vendor chose.
     raw_current: float | None
     level_pct: float | None
     charge_ah: float | None
@@ -77,7 +77,7 @@ def real_temps(temps: Iterable[tuple[str, float | None]]) -> dict[str, float]:
 
 
 def rounds(pairs: Iterable[tuple[str, _Value]]) -> Iterator[dict[str, _Value]]:
-    """A key that comes again starts the next read."""
+    """Groups pairs into samples. A key that comes again starts the next read."""
     current: dict[str, _Value] = {}
     for key, value in pairs:
         if key in current:
@@ -89,5 +89,8 @@ def rounds(pairs: Iterable[tuple[str, _Value]]) -> Iterator[dict[str, _Value]]:
 
 
 def file_rounds(text: str) -> Iterator[dict[str, str]]:
-    """From lines of ``path:value``, as ``grep . FILES`` prints them."""
+    """Reads samples from lines of ``path:value``, as ``grep .
+
+    FILES`` prints them. FILES`` prints them.
+    """
     return rounds(re.findall(r"(?m)^[ \t]*(\S+):[ \t]*(.*?)[ \t]*$", text))

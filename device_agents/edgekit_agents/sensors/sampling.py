@@ -44,7 +44,7 @@ def on_devices() -> list[str]:
 
 
 def parse_once(output: str, hints: Hints) -> dict[str, Telemetry]:
-    """The sensors that said something."""
+    """Returns the sensors that said something."""
     _, *sections = re.split(r"(?m)^# edgekit (\w+)$", output)
     logs = {}
     for name, text in zip(sections[::2], sections[1::2], strict=True):
@@ -59,7 +59,7 @@ def parse_once(output: str, hints: Hints) -> dict[str, Telemetry]:
 
 
 def samplers(names: Iterable[str], rate_hz: float) -> str:
-    """One loop for each sensor, so that a slow one delays no other.
+    """Returns a script with one loop for each sensor, so that a slow one delays no other.
 
     They write ``NAME.log`` while ``running`` succeeds. A stream ends when its pipe closes.
     """

@@ -23,7 +23,7 @@ class Telemetry:
     kind: str
     readings: list[Reading] = field(default_factory=list)
     watts: Array = field(default_factory=lambda: np.empty(0))
-    #: Of each of ``watts``, if the log tells the time.
+    #: The time of each of ``watts``, if the log tells it.
     times_s: Array | None = None
     #: How long each of them lasted, if the log says so.
     spans_s: Array | None = None
@@ -56,7 +56,7 @@ class Telemetry:
 
     @property
     def throttled(self) -> bool | None:
-        """At any time in the log."""
+        """Whether the device was throttled at any time in the log."""
         states = [r.throttled for r in self.readings if r.throttled is not None]
         return any(states) if states else None
 
@@ -96,7 +96,7 @@ def from_capture(capture: meters.Capture, hints: Hints) -> Telemetry:
 
 
 def parse_log(text: str, kind: Kind, hints: Hints, *, loaded: bool = False) -> Telemetry:
-    """A line ``@ SECONDS`` gives its time to what follows it."""
+    """Parses a log of a known kind. A line ``@ SECONDS`` gives its time to what follows it."""
     unstamped, *stamped = re.split(rf"(?m)^@ ({NUMBER})[ \t]*$", text)
     log = Telemetry(kind.name, [] if stamped else kind.parse(unstamped))
     for stamp, sample in zip(stamped[::2], stamped[1::2], strict=True):
@@ -125,7 +125,10 @@ def parse_log(text: str, kind: Kind, hints: Hints, *, loaded: bool = False) -> T
 
 
 def _differentiate(readings: list[Reading]) -> None:
-    """Across a gap, a counter may have wrapped any number of times."""
+    """Turns energy counters into power.
+
+    Across a gap, a counter may have wrapped any number of times.
+    """
     most = max(len(reading.counters) for reading in readings)
     whole = [reading for reading in readings if len(reading.counters) == most]
     gaps = gap_steps(np.array([reading.time_s or 0 for reading in whole]))

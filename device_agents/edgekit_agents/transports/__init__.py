@@ -17,15 +17,15 @@ _MARKER = "edgekit-exit:"
 @dataclass(frozen=True)
 class Completed:
     code: int
-    #: Both streams.
+    #: Standard output and standard error together.
     output: str
 
 
 class Transport(Protocol):
-    """Its failures are ``DeviceError``."""
+    """A way to a device's shell. Its failures are ``DeviceError``."""
 
     def shell(self, script: str) -> Completed:
-        """Run by ``sh``."""
+        """Runs a script with ``sh``."""
 
     def push(self, local: Path, remote: str) -> None: ...
 
@@ -39,7 +39,10 @@ def adb_error(message: str) -> DeviceError:
 
 
 def with_exit_marker(script: str) -> str:
-    """adb's plain shell gives no exit status, and a dropped link looks like the end."""
+    """Makes a script print its exit status.
+
+    adb's plain shell gives no exit status, and a dropped link looks like the end.
+    """
     return f'(\n{script}\n) 2>&1; echo "{_MARKER}$?"'
 
 

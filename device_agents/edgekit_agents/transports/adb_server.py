@@ -39,7 +39,7 @@ class Listed:
 
 
 def parse_devices(text: str) -> list[Listed]:
-    """What ``adb devices -l`` prints."""
+    """Reads what ``adb devices -l`` prints."""
     rows = []
     for serial, state, rest in _ROW.findall(text.replace("\r", "")):
         model = re.search(r"\bmodel:(\S+)", rest)

@@ -24,7 +24,7 @@ _PATIENCE = {"transport_timeout_s": COMMAND_S, "read_timeout_s": COMMAND_S}
 
 
 def _signer() -> Any:
-    """adb's own key, so that a phone that trusts this computer trusts this too."""
+    """Returns adb's own key, so that a phone that trusts this computer trusts this too."""
     key = Path("~/.android/adbkey").expanduser()
     if not key.exists():
         key.parent.mkdir(exist_ok=True)

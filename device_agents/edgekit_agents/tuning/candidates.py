@@ -15,7 +15,7 @@ class Family:
     source: str
     target: str
     input_size: int | None
-    #: In the order of the ladder, and the one to begin with.
+    #: Its quantizations in the order of the ladder, and the one to begin with.
     quants: tuple[str, ...]
     first: str
 
@@ -36,10 +36,10 @@ class Candidate:
 
 @dataclass
 class Finding:
-    """What is known of a candidate."""
+    """Holds what is known of a candidate."""
 
     candidate: Candidate
-    #: By the keys of the limits, and ``bits_per_byte`` or ``accuracy``.
+    #: Its figures, by the keys of the limits, and ``bits_per_byte`` or ``accuracy``.
     figures: dict[str, float] = field(default_factory=dict)
     #: Lower is better, and a difference of 0.005 counts for nothing.
     loss: float | None = None

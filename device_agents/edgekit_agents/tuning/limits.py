@@ -23,7 +23,7 @@ class Kind:
         return f"{value / self.units.get(unit, 1):{style}} {unit}".strip()
 
 
-#: By the key of the figure.
+#: The figures that can be limited, by their keys.
 KINDS = {
     "latency_ms": Kind("max_latency", "Latency", MILLISECONDS, ("ms", ",.1f"), 0.07),
     "peak_rss_bytes": Kind("max_memory", "Memory", BYTES, ("MB", ",.0f"), 0.02),
@@ -50,7 +50,7 @@ class Limits:
         return Limits(most)
 
     def misses(self, figures: Mapping[str, float]) -> dict[str, float]:
-        """For each figure that is over its limit, the factor by which it is."""
+        """Returns, for each figure that is over its limit, the factor by which it is."""
         usable = {key: most * (1 - KINDS[key].spare) for key, most in self.most.items()}
         ratios = {key: figures[key] / most for key, most in usable.items() if key in figures}
         return {key: ratio for key, ratio in ratios.items() if ratio > 1}

@@ -28,7 +28,10 @@ _RECIPE = FileKind("the winner's recipe", (".yaml",), mark=None)
 
 
 def write_outputs(folder: Path, search: Search) -> None:
-    """The summary comes after the files that it describes, and nothing is written if one cannot."""
+    """Writes the winner, the summary and the report.
+
+    The summary comes after the files that it describes, and nothing is written if one cannot.
+    """
     described, earlier = summary.as_json(search), standing_winner(folder)
     if search.winner and search.winner.folder:
         _write_winner(folder, search.winner.folder, described["winner"], earlier)
@@ -44,7 +47,7 @@ def write_summary(folder: Path, described: dict[str, Any]) -> None:
 
 
 def standing_winner(folder: Path) -> dict[str, Any] | None:
-    """As the summary describes the one whose bundle and recipe were last written."""
+    """Returns the winner whose bundle and recipe were last written, as the summary describes it."""
     with suppress(InputError):
         stored = read_json_object(folder / SUMMARY)
         winner = stored.get("winner") or stored.get("earlier_winner")

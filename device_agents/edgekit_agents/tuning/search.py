@@ -66,7 +66,7 @@ class Search:
         return [candidate for candidate in rungs if candidate not in self.findings]
 
     def _wanted(self) -> Iterator[Candidate]:
-        """The most promising first. Some may have been tried."""
+        """Yields the candidates to try, the most promising first. Some may have been tried."""
         for family in self._families:
             yield Candidate(family, family.first)
         if self._exhaustive:
@@ -86,7 +86,10 @@ class Search:
                     yield from self._narrower(candidate, rung, misses)
 
     def _other_chunks(self, finding: Finding, misses: dict[str, float]) -> Iterator[Candidate]:
-        """For what fits, or nearly. Only a shorter chunk saves memory."""
+        """Yields other chunks for a candidate that fits, or nearly fits.
+
+        Only a shorter chunk saves memory.
+        """
         if finding.fault or any(r > _GAIN_OF_CHUNK.get(key, 1) for key, r in misses.items()):
             return
         for chunk in self._chunks:
@@ -95,7 +98,9 @@ class Search:
                 yield replace(finding.candidate, chunk=chunk)
 
     def _wider(self, finding: Finding, rung: int) -> Iterator[Candidate]:
-        """Only for what is too far from float and not too large already."""
+        """Yields the next wider quantization, if this one is too far from float and not too large
+        already.
+        """
         family = finding.candidate.family
         if rung and self.limits.misses(finding.figures).keys() <= {"kl"}:
             yield Candidate(family, family.quants[rung - 1])
@@ -103,7 +108,7 @@ class Search:
     def _narrower(
         self, candidate: Candidate, rung: int, misses: dict[str, float]
     ) -> Iterator[Candidate]:
-        """The next that could make up for the misses."""
+        """Yields the next narrower quantization that could make up for the misses."""
         for quant in candidate.family.quants[rung + 1 :]:
             fewer_bits = LADDER[candidate.quant] / LADDER[quant]
             bounds = {key: gain * fewer_bits for key, gain in _GAIN_OF_KERNELS.items()}

@@ -52,7 +52,7 @@ def note(search: Search) -> str:
 
 
 def _measured(search: Search) -> list[Finding]:
-    """Those with both a speed and a quality."""
+    """Returns those with both a speed and a quality."""
     real = (f for f in search.findings.values() if not (f.fault or f.sketched))
     return [finding for finding in real if "latency_ms" in finding.figures]
 

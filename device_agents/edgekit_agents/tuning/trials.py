@@ -110,7 +110,9 @@ class Trials:
             finding.loss = 1 - figures["accuracy"]
 
     def _screen(self, finding: Finding) -> None:
-        """From the device's own number of threads, it halves them for as long as that helps."""
+        """Measures briefly, and halves the device's own number of threads for as long as that
+        helps.
+        """
 
         def worth(figures: dict[str, float]) -> tuple[float, float]:
             return self.limits.worst_miss(figures), figures["latency_ms"]

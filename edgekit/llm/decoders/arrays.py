@@ -33,7 +33,7 @@ def lasting_arrays(text: Text, capacity: int) -> Roles:
 
 
 def by_name(ports: Sequence[Port], arrays: Mapping[tuple[str, int], Array]) -> dict[str, Array]:
-    """Those of ``arrays`` that have a port, under the port's name."""
+    """Returns those of ``arrays`` that have a port, under the port's name."""
     return {p.name: arrays[p.role, p.index] for p in ports if (p.role, p.index) in arrays}
 
 
@@ -66,7 +66,7 @@ class Chunk:
 
 
 def rope_tables(rope: Rope, context: int) -> tuple[Array, Array]:
-    """Cosines and sines, each float32 ``[context, rotary channels / 2]``."""
+    """Returns cosines and sines, each float32 ``[context, rotary channels / 2]``."""
     frequencies = rope.frequencies
     if rope.long_frequencies and rope.long_above and context > rope.long_above:
         frequencies = rope.long_frequencies

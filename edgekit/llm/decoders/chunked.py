@@ -34,7 +34,7 @@ class ChunkedDecoder(ABC):
         return self.capacity - self.length
 
     def entries(self) -> KvEntries | None:
-        """If its cache can be edited."""
+        """Returns the cache's entries, if they can be edited."""
         return None
 
     def extend(self, inputs: Array, *, logits: int = 1, cancel: Event | None = None) -> Array:
@@ -79,7 +79,7 @@ class Decoder(Protocol):
 
     @property
     def length(self) -> int:
-        """Tokens of the sequence so far."""
+        """How many tokens the sequence has so far."""
 
     @property
     def capacity(self) -> int:
@@ -87,18 +87,18 @@ class Decoder(Protocol):
 
     @property
     def room(self) -> int:
-        """Tokens that can be added and then taken back, with nothing lost."""
+        """How many tokens can be added and then taken back, with nothing lost."""
 
     @property
     def evicted(self) -> int:
-        """Tokens of the sequence that the cache no longer holds."""
+        """How many tokens of the sequence the cache no longer holds."""
 
     def extend(self, inputs: Array, *, logits: int = 1, cancel: Event | None = None) -> Array:
-        """Append token ids ``[n]`` or embeddings ``[n, hidden]``.
+        """Appends token ids ``[n]`` or embeddings ``[n, hidden]``.
 
         Returns float32 ``[logits, vocab]`` for the last ``logits`` of them. Raises
         ``Cancelled`` between chunks. After any exception, it is truncated to what it was.
         """
 
     def truncate(self, length: int) -> None:
-        """Forget all but the first ``length`` tokens. One that evicts may forget those too."""
+        """Forgets all but the first ``length`` tokens. One that evicts may forget those too."""

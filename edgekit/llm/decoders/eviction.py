@@ -17,7 +17,10 @@ _NEIGHBOURS = 14
 
 
 def distinctness(keys: Array, neighbours: int) -> Array:
-    """Each key's Mahalanobis distance from those of its head. It needs no query or training."""
+    """Returns each key's Mahalanobis distance from those of its head.
+
+    It needs no query or training.
+    """
     centred = keys - keys.mean(axis=1, keepdims=True)
     covariance = centred.transpose(0, 2, 1) @ centred / keys.shape[1]
     ridge = 1e-3 * np.square(centred).mean(axis=(1, 2), keepdims=True) + 1e-12
@@ -44,12 +47,12 @@ class EvictingDecoder:
         freed = budget // 8 if self._entries else budget // 2
         self._recent = budget - self._sinks - self._scored - freed
         self.capacity, self.length = capacity, 0
-        #: For computing again: the input of each slot.
+        #: The input of each slot, kept for a runtime that must compute it again.
         self._inputs: list[Array] = []
 
     @property
     def room(self) -> int:
-        """Tokens that fit before any more are evicted."""
+        """How many tokens fit before any more are evicted."""
         return self._decoder.capacity - self._decoder.length
 
     @property

@@ -30,7 +30,7 @@ class PrefixCache:
         cancel: Event | None = None,
         embed: Callable[[int], Array] | None = None,
     ) -> Array:
-        """The logits after each of the last ``rows`` of ``keys``."""
+        """Returns the logits after each of the last ``rows`` of ``keys``."""
         decoder = self._decoder
         decoder.truncate(min(self.shared_length(keys), len(keys) - rows, decoder.length))
         del self._cached[decoder.length :]
@@ -47,7 +47,7 @@ class PrefixCache:
         return results[0] if len(results) == 1 else np.concatenate(results)
 
     def room_after(self, keys: list[int]) -> int:
-        """Tokens that could follow ``keys`` and be taken back. Below 0 in prefill."""
+        """Returns how many tokens could follow ``keys`` and be taken back. Below 0 in prefill."""
         decoding = self.shared_length(keys) >= len(keys) - 1 <= self._decoder.length
         return self._decoder.room + self._decoder.length - len(keys) if decoding else -1
 

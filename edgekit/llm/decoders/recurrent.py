@@ -19,7 +19,7 @@ class RecurrentDecoder(GraphDecoder):
     def __init__(self, model: CompiledDecoder, *, threads: int, capacity: int) -> None:
         super().__init__(model, threads=threads, capacity=capacity)
         self._states = [array for (role, _), array in self._lasting.items() if role == "state"]
-        #: By the number of tokens that the states had seen.
+        #: Copies of the states, by the number of tokens that they had seen.
         self._snapshots = {0: [state.copy() for state in self._states]}
         #: The input of each slot, and how many of them the states have seen, if that is known.
         self._history: list[Array] = []

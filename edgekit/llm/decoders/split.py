@@ -33,7 +33,7 @@ class SplitDecoder(GraphDecoder):
         lanes = zip(plan.lanes, self._graphs, strict=True)
         self.processors = {lane: graph.processor for lane, graph in lanes}
         self.in_order = False
-        #: Of the latest prefill.
+        #: When each step of the latest prefill ran.
         self.timeline: list[Span] = []
 
     def _compute(self, pieces: Sequence[Piece], cancel: Event | None) -> None:
@@ -69,7 +69,10 @@ class SplitDecoder(GraphDecoder):
 
 
 def _check_wiring(plan: Plan) -> None:
-    """A step that does not wait for what it reads would give results that depend on timing."""
+    """Checks that each step waits for its inputs.
+
+    A step that does not wait for what it reads would give results that depend on timing.
+    """
     writers: dict[int, str] = {}
     for step, part in zip(plan.steps, plan.parts, strict=True):
         for port in part.inputs:

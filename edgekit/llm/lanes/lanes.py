@@ -16,7 +16,10 @@ from edgekit.llm.lanes.schedule import CPU, ChunkStep, Schedule, Span
 def run_lanes(
     schedule: Schedule, work: Callable[[ChunkStep], None], cancel: Event | None
 ) -> list[Span]:
-    """The caller's thread is the CPU lane. Every lane has stopped when this returns or raises."""
+    """Runs a schedule, with a thread for each lane.
+
+    The caller's thread is the CPU lane. Every lane has stopped when this returns or raises.
+    """
     changed = Condition()
     timeline: list[Span] = []
     failures: list[BaseException] = []
@@ -69,7 +72,9 @@ ACTIVATION = "activation"
 
 
 class Activations:
-    """Each is ``[1, chunk, width]``, and is used again once its last reader is done.
+    """The arrays between steps.
+
+    Each is ``[1, chunk, width]``, and is reused once its last reader is done.
 
     A part with a dynamic shape sees only the chunk's real tokens. A static one also computes on
     whatever the other rows hold, and nothing reads those results.

@@ -13,7 +13,7 @@ _STAGGER_STEPS = 2  # One NPU step and one CPU step.
 
 
 class ChunkStep(NamedTuple):
-    """Tasks sort in the order that a program without a scheduler would run them."""
+    """One step of one chunk. These items sort in the order of a program without a scheduler."""
 
     chunk: int
     step: int
@@ -44,7 +44,7 @@ class Plan:
 
 
 class Schedule:
-    """The state of one prefill. ``cost`` is a item's expected time, in any one unit."""
+    """The state of one prefill. ``cost`` is an item's expected time, in any one unit."""
 
     def __init__(
         self, plan: Plan, chunks: int, cost: Callable[[ChunkStep], float], *, in_order: bool = False
@@ -66,7 +66,7 @@ class Schedule:
         return bool(self._left[lane])
 
     def pick(self, lane: str) -> ChunkStep | None:
-        """Start the lane's best ready item. ``None`` means that it has to wait."""
+        """Starts the lane's best item that is ready. ``None`` means that it has to wait."""
         ready = self.ready[lane]
         if self._in_order:
             ready = ready & {next(iter(self._left[lane]), None)}
@@ -104,7 +104,7 @@ class Schedule:
 
 
 def idle_shares(timeline: Sequence[Span]) -> dict[str, float]:
-    """For each lane, the share of the whole prefill in which it ran nothing."""
+    """Returns, for each lane, the share of the whole prefill in which it ran nothing."""
     total = max(span.end_s for span in timeline) - min(span.start_s for span in timeline)
     return {
         lane: 1 - sum(s.end_s - s.start_s for s in timeline if s.lane == lane) / total

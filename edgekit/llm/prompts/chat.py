@@ -38,7 +38,10 @@ class Chat:
             self.end_of_turn = EndOfTurn(text=after_reply.rstrip() or None)
 
     def render(self, messages: Sequence[Message]) -> str:
-        """The prompt for ``controls.encode``. Whatever the messages spell stays plain text."""
+        """Returns the prompt for ``controls.encode``.
+
+        Whatever the messages spell stays plain text.
+        """
         escaped = [self._escaped(message) for message in messages]
         prompt = self._template.render(messages)
         if escaped == list(messages):

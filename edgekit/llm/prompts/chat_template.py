@@ -62,7 +62,7 @@ class ChatTemplate:
         reply: bool = True,
         now: Callable[[str], str] = format_now,
     ) -> str:
-        """The conversation as text. With ``reply`` it ends where the assistant starts."""
+        """Returns the conversation as text. With ``reply`` it ends where the assistant starts."""
 
         def strftime_now(pattern: str) -> str:  # The meter knows it by this name.
             return now(pattern)
@@ -86,7 +86,7 @@ class ChatTemplate:
             raise InputError(f"The chat template refused the conversation: {error}") from error
 
     def joints(self) -> list[str]:
-        """Its text before, between and after a user's turn, a reply and another turn.
+        """Returns its text before, between and after a user's turn, a reply and another turn.
 
         Empty if the template refuses such a conversation, or drops a turn of it.
         """

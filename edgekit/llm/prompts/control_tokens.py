@@ -45,7 +45,10 @@ class ControlTokens:
         return self._ids[spelling]
 
     def escape(self, text: str, kept: Iterable[str] = ()) -> str:
-        """The tags in ``kept`` stay as they are, unless they are control tokens."""
+        """Makes text unable to spell a control token.
+
+        The tags in ``kept`` stay as they are, unless they are control tokens.
+        """
         check_unicode(text)
         if text.isidentifier() and not self.spelled_in(text):  # Such as a role, or a key.
             return text
@@ -55,7 +58,7 @@ class ControlTokens:
         return escaped
 
     def encode(self, text: str, context: int) -> list[int]:
-        """Control tokens come only from spellings that were not escaped.
+        """Tokenizes a prompt. Control tokens come only from spellings that were not escaped.
 
         A text that is far longer than ``context`` is refused before it is tokenized.
         """
@@ -73,7 +76,9 @@ class ControlTokens:
 
     @cached_property
     def _respelled(self) -> tuple[Tokenizer, dict[str, str], dict[int, int]]:
-        """A tokenizer that knows the control tokens only by spellings that nobody can guess."""
+        """Returns a tokenizer that knows the control tokens only by spellings that nobody can
+        guess.
+        """
         secret = secrets.token_hex(8)
         spellings = {old: f"\ufdd0{secret}{number}\ufdd1" for old, number in self._ids.items()}
         respelled = self._tokenizer.respelled(spellings)

@@ -43,7 +43,7 @@ class PicturedChat:
     context: int
 
     def seconds_per_tile(self) -> float:
-        """The time does not depend on what the tile shows."""
+        """Times the encoder on one tile. The time does not depend on what the tile shows."""
         tile, start_s = Image.new("RGB", (self.tiling.tile_size,) * 2, "grey"), perf_counter()
         self.encoder(tile)
         return perf_counter() - start_s
@@ -79,7 +79,7 @@ class PicturedChat:
 
 
 def _with_parts(messages: Sequence[Any], images: Sequence[Any]) -> tuple[list[Message], list[Any]]:
-    """Messages whose content is a list of parts, and their pictures in order.
+    """Returns messages whose content is a list of parts, and their pictures in order.
 
     ``images`` fill the parts that name no picture. Without such parts, they go before the text
     of the last user message.

@@ -49,7 +49,7 @@ class Prompter:
         return prompt
 
     def of_text(self, text: str, *, raw: bool) -> EncodedPrompt:
-        """Only raw text can spell control tokens."""
+        """Tokenizes plain text. Only raw text can spell control tokens."""
         if raw:
             self.tokenizer.check_length(text, self._context)
             return self.of_ids(self.tokenizer.encode(text, add_special_tokens=True))
@@ -57,7 +57,7 @@ class Prompter:
         return self.of_ids(self.tokenizer.start_ids() + ids)
 
     def of_ids(self, given: Any, *, room: int = 1) -> EncodedPrompt:
-        """``room`` is the number of tokens that must still fit after them."""
+        """Checks token ids. ``room`` is the number of tokens that must still fit after them."""
         if not (ids := _as_ids(given)):
             raise InputError("The prompt is empty.")
         for token in (token for token in ids if not 0 <= token < self._vocab_size):

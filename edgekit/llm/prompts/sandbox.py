@@ -60,7 +60,10 @@ class Meter:
             refuse("it does too much work")
 
     def size_of(self, value: Any) -> int:
-        """About the length of its text. Counting stops at the limit, as a value may hold itself."""
+        """Returns about the length of a value's text.
+
+        Counting stops at the limit, as a value may hold itself.
+        """
         if isinstance(value, str):
             return len(value)
         size, waiting = 0, [value]
@@ -80,7 +83,10 @@ class Meter:
         return size
 
     def charge_call(self, name: str, arguments: list[Any]) -> None:
-        """Before the call, for the most that it could build. A method's object comes first."""
+        """Charges a call, before it runs, for the most that it could build.
+
+        A method's object comes first.
+        """
         self.step()
         if name in _CONSTANT_TIME:
             return
@@ -136,7 +142,7 @@ def _through(name: str, value: nodes.Expr) -> nodes.Filter:
 
 
 class Sandbox(ImmutableSandboxedEnvironment):
-    """Give it a new ``meter`` for each rendering."""
+    """A Jinja environment with limits. Give it a new ``meter`` for each rendering."""
 
     intercepted_binops = frozenset({"+", "*", "**", "%"})
 

@@ -17,7 +17,7 @@ _TOKENS_PER_CUT = 32
 
 @dataclass(frozen=True)
 class AddedToken:
-    """One that is looked for in a text before the text is split into words."""
+    """A token that is looked for in a text before the text is split into words."""
 
     id: int
     spelling: str
@@ -64,12 +64,12 @@ class Tokenizer:
         return dict(self._tokenizer.get_vocab())
 
     def start_ids(self) -> list[int]:
-        """What this tokenizer puts before every text: a BOS token, or nothing."""
+        """Returns what this tokenizer puts before every text: a BOS token, or nothing."""
         plain, marked = self.encode("a"), self.encode("a", add_special_tokens=True)
         return marked[: marked.index(plain[0])] if plain else marked[:1]
 
     def respelled(self, spellings: Mapping[str, str]) -> "Tokenizer":
-        """A copy whose added tokens have these other spellings, and may have other ids."""
+        """Returns a copy whose added tokens have these other spellings, and may have other ids."""
         definition = json.loads(self._definition)
         for token in definition["added_tokens"]:
             token["content"] = spellings.get(token["content"], token["content"])

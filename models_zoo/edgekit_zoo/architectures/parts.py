@@ -79,7 +79,9 @@ class Parts:
         return replace(Attention(qkv, out, name, self.head_dim, scale, self._rope), **changes)
 
     def head_norms(self, index: int, suffix: str = "norm") -> dict[str, Any]:
-        """The ``changes`` that give an attention a norm on each head of queries and of keys."""
+        """Returns the ``changes`` that give an attention a norm on each head of queries and of
+        keys.
+        """
         return {
             f"{of}_norm": self.norm(index, f"{of}_norm", f"self_attn.{of}_{suffix}", self.head_dim)
             for of in "qk"
@@ -113,7 +115,7 @@ class Parts:
         )
 
     def layers_of_type(self, kind: str, default: Callable[[int], bool]) -> list[bool]:
-        """For each layer, whether it has this type in place of full attention."""
+        """Says, for each layer, whether it has this type in place of full attention."""
         kinds, known = self._config.get("layer_types"), ("full_attention", kind)
         if kinds is None:
             return list(map(default, self.indices))

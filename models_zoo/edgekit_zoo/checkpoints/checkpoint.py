@@ -42,7 +42,10 @@ class Checkpoint:
 
 
 def open_checkpoint(source: str, base: str | None = None, *, offline: bool = False) -> Checkpoint:
-    """``source`` and ``base`` are each a folder, a zoo name or a Hub id with optional @revision."""
+    """Opens a checkpoint.
+
+    ``source`` and ``base`` are each a folder, a zoo name or a Hub id with optional @revision.
+    """
     given = locate(source, offline=offline)
     adapter = Adapter(given.folder) if (given.folder / ADAPTER_CONFIG).is_file() else None
     if base and not adapter:
@@ -127,7 +130,9 @@ def _stop_ids(
     files: TokenizerFiles,
     spec: LanguageModel,
 ) -> list[int]:
-    """Every end token that any file declares or uses: fine-tunes often update only one file."""
+    """Returns every end token that any file declares or uses: fine-tunes often update only one
+    file.
+    """
     ids = [tokenizer.vocabulary().get(files.special_tokens.get("eos_token", ""))]
     if files.chat_template:
         template = ChatTemplate(files.chat_template, files.special_tokens, spec.encoder is not None)

@@ -73,7 +73,7 @@ class Config:
         return Config(defaults | self.section(key), f"{self.name}, {key}")
 
     def unread(self) -> list[str]:
-        """Keys that are set to something and that nothing has read."""
+        """Returns keys that are set to something and that nothing has read."""
         return [key for key, value in self._values.items() if key not in self._read and value]
 
     def refuse_unread_arithmetic(self) -> None:

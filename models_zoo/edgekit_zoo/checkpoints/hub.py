@@ -42,7 +42,7 @@ _SMALL_FILES = (
 def download(
     hub_id: str, revision: str | None, *, offline: bool = False, weights: bool = True
 ) -> Path:
-    """The folder of a model in the Hub's cache. Its name is the commit."""
+    """Returns the folder of a model in the Hub's cache. Its name is the commit."""
 
     def fetch(names: Sequence[str], revision: str | None, *, bars: bool = False) -> Path:
         with _explained(hub_id), nullcontext() if bars else _no_progress_bars():
@@ -100,7 +100,7 @@ def _by_name(hub_id: str, names: Sequence[str], revision: str | None) -> Path | 
 
 
 def _cause(error: Exception) -> BaseException:
-    """The client wraps an HTTP refusal in a cache miss."""
+    """Returns the error to show. The client wraps an HTTP refusal in a cache miss."""
     return error.__cause__ if isinstance(error.__cause__, errors.HfHubHTTPError) else error
 
 

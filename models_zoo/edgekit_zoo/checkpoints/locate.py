@@ -26,7 +26,10 @@ def _is_checkpoint(folder: Path) -> bool:
 def locate(
     source: str, revision: str | None = None, *, offline: bool = False, weights: bool = True
 ) -> Location:
-    """A checkpoint folder wins over a zoo name or Hub id that is spelled the same."""
+    """Finds a checkpoint's folder.
+
+    A checkpoint folder wins over a zoo name or Hub id that is spelled the same.
+    """
     path = Path(source).expanduser()
     if path.is_file() and _is_checkpoint(path.parent) and path.suffix in (".json", ".safetensors"):
         path = path.parent

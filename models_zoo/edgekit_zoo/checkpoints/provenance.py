@@ -29,7 +29,7 @@ def source_at(
 
 
 def spelled(origin: Source) -> str:
-    """As a user would name it."""
+    """Returns the source as a user would name it."""
     return f"{origin.name}@{origin.revision}" if origin.revision else origin.name
 
 
@@ -41,7 +41,7 @@ def check_same(found: Source, recorded: Source) -> None:
 
 
 def _license(folder: Path) -> str | None:
-    """From the front matter of the model card."""
+    """Reads the licence from the front matter of the model card."""
     card = folder / "README.md"
     text = card.read_text(encoding="utf-8-sig", errors="replace") if card.is_file() else ""
     front_matter = text.split("---")[1] if text.startswith("---") else ""

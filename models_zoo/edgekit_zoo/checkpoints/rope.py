@@ -12,7 +12,9 @@ from edgekit_zoo.checkpoints.config import Config
 
 
 def rope_settings(config: Config, theta: float) -> dict[str, Any]:
-    """In one form: transformers 4 wrote ``rope_scaling``, and 5 writes ``rope_parameters``."""
+    """Returns the rotary settings in one form: transformers 4 wrote ``rope_scaling``, and 5 writes
+    ``rope_parameters``.
+    """
     current, older = config.section("rope_parameters"), config.section("rope_scaling")
     settings = {"rope_theta": config.number("rope_theta", theta), **(older or current)}
     if original := config.optional_size("original_max_position_embeddings"):
@@ -23,7 +25,9 @@ def rope_settings(config: Config, theta: float) -> dict[str, Any]:
 def read_rope(
     values: Mapping[str, Any], name: str, channels: int, max_context: int
 ) -> tuple[Rope, int]:
-    """The table for ``channels`` rotated channels, and the longest context that it serves."""
+    """Returns the table for ``channels`` rotated channels, and the longest context that it
+    serves.
+    """
     settings = Config(values, f"{name}, rope scaling")
     kind = settings.get("rope_type", settings.get("type", "default"))
     if not isinstance(kind, str) or kind not in _KINDS:

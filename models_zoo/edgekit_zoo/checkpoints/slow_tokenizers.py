@@ -33,7 +33,7 @@ def metaspace(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def from_merges(folder: Path, settings: dict[str, Any], named: dict[str, str]) -> dict[str, Any]:
-    """Byte-level BPE, from vocab.json and merges.txt."""
+    """Builds byte-level BPE, from vocab.json and merges.txt."""
     is_qwen = _family(folder, settings, ("GPT2", "Qwen2")) == "Qwen2"
     vocab = read_json_object(folder / "vocab.json")
     lines = read_text(folder / "merges.txt").split("\n")
@@ -72,7 +72,7 @@ def from_merges(folder: Path, settings: dict[str, Any], named: dict[str, str]) -
 def from_sentencepiece(
     folder: Path, settings: dict[str, Any], named: dict[str, str]
 ) -> dict[str, Any]:
-    """BPE with byte fallback, from tokenizer.model."""
+    """Builds BPE with byte fallback, from tokenizer.model."""
     import sentencepiece
 
     if _family(folder, settings, ("Llama", "Gemma")) == "Gemma":
@@ -116,7 +116,7 @@ def from_sentencepiece(
 
 
 def _leading(token: str, vocab: dict[str, Any]) -> dict[str, Any]:
-    """A post-processor that puts ``token`` before each text."""
+    """Returns a post-processor that puts ``token`` before each text."""
     start = {"SpecialToken": {"id": token, "type_id": 0}}
     first, second = ({"Sequence": {"id": name, "type_id": 0}} for name in "AB")
     return {

@@ -34,7 +34,10 @@ def optional_json(path: Path) -> dict[str, Any]:
 
 
 def read_tokenizer(*folders: Path) -> TokenizerFiles:
-    """An adapter's folder comes first, and its base's supplies what that lacks."""
+    """Reads a tokenizer's files.
+
+    An adapter's folder comes first, and its base's supplies what that lacks.
+    """
     home = next((f for f in folders if any((f / n).is_file() for n in _VOCABULARY_FILES)), None)
     if home is None:
         raise InputError(
@@ -79,7 +82,7 @@ def _definition(folder: Path, settings: dict[str, Any], named: dict[str, str]) -
 def _add_missing_tokens(
     definition: dict[str, Any], folder: Path, settings: dict[str, Any], special: set[str]
 ) -> None:
-    """Tokens that only the side files mention, as transformers adds them on loading."""
+    """Adds the tokens that only the side files mention, as transformers does on loading."""
     added = {token["id"]: token for token in definition.get("added_tokens", [])}
     vocab = definition["model"].get("vocab")
     numbered = {**optional_json(folder / "added_tokens.json")}

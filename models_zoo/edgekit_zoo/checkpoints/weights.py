@@ -29,11 +29,11 @@ class Weights(Protocol):
     def shapes(self) -> Mapping[str, Shape]: ...
 
     def read(self, name: str) -> Array:
-        """Finite float32 values."""
+        """Returns finite float32 values."""
 
 
 def decoder_name(stored: str) -> str:
-    """The name in a plain causal model, of a tensor saved from any wrapper around one."""
+    """Returns the name in a plain causal model, of a tensor saved from any wrapper around one."""
     name = re.sub(r"^(_orig_mod\.|module\.|base_model\.model\.)+", "", stored)
     name = re.sub(r"^(model\.)?(language|text)_model\.", "", name)
     is_bare = name.startswith(("embed_tokens.", "layers.", "norm.", "embedding_norm."))

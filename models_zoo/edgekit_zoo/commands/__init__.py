@@ -1,1 +1,1 @@
-"""One file per verb."""
+"""One file per command."""

@@ -9,7 +9,10 @@ _TYPE_ATTRIBUTES = ("to", "dtype")
 
 
 def in_float32(model: ir.Model, *, doubles_too: bool) -> None:
-    """Every 16-bit number is a float32 too, so the weights stay exactly what they were."""
+    """Converts a graph to float32.
+
+    Every 16-bit number is a float32 too, so the weights stay exactly what they were.
+    """
     types = {ir.DataType.FLOAT16, ir.DataType.BFLOAT16}
     if doubles_too and any(v.dtype == ir.DataType.DOUBLE for v in model.graph.outputs):
         types.add(ir.DataType.DOUBLE)

@@ -53,7 +53,7 @@ def parse_labels(text: str, name: str) -> list[str]:
 
 
 def _structure(text: str, lines: list[str], name: str) -> Any:
-    """``None`` if the file is lines or a table."""
+    """Parses a list or a mapping, and returns ``None`` if the file is lines or a table."""
     if lines[0].startswith(("{", "[")):
         if len(lines) > 1 and re.match(r"\[[^\]\"',]*\]|\{\w*\}", lines[0]):  # Such as [UNK].
             return None
@@ -147,7 +147,7 @@ def _from_table(columns: _Columns, rows: list[Row], name: str) -> list[str]:
 
 
 def _numbered(lines: list[str], pattern: re.Pattern[str]) -> list[tuple[str, str]] | None:
-    """Each line's number and name, unless the numbers are part of the names."""
+    """Returns each line's number and name, unless the numbers are part of the names."""
     matches = list(map(pattern.fullmatch, lines))
     titles = next((place for place, match in enumerate(matches) if match), len(lines))
     found = list(filter(None, matches))
@@ -178,7 +178,7 @@ def _letters(heading: str) -> str:
 
 
 def _filled(cells: list[str]) -> list[str]:
-    """Without the empty cells that a spreadsheet pads a row with."""
+    """Returns a row without the empty cells that a spreadsheet pads it with."""
     return cells[: max((place + 1 for place, cell in enumerate(cells) if cell), default=0)]
 
 
@@ -192,7 +192,9 @@ MAX_BYTES = 16 << 20
 
 
 def read_labels(given: str | Sequence[str]) -> list[str]:
-    """A list, a file, a folder of class folders, ``imagenet``, or names with commas between."""
+    """Reads a list, a file, a folder of class folders, ``imagenet``, or names with commas
+    between.
+    """
     if not isinstance(given, str):
         return list(given)
     path = Path(given).expanduser()

@@ -121,7 +121,10 @@ class Torchvision:
         return models.get_model(self.bare_name, weights=None, **arguments)
 
     def published_weights(self, *, offline: bool) -> Path:
-        """In PyTorch's own cache. The name holds the start of the file's SHA-256."""
+        """Downloads the weights into PyTorch's own cache.
+
+        The name holds the start of the file's SHA-256.
+        """
         hub, url = need("torch.hub", "vision"), self._published.url
         path = Path(hub.get_dir(), "checkpoints", Path(urlparse(url).path).name)
         if path.is_file():
@@ -144,7 +147,9 @@ Architecture = Timm | Torchvision
 
 
 def architecture_named(name: str) -> Architecture:
-    """``timm/NAME``, ``torchvision/NAME``, a zoo name, or a name that only one library has."""
+    """Finds ``timm/NAME``, ``torchvision/NAME``, a zoo name, or a name that only one
+    library has.
+    """
     name = name.strip().lower()
     if (entry := catalog().get(name)) and entry.task != "text":
         name = entry.hub_id or entry.architecture

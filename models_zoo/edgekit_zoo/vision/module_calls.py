@@ -19,7 +19,9 @@ _Parameter = inspect.Parameter
 
 
 def bind(model: torch.nn.Module, names: Sequence[str]) -> tuple[list[str], Call]:
-    """The names in the order of ``forward``'s parameters, and the call that takes them so."""
+    """Returns the names in the order of ``forward``'s parameters, and the call that takes
+    them so.
+    """
     parameters = inspect.signature(model.forward).parameters
     kinds = {parameter.kind for parameter in parameters.values()}
     by_name = (_Parameter.POSITIONAL_OR_KEYWORD, _Parameter.KEYWORD_ONLY)
@@ -38,7 +40,10 @@ def bind(model: torch.nn.Module, names: Sequence[str]) -> tuple[list[str], Call]
 
 
 def named_outputs(result: Any) -> dict[str, torch.Tensor]:
-    """Those without a name of their own are ``output``, ``output1`` and so on."""
+    """Names a module's outputs.
+
+    Those without a name of their own are ``output``, ``output1`` and so on.
+    """
     outputs: dict[str, torch.Tensor] = {}
     for number, (path, tensor) in enumerate(_tensors(result, ())):
         is_named = any(isinstance(step, str) for step in path)

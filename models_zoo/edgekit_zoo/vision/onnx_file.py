@@ -122,7 +122,7 @@ def _fix_batch(value: ir.Value, path: Path) -> None:
 
 
 def parse_shapes(text: str) -> dict[str, list[int]]:
-    """``1,3,224,224``, or ``image=1x3x224x224 mask=1,224``."""
+    """Reads ``1,3,224,224``, or ``image=1x3x224x224 mask=1,224``."""
     shapes = {}
     sizes = r"\[?([1-9]\d{0,8}(?:\s*[,xX]\s*[1-9]\d{0,8})*)\]?"
     item = re.compile(rf"[\s,;]*(?:([^\s=]+)\s*=\s*)?{sizes}(?![^\s,;])[\s,;]*")

@@ -22,7 +22,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "unit": {"mean": 0, "std": 1},
     "symmetric": {"mean": 0.5, "std": 0.5},
 }
-#: In the order of Pillow's numbers, which transformers stores.
+#: Pillow's filters, in the order of its numbers, which transformers stores.
 FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")
 
 _BY_SHORT_SIDE = ("Bit", "CLIP", "Levit", "MobileNet", "MobileViT", "PoolFormer")
@@ -48,7 +48,7 @@ _Numbers = Annotated[list[float], BeforeValidator(_numbers), Field(min_length=1,
 
 
 class PartialPreprocess(Strict):
-    """What one party says about preprocessing. It need not be everything."""
+    """Holds what one party says about preprocessing. It need not be everything."""
 
     size: _Pair | None = None
     resize: _Pair | None = None
@@ -65,7 +65,10 @@ class PartialPreprocess(Strict):
         return bool(self.model_dump(exclude_none=True))
 
     def over(self, base: "PartialPreprocess") -> "PartialPreprocess":
-        """A new size keeps the share of the picture that the base's crop takes."""
+        """Lays these settings over a base.
+
+        A new size keeps the share of the picture that the base's crop takes.
+        """
         ours, theirs = (side.model_dump(exclude_none=True) for side in (self, base))
         if self.size not in (None, base.size) and base.size and base.resize:
             theirs["crop_pct"] = base.size[0] / theirs.pop("resize")[0]
@@ -74,7 +77,7 @@ class PartialPreprocess(Strict):
         return PartialPreprocess(**theirs | ours)
 
     def for_input(self, shape: Sequence[int | None]) -> "PartialPreprocess":
-        """With what the shape of a batch of pictures implies. ``None`` is an unknown size."""
+        """Adds what the shape of a batch of pictures implies. ``None`` is an unknown size."""
         implies_last = shape[1] not in (1, 3) and shape[3] in (1, 3)
         last = self.layout == "nhwc" if self.layout else implies_last
         channels, *size = (shape[3], *shape[1:3]) if last else shape[1:]
@@ -108,7 +111,9 @@ class PartialPreprocess(Strict):
 
 
 def read_preprocess(given: str | Mapping[str, Any] | None) -> PartialPreprocess:
-    """Reads the option ``preprocess``: a mapping, a JSON or YAML file, or presets and ``key=value``."""
+    """Reads the option ``preprocess``: a mapping, a JSON or YAML file, or presets and
+    ``key=value``.
+    """
     if given is None or isinstance(given, Mapping):
         return _from_mapping(given or {}, "`preprocess=`")
     if not re.search(r"\.(json|ya?ml)$", given, re.I):
@@ -150,7 +155,7 @@ def _from_mapping(values: Mapping[Any, Any], name: str) -> PartialPreprocess:
 
 
 def from_timm(config: Mapping[str, Any], name: str) -> PartialPreprocess:
-    """From a ``pretrained_cfg``, with the defaults of timm's ``resolve_data_config``."""
+    """Reads a ``pretrained_cfg``, with the defaults of timm's ``resolve_data_config``."""
     shape, mode = config.get("input_size") or (3, 224, 224), config.get("crop_mode") or "center"
     if not isinstance(shape, list | tuple) or len(shape) != 3 or str(shape[0]) not in ("1", "3"):
         raise InputError(f"{name}: input_size must be 1 or 3 channels, a height and a width.")
@@ -168,7 +173,7 @@ def from_timm(config: Mapping[str, Any], name: str) -> PartialPreprocess:
 
 
 def pixels_of_transformers(config: Mapping[str, Any], name: str) -> PartialPreprocess:
-    """The filter, mean and spread of an image processor's settings."""
+    """Returns the filter, mean and spread of an image processor's settings."""
     resample = config.get("resample", 2)
     factor = config.get("rescale_factor", 1 / 255) if config.get("do_rescale", True) else 1
     if resample not in range(len(FILTERS)) or type(factor) not in (int, float) or factor <= 0:

@@ -16,7 +16,7 @@ _BARE_WEIGHTS = (".pth", ".pt", ".ckpt", ".tar")
 
 
 def form_of(source: Any, arch: str | None) -> str:
-    """``decoder`` or ``graph``. This may download the source's config, but no weights."""
+    """Returns ``decoder`` or ``graph``. This may download the source's config, but no weights."""
     if known := form_by_name(source, arch):
         return known
     is_text = folder_kind(locate(os.fspath(source), weights=False).folder) == "text"
@@ -24,7 +24,7 @@ def form_of(source: Any, arch: str | None) -> str:
 
 
 def form_by_name(source: Any, arch: str | None) -> str | None:
-    """``None`` if only its config can tell."""
+    """Returns the form, or ``None`` if only the source's config can tell."""
     if arch or not isinstance(source, str | os.PathLike):
         return "graph"
     name = os.fspath(source)

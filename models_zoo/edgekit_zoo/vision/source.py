@@ -14,12 +14,12 @@ from edgekit_zoo.vision.preprocessing import PartialPreprocess
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """What the user adds to a source's name."""
+    """Holds what the user adds to a source's name."""
 
     arch: str | None = None
     random_weights: bool = False
     preprocess: PartialPreprocess = field(default_factory=PartialPreprocess)
-    #: By input name. The only input may go by the empty name.
+    #: The shape of each input, by its name. The only input may go by the empty name.
     shapes: dict[str, list[int]] = field(default_factory=dict)
     #: Use only what is already on this machine.
     offline: bool = False

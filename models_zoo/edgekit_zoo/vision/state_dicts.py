@@ -44,7 +44,10 @@ def read_state(path: Path) -> State:
 
 
 def fitted(build: Callable[[int | None], torch.nn.Module], state: State, name: str) -> Any:
-    """The model with these weights. ``build`` takes a number of classes, if not the usual one."""
+    """Returns the model with these weights.
+
+    ``build`` takes a number of classes, if not the usual one.
+    """
     model = build(None)
     wanted = model.state_dict()
     state = _with_plain_head(_without_wrappers(state, wanted), wanted)
@@ -69,7 +72,10 @@ def fitted(build: Callable[[int | None], torch.nn.Module], state: State, name: s
 
 
 def _without_wrappers(state: State, wanted: State) -> State:
-    """DataParallel, torch.compile and Lightning each put a prefix before every name."""
+    """Takes wrappers' prefixes off the tensors' names.
+
+    DataParallel, torch.compile and Lightning each put a prefix before every name.
+    """
     while not state.keys() & wanted.keys():
         prefixes = {key.partition(".")[0] for key in state}
         if len(prefixes) != 1 or not all("." in key for key in state):

@@ -37,7 +37,7 @@ class _Called(torch.nn.Module):
 
 
 def _main_output(model: torch.nn.Module, inputs: Sequence[torch.Tensor]) -> Any:
-    """The logits of a library's model, without what only its training needs."""
+    """Returns the logits of a library's model, without what only its training needs."""
     output = model(*inputs)
     if isinstance(output, Mapping):
         return next((output[key] for key in MAIN_OUTPUTS if key in output), output)
@@ -49,7 +49,7 @@ def drawn_batch(recipe: Preprocess, seeds: range) -> torch.Tensor:
 
 
 def randomize(model: torch.nn.Module, recipe: Preprocess) -> None:
-    """Make a freshly built model's output depend on its input, as a trained one's does.
+    """Makes a freshly built model's output depend on its input, as a trained one's does.
 
     Libraries start whole branches at zero, and batch norm with statistics that fit nothing.
     """
@@ -84,7 +84,7 @@ def example_picture(recipe: Preprocess) -> torch.Tensor:
 
 
 def export_for_pictures(model: torch.nn.Module, recipe: Preprocess) -> Exported:
-    """For the classifiers and segmenters of timm, torchvision and transformers."""
+    """Exports a classifier or a segmenter of timm, torchvision or transformers."""
     return export(model, {"image": example_picture(recipe)}, _main_output)
 
 

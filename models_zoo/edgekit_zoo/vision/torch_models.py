@@ -61,7 +61,10 @@ def _with_weights(
 
 
 def with_own_weights(architecture: Architecture, path: Path, options: ReadOptions) -> GraphSource:
-    """Nothing says what these weights were trained on, so they get no labels."""
+    """Reads a file of weights.
+
+    Nothing says what these weights were trained on, so they get no labels.
+    """
     file, name = _weights_in(path), architecture.name
     origin = Source(
         kind="file",
@@ -112,7 +115,10 @@ def _weights_in(path: Path) -> Path:
 
 
 def from_module(module: Any, options: ReadOptions) -> GraphSource:
-    """The caller's module is left as it was, on its device and in its mode."""
+    """Reads a ``torch.nn.Module``.
+
+    The caller's module is left as it was, on its device and in its mode.
+    """
     model = copy.deepcopy(module).to("cpu", torch.float32)
     digest = hashlib.sha256()
     for tensor in model.state_dict().values():

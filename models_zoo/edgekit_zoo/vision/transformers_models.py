@@ -65,7 +65,10 @@ def open_classifier(location: Location, options: ReadOptions) -> GraphSource:
 def _stated(
     transformers: Any, location: Location, config: dict[str, Any], *, complete: bool
 ) -> PartialPreprocess:
-    """If the user adds nothing, our reading of the processor must give the processor's tensor."""
+    """Returns the preprocessing that the checkpoint states.
+
+    If the user adds nothing, our reading of the processor must give the processor's tensor.
+    """
     if "pretrained_cfg" in config:  # A timm model in the wrapper of transformers.
         return Timm.from_config(config, location.name).preprocess
     in_processor = "image_processor" in optional_json(location.folder / "processor_config.json")

@@ -28,7 +28,7 @@ _HIDDEN = _half(-3e4)
 
 
 def _part(x: Any, axis: int, start: Any, end: Any) -> Any:
-    """The ends may be known only at run time, as tensors of one element."""
+    """Slices along one axis. The ends may be known only at run time, as tensors of one element."""
 
     def bounds(value: Any) -> Any:
         if isinstance(value, int):

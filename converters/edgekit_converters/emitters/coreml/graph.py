@@ -130,7 +130,7 @@ _OF_FIRST: dict[str, Callable[[ir.Node, Any], Any]] = {
 def build(
     path: Path, source: Path, matrices: Mapping[str, BlockMatrix], halves: Set[str]
 ) -> dict[str, Any]:
-    """The nodes named in ``halves`` compute in float16."""
+    """Writes the package. The nodes named in ``halves`` compute in float16."""
     graph = ir.load(source).graph
     specs = {f"input_{n}": mb.placeholder(shape_of(value)) for n, value in enumerate(graph.inputs)}
     with Function(specs, opset_version=package.OPSET) as function:

@@ -103,7 +103,7 @@ class Builder:
         return self._shared[key]
 
     def weight_zero_point(self) -> Value:
-        """A zero for one int8 matrix alone, as the runtime's exact mode rewrites it.
+        """Returns a zero for one int8 matrix alone, as the runtime's exact mode rewrites it.
 
         If it is left out, ONNX Runtime 1.23 skips that mode in silence, or aborts the process.
         """
@@ -119,7 +119,10 @@ class Builder:
         return self.weights.append(array)
 
     def view(self, stored: StoredArray, *shape: int) -> Value:
-        """Stored values in a shape, where one dimension may be -1. Views share their bytes."""
+        """Returns stored values in a shape, where one dimension may be -1.
+
+        Views share their bytes.
+        """
         assert self.weights is not None
         rest = stored.count // abs(math.prod(shape))
         tensor = ir.ExternalTensor(
@@ -139,7 +142,7 @@ class Builder:
     def ops(
         self, op_type: str, *inputs: Value | None, used: Sequence[bool], **attributes: Any
     ) -> list[Value]:
-        """An operator with several outputs, of which those marked ``used`` are returned."""
+        """Adds an operator with several outputs, and returns those that are marked ``used``."""
         domain, _, bare = op_type.rpartition(".")
         name = self._name(bare)
         outputs = [Value(name=f"{name}:{i}" if wanted else "") for i, wanted in enumerate(used)]

@@ -1,4 +1,8 @@
-"""A whole decoder as one graph: token ids or embeddings in, logits out."""
+"""A whole decoder as one graph: token ids or embeddings in, logits out.
+
+It serves prefill and decode, with a cache that is bound once and updated in place. Rotary tables
+are inputs, so the context is chosen at load time.
+"""
 
 import onnx_ir as ir
 from onnx_ir.passes import common
@@ -20,7 +24,7 @@ def emit_decoder(ops: OnnxOps, model: FloatDecoder) -> None:
 
 
 def activations_of(graph: Builder) -> set[ir.Value]:
-    """The values that depend on the tokens, as opposed to weights and positions."""
+    """Returns the values that depend on the tokens, as opposed to weights and positions."""
     ports = zip(graph.inputs, graph.graph.inputs, strict=True)
     found = {value for port, value in ports if port.role == "token_ids"}
     for node in graph.graph:
@@ -30,7 +34,10 @@ def activations_of(graph: Builder) -> set[ir.Value]:
 
 
 def select_rows_early(graph: Builder) -> None:
-    """After the last node that mixes tokens, only those tokens go on whose logits are wanted."""
+    """Moves the selection of rows as early as it can go.
+
+    After the last node that mixes tokens, only those tokens go on whose logits are wanted.
+    """
     nodes, activations = list(graph.graph), activations_of(graph)
     [selection] = (node for node in nodes if node.meta.get("selects_rows"))
     first = 1 + max(n for n, node in enumerate(nodes) if node.meta.get("mixes_tokens"))

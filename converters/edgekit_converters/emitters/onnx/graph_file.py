@@ -44,7 +44,10 @@ def has_fixed_shapes(model: ir.Model) -> bool:
 
 
 def save_graph(original: ir.Model, folder: Path) -> Part:
-    """The weights go to a file of their own, one at a time, so there is no limit on their size."""
+    """Writes the graph into a bundle.
+
+    The weights go to a file of their own, one at a time, so there is no limit on their size.
+    """
     model, name = original.clone(), f"{PART}.weights"
     with (folder / name).open("wb") as file:
         weights = WeightFile(file)
@@ -80,6 +83,6 @@ def save_graph(original: ir.Model, folder: Path) -> Part:
 
 
 def native_part(model: ir.Model, **fields: Any) -> Part:
-    """For a file in another format that has the graph's inputs and outputs."""
+    """Describes a file in another format that has the graph's inputs and outputs."""
     inputs, outputs = ports(model.graph.inputs, "input"), ports(model.graph.outputs, "output")
     return Part(name=PART, inputs=inputs, outputs=outputs, verification="unverified", **fields)

@@ -33,7 +33,7 @@ _TO_THE_END = 2**62
 
 @dataclass(frozen=True)
 class ProductPlace:
-    """Where a matrix product lies in the graph."""
+    """Describes where a matrix product lies in the graph."""
 
     inputs: Value
     outputs: Value
@@ -218,7 +218,8 @@ class OnnxOps:
         return matrix
 
     def _beyond_window(self, window: int) -> Value:
-        """A bias ``[1, 1, tokens, length]`` that hides the slots outside each token's window.
+        """Returns a bias ``[1, 1, tokens, length]`` that hides the slots outside each token's
+        window.
 
         ``local_window_size`` alone would do, but ONNX Runtime 1.23 makes it one token wider.
         """

@@ -29,7 +29,7 @@ from edgekit_converters.quantizers.formats import Matrix, StaticMatrix
 
 @dataclass(frozen=True)
 class Integers:
-    """How a tensor crosses to or from the NPU: value = (integer - zero) * step."""
+    """Describes how a tensor crosses to or from the NPU: value = (integer - zero) * step."""
 
     dtype: str
     zero: int
@@ -130,7 +130,7 @@ class _Cutter:
     def cross(
         self, linear: Linear, matrix: Matrix, npu: NpuProduct, x: Value, chunk: int, then: str
     ) -> Value:
-        """End this part, multiply on the NPU, and begin the part ``then`` with the product."""
+        """Ends this part, multiplies on the NPU, and begins the part ``then`` with the product."""
         outputs, inputs = linear.weight.shape
         graph, into = self.graph, npu.inputs
         rounded = graph.op("QuantizeLinear", x, *into.constants(graph))
@@ -167,7 +167,10 @@ def split_prefill(
     chunk: int,
     folder: Path,
 ) -> tuple[list[Part], list[Step]]:
-    """``whole`` has emitted the model. Each float part is named for the last step in it."""
+    """Cuts the graph into parts, and returns them with their plan.
+
+    ``whole`` has emitted the model. Each float part is named for the last step in it.
+    """
     cut, names = _Cutter(whole.graph, folder), (p.after for p in whole.places.values())
     cut.begin(next(names))
     for layer in model.layers("Splitting prefill"):

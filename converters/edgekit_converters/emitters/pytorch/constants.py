@@ -15,7 +15,7 @@ class WithConstants(torch.nn.Module):
         self._names: dict[Hashable, str] = {}
 
     def constant(self, key: Hashable, make: Any) -> torch.Tensor:
-        """``make`` is an array, or a function that gives one."""
+        """Returns the buffer with this key. ``make`` is an array, or a function that gives one."""
         if key not in self._names:
             self._names[key] = f"constant_{len(self._names)}"
             values = np.array(make() if callable(make) else make, order="C")

@@ -84,7 +84,7 @@ class TorchDecoder(WithConstants):
         return self.constant(name, lambda: self.model.matrices[name].weight.astype("f4"))
 
     def _angles(self, index: int, positions: Tensor) -> list[Tensor]:
-        """The cosines and the sines of these positions."""
+        """Returns the cosines and the sines of these positions."""
         waves = enumerate(self.rope_tables(self.spec.ropes[index]))
         tables = (self.constant(("rope", index, wave), table) for wave, table in waves)
         return [functional.embedding(positions, t).reshape(-1, 1, t.shape[1]) for t in tables]

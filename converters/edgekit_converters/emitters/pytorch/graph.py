@@ -27,7 +27,10 @@ _dequantized: Callable[..., Tensor] = QDQ.dequantize_per_tensor
 
 
 def _grid(node: ir.Node) -> tuple[Any, ...]:
-    """Our graphs have uint8 activations, and these runtimes int8."""
+    """Returns a node's scale, zero point and limits.
+
+    Our graphs have uint8 activations, and these runtimes int8.
+    """
     scale, zero = (nodes.scalar(value) or 0 for value in node.inputs[1:])
     return scale, int(zero) - _UNSIGNED_ZERO, *_INT8
 
@@ -104,7 +107,7 @@ class TorchGraph(WithConstants):
         self._known.update(zip(outputs, made if isinstance(made, list) else [made], strict=False))
 
     def _weight(self, node: ir.Node) -> Tensor:
-        """With outputs first."""
+        """Returns the node's weight, with its outputs on the first axis."""
         name, stored = str(node.name), _unrounded(node.inputs[1])
 
         def values() -> Array:
@@ -148,7 +151,7 @@ class TorchGraph(WithConstants):
         )
 
     def _linear(self, layer: GraphLayer) -> tuple[Tensor, list[ir.Value]]:
-        """With the output of the bias's ``Add``, if one follows."""
+        """Computes a linear layer with its bias, and names the values that this gives."""
         node, adder = layer.product, nodes.only_consumer(layer.product.outputs[0])
         addend = bias_of(adder, nodes.shape_of(node.outputs[0])[-1])
         bias = self._tensor(addend) if addend else None
@@ -164,7 +167,9 @@ class TorchGraph(WithConstants):
         return functional.linear(inputs, self.constant(name, lambda: matrix.weight), bias)
 
     def _integer_hard_sigmoid(self, node: ir.Node) -> Tensor:
-        """An addition whose rounding does the clipping, and a product."""
+        """Computes a hard sigmoid as an addition, whose rounding does the clipping, and a
+        product.
+        """
         low, high = placement.hard_sigmoid_ends(node)
 
         def scalar(role: str, value: float) -> Tensor:
@@ -187,7 +192,10 @@ def _scales_of(dequantized: ir.Value | None) -> Array:
 
 
 def _hard_swish_input(node: ir.Node) -> ir.Value | None:
-    """ONNX Runtime spells it out, and these runtimes have a kernel for it."""
+    """Returns the input of a hard swish, if this product is one.
+
+    ONNX Runtime spells it out, and these runtimes have a kernel for it.
+    """
     for value, other in (node.inputs, node.inputs[::-1]):
         gate = made.producer() if (made := _unrounded(other)) else None
         if gate and gate.op_type == "HardSigmoid" and gate.inputs[0] is value:

@@ -15,7 +15,10 @@ from edgekit_converters.models.operands import Window
 
 
 def padded(window: Window, values: Tensor, fill: float = 0) -> tuple[Tensor, list[int]]:
-    """PyTorch's own padding is the same on both sides."""
+    """Pads unevenly here, and returns the padding that is left to the operator.
+
+    PyTorch's own padding is the same on both sides.
+    """
     if window.before == window.after:
         return values, window.before
     (top, left), (bottom, right) = window.before, window.after

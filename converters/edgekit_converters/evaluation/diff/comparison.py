@@ -23,7 +23,7 @@ class LayerError:
 
     name: str
     bits: int
-    #: In the whole model, with what the layers before it have lost.
+    #: Its error in the whole model, which includes what earlier layers have lost.
     accumulated: float | None
     #: When it is given the float model's input.
     isolated: float | None
@@ -64,7 +64,7 @@ class Comparison:
         return self._first_present(name, name + RAW)
 
     def _fed(self, name: str) -> str:
-        """Before its rounding, so that the layer runs on its integer kernels."""
+        """Names the tensor before its rounding, so that the layer runs on its integer kernels."""
         return self._first_present(name + RAW, name)
 
     def add(
@@ -75,7 +75,9 @@ class Comparison:
         floors: Mapping[str, Array],
         counted: tuple[slice, ...] = (),
     ) -> None:
-        """The bundle's tensors, times their ``factors``, should be the ``truths``.
+        """Adds one sample's errors.
+
+        The bundle's tensors, times their ``factors``, should be the ``truths``.
 
         Values below a tensor's floor make no difference to the model, so they make none here.
         """

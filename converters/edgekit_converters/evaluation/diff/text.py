@@ -51,7 +51,10 @@ def text_errors(
     count: int,
     scratch: Path,
 ) -> list[LayerError]:
-    """Of the graph that decodes. The first position is massive, and would hide all the others."""
+    """Measures each layer's error in the graph that decodes.
+
+    The first position is massive, and would hide all the others.
+    """
     manifest, text = bundle.manifest, bundle.decoder.text
     model = float_source(manifest.source, source, base)
     idle = {"block_size": 32, "rotate": False, "inner_mix": 0, "target_kl": 0}
@@ -78,7 +81,7 @@ def text_errors(
 
 
 def _encoder_errors(bundle: Bundle, model: FloatDecoder, scratch: Path) -> list[LayerError]:
-    """On one drawn tile."""
+    """Measures the errors of the picture encoder's layers, on one drawn tile."""
     manifest, tiling = bundle.manifest, bundle.decoder.text.tiling
     if not (tiling and model.spec.encoder):
         return []

@@ -21,7 +21,10 @@ _PROCESSORS = {"xnnpack": "cpu", "vulkan": "gpu", "coreml": "auto"}
 
 
 def _lowered(function: str, recipe: Recipe, folder: Path, *arguments: Any) -> dict[str, Any]:
-    """Another delegate's program gets a twin for XNNPACK, which any machine can check."""
+    """Lowers a model, and returns the fields of its part.
+
+    Another delegate's program gets a twin for XNNPACK, which any machine can check.
+    """
     delegate = recipe.delegate or "xnnpack"
     files = {delegate: "model.pte"} | ({"xnnpack": "xnnpack.pte"} if delegate != "xnnpack" else {})
     paths = {name: folder / file for name, file in files.items()}

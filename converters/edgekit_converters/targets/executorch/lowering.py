@@ -40,7 +40,10 @@ def _integer_product(
     bias: Tensor | None,
     delegate: str,
 ) -> Tensor:
-    """In torchao's terms. Core ML alone takes the inputs as floats."""
+    """Writes a quantized product with torchao's operators.
+
+    Core ML alone takes the inputs as floats.
+    """
     scales, half = matrix.row_scales, 1 << matrix.bits - 1
     block = [1, matrix.inputs // scales.shape[1]]
     zeros = np.zeros_like(scales, "i1")

@@ -15,7 +15,7 @@ from edgekit_converters.models.stored_decoder import StoredDecoder
 from edgekit_converters.quantizers.formats import BlockMatrix
 from edgekit_zoo.language_model import LanguageModel
 
-#: Arguments, by the writer's ``add_`` method that takes them.
+#: A tokenizer, as the argument of each ``add_`` method of the GGUF writer.
 Vocabulary = Mapping[str, Any]
 
 _KINDS = {4: "Q4_0", 5: "Q5_0", 8: "Q8_0", 16: "F16"}
@@ -23,7 +23,7 @@ _KINDS = {4: "Q4_0", 5: "Q5_0", 8: "Q8_0", 16: "F16"}
 
 @contextmanager
 def described(path: Path, spec: LanguageModel, vocabulary: Vocabulary) -> Iterator[Any]:
-    """A writer that has the model's sizes, and waits for tensors."""
+    """Gives a writer that has the model's sizes, and waits for tensors."""
     writer = gguf.GGUFWriter(path, family_of(spec))
     attention = spec.attentions[0]
     keys = {
@@ -52,7 +52,10 @@ def described(path: Path, spec: LanguageModel, vocabulary: Vocabulary) -> Iterat
 
 
 def packed(matrix: BlockMatrix) -> Array:
-    """Each block is its float16 scale, then any fifth bits, then its codes."""
+    """Packs a matrix as GGUF stores it.
+
+    Each block is its float16 scale, then any fifth bits, then its codes.
+    """
     pieces: list[Array] = [matrix.scales.astype(np.float16)[..., None].view(np.uint8)]
     if matrix.bits == 8:
         pieces.append(matrix.codes.view(np.uint8))

@@ -16,7 +16,9 @@ PROBE = (
 
 
 def splitters_for(pre_tokenizer: dict[str, Any]) -> list[str]:
-    """llama.cpp's names of the rules that fit the ``pre_tokenizer`` of a ``tokenizer.json``."""
+    """Returns llama.cpp's names of the rules that fit the ``pre_tokenizer`` of a
+    ``tokenizer.json``.
+    """
     steps = pre_tokenizer.get("pretokenizers", [pre_tokenizer])
     pattern = " ".join(step.get("pattern", {}).get("Regex", "") for step in steps)
     by_digit = any(step.get("individual_digits") for step in steps)

@@ -80,7 +80,10 @@ def _candidates(files: TokenizerFiles, tokenizer: Tokenizer, size: int) -> Itera
 def _with_stop_ids(
     vocabulary: Vocabulary, stop_ids: list[int], path: Path, spec: LanguageModel
 ) -> Vocabulary:
-    """llama.cpp knows some end tokens by their spelling, so those need none of the few keys."""
+    """Adds the ids that end a reply.
+
+    llama.cpp knows some end tokens by their spelling, so those need none of the few keys.
+    """
 
     def unknown(named: Vocabulary) -> list[int]:
         with _loaded(path, spec, named) as theirs:
@@ -101,7 +104,7 @@ def _with_stop_ids(
 
 @contextmanager
 def _loaded(path: Path, spec: LanguageModel, vocabulary: Vocabulary) -> Iterator[Any]:
-    """llama.cpp's handle of the vocabulary, or ``None`` if it refuses it."""
+    """Gives llama.cpp's handle of the vocabulary, or ``None`` if it refuses it."""
     with described(path, spec, vocabulary):
         pass
     llama = library()

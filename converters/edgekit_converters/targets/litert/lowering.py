@@ -67,7 +67,10 @@ def _as_half(rows: Array) -> Weight | None:
 
 
 def _if_on_a_grid(rows: Array) -> Weight | None:
-    """The converter has reordered our rounded weights, and may have scaled their rows."""
+    """Returns the int8 matrix that these floats came from, if they did.
+
+    The converter has reordered our rounded weights, and may have scaled their rows.
+    """
     matrix = row_matrix(rows)
     return matrix if (np.abs(matrix.weight - rows) <= 0.01 * matrix.scales).all() else None
 
@@ -140,7 +143,10 @@ def _digest(rows: Array) -> bytes:
 
 
 def _placed(flat: FlatModel, path: Path) -> dict[str, Any]:
-    """Of the first signature, with XNNPACK. The interpreter lists its partitions after the rest."""
+    """Writes the file, and finds which operators of its first signature XNNPACK takes.
+
+    The interpreter lists its partitions after the rest.
+    """
     flat.write(path)
     interpreter = library().Interpreter(str(path))
     interpreter.allocate_tensors()

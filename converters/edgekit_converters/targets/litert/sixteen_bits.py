@@ -17,7 +17,9 @@ _MIDDLE = 128
 
 
 def disguised(quantized: ir.Model) -> tuple[ir.Model, set[float]]:
-    """A graph in 8 bits that must not be run, and the scales of those tensors that have 16."""
+    """Returns a graph in 8 bits that must not be run, and the scales of those tensors that
+    have 16.
+    """
     model, scales = quantized.clone(), set[float]()
     for node in list(model.graph):
         if node.op_type == "HardSigmoid" and _wide_grid(maker_of(node)):
@@ -49,7 +51,10 @@ def _wide_grid(node: ir.Node | None) -> ActivationGrid | None:
 
 
 def _spell_out(gate: ir.Node) -> None:
-    """There is no hard swish in 16 bits. The rounding of a sum does a gate's clipping."""
+    """Replaces a hard sigmoid by a sum and a product.
+
+    There is no hard swish in 16 bits. The rounding of a sum does a gate's clipping.
+    """
     (low, high), rank = placement.hard_sigmoid_ends(gate), len(nodes.shape_of(gate.inputs[0]))
     shift = _constant(gate, "shift", np.full([1] * rank, -low))
     slope = _constant(gate, "slope", np.full([1] * rank, 1 / (high - low)))
@@ -61,7 +66,10 @@ def _spell_out(gate: ir.Node) -> None:
 
 
 def _mark_change_of_width(node: ir.Node) -> None:
-    """The converter would merge two roundings in a row. The product is never computed."""
+    """Puts a product between two roundings, as a mark.
+
+    The converter would merge two roundings in a row. The product is never computed.
+    """
     factor = _constant(node, "mark", np.full([1] * len(nodes.shape_of(node.inputs[0])), 2.0))
     node.replace_input_with(0, node_beside(node, "Mul", "marked", node.inputs[0], factor))
 

@@ -36,7 +36,9 @@ class FlatModel:
     def store(
         self, matrix_of: Callable[[Array], Weight | None], *, integer_kernels: bool
     ) -> list[Weight]:
-        """``matrix_of`` takes a row for each output. Returns the matrices that it gave.
+        """Replaces float weights by our matrices.
+
+        ``matrix_of`` takes a row for each output. Returns the matrices that it gave.
 
         With ``integer_kernels``, a product rounds its inputs. Otherwise it is given floats.
         """
@@ -116,7 +118,10 @@ class FlatModel:
         graph.operators.insert(graph.operators.index(lookup) + 1, operator)
 
     def respell_products_of_activations(self) -> None:
-        """The converter makes fully connected layers of them, which XNNPACK leaves out."""
+        """Turns products of two activations into batched matrix products.
+
+        The converter makes fully connected layers of them, which XNNPACK leaves out.
+        """
         [graph] = self._model.subgraphs
         computed = {tensor for operator in graph.operators for tensor in operator.outputs}
         for operator in graph.operators:
@@ -155,7 +160,10 @@ class FlatModel:
                     operator.builtinOptions.potScaleInt16 = False
 
     def _change_width(self, graph: Any, product: Any, source: int) -> None:
-        """The converter may have left a rectifier to the product, or a reshape to broadcasting."""
+        """Replaces a marked product by a change of width.
+
+        The converter may have left a rectifier to the product, or a reshape to broadcasting.
+        """
         [result], place = product.outputs, graph.operators.index(product)
         steps, shape = [], list(graph.tensors[result].shape)
         is_signed = graph.tensors[result].type == _TYPES.INT16  # An int8 grid would start at zero.
@@ -170,7 +178,10 @@ class FlatModel:
         graph.operators[place : place + 1] = steps
 
     def _widened(self, graph: Any, kind: int, place: int, index: int) -> int:
-        """A constant as a 16-bit operator takes it. Others may share the original."""
+        """Returns a copy of a constant as a 16-bit operator takes it.
+
+        Others may share the original.
+        """
         is_bias = kind in _AXES and place == 2 and index >= 0
         if not is_bias and kind not in (_OPS.ADD, _OPS.MUL):
             return index
@@ -191,7 +202,10 @@ class FlatModel:
         return len(self._model.buffers) - 1
 
     def give_float_ports(self) -> None:
-        """XNNPACK rounds an input faster than its caller could."""
+        """Makes the inputs and outputs floats.
+
+        XNNPACK rounds an input faster than its caller could.
+        """
         [graph], [signature] = self._model.subgraphs, self._model.signatureDefs
         for port in (*signature.inputs, *signature.outputs):
             if graph.tensors[codes := port.tensorIndex].type != _TYPES.INT8:

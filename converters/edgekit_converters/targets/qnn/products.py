@@ -19,7 +19,10 @@ _QUIETEST = 1e-3
 
 
 class Ranges:
-    """The largest input, and each output's largest value. The NPU rounds its outputs too."""
+    """Records a matrix's largest input, and each output's largest value.
+
+    The NPU rounds its outputs too.
+    """
 
     def __init__(self, matrix: Matrix | None) -> None:
         self._matrix = matrix
@@ -43,7 +46,10 @@ class Ranges:
 
 
 class QdqProduct:
-    """The output has one scale, so each channel's own range is folded into its weights."""
+    """One matrix product for Qualcomm's NPU.
+
+    The output has one scale, so each channel's own range is folded into its weights.
+    """
 
     def __init__(self, matrix: Matrix, ranges: Ranges, folder: Path) -> None:
         assert isinstance(matrix, StaticMatrix | BlockMatrix)

@@ -46,7 +46,7 @@ def compile_graph(graph: Path, settings: dict[str, str], output: Path) -> None:
 
 
 def compile_graphs(graphs: list[Path], settings: dict[str, str], folder: Path) -> None:
-    """Each goes into the folder under its own name."""
+    """Compiles each graph into the folder, under its own name."""
     for graph in track(graphs, "Compiling for the NPU"):
         compile_graph(graph, settings, folder / graph.name)
 
