@@ -18,6 +18,11 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# These export from PyTorch, run Qualcomm's emulator, or wait for a fake device's sensors.
+SLOW_FILES = {"test_sources.py", "test_quantizing.py", "test_qnn.py", "test_choosing.py"}
+SLOW_FILES |= {"test_android.py", "test_ssh.py", "test_iphone.py", "test_tune.py"}
+SLOW_FIXTURES = {"network", "phone", "new_phone"}
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
@@ -32,6 +37,9 @@ def pytest_collection_modifyitems(items):
     first = ["test_kotlin.py", "targets", "test_elsewhere.py"]
     items.sort(key=lambda item: [*first, group(item)].index(group(item)))
     for item in items:
+        is_long = item.get_closest_marker("long")
+        if is_long or item.path.name in SLOW_FILES or SLOW_FIXTURES & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
         item.add_marker(pytest.mark.xdist_group(group(item)))
 
 

@@ -30,7 +30,7 @@ def load_work(job: Job, bundle: Bundle, folder: Path, threads: int) -> Work:
     if longest > text.max_context_length and not job.kv_budget:
         raise InputError(
             f"{job.prompt_tokens} prompt tokens and {job.new_tokens} new ones do not fit this "
-            f"model's context of {text.max_context_length}. Ask for fewer."
+            f"model's context of {text.max_context_length}. Ask for fewer, or give `kv_budget=`."
         )
 
     def load() -> tuple[Session, Prompter]:

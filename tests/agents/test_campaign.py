@@ -125,6 +125,21 @@ def test_every_workload_on_a_converted_model_with_text_that_stays_text(
     assert cli("report", arguments[-1]).exit_code == 0
 
 
+def test_a_model_entry_says_how_it_generates(talker, tmp_path):
+    entries = {"plain": {}, "evicting": {"kv_budget": 32}, "guessing": {"draft": str(talker)}}
+    campaign = {
+        "models": {name: {"bundle": str(talker), **keys} for name, keys in entries.items()},
+        "devices": {"here": "local"},
+        "workloads": {"reply": {"kind": "fixed", "prompt_tokens": 40, "new_tokens": 8}},
+        "repeats": 1,
+    }
+    (tmp_path / "c.yaml").write_text(yaml.safe_dump(campaign))
+    cli_json("campaign", tmp_path / "c.yaml", "-o", tmp_path / "r")
+    results = {trial["model"]: trial["result"] for trial in trials(tmp_path / "r")}
+    assert results["evicting"]["context"] == 32 < results["plain"]["context"]
+    assert "draft" in results["guessing"]["settings"].keys() - results["plain"]["settings"].keys()
+
+
 def test_results_of_a_later_format_or_a_foreign_folder_are_refused(write_campaign, tmp_path):
     arguments = write_campaign({"here": "local"})
     assert (
@@ -161,7 +176,7 @@ def test_two_processes_never_use_a_device_at_once(phone, write_campaign, tmp_pat
 
 
 @pytest.mark.parametrize(
-    ("count", "repeats"), [(3, 6), pytest.param(20, 50, marks=pytest.mark.slow)]
+    ("count", "repeats"), [(3, 6), pytest.param(20, 50, marks=pytest.mark.long)]
 )
 def test_a_killed_host_dropped_links_and_a_lost_device(new_phone, write_campaign, count, repeats):
     lost, *others = phones = [new_phone() for _ in range(count)]

@@ -10,7 +10,6 @@ import edgekit
 from edgekit.llm.prompts.chat_template import ChatTemplate
 from edgekit_converters.calibration import corpus
 from edgekit_converters.emitters.onnx.builder import WeightFile
-from edgekit_converters.passes.rotate import Rotate
 from edgekit_converters.pipeline import chat_format
 from tests.support import tiny
 from tests.support.tools import cli, cli_json, kl, manifest
@@ -73,7 +72,7 @@ def test_verification_runs_the_written_bytes(checkpoint, factor, monkeypatch, tm
 
 
 def test_verification_checks_the_passes_too(checkpoint, monkeypatch, tmp_path):
-    monkeypatch.setattr(Rotate, "_turn_values", lambda self, qkv: qkv)
+    monkeypatch.setattr("edgekit_converters.passes.rotate._turning_values", lambda block: block)
     with pytest.raises(edgekit.VerificationError):
         edgekit.convert(checkpoint, output=tmp_path)
 

@@ -107,7 +107,7 @@ def test_classes_lie_along_the_axis_that_is_not_the_pictures(load, tmp_path):
     assert model.predict(np.full((5, 5, 3), (0, 0, 255), np.uint8)).mask.tolist() == [[2] * 5] * 5
 
     source = graph(tmp_path, CHANNELS_LAST, [1, 32, 32, 32], w=graphs.normal(32, 3, 1, 1))
-    with pytest.raises(edgekit.InputError, match="--class-axis 1 or --class-axis 3"):
+    with pytest.raises(edgekit.InputError, match="`class_axis=1` or `class_axis=3`"):
         load(source, preprocess="unit")
     load(source, preprocess="unit", class_axis=3)
     assert manifest(tmp_path / "made")["classes"]["axis"] == 3
@@ -119,7 +119,7 @@ def test_classes_lie_along_the_axis_that_is_not_the_pictures(load, tmp_path):
 )
 def test_what_may_be_a_picture_is_not_taken_for_classes(load, tmp_path, body, channels):
     source = graph(tmp_path, body, [1, channels, 32, 32], w=np.ones((channels, 3, 1, 1)))
-    with pytest.raises(edgekit.InputError, match="--task tensors or --task segmentation"):
+    with pytest.raises(edgekit.InputError, match='`task="tensors"` or `task="segmentation"`'):
         load(source, preprocess="unit")
     assert type(load(source, preprocess="unit", task="tensors")) is edgekit.TensorModel
 

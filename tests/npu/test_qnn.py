@@ -115,5 +115,5 @@ def test_a_classifier_compiles_whole_and_is_emulated(shapes_onnx, photos, quant,
 
 
 def test_a_classifier_needs_calibration(shapes_onnx, tmp_path):
-    with pytest.raises(edgekit.InputError, match="needs --calibration"):
+    with pytest.raises(edgekit.InputError, match="needs `calibration=`"):
         edgekit.convert(**shapes_onnx, output=tmp_path / "out", target="qnn", soc="8gen3")

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 import edgekit
+from edgekit.errors import with_flags
 from edgekit.llm.replies import Options
 from tests.support.tools import EDGEKIT, cli, cli_json, run
 
@@ -29,7 +30,7 @@ def test_the_public_surface():
     assert (
         parameters(edgekit.bench)
         == "bundle device prompt_tokens new_tokens threads repeats warmup trace "
-        "in_order inferences energy allow_fallback draft prompt_lookup kv_budget kv_policy"
+        "in_order inferences energy allow_fallback generation"
     )
     assert (
         parameters(edgekit.Reply) == "text token_ids prompt_token_ids finish_reason evicted_tokens"
@@ -126,3 +127,25 @@ def test_an_interrupt_is_no_traceback(bundle):
         chat.stdout.readline()
         chat.send_signal(signal.SIGINT)
         assert (chat.wait(30), chat.stderr.read()) == (130, b"Error: Interrupted.\n")
+
+
+def test_an_error_names_an_option_as_its_reader_spells_it(bundle):
+    with pytest.raises(edgekit.InputError, match="so it needs `kv_budget=`"):
+        edgekit.load(bundle, kv_policy="scored")
+    refused = cli_json("run", bundle, "Hi", "--kv-policy", "scored", exit_code=2)
+    assert "so it needs --kv-budget" in refused["error"]
+
+
+@pytest.mark.parametrize(
+    ("python", "flag", "key"),
+    [
+        ("`max_kl=`", "--max-kl", "`max_kl`"),
+        ("`keep=True`", "--keep", "`keep: true`"),
+        ('`task="tensors"`', "--task tensors", "`task: tensors`"),
+        ("`class_axis=3`", "--class-axis 3", "`class_axis: 3`"),
+        ("`shape='x=1,3'`", "--shape x=1,3", "`shape: x=1,3`"),
+    ],
+)
+def test_an_option_is_respelled_as_a_flag_or_as_a_key(python, flag, key):
+    assert with_flags(f"Give {python}.") == f"Give {flag}."
+    assert with_flags(f"Give {python}.", flags=()) == f"Give {key}."

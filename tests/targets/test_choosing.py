@@ -10,6 +10,7 @@ import torch
 from safetensors.numpy import load_file, save_file
 
 import edgekit
+from edgekit.common.host import cache_root
 from edgekit_converters.commands import targets as targets_command
 from edgekit_converters.pipeline import cache
 from edgekit_converters.schemes import decoder as schemes
@@ -146,7 +147,7 @@ def test_the_cache_drops_what_was_used_longest_ago(monkeypatch, tmp_path):
     monkeypatch.setattr(cache, "MAX_BYTES", 25_000)
     for number, name in enumerate("abac"):
         path = tmp_path / str(number) / "file"
-        cache.Cache.of_user().fill(
+        cache.Cache(cache_root() / cache.SECTION).fill(
             path.parent, name, name, lambda p=path: p.write_bytes(bytes(10_000))
         )
     assert sorted(entry["what"] for entry in cli_json("cache")["entries"]) == ["a", "c"]

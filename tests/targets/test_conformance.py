@@ -63,6 +63,8 @@ def make(convert, decoder, short_text, graph_sources):
         if quant in ("w4", "w8a8", "w8a16"):
             options |= {"calibration_samples": 128 if task == "tensors" else 24}
             options |= {} if quant == "w4" else {"equalise": False}
+        if (task, quant) == ("tensors", "w4"):  # Random weights lose 10% in 4 bits.
+            options["max_wide_share"] = 0.9
         return convert(target=target.name, quant=quant, **options)
 
     return make

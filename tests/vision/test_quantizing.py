@@ -17,6 +17,7 @@ import edgekit
 from edgekit.vision.distance import RelativeError
 from edgekit_converters.quantizers.ranges import Histogram
 from edgekit_converters.schemes import static
+from edgekit_converters.schemes.qdq import QdqWriter
 from tests.support import graphs, shapes
 from tests.support.tools import EDGEKIT, cli, cli_json, manifest, run
 
@@ -112,9 +113,9 @@ def test_a_wide_layer_between_narrow_ones_keeps_its_float_weights(tmp_path, monk
         y = Conv (b, w3)
     }"""
     weights = {f"w{n}": graphs.normal(8, 8, 1, 1, seed=n) for n in (1, 2, 3)}
-    real = static.QdqWriter.write
+    real = QdqWriter.write
     monkeypatch.setattr(
-        static.QdqWriter, "write", lambda s, w, bits, only: real(s, w, bits | {"b": 32}, only)
+        QdqWriter, "write", lambda s, w, bits, only: real(s, w, bits | {"b": 32}, only)
     )
     source, samples = graphs.save(tmp_path / "m.onnx", text, **weights), graphs.normal(40, 8, 6, 6)
     made = edgekit.convert(source, output=tmp_path / "out", calibration=arrays(tmp_path, samples))
@@ -169,7 +170,7 @@ def test_an_output_that_ignores_its_input_is_all_error():
 
 
 def test_without_calibration_it_is_w8(shapes_onnx, float_classifier, tmp_path):
-    with pytest.raises(edgekit.InputError, match="needs --calibration"):
+    with pytest.raises(edgekit.InputError, match="needs `calibration=`"):
         edgekit.convert(**shapes_onnx, output=tmp_path, quant="w8a8")
     with warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)
@@ -183,7 +184,7 @@ def test_without_calibration_it_is_w8(shapes_onnx, float_classifier, tmp_path):
 @pytest.mark.filterwarnings("always")
 @pytest.mark.parametrize("ratio", [0.8, 1.5])
 def test_slower_than_float_is_said(tmp_path, monkeypatch, ratio):
-    monkeypatch.setattr("edgekit_converters.pipeline.graph_stages.speedup", lambda *_: ratio)
+    monkeypatch.setattr("edgekit_converters.verification.timing.speedup", lambda *_: ratio)
     source, samples = graphs.mlp(tmp_path / "m.onnx"), arrays(tmp_path, graphs.normal(99, 16))
     done = cli("convert", source, "--calibration", samples, "-o", tmp_path / "out")
     assert f"{ratio:.2f} times that of float" in done.stdout

@@ -208,11 +208,11 @@ def test_a_damaged_onnx_file_gets_one_message(tmp_path, damage, cause):
     ("options", "cause"),
     [
         ({"labels": "a,b"}, "2 names, and the model has 4 classes"),
-        ({"preprocess": "unit size=32"}, "and --preprocess makes it"),
-        ({"preprocess": None}, "--labels needs --preprocess"),
-        ({"context": 64}, "--context has no meaning"),
+        ({"preprocess": "unit size=32"}, "and `preprocess=` makes it"),
+        ({"preprocess": None}, "`labels=` needs `preprocess=`"),
+        ({"context": 64}, "`context=` has no meaning"),
         ({"quant": "w4"}, "It has w8, w8a8, f16, f32"),
-        ({"target": "npu", "quant": None}, "is for language models"),
+        ({"target": "npu", "quant": None}, "does not take vision models"),
     ],
 )
 def test_options_that_do_not_fit_are_refused(shapes_onnx, tmp_path, options, cause):

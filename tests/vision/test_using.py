@@ -52,7 +52,7 @@ def test_eval_reads_class_folders_and_a_table_alike(classifier, tmp_path):
 
     flat = shapes.folder(tmp_path / "b", SEEDS)
     unlabelled = cli_json("eval", classifier, "--data", flat)
-    assert "no labels.csv" in unlabelled["unmeasured"]["accuracy"]
+    assert "needs a labels.csv" in unlabelled["unmeasured"]["accuracy"]
     assert unlabelled["kl"] == pytest.approx(by_folder["kl"])
     rows = [f"{seed}.png,{seed % 4 if seed > 702 else 3}" for seed in SEEDS]
     (flat / "labels.csv").write_text("\n".join(["file,label", *rows]))

@@ -32,7 +32,7 @@ def read_tiling(folder: Path, spec: LanguageModel, tokenizer: Tokenizer) -> Tili
         config.refuse("size", f"must be applied, and be a multiple of {side}")
     vocabulary = tokenizer.vocabulary()
     if vocabulary.get(_IMAGE_TOKEN) != spec.image_token_id:
-        raise InputError(f"The tokenizer of {folder} has no {_IMAGE_TOKEN} at spec.image_token_id.")
+        raise InputError(f"The tokenizer of {folder} has no {_IMAGE_TOKEN} at image_token_id.")
     tiles = longest // side if config.flag("do_image_splitting", True) else 1
     # The model has learnt only those places that have a token.
     named = [n for n in range(2, MAX_TILES + 1) if f"<row_{n}_col_{n}>" in vocabulary]
@@ -43,7 +43,7 @@ def read_tiling(folder: Path, spec: LanguageModel, tokenizer: Tokenizer) -> Tili
         "max_tiles": min(max([tiles, *named]), max(_LARGEST_SIDE // side, 1)),
         "tokens_per_tile": encoder.tokens,
         "image_token": _IMAGE_TOKEN,
-        "spec.image_token_id": spec.image_token_id,
+        "image_token_id": spec.image_token_id,
         "boundary_token": "<fake_token_around_image>",
         "overview_token": "<global-img>",
     }
