@@ -48,7 +48,7 @@ def reply(model, prompt, **options):
 
 
 def chats(folder):
-    for family in tiny.TEMPLATES:
+    for family in sorted(tiny.TEMPLATES.keys() - {"lfm2"}):  # Kotlin keeps no recurrent state.
         source = tiny.save(folder / "sources" / family, family)
         model = edgekit.load(edgekit.convert(source, output=folder / family, quant="f32", chunk=16))
         for opening, turns, shift in product([[], ["system"]], range(3), range(2)):

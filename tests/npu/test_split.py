@@ -87,11 +87,11 @@ def test_decode_and_further_turns_use_the_same_cache(decoder, checkpoint):
 def test_an_error_or_a_cancel_in_one_lane_stops_both(
     decoder, in_order, step, cancelled, monkeypatch
 ):
-    cancel, ran, run_task = threading.Event(), [], decoder._run_task
+    cancel, ran, run_item = threading.Event(), [], decoder._run_item
 
     def faulty(chunks, task):
         ran.append(task)
-        run_task(chunks, task)
+        run_item(chunks, task)
         if decoder.plan.steps[task.step].name == step:
             if not cancelled:
                 raise RuntimeError("lane down")
@@ -100,7 +100,7 @@ def test_an_error_or_a_cancel_in_one_lane_stops_both(
     threads = threading.active_count()
     decoder.truncate(0)
     with monkeypatch.context() as patch, pytest.raises(Cancelled if cancelled else RuntimeError):
-        patch.setattr(decoder, "_run_task", faulty)
+        patch.setattr(decoder, "_run_item", faulty)
         decoder.extend(IDS, cancel=cancel)
     assert (decoder.length, threading.active_count()) == (0, threads)
     assert len(ran) < 0.8 * 8 * len(decoder.plan.steps)
