@@ -1,0 +1,1 @@
+"""The CPU engine: its C source, its build, and its binding."""

@@ -1,0 +1,119 @@
+"""The engine's C interface, which c/engine.h documents, through ctypes."""
+
+import ctypes
+import os
+import weakref
+from ctypes import POINTER, byref, c_char_p, c_uint32, c_uint64, c_void_p
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from edgekit.common.arrays import Array
+from edgekit.errors import BundleError, EdgekitError, InputError, warn
+from edgekit.native.build import PLATFORMS, host_platform, library_name
+
+#: The name of this runtime in a manifest.
+RUNTIME = "edgekit"
+#: The version of the arithmetic that programs are written for. c/program.h has the same number.
+ARITHMETIC = 1
+#: Installing edgekit builds the library into this folder.
+LIBRARY_FOLDER = Path(__file__).parent / "lib"
+
+
+class _Call(ctypes.Structure):
+    _fields_ = (
+        ("ids", c_void_p),
+        ("floats", c_void_p),
+        ("float_count", c_uint64),
+        ("output", c_void_p),
+        ("output_count", c_uint64),
+        ("tokens", c_uint32),
+        ("rows", c_uint32),
+        ("first_slot", c_uint32),
+    )
+
+
+_SIGNATURES = {
+    "open": (c_char_p, [c_char_p, c_uint32, c_uint32, c_char_p, POINTER(c_void_p)]),
+    "close": (None, [c_void_p]),
+    "run": (c_char_p, [c_void_p, POINTER(_Call)]),
+    "kernels": (c_char_p, [c_char_p]),
+    "cache": (c_void_p, [c_void_p, POINTER(c_uint64)]),
+    "state": (c_void_p, [c_void_p, POINTER(c_uint64)]),
+}
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    if (machine := host_platform()) not in PLATFORMS:
+        raise BundleError(f"The CPU engine does not run on {machine}. Convert with --target onnx.")
+    try:
+        library = ctypes.CDLL(str(LIBRARY_FOLDER / library_name(machine)))
+    except OSError as error:
+        raise EdgekitError(
+            f"The CPU engine did not load: {error}. Install edgekit again, which builds it."
+        ) from error
+    for name, signature in _SIGNATURES.items():
+        function = getattr(library, f"edgekit_{name}")
+        function.restype, function.argtypes = signature
+    return library
+
+
+def kernels_in_use() -> str:
+    """Returns the instruction set that ``EDGEKIT_KERNELS`` names, or else this CPU's best."""
+    wanted = os.environ.get("EDGEKIT_KERNELS", "")
+    name: bytes | None = _library().edgekit_kernels(os.fsencode(wanted.lower()) or None)
+    if name is None:
+        best = _library().edgekit_kernels(None).decode()
+        raise InputError(
+            f"EDGEKIT_KERNELS names {wanted!r}, and this CPU runs no such kernels. "
+            f"Its best are {best}."
+        )
+    if name == b"plain" and not wanted:
+        warn(
+            "This CPU lacks AVX2, so the CPU engine is very slow here. Convert with --target onnx."
+        )
+    return name.decode()
+
+
+class Program:
+    """A program's file, mapped and checked, with its threads and its cache."""
+
+    def __init__(self, path: Path, *, threads: int, capacity: int) -> None:
+        self._path, self._handle, self.kernels = path, c_void_p(), kernels_in_use()
+        library, settings = _library(), (threads, min(capacity, 2**32 - 1), self.kernels.encode())
+        if fault := library.edgekit_open(os.fsencode(path), *settings, byref(self._handle)):
+            raise BundleError(f"Cannot load {path}: {fault.decode()}.")
+        # At exit, another thread may still be in a call.
+        weakref.finalize(self, library.edgekit_close, self._handle).atexit = False
+
+    def run(self, inputs: Array, output: Array, tokens: int, first_slot: int = 0) -> None:
+        """Computes token ids or floats, and fills the float32 rows of ``output``."""
+        assert output.dtype == np.float32 and output.flags.c_contiguous
+        call = _Call(
+            None, None, 0, output.ctypes.data, output.size, tokens, len(output), first_slot
+        )
+        if inputs.dtype.kind == "f":
+            given = np.ascontiguousarray(inputs, np.float32)
+            call.floats, call.float_count = given.ctypes.data, given.size
+        else:
+            given = inputs.astype(np.int32)
+            if given.shape != (tokens,) or (given != inputs).any():
+                raise InputError("A token id is outside the vocabulary.")
+            call.ids = given.ctypes.data
+        if fault := _library().edgekit_run(self._handle, call):
+            raise BundleError(f"{self._path} cannot compute this: {fault.decode()}.")
+
+    def cache(self) -> Array:
+        """Returns the bytes of the KV cache. They may be edited while the program lives."""
+        return self._memory("cache")
+
+    def state(self) -> Array:
+        """Returns the bytes of all recurrent states, in the same way."""
+        return self._memory("state")
+
+    def _memory(self, name: str) -> Array:
+        size = c_uint64()
+        address = getattr(_library(), f"edgekit_{name}")(self._handle, byref(size))
+        return np.ctypeslib.as_array((ctypes.c_uint8 * size.value).from_address(address))

@@ -1,0 +1,231 @@
+// The KV cache, and sharing attention among threads.
+//
+// The cache is [segments][caches][kv_heads][keys, values][SEGMENT * width], so that it takes memory
+// from its start as it fills. `width` is head_dim, rounded up to 16. Keys are
+// [SEGMENT / 16][width][16 positions], and values [width / 16][SEGMENT][16 channels].
+//
+// Each segment gives a result of its own, and those are merged in order. So the bits are the same
+// whether one thread computes a query's segments or several do.
+#include "model.h"
+
+static uint32_t width_of(const struct header *h) {
+    return (uint32_t)round_up(h->head_dim, LANES);
+}
+
+static size_t element_bytes(const struct header *h) {
+    return sizeof(float) >> h->cache_element;
+}
+
+static size_t panel_bytes(const struct header *h) {
+    return element_bytes(h) * SEGMENT * width_of(h);
+}
+
+size_t cache_bytes(const struct header *h, uint32_t capacity) {
+    return round_up(capacity, SEGMENT) / SEGMENT * h->caches * h->kv_heads * 2 * panel_bytes(h);
+}
+
+size_t result_floats(const struct header *h) {
+    return LANES + width_of(h);
+}
+
+static uint8_t *keys_at(const struct edgekit_engine *e, size_t segment, size_t cache, size_t head) {
+    const struct header *h = &e->header;
+    return e->cache + ((segment * h->caches + cache) * h->kv_heads + head) * 2 * panel_bytes(h);
+}
+
+// Copies 16 elements to every sixteenth place.
+static inline __attribute__((always_inline)) void spread(uint8_t *to, const uint8_t *from,
+                                                         size_t size) {
+    for (size_t i = 0; i < LANES; i++) {
+        __builtin_memcpy(to + i * LANES * size, from + i * size, size);
+    }
+}
+
+void store_entries(const struct step *step, const struct instruction *instruction, uint32_t token) {
+    const struct edgekit_engine *e = step->engine;
+    const struct header *h = &e->header;
+    const float *keys = place_of(step, instruction->a, token);
+    const float *values = place_of(step, instruction->b, token);
+    const float *scales = place_of(step, instruction->c, token);
+    size_t slot = (size_t)step->call->first_slot + token;
+    size_t place = slot % SEGMENT;
+    size_t size = element_bytes(h);
+    size_t entries = (size_t)h->kv_heads * h->head_dim;
+    for (size_t head = 0; head < h->kv_heads; head++) {
+        uint8_t *panel = keys_at(e, slot / SEGMENT, instruction->size[0], head);
+        for (uint32_t channel = 0; channel < h->head_dim; channel += LANES) {
+            size_t at = head * h->head_dim + channel;
+            uint32_t left = h->head_dim - channel;
+            uint8_t some[LINE];
+            e->kernels->narrow(h->cache_element, keys + at, scales ? scales + at : NULL, left,
+                               some);
+            uint8_t *to =
+                panel + ((place / LANES * width_of(h) + channel) * LANES + place % LANES) * size;
+            size == 2 ? spread(to, some, 2) : size == 1 ? spread(to, some, 1) : spread(to, some, 4);
+            to = panel + panel_bytes(h) + ((size_t)channel * SEGMENT + place * LANES) * size;
+            e->kernels->narrow(h->cache_element, values + at, scales ? scales + entries + at : NULL,
+                               left, to);
+        }
+    }
+}
+
+// Up to QUERIES queries that share a head of keys. They count through its heads, token by token.
+struct team {
+    uint32_t kv_head, count;
+    uint32_t token[QUERIES], head[QUERIES];
+    uint32_t from[QUERIES], to[QUERIES]; // The slots that each sees.
+};
+
+static uint32_t group_of(const struct step *step) {
+    return step->instruction->size[1] / step->engine->header.kv_heads;
+}
+
+static uint32_t teams_per_head(const struct step *step) {
+    return ((step->end - step->first) * group_of(step) + QUERIES - 1) / QUERIES;
+}
+
+static struct team team_at(const struct step *step, uint32_t index) {
+    uint32_t window = step->instruction->size[2];
+    uint32_t is_causal = step->instruction->size[3];
+    uint32_t group = group_of(step);
+    struct team team = {.kv_head = index / teams_per_head(step)};
+    for (uint32_t query = index % teams_per_head(step) * QUERIES;
+         team.count < QUERIES && step->first + query / group < step->end; query++, team.count++) {
+        uint32_t token = step->first + query / group;
+        uint32_t to = step->call->first_slot + (is_causal ? token + 1 : step->end);
+        team.token[team.count] = token;
+        team.head[team.count] = team.kv_head * group + query % group;
+        team.from[team.count] = window && to > window ? to - window : 0;
+        team.to[team.count] = to;
+    }
+    return team;
+}
+
+// Returns the scales of a head's keys (0) or values (1), or NULL if the cache holds floats.
+static const float *scales_of(const struct step *step, size_t which, size_t kv_head) {
+    const struct header *h = &step->engine->header;
+    const float *all = place_of(step, step->instruction->c, step->first);
+    return all ? all + (which * h->kv_heads + kv_head) * h->head_dim : NULL;
+}
+
+static void scale_queries(const struct step *step, const struct team *team,
+                          float *restrict queries) {
+    const struct header *h = &step->engine->header;
+    const float *scales = scales_of(step, 0, team->kv_head);
+    float scale = step->instruction->number;
+    for (size_t q = 0; q < team->count; q++, queries += width_of(h)) {
+        const float *given = place_of(step, step->instruction->a, team->token[q]);
+        given += (size_t)team->head[q] * h->head_dim;
+        for (size_t i = 0, end = h->head_dim; i < end; i++) {
+            queries[i] = scales ? given[i] * scale * scales[i] : given[i] * scale;
+        }
+    }
+}
+
+static uint32_t within(uint32_t slot, uint32_t segment) {
+    uint32_t start = segment * SEGMENT;
+    return slot < start ? 0 : slot - start < SEGMENT ? slot - start : SEGMENT;
+}
+
+static void attend_segment(const struct step *step, const struct team *team, const float *queries,
+                           uint32_t segment, float *results) {
+    const struct edgekit_engine *e = step->engine;
+    const struct header *h = &e->header;
+    const uint8_t *keys = keys_at(e, segment, step->instruction->size[0], team->kv_head);
+    struct segment s = {queries,          keys,        keys + panel_bytes(h),
+                        h->cache_element, h->head_dim, width_of(h),
+                        team->count,      {0},         {0}};
+    for (size_t q = 0; q < team->count; q++) {
+        s.from[q] = within(team->from[q], segment);
+        s.to[q] = within(team->to[q], segment);
+    }
+    e->kernels->attend(&s, results);
+}
+
+// Adds a segment's results to the totals of the queries that see any of it.
+static void add_results(const struct step *step, const struct team *team, uint32_t segment,
+                        const float *results, float *totals) {
+    const struct header *h = &step->engine->header;
+    size_t stride = result_floats(h);
+    for (size_t q = 0; q < team->count; q++) {
+        if (segment == team->from[q] / SEGMENT) {
+            __builtin_memcpy(totals + q * stride, results + q * stride, stride * sizeof(float));
+        } else if (segment > team->from[q] / SEGMENT && segment * SEGMENT < team->to[q]) {
+            step->engine->kernels->merge(totals + q * stride, results + q * stride, width_of(h));
+        }
+    }
+}
+
+static void write_totals(const struct step *step, const struct team *team, const float *total) {
+    const struct header *h = &step->engine->header;
+    const float *scales = scales_of(step, 1, team->kv_head);
+    for (size_t q = 0; q < team->count; q++, total += result_floats(h)) {
+        float *out = place_of(step, step->instruction->out, team->token[q]);
+        out += (size_t)team->head[q] * h->head_dim;
+        float share = 1.0F / total[WEIGHT];
+        for (size_t i = 0, end = h->head_dim; i < end; i++) {
+            out[i] = scales ? total[LANES + i] * share * scales[i] : total[LANES + i] * share;
+        }
+    }
+}
+
+static uint32_t first_segment(const struct team *team) {
+    return team->from[0] / SEGMENT;
+}
+
+static uint32_t end_segment(const struct team *team) {
+    return (team->to[team->count - 1] + SEGMENT - 1) / SEGMENT;
+}
+
+// One token has few teams, so its segments are shared out too. Their results wait here.
+static float *kept_results(const struct step *step, const struct team *team, size_t segment) {
+    const struct edgekit_engine *e = step->engine;
+    return e->segment_results +
+           (segment * e->needs.heads + team->head[0]) * result_floats(&e->header);
+}
+
+static void attend_segments(void *job, uint32_t first, uint32_t end, uint32_t thread) {
+    const struct step *step = job;
+    uint32_t teams = teams_per_head(step) * step->engine->header.kv_heads;
+    float *queries = scratch_of(step->engine, thread);
+    for (uint32_t item = first; item < end; item++) {
+        struct team team = team_at(step, item % teams);
+        uint32_t segment = first_segment(&team) + item / teams;
+        scale_queries(step, &team, queries);
+        attend_segment(step, &team, queries, segment, kept_results(step, &team, segment));
+    }
+}
+
+static void attend_teams(void *job, uint32_t first, uint32_t end, uint32_t thread) {
+    const struct step *step = job;
+    int are_kept = step->end - step->first == 1;
+    float *queries = scratch_of(step->engine, thread);
+    float *results = queries + QUERIES * result_floats(&step->engine->header);
+    float *totals = results + QUERIES * result_floats(&step->engine->header);
+    for (uint32_t item = first; item < end; item++) {
+        struct team team = team_at(step, item);
+        if (!are_kept) {
+            scale_queries(step, &team, queries);
+        }
+        for (uint32_t segment = first_segment(&team); segment < end_segment(&team); segment++) {
+            if (!are_kept) {
+                attend_segment(step, &team, queries, segment, results);
+            }
+            add_results(step, &team, segment,
+                        are_kept ? kept_results(step, &team, segment) : results, totals);
+        }
+        write_totals(step, &team, totals);
+    }
+}
+
+void attend_all(struct step *step) {
+    uint32_t teams = teams_per_head(step) * step->engine->header.kv_heads;
+    if (step->end - step->first > 1) {
+        pool_run(&step->engine->pool, attend_teams, step, teams, 1);
+        return;
+    }
+    struct team team = team_at(step, 0);
+    uint32_t segments = end_segment(&team) - first_segment(&team);
+    pool_run(&step->engine->pool, attend_segments, step, teams * segments, 1);
+    attend_teams(step, 0, teams, 0);
+}

@@ -1,0 +1,216 @@
+// Running a checked program.
+//
+// Instructions on single tokens are fused: each thread takes a token through a whole run of them,
+// and rounds it for the product that follows, while its row is in the CPU's nearest cache.
+#include "model.h"
+
+#include <stdatomic.h>
+
+// With fewer tokens than this, waking other threads for a row would cost more than it saves.
+enum { TOKENS_TO_SHARE = 4 };
+
+struct row_run {
+    const struct step *step;
+    const struct instruction *end;
+    // The product that follows, if it takes rounded activations.
+    const struct instruction *product;
+};
+
+// A system's sine differs from another's in the last bit, so this one is a plain series.
+static void sine_and_cosine(double angle, double *sine, double *cosine) {
+    const double rounder = 6755399441055744.0;
+    double turns = angle * 0.15915494309189535 + rounder - rounder;
+    double rest = angle - turns * 6.283185243606567 - turns * 6.357301909411278e-08;
+    double square = rest * rest;
+    *sine = *cosine = 1;
+    _Pragma("unroll") for (int n = 24; n > 0; n -= 2) {
+        *sine = 1 - *sine * square * (1.0 / (n * (n + 1)));
+        *cosine = 1 - *cosine * square * (1.0 / (n * (n - 1)));
+    }
+    *sine *= rest;
+}
+
+static void angles(const struct step *step, const struct instruction *i, uint32_t token) {
+    size_t pairs = i->size[0];
+    int is_long = i->size[1] && step->engine->capacity > i->size[1];
+    const double *frequencies = (const double *)place_of(step, is_long ? i->b : i->a, 0);
+    float *out = place_of(step, i->out, token);
+    for (size_t pair = 0; pair < pairs; pair++) {
+        double sine = 0;
+        double cosine = 0;
+        sine_and_cosine(frequencies[pair] * (step->call->first_slot + token), &sine, &cosine);
+        out[pair] = (float)(cosine * i->number);
+        out[pairs + pair] = (float)(sine * i->number);
+    }
+}
+
+static void look_up(const struct step *step, const struct instruction *i, uint32_t token) {
+    struct matrix m = matrix_of(step, i);
+    size_t id = step->call->ids ? (size_t)step->call->ids[token] : 0;
+    const uint8_t *tile = m.data + id / LANES * m.tile_bytes;
+    size_t lane = id % LANES;
+    float *out = place_of(step, i->out, token);
+    for (size_t column = 0; column < m.columns; column++) {
+        out[column] = m.bits == 32 ? ((const float *)tile)[column * LANES + lane]
+                                   : (float)code_at(&m, tile, lane, column) *
+                                         scale_at(tile, lane, column / m.block);
+    }
+}
+
+static void compute_row(const struct step *step, const struct instruction *i, uint32_t token) {
+    float *out = place_of(step, i->out, token);
+    if (i->kind <= ROTATE) {
+        struct row_operands at = {out, place_of(step, i->a, token), place_of(step, i->b, token),
+                                  place_of(step, i->c, token)};
+        step->engine->kernels->row(i, at);
+    } else if (i->kind == ANGLES) {
+        angles(step, i, token);
+    } else if (i->kind == LOOK_UP) {
+        look_up(step, i, token);
+    } else if (i->kind == STORE) {
+        store_entries(step, i, token);
+    } else if (step->call->floats) {
+        size_t width = i->size[0];
+        __builtin_memcpy(out, step->call->floats + token * width, width * sizeof *out);
+    }
+}
+
+static void compute_rows(void *job, uint32_t first, uint32_t end, uint32_t thread) {
+    (void)thread;
+    const struct row_run *run = job;
+    const struct step *step = run->step;
+    for (size_t index = first; index < end; index++) {
+        uint32_t token = step->first + (uint32_t)index;
+        for (const struct instruction *i = step->instruction; i < run->end; i++) {
+            compute_row(step, i, token);
+        }
+        if (run->product) {
+            struct matrix m = matrix_of(step, run->product);
+            struct rounded x = from_token(step->engine->rounded, index);
+            step->engine->kernels->round(&m, place_of(step, run->product->a, token), x.codes,
+                                         x.blocks);
+        }
+    }
+}
+
+// Computes the instructions on single tokens that come next, and moves past them.
+static const char *run_rows(struct step *step, const struct instruction *last) {
+    struct row_run run = {step, step->instruction, NULL};
+    for (; run.end < last && run.end->kind < PRODUCT; run.end++) {
+        uint64_t floats = (uint64_t)step->end * run.end->size[0];
+        if (run.end->kind == EMBEDDINGS && step->call->floats &&
+            step->call->float_count != floats) {
+            return "the embeddings do not have the model's width";
+        }
+    }
+    if (run.end < last && run.end->kind == PRODUCT && run.end->size[2] < 32) {
+        run.product = run.end;
+    }
+    uint32_t tokens = step->end - step->first;
+    if (tokens < TOKENS_TO_SHARE) {
+        compute_rows(&run, 0, tokens, 0);
+    } else if (run.product || run.end > step->instruction) {
+        pool_run(&step->engine->pool, compute_rows, &run, tokens, 1);
+    }
+    step->instruction = run.end;
+    return NULL;
+}
+
+// The state holds the inputs of the tokens before, the oldest first.
+static void convolve(const struct step *step) {
+    const struct instruction *i = step->instruction;
+    size_t width = i->size[0];
+    size_t kept = i->size[1] - 1;
+    float *state = place_of(step, i->c, 0);
+    for (size_t token = step->first; token < step->end; token++) {
+        const float *x = place_of(step, i->a, token);
+        const float *taps = place_of(step, i->b, token);
+        float *out = place_of(step, i->out, token);
+        for (size_t c = 0; c < width; c++) {
+            float sum = x[c] * taps[kept * width + c];
+            for (size_t n = 0; n < kept; n++) {
+                sum += state[n * width + c] * taps[n * width + c];
+                state[n * width + c] = n + 1 < kept ? state[(n + 1) * width + c] : x[c];
+            }
+            out[c] = sum;
+        }
+    }
+}
+
+static const char *gather(struct step *step) {
+    const struct instruction *i = step->instruction;
+    const struct edgekit_engine *e = step->engine;
+    const float *source = i->a.space == IN_ROW ? place_of(step, i->a, 0) : step->call->floats;
+    uint64_t width = i->size[2];
+    uint64_t room = width ? width * e->header.chunk : step->call->float_count;
+    step->end = i->size[1];
+    if ((uint64_t)step->call->first_slot + step->end > e->capacity) {
+        return "the tokens do not fit in the context";
+    }
+    const uint32_t *of_token = (const uint32_t *)place_of(step, i->b, 0);
+    const uint32_t *of_column = (const uint32_t *)place_of(step, i->c, 0);
+    for (size_t token = 0; token < step->end; token++) {
+        float *out = place_of(step, i->out, token);
+        for (size_t column = 0; column < i->size[0]; column++) {
+            uint64_t offset = (uint64_t)of_token[token] + of_column[column];
+            if (offset >= room) {
+                return "the input does not have the size that the program reads";
+            }
+            out[column] =
+                source[width ? offset / width * e->header.row_floats + offset % width : offset];
+        }
+    }
+    return NULL;
+}
+
+static const char *run_whole(struct step *step) {
+    const struct instruction *i = step->instruction;
+    if (i->kind == PRODUCT) {
+        multiply_all(step);
+    } else if (i->kind == ATTEND) {
+        attend_all(step);
+    } else if (i->kind == CONVOLVE) {
+        convolve(step);
+    } else if (i->kind == GATHER) {
+        return step->call->ids ? "this program takes no token ids" : gather(step);
+    } else if (step->call->rows > step->end) {
+        return "more rows were asked for than there are tokens";
+    } else {
+        step->first = step->end - step->call->rows;
+    }
+    return NULL;
+}
+
+static const char *check_call(const struct edgekit_engine *e, const struct edgekit_call *call) {
+    if (!call->tokens || call->tokens > e->header.chunk || !call->ids == !call->floats) {
+        return "a call needs ids or floats, for one token up to a chunk";
+    }
+    if ((uint64_t)call->first_slot + call->tokens > e->capacity) {
+        return "the tokens do not fit in the context";
+    }
+    if (call->output_count != (uint64_t)call->rows * e->header.output_floats) {
+        return "the output does not have the model's width";
+    }
+    for (size_t token = 0; call->ids && token < call->tokens; token++) {
+        if ((uint32_t)call->ids[token] >= e->needs.vocabulary) {
+            return "a token id is outside the vocabulary";
+        }
+    }
+    return NULL;
+}
+
+const char *edgekit_run(struct edgekit_engine *e, const struct edgekit_call *call) {
+    const char *fault = check_call(e, call);
+    struct step step = {e, call, e->instructions, 0, call->tokens};
+    const struct instruction *last = e->instructions + e->header.instructions;
+    uint64_t callers_floats = use_ieee_floats();
+    while (!fault && step.instruction < last && step.first < step.end) {
+        fault = atomic_load(&e->cancelled) ? "it was cancelled" : run_rows(&step, last);
+        if (!fault && step.instruction < last) {
+            fault = run_whole(&step);
+            step.instruction++;
+        }
+    }
+    restore_floats(callers_floats);
+    return fault;
+}

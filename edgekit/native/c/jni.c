@@ -1,0 +1,68 @@
+// The engine for Kotlin's dev.edgekit.engine.Native. Arrays cross as direct buffers.
+//
+// It needs only three of JNI's functions, whose places in its table are fixed, so it needs no
+// header.
+#include "engine.h"
+
+enum { NEW_STRING_UTF = 167, GET_DIRECT_BUFFER_ADDRESS = 230, GET_DIRECT_BUFFER_CAPACITY = 231 };
+
+typedef void (*const *const *java)(void);
+typedef void *object;
+
+static object string_of(java env, const char *text) {
+    return text ? ((object(*)(java, const char *))(*env)[NEW_STRING_UTF])(env, text) : NULL;
+}
+
+static void *address_of(java env, object buffer) {
+    return buffer ? ((void *(*)(java, object))(*env)[GET_DIRECT_BUFFER_ADDRESS])(env, buffer)
+                  : NULL;
+}
+
+// The capacity counts the buffer's own elements.
+static uint64_t capacity_of(java env, object buffer) {
+    int64_t count =
+        buffer ? ((int64_t (*)(java, object))(*env)[GET_DIRECT_BUFFER_CAPACITY])(env, buffer) : 0;
+    return count > 0 ? (uint64_t)count : 0;
+}
+
+#define METHOD(type, name, ...)                                                                    \
+    EDGEKIT_API type Java_dev_edgekit_engine_Native_##name(                                        \
+        __attribute__((unused)) java env, __attribute__((unused)) object self, __VA_ARGS__)
+
+// `path` ends with a zero, and `opened` is one long that receives the engine.
+METHOD(object, open, object path, int32_t threads, int32_t capacity, object opened) {
+    return string_of(env, edgekit_open(address_of(env, path), (uint32_t)threads, (uint32_t)capacity,
+                                       NULL, (struct edgekit_engine **)address_of(env, opened)));
+}
+
+// Each buffer is a slice of exactly the size that the call uses.
+METHOD(object, run, struct edgekit_engine *engine, object ids, object floats, object output,
+       int32_t tokens, int32_t rows, int32_t first_slot) {
+    if (ids && capacity_of(env, ids) != (uint64_t)tokens) {
+        return string_of(env, "there is not one id for each token");
+    }
+    struct edgekit_call call = {
+        .ids = address_of(env, ids),
+        .floats = address_of(env, floats),
+        .float_count = capacity_of(env, floats),
+        .output = address_of(env, output),
+        .output_count = capacity_of(env, output),
+        .tokens = (uint32_t)tokens,
+        .rows = (uint32_t)rows,
+        .first_slot = (uint32_t)first_slot,
+    };
+    return string_of(env, edgekit_run(engine, &call));
+}
+
+METHOD(void, cancel, struct edgekit_engine *engine, uint8_t cancelled) {
+    edgekit_cancel(engine, cancelled);
+}
+
+// `name` ends with a zero, or is null for the best.
+METHOD(object, kernels, object name) {
+    return string_of(env, edgekit_kernels(address_of(env, name)));
+}
+
+METHOD(void, close, struct edgekit_engine *engine) {
+    edgekit_close(engine);
+}

@@ -1,0 +1,158 @@
+// The instructions that work on one token, and the rounding of its activations.
+#pragma once
+
+#include "vector.h"
+
+INLINE float inverse_rms(const float *x, size_t width, float mean, float epsilon) {
+    f32x16 squares = {0};
+    for (size_t i = 0; i < width; i += LANES) {
+        f32x16 centred = load_some(x + i, width - i) - mean;
+        centred = where(lanes_from((uint32_t)i) < (int32_t)width, centred, splat(0.0F));
+        squares = fused(centred, centred, squares);
+    }
+    return 1.0F / __builtin_sqrtf(sum_lanes(squares) / (float)width + epsilon);
+}
+
+static void rms_norm(struct row_operands at, size_t width, size_t runs, float epsilon) {
+    for (size_t start = 0; start < runs * width; start += width) {
+        float factor = inverse_rms(at.a + start, width, 0.0F, epsilon);
+        for (size_t i = 0; i < width; i += LANES) {
+            f32x16 unit = load_some(at.a + start + i, width - i) * factor;
+            store_some(at.out + start + i, unit * load_some(at.b + i, width - i), width - i);
+        }
+    }
+}
+
+static void layer_norm(struct row_operands at, size_t width, float epsilon) {
+    f32x16 sums = {0};
+    for (size_t i = 0; i < width; i += LANES) {
+        sums += load_some(at.a + i, width - i);
+    }
+    float mean = sum_lanes(sums) / (float)width;
+    float factor = inverse_rms(at.a, width, mean, epsilon);
+    for (size_t i = 0; i < width; i += LANES) {
+        size_t left = width - i;
+        f32x16 unit = (load_some(at.a + i, left) - mean) * factor;
+        f32x16 gain = load_some(at.b + i, left);
+        store_some(at.out + i, fused(unit, gain, load_some(at.c + i, left)), left);
+    }
+}
+
+INLINE void some_values(enum kind kind, struct row_operands at, size_t i, size_t count,
+                        float number) {
+    f32x16 x = load_some(at.a + i, count);
+    if (kind == ADD) {
+        x += load_some(at.b + i, count);
+    } else if (kind == MULTIPLY) {
+        x *= load_some(at.b + i, count);
+    } else if (kind == SCALE) {
+        x *= number;
+    } else if (kind == SILU) {
+        x /= 1.0F + exponential(-x);
+    } else if (kind == GELU) {
+        x /= 1.0F + exponential(x * fused(x * x, splat(-0.0713548163F), splat(-1.59576912F)));
+    } else {
+        x = 2.0F / (1.0F + exponential(-2.0F * x)) - 1.0F;
+    }
+    store_some(at.out + i, x, count);
+}
+
+INLINE void each_value(enum kind kind, struct row_operands at, size_t width, float number) {
+    size_t i = 0;
+    for (; i + LANES <= width; i += LANES) {
+        some_values(kind, at, i, LANES, number);
+    }
+    if (i < width) {
+        some_values(kind, at, i, width - i, number);
+    }
+}
+
+// Four rows at a time keep the multipliers busy. Past the end, the last row is computed again.
+INLINE void mix_columns(struct row_operands at, size_t rows, size_t inner, size_t columns,
+                        size_t count) {
+    for (size_t first = 0; first < rows; first += 4) {
+        size_t row[4];
+        UNROLLED for (size_t r = 0; r < 4; r++) {
+            row[r] = first + r < rows ? first + r : rows - 1;
+        }
+        f32x16 sums[4] = {0};
+        for (size_t k = 0; k < inner; k++) {
+            f32x16 b = load_some(at.b + k * columns, count);
+            UNROLLED for (size_t r = 0; r < 4; r++) {
+                sums[r] = fused(splat(at.a[row[r] * inner + k]), b, sums[r]);
+            }
+        }
+        UNROLLED for (size_t r = 0; r < 4; r++) {
+            store_some(at.out + row[r] * columns, sums[r], count);
+        }
+    }
+}
+
+static void mix(struct row_operands at, size_t rows, size_t inner, size_t columns) {
+    size_t left = columns;
+    for (; left >= LANES; left -= LANES, at.b += LANES, at.out += LANES) {
+        mix_columns(at, rows, inner, columns, LANES);
+    }
+    if (left) {
+        mix_columns(at, rows, inner, columns, left);
+    }
+}
+
+static void rotate(struct row_operands at, size_t head_dim, size_t heads, size_t pairs) {
+    for (size_t start = 0; start < heads * head_dim; start += head_dim) {
+        const float *head = at.a + start;
+        for (size_t i = 0; i < pairs; i += LANES) {
+            size_t left = pairs - i;
+            f32x16 first = load_some(head + i, left);
+            f32x16 second = load_some(head + pairs + i, left);
+            f32x16 cosine = load_some(at.b + i, left);
+            f32x16 sine = load_some(at.b + pairs + i, left);
+            store_some(at.out + start + i, fused(first, cosine, -(second * sine)), left);
+            store_some(at.out + start + pairs + i, fused(second, cosine, first * sine), left);
+        }
+        for (size_t i = 2 * pairs; i < head_dim; i++) {
+            at.out[start + i] = head[i];
+        }
+    }
+}
+
+static void row(const struct instruction *instruction, struct row_operands at) {
+    const uint32_t *size = instruction->size;
+    float number = instruction->number;
+    // clang-format off
+    switch (instruction->kind) {
+    case RMS_NORM: rms_norm(at, size[0], size[1], number); break;
+    case LAYER_NORM: layer_norm(at, size[0], number); break;
+    case ADD: each_value(ADD, at, size[0], number); break;
+    case MULTIPLY: each_value(MULTIPLY, at, size[0], number); break;
+    case SCALE: each_value(SCALE, at, size[0], number); break;
+    case SILU: each_value(SILU, at, size[0], number); break;
+    case GELU: each_value(GELU, at, size[0], number); break;
+    case TANH: each_value(TANH, at, size[0], number); break;
+    case MIX: mix(at, size[0], size[1], size[2]); break;
+    default: rotate(at, size[0], size[1], size[2]); break;
+    }
+    // clang-format on
+}
+
+// Sizes are compared by their bits, so that NaN wins, and reaches the output through the scale.
+INLINE void round_blocks(const struct matrix *m, const float *x, int8_t *codes,
+                         struct rounded_block *blocks, uint32_t offset) {
+    for (size_t start = 0; start < m->padded; start += m->block) {
+        size_t end = start + m->block < m->columns ? start + m->block : m->columns;
+        i32x16 sizes = {0};
+        for (size_t i = start; i < end; i += LANES) {
+            sizes = __builtin_elementwise_max(sizes, (i32x16)load_some(x + i, end - i) & INT32_MAX);
+        }
+        float largest = __builtin_bit_cast(float, __builtin_reduce_max(sizes));
+        float factor = largest > 1e-30F ? 127.0F / largest : 0.0F;
+        u32x16 sums = {0};
+        for (size_t i = start; i < start + m->block; i += LANES) {
+            i32x16 wide = i < end ? nearest(load_some(x + i, end - i) * factor) : (i32x16){0};
+            i8x16 narrow = __builtin_convertvector(wide, i8x16);
+            __builtin_memcpy(codes + i, &narrow, sizeof narrow);
+            sums += (u32x16) __builtin_convertvector(narrow, i32x16);
+        }
+        *blocks++ = (struct rounded_block){largest / 127.0F, -offset * __builtin_reduce_add(sums)};
+    }
+}

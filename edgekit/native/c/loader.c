@@ -1,0 +1,141 @@
+// Opening a program, and planning all the memory that it will ever use.
+#include "model.h"
+
+#include <stdatomic.h>
+#if __has_feature(address_sanitizer)
+#include <sanitizer/asan_interface.h>
+#endif
+
+enum { MOST_CAPACITY = 1 << 24 };
+
+static size_t larger(size_t one, size_t other) {
+    return one > other ? one : other;
+}
+
+// Hands out the next piece of the engine's memory. While there is none, it only adds up the sizes.
+static void *piece(struct edgekit_engine *e, size_t size_bytes) {
+    void *start = e->memory ? e->memory + e->memory_bytes : NULL;
+    e->memory_bytes += round_up(size_bytes, LINE);
+#if __has_feature(address_sanitizer) // It sees a piece's end only if a forbidden gap follows.
+    e->memory_bytes += LINE;
+    if (start) {
+        __asan_poison_memory_region((uint8_t *)start + size_bytes, LINE);
+    }
+#endif
+    return start;
+}
+
+static void lay_out(struct edgekit_engine *e, uint32_t threads) {
+    const struct header *header = &e->header;
+    size_t tokens = header->chunk + SPARE_TOKENS;
+    size_t result_bytes = result_floats(header) * sizeof(float);
+    size_t segments = round_up(e->capacity, SEGMENT) / SEGMENT;
+    size_t for_products =
+        ((TOKENS_AT_ONCE + SPARE_TOKENS) * sizeof(float) + e->needs.columns) * LANES;
+    e->scratch_bytes = round_up(larger(for_products, result_bytes * 3 * QUERIES), LINE);
+    e->cache_bytes = cache_bytes(header, e->capacity);
+    // The extra line keeps the tokens from all falling into the same set of the CPU's cache.
+    e->rounded.code_stride = round_up(e->needs.columns, LINE) + LINE;
+    e->rounded.block_stride = e->needs.columns / LANES + 1;
+    e->memory_bytes = 0;
+    e->rows = piece(e, sizeof(float) * header->chunk * header->row_floats);
+    e->state = piece(e, sizeof(float) * header->state_floats);
+    e->rounded.codes = piece(e, tokens * e->rounded.code_stride);
+    e->rounded.blocks = piece(e, tokens * e->rounded.block_stride * sizeof(struct rounded_block));
+    e->scratch = piece(e, threads * e->scratch_bytes);
+    e->segment_results = piece(e, segments * e->needs.heads * result_bytes);
+    e->cache = piece(e, e->cache_bytes);
+}
+
+static size_t instruction_bytes(const struct edgekit_engine *e) {
+    return e->header.instructions * sizeof(struct instruction);
+}
+
+static const char *read_program(struct edgekit_engine *e, const char *path) {
+    e->file = map_file(path, &e->file_bytes);
+    if (!e->file || e->file_bytes < sizeof e->header) {
+        return "it cannot be read, or is too short";
+    }
+    __builtin_memcpy(&e->header, e->file, sizeof e->header);
+    const char *fault = check_header(&e->header, e->file_bytes);
+    if (fault) {
+        return fault;
+    }
+    e->instructions = reserve_memory(instruction_bytes(e));
+    if (!e->instructions) {
+        return "it has no instructions, or there is no memory for them";
+    }
+    __builtin_memcpy(e->instructions, e->file + e->header.instructions_at, instruction_bytes(e));
+    return check_instructions(&e->header, e->instructions, e->file_bytes, &e->needs);
+}
+
+static const char *prepare(struct edgekit_engine *e, uint32_t threads, const char *kernels) {
+    e->kernels = choose_kernels(kernels);
+    if (!e->kernels) {
+        return "this CPU cannot run the kernels that were named";
+    }
+    lay_out(e, threads);
+    e->memory = reserve_memory(e->memory_bytes);
+    if (!e->memory) {
+        return "its context does not fit in memory";
+    }
+    lay_out(e, threads);
+    return pool_open(&e->pool, threads) ? NULL : "its threads cannot be started";
+}
+
+const char *edgekit_open(const char *path, uint32_t threads, uint32_t capacity, const char *kernels,
+                         struct edgekit_engine **opened) {
+    *opened = NULL;
+    if (!threads || threads > MOST_THREADS || !capacity || capacity > MOST_CAPACITY) {
+        return "the number of threads or the context is out of range";
+    }
+    struct edgekit_engine *e = reserve_memory(sizeof *e);
+    if (!e) {
+        return "there is no memory for it";
+    }
+    e->capacity = capacity;
+    const char *fault = read_program(e, path);
+    fault = fault ? fault : prepare(e, threads, kernels);
+    if (fault) {
+        edgekit_close(e);
+        return fault;
+    }
+    *opened = e;
+    return NULL;
+}
+
+void edgekit_close(struct edgekit_engine *e) {
+    if (!e) {
+        return;
+    }
+    if (e->memory) {
+        pool_close(&e->pool);
+        release_memory(e->memory, e->memory_bytes);
+    }
+    if (e->instructions) {
+        release_memory(e->instructions, instruction_bytes(e));
+    }
+    if (e->file) {
+        unmap_file(e->file, e->file_bytes);
+    }
+    release_memory(e, sizeof *e);
+}
+
+void edgekit_cancel(struct edgekit_engine *e, int cancelled) {
+    atomic_store(&e->cancelled, cancelled);
+}
+
+const char *edgekit_kernels(const char *name) {
+    const struct kernels *kernels = choose_kernels(name);
+    return kernels ? kernels->name : NULL;
+}
+
+void *edgekit_cache(struct edgekit_engine *e, uint64_t *size_bytes) {
+    *size_bytes = e->cache_bytes;
+    return e->cache;
+}
+
+void *edgekit_state(struct edgekit_engine *e, uint64_t *size_bytes) {
+    *size_bytes = sizeof(float) * e->header.state_floats;
+    return e->state;
+}

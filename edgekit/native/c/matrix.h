@@ -1,0 +1,63 @@
+// The one layout of weights, which every CPU reads as it lies in the file.
+//
+// A matrix is tiles of 16 rows, so that each lane of a vector sums a row of its own. A tile of
+// floats is [columns][16]. A tile of integers has its bfloat16 scales, [blocks][16], and then
+// strips of 32 columns. A strip is made of lines of 64 bytes, each [16 rows][4 columns]:
+//
+//   8 bits: 8 lines of signed codes, one for each group of 4 columns.
+//   4 bits: 4 lines of unsigned codes. Line n has group 2n in its low nibbles, and 2n + 1 above.
+//   6 and 7 bits add 2 lines with bits 4 and 5 of four groups each, the first group lowest.
+//   5 and 7 bits add 1 line with the top bit of all eight groups.
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+enum { LANES = 16, LINE = 64, STRIP = 32, GROUP = 4 };
+
+struct matrix {
+    const uint8_t *data;
+    uint32_t columns, rows, bits, block;
+    // The columns, with the zeros that fill the last block and the last strip.
+    uint32_t padded;
+    size_t scale_bytes, tile_bytes;
+};
+
+static inline size_t round_up(size_t size, size_t step) {
+    return (size + step - 1) / step * step;
+}
+
+// `size` has columns, rows, bits and block. With 32 bits, the block is not used.
+static inline struct matrix matrix_at(const void *data, const uint32_t size[4]) {
+    struct matrix m = {data, size[0], size[1], size[2], size[3], size[0], 0, 0};
+    if (m.bits < 32) {
+        m.padded = (uint32_t)round_up(m.columns, m.block % STRIP ? 2 * m.block : m.block);
+        m.scale_bytes = round_up((size_t)(m.padded / m.block) * LANES * 2, LINE);
+    }
+    m.tile_bytes = m.scale_bytes + (size_t)m.padded * m.bits * LANES / 8;
+    return m;
+}
+
+// Returns the signed code at a column, for the row `lane` of a tile.
+static inline int32_t code_at(const struct matrix *m, const uint8_t *tile, size_t lane,
+                              size_t column) {
+    const uint8_t *byte = tile + m->scale_bytes + column / STRIP * m->bits * LINE;
+    byte += lane * GROUP + column % GROUP;
+    size_t group = column % STRIP / GROUP;
+    if (m->bits == 8) {
+        return (int8_t)byte[group * LINE];
+    }
+    int32_t code = byte[group / 2 * LINE] >> group % 2 * 4 & 15;
+    if (m->bits & 2) {
+        code |= (byte[(4 + group / 4) * LINE] >> group % 4 * 2 & 3) << 4;
+    }
+    if (m->bits & 1) {
+        code |= (byte[(size_t)(m->bits - 1) * LINE] >> group & 1) << (m->bits - 1);
+    }
+    return code - (1 << (m->bits - 1));
+}
+
+static inline float scale_at(const uint8_t *tile, size_t lane, size_t block) {
+    const uint8_t *bytes = tile + (block * LANES + lane) * 2;
+    return __builtin_bit_cast(float, (uint32_t)bytes[0] << 16 | (uint32_t)bytes[1] << 24);
+}

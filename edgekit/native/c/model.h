@@ -1,0 +1,85 @@
+// A loaded program with its memory, and one call's place in it.
+#pragma once
+
+#include "engine.h"
+#include "kernels.h"
+#include "pool.h"
+
+// The largest of each kind of size in a program, from which its memory is planned.
+struct needs {
+    uint32_t columns, heads;
+    // The number of rows that every table of embeddings has.
+    uint32_t vocabulary;
+};
+
+struct edgekit_engine {
+    struct pool pool;
+    const struct kernels *kernels;
+    _Atomic int cancelled;
+    uint32_t capacity;
+    uint8_t *file;
+    size_t file_bytes;
+    // These are copies, so that they stay as they were checked.
+    struct header header;
+    struct instruction *instructions;
+    struct needs needs;
+    // All of these lie in one reservation, which `memory` begins. A run allocates nothing.
+    uint8_t *memory, *cache, *scratch;
+    size_t memory_bytes, cache_bytes, scratch_bytes; // The last is for each thread.
+    float *rows, *state, *segment_results;
+    struct rounded rounded;
+};
+
+struct step {
+    struct edgekit_engine *engine;
+    const struct edgekit_call *call;
+    const struct instruction *instruction;
+    // The tokens that are computed. SELECT and GATHER change them.
+    uint32_t first, end;
+};
+
+static inline float *place_of(const struct step *step, struct operand operand, size_t token) {
+    const struct edgekit_engine *engine = step->engine;
+    switch (operand.space) {
+    case IN_ROW:
+        return engine->rows + token * engine->header.row_floats + operand.offset;
+    case IN_FILE:
+        return (float *)engine->file + operand.offset + token * operand.stride;
+    case IN_OUTPUT:
+        return step->call->output + (token - step->first) * engine->header.output_floats +
+               operand.offset;
+    case IN_STATE:
+        return engine->state + operand.offset;
+    default:
+        return NULL;
+    }
+}
+
+// Returns the floats from one token's place to the next one's.
+static inline size_t stride_of(const struct step *step, struct operand operand) {
+    const struct header *header = &step->engine->header;
+    const size_t by_space[] = {0, header->row_floats, operand.stride, header->output_floats, 0};
+    return by_space[operand.space];
+}
+
+static inline struct matrix matrix_of(const struct step *step, const struct instruction *owner) {
+    return matrix_at(place_of(step, owner->b, 0), owner->size);
+}
+
+static inline void *scratch_of(const struct edgekit_engine *engine, uint32_t thread) {
+    return engine->scratch + thread * engine->scratch_bytes;
+}
+
+// check.c. It returns the first fault, or NULL.
+const char *check_header(const struct header *header, size_t file_bytes);
+const char *check_instructions(const struct header *header, const struct instruction *instructions,
+                               size_t file_bytes, struct needs *needs);
+
+// products.c
+void multiply_all(struct step *step);
+
+// attention.c
+size_t cache_bytes(const struct header *header, uint32_t capacity);
+size_t result_floats(const struct header *header);
+void store_entries(const struct step *step, const struct instruction *instruction, uint32_t token);
+void attend_all(struct step *step);

@@ -1,0 +1,48 @@
+// All that the engine needs from a system and a processor. Nothing else touches either.
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+enum { HAS_AVX2 = 1, HAS_AVX512_VNNI = 2, HAS_DOTPROD = 4, HAS_I8MM = 8 };
+
+uint32_t cpu_features(void);
+// Returns HAS_DOTPROD and HAS_I8MM, which only the system can tell.
+uint32_t arm_features(void);
+// Sets rounding to nearest with subnormal numbers, whatever the caller's libraries have set. CPUs
+// differ in what they flush to zero, and not in this mode. Returns what to restore.
+uint64_t use_ieee_floats(void);
+void restore_floats(uint64_t before);
+void spin_once(void);
+
+// These return NULL on failure. Reserved memory is zeros, and takes no room until it is written.
+void *map_file(const char *path, size_t *size_bytes);
+void unmap_file(void *start, size_t size_bytes);
+void *reserve_memory(size_t size_bytes);
+void release_memory(void *start, size_t size_bytes);
+
+struct thread {
+    void (*work)(void *argument);
+    void *argument;
+    void *handle;
+};
+
+// Returns 0 on failure.
+int start_thread(struct thread *thread);
+void join_thread(struct thread *thread);
+void yield_thread(void);
+uint64_t now_ns(void);
+// It differs in a forked child, which has none of its parent's threads.
+int32_t process_id(void);
+
+// A lock and a condition variable, in more room than any system's own types take.
+struct monitor {
+    _Alignas(16) uint8_t lock[128], condition[128];
+};
+
+void monitor_open(struct monitor *monitor);
+void monitor_close(struct monitor *monitor);
+void monitor_enter(struct monitor *monitor);
+void monitor_leave(struct monitor *monitor);
+void monitor_wait(struct monitor *monitor);
+void monitor_wake_all(struct monitor *monitor);

@@ -1,0 +1,136 @@
+// The platform layer for 64-bit Linux, Android and Apple's systems.
+//
+// It declares the few functions of libc that it calls, so that it builds without a vendor's SDK.
+// None of them takes a structure whose layout differs between those systems.
+#include "platform.h"
+
+int open(const char *path, int flags, ...);
+int close(int file);
+int64_t lseek(int file, int64_t offset, int whence);
+void *mmap(void *hint, size_t size, int protection, int flags, int file, int64_t offset);
+int munmap(void *start, size_t size);
+int getpid(void);
+int sched_yield(void);
+int clock_gettime(int clock, int64_t seconds_and_nanoseconds[2]);
+int pthread_create(void **thread, const void *attributes, void *(*work)(void *), void *argument);
+int pthread_join(void *thread, void **result);
+int pthread_mutex_init(void *lock, const void *attributes);
+int pthread_mutex_destroy(void *lock);
+int pthread_mutex_lock(void *lock);
+int pthread_mutex_unlock(void *lock);
+int pthread_cond_init(void *condition, const void *attributes);
+int pthread_cond_destroy(void *condition);
+int pthread_cond_wait(void *condition, void *lock);
+int pthread_cond_broadcast(void *condition);
+
+enum { READ = 1, WRITE = 2, PRIVATE = 2, FROM_END = 2 };
+
+#ifdef __APPLE__
+enum { ANONYMOUS = 0x1000, NOT_RESERVED = 0, CLOSE_ON_EXEC = 0x1000000, MONOTONIC = 6 };
+
+int sysctlbyname(const char *name, void *value, size_t *size, void *new_value, size_t new_size);
+
+static int has(const char *feature) {
+    int32_t value = 0;
+    size_t size = sizeof value;
+    return !sysctlbyname(feature, &value, &size, NULL, 0) && value;
+}
+
+uint32_t arm_features(void) {
+    return (has("hw.optional.arm.FEAT_DotProd") ? HAS_DOTPROD : 0) |
+           (has("hw.optional.arm.FEAT_I8MM") ? HAS_I8MM : 0);
+}
+#else
+enum { ANONYMOUS = 0x20, NOT_RESERVED = 0x4000, CLOSE_ON_EXEC = 0x80000, MONOTONIC = 1 };
+enum { HWCAP = 16, HWCAP2 = 26, HWCAP_DOTPROD = 1 << 20, HWCAP2_I8MM = 1 << 13 };
+
+unsigned long getauxval(unsigned long key);
+
+uint32_t arm_features(void) {
+    return (getauxval(HWCAP) & HWCAP_DOTPROD ? HAS_DOTPROD : 0) |
+           (getauxval(HWCAP2) & HWCAP2_I8MM ? HAS_I8MM : 0);
+}
+#endif
+
+static void *mapped(size_t size_bytes, int protection, int flags, int file) {
+    void *start = mmap(NULL, size_bytes, protection, flags, file, 0);
+    return (intptr_t)start == -1 ? NULL : start;
+}
+
+void *map_file(const char *path, size_t *size_bytes) {
+    int file = open(path, CLOSE_ON_EXEC);
+    if (file < 0) {
+        return NULL;
+    }
+    int64_t size = lseek(file, 0, FROM_END);
+    void *start = size > 0 ? mapped((size_t)size, READ, PRIVATE, file) : NULL;
+    close(file);
+    *size_bytes = (size_t)size;
+    return start;
+}
+
+void unmap_file(void *start, size_t size_bytes) {
+    munmap(start, size_bytes);
+}
+
+void *reserve_memory(size_t size_bytes) {
+    return mapped(size_bytes, READ | WRITE, PRIVATE | ANONYMOUS | NOT_RESERVED, -1);
+}
+
+void release_memory(void *start, size_t size_bytes) {
+    munmap(start, size_bytes);
+}
+
+static void *run_thread(void *started) {
+    struct thread *thread = started;
+    thread->work(thread->argument);
+    return NULL;
+}
+
+int start_thread(struct thread *thread) {
+    return !pthread_create(&thread->handle, NULL, run_thread, thread);
+}
+
+void join_thread(struct thread *thread) {
+    pthread_join(thread->handle, NULL);
+}
+
+void yield_thread(void) {
+    sched_yield();
+}
+
+uint64_t now_ns(void) {
+    int64_t time[2] = {0};
+    (void)clock_gettime(MONOTONIC, time);
+    return (uint64_t)(time[0] * 1000000000 + time[1]);
+}
+
+int32_t process_id(void) {
+    return getpid();
+}
+
+void monitor_open(struct monitor *monitor) {
+    pthread_mutex_init(monitor->lock, NULL);
+    pthread_cond_init(monitor->condition, NULL);
+}
+
+void monitor_close(struct monitor *monitor) {
+    pthread_cond_destroy(monitor->condition);
+    pthread_mutex_destroy(monitor->lock);
+}
+
+void monitor_enter(struct monitor *monitor) {
+    pthread_mutex_lock(monitor->lock);
+}
+
+void monitor_leave(struct monitor *monitor) {
+    pthread_mutex_unlock(monitor->lock);
+}
+
+void monitor_wait(struct monitor *monitor) {
+    pthread_cond_wait(monitor->condition, monitor->lock);
+}
+
+void monitor_wake_all(struct monitor *monitor) {
+    pthread_cond_broadcast(monitor->condition);
+}

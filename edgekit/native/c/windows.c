@@ -1,0 +1,103 @@
+// The platform layer for Windows.
+#include "platform.h"
+
+#define WIN32_LEAN_AND_MEAN
+#include <windows.h>
+
+uint32_t arm_features(void) {
+    return IsProcessorFeaturePresent(PF_ARM_V82_DP_INSTRUCTIONS_AVAILABLE) ? HAS_DOTPROD : 0;
+}
+
+void *map_file(const char *path, size_t *size_bytes) {
+    wchar_t wide[4096];
+    if (!MultiByteToWideChar(CP_UTF8, 0, path, -1, wide, sizeof wide / sizeof *wide)) {
+        return NULL;
+    }
+    DWORD shared = FILE_SHARE_READ | FILE_SHARE_DELETE;
+    HANDLE file = CreateFileW(wide, GENERIC_READ, shared, NULL, OPEN_EXISTING, 0, NULL);
+    if (file == INVALID_HANDLE_VALUE) {
+        return NULL;
+    }
+    LARGE_INTEGER size = {0};
+    GetFileSizeEx(file, &size);
+    *size_bytes = (size_t)size.QuadPart;
+    HANDLE mapping = CreateFileMappingW(file, NULL, PAGE_READONLY, 0, 0, NULL);
+    void *start = mapping ? MapViewOfFile(mapping, FILE_MAP_READ, 0, 0, 0) : NULL;
+    if (mapping) {
+        CloseHandle(mapping);
+    }
+    CloseHandle(file);
+    return start;
+}
+
+void unmap_file(void *start, size_t size_bytes) {
+    (void)size_bytes;
+    UnmapViewOfFile(start);
+}
+
+void *reserve_memory(size_t size_bytes) {
+    return VirtualAlloc(NULL, size_bytes, MEM_RESERVE | MEM_COMMIT, PAGE_READWRITE);
+}
+
+void release_memory(void *start, size_t size_bytes) {
+    (void)size_bytes;
+    VirtualFree(start, 0, MEM_RELEASE);
+}
+
+static DWORD WINAPI run_thread(void *started) {
+    struct thread *thread = started;
+    thread->work(thread->argument);
+    return 0;
+}
+
+int start_thread(struct thread *thread) {
+    thread->handle = CreateThread(NULL, 0, run_thread, thread, 0, NULL);
+    return thread->handle != NULL;
+}
+
+void join_thread(struct thread *thread) {
+    WaitForSingleObject(thread->handle, INFINITE);
+    CloseHandle(thread->handle);
+}
+
+void yield_thread(void) {
+    SwitchToThread();
+}
+
+uint64_t now_ns(void) {
+    LARGE_INTEGER ticks;
+    LARGE_INTEGER per_second;
+    QueryPerformanceCounter(&ticks);
+    QueryPerformanceFrequency(&per_second);
+    return (uint64_t)((double)ticks.QuadPart * 1e9 / (double)per_second.QuadPart);
+}
+
+int32_t process_id(void) {
+    return (int32_t)GetCurrentProcessId();
+}
+
+void monitor_open(struct monitor *monitor) {
+    InitializeSRWLock((SRWLOCK *)monitor->lock);
+    InitializeConditionVariable((CONDITION_VARIABLE *)monitor->condition);
+}
+
+void monitor_close(struct monitor *monitor) {
+    (void)monitor;
+}
+
+void monitor_enter(struct monitor *monitor) {
+    AcquireSRWLockExclusive((SRWLOCK *)monitor->lock);
+}
+
+void monitor_leave(struct monitor *monitor) {
+    ReleaseSRWLockExclusive((SRWLOCK *)monitor->lock);
+}
+
+void monitor_wait(struct monitor *monitor) {
+    CONDITION_VARIABLE *condition = (CONDITION_VARIABLE *)monitor->condition;
+    SleepConditionVariableSRW(condition, (SRWLOCK *)monitor->lock, INFINITE, 0);
+}
+
+void monitor_wake_all(struct monitor *monitor) {
+    WakeAllConditionVariable((CONDITION_VARIABLE *)monitor->condition);
+}
