@@ -31,6 +31,7 @@ from edgekit_converters.models.float_decoder import FloatDecoder
 from edgekit_converters.pipeline import decoder_settings as planning
 from edgekit_converters.pipeline.cache import Cache
 from edgekit_converters.quantizers.blocks import round_calibrated
+from edgekit_converters.quantizers.compensation import Compensation
 from edgekit_converters.quantizers.formats import Matrix, WeightGrid
 from edgekit_converters.quantizers.offload import quantize_static
 from edgekit_converters.quantizers.statistics import BIN_EDGES, InputStatistics
@@ -93,7 +94,9 @@ def _fixed_rows(checkpoint: Checkpoint, work: Path) -> Iterator[Row]:
             largest.setdefault(linear.name, _largest(seen))
             for name, hot in hot_counts.items():
                 stored[name][linear.name] = (
-                    round_calibrated(linear.weight, WeightGrid(8, 32), seen.gram, seen.tokens)
+                    round_calibrated(
+                        linear.weight, WeightGrid(8, 32), Compensation.of(seen.gram, seen.tokens)
+                    )
                     if linear.name == "head"
                     else quantize_static(linear.weight, seen, hot)[0]
                 )

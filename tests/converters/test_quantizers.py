@@ -13,6 +13,7 @@ from edgekit_converters.emitters.onnx.products import Products
 from edgekit_converters.models.float_decoder import FloatDecoder
 from edgekit_converters.passes.rotate import MixInner, Rotate, flat_rotation
 from edgekit_converters.quantizers.blocks import round_calibrated, round_to_nearest
+from edgekit_converters.quantizers.compensation import Compensation
 from edgekit_converters.quantizers.formats import WeightGrid
 from edgekit_converters.quantizers.offload import quantize_static
 from edgekit_converters.quantizers.statistics import InputStatistics
@@ -48,7 +49,7 @@ def test_compensation_beats_nearest_on_other_inputs():
     mixing = normal(128, 128, seed=1) * np.geomspace(1, 0.01, 128, dtype=np.float32)[:, None]
     seen, unseen = (normal(2000, 128, seed=seed) @ mixing for seed in (2, 3))
     weight, grid = normal(64, 128), WeightGrid(4, 64)
-    compensated = round_calibrated(weight, grid, statistics(seen).gram, len(seen))
+    compensated = round_calibrated(weight, grid, Compensation.of(statistics(seen).gram, len(seen)))
     assert compensated.codes.min() == -8 and compensated.codes.max() == 7
     assert error(compensated, weight, unseen) < 0.4 * error(
         round_to_nearest(weight, grid), weight, unseen
@@ -85,7 +86,9 @@ def on_the_runtime(matrix, inputs, bias, folder):
 
 QUANTIZERS = {
     "w8": lambda weight, seen: round_to_nearest(weight, WeightGrid(8, 64)),
-    "w4": lambda weight, seen: round_calibrated(weight, WeightGrid(4, 64), seen.gram, seen.tokens),
+    "w4": lambda weight, seen: round_calibrated(
+        weight, WeightGrid(4, 64), Compensation.of(seen.gram, seen.tokens)
+    ),
     "w8a8": lambda weight, seen: quantize_static(weight, seen, 4)[0],
 }
 

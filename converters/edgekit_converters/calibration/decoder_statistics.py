@@ -58,10 +58,15 @@ def walk(
 
 
 def calibrate(
-    model: FloatDecoder, windows: Sequence[Array], context: int, scratch: Scratch
+    model: FloatDecoder,
+    windows: Sequence[Array],
+    context: int,
+    scratch: Scratch,
+    *,
+    with_ranges: bool = True,
 ) -> Iterator[tuple[Linear, InputStatistics]]:
     def statistics(linear: Linear) -> InputStatistics:
-        return InputStatistics(linear.weight.shape[1])
+        return InputStatistics(linear.weight.shape[1], with_ranges=with_ranges)
 
     return starmap(_checked, walk(model, windows, context, scratch, statistics, "Calibrating"))
 

@@ -2,14 +2,15 @@
 
 from dataclasses import fields
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 
 from edgekit.common.arrays import Array
+from edgekit_converters.quantizers.compensation import Compensation
 from edgekit_converters.quantizers.formats import Matrix
 
-_KINDS: dict[str, type[Matrix]] = {kind.__name__: kind for kind in get_args(Matrix)}
+_KINDS = {kind.__name__: kind for kind in (*get_args(Matrix), Compensation)}
 
 
 class Scratch:
@@ -24,12 +25,12 @@ class Scratch:
         with np.load(self._path(key)) as stored:
             return np.asarray(stored["values"])
 
-    def put_matrix(self, key: str, matrix: Matrix) -> None:
-        values = {f.name: getattr(matrix, f.name) for f in fields(matrix)}
+    def put_fields(self, key: str, record: Matrix | Compensation) -> None:
+        values = {f.name: getattr(record, f.name) for f in fields(record)}
         present = {name: value for name, value in values.items() if value is not None}
-        np.savez(self._path(key), kind=type(matrix).__name__, **present)
+        np.savez(self._path(key), kind=type(record).__name__, **present)
 
-    def get_matrix(self, key: str) -> Matrix:
+    def get_fields(self, key: str) -> Any:
         with np.load(self._path(key)) as stored:
             values = {name: v if v.ndim else v.item() for name, v in stored.items()}
         return _KINDS[values.pop("kind")](**values)

@@ -1,8 +1,12 @@
-"""The harm that quantizing one matrix does, measured at the model's output."""
+"""The harm that quantizing one matrix does at the model's output, for all matrices in one pass.
 
+A small change ``d`` of a matrix's output costs a KL of half the mean of ``(g . d)**2``, where ``g``
+is the gradient of the log-likelihood of tokens drawn from the model itself: the Fisher information.
+One pass back through the model gives every matrix's ``g``, so the work is linear in the layers.
+"""
+
+from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -10,7 +14,8 @@ from edgekit.blocks import Linear
 from edgekit.common.arrays import Array
 from edgekit.common.progress import track
 from edgekit.llm.quality import log_softmax
-from edgekit_converters.emitters.numpy import NumpyOps, exact
+from edgekit_converters.emitters.gradients import GradientOps, Traced
+from edgekit_converters.emitters.numpy import NumpyOps
 from edgekit_converters.models.float_decoder import FloatDecoder
 from edgekit_converters.quantizers.formats import Matrix, StaticMatrix
 
@@ -21,45 +26,55 @@ MatrixScheme = Callable[[Linear], Matrix]
 def measure_harm(
     model: FloatDecoder, scheme: MatrixScheme, ids: Array, context: int
 ) -> dict[str, float]:
-    """Returns, for each matrix, the KL from float on ``ids`` when it alone is quantized.
-
-    One copy of the hidden states branches off at each matrix, and all copies go through the
-    later layers together, so the weights are read once.
-    """
-    ops, embedding = NumpyOps(model.spec, context), model.embedding()
-    clean, table = embedding(ops, ids), scheme(embedding.table)
-    assert not isinstance(table, StaticMatrix)
-    rounded = embedding.rewritten(Linear, partial(replace, weight=table.weight.astype("f4")))
-    branches = {embedding.table.name: rounded(ops, ids)}
-    del embedding, table, rounded
-
-    def with_only(quantized: Linear) -> NumpyOps:
-        matrix = scheme(quantized)
-
-        def product(linear: Linear, x: Array) -> Array:
-            return matrix.apply(x) if linear is quantized else exact(linear, x)
-
-        return NumpyOps(model.spec, context, product)
-
-    for layer in model.layers("Measuring sensitivity"):
-        for name, hidden in branches.items():
-            branches[name] = layer(ops, hidden)
-        for linear in layer.find(Linear):
-            branches[linear.name] = layer(with_only(linear), clean)
-        clean = layer(ops, clean)
-
-    head = model.head()
-    branches.setdefault(head.linear.name, clean)  # A tied head has its embedding's branch.
+    """Estimates, for each matrix, the KL from float on ``ids`` when it alone is quantized."""
+    harm: dict[str, float] = defaultdict(float)
     # Early positions have little context, so they are left out.
-    scored = slice(ids.shape[1] // 4, None)
-    truth = log_softmax(np.concatenate(head(ops, clean[:, scored])))
-    likelihood = np.exp(truth)
-    harm = {}
-    for name in track(list(branches), "Scoring sensitivity"):
-        head_ops = with_only(head.linear) if name == head.linear.name else ops
-        logits = head(head_ops, branches[name][:, scored]).reshape(truth.shape)
-        # One row at a time stays in the processor's cache.
-        rows = zip(likelihood, truth, logits, strict=True)
-        kls = [np.einsum("v,v", p, log_p - log_softmax(ours)) for p, log_p, ours in rows]
-        harm[name] = max(float(np.mean(kls)), 0.0)
-    return harm
+    unscored = ids.shape[1] // 4
+    scored_tokens = ids[:, unscored:].size
+    latest: dict[str, Matrix] = {}
+
+    def add_harm(linear: Linear, inputs: Array, outputs: Array, gradient: Array) -> None:
+        if linear.name not in latest:  # The head is asked for again with each window.
+            latest.clear()
+            latest[linear.name] = scheme(linear)
+        rounded = _outputs(linear, latest[linear.name], inputs).reshape(outputs.shape)
+        terms = gradient * (rounded - outputs)
+        # Many short sums are steadier than one long one. Rounded activations err alike along a
+        # token's channels, and rounded weights along a channel's tokens. The worse of both counts.
+        squares = (np.square(terms.sum(axis), dtype=float).sum() for axis in (1, 2))
+        harm[linear.name] += float(max(squares)) / (2 * scored_tokens)
+
+    forward = NumpyOps(model.spec, context)
+    ops, states = GradientOps(forward, add_harm), [ids]
+    for block in model.body("Running the float model"):
+        states.append(block(forward, states[-1]))
+
+    head, final, random = model.head(), states.pop(), np.random.RandomState(0)
+    gradient = np.zeros_like(final)
+    for window in range(len(ids)):  # One at a time, as logits are large.
+        scored = np.s_[window : window + 1, unscored:]
+        logits = head(ops, start := Traced(final[scored])).value
+        gradient[scored] = ops.gradient(_of_drawn_tokens(logits, random), start)
+    del head
+    for block in track([model.spec.embedding, *model.spec.layers][::-1], "Measuring sensitivity"):
+        model.load(block)(ops, start := Traced(states.pop()))
+        gradient = ops.gradient(gradient, start)
+    return dict(harm)
+
+
+def _outputs(linear: Linear, matrix: Matrix, inputs: Array) -> Array:
+    """Returns what the stored matrix gives, as a table for token ids, or else in a product."""
+    if inputs.dtype.kind == "i":
+        assert not isinstance(matrix, StaticMatrix)
+        return matrix.part(inputs.ravel()).weight
+    products = matrix.apply(inputs.reshape(-1, linear.inputs))
+    return products if linear.bias is None else products + linear.bias
+
+
+def _of_drawn_tokens(logits: Array, random: np.random.RandomState) -> Array:
+    """Draws a token at each position, and returns the gradient of its loss by the logits."""
+    gradient = np.exp(log_softmax(logits[0])).astype(np.float32)
+    for row in gradient:
+        shares = np.cumsum(row, dtype=float)
+        row[min(np.searchsorted(shares, random.rand() * shares[-1]), len(row) - 1)] -= 1
+    return gradient[None]

@@ -33,6 +33,18 @@ def exact(linear: Linear, inputs: Array) -> Array:
     return np.asarray(inputs @ linear.weight.T)
 
 
+def attention_weights(queries: Array, keys: Array, attention: Attention, first: int) -> Array:
+    """Returns the softmax, not yet divided by its sum, for scaled queries from slot ``first``."""
+    scores = queries @ keys.swapaxes(-1, -2)
+    if attention.causal:
+        count, slots = scores.shape[-2:]
+        distance = np.arange(first, first + count)[:, None] - np.arange(slots)
+        seen = (distance >= 0) & (distance < (attention.window or slots))
+        scores += np.where(seen, np.float32(0), np.float32(-np.inf))
+    scores -= scores.max(axis=-1, keepdims=True)
+    return np.asarray(np.exp(scores, out=scores))
+
+
 class NumpyOps:
     add = staticmethod(operator.add)
     multiply = scale = staticmethod(operator.mul)
@@ -81,25 +93,19 @@ class NumpyOps:
     def split_heads(self, x: Array, heads: int, head_dim: int) -> Array:
         return x.reshape(len(x), -1, heads, head_dim).swapaxes(1, 2)
 
-    def rotate(self, heads: Array, rope: Rope) -> Array:
+    def rotate(self, heads: Array, rope: Rope, direction: int = 1) -> Array:
         cos, sin = (table[: heads.shape[2]] for table in self._tables[self._ropes.index(rope)])
-        return turned(heads, cos, sin)
+        return turned(heads, cos, direction * sin)
 
     def attend(self, queries: Array, keys: Array, values: Array, attention: Attention) -> Array:
         windows, kv_heads, tokens, head_dim = keys.shape
         queries = (queries * attention.scale).reshape(windows, kv_heads, -1, tokens, head_dim)
-        keys, mixed = keys[:, :, None].swapaxes(-1, -2), np.empty_like(queries)
+        mixed = np.empty_like(queries)
         for start in range(0, tokens, _QUERIES_AT_ONCE):
             rows = np.s_[..., start : start + _QUERIES_AT_ONCE, :]
-            end = min(start + _QUERIES_AT_ONCE, tokens) if attention.causal else tokens
-            scores = queries[rows] @ keys[..., :end]
-            if attention.causal:
-                distance = np.arange(start, end)[:, None] - np.arange(end)
-                seen = (distance >= 0) & (distance < (attention.window or tokens))
-                scores += np.where(seen, np.float32(0), np.float32(-np.inf))
-            scores -= scores.max(axis=-1, keepdims=True)
-            np.exp(scores, out=scores)
-            mixed[rows] = scores @ values[:, :, None, :end] / scores.sum(axis=-1, keepdims=True)
+            seen = np.s_[:, :, None, : start + _QUERIES_AT_ONCE if attention.causal else tokens]
+            weights = attention_weights(queries[rows], keys[seen], attention, start)
+            mixed[rows] = weights @ values[seen] / weights.sum(axis=-1, keepdims=True)
         return np.asarray(mixed.transpose(0, 3, 1, 2, 4).reshape(windows, tokens, -1))
 
     def convolve(self, x: Array, convolution: ShortConvolution) -> Array:

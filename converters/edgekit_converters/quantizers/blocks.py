@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 
 from edgekit.common.arrays import Array
-from edgekit_converters.quantizers.compensation import round_compensated
+from edgekit_converters.quantizers.compensation import Compensation, round_compensated
 from edgekit_converters.quantizers.formats import BlockMatrix, WeightGrid, in_blocks, safe_divisor
 
 _ROWS_AT_ONCE = 1024  # Keeps temporary arrays small beside a large vocabulary.
@@ -34,13 +34,13 @@ def round_to_nearest(weight: Array, grid: WeightGrid) -> BlockMatrix:
     return BlockMatrix(codes, scales, grid.bits, weight.shape[1], grid.per_row, shifts)
 
 
-def round_calibrated(weight: Array, grid: WeightGrid, gram: Array, tokens: int) -> BlockMatrix:
+def round_calibrated(weight: Array, grid: WeightGrid, inputs: Compensation) -> BlockMatrix:
     grid = grid.fitted(weight.shape[1])
     nearest = round_to_nearest(weight, grid)
     block_of = np.arange(weight.shape[1]) // grid.block_size
     if nearest.offsets is not None:
         weight = weight - nearest.offsets[:, block_of]
-    codes = round_compensated(weight, nearest.scales, block_of, grid.limits, gram, tokens)
+    codes = round_compensated(weight, nearest.scales, block_of, grid.limits, inputs)
     return replace(nearest, codes=in_blocks(codes, grid.block_size))
 
 
@@ -119,8 +119,8 @@ def round_rows(
     if gram is None:
         return np.rint(weight / scales[:, None]).astype(np.int8), scales
     one_group = np.zeros(weight.shape[1], int)
-    limits = -limit, limit
-    return round_compensated(weight, scales[:, None], one_group, limits, gram, rows_seen), scales
+    limits, inputs = (-limit, limit), Compensation.of(gram, rows_seen)
+    return round_compensated(weight, scales[:, None], one_group, limits, inputs), scales
 
 
 def row_matrix(weight: Array) -> BlockMatrix:

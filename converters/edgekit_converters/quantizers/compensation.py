@@ -5,20 +5,38 @@ it. With the inputs' Gram matrix factored as ``U D U^T``, ``U`` unit upper trian
 correction of column ``j`` is the sum of ``U[k, j]`` times the error of each earlier ``k``.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from edgekit.common.arrays import Array
 from edgekit_converters.quantizers.formats import safe_divisor
 
 _COLUMNS_AT_ONCE = 64
+_LARGEST_HALF = 65504
+
+
+@dataclass(frozen=True)
+class Compensation:
+    """What rounding needs to know of a matrix's inputs. It serves any grid."""
+
+    #: The columns in the order of their rounding.
+    order: Array
+    #: ``U`` transposed, in float16, which halves what waits on disk.
+    feedback: Array
+
+    @staticmethod
+    def of(gram: Array, tokens: int) -> "Compensation":
+        order = np.argsort(-np.diag(gram), kind="stable")  # The loudest have the most help.
+        return Compensation(order, _feedback(gram, order, tokens).astype(np.float16))
 
 
 def round_compensated(
-    weight: Array, scales: Array, scale_of: Array, limits: tuple[int, int], gram: Array, tokens: int
+    weight: Array, scales: Array, scale_of: Array, limits: tuple[int, int], inputs: Compensation
 ) -> Array:
     """Returns int8 codes. Column ``j`` of ``weight`` uses the steps ``scales[:, scale_of[j]]``."""
-    order = np.argsort(-np.diag(gram), kind="stable")  # The loudest have the most columns to help.
-    feedback = _feedback(gram, order, tokens)
+    order, feedback = inputs.order, inputs.feedback.astype(np.float32)
+    lowest, highest = map(np.float32, limits)
     columns = np.ascontiguousarray(weight.T[order])
     steps = np.ascontiguousarray(scales.T)
     inverse_steps = 1 / safe_divisor(steps)
@@ -29,7 +47,9 @@ def round_compensated(
         for j in range(start, end):
             group = scale_of[order[j]]
             target = wanted[j - start] + feedback[j, start:j] @ errors[start:j]
-            rounded = np.rint(target * inverse_steps[group]).clip(*limits)
+            rounded = np.minimum(
+                np.maximum(np.rint(target * inverse_steps[group]), lowest), highest
+            )
             codes[order[j]] = rounded
             errors[j] = columns[j] - rounded * steps[group]
     return np.ascontiguousarray(codes.T)
@@ -44,5 +64,7 @@ def _feedback(gram: Array, order: Array, tokens: int) -> Array:
     doubt = 0.01 + len(energy) / tokens
     np.fill_diagonal(damped, energy * 1.001 + doubt * np.median(energy) + 1e-20)
     lower = np.linalg.cholesky(damped.T)  # It is symmetric, and LAPACK reads by columns.
-    unit = (lower / np.diag(lower)).astype(np.float32)
+    del damped
+    lower /= np.diag(lower).copy()
+    unit = lower.astype(np.float32).clip(-_LARGEST_HALF, _LARGEST_HALF)
     return np.ascontiguousarray(unit[::-1, ::-1].T)

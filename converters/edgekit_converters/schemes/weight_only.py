@@ -13,6 +13,7 @@ from edgekit_converters.calibration import graph_statistics as calibration
 from edgekit_converters.models import nodes
 from edgekit_converters.models.graph_layers import GraphLayer, find_layers
 from edgekit_converters.quantizers.blocks import round_calibrated, row_matrix
+from edgekit_converters.quantizers.compensation import Compensation
 from edgekit_converters.quantizers.formats import PORTABLE_4_BITS, BlockMatrix
 from edgekit_converters.schemes.graph import GraphConversion, GraphScheme
 from edgekit_converters.schemes.placement import FLOAT_BITS
@@ -35,7 +36,9 @@ def four_bit_scheme(job: GraphConversion) -> GraphScheme:
         mean, centred = moments.mean_and_gram()
         if centred is not None:  # No bias is corrected here, so the mean counts.
             gram = centred + np.outer(mean, mean * moments.rows)
-            narrow = round_calibrated(layer.weight(), PORTABLE_4_BITS, gram, moments.rows)
+            narrow = round_calibrated(
+                layer.weight(), PORTABLE_4_BITS, Compensation.of(gram, moments.rows)
+            )
             matrices[layer.name, 4] = narrow
         report("Rounding weights", done, len(able))
     return GraphScheme(_writer(job, matrices), 4, 8, matrices=matrices)

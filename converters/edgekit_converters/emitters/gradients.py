@@ -1,0 +1,134 @@
+"""``Ops`` that compute in NumPy, and can then pass a gradient back through what they computed."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgekit.blocks import Activation, Attention, Linear, RmsNorm, RotatedGain, ShortConvolution
+from edgekit.bundle.manifest import Rope
+from edgekit.common.arrays import Array
+from edgekit_converters.emitters.numpy import NumpyOps, attention_weights
+
+#: Is told of each matrix on the way back: its inputs, which are ids for a look-up, its outputs,
+#: and their gradient.
+Listener = Callable[[Linear, Array, Array, Array], None]
+_Backward = Callable[[Array], Sequence[Array]]
+
+_SLOPE_STEP = np.float32(0.01)
+
+
+@dataclass(eq=False)
+class Traced:
+    value: Array
+
+
+class GradientOps:
+    def __init__(self, forward: NumpyOps, listener: Listener) -> None:
+        self._forward, self._listener = forward, listener
+        self._tape: list[tuple[Traced, Sequence[Traced], _Backward]] = []
+
+    def gradient(self, of_output: Array, start: Traced) -> Array:
+        """Goes back from the latest result to ``start``, and forgets all that was computed."""
+        gradients = {self._tape[-1][0]: of_output}
+        while self._tape:
+            output, inputs, backward = self._tape.pop()
+            for x, share in zip(inputs, backward(gradients.pop(output)), strict=True):
+                gradients[x] = gradients[x] + share if x in gradients else share
+        return gradients.get(start, np.empty(0))  # Token ids have none.
+
+    def _traced(self, value: Array, inputs: Sequence[Traced], backward: _Backward) -> Traced:
+        self._tape.append((output := Traced(value), inputs, backward))
+        return output
+
+    def look_up(self, ids: Traced, table: Linear) -> Traced:
+        def backward(gradient: Array) -> list[Array]:
+            self._listener(table, ids.value, rows, gradient)
+            return []
+
+        rows = self._forward.look_up(ids.value, table)
+        return self._traced(rows, [], backward)
+
+    def linear(self, x: Traced, linear: Linear) -> Traced:
+        def backward(gradient: Array) -> list[Array]:
+            self._listener(linear, x.value, outputs, gradient)
+            return [
+                (gradient.reshape(-1, len(linear.weight)) @ linear.weight).reshape(x.value.shape)
+            ]
+
+        outputs = self._forward.linear(x.value, linear)
+        return self._traced(outputs, [x], backward)
+
+    def project(self, x: Traced, linear: Linear) -> list[Traced]:
+        whole = self.linear(x, linear)
+
+        def cut(piece: slice) -> Traced:
+            padding = (0, 0), (0, 0), (piece.start, len(linear.weight) - piece.stop)
+            return self._traced(whole.value[..., piece], [whole], lambda g: [np.pad(g, padding)])
+
+        return list(map(cut, linear.pieces))
+
+    def rms_norm(self, x: Traced, norm: RmsNorm) -> Traced:
+        def backward(gradient: Array) -> list[Array]:
+            mean_square = np.square(x.value).mean(axis=-1, keepdims=True) + norm.epsilon
+            of_unit = gradient * norm.gain
+            along = (of_unit * x.value).mean(axis=-1, keepdims=True) / mean_square
+            return [(of_unit - along * x.value) / np.sqrt(mean_square)]
+
+        return self._traced(self._forward.rms_norm(x.value, norm), [x], backward)
+
+    def add(self, x: Traced, y: Traced) -> Traced:
+        return self._traced(x.value + y.value, [x, y], lambda g: [g, g])
+
+    def multiply(self, x: Traced, y: Traced) -> Traced:
+        return self._traced(x.value * y.value, [x, y], lambda g: [g * y.value, g * x.value])
+
+    def scale(self, x: Traced, factor: float) -> Traced:
+        return self._traced(x.value * factor, [x], lambda g: [g * factor])
+
+    def activate(self, x: Traced, activation: Activation) -> Traced:
+        value = self._forward.activate(x.value, activation)
+        rise = self._forward.activate(x.value + _SLOPE_STEP, activation) - value
+        return self._traced(value, [x], lambda g: [g * rise / _SLOPE_STEP])
+
+    def mix(self, x: Traced, matrix: Array, width: int) -> Traced:
+        mix = self._forward.mix
+        return self._traced(mix(x.value, matrix, width), [x], lambda g: [mix(g, matrix.T, width)])
+
+    def apply_gain(self, x: Traced, gain: RotatedGain) -> Traced:
+        return self._traced(gain(x.value), [x], lambda g: [gain(g)])  # Its matrix is symmetric.
+
+    def split_heads(self, x: Traced, heads: int, head_dim: int) -> Traced:
+        value = self._forward.split_heads(x.value, heads, head_dim)
+        return self._traced(value, [x], lambda g: [g.swapaxes(1, 2).reshape(x.value.shape)])
+
+    def rotate(self, heads: Traced, rope: Rope) -> Traced:
+        rotate = self._forward.rotate
+        return self._traced(rotate(heads.value, rope), [heads], lambda g: [rotate(g, rope, -1)])
+
+    def attend(self, queries: Traced, keys: Traced, values: Traced, attention: Attention) -> Traced:
+        def backward(gradient: Array) -> list[Array]:
+            k, v = keys.value[:, :, None], values.value[:, :, None]
+            q = queries.value.reshape(*k.shape[:2], -1, *k.shape[3:]) * attention.scale
+            of_mixed = self._forward.split_heads(gradient, attention.heads, attention.head_dim)
+            of_mixed, weights = of_mixed.reshape(q.shape), attention_weights(q, k, attention, 0)
+            weights /= weights.sum(axis=-1, keepdims=True)
+            of_weights = of_mixed @ v.swapaxes(-1, -2)
+            of_scores = weights * (of_weights - (weights * of_weights).sum(axis=-1, keepdims=True))
+            return [
+                (of_scores @ k).reshape(queries.value.shape) * attention.scale,
+                (of_scores.swapaxes(-1, -2) @ q).sum(axis=2),
+                (weights.swapaxes(-1, -2) @ of_mixed).sum(axis=2),
+            ]
+
+        value = self._forward.attend(queries.value, keys.value, values.value, attention)
+        return self._traced(value, [queries, keys, values], backward)
+
+    def convolve(self, x: Traced, convolution: ShortConvolution) -> Traced:
+        def backward(gradient: Array) -> list[Array]:
+            return [self._forward.convolve(gradient[:, ::-1], convolution)[:, ::-1]]
+
+        return self._traced(self._forward.convolve(x.value, convolution), [x], backward)
+
+    def select_rows(self, x: Traced) -> Traced:
+        return x

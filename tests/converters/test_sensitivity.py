@@ -1,0 +1,57 @@
+"""The harm that one backward pass estimates, against quantizing each matrix alone."""
+
+import numpy as np
+import pytest
+import torch
+
+from edgekit.blocks import Linear, apply_blocks
+from edgekit_converters.calibration.sensitivity import measure_harm
+from edgekit_converters.emitters.gradients import GradientOps, Traced
+from edgekit_converters.emitters.numpy import NumpyOps, exact
+from edgekit_converters.models.float_decoder import FloatDecoder
+from edgekit_converters.passes.rotate import MixInner, Rotate
+from edgekit_converters.quantizers.blocks import round_to_nearest
+from edgekit_converters.quantizers.formats import WeightGrid
+from edgekit_zoo.checkpoints.checkpoint import open_checkpoint
+from tests.support import tiny
+from tests.support.tools import kl
+
+
+def decoder_of(folder, rotated=False):
+    checkpoint = open_checkpoint(str(folder))
+    passes = [Rotate(checkpoint.spec), MixInner(32)] if rotated else []
+    return FloatDecoder(checkpoint.spec, checkpoint.weights, passes)
+
+
+@pytest.mark.parametrize("family", ["llama", "gemma3_text", "phi3", "lfm2"])
+def test_gradients_are_those_of_pytorch(family, tmp_path):
+    network, ids = tiny.model(family), np.array([tiny.IDS[:30]])
+    model = decoder_of(tiny.save(tmp_path, family, network))
+    forward = NumpyOps(model.spec, 30)
+    start, ops = Traced(model.embedding()(forward, ids)), GradientOps(forward, lambda *_: None)
+    logits = apply_blocks([*model.layers("Layers"), model.head()], ops, start).value
+    direction = np.random.default_rng(0).normal(size=logits.shape).astype(np.float32)
+    theirs = torch.tensor(start.value, requires_grad=True)
+    network(inputs_embeds=theirs).logits.backward(torch.tensor(direction))
+    error = ops.gradient(direction, start) - theirs.grad.numpy()
+    assert np.linalg.norm(error) < 0.01 * np.linalg.norm(theirs.grad)
+
+
+def test_the_estimate_is_near_the_measured_kl_of_each_matrix(tmp_path):
+    model = decoder_of(tiny.save(tmp_path, tie_word_embeddings=False), rotated=True)
+    blocks = [*model.body("Layers"), model.head()]
+    ids = np.random.default_rng(0).integers(0, tiny.VOCAB, (32, 64))
+
+    def scheme(linear):
+        return round_to_nearest(linear.weight, WeightGrid(4 if "down" in linear.name else 6, 32))
+
+    def logits(rounded):
+        def product(linear, x):
+            return scheme(linear).apply(x) if linear.name == rounded else exact(linear, x)
+
+        return apply_blocks(blocks, NumpyOps(model.spec, 64, product), ids)[:, 16:]
+
+    estimates, truth = measure_harm(model, scheme, ids, 64), logits(None)
+    for name in (linear.name for block in blocks[1:] for linear in block.find(Linear)):
+        assert estimates[name] == pytest.approx(kl(truth, logits(name)), rel=0.35), name
+    assert estimates["embedding"] > 0
