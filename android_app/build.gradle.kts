@@ -22,6 +22,36 @@ val release = Regex("__version__ = \"(.+)\"").find(file("../edgekit/version.py")
 val vectors = file(providers.gradleProperty("vectors").getOrElse("build/vectors"))
 val junit = libs.junit
 
+// The CPU engine is compiled by the ziglang package, in a Python environment of this build's own. It needs no NDK.
+val onWindows = System.getProperty("os.name").startsWith("Windows")
+val venv = layout.buildDirectory.dir("compiler").get().asFile
+val python = venv.resolve(if (onWindows) "Scripts/python.exe" else "bin/python")
+val compiler = Regex("ziglang[^\"]+(?=\"])").find(file("../pyproject.toml").readText())!!.value
+val makeEnvironment = tasks.register<Exec>("makeEnvironment") {
+    outputs.file(venv.resolve("pyvenv.cfg"))
+    commandLine(System.getenv("PYTHON") ?: if (onWindows) "python" else "python3", "-m", "venv", venv)
+}
+val installCompiler = tasks.register<Exec>("installCompiler") {
+    dependsOn(makeEnvironment)
+    commandLine(python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", compiler)
+}
+
+/** A task whose output is a folder with the engine's library, which is named for its platform. */
+fun engineFor(platform: String) = tasks.register<Exec>("engine-$platform") {
+    val folder = layout.buildDirectory.dir("engine/$platform").get().asFile
+    dependsOn(installCompiler)
+    inputs.files(fileTree("../edgekit/native") { include("build.py", "c/**") })
+    outputs.dir(folder)
+    commandLine(python, file("../edgekit/native/build.py"), platform, folder)
+}
+
+val phoneEngines = mapOf("arm64-v8a" to engineFor("android-arm64"), "x86_64" to engineFor("android-x86_64"))
+val desktopEngines = providers.gradleProperty("desktops").getOrElse("host").split(',').map(::engineFor)
+
+project(":core").tasks.withType<ProcessResources>().named { it == "processResources" }.configureEach {
+    from(desktopEngines) { into("dev/edgekit/engine") }
+}
+
 subprojects {
     version = release
     val isLibrary = name != "screens"
@@ -48,7 +78,7 @@ subprojects {
     }
 }
 
-// These two have no resources, so their AARs need no SDK: each is its jar and its manifest.
+// These two have no resources, so their AARs need no SDK: each is a jar, a manifest and any libraries.
 configure(listOf(project(":android"), project(":qnn"))) {
     apply(plugin = "org.jetbrains.kotlin.jvm")
     apply(plugin = "maven-publish")
@@ -56,6 +86,12 @@ configure(listOf(project(":android"), project(":qnn"))) {
         archiveExtension = "aar"
         from(tasks.named("jar")) { rename { "classes.jar" } }
         from("src/main/AndroidManifest.xml")
+        for ((abi, engine) in phoneEngines.takeIf { project.name == "android" }.orEmpty()) {
+            from(engine) {
+                into("jni/$abi")
+                rename { "libedgekit.so" }
+            }
+        }
     }
     val aar = configurations.create("aar") {
         isCanBeResolved = false

@@ -2,7 +2,7 @@
 
     python -m benchmarks.kernels [BUNDLE]...
 
-A bundle is a vision model, or a language model that takes pictures, whose encoder is profiled.
+A bundle is a vision model for ONNX Runtime.
 """
 
 import json

@@ -2,16 +2,14 @@
 
     python -m benchmarks.kotlin
 
-It needs Gradle and JDK 17, converts SmolLM2-135M, and takes about a quarter of an hour.
+It needs Gradle and JDK 17, converts SmolLM2-135M, and takes about five minutes.
 """
 
 import json
-import os
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -19,9 +17,16 @@ from statistics import median
 from subprocess import PIPE
 
 import edgekit
-from benchmarks.kotlin_peer import ANDROID_APP, QUESTIONS, python_replies, with_kotlins_onnxruntime
 from benchmarks.timing import interleaved, ratio
 from edgekit.common.host import cpu_name
+
+ANDROID_APP = Path(__file__).parents[1] / "android_app"
+#: Model-written.
+QUESTIONS = [
+    f"{ask} {topic}."
+    for ask in ("Explain", "Write a poem about", "List five facts about", "Write Python code about")
+    for topic in ("the tides", "prime numbers", "Tokyo (東京)", "café culture ☕", "a cat")
+]
 
 _TIMED = """
 import sys, time, edgekit
@@ -50,31 +55,23 @@ def _seconds(tokens: int, process: "subprocess.Popen[str]") -> float:
     return float(process.stdout.readline())
 
 
-def speed(bundle: Path, pythons: Mapping[str, Mapping[str, str]]) -> None:
+def speed(bundle: Path) -> None:
     """Both answer a prompt of 512 tokens: with one token from an empty cache, or with 32 more."""
+    commands = {"Python": [sys.executable, "-c", _TIMED], "Kotlin": [*_JAVA, "timed"]}
     with ExitStack() as stack:
-
-        def start(command: list[str], environment: Mapping[str, str]) -> "subprocess.Popen[str]":
-            whole = [*command, str(bundle)]
-            return stack.enter_context(
-                subprocess.Popen(whole, env=environment, stdin=PIPE, stdout=PIPE, text=True)
-            )
-
-        processes = {name: start([sys.executable, "-c", _TIMED], e) for name, e in pythons.items()}
-        processes["Kotlin"] = start([*_JAVA, "timed"], os.environ)
-        for phase, tokens, computed, rounds in (("Prefill", 1, 512, 41), ("Decode", 32, 32, 81)):
-            times = interleaved(processes, partial(_seconds, tokens), rounds)
-            ratios = " | ".join(ratio(times[name], times["Kotlin"]) for name in pythons)
-            print(f"| {phase}, at {computed / median(times['Kotlin']):.0f} tokens/s | {ratios} |")
+        start = partial(subprocess.Popen, stdin=PIPE, stdout=PIPE, text=True)
+        processes = {n: stack.enter_context(start([*c, str(bundle)])) for n, c in commands.items()}
+        for phase, tokens in (("Prefill", 1), ("Decode", 32)):
+            times = interleaved(processes, partial(_seconds, tokens), 21)
+            print(f"{phase}, Kotlin's speed over Python's: {ratio(*times.values())}")
 
 
-def replies(bundle: Path, pythons: Mapping[str, Mapping[str, str]]) -> None:
+def replies(bundle: Path) -> None:
     ours = _output([*_JAVA, "replies", str(bundle)], text="\n".join(QUESTIONS)).splitlines()
-    counts = []
-    for environment in pythons.values():
-        pairs = zip(ours, python_replies(bundle, environment), strict=True)
-        counts.append(f"{sum(json.loads(a) == b['ids'] for a, b in pairs)} of {len(QUESTIONS)}")
-    print(f"| Equal replies of 64 tokens, `{bundle.name}` | {' | '.join(counts)} |", flush=True)
+    model = edgekit.load(bundle)
+    theirs = (model.generate(q, max_tokens=64, ignore_eos=True).token_ids for q in QUESTIONS)
+    equal = sum(json.loads(line) == ids for line, ids in zip(ours, theirs, strict=True))
+    print(f"Equal replies of 64 tokens: {equal} of {len(QUESTIONS)}", flush=True)
 
 
 def memory(bundle: Path) -> None:
@@ -89,17 +86,11 @@ def memory(bundle: Path) -> None:
 def main() -> None:
     subprocess.run(["gradle", "-q", "--no-daemon", ":core:jars"], cwd=ANDROID_APP, check=True)
     with tempfile.TemporaryDirectory() as work:
-        same = with_kotlins_onnxruntime(Path(work, "onnxruntime"))
-        pythons = {"Kotlin's ONNX Runtime": same, "The installed one": os.environ}
-        w8, f32 = (
-            edgekit.convert("smollm2-135m", output=Path(work, quant), quant=quant).bundle
-            for quant in ("w8", "f32")
-        )
-        print(f"{cpu_name()}\n\n| Against Python on | {' | '.join(pythons)} |\n|---|---|---|")
-        speed(w8, pythons)
-        replies(w8, pythons)
-        replies(f32, pythons)
-        memory(w8)
+        bundle = edgekit.convert("smollm2-135m", output=work).bundle
+        print(cpu_name())
+        speed(bundle)
+        replies(bundle)
+        memory(bundle)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
 """llama.cpp behind edgekit's ``Decoder`` interface, so that one loop times and scores both."""
 
 import ctypes
+import json
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from threading import Event
@@ -12,7 +14,7 @@ import numpy as np
 from edgekit.common.arrays import Array
 from edgekit_zoo.checkpoints.checkpoint import Checkpoint
 
-CONTEXT = 2048
+CONTEXT = 2304
 
 _quiet = llama_cpp.llama_log_callback(lambda level, text, data: None)
 llama_cpp.llama_log_set(_quiet, None)
@@ -25,7 +27,7 @@ def version() -> str:
 
 
 def write_gguf(checkpoint: Checkpoint, path: Path) -> None:
-    """A float32 file of a plain Llama. It needs no tokenizer, as it is only given token ids."""
+    """A float32 file of a plain Llama. It has the tokenizer, whose loading takes time too."""
     spec = checkpoint.spec
     frequencies, attention = spec.ropes[0].frequencies, spec.attentions[0]
     writer = gguf.GGUFWriter(path, "llama")
@@ -38,7 +40,12 @@ def write_gguf(checkpoint: Checkpoint, path: Path) -> None:
     writer.add_layer_norm_rms_eps(spec.final_norm.epsilon)
     writer.add_rope_freq_base(frequencies[1] ** -len(frequencies))
     writer.add_vocab_size(spec.vocab_size)
-    writer.add_tokenizer_model("none")
+    merges = json.loads(checkpoint.tokenizer_files.definition)["model"]["merges"]
+    vocabulary = checkpoint.tokenizer.vocabulary()
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("smollm")
+    writer.add_token_list(sorted(vocabulary, key=vocabulary.__getitem__))
+    writer.add_token_merges([m if isinstance(m, str) else " ".join(m) for m in merges])
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, len(spec.layers))
     for name, shape in spec.tensors().items():
         values = checkpoint.weights.read(name)
@@ -63,6 +70,21 @@ class PeerSettings:
     flash_attention: bool = True
     micro_batch: int = 512
     cache_type: str = "F16"
+
+
+def load_s(path: Path, threads: int) -> float:
+    """Times loading a model and making its context, without the wrapper's own work."""
+    start = time.perf_counter()
+    model = llama_cpp.llama_model_load_from_file(
+        bytes(path), llama_cpp.llama_model_default_params()
+    )
+    options = llama_cpp.llama_context_default_params()
+    options.n_ctx, options.n_threads, options.n_threads_batch = 2048, threads, threads
+    context = llama_cpp.llama_init_from_model(model, options)
+    seconds = time.perf_counter() - start
+    llama_cpp.llama_free(context)
+    llama_cpp.llama_model_free(model)
+    return seconds
 
 
 class LlamaCppDecoder:

@@ -61,8 +61,8 @@ def _int8(work: Path, data: Path) -> Iterator[str]:
         return quality.kl
 
     yield "| Weights | KL with a float cache | With an int8 cache | Added |\n|---|---|---|---|"
-    for quant, block in (("w8", 64), ("w4", 32)):  # The blocks that come with an int8 cache.
-        floats = kl(bundle_at(work / "float-cache", MODEL, "cpu", quant, block_size=block))
+    for quant in ("w8", "w4"):
+        floats = kl(bundle_at(work, MODEL, "cpu", quant))
         rounded = kl(with_int8_cache(work, MODEL, quant))
         yield f"| `{quant}` | {floats:.4f} | {rounded:.4f} | {rounded - floats:.4f} |"
 
@@ -137,8 +137,7 @@ def _memory(work: Path, data: Path) -> Iterator[str]:
         ("135M `w8`, int8 cache", with_int8_cache(work, MODEL, "w8"), 4096),
         ("135M `w4`", bundle_at(work, MODEL, "cpu", "w4"), 2048),
         ("135M `f32`", bundle_at(work, MODEL, "cpu", "f32"), 2048),
-        ("360M `w8`", bundle_at(work, "smollm2-360m", "cpu", "w8"), 2048),
-        ("1.7B `w8`, int8 cache", with_int8_cache(work, "smollm2-1.7b", "w8"), 1024),
+        ("1.7B `w8`", bundle_at(work, "smollm2-1.7b", "cpu", "w8"), 1024),
     ):
         told = measure(EDGEKIT, "inspect", str(folder), "--context", str(context), "--json")
         predicted = json.loads(told.output)["predicted_memory"]["peak_bytes"] / 1e6

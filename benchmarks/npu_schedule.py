@@ -20,6 +20,7 @@ from edgekit.bundle.folder import open_bundle
 from edgekit.common.host import cpu_name
 from edgekit.llm.decoders.split import SplitDecoder
 from edgekit.llm.lanes.schedule import CPU, NPU, Span, idle_shares
+from edgekit.llm.session import Session
 from edgekit_agents.measuring.simulation import npu_mac_share
 
 TOKENS = 1024
@@ -55,11 +56,11 @@ def main(bundle: Path, picture: Path | None, rounds: int) -> None:
     model = open_bundle(bundle).decoder
     decoder = SplitDecoder(model, threads=1, capacity=TOKENS + 1)
     runs: dict[str, list[tuple[float, list[Span]]]] = {"In order": [], "Out of order": []}
-    Workload(TOKENS).tokens_per_s(decoder)
+    Workload(TOKENS).tokens_per_s(Session(decoder))
     for number in range(rounds):
         for name in list(runs)[:: -1 if number % 2 else 1]:
             decoder.in_order = name == "In order"
-            runs[name].append((Workload(TOKENS).tokens_per_s(decoder), decoder.timeline))
+            runs[name].append((Workload(TOKENS).tokens_per_s(Session(decoder)), decoder.timeline))
     rates = {name: [rate for rate, _ in timed] for name, timed in runs.items()}
     click.echo(f"{cpu_name()}, {TOKENS} tokens")
     for name, timed in runs.items():

@@ -15,8 +15,8 @@ import openai
 
 import edgekit
 from benchmarks.footprint import EDGEKIT
-from benchmarks.long_context import MODEL, with_int8_cache
-from benchmarks.targets import WORK
+from benchmarks.long_context import MODEL
+from benchmarks.targets import WORK, bundle_at
 
 _CLIENTS, _TOKENS = 20, 48
 
@@ -24,7 +24,7 @@ _CLIENTS, _TOKENS = 20, 48
 @click.command(help=__doc__)
 @click.option("--work", default=WORK, type=click.Path(path_type=Path))
 def main(work: Path) -> None:
-    folder, start = with_int8_cache(work, MODEL, "w8"), Barrier(_CLIENTS)
+    folder, start = bundle_at(work, MODEL, "cpu", "w8"), Barrier(_CLIENTS)
     model, prompts = (
         edgekit.load(folder),
         [f"Tell me about the number {n}." for n in range(_CLIENTS)],

@@ -2,7 +2,7 @@
 
     python -m benchmarks.smolvlm --data photos/evaluation
 
-Run it on an idle Linux machine. It takes about half an hour.
+Run it on an idle Linux machine. It takes about a quarter of an hour.
 """
 
 import tempfile
@@ -93,8 +93,9 @@ def main(data: Path, threads: int) -> None:
         measure(EDGEKIT, "convert", MODEL, "-o", floats, "--quant", "f32")
         bundle, checkpoint = open_bundle(Path(default)), open_checkpoint(MODEL)
         row("Size", f"{bundle.size_bytes / 1e6:.0f} MB")
-        run = measure(EDGEKIT, "run", default, QUESTION, "--image", str(photos[0]))
-        row("Peak memory of `run`, one photo, default tiles", f"{run.peak_mb:.0f} MB")
+        asked = QUESTION, "--image", str(photos[0]), "--tiles", "4", "--max-tokens", "64"
+        run = measure(EDGEKIT, "run", default, *asked)
+        row("Peak memory of `run`, one photo, `--tiles 4`", f"{run.peak_mb:.0f} MB")
 
         source = FloatDecoder(checkpoint.spec, checkpoint.weights)
         answers = Answers(bundle.decoder, source, checkpoint.tokenizer, threads)

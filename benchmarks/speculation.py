@@ -15,7 +15,6 @@ import click
 import yaml
 
 import edgekit
-from benchmarks.long_context import with_int8_cache
 from benchmarks.targets import WORK, bundle_at
 from benchmarks.timing import settle
 
@@ -69,16 +68,10 @@ def _compare(
     "--prompts", default=Path(__file__).with_name("prompts.yaml"), type=click.Path(path_type=Path)
 )
 @click.option("--model", "source", default="smollm2-1.7b")
-@click.option("--float-cache", is_flag=True, help="The default recipe, whose replies may differ.")
 @click.option("--tokens", default=128)
 @click.option("--rounds", default=1)
-def main(
-    work: Path, prompts: Path, source: str, float_cache: bool, tokens: int, rounds: int
-) -> None:
-    folder = (
-        bundle_at(work, source, "cpu", "w8") if float_cache else with_int8_cache(work, source, "w8")
-    )
-    load = partial(edgekit.load, folder, threads=2)
+def main(work: Path, prompts: Path, source: str, tokens: int, rounds: int) -> None:
+    load = partial(edgekit.load, bundle_at(work, source, "cpu", "w8"), threads=2)
     ways: dict[str, dict[str, Any]] = {
         "alone": {},
         "`--draft`": {"draft": bundle_at(work, "smollm2-135m", "cpu", "w8")},

@@ -29,7 +29,7 @@ from edgekit_zoo.vision.source import ReadOptions
 
 WORK = "bundles/targets"
 MODELS = ("mobilenetv3-small", "mobilenetv3-large", "efficientvit-m0", "smollm2-135m")
-_MEASURED_ELSEWHERE = ("cpu", "npu", "qnn")
+_MEASURED_ELSEWHERE = ("cpu", "onnx", "npu", "qnn")
 _HEADER = "Model", "Target", "Quant", "MB", "Gate", "KL", "Error", "From source", "Partitions"
 
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from statistics import median, quantiles
 from typing import TypeVar
 
-from edgekit.llm.decoders.chunked import Decoder
 from edgekit.llm.session import EncodedPrompt, Session
 from edgekit.runner.text_trials import time_reply
 
@@ -27,11 +26,13 @@ class Workload:
     prompt_tokens: int
     decoded_tokens: int = 0
 
-    def tokens_per_s(self, decoder: Decoder) -> float:
+    def tokens_per_s(self, session: Session) -> float:
         """The rate of decode if there is any, and otherwise that of prefill."""
         settle()
         prompt = EncodedPrompt.of(list(range(100, 100 + self.prompt_tokens)))
-        trial, _ = time_reply(Session(decoder), prompt, self.decoded_tokens + 1)
+        if not self.decoded_tokens:  # Decode keeps its prompt in the cache from round to round.
+            session.reset()
+        trial, _ = time_reply(session, prompt, self.decoded_tokens + 1)
         if self.decoded_tokens:
             return self.decoded_tokens / (trial.end_s - trial.first_token_s)
         return self.prompt_tokens / (trial.first_token_s - trial.start_s)

@@ -47,8 +47,8 @@ def load(
     return open_model(opened, threads, options)
 
 
-def open_to_run(folder: Path, allow_fallback: bool) -> Bundle:
-    bundle = open_bundle(folder)
+def open_to_run(folder: Path, allow_fallback: bool, *, rehash: bool = False) -> Bundle:
+    bundle = open_bundle(folder, rehash=rehash)
     if not allow_fallback:
         return bundle
     parts, stand_in = with_stand_ins(bundle.manifest.parts)

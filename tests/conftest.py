@@ -26,15 +26,16 @@ SLOW_FIXTURES = {"network", "phone", "new_phone"}
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A file goes to one process, and so do all targets, whose toolchains are slow to start.
+    """A file goes to one process, and so does a folder whose toolchains are slow to start.
 
     The longest groups start first, so that the processes end together.
     """
 
     def group(item):
-        return "targets" if item.path.parent.name == "targets" else item.path.name
+        folder = item.path.parent.name
+        return folder if folder in ("targets", "engine") else item.path.name
 
-    first = ["test_kotlin.py", "targets", "test_elsewhere.py"]
+    first = ["test_kotlin.py", "targets", "test_elsewhere.py", "engine"]
     items.sort(key=lambda item: [*first, group(item)].index(group(item)))
     for item in items:
         is_long = item.get_closest_marker("long")
@@ -52,6 +53,12 @@ def checkpoint(tmp_path_factory):
 @pytest.fixture(scope="session")
 def bundle(checkpoint, tmp_path_factory):
     return edgekit.convert(checkpoint, output=tmp_path_factory.mktemp("w8"), chunk=16).bundle
+
+
+@pytest.fixture(scope="session")
+def onnx_bundle(checkpoint, tmp_path_factory):
+    output = tmp_path_factory.mktemp("onnx")
+    return edgekit.convert(checkpoint, output=output, target="onnx", chunk=16).bundle
 
 
 @pytest.fixture(scope="session")

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from edgekit.bundle.hashes import has_hash
 from edgekit.bundle.manifest import (
     MANIFEST_NAME,
     FileEntry,
@@ -13,7 +14,7 @@ from edgekit.bundle.manifest import (
     parse_manifest,
 )
 from edgekit.errors import BundleError, InputError
-from edgekit.files.text import read_json_object, sha256_of
+from edgekit.files.text import read_json_object
 
 MAX_MANIFEST_BYTES = 16 << 20
 _REMEDY = "Copy the bundle again, or convert it again."
@@ -57,7 +58,8 @@ class Bundle:
         return listed + (self.folder / MANIFEST_NAME).stat().st_size
 
 
-def open_bundle(folder: Path) -> Bundle:
+def open_bundle(folder: Path, *, rehash: bool = False) -> Bundle:
+    """Unless ``rehash`` is set, a large file is hashed again only when it has changed."""
     folder = folder.expanduser()
     path = folder / MANIFEST_NAME
     if not path.is_file():
@@ -69,12 +71,12 @@ def open_bundle(folder: Path) -> Bundle:
         raise BundleError(f"{error} {_REMEDY}") from error
     manifest = parse_manifest(value, str(path))
     for name, entry in manifest.files.items():
-        if fault := _fault(folder, name, entry):
+        if fault := _fault(folder, name, entry, rehash):
             raise BundleError(f"{folder / name} {fault}. {_REMEDY}")
     return Bundle(folder, manifest)
 
 
-def _fault(folder: Path, name: str, entry: FileEntry) -> str | None:
+def _fault(folder: Path, name: str, entry: FileEntry, rehash: bool) -> str | None:
     path = folder / name
     if not path.is_file():
         return "is missing"
@@ -82,6 +84,6 @@ def _fault(folder: Path, name: str, entry: FileEntry) -> str | None:
         return "is a link that leaves the bundle"
     if (size := path.stat().st_size) != entry.size_bytes:
         return f"is damaged: it has {size} bytes instead of {entry.size_bytes}"
-    if sha256_of(path) != entry.sha256:
+    if not has_hash(path, entry.sha256, rehash=rehash):
         return "is damaged: its SHA-256 differs from the manifest's"
     return None

@@ -15,7 +15,7 @@ MANIFEST_NAME = "edgekit.json"
 #: What this runtime can do. A bundle that ``requires`` anything else is refused.
 CAPABILITIES = frozenset(
     {"text", "single-graph-decoder", "split-prefill", "image-tiles", "single-graph"}
-    | {"stateful-decoder", "int8-kv-cache", "recurrent-state"}
+    | {"stateful-decoder", "int8-kv-cache", "recurrent-state", "engine-program"}
 )
 
 TaskName = Literal["text", "classification", "segmentation", "tensors"]
@@ -93,6 +93,10 @@ class Rope(Record):
     #: LongRoPE uses these instead when the context is longer than ``long_above`` tokens.
     long_frequencies: list[float] | None = None
     long_above: PositiveInt | None = None
+
+    def frequencies_for(self, context: int) -> list[float]:
+        is_long = self.long_above is not None and context > self.long_above
+        return self.long_frequencies if is_long and self.long_frequencies else self.frequencies
 
 
 class ChatFormat(Record):
@@ -205,6 +209,10 @@ class Reference(Record):
     top_ids: list[list[NonNegativeInt]]
     top_log_probs: list[list[float]]
     max_kl: float
+    #: On edgekit's own engine, the version of the arithmetic, and the hash of the bundle's own
+    #: logits for this prompt. Every CPU gives them, and so does every later engine.
+    arithmetic: PositiveInt | None = None
+    logits_sha256: Sha256 | None = None
 
 
 _KEYS_OF_TASK = {

@@ -31,7 +31,7 @@ def inspect(bundle: Path, layers: bool, parts: bool, context: int | None, as_jso
     from edgekit.bundle.folder import open_bundle
     from edgekit.llm.memory import predict_memory
 
-    opened = open_bundle(bundle)
+    opened = open_bundle(bundle, rehash=True)
     manifest, memory = opened.manifest, None
     if manifest.text or context:
         text = opened.decoder.text
@@ -41,7 +41,7 @@ def inspect(bundle: Path, layers: bool, parts: bool, context: int | None, as_jso
     if as_json:
         placement = [{"part": p.name, **p.model_dump(include=_PLACEMENT)} for p in manifest.parts]
         found = {"bundle": str(bundle), "size_bytes": opened.size_bytes, "placement": placement}
-        predicted = {"predicted_memory": memory and vars(memory)}
+        predicted = {"predicted_memory": memory and vars(memory), "kernels": _kernels(manifest)}
         print_json(found | predicted | manifest.model_dump(mode="json"))
         return
     print_table([*_summary(opened), *([_memory_row(memory)] if memory else [])])
@@ -78,9 +78,17 @@ def _summary(bundle: "Bundle") -> Iterator[tuple[str, str]]:
     for (processor, runtime, version), count in places.items():
         where = "a processor that it chooses" if processor == "auto" else f"the {processor.upper()}"
         yield "Runtime", f"{runtime} {version} or later runs {counted(count, 'part')} on {where}"
+    if kernels := _kernels(manifest):
+        yield "Kernels", f"{kernels} on this CPU. Every CPU computes the same bits."
     for part in manifest.parts:
         yield from _placement_rows(part)
     yield from verification_rows(manifest.verification)
+
+
+def _kernels(manifest: "Manifest") -> str | None:
+    from edgekit.native.binding import RUNTIME, kernels_in_use
+
+    return kernels_in_use() if any(part.runtime == RUNTIME for part in manifest.parts) else None
 
 
 def _memory_row(memory: "Memory") -> tuple[str, str]:

@@ -10,6 +10,7 @@ from edgekit.common.units import BYTES, parse_amount
 from edgekit.errors import InputError, warn
 from edgekit.llm.decoders.chunked import ChunkedDecoder, Decoder
 from edgekit.llm.decoders.eviction import MAX_TOKENS, MIN_BUDGET, POLICIES, EvictingDecoder
+from edgekit.llm.decoders.native import NativeDecoder
 from edgekit.llm.decoders.recurrent import RecurrentDecoder
 from edgekit.llm.decoders.single_graph import GraphDecoder
 from edgekit.llm.decoders.split import SplitDecoder
@@ -19,6 +20,7 @@ from edgekit.llm.memory import Slots, fitted
 from edgekit.llm.options import LoadOptions
 from edgekit.llm.session import Session
 from edgekit.llm.speculation import Speculator
+from edgekit.native.binding import RUNTIME
 
 
 def _checked(name: str, value: object, least: int, most: int) -> int:
@@ -35,12 +37,17 @@ def open_decoder(
     text, threads = model.text, checked_threads(threads)
     context = text.context_length if context is None else context
     _checked("context", context, 2, text.max_context_length)
-    if model.part_for("decode").is_stateful:
-        return StatefulDecoder(model, threads=threads, capacity=context)
-    if text.recurrent_states:
-        return RecurrentDecoder(model, threads=threads, capacity=context)
-    kind = SplitDecoder if len(model.plans.get("prefill", ())) > 1 else GraphDecoder
-    return kind(model, threads=threads, capacity=context)
+    decoder = _decoder_class(model)(model, threads=threads, capacity=context)
+    return RecurrentDecoder(model, decoder) if text.recurrent_states else decoder
+
+
+def _decoder_class(model: CompiledDecoder) -> type[NativeDecoder | StatefulDecoder | GraphDecoder]:
+    part = model.part_for("decode")
+    if part.runtime == RUNTIME:
+        return NativeDecoder
+    if part.is_stateful:
+        return StatefulDecoder
+    return SplitDecoder if len(model.plans.get("prefill", ())) > 1 else GraphDecoder
 
 
 def open_session(bundle: Bundle, threads: int, options: LoadOptions) -> Session:
@@ -60,9 +67,11 @@ def open_session(bundle: Bundle, threads: int, options: LoadOptions) -> Session:
         small = open_decoder(draft, threads=threads, context=slots.draft)
         follower = small if slots.draft >= decoder.capacity else EvictingDecoder(small, "window")
         drafters.append(DraftModel(follower, min(model.text.vocab_size, draft.text.vocab_size)))
-    if drafters and bundle.manifest.quant != "f32":
+    session = Session(decoder, Speculator(drafters), longest_reply=slots.model)
+    session.kernels = plain.kernels
+    if session.near_ties_may_differ and bundle.manifest.quant != "f32":
         _warn_if_batches_differ(bundle, plain)
-    return Session(decoder, Speculator(drafters), longest_reply=slots.model)
+    return session
 
 
 def _slots(bundle: Bundle, options: LoadOptions) -> Slots:
@@ -106,6 +115,6 @@ def _warn_if_batches_differ(bundle: Bundle, decoder: Decoder) -> None:
         warn(
             f"{bundle.folder} rounds differently when it takes several tokens at once, so "
             "speculation breaks some near ties differently, and a reply may take another course. "
-            "On the cpu target, a w8 bundle with an int8 KV cache gives the same replies."
+            "A bundle converted for the cpu target by this edgekit gives the same replies."
         )
     decoder.truncate(0)

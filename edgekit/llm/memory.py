@@ -10,10 +10,12 @@ from edgekit.bundle.manifest import LayerRecord, Text
 from edgekit.errors import InputError, warn
 from edgekit.files.schema import changed
 from edgekit.llm.decoders.recurrent import MOST_SNAPSHOTS
+from edgekit.native.binding import RUNTIME
 
-UNPREDICTED = "edgekit predicts memory only for the cpu target's models without pictures"
+UNPREDICTED = "edgekit predicts memory only for cpu and onnx bundles without pictures"
 
-_PYTHON_BYTES = 75e6  # With NumPy and ONNX Runtime.
+#: By runtime, Python with NumPy and that runtime's library.
+_PYTHON_BYTES = {RUNTIME: 55e6, "onnxruntime": 75e6}
 _TOKENIZER_PER_FILE_BYTE = 17
 _BYTES_PER_BLOCK = 16  # Its scale as loaded, and the kernel's scale and sums.
 _LIVE_ACTIVATIONS = 4
@@ -46,7 +48,7 @@ def _bytes_per_slot(text: Text) -> int:
 
 
 def _loaded_bytes(layer: LayerRecord) -> float:
-    """The runtime packs a copy of each matrix, and reads the embedding from its file."""
+    """ONNX Runtime packs a copy of each matrix, and reads the embedding from its file."""
     rows, columns = layer.shape
     codes = rows * (columns + layer.padding) * layer.bits / 8
     if layer.name == "embedding":
@@ -57,20 +59,26 @@ def _loaded_bytes(layer: LayerRecord) -> float:
 
 def _model_bytes(bundle: Bundle) -> float | None:
     manifest, text = bundle.manifest, bundle.decoder.text
-    if [(part.runtime, part.processor) for part in manifest.parts] != [("onnxruntime", "cpu")]:
+    part, *others = manifest.parts
+    if others or part.processor != "cpu" or part.runtime not in _PYTHON_BYTES:
         return None
     layers = {layer.name: layer for layer in manifest.layers}
-    if "head" in layers:
-        layers.setdefault("embedding", changed(layers["head"], name="embedding"))
     inner = [layer.shape[0] for name, layer in layers.items() if name.startswith("layers.")]
     activations = 4 * _LIVE_ACTIVATIONS * text.chunk * max(inner, default=0)
     states = 4 * (1 + MOST_SNAPSHOTS) * sum(map(math.prod, text.recurrent_states))
+    if part.runtime == RUNTIME:  # It maps its file, and copies nothing.
+        return manifest.files[part.files[0]].size_bytes + activations / 2 + states
+    if "head" in layers:
+        layers.setdefault("embedding", changed(layers["head"], name="embedding"))
     return sum(map(_loaded_bytes, layers.values())) + activations + states
 
 
 def _process_bytes(bundle: Bundle) -> float:
     tokenizer = bundle.manifest.files[bundle.decoder.text.tokenizer]
-    return _PYTHON_BYTES + _TOKENIZER_PER_FILE_BYTE * tokenizer.size_bytes
+    return (
+        _PYTHON_BYTES[bundle.manifest.parts[0].runtime]
+        + _TOKENIZER_PER_FILE_BYTE * tokenizer.size_bytes
+    )
 
 
 def predict_memory(bundle: Bundle, context: int) -> Memory:
@@ -93,7 +101,7 @@ def fitted(bundle: Bundle, draft: Bundle | None, wanted: Slots, budget_bytes: fl
             )
         return size
 
-    fixed = _process_bytes(bundle) + model_bytes(bundle)
+    fixed = model_bytes(bundle) + _process_bytes(bundle)
     each = _bytes_per_slot(bundle.decoder.text)
     free, fewest = budget_bytes * (1 - _SPARE) - fixed, min(wanted.model, _FEWEST_SLOTS)
     if (slots := min(wanted.model, int(free // each))) < fewest:

@@ -1,5 +1,6 @@
 """How near a model's logits are to the float model's: perplexity, KL divergence and agreement."""
 
+import hashlib
 import math
 
 import numpy as np
@@ -81,3 +82,8 @@ def reference_kl(reference: Reference, logits: Array) -> float:
 def _with_rest(log_probs: Array) -> Array:
     top = np.exp(log_probs)
     return np.column_stack([top, 1 - top.sum(axis=1)]).clip(min=_SMALLEST)
+
+
+def logits_hash(logits: Array) -> str:
+    """Returns the SHA-256 of the rows as little-endian float32."""
+    return hashlib.sha256(np.ascontiguousarray(logits, "<f4").data).hexdigest()

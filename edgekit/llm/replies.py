@@ -24,6 +24,8 @@ class Reply:
     finish_reason: FinishReason
     #: Tokens of the prompt and the reply that ``kv_budget`` had evicted when the reply ended.
     evicted_tokens: int = 0
+    #: Whether speculation may have broken a near tie differently than plain decoding would.
+    near_ties_may_differ: bool = False
 
 
 class Options(TypedDict, total=False):

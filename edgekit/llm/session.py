@@ -39,6 +39,13 @@ class Session:
         self._longest_reply = longest_reply or decoder.capacity
         #: Calls from several threads take turns on this.
         self.lock = RLock()
+        #: The instruction set in use, if the decoder runs on edgekit's own engine.
+        self.kernels: str | None = None
+
+    @property
+    def near_ties_may_differ(self) -> bool:
+        """Other runtimes round differently when they check several guesses at once."""
+        return self._speculator.guesses and self.kernels is None
 
     def tokens(
         self,

@@ -70,7 +70,7 @@ class Speculator:
     def __init__(
         self, drafters: Sequence[Drafter], clock: Callable[[], float] = perf_counter
     ) -> None:
-        self.clock = clock
+        self.clock, self.guesses = clock, bool(drafters)
         self._records = [_Record(drafter) for drafter in drafters]
         self._plain_s: deque[float] = deque(maxlen=_SAMPLES)
         #: Recent costs of a step, by the number of guesses that it checked.

@@ -12,7 +12,6 @@ import numpy as np
 from edgekit.bundle.folder import open_bundle
 from edgekit.bundle.manifest import MANIFEST_NAME
 from edgekit.common.host import checked_threads, cpu_name, peak_rss_bytes
-from edgekit.engines.onnxruntime import onnxruntime
 from edgekit.errors import BundleError
 from edgekit.files.text import sha256_of
 from edgekit.loading import open_to_run
@@ -32,15 +31,22 @@ _RUNTIMES = {
 }
 
 
+def _loaded_versions() -> dict[str, str]:
+    versions = installed_versions(_RUNTIMES[m] for m in _RUNTIMES if m in sys.modules)
+    if onnxruntime := sys.modules.get("onnxruntime"):  # Its distribution has many names.
+        versions["onnxruntime"] = onnxruntime.__version__
+    return versions
+
+
 def run_job(job: Job, folder: Path) -> Iterator[Event]:
     """Runs a job, and yields its events. ``folder`` holds the job file."""
     versions = {"edgekit": __version__, "python": platform.python_version()}
-    versions |= {"numpy": np.__version__, "onnxruntime": onnxruntime.__version__}
+    versions["numpy"] = np.__version__
     yield Started(monotonic_s=perf_counter(), unix_s=time.time(), versions=versions)
     if job.phase_s:  # Before any work has warmed the device.
         yield idle(job.phase_s)
     start_s = perf_counter()
-    bundle = open_to_run(folder / job.bundle, job.allow_fallback)
+    bundle = open_to_run(folder / job.bundle, job.allow_fallback, rehash=job.workload == "check")
     hashing_s = perf_counter() - start_s
     if job.manifest_sha256 not in (None, sha256_of(bundle.folder / MANIFEST_NAME)):
         raise BundleError(f"{job.bundle} was replaced after this job was planned. Start again.")
@@ -57,7 +63,7 @@ def run_job(job: Job, folder: Path) -> Iterator[Event]:
         threads=threads,
         load_s=hashing_s + work.load_s,
         fallback=bundle.fallback,
-        versions=installed_versions(_RUNTIMES[m] for m in _RUNTIMES if m in sys.modules),
+        versions=_loaded_versions(),
     )
     if job.workload != "check":
         yield from timed(job, work)

@@ -61,6 +61,8 @@ class Loaded(BaseModel):
     reference_error: float | None = None
     #: For a split prefill, the processor that each lane really runs on.
     lanes: dict[str, str] = {}
+    #: On edgekit's own engine, the instruction set in use.
+    kernels: str | None = None
     #: What computed the bundle, if that was not its own processor.
     fallback: str | None = None
     #: The versions of the runtime that the bundle brought in.

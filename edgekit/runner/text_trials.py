@@ -8,13 +8,14 @@ from time import perf_counter
 import numpy as np
 
 from edgekit.bundle.folder import Bundle
+from edgekit.bundle.manifest import Reference, Text
 from edgekit.errors import InputError
 from edgekit.files.schema import changed
 from edgekit.llm.decoders.split import SplitDecoder
 from edgekit.llm.loading import open_session
 from edgekit.llm.options import LoadOptions
 from edgekit.llm.prompts.prompter import Prompter
-from edgekit.llm.quality import reference_kl
+from edgekit.llm.quality import logits_hash, reference_kl
 from edgekit.llm.sampling import Sampling
 from edgekit.llm.session import EncodedPrompt, Session
 from edgekit.loading import open_to_run
@@ -48,11 +49,9 @@ def load_work(job: Job, bundle: Bundle, folder: Path, threads: int) -> Work:
     split = session.decoder if isinstance(session.decoder, SplitDecoder) else None
     if split:
         split.in_order = job.in_order
-    ids = reference.prompt_ids[:context]
-    kl = reference_kl(reference, session.cache.logits(ids, rows=len(ids)))
-    if not kl <= reference.max_kl:
-        raise WrongResults(job.bundle, f"KL {kl:.3g}", f"{reference.max_kl:.3g}")
-    found = {"context": context, "reference_kl": kl, "lanes": split.processors if split else {}}
+    kl = _checked_kl(session, text, reference, context, job.bundle)
+    lanes = split.processors if split else {}
+    found = {"context": context, "reference_kl": kl, "kernels": session.kernels, "lanes": lanes}
     if job.workload == "conversation":
         if not any(job.conversations):
             raise InputError("The job has no conversations.")
@@ -80,6 +79,22 @@ def load_work(job: Job, bundle: Bundle, folder: Path, threads: int) -> Work:
 
     steps = {"prefill": prefill, "decode": decode} if job.new_tokens > 1 else {"prefill": prefill}
     return Work(load_s, found, repeat, steps, load)
+
+
+def _checked_kl(
+    session: Session, text: Text, reference: Reference, context: int, name: str
+) -> float:
+    """Returns the KL on the reference prompt, or raises if this device computes something else."""
+    ids = reference.prompt_ids[:context]
+    logits = session.cache.logits(ids, rows=len(ids))
+    if not (kl := reference_kl(reference, logits)) <= reference.max_kl:
+        raise WrongResults(name, f"KL {kl:.3g}", f"{reference.max_kl:.3g}")
+    default = text.context_length
+    same_ropes = all(r.frequencies_for(context) == r.frequencies_for(default) for r in text.ropes)
+    expected = reference.logits_sha256 if same_ropes and ids == reference.prompt_ids else None
+    if expected not in (None, logits_hash(logits)):
+        raise WrongResults(name, "some bits", "no difference")
+    return kl
 
 
 def time_reply(

@@ -114,7 +114,8 @@ class TextModel:
         if piece := stops.push(detokenizer.flush()) + stops.flush():
             text += piece
             yield piece
-        return Reply(text, ids, prompt.ids, "stop" if stops.stopped else reason, evicted)
+        reason = "stop" if stops.stopped else reason
+        return Reply(text, ids, prompt.ids, reason, evicted, self._session.near_ties_may_differ)
 
 
 def _as_messages(prompt: Any) -> Sequence[Any] | None:

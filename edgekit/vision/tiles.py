@@ -16,6 +16,11 @@ class Tiled:
     text: str
 
 
+def tiles_for(image: Image.Image, tiling: Tiling) -> int:
+    """Returns the tiles along the longer side that cover its pixels, up to the bundle's number."""
+    return min(tiling.tiles, math.ceil(max(image.size) / tiling.tile_size))
+
+
 def cut(image: Image.Image, tiling: Tiling, tiles: int) -> Tiled:
     """Cuts a picture into tiles. ``tiles`` is the number along the longer side."""
     side, wide = tiling.tile_size, image.width >= image.height

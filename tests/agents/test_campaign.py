@@ -258,8 +258,8 @@ def test_a_lab_of_dask_workers(bundle, phone, write_campaign, tmp_path):
                 worker.kill()
                 worker.wait()
     assert (done["statuses"], len(phone.ran())) == ({"ok": 6, "offline": 2}, 2)
-    assert list((tmp_path / "here").rglob("decoder.weights"))
-    assert not list((tmp_path / "phone").rglob("decoder.weights"))
+    assert list((tmp_path / "here").rglob("decoder.program"))
+    assert not list((tmp_path / "phone").rglob("decoder.program"))
 
 
 TURNS = st.lists(st.from_regex(r"[a-z\u00e9\"',]{1,8}", fullmatch=True), min_size=1, max_size=3)

@@ -41,11 +41,13 @@ while "monitor" in words:
 
 
 @pytest.mark.parametrize("tool", ["pymobiledevice3", "xcrun"])
-def test_install_launch_and_collect(bundle, tool, tmp_path, monkeypatch):
+def test_install_launch_and_collect(onnx_bundle, tool, tmp_path, monkeypatch):
     write_programs(tmp_path / "bin", {tool: TOOL})
     monkeypatch.setenv("PATH", str(tmp_path / "bin"))
     url = f"ios://00-AB?app=org.example.runner&app_file={tmp_path}/Runner.ipa"
-    result = cli_json("bench", bundle, "--prompt-tokens", 8, "--new-tokens", 4, "--device", url)
+    result = cli_json(
+        "bench", onnx_bundle, "--prompt-tokens", 8, "--new-tokens", 4, "--device", url
+    )
     assert (result["launch"], result["facts"]["model"], len(result["samples"])) == (
         "app",
         "iPhone16,1",
@@ -55,12 +57,13 @@ def test_install_launch_and_collect(bundle, tool, tmp_path, monkeypatch):
 
     [weights] = tmp_path.rglob("decoder.weights")
     copied = weights.stat().st_ctime_ns
-    assert cli_json("verify", bundle, "--device", url)["status"] == "passed"
+    assert cli_json("verify", onnx_bundle, "--device", url)["status"] == "passed"
     assert weights.stat().st_ctime_ns == copied
     assert (
         "not connected"
-        in cli_json("verify", bundle, "--device", "ios://11?app=a", exit_code=1)["error"]
+        in cli_json("verify", onnx_bundle, "--device", "ios://11?app=a", exit_code=1)["error"]
     )
     assert (
-        "no runner" in cli_json("verify", bundle, "--device", "ios://00-AB", exit_code=2)["error"]
+        "no runner"
+        in cli_json("verify", onnx_bundle, "--device", "ios://00-AB", exit_code=2)["error"]
     )

@@ -1,5 +1,6 @@
 """A real sshd on loopback, with a Jetson's programs faked."""
 
+import shlex
 import shutil
 import subprocess
 import sys
@@ -8,7 +9,18 @@ import pytest
 
 from edgekit_agents.devices.python_runner import requirements
 from tests.support import tiny
-from tests.support.tools import ROOT, cli, cli_json, program, run, smollm_folder, trials
+from tests.support.fake_adbd import write_programs
+from tests.support.tools import (
+    ARM_LIBC,
+    ROOT,
+    cli,
+    cli_json,
+    program,
+    run,
+    smollm_folder,
+    trials,
+    unavailable,
+)
 
 SMALL = ("--prompt-tokens", 8, "--new-tokens", 4, "--repeats", 2)
 
@@ -28,7 +40,7 @@ def test_bench_copies_once_and_reads_the_boards_sensors(board, bundle):
 
 def test_verify_fails_a_bundle_that_computes_wrongly(board, bundle, tmp_path):
     copy = tiny.copy_of(bundle, tmp_path)
-    tiny.edit_json(copy / "edgekit.json", lambda m: m["text"]["ropes"][0].update(scale=3))
+    tiny.edit_json(copy / "edgekit.json", lambda m: m["reference"]["prompt_ids"].reverse())
     assert (
         "wrong results" in cli_json("verify", copy, "--device", board.url(), exit_code=3)["error"]
     )
@@ -98,14 +110,24 @@ def test_the_runner_installs_beside_a_jetsons_python(board, bundle, classifier, 
     python = tmp_path / "env/bin/python"
     run(*uv, "pip", "install", "--python", python, "numpy==1.26.4", "onnxruntime==1.23.*")
     before = run(*uv, "pip", "freeze", "--python", python)
-    for model in (bundle, classifier):
-        versions = cli_json("verify", model, "--device", board.url(python))["versions"]
-        assert [versions[key][:4] for key in ("python", "numpy", "onnxruntime")] == [
-            "3.10",
-            "1.26",
-            "1.23",
-        ]
+    assert cli_json("verify", bundle, "--device", board.url(python))["status"] == "passed"
+    versions = cli_json("verify", classifier, "--device", board.url(python))["versions"]
+    kept = [versions[key][:4] for key in ("python", "numpy", "onnxruntime")]
+    assert kept == ["3.10", "1.26", "1.23"]
     assert run(*uv, "pip", "freeze", "--python", python) == before
+
+
+def test_an_arm_board_gets_its_own_engine_and_computes_the_same_bits(board, bundle, tmp_path):
+    """conda-forge's Python for Arm, under qemu. ``verify`` compares the logits' hash."""
+    if not ARM_LIBC.is_dir():
+        unavailable("libc6-arm64-cross is not installed")
+    place = "-p", tmp_path / "arm", "--platform", "linux-aarch64", "-c", "conda-forge"
+    run(program("micromamba"), "create", "-y", "-q", *place, "python=3.11", "libstdcxx", "--no-pyc")
+    machine = "-cpu", "cortex-a76", "-L", ARM_LIBC, "-E", f"LD_LIBRARY_PATH={tmp_path}/arm/lib"
+    command = map(str, [program("qemu-aarch64"), *machine, tmp_path / "arm/bin/python3.11"])
+    write_programs(tmp_path / "bin", {"python": f'exec {shlex.join(command)} "$@"'})
+    result = cli_json("verify", bundle, "--device", board.url(tmp_path / "bin/python"))
+    assert (result["status"], result["kernels"]) == ("passed", "neon-dotprod")
 
 
 @pytest.mark.slow

@@ -29,7 +29,7 @@ def test_push_copies_once_and_for_the_app_to_read(phone, adb_server, bundle):
     assert manifest(folder) == manifest(bundle)
 
     phone.pushed.clear()
-    (folder / "decoder.onnx").chmod(0o600)
+    (folder / "decoder.program").chmod(0o600)
     assert (cli_json("push", bundle), phone.pushed) == (pushed, [])
     assert all(path.stat().st_mode & 4 for path in folder.iterdir())
 

@@ -30,7 +30,8 @@ class Build:
         self.repository, self.jars = folder / "published", self.project / "core/build/jars"
         built = shutil.ignore_patterns("build", ".gradle", ".kotlin", "local.properties")
         shutil.copytree(ROOT / "android_app", self.project, ignore=built)
-        (folder / "edgekit").symlink_to(ROOT / "edgekit")
+        for name in ("edgekit", "pyproject.toml"):
+            (folder / name).symlink_to(ROOT / name)
 
     def gradle(self, *arguments, **variables):
         env = {key: value for key, value in os.environ.items() if key != "ANDROID_HOME"}
@@ -105,8 +106,14 @@ def test_the_android_artifacts_bring_the_right_runtime(build):
     assert "<packaging>aar<" in android and ">onnxruntime-android<" in android
     assert ">onnxruntime<" in android.partition("<exclusion>")[2]
     assert "qualcomm" not in android and "qualcomm" in qnn and ">edgekit-android<" in qnn
-    with zipfile.ZipFile(published("edgekit-android", "aar")) as aar:
-        assert sorted(aar.namelist()) == ["AndroidManifest.xml", "classes.jar"]
+    with zipfile.ZipFile(path := published("edgekit-android", "aar")) as aar:
+        engines = {
+            f"jni/{abi}/libedgekit.so": kind for abi, kind in (("arm64-v8a", 183), ("x86_64", 62))
+        }
+        files = {name for name in aar.namelist() if not name.endswith("/")}
+        assert files == {"AndroidManifest.xml", "classes.jar", *engines}
+        assert {name: aar.read(name)[18] for name in engines} == engines  # ELF's e_machine.
+    assert cli_json("doctor", "--apk", path)["checks"][-1]["ok"]
 
 
 def test_the_apk_is_signed_aligned_and_closed(apk):
@@ -118,7 +125,9 @@ def test_the_apk_is_signed_aligned_and_closed(apk):
     assert manifest.count("uses-permission") == 1 and "android.permission.WAKE_LOCK" in manifest
     assert "debuggable" not in manifest
     with zipfile.ZipFile(apk) as content:
-        assert "lib/arm64-v8a/libonnxruntime.so" in content.namelist()
+        libraries = {name for name in content.namelist() if name.endswith(".so")}
+        assert {f"lib/arm64-v8a/lib{name}.so" for name in ("edgekit", "onnxruntime")} <= libraries
+        assert all(name.startswith("lib/") for name in libraries)
         assert b"Lai/onnxruntime/OnnxSequence;" in content.read("classes.dex")  # Only JNI uses it.
 
 
@@ -128,7 +137,8 @@ def test_bench_installs_pushes_and_times(phone, url, apk, bundles):
     assert (phone.root / "installed.apk").read_bytes() == apk.read_bytes()
     assert (result["launch"], result["max_temp_c"], result["throttled"]) == ("app", 41.2, True)
     assert result["decode_tokens_per_s"] > 0 and result["peak_rss_bytes"] > 100e6
-    assert result.keys() == cli_json("bench", bundles / "llama", *sizes).keys()
+    here = cli_json("bench", bundles / "llama", *sizes)
+    assert (result.keys(), result["kernels"]) == (here.keys(), here["kernels"])
 
     phone.pushed.clear()
     assert cli_json("verify", bundles / "smol", "--device", url)["versions"]["android"] == "15"
@@ -177,10 +187,15 @@ def test_energy_from_the_apps_own_readings(url, bundles, write_campaign):
 
 
 def test_wrong_results_on_the_phone_are_not_timed(url, bundles, tmp_path):
-    for name, key, bar in (("llama", "reference", "max_kl"), ("classifier", "probe", "max_error")):
+    faults = {
+        "llama": ("reference", {"max_kl": -1}),
+        "qwen2": ("reference", {"logits_sha256": "0" * 64}),
+        "classifier": ("probe", {"max_error": -1}),
+    }
+    for name, (key, fault) in faults.items():
         manifest = shutil.copytree(bundles / name, tmp_path / name) / "edgekit.json"
         content = json.loads(manifest.read_text())
-        content[key][bar] = -1
+        content[key] |= fault
         manifest.write_text(json.dumps(content))
         failure = cli_json("verify", manifest.parent, "--device", url, exit_code=3)
         assert "wrong results" in failure["error"]

@@ -15,7 +15,7 @@ import numpy as np
 from PIL import ExifTags, Image
 
 import edgekit
-from benchmarks.kotlin_peer import QUESTIONS, python_replies, with_kotlins_onnxruntime
+from benchmarks.kotlin import QUESTIONS
 from edgekit.bundle.folder import open_bundle
 from edgekit.bundle.vision import Filter, Preprocess
 from edgekit.llm.lanes.schedule import Plan, Schedule
@@ -61,18 +61,25 @@ def chats(folder):
 
 
 def real_answers(folder):
-    """On Kotlin's version of ONNX Runtime, as versions round differently, and int8 shows it."""
-    bundle = edgekit.convert(smollm_folder(), output=folder / "smol").bundle
-    same = with_kotlins_onnxruntime(folder / "sources/onnxruntime")
-    for question, answer in zip(QUESTIONS, python_replies(bundle, same), strict=True):
+    model = edgekit.load(edgekit.convert(smollm_folder(), output=folder / "smol"))
+    for question in QUESTIONS:
         messages = [{"role": "user", "content": question}]
+        answer = reply(model, messages, max_tokens=64, ignore_eos=True)
         yield {"bundle": "smol", "messages": messages, "reply": answer}
 
 
 def pictured_chats(folder):
     source = tiny_idefics.save(folder / "sources/vlm")[0]
     model = edgekit.load(edgekit.convert(source, output=folder / "vlm", quant="f32", chunk=3))
-    for shown, tiles in [([0], 4), ([1], 3), ([2, 4], 2), ([3], 1), ([5], 2), ([], 1)]:
+    for shown, tiles in [
+        ([0], 4),
+        ([1], 3),
+        ([2, 4], 2),
+        ([3], 1),
+        ([5], 2),
+        ([], 1),
+        ([2, 3, 4], None),
+    ]:
         messages = conversation(["system", "user", "assistant", "user"])
         messages[-1]["content"] += FORGED if tiles == 2 else ""
         images = [folder / f"{number}.png" for number in shown]
@@ -83,10 +90,13 @@ def pictured_chats(folder):
 
 def logits(folder):
     source, ids = folder / "sources/llama", tiny.IDS[:41]
-    for target, quant in [("cpu", "w4"), ("cpu", "w8a8"), ("npu", "w8a8")]:
+    for target, quant in [("cpu", "w4"), ("onnx", "w4"), ("onnx", "w8a8"), ("npu", "w8a8")]:
         name = f"{target}-{quant}"
         made = edgekit.convert(source, output=folder / name, target=target, quant=quant, chunk=8)
         yield {"bundle": name, "ids": ids, "rows": edgekit.load(made).logits(ids).tolist()}
+    edgekit.convert(source, output=folder / "int8-cache", kv_cache="int8", chunk=8)
+    rows = edgekit.load(folder / "int8-cache").logits(ids).tolist()
+    yield {"bundle": "int8-cache", "ids": ids, "rows": rows}
     if find_spec("onnxruntime_qnn"):
         import onnxruntime_qnn
 

@@ -9,7 +9,7 @@ import torch
 import edgekit
 from edgekit.llm.prompts.chat_template import ChatTemplate
 from edgekit_converters.calibration import corpus
-from edgekit_converters.emitters.onnx.builder import WeightFile
+from edgekit_converters.emitters.native.program import ProgramFile
 from edgekit_converters.pipeline import chat_format
 from tests.support import tiny
 from tests.support.tools import cli, cli_json, kl, manifest
@@ -32,11 +32,20 @@ def outlier_source(tmp_path_factory):
 
 def test_only_the_layer_with_outliers_gets_hot_channels(outlier_source, tmp_path):
     made = edgekit.convert(
-        outlier_source, output=tmp_path, quant="w8a8", inner_mix=0, max_hot_share=0.1
+        outlier_source, output=tmp_path, target="onnx", quant="w8a8", inner_mix=0, max_hot_share=0.1
     )
     hot = {name: row["hot_channels"] for name, row in layers(made).items() if row["hot_channels"]}
     assert list(hot) == ["layers.1.down"]
     assert 7 in hot["layers.1.down"]
+
+
+def test_on_the_engine_only_the_layer_with_outliers_keeps_its_blocks(outlier_source, tmp_path):
+    options = {"quant": "w8a8", "inner_mix": 0, "block_size": 16, "max_kl": 1, "min_agreement": 0}
+    made = edgekit.convert(outlier_source, output=tmp_path, **options)
+    assert {name for name, row in layers(made).items() if row["block_size"]} == {
+        "layers.1.down",
+        "head",
+    }
 
 
 def test_a_failed_gate_names_the_layer_and_leaves_nothing(outlier_source, tmp_path):
@@ -61,12 +70,12 @@ def test_keep_writes_a_bundle_that_says_it_failed(checkpoint, bar, tmp_path):
 
 @pytest.mark.parametrize("factor", [-1, np.nan])
 def test_verification_runs_the_written_bytes(checkpoint, factor, monkeypatch, tmp_path):
-    append = WeightFile.append
+    store = ProgramFile.store
 
     def spoil(self, array):
-        return append(self, array * np.float32(factor) if array.shape == (96, 64) else array)
+        return store(self, array * np.float32(factor) if array.shape == (4, 96, 16) else array)
 
-    monkeypatch.setattr(WeightFile, "append", spoil)
+    monkeypatch.setattr(ProgramFile, "store", spoil)
     with pytest.raises(edgekit.VerificationError, match="KL" if factor == -1 else "not finite"):
         edgekit.convert(checkpoint, output=tmp_path, quant="f32")
 
@@ -85,7 +94,8 @@ def test_w4_widens_the_sensitive_layer(tmp_path):
     made = edgekit.convert(
         source, output=tmp_path / "out", quant="w4", max_wide_share=0.05, max_kl=1, min_agreement=0
     )
-    assert [name for name, row in layers(made).items() if row["bits"] == 8] == ["layers.1.out"]
+    widths = {name: row["bits"] for name, row in layers(made).items()}
+    assert widths["layers.1.out"] == max(widths.values()) > 4 == min(widths.values())
 
 
 @pytest.mark.parametrize("quant", ["w8", "w4"])
@@ -101,11 +111,12 @@ def test_a_layer_72_wide(quant, tmp_path):
     assert kl(tiny.logits(source), edgekit.load(made).logits(tiny.IDS)) < 0.1
 
 
-def test_weights_are_external_and_tied_ones_are_stored_once(bundle):
+def test_weights_are_external_and_tied_ones_are_stored_once(bundle, onnx_bundle):
     weights = sum(math.prod(row["shape"]) for row in layers(bundle).values())
     assert weights == sum(p.numel() for p in tiny.model().parameters() if p.ndim == 2)
-    assert (bundle / "decoder.weights").stat().st_size < weights + tiny.VOCAB * 64
-    graph = onnx.load(bundle / "decoder.onnx", load_external_data=False)
+    for file in (bundle / "decoder.program", onnx_bundle / "decoder.weights"):
+        assert file.stat().st_size < weights + 4096 * 9
+    graph = onnx.load(onnx_bundle / "decoder.onnx", load_external_data=False)
     assert max(len(tensor.raw_data) for tensor in graph.graph.initializer) <= 1024
     assert (graph.ir_version, graph.opset_import[0].version) == (10, 21)
 
@@ -114,7 +125,7 @@ def test_the_same_input_gives_the_same_files_and_a_changed_weight_does_not(tmp_p
     def convert(network):
         source = tiny.save(tmp_path / "source", network=network)
         made = manifest(edgekit.convert(source, output=tmp_path / "out"))
-        return made["source"]["sha256"], made["files"]["decoder.weights"]["sha256"]
+        return made["source"]["sha256"], made["files"]["decoder.program"]["sha256"]
 
     network = tiny.model()
     first = convert(network)

@@ -5,7 +5,9 @@ import pytest
 import torch
 
 import edgekit
-from edgekit_converters.emitters.onnx.products import Products
+from edgekit_converters.quantizers.blocks import round_to_nearest
+from edgekit_converters.quantizers.formats import WeightGrid
+from edgekit_converters.schemes.decoder import SCHEMES
 from tests.support import tiny
 from tests.support.tools import cli, cli_json, kl
 
@@ -52,16 +54,17 @@ def test_another_source_is_refused(bundle, text, tmp_path):
     assert "its hash differs" in refused["error"]
 
 
-def test_diff_finds_a_damaged_matrix(checkpoint, tmp_path, monkeypatch):
-    real = Products.multiply
+@pytest.mark.parametrize("target", ["cpu", "onnx"])
+def test_diff_finds_a_damaged_matrix(checkpoint, target, tmp_path, monkeypatch):
+    def damaged(job):
+        def scheme(linear):
+            factor = 1.5 if linear.name == "layers.0.out" else 1
+            return round_to_nearest(linear.weight * factor, WeightGrid(8, 32))
 
-    def damaged(self, matrix, inputs, linear):
-        result, graph = real(self, matrix, inputs, linear), self.graph
-        wrong = linear.name == "layers.0.out"
-        return graph.op("Mul", result, graph.constant(1.5, "float32")) if wrong else result
+        return scheme
 
-    monkeypatch.setattr(Products, "multiply", damaged)
-    edgekit.convert(checkpoint, output=tmp_path, quant="w8a8", max_kl=9, min_agreement=0)
+    monkeypatch.setitem(SCHEMES, "w8", damaged)
+    edgekit.convert(checkpoint, output=tmp_path, target=target, max_kl=9, min_agreement=0)
     found = cli_json("diff", tmp_path)
     layers = {layer["name"]: layer for layer in found["layers"]}
     assert found["worst"][0] == "layers.0.out"

@@ -8,7 +8,7 @@ import pytest
 
 import edgekit
 from edgekit.files import workspace as output
-from edgekit_converters.emitters.onnx.builder import WeightFile
+from edgekit_converters.emitters.native.program import ProgramFile
 from tests.support import tiny
 from tests.support.tools import manifest
 
@@ -16,10 +16,10 @@ from tests.support.tools import manifest
 SIGNALLED = """
 import os, signal, sys
 from edgekit.cli.shell import main
-from edgekit_converters.emitters.onnx.builder import WeightFile
+from edgekit_converters.emitters.native.program import ProgramFile
 signal.signal(signal.SIGINT, signal.default_int_handler)
-number, append = int(sys.argv.pop(1)), WeightFile.append
-WeightFile.append = lambda *given: (append(*given), os.kill(os.getpid(), number))[0]
+number, store = int(sys.argv.pop(1)), ProgramFile.store
+ProgramFile.store = lambda *given: (store(*given), os.kill(os.getpid(), number))[0]
 main()
 """
 
@@ -79,7 +79,7 @@ def test_a_disk_that_fills(checkpoint, bundle, earlier, monkeypatch):
     def full(self, array):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(WeightFile, "append", full)
+    monkeypatch.setattr(ProgramFile, "store", full)
     with pytest.raises(edgekit.EdgekitError, match="the disk is full"):
         edgekit.convert(checkpoint, output=earlier)
     assert contents(earlier) == contents(bundle)

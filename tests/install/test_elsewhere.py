@@ -13,6 +13,7 @@ import transformers
 from PIL import Image, ImageDraw
 
 import edgekit
+from edgekit.native.binding import kernels_in_use
 from edgekit_zoo.checkpoints.locate import locate
 from tests.support import graphs, shapes, tiny
 from tests.support.tools import (
@@ -59,7 +60,8 @@ def smollm():
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
     folder = tmp_path_factory.mktemp("dist")
-    run(*UV, "build", "--out-dir", folder, ROOT)  # By way of the source distribution.
+    # It goes by way of the source distribution, and no system compiler is on the path.
+    run(*UV, "build", "--out-dir", folder, ROOT, env=os.environ | {"PATH": str(folder)})
     return next(folder.glob("*.whl"))
 
 
@@ -93,6 +95,7 @@ def test_the_wheel_converts_and_answers_with_no_extras(smollm, wheel, tmp_path):
     assert made["verification"]["kl"] < 0.01
     assert made["size_bytes"] <= 155e6
     assert "Paris" in command("run", made["bundle"], QUESTION)["text"]
+    assert command("inspect", made["bundle"])["kernels"] == kernels_in_use()
     graph = command("convert", graphs.mlp(tmp_path / "plain.onnx"))
     assert graph["verification"]["status"] == "passed"
     assert command("bench", made["bundle"], "--new-tokens", "2", "--repeats", "1")["samples"]
@@ -100,7 +103,7 @@ def test_the_wheel_converts_and_answers_with_no_extras(smollm, wheel, tmp_path):
 
 def test_smollm_at_four_bits_passes_its_gate_and_answers(smollm, tmp_path):
     made = edgekit.convert(smollm, output=tmp_path, quant="w4")
-    assert made.size_bytes <= 108e6
+    assert made.size_bytes <= 106e6
     assert "Paris" in edgekit.load(made).generate(QUESTION, max_tokens=20).text
 
 
@@ -157,7 +160,11 @@ def bundles(tmp_path_factory):
     folder, made = tmp_path_factory.mktemp("bundles"), {}
     for family in ("llama", "mistral", "gemma3_text"):
         source = tiny.save(folder / family, family)
-        for target, quant in [*product(["cpu"], ["f32", "w8", "w8a8", "w4"]), ("npu", "w8a8")]:
+        for target, quant in [
+            *product(["onnx"], ["f32", "w8", "w8a8", "w4"]),
+            ("npu", "w8a8"),
+            ("cpu", "w4"),
+        ]:
             output = folder / f"{family}-{target}-{quant}"
             edgekit.convert(source, output=output, target=target, quant=quant, chunk=16)
             made[output] = edgekit.load(output).logits(tiny.IDS[:40])

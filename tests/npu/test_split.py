@@ -40,7 +40,7 @@ def test_the_split_graph_computes_what_the_whole_one_does(family, npu_options, t
         edgekit.load(edgekit.convert(source, output=tmp_path / t, target=t, **npu_options)).logits(
             IDS
         )
-        for t in ("npu", "cpu")
+        for t in ("npu", "onnx")
     )
     assert kl(whole, split) < 0.2 * kl(tiny.logits(source, IDS.tolist()), split) < 0.004
 
@@ -127,7 +127,9 @@ def test_npu_parts_are_static_integer_and_beside_their_outliers(npu_bundle):
 def test_weights_are_stored_once_whatever_the_context(
     checkpoint, npu_options, npu_bundle, tmp_path
 ):
-    whole = edgekit.convert(checkpoint, output=tmp_path / "cpu", **npu_options).bundle
+    whole = edgekit.convert(
+        checkpoint, output=tmp_path / "whole", target="onnx", **npu_options
+    ).bundle
     sizes = [manifest(b)["files"]["decoder.weights"]["size_bytes"] for b in (npu_bundle, whole)]
     assert sizes[0] < 1.05 * sizes[1]
     short = edgekit.convert(

@@ -18,6 +18,11 @@ def copy(bundle, tmp_path):
     return tiny.copy_of(bundle, tmp_path)
 
 
+@pytest.fixture
+def graph_copy(onnx_bundle, tmp_path):
+    return tiny.copy_of(onnx_bundle, tmp_path, "graph")
+
+
 def flip_a_bit(path):
     data = bytearray(path.read_bytes())
     data[len(data) // 2] ^= 1
@@ -42,7 +47,7 @@ def test_a_bundle_needs_nothing_outside_its_folder(checkpoint, tmp_path):
     np.testing.assert_array_equal(edgekit.load(moved).logits(tiny.IDS), before)
 
 
-@pytest.mark.parametrize("name", ["decoder.onnx", "decoder.weights", "tokenizer.json"])
+@pytest.mark.parametrize("name", ["decoder.program", "tokenizer.json"])
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
@@ -74,14 +79,15 @@ def test_a_bad_file_is_refused_by_name(copy, name, damage, message):
         (lambda m: m["parts"][0]["inputs"].pop(), "no port"),
     ],
 )
-def test_a_manifest_that_cannot_be_served(copy, change, message):
-    tiny.edit_json(copy / "edgekit.json", change)
+def test_a_manifest_that_cannot_be_served(graph_copy, change, message):
+    tiny.edit_json(graph_copy / "edgekit.json", change)
     with pytest.raises(edgekit.BundleError, match=message):
-        edgekit.load(copy)
+        edgekit.load(graph_copy)
 
 
 @pytest.mark.parametrize("location", ["../outside", "unlisted"])
-def test_a_graph_reads_only_listed_weights(copy, location):
+def test_a_graph_reads_only_listed_weights(graph_copy, location):
+    copy = graph_copy
     shutil.copy(copy / "decoder.weights", copy / location)
     graph = onnx.load(copy / "decoder.onnx", load_external_data=False)
     external = next(tensor for tensor in graph.graph.initializer if tensor.external_data)
@@ -120,7 +126,7 @@ def test_inspect(bundle):
     assert (shown["target"], shown["quant"]) == ("cpu", "w8")
     assert shown["size_bytes"] == sum(path.stat().st_size for path in bundle.iterdir())
     [place] = shown["placement"]
-    assert (place["part"], place["processor"], place["ops"]["MatMulNBits"]) == ("decoder", "cpu", 9)
+    assert (place["part"], place["processor"], place["ops"]["product"]) == ("decoder", "cpu", 9)
     assert "layers.1.down" in cli("inspect", bundle, "--layers").stdout
 
 

@@ -33,7 +33,8 @@ def test_the_public_surface():
         "in_order inferences energy allow_fallback generation"
     )
     assert (
-        parameters(edgekit.Reply) == "text token_ids prompt_token_ids finish_reason evicted_tokens"
+        parameters(edgekit.Reply)
+        == "text token_ids prompt_token_ids finish_reason evicted_tokens near_ties_may_differ"
     )
     assert parameters(edgekit.Prediction) == "index label score"
     assert parameters(edgekit.Classifier.predict) == "self image top_k"

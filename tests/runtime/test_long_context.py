@@ -39,6 +39,8 @@ def test_an_int8_cache_is_a_quarter_and_stays_near_float(int8_cache, float_bundl
     [
         *((family, {}) for family in ("llama", "phi3", "qwen3", "smollm3")),
         ("llama", {"kv_cache": "int8"}),
+        ("phi3", {"target": "onnx"}),
+        ("llama", {"target": "onnx", "kv_cache": "int8"}),
     ],
 )
 @pytest.mark.parametrize("hidden", [False, True], ids=["moved", "computed again"])
@@ -56,7 +58,7 @@ def test_what_stays_acts_as_if_nothing_had_been_between(family, options, hidden,
     ours = decoder.extend(np.array(tiny.IDS[90:91]))
     kept = tiny.IDS[:SINKS] + tiny.IDS[91 - inner.length + SINKS : 91]
     assert (decoder.length, len(kept)) == (91, inner.length)
-    if options:
+    if "kv_cache" in options:
         assert kl(tiny.logits(source, kept)[-1:], ours) < 0.003
     else:
         assert_same_logits(ours, tiny.logits(source, kept)[-1:])
@@ -67,7 +69,8 @@ def test_only_the_scored_policy_keeps_what_stands_out(float_bundle):
         inner = open_decoder(open_bundle(float_bundle).decoder, context=64)
         decoder, ids = EvictingDecoder(inner, policy), np.full(200, 7)
         decoder.extend(np.where(np.arange(200) == 30, 9, ids))
-        values = inner._lasting["values", 0][0, 0, : inner.length]
+        with inner._edited_layer(0) as (_, heads):
+            values = heads[0, : inner.length]
         return int((np.abs(values - values[0]).max(axis=1) > 1e-3).sum())
 
     assert (kept("window"), kept("scored")) == (0, 1)

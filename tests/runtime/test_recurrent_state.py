@@ -25,11 +25,10 @@ def source(network, tmp_path_factory):
     return tiny.save(tmp_path_factory.mktemp("lfm2"), "lfm2", network)
 
 
-@pytest.fixture(scope="module")
-def hybrid(source, tmp_path_factory):
-    return edgekit.convert(
-        source, output=tmp_path_factory.mktemp("f32"), quant="f32", chunk=4
-    ).bundle
+@pytest.fixture(scope="module", params=["cpu", "onnx"])
+def hybrid(source, request, tmp_path_factory):
+    options = {"target": request.param, "quant": "f32", "chunk": 4}
+    return edgekit.convert(source, output=tmp_path_factory.mktemp("f32"), **options).bundle
 
 
 @settings(max_examples=30)

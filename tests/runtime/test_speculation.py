@@ -52,6 +52,7 @@ class Oracle:
 
 def speculating(bundle, paced, drafter):
     session = Session(paced, Speculator([drafter], lambda: paced.now))
+    session.kernels = paced.kernels
     return edgekit.TextModel(session, Prompter(open_bundle(bundle), paced.capacity, 1))
 
 
@@ -82,6 +83,14 @@ def test_both_drafters_with_stops_and_the_edge_of_the_context(float_bundle, bund
     for options in ({}, {"max_tokens": 9}, {"stop": whole.text[20:24]}):
         options |= {"ignore_eos": True, **sampling}
         assert fast.generate(PROMPT, **options) == plain.generate(PROMPT, **options)
+
+
+@pytest.mark.filterwarnings("ignore:.*rounds differently")
+def test_only_other_runtimes_record_that_near_ties_may_differ(bundle, onnx_bundle):
+    ways = (bundle, True), (onnx_bundle, False), (onnx_bundle, True)
+    models = (edgekit.load(folder, prompt_lookup=guesses) for folder, guesses in ways)
+    replies = (model.generate(PROMPT, max_tokens=2) for model in models)
+    assert [reply.near_ties_may_differ for reply in replies] == [False, False, True]
 
 
 def test_the_draft_grows_while_it_is_right_and_shrinks_while_it_is_not(float_bundle):

@@ -19,6 +19,7 @@ from edgekit.cli.shell import shell
 from edgekit_zoo.checkpoints.locate import locate
 
 ROOT = Path(__file__).parents[2]
+ARM_LIBC = Path("/usr/aarch64-linux-gnu")
 EDGEKIT = [sys.executable, "-m", "edgekit"]
 
 

@@ -6,7 +6,7 @@ import torch
 
 import edgekit
 from edgekit.llm.prompts.pictured import TileEncoder
-from edgekit_converters.emitters.onnx import encoder as onnx_encoder
+from edgekit_converters.targets import cpu
 from edgekit_zoo.vision.drawings import drawing
 from tests.support import tiny_idefics
 from tests.support.tiny_idefics import TILE
@@ -22,9 +22,10 @@ def reference(tmp_path_factory):
     return tiny_idefics.save(tmp_path_factory.mktemp("idefics3"))
 
 
-@pytest.fixture(scope="module")
-def exact(reference, tmp_path_factory):
-    return edgekit.convert(reference[0], output=tmp_path_factory.mktemp("vlm"), quant="f32").bundle
+@pytest.fixture(scope="module", params=["cpu", "onnx"])
+def exact(reference, request, tmp_path_factory):
+    options = {"target": request.param, "quant": "f32"}
+    return edgekit.convert(reference[0], output=tmp_path_factory.mktemp("vlm"), **options).bundle
 
 
 @pytest.mark.parametrize(
@@ -86,9 +87,15 @@ def test_the_commands(reference, tmp_path):
     assert 0 < min(layers.values()) <= max(layers.values()) < 0.05
 
 
+@pytest.mark.parametrize(("size", "tiles"), [((TILE, 9), 1), ((20, TILE + 1), 2), ((999, 400), 4)])
+def test_by_default_a_photo_gets_no_more_tiles_than_it_can_fill(exact, size, tiles):
+    model, asked = edgekit.load(exact), {"images": photo(*size), "max_tokens": 0}
+    assert model.generate("What?", **asked) == model.generate("What?", tiles=tiles, **asked)
+
+
 def test_a_damaged_encoder_fails_the_gate(reference, tmp_path, monkeypatch):
-    real = onnx_encoder.round_rows
-    monkeypatch.setattr(onnx_encoder, "round_rows", lambda w, limit: real(np.roll(w, 1, 0), limit))
+    real = cpu.round_to_nearest
+    monkeypatch.setattr(cpu, "round_to_nearest", lambda w, grid: real(np.roll(w, 1, 0), grid))
     with pytest.raises(edgekit.VerificationError, match="KL from float"):
         edgekit.convert(reference[0], output=tmp_path / "out")
 

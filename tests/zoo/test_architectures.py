@@ -31,6 +31,12 @@ def test_logits_match_transformers(family):
     assert_same_logits(model.logits(tiny.IDS), tiny.logits(source))
 
 
+def test_the_onnx_graphs_logits_match_transformers(family, tmp_path):
+    _, source, _ = family
+    model = float_model(source, tmp_path, target="onnx", chunk=16)
+    assert_same_logits(model.logits(tiny.IDS), tiny.logits(source))
+
+
 def test_greedy_tokens_match_transformers_past_the_window(family):
     _, source, model = family
     reply = model.generate(tiny.IDS[:5], max_tokens=30, ignore_eos=True)

@@ -7,7 +7,11 @@ from edgekit.cli.command import Command, print_json
 from edgekit.cli.terminal import megabytes, print_table
 
 # The cache's other folders hold runs that may be under way.
-_OTHERS = {"tensorrt": "TensorRT engines", "runner": "runners and libraries for boards"}
+_OTHERS = {
+    "tensorrt": "TensorRT engines",
+    "runner": "runners and libraries for boards",
+    "hashes": "stamps of files whose hashes were checked",
+}
 
 
 @click.command(cls=Command)

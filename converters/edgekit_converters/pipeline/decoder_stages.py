@@ -27,6 +27,7 @@ from edgekit_converters.verification.decoder import (
     logits_of,
     verifiable_chunk,
     verify_decoder,
+    with_own_bits,
     with_worst_layers,
 )
 from edgekit_converters.verification.pictured_answers import with_pictures
@@ -98,6 +99,7 @@ class DecoderStages:
         outputs = verifier.stream(logits_of, decoder, inputs, at_each_size, most_tokens)
         truths = float_truths(job, self._source, windows, passage)
         result, reference = verify_decoder(outputs, truths, windows, job, verifier)
+        reference = with_own_bits(reference, decoder)
         if job.model.spec.encoder:
             tokenizer = job.checkpoint.tokenizer_files.definition
             is_slow = most_tokens < sum(map(len, inputs))

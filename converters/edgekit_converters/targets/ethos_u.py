@@ -21,7 +21,7 @@ from edgekit_converters.recipe import Recipe
 from edgekit_converters.schemes import placement
 from edgekit_converters.schemes.graph import QuantizedGraph
 from edgekit_converters.targets import GraphBackend, Target, cells, litert
-from edgekit_converters.targets.cpu.integer_graphs import XnnpackWriter
+from edgekit_converters.targets.onnx.integer_graphs import XnnpackWriter
 from edgekit_converters.toolchains import contained
 
 _FILE = "model_vela.tflite"

@@ -24,7 +24,7 @@ from edgekit_converters.schemes.decoder import PORTABLE_SCHEMES, DecoderConversi
 from edgekit_converters.schemes.graph import QuantizedGraph
 from edgekit_converters.schemes.placement import FLOAT_BITS
 from edgekit_converters.schemes.qdq import QdqWriter
-from edgekit_converters.targets import Compiled, DecoderBackend, GraphBackend, Target, cells, cpu
+from edgekit_converters.targets import Compiled, DecoderBackend, GraphBackend, Target, cells, onnx
 
 _CUDA, _TENSORRT, _WEBGPU = (f"onnxruntime-{name}" for name in ("cuda", "tensorrt", "webgpu"))
 _SOFTWARE_MACS = 4e10  # A few minutes on a software adapter.
@@ -91,14 +91,14 @@ def _compile_text(
     runtime: str, job: DecoderConversion, scheme: MatrixScheme, folder: Path
 ) -> Compiled:
     floats = "float32" if job.settings.quant == "f32" else "float16"
-    with cpu.emitted(job, scheme, folder, _GpuOps, floats) as ops:
-        whole = cpu.saved(ops, folder)
+    with onnx.emitted(job, scheme, folder, _GpuOps, floats) as ops:
+        whole = onnx.saved(ops, folder)
     return replace(whole, parts=[_on(runtime, whole.parts[0])])
 
 
 def _text(runtime: str) -> DecoderBackend:
     compile = partial(_compile_text, runtime)
-    return DecoderBackend(compile, cpu.check_model, PORTABLE_SCHEMES, idle={"block_size"})
+    return DecoderBackend(compile, onnx.check_model, PORTABLE_SCHEMES, idle={"block_size"})
 
 
 def _nvidia(runtime: str) -> GraphBackend:

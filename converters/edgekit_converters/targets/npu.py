@@ -15,7 +15,7 @@ from edgekit_converters.emitters.onnx.builder import Builder, WeightFile
 from edgekit_converters.emitters.onnx.split import Integers, NpuProduct, split_prefill
 from edgekit_converters.quantizers.formats import Matrix, StaticMatrix
 from edgekit_converters.schemes.decoder import DecoderConversion
-from edgekit_converters.targets import Compiled, Target, cells, cpu
+from edgekit_converters.targets import Compiled, Target, cells, onnx
 
 DEFAULTS = {"chunk": 256}
 #: Chunks overlap in time, so there is no moment at which to take a snapshot of a recurrent state.
@@ -49,11 +49,11 @@ def compile_split(
     folder: Path,
     npu_product: Callable[[WeightFile | None, Linear, Matrix], NpuProduct],
 ) -> Compiled:
-    """Builds the split prefill, and the whole graph of the ``cpu`` target for decode."""
-    with cpu.emitted(job, scheme, folder) as ops:
+    """Builds the split prefill, and the whole graph of the ``onnx`` target for decode."""
+    with onnx.emitted(job, scheme, folder) as ops:
         product = partial(npu_product, ops.graph.weights)
         parts, steps = split_prefill(ops, job.model, scheme, product, job.settings.chunk, folder)
-        whole = cpu.saved(ops, folder)
+        whole = onnx.saved(ops, folder)
     plans, requires = whole.plans | {"prefill": steps}, [*whole.requires, "split-prefill"]
     return replace(whole, parts=[*parts, *whole.parts], plans=plans, requires=requires)
 
@@ -70,6 +70,6 @@ TARGET = Target(
     devices="The reference for any NPU",
     file=".onnx",
     cells=cells("executed", text=["w8a8"]),
-    text=replace(cpu.DECODERS, compile=_compile, defaults=DEFAULTS, states=STATES),
+    text=replace(onnx.DECODERS, compile=_compile, defaults=DEFAULTS, states=STATES),
     runtimes=("onnxruntime", "onnxruntime-reference"),
 )

@@ -10,7 +10,8 @@ from edgekit.common.arrays import Array
 from edgekit.common.progress import report
 from edgekit.files.schema import changed
 from edgekit.llm.loading import open_decoder
-from edgekit.llm.quality import Quality, log_softmax
+from edgekit.llm.quality import Quality, log_softmax, logits_hash
+from edgekit.native.binding import ARITHMETIC, RUNTIME
 from edgekit_converters.calibration.scratch import Scratch
 from edgekit_converters.calibration.sensitivity import MatrixScheme, measure_harm
 from edgekit_converters.emitters.numpy import NumpyOps, final_states, logits_from
@@ -103,6 +104,15 @@ def _reference(window: Array, truth: Array, max_kl: float) -> Reference:
         top_log_probs=np.take_along_axis(log_probs, top, axis=1).astype(float).round(5).tolist(),
         max_kl=_REFERENCE_SLACK * max(max_kl, 1e-4),
     )
+
+
+def with_own_bits(reference: Reference, model: CompiledDecoder) -> Reference:
+    """Adds the hash of the bundle's own logits, if its runtime gives the same bits everywhere."""
+    if model.part_for("decode").runtime != RUNTIME:
+        return reference
+    ids = np.array(reference.prompt_ids)
+    logits = open_decoder(model).extend(ids, logits=len(ids))
+    return changed(reference, arithmetic=ARITHMETIC, logits_sha256=logits_hash(logits))
 
 
 def with_worst_layers(

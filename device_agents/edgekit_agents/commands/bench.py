@@ -72,6 +72,7 @@ def bench(bundle: Path, as_json: bool, **options: Any) -> None:
     print_table(
         [
             ("Device", f"{result.device}: {result.cpu}, {counted(result.threads, 'thread')}"),
+            *([("Kernels", result.kernels)] if result.kernels else []),
             ("Workload", f"{workload}; median and range of {counted(len(result.samples), 'run')}"),
             ("Load", f"{result.load_ms or 0:,.0f} ms"),
             *speeds,

@@ -34,11 +34,13 @@ def verify(
     versions = next((event.versions for event in events if isinstance(event, Started)), {})
     versions |= loaded.versions
     if as_json:
-        figures = loaded.model_dump(include={"cpu", "reference_kl", "reference_error", "fallback"})
+        shown = {"cpu", "kernels", "reference_kl", "reference_error", "fallback"}
+        figures = loaded.model_dump(include=shown)
         print_json({"status": "passed", "device": device, **figures, "versions": versions})
         return
     kl, error = loaded.reference_kl, loaded.reference_error
     distance = f"KL {kl:.3g}" if kl is not None else f"an error of {error or 0:.2%}"
     fallback = f", by falling back to {loaded.fallback}" if loaded.fallback else ""
-    place = f"{device} ({loaded.cpu}){fallback}"
+    kernels = f", {loaded.kernels} kernels" if loaded.kernels else ""
+    place = f"{device} ({loaded.cpu}{kernels}){fallback}"
     print_table([("Verification", f"passed on {place}, with {distance}"), *versions.items()])

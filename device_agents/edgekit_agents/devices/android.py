@@ -32,7 +32,7 @@ exit 0"""
 class AndroidDevice(ShellDevice):
     launch = "app"
     fixable = frozenset({"threads", "cores", "screen", "brightness", "power_mode"})
-    runtimes = frozenset({"onnxruntime", "onnxruntime-reference", "onnxruntime-qnn"})
+    runtimes = frozenset({"edgekit", "onnxruntime", "onnxruntime-reference", "onnxruntime-qnn"})
     _end_runner = f"am force-stop {PACKAGE}"
 
     def __init__(self, spec: DeviceSpec) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from pathlib import Path
 
 from edgekit.files.text import sha256_of
 from edgekit_agents.devices import DeviceSpec, Settings, python_runner
@@ -34,18 +35,21 @@ class SshDevice(ShellDevice):
                 f"{self._spec.url} has no working {self._python}. Install Python 3.10 or later, "
                 f"or name it: {self._spec.url}?python=PATH.",
             )
-        code = python_runner.zipped_runner()
-        paths = [f"{self.put({code.name: code}, 'runner')}/{code.name}"]
-        if libraries := python_runner.zipped_libraries(json.loads(said), self._spec.url):
-            folder = f"{self._home}/runner/libraries-{sha256_of(libraries)[:16]}"
-            place, new = shlex.quote(folder), shlex.quote(f"{folder}.new")
-            if self._transport.shell(f"[ -d {place} ]").code:
-                archive = f"{self.put({libraries.name: libraries}, 'runner')}/{libraries.name}"
-                unzip = shlex.join([self._python, "-m", "zipfile", "-e", archive, f"{folder}.new"])
-                moves = f"mv {new} {place} && rm {shlex.quote(archive)}"
-                self._sh(f"rm -rf {new} && {unzip} && {moves}", "unpack the runner's libraries")
-            paths.append(folder)
-        self._import_path = paths
+        board = json.loads(said)
+        libraries = python_runner.zipped_libraries(board, self._spec.url)
+        archives = filter(None, (python_runner.zipped_runner(board), libraries))
+        self._import_path = list(map(self._unpacked, archives))
+
+    def _unpacked(self, zipped: Path) -> str:
+        """Unpacks an archive on the board, once. A native library cannot be loaded from a zip."""
+        folder = f"{self._home}/runner/{zipped.name.partition('-')[0]}-{sha256_of(zipped)[:16]}"
+        place, new = shlex.quote(folder), shlex.quote(f"{folder}.new")
+        if self._transport.shell(f"[ -d {place} ]").code:
+            archive = f"{self.put({zipped.name: zipped}, 'runner')}/{zipped.name}"
+            unzip = shlex.join([self._python, "-m", "zipfile", "-e", archive, f"{folder}.new"])
+            moves = f"mv {new} {place} && rm {shlex.quote(archive)}"
+            self._sh(f"rm -rf {new} && {unzip} && {moves}", "unpack the runner")
+        return folder
 
     def _runner(self, job_file: str, settings: Settings) -> list[str]:
         start = (

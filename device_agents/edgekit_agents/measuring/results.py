@@ -61,6 +61,8 @@ class BenchResult(BaseModel):
     device: str
     cpu: str
     threads: int
+    #: On edgekit's own engine, the instruction set in use.
+    kernels: str | None = None
     context: int | None
     prompt_tokens: int | None
     new_tokens: int | None

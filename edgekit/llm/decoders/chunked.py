@@ -20,6 +20,9 @@ Piece = tuple[Array, int, Array]
 class ChunkedDecoder(ABC):
     #: Where decoding really runs.
     processor: str
+    #: On edgekit's own engine, the instruction set in use. No bit of the logits depends on it, on
+    #: the threads, or on how tokens are grouped into calls.
+    kernels: str | None = None
     evicted = 0
 
     def __init__(self, model: CompiledDecoder, capacity: int) -> None:
@@ -36,6 +39,10 @@ class ChunkedDecoder(ABC):
     def entries(self) -> KvEntries | None:
         """Returns the cache's entries, if they can be edited."""
         return None
+
+    def states(self) -> list[Array]:
+        """Returns the arrays that hold its recurrent states."""
+        return []
 
     def extend(self, inputs: Array, *, logits: int = 1, cancel: Event | None = None) -> Array:
         count = len(inputs)
@@ -63,10 +70,11 @@ class ChunkedDecoder(ABC):
         for piece in pieces:
             if cancel is not None and cancel.is_set():
                 raise Cancelled
-            self._compute_chunk(*piece)
+            self.compute_chunk(*piece)
 
     @abstractmethod
-    def _compute_chunk(self, inputs: Array, first_slot: int, logits: Array) -> None: ...
+    def compute_chunk(self, inputs: Array, first_slot: int, logits: Array) -> None:
+        """Puts one chunk into the cache, and fills ``logits`` for its last tokens."""
 
 
 def runs_of(inputs: list[Array]) -> list[Array]:

@@ -5,39 +5,39 @@ from threading import Event
 
 from edgekit.bundle.folder import CompiledDecoder
 from edgekit.common.arrays import Array
-from edgekit.llm.decoders.chunked import Piece, runs_of
-from edgekit.llm.decoders.single_graph import GraphDecoder
+from edgekit.llm.decoders.chunked import ChunkedDecoder, Piece, runs_of
 
 #: Decoding takes a snapshot after this many tokens. A call with several tokens always takes one.
 _TOKENS_PER_SNAPSHOT = 16
 MOST_SNAPSHOTS = 16
 
 
-class RecurrentDecoder(GraphDecoder):
-    """To go back, it restores the latest snapshot before that token, and recomputes the rest."""
+class RecurrentDecoder(ChunkedDecoder):
+    """To go back, it restores the latest snapshot before that token, and recomputes the rest.
 
-    def __init__(self, model: CompiledDecoder, *, threads: int, capacity: int) -> None:
-        super().__init__(model, threads=threads, capacity=capacity)
-        self._states = [array for (role, _), array in self._lasting.items() if role == "state"]
+    Evicting entries would leave their trace in the states, so it offers none to edit.
+    """
+
+    def __init__(self, model: CompiledDecoder, inner: ChunkedDecoder) -> None:
+        super().__init__(model, inner.capacity)
+        self._inner, self._states = inner, inner.states()
+        self.processor, self.kernels, self.chunk = inner.processor, inner.kernels, inner.chunk
         #: Copies of the states, by the number of tokens that they had seen.
         self._snapshots = {0: [state.copy() for state in self._states]}
         #: The input of each slot, and how many of them the states have seen, if that is known.
         self._history: list[Array] = []
         self._seen: int | None = 0
 
-    def entries(self) -> None:
-        """Evicting entries would leave their trace in the states, so they cannot be edited."""
-
     def _compute(self, pieces: Sequence[Piece], cancel: Event | None) -> None:
         if self._seen != self.length:
             self._go_back(cancel)
         super()._compute(pieces, cancel)
 
-    def _compute_chunk(self, inputs: Array, first_slot: int, logits: Array) -> None:
+    def compute_chunk(self, inputs: Array, first_slot: int, logits: Array) -> None:
         if len(inputs) > 1 or first_slot - max(self._snapshots) >= _TOKENS_PER_SNAPSHOT:
             self._take_snapshot(first_slot)
         self._seen = None
-        super()._compute_chunk(inputs, first_slot, logits)
+        self._inner.compute_chunk(inputs, first_slot, logits)
         self._history[first_slot : first_slot + len(inputs)] = inputs.copy()
         self._seen = first_slot + len(inputs)
 

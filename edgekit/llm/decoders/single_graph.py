@@ -1,5 +1,7 @@
 """A decoder that is one graph, with its KV cache updated in place."""
 
+from contextlib import nullcontext
+
 from edgekit.bundle.folder import CompiledDecoder
 from edgekit.common.arrays import Array
 from edgekit.engines.engine import open_binding_engine
@@ -28,9 +30,17 @@ class GraphDecoder(ChunkedDecoder):
         self._graph.pin(inputs, outputs)
 
     def entries(self) -> KvEntries | None:
-        return None if self._part.processor == "gpu" else KvEntries(self._text, self._lasting)
+        def layer(index: int) -> nullcontext[tuple[Array, Array]]:
+            return nullcontext((self._lasting["keys", index][0], self._lasting["values", index][0]))
 
-    def _compute_chunk(self, inputs: Array, first_slot: int, logits: Array) -> None:
+        return (
+            None if self._part.processor == "gpu" else KvEntries(self._text, self.capacity, layer)
+        )
+
+    def states(self) -> list[Array]:
+        return [array for (role, _), array in self._lasting.items() if role == "state"]
+
+    def compute_chunk(self, inputs: Array, first_slot: int, logits: Array) -> None:
         rows = len(logits)
         if self._part.processor == "gpu":  # It takes no empty tensor.
             rows = max(rows, 1)

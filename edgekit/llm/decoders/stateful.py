@@ -15,7 +15,7 @@ class StatefulDecoder(ChunkedDecoder):
         self._graph = open_engine(model.folder, part, threads=threads)
         self.processor = self._graph.processor
 
-    def _compute_chunk(self, inputs: Array, first_slot: int, logits: Array) -> None:
+    def compute_chunk(self, inputs: Array, first_slot: int, logits: Array) -> None:
         count, rows = len(inputs), max(len(logits), 1)  # No runtime takes an empty shape.
         role, dtype = ("token_ids", np.int32) if inputs.ndim == 1 else ("embeddings", np.float32)
         given = {

@@ -19,7 +19,7 @@ from edgekit.llm.prompts.chat_template import Message, as_parts, checked_message
 from edgekit.llm.session import EncodedPrompt
 from edgekit.vision.pictures import open_picture
 from edgekit.vision.preprocess import normalized
-from edgekit.vision.tiles import cut
+from edgekit.vision.tiles import cut, tiles_for
 
 
 class TileEncoder:
@@ -60,10 +60,10 @@ class PicturedChat:
             raise InputError(
                 f"The chat template made {len(passages)} places for {len(pictures)} pictures."
             )
-        text, pieces, across = first, [], tiles or tiling.tiles
-        least_side = across * tiling.tile_size
+        text, pieces, least_side = first, [], (tiles or tiling.tiles) * tiling.tile_size
         for picture, passage in zip(pictures, passages, strict=True):
-            tiled = cut(open_picture(picture, least_side), tiling, across)
+            image = open_picture(picture, least_side)
+            tiled = cut(image, tiling, tiles or tiles_for(image, tiling))
             text += tiled.text + passage
             pieces += tiled.tiles
             if (least := len(pieces) * tiling.tokens_per_tile) > self.context:

@@ -1,9 +1,7 @@
 """Running a compiled graph whole, and each of its layers alone, beside the float tensors."""
 
-import math
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -13,20 +11,9 @@ from edgekit.bundle.manifest import LayerRecord, Part
 from edgekit.common.arrays import Array
 from edgekit.engines.engine import open_engine
 from edgekit.errors import BundleError, InputError
+from edgekit_converters.evaluation.diff.errors import ErrorSums
 from edgekit_converters.models.workbench import Run, Workbench
 from edgekit_converters.schemes.qdq import RAW
-
-
-@dataclass(frozen=True)
-class LayerError:
-    """Errors are relative to the float output's size, and ``None`` if they are not finite."""
-
-    name: str
-    bits: int
-    #: Its error in the whole model, which includes what earlier layers have lost.
-    accumulated: float | None
-    #: When it is given the float model's input.
-    isolated: float | None
 
 
 class Comparison:
@@ -51,8 +38,7 @@ class Comparison:
         names = [self._observed(name) for layer in self._layers for name in layer.outputs]
         self._whole = self._bench.open(self._model, watch=names)
         self._alone: dict[str, Run] = {}
-        #: For each layer, the squares of the float output and of the two errors.
-        self._sums = {layer.name: np.zeros(3) for layer in self._layers}
+        self.sums = ErrorSums(self._layers)
 
     def _first_present(self, *names: str) -> str:
         for name in names:
@@ -91,12 +77,9 @@ class Comparison:
             alone = self._cut_out(layer, feed)(feed)
             for name in layer.outputs:
                 key, floor = self._observed(name), floors.get(name, -np.inf)
-                truth = np.maximum(truths[name].astype(float), floor)
                 ours = (seen[key] * factors.get(name, 1) for seen in (whole, alone))
-                errors = (np.maximum(values, floor) - truth for values in ours)
-                with np.errstate(invalid="ignore", over="ignore"):
-                    squares = [np.square(values[counted]).sum() for values in (truth, *errors)]
-                    self._sums[layer.name] += squares
+                sides = (np.maximum(values, floor)[counted] for values in (truths[name], *ours))
+                self.sums.add(layer, *sides)
 
     def _cut_out(self, layer: LayerRecord, feed: Mapping[str, Array]) -> Run:
         if layer.name not in self._alone:
@@ -107,12 +90,3 @@ class Comparison:
             model = ir.Model(graph, ir_version=self._model.ir_version)
             self._alone[layer.name] = self._bench.open(model)
         return self._alone[layer.name]
-
-    def errors(self) -> list[LayerError]:
-        rows = []
-        for layer in self._layers:
-            energy, *errors = self._sums[layer.name]
-            ratios = (math.sqrt(error / max(energy, 1e-30)) for error in errors)
-            figures = (ratio if math.isfinite(ratio) else None for ratio in ratios)
-            rows.append(LayerError(layer.name, layer.bits, *figures))
-        return rows

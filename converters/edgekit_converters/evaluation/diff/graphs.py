@@ -11,7 +11,8 @@ from edgekit.llm.options import LoadOptions
 from edgekit.tasks import task_named
 from edgekit.vision.array_files import read_arrays
 from edgekit_converters.calibration.samples import InputMaker
-from edgekit_converters.evaluation.diff.comparison import Comparison, LayerError
+from edgekit_converters.evaluation.diff.comparison import Comparison
+from edgekit_converters.evaluation.diff.errors import LayerError
 from edgekit_converters.evaluation.recorded_source import recorded_source
 from edgekit_converters.models.float_graph import simplified
 from edgekit_converters.models.workbench import Workbench
@@ -49,4 +50,4 @@ def graph_errors(
         truths = truths_of(sample)
         floors = {name: np.minimum(-truths[other], 0) for name, other in addends.items()}
         comparison.add(sample, truths, factors, floors)
-    return comparison.errors()
+    return comparison.sums.errors()

@@ -8,7 +8,7 @@ import numpy as np
 from edgekit.common.plugins import need
 from edgekit.errors import InputError
 from edgekit.files.writing import SIGNATURE, FileKind, check_writable, replacing
-from edgekit_converters.evaluation.diff.comparison import LayerError
+from edgekit_converters.evaluation.diff.errors import LayerError
 
 _PLOT = FileKind("a plot", (".png", ".svg", ".pdf"))
 _NAMED = 3

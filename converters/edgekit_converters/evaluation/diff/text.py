@@ -1,5 +1,6 @@
 """The float tensors of a language model: what goes into each matrix, and what comes out."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,10 +14,13 @@ from edgekit.files.schema import validate
 from edgekit.llm.decoders.arrays import Chunk, by_name, lasting_arrays
 from edgekit.llm.prompts.chat_template import template_of
 from edgekit.llm.prompts.prompter import tokenizer_of
+from edgekit.native.binding import RUNTIME
 from edgekit.vision.preprocess import normalized
 from edgekit_converters.calibration import corpus
 from edgekit_converters.emitters.numpy import NumpyOps, exact, final_states
-from edgekit_converters.evaluation.diff.comparison import Comparison, LayerError
+from edgekit_converters.evaluation.diff.comparison import Comparison
+from edgekit_converters.evaluation.diff.errors import LayerError
+from edgekit_converters.evaluation.diff.programs import ProgramComparison
 from edgekit_converters.evaluation.text import float_source
 from edgekit_converters.models.float_decoder import FloatDecoder
 from edgekit_converters.pipeline import decoder_settings as planning
@@ -67,17 +71,37 @@ def text_errors(
     passages = corpus.read_corpus(path, template_of(text) if data else None)
     windows = corpus.Windows(tokenizer, text.vocab_size, size).sampled(passages, str(path), count)
 
-    part = bundle.decoder.part_for("decode")
     layers = [layer for layer in manifest.layers if layer.name.startswith("layers.")]
-    comparison = Comparison(bundle.folder, part, layers, scratch)
-    for window in track(windows, "Comparing"):
+
+    def truths_of(window: Array) -> dict[str, Array]:
         recorder = _Recorder(layers)
         next(final_states(rewritten, [window], NumpyOps(model.spec, text.context_length, recorder)))
+        return recorder.truths
+
+    samples = ((window, truths_of(window)) for window in track(windows, "Comparing"))
+    errors = _decoder_errors(bundle, layers, samples, scratch)
+    return [*_encoder_errors(bundle, rewritten, scratch), *errors]
+
+
+def _decoder_errors(
+    bundle: Bundle,
+    layers: list[LayerRecord],
+    samples: Iterable[tuple[Array, dict[str, Array]]],
+    scratch: Path,
+) -> list[LayerError]:
+    part, text = bundle.decoder.part_for("decode"), bundle.decoder.text
+    if part.runtime == RUNTIME:
+        program = ProgramComparison(bundle.folder, part, layers, scratch, text.context_length)
+        for window, truths in samples:
+            program.add(window, truths, first_counted=1)
+        return program.sums.errors()
+    graph = Comparison(bundle.folder, part, layers, scratch)
+    for window, truths in samples:
         chunk = Chunk(text, window.shape, len(window))
         chunk.fill(window, 0)
         inputs = by_name(part.inputs, lasting_arrays(text, text.context_length) | chunk.arrays)
-        comparison.add(inputs, recorder.truths, {}, {}, counted=(slice(None), slice(1, None)))
-    return [*_encoder_errors(bundle, rewritten, scratch), *comparison.errors()]
+        graph.add(inputs, truths, {}, {}, counted=(slice(None), slice(1, None)))
+    return graph.sums.errors()
 
 
 def _encoder_errors(bundle: Bundle, model: FloatDecoder, scratch: Path) -> list[LayerError]:
@@ -90,6 +114,12 @@ def _encoder_errors(bundle: Bundle, model: FloatDecoder, scratch: Path) -> list[
     recorder, tile = _Recorder(layers), normalized(drawing(_SEED, tiling.tile_size), tiling)
     blocks = model.encoder_blocks("Comparing the encoder")
     apply_blocks(blocks, NumpyOps(model.spec, 1, recorder), tile)
+    if part.runtime == RUNTIME:
+        program = ProgramComparison(
+            bundle.folder, part, layers, scratch, model.spec.encoder.side**2
+        )
+        program.add(tile, recorder.truths)
+        return program.sums.errors()
     comparison = Comparison(bundle.folder, part, layers, scratch)
     comparison.add({part.inputs[0].name: tile}, recorder.truths, {}, {})
-    return comparison.errors()
+    return comparison.sums.errors()

@@ -12,7 +12,7 @@ from edgekit_converters.recipe import Recipe
 from edgekit_converters.schemes.decoder import DecoderConversion
 from edgekit_converters.schemes.graph import QuantizedGraph
 from edgekit_converters.targets import GraphBackend, Target, cells
-from edgekit_converters.targets.cpu.integer_graphs import XnnpackWriter
+from edgekit_converters.targets.onnx.integer_graphs import XnnpackWriter
 from edgekit_converters.targets.stateful import release_of, stateful_backend
 from edgekit_converters.toolchains import contained
 

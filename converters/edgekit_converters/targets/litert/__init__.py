@@ -13,8 +13,8 @@ from edgekit_converters.recipe import Recipe
 from edgekit_converters.schemes.decoder import DecoderConversion
 from edgekit_converters.schemes.graph import QuantizedGraph, half_elsewhere
 from edgekit_converters.targets import GraphBackend, Target, cells
-from edgekit_converters.targets.cpu.integer_graphs import XnnpackWriter
 from edgekit_converters.targets.litert.sixteen_bits import disguised
+from edgekit_converters.targets.onnx.integer_graphs import XnnpackWriter
 from edgekit_converters.targets.stateful import stateful_backend
 from edgekit_converters.toolchains import contained
 

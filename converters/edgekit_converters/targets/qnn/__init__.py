@@ -23,8 +23,8 @@ from edgekit_converters.targets import (
     GraphBackend,
     Target,
     cells,
-    cpu,
     npu,
+    onnx,
 )
 from edgekit_converters.targets.qnn.products import QdqProduct, Ranges
 from edgekit_converters.toolchains import contained
@@ -101,7 +101,7 @@ TARGET = Target(
     ],
     text=DecoderBackend(
         _compile,
-        cpu.check_model,
+        onnx.check_model,
         defaults=npu.DEFAULTS,
         states=npu.STATES,
         fixed_chunk=True,

@@ -20,7 +20,7 @@ public sealed class PictureModel(bundle: ModelBundle, options: LoadOptions) : Mo
 
     init {
         requireInput(options.context == null) { "Only a language model has a context." }
-        checkPlacement(bundle.manifest, options.provider)
+        checkPlacement(bundle.manifest, options)
     }
 
     override val gate = Gate(bundle.folder, EngineSettings(options)) { it.open(part) }

@@ -4,11 +4,11 @@ import dev.edgekit.engine.EngineSettings
 import dev.edgekit.engine.Gate
 import dev.edgekit.engine.checkPlacement
 import dev.edgekit.text.Chat
-import dev.edgekit.text.Decoder
 import dev.edgekit.text.Generation
 import dev.edgekit.text.PrefixCache
 import dev.edgekit.text.Prompt
 import dev.edgekit.text.TileEncoder
+import dev.edgekit.text.openDecoder
 import dev.edgekit.tokenizer.Tokenizer
 import java.io.File
 import kotlinx.coroutines.Dispatchers
@@ -30,14 +30,14 @@ public class TextModel internal constructor(bundle: ModelBundle, options: LoadOp
         requireInput(contextLength in 2..text.maxContextLength) {
             "The context must be from 2 to this model's ${text.maxContextLength} tokens, not $contextLength."
         }
-        checkPlacement(bundle.manifest, options.provider)
+        checkPlacement(bundle.manifest, options)
     }
 
     internal val tokenizer = Tokenizer.read(File(bundle.folder, text.tokenizer))
     internal val chat = Chat(text, tokenizer, contextLength)
     override val gate = Gate(bundle.folder, EngineSettings(options)) { engine ->
         val encoder = text.tiling?.let { TileEncoder(engine, bundle.manifest, it) }
-        PrefixCache(Decoder(engine, bundle.manifest, contextLength), encoder)
+        PrefixCache(openDecoder(engine, bundle.manifest, contextLength), encoder)
     }
 
     /** The reply to a user's message, piece by piece. It is computed on a thread of its own, while it is collected. */

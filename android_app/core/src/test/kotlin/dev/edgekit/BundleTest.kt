@@ -27,22 +27,22 @@ class BundleTest {
         writeText(readText().replace(old, new))
     }
 
-    private fun File.flipAByte() = resolve("decoder.weights").run { writeBytes(readBytes().also { it[99]++ }) }
+    private fun File.flipAByte() = resolve("decoder.program").run { writeBytes(readBytes().also { it[99]++ }) }
 
-    private fun assertRefused(cause: String, damage: File.() -> Unit) =
-        assertContains(assertFailsWith<BundleException> { Edgekit.load(copyOf().apply(damage)) }.message!!, cause)
+    private fun assertRefused(cause: String, name: String = "llama", damage: File.() -> Unit) =
+        assertContains(assertFailsWith<BundleException> { Edgekit.load(copyOf(name).apply(damage)) }.message!!, cause)
 
     @Test
     fun `a damaged or newer bundle is refused, with the cause`() {
         assertRefused("SHA-256") { flipAByte() }
-        assertRefused("bytes") { resolve("decoder.weights").appendText("x") }
+        assertRefused("bytes") { resolve("decoder.program").appendText("x") }
         assertRefused("is missing") { resolve("tokenizer.json").delete() }
         assertRefused("not a bundle") { resolve("edgekit.json").delete() }
         assertRefused("damaged") { resolve("edgekit.json").writeText("[".repeat(100_000)) }
         assertRefused("format version 2") { edit("\"format_version\":1", "\"format_version\":2") }
-        assertRefused("requires warp-drive") { edit("single-graph-decoder", "warp-drive") }
-        assertRefused("needs litert") { edit("\"runtime\":\"onnxruntime\"", "\"runtime\":\"litert\"") }
-        assertRefused("ONNX Runtime 9.1") { edit("\"1.23\"", "\"9.1\"") }
+        assertRefused("requires warp-drive") { edit("engine-program", "warp-drive") }
+        assertRefused("needs litert") { edit("\"runtime\":\"edgekit\"", "\"runtime\":\"litert\"") }
+        assertRefused("ONNX Runtime 9.1", "onnx-w4") { edit("\"1.23\"", "\"9.1\"") }
         assertRefused("plain path") { edit("\"tokenizer.json\"", "\"../tokenizer.json\"") }
         assertRefused("leaves the bundle") {
             resolve("tokenizer.json").delete()
@@ -57,7 +57,7 @@ class BundleTest {
     }
 
     @Test
-    fun `a graph cannot read outside its bundle`() = assertRefused("Cannot load") {
+    fun `a graph cannot read outside its bundle`() = assertRefused("Cannot load", "onnx-w4") {
         val graph = resolve("decoder.onnx")
         val before = graph.readBytes()
         resolve("decoder.weights").copyTo(resolveSibling("outside.data"))
@@ -66,6 +66,14 @@ class BundleTest {
             Charsets.ISO_8859_1
         )
         edit(sha256(before), sha256(graph.readBytes()))
+    }
+
+    @Test
+    fun `a damaged program with the right hash is refused`() = assertRefused("instructions do not fit") {
+        val program = resolve("decoder.program")
+        val before = program.readBytes()
+        program.writeBytes(before.clone().also { it[13] = 99 })
+        edit(sha256(before), sha256(program.readBytes()))
     }
 
     @Test
@@ -121,17 +129,17 @@ class BundleTest {
 
         List(3) { thread { install() } }.forEach { it.join() }
         val first = install()
-        assertEquals(1, opened.count { it == "decoder.weights" })
+        assertEquals(1, opened.count { it == "decoder.program" })
 
         source.edit("\"quant\":\"f32\"", "\"quant\":\"new\"")
         source.flipAByte()
         assertContains(assertFailsWith<BundleException> { install() }.message!!, "SHA-256")
-        source.resolve("decoder.weights").delete()
+        source.resolve("decoder.program").delete()
         assertContains(assertFailsWith<BundleException> { install() }.message!!, "gone")
         assertEquals(listOf(first.folder), first.folder.parentFile.listFiles()!!.toList())
         ModelBundle.open(first.folder).load().use(::exercise)
 
-        vector("llama/decoder.weights").copyTo(source.resolve("decoder.weights"))
+        vector("llama/decoder.program").copyTo(source.resolve("decoder.program"))
         assertEquals("new", install().quant)
         assertFalse(first.folder.exists())
         install().folder.resolve("tokenizer.json").delete()
@@ -142,7 +150,7 @@ class BundleTest {
     fun `a store hashes a folder again only after a change`() {
         val store = BundleStore(temporary.newFolder())
         val folder = copyOf()
-        val weights = store.open(folder).folder.resolve("decoder.weights")
+        val weights = store.open(folder).folder.resolve("decoder.program")
         val time = weights.lastModified()
         folder.flipAByte()
         weights.setLastModified(time)

@@ -72,7 +72,8 @@ class TextAgreementTest {
             Edgekit.load(vector(case.bundle), LoadOptions(provider = provider)).use { model ->
                 for (length in listOf(1, 7, 8, 9, 33, 41)) {
                     val far = model.logits(case.ids.copyOf(length)).zip(case.rows) { a, b -> kl(b, a) }.average()
-                    assertTrue(far < 0.003, "${case.bundle}, $length tokens: KL $far")
+                    val allowed = if (model.bundle.target == "cpu") 0.0 else 0.003
+                    assertTrue(far <= allowed, "${case.bundle}, $length tokens: KL $far")
                 }
             }
             if (case.qnn == null) continue

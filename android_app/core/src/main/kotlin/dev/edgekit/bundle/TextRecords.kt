@@ -11,7 +11,7 @@ internal class KvCache(
     val headDim: Int
 ) {
     init {
-        require(layout == "batch,head,slot,channel" && dtype == "float32") { "its cache is $dtype as $layout" }
+        require(layout == "batch,head,slot,channel") { "its cache is laid out as $layout" }
         require(layers > 0 && heads > 0 && headDim > 0) { "its cache is empty" }
     }
 }
@@ -22,7 +22,9 @@ internal class Rope(
     val scale: Double = 1.0,
     val longFrequencies: List<Double>? = null,
     val longAbove: Int? = null
-)
+) {
+    fun isLongIn(context: Int) = longAbove != null && context > longAbove
+}
 
 @Serializable
 internal class ChatFormat(
@@ -66,5 +68,6 @@ internal class Reference(
     val promptIds: List<Int>,
     val topIds: List<List<Int>>,
     val topLogProbs: List<List<Double>>,
-    val maxKl: Double
+    val maxKl: Double,
+    val logitsSha256: String? = null
 )

@@ -14,8 +14,10 @@ internal class Stopped : RuntimeException()
 
 /** Owns the native objects of one loaded model. */
 internal class Engine(private val folder: File, val settings: EngineSettings) : Owner() {
-    val runtimeVersion: String = ort.version
-    val runOptions = own(OrtSession.RunOptions()).apply { logLevel = QUIET }
+    // A bundle of programs never loads ONNX Runtime.
+    private val graphOptions = lazy { own(OrtSession.RunOptions()).apply { logLevel = QUIET } }
+    val runOptions by graphOptions
+    private val programs = ArrayList<Program>()
     private var closed = false
 
     @Volatile
@@ -25,6 +27,8 @@ internal class Engine(private val folder: File, val settings: EngineSettings) : 
     /** A part that is one of [many] gets one thread, and keeps no working memory between its runs. */
     fun open(part: Part, many: Boolean = false): Graph {
         val file = File(folder, part.files[0])
+        val runtimeVersion = ort.version
+        runOptions.setTerminate(stopped)
         requireBundle(!isOlder(runtimeVersion, part.minRuntimeVersion)) {
             "$file needs ONNX Runtime ${part.minRuntimeVersion} or later, and this is $runtimeVersion. Upgrade it."
         }
@@ -44,6 +48,9 @@ internal class Engine(private val folder: File, val settings: EngineSettings) : 
         }
     }
 
+    fun openProgram(part: Part, capacity: Int): Program =
+        own(Program(this, File(folder, part.files[0]), capacity)).also { programs += it }
+
     /** From any thread. Runs end after their current operator, and none starts until [resume]. */
     fun stop() = terminate(true)
 
@@ -53,7 +60,8 @@ internal class Engine(private val folder: File, val settings: EngineSettings) : 
     private fun terminate(wanted: Boolean) {
         if (closed || stopped == wanted) return
         stopped = wanted
-        runOptions.setTerminate(wanted)
+        if (graphOptions.isInitialized()) runOptions.setTerminate(wanted)
+        programs.forEach { it.cancel(wanted) }
     }
 
     override fun close() {

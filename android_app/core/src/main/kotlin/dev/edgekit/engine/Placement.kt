@@ -6,6 +6,7 @@ import ai.onnxruntime.OrtHardwareDevice.OrtHardwareDeviceType
 import ai.onnxruntime.OrtProvider
 import ai.onnxruntime.OrtSession.SessionOptions
 import dev.edgekit.BundleException
+import dev.edgekit.LoadOptions
 import dev.edgekit.Provider
 import dev.edgekit.ProviderException
 import dev.edgekit.bundle.Manifest
@@ -15,12 +16,17 @@ internal const val QNN_RUNTIME = "onnxruntime-qnn"
 private const val QNN = "QNNExecutionProvider"
 
 /** The processor of the parts that each runtime takes. The reference computes an NPU's parts on the CPU. */
-private val PROCESSORS = mapOf("onnxruntime" to "cpu", "onnxruntime-reference" to "npu", QNN_RUNTIME to "npu")
+private val PROCESSORS =
+    mapOf(OWN_RUNTIME to "cpu", "onnxruntime" to "cpu", "onnxruntime-reference" to "npu", QNN_RUNTIME to "npu")
 
 /** Before anything is loaded. */
-internal fun checkPlacement(manifest: Manifest, provider: Provider) {
+internal fun checkPlacement(manifest: Manifest, options: LoadOptions) {
+    val provider = options.provider
     manifest.parts.find { PROCESSORS[it.runtime] != it.processor }?.let {
         throw BundleException("Part ${it.name} needs ${it.runtime} on the ${it.processor}, which this library lacks.")
+    }
+    if (provider == Provider.Xnnpack && !options.allowFallback && manifest.parts.any { it.runtime == OWN_RUNTIME }) {
+        throw ProviderException("XNNPACK computes ONNX graphs, and this bundle has none. Convert with --target onnx.")
     }
     val compiled = manifest.parts.any { it.runtime == QNN_RUNTIME }
     if (compiled && provider !is Provider.Qnn) {

@@ -49,7 +49,8 @@ internal class Loaded(
     val context: Int?,
     val referenceKl: Double?,
     val referenceError: Double?,
-    val lanes: Map<String, String>
+    val lanes: Map<String, String>,
+    val kernels: String?
 ) : Event
 
 @Serializable

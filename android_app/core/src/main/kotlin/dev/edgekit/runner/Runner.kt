@@ -123,7 +123,8 @@ public class Runner(private val host: RunnerHost, private val output: TextListen
         context = (model as? TextModel)?.contextLength,
         referenceKl = work.referenceKl,
         referenceError = work.referenceError,
-        lanes = work.lanes
+        lanes = work.lanes,
+        kernels = work.kernels
     )
 
     private fun timed(job: Job, work: Work) {

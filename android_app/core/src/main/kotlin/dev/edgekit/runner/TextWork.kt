@@ -7,21 +7,27 @@ import dev.edgekit.TextModel
 import dev.edgekit.bundle.Reference
 import dev.edgekit.plan.now
 import dev.edgekit.requireInput
+import dev.edgekit.text.GraphDecoder
 import dev.edgekit.text.PrefixCache
+import dev.edgekit.text.ProgramDecoder
 import dev.edgekit.text.Prompt
 import dev.edgekit.text.argmax
+import java.nio.ByteBuffer
+import java.nio.ByteOrder
+import java.security.MessageDigest
 import kotlin.math.exp
 import kotlin.math.ln
 
 /** Greedy decoding, timed. */
 internal class TextWork(private val model: TextModel, private val job: Job) : Work {
     private val reference = checkNotNull(model.bundle.manifest.reference)
-    private val split = model.gate.step { it.decoder.split }?.apply { inOrder = job.inOrder }
+    private val split = model.gate.step { (it.decoder as? GraphDecoder)?.split }?.apply { inOrder = job.inOrder }
     private val logits = FloatArray(model.text.vocabSize)
     private val talks = job.workload == "conversation"
 
     override val lanes = split?.processors.orEmpty()
-    override val referenceKl = kl(reference, model.logits(reference.promptIds.take(model.contextLength).toIntArray()))
+    override val kernels = model.gate.step { (it.decoder as? ProgramDecoder)?.kernels }
+    override val referenceKl: Double
     private val prompt = Prompt(IntArray(job.promptTokens) { reference.promptIds[it % reference.promptIds.size] })
 
     override val steps: Map<String, () -> Int> = buildMap {
@@ -35,7 +41,13 @@ internal class TextWork(private val model: TextModel, private val job: Job) : Wo
 
     init {
         requireInput(!talks || job.conversations.any { it.isNotEmpty() }) { "The job has no conversations." }
+        val rows = model.logits(reference.promptIds.take(model.contextLength).toIntArray())
+        referenceKl = kl(reference, rows)
         if (!(referenceKl <= reference.maxKl)) throw WrongResults("KL $referenceKl", "${reference.maxKl}")
+        val sameRopes = model.text.run { ropes.all { it.isLongIn(model.contextLength) == it.isLongIn(contextLength) } }
+        if (sameRopes && rows.size == reference.promptIds.size && reference.logitsSha256 !in listOf(null, hash(rows))) {
+            throw WrongResults("some bits", "no difference")
+        }
     }
 
     override fun repeat(number: Int, warmup: Boolean): List<Event> {
@@ -95,6 +107,15 @@ internal class TextWork(private val model: TextModel, private val job: Job) : Wo
         model.gate.step { it.encoder?.encode(tile, 1) }
         return now() - start
     }
+}
+
+private fun hash(logits: List<FloatArray>): String {
+    val digest = MessageDigest.getInstance("SHA-256")
+    for (row in logits) {
+        val bytes = ByteBuffer.allocate(row.size * Float.SIZE_BYTES).order(ByteOrder.LITTLE_ENDIAN)
+        digest.update(bytes.apply { asFloatBuffer().put(row) })
+    }
+    return digest.digest().toHexString()
 }
 
 /** The mean divergence from the float model over its likeliest tokens, with all others as one outcome. */

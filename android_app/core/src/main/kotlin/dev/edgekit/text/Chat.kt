@@ -14,6 +14,7 @@ import dev.edgekit.requireInput
 import dev.edgekit.tokenizer.ControlTokens
 import dev.edgekit.tokenizer.Tokenizer
 import dev.edgekit.vision.cut
+import dev.edgekit.vision.tilesFor
 import java.time.LocalDateTime
 
 private const val DATE = "{{date}}"
@@ -50,9 +51,10 @@ internal class Chat(private val text: Text, tokenizer: Tokenizer, private val co
             requireInput(pictures.isEmpty() && tiles == null) { "This model takes no pictures." }
             return Prompt(controls.encode(render(format, messages)), isChat = true)
         }
-        val across = tiles ?: tiling.tiles
-        requireInput(across in 1..tiling.maxTiles) { "This model takes 1 to ${tiling.maxTiles} tiles, not $across." }
-        return pictured(render(format, messages).split(controls.marked(tiling.imageToken)), pictures, tiling, across)
+        requireInput(tiles == null || tiles in 1..tiling.maxTiles) {
+            "This model takes 1 to ${tiling.maxTiles} tiles, not $tiles."
+        }
+        return pictured(render(format, messages).split(controls.marked(tiling.imageToken)), pictures, tiling, tiles)
     }
 
     private fun render(format: ChatFormat, messages: List<Message>) = buildString {
@@ -95,12 +97,12 @@ internal class Chat(private val text: Text, tokenizer: Tokenizer, private val co
         return if (trimmed) content.trim { it.isWhitespace() || it == '\u0085' } else content // As Python strips.
     }
 
-    private fun pictured(passages: List<String>, pictures: List<Picture>, tiling: Tiling, across: Int): Prompt {
+    private fun pictured(passages: List<String>, pictures: List<Picture>, tiling: Tiling, across: Int?): Prompt {
         requireBundle(passages.size == pictures.size + 1) { "${tiling.imageToken} is no token of its own." }
         val written = StringBuilder(passages[0])
         val tiles = ArrayList<Picture>()
         for ((picture, passage) in pictures.zip(passages.drop(1))) {
-            val tiled = cut(picture, tiling, across)
+            val tiled = cut(picture, tiling, across ?: tilesFor(picture, tiling))
             written.append(controls.marked(tiled.text)).append(passage)
             tiles += tiled.tiles
             val least = tiles.size * tiling.tokensPerTile

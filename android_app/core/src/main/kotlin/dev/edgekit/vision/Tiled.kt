@@ -6,6 +6,10 @@ import dev.edgekit.bundle.Tiling
 /** [tiles] go row by row, and the last is the whole picture. [text] stands for them in a prompt. */
 internal class Tiled(val tiles: List<Picture>, val text: String)
 
+/** The tiles along the longer side that cover a picture's own pixels, up to the bundle's number. */
+internal fun tilesFor(picture: Picture, tiling: Tiling): Int =
+    minOf(tiling.tiles, (maxOf(picture.width, picture.height) - 1) / tiling.tileSize + 1)
+
 /** As Idefics3 and SmolVLM do it. [count] is the number of tiles along the longer side. */
 internal fun cut(picture: Picture, tiling: Tiling, count: Int): Tiled {
     val side = tiling.tileSize

@@ -120,7 +120,7 @@ class AppTest {
 
     @Test
     fun `a damaged bundle is a message`() {
-        assertContains(opened("llama") { it.resolve("decoder.onnx").delete() }.screen.transcript.text, "is missing")
+        assertContains(opened("llama") { it.resolve("decoder.program").delete() }.screen.transcript.text, "is missing")
     }
 
     @Test
@@ -142,7 +142,7 @@ class AppTest {
         val apk = vectors.resolve("assets.apk")
         context.assets.javaClass.getMethod("addAssetPath", String::class.java).invoke(context.assets, apk.path)
         val bundle = Bundles.fromAssets(context, "bundles/llama")
-        val weights = bundle.folder.resolve("decoder.weights").apply { setLastModified(1000) }
+        val weights = bundle.folder.resolve("decoder.program").apply { setLastModified(1000) }
         assertEquals(
             bundle.folder to 1000L,
             Bundles.fromAssets(context, "bundles/llama").folder to weights.lastModified()

@@ -16,7 +16,7 @@ from edgekit_converters.emitters.onnx.ops import HEAD_DIM_MULTIPLE, OnnxOps
 from edgekit_converters.schemes.decoder import DecoderConversion
 from edgekit_converters.schemes.half import half_scheme
 from edgekit_converters.targets import Compiled, DecoderBackend, GraphBackend, Target, cells
-from edgekit_converters.targets.cpu.integer_graphs import OnnxRuntimeWriter
+from edgekit_converters.targets.onnx.integer_graphs import OnnxRuntimeWriter
 from edgekit_zoo.language_model import LanguageModel
 
 _HALF_SCOPE = "a CPU without float16 kernels, such as x86, computes this graph in float32"
@@ -72,8 +72,8 @@ DECODERS = DecoderBackend(
     kv_caches={"float", "int8"},
 )
 TARGET = Target(
-    name="cpu",
-    devices="Any CPU, and the Kotlin library",
+    name="onnx",
+    devices="Any CPU, through ONNX Runtime",
     file=".onnx",
     cells=cells("executed", text=("w8", "w8a8", "w4", "f32"), graphs=("w8", "w8a8", "f16", "f32")),
     text=DECODERS,

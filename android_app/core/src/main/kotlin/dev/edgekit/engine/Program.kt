@@ -1,0 +1,39 @@
+package dev.edgekit.engine
+
+import dev.edgekit.BundleException
+import java.io.File
+import java.nio.Buffer
+import java.nio.FloatBuffer
+import java.nio.IntBuffer
+
+/** The name of the CPU engine in a manifest. */
+internal const val OWN_RUNTIME = "edgekit"
+
+/** A file that the CPU engine has mapped and checked, with its threads and its cache. */
+internal class Program(private val engine: Engine, private val file: File, capacity: Int) : AutoCloseable {
+    private val native = Native.load()
+    private val handle: Long
+    val kernels = native.kernels(null)
+
+    init {
+        val path = file.path.toByteArray().let { direct(it.size + 1).put(it) }
+        val opened = direct(Long.SIZE_BYTES)
+        val fault = native.open(path, engine.settings.threads, capacity, opened)
+        if (fault != null) throw BundleException("Cannot load $file: $fault.")
+        handle = opened.getLong(0)
+    }
+
+    /** [input] is token ids or floats. Both buffers are direct, and exactly as large as the call. */
+    fun run(input: Buffer, output: FloatBuffer?, tokens: Int, rows: Int, firstSlot: Int) {
+        val fault = native.run(handle, input as? IntBuffer, input as? FloatBuffer, output, tokens, rows, firstSlot)
+        if (fault !=
+            null
+        ) {
+            throw if (engine.stopped) Stopped() else BundleException("$file cannot compute this: $fault.")
+        }
+    }
+
+    fun cancel(cancelled: Boolean) = native.cancel(handle, cancelled)
+
+    override fun close() = native.close(handle)
+}

@@ -1,0 +1,1 @@
+"""Programs for edgekit's own CPU engine."""

@@ -1,0 +1,119 @@
+"""A whole decoder, or a whole picture encoder, as one program."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from edgekit.blocks import apply_blocks
+from edgekit.bundle.manifest import LayerRecord, Part, Port
+from edgekit.common.arrays import Array
+from edgekit.native.binding import ARITHMETIC, RUNTIME
+from edgekit_converters.calibration.sensitivity import MatrixScheme
+from edgekit_converters.emitters.native.ops import NativeOps
+from edgekit_converters.emitters.native.program import (
+    CACHE_ELEMENTS,
+    Header,
+    Kind,
+    Operand,
+    ProgramFile,
+    Space,
+)
+from edgekit_converters.emitters.native.rows import Step, Value, placed
+from edgekit_converters.models.float_decoder import FloatDecoder
+
+_Written = tuple[Part, list[LayerRecord]]
+
+
+def write_decoder(
+    model: FloatDecoder, scheme: MatrixScheme, path: Path, chunk: int, kv_dtype: str
+) -> _Written:
+    spec, attention = model.spec, model.spec.attentions[0]
+    cache = {"kv_heads": attention.kv_heads, "head_dim": attention.head_dim}
+    header = Header(chunk, cache_element=CACHE_ELEMENTS.index(kv_dtype), **cache)
+    with path.open("wb") as file:
+        ops = NativeOps(program := ProgramFile(file), scheme)
+        hidden = ops.with_embeddings(model.embedding()(ops, Value(0)))
+        model.head()(ops, apply_blocks(model.layers("Packing weights"), ops, hidden))
+        _finish(program, ops, header)
+    ids = _port("token_ids", "int32", "tokens")
+    embeddings = _port("embeddings", "float32", "tokens", spec.hidden_size)
+    return _written(
+        path, ops, [ids, embeddings], _port("logits", "float32", "rows", spec.vocab_size)
+    )
+
+
+def write_encoder(model: FloatDecoder, scheme: MatrixScheme, path: Path, kv_dtype: str) -> _Written:
+    encoder = model.spec.encoder
+    assert encoder is not None
+    patches, size = encoder.side**2, encoder.tile_size
+    cache = {"kv_heads": encoder.heads, "head_dim": encoder.hidden_size // encoder.heads}
+    header = Header(patches, cache_element=CACHE_ELEMENTS.index(kv_dtype), **cache)
+    with path.open("wb") as file:
+        ops = _PictureOps(program := ProgramFile(file), scheme)
+        tile: Value | Array = np.arange(3 * size * size).reshape(3, size, size)
+        apply_blocks(model.encoder_blocks("Packing the encoder"), ops, tile)
+        _finish(program, ops, header)
+    pixels = _port("pixels", "float32", 1, 3, size, size)
+    embeddings = _port("embeddings", "float32", encoder.tokens, encoder.token_size)
+    part, records = _written(path, ops, [pixels], embeddings)
+    return part.with_settings(tokens=str(patches)), records
+
+
+class _PictureOps(NativeOps):
+    """Until it is regrouped, the picture is an array of each pixel's offset in the call's input."""
+
+    _tokens = 0
+
+    def crop(self, tile: Array, side: int) -> Array:
+        return tile[..., :side, :side]
+
+    def regroup(
+        self, x: Value | Array, shape: Sequence[int], order: Sequence[int], rows: int
+    ) -> Value:
+        source: Value | Operand = Operand()
+        width = 0
+        if isinstance(x, Value):
+            source, width, x = x, x.width, np.arange(self._tokens * x.width)
+        offsets, self._tokens = x.reshape(shape).transpose(order).reshape(rows, -1), rows
+        tables = (self._constant(table, "<u4") for table in (offsets[:, 0], offsets[0]))
+        columns = offsets.shape[1]
+        return self._step(Kind.GATHER, (columns, rows, width), columns, source, *tables)
+
+
+def _finish(program: ProgramFile, ops: NativeOps, header: Header) -> None:
+    def last(*kinds: Kind) -> int:
+        return max(number for number, step in enumerate(ops.steps) if step.kind in kinds)
+
+    steps, output = ops.steps, ops.steps[-1].out
+    assert isinstance(output, Value)
+    # The last product writes into the caller's array, and what follows it works there.
+    in_output = {step.out: Operand(Space.IN_OUTPUT) for step in steps[last(Kind.PRODUCT) :]}
+    for step in steps[last(Kind.PRODUCT) :]:
+        step.out, step.inputs = in_output[step.out], [in_output.get(v, v) for v in step.inputs]
+    # From here on, a token matters only if its own output is wanted.
+    steps.insert(last(Kind.STORE, Kind.CONVOLVE, Kind.GATHER) + 1, Step(Kind.SELECT))
+    instructions, row_floats = placed(steps)
+    sizes = {"row_floats": row_floats, "output_floats": output.width, "caches": ops.caches}
+    program.finish(replace(header, state_floats=ops.state_floats, **sizes), instructions)
+
+
+def _port(role: str, dtype: str, *shape: int | str) -> Port:
+    return Port(name=role, role=role, dtype=dtype, shape=list(shape))
+
+
+def _written(path: Path, ops: NativeOps, inputs: list[Port], output: Port) -> _Written:
+    part = Part(
+        name=path.stem,
+        runtime=RUNTIME,
+        min_runtime_version=str(ARITHMETIC),
+        processor="cpu",
+        files=[path.name],
+        inputs=inputs,
+        outputs=[output],
+        ops=Counter(step.kind.name.lower() for step in ops.steps),
+        verification="executed",
+    )
+    return part, list(ops.records.values())

@@ -1,0 +1,168 @@
+"""``Ops`` as instructions of the engine. Heads lie side by side, so splitting them is free."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from edgekit.blocks import (
+    Activation,
+    Attention,
+    LayerNorm,
+    Linear,
+    RmsNorm,
+    RotatedGain,
+    ShortConvolution,
+)
+from edgekit.bundle.manifest import LayerRecord, Rope
+from edgekit.common.arrays import Array
+from edgekit.files.schema import changed
+from edgekit_converters.calibration.sensitivity import MatrixScheme
+from edgekit_converters.emitters.native.program import (
+    Kind,
+    Operand,
+    ProgramFile,
+    Space,
+    product_name,
+)
+from edgekit_converters.emitters.native.rows import Step, Value
+from edgekit_converters.emitters.native.tiles import tiled
+
+_ACTIVATIONS = {"silu": Kind.SILU, "gelu_tanh": Kind.GELU, "tanh": Kind.TANH}
+
+
+class NativeOps:
+    def __init__(self, file: ProgramFile, scheme: MatrixScheme) -> None:
+        self._file, self._scheme = file, scheme
+        self.steps: list[Step] = []
+        #: How each matrix was stored.
+        self.records: dict[str, LayerRecord] = {}
+        self.caches = self.state_floats = 0
+        self._matrices: dict[str, tuple[Operand, Sequence[int]]] = {}
+        self._constants: dict[bytes, Operand] = {}
+        self._angles: dict[str, Value] = {}
+        self._head_dims: dict[Value, int] = {}
+
+    def look_up(self, ids: Value, table: Linear) -> Value:
+        matrix, sizes = self._matrix(table)
+        return self._step(Kind.LOOK_UP, sizes, table.inputs, Operand(), matrix)
+
+    def with_embeddings(self, tokens: Value) -> Value:
+        """A call that gives embeddings has them replace those of its token ids."""
+        self.steps.append(Step(Kind.EMBEDDINGS, [tokens.width], tokens))
+        return tokens
+
+    def linear(self, x: Value, linear: Linear) -> Value:
+        (matrix, sizes), bias = self._matrix(linear), self._constant(linear.bias)
+        if linear.bias is not None and linear.bias.ndim == 2:  # Each token has its own.
+            bias = bias._replace(stride=linear.bias.shape[1])
+        names = {"inputs": [f"{linear.name}:input"], "outputs": [product_name(matrix)]}
+        self.records[linear.name] = changed(self.records[linear.name], **names)
+        return self._step(Kind.PRODUCT, sizes, sum(linear.widths), x, matrix, bias)
+
+    def project(self, x: Value, linear: Linear) -> list[Value]:
+        outputs = self.linear(x, linear)
+        outputs.pieces = [Value(width) for width in linear.widths]
+        return outputs.pieces
+
+    def rms_norm(self, x: Value, norm: RmsNorm) -> Value:
+        sizes, gain = (norm.size, x.width // norm.size), self._constant(norm.gain)
+        normed = self._step(Kind.RMS_NORM, sizes, x.width, x, gain, number=norm.epsilon)
+        return self.split_heads(normed, sizes[1], norm.size)
+
+    def layer_norm(self, x: Value, norm: LayerNorm) -> Value:
+        weights = map(self._constant, (norm.gain, norm.bias))
+        return self._each_value(Kind.LAYER_NORM, x, *weights, number=norm.epsilon)
+
+    def add(self, residual: Value, update: Value) -> Value:
+        return self._each_value(Kind.ADD, residual, update)
+
+    def multiply(self, x: Value, y: Value | Operand) -> Value:
+        return self._each_value(Kind.MULTIPLY, x, y)
+
+    def scale(self, x: Value, factor: float) -> Value:
+        return self._each_value(Kind.SCALE, x, number=factor)
+
+    def activate(self, x: Value, activation: Activation) -> Value:
+        return self._each_value(_ACTIVATIONS[activation], x)
+
+    def mix(self, x: Value, matrix: Array, width: int) -> Value:
+        sizes = width // len(matrix), *matrix.shape
+        return self._step(Kind.MIX, sizes, width, x, self._constant(matrix))
+
+    def apply_gain(self, x: Value, gain: RotatedGain) -> Value:
+        left, right = gain.basis.left, gain.basis.right
+
+        def rotated(rows: Value) -> Value:
+            operands = self._constant(left), self.mix(rows, right, x.width)
+            return self._step(Kind.MIX, (*left.shape, len(right)), x.width, *operands)
+
+        return rotated(self.multiply(rotated(x), self._constant(gain.gain)))
+
+    def split_heads(self, x: Value, heads: int, head_dim: int) -> Value:
+        self._head_dims[x] = head_dim
+        return x
+
+    def rotate(self, heads: Value, rope: Rope) -> Value:
+        pairs, head_dim = len(rope.frequencies), self._head_dims[heads]
+        if (key := rope.model_dump_json()) not in self._angles:
+            tables = rope.frequencies, rope.long_frequencies or rope.frequencies
+            doubles = (self._file.store(np.array(table, "<f8")) for table in tables)
+            sizes = pairs, rope.long_above or 0
+            self._angles[key] = self._step(
+                Kind.ANGLES, sizes, 2 * pairs, *doubles, number=rope.scale
+            )
+        shape = head_dim, heads.width // head_dim, pairs
+        return self._step(Kind.ROTATE, shape, heads.width, heads, self._angles[key])
+
+    def attend(self, queries: Value, keys: Value, values: Value, attention: Attention) -> Value:
+        """An encoder keeps nothing from call to call, so all its layers use the same cache."""
+        cache = self.caches if attention.causal else 0
+        self.caches = cache + 1
+        scales = self._constant(np.stack(attention.kv_scales) if attention.kv_scales else None)
+        self.steps.append(Step(Kind.STORE, [cache], inputs=(keys, values, scales)))
+        sizes = cache, attention.heads, attention.window or 0, attention.causal
+        operands = queries, Operand(), scales
+        return self._step(Kind.ATTEND, sizes, queries.width, *operands, number=attention.scale)
+
+    def convolve(self, x: Value, convolution: ShortConvolution) -> Value:
+        floats = math.prod(convolution.state.shape)
+        state = Operand(Space.IN_STATE, 0, self.state_floats) if floats else Operand()
+        self.state_floats += floats
+        sizes, taps = (x.width, convolution.length), self._constant(convolution.taps)
+        return self._step(Kind.CONVOLVE, sizes, x.width, x, taps, state)
+
+    def select_rows(self, x: Value) -> Value:
+        """Once the whole program is known, the selection goes in as early as it can."""
+        return x
+
+    def _each_value(self, kind: Kind, x: Value, *more: Value | Operand, number: float = 0) -> Value:
+        return self._step(kind, [x.width], x.width, x, *more, number=number)
+
+    def _step(
+        self,
+        kind: Kind,
+        sizes: Sequence[int],
+        width: int,
+        *inputs: Value | Operand,
+        number: float = 0,
+    ) -> Value:
+        self.steps.append(Step(kind, sizes, out := Value(width), inputs, number))
+        return out
+
+    def _constant(self, array: Array | None, dtype: str = "<f4") -> Operand:
+        if array is None:
+            return Operand()
+        array = array.astype(dtype)
+        if (key := array.tobytes()) not in self._constants:
+            self._constants[key] = self._file.store(array)
+        return self._constants[key]
+
+    def _matrix(self, linear: Linear) -> tuple[Operand, Sequence[int]]:
+        """A tied table is stored once, for the embedding and the head."""
+        if linear.name not in self._matrices:
+            matrix = self._scheme(linear)
+            tiles, sizes = tiled(matrix)
+            self._matrices[linear.name] = self._file.store(tiles), sizes
+            self.records[linear.name] = matrix.record(linear.name)
+        return self._matrices[linear.name]

@@ -1,0 +1,69 @@
+"""Weights in the engine's one layout, which edgekit/native/c/matrix.h describes."""
+
+import math
+
+import numpy as np
+
+from edgekit.common.arrays import Array
+from edgekit_converters.quantizers.formats import BlockMatrix, FloatMatrix, Matrix
+
+_LANES, _LINE, _STRIP, _GROUP = 16, 64, 32, 4
+_LONGEST_BLOCK = 1 << 15
+
+
+def tiled(matrix: Matrix) -> tuple[Array, tuple[int, int, int, int]]:
+    """Returns a matrix's tiles, and its columns, rows, bits and block as instructions give them."""
+    if isinstance(matrix, FloatMatrix):
+        rows, columns = matrix.weight.shape
+        return _in_tiles(matrix.weight.astype("<f4"), columns).swapaxes(1, 2), (
+            columns,
+            rows,
+            32,
+            0,
+        )
+    assert isinstance(matrix, BlockMatrix) and matrix.offsets is None
+    block, scales = matrix.codes.shape[2], matrix.scales
+    if matrix.per_row:
+        block = min(_rounded_up(matrix.inputs, _STRIP), _LONGEST_BLOCK)
+        scales = scales[:, :1].repeat(-(-matrix.inputs // block), axis=1)
+    padded = _rounded_up(matrix.inputs, math.lcm(block, _STRIP))
+    # A bfloat16 is the upper half of a float32, and the quantizer left the lower one empty.
+    halves = np.ascontiguousarray(scales, "<f4").view("<u2")[:, 1::2]
+    scale_lines = _in_tiles(halves, _rounded_up(padded // block, 2)).swapaxes(1, 2)
+    code_lines = _lines(_in_tiles(matrix.rows, padded), matrix.bits)
+    pieces = [np.ascontiguousarray(lines).view(np.uint8) for lines in (scale_lines, code_lines)]
+    tiles = np.hstack([piece.reshape(len(piece), -1) for piece in pieces])
+    return tiles, (matrix.inputs, len(scales), matrix.bits, block)
+
+
+def _rounded_up(size: int, step: int) -> int:
+    return size + -size % step
+
+
+def _in_tiles(rows: Array, columns: int) -> Array:
+    """Returns ``[tiles, 16, columns]``, filled up with zeros."""
+    padding = (0, -len(rows) % _LANES), (0, columns - rows.shape[1])
+    return np.pad(rows, padding).reshape(-1, _LANES, columns)
+
+
+def _lines(codes: Array, bits: int) -> Array:
+    """Returns ``[tiles, strips, lines, 64]``."""
+    words = codes.view("<u4").swapaxes(1, 2)  # Each holds one row's share of a group.
+    groups = np.ascontiguousarray(words).view(np.uint8)
+    groups = groups.reshape(len(codes), -1, _STRIP // _GROUP, _LINE)
+    if bits == 8:
+        return groups
+    unsigned = groups + np.uint8(1 << bits - 1)
+    planes = [_plane(unsigned, lowest=0, count=4)]
+    if bits & 2:
+        planes.append(_plane(unsigned, lowest=4, count=2))
+    if bits & 1:
+        planes.append(_plane(unsigned, lowest=bits - 1, count=1))
+    return np.concatenate(planes, axis=2)
+
+
+def _plane(groups: Array, lowest: int, count: int) -> Array:
+    """Packs ``count`` bits of each code into ``count`` lines, with earlier groups in lower bits."""
+    fields = groups >> lowest & (1 << count) - 1
+    per_byte = 8 // count
+    return np.asarray(sum(fields[:, :, n::per_byte] << n * count for n in range(per_byte)))

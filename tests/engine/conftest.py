@@ -1,0 +1,86 @@
+"""Programs that use every instruction and format between them, and a driver in C that runs them."""
+
+import platform
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from edgekit.native import build
+from edgekit_converters.emitters.native.models import write_decoder, write_encoder
+from edgekit_converters.models.float_decoder import FloatDecoder
+from edgekit_converters.passes.quantize_cache import QuantizeCache
+from edgekit_converters.passes.rotate import MixInner, Rotate
+from edgekit_converters.quantizers.blocks import round_to_nearest
+from edgekit_converters.quantizers.formats import FloatMatrix, WeightGrid
+from edgekit_zoo.checkpoints.checkpoint import open_checkpoint
+from tests.support import tiny, tiny_idefics
+from tests.support.tools import program, run
+
+DRIVER = Path(__file__).with_name("driver.c")
+GRIDS = [WeightGrid(bits, block) for bits in range(4, 9) for block in (16, 32, 64)]
+
+
+def mixed(linear):
+    """Each matrix gets one of the formats, by its name."""
+    grids = [*GRIDS, WeightGrid(8, 128, per_row=True)]
+    return round_to_nearest(linear.weight, grids[zlib.crc32(linear.name.encode()) % len(grids)])
+
+
+def floats(linear):
+    return FloatMatrix(linear.weight)
+
+
+def float_decoder(folder):
+    checkpoint = open_checkpoint(str(folder))
+    return FloatDecoder(checkpoint.spec, checkpoint.weights)
+
+
+@pytest.fixture(scope="session")
+def programs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("programs")
+    odd = {"hidden_size": 72, "intermediate_size": 100, "num_attention_heads": 6, "head_dim": 20}
+    wide = {"hidden_size": 128, "intermediate_size": 192, "num_hidden_layers": 4}
+    llama = float_decoder(tiny.save(folder / "llama", **wide))
+    rotated = replace(llama, passes=[Rotate(llama.spec), MixInner(32)])
+    gemma = float_decoder(tiny.save(folder / "gemma", "gemma3_text", **odd))
+    rounding = QuantizeCache(gemma, [np.array(tiny.IDS)], 256)
+    decoders = {
+        "rotated": (rotated, mixed, "float16"),
+        "windowed": (replace(gemma, passes=[rounding]), mixed, "int8"),
+        "recurrent": (float_decoder(tiny.save(folder / "lfm2", "lfm2")), mixed, "float16"),
+        "float": (float_decoder(tiny.save(folder / "phi3", "phi3")), floats, "float32"),
+    }
+    paths = [folder / f"{name}.program" for name in (*decoders, "encoder")]
+    for path, (model, scheme, cache) in zip(paths, decoders.values(), strict=False):
+        write_decoder(model, scheme, path, 128, cache)
+    write_encoder(float_decoder(tiny_idefics.save(folder / "vlm")[0]), mixed, paths[-1], "float16")
+    return paths
+
+
+@pytest.fixture(scope="session")
+def sanitized(tmp_path_factory):
+    """The driver and the engine under sanitizers. On x86, SIMDe computes AVX-512's instructions."""
+    folder, clang = tmp_path_factory.mktemp("sanitized"), program("clang-19")
+    checks = "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-g1", "-O1"
+    flags = *build.FLAGS, *checks, f"-I{build.SOURCES}"
+    simde = "-DINTRINSICS=<simde/x86/avx512.h>", "-DSIMDE_ENABLE_NATIVE_ALIASES"
+    heap = "-Dmmap=heap_mmap", "-Dmunmap=heap_munmap"
+
+    def compiled(source, cpu):
+        extensions = cpu.split("+")[1:]
+        if platform.machine() == "x86_64":
+            machine = [f"-m{name}" for name in extensions if "512" not in name]
+        else:
+            machine = ["+".join(["-march=armv8-a", *extensions])]
+        run(clang, *flags, *simde, *heap, *machine, "-c", source, "-o", folder / f"{source.stem}.o")
+
+    units = build.PLATFORMS[build.host_platform()].units()
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(compiled, units, units.values()))
+    objects = list(folder.glob("*.o"))
+    run(clang, *flags, "-DON_THE_HEAP", DRIVER, *objects, "-lm", "-o", folder / "driver")
+    return folder / "driver"

@@ -1,0 +1,99 @@
+// Runs programs on the engine, where Python cannot: under an emulator, or under sanitizers.
+//
+//   driver KERNELS THREADS CHUNK TOKENS FILE...
+//
+// For each file it prints why it was refused, or "ran", and writes its outputs to FILE.KERNELS.
+#include "engine.h"
+#include "program.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { MOST_BYTES = 1 << 27, PIXELS = 3 * 32 * 32, TILE_TOKENS = 4, VOCABULARY = 397 };
+
+#ifdef ON_THE_HEAP
+// The sanitizer knows the ends of blocks on the heap, and not those of mapped memory.
+void *heap_mmap(void *hint, size_t size, int protection, int flags, int file, int64_t offset) {
+    (void)hint, (void)protection, (void)flags;
+    void *start = NULL;
+    if (!size || size > MOST_BYTES || posix_memalign(&start, 64, size)) {
+        return (void *)-1;
+    }
+    memset(start, 0, size);
+    return file < 0 || pread(file, start, size, offset) == (ssize_t)size ? start : (void *)-1;
+}
+
+int heap_munmap(void *start, size_t size) {
+    (void)size;
+    free(start);
+    return 0;
+}
+#endif
+
+static const char *call(struct edgekit_engine *engine, struct edgekit_call call, size_t width,
+                        FILE *results) {
+    call.output_count = call.rows * width;
+    call.output = calloc(call.output_count, sizeof(float));
+    const char *fault = edgekit_run(engine, &call);
+    if (!fault) {
+        fwrite(call.output, sizeof(float), call.output_count, results);
+    }
+    free(call.output);
+    return fault;
+}
+
+static const char *encode(struct edgekit_engine *engine, size_t width, FILE *results) {
+    float pixels[PIXELS];
+    for (size_t i = 0; i < PIXELS; i++) {
+        pixels[i] = (float)(i * 37 % 101) / 64 - 1;
+    }
+    struct edgekit_call tile = {NULL, pixels, PIXELS, .tokens = 1, .rows = TILE_TOKENS};
+    return call(engine, tile, width, results);
+}
+
+static const char *decode(struct edgekit_engine *engine, uint32_t chunk, uint32_t tokens,
+                          size_t width, FILE *results) {
+    int32_t *ids = calloc(tokens, sizeof *ids);
+    for (uint32_t i = 0; i < tokens; i++) {
+        ids[i] = (int32_t)(i * i % VOCABULARY);
+    }
+    const char *fault = NULL;
+    for (uint32_t first = 0; first < tokens && !fault; first += chunk) {
+        uint32_t count = tokens - first < chunk ? tokens - first : chunk;
+        struct edgekit_call some = {ids + first, .tokens = count, .rows = count,
+                                    .first_slot = first};
+        fault = call(engine, some, width, results);
+    }
+    free(ids);
+    return fault;
+}
+
+int main(int count, char **words) {
+    uint32_t threads = (uint32_t)atoi(words[2]);
+    uint32_t chunk = (uint32_t)atoi(words[3]);
+    uint32_t tokens = (uint32_t)atoi(words[4]);
+    for (int n = 5; n < count; n++) {
+        struct edgekit_engine *engine = NULL;
+        const char *fault = edgekit_open(words[n], threads, tokens, words[1], &engine);
+        if (!fault) {
+            struct header header;
+            char name[4096];
+            snprintf(name, sizeof name, "%s.%s", words[n], words[1]);
+            FILE *program = fopen(words[n], "rb");
+            FILE *results = fopen(name, "wb");
+            if (fread(&header, sizeof header, 1, program) != 1) {
+                return 1;
+            }
+            fault = strstr(words[n], "encoder")
+                        ? encode(engine, header.output_floats, results)
+                        : decode(engine, chunk, tokens, header.output_floats, results);
+            fclose(program);
+            fclose(results);
+        }
+        puts(fault ? fault : "ran");
+        edgekit_close(engine);
+    }
+    return 0;
+}

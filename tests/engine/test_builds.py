@@ -1,0 +1,46 @@
+"""The C source passes its linters, and builds for every platform."""
+
+import subprocess
+
+import pytest
+
+from edgekit.native import build
+from tests.support.tools import ROOT, program, run
+
+pytestmark = pytest.mark.slow
+
+
+def test_the_source_is_formatted():
+    files = run("git", "ls-files", "*.[ch]", cwd=ROOT).split()
+    assert run(program("clang-format-19"), "--dry-run", "--Werror", *files, cwd=ROOT) == ""
+
+
+@pytest.mark.parametrize("name", ["linux-x86_64", "linux-arm64"])
+def test_the_linter_finds_nothing(name):
+    """The files that differ between processors are checked for both."""
+    target, findings = build.PLATFORMS[name], ""
+    for source, cpu in target.units().items():
+        extensions = cpu.split("+")[1:]
+        machine = ["+".join(["-march=armv8-a", *extensions])]
+        if target.processor == "x86_64":
+            machine = [f"-m{extension}" for extension in extensions]
+        elif not source.stem.startswith(("neon", "processor", "choice")):
+            continue
+        flags = *build.FLAGS, f"--target={target.processor}-linux-gnu", "-ffreestanding", *machine
+        command = program("clang-tidy-19"), "--quiet", source, "--", *flags
+        findings += subprocess.run(command, capture_output=True, text=True).stdout
+    assert not findings, findings
+
+
+@pytest.mark.parametrize(
+    ("name", "magic"),
+    [
+        ("macos-arm64", b"\xcf\xfa\xed\xfe"),
+        pytest.param("macos-x86_64", b"\xcf\xfa\xed\xfe", marks=pytest.mark.long),
+        pytest.param("windows-x86_64", b"MZ", marks=pytest.mark.long),
+        pytest.param("windows-arm64", b"MZ", marks=pytest.mark.long),
+    ],
+)
+def test_it_builds_for_systems_that_cannot_run_here(name, magic, tmp_path):
+    content = build.build_library(name, tmp_path).read_bytes()
+    assert content.startswith(magic) and b"edgekit_run" in content

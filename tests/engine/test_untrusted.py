@@ -1,0 +1,118 @@
+"""A damaged or hostile program is an error, and never a crash."""
+
+import json
+import os
+import random
+import struct
+from collections import Counter
+
+import numpy as np
+import pytest
+
+import edgekit
+from edgekit.bundle import hashes
+from edgekit.files.text import sha256_of
+from edgekit.native.binding import Program, kernels_in_use
+from tests.support import tiny
+from tests.support.tools import cli_json, run, wait_until
+
+EDGES = [0, 1, 2, 3, 4, 8, 15, 16, 17, 32, 127, 128, 129, 4096, 2**21, 2**31, 2**32 - 1]
+
+
+def mutated(content, chance):
+    """Changes a few words of the header or the instructions, or cuts the file short."""
+    changed, [start] = bytearray(content), struct.unpack_from("<Q", content, 48)
+    for _ in range(chance.choice([1, 1, 2, 4])):
+        place = chance.choice([range(8, 56, 4), *[range(start, len(content), 4)] * 4])
+        [old] = struct.unpack_from("<I", changed, at := chance.choice(place))
+        near = [old + 1, old - 1, old + 16, old * 2, old // 2, chance.randrange(20)]
+        struct.pack_into("<I", changed, at, chance.choice(chance.choice([EDGES, near])) % 2**32)
+    return changed[: chance.randrange(len(content))] if chance.random() < 0.02 else changed
+
+
+@pytest.mark.slow
+def test_a_seeded_fuzz_of_the_loader_under_sanitizers(sanitized, programs, tmp_path):
+    chance, outcomes = random.Random(0), Counter()
+    for program in programs:
+        content, paths = (
+            program.read_bytes(),
+            [tmp_path / f"{n}-{program.name}" for n in range(400)],
+        )
+        for path in paths:
+            path.write_bytes(mutated(content, chance))
+        outcomes.update(run(sanitized, kernels_in_use(), 2, 5, 16, *paths).splitlines())
+        list(map(os.remove, paths))
+    assert outcomes["ran"] > 200 and len(outcomes) > 10, outcomes
+
+
+@pytest.mark.parametrize(
+    ("inputs", "rows", "width", "first_slot", "message"),
+    [
+        ([400], 1, 400, 0, "outside the vocabulary"),
+        ([-1], 1, 400, 0, "outside the vocabulary"),
+        ([2**32], 1, 400, 0, "outside the vocabulary"),
+        ([1] * 129, 1, 400, 0, "up to a chunk"),
+        ([1, 2], 1, 400, 199, "do not fit"),
+        ([1], 2, 400, 0, "more rows"),
+        ([1], 1, 399, 0, "the model's width"),
+        ([[0.5] * 127], 1, 400, 0, "the model's width"),
+    ],
+)
+def test_a_bad_call_is_refused_and_the_next_is_right(
+    programs, inputs, rows, width, first_slot, message
+):
+    engine, (before, after) = (
+        Program(programs[0], threads=2, capacity=200),
+        np.empty((2, 1, 400), "f4"),
+    )
+    engine.run(np.array([5, 6]), before, 2)
+    with pytest.raises(edgekit.InputError, match=message):
+        engine.run(np.array(inputs), np.empty((rows, width), "f4"), len(inputs), first_slot)
+    engine.run(np.array([5, 6]), after, 2)
+    assert before.tobytes() == after.tobytes()
+
+
+def test_a_manifest_that_disagrees_with_its_program_is_refused(bundle, tmp_path):
+    changes = [
+        lambda m: m["text"]["kv_cache"].update(heads=9),
+        lambda m: m["text"].update(vocab_size=999),
+        lambda m: m["parts"][0].update(processor="npu"),
+    ]
+    for number, change in enumerate(changes):
+        tiny.edit_json(
+            (copy := tiny.copy_of(bundle, tmp_path, str(number))) / "edgekit.json", change
+        )
+        with pytest.raises(edgekit.BundleError):
+            edgekit.load(copy).generate("Hi")
+
+
+def test_a_newer_arithmetic_asks_for_an_upgrade(programs, tmp_path):
+    content = bytearray(programs[0].read_bytes())
+    content[8] = 2
+    (tmp_path / "p").write_bytes(content)
+    with pytest.raises(edgekit.BundleError, match="Upgrade edgekit"):
+        Program(tmp_path / "p", threads=1, capacity=8)
+
+
+def test_a_file_is_hashed_once_and_again_when_it_changes(bundle, tmp_path, monkeypatch):
+    hashed, copy = [], tiny.copy_of(bundle, tmp_path)
+    monkeypatch.setattr(hashes, "_SMALLEST_STAMPED_BYTES", 0)
+    monkeypatch.setattr(hashes, "sha256_of", lambda path: hashed.append(path) or sha256_of(path))
+    files = len(json.loads((copy / "edgekit.json").read_text())["files"])
+
+    def hashes_of_a_load():
+        hashed.clear()
+        edgekit.load(copy)
+        return len(hashed)
+
+    assert hashes_of_a_load() == files
+    wait_until(lambda: hashes_of_a_load() == 0, 10)
+    cli_json("inspect", copy)
+    assert len(hashed) == files
+    before = (path := copy / "decoder.program").stat()
+    with path.open("r+b") as file:
+        file.seek(1000)
+        file.write(b"edited")
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    with pytest.raises(edgekit.BundleError, match="SHA-256"):
+        edgekit.load(copy)
