@@ -86,7 +86,7 @@ def settle(recipe: Recipe, target: Target, spec: LanguageModel) -> DecoderSettin
         "inner_mix": quantization.inner_mix,
         "target_kl": quantization.target_kl,
         **backend.defaults,
-        **(backend.rotated_defaults.get(quant, {}) if rotate else {}),
+        **(backend.rotated_defaults(spec, quant) if rotate else {}),
     }
     decided = {"rotate": rotate} | ({"inner_mix": 0} if backend.own_layers else {})
     given = recipe.model_dump(exclude_none=True, exclude_unset=True)

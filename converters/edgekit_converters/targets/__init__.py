@@ -81,8 +81,8 @@ class DecoderBackend:
     schemes: Mapping[str, DecoderScheme] = field(default_factory=dict)
     #: Its own defaults for recipe keys.
     defaults: Mapping[str, Any] = field(default_factory=dict)
-    #: By quantization, its further defaults for a model that is rotated, and so has few outliers.
-    rotated_defaults: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    #: Gives its further defaults for a rotated model, which has few outliers, and a quantization.
+    rotated_defaults: Callable[[LanguageModel, str], Mapping[str, Any]] = lambda spec, quant: {}
     #: Recipe keys that its formats leave no choice in.
     idle: Set[str] = frozenset()
     #: Adds a vision-language model's picture encoder.

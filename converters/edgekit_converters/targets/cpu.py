@@ -11,9 +11,18 @@ from edgekit_converters.quantizers.blocks import round_to_nearest
 from edgekit_converters.quantizers.formats import FloatMatrix, Matrix, WeightGrid
 from edgekit_converters.schemes.decoder import DecoderConversion, any_width, whole_rows
 from edgekit_converters.targets import Compiled, onnx
+from edgekit_zoo.language_model import LanguageModel
 
 #: AVX2 multiplies 7 bits a third faster than 8. Activations are rounded in the same blocks.
 _ENCODER_GRID = WeightGrid(7, 256)
+
+
+def _rotated_defaults(spec: LanguageModel, quant: str) -> dict[str, float]:
+    if quant != "w4":
+        return {"block_size": 128, "inner_mix": 32}
+    # A large model bears fewer bits, and needs the room more: it gets at most 4.9 for each weight.
+    budget = {"max_wide_share": 0.16} if spec.parameters >= 10**9 else {}
+    return {"block_size": 64, "target_kl": 0.02, **budget}
 
 
 def _float_cache(job: DecoderConversion) -> str:
@@ -48,11 +57,7 @@ TARGET = replace(
         check=lambda spec: None,
         add_encoder=_add_encoder,
         schemes={"w4": any_width, "w8a8": whole_rows},
-        rotated_defaults={
-            "w8": {"block_size": 128, "inner_mix": 32},
-            "w8a8": {"block_size": 128},
-            "w4": {"block_size": 64, "target_kl": 0.02},
-        },
+        rotated_defaults=_rotated_defaults,
         idle={"max_hot_share"},
     ),
     runtimes=(RUNTIME, "onnxruntime"),
