@@ -105,8 +105,8 @@ def test_rates_use_the_tokens_produced_and_skip_the_warmup():
     assert "peak_rss_bytes" in result.unmeasured
 
 
-def test_wrong_results_are_not_timed(bundle, tmp_path):
-    copy = tiny.copy_of(bundle, tmp_path)
+def test_wrong_results_are_not_timed(onnx_bundle, tmp_path):
+    copy = tiny.copy_of(onnx_bundle, tmp_path)
     tiny.edit_json(copy / "edgekit.json", lambda m: m["text"]["ropes"][0].update(scale=3))
     assert "wrong results" in cli_json("bench", copy, *SMALL, exit_code=3)["error"]
 

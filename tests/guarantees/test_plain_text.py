@@ -329,7 +329,7 @@ runpy.run_module("edgekit", run_name="__main__")
 
 @pytest.mark.parametrize(
     ("module", "disguised"),
-    [("click", ""), ("edgekit.cli.run", ""), ("onnxruntime", "as an error")],
+    [("click", ""), ("edgekit.cli.run", ""), ("tokenizers", "as an error")],
 )
 def test_ctrl_c_during_an_import(bundle, module, disguised):
     command = [sys.executable, "-c", INTERRUPTED_IMPORT, module, disguised, "run", bundle, "Hi"]
@@ -341,4 +341,4 @@ def test_a_pipe_gets_a_line_for_each_stage(checkpoint, tmp_path):
     done = cli("convert", checkpoint, "-o", tmp_path / "made", "--no-cache", "--json")
     assert json.loads(done.stdout)["quant"] == "w8"
     lines = done.stderr.splitlines()
-    assert lines.count("Writing the graph") == lines.count("Verifying") == 1
+    assert lines.count("Packing weights") == lines.count("Verifying") == 1

@@ -64,4 +64,4 @@ def test_the_gate_catches_a_state_that_does_not_go_back(source, tmp_path, monkey
 def test_older_runtimes_and_other_targets_refuse_it(hybrid, source, tmp_path):
     assert "recurrent-state" in manifest(hybrid)["requires"]
     refused = cli_json("convert", source, "-o", tmp_path / "out", "--target", "cuda", exit_code=2)
-    assert "no recurrent state. These have: cpu." in refused["error"]
+    assert "no recurrent state. These have: cpu, onnx." in refused["error"]

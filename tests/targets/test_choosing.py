@@ -87,11 +87,11 @@ def test_several_targets_share_their_work(decoder, monkeypatch, tmp_path):
         counted(monkeypatch, schemes, "calibrate"),
         counted(monkeypatch, verification, "final_states"),
     )
-    flags = "--target", "cpu", "--target", "NPU, cpu", "--quant", "w8a8", "--no-cache"
+    flags = "--target", "onnx", "--target", "NPU, onnx", "--quant", "w8a8", "--no-cache"
     flags += "--chunk", 32
     bundles = cli_json("convert", decoder, "-o", tmp_path / "out", *flags)["bundles"]
     assert [(Path(b["bundle"]), b["verification"]["status"]) for b in bundles] == [
-        (tmp_path / "out" / name, "passed") for name in ("cpu", "npu")
+        (tmp_path / "out" / name, "passed") for name in ("onnx", "npu")
     ]
     assert (len(calibrations), len(truths)) == (1, 1)
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
@@ -128,7 +128,7 @@ def test_the_cache_is_by_content_options_and_versions(decoder, monkeypatch, tmp_
     assert not calibrates(max_wide_share=0.9)[0]
     assert calibrates(rotate=False)[0] and calibrates(calibration_windows=2)[0]
 
-    for damaged in (tmp_path / "cache").rglob("head.0.npz"):
+    for damaged in (tmp_path / "cache").rglob("head.npz"):
         damaged.write_bytes(damaged.read_bytes()[:-9])
     assert calibrates() == (True, files)
 

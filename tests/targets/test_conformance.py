@@ -128,7 +128,8 @@ def test_a_cell_converts_moves_loads_matches_and_is_timed(
     assert made.verification.status == "passed"
     moved = made.bundle.rename(tmp_path / "moved bündle")
     assert manifest(moved)["task"] == cell.task
-    assert any(target.file in name for name in manifest(moved)["files"])
+    kinds = target.file.split(" or ")
+    assert any(kind in name for kind in kinds for name in manifest(moved)["files"])
     assert {part["runtime"] for part in manifest(moved)["parts"]} <= set(target.runtimes)
     # A machine with the accelerator does better than what is declared.
     assert made.verification.method in (cell.method, "executed")

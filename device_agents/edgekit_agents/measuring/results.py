@@ -191,6 +191,7 @@ def summarize(name: str, device: str, workload: Workload, timings: Timings) -> B
     figures = {
         **{key: median(values) if values else None for key, values in series.items()},
         "context": loaded.context,
+        "kernels": loaded.kernels,
         "prompt_tokens": workload.prompt_tokens if fixed_sizes else None,
         "new_tokens": workload.new_tokens if fixed_sizes else None,
         "decode_depth": workload.prompt_tokens if fixed_sizes else None,
@@ -221,6 +222,8 @@ def summarize(name: str, device: str, workload: Workload, timings: Timings) -> B
 def _why_not(key: str, loaded: Loaded) -> str:
     if key in ("peak_rss_bytes", "load_ms") or (key == "context" and loaded.task == "text"):
         return "this runner does not report it"
+    if key == "kernels":
+        return "the bundle does not run on edgekit's own engine"
     if key == "decode_tokens_per_s" and loaded.task == "text":
         return "the only new token came out of prefill"
     return "this model or workload has no such figure"
