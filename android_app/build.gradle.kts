@@ -121,6 +121,46 @@ configure(listOf(project(":android"), project(":qnn"))) {
     }
 }
 
+// The code is compiled against a late Android. `check` holds it to the classes of the oldest, API level 28.
+val sniffer = configurations.create("sniffer")
+val oldestAndroid = configurations.create("oldestAndroid") { isTransitive = false }
+dependencies {
+    sniffer(libs.animal.sniffer)
+    oldestAndroid(libs.android.oldest)
+}
+
+fun Task.sniff(work: GroovyBuilderScope.() -> Unit) = doLast {
+    ant.withGroovyBuilder {
+        "taskdef"("resource" to "org/codehaus/mojo/animal_sniffer/antlib.xml", "classpath" to sniffer.asPath)
+        work()
+    }
+}
+
+val oldestSignature = layout.buildDirectory.file("api-28.signature").get().asFile
+val signOldestAndroid = tasks.register("signOldestAndroid") {
+    inputs.files(oldestAndroid)
+    outputs.file(oldestSignature)
+    // That jar lacks Java's own classes, which -Xjdk-release holds to Java 8.
+    val classes = oldestAndroid + files("${System.getProperty("java.home")}/jmods/java.base.jmod")
+    sniff { "build-signatures"("destfile" to oldestSignature) { "path"("path" to classes.asPath) } }
+}
+configure(subprojects.filter { it.name != "app" }) {
+    plugins.withId("org.jetbrains.kotlin.jvm") {
+        val checkOldestAndroid = tasks.register("checkOldestAndroid") {
+            val main = project.the<SourceSetContainer>()["main"]
+            val libraries = main.compileClasspath.filter { !it.name.startsWith("android-all") }
+            dependsOn(signOldestAndroid, "classes")
+            sniff {
+                "check-signature"("signature" to oldestSignature, "classpath" to libraries.asPath) {
+                    "path"("path" to main.output.classesDirs.filter(File::exists).asPath)
+                    "annotation"("className" to "dev.edgekit.app.LaterApi")
+                }
+            }
+        }
+        tasks.named("check") { dependsOn(checkOldestAndroid) }
+    }
+}
+
 val linter = configurations.create("ktlint") {
     attributes.attribute(Bundling.BUNDLING_ATTRIBUTE, objects.named(Bundling.SHADOWED))
 }

@@ -82,7 +82,7 @@ def spills(instructions: list[str]) -> int:
 def main(libraries: dict[str, str]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         target, program = build.PLATFORMS["linux-arm64"], Path(folder, "arm_kernels")
-        objects = build.compile_objects(target, Path(folder))
+        objects = build.compile_objects("linux-arm64", Path(folder))
         harness = f"-I{build.SOURCES}", Path(__file__).with_suffix(".c")
         build.compiler("-target", target.triple, "-O2", *harness, *objects, "-o", program)
         print(f"| Core | Bits | {' | '.join(_PHASES)} | Our spills |\n|---|---|---|---|---|")

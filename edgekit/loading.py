@@ -7,6 +7,7 @@ from typing import Any
 from edgekit.bundle.folder import Bundle, open_bundle
 from edgekit.common.host import checked_threads
 from edgekit.engines.engine import with_stand_ins
+from edgekit.engines.performance import in_performance_mode
 from edgekit.errors import warn
 from edgekit.files.schema import changed
 from edgekit.llm.options import LoadOptions
@@ -24,6 +25,7 @@ def load(
     kv_budget: int | None = None,
     kv_policy: str | None = None,
     memory_budget: int | str | None = None,
+    performance_mode: str | None = None,
 ) -> Any:
     """Checks a bundle's hashes and loads it.
 
@@ -37,11 +39,13 @@ def load(
         kv_budget: Hold this many tokens in the KV cache, and evict to go on.
         kv_policy: What stays then: ``window``, the default, or ``scored``.
         memory_budget: Bytes, or such as ``"800MB"``. The caches shrink to fit it.
+        performance_mode: The clocks of Qualcomm's NPU, for a ``qnn`` bundle. The default is
+            ``burst``.
 
     Returns:
         By the bundle's task, a ``TextModel``, ``Classifier``, ``Segmenter`` or ``TensorModel``.
     """
-    opened = open_to_run(Path(bundle), allow_fallback)
+    opened = in_performance_mode(open_to_run(Path(bundle), allow_fallback), performance_mode)
     small = None if draft is None else open_to_run(Path(draft), allow_fallback)
     options = LoadOptions(context, small, prompt_lookup, kv_budget, kv_policy, memory_budget)
     return open_model(opened, threads, options)

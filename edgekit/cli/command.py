@@ -109,6 +109,7 @@ bundle_argument: Decorator = click.argument("bundle", type=PATH)
 device_option: Decorator = click.option(
     "--device", default="local", help="Run on local, ssh://USER@HOST, adb://SERIAL or ios://UDID."
 )
+cores_option: Decorator = click.option("--cores", help="Run only on these cores, such as 4-7.")
 fallback_option: Decorator = click.option(
     "--allow-fallback", is_flag=True, help="Use the CPU if the bundle's GPU or NPU is absent."
 )

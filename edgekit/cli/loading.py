@@ -34,6 +34,10 @@ speedup_options = together(
         "(also the most distinctive).  [default: window]",
     ),
 )
+performance_option = click.option(
+    "--performance-mode",
+    help="The clocks of Qualcomm's NPU, such as balanced or power_saver.  [default: burst]",
+)
 loading_options = together(
     click.option(
         "--context",
@@ -45,6 +49,7 @@ loading_options = together(
         help="Shrink the KV cache until the model fits in this much, such as 800MB.",
     ),
     speedup_options,
+    performance_option,
     threads_option,
     fallback_option,
 )
@@ -52,10 +57,12 @@ loading_options = together(
 
 def load_with(bundle: "Bundle", options: dict[str, Any]) -> Any:
     """Takes the loading options out of ``options``."""
+    from edgekit.engines.performance import in_performance_mode
     from edgekit.llm.options import LoadOptions
     from edgekit.loading import open_model, open_to_run
 
     chosen = {field.name: options.pop(field.name) for field in fields(LoadOptions)}
     allow_fallback, draft = options.pop("allow_fallback"), chosen["draft"]
     chosen["draft"] = draft and open_to_run(draft, allow_fallback)
+    bundle = in_performance_mode(bundle, options.pop("performance_mode"))
     return open_model(bundle, options.pop("threads"), LoadOptions(**chosen))

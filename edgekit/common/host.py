@@ -67,6 +67,12 @@ def cpu_name() -> str:
     return named[1] if named else platform.processor() or platform.machine()
 
 
+def allowed_cores() -> str | None:
+    """Returns the cores that this process may run on, as Linux lists them."""
+    listed = re.search(r"^Cpus_allowed_list:\s*(\S+)", _system_file("/proc/self/status"), re.M)
+    return listed[1] if listed else None
+
+
 def peak_rss_bytes() -> int | None:
     # On Linux, getrusage would report the peak of the parent that forked this process.
     if peak := re.search(r"^VmHWM:\s*(\d+) kB", _system_file("/proc/self/status"), re.M):

@@ -11,6 +11,7 @@ from edgekit.engines.onnxruntime import (
     onnxruntime,
     strict_session,
 )
+from edgekit.engines.performance import PERFORMANCE_MODES, SETTING
 from edgekit.errors import BundleError
 
 PROVIDER = "QNNExecutionProvider"
@@ -52,5 +53,6 @@ class QnnEngine(OnnxRuntimeEngine):
 
     def _open(self, options: Any, settings: Mapping[str, str]) -> Any:
         chip = {key: settings[key] for key in ("soc_model", "htp_arch") if key in settings}
-        use_qnn(options, chip, emulate=self.emulate)
+        mode = {SETTING: settings.get(SETTING, PERFORMANCE_MODES[0])}
+        use_qnn(options, chip | mode, emulate=self.emulate)
         return strict_session(self._path, options)

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import weakref
+from collections.abc import Sequence
 from ctypes import POINTER, byref, c_char_p, c_uint32, c_uint64, c_void_p
 from functools import cache
 from pathlib import Path
@@ -34,12 +35,19 @@ class _Call(ctypes.Structure):
     )
 
 
+class _Eviction(ctypes.Structure):
+    _fields_ = (
+        ("frequencies", c_void_p),
+        *((name, c_uint32) for name in ("pairs", "cache", "caches", "sinks", "scored", "recent")),
+    )
+
+
 _SIGNATURES = {
     "open": (c_char_p, [c_char_p, c_uint32, c_uint32, c_char_p, POINTER(c_void_p)]),
     "close": (None, [c_void_p]),
     "run": (c_char_p, [c_void_p, POINTER(_Call)]),
     "kernels": (c_char_p, [c_char_p]),
-    "cache": (c_void_p, [c_void_p, POINTER(c_uint64)]),
+    "evict": (c_char_p, [c_void_p, POINTER(_Eviction)]),
     "state": (c_void_p, [c_void_p, POINTER(c_uint64)]),
 }
 
@@ -55,17 +63,24 @@ def _library() -> ctypes.CDLL:
             f"The CPU engine did not load: {error}. Install edgekit again, which builds it."
         ) from error
     for name, signature in _SIGNATURES.items():
-        function = getattr(library, f"edgekit_{name}")
+        function = getattr(library, f"edgekit_engine_{name}")
         function.restype, function.argtypes = signature
+    library.edgekit_build.restype = c_char_p
     return library
+
+
+def engine_build() -> str:
+    """Returns the library's platform and a hash of its source."""
+    name: bytes = _library().edgekit_build()
+    return name.decode()
 
 
 def kernels_in_use() -> str:
     """Returns the instruction set that ``EDGEKIT_KERNELS`` names, or else this CPU's best."""
     wanted = os.environ.get("EDGEKIT_KERNELS", "")
-    name: bytes | None = _library().edgekit_kernels(os.fsencode(wanted.lower()) or None)
+    name: bytes | None = _library().edgekit_engine_kernels(os.fsencode(wanted.lower()) or None)
     if name is None:
-        best = _library().edgekit_kernels(None).decode()
+        best = _library().edgekit_engine_kernels(None).decode()
         raise InputError(
             f"EDGEKIT_KERNELS names {wanted!r}, and this CPU runs no such kernels. "
             f"Its best are {best}."
@@ -83,10 +98,10 @@ class Program:
     def __init__(self, path: Path, *, threads: int, capacity: int) -> None:
         self._path, self._handle, self.kernels = path, c_void_p(), kernels_in_use()
         library, settings = _library(), (threads, min(capacity, 2**32 - 1), self.kernels.encode())
-        if fault := library.edgekit_open(os.fsencode(path), *settings, byref(self._handle)):
+        if fault := library.edgekit_engine_open(os.fsencode(path), *settings, byref(self._handle)):
             raise BundleError(f"Cannot load {path}: {fault.decode()}.")
         # At exit, another thread may still be in a call.
-        weakref.finalize(self, library.edgekit_close, self._handle).atexit = False
+        weakref.finalize(self, library.edgekit_engine_close, self._handle).atexit = False
 
     def run(self, inputs: Array, output: Array, tokens: int, first_slot: int = 0) -> None:
         """Computes token ids or floats, and fills the float32 rows of ``output``."""
@@ -102,18 +117,19 @@ class Program:
             if given.shape != (tokens,) or (given != inputs).any():
                 raise InputError("A token id is outside the vocabulary.")
             call.ids = given.ctypes.data
-        if fault := _library().edgekit_run(self._handle, call):
+        if fault := _library().edgekit_engine_run(self._handle, call):
             raise BundleError(f"{self._path} cannot compute this: {fault.decode()}.")
 
-    def cache(self) -> Array:
-        """Returns the bytes of the KV cache. They may be edited while the program lives."""
-        return self._memory("cache")
+    def evict(self, ropes: Sequence[Sequence[float]], sinks: int, scored: int, recent: int) -> None:
+        """Moves what stays of a full cache to its front. ``ropes`` has each layer's frequencies."""
+        for layer, frequencies in enumerate(np.array(rope, np.float64) for rope in ropes):
+            rope = frequencies.ctypes.data, frequencies.size
+            asked = _Eviction(*rope, layer, len(ropes), sinks, scored, recent)
+            if fault := _library().edgekit_engine_evict(self._handle, asked):
+                raise BundleError(f"{self._path} cannot evict: {fault.decode()}.")
 
     def state(self) -> Array:
-        """Returns the bytes of all recurrent states, in the same way."""
-        return self._memory("state")
-
-    def _memory(self, name: str) -> Array:
+        """Returns the bytes of all recurrent states. They may be edited while the program lives."""
         size = c_uint64()
-        address = getattr(_library(), f"edgekit_{name}")(self._handle, byref(size))
+        address = _library().edgekit_engine_state(self._handle, byref(size))
         return np.ctypeslib.as_array((ctypes.c_uint8 * size.value).from_address(address))

@@ -1,4 +1,4 @@
-"""Compiles the engine for any platform, with the C compiler of the ``ziglang`` package.
+"""Compiles the engine and the runner for any platform, with the ``ziglang`` package.
 
     python edgekit/native/build.py PLATFORM FOLDER
 
@@ -6,6 +6,7 @@ It imports nothing of edgekit's, because pip and Gradle run it where edgekit is 
 """
 
 import hashlib
+import os
 import platform
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 SOURCES = Path(__file__).parent / "c"
+RUNNER = "edgekit-runner"
 
 #: The same bits on every CPU need each rounding to stay where the source has it.
 FLAGS = (
@@ -37,7 +39,22 @@ _FLAGS_OF_PROCESSOR = {
         *("-Xclang", "-target-feature", "-Xclang", "+disable-ldp"),
     ),
 }
-_CORE = "attention", "check", "choice", "interpreter", "loader", "pool", "processor", "products"
+_CORE = (
+    *("attention", "cache", "check", "choice", "eviction", "interpreter", "loader", "pool"),
+    *("processor", "products", "jni"),
+)
+#: What the engine may call of a phone's libc. It is linked against a stub with these names, and so
+#: needs no SDK. A name that is missing here fails the link, and not the load on a phone.
+_LIBC = (
+    *("clock_gettime", "close", "getpid", "lseek", "memcpy", "memmove", "memset", "mmap", "munmap"),
+    *("open", "realpath", "sched_yield", "pthread_create", "pthread_join"),
+    *(f"pthread_cond_{name}" for name in ("broadcast", "destroy", "init", "wait")),
+    *(f"pthread_mutex_{name}" for name in ("destroy", "init", "lock", "unlock")),
+)
+_ANDROID_LIBC = *_LIBC, "getauxval", "read", "sched_getaffinity"
+_IOS_LIBC = *_LIBC, "bzero", "__bzero", "memset_pattern16", "sysctlbyname"
+#: Phones of 2025 and later may have pages of this size.
+_ALIGNED = "-Wl,-z,max-page-size=16384"
 
 
 @dataclass(frozen=True)
@@ -51,11 +68,17 @@ class Platform:
     def processor(self) -> str:
         return self.triple.partition("-")[0]
 
+    @property
+    def system(self) -> str:
+        """It is ``linux`` for Android too."""
+        return self.triple.split("-")[1].partition(".")[0]
+
     def units(self) -> dict[Path, str]:
         """Returns each C file with the CPU that it is compiled for, the slowest first."""
-        system = "windows" if "windows" in self.triple else "posix"
+        layer = {"windows": ["windows"], "linux": ["posix", "cores"]}.get(self.system, ["posix"])
+        api = sorted(f"api/{path.stem}" for path in SOURCES.glob("api/*.c"))
         kernels = {f"kernels/{name}": more for name, more in KERNELS[self.processor].items()}
-        files = kernels | dict.fromkeys(("kernels/plain", *_CORE, system, "jni"), "")
+        files = kernels | dict.fromkeys(("kernels/plain", *_CORE, *api, *layer), "")
         return {SOURCES / f"{name}.c": self.cpu + more for name, more in files.items()}
 
 
@@ -68,6 +91,9 @@ PLATFORMS = {
     "android-arm64": Platform("aarch64-linux-none", cpu="generic+reserve_x18"),
     "macos-x86_64": Platform("x86_64-macos.11.0"),
     "macos-arm64": Platform("aarch64-macos.11.0"),
+    "ios-arm64": Platform("aarch64-ios.15.0"),
+    "ios-arm64-simulator": Platform("aarch64-ios.15.0-simulator"),
+    "ios-x86_64-simulator": Platform("x86_64-ios.15.0-simulator"),
     "windows-x86_64": Platform("x86_64-windows-gnu"),
     "windows-arm64": Platform("aarch64-windows-gnu"),
 }
@@ -93,20 +119,25 @@ def source_digest() -> str:
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:16]
 
 
-def compiler(*arguments: str | Path) -> None:
+def compiler(*arguments: str | Path, **variables: str) -> None:
     command = [sys.executable, "-m", "ziglang", "cc", *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    done = subprocess.run(
+        command, capture_output=True, text=True, errors="replace", env=os.environ | variables
+    )
     if done.returncode:
         raise BuildError(f"The CPU engine does not compile:\n{done.stderr}")
 
 
-def compile_objects(target: Platform, folder: Path) -> list[Path]:
+def compile_objects(name: str, folder: Path) -> list[Path]:
+    target = PLATFORMS[name]
+
     def compiled(source: Path, cpu: str) -> Path:
         output = folder / f"{source.stem}.o"
         machine = "-target", target.triple, f"-mcpu={cpu}", *_FLAGS_OF_PROCESSOR[target.processor]
         # Only the layer for Windows includes a system's headers.
-        headers = [] if source.stem == "windows" else ["-ffreestanding"]
-        compiler(*machine, *FLAGS, *headers, "-g0", "-c", source, "-o", output)
+        own = [] if source.stem == "windows" else ["-ffreestanding"]
+        own += [f'-DBUILD="{name} {source_digest()}"'] if source.stem == "opening" else []
+        compiler(*machine, *FLAGS, *own, "-g0", "-c", source, "-o", output)
         return output
 
     units = target.units()
@@ -127,22 +158,68 @@ def build_library(name: str, folder: Path) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as temporary:
         target, work = PLATFORMS[name], Path(temporary)
-        objects, library = compile_objects(target, work), work / "libedgekit.so"
+        objects, library = compile_objects(name, work), work / "libedgekit.so"
         machine = "-target", target.triple, f"-mcpu={target.cpu}"
-        compiler(*machine, "-shared", "-s", *objects, *_link_flags(target, work), "-o", library)
+        sdk = _ios_sdk(target, work) if target.system == "ios" else {}
+        flags = _link_flags(target, work)
+        compiler(*machine, "-shared", "-s", *objects, *flags, "-o", library, **sdk)
         return library.replace(folder / library_name(name))
 
 
 def _link_flags(target: Platform, work: Path) -> list[str | Path]:
-    if "linux" not in target.triple:
+    if target.system in ("ios", "macos"):
+        inside = "edgekit.framework/edgekit" if target.system == "ios" else "libedgekit.dylib"
+        # Xcode signs the library and may rename it, which needs room in its header.
+        named = f"-Wl,-install_name,@rpath/{inside}", "-Wl,-headerpad_max_install_names"
+        return [*named, "-Wl,-dead_strip", f"-L{work}"]
+    if target.system == "windows":
         return []
     flags: list[str | Path] = ["-Wl,-soname,libedgekit.so", "-Wl,-z,defs"]
     if target.triple.endswith("-none"):
-        stub, source = work / "libc.so", SOURCES / "bionic_names.c"
-        bare = "-target", target.triple, "-shared", "-nostdlib"
-        compiler(*bare, "-fno-builtin", "-Wl,-soname,libc.so", source, "-o", stub)
-        flags += ["-nostdlib", stub, "-Wl,-z,max-page-size=16384"]
+        flags += ["-nostdlib", _android_stub(target, work), _ALIGNED]
     return flags
+
+
+def _android_stub(target: Platform, work: Path) -> Path:
+    source, stub = work / "libc.c", work / "libc.so"
+    source.write_text("".join(f"void {name}(void) {{}}\n" for name in _ANDROID_LIBC), "utf-8")
+    bare = "-target", target.triple, "-shared", "-nostdlib"
+    compiler(*bare, "-fno-builtin", "-Wl,-soname,libc.so", source, "-o", stub)
+    return stub
+
+
+def _ios_sdk(target: Platform, work: Path) -> dict[str, str]:
+    """Returns the environment for a stub of an SDK. The compiler's own serves only macOS."""
+    simulator = "-simulator" if "simulator" in target.triple else ""
+    targets = f"targets: [ {target.processor.replace('aarch64', 'arm64')}-ios{simulator} ]"
+    symbols = ", ".join(f"_{name}" for name in _IOS_LIBC)
+    (work / "libSystem.tbd").write_text(
+        f"--- !tapi-tbd\ntbd-version: 4\n{targets}\ninstall-name: '/usr/lib/libSystem.B.dylib'\n"
+        f"exports:\n  - {targets}\n    symbols: [ {symbols}, dyld_stub_binder ]\n...\n",
+        "utf-8",
+    )
+    (work / "SDKSettings.json").write_text('{"Version": "27.0"}', "utf-8")
+    used = "include_dir", "sys_include_dir", "crt_dir", "darwin_sdk_dir"
+    unused = "cc_dir", "msvc_lib_dir", "kernel32_lib_dir"
+    lines = [*(f"{key}={work.absolute()}" for key in used), *(f"{key}=" for key in unused)]
+    (work / "sdk.txt").write_text("\n".join(lines), "utf-8")
+    return {"ZIG_LIBC": str(work / "sdk.txt")}
+
+
+def build_runner(name: str, folder: Path) -> Path:
+    """Writes the runner for Linux or Android, and returns its path.
+
+    It has the library's own objects, and is static with musl, so it needs nothing of the system's.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder) as temporary:
+        target, work = PLATFORMS[name], Path(temporary)
+        inputs = *compile_objects(name, work), *sorted(SOURCES.glob("runner/*.c"))
+        # Building musl takes most of the time, and Android's build of it serves Linux too.
+        cpu = PLATFORMS[f"android-{name.partition('-')[2]}"].cpu
+        machine = "-target", f"{target.processor}-linux-musl", f"-mcpu={cpu}"
+        compiler(*machine, *FLAGS, "-static", "-s", _ALIGNED, *inputs, "-o", work / RUNNER)
+        return (work / RUNNER).replace(folder / RUNNER)
 
 
 if __name__ == "__main__":

@@ -11,10 +11,12 @@ import numpy as np
 
 from edgekit.bundle.folder import open_bundle
 from edgekit.bundle.manifest import MANIFEST_NAME
-from edgekit.common.host import checked_threads, cpu_name, peak_rss_bytes
+from edgekit.common.host import allowed_cores, checked_threads, cpu_name, peak_rss_bytes
+from edgekit.engines.performance import in_performance_mode, performance_mode_of
 from edgekit.errors import BundleError
 from edgekit.files.text import sha256_of
 from edgekit.loading import open_to_run
+from edgekit.native.binding import engine_build
 from edgekit.runner.protocol import Event, Finished, Job, Loaded, Started
 from edgekit.runner.workloads import idle, repeated, timed
 from edgekit.version import __version__, installed_versions
@@ -50,6 +52,7 @@ def run_job(job: Job, folder: Path) -> Iterator[Event]:
     hashing_s = perf_counter() - start_s
     if job.manifest_sha256 not in (None, sha256_of(bundle.folder / MANIFEST_NAME)):
         raise BundleError(f"{job.bundle} was replaced after this job was planned. Start again.")
+    bundle = in_performance_mode(bundle, job.performance_mode)
     manifest, threads = bundle.manifest, checked_threads(job.threads)
     if manifest.text:
         from edgekit.runner.text_trials import load_work
@@ -60,10 +63,13 @@ def run_job(job: Job, folder: Path) -> Iterator[Event]:
         **manifest.model_dump(include={"task", "target", "quant"}),
         **work.found,
         cpu=cpu_name(),
+        cores=allowed_cores(),
+        performance_mode=performance_mode_of(bundle),
         threads=threads,
         load_s=hashing_s + work.load_s,
         fallback=bundle.fallback,
-        versions=_loaded_versions(),
+        versions=_loaded_versions()
+        | ({"engine": engine_build()} if work.found.get("kernels") else {}),
     )
     if job.workload != "check":
         yield from timed(job, work)

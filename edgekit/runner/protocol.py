@@ -24,15 +24,20 @@ class Job(BaseModel):
     repeats: int = Field(default=5, ge=1, le=10_000)
     in_order: bool = False
     allow_fallback: bool = False
-    #: These four are as in ``edgekit.load``. The draft's path is given like the bundle's.
+    #: These five are as in ``edgekit.load``. The draft's path is given like the bundle's.
     draft: str | None = None
     prompt_lookup: bool = False
     kv_budget: int | None = None
     kv_policy: str | None = None
+    performance_mode: str | None = None
     #: How many calls each repeat makes, for a model that is one graph.
     inferences: int = Field(default=40, ge=1, le=100_000)
     #: The user's turns of each conversation. ``new_tokens`` is then the longest reply.
     conversations: list[list[str]] = []
+    #: The same for a runner without a tokenizer. Each turn has the ids of its whole prompt, as the
+    #: pieces between which the earlier replies go. A reply ends at one of ``stop_ids``.
+    conversation_ids: list[list[list[list[int]]]] = []
+    stop_ids: list[int] = []
     #: How long a sustained run lasts.
     duration_s: float = Field(default=600, gt=0, le=86_400)
     #: For energy: each phase is repeated, after the timed runs, until it spans this long.
@@ -63,6 +68,12 @@ class Loaded(BaseModel):
     lanes: dict[str, str] = {}
     #: On edgekit's own engine, the instruction set in use.
     kernels: str | None = None
+    #: The reference's logits were compared with the manifest's hash, and are equal.
+    equal_bits: bool = False
+    #: The cores that it may run on, such as ``0-3,6``, if the system says.
+    cores: str | None = None
+    #: That of Qualcomm's NPU, if a part runs there.
+    performance_mode: str | None = None
     #: What computed the bundle, if that was not its own processor.
     fallback: str | None = None
     #: The versions of the runtime that the bundle brought in.
@@ -119,6 +130,8 @@ class Readings(BaseModel):
 class Finished(BaseModel):
     event: Literal["finished"] = "finished"
     peak_rss_bytes: int | None
+    #: How long the system was suspended during the job. The monotonic clock leaves that out.
+    slept_s: float = 0
 
 
 class Failed(BaseModel):

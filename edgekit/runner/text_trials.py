@@ -49,9 +49,10 @@ def load_work(job: Job, bundle: Bundle, folder: Path, threads: int) -> Work:
     split = session.decoder if isinstance(session.decoder, SplitDecoder) else None
     if split:
         split.in_order = job.in_order
-    kl = _checked_kl(session, text, reference, context, job.bundle)
+    kl, equal_bits = _checked(session, text, reference, context, job.bundle)
     lanes = split.processors if split else {}
     found = {"context": context, "reference_kl": kl, "kernels": session.kernels, "lanes": lanes}
+    found["equal_bits"] = equal_bits
     if job.workload == "conversation":
         if not any(job.conversations):
             raise InputError("The job has no conversations.")
@@ -81,10 +82,13 @@ def load_work(job: Job, bundle: Bundle, folder: Path, threads: int) -> Work:
     return Work(load_s, found, repeat, steps, load)
 
 
-def _checked_kl(
+def _checked(
     session: Session, text: Text, reference: Reference, context: int, name: str
-) -> float:
-    """Returns the KL on the reference prompt, or raises if this device computes something else."""
+) -> tuple[float, bool]:
+    """Returns the KL on the reference prompt, and whether its bits were compared too.
+
+    It raises if this device computes something else.
+    """
     ids = reference.prompt_ids[:context]
     logits = session.cache.logits(ids, rows=len(ids))
     if not (kl := reference_kl(reference, logits)) <= reference.max_kl:
@@ -94,7 +98,7 @@ def _checked_kl(
     expected = reference.logits_sha256 if same_ropes and ids == reference.prompt_ids else None
     if expected not in (None, logits_hash(logits)):
         raise WrongResults(name, "some bits", "no difference")
-    return kl
+    return kl, expected is not None
 
 
 def time_reply(

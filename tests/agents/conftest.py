@@ -96,7 +96,7 @@ class Board:
         self.known_hosts.write_text(f"[127.0.0.1]:{self.port} {public}")
 
     def url(self, python=sys.executable):
-        return f"ssh://Orin?folder={self.folder}/it's here&python={python}"
+        return f"ssh://Orin?folder={self.folder}/it's here{f'&python={python}' if python else ''}"
 
 
 @pytest.fixture

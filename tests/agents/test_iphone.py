@@ -4,6 +4,9 @@ import sys
 
 import pytest
 
+from edgekit.files.schema import changed
+from edgekit_agents.devices import DeviceSpec, open_device
+from edgekit_agents.measuring.measurement import bundle_subject, obstacle
 from tests.support.fake_adbd import write_programs
 from tests.support.tools import cli_json
 
@@ -67,3 +70,8 @@ def test_install_launch_and_collect(onnx_bundle, tool, tmp_path, monkeypatch):
         "no runner"
         in cli_json("verify", onnx_bundle, "--device", "ios://00-AB", exit_code=2)["error"]
     )
+
+
+def test_the_users_app_gets_a_bundle_for_any_runtime(bundle):
+    subject = changed(bundle_subject(bundle), runtimes=["coreml"])
+    assert obstacle(subject, open_device(DeviceSpec.from_url("ios://00-AB?app=a"))) is None

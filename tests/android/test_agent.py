@@ -36,8 +36,14 @@ def test_push_copies_once_and_for_the_app_to_read(phone, adb_server, bundle):
 
 def test_without_the_app_it_says_how_to_get_it(phone, bundle, monkeypatch):
     monkeypatch.setattr(android, "_BUILT", "nowhere.apk")
-    failure = cli_json("bench", bundle, "--device", f"adb+tcp://{phone.address}", exit_code=2)
-    assert "assembleRelease" in failure["error"]
+    url = f"adb+tcp://{phone.address}"
+    for flags in ([f"{url}?launch=app"], [url, "--prompt-lookup"]):
+        failure = cli_json("bench", bundle, "--device", *flags, exit_code=2)
+        assert "assembleRelease" in failure["error"]
+    failure = cli_json(
+        "bench", bundle, "--device", f"{url}?launch=shell", "--kv-budget", 32, exit_code=2
+    )
+    assert "leave out launch=shell" in failure["error"]
 
 
 @pytest.mark.parametrize(

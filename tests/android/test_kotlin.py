@@ -12,7 +12,7 @@ import pytest
 import edgekit
 from tests.android import fake_sdk, vectors
 from tests.support.fake_adbd import write_programs
-from tests.support.tools import ROOT, cli_json, program, run, trials
+from tests.support.tools import ROOT, cli_json, counted_work, program, run, trials
 
 pytestmark = pytest.mark.slow
 
@@ -141,13 +141,9 @@ def test_bench_installs_pushes_and_times(phone, url, apk, bundles):
     assert (result.keys(), result["kernels"]) == (here.keys(), here["kernels"])
 
     phone.pushed.clear()
-    assert cli_json("verify", bundles / "smol", "--device", url)["versions"]["android"] == "15"
+    verified = cli_json("verify", bundles / "smol", "--device", url)
+    assert (verified["versions"]["android"], verified["equal_bits"]) == ("15", True)
     assert phone.pushed == ["run.sh"]
-
-
-def counted(event):
-    counts = map(event.get, ("warmup", "prompt_tokens", "new_tokens", "repeat"))
-    return *counts, len(event.get("timeline", event.get("ends_s", []))), bool(event.get("tile_s"))
 
 
 def test_both_runners_count_alike_in_every_workload(phone, url, bundles, write_campaign, tmp_path):
@@ -162,14 +158,18 @@ def test_both_runners_count_alike_in_every_workload(phone, url, bundles, write_c
     models = {name: str(bundles / name) for name in ("npu-w8a8", "vlm", "segmenter")}
     arguments = write_campaign({"phone": url, "here": "local"}, models=models, workloads=workloads)
     assert cli_json("campaign", *arguments)["statuses"] == {"ok": 16}
-    counts = {"phone": {}, "here": {}}
-    for path in arguments[-1].glob("trials/*/result.json"):
-        trial = json.loads(path.read_text())
-        events = map(json.loads, next(path.parent.rglob("out.0*")).read_text().splitlines())
-        work = [counted(event) for event in events if "warmup" in event]
-        kept = work[:2] if trial["workload"] == "long" else work
-        counts[trial["device"]][trial["model"], trial["workload"]] = kept
+    counts = counted_work(arguments[-1])
     assert counts["phone"] == counts["here"]
+
+
+def test_the_app_guesses_and_evicts_as_it_is_asked(url, bundles):
+    flags = "--draft", bundles / "cpu-w4", "--prompt-lookup", "--kv-budget", 64, "--repeats", 1
+    result = cli_json("bench", bundles / "llama", "--device", url, *flags, "--new-tokens", 20)
+    assert (result["launch"], result["context"], result["prompt_tokens"]) == ("app", 64, 512)
+    failure = cli_json(
+        "bench", bundles / "onnx-w4", "--device", url, "--prompt-lookup", exit_code=2
+    )
+    assert "no prompt_lookup" in failure["error"]
 
 
 def test_energy_from_the_apps_own_readings(url, bundles, write_campaign):

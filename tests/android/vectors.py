@@ -107,6 +107,18 @@ def logits(folder):
         yield {"bundle": "qnn", "ids": ids, "rows": rows, "qnn": libraries}
 
 
+def long_replies(folder):
+    prompts = tiny.IDS[:100], tiny.IDS[:70], tiny.IDS[:70] + tiny.IDS[:5], tiny.IDS[:9] * 3
+    budgets = {}, {"kv_budget": 32}, {"kv_budget": 48, "kv_policy": "scored"}
+    for bundle, options in product(("llama", "cpu-w4", "int8-cache"), budgets):
+        model, turns = edgekit.load(folder / bundle, **options), []
+        for prompt in prompts:
+            made = model.generate(prompt, max_tokens=50, ignore_eos=True, repetition_penalty=1.1)
+            turns.append({"prompt": prompt, "ids": made.token_ids, "evicted": made.evicted_tokens})
+        last_row = model.logits(prompts[0])[-1].tolist()
+        yield {"bundle": bundle, **options, "turns": turns, "last_row": last_row}
+
+
 def schedules(folder):
     """The order in which two lanes in lockstep take their tasks."""
     manifest = open_bundle(folder / "npu-w8a8").manifest
@@ -135,6 +147,7 @@ def write_pictures(folder):
         noise = np.random.default_rng(number).integers(0, 90, (*size[::-1], 4), np.uint8)
         pixels = np.asarray(drawing(number).resize(size).convert("RGBA")) ^ noise
         open_picture(pixels[..., :3]).save(folder / f"{number}.png")
+    drawing(0).save(folder / "drawing.png")
     Image.fromarray(noise * 2).save(folder / "clear.png")
     (turned := Image.Exif())[ExifTags.Base.Orientation] = 6
     open_picture(folder / "0.png").save(folder / "turned.jpg", exif=turned)
@@ -214,6 +227,7 @@ def write(folder):
         real_answers,
         pictured_chats,
         logits,
+        long_replies,
         schedules,
         tensors,
         predictions,

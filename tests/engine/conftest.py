@@ -63,7 +63,7 @@ def programs(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def sanitized(tmp_path_factory):
-    """The driver and the engine under sanitizers. On x86, SIMDe computes AVX-512's instructions."""
+    """The driver under sanitizers, beside the runner. On x86, SIMDe stands in for AVX-512."""
     folder, clang = tmp_path_factory.mktemp("sanitized"), program("clang-19")
     checks = "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-g1", "-O1"
     flags = *build.FLAGS, *checks, f"-I{build.SOURCES}"
@@ -81,6 +81,7 @@ def sanitized(tmp_path_factory):
     units = build.PLATFORMS[build.host_platform()].units()
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(compiled, units, units.values()))
-    objects = list(folder.glob("*.o"))
-    run(clang, *flags, "-DON_THE_HEAP", DRIVER, *objects, "-lm", "-o", folder / "driver")
+    shared = *folder.glob("*.o"), DRIVER.with_name("heap.c"), "-lm"
+    run(clang, *flags, DRIVER, *shared, "-o", folder / "driver")
+    run(clang, *flags, *build.SOURCES.glob("runner/*.c"), *shared, "-o", folder / build.RUNNER)
     return folder / "driver"

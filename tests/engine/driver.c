@@ -9,34 +9,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
-enum { MOST_BYTES = 1 << 27, PIXELS = 3 * 32 * 32, TILE_TOKENS = 4, VOCABULARY = 397 };
-
-#ifdef ON_THE_HEAP
-// The sanitizer knows the ends of blocks on the heap, and not those of mapped memory.
-void *heap_mmap(void *hint, size_t size, int protection, int flags, int file, int64_t offset) {
-    (void)hint, (void)protection, (void)flags;
-    void *start = NULL;
-    if (!size || size > MOST_BYTES || posix_memalign(&start, 64, size)) {
-        return (void *)-1;
-    }
-    memset(start, 0, size);
-    return file < 0 || pread(file, start, size, offset) == (ssize_t)size ? start : (void *)-1;
-}
-
-int heap_munmap(void *start, size_t size) {
-    (void)size;
-    free(start);
-    return 0;
-}
-#endif
+enum { PIXELS = 3 * 32 * 32, TILE_TOKENS = 4, VOCABULARY = 397 };
 
 static const char *call(struct edgekit_engine *engine, struct edgekit_call call, size_t width,
                         FILE *results) {
     call.output_count = call.rows * width;
     call.output = calloc(call.output_count, sizeof(float));
-    const char *fault = edgekit_run(engine, &call);
+    const char *fault = edgekit_engine_run(engine, &call);
     if (!fault) {
         fwrite(call.output, sizeof(float), call.output_count, results);
     }
@@ -76,7 +56,7 @@ int main(int count, char **words) {
     uint32_t tokens = (uint32_t)atoi(words[4]);
     for (int n = 5; n < count; n++) {
         struct edgekit_engine *engine = NULL;
-        const char *fault = edgekit_open(words[n], threads, tokens, words[1], &engine);
+        const char *fault = edgekit_engine_open(words[n], threads, tokens, words[1], &engine);
         if (!fault) {
             struct header header;
             char name[4096];
@@ -93,7 +73,7 @@ int main(int count, char **words) {
             fclose(results);
         }
         puts(fault ? fault : "ran");
-        edgekit_close(engine);
+        edgekit_engine_close(engine);
     }
     return 0;
 }

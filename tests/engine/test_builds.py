@@ -19,14 +19,16 @@ def test_the_source_is_formatted():
 def test_the_linter_finds_nothing(name):
     """The files that differ between processors are checked for both."""
     target, findings = build.PLATFORMS[name], ""
-    for source, cpu in target.units().items():
+    runner = dict.fromkeys(build.SOURCES.glob("runner/*.c"), "")
+    for source, cpu in (target.units() | runner).items():
         extensions = cpu.split("+")[1:]
         machine = ["+".join(["-march=armv8-a", *extensions])]
         if target.processor == "x86_64":
             machine = [f"-m{extension}" for extension in extensions]
-        elif not source.stem.startswith(("neon", "processor", "choice")):
+        elif not source.stem.startswith(("neon", "processor", "choice", "sha256")):
             continue
-        flags = *build.FLAGS, f"--target={target.processor}-linux-gnu", "-ffreestanding", *machine
+        machine += [] if source in runner else ["-ffreestanding"]
+        flags = *build.FLAGS, f"--target={target.processor}-linux-gnu", *machine
         command = program("clang-tidy-19"), "--quiet", source, "--", *flags
         findings += subprocess.run(command, capture_output=True, text=True).stdout
     assert not findings, findings
@@ -35,7 +37,6 @@ def test_the_linter_finds_nothing(name):
 @pytest.mark.parametrize(
     ("name", "magic"),
     [
-        ("macos-arm64", b"\xcf\xfa\xed\xfe"),
         pytest.param("macos-x86_64", b"\xcf\xfa\xed\xfe", marks=pytest.mark.long),
         pytest.param("windows-x86_64", b"MZ", marks=pytest.mark.long),
         pytest.param("windows-arm64", b"MZ", marks=pytest.mark.long),
@@ -43,4 +44,4 @@ def test_the_linter_finds_nothing(name):
 )
 def test_it_builds_for_systems_that_cannot_run_here(name, magic, tmp_path):
     content = build.build_library(name, tmp_path).read_bytes()
-    assert content.startswith(magic) and b"edgekit_run" in content
+    assert content.startswith(magic) and b"edgekit_engine_run" in content

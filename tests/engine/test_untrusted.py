@@ -74,7 +74,7 @@ def test_a_bad_call_is_refused_and_the_next_is_right(
 
 def test_a_manifest_that_disagrees_with_its_program_is_refused(bundle, tmp_path):
     changes = [
-        lambda m: m["text"]["kv_cache"].update(heads=9),
+        lambda m: m["text"]["kv_cache"].update(layers=1, ropes=[0]),
         lambda m: m["text"].update(vocab_size=999),
         lambda m: m["parts"][0].update(processor="npu"),
     ]
@@ -83,7 +83,7 @@ def test_a_manifest_that_disagrees_with_its_program_is_refused(bundle, tmp_path)
             (copy := tiny.copy_of(bundle, tmp_path, str(number))) / "edgekit.json", change
         )
         with pytest.raises(edgekit.BundleError):
-            edgekit.load(copy).generate("Hi")
+            edgekit.load(copy, kv_budget=16).generate(tiny.IDS, max_tokens=1)
 
 
 def test_a_newer_arithmetic_asks_for_an_upgrade(programs, tmp_path):

@@ -51,7 +51,7 @@ def test_what_stays_acts_as_if_nothing_had_been_between(family, options, hidden,
     made = edgekit.convert(source, output=tmp_path / "out", quant="f32", chunk=8, **options)
     inner = open_decoder(open_bundle(made.bundle).decoder, context=BUDGET)
     if hidden:
-        inner.entries = lambda: None
+        inner.evictor = lambda: None
     decoder = EvictingDecoder(inner, "window")
     decoder.extend(np.array(tiny.IDS[:90] + tiny.IDS[:3]), logits=0)
     decoder.truncate(90)
@@ -64,16 +64,34 @@ def test_what_stays_acts_as_if_nothing_had_been_between(family, options, hidden,
         assert_same_logits(ours, tiny.logits(source, kept)[-1:])
 
 
-def test_only_the_scored_policy_keeps_what_stands_out(float_bundle):
+@pytest.fixture(scope="module")
+def float_graph(checkpoint, tmp_path_factory):
+    output = tmp_path_factory.mktemp("float-graph")
+    return edgekit.convert(checkpoint, output=output, target="onnx", quant="f32").bundle
+
+
+def test_only_the_scored_policy_keeps_what_stands_out(float_graph):
     def kept(policy):
-        inner = open_decoder(open_bundle(float_bundle).decoder, context=64)
+        inner = open_decoder(open_bundle(float_graph).decoder, context=64)
         decoder, ids = EvictingDecoder(inner, policy), np.full(200, 7)
         decoder.extend(np.where(np.arange(200) == 30, 9, ids))
-        with inner._edited_layer(0) as (_, heads):
-            values = heads[0, : inner.length]
+        values = inner._lasting["values", 0][0, 0, : inner.length]
         return int((np.abs(values - values[0]).max(axis=1) > 1e-3).sum())
 
     assert (kept("window"), kept("scored")) == (0, 1)
+
+
+@pytest.mark.parametrize("budget", [32, 150])
+def test_the_engine_keeps_the_entries_that_numpy_keeps(float_bundle, float_graph, budget):
+    def logits(folder, policy, threads=1):
+        inner = open_decoder(open_bundle(folder).decoder, context=budget, threads=threads)
+        return EvictingDecoder(inner, policy).extend(ids, logits=20)
+
+    ids = np.random.default_rng(0).permutation(300)
+    scored = logits(float_bundle, "scored")
+    assert_same_logits(scored, logits(float_graph, "scored"))
+    assert np.array_equal(scored, logits(float_bundle, "scored", threads=3))
+    assert not np.allclose(scored, logits(float_bundle, "window"), atol=1e-2)
 
 
 def greedy_in_a_window(network, prompt, count):

@@ -17,8 +17,10 @@ from tests.support.tools import program, run
 PROGRAMS = {
     "getprop": """case $1 in
   ro.serialno) echo "FAKE$(basename "$ROOT")";; ro.build.version.release) echo 15;;
-  ro.product.model) echo "Fake Phone";; ro.soc.model) echo SM0000;; esac""",
+  ro.product.model) echo "Fake Phone";; ro.soc.model) echo SM0000;;
+  ro.product.cpu.abilist) cat "$ROOT/abis" || echo arm64-v8a,armeabi-v7a,armeabi;; esac""",
     "settings": """f="$ROOT/settings/$3"
+[ $1 != get ] && [ -e "$ROOT/denied" ] && echo java.lang.SecurityException: denied >&2 && exit 255
 case $1 in get) cat "$f" 2>/dev/null || echo null;; delete) rm "$f";;
   put) [ -e "$f.locked" ] || echo "$4" >"$f";; esac""",
     "input": '[ $2 = KEYCODE_WAKEUP ] && s=Awake || s=Asleep; echo $s >"$ROOT/settings/screen"',
@@ -72,6 +74,7 @@ def _install_shell(folder):
 class FakePhone:
     def __init__(self, root):
         self.root, self.authorized, self.pushed = root, True, []
+        self.cpu, self.ahead_s = "cortex-a76", 5
         write_programs(root / "bin", PROGRAMS)
         _install_shell(root / "system")
         self.write("settings/screen", "Asleep")
@@ -111,9 +114,13 @@ class FakePhone:
         self.drop_links()
 
     def inside(self, text):
-        """The phone's own paths lead into its folder, and its clock is five seconds ahead."""
-        ahead = b"@ $(t=$EPOCHREALTIME; echo $((${t%.*} + 5)).${t#*.})"
+        """The phone's own paths lead into its folder, and its shell's clock is ahead."""
+        ahead = b"@ $(t=$EPOCHREALTIME; echo $((${t%%.*} + %d)).${t#*.})" % self.ahead_s
         text = text.replace(b"@ $EPOCHREALTIME", ahead)
+        # A kernel for Arm would start this program itself.
+        if b"/android-arm64-" in text and b"stamp >>marks" in text:
+            emulator = f"{program('qemu-aarch64')} -cpu {self.cpu} ".encode()
+            text = re.sub(rb"(?=/data/local/\S+/android-arm64-)", lambda _: emulator, text)
         root = os.fsencode(self.root)
         return re.sub(rb"(?<![\w/.-])(?=/sys/|/data/local/)", lambda _: root, text)
 

@@ -88,3 +88,21 @@ def wait_until(condition, timeout_s=120):
 def trials(results):
     """The stored records of a campaign."""
     return [json.loads(p.read_text("utf-8")) for p in sorted(results.glob("trials/*/result.json"))]
+
+
+def counted_work(results):
+    """Returns by device, model and workload what each of the runner's trials counted."""
+
+    def counted(event):
+        counts = map(event.get, ("warmup", "prompt_tokens", "new_tokens", "repeat"))
+        steps = event.get("timeline", event.get("ends_s", []))
+        return *counts, len(steps), bool(event.get("tile_s"))
+
+    counts = {}
+    for path in results.glob("trials/*/result.json"):
+        trial = json.loads(path.read_text())
+        events = map(json.loads, next(path.parent.rglob("out.0*")).read_text().splitlines())
+        work = [counted(event) for event in events if "warmup" in event]
+        kept = work[:2] if trial["workload"] == "long" else work
+        counts.setdefault(trial["device"], {})[trial["model"], trial["workload"]] = kept
+    return counts

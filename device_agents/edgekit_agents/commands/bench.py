@@ -7,13 +7,14 @@ import click
 from edgekit.cli.command import (
     Command,
     bundle_argument,
+    cores_option,
     device_option,
     fallback_option,
     in_command_words,
     print_json,
     threads_option,
 )
-from edgekit.cli.loading import speedup_options
+from edgekit.cli.loading import performance_option, speedup_options
 from edgekit.cli.terminal import megabytes, print_table, progress_bars
 from edgekit.common.units import counted
 
@@ -33,6 +34,8 @@ if TYPE_CHECKING:
 @click.option("--trace", type=click.Path(dir_okay=False), help="Write a timeline for Perfetto.")
 @click.option("--in-order", is_flag=True, help="Run NPU prefill in order, without overlap.")
 @speedup_options
+@performance_option
+@cores_option
 @threads_option
 @fallback_option
 def bench(bundle: Path, as_json: bool, **options: Any) -> None:
@@ -73,6 +76,7 @@ def bench(bundle: Path, as_json: bool, **options: Any) -> None:
         [
             ("Device", f"{result.device}: {result.cpu}, {counted(result.threads, 'thread')}"),
             *([("Kernels", result.kernels)] if result.kernels else []),
+            *([("NPU mode", mode)] if (mode := result.settings.get("performance_mode")) else []),
             ("Workload", f"{workload}; median and range of {counted(len(result.samples), 'run')}"),
             ("Load", f"{result.load_ms or 0:,.0f} ms"),
             *speeds,

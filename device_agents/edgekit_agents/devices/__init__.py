@@ -18,6 +18,8 @@ Cores = Annotated[
     str, BeforeValidator(str), Field(pattern=r"^\d{1,3}(-\d{1,3})?(, ?\d{1,3}(-\d{1,3})?)*$")
 ]
 RunState = Literal["absent", "running", "ended"]
+#: What runs a bundle: the static executable, edgekit's Python package, or an app.
+Runner = Literal["native", "python", "app"]
 
 
 class Settings(Strict):
@@ -30,12 +32,18 @@ class Settings(Strict):
     brightness: int | None = Field(default=None, ge=0, le=255)
     power_mode: int | None = Field(default=None, ge=0, le=99)
     fan: int | None = Field(default=None, ge=0, le=255)
+    #: Holds a Jetson's clocks at the highest of its power mode.
+    jetson_clocks: bool | None = None
+    #: That of Qualcomm's NPU.
+    performance_mode: Annotated[str, Lowered] | None = None
 
 
 class DeviceSpec(Hints):
     url: str
-    #: The interpreter that runs bundles, on a board or a Mac.
-    python: str = "python3"
+    #: The interpreter that runs bundles on a board or a Mac. Naming it rules out the native runner.
+    python: str | None = None
+    #: On Android, ``app`` rules out the native runner.
+    launch: Annotated[Literal["shell", "app"], Lowered] | None = None
     #: The folder on the device that edgekit may fill.
     folder: str | None = None
     power_source: Annotated[str, Lowered] | None = None
@@ -68,6 +76,8 @@ class Facts(BaseModel):
     model: str | None = None
     soc: str | None = None
     architecture: str | None = None
+    #: The kinds of an Arm CPU's cores, such as ``4 Cortex-A55, 4 Cortex-A76``.
+    cores: str | None = None
     memory_bytes: int | None = None
     sensors: list[str] = []
 
@@ -91,6 +101,7 @@ class Run:
     #: The job for edgekit's runner. Without it, ``commands`` run one after another, after
     #: ``idle_s``.
     job: Job | None = None
+    runner: Runner | None = None
     commands: Sequence[Sequence[str]] = ()
     idle_s: float = 0
 
@@ -101,20 +112,23 @@ class Device(Protocol):
     Making one opens no connection. Its failures are ``DeviceError``.
     """
 
-    #: How its runner is started: ``shell`` or ``app``. A system schedules them differently.
-    launch: str
     #: The fields of ``Settings`` that it can fix.
     fixable: Set[str]
     #: The runtimes of bundles that it has a runner for.
     runtimes: Set[str]
     runs_programs: bool
+    #: The runtimes for which its runner takes a draft, prompt lookup and a KV budget.
+    generating_runtimes: Set[str]
 
     def facts(self) -> Facts: ...
 
     def put(self, files: Mapping[str, Path], name: str) -> str:
         """Copies what has changed, and returns the folder on the device."""
 
-    def install_runner(self) -> None:
+    def choose_runner(self, native_suits: bool) -> Runner:
+        """Returns its runner for a job, which the native runner can do or cannot."""
+
+    def install_runner(self, runner: Runner) -> None:
         """Puts the runner on the device, unless it is there already."""
 
     def read_sensors(self, names: Sequence[str]) -> dict[str, Telemetry]: ...

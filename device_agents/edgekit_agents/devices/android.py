@@ -1,4 +1,4 @@
-"""An Android phone, where edgekit's app runs bundles and a shell runs other programs."""
+"""An Android phone. Its shell runs the native runner and other programs, and the app the rest."""
 
 import re
 import shlex
@@ -9,7 +9,7 @@ from urllib.parse import quote
 from edgekit import version
 from edgekit.errors import InputError
 from edgekit.files.text import sha256_of
-from edgekit_agents.devices import DeviceSpec, Run, Settings
+from edgekit_agents.devices import DeviceSpec, Run, Runner, Settings
 from edgekit_agents.devices.shell import ShellDevice
 from edgekit_agents.sensors.android import APP
 from edgekit_agents.status import DeviceError
@@ -18,6 +18,7 @@ from edgekit_agents.transports.adb_tcp import AdbTcpTransport
 
 PACKAGE = "dev.edgekit.app"
 
+_PLATFORMS = {"arm64-v8a": "android-arm64", "x86_64": "android-x86_64"}
 _BUILT = "android_app/app/build/outputs/apk/release/app-release.apk"
 # The activity makes it the top app, which may use every core, also over the lock screen. `content`
 # exits with 0 whatever happens, so the system is asked whether it has killed the app for memory.
@@ -30,10 +31,12 @@ exit 0"""
 
 
 class AndroidDevice(ShellDevice):
-    launch = "app"
-    fixable = frozenset({"threads", "cores", "screen", "brightness", "power_mode"})
+    fixable = frozenset(
+        {"threads", "cores", "screen", "brightness", "power_mode", "performance_mode"}
+    )
     runtimes = frozenset({"edgekit", "onnxruntime", "onnxruntime-reference", "onnxruntime-qnn"})
-    _end_runner = f"am force-stop {PACKAGE}"
+    generating_runtimes = frozenset({"edgekit"})
+    _end_app = f"am force-stop {PACKAGE}"
 
     def __init__(self, spec: DeviceSpec) -> None:
         if not spec.address:
@@ -51,7 +54,33 @@ class AndroidDevice(ShellDevice):
         self._sh(f"chmod a+rx {parents} && chmod -R a+rX {shlex.quote(folder)}", "share files")
         return folder
 
-    def install_runner(self) -> None:
+    def choose_runner(self, native_suits: bool) -> Runner:
+        spec = self._spec
+        if spec.launch == "shell" and not native_suits:
+            raise DeviceError(
+                "no-runner",
+                "A shell runs language models for the cpu target, without a draft, prompt lookup "
+                "or a KV budget. For this one, leave out launch=shell.",
+            )
+        names_the_app = spec.app_file or spec.power_source == APP
+        in_shell = spec.launch == "shell" if spec.launch else not names_the_app
+        return "native" if native_suits and in_shell else "app"
+
+    def install_runner(self, runner: Runner) -> None:
+        # An emulator lists its own ABI before those that it translates.
+        abis = self._probed[0].get("product.cpu.abilist", "arm64-v8a").split(",")
+        if not (platform := next((_PLATFORMS[abi] for abi in abis if abi in _PLATFORMS), None)):
+            raise DeviceError(
+                "no-runner",
+                f"{self._spec.url} runs only 32-bit programs ({', '.join(abis)}), and edgekit "
+                "needs arm64-v8a or x86_64. Use a phone with a 64-bit Android.",
+            )
+        if runner == "native":
+            self._install_native_runner(platform)
+        else:
+            self._install_app()
+
+    def _install_app(self) -> None:
         """Installs the app. With no APK at hand, the app that is on the phone serves."""
         hashed = f'p=$(pm path {PACKAGE}) && sha256sum <"${{p#package:}}"; true'
         installed = self._sh(hashed, "look for the app")
@@ -60,7 +89,7 @@ class AndroidDevice(ShellDevice):
                 return
             raise DeviceError(
                 "no-runner",
-                f"{self._spec.url} lacks edgekit's app. Build it in edgekit's folder with "
+                f"{self._spec.url} lacks edgekit's app, which this needs. In edgekit's folder, run "
                 "`gradle -p android_app assembleRelease`, or name an APK: URL?app_file=FILE.",
             )
         if sha256_of(apk) in installed:
@@ -88,7 +117,7 @@ class AndroidDevice(ShellDevice):
         return ["sh", "-c", _RUN, f"content://{PACKAGE}.runner{quote(job_file)}", screen_on]
 
     def start(self, run: Run) -> bool:
-        if run.job and run.settings.cores:
+        if run.runner == "app" and run.settings.cores:
             raise DeviceError("setting-refused", "Android cannot pin an app. Leave out cores.")
         if run.settings.power_mode not in (None, 0, 1):
             raise DeviceError(

@@ -1,18 +1,21 @@
-"""A Jetson, a Raspberry Pi, a Mac or any other machine with sshd and Python."""
+"""A Jetson, a Raspberry Pi, a Mac or any other machine with sshd."""
 
 import json
+import re
 import shlex
 from pathlib import Path
+from typing import Any
 
 from edgekit.files.text import sha256_of
-from edgekit_agents.devices import DeviceSpec, Settings, python_runner
+from edgekit.native import build
+from edgekit_agents.devices import DeviceSpec, Runner, Settings, python_runner
 from edgekit_agents.devices.shell import ShellDevice
 from edgekit_agents.status import DeviceError
 from edgekit_agents.transports.ssh import SshTransport
 
 
 class SshDevice(ShellDevice):
-    runtimes = frozenset(python_runner.ENGINES)
+    runtimes = generating_runtimes = frozenset(python_runner.ENGINES)
 
     def __init__(self, spec: DeviceSpec) -> None:
         super().__init__(spec, SshTransport(spec.address))
@@ -20,22 +23,48 @@ class SshDevice(ShellDevice):
 
     @property
     def _python(self) -> str:
-        python = self._spec.python
+        python = self._spec.python or "python3"
         return f"{self._probed[0].get('home')}/{python[2:]}" if python[:2] == "~/" else python
 
-    def install_runner(self) -> None:
-        """Installs the runner beside the board's own packages, and changes none of those."""
-        if self._import_path:
-            return
-        done = self._transport.shell(shlex.join([self._python, "-c", python_runner.PROBE]))
-        said = next((line for line in done.output.split("\n") if line.startswith('{"')), None)
-        if done.code or not said:
+    @property
+    def _platform(self) -> str:
+        facts = self.facts()
+        return build.platform_named(facts.system.split()[0], facts.architecture or "")
+
+    def choose_runner(self, native_suits: bool) -> Runner:
+        if native_suits and self._spec.python is None:
+            return "native" if self._platform in ("linux-arm64", "linux-x86_64") else "python"
+        return "python"
+
+    def install_runner(self, runner: Runner) -> None:
+        if runner == "native":
+            self._install_native_runner(self._platform)
+        elif not self._import_path:
+            self._install_python_runner()
+
+    def _probe_python(self) -> dict[str, Any]:
+        """Some libraries abort as Python exits, so what it printed counts, and not its status."""
+        url, command = self._spec.url, [self._python, "-c", python_runner.PROBE]
+        output = self._transport.shell(shlex.join(command)).output
+        if said := re.search(r'(?m)^\{".*', output):
+            return dict(json.loads(said[0]))
+        *earlier, last_words = re.split(r"(?m)^importing (\w+)$", output)
+        cause = " ".join(last_words.split())[-300:] or "it said nothing"
+        if earlier:
             raise DeviceError(
                 "no-runner",
-                f"{self._spec.url} has no working {self._python}. Install Python 3.10 or later, "
-                f"or name it: {self._spec.url}?python=PATH.",
+                f"Importing {earlier[-1]} ends {self._python} on {url}: {cause}. Install another "
+                f"build of it, or name the Python of an empty environment: {url}?python=PATH.",
             )
-        board = json.loads(said)
+        raise DeviceError(
+            "no-runner",
+            f"{url} has no working {self._python} ({cause}). Install Python 3.10 or later, "
+            f"or name it: {url}?python=PATH.",
+        )
+
+    def _install_python_runner(self) -> None:
+        """Installs it beside the board's own packages, and changes none of those."""
+        board = self._probe_python()
         libraries = python_runner.zipped_libraries(board, self._spec.url)
         archives = filter(None, (python_runner.zipped_runner(board), libraries))
         self._import_path = list(map(self._unpacked, archives))

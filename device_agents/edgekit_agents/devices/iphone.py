@@ -10,11 +10,12 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
+from edgekit.common.plugins import registered
 from edgekit.errors import InputError
 from edgekit.files.schema import changed
 from edgekit.files.text import sha256_of
 from edgekit.runner.protocol import Failed, Finished, parse_events
-from edgekit_agents.devices import Device, DeviceSpec, Facts, Run, RunState
+from edgekit_agents.devices import Device, DeviceSpec, Facts, Run, Runner, RunState
 from edgekit_agents.devices.iphone_tools import PYMOBILEDEVICE, Tool, installed_tool
 from edgekit_agents.sensors.host import HostSensor
 from edgekit_agents.sensors.kinds import KINDS
@@ -29,15 +30,16 @@ _FIRST_SAMPLE_S = 15
 
 
 class IphoneDevice(Device):
-    launch = "app"
     fixable = frozenset({"threads"})
     runs_programs = False
+    generating_runtimes = frozenset[str]()
 
     def __init__(self, spec: DeviceSpec) -> None:
         if not re.fullmatch(r"\w[\w-]*", spec.address) or (spec.app or "").startswith("-"):
             raise InputError("An iPhone is ios://UDID?app=BUNDLE_ID. `edgekit devices` lists them.")
         self._spec, self._udid, self._app = spec, spec.address, str(spec.app)
-        self.runtimes = {"onnxruntime"} if spec.app else set()
+        # The app is the user's, and says so itself if it cannot run a bundle.
+        self.runtimes = set(registered("engine")) if spec.app else set()
         self._installed = spec.app_file is None
 
     @cached_property
@@ -83,7 +85,10 @@ class IphoneDevice(Device):
             self._write(name, {_HASHES: json.dumps(hashes)})
         return f"../{name}"
 
-    def install_runner(self) -> None:
+    def choose_runner(self, native_suits: bool) -> Runner:
+        return "app"
+
+    def install_runner(self, runner: Runner) -> None:
         if not self._installed and self._spec.app_file:
             self._tool.install(self._udid, self._spec.app_file.absolute())
         self._installed = True

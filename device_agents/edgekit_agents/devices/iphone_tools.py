@@ -1,6 +1,7 @@
 """The two programs that can drive an iPhone. pymobiledevice3 is GPL, so it is never imported."""
 
 import json
+import re
 import shlex
 import shutil
 import subprocess
@@ -15,6 +16,11 @@ from edgekit_agents.transports import COMMAND_S
 
 PYMOBILEDEVICE = "pymobiledevice3"
 
+_MOUNTING = {
+    PYMOBILEDEVICE: f"{PYMOBILEDEVICE} mounter auto-mount",
+    "xcrun": "xcrun devicectl device info ddiServices --device UDID",
+}
+
 
 def call(*command: str | Path) -> str:
     try:
@@ -23,6 +29,15 @@ def call(*command: str | Path) -> str:
         )
     except subprocess.TimeoutExpired as error:
         raise DeviceError("offline", f"{command[0]} got no answer from the iPhone.") from error
+    # pymobiledevice3 may exit with 0 after saying this.
+    if re.search(r"(?i)developer ?disk ?image", done.stderr) and (
+        done.returncode or "Failed to start service" in done.stderr
+    ):
+        raise DeviceError(
+            "no-runner",
+            "The iPhone's developer disk image is not mounted, as after each restart. Unlock the "
+            f"phone, turn on Developer Mode, and run: {_MOUNTING[str(command[0])]}",
+        )
     if done.returncode:
         error_ = DeviceError.of_output(f"{command[0]} failed", done.stderr or done.stdout)
         said = str(error_).lower()

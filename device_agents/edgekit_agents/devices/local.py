@@ -8,7 +8,7 @@ from pathlib import Path
 from edgekit.common.host import cache_folder
 from edgekit.common.plugins import registered
 from edgekit.errors import InputError
-from edgekit_agents.devices import DeviceSpec, Settings
+from edgekit_agents.devices import DeviceSpec, Runner, Settings
 from edgekit_agents.devices.shell import ShellDevice
 from edgekit_agents.transports.local import LocalTransport
 
@@ -18,7 +18,7 @@ class LocalDevice(ShellDevice):
         if spec.address:
             raise InputError("This machine is just `local`.")
         super().__init__(spec, LocalTransport())
-        self.runtimes = set(registered("engine"))
+        self.runtimes = self.generating_runtimes = set(registered("engine"))
 
     def _default_folder(self) -> str:
         return str(cache_folder("device"))
@@ -30,6 +30,8 @@ class LocalDevice(ShellDevice):
         in_place = all(folder / remote == path.absolute() for remote, path in files.items())
         return os.fspath(folder) if in_place else super().put(files, name)
 
+    def choose_runner(self, native_suits: bool) -> Runner:
+        return "python"
+
     def _runner(self, job_file: str, settings: Settings) -> list[str]:
-        given = "python" in self._spec.model_fields_set
-        return [self._spec.python if given else sys.executable, "-m", "edgekit._runner", job_file]
+        return [self._spec.python or sys.executable, "-m", "edgekit._runner", job_file]

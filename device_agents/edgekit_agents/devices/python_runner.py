@@ -18,6 +18,7 @@ from edgekit.common.host import cache_folder
 from edgekit.common.plugins import need, registered
 from edgekit.files.text import digest_of
 from edgekit.native import build
+from edgekit.native.binaries import library_for
 from edgekit.native.binding import LIBRARY_FOLDER
 from edgekit.version import version_numbers
 from edgekit_agents.status import DeviceError
@@ -47,25 +48,15 @@ import importlib.util
 found = {{}}
 for name in {list(_NEEDED)}:
     if importlib.util.find_spec(name):
+        print("importing", name, flush=True)
         try:
             found[name] = __import__(name).__version__
         except Exception:
             found[name] = "0"
 print(json.dumps({{"python": list(sys.version_info[:2]), "machine": platform.machine(),
     "system": platform.system(), "glibc": platform.libc_ver()[1], "macos": platform.mac_ver()[0],
-    "found": found}}))
+    "found": found}}), flush=True)
 """
-
-
-def _engine_library(platform_name: str) -> Path:
-    """Returns the CPU engine for a platform. One for another than the host's is built once."""
-    name = build.library_name(platform_name)
-    if (installed := LIBRARY_FOLDER / name).exists():
-        return installed
-    if not (built := cache_folder("runner") / f"engine-{build.source_digest()}" / name).exists():
-        need("ziglang", "devices")
-        build.build_library(platform_name, built.parent)
-    return built
 
 
 def zipped_runner(board: Mapping[str, Any]) -> Path:
@@ -77,7 +68,7 @@ def zipped_runner(board: Mapping[str, Any]) -> Path:
     files = {p.relative_to(root.parent).as_posix(): p.read_bytes() for p in root.rglob("*.py")}
     if (machine := build.platform_named(board["system"], board["machine"])) in build.PLATFORMS:
         place = LIBRARY_FOLDER.relative_to(root.parent) / build.library_name(machine)
-        files[place.as_posix()] = _engine_library(machine).read_bytes()
+        files[place.as_posix()] = library_for(machine).read_bytes()
     points = "".join(f"{name} = {registered('engine')[name].value}\n" for name in ENGINES)
     info = f"edgekit-{runtime_version.__version__}.dist-info"
     files[f"{info}/entry_points.txt"] = f"[edgekit.engines]\n{points}".encode()

@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from edgekit.files.text import sha256_of
+from edgekit.native.binaries import runner_for
 from edgekit_agents.devices import (
     Clock,
     Device,
@@ -33,15 +34,18 @@ _LONGEST_LOG = 256 << 20
 
 
 class ShellDevice(Device):
-    launch = "shell"
-    fixable: Set[str] = frozenset({"threads", "cores", "power_mode", "fan"})
+    fixable: Set[str] = frozenset(
+        {"threads", "cores", "power_mode", "fan", "jetson_clocks", "performance_mode"}
+    )
     runtimes: Set[str] = frozenset()
+    generating_runtimes: Set[str] = frozenset()
     runs_programs = True
-    #: The shell text that ends its runner, if killing the command that started it does not.
-    _end_runner = "true"
+    #: The shell text that ends its app, which is no child of the command that started it.
+    _end_app = "true"
 
     def __init__(self, spec: DeviceSpec, transport: Transport) -> None:
         self._spec, self._transport = spec, transport
+        self._native_runner: str | None = None
 
     def _sh(self, script: str, what: str) -> str:
         done = self._transport.shell(script)
@@ -100,8 +104,22 @@ class ShellDevice(Device):
         output = self._sh(f"mkdir -p {place} && cd {place} || exit\n{_HASH}; {each}", "hash files")
         return dict(zip(names, re.findall(r"(?m)^sha256 (\w*)", output), strict=True))
 
+    def _install_native_runner(self, platform: str) -> None:
+        if self._native_runner is None:
+            built = runner_for(platform)
+            # Each build has its own folder, as another host's run may be using an older one.
+            folder = self.put({built.name: built}, f"runner/{built.parent.name}")
+            self._native_runner = f"{folder}/{built.name}"
+
     def _runner(self, job_file: str, settings: Settings) -> list[str]:
+        """Returns the command that starts its Python runner or its app."""
         raise NotImplementedError
+
+    def _commands(self, run: Run) -> Sequence[Sequence[str]]:
+        job_file = f"{self._folder(run.id)}/job.json"
+        if run.runner == "native":
+            return [[str(self._native_runner), job_file]]
+        return [self._runner(job_file, run.settings)] if run.job else run.commands
 
     def read_sensors(self, names: Sequence[str]) -> dict[str, Telemetry]:
         if not names:
@@ -131,12 +149,11 @@ class ShellDevice(Device):
         folder, system = self._folder(run.id), self.facts().system
         if run.settings.cores and system.startswith("macOS"):
             raise DeviceError("setting-refused", "macOS cannot pin a process to cores.")
-        commands = [self._runner(f"{folder}/job.json", run.settings)] if run.job else run.commands
         self._sh(f"mkdir -p {shlex.quote(folder)}", "make a folder")
         with tempfile.TemporaryDirectory() as scratch:
             script = Path(scratch, "run.sh")
-            others = self._end_runner if run.job else "true"
-            text = scripts.run_script(run, commands, system, self._home, others)
+            others = self._end_app if run.runner == "app" else "true"
+            text = scripts.run_script(run, self._commands(run), system, self._home, others)
             script.write_bytes(text.encode())
             self._transport.push(script, f"{folder}/run.sh")
         shell = "bash" if "bash" in self._probed[0] else "sh"

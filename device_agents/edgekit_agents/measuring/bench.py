@@ -30,9 +30,10 @@ _NO_WAITING = {"cooldown_s": 0, "min_battery_pct": 0, "timeout_s": 86_400}
 
 
 def run_once(
-    subject: Subject, device: str, workload: Workload, threads: int | None, energy: bool = False
+    subject: Subject, device: str, workload: Workload, energy: bool = False, **fixed: object
 ) -> Outcome:
-    settings = validate(Settings, {"threads": threads}, "The benchmark")
+    """``fixed`` has fields of ``Settings``."""
+    settings = validate(Settings, fixed, "The benchmark")
     station = Station(DeviceSpec.from_url(device))
     measurement = Measurement(
         run_id=secrets.token_hex(8),
@@ -62,6 +63,8 @@ def bench(
     prompt_tokens: int = 512,
     new_tokens: int = 128,
     threads: int | None = None,
+    cores: str | None = None,
+    performance_mode: str | None = None,
     repeats: int = 5,
     warmup: int = 1,
     trace: str | os.PathLike[str] | None = None,
@@ -85,7 +88,8 @@ def bench(
         check_writable(Path(trace), TRACE)
     subject = bundle_subject(Path(bundle))
     subject = subject.generating(validate(Generation, generation, "The benchmark"))
-    outcome = run_once(subject, device, workload, threads, energy)
+    fixed = {"threads": threads, "cores": cores, "performance_mode": performance_mode}
+    outcome = run_once(subject, device, workload, energy, **fixed)
     if trace is not None:
         events = list(parse_events(outcome.files["out.0"]))
         [lanes] = (event.lanes for event in events if isinstance(event, Loaded))

@@ -64,8 +64,8 @@ def measure_energy(
     if not log.watts.size or log.times_s is None or log.covers is None:
         raise NoEnergy(f"{log.kind}: {log.no_power}")
     times, watts = log.times_s, log.watts
-    updated = times
-    if log.kind in KINDS and KINDS[log.kind].holds:
+    updated, half_spans_s = times, 0 if log.spans_s is None else log.spans_s / 2
+    if log.kind in KINDS and KINDS[log.kind].holds and log.spans_s is None:
         updated = times[1:][np.diff(watts) != 0]
     period_s = float(np.median(np.diff(updated))) if len(updated) > 1 else np.inf
 
@@ -73,7 +73,7 @@ def measure_energy(
         start, end = phase.start_s + shift_s, phase.end_s + shift_s
         seconds, updates = end - start, int(((updated >= start) & (updated <= end)).sum())
         first, last = start + uncertainty_s + _SETTLING_UPDATES * period_s, end - uncertainty_s
-        inside = (times >= first) & (times <= last)
+        inside = (times >= first) & (times + half_spans_s <= last)
         if updates < least_updates or last - first < seconds * (1 - _MOST_LEFT_OUT):
             slowest_s = max(period_s, seconds / max(updates, 1))
             needed_s = max(1.25 * least_updates * slowest_s, 2.5 * (seconds - last + first))
@@ -85,6 +85,8 @@ def measure_energy(
         ends = np.diff([first, *times[inside][[0, -1]], last])[::2] if inside.any() else [seconds]
         if max(*ends, np.diff(times[inside]).max(initial=0)) > _LONGEST_GAP * seconds:
             raise NoEnergy(f"{log.kind} has a long gap during {phase.name}")
+        if log.spans_s is not None:
+            return float(np.average(watts[inside], weights=log.spans_s[inside])), updates
         sampled = np.where(gap_steps(times[inside]), 0, np.diff(times[inside])) / 2
         weights = np.append(ends[0], sampled) + np.append(sampled, ends[-1])
         return float(np.average(watts[inside], weights=weights)), updates

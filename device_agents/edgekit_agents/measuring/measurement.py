@@ -14,6 +14,7 @@ from edgekit.errors import InputError
 from edgekit.files.schema import Lowered, Strict, changed
 from edgekit.files.text import digest_of, sha256_of
 from edgekit.llm.decoders.eviction import MIN_BUDGET
+from edgekit.native.binding import RUNTIME
 from edgekit_agents.devices import Device, Settings
 
 _DRAFT = Path(".draft")
@@ -55,6 +56,14 @@ class Subject(Strict):
     #: How the runner generates. A draft's path in here is its folder inside the bundle's on the
     #: device.
     generation: Generation = Generation()
+
+    @property
+    def on_own_engine(self) -> bool:
+        return self.kind == "bundle" and self.runtimes == [RUNTIME]
+
+    @property
+    def suits_native_runner(self) -> bool:
+        return self.on_own_engine and not self.generation.given
 
     def generating(self, generation: Generation) -> "Subject":
         """Returns the same bundle with other options for generating. Its draft travels with it."""
@@ -168,8 +177,8 @@ def obstacle(subject: Subject, device: Device) -> str | None:
     """Returns why the device cannot run it. This touches nothing."""
     if subject.kind != "bundle":
         return None if device.runs_programs else "it cannot run programs"
-    if subject.generation.given and device.launch == "app":
-        return f"its app has no {min(subject.generation.given)}"
+    if subject.generation.given and not set(subject.runtimes) & set(device.generating_runtimes):
+        return f"its app has no {min(subject.generation.given)} for this bundle"
     if missing := set(subject.runtimes) - set(device.runtimes):
         return f"it has no runner for {min(missing)} bundles"
     return None

@@ -10,7 +10,16 @@ from pydantic import BaseModel
 
 from edgekit.common.arrays import Array
 from edgekit.errors import InputError
-from edgekit.runner.protocol import Event, Failed, Finished, Phase, Readings, Started, parse_events
+from edgekit.runner.protocol import (
+    Event,
+    Failed,
+    Finished,
+    Loaded,
+    Phase,
+    Readings,
+    Started,
+    parse_events,
+)
 from edgekit_agents.devices import DeviceSpec, Facts, Settings, knobs, scripts
 from edgekit_agents.measuring import peers
 from edgekit_agents.measuring.energy import NoEnergy, measure_energy
@@ -25,6 +34,11 @@ METER = "meter"
 
 _POINTS = 400
 _KILLED = 128
+_LONGEST_SLEEP_S = 0.1
+_ALLOW_SETTINGS = (
+    "In Developer options, turn on USB debugging (Security settings) on a Xiaomi or Poco, or "
+    "Disable permission monitoring on a OnePlus or Oppo."
+)
 _MEMORY = re.compile("bad_alloc|MemoryError|[Oo]ut of memory|[Ff]ailed to allocate")
 
 
@@ -61,32 +75,50 @@ class Outcome:
     notes: Notes | None = None
     #: The run's raw files, by name.
     files: dict[str, str] = field(default_factory=dict)
+    #: A check has no result, and gives these.
+    facts: Facts | None = None
     #: Phases of this length would give the energy that is missing.
     needed_s: float | None = None
 
 
-def check_ending(files: Mapping[str, str], events: Sequence[Event], is_bundle: bool) -> None:
+def check_ending(files: Mapping[str, str], events: Sequence[Event], is_bundle: bool) -> list[str]:
+    """Raises if the run has no figures. Otherwise it returns what to note of its ending."""
     said = ("" if is_bundle else files.get("out.0", "")) + files.get("err", "")
     for event in events:
         if isinstance(event, Failed):
             statuses: dict[object, Status] = {s: s for s in ("wrong-results", "out-of-memory")}
             other: Status = "bad-input" if event.exit_code == InputError.exit_code else "failed"
             raise DeviceError(statuses.get(event.cause, other), event.message)
+    code = int(ending) if (ending := files.get("exit", "").strip()).isdecimal() else None
+    if any(isinstance(event, Finished) for event in events):
+        # Some builds of ONNX Runtime abort as they are unloaded.
+        return [f"the runner ended with status {code} after it had finished"] if code else []
     if scripts.TIMED_OUT in files:
         raise DeviceError("hang", "The run took longer than its timeout, and was stopped.")
-    if not files.get("exit", "").strip().isdecimal():
+    if code is None:
         raise DeviceError("failed", "The run vanished. The device may have restarted, or be full.")
-    code = int(files["exit"])
     if code == knobs.REFUSED:
-        raise DeviceError("setting-refused", " ".join(said.split())[-400:])
+        advice = f" {_ALLOW_SETTINGS}" if "SecurityException" in said else ""
+        raise DeviceError("setting-refused", " ".join(said.split())[-400:] + advice)
     if code == _KILLED + signal.SIGKILL:
         hint = "The system has most likely run out of memory."
         raise DeviceError("out-of-memory", f"The runner was killed by SIGKILL. {hint}")
     if code:
         error = DeviceError.of_output(f"The runner ended with status {code}", said)
         raise DeviceError("out-of-memory", str(error)) if _MEMORY.search(said) else error
-    if is_bundle and not any(isinstance(event, Finished) for event in events):
+    if is_bundle:
         raise DeviceError.of_output("The runner did not finish", said or "it crashed")
+    return []
+
+
+def _check_awake(events: Sequence[Event]) -> None:
+    for event in events:
+        if isinstance(event, Finished) and event.slept_s > _LONGEST_SLEEP_S:
+            raise DeviceError(
+                "failed",
+                f"The device slept for {event.slept_s:.1f} s of the run, which spoils its figures. "
+                "Unlock it and leave its screen on, or use a cable.",
+            )
 
 
 def check_battery_saver(facts: Facts, settings: Settings, logs: Iterable[Telemetry]) -> None:
@@ -114,15 +146,18 @@ def interpret(
 ) -> Outcome:
     is_bundle = measurement.subject.kind == "bundle"
     events = list(parse_events(files.get("out.0", ""))) if is_bundle else []
-    check_ending(files, events, is_bundle)
+    ending = check_ending(files, events, is_bundle)
     if measurement.workload.kind == "check":
-        return Outcome("ok", files=files)
+        return Outcome("ok", " ".join(ending), files=files, facts=facts)
+    _check_awake(events)
     notes = Notes.model_validate_json(files["notes.json"])
     if is_bundle:
         timings = timings_of(events, measurement.workload.kind == "sustained")
     else:
         marks = [float(mark) for mark in re.findall(r"@ (\S+)", files["marks"])]
         timings = peers.timings(measurement, files, marks)
+    if measurement.settings.performance_mode not in (None, timings.loaded.performance_mode):
+        raise DeviceError("setting-refused", "This runner did not take the performance_mode.")
     sampled = (name for name in KINDS if f"{name}.log" in files)
     logs = {n: parse_log(files[f"{n}.log"], KINDS[n], spec, loaded=True) for n in sampled}
     logs |= {METER: meter} if meter else {}
@@ -132,7 +167,8 @@ def interpret(
     result.settings = measurement.settings.model_dump(exclude_none=True)
     result.settings |= measurement.subject.generation.given
     result.settings |= dict(re.findall(r"(?m)^(\w+)=(.*)$", files.get("settings", "")))
-    result.flags += [*notes.flags, *_lapses(result.settings, events)]
+    result.settings |= timings.loaded.model_dump(include={"performance_mode"}, exclude_none=True)
+    result.flags += [*notes.flags, *ending, *_lapses(result, timings.loaded, events)]
     outcome = Outcome("ok", result=result, notes=notes, files=files)
     _add_heat(result, list(logs.values()), timings)
     try:
@@ -144,11 +180,19 @@ def interpret(
     return outcome
 
 
-def _lapses(settings: Mapping[str, object], events: Sequence[Event]) -> Iterator[str]:
-    """Describes each way in which the device did not stay as the result says."""
+def _lapses(result: BenchResult, loaded: Loaded, events: Sequence[Event]) -> Iterator[str]:
+    """Describes each way in which the device was not, or did not stay, as the result says."""
+    settings = result.settings
+    asked, got = settings.get("cores"), loaded.cores
+    if asked and got and knobs.core_mask(asked) != knobs.core_mask(got):
+        yield f"it ran on cores {got}, and not on {asked}"
+    if settings.get("locked") and result.launch == "shell":
+        yield "the phone was locked, so its screen may go dark and its cores slow down. Unlock it."
     for key, value in settings.items():
         if (name := key.removesuffix(knobs.AT_END)) != key:
             yield f"{name} was {settings.get(name)} at the start, and {value} at the end"
+        elif (name := key.removesuffix(knobs.NOT_SET)) != key:
+            yield f"the device refused to set {name} to {value}. {_ALLOW_SETTINGS}"
     cpuset = next((e.versions.get("cpuset") for e in events if isinstance(e, Started)), None)
     began_outside = cpuset not in (None, "unknown", "/") and "top-app" not in str(cpuset)
     left = any(isinstance(e, Readings) and e.values.get("top_cpuset") == 0 for e in events)

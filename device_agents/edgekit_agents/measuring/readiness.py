@@ -18,8 +18,13 @@ _LOOKS = 60
 Logs = Mapping[str, Telemetry]
 
 
-def power_source(logs: Logs, spec: DeviceSpec, *, wanted: bool) -> tuple[str | None, str]:
-    """Returns the sensor to use, or the reason why there is none."""
+def power_source(
+    logs: Logs, spec: DeviceSpec, *, wanted: bool, in_app: bool = False
+) -> tuple[str | None, str]:
+    """Returns the sensor to use, or the reason why there is none.
+
+    Where a shell can read no current, the Android app's own gauge serves, or the charge counter.
+    """
     if spec.meter and spec.power_source in (None, METER):
         return METER, ""
     batteries = {n: r.battery for n, log in logs.items() for r in log.readings if r.battery}
@@ -33,6 +38,11 @@ def power_source(logs: Logs, spec: DeviceSpec, *, wanted: bool) -> tuple[str | N
         else:
             usable = bool(logs[name].watts.size or any(r.counters for r in logs[name].readings))
         if usable:
+            return name, ""
+    if batteries and not charging:
+        if in_app and spec.power_source is None:
+            return APP, ""
+        for name in (n for n in named if n in batteries and batteries[n].charge_ah):
             return name, ""
     if charging and wanted and (spec.power_source == APP or batteries.keys() & set(named)):
         raise DeviceError("charging", f"Energy cannot be measured on {spec.url}: {CHARGING}.")

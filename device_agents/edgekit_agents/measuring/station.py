@@ -10,14 +10,14 @@ from typing import TypeVar
 
 import filelock
 
-from edgekit.bundle.manifest import MANIFEST_NAME
 from edgekit.common.host import cache_folder
 from edgekit.errors import EdgekitError, InputError
 from edgekit.files.schema import changed
-from edgekit.files.text import digest_of, sha256_of
-from edgekit.runner.protocol import Job, Started, parse_events
-from edgekit_agents.devices import Clock, DeviceSpec, Facts, Run, open_device
+from edgekit.files.text import digest_of
+from edgekit.runner.protocol import Started, parse_events
+from edgekit_agents.devices import Clock, DeviceSpec, Facts, Run, Runner, open_device
 from edgekit_agents.measuring import peers
+from edgekit_agents.measuring.jobs import job_for
 from edgekit_agents.measuring.measurement import Measurement, obstacle
 from edgekit_agents.measuring.outcomes import METER, Notes, Outcome, check_battery_saver, interpret
 from edgekit_agents.measuring.readiness import Cooler, power_source
@@ -33,6 +33,9 @@ _METER_START_S = 60
 # Each look wakes the device and its radio, so they grow rare.
 _FIRST_LOOK_S, _RAREST_LOOK_S, _LOOK_SHARE = 0.03, 10, 0.15
 _GRACE_S = 60
+_LEFT_ALONE = (
+    "The run on the device ends by itself, and puts the settings back. Connect it, and run again."
+)
 
 
 class Station:
@@ -71,6 +74,9 @@ class Station:
                 raise DeviceError(
                     "no-runner", f"{self._spec.url} cannot run {measurement.name}: {reason}."
                 )
+            asked = measurement.settings.model_dump(exclude_none=True)
+            for key in sorted(asked.keys() - self._device.fixable):
+                raise InputError(f"{self._spec.url} has no setting `{key}=`.")
             name = digest_of(self.facts.identity)[:16]
             with filelock.FileLock(cache_folder("locks") / name):
                 outcome = self._measure(measurement)
@@ -121,7 +127,12 @@ class Station:
                 while not patiently(partial(device.start, run)):
                     time.sleep(1)
                 launch = started_s, time.time()
-            self._await(measurement)
+            try:
+                self._await(measurement)
+            except DeviceError as error:
+                if error.status != "offline":
+                    raise
+                raise DeviceError("offline", f"{error} {_LEFT_ALONE}") from error
         files = patiently(partial(device.collect, measurement.run_id))
         try:
             if sensors and launch and clock is None:
@@ -133,10 +144,15 @@ class Station:
                     meter = sensor.capture(self._spec, offset_s)
                 else:
                     files[f"{name}.log"] = f"# edgekit {name}\n{sensor.stamped(offset_s)}"
-            mode = device.launch if measurement.subject.kind == "bundle" else "shell"
+            mode = "app" if self._runner_for(measurement) == "app" else "shell"
             return interpret(measurement, self._spec, self.facts, mode, files, meter)
         except DeviceError as error:
             return Outcome(error.status, str(error), files=files)
+
+    def _runner_for(self, measurement: Measurement) -> Runner | None:
+        if (subject := measurement.subject).kind != "bundle":
+            return None
+        return self._device.choose_runner(subject.suits_native_runner)
 
     def _prepare(self, measurement: Measurement) -> tuple[Run, Clock | None]:
         device, conditions, subject = self._device, measurement.conditions, measurement.subject
@@ -144,8 +160,8 @@ class Station:
         read = partial(patiently, partial(device.read_sensors, self.facts.sensors))
         if conditions.energy:  # A charging phone is caught before anything long.
             power_source(read(), self._spec, wanted=True)
-        if subject.kind == "bundle":
-            patiently(device.install_runner)
+        if runner := self._runner_for(measurement):
+            patiently(partial(device.install_runner, runner))
         if subject.files and subject.sha256 not in self._folders:
             put = partial(device.put, subject.files, subject.place)
             self._folders[subject.sha256] = patiently(put)
@@ -154,7 +170,10 @@ class Station:
 
         ready = self._cooler.wait(read, conditions)
         check_battery_saver(self.facts, measurement.settings, ready.logs.values())
-        source, no_power = power_source(ready.logs, self._spec, wanted=conditions.energy)
+        in_app = runner == "app" and self.facts.system.startswith("Android")
+        source, no_power = power_source(
+            ready.logs, self._spec, wanted=conditions.energy, in_app=in_app
+        )
         phase_s = max(conditions.phase_s, self._phase_s) if conditions.energy and source else None
         clock = patiently(device.clock) if self.facts.sensors or self._spec.meter else None
         notes = Notes(
@@ -174,8 +193,9 @@ class Station:
             timeout_s=self._allowed_s(measurement),
             notes=notes.model_dump_json(),
         )
-        if subject.kind == "bundle":
-            return replace(run, job=_job(measurement, str(folder), phase_s)), clock
+        if runner:
+            job = job_for(measurement, str(folder), phase_s)
+            return replace(run, job=job, runner=runner), clock
         commands = peers.commands(measurement, folder, phase_s, pilot)
         return replace(run, commands=commands, idle_s=phase_s or 0), clock
 
@@ -220,18 +240,3 @@ def _clock_from_launch(files: dict[str, str], before_s: float, after_s: float) -
             files["notes.json"] = notes.model_dump_json()
             return clock
     return None
-
-
-def _job(measurement: Measurement, folder: str, phase_s: float | None) -> Job:
-    workload, generation = measurement.workload, measurement.subject.generation
-    draft = {"draft": f"{folder}/{generation.draft}"} if generation.draft else {}
-    return Job(
-        **generation.given | draft,
-        bundle=folder,
-        manifest_sha256=sha256_of(measurement.subject.files[MANIFEST_NAME]),
-        workload="fixed" if workload.kind == "latency" else workload.kind,
-        threads=measurement.settings.threads,
-        repeats=workload.runs,
-        phase_s=phase_s,
-        **workload.model_dump(exclude={"kind", "runs"}),
-    )

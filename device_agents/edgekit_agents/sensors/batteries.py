@@ -69,13 +69,15 @@ def battery_of_app(values: Mapping[str, float]) -> Battery:
 def parse_power_supply(text: str) -> list[Reading]:
     pairs = re.findall(r"(?m)^(?:\S+:)?\s*(?:POWER_SUPPLY_)?([A-Z_0-9]+)=(.*?)\s*$", text)
     # A charger can feed a phone whose battery still says that it discharges.
-    online = re.search(r"(?m)/(usb|ac|wireless|dc|pc_port)/online:[1-9]", text)
+    plugs = re.findall(r"/(usb|ac|wireless|dc|pc_port)/online:(\d)", text)
+    online = next((plug for plug, state in plugs if state != "0"), None)
     readings = []
     for values in rounds(pairs):
         status = values.get("STATUS", "unknown").lower().replace(" ", "_")
+        idle = status == "not_charging" and bool(plugs)
         battery = Battery(
             status=status,
-            plugged=online[1] if online else None if status == "discharging" else "unknown",
+            plugged=online or (None if status == "discharging" or idle else "unknown"),
             voltage_v=_volts(_first(values, "VOLTAGE_NOW", "VOLTAGE_AVG")),
             raw_current=_first(values, "CURRENT_NOW", "CURRENT_AVG"),
             level_pct=_first(values, "CAPACITY"),

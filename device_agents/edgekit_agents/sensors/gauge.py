@@ -1,6 +1,7 @@
 """From a battery's raw current to watts. Vendors agree on neither the unit nor the sign."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from statistics import median
 from typing import Literal
 
@@ -17,6 +18,8 @@ _MOST_MILLIAMPS = 20_000
 _LEAST_LOADED_MILLIAMPS = 30
 _LEAST_COUNTED_AH = 0.002  # Counters move in steps of up to a milliampere-hour.
 _MOST_DISAGREEMENT = 3
+
+_COVERS = "the whole device, at its battery"
 
 CHARGING = (
     "the phone is on external power, which hides its draw from the battery gauge. Unplug it and "
@@ -50,7 +53,7 @@ def read_gauge(readings: Sequence[Reading], hints: Hints, *, loaded: bool) -> di
         raise Unreadable(CHARGING)
     raws = [b.raw_current for b in batteries if b.raw_current is not None and b.voltage_v]
     if not any(raws):
-        raise Unreadable("the battery reports no current or no voltage")
+        return _read_charge_counter(readings)
     typical, counted = median(map(abs, raws)), _counted_amps(readings)
     mean = sum(map(abs, raws)) / len(raws)
     ratios = {unit: mean * amps / counted for unit, amps in _AMPS.items() if counted}
@@ -71,9 +74,35 @@ def read_gauge(readings: Sequence[Reading], hints: Hints, *, loaded: bool) -> di
     for reading in readings:
         if (battery := reading.battery) and battery.raw_current is not None and battery.voltage_v:
             reading.power_w = abs(battery.raw_current) * _AMPS[unit] * battery.voltage_v
-            reading.covers = "the whole device, at its battery"
+            reading.covers = _COVERS
     sign = "negative" if median(raws) < 0 else "positive"
-    return {"current_unit": unit, "unit_from": how, "discharge_sign": sign}
+    return {
+        "power_from": "the current",
+        "current_unit": unit,
+        "unit_from": how,
+        "discharge_sign": sign,
+    }
+
+
+def _read_charge_counter(readings: Sequence[Reading]) -> dict[str, object]:
+    """Gives each reading at which the counter moved the mean power since it last moved.
+
+    The first reading lies somewhere inside a step, so that step does not count.
+    """
+    counted = [
+        (reading, reading.time_s, battery.charge_ah, battery.voltage_v)
+        for reading in readings
+        if (battery := reading.battery) and battery.charge_ah and battery.voltage_v
+        if reading.time_s is not None
+    ]
+    moves = [after for before, after in pairwise(counted) if after[2] != before[2]]
+    if len(moves) < 2:
+        raise Unreadable("the battery reports no current, and no charge counter that moves")
+    for (_, start_s, before_ah, _), (reading, end_s, after_ah, volts) in pairwise(moves):
+        if end_s > start_s:
+            reading.elapsed_s, reading.covers = end_s - start_s, _COVERS
+            reading.power_w = 3600 * (before_ah - after_ah) * volts / reading.elapsed_s
+    return {"power_from": "the charge counter"}
 
 
 def _counted_amps(readings: Sequence[Reading]) -> float | None:

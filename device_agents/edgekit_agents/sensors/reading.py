@@ -39,7 +39,8 @@ class Battery:
 
     @property
     def drains(self) -> bool:
-        return self.plugged is None and self.status == "discharging"
+        """Some phones say "not charging" on battery, and others while a charger feeds them."""
+        return self.plugged is None and self.status in ("discharging", "not_charging")
 
 
 @dataclass

@@ -11,7 +11,7 @@ import numpy as np
 from edgekit.bundle.folder import CompiledDecoder
 from edgekit.common.arrays import Array
 from edgekit.errors import Cancelled, ContextOverflowError
-from edgekit.llm.decoders.kv_entries import KvEntries
+from edgekit.llm.decoders.kv_entries import Evict
 
 #: A chunk's inputs, its first cache slot, and the rows of the result that it fills.
 Piece = tuple[Array, int, Array]
@@ -36,8 +36,8 @@ class ChunkedDecoder(ABC):
     def room(self) -> int:
         return self.capacity - self.length
 
-    def entries(self) -> KvEntries | None:
-        """Returns the cache's entries, if they can be edited."""
+    def evictor(self) -> Evict | None:
+        """Returns the way to evict, if the cache's entries can be moved."""
         return None
 
     def states(self) -> list[Array]:

@@ -1,14 +1,12 @@
 """A decoder that is one graph, with its KV cache updated in place."""
 
-from contextlib import nullcontext
-
 from edgekit.bundle.folder import CompiledDecoder
 from edgekit.common.arrays import Array
 from edgekit.engines.engine import open_binding_engine
 from edgekit.errors import BundleError
 from edgekit.llm.decoders.arrays import Chunk, by_name, lasting_arrays
 from edgekit.llm.decoders.chunked import ChunkedDecoder
-from edgekit.llm.decoders.kv_entries import KvEntries
+from edgekit.llm.decoders.kv_entries import Evict, KvEntries
 
 
 class GraphDecoder(ChunkedDecoder):
@@ -29,13 +27,12 @@ class GraphDecoder(ChunkedDecoder):
         inputs, outputs = by_name(part.inputs, lasting), by_name(part.outputs, lasting)
         self._graph.pin(inputs, outputs)
 
-    def entries(self) -> KvEntries | None:
-        def layer(index: int) -> nullcontext[tuple[Array, Array]]:
-            return nullcontext((self._lasting["keys", index][0], self._lasting["values", index][0]))
-
-        return (
-            None if self._part.processor == "gpu" else KvEntries(self._text, self.capacity, layer)
-        )
+    def evictor(self) -> Evict | None:
+        if self._part.processor == "gpu":
+            return None
+        arrays, numbers = self._lasting, range(self._text.kv_cache.layers)
+        layers = [(arrays["keys", n][0], arrays["values", n][0]) for n in numbers]
+        return KvEntries(self._text, self.capacity, layers).evict
 
     def states(self) -> list[Array]:
         return [array for (role, _), array in self._lasting.items() if role == "state"]

@@ -1,72 +1,11 @@
-// The KV cache, and sharing attention among threads.
+// Sharing attention among threads.
 //
-// The cache is [segments][caches][kv_heads][keys, values][SEGMENT * width], so that it takes memory
-// from its start as it fills. `width` is head_dim, rounded up to 16. Keys are
-// [SEGMENT / 16][width][16 positions], and values [width / 16][SEGMENT][16 channels].
-//
-// Each segment gives a result of its own, and those are merged in order. So the bits are the same
-// whether one thread computes a query's segments or several do.
-#include "model.h"
-
-static uint32_t width_of(const struct header *h) {
-    return (uint32_t)round_up(h->head_dim, LANES);
-}
-
-static size_t element_bytes(const struct header *h) {
-    return sizeof(float) >> h->cache_element;
-}
-
-static size_t panel_bytes(const struct header *h) {
-    return element_bytes(h) * SEGMENT * width_of(h);
-}
-
-size_t cache_bytes(const struct header *h, uint32_t capacity) {
-    return round_up(capacity, SEGMENT) / SEGMENT * h->caches * h->kv_heads * 2 * panel_bytes(h);
-}
+// Each segment of the cache gives a result of its own, and those are merged in order. So the bits
+// are the same whether one thread computes a query's segments or several do.
+#include "cache.h"
 
 size_t result_floats(const struct header *h) {
     return LANES + width_of(h);
-}
-
-static uint8_t *keys_at(const struct edgekit_engine *e, size_t segment, size_t cache, size_t head) {
-    const struct header *h = &e->header;
-    return e->cache + ((segment * h->caches + cache) * h->kv_heads + head) * 2 * panel_bytes(h);
-}
-
-// Copies 16 elements to every sixteenth place.
-static inline __attribute__((always_inline)) void spread(uint8_t *to, const uint8_t *from,
-                                                         size_t size) {
-    for (size_t i = 0; i < LANES; i++) {
-        __builtin_memcpy(to + i * LANES * size, from + i * size, size);
-    }
-}
-
-void store_entries(const struct step *step, const struct instruction *instruction, uint32_t token) {
-    const struct edgekit_engine *e = step->engine;
-    const struct header *h = &e->header;
-    const float *keys = place_of(step, instruction->a, token);
-    const float *values = place_of(step, instruction->b, token);
-    const float *scales = place_of(step, instruction->c, token);
-    size_t slot = (size_t)step->call->first_slot + token;
-    size_t place = slot % SEGMENT;
-    size_t size = element_bytes(h);
-    size_t entries = (size_t)h->kv_heads * h->head_dim;
-    for (size_t head = 0; head < h->kv_heads; head++) {
-        uint8_t *panel = keys_at(e, slot / SEGMENT, instruction->size[0], head);
-        for (uint32_t channel = 0; channel < h->head_dim; channel += LANES) {
-            size_t at = head * h->head_dim + channel;
-            uint32_t left = h->head_dim - channel;
-            uint8_t some[LINE];
-            e->kernels->narrow(h->cache_element, keys + at, scales ? scales + at : NULL, left,
-                               some);
-            uint8_t *to =
-                panel + ((place / LANES * width_of(h) + channel) * LANES + place % LANES) * size;
-            size == 2 ? spread(to, some, 2) : size == 1 ? spread(to, some, 1) : spread(to, some, 4);
-            to = panel + panel_bytes(h) + ((size_t)channel * SEGMENT + place * LANES) * size;
-            e->kernels->narrow(h->cache_element, values + at, scales ? scales + entries + at : NULL,
-                               left, to);
-        }
-    }
 }
 
 // Up to QUERIES queries that share a head of keys. They count through its heads, token by token.

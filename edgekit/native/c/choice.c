@@ -1,6 +1,7 @@
 // Choosing the kernels for this CPU. A set is used only after it has given the bits of plain C.
 #include "kernels.h"
 #include "platform.h"
+#include "words.h"
 
 enum { COLUMNS = 64, TOKENS = 5, WIDTH = 32 };
 
@@ -68,14 +69,6 @@ static uint64_t fingerprint(const struct kernels *k) {
     k->merge(out, out + LANES + WIDTH, WIDTH);
     restore_floats(callers_floats);
     return hashed(hashed(hash, out, 2), out + LANES, WIDTH);
-}
-
-static int same_text(const char *one, const char *other) {
-    while (*one && *one == *other) {
-        one++;
-        other++;
-    }
-    return *one == *other;
 }
 
 const struct kernels *choose_kernels(const char *name) {

@@ -1,7 +1,8 @@
-// The engine's interface. It runs the program in one file, and knows no architecture.
+// The engine's interface. It runs the program in one file, and knows no architecture. Only
+// edgekit's own code calls it. Apps use api/edgekit.h.
 //
 // A function that can fail returns NULL, or a static message that says why. After a failure the
-// engine stays usable. Calls on one engine must not overlap, except for edgekit_cancel.
+// engine stays usable. Calls on one engine must not overlap, except for edgekit_engine_cancel.
 #pragma once
 
 #include <stddef.h>
@@ -14,6 +15,9 @@
 #endif
 
 struct edgekit_engine;
+
+// These two messages can be told from the others by their address.
+extern const char CANCELLED[], OUT_OF_MEMORY[];
 
 // One step of a model. It gives either token ids or floats.
 struct edgekit_call {
@@ -32,17 +36,31 @@ struct edgekit_call {
 
 // Maps a program, checks all of it, and makes a cache for `capacity` tokens. `kernels` names an
 // instruction set, or is NULL for the best one that this CPU has.
-EDGEKIT_API const char *edgekit_open(const char *path, uint32_t threads, uint32_t capacity,
-                                     const char *kernels, struct edgekit_engine **opened);
-EDGEKIT_API void edgekit_close(struct edgekit_engine *engine);
+EDGEKIT_API const char *edgekit_engine_open(const char *path, uint32_t threads, uint32_t capacity,
+                                            const char *kernels, struct edgekit_engine **opened);
+EDGEKIT_API void edgekit_engine_close(struct edgekit_engine *engine);
 
-EDGEKIT_API const char *edgekit_run(struct edgekit_engine *engine, const struct edgekit_call *call);
+EDGEKIT_API const char *edgekit_engine_run(struct edgekit_engine *engine,
+                                           const struct edgekit_call *call);
 // While this is set, a run stops at its next instruction and fails. Any thread may call it.
-EDGEKIT_API void edgekit_cancel(struct edgekit_engine *engine, int cancelled);
+EDGEKIT_API void edgekit_engine_cancel(struct edgekit_engine *engine, int cancelled);
 
-// Returns the name of the instruction set that edgekit_open takes for this choice, or NULL if this
-// CPU cannot run it.
-EDGEKIT_API const char *edgekit_kernels(const char *kernels);
-// The KV cache, laid out as attention.c says, and the recurrent state. Both may be edited.
-EDGEKIT_API void *edgekit_cache(struct edgekit_engine *engine, uint64_t *size_bytes);
-EDGEKIT_API void *edgekit_state(struct edgekit_engine *engine, uint64_t *size_bytes);
+// Returns the name of the instruction set that edgekit_engine_open takes for this choice, or NULL
+// if this CPU cannot run it.
+EDGEKIT_API const char *edgekit_engine_kernels(const char *kernels);
+// Returns the recurrent state, which may be edited.
+EDGEKIT_API void *edgekit_engine_state(struct edgekit_engine *engine, uint64_t *size_bytes);
+
+// What stays in one layer of a full cache: the first entries, the latest, and for each head those
+// in between whose keys are the most distinctive.
+struct edgekit_eviction {
+    // Those of the layer's rope. It has no pairs if its keys are not turned.
+    const double *frequencies;
+    uint32_t pairs;
+    // The layer's number among those with a cache, and how many they are.
+    uint32_t cache, caches;
+    uint32_t sinks, scored, recent;
+};
+
+EDGEKIT_API const char *edgekit_engine_evict(struct edgekit_engine *engine,
+                                             const struct edgekit_eviction *asked);

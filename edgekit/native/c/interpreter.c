@@ -2,12 +2,15 @@
 //
 // Instructions on single tokens are fused: each thread takes a token through a whole run of them,
 // and rounds it for the product that follows, while its row is in the CPU's nearest cache.
-#include "model.h"
+#include "angles.h"
+#include "cache.h"
 
 #include <stdatomic.h>
 
 // With fewer tokens than this, waking other threads for a row would cost more than it saves.
 enum { TOKENS_TO_SHARE = 4 };
+
+const char CANCELLED[] = "it was cancelled";
 
 struct row_run {
     const struct step *step;
@@ -15,20 +18,6 @@ struct row_run {
     // The product that follows, if it takes rounded activations.
     const struct instruction *product;
 };
-
-// A system's sine differs from another's in the last bit, so this one is a plain series.
-static void sine_and_cosine(double angle, double *sine, double *cosine) {
-    const double rounder = 6755399441055744.0;
-    double turns = angle * 0.15915494309189535 + rounder - rounder;
-    double rest = angle - turns * 6.283185243606567 - turns * 6.357301909411278e-08;
-    double square = rest * rest;
-    *sine = *cosine = 1;
-    _Pragma("unroll") for (int n = 24; n > 0; n -= 2) {
-        *sine = 1 - *sine * square * (1.0 / (n * (n + 1)));
-        *cosine = 1 - *cosine * square * (1.0 / (n * (n - 1)));
-    }
-    *sine *= rest;
-}
 
 static void angles(const struct step *step, const struct instruction *i, uint32_t token) {
     size_t pairs = i->size[0];
@@ -199,13 +188,13 @@ static const char *check_call(const struct edgekit_engine *e, const struct edgek
     return NULL;
 }
 
-const char *edgekit_run(struct edgekit_engine *e, const struct edgekit_call *call) {
+const char *edgekit_engine_run(struct edgekit_engine *e, const struct edgekit_call *call) {
     const char *fault = check_call(e, call);
     struct step step = {e, call, e->instructions, 0, call->tokens};
     const struct instruction *last = e->instructions + e->header.instructions;
     uint64_t callers_floats = use_ieee_floats();
     while (!fault && step.instruction < last && step.first < step.end) {
-        fault = atomic_load(&e->cancelled) ? "it was cancelled" : run_rows(&step, last);
+        fault = atomic_load(&e->cancelled) ? CANCELLED : run_rows(&step, last);
         if (!fault && step.instruction < last) {
             fault = run_whole(&step);
             step.instruction++;

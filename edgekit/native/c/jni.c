@@ -4,6 +4,8 @@
 // header.
 #include "engine.h"
 
+#include "api/edgekit.h"
+
 enum { NEW_STRING_UTF = 167, GET_DIRECT_BUFFER_ADDRESS = 230, GET_DIRECT_BUFFER_CAPACITY = 231 };
 
 typedef void (*const *const *java)(void);
@@ -27,12 +29,13 @@ static uint64_t capacity_of(java env, object buffer) {
 
 #define METHOD(type, name, ...)                                                                    \
     EDGEKIT_API type Java_dev_edgekit_engine_Native_##name(                                        \
-        __attribute__((unused)) java env, __attribute__((unused)) object self, __VA_ARGS__)
+        __attribute__((unused)) java env, __attribute__((unused)) object self, ##__VA_ARGS__)
 
 // `path` ends with a zero, and `opened` is one long that receives the engine.
 METHOD(object, open, object path, int32_t threads, int32_t capacity, object opened) {
-    return string_of(env, edgekit_open(address_of(env, path), (uint32_t)threads, (uint32_t)capacity,
-                                       NULL, (struct edgekit_engine **)address_of(env, opened)));
+    return string_of(env, edgekit_engine_open(address_of(env, path), (uint32_t)threads,
+                                              (uint32_t)capacity, NULL,
+                                              (struct edgekit_engine **)address_of(env, opened)));
 }
 
 // Each buffer is a slice of exactly the size that the call uses.
@@ -51,18 +54,36 @@ METHOD(object, run, struct edgekit_engine *engine, object ids, object floats, ob
         .rows = (uint32_t)rows,
         .first_slot = (uint32_t)first_slot,
     };
-    return string_of(env, edgekit_run(engine, &call));
+    return string_of(env, edgekit_engine_run(engine, &call));
+}
+
+// `frequencies` is null for a layer without a rope.
+METHOD(object, evict, struct edgekit_engine *engine, object frequencies, uint32_t cache,
+       uint32_t caches, uint32_t sinks, uint32_t scored, uint32_t recent) {
+    struct edgekit_eviction asked = {
+        .frequencies = address_of(env, frequencies),
+        .pairs = (uint32_t)capacity_of(env, frequencies),
+        .cache = cache,
+        .caches = caches,
+        .sinks = sinks,
+        .scored = scored,
+        .recent = recent,
+    };
+    return string_of(env, edgekit_engine_evict(engine, &asked));
 }
 
 METHOD(void, cancel, struct edgekit_engine *engine, uint8_t cancelled) {
-    edgekit_cancel(engine, cancelled);
+    edgekit_engine_cancel(engine, cancelled);
 }
 
-// `name` ends with a zero, or is null for the best.
-METHOD(object, kernels, object name) {
-    return string_of(env, edgekit_kernels(address_of(env, name)));
+METHOD(object, kernels) {
+    return string_of(env, edgekit_engine_kernels(NULL));
+}
+
+METHOD(object, build) {
+    return string_of(env, edgekit_build());
 }
 
 METHOD(void, close, struct edgekit_engine *engine) {
-    edgekit_close(engine);
+    edgekit_engine_close(engine);
 }

@@ -1,5 +1,5 @@
 // Opening a program, and planning all the memory that it will ever use.
-#include "model.h"
+#include "cache.h"
 
 #include <stdatomic.h>
 #if __has_feature(address_sanitizer)
@@ -7,6 +7,8 @@
 #endif
 
 enum { MOST_CAPACITY = 1 << 24 };
+
+const char OUT_OF_MEMORY[] = "its context does not fit in memory";
 
 static size_t larger(size_t one, size_t other) {
     return one > other ? one : other;
@@ -33,7 +35,6 @@ static void lay_out(struct edgekit_engine *e, uint32_t threads) {
     size_t for_products =
         ((TOKENS_AT_ONCE + SPARE_TOKENS) * sizeof(float) + e->needs.columns) * LANES;
     e->scratch_bytes = round_up(larger(for_products, result_bytes * 3 * QUERIES), LINE);
-    e->cache_bytes = cache_bytes(header, e->capacity);
     // The extra line keeps the tokens from all falling into the same set of the CPU's cache.
     e->rounded.code_stride = round_up(e->needs.columns, LINE) + LINE;
     e->rounded.block_stride = e->needs.columns / LANES + 1;
@@ -44,7 +45,7 @@ static void lay_out(struct edgekit_engine *e, uint32_t threads) {
     e->rounded.blocks = piece(e, tokens * e->rounded.block_stride * sizeof(struct rounded_block));
     e->scratch = piece(e, threads * e->scratch_bytes);
     e->segment_results = piece(e, segments * e->needs.heads * result_bytes);
-    e->cache = piece(e, e->cache_bytes);
+    e->cache = piece(e, cache_bytes(header, e->capacity));
 }
 
 static size_t instruction_bytes(const struct edgekit_engine *e) {
@@ -77,34 +78,34 @@ static const char *prepare(struct edgekit_engine *e, uint32_t threads, const cha
     lay_out(e, threads);
     e->memory = reserve_memory(e->memory_bytes);
     if (!e->memory) {
-        return "its context does not fit in memory";
+        return OUT_OF_MEMORY;
     }
     lay_out(e, threads);
     return pool_open(&e->pool, threads) ? NULL : "its threads cannot be started";
 }
 
-const char *edgekit_open(const char *path, uint32_t threads, uint32_t capacity, const char *kernels,
-                         struct edgekit_engine **opened) {
+const char *edgekit_engine_open(const char *path, uint32_t threads, uint32_t capacity,
+                                const char *kernels, struct edgekit_engine **opened) {
     *opened = NULL;
     if (!threads || threads > MOST_THREADS || !capacity || capacity > MOST_CAPACITY) {
         return "the number of threads or the context is out of range";
     }
     struct edgekit_engine *e = reserve_memory(sizeof *e);
     if (!e) {
-        return "there is no memory for it";
+        return OUT_OF_MEMORY;
     }
     e->capacity = capacity;
     const char *fault = read_program(e, path);
     fault = fault ? fault : prepare(e, threads, kernels);
     if (fault) {
-        edgekit_close(e);
+        edgekit_engine_close(e);
         return fault;
     }
     *opened = e;
     return NULL;
 }
 
-void edgekit_close(struct edgekit_engine *e) {
+void edgekit_engine_close(struct edgekit_engine *e) {
     if (!e) {
         return;
     }
@@ -121,21 +122,16 @@ void edgekit_close(struct edgekit_engine *e) {
     release_memory(e, sizeof *e);
 }
 
-void edgekit_cancel(struct edgekit_engine *e, int cancelled) {
+void edgekit_engine_cancel(struct edgekit_engine *e, int cancelled) {
     atomic_store(&e->cancelled, cancelled);
 }
 
-const char *edgekit_kernels(const char *name) {
+const char *edgekit_engine_kernels(const char *name) {
     const struct kernels *kernels = choose_kernels(name);
     return kernels ? kernels->name : NULL;
 }
 
-void *edgekit_cache(struct edgekit_engine *e, uint64_t *size_bytes) {
-    *size_bytes = e->cache_bytes;
-    return e->cache;
-}
-
-void *edgekit_state(struct edgekit_engine *e, uint64_t *size_bytes) {
+void *edgekit_engine_state(struct edgekit_engine *e, uint64_t *size_bytes) {
     *size_bytes = sizeof(float) * e->header.state_floats;
     return e->state;
 }

@@ -25,7 +25,7 @@ struct edgekit_engine {
     struct needs needs;
     // All of these lie in one reservation, which `memory` begins. A run allocates nothing.
     uint8_t *memory, *cache, *scratch;
-    size_t memory_bytes, cache_bytes, scratch_bytes; // The last is for each thread.
+    size_t memory_bytes, scratch_bytes; // The last is for each thread.
     float *rows, *state, *segment_results;
     struct rounded rounded;
 };
@@ -79,7 +79,5 @@ const char *check_instructions(const struct header *header, const struct instruc
 void multiply_all(struct step *step);
 
 // attention.c
-size_t cache_bytes(const struct header *header, uint32_t capacity);
 size_t result_floats(const struct header *header);
-void store_entries(const struct step *step, const struct instruction *instruction, uint32_t token);
 void attend_all(struct step *step);

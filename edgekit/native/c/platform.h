@@ -4,16 +4,28 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { HAS_AVX2 = 1, HAS_AVX512_VNNI = 2, HAS_DOTPROD = 4, HAS_I8MM = 8 };
+enum { HAS_AVX2 = 1, HAS_AVX512_VNNI = 2, HAS_DOTPROD = 4, HAS_I8MM = 8, HAS_SHA2 = 16 };
+enum { PATH_BYTES = 4096 };
+#ifdef _WIN32
+enum { SEPARATOR = '\\' };
+#else
+enum { SEPARATOR = '/' };
+#endif
 
 uint32_t cpu_features(void);
-// Returns HAS_DOTPROD and HAS_I8MM, which only the system can tell.
+// Returns those of Arm, which only the system can tell.
 uint32_t arm_features(void);
 // Sets rounding to nearest with subnormal numbers, whatever the caller's libraries have set. CPUs
 // differ in what they flush to zero, and not in this mode. Returns what to restore.
 uint64_t use_ieee_floats(void);
 void restore_floats(uint64_t before);
 void spin_once(void);
+// Counts the physical cores that this process may use, without those of under half the best one's
+// speed. Every operation waits for its slowest thread. It returns 0 if the system does not say.
+uint32_t fast_cores(void);
+
+// Gives the absolute path with no links in it, or returns 0 if there is no such file.
+int real_path(const char *path, char real[PATH_BYTES]);
 
 // These return NULL on failure. Reserved memory is zeros, and takes no room until it is written.
 void *map_file(const char *path, size_t *size_bytes);

@@ -6,6 +6,7 @@
 
 int open(const char *path, int flags, ...);
 int close(int file);
+char *realpath(const char *path, char *real);
 int64_t lseek(int file, int64_t offset, int whence);
 void *mmap(void *hint, size_t size, int protection, int flags, int file, int64_t offset);
 int munmap(void *start, size_t size);
@@ -27,27 +28,36 @@ enum { READ = 1, WRITE = 2, PRIVATE = 2, FROM_END = 2 };
 
 #ifdef __APPLE__
 enum { ANONYMOUS = 0x1000, NOT_RESERVED = 0, CLOSE_ON_EXEC = 0x1000000, MONOTONIC = 6 };
+enum { NO_WAITING = 4 };
 
 int sysctlbyname(const char *name, void *value, size_t *size, void *new_value, size_t new_size);
 
-static int has(const char *feature) {
-    int32_t value = 0;
+static uint32_t setting(const char *name) {
+    uint32_t value = 0;
     size_t size = sizeof value;
-    return !sysctlbyname(feature, &value, &size, NULL, 0) && value;
+    return sysctlbyname(name, &value, &size, NULL, 0) ? 0 : value;
 }
 
 uint32_t arm_features(void) {
-    return (has("hw.optional.arm.FEAT_DotProd") ? HAS_DOTPROD : 0) |
-           (has("hw.optional.arm.FEAT_I8MM") ? HAS_I8MM : 0);
+    return (setting("hw.optional.arm.FEAT_DotProd") ? HAS_DOTPROD : 0) |
+           (setting("hw.optional.arm.FEAT_I8MM") ? HAS_I8MM : 0) | HAS_SHA2;
+}
+
+uint32_t fast_cores(void) {
+    uint32_t performance_cores = setting("hw.perflevel0.physicalcpu");
+    return performance_cores ? performance_cores : setting("hw.physicalcpu");
 }
 #else
 enum { ANONYMOUS = 0x20, NOT_RESERVED = 0x4000, CLOSE_ON_EXEC = 0x80000, MONOTONIC = 1 };
-enum { HWCAP = 16, HWCAP2 = 26, HWCAP_DOTPROD = 1 << 20, HWCAP2_I8MM = 1 << 13 };
+enum { NO_WAITING = 0x800 };
+enum { HWCAP = 16, HWCAP2 = 26 };
+enum { HWCAP_SHA2 = 1 << 6, HWCAP_DOTPROD = 1 << 20, HWCAP2_I8MM = 1 << 13 };
 
 unsigned long getauxval(unsigned long key);
 
 uint32_t arm_features(void) {
     return (getauxval(HWCAP) & HWCAP_DOTPROD ? HAS_DOTPROD : 0) |
+           (getauxval(HWCAP) & HWCAP_SHA2 ? HAS_SHA2 : 0) |
            (getauxval(HWCAP2) & HWCAP2_I8MM ? HAS_I8MM : 0);
 }
 #endif
@@ -57,8 +67,12 @@ static void *mapped(size_t size_bytes, int protection, int flags, int file) {
     return (intptr_t)start == -1 ? NULL : start;
 }
 
+int real_path(const char *path, char real[PATH_BYTES]) {
+    return realpath(path, real) != NULL;
+}
+
 void *map_file(const char *path, size_t *size_bytes) {
-    int file = open(path, CLOSE_ON_EXEC);
+    int file = open(path, CLOSE_ON_EXEC | NO_WAITING); // A pipe in a file's place would wait.
     if (file < 0) {
         return NULL;
     }

@@ -8,13 +8,40 @@ uint32_t arm_features(void) {
     return IsProcessorFeaturePresent(PF_ARM_V82_DP_INSTRUCTIONS_AVAILABLE) ? HAS_DOTPROD : 0;
 }
 
-void *map_file(const char *path, size_t *size_bytes) {
-    wchar_t wide[4096];
-    if (!MultiByteToWideChar(CP_UTF8, 0, path, -1, wide, sizeof wide / sizeof *wide)) {
-        return NULL;
+uint32_t fast_cores(void) {
+    SYSTEM_INFO system;
+    GetSystemInfo(&system);
+    int has_two_threads = system.wProcessorArchitecture == PROCESSOR_ARCHITECTURE_AMD64;
+    return system.dwNumberOfProcessors >> has_two_threads;
+}
+
+// It opens folders too. A path that real_path gave takes only backslashes.
+static HANDLE opened(const char *path, DWORD access) {
+    wchar_t wide[PATH_BYTES];
+    if (!MultiByteToWideChar(CP_UTF8, 0, path, -1, wide, PATH_BYTES)) {
+        return INVALID_HANDLE_VALUE;
+    }
+    for (wchar_t *letter = wide; *letter; letter++) {
+        *letter = *letter == '/' ? SEPARATOR : *letter;
     }
     DWORD shared = FILE_SHARE_READ | FILE_SHARE_DELETE;
-    HANDLE file = CreateFileW(wide, GENERIC_READ, shared, NULL, OPEN_EXISTING, 0, NULL);
+    return CreateFileW(wide, access, shared, NULL, OPEN_EXISTING, FILE_FLAG_BACKUP_SEMANTICS, NULL);
+}
+
+int real_path(const char *path, char real[PATH_BYTES]) {
+    wchar_t wide[PATH_BYTES];
+    HANDLE file = opened(path, 0);
+    if (file == INVALID_HANDLE_VALUE) {
+        return 0;
+    }
+    DWORD count = GetFinalPathNameByHandleW(file, wide, PATH_BYTES, 0);
+    CloseHandle(file);
+    return count && count < PATH_BYTES &&
+           WideCharToMultiByte(CP_UTF8, 0, wide, -1, real, PATH_BYTES, NULL, NULL);
+}
+
+void *map_file(const char *path, size_t *size_bytes) {
+    HANDLE file = opened(path, GENERIC_READ);
     if (file == INVALID_HANDLE_VALUE) {
         return NULL;
     }

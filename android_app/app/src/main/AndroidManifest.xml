@@ -4,6 +4,7 @@
 
     <application
         android:allowBackup="false"
+        android:enableOnBackInvokedCallback="false"
         android:label="edgekit"
         android:largeHeap="true"
         android:theme="@android:style/Theme.Material.Light.NoActionBar">

@@ -1,14 +1,50 @@
 package dev.edgekit
 
-public class LoadOptions(
+public class LoadOptions @JvmOverloads constructor(
     /** The default is one for each fast physical core, and at most 8. */
     public var threads: Int? = null,
     /** Tokens that the KV cache holds. The default is the one chosen at conversion. */
     public var context: Int? = null,
     public var provider: Provider = Provider.Cpu,
     /** Lets XNNPACK leave the operators that it lacks to the CPU provider. */
-    public var allowFallback: Boolean = false
-)
+    public var allowFallback: Boolean = false,
+    /** A smaller bundle with the same vocabulary, which guesses tokens ahead. No reply changes. */
+    public var draft: ModelBundle? = null,
+    /** Guesses tokens ahead from the text so far. No reply changes. */
+    public var promptLookup: Boolean = false,
+    /** Holds this many tokens in the KV cache, and evicts to go on. [context] then limits the whole sequence. */
+    public var kvBudget: Int? = null,
+    /** What stays when [kvBudget] evicts. The default is [KvPolicy.WINDOW]. */
+    public var kvPolicy: KvPolicy? = null,
+    /** For [Provider.Qnn]. The default is [PerformanceMode.BURST]. */
+    public var performanceMode: PerformanceMode? = null
+) {
+    /** The name of an option that is set, and that only a language model on the CPU engine takes. */
+    internal val engineOption: String?
+        get() = mapOf("draft" to draft, "promptLookup" to promptLookup.takeIf { it }, "kvBudget" to kvBudget)
+            .plus("kvPolicy" to kvPolicy).entries.find { it.value != null }?.key
+}
+
+public enum class KvPolicy {
+    /** The first tokens and the latest. */
+    WINDOW,
+
+    /** Those, and the most distinctive in between. */
+    SCORED
+}
+
+/** How fast Qualcomm's NPU is clocked, the fastest first. [DEFAULT] leaves that to the system. */
+public enum class PerformanceMode {
+    BURST,
+    SUSTAINED_HIGH_PERFORMANCE,
+    HIGH_PERFORMANCE,
+    BALANCED,
+    LOW_BALANCED,
+    HIGH_POWER_SAVER,
+    POWER_SAVER,
+    LOW_POWER_SAVER,
+    DEFAULT
+}
 
 /** What computes a bundle. If it cannot, loading throws [ProviderException]. */
 public sealed class Provider {

@@ -19,6 +19,8 @@ public class Reply internal constructor(
     public val finishReason: FinishReason,
     /** Those of the prompt that were in the cache already. */
     public val reusedTokens: Int,
+    /** Those of the prompt and the reply that `kvBudget` had evicted when the reply ended. */
+    public val evictedTokens: Int,
     /** The rate after the first token, or null if there was no second. */
     public val tokensPerSecond: Double?
 )

@@ -3,12 +3,11 @@ package dev.edgekit
 import dev.edgekit.engine.EngineSettings
 import dev.edgekit.engine.Gate
 import dev.edgekit.engine.checkPlacement
+import dev.edgekit.text.Arrangement
 import dev.edgekit.text.Chat
 import dev.edgekit.text.Generation
-import dev.edgekit.text.PrefixCache
 import dev.edgekit.text.Prompt
-import dev.edgekit.text.TileEncoder
-import dev.edgekit.text.openDecoder
+import dev.edgekit.text.Session
 import dev.edgekit.tokenizer.Tokenizer
 import java.io.File
 import kotlinx.coroutines.Dispatchers
@@ -20,25 +19,20 @@ import kotlinx.coroutines.launch
 
 /** A language model. A prompt that starts like the last one and its reply computes only the rest. */
 public class TextModel internal constructor(bundle: ModelBundle, options: LoadOptions) : Model(bundle) {
-    internal val text = checkNotNull(bundle.manifest.text)
-
-    /** Tokens that a prompt and its reply can have together. */
-    public val contextLength: Int = options.context ?: text.contextLength
-    public val takesPictures: Boolean get() = text.tiling != null
-
     init {
-        requireInput(contextLength in 2..text.maxContextLength) {
-            "The context must be from 2 to this model's ${text.maxContextLength} tokens, not $contextLength."
-        }
         checkPlacement(bundle.manifest, options)
     }
 
+    internal val plan = Arrangement(bundle, options)
+    internal val text = plan.text
+
+    /** Tokens that a prompt and its reply can have together. */
+    public val contextLength: Int = plan.context
+    public val takesPictures: Boolean get() = text.tiling != null
+
     internal val tokenizer = Tokenizer.read(File(bundle.folder, text.tokenizer))
     internal val chat = Chat(text, tokenizer, contextLength)
-    override val gate = Gate(bundle.folder, EngineSettings(options)) { engine ->
-        val encoder = text.tiling?.let { TileEncoder(engine, bundle.manifest, it) }
-        PrefixCache(openDecoder(engine, bundle.manifest, contextLength), encoder)
-    }
+    override val gate = Gate(bundle.folder, EngineSettings(options)) { Session(it, plan) }
 
     /** The reply to a user's message, piece by piece. It is computed on a thread of its own, while it is collected. */
     @JvmOverloads
@@ -77,12 +71,12 @@ public class TextModel internal constructor(bundle: ModelBundle, options: LoadOp
         checkIds(tokenIds, room = 0)
         val width = text.vocabSize
         val all = FloatArray(tokenIds.size * width)
-        gate.step { it.prefill(Prompt(tokenIds), all, rows = tokenIds.size) }
+        gate.step { it.cache.compute(tokenIds.map(Int::toLong), all, rows = tokenIds.size) }
         List(tokenIds.size) { all.copyOfRange(it * width, (it + 1) * width) }
     }
 
     /** Forgets the cached prefix, so that the next call computes its whole prompt. */
-    public fun reset(): Unit = gate.call { gate.step { it.clear() } }
+    public fun reset(): Unit = gate.call { gate.step { it.reset() } }
 
     /** Collecting ends only after the work has, so the model is then free for the next call. */
     private fun pieces(options: GenerateOptions, prompt: () -> Prompt) = channelFlow {

@@ -22,13 +22,8 @@ public object Pictures {
     @JvmStatic
     public fun of(bitmap: Bitmap): Picture {
         if (bitmap.isRecycled) throw InputException("The bitmap has been recycled.")
-        val readable = if (bitmap.config ==
-            Bitmap.Config.HARDWARE
-        ) {
-            bitmap.copy(Bitmap.Config.ARGB_8888, false)
-        } else {
-            bitmap
-        }
+        val isOnGpu = bitmap.config == Bitmap.Config.HARDWARE
+        val readable = if (isOnGpu) bitmap.copy(Bitmap.Config.ARGB_8888, false) else bitmap
         val argb = IntArray(bitmap.width * bitmap.height)
         readable.getPixels(argb, 0, bitmap.width, 0, 0, bitmap.width, bitmap.height)
         if (readable !== bitmap) readable.recycle()
@@ -37,17 +32,18 @@ public object Pictures {
 
     /** Upright, in sRGB, and shrunk by a whole factor if it has over 13 megapixels. */
     @JvmStatic
-    public fun read(context: Context, uri: Uri): Picture {
-        val bitmap = try {
-            ImageDecoder.decodeBitmap(ImageDecoder.createSource(contentOf(context, uri))) { decoder, info, _ ->
-                decoder.allocator = ImageDecoder.ALLOCATOR_SOFTWARE
-                decoder.setTargetColorSpace(ColorSpace.get(ColorSpace.Named.SRGB))
-                decoder.setTargetSampleSize(ceil(sqrt(info.size.width / MAX_PIXELS * info.size.height)).toInt())
-            }
-        } catch (error: IOException) {
-            throw InputException("$uri is not a picture that can be read: ${error.message}", error)
+    public fun read(context: Context, uri: Uri): Picture = bitmap(context, uri).run { of(this).also { recycle() } }
+
+    /** The same as a bitmap, for an app that shows the photo too. */
+    @JvmStatic
+    public fun bitmap(context: Context, uri: Uri): Bitmap = try {
+        ImageDecoder.decodeBitmap(ImageDecoder.createSource(contentOf(context, uri))) { decoder, info, _ ->
+            decoder.allocator = ImageDecoder.ALLOCATOR_SOFTWARE
+            decoder.setTargetColorSpace(ColorSpace.get(ColorSpace.Named.SRGB))
+            decoder.setTargetSampleSize(ceil(sqrt(info.size.width / MAX_PIXELS * info.size.height)).toInt())
         }
-        return of(bitmap).also { bitmap.recycle() }
+    } catch (error: IOException) {
+        throw InputException("$uri is not a picture that can be read: ${error.message}", error)
     }
 
     private fun contentOf(context: Context, uri: Uri): ByteBuffer {

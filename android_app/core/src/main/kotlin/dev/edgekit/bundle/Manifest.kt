@@ -67,7 +67,7 @@ internal class Step(
 internal class Source(val randomWeights: Boolean = false)
 
 @Serializable
-internal class Verification(val status: String)
+internal class Verification(val status: String, val method: String = "executed", val kl: Double? = null)
 
 @Serializable
 internal class Manifest(

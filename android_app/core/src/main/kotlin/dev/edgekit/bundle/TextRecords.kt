@@ -1,5 +1,6 @@
 package dev.edgekit.bundle
 
+import dev.edgekit.requireBundle
 import kotlinx.serialization.Serializable
 
 @Serializable
@@ -8,7 +9,9 @@ internal class KvCache(
     val dtype: String = "float32",
     val layers: Int,
     val heads: Int,
-    val headDim: Int
+    val headDim: Int,
+    /** For each layer, the index of its rope or null. It may be empty if all have the first. */
+    val ropes: List<Int?> = emptyList()
 ) {
     init {
         require(layout == "batch,head,slot,channel") { "its cache is laid out as $layout" }
@@ -24,6 +27,8 @@ internal class Rope(
     val longAbove: Int? = null
 ) {
     fun isLongIn(context: Int) = longAbove != null && context > longAbove
+
+    fun frequenciesFor(context: Int) = longFrequencies?.takeIf { isLongIn(context) } ?: frequencies
 }
 
 @Serializable
@@ -44,6 +49,7 @@ internal class ChatFormat(
 internal class Text(
     val tokenizer: String,
     val vocabSize: Int,
+    val vocabSha256: String,
     val hiddenSize: Int,
     val contextLength: Int,
     val maxContextLength: Int,
@@ -58,7 +64,18 @@ internal class Text(
     init {
         require(vocabSize in 1..MAX_VOCAB && hiddenSize in 1..MAX_VOCAB && chunk > 0) { "a size of text is unusable" }
     }
+
+    fun ropesOfLayers(): List<Rope?> {
+        val indices = kvCache.ropes.ifEmpty { List(minOf(kvCache.layers, MAX_LAYERS)) { 0 } }
+        val isKnown = (kvCache.ropes.isNotEmpty() || ropes.size == 1) && indices.size == kvCache.layers
+        requireBundle(isKnown && indices.all { it == null || it in ropes.indices }) {
+            "This bundle does not say which rope each layer has. Convert again."
+        }
+        return indices.map { it?.let(ropes::get) }
+    }
 }
+
+private const val MAX_LAYERS = 1024
 
 /** Eight times the largest in use. */
 internal const val MAX_VOCAB = (1 shl 21) - 1

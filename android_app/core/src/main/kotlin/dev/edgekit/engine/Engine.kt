@@ -48,8 +48,8 @@ internal class Engine(private val folder: File, val settings: EngineSettings) : 
         }
     }
 
-    fun openProgram(part: Part, capacity: Int): Program =
-        own(Program(this, File(folder, part.files[0]), capacity)).also { programs += it }
+    fun openProgram(part: Part, capacity: Int, inside: File = folder): Program =
+        own(Program(this, File(inside, part.files[0]), capacity)).also { programs += it }
 
     /** From any thread. Runs end after their current operator, and none starts until [resume]. */
     fun stop() = terminate(true)

@@ -1,6 +1,8 @@
 package dev.edgekit.engine
 
 import dev.edgekit.LoadOptions
+import dev.edgekit.PerformanceMode
+import dev.edgekit.Provider
 import dev.edgekit.requireInput
 import java.io.File
 
@@ -15,8 +17,15 @@ internal class EngineSettings(options: LoadOptions) {
     val provider = options.provider
     val allowFallback = options.allowFallback
 
+    /** As ONNX Runtime spells it, or null without Qualcomm's NPU. */
+    val performanceMode = (options.performanceMode ?: PerformanceMode.BURST).name.lowercase()
+        .takeIf { provider is Provider.Qnn }
+
     init {
         requireInput(threads in 1..MAX_THREADS) { "threads must be from 1 to $MAX_THREADS, not $threads." }
+        requireInput(options.performanceMode == null || provider is Provider.Qnn) {
+            "performanceMode is for Qualcomm's NPU, and the provider is another."
+        }
     }
 }
 

@@ -40,9 +40,21 @@ internal object Native {
         firstSlot: Int
     ): String?
 
+    external fun evict(
+        engine: Long,
+        frequencies: Buffer?,
+        cache: Int,
+        caches: Int,
+        sinks: Int,
+        scored: Int,
+        recent: Int
+    ): String?
+
     external fun cancel(engine: Long, cancelled: Boolean)
 
-    external fun kernels(name: Buffer?): String
+    external fun kernels(): String
+
+    external fun build(): String
 
     external fun close(engine: Long)
 }

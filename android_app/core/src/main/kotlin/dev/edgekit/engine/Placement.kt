@@ -11,6 +11,7 @@ import dev.edgekit.Provider
 import dev.edgekit.ProviderException
 import dev.edgekit.bundle.Manifest
 import dev.edgekit.bundle.Part
+import dev.edgekit.requireInput
 
 internal const val QNN_RUNTIME = "onnxruntime-qnn"
 private const val QNN = "QNNExecutionProvider"
@@ -28,6 +29,11 @@ internal fun checkPlacement(manifest: Manifest, options: LoadOptions) {
     if (provider == Provider.Xnnpack && !options.allowFallback && manifest.parts.any { it.runtime == OWN_RUNTIME }) {
         throw ProviderException("XNNPACK computes ONNX graphs, and this bundle has none. Convert with --target onnx.")
     }
+    options.engineOption?.let { option ->
+        requireInput(manifest.parts.all { it.runtime == OWN_RUNTIME }) {
+            "$option needs a language model that was converted with --target cpu."
+        }
+    }
     val compiled = manifest.parts.any { it.runtime == QNN_RUNTIME }
     if (compiled && provider !is Provider.Qnn) {
         throw ProviderException("This bundle is compiled for Qualcomm's NPU. Load it with edgekit-qnn's provider.")
@@ -40,7 +46,7 @@ internal fun checkPlacement(manifest: Manifest, options: LoadOptions) {
 internal fun SessionOptions.place(part: Part, settings: EngineSettings, threads: Int) {
     val provider = settings.provider
     setIntraOpNumThreads(threads)
-    if (provider is Provider.Qnn && part.runtime == QNN_RUNTIME) return useQnn(part, provider)
+    if (provider is Provider.Qnn && part.runtime == QNN_RUNTIME) return useQnn(part, provider, settings)
     if (part.settings["saturation"] != "impossible" && Operator.saturates) {
         addConfigEntry("session.x64quantprecision", "1")
         // That mode rewrites each matrix's zero point, and fails on those merged for being equal.
@@ -55,7 +61,7 @@ internal fun SessionOptions.place(part: Part, settings: EngineSettings, threads:
     addXnnpack(mapOf("intra_op_num_threads" to "$threads"))
 }
 
-private fun SessionOptions.useQnn(part: Part, qnn: Provider.Qnn) {
+private fun SessionOptions.useQnn(part: Part, qnn: Provider.Qnn, settings: EngineSettings) {
     // Android may list the NPU as a CPU. Arm has no emulator, so there the backend reaches an NPU or fails.
     val anyType = qnn.emulate || System.getProperty("os.arch") == "aarch64"
     val devices = synchronized(ort) {
@@ -72,5 +78,6 @@ private fun SessionOptions.useQnn(part: Part, qnn: Provider.Qnn) {
     addConfigEntry("session.disable_cpu_ep_fallback", "1")
     val chip = part.settings.filterKeys { it == "soc_model" || it == "htp_arch" }
     val fixed = mapOf("backend_path" to qnn.backendLibrary, "offload_graph_io_quantization" to "0")
-    addExecutionProvider(listOf(device), chip + fixed)
+    val mode = "htp_performance_mode" to checkNotNull(settings.performanceMode)
+    addExecutionProvider(listOf(device), chip + fixed + mode)
 }

@@ -3,6 +3,7 @@ package dev.edgekit.engine
 import dev.edgekit.BundleException
 import java.io.File
 import java.nio.Buffer
+import java.nio.DoubleBuffer
 import java.nio.FloatBuffer
 import java.nio.IntBuffer
 
@@ -13,7 +14,7 @@ internal const val OWN_RUNTIME = "edgekit"
 internal class Program(private val engine: Engine, private val file: File, capacity: Int) : AutoCloseable {
     private val native = Native.load()
     private val handle: Long
-    val kernels = native.kernels(null)
+    val kernels = native.kernels()
 
     init {
         val path = file.path.toByteArray().let { direct(it.size + 1).put(it) }
@@ -26,11 +27,14 @@ internal class Program(private val engine: Engine, private val file: File, capac
     /** [input] is token ids or floats. Both buffers are direct, and exactly as large as the call. */
     fun run(input: Buffer, output: FloatBuffer?, tokens: Int, rows: Int, firstSlot: Int) {
         val fault = native.run(handle, input as? IntBuffer, input as? FloatBuffer, output, tokens, rows, firstSlot)
-        if (fault !=
-            null
-        ) {
-            throw if (engine.stopped) Stopped() else BundleException("$file cannot compute this: $fault.")
-        }
+        if (fault == null) return
+        throw if (engine.stopped) Stopped() else BundleException("$file cannot compute this: $fault.")
+    }
+
+    /** Moves what stays of a full cache to its front. [ropes] has each layer's frequencies, or null. */
+    fun evict(ropes: List<DoubleBuffer?>, sinks: Int, scored: Int, recent: Int) = ropes.forEachIndexed { layer, rope ->
+        val fault = native.evict(handle, rope, layer, ropes.size, sinks, scored, recent)
+        if (fault != null) throw BundleException("$file cannot evict: $fault.")
     }
 
     fun cancel(cancelled: Boolean) = native.cancel(handle, cancelled)

@@ -18,6 +18,11 @@ internal class Job(
     val warmup: Int = 1,
     val repeats: Int = 5,
     val inOrder: Boolean = false,
+    val draft: String? = null,
+    val promptLookup: Boolean = false,
+    val kvBudget: Int? = null,
+    val kvPolicy: String? = null,
+    val performanceMode: String? = null,
     val inferences: Int = 40,
     val conversations: List<List<String>> = emptyList(),
     val durationS: Double = 600.0,
@@ -50,7 +55,11 @@ internal class Loaded(
     val referenceKl: Double?,
     val referenceError: Double?,
     val lanes: Map<String, String>,
-    val kernels: String?
+    val kernels: String?,
+    val equalBits: Boolean,
+    val cores: String?,
+    val performanceMode: String?,
+    val versions: Map<String, String>
 ) : Event
 
 @Serializable

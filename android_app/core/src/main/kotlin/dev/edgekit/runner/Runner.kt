@@ -1,9 +1,11 @@
 package dev.edgekit.runner
 
 import dev.edgekit.InputException
+import dev.edgekit.KvPolicy
 import dev.edgekit.LoadOptions
 import dev.edgekit.Model
 import dev.edgekit.ModelBundle
+import dev.edgekit.PerformanceMode
 import dev.edgekit.Picture
 import dev.edgekit.PictureModel
 import dev.edgekit.Provider
@@ -13,6 +15,7 @@ import dev.edgekit.VERSION
 import dev.edgekit.bundle.MANIFEST_NAME
 import dev.edgekit.bundle.json
 import dev.edgekit.bundle.sha256
+import dev.edgekit.engine.Native
 import dev.edgekit.engine.ort
 import dev.edgekit.plan.now
 import dev.edgekit.requireBundle
@@ -71,7 +74,7 @@ public class Runner(private val host: RunnerHost, private val output: TextListen
 
         val folder = file.resolveSibling(job.bundle)
         val start = now()
-        val peak = load(job, folder).use { model ->
+        val peak = load(job, file).use { model ->
             val loadS = now() - start
             requireBundle(job.manifestSha256 in listOf(null, sha256(File(folder, MANIFEST_NAME).readBytes()))) {
                 "${job.bundle} was replaced after this job was planned. Start again."
@@ -89,28 +92,32 @@ public class Runner(private val host: RunnerHost, private val output: TextListen
             peakRssBytes()
         }
         if (job.phaseS != null && job.workload != "sustained") {
-            emit(repeated("load", job.phaseS) { load(job, folder).use { 0 } })
+            emit(repeated("load", job.phaseS) { load(job, file).use { 0 } })
         }
         emit(Finished(peak))
     }
 
-    private fun load(job: Job, folder: File): Model {
-        val bundle = ModelBundle.open(folder)
-        val longest = if (job.workload == "fixed" ||
-            job.workload == "sustained"
-        ) {
-            job.promptTokens + job.newTokens
-        } else {
-            0
-        }
-        val context = bundle.manifest.text?.let {
+    private fun load(job: Job, file: File): Model {
+        val bundle = ModelBundle.open(file.resolveSibling(job.bundle))
+        val longest = if (job.workload in setOf("fixed", "sustained")) job.promptTokens + job.newTokens else 0
+        val context = bundle.manifest.text?.takeIf { job.kvBudget == null }?.let {
             requireInput(longest <= it.maxContextLength) {
                 "${job.promptTokens} prompt tokens and ${job.newTokens} new ones do not fit this model's context " +
                     "of ${it.maxContextLength}. Lower --prompt-tokens or --new-tokens."
             }
             maxOf(it.contextLength, longest)
         }
-        return bundle.load(LoadOptions(job.threads, context, host.provider(bundle)))
+        val options = LoadOptions(
+            threads = job.threads,
+            context = context,
+            provider = host.provider(bundle),
+            draft = job.draft?.let { ModelBundle.open(file.resolveSibling(it)) },
+            promptLookup = job.promptLookup,
+            kvBudget = job.kvBudget,
+            kvPolicy = job.kvPolicy?.let { named<KvPolicy>(it) },
+            performanceMode = job.performanceMode?.let { named<PerformanceMode>(it) }
+        )
+        return bundle.load(options)
     }
 
     private fun loaded(model: Model, work: Work, loadS: Double) = Loaded(
@@ -120,11 +127,15 @@ public class Runner(private val host: RunnerHost, private val output: TextListen
         cpu = host.cpu,
         threads = model.gate.settings.threads,
         loadS = loadS,
-        context = (model as? TextModel)?.contextLength,
+        context = (model as? TextModel)?.plan?.slots,
         referenceKl = work.referenceKl,
         referenceError = work.referenceError,
         lanes = work.lanes,
-        kernels = work.kernels
+        kernels = work.kernels,
+        equalBits = work.equalBits,
+        cores = ownStatus("Cpus_allowed_list"),
+        performanceMode = model.gate.settings.performanceMode,
+        versions = if (work.kernels == null) emptyMap() else mapOf("engine" to Native.build())
     )
 
     private fun timed(job: Job, work: Work) {
@@ -170,6 +181,10 @@ private const val SAMPLE_MS = 500L
 
 private fun unixS() = System.currentTimeMillis() / 1e3
 
-private fun peakRssBytes(): Long? = runCatching { File("/proc/self/status").readText() }.getOrNull()
-    ?.let { Regex("""VmHWM:\s*([0-9]+) kB""").find(it) }
-    ?.let { 1024 * it.groupValues[1].toLong() }
+private inline fun <reified T : Enum<T>> named(name: String): T = enumValues<T>().find { it.name.lowercase() == name }
+    ?: throw InputException("$name is none of ${enumValues<T>().joinToString { it.name.lowercase() }}.")
+
+private fun ownStatus(key: String): String? = runCatching { File("/proc/self/status").readText() }.getOrNull()
+    ?.let { Regex("""$key:\s*(\S+)""").find(it)?.groupValues?.get(1) }
+
+private fun peakRssBytes(): Long? = ownStatus("VmHWM")?.toLongOrNull()?.let { 1024 * it }

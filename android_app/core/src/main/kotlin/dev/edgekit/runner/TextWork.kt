@@ -1,5 +1,6 @@
 package dev.edgekit.runner
 
+import dev.edgekit.GenerateOptions
 import dev.edgekit.Message
 import dev.edgekit.Picture
 import dev.edgekit.Role
@@ -7,11 +8,11 @@ import dev.edgekit.TextModel
 import dev.edgekit.bundle.Reference
 import dev.edgekit.plan.now
 import dev.edgekit.requireInput
+import dev.edgekit.text.Continuation
 import dev.edgekit.text.GraphDecoder
-import dev.edgekit.text.PrefixCache
 import dev.edgekit.text.ProgramDecoder
 import dev.edgekit.text.Prompt
-import dev.edgekit.text.argmax
+import dev.edgekit.text.Sampler
 import java.nio.ByteBuffer
 import java.nio.ByteOrder
 import java.security.MessageDigest
@@ -21,33 +22,32 @@ import kotlin.math.ln
 /** Greedy decoding, timed. */
 internal class TextWork(private val model: TextModel, private val job: Job) : Work {
     private val reference = checkNotNull(model.bundle.manifest.reference)
-    private val split = model.gate.step { (it.decoder as? GraphDecoder)?.split }?.apply { inOrder = job.inOrder }
-    private val logits = FloatArray(model.text.vocabSize)
+    private val split = model.gate.step { (it.plain as? GraphDecoder)?.split }?.apply { inOrder = job.inOrder }
     private val talks = job.workload == "conversation"
 
     override val lanes = split?.processors.orEmpty()
-    override val kernels = model.gate.step { (it.decoder as? ProgramDecoder)?.kernels }
+    override val kernels = model.gate.step { (it.plain as? ProgramDecoder)?.kernels }
     override val referenceKl: Double
-    private val prompt = Prompt(IntArray(job.promptTokens) { reference.promptIds[it % reference.promptIds.size] })
+    override val equalBits: Boolean
+    private val prompt by lazy(::fixedPrompt)
 
     override val steps: Map<String, () -> Int> = buildMap {
         if (talks) {
             put("conversation") { talk(0, false).sumOf { it.newTokens } }
         } else {
             put("prefill") { fresh(1, false).promptTokens }
-            if (job.newTokens > 1) put("decode") { decodeAgain() }
+            if (job.newTokens > 1) put("decode") { timed(prompt, job.newTokens - 1, emptySet(), false).first.newTokens }
         }
     }
 
     init {
         requireInput(!talks || job.conversations.any { it.isNotEmpty() }) { "The job has no conversations." }
-        val rows = model.logits(reference.promptIds.take(model.contextLength).toIntArray())
+        val rows = model.logits(reference.promptIds.take(model.plan.slots).toIntArray())
         referenceKl = kl(reference, rows)
         if (!(referenceKl <= reference.maxKl)) throw WrongResults("KL $referenceKl", "${reference.maxKl}")
-        val sameRopes = model.text.run { ropes.all { it.isLongIn(model.contextLength) == it.isLongIn(contextLength) } }
-        if (sameRopes && rows.size == reference.promptIds.size && reference.logitsSha256 !in listOf(null, hash(rows))) {
-            throw WrongResults("some bits", "no difference")
-        }
+        val sameRopes = model.text.run { ropes.all { it.isLongIn(model.plan.slots) == it.isLongIn(contextLength) } }
+        equalBits = sameRopes && rows.size == reference.promptIds.size && reference.logitsSha256 != null
+        if (equalBits && reference.logitsSha256 != hash(rows)) throw WrongResults("some bits", "no difference")
     }
 
     override fun repeat(number: Int, warmup: Boolean): List<Event> {
@@ -58,14 +58,19 @@ internal class TextWork(private val model: TextModel, private val job: Job) : Wo
     }
 
     private fun fresh(tokens: Int, warmup: Boolean): Trial {
+        val asked = prompt
         model.reset()
-        return timed(prompt, tokens, emptySet(), warmup).first
+        return timed(asked, tokens, emptySet(), warmup).first
     }
 
-    /** After the prompt, which prefill has left in the cache. */
-    private fun decodeAgain(): Int = model.gate.step {
-        it.decoder.truncate(prompt.ids.size)
-        decode(it, prompt.ids.last(), job.newTokens, emptySet()).size - 1
+    /** It repeats the reference's ids. That would make guessing too easy, so then the model writes the rest. */
+    private fun fixedPrompt(): Prompt {
+        val guesses = job.draft != null || job.promptLookup
+        val missing = if (guesses) maxOf(job.promptTokens - reference.promptIds.size, 0) else 0
+        val sampler = Sampler(GenerateOptions(temperature = 1.0, seed = 0))
+        val rest = Continuation(Prompt(reference.promptIds.toIntArray()), missing, sampler)
+        val ids = reference.promptIds + List(missing) { model.gate.step(work = rest::next) }
+        return Prompt(IntArray(job.promptTokens) { ids[it % ids.size] })
     }
 
     private fun talk(number: Int, warmup: Boolean) = job.conversations.flatMap { turns ->
@@ -82,29 +87,20 @@ internal class TextWork(private val model: TextModel, private val job: Job) : Wo
     }
 
     /** Its prompt tokens are those that were not in the cache. A stop id counts as new. */
-    private fun timed(asked: Prompt, most: Int, stopIds: Set<Int>, warmup: Boolean) = model.gate.step { cache ->
+    private fun timed(asked: Prompt, most: Int, stopIds: Set<Int>, warmup: Boolean) = model.gate.step { session ->
+        val tokens = Continuation(asked, most, Sampler(GenerateOptions()))
         val start = now()
-        val computed = asked.ids.size - cache.prefill(asked, logits)
-        val first = argmax(logits)
+        val ids = arrayListOf(tokens.next(session))
         val firstTokenS = now()
-        val ids = decode(cache, first, most, stopIds)
-        Trial(warmup, computed, ids.size, start, firstTokenS, now()) to ids
-    }
-
-    private fun decode(cache: PrefixCache, first: Int, most: Int, stopIds: Set<Int>): List<Int> {
-        val ids = arrayListOf(first)
-        while (ids.size < most && ids.last() !in stopIds) {
-            cache.append(ids.last(), logits)
-            ids += argmax(logits)
-        }
-        return ids
+        while (ids.size < most && ids.last() !in stopIds) ids += tokens.next(session)
+        Trial(warmup, asked.ids.size - tokens.reused, ids.size, start, firstTokenS, now()) to ids
     }
 
     private fun secondsPerTile(): Double? {
         val side = model.text.tiling?.tileSize ?: return null
         val tile = Picture(side, side, IntArray(side * side))
         val start = now()
-        model.gate.step { it.encoder?.encode(tile, 1) }
+        model.gate.step { it.cache.encoder?.encode(tile, 1) }
         return now() - start
     }
 }

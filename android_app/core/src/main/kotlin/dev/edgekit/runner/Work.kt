@@ -21,6 +21,7 @@ internal interface Work {
     val referenceError: Double? get() = null
     val lanes: Map<String, String> get() = emptyMap()
     val kernels: String? get() = null
+    val equalBits: Boolean get() = false
 
     /** By the name of their phase, in order. Each does its work once, and returns the tokens that it computed. */
     val steps: Map<String, () -> Int>

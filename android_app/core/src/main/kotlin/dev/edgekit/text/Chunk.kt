@@ -12,6 +12,11 @@ internal sealed class Tokens(val count: Int) {
     class Ids(val ids: IntArray) : Tokens(ids.size)
 
     class Embeddings(val values: FloatArray, count: Int) : Tokens(count)
+
+    fun slice(start: Int, end: Int): Tokens = when (this) {
+        is Ids -> Ids(ids.copyOfRange(start, end))
+        is Embeddings -> (values.size / count).let { Embeddings(values.copyOfRange(start * it, end * it), end - start) }
+    }
 }
 
 /** The tensors of one run. It writes [rows] rows of logits into [logits], from [logitsOffset] on. */

@@ -2,37 +2,48 @@ package dev.edgekit.text
 
 import dev.edgekit.ContextOverflowException
 import dev.edgekit.bundle.Manifest
-import dev.edgekit.engine.Engine
-import dev.edgekit.engine.OWN_RUNTIME
 
 /** A language model with its KV cache. It knows nothing of sampling. */
-internal abstract class Decoder(manifest: Manifest, val capacity: Int) {
-    protected val text = checkNotNull(manifest.text)
+internal interface Decoder {
+    val length: Int
 
-    var length = 0
+    /** The longest sequence that it takes. */
+    val capacity: Int
+
+    /** How many tokens can be added and then taken back, with nothing lost. */
+    val room: Int
+
+    /** How many tokens of the sequence the cache no longer holds. */
+    val evicted: Int
+
+    /** Fills the start of [logits] with a row for each of the last [rows] tokens. After an exception, none stays. */
+    fun extend(tokens: Tokens, logits: FloatArray, rows: Int)
+
+    /** Forgets all but the first tokens. One that evicts may forget those too. */
+    fun truncate(to: Int)
+}
+
+/** A decoder whose cache holds its whole sequence. */
+internal abstract class PlainDecoder(manifest: Manifest, final override val capacity: Int) : Decoder {
+    val text = checkNotNull(manifest.text)
+
+    final override var length = 0
         private set
+    override val room get() = capacity - length
+    override val evicted get() = 0
 
-    /** Fills [logits] with whole rows, for the last of [tokens]. After any exception, [length] is unchanged. */
-    fun extend(tokens: Tokens, logits: FloatArray) {
-        val rows = logits.size / text.vocabSize
+    override fun extend(tokens: Tokens, logits: FloatArray, rows: Int) {
         require(rows <= tokens.count) { "${tokens.count} inputs cannot give $rows rows of logits" }
-        if (length + tokens.count > capacity) throw ContextOverflowException(length + tokens.count, capacity)
+        if (tokens.count > room) throw ContextOverflowException(length + tokens.count, capacity)
         compute(tokens, logits, rows)
         // Slots past the length are never read, so a failure above leaves the cache as it was.
         length += tokens.count
     }
 
-    fun truncate(to: Int) {
+    override fun truncate(to: Int) {
         require(to in 0..length) { "cannot truncate $length tokens to $to" }
         length = to
     }
 
     protected abstract fun compute(tokens: Tokens, logits: FloatArray, rows: Int)
 }
-
-internal fun openDecoder(engine: Engine, manifest: Manifest, capacity: Int): Decoder =
-    if (manifest.onlyPart("decode").runtime == OWN_RUNTIME) {
-        ProgramDecoder(engine, manifest, capacity)
-    } else {
-        GraphDecoder(engine, manifest, capacity)
-    }

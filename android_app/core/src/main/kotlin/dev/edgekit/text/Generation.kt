@@ -19,18 +19,17 @@ internal class Generation(
     options: GenerateOptions,
     private val listener: TextListener?
 ) {
-    private val sampler = Sampler(options)
     private val stops = StopStrings(
         options.stop + listOfNotNull(model.chat.stopText.takeIf { prompt.isChat && !options.ignoreEos }),
         model.tokenizer.addedTokens
     )
     private val stopIds = if (options.ignoreEos) emptySet() else model.chat.stopIds
-    private val most = minOf(options.maxTokens ?: Int.MAX_VALUE, model.contextLength - prompt.ids.size)
+    private val most = minOf(options.maxTokens ?: model.plan.slots, model.contextLength - prompt.ids.size)
+    private val tokens = Continuation(prompt, most, Sampler(options))
     private val ids = prompt.ids.toMutableList()
     private val detokenizer = Detokenizer(model.tokenizer::decode, ids.takeLast(if (options.raw) LEADING_TOKENS else 0))
     private val text = StringBuilder()
     private val times = ArrayList<Double>()
-    private var reused = 0
 
     init {
         requireInput(most >= 0) { "maxTokens must be 0 or more, not $most." }
@@ -49,18 +48,16 @@ internal class Generation(
             tokenIds = ids.drop(prompt.ids.size),
             promptTokenIds = prompt.ids.toList(),
             finishReason = if (stops.stopped) FinishReason.STOP else reason,
-            reusedTokens = reused,
+            reusedTokens = tokens.reused,
+            evictedTokens = tokens.evicted,
             tokensPerSecond = if (times.size > 1) (times.size - 1) / (times.last() - times.first()) else null
         )
     }
 
     private fun produce(cancellation: Cancellation): FinishReason {
-        val logits = FloatArray(model.text.vocabSize)
-        repeat(most) { count ->
-            model.gate.step(cancellation) {
-                if (count == 0) reused = it.prefill(prompt, logits) else it.append(ids.last(), logits)
-            }
-            val token = sampler.pick(logits, ids)
+        repeat(most) {
+            if (cancellation.isCancelled) return FinishReason.CANCELLED
+            val token = model.gate.step(cancellation, tokens::next)
             times += now()
             if (token in stopIds) return FinishReason.STOP
             ids += token

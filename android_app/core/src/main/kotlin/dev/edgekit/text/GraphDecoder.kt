@@ -23,7 +23,7 @@ internal fun Roles.named(ports: List<Port>): Map<String, OnnxTensor> =
     ports.mapNotNull { port -> get(port.role to port.index)?.let { port.name to it } }.toMap()
 
 /** A decoder on ONNX Runtime, whose graphs all update one KV cache in place. */
-internal class GraphDecoder(engine: Engine, manifest: Manifest, capacity: Int) : Decoder(manifest, capacity) {
+internal class GraphDecoder(engine: Engine, manifest: Manifest, capacity: Int) : PlainDecoder(manifest, capacity) {
     private val part = manifest.onlyPart("decode")
     private val graph = engine.open(part)
     private val lasting: Roles = try {
@@ -49,7 +49,7 @@ internal class GraphDecoder(engine: Engine, manifest: Manifest, capacity: Int) :
     }
 
     override fun compute(tokens: Tokens, logits: FloatArray, rows: Int) {
-        val result = if (rows <= 1) oneRow else direct(byteCount("float32", logits.size.toLong()))
+        val result = if (rows <= 1) oneRow else direct(byteCount("float32", rows.toLong(), text.vocabSize.toLong()))
         if (tokens is Tokens.Ids && tokens.count == 1) {
             oneToken.fill(tokens, 0, length)
             graph.run(oneInputs, oneOutputs)
@@ -65,7 +65,7 @@ internal class GraphDecoder(engine: Engine, manifest: Manifest, capacity: Int) :
                 if (split != null && tokens.count > 1) split.run(chunks) else chunks.forEach(::runWhole)
             }
         }
-        result.asFloatBuffer().get(logits)
+        result.asFloatBuffer().get(logits, 0, rows * text.vocabSize)
     }
 
     private fun runWhole(chunk: Chunk) {

@@ -8,34 +8,39 @@ internal class Prompt(val ids: IntArray, val keys: LongArray, val tiles: Map<Lon
         this(ids, LongArray(ids.size) { ids[it].toLong() }, emptyMap(), isChat)
 }
 
-/** Remembers what is in a decoder's cache, and computes only the rest of a prompt. */
-internal class PrefixCache(val decoder: Decoder, val encoder: TileEncoder?) {
-    private val cached = LongArray(decoder.capacity)
+/** Remembers what is in a decoder's cache, and computes only the rest of a sequence. */
+internal class PrefixCache(val decoder: Decoder, val encoder: TileEncoder? = null) {
+    private val cached = ArrayList<Long>()
 
-    /** Fills [logits] for the end of the prompt, and returns how many of its tokens were reused. */
-    fun prefill(prompt: Prompt, logits: FloatArray, rows: Int = 1): Int {
-        val keys = prompt.keys
-        val most = minOf(keys.size - rows, decoder.length)
-        val kept = (0 until most).firstOrNull { cached[it] != keys[it] } ?: most
-        decoder.truncate(kept)
-        while (decoder.length < keys.size) {
-            val start = decoder.length
+    /** Fills [logits] for the last [rows] of [keys], and returns how many tokens were reused. */
+    fun compute(keys: List<Long>, logits: FloatArray, rows: Int = 1, tiles: Map<Long, Picture> = emptyMap()): Int {
+        decoder.truncate(minOf(sharedLength(keys), keys.size - rows))
+        val reused = decoder.length
+        cached.subList(reused, cached.size).clear()
+        while (cached.size < keys.size) {
+            val start = cached.size
             val kind = minOf(keys[start], 0)
             val end = (start until keys.size).firstOrNull { minOf(keys[it], 0) != kind } ?: keys.size
-            val tokens = when (val tile = prompt.tiles[kind]) {
-                null -> Tokens.Ids(prompt.ids.copyOfRange(start, end))
+            val tokens = when (val tile = tiles[kind]) {
+                null -> Tokens.Ids(IntArray(end - start) { keys[start + it].toInt() })
                 else -> checkNotNull(encoder).encode(tile, end - start)
             }
-            keys.copyInto(cached, start, start, end)
-            decoder.extend(tokens, if (end == keys.size) logits else FloatArray(0))
+            decoder.extend(tokens, logits, if (end == keys.size) rows else 0)
+            cached += keys.subList(start, end)
         }
-        return kept
+        return reused
     }
 
-    fun append(token: Int, logits: FloatArray) {
-        decoder.extend(Tokens.Ids(intArrayOf(token)), logits)
-        cached[decoder.length - 1] = token.toLong()
-    }
+    /** How many tokens could follow [keys] and be taken back. It is below 0 in prefill. */
+    fun roomAfter(keys: List<Long>): Int =
+        if (sharedLength(keys) >= keys.size - 1) decoder.room + decoder.length - keys.size else -1
 
     fun clear() = decoder.truncate(0)
+
+    private fun sharedLength(keys: List<Long>): Int {
+        val most = minOf(keys.size, cached.size, decoder.length)
+        var shared = 0
+        while (shared < most && cached[shared] == keys[shared]) shared++
+        return shared
+    }
 }

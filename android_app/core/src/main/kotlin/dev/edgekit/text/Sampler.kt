@@ -72,7 +72,13 @@ internal class Sampler(options: GenerateOptions) {
 
 internal fun argmax(logits: FloatArray): Int {
     var best = 0
-    for (id in logits.indices) if (logits[id] > logits[best] || logits[id].isNaN()) best = id
+    var largest = Float.NEGATIVE_INFINITY
+    for (id in logits.indices) {
+        if (logits[id] <= largest) continue
+        best = id
+        largest = logits[id]
+        if (largest.isNaN()) break
+    }
     if (!logits[best].isFinite()) throw EdgekitException("The model's output is not finite. Convert it with more bits.")
     return best
 }

@@ -1,20 +1,23 @@
 package dev.edgekit.app
 
 import android.app.Activity
-import android.app.AlertDialog
 import android.content.Intent
-import android.os.Build
+import android.content.res.Configuration
+import android.graphics.drawable.ColorDrawable
 import android.os.Bundle
-import android.os.PowerManager
+import android.view.View
+import android.widget.FrameLayout
 
 private const val PICK_PHOTO = 1
-private val THERMAL_STATUSES = listOf("none", "light", "moderate", "severe", "critical", "emergency", "shutdown")
 
 class MainActivity : Activity() {
-    internal lateinit var screen: Screen
+    internal lateinit var models: ModelsScreen
+    internal lateinit var chat: ChatScreen
+    internal var state = State()
+        private set
     private var session: Session? = null
-    private var state = State()
-    private var stopWatchingHeat = {}
+    private var thermalStatus: Int? = null
+    private var heatWatch: AutoCloseable? = null
 
     override fun onCreate(saved: Bundle?) {
         super.onCreate(saved)
@@ -22,19 +25,15 @@ class MainActivity : Activity() {
             Benchmark.show(this, intent.getBooleanExtra(SCREEN_ON, true))
             return
         }
-        screen = Screen(this).apply { show(state) }
         session = Session(applicationContext) {
             state = it
-            screen.show(it)
+            show()
         }
-        setContentView(screen.root)
-        screen.choose.setOnClickListener { chooseBundle() }
-        screen.send.setOnClickListener { send() }
-        screen.stop.setOnClickListener { session?.stop() }
-        screen.photo.setOnClickListener {
-            startActivityForResult(Intent(Intent.ACTION_GET_CONTENT).setType("image/*"), PICK_PHOTO)
+        buildScreens()
+        heatWatch = Heat(this).watch {
+            thermalStatus = it
+            show()
         }
-        if (Build.VERSION.SDK_INT >= Build.VERSION_CODES.Q) watchHeat()
     }
 
     override fun onResume() {
@@ -42,8 +41,20 @@ class MainActivity : Activity() {
         session?.refresh()
     }
 
+    /** The model and the conversation stay when the phone turns, or goes dark. */
+    override fun onConfigurationChanged(changed: Configuration) {
+        super.onConfigurationChanged(changed)
+        if (session == null) return
+        val written = chat.input.text
+        buildScreens()
+        chat.input.text = written
+    }
+
+    @Suppress("DEPRECATION", "OVERRIDE_DEPRECATION") // Its successor needs Android 13. The manifest keeps this one.
+    override fun onBackPressed() = if (state.chosen == null) super.onBackPressed() else leave()
+
     override fun onDestroy() {
-        stopWatchingHeat()
+        heatWatch?.close()
         session?.close()
         super.onDestroy()
     }
@@ -52,29 +63,54 @@ class MainActivity : Activity() {
         if (request == PICK_PHOTO && result == RESULT_OK) data?.data?.let { session?.look(it) }
     }
 
-    private fun chooseBundle() {
-        val shelf = state.shelf
-        AlertDialog.Builder(this).setItems(
-            shelf.map {
-                it.name
-            }.toTypedArray()
-        ) { _, at -> session?.choose(shelf[at]) }.show()
+    private fun buildScreens() {
+        val look = Look(this)
+        models = ModelsScreen(look) { session?.choose(it) }
+        chat = ChatScreen(look)
+        chat.back.setOnClickListener { leave() }
+        chat.send.setOnClickListener { send() }
+        chat.stop.setOnClickListener { session?.stop() }
+        chat.removePhoto.setOnClickListener { session?.removePhoto() }
+        for (button in listOf(chat.photo, chat.choosePhoto)) {
+            button.setOnClickListener {
+                startActivityForResult(Intent(Intent.ACTION_GET_CONTENT).setType("image/*"), PICK_PHOTO)
+            }
+        }
+        setContentView(
+            FrameLayout(look.context).apply {
+                fitsSystemWindows = true
+                addView(models.root)
+                addView(chat.root)
+            }
+        )
+        paintWindow(look)
+        show()
+    }
+
+    @Suppress("DEPRECATION") // Their successors need Android 11 and 15.
+    private fun paintWindow(look: Look) = with(window) {
+        setBackgroundDrawable(ColorDrawable(look.page))
+        statusBarColor = look.page
+        navigationBarColor = look.page
+        val darkIcons = View.SYSTEM_UI_FLAG_LIGHT_STATUS_BAR or View.SYSTEM_UI_FLAG_LIGHT_NAVIGATION_BAR
+        decorView.systemUiVisibility = if (look.isDark) 0 else darkIcons
+    }
+
+    private fun show() {
+        models.root.isShowing = state.chosen == null
+        chat.root.isShowing = state.chosen != null
+        models.show(state.shelf)
+        chat.show(state, thermalStatus)
     }
 
     private fun send() {
-        val text = screen.input.text.toString()
-        if (text.isBlank()) return
-        screen.input.text.clear()
+        val text = chat.input.text.toString().trim()
+        if (text.isEmpty()) return
+        chat.input.text.clear()
         session?.send(text)
     }
 
-    private fun watchHeat() {
-        val power = getSystemService(PowerManager::class.java) ?: return
-        val listener = PowerManager.OnThermalStatusChangedListener {
-            screen.thermal.text = "Throttling: ${THERMAL_STATUSES.getOrNull(it) ?: it}"
-        }
-        listener.onThermalStatusChanged(power.currentThermalStatus)
-        power.addThermalStatusListener(listener)
-        stopWatchingHeat = { power.removeThermalStatusListener(listener) }
+    private fun leave() {
+        session?.leave()
     }
 }

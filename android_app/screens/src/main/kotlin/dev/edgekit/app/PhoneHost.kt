@@ -6,7 +6,6 @@ import android.content.IntentFilter
 import android.net.Uri
 import android.os.BatteryManager
 import android.os.Build
-import android.os.PowerManager
 import dev.edgekit.ModelBundle
 import dev.edgekit.android.Pictures
 import dev.edgekit.runner.RunnerHost
@@ -28,8 +27,13 @@ private const val ABSENT = Int.MIN_VALUE
 /** It says which cores the system allows: top-app has all. The root means that the phone has no such groups. */
 private fun cpuset() = runCatching { File("/proc/self/cpuset").readText().trim() }.getOrNull()?.takeIf { it != "/" }
 
+@LaterApi
+private object Chip {
+    val name: String = if (Build.VERSION.SDK_INT >= Build.VERSION_CODES.S) Build.SOC_MODEL else Build.HARDWARE
+}
+
 internal class PhoneHost(private val context: Context) : RunnerHost {
-    override val cpu: String = if (Build.VERSION.SDK_INT >= Build.VERSION_CODES.S) Build.SOC_MODEL else Build.HARDWARE
+    override val cpu = Chip.name
 
     override val versions = mapOf(
         "android" to Build.VERSION.RELEASE,
@@ -47,8 +51,6 @@ internal class PhoneHost(private val context: Context) : RunnerHost {
         EXTRAS.mapValuesTo(this) { latest?.getIntExtra(it.value, ABSENT) ?: ABSENT }
         PROPERTIES.mapValuesTo(this) { battery?.getIntProperty(it.value) ?: ABSENT }
         cpuset()?.let { put("top_cpuset", if ("top-app" in it) 1 else 0) }
-        if (Build.VERSION.SDK_INT >= Build.VERSION_CODES.Q) {
-            put("thermal_status", context.getSystemService(PowerManager::class.java)?.currentThermalStatus ?: ABSENT)
-        }
+        put("thermal_status", Heat(context).status ?: ABSENT)
     }.filterValues { it != ABSENT }.mapValues { it.value.toDouble() }
 }

@@ -1,11 +1,13 @@
 package dev.edgekit.app
 
 import android.content.Context
+import android.graphics.Bitmap
 import android.net.Uri
 import android.os.Handler
 import android.os.Looper
 import dev.edgekit.Cancellation
 import dev.edgekit.Classifier
+import dev.edgekit.FinishReason
 import dev.edgekit.GenerateOptions
 import dev.edgekit.LoadOptions
 import dev.edgekit.Message
@@ -19,22 +21,19 @@ import dev.edgekit.android.MemoryPressure
 import dev.edgekit.android.Pictures
 import java.util.concurrent.Executors
 
-internal data class State(
-    val shelf: List<Shelved> = emptyList(),
-    val title: String? = null,
-    val transcript: String = "",
-    val status: String = "",
-    val busy: Boolean = false,
-    val takesText: Boolean = false,
-    val takesPictures: Boolean = false
-)
+private const val PREVIEW_PIXELS = 640
+
+/** A file's name says enough on a phone's screen. */
+private val FOLDERS = Regex("""(?<!\S)/\S+/""")
+
+private fun secondsSince(startNs: Long) = (System.nanoTime() - startNs) / 1e9
 
 /** What the app does. All work and all state are on one thread of its own, and [show] is called on the main one. */
 internal class Session(private val context: Context, private val show: (State) -> Unit) : AutoCloseable {
     private val worker = Executors.newSingleThreadExecutor { Thread(it, "edgekit-app") }
     private val main = Handler(Looper.getMainLooper())
     private val history = ArrayList<Message>()
-    private var attached = emptyList<Picture>()
+    private var attached: Picture? = null
     private var model: Model? = null
     private var cancellation = Cancellation()
     private var state = State()
@@ -46,76 +45,116 @@ internal class Session(private val context: Context, private val show: (State) -
     fun refresh() = work { state = state.copy(shelf = shelf(context)) }
 
     fun choose(shelved: Shelved) = work {
-        model?.close()
-        model = null
-        history.clear()
-        attached = emptyList()
-        state = State(state.shelf, shelved.name, status = "Loading…", busy = true)
+        unload()
+        state = State(state.shelf, shelved, isBusy = true)
+        val start = System.nanoTime()
         val bundle = shelved.open()
-        val loaded = MemoryPressure.watch(context, bundle.load(LoadOptions(provider = providerFor(context, bundle))))
-        model = loaded
-        state = state.copy(
-            status = "${bundle.target}, ${bundle.quant}",
-            takesText = loaded is TextModel,
-            takesPictures = loaded !is TextModel || loaded.takesPictures
-        )
-        bundle.warnings.forEach(::say)
+        model = MemoryPressure.watch(context, bundle.load(LoadOptions(provider = providerFor(context, bundle))))
+        state = state.copy(isLoaded = true, status = "Loaded in %.1f s".format(secondsSince(start)))
+        bundle.warnings.forEach { add(Bubble.Notice(it)) }
+    }
+
+    /** Goes back to the list, and frees the model. */
+    fun leave() {
+        stop()
+        work {
+            unload()
+            state = State(shelf(context))
+        }
     }
 
     fun send(text: String) {
         val options = GenerateOptions(cancellation = Cancellation().also { cancellation = it })
         work {
-            val message = Message(Role.USER, text, attached)
-            attached = emptyList()
-            say("You: $text")
-            say("")
-            val reply = (model as TextModel).generate(history + message, options) {
-                state = state.copy(transcript = state.transcript + it)
-            }
-            history += listOf(message, Message(Role.ASSISTANT, reply.text))
-            state = state.copy(status = reply.tokensPerSecond?.let { "%.1f tokens/s".format(it) }.orEmpty())
+            val message = Message(Role.USER, text, listOfNotNull(attached))
+            state.attached?.let { add(Bubble.Photo(it)) }
+            attached = null
+            add(Bubble.Question(text))
+            state = state.copy(attached = null, isReplying = true, status = "Reading…")
+            reply(message, options)
         }
     }
 
     fun look(photo: Uri) = work {
-        val picture = Pictures.read(context, photo)
+        val bitmap = Pictures.bitmap(context, photo)
+        val picture = Pictures.of(bitmap)
+        val scale = minOf(PREVIEW_PIXELS.toDouble() / maxOf(bitmap.width, bitmap.height), 1.0)
+        val (width, height) = listOf(bitmap.width, bitmap.height).map { maxOf((it * scale).toInt(), 1) }
+        val preview = Bitmap.createScaledBitmap(bitmap, width, height, true)
         when (val chosen = model) {
-            is Classifier -> predict { chosen.predict(picture) }
+            is Classifier -> predict(preview) { chosen.predict(picture) }
 
-            is Segmenter -> predict { chosen.predict(picture).predictions }
+            is Segmenter -> predict(preview) { chosen.predict(picture).predictions }
 
             else -> {
-                attached = attached + picture
-                say("Photo attached. Ask about it.")
+                attached = picture
+                state = state.copy(attached = preview)
             }
         }
+    }
+
+    fun removePhoto() = work {
+        attached = null
+        state = state.copy(attached = null)
     }
 
     fun stop() = cancellation.cancel()
 
     override fun close() {
         stop()
-        worker.execute { model?.close() }
+        worker.execute(::unload)
         worker.shutdown()
     }
 
-    private fun predict(predictions: () -> List<Prediction>) {
+    private fun reply(message: Message, options: GenerateOptions) {
+        val earlier = state.bubbles
         val start = System.nanoTime()
-        say(predictions().joinToString("\n") { "%s  %.0f%%".format(it.label, 100 * it.score) })
-        state = state.copy(status = "%.0f ms".format((System.nanoTime() - start) / 1e6))
+        val written = StringBuilder()
+        var firstS: Double? = null
+        add(Bubble.Reply(""))
+        val reply = try {
+            (model as TextModel).generate(history + message, options) { piece ->
+                firstS = firstS ?: secondsSince(start)
+                val grown = Bubble.Reply(written.append(piece).toString())
+                state = state.copy(bubbles = earlier + grown, status = "Writing · first token in %.1f s".format(firstS))
+            }
+        } finally {
+            if (written.isBlank()) state = state.copy(bubbles = earlier)
+        }
+        if (reply.text.isNotBlank()) history += listOf(message, Message(Role.ASSISTANT, reply.text))
+        if (reply.finishReason == FinishReason.LENGTH) add(Bubble.Notice("The context is full. Go back to start anew."))
+        val figures = listOfNotNull(
+            "Stopped".takeIf { reply.finishReason == FinishReason.CANCELLED },
+            reply.tokensPerSecond?.let { "%.1f tokens/s".format(it) },
+            firstS?.let { "first token in %.1f s".format(it) }
+        )
+        state = state.copy(status = figures.joinToString(" · "))
     }
 
-    private fun say(paragraph: String) {
-        state =
-            state.copy(transcript = if (state.transcript.isEmpty()) paragraph else "${state.transcript}\n\n$paragraph")
+    private fun predict(preview: Bitmap, predictions: () -> List<Prediction>) {
+        add(Bubble.Photo(preview))
+        val start = System.nanoTime()
+        add(Bubble.Scores(predictions()))
+        state = state.copy(status = "%.0f ms".format(1000 * secondsSince(start)))
+    }
+
+    private fun unload() {
+        model?.close()
+        model = null
+        attached = null
+        history.clear()
+    }
+
+    private fun add(bubble: Bubble) {
+        state = state.copy(bubbles = state.bubbles + bubble)
     }
 
     private fun work(task: () -> Unit) = worker.execute {
-        state = state.copy(busy = true)
+        state = state.copy(isBusy = true)
         runCatching(task).onFailure {
             state = state.copy(status = "Failed")
-            say(it.message ?: "$it")
+            add(Bubble.Notice((it.message ?: "$it").replace(FOLDERS, "")))
         }
-        state = state.copy(busy = false)
+        state = state.copy(isBusy = false, isReplying = false)
     }
 }

@@ -1,25 +1,34 @@
 package dev.edgekit.app
 
 import android.content.Context
+import dev.edgekit.BundleSummary
 import dev.edgekit.ModelBundle
 import dev.edgekit.Provider
 import dev.edgekit.android.Bundles
 import dev.edgekit.qnn.Qualcomm
 import java.io.File
+import java.io.InputStream
 
 /** Where `edgekit push` puts bundles. Only adb can write there. Each name ends in a hash of its source's path. */
 private val PUSHED = File("/data/local/tmp/edgekit/models")
 
-internal class Shelved(val name: String, val open: () -> ModelBundle)
+private const val MANIFEST = "edgekit.json"
+
+/** [summary] is a failure if its manifest cannot be read. */
+internal class Shelved(val name: String, val summary: Result<BundleSummary>, val open: () -> ModelBundle)
 
 /** The bundles that were pushed, those in the app's folder on shared storage, and those in its assets. */
 internal fun shelf(context: Context): List<Shelved> {
+    fun summary(manifest: () -> InputStream) = runCatching { BundleSummary.read(manifest()) }
+
     fun inside(place: File?, name: (String) -> String) = place?.listFiles().orEmpty()
-        .filter { File(it, "edgekit.json").isFile }
-        .map { Shelved(name(it.name)) { Bundles.fromFolder(context, it) } }
+        .filter { File(it, MANIFEST).isFile }
+        .map { Shelved(name(it.name), summary(File(it, MANIFEST)::inputStream)) { Bundles.fromFolder(context, it) } }
 
     val assets = context.assets.list("bundles").orEmpty().map {
-        Shelved(it) { Bundles.fromAssets(context, "bundles/$it") }
+        Shelved(it, summary { context.assets.open("bundles/$it/$MANIFEST") }) {
+            Bundles.fromAssets(context, "bundles/$it")
+        }
     }
     val folders = inside(PUSHED) { it.substringBeforeLast('-') } + inside(context.getExternalFilesDir(null)) { it }
     return (folders + assets).sortedBy { it.name }

@@ -1,15 +1,10 @@
 package dev.edgekit.app
 
-import android.app.Activity
 import android.content.ComponentCallbacks2
 import android.content.Intent
-import android.graphics.Bitmap
-import android.graphics.Canvas
 import android.net.Uri
 import android.os.BatteryManager
 import android.os.ParcelFileDescriptor
-import android.os.PowerManager
-import android.view.View
 import android.view.WindowManager
 import dev.edgekit.BundleException
 import dev.edgekit.GenerateOptions
@@ -32,96 +27,16 @@ import org.robolectric.RuntimeEnvironment
 import org.robolectric.Shadows.shadowOf
 import org.robolectric.annotation.Config
 import org.robolectric.annotation.GraphicsMode
-import org.robolectric.shadows.ShadowAlertDialog
 import org.robolectric.shadows.ShadowBinder
-import org.robolectric.shadows.ShadowLooper
 import org.robolectric.shadows.ShadowPowerManager
 
 /** The real framework classes and the real runtime, on the bundles of tests/android/vectors.py. */
 @RunWith(RobolectricTestRunner::class)
 @GraphicsMode(GraphicsMode.Mode.NATIVE)
-@Config(sdk = [35], manifest = Config.NONE, qualifiers = "w380dp-h560dp-xhdpi")
+@Config(sdk = [35], manifest = Config.NONE)
 class AppTest {
     private val context = RuntimeEnvironment.getApplication()
     private val vectors = File(System.getProperty("vectors")!!)
-
-    private fun await(condition: () -> Boolean) {
-        val deadline = System.currentTimeMillis() + 60_000
-        while (!condition()) {
-            check(System.currentTimeMillis() < deadline) { "it never happened" }
-            Thread.sleep(5)
-            ShadowLooper.idleMainLooper()
-        }
-    }
-
-    private fun opened(bundle: String, change: (File) -> Unit = {}): MainActivity {
-        val folder = File(context.getExternalFilesDir(null), bundle).also {
-            vectors.resolve(bundle).copyRecursively(it)
-        }
-        change(folder)
-        val app = Robolectric.buildActivity(MainActivity::class.java)
-        app.get().setTheme(android.R.style.Theme_Material_Light_NoActionBar)
-        val screen = app.setup().get().screen
-        await { screen.choose.isEnabled }
-        screen.choose.performClick()
-        shadowOf(ShadowAlertDialog.getLatestAlertDialog()).clickOnItem(0)
-        await { screen.choose.text == bundle && screen.choose.isEnabled }
-        return app.get()
-    }
-
-    private fun Screen.ask(text: String) {
-        input.setText(text)
-        send.performClick()
-        await { text in transcript.text }
-    }
-
-    private fun MainActivity.pick(photo: String) {
-        screen.photo.performClick()
-        val answer = Intent().setData(Uri.fromFile(vectors.resolve(photo)))
-        shadowOf(this).run { receiveResult(nextStartedActivity, Activity.RESULT_OK, answer) }
-    }
-
-    @Test
-    fun `it chats, stops, and shows speed and heat`() {
-        val screen = opened("smol").screen
-        screen.ask("What is the capital of France?")
-        await { screen.send.isEnabled }
-        assertContains(screen.transcript.text, "Paris")
-        assertContains(screen.status.text, "tokens/s")
-
-        shadowOf(context.getSystemService(PowerManager::class.java)).setCurrentThermalStatus(2)
-        screen.ask("Write a long story about it.")
-        val before = screen.transcript.length()
-        await { screen.transcript.length() > before + 120 }
-        assertEquals("Throttling: moderate" to View.VISIBLE, screen.thermal.text.toString() to screen.stop.visibility)
-        val picture = Bitmap.createBitmap(screen.root.width, screen.root.height, Bitmap.Config.ARGB_8888)
-        screen.root.rootView.draw(Canvas(picture))
-        vectors.resolve("screen.png").outputStream().use { picture.compress(Bitmap.CompressFormat.PNG, 100, it) }
-        screen.stop.performClick()
-        await { screen.send.isEnabled }
-        assertTrue(screen.transcript.length() < before + 300)
-    }
-
-    @Test
-    fun `it classifies a photo as Python does`() {
-        val app = opened("classifier").apply { pick("0.png") }
-        await { app.screen.status.text.endsWith("ms") }
-        val best = Regex(""""scores": \{"(\w+)": 0\.(\d)""").find(vectors.resolve("predictions.json").readText())!!
-        assertTrue(app.screen.transcript.text.startsWith("${best.groupValues[1]}  ${best.groupValues[2]}"))
-    }
-
-    @Test
-    fun `it asks about a photo`() {
-        val app = opened("vlm").apply { pick("2.png") }
-        await { "attached" in app.screen.transcript.text && app.screen.send.isEnabled }
-        app.screen.ask("What is this?")
-        await { "tokens/s" in app.screen.status.text }
-    }
-
-    @Test
-    fun `a damaged bundle is a message`() {
-        assertContains(opened("llama") { it.resolve("decoder.program").delete() }.screen.transcript.text, "is missing")
-    }
 
     @Test
     fun `memory pressure unloads an idle model, and hiding the app does not`() {

@@ -1,0 +1,94 @@
+package dev.edgekit.app
+
+import android.graphics.Bitmap
+import android.graphics.drawable.ClipDrawable
+import android.view.Gravity
+import android.view.View
+import android.view.ViewGroup.LayoutParams.MATCH_PARENT
+import android.widget.ImageView
+import android.widget.LinearLayout
+import android.widget.TextView
+import dev.edgekit.Prediction
+
+private const val FULL_LEVEL = 10_000
+
+internal fun Look.thumbnail(photo: Bitmap?) = ImageView(context).apply {
+    contentDescription = "Your photo"
+    scaleType = ImageView.ScaleType.CENTER_CROP
+    background = rounded(outline, 16)
+    clipToOutline = true
+    setImageBitmap(photo)
+}
+
+/** The conversation, with the user on one side and the model on the other. */
+internal class Bubbles(private val look: Look) {
+    val root = look.column { with(look) { pad(14, 8) } }
+    private var shown = emptyList<Bubble>()
+
+    /** Returns whether anything changed. A reply that grows keeps its view. */
+    fun show(bubbles: List<Bubble>): Boolean {
+        if (bubbles == shown) return false
+        val same = bubbles.zip(shown).takeWhile { (new, old) -> new == old }.size
+        val growing = bubbles.getOrNull(same) as? Bubble.Reply
+        if (growing != null && shown.getOrNull(same) is Bubble.Reply && bubbles.size == shown.size) {
+            (root.getChildAt(same) as TextView).text = textOf(growing)
+        } else {
+            root.removeViews(same, shown.size - same)
+            bubbles.drop(same).forEach(::append)
+        }
+        shown = bubbles
+        return true
+    }
+
+    private fun textOf(reply: Bubble.Reply) = reply.text.trim().ifEmpty { "…" }
+
+    private fun append(bubble: Bubble): Unit = with(look) {
+        when (bubble) {
+            is Bubble.Question -> root.add(speech(bubble.text, onAccent, accent), 8, side = Gravity.END)
+
+            is Bubble.Reply -> root.add(speech(textOf(bubble), ink, card), 8, side = Gravity.START)
+
+            is Bubble.Notice -> root.add(
+                speech(bubble.text, bad, washed(bad)).apply {
+                    textSize = 14f
+                },
+                8,
+                side = Gravity.CENTER
+            )
+
+            is Bubble.Photo -> root.add(thumbnail(bubble.preview), 8, size = 168, side = Gravity.END)
+
+            is Bubble.Scores -> root.add(scores(bubble.predictions), 8)
+        }
+    }
+
+    private fun speech(text: String, colour: Int, ground: Int) = with(look) {
+        label(text, 16, colour).apply {
+            background = rounded(ground, 18)
+            maxWidth = minOf(resources.displayMetrics.widthPixels * 4 / 5, dp(520))
+            setLineSpacing(0f, 1.12f)
+            setTextIsSelectable(true)
+            pad(14, 10)
+        }
+    }
+
+    private fun scores(predictions: List<Prediction>) = with(look) {
+        column {
+            background = rounded(card, 18)
+            setPadding(dp(16), dp(4), dp(16), dp(16))
+            for (prediction in predictions) {
+                val words = row {
+                    add(label(prediction.label, 15), grows = true)
+                    add(label("%.0f%%".format(100 * prediction.score), 14, faint), 8)
+                }
+                val bar = View(context).apply {
+                    background = rounded(outline, 3)
+                    foreground = ClipDrawable(rounded(accent, 3), Gravity.START, ClipDrawable.HORIZONTAL)
+                    foreground.level = (FULL_LEVEL * prediction.score).toInt()
+                }
+                add(words, 10)
+                addView(bar, LinearLayout.LayoutParams(MATCH_PARENT, dp(5)).apply { topMargin = dp(4) })
+            }
+        }
+    }
+}

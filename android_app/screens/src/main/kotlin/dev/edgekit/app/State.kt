@@ -1,0 +1,32 @@
+package dev.edgekit.app
+
+import android.graphics.Bitmap
+import dev.edgekit.Prediction
+
+/** All that the screens show. */
+internal data class State(
+    /** Null until the phone has been searched. */
+    val shelf: List<Shelved>? = null,
+    /** Null while the list shows. */
+    val chosen: Shelved? = null,
+    val bubbles: List<Bubble> = emptyList(),
+    /** The preview of a photo that goes with the next message. */
+    val attached: Bitmap? = null,
+    val status: String = "",
+    val isLoaded: Boolean = false,
+    val isBusy: Boolean = false,
+    val isReplying: Boolean = false
+)
+
+internal sealed interface Bubble {
+    data class Question(val text: String) : Bubble
+
+    data class Photo(val preview: Bitmap) : Bubble
+
+    data class Reply(val text: String) : Bubble
+
+    data class Scores(val predictions: List<Prediction>) : Bubble
+
+    /** A warning or a failure. */
+    data class Notice(val text: String) : Bubble
+}

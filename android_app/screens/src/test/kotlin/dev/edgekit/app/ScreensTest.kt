@@ -1,0 +1,201 @@
+package dev.edgekit.app
+
+import android.app.Activity
+import android.content.Intent
+import android.graphics.Bitmap
+import android.graphics.Canvas
+import android.graphics.Color
+import android.net.Uri
+import android.os.PowerManager
+import android.view.View
+import android.view.ViewGroup
+import android.widget.TextView
+import java.io.File
+import java.util.concurrent.TimeUnit
+import kotlin.test.Test
+import kotlin.test.assertContains
+import kotlin.test.assertEquals
+import kotlin.test.assertFalse
+import kotlin.test.assertTrue
+import org.junit.runner.RunWith
+import org.robolectric.Robolectric
+import org.robolectric.RobolectricTestRunner
+import org.robolectric.RuntimeEnvironment
+import org.robolectric.Shadows.shadowOf
+import org.robolectric.android.controller.ActivityController
+import org.robolectric.annotation.Config
+import org.robolectric.annotation.GraphicsMode
+import org.robolectric.shadows.ShadowLooper
+
+/** The screens as a user works them, on real bundles. Each is drawn into the folder of the vectors, as screen-NAME.png. */
+@RunWith(RobolectricTestRunner::class)
+@GraphicsMode(GraphicsMode.Mode.NATIVE)
+@Config(sdk = [35], manifest = Config.NONE, qualifiers = "w360dp-h680dp-xhdpi")
+class ScreensTest {
+    private val context = RuntimeEnvironment.getApplication()
+    private val vectors = File(System.getProperty("vectors")!!)
+    private lateinit var controller: ActivityController<MainActivity>
+    private val app get() = controller.get()
+
+    /** All the text that a user can see. */
+    private val words get() = wordsIn(app.window.decorView)
+
+    private fun wordsIn(view: View): String = when {
+        !view.isShowing -> ""
+        view is ViewGroup -> (0 until view.childCount).joinToString("") { wordsIn(view.getChildAt(it)) }
+        else -> (view as? TextView)?.let { "${it.text}\n" }.orEmpty()
+    }
+
+    private fun await(condition: () -> Boolean) {
+        val deadline = System.currentTimeMillis() + 60_000
+        while (!condition()) {
+            check(System.currentTimeMillis() < deadline) { "it never happened: $words" }
+            Thread.sleep(5)
+            ShadowLooper.idleMainLooper()
+        }
+    }
+
+    private fun shelve(bundle: String, name: String = bundle) =
+        File(context.getExternalFilesDir(null), name).also { vectors.resolve(bundle).copyRecursively(it) }
+
+    private fun start() {
+        controller = Robolectric.buildActivity(MainActivity::class.java)
+        app.setTheme(android.R.style.Theme_Material_Light_NoActionBar)
+        controller.setup()
+        await { app.state.shelf != null && !app.state.isBusy }
+    }
+
+    private fun openFirst() {
+        start()
+        app.models.cards.getChildAt(0).performClick()
+        await { app.state.chosen != null && !app.state.isBusy }
+    }
+
+    private fun ask(text: String) {
+        app.chat.input.setText(text)
+        app.chat.send.performClick()
+        await { text in words }
+    }
+
+    private fun pick(button: View, photo: String) {
+        button.performClick()
+        val answer = Intent().setData(Uri.fromFile(vectors.resolve(photo)))
+        shadowOf(app).run { receiveResult(nextStartedActivity, Activity.RESULT_OK, answer) }
+    }
+
+    /** Returns how bright the page is, from 0 to 1. */
+    private fun draw(name: String): Float {
+        repeat(3) { ShadowLooper.idleMainLooper(20, TimeUnit.MILLISECONDS) }
+        val root = app.window.decorView
+        val picture = Bitmap.createBitmap(root.width, root.height, Bitmap.Config.ARGB_8888)
+        root.draw(Canvas(picture))
+        vectors.resolve("screen-$name.png").outputStream().use { picture.compress(Bitmap.CompressFormat.PNG, 100, it) }
+        return Color.luminance(picture.getPixel(2, 2))
+    }
+
+    private fun goDark() {
+        RuntimeEnvironment.setQualifiers("+night")
+        app.onConfigurationChanged(context.resources.configuration)
+    }
+
+    @Test
+    fun `without models it says how to get one`() {
+        start()
+        assertContains(words, "edgekit push")
+        draw("empty")
+    }
+
+    @Test
+    fun `the list has each model's size and verification`() {
+        mapOf("smol" to "smollm2-135m", "vlm" to "tiny-vlm", "classifier" to "shapes").forEach(::shelve)
+        shelve("llama", "unfinished").resolve("edgekit.json").run {
+            writeText(readText().replace("\"passed\"", "\"failed\""))
+        }
+        shelve("llama", "was-cut-short").resolve("edgekit.json").writeText("{")
+        start()
+        for (part in listOf(
+            "140 MB",
+            "Verified · KL 0.00",
+            "Chat with photos",
+            "Failed verification",
+            "Cannot be read"
+        )) {
+            assertContains(words, part)
+        }
+        assertFalse("edgekit push" in words)
+        assertTrue(draw("models") > 0.8)
+        goDark()
+        assertTrue(draw("models-dark") < 0.1)
+    }
+
+    @Test
+    fun `it chats, stops, shows speed and heat, and keeps all that in the dark`() {
+        shelve("smol", "smollm2-135m")
+        openFirst()
+        draw("new-chat")
+        ask("What is the capital of France?")
+        await { "tokens/s" in words }
+        assertContains(words, "Paris")
+
+        shadowOf(context.getSystemService(PowerManager::class.java)).setCurrentThermalStatus(2)
+        ask("Write a long story about it.")
+        val before = words.length
+        await { words.length > before + 150 }
+        assertEquals(
+            listOf(true, true, false),
+            listOf("Hot" in words, app.chat.stop.isShowing, app.chat.send.isShowing)
+        )
+        draw("chat")
+        app.chat.stop.performClick()
+        await { "Stopped" in words && app.chat.send.isShowing }
+
+        app.chat.input.setText("Go on")
+        val shown = words
+        goDark()
+        assertEquals(shown, words)
+        draw("chat-dark")
+        app.chat.back.performClick()
+        await { "Verified" in words }
+    }
+
+    @Test
+    fun `it classifies a photo as Python does`() {
+        shelve("classifier", "shapes")
+        openFirst()
+        pick(app.chat.choosePhoto, "drawing.png")
+        await { " ms" in words }
+        draw("classifier")
+        pick(app.chat.choosePhoto, "0.png")
+        await { app.state.bubbles.size == 4 }
+        val best = Regex(""""scores": \{"(\w+)": (0\.\d+)""").find(vectors.resolve("predictions.json").readText())!!
+        val ours = (app.state.bubbles.last() as Bubble.Scores).predictions.first()
+        assertEquals(best.groupValues[1], ours.label)
+        assertEquals(best.groupValues[2].toFloat(), ours.score, 0.001f)
+    }
+
+    @Test
+    fun `a photo shows before it is sent, and can be removed`() {
+        shelve("vlm", "tiny-vlm")
+        openFirst()
+        pick(app.chat.photo, "2.png")
+        await { app.chat.preview.isShown }
+        app.chat.removePhoto.performClick()
+        await { !app.chat.preview.isShown }
+        pick(app.chat.photo, "drawing.png")
+        await { app.chat.preview.isShown && app.chat.send.isEnabled }
+        app.chat.input.setText("What is this?")
+        draw("photo")
+        ask("What is this?")
+        await { "tokens/s" in words }
+        assertEquals(false to true, app.chat.preview.isShown to (app.state.bubbles.first() is Bubble.Photo))
+    }
+
+    @Test
+    fun `a damaged bundle is a message`() {
+        shelve("llama").resolve("decoder.program").delete()
+        openFirst()
+        assertContains(words, "is missing")
+        assertFalse(app.chat.send.isEnabled)
+        draw("damaged")
+    }
+}

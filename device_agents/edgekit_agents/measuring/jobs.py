@@ -1,0 +1,61 @@
+"""From a measurement to the job that a runner reads."""
+
+from collections.abc import Sequence
+
+from edgekit.bundle.folder import open_bundle
+from edgekit.bundle.manifest import MANIFEST_NAME
+from edgekit.errors import ContextOverflowError, InputError
+from edgekit.files.schema import changed
+from edgekit.files.text import digest_of, sha256_of
+from edgekit.llm.prompts.chat import Chat, chat_of
+from edgekit.llm.prompts.prompter import tokenizer_of
+from edgekit.runner.protocol import Job
+from edgekit_agents.measuring.measurement import Measurement
+
+
+def job_for(measurement: Measurement, folder: str, phase_s: float | None) -> Job:
+    """``folder`` holds the bundle on the device."""
+    workload, subject = measurement.workload, measurement.subject
+    draft = {"draft": f"{folder}/{subject.generation.draft}"} if subject.generation.draft else {}
+    job = Job(
+        **subject.generation.given | draft,
+        **measurement.settings.model_dump(include={"threads", "performance_mode"}),
+        bundle=folder,
+        manifest_sha256=sha256_of(subject.files[MANIFEST_NAME]),
+        workload="fixed" if workload.kind == "latency" else workload.kind,
+        repeats=workload.runs,
+        phase_s=phase_s,
+        **workload.model_dump(exclude={"kind", "runs"}),
+    )
+    if job.workload != "conversation" or not subject.suits_native_runner:
+        return job
+    bundle = open_bundle(subject.files[MANIFEST_NAME].parent)
+    text = bundle.decoder.text
+    if (chat := chat_of(text, tokenizer_of(bundle))) is None:
+        raise InputError("This model has no chat template, so it cannot hold a conversation.")
+    turns = [_pieces(chat, turns, text.context_length) for turns in job.conversations]
+    stop_ids = {*text.stop_ids, chat.end_of_turn.token}
+    return changed(job, conversation_ids=turns, stop_ids=sorted(stop_ids - {None}))
+
+
+def _pieces(chat: Chat, turns: Sequence[str], context: int) -> list[list[list[int]]]:
+    """Returns each turn's prompt, as the ids of the pieces that lie around the earlier replies.
+
+    A template may write an earlier turn differently from the last, so each is rendered anew.
+    """
+    reply = f"reply{digest_of(*turns)[:16]}"  # No turn spells this.
+    messages: list[dict[str, str]] = []
+    prompts, endings = [], list[str]()
+    for turn in turns:
+        messages.append({"role": "user", "content": turn})
+        *earlier, last = chat.render(messages).split(reply)
+        if len(earlier) != len(endings):
+            raise InputError("This model's chat template does not repeat each reply once.")
+        # A space that the template puts before a reply is part of the reply's first token.
+        same = (a if a.rstrip() == b.rstrip() else b for a, b in zip(endings, earlier, strict=True))
+        prompts.append([chat.controls.encode(piece, context) for piece in (*same, last)])
+        if (least := sum(map(len, prompts[-1]))) >= context:
+            raise ContextOverflowError(least, context)
+        endings.append(last)
+        messages.append({"role": "assistant", "content": reply})
+    return prompts

@@ -1,0 +1,26 @@
+from pathlib import Path
+
+import click
+
+from edgekit.cli.command import PATH, Command, print_json
+from edgekit.cli.terminal import print_table, progress_bars
+
+
+@click.command(cls=Command)
+@click.option(
+    "--platform",
+    default="host",
+    help="host, linux-arm64, android-arm64, android-x86_64, ios-arm64 or macos-arm64.",
+    show_default=True,
+)
+@click.option("-o", "--output", type=PATH, required=True, help="The folder to write into.")
+def library(platform: str, output: Path, as_json: bool) -> None:
+    """Write the C header and the engine's library, for an app in any language."""
+    from edgekit.native.library import write_library
+
+    with progress_bars():
+        paths = write_library(platform.strip().lower(), output.expanduser())
+    if as_json:
+        print_json({"folder": str(output), "files": list(map(str, paths))})
+    else:
+        print_table((str(path), f"{path.stat().st_size / 1e3:,.1f} kB") for path in paths)

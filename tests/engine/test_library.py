@@ -1,0 +1,140 @@
+"""What ``edgekit library`` writes for phones, as LLVM's tools read it."""
+
+import plistlib
+import re
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+from edgekit_agents.devices.page_alignment import library_fault
+from tests.support.tools import cli_json, program, run
+
+pytestmark = pytest.mark.slow
+
+#: bionic's libc.map.txt has each of these in libc.so at API level 21.
+BIONIC = {
+    *("clock_gettime", "close", "getauxval", "getpid", "lseek", "memcpy", "memmove", "memset"),
+    *("mmap", "munmap", "open", "read", "realpath", "sched_getaffinity", "sched_yield"),
+    *(f"pthread_cond_{name}" for name in ("broadcast", "destroy", "init", "wait")),
+    *(f"pthread_mutex_{name}" for name in ("destroy", "init", "lock", "unlock")),
+    *("pthread_create", "pthread_join"),
+}
+
+
+def llvm(tool, *arguments):
+    return run(program(f"llvm-{tool}-19"), *arguments)
+
+
+def written(platform, folder):
+    cli_json("library", "--platform", platform, "-o", folder)
+    return folder
+
+
+def declared(folder):
+    names = set(re.findall(r"\b(edgekit_\w+)\(", (folder / "include/edgekit.h").read_text()))
+    assert len(names) > 8
+    return names
+
+
+def assert_leaves_x18_alone(path):
+    code = llvm("objdump", "--disassemble", "--no-show-raw-insn", "--mattr=+all", path)
+    assert "smmla" in code and re.search(r"\bx17\b", code)
+    assert not re.findall(r".*\b[xw]18\b.*", code)
+
+
+@pytest.mark.parametrize(("abi", "machine"), [("arm64", "AArch64"), ("x86_64", "X86-64")])
+def test_android(abi, machine, tmp_path):
+    folder = written(f"android-{abi}", tmp_path)
+    library, runner = folder / "lib/libedgekit.so", folder / "bin/edgekit-runner"
+    for path in (library, runner):
+        assert path.stat().st_size < 1e6 and path.stat().st_mode & 0o100
+        assert machine in llvm("readelf", "--file-header", path)
+        assert library_fault(path.read_bytes()) is None
+        assert "INTERP" not in (segments := llvm("readelf", "--segments", path))
+        assert all(int(n, 16) >= 16384 for n in re.findall(r"(?m)^ +LOAD .* (0x\w+)$", segments))
+        if abi == "arm64":
+            assert_leaves_x18_alone(path)
+    dynamic = llvm("readelf", "--dynamic", library)
+    assert re.findall(r"NEEDED.*\[(.*)\]", dynamic) == ["libc.so"]
+    assert "[libedgekit.so]" in dynamic and not re.search("TEXTREL|VERNEED", dynamic)
+    assert "NEEDED" not in llvm("readelf", "--dynamic", runner)
+    imported, exported = (
+        set(llvm("nm", "--dynamic", "-j", kind, library).split())
+        for kind in ("--undefined-only", "--defined-only")
+    )
+    assert "mmap" in imported and imported <= BIONIC
+    assert declared(folder) <= exported
+
+
+def assert_suits_apple(path, architecture, platform, least, install_name, names):
+    own = "--macho", f"--arch={architecture}"
+    commands = llvm("objdump", *own, "--private-headers", path)
+    assert re.search(rf"platform {platform}\n\s+sdk .*\n\s+minos {least}\n", commands), commands
+    assert re.findall(r"LC_ID_DYLIB\n.*\n +name (\S+)", commands) == [install_name]
+    assert re.findall(r"LC_LOAD_DYLIB\n.*\n +name (\S+)", commands) == [
+        "/usr/lib/libSystem.B.dylib"
+    ]
+    symbols = llvm("nm", "-m", "-g", f"--arch={architecture}", path)
+    imported = re.findall(r"\(undefined\).* (\S+) \((.*)\)", symbols)
+    assert len(imported) == symbols.count("(undefined)") > 10
+    zig = Path(find_spec("ziglang").origin).parent
+    has = set(re.findall(r"[\w$]+", (zig / "lib/libc/darwin/libSystem.tbd").read_text()))
+    assert {source for _, source in imported} == {"from libSystem"}
+    assert {name for name, _ in imported} <= has
+    assert {f"_{name}" for name in names} <= set(symbols.split())
+    if architecture == "arm64":
+        is_universal = len(llvm("lipo", "-archs", path).split()) > 1
+        if is_universal:
+            llvm("lipo", "-thin", "arm64", path, "-output", path.with_name("thin"))
+        assert_leaves_x18_alone(path.with_name("thin") if is_universal else path)
+
+
+def assert_imports_as_a_module(flag, tmp_path):
+    (source := tmp_path / "use.m").write_text("@import edgekit;\nedgekit_options options;\n")
+    modules = "-fmodules", f"-fmodules-cache-path={tmp_path}/modules", "-ffreestanding"
+    run(program("clang-19"), "--target=arm64-apple-ios15", "-fsyntax-only", *modules, flag, source)
+
+
+def test_ios(tmp_path):
+    folder = written("ios-arm64", tmp_path / "kit")
+    index = plistlib.loads(
+        (root := folder / "lib/edgekit.xcframework").joinpath("Info.plist").read_bytes()
+    )
+    entries = {e.get("SupportedPlatformVariant", ""): e for e in index["AvailableLibraries"]}
+    assert entries.keys() == {"", "simulator"}
+    for variant, entry in entries.items():
+        framework = root / entry["LibraryIdentifier"] / entry["LibraryPath"]
+        info = plistlib.loads((framework / "Info.plist").read_bytes())
+        binary = framework / info["CFBundleExecutable"]
+        assert llvm("lipo", "-archs", binary).split() == entry["SupportedArchitectures"]
+        for architecture in entry["SupportedArchitectures"]:
+            facts = f"ios{variant}", info["MinimumOSVersion"], "@rpath/edgekit.framework/edgekit"
+            assert_suits_apple(binary, architecture, *facts, declared(folder))
+        assert_imports_as_a_module(f"-F{framework.parent}", tmp_path)
+
+
+def test_macos(tmp_path):
+    folder = written("macos-arm64", tmp_path / "kit")
+    root = folder / "lib/edgekit.xcframework"
+    [entry] = plistlib.loads((root / "Info.plist").read_bytes())["AvailableLibraries"]
+    library, headers = (
+        root / entry["LibraryIdentifier"] / entry[k] for k in ("LibraryPath", "HeadersPath")
+    )
+    assert library.read_bytes() == (folder / "lib/libedgekit.dylib").read_bytes()
+    facts = "macos", "11.0", "@rpath/libedgekit.dylib"
+    assert_suits_apple(library, "arm64", *facts, declared(folder))
+    assert_imports_as_a_module(f"-I{headers}", tmp_path)
+
+
+def test_it_replaces_only_its_own_files(tmp_path):
+    (theirs := tmp_path / "lib/libother.so").parent.mkdir()
+    theirs.write_text("theirs")
+    written("macos-arm64", tmp_path)
+    written("host", tmp_path)
+    assert {path.name for path in theirs.parent.iterdir()} == {"libother.so", "libedgekit.so"}
+    (header := tmp_path / "include/edgekit.h").write_text("edited")
+    assert "left alone" in cli_json("library", "-o", tmp_path, exit_code=2)["error"]
+    assert (header.read_text(), theirs.read_text()) == ("edited", "theirs")
+    refused = cli_json("library", "--platform", "amiga", "-o", tmp_path / "no", exit_code=2)
+    assert "android-arm64" in refused["error"] and not (tmp_path / "no").exists()
