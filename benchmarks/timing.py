@@ -10,6 +10,7 @@ from edgekit.llm.session import EncodedPrompt, Session
 from edgekit.runner.text_trials import time_reply
 
 _Runner = TypeVar("_Runner")
+_Figure = TypeVar("_Figure")
 
 
 def settle() -> None:
@@ -39,10 +40,10 @@ class Workload:
 
 
 def interleaved(
-    runners: Mapping[str, _Runner], measure: Callable[[_Runner], float], rounds: int
-) -> dict[str, list[float]]:
+    runners: Mapping[str, _Runner], measure: Callable[[_Runner], _Figure], rounds: int
+) -> dict[str, list[_Figure]]:
     """Each one's figure in every round. The order alternates, and a first round is dropped."""
-    figures: dict[str, list[float]] = {name: [] for name in runners}
+    figures: dict[str, list[_Figure]] = {name: [] for name in runners}
     for number in range(rounds + 1):
         for name in list(runners)[:: -1 if number % 2 else 1]:
             figures[name].append(measure(runners[name]))

@@ -107,7 +107,7 @@ def together(*options: Decorator) -> Decorator:
 PATH = click.Path(path_type=Path)
 bundle_argument: Decorator = click.argument("bundle", type=PATH)
 device_option: Decorator = click.option(
-    "--device", default="local", help="Run on local, ssh://USER@HOST, adb://SERIAL or ios://UDID."
+    "--device", default="local", help="Run on local, ssh://USER@HOST, adb://[SERIAL] or ios://UDID."
 )
 cores_option: Decorator = click.option("--cores", help="Run only on these cores, such as 4-7.")
 fallback_option: Decorator = click.option(

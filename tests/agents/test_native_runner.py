@@ -9,7 +9,16 @@ import edgekit
 from edgekit.native import build
 from edgekit_agents.devices.probe import facts_from
 from tests.support import tiny, tiny_idefics
-from tests.support.tools import cli, cli_json, counted_work, smollm_folder, trials, wait_until
+from tests.support.tools import (
+    cli,
+    cli_json,
+    counted_work,
+    program,
+    run,
+    smollm_folder,
+    trials,
+    wait_until,
+)
 
 SMALL = "--prompt-tokens", 8, "--new-tokens", 4, "--repeats", 2
 
@@ -25,9 +34,10 @@ def running(phone):
     return found.stdout.split()
 
 
-def test_smollm_gives_equal_bits(phone, url, tmp_path):
+def test_smollm_gives_equal_bits(phone, adb_server, tmp_path):
     made = edgekit.convert(smollm_folder(), output=tmp_path / "smol")
-    shown = cli("verify", made.bundle, "--device", url, "--cores", "0-1").stdout
+    run(program("adb"), "connect", phone.address)
+    shown = cli("verify", made.bundle, "--device", "adb://", "--cores", "0-1").stdout
     words = " ".join(shown.split())
     for part in ("with equal bits", "Kernels neon-dotprod", "on cores 0-1", "Fake Phone, SM0000"):
         assert part in words

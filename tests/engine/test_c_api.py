@@ -238,7 +238,10 @@ def mutated(value, chance):
 def test_a_seeded_fuzz_of_manifests_and_jobs_under_sanitizers(sanitized, recurrent, tmp_path):
     copy, chance, endings = tiny.copy_of(recurrent, tmp_path), random.Random(0), Counter()
     manifest = json.loads((copy / "edgekit.json").read_text())
-    manifest["reference"] |= {"prompt_ids": manifest["reference"]["prompt_ids"][:3]}
+    manifest["reference"] |= {
+        "prompt_ids": manifest["reference"]["prompt_ids"][:3],
+        "logits_sha256": None,
+    }
     unread = dict.fromkeys(["layers", "recipe", "tools", "source"])
     job = {"bundle": "copy", "prompt_tokens": 5, "new_tokens": 3, "repeats": 1, "threads": 2}
     job |= {"conversation_ids": [[[[5, 6]], [[5, 6], [7]]]], "stop_ids": [2]}

@@ -9,10 +9,14 @@ import onnx
 import pytest
 
 import edgekit
+from edgekit.engines import qnn as engine
+from edgekit.runner.jobs import run_job
+from edgekit.runner.protocol import Job
 from edgekit_converters import targets
 from edgekit_converters.targets import qnn
 from edgekit_converters.targets.qnn.products import QdqProduct
 from edgekit_converters.toolchains import contained
+from tests.support.fake_adbd import write_programs
 from tests.support.tools import cli_json, manifest, unavailable
 
 
@@ -117,3 +121,31 @@ def test_a_classifier_compiles_whole_and_is_emulated(shapes_onnx, photos, quant,
 def test_a_classifier_needs_calibration(shapes_onnx, tmp_path):
     with pytest.raises(edgekit.InputError, match="needs `calibration=`"):
         edgekit.convert(**shapes_onnx, output=tmp_path / "out", target="qnn", soc="8gen3")
+
+
+def test_the_performance_mode_reaches_the_provider_and_the_result(
+    checkpoint, bundle, tmp_path, monkeypatch
+):
+    made, modes, use_qnn = convert(checkpoint, tmp_path), set(), engine.use_qnn
+
+    def on_the_emulator(options, settings, emulate):
+        modes.add(settings["htp_performance_mode"])
+        use_qnn(options, settings, emulate=True)
+
+    monkeypatch.setattr(engine, "use_qnn", on_the_emulator)
+    edgekit.load(made)
+    assert modes == {"burst"}
+    sizes = {"prompt_tokens": 4, "new_tokens": 2, "warmup": 0, "repeats": 1}
+    job = Job(bundle=str(made.bundle), performance_mode="power_saver", **sizes)
+    events = "".join(f"{event.model_dump_json()}\n" for event in run_job(job, tmp_path))
+    assert modes == {"burst", "power_saver"}
+
+    (tmp_path / "events").write_text(events)
+    write_programs(tmp_path, {"replay": f"cat {tmp_path}/events"})
+    flags = "--device", f"local?python={tmp_path}/replay", "--performance-mode"
+    result = cli_json("bench", made.bundle, *flags, "power_saver")
+    assert result["settings"]["performance_mode"] == "power_saver"
+    assert "did not take" in cli_json("bench", made.bundle, *flags, "burst", exit_code=1)["error"]
+    for folder, mode, cause in ((made, "turbo", "one of burst"), (bundle, "burst", "no part")):
+        with pytest.raises(edgekit.InputError, match=cause):
+            edgekit.load(folder, performance_mode=mode)

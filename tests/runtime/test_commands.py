@@ -24,13 +24,13 @@ def test_the_public_surface():
     )
     assert parameters(edgekit.load) == (
         "bundle threads context allow_fallback "
-        "draft prompt_lookup kv_budget kv_policy memory_budget"
+        "draft prompt_lookup kv_budget kv_policy memory_budget performance_mode"
     )
     assert parameters(edgekit.convert) == "source output base recipe keep cache options"
     assert (
         parameters(edgekit.bench)
-        == "bundle device prompt_tokens new_tokens threads repeats warmup trace "
-        "in_order inferences energy allow_fallback generation"
+        == "bundle device prompt_tokens new_tokens threads cores performance_mode "
+        "repeats warmup trace in_order inferences energy allow_fallback generation"
     )
     assert (
         parameters(edgekit.Reply)

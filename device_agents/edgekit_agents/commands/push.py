@@ -10,15 +10,15 @@ from edgekit.errors import InputError
 
 @click.command(cls=Command)
 @bundle_argument
-@click.option("--device", help="adb://SERIAL. The default is the only phone that is attached.")
-def push(bundle: Path, device: str | None, as_json: bool) -> None:
+@click.option("--device", default="adb://", help="adb://SERIAL, if several phones are attached.")
+def push(bundle: Path, device: str, as_json: bool) -> None:
     """Put a bundle on an Android phone, where edgekit's app finds it."""
     from edgekit_agents.devices import DeviceSpec
     from edgekit_agents.devices.android import AndroidDevice
     from edgekit_agents.measuring.measurement import bundle_subject
 
     subject = bundle_subject(bundle)
-    spec = DeviceSpec.from_url(device or _only_phone())
+    spec = DeviceSpec.from_url(device)
     if not spec.url.lower().startswith(("adb://", "adb+tcp://")):
         raise InputError(f"{spec.url} is not an Android phone. Name one as adb://SERIAL.")
     with closing(AndroidDevice(spec)) as phone:
@@ -27,14 +27,3 @@ def push(bundle: Path, device: str | None, as_json: bool) -> None:
         print_json({"device": spec.url, "folder": folder})
     else:
         print_table([("Device", spec.url), ("Folder", folder)])
-
-
-def _only_phone() -> str:
-    from edgekit_agents.transports.adb_server import list_devices
-
-    urls = [f"adb://{row.serial}" for row in list_devices()]
-    if not urls:
-        raise InputError("No phone is attached. Plug one in, and turn on USB debugging.")
-    if len(urls) > 1:
-        raise InputError(f"Choose a phone with --device: {', '.join(urls)}.")
-    return urls[0]

@@ -39,9 +39,9 @@ class AndroidDevice(ShellDevice):
     _end_app = f"am force-stop {PACKAGE}"
 
     def __init__(self, spec: DeviceSpec) -> None:
-        if not spec.address:
-            raise InputError("Name the phone: adb://SERIAL. `edgekit devices` lists them.")
         direct = spec.url.lower().startswith("adb+tcp")
+        if direct and not spec.address:
+            raise InputError("Name the phone: adb+tcp://HOST.")
         super().__init__(spec, (AdbTcpTransport if direct else AdbServerTransport)(spec.address))
 
     def _default_folder(self) -> str:

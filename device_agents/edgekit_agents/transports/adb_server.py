@@ -4,11 +4,13 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from subprocess import SubprocessError
 from typing import Any
 
 from edgekit.common.plugins import need
+from edgekit.errors import InputError
 from edgekit_agents.status import DeviceError, Status
 from edgekit_agents.transports import (
     ALLOW_DEBUGGING,
@@ -64,9 +66,24 @@ def list_devices() -> list[Listed]:
         return parse_devices(connection.read_string_block())
 
 
+def _only_phone() -> str:
+    serials = [row.serial for row in list_devices()]
+    if not serials:
+        raise InputError("No phone is attached. Plug one in, and turn on USB debugging.")
+    if len(serials) > 1:
+        urls = ", ".join(f"adb://{serial}" for serial in serials)
+        raise InputError(f"Several phones are attached. Choose one with `device=`: {urls}.")
+    return serials[0]
+
+
 class AdbServerTransport:
     def __init__(self, serial: str) -> None:
-        self._serial, self._checked = serial, False
+        """An empty serial stands for the only phone that is attached."""
+        self._given, self._checked = serial, False
+
+    @cached_property
+    def _serial(self) -> str:
+        return self._given or _only_phone()
 
     def _state(self) -> str:
         return next((row.state for row in list_devices() if row.serial == self._serial), "absent")

@@ -8,7 +8,6 @@ from typing import Any, TypeAlias
 from edgekit.bundle.folder import Bundle
 from edgekit.common.arrays import Array
 from edgekit.errors import ContextOverflowError, InputError
-from edgekit.files.text import read_text
 from edgekit.llm.prompts.chat import EndOfTurn, chat_of
 from edgekit.llm.prompts.chat_template import Message, checked_messages
 from edgekit.llm.prompts.control_tokens import ControlTokens
@@ -20,7 +19,7 @@ Prompt: TypeAlias = str | Sequence[Message] | Sequence[int] | Array
 
 def tokenizer_of(bundle: Bundle) -> Tokenizer:
     path = bundle.folder / bundle.decoder.text.tokenizer
-    return Tokenizer(read_text(path), str(path))
+    return Tokenizer(path.read_text("utf-8-sig", errors="replace"), str(path))
 
 
 class Prompter:

@@ -25,7 +25,7 @@ void spin_once(void);
 uint32_t fast_cores(void);
 
 // Gives the absolute path with no links in it, or returns 0 if there is no such file.
-int real_path(const char *path, char real[PATH_BYTES]);
+int real_path(const char *given, char real[PATH_BYTES]);
 
 // These return NULL on failure. Reserved memory is zeros, and takes no room until it is written.
 void *map_file(const char *path, size_t *size_bytes);

@@ -67,8 +67,8 @@ static void *mapped(size_t size_bytes, int protection, int flags, int file) {
     return (intptr_t)start == -1 ? NULL : start;
 }
 
-int real_path(const char *path, char real[PATH_BYTES]) {
-    return realpath(path, real) != NULL;
+int real_path(const char *given, char real[PATH_BYTES]) {
+    return realpath(given, real) != NULL;
 }
 
 void *map_file(const char *path, size_t *size_bytes) {

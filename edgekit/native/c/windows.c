@@ -28,9 +28,9 @@ static HANDLE opened(const char *path, DWORD access) {
     return CreateFileW(wide, access, shared, NULL, OPEN_EXISTING, FILE_FLAG_BACKUP_SEMANTICS, NULL);
 }
 
-int real_path(const char *path, char real[PATH_BYTES]) {
+int real_path(const char *given, char real[PATH_BYTES]) {
     wchar_t wide[PATH_BYTES];
-    HANDLE file = opened(path, 0);
+    HANDLE file = opened(given, 0);
     if (file == INVALID_HANDLE_VALUE) {
         return 0;
     }

@@ -15,10 +15,10 @@ void put_text(const char *key, const char *text) {
         if ((uint8_t)*text < ' ' || *text == '"' || *text == '\\') {
             printf("\\u%04x", *text);
         } else {
-            putchar(*text);
+            printf("%c", *text);
         }
     }
-    putchar('"');
+    printf("\"");
 }
 
 void put_number(const char *key, double number) {

@@ -9,7 +9,7 @@
 
 static double seconds_on(clockid_t clock) {
     struct timespec now = {0};
-    clock_gettime(clock, &now);
+    (void)clock_gettime(clock, &now);
     return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
 }
 

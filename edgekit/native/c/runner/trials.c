@@ -94,9 +94,10 @@ static void fill_prompt(struct tokens *prompt, struct json pieces, const int32_t
     prompt->count = 0;
     FOR_EACH(piece, pieces) {
         append_ids(prompt, piece);
-        while (replies < end && *replies++ >= 0 && prompt->count < prompt->room) {
-            prompt->ids[prompt->count++] = replies[-1];
+        for (; replies < end && *replies >= 0 && prompt->count < prompt->room; replies++) {
+            prompt->ids[prompt->count++] = *replies;
         }
+        replies += replies < end;
     }
     if (!prompt->count || prompt->count == prompt->room) {
         give_up(BAD_INPUT, NULL, "A conversation is empty, or outgrows the context of %u tokens.",
