@@ -158,7 +158,9 @@ def build_library(name: str, folder: Path) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as temporary:
         target, work = PLATFORMS[name], Path(temporary)
-        objects, library = compile_objects(name, work), work / "libedgekit.so"
+        # A Windows library holds the name by which programs will look for it.
+        library = work / ("edgekit.dll" if target.system == "windows" else "libedgekit.so")
+        objects = compile_objects(name, work)
         machine = "-target", target.triple, f"-mcpu={target.cpu}"
         sdk = _ios_sdk(target, work) if target.system == "ios" else {}
         flags = _link_flags(target, work)

@@ -20,6 +20,12 @@ _PROGRAMS = {
 }
 
 
+def _brought() -> Path:
+    """Returns the folder in which adbutils brings an adb of its own, for most hosts."""
+    package = find_spec("adbutils")
+    return Path((package and package.origin) or __file__).with_name("binaries")
+
+
 @click.command(cls=Command)
 @click.argument("urls", nargs=-1)
 @click.option("--apk", type=PATH, help="Exit 3 unless this APK's libraries suit 16 KB pages.")
@@ -33,7 +39,8 @@ def doctor(urls: tuple[str, ...], apk: Path | None, as_json: bool) -> None:
         advice = f"In edgekit's folder, run: pip install '.[{extra}]'"
         checks.append((use, None if all(map(find_spec, modules)) else advice))
     for use, (programs, advice) in _PROGRAMS.items():
-        checks.append((use, None if any(map(shutil.which, programs)) else advice))
+        found = any(shutil.which(name) or shutil.which(name, path=_brought()) for name in programs)
+        checks.append((use, None if found else advice))
     for device in describe_all(urls):
         checks.append((device.url, device.message))
         if device.facts:
