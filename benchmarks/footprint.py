@@ -68,12 +68,6 @@ def cpu() -> None:
             convert(model, bundle)
             run = measure(EDGEKIT, "run", bundle, "What is the capital of France?")
             row("`run`, one question", run, run.output.strip())
-            if model == "smollm2-135m":
-                sizes = ("--prompt-tokens", "1920", "--new-tokens", "128", "--repeats", "1")
-                row(
-                    "`bench`, filling the context of 2,048",
-                    measure(EDGEKIT, "bench", bundle, *sizes),
-                )
 
 
 if __name__ == "__main__":

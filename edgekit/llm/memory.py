@@ -15,7 +15,7 @@ from edgekit.native.binding import RUNTIME
 UNPREDICTED = "edgekit predicts memory only for cpu and onnx bundles without pictures"
 
 #: By runtime, Python with NumPy and that runtime's library.
-_PYTHON_BYTES = {RUNTIME: 55e6, "onnxruntime": 75e6}
+_PYTHON_BYTES = {RUNTIME: 60e6, "onnxruntime": 75e6}
 _TOKENIZER_PER_FILE_BYTE = 17
 _BYTES_PER_BLOCK = 16  # Its scale as loaded, and the kernel's scale and sums.
 _LIVE_ACTIVATIONS = 4

@@ -54,7 +54,7 @@ _LIBC = (
 _ANDROID_LIBC = *_LIBC, "getauxval", "read", "sched_getaffinity"
 _IOS_LIBC = *_LIBC, "bzero", "__bzero", "memset_pattern16", "sysctlbyname"
 #: Phones of 2025 and later may have pages of this size.
-_ALIGNED = "-Wl,-z,max-page-size=16384"
+_ALIGNED = "max-page-size=16384"
 
 
 @dataclass(frozen=True)
@@ -120,7 +120,11 @@ def source_digest() -> str:
 
 
 def compiler(*arguments: str | Path, **variables: str) -> None:
-    command = [sys.executable, "-m", "ziglang", "cc", *map(str, arguments)]
+    _zig("cc", *arguments, **variables)
+
+
+def _zig(*arguments: str | Path, **variables: str) -> None:
+    command = [sys.executable, "-m", "ziglang", *map(str, arguments)]
     done = subprocess.run(
         command, capture_output=True, text=True, errors="replace", env=os.environ | variables
     )
@@ -178,7 +182,7 @@ def _link_flags(target: Platform, work: Path) -> list[str | Path]:
         return []
     flags: list[str | Path] = ["-Wl,-soname,libedgekit.so", "-Wl,-z,defs"]
     if target.triple.endswith("-none"):
-        flags += ["-nostdlib", _android_stub(target, work), _ALIGNED]
+        flags += ["-nostdlib", _android_stub(target, work), f"-Wl,-z,{_ALIGNED}"]
     return flags
 
 
@@ -216,11 +220,15 @@ def build_runner(name: str, folder: Path) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as temporary:
         target, work = PLATFORMS[name], Path(temporary)
-        inputs = *compile_objects(name, work), *sorted(SOURCES.glob("runner/*.c"))
+        own = "-cflags", *FLAGS, "--", *sorted(SOURCES.glob("runner/*.c"))
+        inputs = *compile_objects(name, work), *own, "-lc"
         # Building musl takes most of the time, and Android's build of it serves Linux too.
         cpu = PLATFORMS[f"android-{name.partition('-')[2]}"].cpu
         machine = "-target", f"{target.processor}-linux-musl", f"-mcpu={cpu}"
-        compiler(*machine, *FLAGS, "-static", "-s", _ALIGNED, *inputs, "-o", work / RUNNER)
+        # Unlike `cc`, this command can be told to use every core.
+        jobs = f"-j{2 * (os.cpu_count() or 1)}"
+        output = "-OReleaseFast", "-fstrip", "-z", _ALIGNED, f"-femit-bin={work / RUNNER}"
+        _zig("build-exe", jobs, *machine, *output, *inputs)
         return (work / RUNNER).replace(folder / RUNNER)
 
 

@@ -171,3 +171,10 @@ def test_the_kinds_of_cores_are_named():
     parts = " ".join(f"CPU implementer\t: {maker} CPU part\t: {part}" for maker, part in cores)
     named = facts_from({"parts": parts}, "adb://a", []).cores
     assert named == "4 Cortex-A55, 3 Cortex-A76, 1 of part 0x001 by 0x51"
+
+
+def test_tune_measures_on_the_phone(phone, url, checkpoint, tmp_path):
+    flags = "--max-latency", "60s", "--prompt-tokens", 8, "--new-tokens", 4, "--threads", 1
+    tuned = cli_json("tune", checkpoint, "--device", url, *flags, "-o", tmp_path / "tuned")
+    assert tuned["winner"] and phone.pushed.count(build.RUNNER) == 1
+    assert not (phone.root / "installed.apk").exists()
