@@ -220,15 +220,16 @@ def build_runner(name: str, folder: Path) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as temporary:
         target, work = PLATFORMS[name], Path(temporary)
-        own = "-cflags", *FLAGS, "--", *sorted(SOURCES.glob("runner/*.c"))
-        inputs = *compile_objects(name, work), *own, "-lc"
+        objects, sources = compile_objects(name, work), sorted(SOURCES.glob("runner/*.c"))
         # Building musl takes most of the time, and Android's build of it serves Linux too.
         cpu = PLATFORMS[f"android-{name.partition('-')[2]}"].cpu
         machine = "-target", f"{target.processor}-linux-musl", f"-mcpu={cpu}"
         # Unlike `cc`, this command can be told to use every core.
         jobs = f"-j{2 * (os.cpu_count() or 1)}"
         output = "-OReleaseFast", "-fstrip", "-z", _ALIGNED, f"-femit-bin={work / RUNNER}"
-        _zig("build-exe", jobs, *machine, *output, *inputs)
+        _zig(
+            "build-exe", jobs, *machine, *output, *objects, "-cflags", *FLAGS, "--", *sources, "-lc"
+        )
         return (work / RUNNER).replace(folder / RUNNER)
 
 

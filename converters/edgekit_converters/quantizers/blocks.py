@@ -45,7 +45,8 @@ def round_calibrated(weight: Array, grid: WeightGrid, inputs: Compensation) -> B
 
 
 def _codes(blocks: Array, scales: Array, grid: WeightGrid) -> Array:
-    return np.asarray(np.rint(blocks / safe_divisor(scales)[..., None]).clip(*grid.limits))
+    codes: Array = blocks / safe_divisor(scales)[..., None]
+    return np.rint(codes, out=codes).clip(*grid.limits, out=codes)
 
 
 def _storable(scales: Array, grid: WeightGrid) -> Array:
@@ -91,7 +92,9 @@ def _scales(blocks: Array, grid: WeightGrid) -> Array:
     tried = np.stack([_storable(largest / (lowest * reach), grid) for reach in reaches])
     errors = []
     for scales in tried:
-        error = _codes(blocks, scales, grid) * scales[..., None] - blocks
+        error = _codes(blocks, scales, grid)
+        error *= scales[..., None]
+        error -= blocks
         errors.append(np.einsum("...i,...i", error, error))
     return np.asarray(np.take_along_axis(tried, np.argmin(errors, axis=0)[None], axis=0)[0])
 

@@ -37,7 +37,7 @@ def round_compensated(
     """Returns int8 codes. Column ``j`` of ``weight`` uses the steps ``scales[:, scale_of[j]]``."""
     order, feedback = inputs.order, inputs.feedback.astype(np.float32)
     lowest, highest = map(np.float32, limits)
-    columns = np.ascontiguousarray(weight.T[order])
+    columns = np.ascontiguousarray(weight.take(order, axis=1).T)
     steps = np.ascontiguousarray(scales.T)
     inverse_steps = 1 / safe_divisor(steps)
     errors, codes = np.zeros_like(columns), np.empty(columns.shape, np.int8)
@@ -46,12 +46,14 @@ def round_compensated(
         wanted = columns[start:end] + feedback[start:end, :start] @ errors[:start]
         for j in range(start, end):
             group = scale_of[order[j]]
-            target = wanted[j - start] + feedback[j, start:j] @ errors[start:j]
-            rounded = np.minimum(
-                np.maximum(np.rint(target * inverse_steps[group]), lowest), highest
-            )
-            codes[order[j]] = rounded
-            errors[j] = columns[j] - rounded * steps[group]
+            # This runs for every column of a model, so it works in place.
+            code = wanted[j - start]
+            code += feedback[j, start:j] @ errors[start:j]
+            code *= inverse_steps[group]
+            np.minimum(np.maximum(np.rint(code, out=code), lowest, out=code), highest, out=code)
+            codes[order[j]] = code
+            code *= steps[group]
+            np.subtract(columns[j], code, out=errors[j])
     return np.ascontiguousarray(codes.T)
 
 
