@@ -10,10 +10,11 @@ from edgekit.files.text import digest_of, sha256_of
 from edgekit.llm.prompts.chat import Chat, chat_of
 from edgekit.llm.prompts.prompter import tokenizer_of
 from edgekit.runner.protocol import Job
+from edgekit_agents.devices import Runner
 from edgekit_agents.measuring.measurement import Measurement
 
 
-def job_for(measurement: Measurement, folder: str, phase_s: float | None) -> Job:
+def job_for(measurement: Measurement, runner: Runner, folder: str, phase_s: float | None) -> Job:
     """``folder`` holds the bundle on the device."""
     workload, subject = measurement.workload, measurement.subject
     draft = {"draft": f"{folder}/{subject.generation.draft}"} if subject.generation.draft else {}
@@ -27,7 +28,7 @@ def job_for(measurement: Measurement, folder: str, phase_s: float | None) -> Job
         phase_s=phase_s,
         **workload.model_dump(exclude={"kind", "runs"}),
     )
-    if job.workload != "conversation" or not subject.suits_native_runner:
+    if job.workload != "conversation" or runner == "python" or not subject.suits_native_runner:
         return job
     bundle = open_bundle(subject.files[MANIFEST_NAME].parent)
     text = bundle.decoder.text

@@ -194,7 +194,7 @@ class Station:
             notes=notes.model_dump_json(),
         )
         if runner:
-            job = job_for(measurement, str(folder), phase_s)
+            job = job_for(measurement, runner, str(folder), phase_s)
             return replace(run, job=job, runner=runner), clock
         commands = peers.commands(measurement, folder, phase_s, pilot)
         return replace(run, commands=commands, idle_s=phase_s or 0), clock
