@@ -75,12 +75,8 @@ class Contest:
         """Gives the peer its best settings for this workload."""
         if name in self.peers:
             return Session(self.open(name))
-        # In decode, the size of a micro-batch makes no difference.
-        choices = PEER_SETTINGS[:2] if workload.decoded_tokens else PEER_SETTINGS
-        tried = {settings: Session(self.open(name, settings)) for settings in choices}
-        rates: dict[PeerSettings, list[float]] = {settings: [] for settings in choices}
-        for settings in choices * max(self.rounds // 5, 1):
-            rates[settings].append(workload.tokens_per_s(tried[settings]))
+        tried = {str(settings): Session(self.open(name, settings)) for settings in PEER_SETTINGS}
+        rates = interleaved(tried, workload.tokens_per_s, rounds=3)
         best = max(rates, key=lambda settings: median(rates[settings]))
         click.echo(f"{name}, {workload}: {best}", err=True)
         return tried[best]
@@ -175,7 +171,7 @@ def _print_loading(contest: Contest) -> None:
 @click.option("--model", default=MODEL, type=click.Choice(list(PEERS)))
 @click.option("--work", default="bundles/benchmark", type=click.Path(path_type=Path))
 @click.option("--threads", default=2)
-@click.option("--rounds", default=15, type=click.IntRange(2))
+@click.option("--rounds", default=31, type=click.IntRange(2))
 def main(tables: list[str], data: Path, model: str, work: Path, threads: int, rounds: int) -> None:
     checkpoint = open_checkpoint(model)
     contest = Contest(PEERS[model], _prepare(model, checkpoint, work / model), threads, rounds)
