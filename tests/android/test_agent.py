@@ -30,7 +30,7 @@ def test_push_copies_once_and_for_the_app_to_read(phone, adb_server, bundle):
 
     phone.pushed.clear()
     (folder / "decoder.program").chmod(0o600)
-    assert (cli_json("push", bundle)["folder"], phone.pushed) == (pushed["folder"], [])
+    assert (cli_json("push", bundle), phone.pushed) == (pushed, [])
     assert all(path.stat().st_mode & 4 for path in folder.iterdir())
 
 

@@ -66,7 +66,7 @@ def list_devices() -> list[Listed]:
         return parse_devices(connection.read_string_block())
 
 
-def _only_phone() -> str:
+def only_phone() -> str:
     serials = [row.serial for row in list_devices()]
     if not serials:
         raise InputError("No phone is attached. Plug one in, and turn on USB debugging.")
@@ -83,7 +83,7 @@ class AdbServerTransport:
 
     @cached_property
     def _serial(self) -> str:
-        return self._given or _only_phone()
+        return self._given or only_phone()
 
     def _state(self) -> str:
         return next((row.state for row in list_devices() if row.serial == self._serial), "absent")
