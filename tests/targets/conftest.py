@@ -3,12 +3,15 @@ from functools import cache
 
 import numpy as np
 import pytest
+from hypothesis import strategies as st
 
 import edgekit
 from edgekit.common.plugins import load_plugin
 from edgekit_converters.toolchains.contained import reused_workers
 from tests.support import tiny
 from tests.support.tools import unavailable
+
+WEIGHT_SIZES = st.sampled_from([1e-7, 1e-3, 1, 300])
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,70 @@
+"""Language models of other families, and their limits, on each runtime."""
+
+import pytest
+
+import edgekit
+from tests.support import tiny
+from tests.support.tools import kl, manifest
+
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*(falls back|keeps its first)")]
+
+LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+LLAMA3 |= {"original_max_position_embeddings": 32, "rope_theta": 100.0}
+UNWINDOWED = {"use_sliding_window": False}
+
+
+@pytest.mark.parametrize(
+    ("target", "family", "changes"),
+    [
+        *(
+            (target, family, changes)
+            for target in ("gguf", "mlx")
+            for family, changes in (
+                ("llama", {"rope_parameters": LLAMA3, "tie_word_embeddings": False}),
+                ("qwen2", UNWINDOWED),
+                ("qwen3", UNWINDOWED),
+            )
+        ),
+        ("litert", "gemma3_text", {}),
+        ("coreml", "gemma3_text", {}),
+        ("coreml", "phi3", {}),
+        ("cuda", "qwen3", UNWINDOWED),
+    ],
+)
+def test_other_architectures_match_transformers(
+    target, family, changes, convert, short_text, tmp_path
+):
+    source = tiny.save(tmp_path / "source", family, **changes)
+    model = edgekit.load(convert(source, target, quant="f16", **short_text), allow_fallback=True)
+    assert kl(tiny.logits(source, tiny.IDS[:60]), model.logits(tiny.IDS[:60])) < 1e-3
+
+
+def test_without_a_sliding_window_the_context_ends_at_the_window(convert, short_text, tmp_path):
+    source = tiny.save(tmp_path / "source", "mistral")
+    with pytest.raises(edgekit.InputError, match="12 tokens on gguf, which has no sliding"):
+        convert(source, "gguf", context=64)
+    made = convert(source, "gguf", verify_data=short_text["verify_data"])
+    with pytest.raises(edgekit.InputError, match="12 tokens"):
+        edgekit.load(made, context=13)
+    assert {layer["bits"] for layer in manifest(made)["layers"]} == {8}
+
+
+def test_layers_that_a_runtime_lacks_are_refused(convert, tmp_path):
+    with pytest.raises(edgekit.InputError, match=r"norms after its blocks.*litert"):
+        convert(tiny.save(tmp_path / "source", "gemma3_text"), "mlx")
+
+
+def test_four_bits_throughout_on_litert_take_half_a_byte_each(convert, decoder, short_text):
+    made = convert(decoder, "litert", quant="w4", max_wide_share=0, max_kl=0.3, **short_text)
+    assert {layer["bits"] for layer in manifest(made)["layers"]} == {4}
+    from ai_edge_litert.tools import flatbuffer_utils
+
+    flat = flatbuffer_utils.read_model(made.bundle / "model.tflite")
+    tables = {t.buffer for g in flat.subgraphs for t in g.tensors if list(t.shape) == [400, 64]}
+    assert [len(flat.buffers[number].data) for number in tables] == [400 * 64 // 2]
+
+
+def test_a_webgpu_decoder_offers_only_the_chunks_that_were_verified(convert, decoder, short_text):
+    made = convert(decoder, "webgpu", quant="f16", **short_text | {"chunk": 48})
+    usable = edgekit.load(made, allow_fallback=True)._session.decoder.chunk
+    assert manifest(made.bundle)["text"]["chunk"] == usable == max(made.verification.chunk_kl)
