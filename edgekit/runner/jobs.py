@@ -33,10 +33,12 @@ _RUNTIMES = {
 }
 
 
-def _loaded_versions() -> dict[str, str]:
+def _loaded_versions(on_engine: bool) -> dict[str, str]:
     versions = installed_versions(_RUNTIMES[m] for m in _RUNTIMES if m in sys.modules)
     if onnxruntime := sys.modules.get("onnxruntime"):  # Its distribution has many names.
         versions["onnxruntime"] = onnxruntime.__version__
+    if on_engine:
+        versions["engine"] = engine_build()
     return versions
 
 
@@ -68,8 +70,7 @@ def run_job(job: Job, folder: Path) -> Iterator[Event]:
         threads=threads,
         load_s=hashing_s + work.load_s,
         fallback=bundle.fallback,
-        versions=_loaded_versions()
-        | ({"engine": engine_build()} if work.found.get("kernels") else {}),
+        versions=_loaded_versions(on_engine=bool(work.found.get("kernels"))),
     )
     if job.workload != "check":
         yield from timed(job, work)

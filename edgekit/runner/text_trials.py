@@ -96,7 +96,7 @@ def _checked(
     default = text.context_length
     same_ropes = all(r.frequencies_for(context) == r.frequencies_for(default) for r in text.ropes)
     expected = reference.logits_sha256 if same_ropes and ids == reference.prompt_ids else None
-    if expected not in (None, logits_hash(logits)):
+    if expected is not None and logits_hash(logits) != expected:
         raise WrongResults(name, "some bits", "no difference")
     return kl, expected is not None
 

@@ -32,9 +32,9 @@ class SshDevice(ShellDevice):
         return build.platform_named(facts.system.split()[0], facts.architecture or "")
 
     def choose_runner(self, native_suits: bool) -> Runner:
-        if native_suits and self._spec.python is None:
-            return "native" if self._platform in ("linux-arm64", "linux-x86_64") else "python"
-        return "python"
+        wanted = native_suits and self._spec.python is None
+        is_native = wanted and self._platform in ("linux-arm64", "linux-x86_64")
+        return "native" if is_native else "python"
 
     def install_runner(self, runner: Runner) -> None:
         if runner == "native":

@@ -135,23 +135,28 @@ static void attend_segments(void *job, uint32_t first, uint32_t end, uint32_t th
     }
 }
 
+static void merge_kept_results(const struct step *step, uint32_t teams) {
+    float *totals = scratch_of(step->engine, 0);
+    for (uint32_t item = 0; item < teams; item++) {
+        struct team team = team_at(step, item);
+        for (uint32_t segment = first_segment(&team); segment < end_segment(&team); segment++) {
+            add_results(step, &team, segment, kept_results(step, &team, segment), totals);
+        }
+        write_totals(step, &team, totals);
+    }
+}
+
 static void attend_teams(void *job, uint32_t first, uint32_t end, uint32_t thread) {
     const struct step *step = job;
-    int are_kept = step->end - step->first == 1;
     float *queries = scratch_of(step->engine, thread);
     float *results = queries + QUERIES * result_floats(&step->engine->header);
     float *totals = results + QUERIES * result_floats(&step->engine->header);
     for (uint32_t item = first; item < end; item++) {
         struct team team = team_at(step, item);
-        if (!are_kept) {
-            scale_queries(step, &team, queries);
-        }
+        scale_queries(step, &team, queries);
         for (uint32_t segment = first_segment(&team); segment < end_segment(&team); segment++) {
-            if (!are_kept) {
-                attend_segment(step, &team, queries, segment, results);
-            }
-            add_results(step, &team, segment,
-                        are_kept ? kept_results(step, &team, segment) : results, totals);
+            attend_segment(step, &team, queries, segment, results);
+            add_results(step, &team, segment, results, totals);
         }
         write_totals(step, &team, totals);
     }
@@ -166,5 +171,5 @@ void attend_all(struct step *step) {
     struct team team = team_at(step, 0);
     uint32_t segments = end_segment(&team) - first_segment(&team);
     pool_run(&step->engine->pool, attend_segments, step, teams * segments, 1);
-    attend_teams(step, 0, teams, 0);
+    merge_kept_results(step, teams);
 }

@@ -59,7 +59,6 @@ enum kind {
     CONVOLVE, // width, length: a over time, with taps b and the state c
     GATHER,   // width, tokens, a's width: float b[token] + c[column] of all a, or of the call
     SELECT,   // Only the tokens whose output was asked for go on.
-    KINDS,
 };
 
 struct instruction {

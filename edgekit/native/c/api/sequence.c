@@ -31,7 +31,9 @@ static void take_snapshot_if_due(edgekit_model *model) {
 // Puts the recurrent state at or before the sequence's end.
 static void go_back(edgekit_model *model) {
     for (size_t n = 0; n < SNAPSHOTS; n++) {
-        model->snapshot_seen[n] *= model->snapshot_seen[n] <= model->length;
+        if (model->snapshot_seen[n] > model->length) {
+            model->snapshot_seen[n] = 0;
+        }
     }
     size_t latest = latest_snapshot(model);
     model->seen = model->state_bytes ? model->snapshot_seen[latest] : model->length;

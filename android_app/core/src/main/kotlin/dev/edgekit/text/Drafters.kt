@@ -29,12 +29,9 @@ internal object PromptLookup : Drafter {
         var matched = 0
         var follows = 0
         for (end in text.size - 1 downTo 1) {
+            val most = minOf(LONGEST_MATCH, end)
             var length = 0
-            while (length < minOf(LONGEST_MATCH, end) &&
-                text[end - 1 - length] == text[text.size - 1 - length]
-            ) {
-                length++
-            }
+            while (length < most && text[end - 1 - length] == text[text.size - 1 - length]) length++
             if (length > matched) {
                 matched = length
                 follows = end

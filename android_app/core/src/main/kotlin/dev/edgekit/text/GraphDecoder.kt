@@ -89,7 +89,7 @@ internal class GraphDecoder(engine: Engine, manifest: Manifest, capacity: Int) :
     }
 
     private fun ropeTable(rope: Rope, wave: (Double) -> Double): OnnxTensor {
-        val frequencies = rope.longFrequencies?.takeIf { rope.isLongIn(capacity) } ?: rope.frequencies
+        val frequencies = rope.frequenciesFor(capacity)
         val shape = longArrayOf(capacity.toLong(), frequencies.size.toLong())
         val table = direct(byteCount("float32", *shape))
         for (position in 0 until capacity) {

@@ -97,9 +97,7 @@ internal class Speculator(drafters: List<Drafter>) {
         sincePlain = if (count > 0) sincePlain + 1 else 0
         sinceCheck = if (count > 0) 0 else sinceCheck + 1
         if (sinceCheck == STEPS_TO_FORGET) costs.clear()
-        if (count >
-            0
-        ) {
+        if (count > 0) {
             costs.getOrPut(count) { Recent(cost(count)) }.add(seconds / plainS.median)
         } else {
             plainS.add(seconds)

@@ -16,14 +16,12 @@ internal class TileEncoder(engine: Engine, manifest: Manifest, private val tilin
     private val part = manifest.onlyPart("encode_tile")
     private val width = checkNotNull(manifest.text).hiddenSize
     private val input = InputBuffer(tiling, tiling.tileSize, tiling.tileSize, "float32")
-    private val compute: (ByteBuffer) -> FloatArray =
-        if (part.runtime ==
-            OWN_RUNTIME
-        ) {
-            onProgram(engine)
-        } else {
-            engine.open(part).let { { tile -> it.compute(tile)[0] } }
-        }
+    private val compute = if (part.runtime == OWN_RUNTIME) onProgram(engine) else onGraph(engine)
+
+    private fun onGraph(engine: Engine): (ByteBuffer) -> FloatArray {
+        val graph = engine.open(part)
+        return { tile -> graph.compute(tile)[0] }
+    }
 
     private fun onProgram(engine: Engine): (ByteBuffer) -> FloatArray {
         val program = engine.openProgram(part, part.settings["tokens"]?.toIntOrNull() ?: 0)
