@@ -87,7 +87,7 @@ def _fixed_rows(checkpoint: Checkpoint, work: Path) -> Iterator[Row]:
         (replace(plain, passes=[Smooth(largest)]), {"Smoothing": 0}),
     ):
         job = DecoderConversion(
-            checkpoint, model, settings, calibration, Scratch(work), Cache(None)
+            checkpoint, model, settings, text, calibration, Scratch(work), Cache(None)
         )
         stored: dict[str, dict[str, Matrix]] = {name: {} for name in hot_counts}
         for linear, seen in calibrate(model, calibration.windows, settings.context, job.scratch):

@@ -27,7 +27,7 @@ _TOOLS = (
     *("numpy", "onnx-ir", "onnxruntime", "onnxruntime-qnn", "pillow", "timm", "tokenizers"),
     *("onnx", "onnxscript", "torch", "torchvision", "transformers", "litert-torch", "ethos-u-vela"),
     *("ai-edge-litert", "executorch", "coremltools", "mlx", "mlx-lm", "gguf", "llama-cpp-python"),
-    "onnxruntime-ep-webgpu",
+    *("onnxruntime-ep-webgpu", "litert-lm-builder"),
 )
 
 

@@ -64,6 +64,7 @@ class TargetOptions(Strict):
     quant: _Name | None = None
     soc: _Name | None = None
     delegate: _Name | None = None
+    compute_units: _Name | None = None
     task: Annotated[TaskName, Lowered] | None = None
 
 
@@ -86,6 +87,7 @@ class DecoderOptions(Strict):
     chunk: Annotated[int, Field(ge=1, le=8192)] | None = None
     kv_cache: Annotated[Literal["float", "int8"], Lowered] | None = None
     tiles: PositiveInt | None = None
+    variant: _Name | None = None
     calibration_windows: Annotated[int, Field(ge=1, le=4096)] = 64
     block_size: Literal[16, 32, 64, 128, 256] | None = None
     rotate: bool | None = None
@@ -137,7 +139,7 @@ class Recipe(GraphOptions, DecoderOptions, QualityOptions, TargetOptions):
 
 
 #: Each is for only some targets.
-TARGET_KEYS = ("soc", "delegate")
+TARGET_KEYS = ("soc", "delegate", "variant", "compute_units")
 TEXT_KEYS, GRAPH_KEYS = frozenset(DecoderOptions.model_fields), frozenset(GraphOptions.model_fields)
 
 

@@ -15,7 +15,7 @@ MANIFEST_NAME = "edgekit.json"
 #: What this runtime can do. A bundle that ``requires`` anything else is refused.
 CAPABILITIES = frozenset(
     {"text", "single-graph-decoder", "split-prefill", "image-tiles", "single-graph"}
-    | {"stateful-decoder", "int8-kv-cache", "recurrent-state", "engine-program"}
+    | {"stateful-decoder", "int8-kv-cache", "recurrent-state", "engine-program", "stock-signature"}
 )
 
 TaskName = Literal["text", "classification", "segmentation", "tensors"]
@@ -175,6 +175,26 @@ class Harm(Record):
     error: float | None = None
 
 
+class Conversation(Record):
+    """How a short conversation went in the vendor's own runner."""
+
+    runner_version: str
+    #: The tokens of its replies that were compared with ours.
+    tokens: NonNegativeInt = 0
+    #: How it differed, if it did.
+    fault: str | None = None
+
+
+class StockRunner(Record):
+    """The vendor's own runner, which loads the bundle without edgekit."""
+
+    name: str
+    #: What it is given, or ``None`` for the bundle's folder.
+    loads: BundlePath | None = None
+    #: If it runs a graph of its own: that file.
+    graph: BundlePath | None = None
+
+
 class Verification(Record):
     status: Literal["passed", "failed"]
     method: Method
@@ -191,6 +211,10 @@ class Verification(Record):
     chunk_kl: dict[PositiveInt, float | None] = {}
     #: By the number of tokens that were taken back and replaced, the KL on the same passage.
     rewind_kl: dict[PositiveInt, float | None] = {}
+    #: The KL of the stock runner's own graph on the same passage, by the size of its chunks.
+    runner_kl: dict[PositiveInt, float | None] = {}
+    #: ``None`` if the runner was not installed, or the model cannot hold one.
+    conversation: Conversation | None = None
     #: A figure without a bar does not count.
     max_kl: float | None
     min_agreement: float | None
@@ -233,6 +257,7 @@ class Manifest(Record):
     parts: Annotated[list[Part], Field(min_length=1)]
     plans: dict[str, list[Step]]
     text: Text | None = None
+    stock_runner: StockRunner | None = None
     preprocess: Preprocess | None = None
     classes: Classes | None = None
     source: Source

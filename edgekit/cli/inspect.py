@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from edgekit.cli.command import Command, bundle_argument, print_json
-from edgekit.cli.terminal import megabytes, print_table, verification_rows
+from edgekit.cli.terminal import megabytes, memory_text, print_table, verification_rows
 from edgekit.common.units import counted
 from edgekit.errors import InputError
 
@@ -26,11 +26,19 @@ _PLACEMENT = {"processor", "ops", "partitions", "ops_outside", "estimates"}
 def inspect(bundle: Path, layers: bool, parts: bool, context: int | None, as_json: bool) -> None:
     """Check a bundle's hashes and describe it.
 
+    A loose .gguf, .tflite, .litertlm, .pte or .onnx file is loaded once, to measure its memory.
+
     KL is the KL divergence of its probabilities from the float model's: 0 is equal.
     """
     from edgekit.bundle.folder import open_bundle
     from edgekit.llm.memory import predict_memory
+    from edgekit.loose.files import is_loose
 
+    if is_loose(bundle):
+        if layers or parts or context:
+            raise InputError("--layers, --parts and --context need a bundle, which has a manifest.")
+        _inspect_file(bundle, as_json)
+        return
     opened = open_bundle(bundle, rehash=True)
     manifest, memory = opened.manifest, None
     if manifest.text or context:
@@ -53,6 +61,35 @@ def inspect(bundle: Path, layers: bool, parts: bool, context: int | None, as_jso
         click.echo()
         rows = ((part.name, part.processor, ", ".join(part.ops)) for part in manifest.parts)
         print_table(rows, header=("Part", "Processor", "Operators"))
+
+
+def _inspect_file(path: Path, as_json: bool) -> None:
+    from edgekit.loose.files import read_loose
+    from edgekit.loose.probe import probe
+
+    file = read_loose(path)
+    probed = probe(file)
+    loaded, peak = probed.loaded, probed.peak_rss_bytes
+    if as_json:
+        keys = {"task", "quant", "context", "versions", "details", "libraries_rss_bytes"}
+        found = {"file": str(path), "format": file.format, "size_bytes": file.size_bytes}
+        print_json(found | loaded.model_dump(include=keys) | {"peak_rss_bytes": peak})
+        return
+    kind = loaded.quant or ("a language model" if file.is_text else "a model of plain tensors")
+    rows = [
+        ("Format", f".{file.format}: {kind}"),
+        ("Files", f"{1 + len(file.companions)}, {megabytes(file.size_bytes)}"),
+        ("Runtime", ", ".join(f"{name} {version}" for name, version in loaded.versions.items())),
+        *([("Context", f"{loaded.context:,} tokens, as loaded")] if loaded.context else []),
+        *loaded.details.items(),
+        *(
+            [("Memory after one call", memory_text(peak, loaded.libraries_rss_bytes))]
+            if peak
+            else []
+        ),
+        ("Verification", "none. `edgekit eval FILE --source MODEL --data DATA` gives its KL."),
+    ]
+    print_table(rows)
 
 
 def _layer_row(layer: "LayerRecord") -> tuple[object, ...]:
@@ -82,6 +119,8 @@ def _summary(bundle: "Bundle") -> Iterator[tuple[str, str]]:
         yield "Kernels", f"{kernels} on this CPU. Every CPU computes the same bits."
     for part in manifest.parts:
         yield from _placement_rows(part)
+    if runner := manifest.stock_runner:
+        yield "Stock runner", f"{runner.name} loads {runner.loads or 'this folder'}"
     yield from verification_rows(manifest.verification)
 
 

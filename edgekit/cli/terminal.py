@@ -72,6 +72,13 @@ def megabytes(size_bytes: int) -> str:
     return f"{size_bytes / 1e6:,.1f} MB"
 
 
+def memory_text(peak_bytes: int, libraries_bytes: int | None) -> str:
+    if libraries_bytes is None:
+        return megabytes(peak_bytes)
+    model, libraries = megabytes(peak_bytes - libraries_bytes), megabytes(libraries_bytes)
+    return f"{megabytes(peak_bytes)}: {model} for the model, and {libraries} for the libraries"
+
+
 def verification_rows(verification: "Verification") -> list[tuple[str, str]]:
     v = verification
     counts = ((v.tokens, "tokens"), (v.samples, "samples"))
@@ -87,6 +94,9 @@ def verification_rows(verification: "Verification") -> list[tuple[str, str]]:
         if figure is not None or bar is not None:
             shown = "not finite" if figure is None else format(figure, style)
             rows.append((title, shown if bar is None else f"{shown} (at {side} {bar:{style}})"))
+    if talk := v.conversation:
+        outcome = talk.fault or f"gave the same {talk.tokens} tokens over two turns"
+        rows.append(("Conversation", f"{talk.runner_version} {outcome}"))
     if v.speedup:
         rows.append(("Speed", f"{v.speedup:.2f} times that of float, where it was converted"))
     return rows

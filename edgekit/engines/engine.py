@@ -1,6 +1,6 @@
 """What the rest of edgekit needs from a runtime."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, runtime_checkable
@@ -8,7 +8,7 @@ from typing import Protocol, runtime_checkable
 from edgekit.bundle.manifest import Method, Part
 from edgekit.common.arrays import Array
 from edgekit.common.plugins import load_plugin
-from edgekit.errors import BundleError, EdgekitError
+from edgekit.errors import BundleError, EdgekitError, InputError
 from edgekit.files.schema import changed
 
 
@@ -23,6 +23,27 @@ class Engine(Protocol):
 
         They are new arrays, but those of a stateful part hold only until its next call.
         """
+
+
+class StockDecoder(Engine, Protocol):
+    """A language model with a vendor's own signature, which needs no manifest to be run.
+
+    It takes ``token_ids``, ``first_slot`` and ``logit_rows``, and gives ``logits``.
+    """
+
+    vocab_size: int
+    #: The most tokens in one call, and in its cache.
+    chunk: int
+    context: int
+
+
+class UnknownSignature(InputError):
+    def __init__(self, path: Path, found: Iterable[str], known: str) -> None:
+        taken = ", ".join(sorted(found)[:6]) or "nothing"
+        super().__init__(
+            f"{path} has an unknown signature: it takes {taken}. A language model in this format "
+            f"must take {known}. `edgekit convert` makes one from a checkpoint."
+        )
 
 
 @runtime_checkable

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from edgekit.bundle.manifest import Part
 from edgekit.engines.engine import MissingProcessor, StandIn
-from edgekit.engines.litert import LiteRtEngine, library
+from edgekit.engines.litert import LiteRtEngine, library, tensors_of
 
 DEVICE = Path("/dev/ethosu0")
 
@@ -17,7 +17,7 @@ class EthosEngine(LiteRtEngine):
         interpreter = library().Interpreter(
             str(folder / part.files[0]), experimental_delegates=delegates, num_threads=threads
         )
-        super().__init__(interpreter, part)
+        super().__init__(interpreter, *tensors_of(interpreter, part))
 
     @staticmethod
     def missing_processor(part: Part) -> MissingProcessor | None:

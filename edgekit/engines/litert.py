@@ -12,7 +12,10 @@ from edgekit.common.arrays import Array
 from edgekit.common.plugins import need
 from edgekit.engines.chatter import without_chatter
 from edgekit.engines.engine import Engine, FailingAs
+from edgekit.engines.litert_decoder import LiteRtDecoder
 from edgekit.errors import EdgekitError
+
+CHATTER = rb"^INFO: Created TensorFlow Lite XNNPACK"
 
 
 def library() -> Any:
@@ -20,11 +23,30 @@ def library() -> Any:
     return need("tflite_runtime.interpreter" if older else "ai_edge_litert.interpreter", "litert")
 
 
+def open_interpreter(path: Path, threads: int) -> Any:
+    return library().Interpreter(str(path), num_threads=threads)
+
+
 def open_litert(folder: Path, part: Part, *, threads: int) -> Engine:
     """Opens the part's last file. One before it may be compiled for an NPU."""
-    with without_chatter(rb"^INFO: Created TensorFlow Lite XNNPACK"):
-        interpreter = library().Interpreter(str(folder / part.files[-1]), num_threads=threads)
-        return _Decoder(interpreter) if part.is_stateful else LiteRtEngine(interpreter, part)
+    if (path := folder / part.files[-1]).suffix == ".litertlm":
+        return LiteRtDecoder(path, threads=threads)
+    with without_chatter(CHATTER):
+        interpreter = open_interpreter(path, threads)
+        if part.is_stateful:
+            return _TokenIdsDecoder(interpreter)
+        return LiteRtEngine(interpreter, *tensors_of(interpreter, part))
+
+
+def tensors_of(interpreter: Any, part: Part) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Returns the interpreter's details of each input and of each output, by the part's names."""
+
+    def named(ports: list[Port], prefix: str, details: Any) -> dict[str, Any]:
+        return {port.name: details[f"{prefix}_{port.index}"] for port in ports}
+
+    runner = interpreter.get_signature_runner()
+    inputs = named(part.inputs, "args", runner.get_input_details())
+    return inputs, named(part.outputs, "output", runner.get_output_details())
 
 
 class LiteRtEngine:
@@ -32,27 +54,23 @@ class LiteRtEngine:
 
     processor = "cpu"
 
-    def __init__(self, interpreter: Any, part: Part) -> None:
-        def placed(ports: list[Port], prefix: str, details: Any) -> list[tuple[Any, ...]]:
-            """Returns the name, the tensor's index, and for int8 a scale and a zero point."""
-            found = ((port.name, details[f"{prefix}_{port.index}"]) for port in ports)
-            return [(name, one["index"], *one["quantization"]) for name, one in found]
-
+    def __init__(self, interpreter: Any, inputs: dict[str, Any], outputs: dict[str, Any]) -> None:
+        """``inputs`` and ``outputs`` have the interpreter's details of each tensor, by our name."""
         self._interpreter = interpreter  # It keeps its delegates alive.
-        runner = interpreter.get_signature_runner()
-        self._inputs = placed(part.inputs, "args", runner.get_input_details())
-        self._outputs = placed(part.outputs, "output", runner.get_output_details())
-        del runner  # The interpreter refuses to allocate while anything else refers to it.
+        # An integer tensor has a scale and a zero point.
+        self._inputs = [(n, d["index"], d["dtype"], *d["quantization"]) for n, d in inputs.items()]
+        self._outputs = [(n, d["index"], *d["quantization"]) for n, d in outputs.items()]
         interpreter.allocate_tensors()
         self._native = interpreter._interpreter
 
     def compute(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         native, made = self._native, {}
         try:
-            for name, index, scale, zero in self._inputs:
+            for name, index, dtype, scale, zero in self._inputs:
                 values = inputs[name]
                 if scale:
-                    values = (np.rint(values / scale) + zero).clip(-128, 127).astype(np.int8)
+                    codes, limits = np.rint(values / scale) + zero, np.iinfo(dtype)
+                    values = codes.clip(limits.min, limits.max).astype(dtype)
                 native.SetTensor(index, values)
             native.Invoke()
         except (RuntimeError, ValueError) as error:
@@ -102,8 +120,11 @@ class _Signature:
         self._native.Invoke(self._graph)
 
 
-class _Decoder:
-    """Each signature reads a KV cache of its own, and gives only the new tokens' entries."""
+class _TokenIdsDecoder:
+    """A stored ``.tflite`` decoder that takes ``token_ids``, as bundles without a runner have.
+
+    Each signature reads a KV cache of its own, and gives only the new tokens' entries.
+    """
 
     processor = "cpu"
 

@@ -37,18 +37,22 @@ def library() -> Any:
     return _library_and_logger()[0]
 
 
+def open_llama_cpp(folder: Path, part: Part, *, threads: int) -> "LlamaCppEngine":
+    sizes = {key: int(part.settings[key]) for key in ("chunk", "context")}
+    return LlamaCppEngine(folder / part.files[0], threads=threads, **sizes)
+
+
 class LlamaCppEngine:
-    def __init__(self, folder: Path, part: Part, *, threads: int) -> None:
+    def __init__(self, path: Path, *, threads: int, context: int, chunk: int = 512) -> None:
         self._llama = llama = library()
         self.processor = "gpu" if llama.llama_supports_gpu_offload() else "cpu"
-        path, chunk = folder / part.files[0], int(part.settings["chunk"])
         _errors.clear()
         model = llama.llama_model_load_from_file(bytes(path), llama.llama_model_default_params())
         if not model:
             raise BundleError(f"Cannot load {path}: {' '.join(_errors)}")
         weakref.finalize(self, _free, llama, owned := {"model": model})
         options = llama.llama_context_default_params()
-        options.n_ctx = int(part.settings["context"])
+        options.n_ctx = context
         options.n_batch = chunk
         options.n_ubatch = chunk
         options.n_threads = options.n_threads_batch = threads
@@ -62,7 +66,18 @@ class LlamaCppEngine:
         view = partial(np.ctypeslib.as_array, shape=(chunk,))
         self._ids, self._positions, self._wanted = map(view, (batch.token, batch.pos, batch.logits))
         self._memory = llama.llama_get_memory(self._context)
-        self._vocab_size = llama.llama_vocab_n_tokens(llama.llama_model_get_vocab(model))
+        self._model, self._vocabulary = model, llama.llama_model_get_vocab(model)
+        self.vocab_size = llama.llama_vocab_n_tokens(self._vocabulary)
+        self.chunk, self.context = chunk, min(context, llama.llama_model_n_ctx_train(model))
+
+    @property
+    def description(self) -> str:
+        """The architecture, size and quantization, such as ``llama 1B Q4_K - Medium``."""
+        self._llama.llama_model_desc(self._model, text := ctypes.create_string_buffer(128), 128)
+        return text.value.decode(errors="replace")
+
+    def encode(self, text: str, *, add_special_tokens: bool = False) -> list[int]:
+        return token_ids(self._vocabulary, text, add_special_tokens)
 
     def compute(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         ids, rows, first = inputs["token_ids"], inputs["logit_rows"], int(inputs["first_slot"][0])
@@ -74,11 +89,21 @@ class LlamaCppEngine:
             self._positions[:count] = range(first, first + count)
             self._wanted[:count] = 0
             self._wanted[rows] = 1
-        self._llama.llama_memory_seq_rm(self._memory, 0, first, -1)
+        if not self._llama.llama_memory_seq_rm(self._memory, 0, first, -1):
+            raise EdgekitError("llama.cpp cannot take tokens back from this model's state.")
         if self._llama.llama_decode(self._context, self._batch):
             raise EdgekitError(f"llama.cpp failed: {' '.join(_errors)}")
         logits = self._llama.llama_get_logits(self._context)
-        return {"logits": _view(ctypes.addressof(logits.contents), len(rows), self._vocab_size)}
+        return {"logits": _view(ctypes.addressof(logits.contents), len(rows), self.vocab_size)}
+
+
+def token_ids(vocabulary: Any, text: str, add_special_tokens: bool) -> list[int]:
+    data = text.encode()
+    ids = (ctypes.c_int32 * (2 * len(data) + 2))()
+    count = library().llama_tokenize(
+        vocabulary, data, len(data), ids, len(ids), add_special_tokens, True
+    )
+    return list(ids[:count])
 
 
 @lru_cache(4)

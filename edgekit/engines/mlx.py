@@ -15,13 +15,18 @@ from edgekit.engines.engine import Engine, FailingAs
 from edgekit.errors import BundleError, EdgekitError
 
 
+def library() -> Any:
+    need("mlx_lm.utils", "mlx")
+    return need("mlx.core", "mlx")
+
+
 def open_mlx(folder: Path, part: Part, *, threads: int) -> Engine:
     return (_Decoder if part.is_stateful else _Encoder)(folder, part)
 
 
 class _OnMlx:
     def __init__(self) -> None:
-        self._mx = mx = need("mlx.core", "mlx")
+        self._mx = mx = library()
         self.processor = "gpu" if mx.default_device() == mx.gpu else "cpu"
 
     def _array(self, values: Any) -> Array:
@@ -39,7 +44,8 @@ class _Decoder(_OnMlx):
         model, _ = need("mlx_lm.utils", "mlx").load_model(home, trust_remote_code=False)
         self._body = model.model
         self._head = model.lm_head if "lm_head" in model else model.model.embed_tokens.as_linear
-        self._caches = need("mlx_lm.models.cache", "mlx").make_prompt_cache(model)
+        # A window's own cache cannot go back once it has slid, so each layer keeps every token.
+        self._caches = [need("mlx_lm.models.cache", "mlx").KVCache() for _ in model.layers]
 
     def compute(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         mx, first = self._mx, int(inputs["first_slot"][0])

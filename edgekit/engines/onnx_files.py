@@ -1,14 +1,15 @@
-"""The files that an ONNX graph would have its runtime open.
+"""The inputs of an ONNX graph, and the files that it would have its runtime open.
 
 Older runtimes follow any path, and a device has no ``onnx`` package, so this walks the protobuf.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 MAX_DEPTH = 64
 
 _LENGTH_DELIMITED = 2
 _FIXED_BYTES = {1: 8, 5: 4}
+_GRAPH, _INPUT, _NAME = 7, 11, 1
 # From onnx.proto: the fields of each message that can lead to a tensor.
 _CHILDREN: dict[str, dict[int, str]] = {
     "model": {7: "graph", 20: "training", 25: "function"},
@@ -25,6 +26,16 @@ _CHILDREN: dict[str, dict[int, str]] = {
 def external_files(model: bytes) -> set[str]:
     """Raises ``ValueError`` if the bytes are not protobuf."""
     return set(_locations(memoryview(model), "model", 0))
+
+
+def input_names(model: bytes) -> list[str]:
+    """Raises ``ValueError`` if the bytes are not protobuf."""
+
+    def within(messages: Iterable[memoryview], wanted: int) -> list[memoryview]:
+        return [content for m in messages for number, content in _fields(m) if number == wanted]
+
+    inputs = within(within([memoryview(model)], _GRAPH), _INPUT)
+    return [bytes(name).decode(errors="replace") for name in within(inputs, _NAME)]
 
 
 def _locations(message: memoryview, kind: str, depth: int) -> Iterator[str]:
@@ -54,6 +65,8 @@ def _fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
             at += _FIXED_BYTES[wire_type]
         elif wire_type == _LENGTH_DELIMITED:
             size, at = _varint(message, at)
+            if at + size > len(message):
+                raise ValueError("it is cut short")
             yield number, message[at : at + size]
             at += size
         else:

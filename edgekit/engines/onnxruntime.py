@@ -59,6 +59,13 @@ def prevent_saturation(options: Any, settings: Mapping[str, str]) -> None:
         options.add_session_config_entry(key, "ConstantSharing")
 
 
+def cpu_session(path: Path, threads: int) -> Any:
+    """Opens a graph that has no manifest."""
+    prevent_saturation(options := session_options(threads), {})
+    options.add_session_config_entry("session.load_model_format", "ONNX")
+    return onnxruntime.InferenceSession(str(path), options, providers=_CPU)
+
+
 @cache
 def _register_shared_arena() -> None:
     arena = onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR

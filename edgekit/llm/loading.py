@@ -1,5 +1,6 @@
 """Putting a language model together: its decoder, its eviction and its drafters."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +15,7 @@ from edgekit.llm.decoders.native import NativeDecoder
 from edgekit.llm.decoders.recurrent import RecurrentDecoder
 from edgekit.llm.decoders.single_graph import GraphDecoder
 from edgekit.llm.decoders.split import SplitDecoder
-from edgekit.llm.decoders.stateful import StatefulDecoder
+from edgekit.llm.decoders.stateful import open_stateful
 from edgekit.llm.drafters import Drafter, DraftModel, PromptLookup
 from edgekit.llm.memory import Slots, fitted
 from edgekit.llm.options import LoadOptions
@@ -37,16 +38,16 @@ def open_decoder(
     text, threads = model.text, checked_threads(threads)
     context = text.context_length if context is None else context
     _checked("context", context, 2, text.max_context_length)
-    decoder = _decoder_class(model)(model, threads=threads, capacity=context)
-    return RecurrentDecoder(model, decoder) if text.recurrent_states else decoder
+    decoder = _opener(model)(model, threads=threads, capacity=context)
+    return RecurrentDecoder(decoder) if text.recurrent_states else decoder
 
 
-def _decoder_class(model: CompiledDecoder) -> type[NativeDecoder | StatefulDecoder | GraphDecoder]:
+def _opener(model: CompiledDecoder) -> Callable[..., ChunkedDecoder]:
     part = model.part_for("decode")
     if part.runtime == RUNTIME:
         return NativeDecoder
     if part.is_stateful:
-        return StatefulDecoder
+        return open_stateful
     return SplitDecoder if len(model.plans.get("prefill", ())) > 1 else GraphDecoder
 
 

@@ -7,8 +7,8 @@ from time import perf_counter
 from edgekit.bundle.folder import Bundle
 from edgekit.errors import InputError
 from edgekit.llm.options import LoadOptions
-from edgekit.runner.protocol import Inferences, Job
-from edgekit.runner.workloads import Work, WrongResults
+from edgekit.runner.protocol import Job
+from edgekit.runner.workloads import Work, WrongResults, inference_work
 from edgekit.tasks import task_named
 from edgekit.tasks.tensors import probe_inputs
 from edgekit.vision.distance import probe_error
@@ -25,16 +25,4 @@ def load_work(job: Job, bundle: Bundle, folder: Path, threads: int) -> Work:
     error = probe_error(probe.expected, model.run(inputs).values())
     if not error <= probe.max_error:
         raise WrongResults(job.bundle, f"{error:.2%}", f"{probe.max_error:.2%}")
-
-    def infer() -> int:
-        model.run(inputs)
-        return 0
-
-    def repeat(number: int) -> list[Inferences]:
-        times = [perf_counter()]
-        for _ in range(job.inferences):
-            infer()
-            times.append(perf_counter())
-        return [Inferences(warmup=False, start_s=times[0], ends_s=times[1:])]
-
-    return Work(load_s, {"reference_error": error}, repeat, {"inference": infer}, load)
+    return inference_work(job, partial(model.run, inputs), load_s, {"reference_error": error}, load)

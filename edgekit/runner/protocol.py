@@ -11,7 +11,7 @@ from edgekit.llm.lanes.schedule import Span
 
 class Job(BaseModel):
     version: Literal[1] = 1
-    #: A relative path starts from the job file's folder.
+    #: A bundle's folder, or a loose file. A relative path starts from the job file's folder.
     bundle: str
     #: The SHA-256 of the bundle's manifest. The runner refuses any other.
     manifest_sha256: str | None = None
@@ -78,6 +78,10 @@ class Loaded(BaseModel):
     fallback: str | None = None
     #: The versions of the runtime that the bundle brought in.
     versions: dict[str, str] = {}
+    #: The runner's memory with its libraries loaded, before it opened the model.
+    libraries_rss_bytes: int | None = None
+    #: What a loose file turned out to hold, for people to read.
+    details: dict[str, str] = {}
 
 
 class Trial(BaseModel):

@@ -20,7 +20,7 @@ from edgekit.llm.sampling import Sampling
 from edgekit.llm.session import EncodedPrompt, Session
 from edgekit.loading import open_to_run
 from edgekit.runner.protocol import Job, Trial
-from edgekit.runner.workloads import Work, WrongResults
+from edgekit.runner.workloads import Step, Work, WrongResults
 
 
 def load_work(job: Job, bundle: Bundle, folder: Path, threads: int) -> Work:
@@ -70,6 +70,10 @@ def load_work(job: Job, bundle: Bundle, folder: Path, threads: int) -> Work:
             trial.tile_s = prompter.pictured.seconds_per_tile()
         return [trial]
 
+    return Work(load_s, found, repeat, fixed_steps(session, prompt, job), load)
+
+
+def fixed_steps(session: Session, prompt: EncodedPrompt, job: Job) -> dict[str, Step]:
     def prefill() -> int:
         session.reset()
         return time_reply(session, prompt, 1)[0].prompt_tokens
@@ -78,8 +82,7 @@ def load_work(job: Job, bundle: Bundle, folder: Path, threads: int) -> Work:
         """It follows the prompt, which prefill has left in the cache."""
         return time_reply(session, prompt, job.new_tokens - 1)[0].new_tokens
 
-    steps = {"prefill": prefill, "decode": decode} if job.new_tokens > 1 else {"prefill": prefill}
-    return Work(load_s, found, repeat, steps, load)
+    return {"prefill": prefill, "decode": decode} if job.new_tokens > 1 else {"prefill": prefill}
 
 
 def _checked(

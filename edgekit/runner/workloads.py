@@ -33,8 +33,31 @@ class Work:
     repeat: Callable[[int], Sequence[Trial | Inferences]]
     #: The kinds of work, by the name of their phase, in the order in which they must run.
     steps: Mapping[str, Step]
-    #: Loads the model again, and lets go of it.
-    load: Callable[[], object]
+    #: Loads the model again, and lets go of it. Not every runtime can do that alone.
+    load: Callable[[], object] | None
+
+
+def inference_work(
+    job: Job,
+    infer: Callable[[], object],
+    load_s: float,
+    found: Mapping[str, Any],
+    load: Callable[[], object],
+) -> Work:
+    """Describes the work of a model that is one graph."""
+
+    def step() -> int:
+        infer()
+        return 0
+
+    def repeat(number: int) -> list[Inferences]:
+        times = [perf_counter()]
+        for _ in range(job.inferences):
+            infer()
+            times.append(perf_counter())
+        return [Inferences(warmup=False, start_s=times[0], ends_s=times[1:])]
+
+    return Work(load_s, found, repeat, {"inference": step}, load)
 
 
 def repeated(name: str, step: Step, seconds: float) -> Phase:

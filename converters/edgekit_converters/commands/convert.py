@@ -26,6 +26,10 @@ _TASK = "What the outputs mean: classification, segmentation or tensors.  [defau
 @click.option("--target", multiple=True, help="Runtimes from `edgekit targets`.  [default: cpu]")
 @click.option("--soc", help="The chip to compile for, such as 8gen3 (qnn) or u55-128 (ethos-u).")
 @click.option("--delegate", help="The backend that ExecuTorch uses: xnnpack, vulkan or coreml.")
+@click.option(
+    "--variant", help="For coreml: swift-transformers, or fixed-shapes for the Neural Engine."
+)
+@click.option("--compute-units", help="For coreml: all, cpu-and-gpu, cpu-and-ne or cpu-only.")
 @click.option("--quant", help=_QUANTS)
 @click.option("--calibration", type=PATH, help="Typical text, photos or arrays to calibrate on.")
 @click.option("--context", type=int, help="Tokens in prompt plus reply.  [default: up to 2048]")

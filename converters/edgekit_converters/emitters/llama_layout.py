@@ -1,14 +1,25 @@
-"""A decoder's tensors under Llama's names, for runtimes that bring their own layers."""
+"""A decoder as one of the families that llama.cpp and mlx-lm have their own layers for."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
 from edgekit.blocks import Branch, GatedMlp, Linear, RmsNorm
+from edgekit.bundle.manifest import Rope
+from edgekit.common.arrays import Array
 from edgekit.errors import InputError
 from edgekit_converters.models.stored_decoder import StoredDecoder, Weight
 from edgekit_converters.quantizers.formats import FloatMatrix
 from edgekit_zoo.language_model import EMBEDDING, HEAD, LanguageModel
+
+
+def refuse_features(spec: LanguageModel, features: dict[str, object]) -> None:
+    """Raises for the first of these that the model has."""
+    for feature in (feature for feature, present in features.items() if present):
+        raise InputError(
+            f"This target's runtime has its own layers, and none with {feature}, which this "
+            f"{spec.architecture} has. The cpu, coreml, executorch and litert targets take it."
+        )
 
 
 def family_of(spec: LanguageModel) -> str:
@@ -16,55 +27,73 @@ def family_of(spec: LanguageModel) -> str:
     Llamas.
     """
     layer, attention, rope = spec.layers[0], spec.attentions[0], next(iter(spec.ropes), None)
+    is_gemma, is_fused = layer.mixer.post_norm is not None, len(attention.reader.modules) == 1
+    activation = "gelu_tanh" if is_gemma else "silu"
     unlike = {
-        "norms after its blocks": layer.mixer.post_norm,
-        "a partly rotated head": not attention.rotates_whole_head,
-        "YaRN or LongRoPE": rope and (rope.scale != 1 or rope.long_frequencies),
-        "another activation": any(mlp.activation != "silu" for mlp in layer.find(GatedMlp)),
+        "a cap on the logits": spec.logit_softcap,
+        "a partly rotated head": not (attention.rotates_whole_head or is_fused),
+        "YaRN or LongRoPE": rope and not is_fused and (rope.scale != 1 or rope.long_frequencies),
+        "this activation": any(mlp.activation != activation for mlp in layer.find(GatedMlp)),
         "biases beyond those of Q, K and V": any(b.writer.has_bias for b in layer.find(Branch)),
     }
-    for feature in (feature for feature, present in unlike.items() if present):
-        raise InputError(
-            f"This target takes the layers of Llama, Qwen2, Qwen3 and SmolLM3, and this "
-            f"{spec.architecture} has {feature}. "
-            "The cpu, coreml, executorch and litert targets take it."
-        )
+    refuse_features(spec, unlike)
+    if is_gemma or is_fused:
+        return "gemma3" if is_gemma else "phi3"
     if not all(attention.rope for attention in spec.attentions):
         return "smollm3"
     return "qwen3" if attention.q_norm else "qwen2" if attention.reader.has_bias else "llama"
 
 
-def rope_base(spec: LanguageModel) -> tuple[float, list[float] | None]:
-    """Returns a theta, and what its powers are divided by if they are not the frequencies
-    themselves.
+def global_period(spec: LanguageModel) -> int | None:
+    """Returns ``n`` if every n-th layer sees all tokens, and only the others have a window."""
+    is_global = [attention.window is None for attention in spec.attentions]
+    period = [*is_global, True].index(True) + 1
+    is_periodic = is_global == [n % period == 0 for n in range(1, len(is_global) + 1)]
+    return period if is_periodic else None
+
+
+def local_and_global_ropes(spec: LanguageModel) -> tuple[Rope, Rope]:
+    by_kind = {a.window is None: a.rope for a in spec.attentions if a.rope}
+    return by_kind.get(False, spec.ropes[0]), by_kind.get(True, spec.ropes[0])
+
+
+def theta_of(frequencies: list[float]) -> float:
+    """Returns the base of the first two frequencies, which scaling leaves in proportion."""
+    return round(float((frequencies[0] / frequencies[1]) ** len(frequencies)), 3)
+
+
+def stretch_of(frequencies: list[float], theta: float) -> Array:
+    """Returns what theta's powers are divided by to give these frequencies."""
+    return np.asarray(theta ** (-np.arange(len(frequencies)) / len(frequencies)) / frequencies)
+
+
+def is_even(stretch: Array, factor: float = 1) -> bool:
+    return bool(np.allclose(stretch, factor, 1e-6, 0))
+
+
+def tensors(model: StoredDecoder, *, with_offsets: bool) -> Iterator[tuple[str, Weight]]:
+    """Yields each tensor under its name in the checkpoint.
+
+    Norms and biases are float matrices of one dimension. Gemma's checkpoint stores each gain less
+    one: ``with_offsets`` says that the runtime expects that one to be added already.
     """
-    frequencies = np.array(spec.ropes[0].frequencies)
-    theta = float((frequencies[0] / frequencies[1]) ** len(frequencies))
-    factors = theta ** (-np.arange(len(frequencies)) / len(frequencies)) / frequencies
-    return round(theta, 3), None if np.allclose(factors, 1, 1e-6, 0) else factors.tolist()
 
-
-def tensors(model: StoredDecoder) -> Iterator[tuple[str, Weight]]:
-    """Yields each tensor under its name in a Llama checkpoint.
-
-    Norms and biases are float matrices of one dimension.
-    """
-
-    def modules(linear: Linear, prefix: str, *names: str) -> Iterator[tuple[str, Weight]]:
-        for name, rows in zip(names, linear.pieces, strict=True):
-            yield f"{prefix}.{name}_proj.weight", model.matrices[linear.name].part(rows)
+    def modules(linear: Linear) -> Iterator[tuple[str, Weight]]:
+        pieces = linear.pieces if len(linear.modules) > 1 else [slice(None)]
+        for module, rows in zip(linear.modules, pieces, strict=True):
+            yield f"{module}.weight", model.matrices[linear.name].part(rows)
             if linear.bias is not None:
-                yield f"{prefix}.{name}_proj.bias", FloatMatrix(linear.bias[rows])
+                yield f"{module}.bias", FloatMatrix(linear.bias[rows])
 
     yield EMBEDDING, model.matrices[model.embedding.table.name]
     for block in model.blocks:
         for norm in block.find(RmsNorm):
-            yield f"{norm.module}.weight", FloatMatrix(norm.gain)
-    for index, layer in enumerate(model.layers):
-        attention, mlp = f"model.layers.{index}.self_attn", f"model.layers.{index}.mlp"
-        yield from modules(layer.mixer.branch.reader, attention, "q", "k", "v")
-        yield from modules(layer.mixer.branch.writer, attention, "o")
-        yield from modules(layer.mlp.branch.reader, mlp, "gate", "up")
-        yield from modules(layer.mlp.branch.writer, mlp, "down")
+            yield (
+                f"{norm.module}.weight",
+                FloatMatrix(norm.gain - np.float32(0 if with_offsets else norm.offset)),
+            )
+    for layer in model.layers:
+        for linear in layer.find(Linear):
+            yield from modules(linear)
     if not model.spec.tied:
         yield HEAD, model.matrices[model.head.linear.name]

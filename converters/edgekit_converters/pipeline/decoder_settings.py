@@ -94,7 +94,8 @@ def settle(recipe: Recipe, target: Target, spec: LanguageModel) -> DecoderSettin
 
 
 def longest_context(spec: LanguageModel, backend: DecoderBackend) -> int:
-    return spec.max_context if "window" in backend.states else spec.unwindowed_context
+    slides = "window" in backend.states or backend.slides(spec)
+    return spec.max_context if slides else spec.unwindowed_context
 
 
 def passes(spec: LanguageModel, settings: DecoderSettings) -> list[Pass]:

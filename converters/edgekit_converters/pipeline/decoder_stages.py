@@ -3,6 +3,7 @@
 import math
 import os
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from edgekit.bundle.folder import CompiledDecoder
@@ -22,9 +23,11 @@ from edgekit_converters.recipe import GRAPH_KEYS, QUANTIZATIONS, Recipe, unused_
 from edgekit_converters.schemes.decoder import SCHEMES, DecoderConversion
 from edgekit_converters.targets import Compiled, Target
 from edgekit_converters.verification.chunk_sizes import passage_for
+from edgekit_converters.verification.conversation import with_conversation
 from edgekit_converters.verification.decoder import (
     float_truths,
     logits_of,
+    logits_of_graph,
     verifiable_chunk,
     verify_decoder,
     with_own_bits,
@@ -61,7 +64,9 @@ class DecoderStages:
         work.require_space(spec.parameters * QUANTIZATIONS[settings.quant].bits // 8)
         model = replace(self._source, passes=decoder_settings.passes(spec, settings))
         texts, scratch = self._texts.calibration, Scratch(work.scratch)
-        return DecoderConversion(self._checkpoint, model, settings, texts, scratch, cache)
+        return DecoderConversion(
+            self._checkpoint, model, settings, self._text, texts, scratch, cache
+        )
 
     def quantize(self, job: DecoderConversion) -> _Quantized:
         scheme = {**SCHEMES, **self._backend.schemes}[job.settings.quant](job)
@@ -97,6 +102,9 @@ class DecoderStages:
         passage = passage_for(windows, decoder.text.chunk, settings.context)
         at_each_size = None if self._backend.fixed_chunk else passage
         outputs = verifier.stream(logits_of, decoder, inputs, at_each_size, most_tokens)
+        if (runner := compiled.stock_runner) and runner.graph:
+            second = verifier.stream(logits_of_graph, work.bundle / runner.graph, passage)
+            outputs = chain(list(second), outputs)
         truths = float_truths(job, self._source, windows, passage)
         result, reference = verify_decoder(outputs, truths, windows, job, verifier)
         reference = with_own_bits(reference, decoder)
@@ -108,13 +116,16 @@ class DecoderStages:
             )
         if result.status == "failed":
             result = with_worst_layers(result, job.model, scheme, windows[0], settings.context)
+        elif runner:
+            result = with_conversation(result, runner, decoder, job.checkpoint.tokenizer, verifier)
         recipe = settings.recorded(_idle(settings, settings.quant, self._target) | GRAPH_KEYS)
         return Verified("text", job.checkpoint.source, recipe, result, decoder.text, reference)
 
     def _described(self, compiled: Compiled) -> Text:
         text, dtype = self._text, compiled.kv_dtype or self._backend.kv_dtype
         kv_cache = changed(text.kv_cache, dtype=dtype)
-        longest = text.context_length if self._backend.fixed_context else text.max_context_length
+        is_fixed = self._backend.fixed_context(self._source.spec)
+        longest = text.context_length if is_fixed else text.max_context_length
         return changed(text, kv_cache=kv_cache, max_context_length=longest)
 
     def _with_verifiable_chunk(

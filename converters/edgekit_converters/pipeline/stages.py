@@ -72,6 +72,7 @@ def write_manifest(
         parts=verifier.recorded(folder, compiled.parts),
         plans=compiled.plans,
         layers=compiled.layers,
+        stock_runner=compiled.stock_runner,
         tools=tool_versions(),
         **vars(verified),
     )

@@ -7,7 +7,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from edgekit.bundle.manifest import LayerRecord, Method, Part, Step
+from edgekit.bundle.manifest import LayerRecord, Method, Part, Step, StockRunner
 from edgekit.common.plugins import load_plugin, registered
 from edgekit.errors import InputError
 from edgekit.files.workspace import Workspace
@@ -54,6 +54,7 @@ class Compiled:
     #: Says what ran where, for the verification record.
     scope: str | None = None
     kv_dtype: str | None = None
+    stock_runner: StockRunner | None = None
 
     @staticmethod
     def of_decoder(part: Part, requires: str, layers: list[LayerRecord], **more: Any) -> "Compiled":
@@ -91,11 +92,13 @@ class DecoderBackend:
     own_layers: bool = False
     #: The kinds of state that it keeps. Without windows, the context ends where one would slide.
     states: Set[str] = frozenset({"full"})
+    #: Says whether a runtime that has windows for only some families has them for this model.
+    slides: Callable[[LanguageModel], bool] = lambda spec: False
     kv_caches: Set[str] = frozenset({"float"})
     #: The type of a float KV cache, unless ``compile`` chooses another.
     kv_dtype: str = "float32"
-    #: Its files serve no longer context than the one that they were compiled for.
-    fixed_context: bool = False
+    #: Says whether its files serve no longer context than the one that they were compiled for.
+    fixed_context: Callable[[LanguageModel], bool] = lambda spec: False
     #: Its files compute a whole chunk, however few tokens they are given.
     fixed_chunk: bool = False
     #: For a runtime that is very slow on a CPU: given the parameters, the tokens to verify there.

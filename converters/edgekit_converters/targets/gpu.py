@@ -12,6 +12,7 @@ from edgekit.bundle.manifest import Part
 from edgekit.common.arrays import Array
 from edgekit.files.schema import changed
 from edgekit.files.workspace import Workspace
+from edgekit_converters.calibration.overflow import overflowing
 from edgekit_converters.calibration.sensitivity import MatrixScheme
 from edgekit_converters.emitters.onnx.builder import CONTRIB
 from edgekit_converters.emitters.onnx.graph_file import save_graph
@@ -25,6 +26,7 @@ from edgekit_converters.schemes.graph import QuantizedGraph
 from edgekit_converters.schemes.placement import FLOAT_BITS
 from edgekit_converters.schemes.qdq import QdqWriter
 from edgekit_converters.targets import Compiled, DecoderBackend, GraphBackend, Target, cells, onnx
+from edgekit_converters.targets.onnx.genai import add_genai_files
 
 _CUDA, _TENSORRT, _WEBGPU = (f"onnxruntime-{name}" for name in ("cuda", "tensorrt", "webgpu"))
 _SOFTWARE_MACS = 4e10  # A few minutes on a software adapter.
@@ -91,9 +93,11 @@ def _compile_text(
     runtime: str, job: DecoderConversion, scheme: MatrixScheme, folder: Path
 ) -> Compiled:
     floats = "float32" if job.settings.quant == "f32" else "float16"
+    too_large = overflowing(job) if floats == "float16" else set()
     with onnx.emitted(job, scheme, folder, _GpuOps, floats) as ops:
-        whole = onnx.saved(ops, folder)
-    return replace(whole, parts=[_on(runtime, whole.parts[0])])
+        whole = onnx.saved(ops, folder, too_large)
+        runner = add_genai_files(ops.graph, job, folder, ["cuda"]) if runtime == _CUDA else None
+    return replace(whole, parts=[_on(runtime, whole.parts[0])], stock_runner=runner)
 
 
 def _text(runtime: str) -> DecoderBackend:

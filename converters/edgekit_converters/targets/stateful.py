@@ -1,11 +1,12 @@
 """What targets share when their toolchain takes a whole decoder and their runtime keeps state."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from edgekit.bundle.manifest import Part, Port
+from edgekit.bundle.manifest import Part, Port, StockRunner
 from edgekit_converters.calibration.sensitivity import MatrixScheme
 from edgekit_converters.models.stored_decoder import StoredDecoder
 from edgekit_converters.schemes.decoder import PORTABLE_SCHEMES, DecoderConversion
@@ -25,7 +26,11 @@ def own_layers_part(runtime: str, package: str, files: list[str]) -> dict[str, A
     return named | {"processor": "auto", "files": files, "ops": {}}
 
 
-def stateful_backend(write: WriteDecoder, **declared: Any) -> DecoderBackend:
+def stateful_backend(
+    write: WriteDecoder,
+    runner: StockRunner | Callable[[DecoderConversion], StockRunner | None],
+    **declared: Any,
+) -> DecoderBackend:
     """Makes the backend of such a target.
 
     ``declared`` are the other fields of the backend. Such formats fix their size of block.
@@ -44,7 +49,12 @@ def stateful_backend(write: WriteDecoder, **declared: Any) -> DecoderBackend:
             verification="unverified",
             **write(job, model, folder),
         )
-        return Compiled.of_decoder(part, "stateful-decoder", model.records)
+        stock_runner = runner if isinstance(runner, StockRunner) else runner(job)
+        made = Compiled.of_decoder(
+            part, "stateful-decoder", model.records, stock_runner=stock_runner
+        )
+        more = ["stock-signature"] if "signature" in part.settings else []
+        return replace(made, requires=[*made.requires, *more])
 
     defaults: dict[str, Any] = {"schemes": PORTABLE_SCHEMES, "idle": {"block_size"}}
     return DecoderBackend(compile, **defaults | declared)

@@ -6,6 +6,7 @@ is wrong by too little for the bar still stands out against its neighbours.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -22,8 +23,9 @@ class AtSize:
     tokens: int
     #: The logits of the passage's last positions.
     logits: Array
-    #: Whether as many other tokens went in before, and were taken back.
-    after_rewind: bool = False
+    #: The key of the verification that takes its figure. For ``rewind_kl``, as many other tokens
+    #: went in before, and were taken back.
+    figure: Literal["chunk_kl", "rewind_kl", "runner_kl"] = "chunk_kl"
 
     def kl_from(self, truth: Array) -> float | None:
         (quality := Quality()).add(self.logits, truth, np.zeros(len(truth), int))
@@ -64,4 +66,4 @@ def logits_at_each_size(
             for tokens, wanted in ((np.roll(passage[first:], 1), 0), (passage[first:], scored)):
                 decoder.truncate(first)
                 logits = decoder.extend(tokens, logits=wanted)
-            yield AtSize(scored, logits, after_rewind=True)
+            yield AtSize(scored, logits, "rewind_kl")

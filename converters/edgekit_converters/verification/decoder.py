@@ -1,14 +1,20 @@
 """The gate: the compiled bundle against the float checkpoint, on text that nothing else saw."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from edgekit.bundle.folder import CompiledDecoder
 from edgekit.bundle.manifest import Harm, Reference, Verification
 from edgekit.common.arrays import Array
+from edgekit.common.host import default_threads
 from edgekit.common.progress import report
+from edgekit.engines.onnx_decoders import GrowingCacheDecoder
 from edgekit.files.schema import changed
+from edgekit.llm.decoders.stateful import StatefulDecoder
 from edgekit.llm.loading import open_decoder
 from edgekit.llm.quality import Quality, log_softmax, logits_hash
 from edgekit.native.binding import ARITHMETIC, RUNTIME
@@ -60,14 +66,12 @@ def verify_decoder(
 ) -> tuple[Verification, Reference]:
     settings, quality, reference, size_bytes = job.settings, Quality(), None, 0
     passage_truth = next(truths)
-    chunk_kl: dict[int, float | None] = {}
-    rewind_kl: dict[int, float | None] = {}
+    by_size: dict[str, dict[int, float | None]] = defaultdict(dict)
 
     def of_windows() -> Iterator[Array]:
         for output in outputs:
             if isinstance(output, AtSize):
-                figures = rewind_kl if output.after_rewind else chunk_kl
-                figures[output.tokens] = output.kl_from(passage_truth)
+                by_size[output.figure][output.tokens] = output.kl_from(passage_truth)
             else:
                 yield output
 
@@ -87,12 +91,10 @@ def verify_decoder(
         kl=quality.kl,
         top1_agreement=quality.top1_agreement,
         bits_per_byte=quality.bits_per_byte(size_bytes),
-        chunk_kl=chunk_kl,
-        rewind_kl=rewind_kl,
         max_kl=settings.max_kl,
         min_agreement=settings.min_agreement,
     )
-    return judged(verification), reference
+    return judged(changed(verification, **by_size)), reference
 
 
 def _reference(window: Array, truth: Array, max_kl: float) -> Reference:
@@ -145,6 +147,14 @@ def logits_of(
         decoder.truncate(0)
         pieces = np.split(ids, range(max(len(ids) - _DECODED_TOKENS, 1), len(ids)))
         yield np.concatenate([decoder.extend(piece, logits=len(piece)) for piece in pieces])
+
+
+def logits_of_graph(path: Path, passage: Array) -> Iterator[AtSize]:
+    """Yields the passage's logits from the graph that was written for a stock runner."""
+    engine = GrowingCacheDecoder(path, threads=default_threads(), context=len(passage))
+    for found in logits_at_each_size(StatefulDecoder.of(engine), passage, extremes_only=True):
+        if found.figure == "chunk_kl":
+            yield replace(found, figure="runner_kl")
 
 
 def verifiable_chunk(model: CompiledDecoder, most_on_cpu: int) -> Iterator[int]:

@@ -18,9 +18,12 @@ def faults(result: Verification) -> list[str]:
     """Describes each way in which the figures miss their bar, whatever the status says."""
     bar = Bar(result.max_kl, result.min_agreement, result.max_error)
     found = bar.faults(result.kl, result.top1_agreement, result.relative_error)
+    if result.conversation and result.conversation.fault:
+        found.append(f"{result.conversation.runner_version} {result.conversation.fault}")
     for figures, what in (
         (result.rewind_kl, "after going back by {} tokens, its outputs"),
         (result.chunk_kl, "chunks of {} tokens"),
+        (result.runner_kl, "in the stock runner's graph, chunks of {} tokens"),
     ):
         for size in _standing_out(figures, result):
             fault = "are not finite" if (kl := figures[size]) is None else f"have a KL of {kl:.3g}"
@@ -50,6 +53,8 @@ def gate_error(result: Verification, kept: Path | None) -> VerificationError:
     if wrong and wrong[0] > 1 and not _standing_out(result.rewind_kl, result):
         largest_right = max(size for size in result.chunk_kl if size < wrong[0])
         advice = f"Give `chunk={largest_right}`, or pass `keep=True`."
+    if result.conversation and result.conversation.fault:
+        advice = "edgekit itself runs it rightly. If only edgekit will load it, pass `keep=True`."
     outcome = f"It was kept in {kept}." if kept else advice
     return VerificationError(f"{message} {outcome}", result, kept)
 

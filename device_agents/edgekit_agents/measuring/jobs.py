@@ -7,7 +7,7 @@ from edgekit.bundle.manifest import MANIFEST_NAME
 from edgekit.errors import ContextOverflowError, InputError
 from edgekit.files.schema import changed
 from edgekit.files.text import digest_of, sha256_of
-from edgekit.llm.prompts.chat import Chat, chat_of
+from edgekit.llm.prompts.chat import Chat, chat_of, stop_ids_of
 from edgekit.llm.prompts.prompter import tokenizer_of
 from edgekit.runner.protocol import Job
 from edgekit_agents.devices import Runner
@@ -35,8 +35,7 @@ def job_for(measurement: Measurement, runner: Runner, folder: str, phase_s: floa
     if (chat := chat_of(text, tokenizer_of(bundle))) is None:
         raise InputError("This model has no chat template, so it cannot hold a conversation.")
     turns = [_pieces(chat, turns, text.context_length) for turns in job.conversations]
-    stop_ids = {*text.stop_ids, chat.end_of_turn.token}
-    return changed(job, conversation_ids=turns, stop_ids=sorted(stop_ids - {None}))
+    return changed(job, conversation_ids=turns, stop_ids=sorted(stop_ids_of(text, chat)))
 
 
 def _pieces(chat: Chat, turns: Sequence[str], context: int) -> list[list[list[int]]]:

@@ -65,9 +65,10 @@ class Chunk:
         self.arrays["last_slot", 0][0] = first_slot + self.tokens - 1
 
 
-def rope_tables(rope: Rope, context: int) -> tuple[Array, Array]:
-    """Returns cosines and sines, each float32 ``[context, rotary channels / 2]``."""
-    angles = np.outer(np.arange(context, dtype=np.float64), rope.frequencies_for(context))
+def rope_tables(rope: Rope, context: int, spare_rows: int = 0) -> tuple[Array, Array]:
+    """Returns cosines and sines, each float32 ``[context + spare_rows, rotary channels / 2]``."""
+    positions = np.arange(context + spare_rows, dtype=np.float64)
+    angles = np.outer(positions, rope.frequencies_for(context))
     cos, sin = (rope.scale * wave(angles) for wave in (np.cos, np.sin))
     return cos.astype(np.float32), sin.astype(np.float32)
 

@@ -8,7 +8,6 @@ from typing import Protocol
 
 import numpy as np
 
-from edgekit.bundle.folder import CompiledDecoder
 from edgekit.common.arrays import Array
 from edgekit.errors import Cancelled, ContextOverflowError
 from edgekit.llm.decoders.kv_entries import Evict
@@ -25,12 +24,11 @@ class ChunkedDecoder(ABC):
     kernels: str | None = None
     evicted = 0
 
-    def __init__(self, model: CompiledDecoder, capacity: int) -> None:
-        self._text, self._part = model.text, model.part_for("decode")
-        self.capacity = capacity
+    def __init__(self, vocab_size: int, chunk: int, capacity: int) -> None:
+        self.vocab_size, self.capacity = vocab_size, capacity
         self.length = 0
         #: The most tokens that it computes at once.
-        self.chunk = model.text.chunk
+        self.chunk = chunk
 
     @property
     def room(self) -> int:
@@ -50,7 +48,7 @@ class ChunkedDecoder(ABC):
             raise ValueError(f"{count} inputs cannot give {logits} rows of logits")
         if self.length + count > self.capacity:
             raise ContextOverflowError(self.length + count, self.capacity)
-        result = np.empty((logits, self._text.vocab_size), np.float32)
+        result = np.empty((logits, self.vocab_size), np.float32)
         first_wanted, pieces = count - logits, []
         for start in range(0, count, self.chunk):
             end = min(start + self.chunk, count)

@@ -11,7 +11,8 @@ class NativeDecoder(ChunkedDecoder):
     processor = "cpu"
 
     def __init__(self, model: CompiledDecoder, *, threads: int, capacity: int) -> None:
-        super().__init__(model, capacity)
+        super().__init__(model.text.vocab_size, model.text.chunk, capacity)
+        self._text, self._part = model.text, model.part_for("decode")
         self._program = open_program(model.folder, self._part, threads=threads, capacity=capacity)
         self.kernels = self._program.kernels
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from threading import Event
 
-from edgekit.bundle.folder import CompiledDecoder
 from edgekit.common.arrays import Array
 from edgekit.llm.decoders.chunked import ChunkedDecoder, Piece, runs_of
 
@@ -18,10 +17,10 @@ class RecurrentDecoder(ChunkedDecoder):
     Evicting entries would leave their trace in the states, so it offers none to edit.
     """
 
-    def __init__(self, model: CompiledDecoder, inner: ChunkedDecoder) -> None:
-        super().__init__(model, inner.capacity)
+    def __init__(self, inner: ChunkedDecoder) -> None:
+        super().__init__(inner.vocab_size, inner.chunk, inner.capacity)
         self._inner, self._states = inner, inner.states()
-        self.processor, self.kernels, self.chunk = inner.processor, inner.kernels, inner.chunk
+        self.processor, self.kernels = inner.processor, inner.kernels
         #: Copies of the states, by the number of tokens that they had seen.
         self._snapshots = {0: [state.copy() for state in self._states]}
         #: The input of each slot, and how many of them the states have seen, if that is known.

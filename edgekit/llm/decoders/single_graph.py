@@ -11,7 +11,8 @@ from edgekit.llm.decoders.kv_entries import Evict, KvEntries
 
 class GraphDecoder(ChunkedDecoder):
     def __init__(self, model: CompiledDecoder, *, threads: int, capacity: int) -> None:
-        super().__init__(model, capacity)
+        super().__init__(model.text.vocab_size, model.text.chunk, capacity)
+        self._text, self._part = model.text, model.part_for("decode")
         part = self._part
         self._graph = open_binding_engine(model.folder, part, threads=threads)
         self.processor = self._graph.processor

@@ -4,16 +4,25 @@ import numpy as np
 
 from edgekit.bundle.folder import CompiledDecoder
 from edgekit.common.arrays import Array
-from edgekit.engines.engine import open_engine
+from edgekit.engines.engine import Engine, StockDecoder, open_engine
 from edgekit.llm.decoders.chunked import ChunkedDecoder
 
 
+def open_stateful(model: CompiledDecoder, *, threads: int, capacity: int) -> "StatefulDecoder":
+    text = model.text
+    part = model.part_for("decode").with_settings(context=str(capacity), chunk=str(text.chunk))
+    engine = open_engine(model.folder, part, threads=threads)
+    return StatefulDecoder(engine, text.vocab_size, text.chunk, capacity)
+
+
 class StatefulDecoder(ChunkedDecoder):
-    def __init__(self, model: CompiledDecoder, *, threads: int, capacity: int) -> None:
-        super().__init__(model, capacity)
-        part = self._part.with_settings(context=str(capacity), chunk=str(model.text.chunk))
-        self._graph = open_engine(model.folder, part, threads=threads)
-        self.processor = self._graph.processor
+    def __init__(self, engine: Engine, vocab_size: int, chunk: int, capacity: int) -> None:
+        super().__init__(vocab_size, chunk, capacity)
+        self._graph, self.processor = engine, engine.processor
+
+    @staticmethod
+    def of(engine: StockDecoder) -> "StatefulDecoder":
+        return StatefulDecoder(engine, engine.vocab_size, engine.chunk, engine.context)
 
     def compute_chunk(self, inputs: Array, first_slot: int, logits: Array) -> None:
         count, rows = len(inputs), max(len(logits), 1)  # No runtime takes an empty shape.

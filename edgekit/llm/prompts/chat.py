@@ -28,6 +28,7 @@ class Chat:
     ) -> None:
         """``markup`` is what goes into prompts besides the template's own text."""
         self._template, joints = template, template.joints()
+        self.takes_turns = bool(joints)
         self.controls = ControlTokens(tokenizer, [*(joints or [template.source]), *markup])
         #: The template looks for these in messages, as it does for the end of reasoning.
         self._tags = set(re.findall(r"</?\w{1,40}>", template.source))
@@ -70,3 +71,9 @@ def chat_of(text: Text, tokenizer: Tokenizer) -> Chat | None:
     markup = [f"<row_{row}_col_{column}>" for row, column in places]
     markup += [tiling.image_token, tiling.boundary_token, tiling.overview_token]
     return Chat(template, tokenizer, markup)
+
+
+def stop_ids_of(text: Text, chat: Chat | None) -> list[int]:
+    """Returns the tokens that end a reply: the model's own, and the one that ends a turn."""
+    end_of_turn = chat.end_of_turn.token if chat else None
+    return list(dict.fromkeys([*text.stop_ids, *([] if end_of_turn is None else [end_of_turn])]))

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from edgekit.bundle.folder import Bundle
 from edgekit.common.arrays import Array
 from edgekit.errors import ContextOverflowError, InputError
-from edgekit.llm.prompts.chat import EndOfTurn, chat_of
+from edgekit.llm.prompts.chat import EndOfTurn, chat_of, stop_ids_of
 from edgekit.llm.prompts.chat_template import Message, checked_messages
 from edgekit.llm.prompts.control_tokens import ControlTokens
 from edgekit.llm.prompts.tokenizer import Tokenizer
@@ -28,7 +28,7 @@ class Prompter:
         self._vocab_size, self.tokenizer = text.vocab_size, tokenizer_of(bundle)
         self.chat = chat_of(text, self.tokenizer)
         self.end_of_turn = self.chat.end_of_turn if self.chat else EndOfTurn()
-        self.stop_ids = {*text.stop_ids, self.end_of_turn.token}
+        self.stop_ids = set(stop_ids_of(text, self.chat))
         self.pictured = None
         if text.tiling and self.chat:
             from edgekit.llm.prompts.pictured import PicturedChat, TileEncoder  # These need Pillow.

@@ -26,7 +26,9 @@ def weight(matrix: Weight, dtype: Any, shape: tuple[int, ...] | None = None) -> 
     return mb.constexpr_blockwise_shift_scale(data=codes.reshape(shape), scale=scales)
 
 
-def save(function: Function, path: Path, **interface: Any) -> dict[str, Any]:
+def save(
+    function: Function, path: Path, metadata: dict[str, str] | None = None, **interface: Any
+) -> dict[str, Any]:
     """Returns the fields of its part. Only float16 operators can go to the Neural Engine."""
     report("Writing the Core ML package", 0, 1)
     program = Program()
@@ -41,6 +43,7 @@ def save(function: Function, path: Path, **interface: Any) -> dict[str, Any]:
         skip_model_load=True,
         **interface,
     )
+    model.user_defined_metadata.update(metadata or {})
     model.save(str(path))
     operations = model._mil_program.functions["main"].operations
     computed = [op for op in operations if not op.op_type.startswith("const")]

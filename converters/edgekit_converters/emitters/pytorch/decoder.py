@@ -77,7 +77,6 @@ class TorchDecoder(WithConstants):
         return torch.cat([first * cos - second * sin, second * cos + first * sin, *rest], -1)
 
     def select_rows(self, x: Tensor) -> Tensor:
-        """Nothing after this knows the number of rows, so that a runtime can change it."""
         return functional.embedding(self._step[0], x)
 
     def _weight(self, name: str) -> Tensor:

@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from edgekit.bundle.manifest import Part
+from edgekit.bundle.manifest import Part, StockRunner
+from edgekit.engines.coreml import COMPUTE_UNITS
 from edgekit.files.workspace import Workspace
 from edgekit_converters.emitters.onnx.graph_file import native_part
 from edgekit_converters.models.operands import TRANSLATED
@@ -14,9 +15,12 @@ from edgekit_converters.schemes.graph import QuantizedGraph, half_elsewhere
 from edgekit_converters.schemes.half import fitting_nodes
 from edgekit_converters.targets import GraphBackend, Target, cells
 from edgekit_converters.targets.stateful import stateful_backend
+from edgekit_converters.targets.tokenizer_config import write_tokenizer_config
 from edgekit_converters.toolchains import contained
+from edgekit_converters.verification.stock_runners import SWIFT_TRANSFORMERS
 
 _TOOLCHAIN, _PACKAGE = "coremltools", "model.mlpackage"
+_RANGED, _FIXED = "swift-transformers", "fixed-shapes"
 # The Neural Engine has only float16, so all that fits goes into it. A power can overflow unseen.
 _MAY_BE_HALF = TRANSLATED - {"Pow", "Div"}
 
@@ -35,11 +39,29 @@ def _compile_graph(made: QuantizedGraph, recipe: Recipe, work: Workspace) -> Par
     job = made.job
     halves = fitting_nodes(job, _MAY_BE_HALF)
     fields = _built("graph:build", work.bundle, job.bench.save(job.model), made.matrices, halves)
-    return native_part(job.model, **fields)
+    return native_part(
+        job.model, settings={"compute_units": recipe.compute_units or "all"}, **fields
+    )
 
 
 def _write_decoder(job: DecoderConversion, model: StoredDecoder, folder: Path) -> dict[str, Any]:
-    return _built("decoder:build", folder, model, job.settings)
+    settings, source = job.settings, job.checkpoint.source
+    if settings.variant == _FIXED:
+        fields, units = _built("fixed:build", folder, model, settings), "cpu-and-ne"
+    else:
+        name = source.name if source.kind == "hub" else Path(source.name).name
+        fields, units = _built("ranged:build", folder, model, settings, name), "cpu-and-gpu"
+    write_tokenizer_config(job.checkpoint.tokenizer_files, folder)
+    chosen = {
+        "signature": settings.variant or _RANGED,
+        "compute_units": settings.compute_units or units,
+    }
+    return fields | {"settings": chosen}
+
+
+def _runner(job: DecoderConversion) -> StockRunner | None:
+    is_fixed = job.settings.variant == _FIXED
+    return None if is_fixed else StockRunner(name=SWIFT_TRANSFORMERS, loads=_PACKAGE)
 
 
 TARGET = Target(
@@ -48,10 +70,15 @@ TARGET = Target(
     file=".mlpackage",
     cells=cells("simulated", text=("w8", "w4", "f16"), graphs=("f16", "w8", "w4")),
     text=stateful_backend(
-        _write_decoder, states={"full", "window"}, kv_dtype="float16", fixed_context=True
+        _write_decoder,
+        _runner,
+        states={"full", "window"},
+        kv_dtype="float16",
+        fixed_context=lambda spec: True,
     ),
     graphs=GraphBackend(_compile_graph, schemes={"f16": half_elsewhere}, operators=TRANSLATED),
     runtimes=("coreml",),
     modules=("coremltools", "torch"),
     toolchain=_TOOLCHAIN,
+    choices={"variant": (None, _RANGED, _FIXED), "compute_units": (None, *COMPUTE_UNITS)},
 )

@@ -4,7 +4,7 @@ It reads the package back, so it checks the graph and the weights. Each operator
 float32, and its result is rounded to the type that the program gives it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -92,6 +92,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
         functional.conv2d(_padded(x, pad), weight, bias, strides, 0, dilations, groups)
     ),
     "coreml_update_state": lambda state, value: state if value is state else state.copy_(value),
+    "equal": _binary(torch.eq),
     "expand_dims": lambda x, axes: x.reshape(np.expand_dims(x.numpy(), tuple(axes)).shape),
     "gather": lambda x, indices, axis, **_: x.index_select(axis, indices),
     "gelu": lambda x, mode: functional.gelu(x, approximate=_GELUS[mode]),
@@ -141,23 +142,22 @@ def _constant(values: Any, role: str) -> Any:
     return torch.from_numpy(array.astype(np.int64)) if role in _TENSOR_OPERANDS else array.tolist()
 
 
-class _Program:
-    def __init__(self, package: Path) -> None:
-        model = library().models.MLModel(str(package), skip_model_load=True)
-        mil = need("coremltools.converters.mil.mil", "coreml")
-        loader = need("coremltools.converters.mil.frontend.milproto.load", "coreml")
-        spec = model.get_spec()
-        program = loader.load(spec, spec.specificationVersion, model.weights_dir)
-        self._main, self._half = program.functions["main"], mil.types.fp16
-        inputs = self._main.inputs.values()
-        self._lasting = {v: torch.zeros(v.shape) for v in inputs if mil.types.is_state(v.sym_type)}
+class _Function:
+    def __init__(self, function: Any, types: Any, states: dict[str, Tensor]) -> None:
+        """Functions share the ``states`` of one name."""
+        self._main, self._half = function, types.fp16
+        self._lasting: dict[Any, Any] = {
+            value: states.setdefault(name, torch.zeros(value.shape))
+            for name, value in function.inputs.items()
+            if types.is_state(value.sym_type)
+        }
         self._steps = []
         for op in self._main.operations:
             if op.op_type.startswith("constexpr"):
                 self._lasting[op.outputs[0]] = _constant(op.materialized_val_inference(), "x")
             elif op.op_type != "const":
                 if op.op_type not in _OPERATORS:
-                    raise BundleError(f"{package} has {op.op_type}, which only Core ML can run.")
+                    raise BundleError(f"The program has {op.op_type}, which only Core ML can run.")
                 self._steps.append(op)
                 self._keep_constants(op)
         self._last_reader = {v: op for op in self._steps for v in op.get_flattened_inputs()}
@@ -196,5 +196,10 @@ class CoreMlSimulator(CoreMlEngine):
     def missing_processor(part: Part) -> None:
         return None
 
-    def _open(self, package: Path) -> Predict:
-        return _Program(package)
+    def _open(self, package: Path, functions: Sequence[str | None]) -> list[Predict]:
+        model = library().models.MLModel(str(package), skip_model_load=True)
+        types = need("coremltools.converters.mil.mil", "coreml").types
+        loader = need("coremltools.converters.mil.frontend.milproto.load", "coreml")
+        spec, states = model.get_spec(), dict[str, Tensor]()
+        program = loader.load(spec, spec.specificationVersion, model.weights_dir)
+        return [_Function(program.functions[name or "main"], types, states) for name in functions]

@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from edgekit.bundle.manifest import Part
+from edgekit.bundle.manifest import Part, StockRunner
 from edgekit.files.workspace import Workspace
+from edgekit.llm.prompts.chat import chat_of, stop_ids_of
 from edgekit_converters.emitters.onnx.graph_file import native_part
 from edgekit_converters.models.operands import TRANSLATED
 from edgekit_converters.models.stored_decoder import StoredDecoder
@@ -15,6 +16,7 @@ from edgekit_converters.targets import GraphBackend, Target, cells
 from edgekit_converters.targets.onnx.integer_graphs import XnnpackWriter
 from edgekit_converters.targets.stateful import release_of, stateful_backend
 from edgekit_converters.toolchains import contained
+from edgekit_converters.verification.stock_runners import TEXT_LLM_RUNNER
 
 _TOOLCHAIN = "ExecuTorch"
 _PROCESSORS = {"xnnpack": "cpu", "vulkan": "gpu", "coreml": "auto"}
@@ -46,7 +48,11 @@ def _compile_graph(made: QuantizedGraph, recipe: Recipe, work: Workspace) -> Par
 
 
 def _write_decoder(job: DecoderConversion, model: StoredDecoder, folder: Path) -> dict[str, Any]:
-    return _lowered("lower_decoder", job.settings, folder, model, job.settings)
+    tokenizer = job.checkpoint.tokenizer
+    start_id = next(iter(tokenizer.start_ids()), 0)
+    stop_ids = stop_ids_of(job.text, chat_of(job.text, tokenizer))
+    fields = _lowered("lower_decoder", job.settings, folder, model, job.text, start_id, stop_ids)
+    return fields | {"settings": fields["settings"] | {"signature": "TextLLMRunner"}}
 
 
 TARGET = Target(
@@ -54,7 +60,11 @@ TARGET = Target(
     devices="Android and iOS apps built on PyTorch",
     file=".pte",
     cells=cells("executed", text=("w8a8", "w4", "f32"), graphs=("f32", "w8a8", "w4")),
-    text=stateful_backend(_write_decoder, fixed_context=True),
+    text=stateful_backend(
+        _write_decoder,
+        StockRunner(name=TEXT_LLM_RUNNER, loads="model.pte"),
+        fixed_context=lambda spec: True,
+    ),
     graphs=GraphBackend(_compile_graph, XnnpackWriter, {"w8a8": (8, 32)}, operators=TRANSLATED),
     runtimes=("executorch",),
     modules=("executorch", "torch"),

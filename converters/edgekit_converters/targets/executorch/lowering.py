@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from edgekit.blocks import Attention, Linear
-from edgekit.bundle.manifest import Rope
+from edgekit.bundle.manifest import Rope, Text
 from edgekit.common.arrays import Array
 from edgekit.common.progress import report
 from edgekit_converters.emitters import placement_fields
@@ -26,7 +26,7 @@ from edgekit_converters.emitters.pytorch.decoder import TorchDecoder
 from edgekit_converters.emitters.pytorch.graph import QDQ, TorchGraph
 from edgekit_converters.models.stored_decoder import StoredDecoder
 from edgekit_converters.quantizers.formats import BlockMatrix
-from edgekit_converters.recipe import DecoderSettings
+from edgekit_converters.targets.executorch.shared_table import store_once
 
 _AO = torch.ops.torchao
 _BOOKKEEPING = ("getitem", "executorch_call_delegate", "sym_size", "_assert", "ge", "le", "alloc")
@@ -61,6 +61,14 @@ def _integer_product(
     return functional.linear(inputs, weight, bias)
 
 
+def _as_xnnpack_stores(matrix: BlockMatrix) -> Array:
+    """With equal bytes, a tied embedding and the head can share them in the file."""
+    if matrix.bits == 8:
+        return matrix.rows
+    unsigned = (matrix.rows + 8).view(np.uint8)
+    return unsigned[:, 0::2] | unsigned[:, 1::2] << 4
+
+
 class _Graph(TorchGraph):
     def __init__(self, path: Path, matrices: Mapping[str, BlockMatrix], delegate: str) -> None:
         self.delegate = delegate
@@ -81,11 +89,12 @@ class _Decoder(TorchDecoder):
                 cache = torch.zeros(1, context, attention.kv_heads, attention.head_dim)
                 self.register_buffer(f"{role}_{index}", cache, persistent=False)
 
-    def forward(self, token_ids: Tensor, first_slot: Tensor, logit_rows: Tensor) -> Tensor:
-        self._start = first_slot.long()[0].item()
+    def forward(self, tokens: Tensor, first_slot: Tensor) -> Tensor:
+        """Gives the logits ``[1, vocabulary]`` of the last of the tokens ``[1, n]``."""
+        self._start, count = first_slot[0].item(), tokens.shape[1]
         torch._check(self._start >= 0)
-        positions = first_slot.long() + torch.arange(token_ids.shape[0])
-        logits = self.logits(token_ids.long(), positions, logit_rows.long())
+        last_row = torch.full((1,), count - 1)
+        logits = self.logits(tokens.reshape(-1), first_slot + torch.arange(count), last_row)
         del self._start
         return logits
 
@@ -120,12 +129,14 @@ class _Decoder(TorchDecoder):
         name = table.name
         if not isinstance(matrix := self.model.matrices[name], BlockMatrix):
             return super().look_up(ids, table)
-        codes = self.constant((name, "table"), lambda: matrix.rows)
-        scales = self.constant((name, "table scales"), matrix.row_scales)
-        rows: Tensor = QDQ.embedding_byte.dtype(
-            codes, scales, None, -128, 127, ids, dtype=torch.float32
-        )
-        return rows
+        codes = self.constant((name, "table"), lambda: _as_xnnpack_stores(matrix))
+        scales = self.constant((name, "table scales"), matrix.row_scales.astype(np.float16))
+        lookup, half = (QDQ.embedding_byte, 128) if matrix.bits == 8 else (QDQ.embedding_4bit, 8)
+        rows: Tensor = lookup.dtype(codes, scales, None, -half, half - 1, ids, dtype=torch.float32)
+        if matrix.bits == 8:
+            return rows
+        # This kernel reads a byte's high half first, and XNNPACK its low half.
+        return rows.index_select(1, self.constant("pairs", np.arange(table.inputs) ^ 1))
 
     def mean_square(self, x: Tensor) -> Tensor:
         """XNNPACK has no mean along this axis."""
@@ -174,8 +185,12 @@ def _operators(graph: torch.fx.Graph) -> Counter[str]:
     return Counter(name.rpartition(".")[0] for name in bare if not name.startswith(_BOOKKEEPING))
 
 
-def _lower(paths: Mapping[str, Path], export: Callable[[str], Any]) -> dict[str, Any]:
-    """Returns the placement of the first."""
+def _lower(
+    paths: Mapping[str, Path],
+    export: Callable[[str], Any],
+    constants: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Returns the placement of the first. Each of the ``constants`` becomes a method."""
     placements = []
     for done, (delegate, path) in enumerate(paths.items()):
         report("Lowering to ExecuTorch", done, len(paths))
@@ -185,6 +200,7 @@ def _lower(paths: Mapping[str, Path], export: Callable[[str], Any]) -> dict[str,
         lowered = exir.to_edge_transform_and_lower(
             program,
             partitioner=_partitioners(delegate),
+            constant_methods=constants,
             compile_config=exir.EdgeCompileConfig(_check_ir_validity=False),
         )
         graph = lowered.exported_program().graph
@@ -207,15 +223,31 @@ def lower_graph(
 
 
 def lower_decoder(
-    paths: Mapping[str, Path], model: StoredDecoder, settings: DecoderSettings
+    paths: Mapping[str, Path], model: StoredDecoder, text: Text, start_id: int, stop_ids: list[int]
 ) -> dict[str, Any]:
-    longest = max(min(settings.chunk, settings.context), 2)
-    tokens, rows = (torch.export.Dim(name, min=1, max=longest) for name in ("tokens", "rows"))
-    example = tuple(torch.zeros(size, dtype=torch.int32) for size in (2, 1, 2))
+    context = text.context_length
+    longest = max(min(text.chunk, context), 2)
+    tokens = torch.export.Dim("tokens", min=1, max=longest)
+    example = torch.zeros(1, 2, dtype=torch.int64), torch.zeros(1, dtype=torch.int64)
 
     def export(delegate: str) -> Any:
-        module = _Decoder(model, settings.context, delegate).eval()
+        module = _Decoder(model, context, delegate).eval()
         module(*example)
-        return torch.export.export(module, example, dynamic_shapes=({0: tokens}, None, {0: rows}))
+        return torch.export.export(module, example, dynamic_shapes=({1: tokens}, None))
 
-    return _lower(paths, export)
+    constants = {
+        "get_max_seq_len": longest,
+        "get_max_context_len": context,
+        "get_vocab_size": text.vocab_size,
+        "get_bos_id": start_id,
+        "get_eos_ids": stop_ids,
+        "use_kv_cache": True,
+        "use_sdpa_with_kv_cache": True,
+        "enable_dynamic_shape": True,
+    }
+    placed = _lower(paths, export, constants)
+    if model.spec.tied:
+        table = model.matrices[model.embedding.table.name]
+        stored = _as_xnnpack_stores(table) if isinstance(table, BlockMatrix) else table.weight
+        store_once(paths["xnnpack"], stored.tobytes())
+    return placed

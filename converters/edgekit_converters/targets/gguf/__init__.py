@@ -4,15 +4,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from edgekit.errors import InputError
+from edgekit.bundle.manifest import StockRunner
 from edgekit_converters.calibration.sensitivity import MatrixScheme
-from edgekit_converters.emitters.llama_layout import family_of, rope_base
+from edgekit_converters.emitters.llama_layout import family_of
 from edgekit_converters.models.stored_decoder import StoredDecoder
 from edgekit_converters.quantizers.formats import WeightGrid
 from edgekit_converters.schemes.decoder import DecoderConversion, laddered, rounded
 from edgekit_converters.targets import Target, cells
+from edgekit_converters.targets.gguf.families import dialect_of
 from edgekit_converters.targets.stateful import own_layers_part, stateful_backend
 from edgekit_converters.toolchains import contained
+from edgekit_converters.verification.stock_runners import LLAMA_CPP
 from edgekit_zoo.language_model import LanguageModel
 
 _FILE, _TOOLCHAIN = "model.gguf", "llama.cpp"
@@ -21,11 +23,7 @@ _GRIDS = [WeightGrid(bits, 32, half_scales=True) for bits in (4, 5, 8)]
 
 
 def _check(spec: LanguageModel) -> None:
-    without_rope = [n for n, attention in enumerate(spec.attentions, 1) if not attention.rope]
-    if without_rope and without_rope != list(range(4, len(spec.layers) + 1, 4)):
-        raise InputError("llama.cpp can leave rotary positions out of only every fourth layer.")
-    if family_of(spec) != "llama" and rope_base(spec)[1]:
-        raise InputError(f"llama.cpp cannot scale the rope of {spec.architecture} this way.")
+    dialect_of(spec)
 
 
 def _vocabulary(job: DecoderConversion) -> Any:
@@ -42,7 +40,8 @@ def _four_bits(job: DecoderConversion) -> MatrixScheme:
 def _write_decoder(job: DecoderConversion, model: StoredDecoder, folder: Path) -> dict[str, Any]:
     from edgekit_converters.targets.gguf.file import write_gguf
 
-    write_gguf(folder / _FILE, model, job.checkpoint.source.name, _vocabulary(job))
+    dialect = dialect_of(model.spec, job.checkpoint.rope["rope_theta"])
+    write_gguf(folder / _FILE, model, job.checkpoint.source.name, _vocabulary(job), dialect)
     return own_layers_part("llama.cpp", "llama-cpp-python", [_FILE])
 
 
@@ -53,7 +52,9 @@ TARGET = Target(
     cells=cells("executed", text=("w8", "w4", "f16")),
     text=stateful_backend(
         _write_decoder,
+        StockRunner(name=LLAMA_CPP, loads=_FILE),
         check=_check,
+        slides=lambda spec: family_of(spec) == "gemma3",
         schemes={"w8": partial(rounded, _GRIDS[-1]), "w4": _four_bits},
         defaults={"chunk": 512, "max_wide_share": 0.41},
         idle={"block_size", "inner_mix"},

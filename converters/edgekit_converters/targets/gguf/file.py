@@ -10,9 +10,10 @@ import gguf
 import numpy as np
 
 from edgekit.common.arrays import Array
-from edgekit_converters.emitters.llama_layout import family_of, rope_base, tensors
+from edgekit_converters.emitters.llama_layout import tensors
 from edgekit_converters.models.stored_decoder import StoredDecoder
-from edgekit_converters.quantizers.formats import BlockMatrix
+from edgekit_converters.quantizers.formats import BlockMatrix, FloatMatrix
+from edgekit_converters.targets.gguf.families import Dialect, dialect_of
 from edgekit_zoo.language_model import LanguageModel
 
 #: A tokenizer, as the argument of each ``add_`` method of the GGUF writer.
@@ -22,22 +23,25 @@ _KINDS = {4: "Q4_0", 5: "Q5_0", 8: "Q8_0", 16: "F16"}
 
 
 @contextmanager
-def described(path: Path, spec: LanguageModel, vocabulary: Vocabulary) -> Iterator[Any]:
+def described(
+    path: Path, spec: LanguageModel, vocabulary: Vocabulary, dialect: Dialect | None = None
+) -> Iterator[Any]:
     """Gives a writer that has the model's sizes, and waits for tensors."""
-    writer = gguf.GGUFWriter(path, family_of(spec))
+    dialect = dialect or dialect_of(spec)
+    writer = gguf.GGUFWriter(path, dialect.architecture)
     attention = spec.attentions[0]
     keys = {
-        "context_length": spec.unwindowed_context,
         "embedding_length": spec.hidden_size,
         "block_count": len(spec.layers),
         "feed_forward_length": spec.layers[0].mlp.branch.writer.inputs,
         "head_count": attention.heads,
         "head_count_kv": attention.kv_heads,
-        **dict.fromkeys(("key_length", "value_length", "rope_dimension_count"), attention.head_dim),
+        **dict.fromkeys(("key_length", "value_length"), attention.head_dim),
+        "rope_dimension_count": 2 * len(spec.ropes[0].frequencies),
         "layer_norm_rms_eps": spec.final_norm.epsilon,
-        "rope_freq_base": rope_base(spec)[0],
         "vocab_size": spec.vocab_size,
         "quantization_version": gguf.GGML_QUANT_VERSION,
+        **dialect.keys,
         **vocabulary,
     }
     try:
@@ -67,16 +71,20 @@ def packed(matrix: BlockMatrix) -> Array:
     return np.concatenate(pieces, axis=2).reshape(len(matrix.codes), -1)
 
 
-def write_gguf(path: Path, model: StoredDecoder, name: str, vocabulary: Vocabulary) -> None:
-    spec, family = model.spec, family_of(model.spec)
+def write_gguf(
+    path: Path, model: StoredDecoder, name: str, vocabulary: Vocabulary, dialect: Dialect
+) -> None:
+    spec, family = model.spec, dialect.architecture
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH[family.upper()], len(spec.layers))
     [(usual_bits, _)] = Counter(record.bits for record in model.records).most_common(1)
-    with described(path, spec, vocabulary) as writer:
+    with described(path, spec, vocabulary, dialect) as writer:
         writer.add_name(Path(name).name)
         writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{_KINDS[usual_bits]}"])
-        if factors := rope_base(spec)[1]:
-            writer.add_tensor("rope_freqs.weight", np.array(factors, np.float32))
-        for ours, matrix in tensors(model):
+        for theirs, factors in dialect.tensors.items():
+            writer.add_tensor(theirs, factors.astype(np.float32))
+        for ours, matrix in tensors(model, with_offsets=True):
+            if ours.endswith("q_norm.weight"):
+                matrix = FloatMatrix(matrix.weight * np.float32(dialect.query_factor))
             theirs = names.get_name(ours, (".weight", ".bias"))
             if family in ("llama", "smollm3") and ours.endswith(("q_proj.weight", "k_proj.weight")):
                 # For these, llama.cpp rotates neighbours, not the halves of a head.

@@ -1,6 +1,5 @@
 """A model's tokenizer as llama.cpp's, proven there to split text and to stop as ours does."""
 
-import ctypes
 import json
 import unicodedata
 from collections.abc import Iterator
@@ -11,7 +10,7 @@ from typing import Any
 import gguf
 
 from edgekit.common.progress import report
-from edgekit.engines.llama_cpp import library
+from edgekit.engines.llama_cpp import library, token_ids
 from edgekit.errors import InputError
 from edgekit.llm.prompts.tokenizer import Tokenizer
 from edgekit_converters.calibration.corpus import BUILT_IN_CALIBRATION
@@ -36,7 +35,7 @@ def proven_vocabulary(
     wanted = tokenizer.encode(probe, add_special_tokens=True)
     for candidate in _candidates(files, tokenizer, spec.vocab_size):
         with _loaded(path, spec, candidate) as theirs:
-            if theirs and _their_ids(theirs, probe) == wanted:
+            if theirs and token_ids(theirs, probe, True) == wanted:
                 return _with_stop_ids(candidate, stop_ids, path, spec)
     raise InputError(f"No tokenizer of llama.cpp splits text as this model's does. {_ADVICE}")
 
@@ -117,10 +116,3 @@ def _loaded(path: Path, spec: LanguageModel, vocabulary: Vocabulary) -> Iterator
         yield llama.llama_model_get_vocab(model)
     finally:
         llama.llama_model_free(model)
-
-
-def _their_ids(vocabulary: Any, text: str) -> list[int]:
-    data = text.encode()
-    ids = (ctypes.c_int32 * (2 * len(data)))()
-    count = library().llama_tokenize(vocabulary, data, len(data), ids, len(ids), True, True)
-    return list(ids[:count])

@@ -19,7 +19,6 @@ _AXES = {
     _OPS.CONV_2D: 0,
     _OPS.DEPTHWISE_CONV_2D: 3,
     _OPS.FULLY_CONNECTED: 0,
-    _OPS.EMBEDDING_LOOKUP: 0,
 }
 _PER_CHANNEL_VERSION = 5  # Of DEQUANTIZE.
 _FINER = 128  # Any int8 code, less its zero point and times this, fits in an int16.
@@ -28,41 +27,28 @@ _FINER = 128  # Any int8 code, less its zero point and times this, fits in an in
 class FlatModel:
     def __init__(self, path: Path) -> None:
         self._model = flatbuffer_utils.read_model_from_bytearray(bytearray(path.read_bytes()))
-        self._scale_buffers: dict[int, int] = {}
 
     def write(self, path: Path) -> None:
         flatbuffer_utils.write_model(self._model, path)
 
-    def store(
-        self, matrix_of: Callable[[Array], Weight | None], *, integer_kernels: bool
-    ) -> list[Weight]:
-        """Replaces float weights by our matrices.
+    def store(self, matrix_of: Callable[[Array], Weight | None]) -> None:
+        """Replaces float weights by our matrices, which become floats again as the file loads.
 
-        ``matrix_of`` takes a row for each output. Returns the matrices that it gave.
-
-        With ``integer_kernels``, a product rounds its inputs. Otherwise it is given floats.
+        ``matrix_of`` takes a row for each output, and gives float16 or a scale for each row.
         """
         by_buffer: dict[int, Weight | None] = {}
-        for graph in self._model.subgraphs:
-            floats = {n for n, t in enumerate(graph.tensors) if t.type == _TYPES.FLOAT32}
-            for operator in list(graph.operators):
-                kind = self._kind(operator)
-                if kind not in _AXES or operator.inputs[1] not in floats:
-                    continue
-                tensor = graph.tensors[operator.inputs[1]]
-                if tensor.buffer not in by_buffer:
-                    by_buffer[tensor.buffer] = self._pack(tensor, _AXES[kind], matrix_of)
-                if (matrix := by_buffer[tensor.buffer]) is None:
-                    continue
-                self._describe(graph, tensor, _AXES[kind], matrix)
-                if kind == _OPS.EMBEDDING_LOOKUP:
-                    if not isinstance(matrix, BlockMatrix):
-                        self._widen_rows(graph, operator)
-                elif integer_kernels and isinstance(matrix, BlockMatrix):
-                    operator.builtinOptions.asymmetricQuantizeInputs = True
-                else:
-                    self._dequantize(graph, operator)
-        return [matrix for matrix in by_buffer.values() if matrix]
+        [graph] = self._model.subgraphs
+        floats = {n for n, tensor in enumerate(graph.tensors) if tensor.type == _TYPES.FLOAT32}
+        for operator in list(graph.operators):
+            kind = self._kind(operator)
+            if kind not in _AXES or operator.inputs[1] not in floats:
+                continue
+            tensor = graph.tensors[operator.inputs[1]]
+            if tensor.buffer not in by_buffer:
+                by_buffer[tensor.buffer] = self._pack(tensor, _AXES[kind], matrix_of)
+            if (matrix := by_buffer[tensor.buffer]) is not None:
+                _describe(tensor, _AXES[kind], matrix)
+                self._dequantize(graph, operator)
 
     def _kind(self, operator: Any) -> int:
         code = self._model.operatorCodes[operator.opcodeIndex]
@@ -77,45 +63,14 @@ class FlatModel:
         turned = np.moveaxis(np.frombuffer(buffer.data, np.float32).reshape(tensor.shape), axis, 0)
         if matrix := matrix_of(turned.reshape(len(turned), -1)):
             rows = matrix.rows if isinstance(matrix, BlockMatrix) else matrix.weight
-            data = np.moveaxis(rows.reshape(turned.shape), 0, axis).ravel().view(np.uint8)
-            is_narrow = isinstance(matrix, BlockMatrix) and matrix.bits == 4
-            buffer.data = data[0::2] & 15 | data[1::2] << 4 if is_narrow else data
+            buffer.data = np.moveaxis(rows.reshape(turned.shape), 0, axis).ravel().view(np.uint8)
         return matrix
-
-    def _describe(self, graph: Any, tensor: Any, axis: int, matrix: Weight) -> None:
-        if tensor.type != _TYPES.FLOAT32:
-            return
-        if not isinstance(matrix, BlockMatrix):
-            tensor.type = _TYPES.FLOAT16
-            return
-        tensor.type = _TYPES.INT4 if matrix.bits == 4 else _TYPES.INT8
-        tensor.quantization = grid = schema.QuantizationParametersT()
-        grid.quantizedDimension = axis
-        if matrix.per_row:
-            grid.scale, grid.zeroPoint = matrix.scales[:, 0].tolist(), [0] * len(matrix.scales)
-            return
-        if tensor.buffer not in self._scale_buffers:
-            self._scale_buffers[tensor.buffer] = self._buffer(matrix.scales.astype(np.float16))
-        scales = _add_tensor(graph, tensor.name + b":scales", matrix.scales.shape, _TYPES.FLOAT16)
-        graph.tensors[scales].buffer = self._scale_buffers[tensor.buffer]
-        grid.detailsType = schema.QuantizationDetails.BlockwiseQuantization
-        grid.details = blocks = schema.BlockwiseQuantizationT()
-        blocks.scales, blocks.zeroPoints, blocks.blockSize = scales, -1, matrix.codes.shape[2]
 
     def _dequantize(self, graph: Any, reader: Any) -> None:
         floats = _float_twin(graph, stored := reader.inputs[1])
         reader.inputs = [reader.inputs[0], floats, *reader.inputs[2:]]
         operator = self._operator(_OPS.DEQUANTIZE, _PER_CHANNEL_VERSION, stored, floats)
         graph.operators.insert(graph.operators.index(reader), operator)
-
-    def _widen_rows(self, graph: Any, lookup: Any) -> None:
-        """A lookup dequantizes integers, but copies float16 as it is."""
-        [floats] = lookup.outputs
-        tensor = graph.tensors[floats]
-        halves = _add_tensor(graph, tensor.name + b":half", tensor.shape, _TYPES.FLOAT16)
-        lookup.outputs = [halves]
-        operator = self._operator(_OPS.DEQUANTIZE, _PER_CHANNEL_VERSION, halves, floats)
-        graph.operators.insert(graph.operators.index(lookup) + 1, operator)
 
     def respell_products_of_activations(self) -> None:
         """Turns products of two activations into batched matrix products.
@@ -230,6 +185,16 @@ class FlatModel:
         operator.opcodeIndex = self._code(kind, version)
         operator.inputs, operator.outputs = [source], [result]
         return operator
+
+
+def _describe(tensor: Any, axis: int, matrix: Weight) -> None:
+    if not isinstance(matrix, BlockMatrix):
+        tensor.type = _TYPES.FLOAT16
+        return
+    tensor.type = _TYPES.INT8
+    tensor.quantization = grid = schema.QuantizationParametersT()
+    grid.quantizedDimension = axis
+    grid.scale, grid.zeroPoint = matrix.scales[:, 0].tolist(), [0] * len(matrix.scales)
 
 
 def _symmetric_scale(tensor: Any) -> float | None:

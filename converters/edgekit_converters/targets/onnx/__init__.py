@@ -1,7 +1,8 @@
 """One fused graph on ONNX Runtime's CPU kernels."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -12,10 +13,12 @@ from edgekit_converters.emitters.onnx.builder import CANNOT_SATURATE, Builder, W
 from edgekit_converters.emitters.onnx.decoder import emit_decoder, select_rows_early
 from edgekit_converters.emitters.onnx.encoder import emit_encoder
 from edgekit_converters.emitters.onnx.graph_file import save_graph
+from edgekit_converters.emitters.onnx.mixed_precision import keep_in_float32
 from edgekit_converters.emitters.onnx.ops import HEAD_DIM_MULTIPLE, OnnxOps
 from edgekit_converters.schemes.decoder import DecoderConversion
 from edgekit_converters.schemes.half import half_scheme
 from edgekit_converters.targets import Compiled, DecoderBackend, GraphBackend, Target, cells
+from edgekit_converters.targets.onnx.genai import add_genai_files
 from edgekit_converters.targets.onnx.integer_graphs import OnnxRuntimeWriter
 from edgekit_zoo.language_model import LanguageModel
 
@@ -45,15 +48,19 @@ def emitted(
         yield ops
 
 
-def saved(ops: OnnxOps, folder: Path) -> Compiled:
+def saved(ops: OnnxOps, folder: Path, too_large: Set[str] = frozenset()) -> Compiled:
+    """``too_large`` names the norms and matrices that a float16 graph computes in float32."""
     select_rows_early(ops.graph)
+    if too_large:
+        keep_in_float32(ops.graph, too_large, ops.records.keys())
     part, layers = ops.graph.save(folder), list(ops.records.values())
     return Compiled.of_decoder(part, "single-graph-decoder", layers, kv_dtype=ops.graph.floats)
 
 
 def _compile(job: DecoderConversion, scheme: MatrixScheme, folder: Path) -> Compiled:
     with emitted(job, scheme, folder) as ops:
-        return saved(ops, folder)
+        compiled = saved(ops, folder)
+        return replace(compiled, stock_runner=add_genai_files(ops.graph, job, folder, []))
 
 
 def _add_encoder(decoder: Compiled, job: DecoderConversion, folder: Path) -> Compiled:

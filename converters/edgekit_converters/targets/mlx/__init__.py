@@ -1,7 +1,7 @@
 """A folder that ``mlx-lm`` loads, in MLX's affine formats, with our rounding."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,16 +10,20 @@ import numpy as np
 from safetensors.numpy import save_file
 
 from edgekit.blocks import LayerNorm, Linear
-from edgekit.bundle.manifest import Part, Port
+from edgekit.bundle.manifest import Part, Port, StockRunner
 from edgekit.common.arrays import Array
-from edgekit_converters.emitters.llama_layout import family_of, rope_base, tensors
+from edgekit_converters.emitters.llama_layout import family_of, tensors
 from edgekit_converters.models.stored_decoder import StoredDecoder, Weight
 from edgekit_converters.quantizers.formats import BlockMatrix, FloatMatrix, WeightGrid
 from edgekit_converters.schemes.decoder import SCHEMES, DecoderConversion, laddered, rounded
 from edgekit_converters.targets import Compiled, Target, cells
+from edgekit_converters.targets.mlx.config import check_model, config_of
 from edgekit_converters.targets.stateful import own_layers_part, stateful_backend
+from edgekit_converters.targets.tokenizer_config import TOKENIZER_CONFIG, write_tokenizer_config
+from edgekit_converters.verification.stock_runners import MLX_LM
+from edgekit_zoo.language_model import EMBEDDING
 
-_FILES = ["config.json", "model.safetensors", "tokenizer_config.json"]
+_CONFIG, _WEIGHTS = "config.json", "model.safetensors"
 _MACS_ON_A_CPU = 4e10  # A few minutes.
 _ENCODER_FILE = "encoder.safetensors"
 _GRIDS = [WeightGrid(bits, 64, affine=True) for bits in (4, 5, 6, 8)]
@@ -41,53 +45,34 @@ def packed(matrix: BlockMatrix) -> dict[str, Array]:
     }
 
 
-def _save(path: Path, named: Iterable[tuple[str, Weight]]) -> dict[str, Any]:
-    """Returns each quantized module's grid."""
+def _save(
+    path: Path, named: Iterable[tuple[str, Weight]], singles: Set[str] = frozenset()
+) -> dict[str, Any]:
+    """Returns each quantized module's grid. Floats are float16, but for the ``singles``."""
     arrays, grids = dict[str, Array](), {}
     for name, matrix in named:
+        floats = np.float32 if name in singles else np.float16
         if isinstance(matrix, BlockMatrix):
             module = name.removesuffix(".weight")
-            arrays |= {f"{module}.{kind}": values for kind, values in packed(matrix).items()}
+            for kind, values in packed(matrix).items():
+                arrays[f"{module}.{kind}"] = values if kind == "weight" else values.astype(floats)
             grids[module] = {"group_size": matrix.codes.shape[2], "bits": matrix.bits}
         else:
-            arrays[name] = np.ascontiguousarray(matrix.weight, np.float16)
+            arrays[name] = np.ascontiguousarray(matrix.weight, floats)
     save_file(arrays, path, {"format": "mlx"})
     return grids
 
 
-def _config(job: DecoderConversion, grids: dict[str, Any]) -> dict[str, Any]:
-    spec = job.model.spec
-    attention, (theta, factors) = spec.attentions[0], rope_base(spec)
-    config = {
-        "model_type": family_of(spec),
-        "vocab_size": spec.vocab_size,
-        "hidden_size": spec.hidden_size,
-        "intermediate_size": spec.layers[0].mlp.branch.writer.inputs,
-        "num_hidden_layers": len(spec.layers),
-        "num_attention_heads": attention.heads,
-        "num_key_value_heads": attention.kv_heads,
-        "head_dim": attention.head_dim,
-        "max_position_embeddings": spec.unwindowed_context,
-        "rms_norm_eps": spec.final_norm.epsilon,
-        "rope_theta": job.checkpoint.rope["rope_theta"] if factors else theta,
-        "rope_scaling": job.checkpoint.rope if factors else None,
-        "tie_word_embeddings": spec.tied,
-        "eos_token_id": job.checkpoint.stop_ids,
-    }
-    if config["model_type"] == "smollm3":
-        config["no_rope_layers"] = [int(bool(each.rope)) for each in spec.attentions]
-    if grids:
-        config["quantization"] = {**min(grids.values(), key=lambda grid: grid["bits"]), **grids}
-    return config
-
-
 def _write_decoder(job: DecoderConversion, model: StoredDecoder, folder: Path) -> dict[str, Any]:
-    files = job.checkpoint.tokenizer_files
-    config, weights, tokenizer = (folder / name for name in _FILES)
-    config.write_text(json.dumps(_config(job, _save(weights, tensors(model)))), encoding="utf-8")
-    settings = {"tokenizer_class": "PreTrainedTokenizerFast", "chat_template": files.chat_template}
-    tokenizer.write_text(json.dumps(settings | files.special_tokens), encoding="utf-8")
-    return own_layers_part("mlx", "mlx", _FILES)
+    # Gemma 3's residual stream overflows float16, and mlx-lm would clip it. Every later value
+    # takes the type of the embedding and of the norms.
+    is_wide = family_of(model.spec) == "gemma3"
+    named = list(tensors(model, with_offsets=False))
+    singles = {name for name, _ in named if is_wide and (name == EMBEDDING or "norm" in name)}
+    grids = _save(folder / _WEIGHTS, named, singles)
+    (folder / _CONFIG).write_text(json.dumps(config_of(job, grids)), encoding="utf-8")
+    write_tokenizer_config(job.checkpoint.tokenizer_files, folder)
+    return own_layers_part("mlx", "mlx", [_CONFIG, _WEIGHTS, TOKENIZER_CONFIG])
 
 
 def _add_encoder(decoder: Compiled, job: DecoderConversion, folder: Path) -> Compiled:
@@ -133,7 +118,10 @@ TARGET = Target(
     cells=cells("executed", text=("w8", "w4", "f16")),
     text=stateful_backend(
         _write_decoder,
-        check=family_of,
+        StockRunner(name=MLX_LM),
+        check=check_model,
+        slides=lambda spec: family_of(spec) == "gemma3",
+        fixed_context=lambda spec: any(rope.long_frequencies for rope in spec.ropes),
         schemes={"w8": partial(rounded, _GRIDS[-1]), "w4": partial(laddered, _GRIDS)},
         defaults={"chunk": 512, "max_wide_share": 0.24},
         idle={"block_size", "inner_mix"},

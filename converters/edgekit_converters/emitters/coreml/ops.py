@@ -1,17 +1,15 @@
-"""``Ops`` as a Core ML program in float16, with the KV cache as its state.
+"""``Ops`` as a Core ML program in float16. Each signature's subclass keeps the KV cache as state.
 
 Values are ``[tokens, channels]``, and heads ``[tokens, heads, head_dim]``. It runs in a
 contained process.
 """
 
+from abc import ABC, abstractmethod
 from functools import cache
-from pathlib import Path
 from typing import Any
 
-import coremltools
 import numpy as np
 from coremltools.converters.mil import Builder as mb
-from coremltools.converters.mil.mil import Function, types
 
 from edgekit.blocks import Activation, Attention, Linear, RmsNorm, RotatedGain, apply_blocks
 from edgekit.bundle.manifest import Rope
@@ -20,37 +18,31 @@ from edgekit.common.progress import track
 from edgekit.llm.decoders.arrays import rope_tables
 from edgekit_converters.emitters.coreml import package
 from edgekit_converters.models.stored_decoder import StoredDecoder
-from edgekit_converters.recipe import DecoderSettings
 
 _half = np.float16
-_ZERO = np.zeros(1, np.int32)
-_HIDDEN = _half(-3e4)
+HIDDEN = _half(-3e4)
 
 
-def _part(x: Any, axis: int, start: Any, end: Any) -> Any:
-    """Slices along one axis. The ends may be known only at run time, as tensors of one element."""
-
-    def bounds(value: Any) -> Any:
-        if isinstance(value, int):
-            return [value if n == axis else 0 for n in range(x.rank)]
-        return mb.concat(values=[value if n == axis else _ZERO for n in range(x.rank)], axis=0)
-
-    whole = [n != axis for n in range(x.rank)]
-    return mb.slice_by_index(x=x, begin=bounds(start), end=bounds(end), end_mask=whole)
-
-
-class CoreMlOps:
-    def __init__(self, model: StoredDecoder, context: int, inputs: dict[str, Any]) -> None:
-        self._spec, self._inputs = model.spec, inputs
+class CoreMlOps(ABC):
+    def __init__(self, model: StoredDecoder, context: int, positions: Any, slots: Any) -> None:
+        """``positions`` has each token's slot, and ``slots`` those that attention reads."""
+        self._model, self.spec, self._positions, self._slots = model, model.spec, positions, slots
         self._weight = cache(lambda name: package.weight(model.matrices[name], _half))
-        self._end = mb.shape(x=inputs["slots"])
-        self._start = mb.sub(x=self._end, y=mb.shape(x=inputs["token_ids"]))
-        self._positions = _part(inputs["slots"], 0, self._start, self._end)
-        self._mask = cache(self._new_mask)
+        self._mask = cache(lambda window, group: mb.tile(x=self.bias(window), reps=[group, 1]))
         self._angles = [
-            [mb.gather(x=t[:, None].astype(_half), indices=self._positions) for t in tables]
-            for tables in (rope_tables(rope, context) for rope in model.spec.ropes)
+            [mb.gather(x=table[:, None].astype(_half), indices=positions) for table in tables]
+            for tables in (rope_tables(rope, context, spare_rows=1) for rope in model.spec.ropes)
         ]
+
+    @abstractmethod
+    def cached(self, role: str, index: int, entries: Any) -> Any:
+        """Writes ``[1, heads, tokens, head_dim]`` into the state, and gives the slots to read."""
+
+    def logits(self, ids: Any) -> Any:
+        """Takes ``[1, tokens]``, and gives ``[1, tokens, vocabulary]``."""
+        blocks = track(self._model.blocks, "Writing the program")
+        rows = apply_blocks(blocks, self, mb.reshape(x=ids, shape=[-1]))
+        return mb.expand_dims(x=rows, axes=[0], name="logits")
 
     def look_up(self, ids: Any, table: Linear) -> Any:
         return mb.gather(x=self._weight(table.name), indices=ids)
@@ -96,7 +88,7 @@ class CoreMlOps:
         return mb.reshape(x=x, shape=[-1, heads, head_dim])
 
     def rotate(self, heads: Any, rope: Rope) -> Any:
-        (cos, sin), pairs = self._angles[self._spec.ropes.index(rope)], len(rope.frequencies)
+        (cos, sin), pairs = self._angles[self.spec.ropes.index(rope)], len(rope.frequencies)
         sizes = [size for size in (pairs, pairs, heads.shape[-1] - 2 * pairs) if size]
         first, second, *rest = mb.split(x=heads, split_sizes=sizes, axis=2)
         halves = [
@@ -106,7 +98,7 @@ class CoreMlOps:
         return mb.concat(values=[*halves, *rest], axis=2)
 
     def attend(self, queries: Any, keys: Any, values: Any, attention: Attention) -> Any:
-        index = self._spec.cache_index(attention)
+        index = self.spec.cache_index(attention)
         heads = attention.heads
         head_dim = attention.head_dim
         # Core ML's operator divides by the root of the head's size itself.
@@ -114,53 +106,25 @@ class CoreMlOps:
         grouped = mb.transpose(x=queries, perm=[1, 0, 2])
         mixed = mb.scaled_dot_product_attention(
             query=mb.reshape(x=grouped, shape=[1, attention.kv_heads, -1, head_dim]),
-            key=self._cached(f"keys_{index}", keys),
-            value=self._cached(f"values_{index}", values),
+            key=self.cached("key", index, _heads_first(keys)),
+            value=self.cached("value", index, _heads_first(values)),
+            # It has a copy of its rows for each of the query heads that share a head of keys.
             attn_mask=self._mask(attention.window, heads // attention.kv_heads),
         )
         by_token = mb.transpose(x=mb.reshape(x=mixed, shape=[heads, -1, head_dim]), perm=[1, 0, 2])
         return mb.reshape(x=by_token, shape=[-1, heads * head_dim])
 
     def select_rows(self, x: Any) -> Any:
-        return mb.gather(x=x, indices=self._inputs["logit_rows"])
+        return x
 
-    def _new_mask(self, window: int | None, group: int) -> Any:
-        """It has a copy of its rows for each of the query heads that share a head of keys."""
-        distance = mb.sub(x=mb.expand_dims(x=self._positions, axes=[1]), y=self._inputs["slots"])
+    def bias(self, window: int | None) -> Any:
+        """Returns ``[tokens, slots]``, which hides what a token must not see."""
+        distance = mb.sub(x=mb.expand_dims(x=self._positions, axes=[1]), y=self._slots)
         hidden = mb.less(x=distance, y=0)
         if window:
             hidden = mb.logical_or(x=hidden, y=mb.greater_equal(x=distance, y=window))
-        bias = mb.mul(x=mb.cast(x=hidden, dtype="fp16"), y=_HIDDEN)
-        return mb.tile(x=bias, reps=[group, 1])
-
-    def _cached(self, name: str, entries: Any) -> Any:
-        """Writes the new entries into the state, and gives all that are in use."""
-        state = self._inputs[name]
-        begin, end = (
-            mb.concat(values=[_ZERO, _ZERO, n, _ZERO], axis=0) for n in (self._start, self._end)
-        )
-        updated = mb.slice_update(
-            x=mb.read_state(input=state),
-            update=mb.expand_dims(x=mb.transpose(x=entries, perm=[1, 0, 2]), axes=[0]),
-            begin=begin,
-            end=end,
-            end_mask=[True, True, False, True],
-        )
-        return _part(mb.coreml_update_state(state=state, value=updated), 2, 0, self._end)
+        return mb.mul(x=mb.cast(x=hidden, dtype="fp16"), y=HIDDEN)
 
 
-def build(path: Path, model: StoredDecoder, settings: DecoderSettings) -> dict[str, Any]:
-    longest = {"token_ids": settings.chunk, "slots": settings.context, "logit_rows": settings.chunk}
-    sizes = {name: coremltools.RangeDim(1, most) for name, most in longest.items()}
-    specs = {name: mb.placeholder((size.symbol,), types.int32) for name, size in sizes.items()}
-    for index, attention in enumerate(model.spec.attentions):
-        shape = 1, attention.kv_heads, settings.context, attention.head_dim
-        for role in ("keys", "values"):
-            specs[f"{role}_{index}"] = mb.state_tensor_placeholder(shape, types.fp16)
-    with Function(specs, opset_version=package.OPSET) as function:
-        ops = CoreMlOps(model, settings.context, function.inputs)
-        blocks = track(model.blocks, "Writing the program")
-        logits = apply_blocks(blocks, ops, function.inputs["token_ids"])
-        function.set_outputs([mb.cast(x=logits, dtype="fp32", name="output_0")])
-    inputs = [coremltools.TensorType(name, (size,), np.int32) for name, size in sizes.items()]
-    return package.save(function, path, inputs=inputs)
+def _heads_first(entries: Any) -> Any:
+    return mb.expand_dims(x=mb.transpose(x=entries, perm=[1, 0, 2]), axes=[0])

@@ -1,0 +1,1 @@
+"""Writing a ``.tflite`` file directly, without PyTorch or a converter."""

@@ -1,0 +1,124 @@
+"""Each vendor's runner, called as an app calls it. These run in a contained process."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from edgekit.common.host import default_threads
+from edgekit.engines import executorch, litert_lm, onnx_decoders
+
+LITERT_LM, TEXT_LLM_RUNNER, GENAI = "LiteRT-LM", "ExecuTorch's TextLLMRunner", "ONNX Runtime GenAI"
+LLAMA_CPP, MLX_LM, SWIFT_TRANSFORMERS = "llama.cpp", "mlx-lm", "swift-transformers"
+
+
+@dataclass(frozen=True)
+class Turn:
+    messages: list[dict[str, str]]
+    #: Our prompt for them, for a runner that has no chat template; and its ids.
+    prompt: str
+    ids: list[int]
+    new_tokens: int
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A greedy reply, and as much as the runner tells of the prompt that it made."""
+
+    text: str
+    prompt_ids: list[int] | None = None
+    prompt_tokens: int | None = None
+
+
+def _litert_lm(path: Path, turns: list[Turn]) -> list[Answer]:
+    runner, answers = litert_lm.library(), []
+    with litert_lm.on_the_cpu(default_threads()) as cpu, runner.Engine(str(path), **cpu) as engine:
+        for turn in turns:
+            *history, question = turn.messages
+            greedy = {"sampler_config": runner.SamplerConfig(top_k=1), "messages": history}
+            with engine.create_conversation(max_output_tokens=turn.new_tokens, **greedy) as chat:
+                ids = engine.tokenize(chat.render_message_to_string(question["content"]))
+                parts = chat.send_message(question["content"]).get("content") or []
+            answers.append(Answer("".join(part["text"] for part in parts), list(ids)))
+    return answers
+
+
+def _text_llm_runner(path: Path, turns: list[Turn]) -> list[Answer]:
+    executorch.library()
+    llm = import_module("executorch.extension.llm.runner")
+    runner = llm.TextLLMRunner(str(path), str(path.with_name("tokenizer.json")))
+
+    def answer(turn: Turn) -> Answer:
+        pieces, counts = list[str](), list[int]()
+        config = llm.GenerationConfig(echo=False, max_new_tokens=turn.new_tokens, temperature=0)
+        runner.reset()
+        runner.generate(
+            turn.prompt, config, pieces.append, lambda s: counts.append(s.num_prompt_tokens)
+        )
+        return Answer("".join(pieces), prompt_tokens=counts[0])
+
+    return list(map(answer, turns))
+
+
+def _genai(folder: Path, turns: list[Turn]) -> list[Answer]:
+    genai, model = (
+        onnx_decoders.library(),
+        onnx_decoders.open_genai_model(folder, default_threads()),
+    )
+    tokenizer, answers = genai.Tokenizer(model), []
+    for turn in turns:
+        ids = tokenizer.encode(tokenizer.apply_chat_template(json.dumps(turn.messages))).tolist()
+        (options := genai.GeneratorParams(model)).set_search_options(
+            max_length=len(ids) + turn.new_tokens
+        )
+        (generator := genai.Generator(model, options)).append_tokens(ids)
+        stream, text = tokenizer.create_stream(), ""
+        while not generator.is_done():
+            generator.generate_next_token()
+            text += stream.decode(generator.get_next_tokens()[0])
+        answers.append(Answer(text, ids))
+    return answers
+
+
+def _llama_cpp(path: Path, turns: list[Turn]) -> list[Answer]:
+    longest = max(len(turn.ids) + turn.new_tokens for turn in turns)
+    model = import_module("llama_cpp").Llama(str(path), n_ctx=2 * longest, verbose=False)
+
+    def answer(turn: Turn) -> Answer:
+        model.reset()
+        made = model.create_chat_completion(
+            turn.messages, temperature=0, max_tokens=turn.new_tokens
+        )
+        ids = model.input_ids[: made["usage"]["prompt_tokens"]].tolist()
+        return Answer(made["choices"][0]["message"]["content"], ids)
+
+    return list(map(answer, turns))
+
+
+def _mlx_lm(folder: Path, turns: list[Turn]) -> list[Answer]:
+    mlx_lm = import_module("mlx_lm")
+    model, tokenizer = mlx_lm.load(str(folder))
+
+    def answer(turn: Turn) -> Answer:
+        ids = list(tokenizer.apply_chat_template(turn.messages, add_generation_prompt=True))
+        return Answer(mlx_lm.generate(model, tokenizer, ids, max_tokens=turn.new_tokens), ids)
+
+    return list(map(answer, turns))
+
+
+@dataclass(frozen=True)
+class Driver:
+    module: str
+    package: str
+    talk: Callable[[Path, list[Turn]], Any]
+
+
+RUNNERS = {
+    LITERT_LM: Driver("litert_lm", "litert-lm-api", _litert_lm),
+    TEXT_LLM_RUNNER: Driver("executorch", "executorch", _text_llm_runner),
+    GENAI: Driver("onnxruntime_genai", "onnxruntime-genai", _genai),
+    LLAMA_CPP: Driver("llama_cpp", "llama-cpp-python", _llama_cpp),
+    MLX_LM: Driver("mlx_lm", "mlx-lm", _mlx_lm),
+}

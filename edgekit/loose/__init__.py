@@ -1,0 +1,1 @@
+"""Model files that edgekit did not make, and that have no manifest."""
