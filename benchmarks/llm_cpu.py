@@ -1,7 +1,10 @@
 """edgekit against llama.cpp on SmolLM2: size, quality, speed and the time to load.
 
+The table `runners` has LiteRT-LM, ExecuTorch and ONNX Runtime GenAI. Their exports take an hour.
+
     python -m benchmarks.llm_cpu --data wikitext2-test.txt
     python -m benchmarks.llm_cpu --data wikitext2-test.txt --model smollm2-1.7b --rounds 3
+    python -m benchmarks.llm_cpu runners --data wikitext2-test.txt --rounds 7
 
 Run it on an idle machine. Bundles and GGUF files are kept in the work folder and used again.
 To compare on AVX2 where the CPU has more, set EDGEKIT_KERNELS=avx2, and build llama-cpp-python with
@@ -25,6 +28,8 @@ from benchmarks import llama_cpp_peer
 from benchmarks.llama_cpp_peer import CONTEXT, LlamaCppDecoder, PeerSettings
 from benchmarks.scoring import quality_of, scored_windows
 from benchmarks.timing import Workload, interleaved, ratio, settle
+from benchmarks.vendor_exports import EXPORTERS
+from benchmarks.vendor_runners import print_runners
 from edgekit.bundle.folder import open_bundle
 from edgekit.common.arrays import Array
 from edgekit.common.host import cpu_name
@@ -166,13 +171,28 @@ def _print_loading(contest: Contest) -> None:
 
 
 @click.command(help=__doc__, context_settings={"show_default": True})
-@click.argument("tables", nargs=-1, type=click.Choice(["quality", "speed"]))
+@click.argument("tables", nargs=-1, type=click.Choice(["quality", "speed", "runners"]))
 @click.option("--data", required=True, type=click.Path(exists=True, path_type=Path))
 @click.option("--model", default=MODEL, type=click.Choice(list(PEERS)))
 @click.option("--work", default="bundles/benchmark", type=click.Path(path_type=Path))
 @click.option("--threads", default=2)
 @click.option("--rounds", default=31, type=click.IntRange(2))
-def main(tables: list[str], data: Path, model: str, work: Path, threads: int, rounds: int) -> None:
+@click.option(
+    "--runner",
+    "runners",
+    multiple=True,
+    default=list(EXPORTERS),
+    type=click.Choice(list(EXPORTERS)),
+)
+def main(
+    tables: list[str],
+    data: Path,
+    model: str,
+    work: Path,
+    threads: int,
+    rounds: int,
+    runners: list[str],
+) -> None:
     checkpoint = open_checkpoint(model)
     contest = Contest(PEERS[model], _prepare(model, checkpoint, work / model), threads, rounds)
     click.echo(f"{cpu_name()}, {threads} threads, {kernels_in_use()} kernels")
@@ -183,6 +203,9 @@ def main(tables: list[str], data: Path, model: str, work: Path, threads: int, ro
     if not tables or "speed" in tables:
         _print_speed(contest)
         _print_loading(contest)
+    if "runners" in tables:
+        windows = scored_windows(checkpoint, data)
+        print_runners(checkpoint.source.name, work / model, runners, windows, threads, rounds)
 
 
 if __name__ == "__main__":

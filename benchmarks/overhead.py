@@ -21,6 +21,7 @@ from benchmarks.targets import WORK, bundle_at
 from benchmarks.timing import interleaved, settle
 from edgekit.common.arrays import Array
 from edgekit.common.plugins import need
+from edgekit.engines import litert_lm
 from edgekit.engines.litert import library
 
 Call = Callable[[], object]
@@ -68,28 +69,17 @@ def _executorch_text(folder: Path) -> Call:
     torch, loaded = _pte(folder)
 
     def step(token: int, slot: int) -> Any:
-        return loaded[1].execute([torch.tensor([n], dtype=torch.int32) for n in (token, slot, 0)])[
-            0
-        ]
+        return loaded[1].execute([torch.tensor([[token]]), torch.tensor([slot])])[0]
 
     return lambda: _greedy(step)
 
 
 def _litert_text(folder: Path) -> Call:
-    interpreter = library().Interpreter(str(folder / "model.tflite"), num_threads=_THREADS)
-    runner = interpreter.get_signature_runner("decode")
-    given = {
-        name: np.zeros(p["shape"], p["dtype"]) for name, p in runner.get_input_details().items()
-    }
-
-    def step(token: int, slot: int) -> Any:
-        given["token_ids"][0], given["first_slot"][0] = token, slot
-        made = runner(**given)
-        for name in made.keys() - {"logits"}:
-            given[name.removeprefix("new_")][:, slot : slot + 1] = made[name]
-        return made["logits"]
-
-    return lambda: _greedy(step)
+    """LiteRT-LM's prefill gives no token, so this is as many steps of decode."""
+    options = {"prefill_tokens": 1, "decode_tokens": _NEW_TOKENS, "cache_dir": ":nocache"}
+    runner = litert_lm.library()
+    cpu = runner.Backend.CPU(thread_count=_THREADS)
+    return runner.Benchmark(str(folder / "model.litertlm"), backend=cpu, **options).__enter__().run
 
 
 def _gguf_text(folder: Path) -> Call:

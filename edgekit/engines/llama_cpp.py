@@ -13,7 +13,7 @@ import numpy as np
 from edgekit.bundle.manifest import Part
 from edgekit.common.arrays import Array
 from edgekit.common.plugins import need
-from edgekit.errors import BundleError, EdgekitError
+from edgekit.errors import EdgekitError
 
 _LOG_ERROR = 4
 _errors: deque[str] = deque(maxlen=3)
@@ -49,7 +49,7 @@ class LlamaCppEngine:
         _errors.clear()
         model = llama.llama_model_load_from_file(bytes(path), llama.llama_model_default_params())
         if not model:
-            raise BundleError(f"Cannot load {path}: {' '.join(_errors)}")
+            raise RuntimeError(" ".join(_errors))
         weakref.finalize(self, _free, llama, owned := {"model": model})
         options = llama.llama_context_default_params()
         options.n_ctx = context
@@ -58,7 +58,7 @@ class LlamaCppEngine:
         options.n_threads = options.n_threads_batch = threads
         self._context = llama.llama_init_from_model(model, options)
         if not self._context:
-            raise BundleError(f"Cannot load {path}: {' '.join(_errors)}")
+            raise RuntimeError(" ".join(_errors))
         self._batch = batch = llama.llama_batch_init(chunk, 0, 1)
         owned |= {"context": self._context, "batch": batch}
         for index in range(chunk):
@@ -76,8 +76,12 @@ class LlamaCppEngine:
         self._llama.llama_model_desc(self._model, text := ctypes.create_string_buffer(128), 128)
         return text.value.decode(errors="replace")
 
-    def encode(self, text: str, *, add_special_tokens: bool = False) -> list[int]:
-        return token_ids(self._vocabulary, text, add_special_tokens)
+    def encode(self, text: str) -> list[int]:
+        return token_ids(self._vocabulary, text, add_special_tokens=False)
+
+    def start_ids(self) -> list[int]:
+        adds_one = self._llama.llama_vocab_get_add_bos(self._vocabulary)
+        return [self._llama.llama_vocab_bos(self._vocabulary)] if adds_one else []
 
     def compute(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         ids, rows, first = inputs["token_ids"], inputs["logit_rows"], int(inputs["first_slot"][0])

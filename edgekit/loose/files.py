@@ -75,7 +75,7 @@ def read_loose(path: Path) -> LooseFile:
             litertlm_file.sections(path)
             return LooseFile(path, "litertlm", True)
         case "tflite":
-            return LooseFile(path, "tflite", "decode" in _names(path, _SIGNATURES, _SIGNATURE_KEY))
+            return LooseFile(path, "tflite", "decode" in signatures_of(path))
         case "pte":
             return LooseFile(path, "pte", "get_max_seq_len" in _names(path, _PLANS, _PLAN_NAME))
         case "onnx":
@@ -98,6 +98,10 @@ def _format_of(path: Path) -> Format:
         f"{path} is in no format that edgekit runs. Give a bundle's folder, or a .gguf, .tflite, "
         ".litertlm, .pte or .onnx file. `edgekit convert` takes checkpoints."
     )
+
+
+def signatures_of(tflite: Path) -> set[str]:
+    return _names(tflite, _SIGNATURES, _SIGNATURE_KEY)
 
 
 def _names(path: Path, list_field: int, name_field: int) -> set[str]:

@@ -298,3 +298,27 @@ def test_a_document_keeps_its_values_and_their_lines(values):
 def test_any_other_document_is_an_input_error(pieces):
     with suppress(InputError):
         assert isinstance(parse_document("".join(pieces), "f").values, dict | list | str | None)
+
+
+@pytest.mark.parametrize(
+    ("precision", "rounds", "too_wide"), [("20%", 3, 0), (0.07, 4, 0), (0.01, 6, 1)]
+)
+def test_rounds_go_on_until_the_intervals_are_as_narrow_as_asked(
+    write_campaign, tmp_path, precision, rounds, too_wide
+):
+    file, _, results = write_campaign({"here": "local"}, precision=precision, max_repeats=6)
+    # Its prompts take 48, 52, 50, 50, 50 and 50 ms.
+    counting = f'f="{tmp_path}/$p"; echo >>"$f"\n'
+    counting += 'case $(($(wc -l <"$f"))) in 1) t=48;; 2) t=52;; *) t=50;; esac'
+    script = tmp_path / "llama-bench"
+    script.write_text(
+        script.read_text().replace("ms=$((p > 0 ? 50", f"{counting}\nms=$((p > 0 ? t")
+    )
+    for _ in range(2):  # Resuming measures nothing again.
+        summary = cli_json("campaign", file, "-o", results)
+        assert (summary["trials"], len(summary["too_wide"])) == (rounds, too_wide)
+    assert (
+        cli_json("report", results)["cells"][0]["trials"]
+        == len((tmp_path / "8").read_text())
+        == rounds
+    )

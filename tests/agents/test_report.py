@@ -6,14 +6,17 @@ from html.parser import HTMLParser
 
 import numpy as np
 import pytest
+from scipy import stats
 
 from edgekit.runner.protocol import Loaded
 from edgekit_agents.campaigns.store import Record, opened
 from edgekit_agents.devices import Facts
 from edgekit_agents.measuring.energy import Energy, PhaseEnergy
+from edgekit_agents.measuring.intervals import t_quantile
 from edgekit_agents.measuring.measurement import Workload
 from edgekit_agents.measuring.outcomes import Timeline
 from edgekit_agents.measuring.results import Sample, Timings, summarize
+from edgekit_agents.reports import charts
 from edgekit_agents.reports.cells import pareto_front
 from tests.support.tools import cli_json, program, run
 
@@ -21,7 +24,7 @@ HOSTILE = "</text></svg><script>document.title='pwned'</script><img src=x> $\\fr
 RATES = [100, 102, 98, 101, 99]
 
 
-def trial(number, rate, model="m", device="d", launch="shell", covers=None, kl=0.01):
+def trial(number, rate, model="m", device="d", launch="shell", covers=None, kl=0.01, size_bytes=1):
     workload = Workload(kind="fixed")
     sample = Sample(latency_ms=1e5 / (rate or 1), decode_tokens_per_s=rate)
     loaded = Loaded(target="cpu", quant="w8", cpu="c", threads=1, load_s=1)
@@ -46,7 +49,7 @@ def trial(number, rate, model="m", device="d", launch="shell", covers=None, kl=0
         attempts=1,
         edgekit="0",
         sha256="",
-        size_bytes=1,
+        size_bytes=size_bytes,
         status="ok" if rate else "hang",
         message=HOSTILE,
         finished=datetime(2026, 1, 1) + timedelta(minutes=number),
@@ -85,6 +88,62 @@ def test_a_device_that_slows_with_each_trial_is_flagged(tmp_path):
 
 def test_the_pareto_front():
     assert pareto_front([(3, 1), (1, 3), (2, 3), (2, 2), (4, 1)]) == [1, 3, 0]
+
+
+def test_a_lead_within_the_noise_keeps_nothing_on_the_front():
+    faster_and_worse = [(10.0, 0.05), (10.3, 0.01)]
+    assert pareto_front(faster_and_worse, [(0.1, 0)] * 2) == [0, 1]
+    assert pareto_front(faster_and_worse, [(0.5, 0)] * 2) == [1]
+
+
+def test_every_point_has_a_label_of_its_own_and_no_axis_goes_below_zero():
+    points = [charts.Point(f"model {n}", "red", 1 + n % 2 / 99, n / 999, 5, 0) for n in range(6)]
+    with charts.style():
+        svg = charts.pareto("", charts.Axis("Latency, ms"), charts.Axis("KL"), points)
+    places = re.findall(r'<text[^>]* x="([\d.]+)" y="([\d.]+)"[^>]*>model \d<', svg)
+    assert len(set(places)) == 6 and "\N{MINUS SIGN}" not in svg
+
+
+def test_the_t_quantiles_are_scipys():
+    for freedom in (*range(1, 70), 2.5, 500):
+        assert t_quantile(freedom) == pytest.approx(
+            stats.t.ppf(0.975, freedom), 0.08 if freedom % 1 else 1e-3
+        )
+
+
+def answers(folder, *groups, flags=()):
+    [decision] = cli_json("report", results(folder, *groups), *flags)["decisions"]
+    return {answer["question"]: answer for answer in decision["answers"]}, decision["left_out"]
+
+
+def test_the_answer_is_the_best_within_the_quality_bar(tmp_path):
+    groups = [
+        (RATES, {"model": "good", "size_bytes": 5e6, "covers": "a battery"}),
+        ([80, 81, 82], {"model": "small", "size_bytes": 4e6, "covers": "a battery"}),
+        ([200, 201], {"model": "rough", "kl": 0.3}),
+    ]
+    found, left_out = answers(tmp_path / "r", *groups)
+    winners = {question: answer["winner"] for question, answer in found.items()}
+    assert winners == {
+        "Fastest to write": "good",
+        "Smallest": "small",
+        "Least energy of a battery": "good",
+    }
+    assert left_out == {"rough": "its KL is 0.3"}
+    found, _ = answers(tmp_path / "loose", *groups, flags=("--max-kl", 0.5))
+    assert found["Fastest to write"]["winner"] == "rough"
+
+
+def test_runs_that_cannot_tell_say_how_many_more_would(tmp_path):
+    def fastest(name, ones, others):
+        groups = (ones, {"model": "a"}), (others, {"model": "b"})
+        return answers(tmp_path / name, *groups)[0]["Fastest to write"]
+
+    near = fastest("near", [100, 104, 96], [97, 101, 93])
+    # A gap of 3 with a deviation of 4 is an effect of 0.75, for which tables give 29 of each.
+    assert (near["winner"], near["tied"], 3 + near["more_trials"]) == (None, ["a", "b"], 29)
+    assert fastest("same", RATES, RATES)["more_trials"] is None
+    assert fastest("once", [100], [50])["more_trials"] == 2
 
 
 @pytest.mark.parametrize(

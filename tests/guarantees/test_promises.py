@@ -1,6 +1,7 @@
 """What a release stored opens today, and what its manual showed still works."""
 
 import json
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -9,9 +10,11 @@ import numpy as np
 import pytest
 
 import edgekit
+from edgekit.common.plugins import load_plugin
 from edgekit_agents.devices import Facts
 from edgekit_agents.measuring.station import Station
-from tests.support.tools import cli_json, manifest, run, trials
+from edgekit_converters.targets import all_targets
+from tests.support.tools import cli_json, manifest, run, trials, unavailable
 
 RELEASES = sorted(Path(__file__).with_name("released").glob("*/"))
 
@@ -49,6 +52,25 @@ def test_a_language_bundle_answers_as_it_did(stored, expected, name):
     assert "".join(model.stream([{"role": "user", "content": "Hello"}], max_tokens=6)) == reply.text
     ours, theirs = model.logits(reply.prompt_token_ids)[-1, ::8], expected[name]["logits"]
     assert np.abs(ours - theirs).max() < 0.02 * np.ptp(theirs)  # CPUs round int8 differently.
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*(falls back|keeps its first)")
+@pytest.mark.parametrize(
+    "target", [target.name for target in all_targets() if target.name not in ("cpu", "npu", "onnx")]
+)
+def test_every_other_targets_bundle_opens_whole_and_computes_what_it_did(stored, target):
+    folder, plugin = stored / "targets" / target, load_plugin("target", target)
+    assert holds(cli_json("inspect", folder), manifest(folder))
+    if plugin.emulator:  # Only a conversion can reach that.
+        return
+    if not plugin.is_installed or (target == "webgpu" and not os.environ.get("VK_DRIVER_FILES")):
+        unavailable(f"{target} cannot run here")
+    assert cli_json("verify", folder, "--allow-fallback")["status"] == "passed"
+    if then := json.loads((stored / "targets/expected.json").read_text()).get(target):
+        model = edgekit.load(folder, threads=1, allow_fallback=True)
+        ours = model.logits(then["prompt_token_ids"])[-1, ::8]
+        assert np.abs(ours - then["logits"]).max() < 0.02 * np.ptp(then["logits"])
 
 
 def test_a_vision_bundle_predicts_as_it_did(stored):

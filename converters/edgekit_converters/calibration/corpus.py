@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 import numpy as np
 
@@ -12,7 +12,6 @@ from edgekit.errors import InputError
 from edgekit.files.folders import data_files
 from edgekit.files.text import MAX_TEXT_BYTES, parse_json_lines, read_text
 from edgekit.llm.prompts.chat_template import ChatTemplate, checked_messages
-from edgekit.llm.prompts.tokenizer import Tokenizer
 
 BUILT_IN_CALIBRATION = Path(__file__).with_name("texts") / "calibration"
 BUILT_IN_VERIFICATION = Path(__file__).with_name("texts") / "verification"
@@ -80,11 +79,18 @@ def _spread(items: Sequence[_Item], count: int) -> list[_Item]:
     return [items[(2 * index + 1) * len(items) // (2 * count)] for index in range(count)]
 
 
+class Encoder(Protocol):
+    def encode(self, text: str) -> list[int]: ...
+
+    def start_ids(self) -> list[int]:
+        """Returns what goes before every text."""
+
+
 @dataclass(frozen=True)
 class Windows:
     """Cuts text into windows of ``size`` tokens. Each starts with BOS, if the model has one."""
 
-    tokenizer: Tokenizer
+    tokenizer: Encoder
     vocab_size: int
     size: int
 

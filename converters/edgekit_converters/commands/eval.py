@@ -1,3 +1,4 @@
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -50,13 +51,20 @@ def evaluate(bundle: Path, data: Path, task: str | None, as_json: bool, **option
 
     Photos are labelled by class folders or a labels.csv. KL is the KL divergence of the bundle's
     probabilities from the float model's: 0 is equal, and 0.01 is hard to notice.
-    """
-    from edgekit.loading import open_to_run
-    from edgekit_converters.evaluation import graphs, text
 
-    opened = open_to_run(bundle, options.pop("allow_fallback"))
+    A loose .gguf, .tflite, .litertlm, .pte or .onnx file needs --source for its KL.
+    """
+    from edgekit.bundle.folder import Bundle
+    from edgekit.loading import open_to_run
+    from edgekit.loose.files import is_loose, read_loose
+    from edgekit_converters.evaluation import graphs, loose_graphs, loose_text, text
+
+    allow_fallback = options.pop("allow_fallback")
+    opened = read_loose(bundle) if is_loose(bundle) else open_to_run(bundle, allow_fallback)
     predictions, answers = options.pop("predictions"), options.pop("answers")
     if task:
+        if not isinstance(opened, Bundle):
+            raise InputError("--task choice needs a bundle, which has a chat template.")
         threads = options.pop("threads")
         for key in (key for key, value in options.items() if value):
             raise InputError(f"--{key.replace('_', '-')} has no meaning for --task choice.")
@@ -65,14 +73,20 @@ def evaluate(bundle: Path, data: Path, task: str | None, as_json: bool, **option
     if predictions or answers:
         raise InputError(f"{'--answers' if answers else '--predictions'} needs --task choice.")
     with progress_bars():
-        if opened.manifest.text:
-            result = text.evaluate(opened, data, **options)
+        if isinstance(opened, Bundle):
+            is_text = opened.manifest.text is not None
+            score = partial(text.evaluate if is_text else graphs.evaluate, opened)
+        else:
+            is_text = opened.is_text
+            score = partial(loose_text.evaluate if is_text else loose_graphs.evaluate, opened)
+        if is_text:
+            result = score(data, **options)
             scored = "{tokens:,} tokens in {windows} windows of {window_tokens}"
         else:
             for key in _ONLY_FOR_TEXT:
                 if options.pop(key):
                     raise InputError(f"--{key.replace('_', '-')} is for language models.")
-            result, scored = graphs.evaluate(opened, data, **options), "{samples:,} samples"
+            result, scored = score(data, **options), "{samples:,} samples"
     if as_json:
         print_json(result)
         return

@@ -1,6 +1,6 @@
 """A decoder as one of the families that llama.cpp and mlx-lm have their own layers for."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from edgekit_converters.quantizers.formats import FloatMatrix
 from edgekit_zoo.language_model import EMBEDDING, HEAD, LanguageModel
 
 
-def refuse_features(spec: LanguageModel, features: dict[str, object]) -> None:
+def refuse_features(spec: LanguageModel, features: Mapping[str, object]) -> None:
     """Raises for the first of these that the model has."""
     for feature in (feature for feature, present in features.items() if present):
         raise InputError(

@@ -1,7 +1,7 @@
 """A graph's quality on a folder: against the right answers, and against its float source."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -49,9 +49,17 @@ class Tally:
 
 
 def evaluate(
-    bundle: Bundle, data: Path, *, source: str | None = None, threads: int | None = None
+    bundle: Bundle,
+    data: Path,
+    *,
+    source: str | None = None,
+    threads: int | None = None,
+    rival: Callable[[Sample], Sample] | None = None,
 ) -> dict[str, Any]:
-    """Returns what ``eval --json`` prints. ``unmeasured`` has the reason for each ``None``."""
+    """Returns what ``eval --json`` prints. ``unmeasured`` has the reason for each ``None``.
+
+    With a ``rival``, that is what is scored, and the bundle is its float model.
+    """
     manifest, task = bundle.manifest, task_named(bundle.manifest.task)
     model, classes = task.load(bundle, checked_threads(threads), LoadOptions()), manifest.classes
     maker = InputMaker(manifest.parts[0].inputs, manifest.preprocess)
@@ -63,10 +71,13 @@ def evaluate(
     with tempfile.TemporaryDirectory(prefix="edgekit-") as scratch:
         bench = Workbench(Path(scratch), threads)
         find = partial(recorded_source, bundle, model, source, bench)
-        truth_of, no_float = if_at_hand(lambda: bench.open(find()), is_named=bool(source))
+        run: Callable[[Sample], Sample] = rival or model.run
+        truth_of, no_float = if_at_hand(
+            lambda: model.run if rival else bench.open(find()), is_named=bool(source)
+        )
         for item, answer in examples:
             sample, count = maker.sample(item), count + 1
-            outputs, truths = model.run(sample), truth_of and truth_of(sample)
+            outputs, truths = run(sample), truth_of and truth_of(sample)
             if truths:
                 distance.add(outputs, truths)
             for tally, results in zip(tallies.values(), (outputs, truths), strict=False):

@@ -42,6 +42,17 @@ def evaluate(
     model, no_float = if_at_hand(find, is_named=bool(source or base))
     context = max(size, text.context_length)
     decoder = open_decoder(bundle.decoder, threads=threads, context=context)
+    return scores(decoder, cut, model, no_float, context)
+
+
+def scores(
+    decoder: Decoder,
+    cut: list[Array],
+    model: FloatDecoder | None,
+    no_float: str | None,
+    context: int,
+) -> dict[str, Any]:
+    """``no_float`` says why there is no float ``model``."""
     quality = Quality()
     truths = float_logits(model, cut, context) if model else repeat(None)
     for number, (window, truth) in enumerate(zip(cut, truths, strict=False), 1):

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from edgekit.blocks import KvCache, RecurrentState
 from edgekit.bundle.manifest import KvCacheRecord, Text
@@ -119,11 +120,7 @@ def read_texts(
 ) -> Texts:
     size = min(corpus.WINDOW_TOKENS, settings.context)
     windows = Windows(checkpoint.tokenizer, checkpoint.spec.vocab_size, size)
-    scale = corpus.WINDOW_TOKENS // size  # Short windows are made up for by their number.
-
-    path = settings.verify_data or corpus.BUILT_IN_VERIFICATION
-    text = read_corpus(path, _usable(template, built_in=settings.verify_data is None))
-    verification = windows.sampled(text, str(path), VERIFICATION_WINDOWS * scale)
+    text, verification = verification_text(windows, settings.verify_data, template)
     if "calibration" in unused_options(settings.quant, settings.kv_cache):
         return Texts(None, verification)
 
@@ -136,6 +133,16 @@ def read_texts(
         )
     calibration = windows.calibration(calibration_text, str(path), settings.calibration_windows)
     return Texts(calibration, verification)
+
+
+def verification_text(
+    windows: Windows, given: Path | None, template: ChatTemplate | None
+) -> tuple[str, list[Array]]:
+    """Returns the text that the gate scores, and its windows."""
+    scale = corpus.WINDOW_TOKENS // windows.size  # Short windows are made up for by their number.
+    path = given or corpus.BUILT_IN_VERIFICATION
+    text = read_corpus(path, _usable(template, built_in=given is None))
+    return text, windows.sampled(text, str(path), VERIFICATION_WINDOWS * scale)
 
 
 def _usable(template: ChatTemplate | None, *, built_in: bool) -> ChatTemplate | None:

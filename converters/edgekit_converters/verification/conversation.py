@@ -58,7 +58,7 @@ def with_conversation(
     turns = []
     for messages in (_MESSAGES[:1], _MESSAGES):
         ids = chat.controls.encode(prompt := chat.render(messages), 1 << 20)
-        turns.append(Turn(messages, prompt, ids, NEW_TOKENS))
+        turns.append(Turn(messages, prompt, ids, NEW_TOKENS, model.text.context_length))
     if len(turns[-1].ids) + NEW_TOKENS >= model.text.context_length:
         return result
     report(f"Talking through {runner.name}", 0, 1)
@@ -70,6 +70,8 @@ def with_conversation(
     path, tokens, fault = model.folder / (runner.loads or ""), 0, None
     try:
         answers = contained.call(verifier.target.toolchain or runner.name, driver.talk, path, turns)
+        if not answers:
+            return result
         for turn, steps, answer in zip(turns, ours, answers, strict=True):
             matched, problem = _compared(turn, steps, answer, tokenizer, stop_ids)
             tokens, fault = tokens + matched, fault or problem
@@ -107,7 +109,8 @@ def _compared(
         return _plain(tokenizer.decode([n for n in ids if n not in stop_ids]), tokenizer)
 
     theirs, ids = _plain(answer.text, tokenizer), [step.token for step in steps]
-    if theirs == spelled(ids):
+    # A runner may go past the limit to finish a character, but never past a stop token.
+    if theirs == spelled(ids) or (ids[-1] not in stop_ids and theirs.startswith(spelled(ids))):
         return len(ids), None
     for count, step in reversed(list(enumerate(steps))):
         if any(theirs.startswith(spelled([*ids[:count], rival])) for rival in step.rivals):

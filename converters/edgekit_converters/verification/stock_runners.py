@@ -7,6 +7,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import jinja2
+
 from edgekit.common.host import default_threads
 from edgekit.engines import executorch, litert_lm, onnx_decoders
 
@@ -21,6 +23,8 @@ class Turn:
     prompt: str
     ids: list[int]
     new_tokens: int
+    #: The bundle's context, on which LongRoPE depends.
+    context: int
 
 
 @dataclass(frozen=True)
@@ -83,8 +87,10 @@ def _genai(folder: Path, turns: list[Turn]) -> list[Answer]:
 
 
 def _llama_cpp(path: Path, turns: list[Turn]) -> list[Answer]:
-    longest = max(len(turn.ids) + turn.new_tokens for turn in turns)
-    model = import_module("llama_cpp").Llama(str(path), n_ctx=2 * longest, verbose=False)
+    try:
+        model = import_module("llama_cpp").Llama(str(path), n_ctx=turns[0].context, verbose=False)
+    except jinja2.TemplateSyntaxError:  # The bindings lack some tags that llama.cpp itself has.
+        return []
 
     def answer(turn: Turn) -> Answer:
         model.reset()

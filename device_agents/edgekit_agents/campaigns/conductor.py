@@ -2,9 +2,10 @@
 
 import queue
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing
 from datetime import datetime, timezone
+from itertools import chain
 from pathlib import Path
 from typing import Any, cast
 
@@ -13,6 +14,7 @@ from edgekit.version import __version__
 from edgekit_agents.campaigns import lab
 from edgekit_agents.campaigns.identity import still_holds
 from edgekit_agents.campaigns.planning import Campaign, PlannedTrial
+from edgekit_agents.campaigns.precision import further_rounds
 from edgekit_agents.campaigns.store import Record, Store, opened
 from edgekit_agents.measuring.endpoints import NETWORK, EndpointStation
 from edgekit_agents.measuring.measurement import Conditions, Measurement, Subject, Workload
@@ -35,9 +37,17 @@ def conduct(campaign: Campaign, folder: Path, scheduler: str | None) -> list[Rec
             made = wanted.made(folder.absolute() / "bundles")
             campaign.subjects[name] = made.generating(campaign.generations[name])
         plans = {name: campaign.stored_trials(name, store) for name in campaign.devices}
-        ids = [trial.id for plan in plans.values() for trial in plan]
+        ids, listing = [trial.id for plan in plans.values() for trial in plan], threading.Lock()
         store.begin(campaign.name, campaign.text, ids)
+        _score_files(campaign, folder)
         scores = _scores(campaign, folder)
+
+        def announced(rounds: Iterable[list[PlannedTrial]]) -> Iterator[PlannedTrial]:
+            for trials in rounds:
+                with listing:
+                    ids.extend(trial.id for trial in trials)
+                    store.begin(campaign.name, campaign.text, ids)
+                yield from trials
 
         # A device's thread sends None for each trial, and at its end what stopped it, if anything.
         news: queue.Queue[tuple[str, Exception | None] | None] = queue.Queue()
@@ -49,7 +59,8 @@ def conduct(campaign: Campaign, folder: Path, scheduler: str | None) -> list[Rec
                 if device != NETWORK:
                     station = lab.RemoteStation(client, device, spec) if client else Station(spec)
                 with closing(station):
-                    _work_through(plans[device], station, campaign, store, lambda: news.put(None))
+                    plan = chain(plans[device], announced(further_rounds(campaign, device, store)))
+                    _work_through(plan, station, campaign, store, lambda: news.put(None))
                 news.put((device, None))
             except Exception as error:
                 news.put((device, error))
@@ -68,13 +79,26 @@ def conduct(campaign: Campaign, folder: Path, scheduler: str | None) -> list[Rec
                     done += 1
         records = [record for trial in ids if (record := store.get(trial))]
         for record in records:
-            if record.choice != scores.get(record.model):
-                record.choice = scores.get(record.model)
+            # A file's quality is no part of a trial's identity, so it may have changed since.
+            quality = campaign.subjects[record.model].model_dump(include={"kl", "top1_agreement"})
+            quality["choice"] = scores.get(record.model)
+            if record.model_dump(include=set(quality)) != quality:
+                vars(record).update(quality)
                 store.update(record)
         store.export(records)
         for error in filter(None, ended.values()):
             raise error
         return records
+
+
+def _score_files(campaign: Campaign, folder: Path) -> None:
+    for name, wanted in campaign.sources.items():
+        from edgekit_agents.campaigns.conversions import with_quality
+
+        subject = campaign.subjects[name]
+        campaign.subjects[name] = with_quality(
+            subject, wanted.source, wanted.data, folder / "quality"
+        )
 
 
 def _scores(campaign: Campaign, folder: Path) -> dict[str, dict[str, Any]]:
@@ -90,7 +114,7 @@ def _scores(campaign: Campaign, folder: Path) -> dict[str, dict[str, Any]]:
 
 
 def _work_through(
-    plan: list[PlannedTrial],
+    plan: Iterable[PlannedTrial],
     station: AnyStation,
     campaign: Campaign,
     store: Store,

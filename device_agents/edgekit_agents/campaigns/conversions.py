@@ -10,14 +10,15 @@ from edgekit.bundle.folder import open_bundle
 from edgekit.bundle.manifest import MANIFEST_NAME
 from edgekit.common.plugins import load_plugin
 from edgekit.errors import BundleError, EdgekitError, InputError, VerificationError
-from edgekit.files.schema import Place
+from edgekit.files.schema import Place, changed
 from edgekit.files.text import digest_of, read_json_object, sha256_of
 from edgekit.files.writing import write_text
 from edgekit.files.yaml_documents import Document
 from edgekit.loading import open_to_run
+from edgekit.loose.files import read_loose
 from edgekit_agents.campaigns.store import STORED
 from edgekit_agents.measuring.measurement import Subject, bundle_subject
-from edgekit_converters.evaluation import choices
+from edgekit_converters.evaluation import choices, loose_graphs, loose_text
 from edgekit_converters.evaluation import graphs as evaluation
 from edgekit_converters.evaluation.answers import AnswerForm
 from edgekit_converters.evaluation.questions import read_questions
@@ -135,6 +136,24 @@ def accuracy_on(bundle: Path, data: Path) -> float:
     if found["accuracy"] is None:
         raise InputError(f"{data} gives no accuracy: {found['unmeasured']['accuracy']}.")
     return float(found["accuracy"])
+
+
+def with_quality(subject: Subject, source: str, data: Path | None, kept: Path) -> Subject:
+    """Adds a loose file's distance from its float model, which is computed once on this host."""
+    inputs = inputs_of(source, read_recipe(None, {"verify_data": data})).digest()
+    record = kept / digest_of(subject.sha256, inputs)[:16]
+    with suppress(InputError):
+        return changed(subject, **read_json_object(record))
+    file = read_loose(subject.files[subject.command[0]])
+    if data is None or file.is_text:
+        quality = loose_text.as_the_gate_scores(file, source, data)
+        figures = {"kl": quality.kl, "top1_agreement": quality.top1_agreement}
+    else:
+        found = loose_graphs.evaluate(file, data, source=source)
+        figures = {key: found[key] for key in ("kl", "top1_agreement")}
+    kept.mkdir(exist_ok=True)
+    write_text(record, json.dumps(figures), STORED)
+    return changed(subject, **figures)
 
 
 def check_questions(path: Path, answers: AnswerForm | None) -> Path:

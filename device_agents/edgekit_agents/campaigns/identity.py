@@ -8,15 +8,19 @@ from edgekit.version import __version__
 from edgekit_agents.campaigns.store import Record
 from edgekit_agents.devices import DeviceSpec, Facts
 from edgekit_agents.measuring.measurement import Conditions
+from edgekit_agents.measuring.programs import files_of
 
 #: The other conditions only say how long to wait, and when to give up.
 _DECIDING = {"energy", "phase_s", "gauge_updates", "sample_hz", "start_temp_c"}
 
 
 def circumstances(spec: DeviceSpec, conditions: Conditions) -> str:
-    """Returns a digest of the device as it was named, of its app's content, and of the method."""
+    """Returns a digest of the device as it was named, its app and programs, and the method."""
     app = spec.app_file.expanduser() if spec.app_file else Path()
     app_files = [] if not spec.app_file else sorted(app.rglob("*")) if app.is_dir() else [app]
+    app_files += [
+        path for name in (spec.llama_bench, spec.benchmark_model) if name for path in files_of(name)
+    ]
     return digest_of(
         spec.model_dump_json(exclude_defaults=True),
         conditions.model_dump_json(include=_DECIDING),

@@ -27,11 +27,11 @@ from edgekit_agents.measuring.measurement import (
     Program,
     Subject,
     Workload,
-    bundle_subject,
-    obstacle,
+    model_subject,
     program_subject,
 )
 from edgekit_agents.measuring.outcomes import METER
+from edgekit_agents.measuring.programs import obstacle
 from edgekit_agents.sensors.kinds import KINDS
 
 if TYPE_CHECKING:
@@ -57,6 +57,11 @@ _USED_BY = {
 }
 
 
+def _share(value: Any) -> Any:
+    is_percentage = isinstance(value, str) and value.strip().endswith("%")
+    return float(value.strip()[:-1]) / 100 if is_percentage else value
+
+
 class CampaignFile(Conditions):
     version: Annotated[Literal["1"], BeforeValidator(str)] = "1"
     name: str | None = None
@@ -65,6 +70,9 @@ class CampaignFile(Conditions):
     workloads: _Some
     settings: dict[str, Any] = {}
     repeats: int = Field(default=3, ge=1, le=10_000)
+    #: More rounds follow until each speed's 95% interval is within this share of its mean.
+    precision: Annotated[float, Field(gt=0, lt=1), BeforeValidator(_share)] | None = None
+    max_repeats: int = Field(default=30, ge=2, le=10_000)
     retries: int = Field(default=1, ge=0, le=100)
     seed: int = 0
     choices: str | None = None
@@ -82,6 +90,13 @@ class _ProgramEntry(Strict):
     #: Other files to copy, such as its shared libraries.
     files: list[str] = []
     on_device: bool = False
+
+
+class FloatSource(Strict):
+    """The float model that a loose file is scored against, and on what."""
+
+    source: str
+    data: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -137,10 +152,14 @@ class Campaign:
     #: Multiple-choice questions for each language model.
     choices: Path | None = None
     generations: dict[str, Generation] = field(default_factory=dict)
+    #: For the loose files that name one.
+    sources: dict[str, FloatSource] = field(default_factory=dict)
 
-    def stored_trials(self, device: str, store: Store) -> list[PlannedTrial]:
+    def stored_trials(
+        self, device: str, store: Store, rounds: int | None = None
+    ) -> list[PlannedTrial]:
         spec, conditions = self.devices[device], self.file.conditions
-        return [trial.as_stored(store, spec, conditions) for trial in self.trials(device)]
+        return [trial.as_stored(store, spec, conditions) for trial in self.trials(device, rounds)]
 
     def cells(self) -> list[Configuration]:
         cells = {}
@@ -154,7 +173,7 @@ class Campaign:
                 cells[key] = Configuration(key, Settings(**fixed))
         return list(cells.values())
 
-    def trials(self, device: str) -> list[PlannedTrial]:
+    def trials(self, device: str, rounds: int | None = None) -> list[PlannedTrial]:
         """Lists a device's trials, with each round shuffled anew, so that heat and time favour no
         cell.
 
@@ -165,7 +184,7 @@ class Campaign:
         around = circumstances(spec, self.file.conditions)
         options = spec.model_dump_json(exclude={"url"}, exclude_defaults=True)
         method = self.file.model_dump_json(include={"energy", "phase_s", "gauge_updates"})
-        for repeat in range(self.file.repeats):
+        for repeat in range(rounds or self.file.repeats):
             random.Random(f"{self.file.seed} {device} {repeat}").shuffle(cells)
             for cell in cells:
                 subject, workload = self.subjects[cell.key.model], self.workloads[cell.key.workload]
@@ -178,6 +197,7 @@ class Campaign:
 class _Reader:
     def __init__(self, document: Document, folder: Path) -> None:
         self._document, self._folder = document, folder
+        self.sources: dict[str, FloatSource] = {}
 
     @contextmanager
     def at(self, *place: str | int) -> Iterator[None]:
@@ -206,9 +226,13 @@ class _Reader:
         if isinstance(given.get("draft"), str):
             given["draft"] = self.path(given["draft"])
         generation = self._document.read(Generation, given, place)
-        kinds = [key for key in ("bundle", "convert", "endpoint", *_PROGRAMS) if key in entry]
+        kinds = [
+            key for key in ("bundle", "file", "convert", "endpoint", *_PROGRAMS) if key in entry
+        ]
         if len(kinds) != 1 or not isinstance(source := entry.pop(kinds[0]), str):
-            raise InputError(f"it needs one of bundle, convert, endpoint, {' or '.join(_PROGRAMS)}")
+            raise InputError(
+                f"it needs one of bundle, file, convert, endpoint, {' or '.join(_PROGRAMS)}"
+            )
         devices = [only] if isinstance(only, str) else only
         return self._subject(kinds[0], source, entry, place), devices, generation
 
@@ -224,10 +248,13 @@ class _Reader:
                 return program_subject(program, [*names, *peer.args], files)
         if kind == "endpoint":
             return self._document.read(Endpoint, {"endpoint": given, **entry}, place).subject()
-        if kind == "bundle":
-            for key in entry:
+        if kind in ("bundle", "file"):
+            subject = model_subject(self.path(given))
+            if entry and subject.kind == "file":
+                self.sources[str(place[-1])] = self._float_source(entry, subject, place)
+            for key in entry if subject.kind == "bundle" else ():
                 raise self._document.error((*place, key), "a bundle is converted already")
-            return bundle_subject(self.path(given))
+            return subject
         from edgekit_agents.campaigns.conversions import PlannedConversion
 
         for key in _RECIPE_PATHS:
@@ -236,8 +263,19 @@ class _Reader:
                     entry[key] = str(self.path(path))
                 elif key in _RECIPE_PATHS[:2]:
                     raise self._document.error((*place, key), f"{path} does not exist")
-        source = str(self.path(given)) if self.path(given).exists() else given
-        return PlannedConversion.read(source, entry, self._document, place)
+        return PlannedConversion.read(self._path_or_name(given), entry, self._document, place)
+
+    def _path_or_name(self, given: str) -> str:
+        return str(self.path(given)) if self.path(given).exists() else given
+
+    def _float_source(self, entry: dict[str, Any], subject: Subject, place: Place) -> FloatSource:
+        given = self._document.read(FloatSource, entry, place)
+        data = given.data and self.path(str(given.data))
+        if data and not data.exists():
+            raise self._document.error((*place, "data"), f"{given.data} does not exist")
+        if not (data or subject.is_text):
+            raise InputError("to score a vision or tensor model, it needs `data` too")
+        return FloatSource(source=self._path_or_name(given.source), data=data)
 
     def device(self, value: Any, place: Place) -> DeviceSpec:
         entry = self._entry(value, "url")
@@ -247,6 +285,8 @@ class _Reader:
             entry["app_file"] = self.path(entry["app_file"])
             if not entry["app_file"].exists():
                 raise self._document.error((*place, "app_file"), "there is no such file")
+        for program in (key for key in _PROGRAMS if isinstance(entry.get(key), str)):
+            entry[program] = self._path_or_name(entry[program])
         spec = self._document.read(DeviceSpec, entry, place)
         if spec.power_source not in (None, METER, *KINDS):
             known = ", ".join(KINDS)
@@ -309,6 +349,7 @@ def read_campaign(path: Path) -> Campaign:
                 raise InputError("it needs a device, and the file has no `devices`")
             campaign.subjects[name] = subject.generating(campaign.generations[name])
             campaign.only_on[name] = list(map(str, only or file.devices))
+    campaign.sources = reader.sources
     if file.choices:
         from edgekit_agents.campaigns.conversions import check_questions
 
@@ -331,9 +372,12 @@ def _check_fit(campaign: Campaign, reader: _Reader) -> None:
             for device in [] if subject.kind == "endpoint" else campaign.only_on[name]:
                 if device not in devices:
                     raise InputError(f"there is no device {device!r} in this file")
-                if reason := obstacle(subject, devices[device]):
-                    advice = "Give the model a list of `devices`"
-                    raise InputError(f"it cannot run on {device}: {reason}. {advice}")
+                for workload in (w for w in campaign.workloads.values() if w.fits(subject)):
+                    if why := obstacle(
+                        subject, workload, devices[device], campaign.devices[device]
+                    ):
+                        advice = "Give the model a list of `devices`"
+                        raise InputError(f"it cannot run on {device}: {why}. {advice}")
     for name, workload in campaign.workloads.items():
         with reader.at("workloads", name):
             if not any(map(workload.fits, campaign.subjects.values())):
@@ -345,7 +389,10 @@ def _check_fit(campaign: Campaign, reader: _Reader) -> None:
             campaign.workloads,
             campaign.settings,
         ]
-        if math.prod(map(len, axes)) * campaign.file.repeats > MAX_TRIALS:
+        rounds = max(
+            campaign.file.repeats, campaign.file.max_repeats if campaign.file.precision else 0
+        )
+        if math.prod(map(len, axes)) * rounds > MAX_TRIALS:
             raise InputError(f"the matrix has more than {MAX_TRIALS:,} trials")
     for cell in campaign.cells():
         name = cell.key.device

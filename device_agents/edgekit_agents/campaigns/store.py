@@ -32,7 +32,7 @@ _HEADER, _RECORD, _TABLE = "campaign.json", "result.json", "results.csv"
 _CSV = FileKind("a table of results", (".csv",), rb"^(id,model,device,workload,settings,|\r\n$)")
 _RAW_FILE = re.compile(
     rf"out\.\d+|err|exit|marks|settings|timed_out|(job|notes)\.json|{METER}\.csv"
-    rf"|({'|'.join(KINDS)})\.log"
+    rf"|(memory|{'|'.join(KINDS)})\.log"
 )
 
 

@@ -1,29 +1,42 @@
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from edgekit.cli.command import (
+    PATH,
     Command,
-    bundle_argument,
     cores_option,
     device_option,
     fallback_option,
     in_command_words,
     print_json,
+    printable,
     threads_option,
 )
 from edgekit.cli.loading import performance_option, speedup_options
-from edgekit.cli.terminal import megabytes, print_table, progress_bars
+from edgekit.cli.terminal import megabytes, memory_text, print_table, progress_bars
 from edgekit.common.units import counted
 
 if TYPE_CHECKING:
+    from edgekit_agents.measuring.comparison import Comparison
     from edgekit_agents.measuring.results import BenchResult
+
+#: By a comparison's key: its title, and how many of its own units make the one that is shown.
+_COMPARED = {
+    "prefill_tokens_per_s": ("Prefill, tokens/s", 1),
+    "decode_tokens_per_s": ("Decode, tokens/s", 1),
+    "latency_ms": ("Latency, ms", 1),
+    "load_ms": ("Load, ms", 1),
+    "model_rss_bytes": ("Model's memory, MB", 1e6),
+    "peak_rss_bytes": ("With libraries, MB", 1e6),
+    "energy_j": ("Energy, mJ", 1e-3),
+}
 
 
 @click.command(cls=Command, context_settings={"show_default": True})
-@bundle_argument
+@click.argument("models", nargs=-1, required=True, type=PATH)
 @device_option
 @click.option("--energy", is_flag=True, help="Measure energy too. It adds two minutes or more.")
 @click.option("--prompt-tokens", default=512, help="How many tokens the prompt has.")
@@ -31,6 +44,7 @@ if TYPE_CHECKING:
 @click.option("--inferences", default=40, help="Calls of a vision or tensor model in each run.")
 @click.option("--repeats", default=5, help="How many runs are timed.")
 @click.option("--warmup", default=1, help="How many untimed runs come first.")
+@click.option("--rounds", type=int, help="How often each of several models runs.  [default: 5]")
 @click.option("--trace", type=click.Path(dir_okay=False), help="Write a timeline for Perfetto.")
 @click.option("--in-order", is_flag=True, help="Run NPU prefill in order, without overlap.")
 @speedup_options
@@ -38,16 +52,25 @@ if TYPE_CHECKING:
 @cores_option
 @threads_option
 @fallback_option
-def bench(bundle: Path, as_json: bool, **options: Any) -> None:
-    """Measure load time, speed and memory."""
+def bench(models: tuple[Path, ...], as_json: bool, **options: Any) -> None:
+    """Measure load time, speed and memory.
+
+    A model is a bundle, or a loose .gguf, .tflite, .litertlm, .pte or .onnx file. Several take
+    turns, and the first is compared with each of the others.
+    """
     from edgekit_agents.measuring.bench import bench as measure
 
     with progress_bars():
-        result = measure(bundle, **options)
+        result = measure(models, **options)
     if as_json:
         print_json(result.model_dump(mode="json"))
-        return
+    elif len(models) > 1:
+        _print_comparison(result)
+    else:
+        _print_result(result)
 
+
+def _print_result(result: "BenchResult") -> None:
     def figure(name: str, unit: str) -> str:
         if name in result.unmeasured:
             return f"not measured: {result.unmeasured[name]}"
@@ -75,17 +98,60 @@ def bench(bundle: Path, as_json: bool, **options: Any) -> None:
     print_table(
         [
             ("Device", f"{result.device}: {result.cpu}, {counted(result.threads, 'thread')}"),
-            *([("Kernels", result.kernels)] if result.kernels else []),
+            ("Kernels", result.kernels) if result.kernels else ("Runtime", result.runtime),
             *([("NPU mode", mode)] if (mode := result.settings.get("performance_mode")) else []),
             ("Workload", f"{workload}; median and range of {counted(len(result.samples), 'run')}"),
-            ("Load", f"{result.load_ms or 0:,.0f} ms"),
+            *([("Size", megabytes(result.size_bytes))] if result.size_bytes else []),
+            ("Load", f"{result.load_ms:,.0f} ms" if result.load_ms else figure("load_ms", "")),
             *speeds,
-            ("Peak memory", megabytes(peak) if peak else figure("peak_rss_bytes", "")),
+            (
+                "Peak memory",
+                memory_text(peak, result.libraries_rss_bytes)
+                if peak
+                else figure("peak_rss_bytes", ""),
+            ),
             ("Hottest", f"{hottest:.1f} C" if hottest else figure("max_temp_c", "")),
             *_energy_rows(result),
             *(("Note", flag) for flag in result.flags),
         ]
     )
+
+
+def _print_comparison(comparison: "Comparison") -> None:
+    first, *others = models = comparison.models
+
+    def row(title: str, cells: Iterable[str], ratios: Iterable[str] = ()) -> list[str]:
+        return [title, *cells, *ratios]
+
+    sizes = [model.size_bytes or 0 for model in models]
+    rows = [
+        row("Runtime", (model.results[0].runtime for model in models)),
+        row("Threads", (str(model.results[0].threads) for model in models)),
+        row(
+            "Size, MB",
+            (f"{size / 1e6:,.1f}" for size in sizes),
+            (f"{sizes[0] / size:.2f}" for size in sizes[1:]),
+        ),
+    ]
+    for key, (title, unit) in _COMPARED.items():
+        figures = [model.figures.get(key) for model in models]
+        if any(figures):
+            found = (model.ratios.get(key) for model in others)
+            ratios = (f"{r.ratio:.2f} ({r.low:.2f} to {r.high:.2f})" if r else "" for r in found)
+            rows.append(row(title, (f"{x / unit:,.1f}" if x else "n/a" for x in figures), ratios))
+    names = [model.bundle for model in models]
+    if len({Path(name).name for name in names}) == len(names):
+        names = [Path(name).name for name in names]
+    print_table(rows, row("", names, (f"{names[0]} / {name}" for name in names[1:])))
+    where = f"{first.results[0].device} ({first.results[0].cpu})"
+    click.echo(
+        printable(f"\nMedians of {comparison.rounds} rounds on {where}. Ratios have 95% intervals.")
+    )
+    for name, model in zip(names, models, strict=True):
+        for flag in list(dict.fromkeys(flag for result in model.results for flag in result.flags))[
+            :2
+        ]:
+            click.echo(printable(f"Note on {name}: {flag}"))
 
 
 def _energy_rows(result: "BenchResult") -> Iterator[tuple[str, str]]:

@@ -23,6 +23,7 @@ def campaign(
     """
     from edgekit_agents.campaigns.conductor import conduct
     from edgekit_agents.campaigns.planning import read_campaign
+    from edgekit_agents.campaigns.precision import wide_workloads
 
     checked = read_campaign(file.expanduser())
     if dry_run:
@@ -39,11 +40,16 @@ def campaign(
         records = conduct(checked, folder.expanduser(), scheduler)
     statuses = dict(Counter(record.status for record in records))
     summary = {"results": str(folder), "trials": len(records), "statuses": statuses}
+    precision = checked.file.precision
+    wide = sorted(wide_workloads(records, precision)) if precision else []
+    summary |= {"too_wide": [{"device": d, "workload": w} for d, w in wide]} if precision else {}
     if not as_json:
         problems = Counter((r.device, r.status, r.message) for r in records if r.status != "ok")
         rows = ((f"{d}: {n} {status}", message) for (d, status, message), n in problems.items())
+        why = f"an interval is still too wide after {checked.file.max_repeats} rounds"
+        unsure = ((f"{device}, {workload}", why) for device, workload in wide)
         finished = f"{statuses.get('ok', 0)} of {len(records)} ok"
-        print_table([("Results", folder), ("Trials", finished), *rows])
+        print_table([("Results", folder), ("Trials", finished), *rows, *unsure])
     if failed := len(records) - statuses.get("ok", 0):
         keep_on_failure(summary)
         raise EdgekitError(f"{failed} trials did not finish. Run the command again to retry them.")

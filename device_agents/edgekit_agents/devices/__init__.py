@@ -52,6 +52,10 @@ class DeviceSpec(Hints):
     #: The id of the app that runs jobs on an iPhone, and the file to install a phone's app from.
     app: str | None = None
     app_file: Path | None = None
+    #: The programs that time gguf and litert models. One on this host is copied with the libraries
+    #: beside it, and any other path is the device's.
+    llama_bench: str | None = None
+    benchmark_model: str | None = None
     settings: Settings = Settings()
 
     @staticmethod
@@ -117,6 +121,10 @@ class Device(Protocol):
     #: The runtimes of bundles that it has a runner for.
     runtimes: Set[str]
     runs_programs: bool
+    #: Its runner takes a model's file without a bundle.
+    runs_loose_files: bool = False
+    #: It is this host, so programs and their models run where they are.
+    shares_files: bool = False
     #: The runtimes for which its runner takes a draft, prompt lookup and a KV budget.
     generating_runtimes: Set[str]
 

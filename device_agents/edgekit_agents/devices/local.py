@@ -14,6 +14,8 @@ from edgekit_agents.transports.local import LocalTransport
 
 
 class LocalDevice(ShellDevice):
+    runs_loose_files = shares_files = True
+
     def __init__(self, spec: DeviceSpec) -> None:
         if spec.address:
             raise InputError("This machine is just `local`.")

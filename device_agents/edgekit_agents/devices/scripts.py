@@ -9,7 +9,12 @@ from edgekit_agents.sensors import sampling
 BUSY = 75
 #: A run's folder has this file if it was stopped for taking too long.
 TIMED_OUT = "timed_out"
+#: And this one with each reading of another program's peak memory, which it does not report.
+MEMORY = "memory.log"
 
+_WATCH_MEMORY = (
+    f"while grep VmHWM /proc/$child/status; do sleep 0.5; done >>{MEMORY} 2>/dev/null &\n"
+)
 _BOOT = "$(cat /proc/sys/kernel/random/boot_id 2>/dev/null)"
 #: ``alive FILE``: the process that wrote its number there is still going.
 ALIVE = f'alive() {{ read -r p b <"$1" && [ "$b" = "{_BOOT}" ] && kill -0 "$p"; }} 2>/dev/null\n'
@@ -44,8 +49,10 @@ def run_script(
     """
     cores = run.settings.cores
     pinned = ["taskset", knobs.core_mask(cores)] if cores else []
+    watch_memory = "" if run.job else _WATCH_MEMORY
     steps = [
         f"stamp >>marks; {shlex.join([*pinned, *command])} >out.{number} 2>>err & child=$!\n"
+        f"{watch_memory}"
         "wait $child; code=$?; child=; stamp >>marks; [ $code = 0 ] || finish $code"
         for number, command in enumerate(commands)
     ]

@@ -1,54 +1,73 @@
-"""One benchmark, or one check, of one bundle on one device."""
+"""A benchmark, or a check, on one device."""
 
 import os
 import secrets
+from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from edgekit.bundle.manifest import MANIFEST_NAME
-from edgekit.common.progress import report
+from edgekit.common.progress import report, track
 from edgekit.errors import InputError
-from edgekit.files.schema import validate
+from edgekit.files.schema import changed, validate
 from edgekit.files.writing import check_writable
 from edgekit.runner.protocol import Inferences, Loaded, Trial, parse_events
 from edgekit_agents.devices import DeviceSpec, Settings
+from edgekit_agents.measuring.comparison import compare, running_order
 from edgekit_agents.measuring.measurement import (
     Conditions,
     Generation,
     Measurement,
     Subject,
     Workload,
-    bundle_subject,
+    model_subject,
 )
 from edgekit_agents.measuring.outcomes import Outcome
-from edgekit_agents.measuring.results import BenchResult
 from edgekit_agents.measuring.station import Station
 from edgekit_agents.measuring.trace import TRACE, write_trace
 from edgekit_agents.status import DeviceError
 
+StrPath = str | os.PathLike[str]
+
+MOST_MODELS = 32
+
+_ROUNDS = 5
 _NO_WAITING = {"cooldown_s": 0, "min_battery_pct": 0, "timeout_s": 86_400}
 
 
-def run_once(
-    subject: Subject, device: str, workload: Workload, energy: bool = False, **fixed: object
-) -> Outcome:
+def run_once(subject: Subject, device: str, workload: Workload, **fixed: object) -> Outcome:
     """``fixed`` has fields of ``Settings``."""
-    settings = validate(Settings, fixed, "The benchmark")
-    station = Station(DeviceSpec.from_url(device))
+    with closing(Station(DeviceSpec.from_url(device))) as station:
+        report(f"Running on {device}", 0, 1)
+        name = str(subject.files[MANIFEST_NAME].parent)
+        return _measured(
+            station, name, subject, workload, validate(Settings, fixed, "The benchmark")
+        )
+
+
+def _measured(
+    station: Station,
+    name: str,
+    subject: Subject,
+    workload: Workload,
+    settings: Settings,
+    energy: bool = False,
+) -> Outcome:
     measurement = Measurement(
         run_id=secrets.token_hex(8),
-        name=str(subject.files[MANIFEST_NAME].parent),
+        name=name,
         subject=subject,
-        workload=workload,
+        workload=workload
+        if subject.is_text or workload.kind != "fixed"
+        else changed(workload, kind="latency"),
         settings=settings,
         conditions=Conditions.model_validate({"energy": energy, **_NO_WAITING}),
     )
-    report(f"Running on {device}", 0, 1)
     try:
         outcome = station.run(measurement)
     finally:
         station.release(measurement.run_id)
-        station.close()
     if outcome.status in ("bad-input", "no-runner"):
         raise InputError(outcome.message)
     if outcome.status != "ok":
@@ -57,7 +76,7 @@ def run_once(
 
 
 def bench(
-    bundle: str | os.PathLike[str],
+    bundle: StrPath | Sequence[StrPath],
     *,
     device: str = "local",
     prompt_tokens: int = 512,
@@ -67,17 +86,22 @@ def bench(
     performance_mode: str | None = None,
     repeats: int = 5,
     warmup: int = 1,
-    trace: str | os.PathLike[str] | None = None,
+    rounds: int | None = None,
+    trace: StrPath | None = None,
     in_order: bool = False,
     inferences: int = 40,
     energy: bool = False,
     allow_fallback: bool = False,
     **generation: Any,
-) -> BenchResult:
-    """Times a bundle in a fresh process. The result's attributes are the keys of ``--json``.
+) -> Any:
+    """Times a bundle or a loose file in a fresh process, and returns a ``BenchResult``.
 
-    ``generation`` may be ``draft``, ``prompt_lookup``, ``kv_budget`` and ``kv_policy``.
+    A list of several gives a ``Comparison``, from ``rounds`` (5) in which each runs once. The
+    attributes of both are the keys of ``--json``. ``generation`` may be ``draft``,
+    ``prompt_lookup``, ``kv_budget`` and ``kv_policy``.
     """
+    paths = [Path(p) for p in ([bundle] if isinstance(bundle, str | os.PathLike) else bundle)]
+    rounds = _checked_rounds(rounds, len(paths), trace)
     if not isinstance(repeats, int) or not 1 <= repeats <= 10_000:
         raise InputError(f"repeats must be from 1 to 10,000, not {repeats!r}.")
     sizes: dict[str, Any] = {"prompt_tokens": prompt_tokens, "new_tokens": new_tokens}
@@ -86,14 +110,45 @@ def bench(
     workload = validate(Workload, {"kind": "fixed", **sizes}, "The benchmark")
     if trace is not None:
         check_writable(Path(trace), TRACE)
-    subject = bundle_subject(Path(bundle))
-    subject = subject.generating(validate(Generation, generation, "The benchmark"))
+    options = validate(Generation, generation, "The benchmark")
+    subjects = [model_subject(path).generating(options) for path in paths]
+    if len({subject.is_text for subject in subjects}) > 1:
+        raise InputError("A language model cannot be compared with a model of another kind.")
     fixed = {"threads": threads, "cores": cores, "performance_mode": performance_mode}
-    outcome = run_once(subject, device, workload, energy, **fixed)
+    settings, outcomes = (
+        validate(Settings, fixed, "The benchmark"),
+        [list[Outcome]() for _ in paths],
+    )
+    with closing(Station(DeviceSpec.from_url(device))) as station:
+        for number in track(running_order(len(paths), rounds), f"Running on {device}"):
+            name, subject = str(paths[number].expanduser().absolute()), subjects[number]
+            outcomes[number].append(_measured(station, name, subject, workload, settings, energy))
     if trace is not None:
-        events = list(parse_events(outcome.files["out.0"]))
-        [lanes] = (event.lanes for event in events if isinstance(event, Loaded))
-        *_, last = (event for event in events if isinstance(event, Trial | Inferences))
-        write_trace(Path(trace), last, lanes)
-    assert outcome.result is not None
-    return outcome.result
+        _write_last_run(Path(trace), outcomes[0][0])
+    results = [[outcome.result for outcome in each if outcome.result] for each in outcomes]
+    return compare(list(map(str, paths)), results) if len(paths) > 1 else results[0][0]
+
+
+def _checked_rounds(rounds: int | None, models: int, trace: StrPath | None) -> int:
+    if not 1 <= models <= MOST_MODELS:
+        raise InputError(f"bench takes 1 to {MOST_MODELS} models, not {models}.")
+    if models == 1:
+        if rounds is not None:
+            raise InputError("`rounds=` is for comparing several models. For one, give `repeats=`.")
+        return 1
+    if trace is not None:
+        raise InputError("`trace=` shows one run, so it takes one model.")
+    if (
+        not isinstance(rounds := _ROUNDS if rounds is None else rounds, int)
+        or not 2 <= rounds <= 1000
+    ):
+        raise InputError(f"`rounds=` must be from 2 to 1,000, not {rounds!r}.")
+    return rounds
+
+
+def _write_last_run(path: Path, outcome: Outcome) -> None:
+    events = list(parse_events(outcome.files["out.0"]))
+    if not (lanes := [event.lanes for event in events if isinstance(event, Loaded)]):
+        raise InputError("`trace=` needs edgekit's own runner, and another program timed this.")
+    *_, last = (event for event in events if isinstance(event, Trial | Inferences))
+    write_trace(path, last, lanes[0])

@@ -15,14 +15,14 @@ from edgekit_agents.measuring.measurement import Measurement
 
 
 def job_for(measurement: Measurement, runner: Runner, folder: str, phase_s: float | None) -> Job:
-    """``folder`` holds the bundle on the device."""
+    """``folder`` holds the bundle or the loose file on the device."""
     workload, subject = measurement.workload, measurement.subject
     draft = {"draft": f"{folder}/{subject.generation.draft}"} if subject.generation.draft else {}
     job = Job(
         **subject.generation.given | draft,
         **measurement.settings.model_dump(include={"threads", "performance_mode"}),
-        bundle=folder,
-        manifest_sha256=sha256_of(subject.files[MANIFEST_NAME]),
+        bundle=f"{folder}/{subject.command[0]}" if subject.kind == "file" else folder,
+        manifest_sha256=None if subject.kind == "file" else sha256_of(subject.files[MANIFEST_NAME]),
         workload="fixed" if workload.kind == "latency" else workload.kind,
         repeats=workload.runs,
         phase_s=phase_s,

@@ -14,8 +14,9 @@ from edgekit.errors import InputError
 from edgekit.files.schema import Lowered, Strict, changed
 from edgekit.files.text import digest_of, sha256_of
 from edgekit.llm.decoders.eviction import MIN_BUDGET
+from edgekit.loose.files import is_loose, read_loose
 from edgekit.native.binding import RUNTIME
-from edgekit_agents.devices import Device, Settings
+from edgekit_agents.devices import Settings
 
 _DRAFT = Path(".draft")
 
@@ -36,9 +37,9 @@ class Generation(Strict):
 
 
 class Subject(Strict):
-    """A bundle, a server, or another runtime's benchmark program with its model."""
+    """A bundle, a loose file, a server, or a runtime's benchmark program with its model."""
 
-    kind: Literal["bundle", "endpoint"] | Program
+    kind: Literal["bundle", "file", "endpoint"] | Program
     is_text: bool
     #: The files to copy, by their names on the device.
     files: dict[str, Path] = {}
@@ -47,15 +48,23 @@ class Subject(Strict):
     sha256: str
     runtimes: list[str] = []
     #: For a program: its path, the model's, and further arguments.
+    #: For a loose file: its name.
     #: For an endpoint: its URL, its model, and the variable that holds its key.
     command: list[str] = []
+    #: For a language model in benchmark_model: its signature for prefill.
+    prefill_signature: str | None = None
     size_bytes: int | None = None
-    #: These two come from the bundle's verification.
+    #: These two come from the bundle's verification, or from scoring a file by the same method.
     kl: float | None = None
     top1_agreement: float | None = None
     #: How the runner generates. A draft's path in here is its folder inside the bundle's on the
     #: device.
     generation: Generation = Generation()
+
+    @property
+    def needs_runner(self) -> bool:
+        """Says whether edgekit's runner times it, and not another program."""
+        return self.kind in ("bundle", "file")
 
     @property
     def on_own_engine(self) -> bool:
@@ -107,6 +116,24 @@ def bundle_subject(folder: Path) -> Subject:
     )
 
 
+def model_subject(path: Path) -> Subject:
+    """Describes a bundle or a loose file."""
+    if not is_loose(path):
+        return bundle_subject(path)
+    file = read_loose(path)
+    paths = file.path, *file.companions
+    return Subject(
+        kind="file",
+        is_text=file.is_text,
+        files={each.relative_to(file.path.parent).as_posix(): each for each in paths},
+        place=_place(file.path),
+        sha256=digest_of(*map(sha256_of, paths)),
+        runtimes=[file.runtime],
+        command=[file.path.name],
+        size_bytes=file.size_bytes,
+    )
+
+
 def program_subject(kind: Program, command: list[str], files: Sequence[Path]) -> Subject:
     """Describes a benchmark program.
 
@@ -147,6 +174,8 @@ class Workload(Strict):
             return subject.is_text == (self.kind == "fixed")
         if subject.kind == "endpoint":
             return self.kind == "conversation"
+        if subject.kind == "file":
+            return self.kind in ("sustained", "check")
         return subject.kind == "bundle" and (subject.is_text or self.kind != "conversation")
 
 
@@ -171,14 +200,3 @@ class Measurement(Strict):
     workload: Workload
     settings: Settings
     conditions: Conditions
-
-
-def obstacle(subject: Subject, device: Device) -> str | None:
-    """Returns why the device cannot run it. This touches nothing."""
-    if subject.kind != "bundle":
-        return None if device.runs_programs else "it cannot run programs"
-    if subject.generation.given and not set(subject.runtimes) & set(device.generating_runtimes):
-        return f"its app has no {min(subject.generation.given)} for this bundle"
-    if missing := set(subject.runtimes) - set(device.runtimes):
-        return f"it has no runner for {min(missing)} bundles"
-    return None

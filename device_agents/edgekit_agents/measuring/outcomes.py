@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from edgekit.common.arrays import Array
 from edgekit.errors import InputError
+from edgekit.loose.probe import crash_advice
 from edgekit.runner.protocol import (
     Event,
     Failed,
@@ -81,9 +82,9 @@ class Outcome:
     needed_s: float | None = None
 
 
-def check_ending(files: Mapping[str, str], events: Sequence[Event], is_bundle: bool) -> list[str]:
+def check_ending(files: Mapping[str, str], events: Sequence[Event], has_runner: bool) -> list[str]:
     """Raises if the run has no figures. Otherwise it returns what to note of its ending."""
-    said = ("" if is_bundle else files.get("out.0", "")) + files.get("err", "")
+    said = ("" if has_runner else files.get("out.0", "")) + files.get("err", "")
     for event in events:
         if isinstance(event, Failed):
             statuses: dict[object, Status] = {s: s for s in ("wrong-results", "out-of-memory")}
@@ -106,9 +107,14 @@ def check_ending(files: Mapping[str, str], events: Sequence[Event], is_bundle: b
     if code:
         error = DeviceError.of_output(f"The runner ended with status {code}", said)
         raise DeviceError("out-of-memory", str(error)) if _MEMORY.search(said) else error
-    if is_bundle:
+    if has_runner:
         raise DeviceError.of_output("The runner did not finish", said or "it crashed")
     return []
+
+
+def _crashed(files: Mapping[str, str]) -> bool:
+    faults = signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE
+    return files.get("exit", "").strip() in {str(_KILLED + fault) for fault in faults}
 
 
 def _check_awake(events: Sequence[Event]) -> None:
@@ -144,14 +150,22 @@ def interpret(
     files: dict[str, str],
     meter: Telemetry | None,
 ) -> Outcome:
-    is_bundle = measurement.subject.kind == "bundle"
-    events = list(parse_events(files.get("out.0", ""))) if is_bundle else []
-    ending = check_ending(files, events, is_bundle)
+    has_runner = measurement.subject.needs_runner
+    events = list(parse_events(files.get("out.0", ""))) if has_runner else []
+    try:
+        ending = check_ending(files, events, has_runner)
+    except DeviceError as error:
+        if measurement.subject.kind != "file" or not _crashed(files):
+            raise
+        advice = crash_advice(measurement.subject.runtimes[0])
+        raise DeviceError(
+            "bad-input", f"{measurement.name} crashed its runtime. {advice}"
+        ) from error
     if measurement.workload.kind == "check":
         return Outcome("ok", " ".join(ending), files=files, facts=facts)
     _check_awake(events)
     notes = Notes.model_validate_json(files["notes.json"])
-    if is_bundle:
+    if has_runner:
         timings = timings_of(events, measurement.workload.kind == "sustained")
     else:
         marks = [float(mark) for mark in re.findall(r"@ (\S+)", files["marks"])]
@@ -163,7 +177,9 @@ def interpret(
     logs |= {METER: meter} if meter else {}
     check_battery_saver(facts, measurement.settings, logs.values())
     result = summarize(measurement.name, spec.url, measurement.workload, timings)
-    result.launch, result.facts = launch, facts
+    result.launch, result.facts, result.size_bytes = launch, facts, measurement.subject.size_bytes
+    if result.size_bytes is not None:
+        del result.unmeasured["size_bytes"]
     result.settings = measurement.settings.model_dump(exclude_none=True)
     result.settings |= measurement.subject.generation.given
     result.settings |= dict(re.findall(r"(?m)^(\w+)=(.*)$", files.get("settings", "")))
@@ -238,7 +254,7 @@ def _add_energy(
     batteries = [r.battery for log in logs.values() for r in log.readings if r.battery]
     if any(r.battery for r in logs[source].readings) and not all(b.drains for b in batteries):
         raise NoEnergy(CHARGING)
-    uncertainty_s = 0 if measurement.subject.kind == "bundle" else peers.EXIT_S
+    uncertainty_s = 0 if measurement.subject.needs_runner else peers.EXIT_S
     if source in (METER, "iphone_battery"):  # The host stamps these, on its own clock.
         uncertainty_s += notes.clock_uncertainty_s or 0
     result.energy = measure_energy(

@@ -6,18 +6,29 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 from typing import Any
 
 from pydantic import BaseModel, Field, TypeAdapter
 
 from edgekit.runner.protocol import Loaded, Phase
+from edgekit_agents.devices.scripts import MEMORY
 from edgekit_agents.measuring.measurement import Measurement
+from edgekit_agents.measuring.programs import prefill_tokens
 from edgekit_agents.measuring.results import BenchResult, Sample, Timings, text_sample
 from edgekit_agents.sensors.reading import number, scaled
 from edgekit_agents.status import DeviceError
 
 #: A program's timed runs end this near to its exit, at most.
 EXIT_S = 1.0
+
+#: Runs a program with its first argument before any libraries that the device knows of.
+_WITH_LIBRARIES = 'export LD_LIBRARY_PATH="$0${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"; exec "$@"'
+#: With fewer readings, the last may be from before the model was loaded.
+_LEAST_MEMORY_READINGS = 3
+_COPIED_CACHE = (
+    "benchmark_model copies the whole KV cache in each call, so LiteRT-LM is faster than this"
+)
 
 
 class LlamaTest(BaseModel):
@@ -29,6 +40,8 @@ class LlamaTest(BaseModel):
     model_type: str = ""
     cpu_info: str = ""
     backends: str = ""
+    build_number: int = 0
+    build_commit: str = ""
 
 
 def parse_llama_bench(text: str) -> list[LlamaTest]:
@@ -51,6 +64,10 @@ class LiteRtRun:
     delegate: str | None
     delegated: str | None
     memory_overall_mb: float | None
+
+    @property
+    def typical_s(self) -> float:
+        return self.median_s or self.mean_s
 
 
 def parse_benchmark_model(text: str) -> LiteRtRun | None:
@@ -84,26 +101,37 @@ def needs_pilot(measurement: Measurement) -> bool:
 
 
 def commands(
-    measurement: Measurement, folder: str | None, phase_s: float | None, pilot: BenchResult | None
+    measurement: Measurement,
+    places: Mapping[str, str],
+    phase_s: float | None,
+    pilot: BenchResult | None,
 ) -> list[list[str]]:
     """Returns the commands that time a peer.
 
-    ``folder`` holds the program and its model, unless they were on the device already.
+    ``places`` has the device's path of each of the subject's files. Others were there already.
     """
-    program, model, *extra = measurement.subject.command
-    workload, threads, start = measurement.workload, measurement.settings.threads, [program]
-    if folder:
-        start = ["env", f"LD_LIBRARY_PATH={folder}", f"{folder}/{program}"]
-        model = f"{folder}/{model}"
-    if measurement.subject.kind == "benchmark_model":
+    subject, workload = measurement.subject, measurement.workload
+    program, model = (places.get(name, name) for name in subject.command[:2])
+    extra, threads = subject.command[2:], measurement.settings.threads
+    beside = (PurePosixPath(path).parent for path in (program, *places.values()) if path != model)
+    libraries = ":".join(dict.fromkeys(str(folder) for folder in beside if folder.is_absolute()))
+    start = ["sh", "-c", _WITH_LIBRARIES, libraries, program] if libraries else [program]
+
+    def calls(count: int, signature: str | None = None) -> list[str]:
         flags = {
             "graph": model,
-            "num_runs": workload.inferences * workload.runs,
+            "signature_to_run_for": signature,
+            "num_runs": count * workload.runs,
             "min_secs": phase_s or 0,
             "max_secs": measurement.conditions.timeout_s,
             "num_threads": threads,
         }
-        return [[*start, *(f"--{k}={v}" for k, v in flags.items() if v is not None), *extra]]
+        return [*start, *(f"--{k}={v}" for k, v in flags.items() if v is not None), *extra]
+
+    if signature := subject.prefill_signature:
+        return [calls(_chunks(measurement), signature), calls(workload.new_tokens, "decode")]
+    if subject.kind == "benchmark_model":
+        return [calls(workload.inferences)]
 
     def test(prompt: int, new: int, depth: int, each_ms: float) -> list[str]:
         runs = max(workload.runs, math.ceil(1100 * (phase_s or 0) / each_ms))
@@ -127,15 +155,31 @@ def timings(measurement: Measurement, files: Mapping[str, str], marks: Sequence[
     outputs = [files[name] for name in sorted(files) if name.startswith("out.")]
     idle, ends = Phase(name="idle", start_s=marks[0], end_s=marks[1]), marks[2::2]
     if measurement.subject.kind == "benchmark_model":
-        return _litert(measurement, outputs[0] + files.get("err", ""), idle, ends[0])
-    tests = [parse_llama_bench(output) for output in outputs]
-    if any(len(found) != 1 or min(found[0].samples_ns) <= 0 for found in tests):
-        raise DeviceError("failed", "llama-bench did not print one test in JSON. Check its `args`.")
-    return _llama([found[0] for found in tests], idle, ends)
+        found = _litert(measurement, _litert_runs(outputs, files.get("err", "")), idle, ends)
+    else:
+        tests = [parse_llama_bench(output) for output in outputs]
+        if any(len(each) != 1 or min(each[0].samples_ns) <= 0 for each in tests):
+            raise DeviceError(
+                "failed", "llama-bench did not print one test in JSON. Check its `args`."
+            )
+        found = _llama([each[0] for each in tests], idle, ends)
+    peaks_kb = [int(size) for size in re.findall(r"VmHWM:\s*(\d+)", files.get(MEMORY, ""))]
+    if len(peaks_kb) >= _LEAST_MEMORY_READINGS * len(outputs):
+        found.peak_rss_bytes = 1024 * max(peaks_kb)
+    return found
+
+
+def _chunks(measurement: Measurement) -> int:
+    size = prefill_tokens(str(measurement.subject.prefill_signature))
+    return math.ceil(measurement.workload.prompt_tokens / size)
 
 
 def _ending(name: str, end_s: float, seconds: float, **counts: Any) -> Phase:
     return Phase(name=name, start_s=end_s - seconds, end_s=end_s, **counts)
+
+
+def _build_of(test: LlamaTest) -> str:
+    return f"b{test.build_number}" if test.build_number else test.build_commit
 
 
 def _llama(tests: list[LlamaTest], idle: Phase, ends: Sequence[float]) -> Timings:
@@ -155,29 +199,67 @@ def _llama(tests: list[LlamaTest], idle: Phase, ends: Sequence[float]) -> Timing
         cpu=prefill.cpu_info,
         threads=prefill.n_threads,
         load_s=None,
+        versions={"llama.cpp": build} if (build := _build_of(prefill)) else {},
     )
     return Timings(loaded, samples, phases=phases)
 
 
-def _litert(measurement: Measurement, output: str, idle: Phase, end_s: float) -> Timings:
-    if (run := parse_benchmark_model(output)) is None:
-        raise DeviceError("failed", "benchmark_model printed no timings.")
-    if run.delegated == "none":
-        raise DeviceError("failed", f"The {run.delegate} delegate took none of the graph.")
+def _litert_runs(outputs: Sequence[str], errors: str) -> list[LiteRtRun]:
+    """Builds differ in which stream they print to, and all commands share one file of errors."""
+    said = re.split(r"(?=STARTING!)", errors)[1:] if len(outputs) > 1 else [errors]
+    runs = []
+    for output, rest in zip(outputs, [*said, *[""] * len(outputs)], strict=False):
+        if (run := parse_benchmark_model(output + rest)) is None:
+            raise DeviceError("failed", "benchmark_model printed no timings.")
+        if run.delegated == "none":
+            raise DeviceError("failed", f"The {run.delegate} delegate took none of the graph.")
+        runs.append(run)
+    return runs
+
+
+def _litert(
+    measurement: Measurement, runs: Sequence[LiteRtRun], idle: Phase, ends: Sequence[float]
+) -> Timings:
+    run, is_text = runs[0], measurement.subject.is_text
     loaded = Loaded(
-        task="tensors",
+        task="text" if is_text else "tensors",
         target=f"LiteRT {run.delegate or 'CPU'}",
         quant="",
         cpu="",
         threads=measurement.settings.threads or 0,
         load_s=run.init_s,
     )
+    if is_text:
+        return _litert_decoder(measurement, loaded, runs, idle, ends)
     in_part = f"the {run.delegate} delegate took only part of the graph"
     known = {"p50": run.median_s, "p95": run.p95_s}
     return Timings(
         loaded,
-        [Sample(inferences=run.runs, latency_ms=1000 * (run.median_s or run.mean_s))],
+        [Sample(inferences=run.runs, latency_ms=1000 * run.typical_s)],
         percentiles={name: 1000 * seconds for name, seconds in known.items() if seconds},
-        phases=[idle, _ending("inference", end_s, run.runs * run.mean_s, repeats=run.runs)],
+        phases=[idle, _ending("inference", ends[0], run.runs * run.mean_s, repeats=run.runs)],
         flags=[in_part] if run.delegated == "partial" else [],
     )
+
+
+def _litert_decoder(
+    measurement: Measurement,
+    loaded: Loaded,
+    runs: Sequence[LiteRtRun],
+    idle: Phase,
+    ends: Sequence[float],
+) -> Timings:
+    """A call's time does not depend on its position. The first token takes a call of decode."""
+    (prefill, decode), workload = runs, measurement.workload
+    first_s = _chunks(measurement) * prefill.typical_s + decode.typical_s
+    decode_s = (workload.new_tokens - 1) * decode.typical_s
+    sample = text_sample(workload.prompt_tokens, workload.new_tokens, [first_s], decode_s)
+    phases, works = [idle], [("prefill", _chunks(measurement), workload.prompt_tokens)]
+    works.append(("decode", workload.new_tokens, workload.new_tokens))
+    for (name, calls, tokens), run, end_s in zip(works, runs, ends, strict=True):
+        counts = {
+            "repeats": max(round(run.runs / calls), 1),
+            "tokens": round(run.runs * tokens / calls),
+        }
+        phases.append(_ending(name, end_s, run.runs * run.mean_s, **counts))
+    return Timings(loaded, [sample], phases=phases, flags=[_COPIED_CACHE])

@@ -25,6 +25,11 @@ _FIGURES = (
     "decode_tokens_per_s",
     "tile_ms",
 )
+#: A runner may have loaded several. The first of them is the one in use.
+_RUNTIMES = (
+    *("llama.cpp", "llama-cpp-python", "litert-lm-api", "ai-edge-litert", "tflite-runtime", "mlx"),
+    *("executorch", "coremltools", "onnxruntime-genai", "onnxruntime"),
+)
 
 
 class Sample(BaseModel):
@@ -79,6 +84,9 @@ class BenchResult(BaseModel):
     tile_ms: float | None = None
     spread: dict[str, Spread]
     peak_rss_bytes: int | None
+    #: The share of that which the runner and its libraries took before the model was opened.
+    libraries_rss_bytes: int | None = None
+    size_bytes: int | None = None
     #: The gross energy of one run: a prompt and its reply, the conversations, or one inference.
     energy_j: float | None = None
     energy: Energy | None = None
@@ -99,6 +107,21 @@ class BenchResult(BaseModel):
     versions: dict[str, str] = {}
     #: What a reader should know before trusting the figures.
     flags: list[str] = []
+
+    @property
+    def model_rss_bytes(self) -> int | None:
+        """The peak, without what the runner and its libraries had taken before."""
+        peak, libraries = self.peak_rss_bytes, self.libraries_rss_bytes
+        return None if peak is None or libraries is None else max(peak - libraries, 0)
+
+    @property
+    def runtime(self) -> str:
+        """Names what computed the model, with its version."""
+        versions = self.versions
+        if self.kernels:
+            return f"edgekit {versions.get('edgekit', '')}, {self.kernels}"
+        known = (f"{name} {versions[name]}" for name in _RUNTIMES if name in versions)
+        return next(known, self.target)
 
 
 @dataclass
@@ -198,6 +221,8 @@ def summarize(name: str, device: str, workload: Workload, timings: Timings) -> B
         "latency_percentiles_ms": timings.percentiles or None,
         "load_ms": loaded.load_s and 1000 * loaded.load_s,
         "peak_rss_bytes": timings.peak_rss_bytes,
+        "libraries_rss_bytes": loaded.libraries_rss_bytes,
+        "size_bytes": None,
         "sustained": throttling(*zip(*timings.rates, strict=True)) if timings.rates else None,
     }
     if not timings.rates:
@@ -220,8 +245,12 @@ def summarize(name: str, device: str, workload: Workload, timings: Timings) -> B
 
 
 def _why_not(key: str, loaded: Loaded) -> str:
-    if key in ("peak_rss_bytes", "load_ms") or (key == "context" and loaded.task == "text"):
+    if key in ("peak_rss_bytes", "libraries_rss_bytes", "load_ms") or (
+        key == "context" and loaded.task == "text"
+    ):
         return "this runner does not report it"
+    if key == "size_bytes":
+        return "the model is not on this host"
     if key == "kernels":
         return "the bundle does not run on edgekit's own engine"
     if key == "decode_tokens_per_s" and loaded.task == "text":

@@ -18,8 +18,9 @@ from edgekit.runner.protocol import Started, parse_events
 from edgekit_agents.devices import Clock, DeviceSpec, Facts, Run, Runner, open_device
 from edgekit_agents.measuring import peers
 from edgekit_agents.measuring.jobs import job_for
-from edgekit_agents.measuring.measurement import Measurement, obstacle
+from edgekit_agents.measuring.measurement import Measurement
 from edgekit_agents.measuring.outcomes import METER, Notes, Outcome, check_battery_saver, interpret
+from edgekit_agents.measuring.programs import obstacle, through_program
 from edgekit_agents.measuring.readiness import Cooler, power_source
 from edgekit_agents.measuring.results import BenchResult
 from edgekit_agents.sensors.host import HostSensor
@@ -70,13 +71,17 @@ class Station:
         It stays there until ``release``, so a result is never only in this process.
         """
         try:
-            if reason := obstacle(measurement.subject, self._device):
+            subject, workload = measurement.subject, measurement.workload
+            if reason := obstacle(subject, workload, self._device, self._spec):
                 raise DeviceError(
                     "no-runner", f"{self._spec.url} cannot run {measurement.name}: {reason}."
                 )
             asked = measurement.settings.model_dump(exclude_none=True)
             for key in sorted(asked.keys() - self._device.fixable):
                 raise InputError(f"{self._spec.url} has no setting `{key}=`.")
+            measurement = changed(
+                measurement, subject=through_program(subject, workload, self._spec)
+            )
             name = digest_of(self.facts.identity)[:16]
             with filelock.FileLock(cache_folder("locks") / name):
                 outcome = self._measure(measurement)
@@ -150,7 +155,7 @@ class Station:
             return Outcome(error.status, str(error), files=files)
 
     def _runner_for(self, measurement: Measurement) -> Runner | None:
-        if (subject := measurement.subject).kind != "bundle":
+        if not (subject := measurement.subject).needs_runner:
             return None
         return self._device.choose_runner(subject.suits_native_runner)
 
@@ -162,7 +167,8 @@ class Station:
             power_source(read(), self._spec, wanted=True)
         if runner := self._runner_for(measurement):
             patiently(partial(device.install_runner, runner))
-        if subject.files and subject.sha256 not in self._folders:
+        in_place = device.shares_files and not runner
+        if subject.files and not in_place and subject.sha256 not in self._folders:
             put = partial(device.put, subject.files, subject.place)
             self._folders[subject.sha256] = patiently(put)
         folder = self._folders.get(subject.sha256)
@@ -196,7 +202,10 @@ class Station:
         if runner:
             job = job_for(measurement, runner, str(folder), phase_s)
             return replace(run, job=job, runner=runner), clock
-        commands = peers.commands(measurement, folder, phase_s, pilot)
+        places = {
+            n: str(path) if in_place else f"{folder}/{n}" for n, path in subject.files.items()
+        }
+        commands = peers.commands(measurement, places, phase_s, pilot)
         return replace(run, commands=commands, idle_s=phase_s or 0), clock
 
     def _pilot(self, measurement: Measurement) -> BenchResult:

@@ -1,14 +1,15 @@
 """Trials that may be pooled, and the figures that they give."""
 
 import json
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from statistics import fmean, stdev
+from statistics import fmean
 from typing import Any
 
-from edgekit.common.plugins import need
 from edgekit_agents.campaigns.store import Record
+from edgekit_agents.measuring.intervals import margin_of
 from edgekit_agents.measuring.results import BenchResult
 from edgekit_agents.measuring.trends import drift_flags
 from edgekit_agents.sensors.reading import scaled
@@ -60,6 +61,9 @@ METRICS = (
     _energy("above_idle_mj_per_token", "above_idle_j_per_token", _DECODING),
     _energy("mj_per_inference", "gross_j", _INFERRING),
     _energy("above_idle_mj_per_inference", "above_idle_j", _INFERRING),
+    Metric("load_ms", "Load", "ms", lambda r: r.load_ms),
+    Metric("model_rss_mb", "Model's memory", "MB", lambda r: scaled(r.model_rss_bytes, 1e-6)),
+    Metric("libraries_rss_mb", "Libraries", "MB", lambda r: scaled(r.libraries_rss_bytes, 1e-6)),
     Metric("peak_rss_mb", "Peak memory", "MB", lambda r: scaled(r.peak_rss_bytes, 1e-6)),
     Metric("max_temp_c", "Hottest", "\N{DEGREE SIGN}C", lambda r: r.max_temp_c),
 )
@@ -99,6 +103,15 @@ class CellSummary:
         return " \N{MIDDLE DOT} ".join(filter(None, (self.model, self.device, self.settings)))
 
     @property
+    def name(self) -> str:
+        """Tells it from the others on its device."""
+        return f"{self.model} ({self.settings})" if self.settings else self.model
+
+    @property
+    def size_mb(self) -> float | None:
+        return scaled(self.records[0].size_bytes, 1e-6)
+
+    @property
     def method(self) -> str:
         return json.dumps(self.records[0].method["workload"], sort_keys=True)
 
@@ -109,8 +122,7 @@ class CellSummary:
         """Returns a metric's mean and margin. Each trial is a fresh process, and counts once."""
         if len(values := self.values(metric)) < 2:
             return Estimate(values[0], None) if values else None
-        quantile = need("scipy.stats", "plots").t.ppf(0.975, len(values) - 1)
-        return Estimate(fmean(values), float(quantile * stdev(values) / len(values) ** 0.5))
+        return Estimate(fmean(values), margin_of(values))
 
     @property
     def flags(self) -> list[str]:
@@ -128,6 +140,8 @@ class CellSummary:
         figures = {m.key: vars(found) for m in METRICS if (found := self.estimate(m))}
         names = {key: value for key, value in vars(self).items() if key != "records"}
         names |= {"choice": self.records[0].choice} if self.records[0].choice else {}
+        names |= self.records[0].model_dump(include={"size_bytes", "kl", "top1_agreement"})
+        names["runtime"] = self.results[-1].runtime if self.results else None
         return {**names, "trials": len(self.results), "figures": figures, "flags": self.flags}
 
 
@@ -152,13 +166,18 @@ def cells_of(records: Sequence[Record]) -> list[CellSummary]:
     return cells
 
 
-def pareto_front(points: Sequence[tuple[float, float]]) -> list[int]:
-    """Returns the indices of those that no other beats, by their first value.
+def pareto_front(
+    points: Sequence[tuple[float, float]], margins: Sequence[tuple[float, float]] = ()
+) -> list[int]:
+    """Returns the indices of those that no other beats, by their first value. Less is better.
 
-    Less is better in both.
+    A lead within the points' margins counts for nothing, so it keeps no point on the front.
     """
-    front: list[int] = []
-    for index in sorted(range(len(points)), key=points.__getitem__):
-        if not front or points[index][1] < points[front[-1]][1]:
-            front.append(index)
-    return front
+    noise = margins or [(0, 0)] * len(points)
+
+    def leads(one: int, other: int) -> bool:
+        gaps = (points[other][axis] - points[one][axis] for axis in (0, 1))
+        return any(gap > math.hypot(noise[one][n], noise[other][n]) for n, gap in enumerate(gaps))
+
+    order = sorted(range(len(points)), key=points.__getitem__)
+    return [n for n in order if not any(leads(m, n) and not leads(n, m) for m in order)]

@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -50,7 +51,7 @@ def _short(text: str) -> str:
     return printable if len(printable) <= 60 else f"{printable[:59]}\N{HORIZONTAL ELLIPSIS}"
 
 
-def _accuracy(cell: CellSummary) -> tuple[float, float] | None:
+def accuracy_of(cell: CellSummary) -> tuple[float, float] | None:
     if not (scores := cell.records[0].choice):
         return None
     low, high = scores["order_free_accuracy_interval"]
@@ -72,9 +73,10 @@ def side_by_side(
             title = f"{metric.title}, {metric.unit}"
             title += f"\n{_short(covers)[:34]}" if covers else ""
             panels.append((title, [(e.mean, e.margin) if e else None for e in found]))
+    panels.append(("Size, MB", [(c.size_mb, None) if c.size_mb else None for c in cells]))
     kls = [cell.records[0].kl for cell in cells]
     panels.append(("KL from float", [None if kl is None else (kl, None) for kl in kls]))
-    panels.append(("Order-free accuracy, %", [_accuracy(cell) for cell in cells]))
+    panels.append(("Order-free accuracy, %", [accuracy_of(cell) for cell in cells]))
     panels = [panel for panel in panels if any(panel[1])]
     figure = _figure(11, 0.8 + 0.27 * len(cells))
     [columns] = figure.subplots(1, len(panels), sharey=True, squeeze=False)
@@ -109,35 +111,72 @@ class Point:
     colour: str
     x: float
     y: float
-    margin: float | None = None
+    #: Half the width of each one's interval. It is infinite where one trial hides the noise.
+    x_margin: float = 0
+    y_margin: float = 0
 
 
 def pareto(
     title: str, across: Axis, up: Axis, points: Sequence[Point], limit: float | None = None
 ) -> str:
     """Draws points with their Pareto front. ``limit`` is drawn as a line on the horizontal axis."""
-    figure = _figure(5.4, 2.9)
+    figure = _figure(5.4, max(2.9, 0.22 * len(points)))
     axes = figure.subplots()
-    front = pareto_front([(across.sign * point.x, up.sign * point.y) for point in points])
+    costs = [(across.sign * point.x, up.sign * point.y) for point in points]
+    front = pareto_front(costs, [(point.x_margin, point.y_margin) for point in points])
     line = [points[n].x for n in front], [points[n].y for n in front]
     axes.plot(*line, color="#999999", lw=1, ls="--", zorder=1)
-    middle = (min(point.x for point in points) + max(point.x for point in points)) / 2
     for number, point in enumerate(points):
-        place, fill = (point.x, point.y), point.colour if number in front else "white"
-        marker = {"fmt": "o", "color": point.colour, "mfc": fill}
-        axes.errorbar(*place, xerr=point.margin, elinewidth=0.8, **marker)
-        if number in front:
-            above = (0, 7) if front.index(number) % 2 == 0 else (0, -13)
-            name, side = _short(point.name), "left" if point.x <= middle else "right"
-            axes.annotate(name, place, above, textcoords="offset points", ha=side, fontsize=8)
+        margins = {"xerr": point.x_margin, "yerr": point.y_margin}
+        whiskers = {key: margin for key, margin in margins.items() if 0 < margin < math.inf}
+        marker = {
+            "fmt": "o",
+            "color": point.colour,
+            "mfc": point.colour if number in front else "white",
+        }
+        axes.errorbar(point.x, point.y, elinewidth=0.8, **whiskers, **marker)[0].set_clip_on(False)
     if limit is not None:
         axes.axvline(limit, color=PALETTE[5], lw=1)
     axes.margins(0.25)
-    if up.from_zero:
-        axes.set_ylim(bottom=-0.12 * axes.get_ylim()[1])
+    # No time, rate, size or distance is negative, however wide its interval is.
+    axes.set_xlim(left=max(axes.get_xlim()[0], 0))
+    axes.set_ylim(bottom=0 if up.from_zero else max(axes.get_ylim()[0], 0))
     axes.set(xlabel=across.title, ylabel=up.title)
     axes.set_title(_short(title))
+    _label(axes, points)
     return _svg(figure)
+
+
+def _label(axes: Any, points: Sequence[Point]) -> None:
+    """Puts each name at the nearest place that is inside the axes, and free of names and points."""
+    with without_warnings():
+        axes.figure.draw_without_rendering()
+    frame, box = axes.get_window_extent(), need("matplotlib.transforms", "plots").Bbox
+    centres = axes.transData.transform([(point.x, point.y) for point in points])
+    taken = [box.from_bounds(x - 5, y - 5, 10, 10) for x, y in centres]
+    rises = (rise for step in range(0, 120, 10) for rise in (6 + step, -13 - step))
+    places = list(itertools.product(rises, ("center", "left", "right")))
+    for point in points:
+        name = axes.annotate(
+            _short(point.name), (point.x, point.y), (0, 0), textcoords="offset points", fontsize=8
+        )
+        name.set_in_layout(False)
+        for rise, side in (*places, places[0]):
+            name.set(position=(0, rise), ha=side)
+            with without_warnings():
+                extent = name.get_window_extent()
+            if frame.count_contains(extent.corners()) == 4 and not extent.count_overlaps(taken):
+                break
+        taken.append(extent)
+        if abs(rise) > 14:  # It is too far away to be read as this point's without a line.
+            leader = {"arrowstyle": "-", "color": "#bbbbbb", "lw": 0.6, "shrinkA": 0}
+            axes.annotate(
+                "",
+                (point.x, point.y),
+                (0, rise + 7 * (rise < 0)),
+                textcoords="offset points",
+                arrowprops=leader,
+            )
 
 
 def over_time(title: str, line: Timeline) -> str:
@@ -159,6 +198,7 @@ def over_time(title: str, line: Timeline) -> str:
             axes.set_ylim(0, 1.2 * max(value for _, value in points) or 1)
     rows[0].set_title(_short(title))
     rows[-1].set_xlabel("Seconds")
+    rows[-1].set_xlim(left=0)
     phases = rows[0].get_legend_handles_labels()
     figure.legend(*phases, loc="outside lower center", ncols=5, frameon=False)
     return _svg(figure)

@@ -1,7 +1,7 @@
 """The report: one HTML file that loads nothing and runs nothing."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
@@ -13,6 +13,7 @@ from edgekit.errors import InputError, with_flags
 from edgekit.files.writing import FileKind, write_text
 from edgekit_agents.campaigns.store import Header, Record
 from edgekit_agents.reports import charts
+from edgekit_agents.reports.answers import QualityBar, decisions
 from edgekit_agents.reports.baseline import Comparison
 from edgekit_agents.reports.cells import BY_KEY, HEADLINE, METRICS, CellSummary, Estimate
 from edgekit_agents.reports.charts import Axis, Point
@@ -47,25 +48,33 @@ def _described(workload: Mapping[str, Any], is_text: bool) -> str:
     return text.get(workload["kind"], "").format(**workload)
 
 
+def _noise(estimate: Estimate) -> float:
+    return math.inf if estimate.margin is None else estimate.margin
+
+
 def _fronts(cells: Sequence[CellSummary], colours: Mapping[str, str]) -> Iterator[str]:
     """Draws speed against quality on each device, and against energy for each kind of sensor."""
+    has_settings = len({cell.settings for cell in cells}) > 1
     for speed, energy in _SPEEDS_AND_ENERGIES:
         groups: dict[tuple[str, Axis], list[Point]] = {}
         for cell in cells:
             if (rate := cell.estimate(BY_KEY[speed])) is None:
                 continue
             record, front = cell.records[0], f"Pareto front: {cell.device} ({cell.launch})"
-            costs = {(front, Axis("KL from float", from_zero=True)): record.kl}
+            costs = {(front, Axis("KL from float", from_zero=True)): (record.kl, 0.0)}
             if record.choice:
                 accuracy = Axis("Order-free accuracy, %", higher_is_better=True)
-                costs[front, accuracy] = 100 * record.choice["order_free_accuracy"]
+                costs[front, accuracy] = charts.accuracy_of(cell) or (None, 0)
             if joules := cell.estimate(BY_KEY[energy]):
                 axis = Axis(f"Energy, {BY_KEY[energy].unit}", from_zero=True)
-                costs[f"Energy of {cell.covers} ({cell.launch})", axis] = joules.mean
-            name, colour = f"{cell.model} {cell.settings}", colours[cell.model]
-            for key, cost in costs.items():
+                costs[f"Energy of {cell.covers} ({cell.launch})", axis] = (
+                    joules.mean,
+                    _noise(joules),
+                )
+            name, colour = cell.name if has_settings else cell.model, colours[cell.model]
+            for key, (cost, margin) in costs.items():
                 if cost is not None:
-                    point = Point(name, colour, rate.mean, cost, rate.margin)
+                    point = Point(name, colour, rate.mean, cost, _noise(rate), margin)
                     groups.setdefault(key, []).append(point)
         metric = BY_KEY[speed]
         across = Axis(f"{metric.title}, {metric.unit}", metric.higher_is_better)
@@ -84,6 +93,10 @@ def _timelines(cells: Sequence[CellSummary]) -> Iterator[str]:
 def _section(name: str, cells: Sequence[CellSummary], colours: Mapping[str, str]) -> dict[str, Any]:
     metrics = [metric for metric in METRICS if any(cell.values(metric) for cell in cells)]
     charted = [metric for metric in metrics if metric in HEADLINE]
+    model_memory = BY_KEY["model_rss_mb"]
+    if all(cell.values(model_memory) for cell in cells):
+        charted = [model_memory if metric.key == "peak_rss_mb" else metric for metric in charted]
+        metrics.remove(BY_KEY["peak_rss_mb"])
     covered = list(dict.fromkeys(cell.covers for cell in cells if cell.covers))
     reasons = (r.unmeasured.get("energy_j") for c in cells if not c.covers for r in c.results[:1])
     is_text = cells[0].results[0].task == "text"
@@ -110,6 +123,7 @@ def write_page(
     cells: Sequence[CellSummary],
     comparison: Comparison | None,
     tuning: Mapping[str, Any] | None = None,
+    bar: QualityBar | None = None,
 ) -> None:
     if not (records or tuning):
         raise InputError("The campaign has no finished trials yet.")
@@ -121,6 +135,9 @@ def write_page(
             for name in dict.fromkeys(cell.workload for cell in measured)
         ]
     failures = Counter((r.device, r.model, r.status, r.message) for r in records if not r.result)
+    software: dict[str, dict[str, str]] = defaultdict(dict)
+    for record in records:
+        software[record.device] |= record.result.versions if record.result else {}
     template = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
     page = jinja2.Environment(autoescape=True, trim_blocks=True).from_string(template)
     html = page.render(
@@ -128,9 +145,12 @@ def write_page(
         records=records,
         finished=sum(record.status == "ok" for record in records),
         days=sorted({record.finished.date().isoformat() for record in records}),
+        bar=bar,
+        decisions=decisions(cells, bar) if bar else [],
         sections=sections,
         colours=colours,
         devices={r.device: (r.result, r.notes) for r in records if r.result},
+        software=software,
         failures=failures,
         comparison=comparison,
         tuning=tuning,

@@ -17,7 +17,8 @@ from edgekit.files.writing import check_writable
 from edgekit_agents.campaigns.conversions import PlannedConversion, recipe_options
 from edgekit_agents.campaigns.store import opened
 from edgekit_agents.devices import DeviceSpec, open_device
-from edgekit_agents.measuring.measurement import Workload, obstacle
+from edgekit_agents.measuring.measurement import Workload
+from edgekit_agents.measuring.programs import obstacle
 from edgekit_agents.measuring.station import Station
 from edgekit_agents.reports.page import PAGE
 from edgekit_agents.tuning import outputs, summary
@@ -77,7 +78,10 @@ def _checked(space: Space, recipe: dict[str, Any], spec: DeviceSpec) -> tuple[li
         raise InputError(f"{space.data} does not exist.")
     families, device = list(_families(space, recipe, is_text)), open_device(spec)
     for family in families:
-        if reason := obstacle(wanted(Candidate(family, family.first), recipe).outline(), device):
+        outline = wanted(Candidate(family, family.first), recipe).outline()
+        if reason := obstacle(
+            outline, Workload(kind="fixed" if is_text else "latency"), device, spec
+        ):
             raise InputError(f"{spec.url} cannot run {family.target} bundles: {reason}.")
     return families, is_text
 

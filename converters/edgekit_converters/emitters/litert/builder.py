@@ -98,7 +98,7 @@ class ModelFile:
         # The offsets have a fixed width, so the size does not depend on their values.
         header = packed(_aligned(len(packed(_ALIGNMENT))))
         with path.open("wb") as file:
-            for piece in (header, *(data.data for data in self._contents.values())):
+            for piece in (memoryview(header), *(data.data for data in self._contents.values())):
                 file.write(piece)
                 file.write(bytes(-file.tell() % _ALIGNMENT))
 

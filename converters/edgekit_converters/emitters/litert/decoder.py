@@ -203,5 +203,7 @@ def write_decoder(model: StoredDecoder, settings: DecoderSettings, path: Path) -
             graph.finish(ops.caches | {"hidden": hidden})
     graph = Signature(file, "head")
     hidden = graph.input("hidden", (_HEAD_ROWS, model.spec.hidden_size))
-    graph.finish({"logits": model.head(TokenwiseOps(graph, model, settings), hidden)})
+    graph.finish(
+        {"logits": apply_blocks([model.head], TokenwiseOps(graph, model, settings), hidden)}
+    )
     file.write(path)

@@ -20,9 +20,9 @@ def keep_in_float32(graph: Builder, wide_steps: Set[str], matrices: Set[str]) ->
     """``wide_steps`` and ``matrices`` are names of blocks, with which their nodes' names begin."""
     activations = activations_of(graph) - set(graph.graph.inputs)
     types: dict[ir.Value, ir.DataType] = dict.fromkeys(activations, _HALF)
-    for value in graph.graph.initializers.values():
-        if value.const_value is not None and value.const_value.dtype == _HALF:
-            types[value] = _HALF
+    for constant in graph.graph.initializers.values():
+        if constant.const_value is not None and constant.const_value.dtype == _HALF:
+            types[constant] = _HALF
     casts: dict[ir.Value, ir.Value] = {}
     for node in list(graph.graph):
         if node.op_type == "Cast":

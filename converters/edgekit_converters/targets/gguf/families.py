@@ -37,7 +37,7 @@ def dialect_of(spec: LanguageModel, theta: float | None = None) -> Dialect:
         "rotary positions left out of these layers": without_rope not in ([], every_fourth),
         "a rope that is scaled this way": family != "llama" and not layout.is_even(stretch),
     }
-    layout.refuse_features(spec, dict(unlike))
+    layout.refuse_features(spec, unlike)
     tensors = {} if layout.is_even(stretch) else {"rope_freqs.weight": stretch}
     keys = {"context_length": spec.unwindowed_context, "rope_freq_base": theta}
     return Dialect(family, keys | ({"sliding_window": 0} if family == "phi3" else {}), tensors)
@@ -70,7 +70,7 @@ def _gemma3(spec: LanguageModel) -> Dialect:
         "this rope in its windowed layers": not layout.is_even(local_stretch),
         "a rope that is scaled this way": not layout.is_even(stretch, stretch[0]),
     }
-    layout.refuse_features(spec, dict(unlike))
+    layout.refuse_features(spec, unlike)
     keys = {
         "context_length": spec.max_context,
         "rope_freq_base": theta,

@@ -14,7 +14,7 @@ def check_model(spec: LanguageModel) -> None:
         local, wide = (rope.frequencies for rope in layout.local_and_global_ropes(spec))
         stretch, period = layout.stretch_of(wide, layout.theta_of(wide)), layout.global_period(spec)
         is_even = layout.is_even(layout.stretch_of(local, layout.theta_of(local)))
-        unlike: dict[str, object] = {
+        unlike = {
             "this order of windowed layers": period is None or period > len(spec.layers),
             "a rope that is scaled this way": not (is_even and layout.is_even(stretch, stretch[0])),
         }
@@ -66,7 +66,7 @@ def _gemma3(job: DecoderConversion) -> dict[str, Any]:
         "rope_theta": layout.theta_of(wide),
         "rope_scaling": {"rope_type": "linear", "factor": 1 / wide[0]},
         "rope_local_base_freq": layout.theta_of(local),
-        "query_pre_attn_scalar": spec.attentions[0].scale ** -2,
+        "query_pre_attn_scalar": round(spec.attentions[0].scale ** -2),
         "sliding_window": spec.attentions[0].window or spec.max_context,
         "sliding_window_pattern": layout.global_period(spec),
     }

@@ -21,8 +21,15 @@ static void say_started(void) {
     end_event();
 }
 
+// Returns the peak of resident memory so far, or 0 if the system does not say.
+static double peak_rss_bytes(void) { return 1024 * strtod(own_status("VmHWM").text, NULL); }
+
+static void put_bytes(const char *key, double bytes) {
+    put_value(key, bytes > 0 ? decimal((uint64_t)bytes).digits : "null");
+}
+
 static void say_loaded(const struct work *work, struct json manifest, double load_s,
-                       struct verdict verdict) {
+                       struct verdict verdict, double own_bytes) {
     const edgekit_info *info = edgekit_describe(work->model);
     const char *const copied[] = {"task", "target", "quant"};
     begin_event("loaded");
@@ -39,6 +46,7 @@ static void say_loaded(const struct work *work, struct json manifest, double loa
     put_number("load_s", load_s);
     put_number("reference_kl", verdict.kl);
     put_value("equal_bits", verdict.equal_bits ? "true" : "false");
+    put_bytes("libraries_rss_bytes", own_bytes);
     end_event();
 }
 
@@ -71,16 +79,17 @@ static void open_bundle(struct task *task) {
 // Returns the peak of resident memory in bytes, or 0.
 static double measure(struct task *task) {
     struct work work = {.job = &task->job};
+    double own_bytes = peak_rss_bytes();
     double start_s = monotonic_s();
     load_work(&work, &task->bundle);
     double load_s = monotonic_s() - start_s;
     struct verdict verdict = check_reference(work.model, &task->bundle, task->job.bundle);
-    say_loaded(&work, task->bundle.manifest, load_s, verdict);
+    say_loaded(&work, task->bundle.manifest, load_s, verdict, own_bytes);
     if (task->job.workload != CHECK) {
         run_trials(&work, &task->bundle);
     }
     close_work(&work);
-    return 1024 * strtod(own_status("VmHWM").text, NULL);
+    return peak_rss_bytes();
 }
 
 int main(int count, char **words) {
@@ -102,7 +111,7 @@ int main(int count, char **words) {
         run_phase("load", load_again, &task, job->phase_s);
     }
     begin_event("finished");
-    put_value("peak_rss_bytes", peak_bytes > 0 ? decimal((uint64_t)peak_bytes).digits : "null");
+    put_bytes("peak_rss_bytes", peak_bytes);
     put_number("slept_s", asleep_s() - asleep_before_s);
     end_event();
     return 0;

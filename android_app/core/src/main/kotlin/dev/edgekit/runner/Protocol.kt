@@ -59,7 +59,8 @@ internal class Loaded(
     val equalBits: Boolean,
     val cores: String?,
     val performanceMode: String?,
-    val versions: Map<String, String>
+    val versions: Map<String, String>,
+    val librariesRssBytes: Long?
 ) : Event
 
 @Serializable

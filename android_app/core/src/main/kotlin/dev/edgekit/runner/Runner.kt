@@ -73,6 +73,7 @@ public class Runner(private val host: RunnerHost, private val output: TextListen
         job.phaseS?.let(::idle) // Before any work has warmed the device.
 
         val folder = file.resolveSibling(job.bundle)
+        val librariesRssBytes = peakRssBytes()
         val start = now()
         val peak = load(job, file).use { model ->
             val loadS = now() - start
@@ -87,7 +88,7 @@ public class Runner(private val host: RunnerHost, private val output: TextListen
                     PictureWork(model, job, host.readPicture(File(folder, probe.input)))
                 }
             }
-            emit(loaded(model, work, loadS))
+            emit(loaded(model, work, loadS, librariesRssBytes))
             if (job.workload != "check") timed(job, work)
             peakRssBytes()
         }
@@ -120,7 +121,7 @@ public class Runner(private val host: RunnerHost, private val output: TextListen
         return bundle.load(options)
     }
 
-    private fun loaded(model: Model, work: Work, loadS: Double) = Loaded(
+    private fun loaded(model: Model, work: Work, loadS: Double, librariesRssBytes: Long?) = Loaded(
         task = model.bundle.task,
         target = model.bundle.target,
         quant = model.bundle.quant,
@@ -135,7 +136,8 @@ public class Runner(private val host: RunnerHost, private val output: TextListen
         equalBits = work.equalBits,
         cores = ownStatus("Cpus_allowed_list"),
         performanceMode = model.gate.settings.performanceMode,
-        versions = if (work.kernels == null) emptyMap() else mapOf("engine" to Native.build())
+        versions = if (work.kernels == null) emptyMap() else mapOf("engine" to Native.build()),
+        librariesRssBytes = librariesRssBytes
     )
 
     private fun timed(job: Job, work: Work) {
