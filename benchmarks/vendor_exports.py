@@ -73,7 +73,7 @@ def _executorch(source: Path, bits: int, folder: Path) -> None:
     ends = {"get_bos_id": config["bos_token_id"], "get_eos_ids": [config["eos_token_id"]]}
     quantization = {"qmode": "8da4w", "group_size": 32, "embedding_quantize": "4,32"}
     if bits == 8:
-        quantization = {"qmode": "8da8w", "group_size": 0, "embedding_quantize": "8,0"}
+        quantization = {"pt2e_quantize": "xnnpack_dynamic", "embedding_quantize": "8,0"}
     options = {
         "base": {"checkpoint": "in.pth", "params": "sizes.json", "metadata": json.dumps(ends)},
         "model": {"use_sdpa_with_kv_cache": True, "use_kv_cache": True, "dtype_override": "fp32"},

@@ -109,8 +109,7 @@ def _compared(
         return _plain(tokenizer.decode([n for n in ids if n not in stop_ids]), tokenizer)
 
     theirs, ids = _plain(answer.text, tokenizer), [step.token for step in steps]
-    # A runner may go past the limit to finish a character, but never past a stop token.
-    if theirs == spelled(ids) or (ids[-1] not in stop_ids and theirs.startswith(spelled(ids))):
+    if theirs == spelled(ids):
         return len(ids), None
     for count, step in reversed(list(enumerate(steps))):
         if any(theirs.startswith(spelled([*ids[:count], rival])) for rival in step.rivals):

@@ -9,6 +9,7 @@ from typing import Any
 
 import jinja2
 
+from edgekit.common.arrays import Array
 from edgekit.common.host import default_threads
 from edgekit.engines import executorch, litert_lm, onnx_decoders
 
@@ -93,10 +94,14 @@ def _llama_cpp(path: Path, turns: list[Turn]) -> list[Answer]:
         return []
 
     def answer(turn: Turn) -> Answer:
+        def ending(ids: Array, logits: Array) -> Array:
+            """The bindings go past ``max_tokens`` for as long as a character is unfinished."""
+            if len(ids) >= len(turn.ids) + turn.new_tokens:
+                logits[model.token_eos()] = logits.max() + 1
+            return logits
+
         model.reset()
-        made = model.create_chat_completion(
-            turn.messages, temperature=0, max_tokens=turn.new_tokens
-        )
+        made = model.create_chat_completion(turn.messages, temperature=0, logits_processor=[ending])
         ids = model.input_ids[: made["usage"]["prompt_tokens"]].tolist()
         return Answer(made["choices"][0]["message"]["content"], ids)
 
