@@ -79,7 +79,9 @@ def _litert_text(folder: Path) -> Call:
     options = {"prefill_tokens": 1, "decode_tokens": _NEW_TOKENS, "cache_dir": ":nocache"}
     runner = litert_lm.library()
     cpu = runner.Backend.CPU(thread_count=_THREADS)
-    return runner.Benchmark(str(folder / "model.litertlm"), backend=cpu, **options).__enter__().run
+    benchmark = runner.Benchmark(str(folder / "model.litertlm"), backend=cpu, **options)
+    run: Call = benchmark.__enter__().run
+    return run
 
 
 def _gguf_text(folder: Path) -> Call:
