@@ -12,6 +12,7 @@ import llama_cpp
 import numpy as np
 
 from edgekit.common.arrays import Array
+from edgekit_converters.emitters.llama_layout import mlp_of
 from edgekit_zoo.checkpoints.checkpoint import Checkpoint
 
 CONTEXT = 2304
@@ -34,7 +35,7 @@ def write_gguf(checkpoint: Checkpoint, path: Path) -> None:
     writer.add_context_length(spec.max_context)
     writer.add_embedding_length(spec.hidden_size)
     writer.add_block_count(len(spec.layers))
-    writer.add_feed_forward_length(spec.layers[0].mlp.branch.writer.inputs)
+    writer.add_feed_forward_length(mlp_of(spec).writer.inputs)
     writer.add_head_count(attention.heads)
     writer.add_head_count_kv(attention.kv_heads)
     writer.add_layer_norm_rms_eps(spec.final_norm.epsilon)
@@ -130,5 +131,7 @@ class LlamaCppDecoder:
         return np.ctypeslib.as_array(rows, (logits, self._vocab_size))
 
     def truncate(self, length: int) -> None:
-        llama_cpp.llama_memory_seq_rm(llama_cpp.llama_get_memory(self._llama.ctx), 0, length, -1)
+        memory = llama_cpp.llama_get_memory(self._llama.ctx)
+        if not llama_cpp.llama_memory_seq_rm(memory, 0, length, -1):
+            raise RuntimeError("llama.cpp cannot take back tokens of a recurrent state")
         self.length = length

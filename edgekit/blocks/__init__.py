@@ -3,12 +3,13 @@
 They are in the runtime package because MLX has no picture encoder, so a device runs these blocks.
 """
 
-from edgekit.blocks.attention import Attention
+from edgekit.blocks.attention import Attention, GatedAttention
 from edgekit.blocks.block import Block, KvCache, RecurrentState, Shape, apply_blocks
-from edgekit.blocks.convolution import ShortConvolution
+from edgekit.blocks.convolution import Convolution, ShortConvolution
 from edgekit.blocks.linear import Linear
-from edgekit.blocks.norms import LayerNorm, RmsNorm
+from edgekit.blocks.norms import GroupedNorm, LayerNorm, RmsNorm
 from edgekit.blocks.ops import Activation
+from edgekit.blocks.recurrence import Recurrence, RecurrentMixer
 from edgekit.blocks.residual import Branch, GatedMlp, Layer, Residual
 from edgekit.blocks.siglip import Connector, Siglip
 from edgekit.blocks.vocabulary import Embedding, Head, RotatedGain

@@ -1,8 +1,10 @@
 """Attention, in which groups of query heads may share one head of keys and values."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from edgekit.blocks.block import KvCache
+import numpy as np
+
+from edgekit.blocks.block import KvCache, Read
 from edgekit.blocks.norms import RmsNorm
 from edgekit.blocks.ops import Ops, T
 from edgekit.blocks.residual import Branch
@@ -27,21 +29,26 @@ class Attention(Branch):
     k_norm: RmsNorm | None = None
     #: How many tokens each token sees, itself included. ``None`` is all that came before it.
     window: int | None = None
+    #: If set, scaled scores approach this size and never pass it.
+    softcap: float | None = None
     #: An encoder's attention is not causal: every token sees every other, and nothing is kept.
     causal: bool = True
     #: If set, the cache is int8, with these scales for keys and values ``[kv_heads, head_dim]``.
     kv_scales: tuple[Array, Array] | None = None
 
     def __call__(self, ops: Ops[T], x: T) -> T:
+        return self.writer(ops, self._attended(ops, ops.project(x, self.reader)))
+
+    def _attended(self, ops: Ops[T], pieces: list[T]) -> T:
         queries, keys, values = (
             ops.split_heads(piece, width // self.head_dim, self.head_dim)
-            for piece, width in zip(ops.project(x, self.reader), self.reader.widths, strict=True)
+            for piece, width in zip(pieces, self.reader.widths[:3], strict=True)
         )
         if self.q_norm and self.k_norm:
             queries, keys = self.q_norm(ops, queries), self.k_norm(ops, keys)
         if self.rope:
             queries, keys = ops.rotate(queries, self.rope), ops.rotate(keys, self.rope)
-        return self.writer(ops, ops.attend(queries, keys, values, self))
+        return ops.attend(queries, keys, values, self)
 
     @property
     def heads(self) -> int:
@@ -58,3 +65,27 @@ class Attention(Branch):
     @property
     def state(self) -> KvCache | None:
         return KvCache(self.kv_heads, self.head_dim, self.window) if self.causal else None
+
+
+@dataclass(frozen=True)
+class GatedAttention(Attention):
+    """Its reader gives a fourth piece, whose sigmoid multiplies what the heads found."""
+
+    def __call__(self, ops: Ops[T], x: T) -> T:
+        *pieces, gate = ops.project(x, self.reader)
+        half = ops.scale(self._attended(ops, pieces), 0.5)
+        swing = ops.activate(ops.scale(gate, 0.5), "tanh")  # The sigmoid is (1 + swing) / 2.
+        return self.writer(ops, ops.add(half, ops.multiply(half, swing)))
+
+    @property
+    def checkpoint_rows(self) -> Array:
+        """Returns each row's place in the checkpoint, where a head's gate follows its query."""
+        paired = 2 * self.heads * self.head_dim
+        queries, gates = np.arange(paired).reshape(self.heads, 2, -1).swapaxes(0, 1)
+        return np.asarray(np.r_[queries.ravel(), paired : sum(self.reader.widths), gates.ravel()])
+
+    def loaded(self, read: Read) -> "GatedAttention":
+        block, order = super().loaded(read), self.checkpoint_rows
+        reader = block.reader
+        bias = None if reader.bias is None else reader.bias[order]
+        return replace(block, reader=replace(reader, weight=reader.weight[order], bias=bias))

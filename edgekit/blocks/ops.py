@@ -12,9 +12,10 @@ from edgekit.common.arrays import Array
 
 if TYPE_CHECKING:
     from edgekit.blocks.attention import Attention
-    from edgekit.blocks.convolution import ShortConvolution
+    from edgekit.blocks.convolution import Convolution
     from edgekit.blocks.linear import Linear
-    from edgekit.blocks.norms import LayerNorm, RmsNorm
+    from edgekit.blocks.norms import GroupedNorm, LayerNorm, RmsNorm
+    from edgekit.blocks.recurrence import Recurrence
     from edgekit.blocks.vocabulary import RotatedGain
 
 T = TypeVar("T")
@@ -64,8 +65,16 @@ class Ops(Protocol[T]):
 class RecurrentOps(Ops[T], Protocol[T]):
     """Lists what a target adds if it declares that it keeps a recurrent state."""
 
-    def convolve(self, x: T, convolution: "ShortConvolution") -> T:
+    def convolve(self, x: T, convolution: "Convolution") -> T:
         """Convolves each channel over the latest tokens, and updates the block's state."""
+
+    def recur(self, x: T, controls: T, recurrence: "Recurrence") -> T:
+        """Takes the block's state through the tokens, and joins the heads' outputs.
+
+        ``controls`` has a step for each head. For the delta rule, their strengths come first.
+        """
+
+    def grouped_norm(self, x: T, norm: "GroupedNorm") -> T: ...
 
 
 class PictureOps(Ops[T], Protocol[T]):

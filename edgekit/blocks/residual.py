@@ -23,9 +23,13 @@ class Residual(Block):
     branch: Branch
     #: Applies to the branch's output, before that is added to the stream.
     post_norm: RmsNorm | None = None
+    #: A second branch, which reads the same input and adds to the output of the first.
+    beside: Branch | None = None
 
     def __call__(self, ops: Ops[T], x: T) -> T:
-        update = self.branch(ops, self.norm(ops, x))
+        update = self.branch(ops, normed := self.norm(ops, x))
+        if self.beside:
+            update = ops.add(update, self.beside(ops, normed))
         return ops.add(x, self.post_norm(ops, update) if self.post_norm else update)
 
 
@@ -34,10 +38,11 @@ class Layer(Block):
     """The mixer passes information between tokens, and the MLP works on each token alone."""
 
     mixer: Residual
-    mlp: Residual
+    mlp: Residual | None = None
 
     def __call__(self, ops: Ops[T], x: T) -> T:
-        return self.mlp(ops, self.mixer(ops, x))
+        x = self.mixer(ops, x)
+        return self.mlp(ops, x) if self.mlp else x
 
 
 @dataclass(frozen=True)

@@ -78,7 +78,7 @@ class Step(Record):
 class KvCacheRecord(Record):
     layout: Literal["batch,head,slot,channel"] = "batch,head,slot,channel"
     dtype: Literal["float32", "float16", "int8"] = "float32"
-    layers: PositiveInt
+    layers: NonNegativeInt
     heads: PositiveInt
     head_dim: PositiveInt
     #: For each layer, the index of its rope or ``None``. It may be empty if all have the first.
@@ -115,6 +115,18 @@ class ChatFormat(Record):
     dropped_before_picture: str | None = None
 
 
+class SamplingRecord(Record):
+    """How the checkpoint's makers mean it to be sampled. The defaults are greedy."""
+
+    temperature: float = Field(default=0.0, ge=0)
+    top_k: NonNegativeInt = 0
+    top_p: float = Field(default=1.0, gt=0, le=1)
+    min_p: float = Field(default=0.0, ge=0, le=1)
+    repetition_penalty: float = Field(default=1.0, ge=1e-6, le=1e6)
+    presence_penalty: float = Field(default=0.0, ge=-2, le=2)
+    frequency_penalty: float = Field(default=0.0, ge=-2, le=2)
+
+
 class Text(Record):
     tokenizer: BundlePath
     vocab_size: PositiveInt
@@ -127,6 +139,9 @@ class Text(Record):
     special_tokens: dict[str, str]
     chat_template: str | None
     chat_format: ChatFormat | None
+    #: The formats with ``enable_thinking`` on and off, as ``thinking`` and ``no_thinking``.
+    chat_variants: dict[str, ChatFormat] = {}
+    sampling: SamplingRecord = SamplingRecord()
     kv_cache: KvCacheRecord
     ropes: list[Rope]
     #: The shape of each float32 array that blocks keep besides the KV cache.

@@ -9,7 +9,7 @@ from edgekit.bundle.folder import Bundle
 from edgekit.bundle.manifest import LayerRecord, Text
 from edgekit.errors import InputError, warn
 from edgekit.files.schema import changed
-from edgekit.llm.decoders.recurrent import MOST_SNAPSHOTS
+from edgekit.llm.decoders.recurrent import snapshots_of
 from edgekit.native.binding import RUNTIME
 
 UNPREDICTED = "edgekit predicts memory only for cpu and onnx bundles without pictures"
@@ -65,7 +65,8 @@ def _model_bytes(bundle: Bundle) -> float | None:
     layers = {layer.name: layer for layer in manifest.layers}
     inner = [layer.shape[0] for name, layer in layers.items() if name.startswith("layers.")]
     activations = 4 * _LIVE_ACTIVATIONS * text.chunk * max(inner, default=0)
-    states = 4 * (1 + MOST_SNAPSHOTS) * sum(map(math.prod, text.recurrent_states))
+    state = 4 * sum(map(math.prod, text.recurrent_states))
+    states = (1 + snapshots_of(state)) * state
     if part.runtime == RUNTIME:  # It maps its file, and copies nothing.
         return manifest.files[part.files[0]].size_bytes + activations / 2 + states
     if "head" in layers:
@@ -104,7 +105,7 @@ def fitted(bundle: Bundle, draft: Bundle | None, wanted: Slots, budget_bytes: fl
     fixed = model_bytes(bundle) + _process_bytes(bundle)
     each = _bytes_per_slot(bundle.decoder.text)
     free, fewest = budget_bytes * (1 - _SPARE) - fixed, min(wanted.model, _FEWEST_SLOTS)
-    if (slots := min(wanted.model, int(free // each))) < fewest:
+    if (slots := min(wanted.model, int(free // max(each, 1)))) < fewest:
         least = math.ceil((fixed + fewest * each) / (1 - _SPARE) / 1e6)
         raise InputError(
             f"{bundle.folder} needs a memory budget of {least:,} MB or more, and was given "
@@ -115,7 +116,7 @@ def fitted(bundle: Bundle, draft: Bundle | None, wanted: Slots, budget_bytes: fl
     if draft is None:
         return Slots(slots, 0)
     free -= slots * each + model_bytes(draft)
-    draft_slots = min(wanted.draft, int(free // _bytes_per_slot(draft.decoder.text)))
+    draft_slots = min(wanted.draft, int(free // max(_bytes_per_slot(draft.decoder.text), 1)))
     if draft_slots < min(wanted.draft, _FEWEST_DRAFT_SLOTS):
         warn(
             "The memory budget leaves no room for the draft, so it is not used. "

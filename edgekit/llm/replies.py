@@ -1,22 +1,26 @@
 """What ``generate`` and ``stream`` take and give."""
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from threading import Event, Lock
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias, TypedDict
 
 from pydantic import Field, field_validator
 
+from edgekit.bundle.manifest import SamplingRecord
+from edgekit.files.schema import validate
 from edgekit.llm.sampling import Sampling
 
 if TYPE_CHECKING:
     from edgekit.vision.pictures import Picture
 
+Variable: TypeAlias = bool | int | float | Annotated[str, Field(max_length=16_384)] | None
 FinishReason: TypeAlias = Literal["stop", "length", "cancelled"]
 
 
 @dataclass(frozen=True)
 class Reply:
+    #: The answer, without the reasoning before it.
     text: str
     #: What the model produced, without the stop id.
     token_ids: list[int]
@@ -26,6 +30,7 @@ class Reply:
     evicted_tokens: int = 0
     #: Whether speculation may have broken a near tie differently than plain decoding would.
     near_ties_may_differ: bool = False
+    reasoning: str = ""
 
 
 class Options(TypedDict, total=False):
@@ -34,11 +39,13 @@ class Options(TypedDict, total=False):
     """
 
     max_tokens: int | None
-    temperature: float
+    temperature: float | None
     top_k: int | None
-    top_p: float
-    min_p: float
-    repetition_penalty: float
+    top_p: float | None
+    min_p: float | None
+    repetition_penalty: float | None
+    presence_penalty: float | None
+    frequency_penalty: float | None
     seed: int | None
     stop: str | Sequence[str] | None
     ignore_eos: bool
@@ -46,6 +53,8 @@ class Options(TypedDict, total=False):
     cancel: Event | None
     images: "Sequence[Picture] | Picture | None"
     tiles: int | None
+    template_variables: Mapping[str, Variable] | None
+    on_reasoning: Callable[[str], object] | None
 
 
 class Request(Sampling, arbitrary_types_allowed=True):
@@ -56,6 +65,8 @@ class Request(Sampling, arbitrary_types_allowed=True):
     cancel: Event | None = None
     images: tuple[Any, ...] = ()
     tiles: int | None = Field(default=None, ge=1)
+    template_variables: dict[str, Variable] = Field(default={}, max_length=64)
+    on_reasoning: Callable[[str], object] | None = None
 
     @field_validator("images", mode="before")
     @classmethod
@@ -69,6 +80,14 @@ class Request(Sampling, arbitrary_types_allowed=True):
         if isinstance(stops, Sequence) and "" in stops:
             raise ValueError("a stop string cannot be empty")
         return stops
+
+
+def request_of(options: Mapping[str, Any], recommended: SamplingRecord) -> Request:
+    """The bundle's settings fill in what is missing or ``None``. ``temperature=0`` takes none."""
+    known = Request.model_fields
+    given = {key: value for key, value in options.items() if value is not None or key not in known}
+    defaults = {} if given.get("temperature") == 0 else recommended.model_dump()
+    return validate(Request, defaults | given, "The request")
 
 
 class Cancellation(Event):

@@ -22,18 +22,22 @@ class Sampling(Strict):
     min_p: float = Field(default=0.0, ge=0, le=1)
     #: Its limits are far past any use, and far from where a logit would overflow.
     repetition_penalty: float = Field(default=1.0, ge=1e-6, le=1e6)
+    presence_penalty: float = Field(default=0.0, ge=-2, le=2)
+    frequency_penalty: float = Field(default=0.0, ge=-2, le=2)
     seed: int | None = Field(default=None, ge=0)
 
 
 GREEDY = Sampling()
 
 
-def distribution(logits: Array, seen: Sequence[int], settings: Sampling) -> tuple[Array, Array]:
+def distribution(
+    logits: Array, seen: Sequence[int], settings: Sampling, prompt_length: int = 0
+) -> tuple[Array, Array]:
     """Returns the ids that may come next, and their probabilities.
 
-    The order is that of transformers: repetition penalty, temperature, top-k, top-p, min-p.
+    The order is that of transformers: penalties, temperature, top-k, top-p, min-p.
     """
-    logits, best = _penalised(logits, seen, settings.repetition_penalty)
+    logits, best = _penalised(logits, seen, settings, prompt_length)
     if settings.temperature == 0:
         return np.array([best]), np.ones(1)
 
@@ -51,12 +55,21 @@ def distribution(logits: Array, seen: Sequence[int], settings: Sampling) -> tupl
     return ids[likely], weights[likely] / weights[likely].sum()
 
 
-def _penalised(logits: Array, seen: Sequence[int], penalty: float) -> tuple[Array, int]:
-    """Returns the logits, and the id of the best."""
-    if penalty != 1:
+def _penalised(
+    logits: Array, seen: Sequence[int], settings: Sampling, prompt_length: int
+) -> tuple[Array, int]:
+    """Returns the logits, and the id of the best.
+
+    As in OpenAI's API, presence and frequency count only the tokens of the reply.
+    """
+    if (penalty := settings.repetition_penalty) != 1:
         logits, repeated = logits.copy(), np.array(seen)
         scores = logits[repeated]
         logits[repeated] = np.where(scores > 0, scores / penalty, scores * penalty)
+    if settings.presence_penalty or settings.frequency_penalty:
+        said, counts = np.unique(np.array(seen[prompt_length:], int), return_counts=True)
+        logits = logits.copy()
+        logits[said] -= np.float32(settings.presence_penalty + settings.frequency_penalty * counts)
     best = int(logits.argmax())  # A NaN wins argmax, so the next line sees any that there is.
     if not math.isfinite(logits.item(best)):
         raise EdgekitError("The model's output is not finite. Convert it again with more bits.")
@@ -71,8 +84,8 @@ def _largest(values: Array, count: int) -> Array:
 
 
 class Sampler:
-    def __init__(self, settings: Sampling) -> None:
-        self._settings = settings
+    def __init__(self, settings: Sampling, prompt_length: int = 0) -> None:
+        self._settings, self._prompt_length = settings, prompt_length
 
     @cached_property
     def _random(self) -> np.random.Generator:
@@ -80,6 +93,6 @@ class Sampler:
 
     def pick(self, logits: Array, seen: Sequence[int]) -> int:
         if self._settings.temperature == 0:
-            return _penalised(logits, seen, self._settings.repetition_penalty)[1]
-        ids, probabilities = distribution(logits, seen, self._settings)
+            return _penalised(logits, seen, self._settings, self._prompt_length)[1]
+        ids, probabilities = distribution(logits, seen, self._settings, self._prompt_length)
         return int(ids[0] if len(ids) == 1 else self._random.choice(ids, p=probabilities))

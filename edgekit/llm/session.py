@@ -58,7 +58,7 @@ class Session:
 
         A token is picked as if there were no guesses. A right guess only saves a step.
         """
-        sampler, speculator = Sampler(sampling), self._speculator
+        sampler, speculator = Sampler(sampling, len(prompt.ids)), self._speculator
         ids, keys = list(prompt.ids), list(prompt.keys)
         longest = self._longest_reply if max_tokens is None else max_tokens
         end = min(self.decoder.capacity, len(ids) + longest)

@@ -19,7 +19,7 @@ from edgekit.errors import ContextOverflowError, InputError, with_flags
 from edgekit.llm.replies import Reply
 from edgekit.serve.chat_request import ChatRequest, parse_request
 from edgekit.serve.completions import Completion, error_object, event
-from edgekit.serve.turns import Turns
+from edgekit.serve.turns import Thought, Turns
 from edgekit.tasks.text import TextModel
 
 MAX_BODY_BYTES = 32 << 20
@@ -150,7 +150,8 @@ class _Server:
                     elif not chat.stream:
                         continue
                     elif streaming:
-                        await write(completion.delta(content=item))
+                        key = "reasoning_content" if isinstance(item, Thought) else "content"
+                        await write(completion.delta(**{key: item}))
                     else:
                         start = {"status": 200, "headers": _STREAM_HEADERS}
                         await send({"type": "http.response.start", **start})

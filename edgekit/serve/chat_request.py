@@ -28,12 +28,12 @@ _LABELS = frozenset(
 #: Keys that are not served, with the values that change nothing. Any other key is refused.
 _IDLE_VALUES: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(("n", "best_of", "typical_p", "repeat_penalty", "length_penalty"), (1,)),
-    **dict.fromkeys(("frequency_penalty", "presence_penalty", "min_tokens", "mirostat"), (0,)),
+    **dict.fromkeys(("min_tokens", "mirostat"), (0,)),
     **dict.fromkeys(("logprobs", "top_logprobs", "echo", "continue_final_message"), (False,)),
     **dict.fromkeys(("tools", "functions", "lora", "documents", "stop_token_ids"), ([],)),
-    **dict.fromkeys(("logit_bias", "chat_template_kwargs"), ({},)),
     **dict.fromkeys(("add_generation_prompt", "skip_special_tokens"), (True,)),
     **dict.fromkeys(("tool_choice", "function_call"), ("none", "auto")),
+    "logit_bias": ({},),
     "grammar": ("",),
     "response_format": ({"type": "text"},),
     "modalities": (["text"],),
@@ -118,14 +118,17 @@ class ChatRequest(_Schema):
     stream_options: _StreamOptions = _StreamOptions()
     max_tokens: int | None = Field(default=None, ge=1)
     max_completion_tokens: int | None = Field(default=None, ge=1)
-    temperature: float = 0
-    top_p: float = 1
+    temperature: float | None = None
+    top_p: float | None = None
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
     seed: int | None = None
     stop: _Stop | Annotated[list[_Stop], Field(max_length=MAX_STOPS)] | None = None
     # These are not OpenAI's, and other local servers know most of them too.
     top_k: int | None = None
-    min_p: float = 0
-    repetition_penalty: float = 1
+    min_p: float | None = None
+    repetition_penalty: float | None = None
+    chat_template_kwargs: dict[str, Any] = {}
     ignore_eos: bool = False
     tiles: int | None = None
 
@@ -134,10 +137,17 @@ class ChatRequest(_Schema):
         return sum(isinstance(p, _PicturePart) for m in self.messages for p in m.content)
 
     def arguments(self) -> dict[str, Any]:
-        own = {"messages", "stream", "stream_options", "max_completion_tokens"}
+        own = {
+            "messages",
+            "stream",
+            "stream_options",
+            "max_completion_tokens",
+            "chat_template_kwargs",
+        }
         return self.model_dump(exclude=own) | {
             "prompt": [message.ours() for message in self.messages],
             "max_tokens": self.max_completion_tokens or self.max_tokens,
+            "template_variables": self.chat_template_kwargs,
             "seed": self.seed and self.seed % 2**64,
         }
 

@@ -29,6 +29,7 @@ class Completion:
 
     def whole(self, reply: Reply) -> dict[str, Any]:
         message = {"role": "assistant", "content": reply.text}
+        message |= {"reasoning_content": reply.reasoning} if reply.reasoning else {}
         choice = {"index": 0, "message": message, "finish_reason": reply.finish_reason}
         fields = {"object": "chat.completion", "choices": [choice], "usage": _usage(reply)}
         return self._head | fields

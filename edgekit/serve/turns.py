@@ -11,6 +11,10 @@ from edgekit.llm.replies import Reply
 from edgekit.tasks.text import TextModel
 
 
+class Thought(str):
+    """A piece of reasoning, as opposed to one of the answer."""
+
+
 class Turns:
     def __init__(self, model: TextModel) -> None:
         self._model = model
@@ -52,7 +56,9 @@ class Turns:
         self, arguments: dict[str, Any], send: Callable[[str | Reply | Exception], None]
     ) -> None:
         try:
-            stream = self._model.stream(**arguments)
+            stream = self._model.stream(
+                **arguments, on_reasoning=lambda piece: send(Thought(piece))
+            )
             send("")
             for piece in stream:
                 send(piece)

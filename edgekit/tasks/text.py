@@ -5,13 +5,22 @@ from threading import Event
 from typing import TYPE_CHECKING, Any
 
 from edgekit.bundle.folder import Bundle
+from edgekit.bundle.manifest import SamplingRecord
 from edgekit.common.arrays import Array
 from edgekit.errors import Cancelled, InputError, warn
-from edgekit.files.schema import validate
 from edgekit.llm.loading import open_session
 from edgekit.llm.options import LoadOptions
 from edgekit.llm.prompts.prompter import Prompt, Prompter
-from edgekit.llm.replies import Cancellation, FinishReason, Options, Reply, Request, Stream
+from edgekit.llm.reasoning import CLOSE, OPEN, ReasoningSplitter
+from edgekit.llm.replies import (
+    Cancellation,
+    FinishReason,
+    Options,
+    Reply,
+    Request,
+    Stream,
+    request_of,
+)
 from edgekit.llm.session import EncodedPrompt, Session
 from edgekit.llm.text_stream import Detokenizer, StopStrings
 from edgekit.tasks import Bar, Task
@@ -26,8 +35,11 @@ _LEADING_TOKENS = 8
 class TextModel:
     """A loaded language model. Calls from several threads take turns."""
 
-    def __init__(self, session: Session, prompter: Prompter) -> None:
+    def __init__(
+        self, session: Session, prompter: Prompter, sampling: SamplingRecord | None = None
+    ) -> None:
         self._session, self._prompter = session, prompter
+        self._sampling = sampling or SamplingRecord()
 
     @property
     def context_length(self) -> int:
@@ -35,7 +47,7 @@ class TextModel:
         return self._session.decoder.capacity
 
     def generate(self, prompt: Prompt, **options: "Unpack[Options]") -> Reply:
-        """Answers a user message, a list of messages, or token ids. It is greedy by default."""
+        """Answers a user message, a list of messages, or token ids."""
         with self._session.lock:
             stream = self.stream(prompt, **options)
             for _ in stream:
@@ -48,7 +60,7 @@ class TextModel:
 
         Bad input is refused here, before any piece.
         """
-        request, prompter = validate(Request, options, "The request"), self._prompter
+        request, prompter = request_of(options, self._sampling), self._prompter
         continues_text = isinstance(prompt, str) and (request.raw or prompter.chat is None)
         messages = None if continues_text else _as_messages(prompt)
         if (request.images or request.tiles) and not (messages and prompter.pictured):
@@ -57,12 +69,16 @@ class TextModel:
                 if prompter.pictured
                 else "This model takes no pictures."
             )
+        if request.template_variables and not messages:
+            raise InputError("Template variables go with messages, and need a chat template.")
         if continues_text and not request.raw:
             warn("This model has no chat template, so it continues the text.")
         stops, lead = [*request.stop], []
         if messages:
             with self._session.lock:
-                encoded = prompter.of_messages(messages, request.images, request.tiles)
+                encoded = prompter.of_messages(
+                    messages, request.images, request.tiles, request.template_variables
+                )
             if prompter.end_of_turn.text and not request.ignore_eos:
                 stops.append(prompter.end_of_turn.text)
         elif continues_text:
@@ -71,7 +87,9 @@ class TextModel:
         else:
             encoded = prompter.of_ids(prompt)
         cancellation = Cancellation(request.cancel)
-        return Stream(self._pieces(encoded, request, stops, lead, cancellation), cancellation)
+        reasons = bool(messages and prompter.chat and prompter.chat.reasons)
+        pieces = self._pieces(encoded, request, stops, lead, reasons, cancellation)
+        return Stream(pieces, cancellation)
 
     def logits(self, token_ids: Sequence[int] | Array) -> Array:
         """Returns float32 ``[len(token_ids), vocab]``, from the same graphs as generation."""
@@ -89,13 +107,27 @@ class TextModel:
         request: Request,
         stop_strings: list[str],
         lead: list[int],
+        reasons: bool,
         cancel: Event,
     ) -> Generator[str, None, Reply]:
         tokenizer = self._prompter.tokenizer
         stop_ids = set() if request.ignore_eos else self._prompter.stop_ids
         stops = StopStrings(stop_strings, tokenizer.added_tokens)
         detokenizer = Detokenizer(tokenizer.decode, lead)
-        ids, text, evicted = list[int](), "", 0
+        # The text of a reply leaves out special tokens, which these tags may be.
+        special = (t for t in tokenizer.added_tokens if t.special and reasons)
+        tags = {t.id: t.spelling for t in special if t.spelling in (OPEN, CLOSE)}
+        end = (tags.get(n) or tokenizer.decode([n]) for n in prompt.ids[-_LEADING_TOKENS:])
+        splitter = ReasoningSplitter(reasons=reasons, prompt_end="".join(end) if reasons else "")
+        ids, text, reasoning, evicted = list[int](), list[str](), list[str](), 0
+
+        def shown(thought: str, answer: str) -> list[str]:
+            reasoning.append(thought)
+            text.append(answer)
+            if thought and request.on_reasoning:
+                request.on_reasoning(thought)
+            return [answer] if answer else []
+
         reason: FinishReason = "length"
         tokens = self._session.tokens(prompt, request.max_tokens, request, cancel)
         try:
@@ -104,18 +136,17 @@ class TextModel:
                     reason = "stop"
                     break
                 ids.append(token)
-                if piece := stops.push(detokenizer.push(token), token):
-                    text += piece
-                    yield piece
+                piece = stops.push(detokenizer.push(token) + tags.get(token, ""), token)
+                yield from shown(*splitter.push(piece))
                 if stops.stopped:
                     break
         except Cancelled:
             reason = "cancelled"
-        if piece := stops.push(detokenizer.flush()) + stops.flush():
-            text += piece
-            yield piece
+        yield from shown(*splitter.push(stops.push(detokenizer.flush()) + stops.flush()))
+        yield from shown(*splitter.flush())
         reason = "stop" if stops.stopped else reason
-        return Reply(text, ids, prompt.ids, reason, evicted, self._session.near_ties_may_differ)
+        ties = self._session.near_ties_may_differ
+        return Reply("".join(text), ids, prompt.ids, reason, evicted, ties, "".join(reasoning))
 
 
 def _as_messages(prompt: Any) -> Sequence[Any] | None:
@@ -140,7 +171,8 @@ class TextTask(Task):
 
     def load(self, bundle: Bundle, threads: int, options: LoadOptions) -> TextModel:
         session = open_session(bundle, threads, options)
-        return TextModel(session, Prompter(bundle, session.decoder.capacity, threads))
+        prompter = Prompter(bundle, session.decoder.capacity, threads)
+        return TextModel(session, prompter, bundle.decoder.text.sampling)
 
 
 TASK = TextTask()

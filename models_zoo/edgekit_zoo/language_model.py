@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from edgekit.blocks.attention import Attention
-from edgekit.blocks.block import KvCache, RecurrentState, Shape
+from edgekit.blocks.block import Block, KvCache, RecurrentState, Shape
 from edgekit.blocks.linear import Linear
 from edgekit.blocks.norms import RmsNorm
-from edgekit.blocks.residual import Branch, Layer
+from edgekit.blocks.residual import Layer
 from edgekit.blocks.siglip import Siglip
 from edgekit.blocks.vocabulary import Embedding, Head
 from edgekit.bundle.manifest import Rope
@@ -59,7 +59,11 @@ class LanguageModel:
 
     @property
     def states(self) -> list[KvCache | RecurrentState]:
-        return [block.state for layer in self.layers for block in layer.find(Branch) if block.state]
+        return [block.state for layer in self.layers for block in layer.find(Block) if block.state]
+
+    @property
+    def is_recurrent(self) -> bool:
+        return any(isinstance(state, RecurrentState) for state in self.states)
 
     @property
     def unwindowed_context(self) -> int:

@@ -44,11 +44,16 @@ def reply(model, prompt, **options):
         made = model.generate(prompt, **options)
     except edgekit.InputError:
         return None
-    return {"prompt_ids": made.prompt_token_ids, "ids": made.token_ids, "text": made.text}
+    return {
+        "prompt_ids": made.prompt_token_ids,
+        "ids": made.token_ids,
+        "text": made.text,
+        "reasoning": made.reasoning,
+    }
 
 
 def chats(folder):
-    for family in sorted(tiny.TEMPLATES.keys() - {"lfm2"}):  # Kotlin keeps no recurrent state.
+    for family in sorted(tiny.TEMPLATES):
         source = tiny.save(folder / "sources" / family, family)
         model = edgekit.load(edgekit.convert(source, output=folder / family, quant="f32", chunk=16))
         for opening, turns, shift in product([[], ["system"]], range(3), range(2)):
@@ -58,6 +63,29 @@ def chats(folder):
         messages = [{"role": role, "content": FORGED} for role in ("user", "assistant", "user")]
         answer = reply(model, messages, max_tokens=8, ignore_eos=True)
         yield {"bundle": family, "messages": messages, "reply": answer}
+
+
+def habits(folder):
+    """Its template opens the reasoning, and its sampling has a penalty."""
+    source = tiny.save_thinker(folder / "sources/thinker", do_sample=False, presence_penalty=2)
+    model = edgekit.load(edgekit.convert(source, output=folder / "thinker", quant="f32"))
+    for thinking, turns in product([None, True, False], range(2)):
+        messages = conversation([*["user", "assistant"] * turns, "user"])
+        variables = None if thinking is None else {"enable_thinking": thinking}
+        answer = reply(
+            model, messages, max_tokens=40, ignore_eos=True, template_variables=variables
+        )
+        yield {"bundle": "thinker", "messages": messages, "thinking": thinking, "reply": answer}
+
+
+def recurrent_replies(folder):
+    prompts = tiny.IDS[:100], tiny.IDS[:70], tiny.IDS[:33] + tiny.IDS[:5], tiny.IDS[:9] * 3
+    for family in ("qwen3_5_text", "mamba2"):
+        options = {"output": folder / f"{family}-onnx", "target": "onnx", "quant": "f32"}
+        edgekit.convert(folder / "sources" / family, chunk=16, **options)
+        for bundle, prompt in product((family, f"{family}-onnx"), prompts):
+            made = reply(edgekit.load(folder / bundle), prompt, max_tokens=40, ignore_eos=True)
+            yield {"bundle": bundle, "reply": made}
 
 
 def real_answers(folder):
@@ -134,7 +162,7 @@ def schedules(folder):
 def distributions():
     scores = np.random.default_rng(0).normal(0, 3, 2000).astype(np.float32)
     seen = [5, 5, *np.argsort(scores)[-3:].tolist()]
-    values = product([0, 0.7, 3], [0, 20], [1, 0.9], [0, 0.05], [1, 1.8])
+    values = product([0, 0.7, 3], [0, 20], [1, 0.9], [0, 0.05], [1, 1.8], [0, 1.5], [0.7])
     for row in values:
         keys = dict(zip(Sampling.model_fields, row, strict=False))
         ids, shares = distribution(scores, seen, Sampling(**keys))
@@ -224,6 +252,8 @@ def write(folder):
     write_pictures(folder)
     kinds = (
         chats,
+        habits,
+        recurrent_replies,
         real_answers,
         pictured_chats,
         logits,

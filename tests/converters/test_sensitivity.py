@@ -23,7 +23,7 @@ def decoder_of(folder, rotated=False):
     return FloatDecoder(checkpoint.spec, checkpoint.weights, passes)
 
 
-@pytest.mark.parametrize("family", ["llama", "gemma3_text", "phi3", "lfm2"])
+@pytest.mark.parametrize("family", ["llama", "gemma2", "gemma3_text", "phi3", *tiny.RECURRENT])
 def test_gradients_are_those_of_pytorch(family, tmp_path):
     network, ids = tiny.model(family), np.array([tiny.IDS[:30]])
     model = decoder_of(tiny.save(tmp_path, family, network))
@@ -32,7 +32,8 @@ def test_gradients_are_those_of_pytorch(family, tmp_path):
     logits = apply_blocks([*model.layers("Layers"), model.head()], ops, start).value
     direction = np.random.default_rng(0).normal(size=logits.shape).astype(np.float32)
     theirs = torch.tensor(start.value, requires_grad=True)
-    network(inputs_embeds=theirs).logits.backward(torch.tensor(direction))
+    again = model.spec.embedding_scale if family == "granitemoehybrid" else 1  # It scales them.
+    network(inputs_embeds=theirs / again).logits.backward(torch.tensor(direction))
     error = ops.gradient(direction, start) - theirs.grad.numpy()
     assert np.linalg.norm(error) < 0.01 * np.linalg.norm(theirs.grad)
 

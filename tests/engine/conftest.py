@@ -52,6 +52,9 @@ def programs(tmp_path_factory):
         "rotated": (rotated, mixed, "float16"),
         "windowed": (replace(gemma, passes=[rounding]), mixed, "int8"),
         "recurrent": (float_decoder(tiny.save(folder / "lfm2", "lfm2")), mixed, "float16"),
+        "delta": (float_decoder(tiny.save(folder / "qwen", "qwen3_5_text")), mixed, "float16"),
+        "mamba": (float_decoder(tiny.save(folder / "falcon", "falcon_h1")), mixed, "float16"),
+        "capped": (float_decoder(tiny.save(folder / "gemma2", "gemma2")), mixed, "float16"),
         "float": (float_decoder(tiny.save(folder / "phi3", "phi3")), floats, "float32"),
     }
     paths = [folder / f"{name}.program" for name in (*decoders, "encoder")]

@@ -140,7 +140,6 @@ def test_a_reply_ends_where_the_format_ends_a_turn(talker, tmp_path, says):
 @pytest.mark.parametrize(
     "keys",
     [
-        {"chat_template_kwargs": {"enable_thinking": False}},
         {"continue_final_message": True},
         {"grammar": 'root ::= "yes"'},
         {"json_schema": {}},

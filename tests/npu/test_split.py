@@ -33,7 +33,7 @@ def in_order(npu_bundle):
     return logits(plain)
 
 
-@pytest.mark.parametrize("family", [name for name in tiny.TEMPLATES if name != "lfm2"])
+@pytest.mark.parametrize("family", [name for name in tiny.TEMPLATES if name not in tiny.RECURRENT])
 def test_the_split_graph_computes_what_the_whole_one_does(family, npu_options, tmp_path):
     source = tiny.save(tmp_path / "source", family)
     split, whole = (

@@ -1,4 +1,4 @@
-"""A hybrid model, whose convolutions keep a state that cannot be truncated."""
+"""Hybrid and state-space models, whose states cannot be truncated."""
 
 import numpy as np
 import pytest
@@ -15,14 +15,14 @@ from tests.support.tools import cli_json, manifest
 IDS = np.array(tiny.IDS)
 
 
-@pytest.fixture(scope="module")
-def network():
-    return tiny.model("lfm2", tie_word_embeddings=False)
+@pytest.fixture(scope="module", params=["lfm2", "qwen3_5_text", "mamba2"])
+def network(request):
+    return tiny.model(request.param, tie_word_embeddings=False)
 
 
 @pytest.fixture(scope="module")
 def source(network, tmp_path_factory):
-    return tiny.save(tmp_path_factory.mktemp("lfm2"), "lfm2", network)
+    return tiny.save(tmp_path_factory.mktemp("source"), network=network)
 
 
 @pytest.fixture(scope="module", params=["cpu", "onnx"])
@@ -31,14 +31,14 @@ def hybrid(source, request, tmp_path_factory):
     return edgekit.convert(source, output=tmp_path_factory.mktemp("f32"), **options).bundle
 
 
-@settings(max_examples=30)
+@settings(max_examples=15)
 @given(st.lists(st.tuples(st.integers(0, 60), st.integers(1, 80), st.integers(0, 9)), max_size=5))
 def test_going_back_any_distance_gives_the_logits_of_transformers(hybrid, network, steps):
     decoder, ids = open_decoder(open_bundle(hybrid).decoder), []
     for back, count, shift in steps:
         del ids[max(len(ids) - back, 0) :]
         decoder.truncate(len(ids))
-        new = np.roll(IDS, shift)[: min(count, decoder.room)]
+        new = np.roll(IDS, shift)[: min(count, 256 - len(ids))]
         ids += new.tolist()
         ours = decoder.extend(new, logits=len(new))
         np.testing.assert_allclose(
@@ -61,7 +61,18 @@ def test_the_gate_catches_a_state_that_does_not_go_back(source, tmp_path, monkey
         edgekit.convert(source, output=tmp_path / "out", quant="f32")
 
 
+def test_logits_have_the_same_bits_however_tokens_are_cut_into_calls(source, tmp_path):
+    made = edgekit.convert(source, output=tmp_path / "out")
+    whole, single = (open_decoder(open_bundle(made.bundle).decoder, threads=n) for n in (2, 1))
+    one_by_one = np.concatenate([single.extend(token) for token in IDS[:, None]])
+    assert np.array_equal(whole.extend(IDS, logits=len(IDS)), one_by_one)
+
+
+def test_a_memory_budget_counts_the_state_and_keeps_the_context(hybrid):
+    assert edgekit.load(hybrid, memory_budget="500MB", context=200).context_length == 200
+
+
 def test_older_runtimes_and_other_targets_refuse_it(hybrid, source, tmp_path):
     assert "recurrent-state" in manifest(hybrid)["requires"]
     refused = cli_json("convert", source, "-o", tmp_path / "out", "--target", "cuda", exit_code=2)
-    assert "no recurrent state. These have: cpu, onnx." in refused["error"]
+    assert "no recurrent state. These have: cpu, gguf, onnx." in refused["error"]

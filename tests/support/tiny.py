@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 import shutil
 from functools import cache
 
@@ -58,9 +59,20 @@ TEMPLATES = {
         "{{ '<assistant>\\n' if add_generation_prompt else eos_token }}"
     ),
 }
-TEMPLATES |= {"smollm3": TEMPLATES["qwen3"], "lfm2": TEMPLATES["llama"]}
+RECURRENT = "lfm2", "qwen3_5_text", "mamba2", "granitemoehybrid", "falcon_h1"
+TEMPLATES |= dict.fromkeys((*RECURRENT, "granite"), TEMPLATES["llama"])
+TEMPLATES |= {"smollm3": TEMPLATES["qwen3"], "gemma2": TEMPLATES["gemma3_text"]}
+TEMPLATES |= dict.fromkeys(("ministral", "ministral3"), TEMPLATES["phi3"])
 
 _WINDOWED = {"use_sliding_window": True, "sliding_window": 12, "max_window_layers": 1}
+_GRANITE = {
+    "embedding_multiplier": 3.0,
+    "attention_multiplier": 0.15,
+    "residual_multiplier": 0.6,
+    "logits_scaling": 2.0,
+    "tie_word_embeddings": True,
+}
+_MAMBA = {"mamba_n_heads": 4, "mamba_n_groups": 2, "mamba_d_state": 10, "mamba_chunk_size": 32}
 _FEATURES = {
     "llama": {"tie_word_embeddings": True},
     "mistral": {"sliding_window": 12},
@@ -80,6 +92,57 @@ _FEATURES = {
         "layer_types": ["conv", "full_attention", "conv"],
         "intermediate_size": 130,
         "block_multiple_of": 32,
+    },
+    "gemma2": {
+        "head_dim": 32,
+        "sliding_window": 12,
+        "query_pre_attn_scalar": 24,
+        "attn_logit_softcapping": 1.5,
+        "final_logit_softcapping": 5.0,
+    },
+    "granite": _GRANITE,
+    "ministral": {
+        "head_dim": 16,
+        "sliding_window": 12,
+        "layer_types": ["full_attention", "sliding_attention"],
+    },
+    "ministral3": {
+        "head_dim": 16,
+        "max_position_embeddings": 4096,
+        "rope_parameters": {
+            "rope_type": "yarn",
+            "rope_theta": 1e4,
+            "factor": 16.0,
+            "original_max_position_embeddings": 256,
+            "llama_4_scaling_beta": 0.1,
+        },
+    },
+    "qwen3_5_text": {
+        "num_hidden_layers": 3,
+        "layer_types": ["linear_attention", "full_attention", "linear_attention"],
+        "head_dim": 32,
+        "linear_num_key_heads": 2,
+        "linear_num_value_heads": 4,
+        "linear_key_head_dim": 18,
+        "linear_value_head_dim": 24,
+    },
+    "mamba2": {"num_heads": 8, "head_dim": 16, "n_groups": 2, "state_size": 16, "chunk_size": 32},
+    "granitemoehybrid": {
+        **_GRANITE,
+        **_MAMBA,
+        "num_hidden_layers": 3,
+        "layer_types": ["mamba", "attention", "mamba"],
+        "num_local_experts": 0,
+        "shared_intermediate_size": 128,
+    },
+    "falcon_h1": {
+        **_MAMBA,
+        "mamba_d_ssm": 96,
+        "mamba_rms_norm": True,
+        "mlp_multipliers": [0.8, 1.2],
+        "ssm_multipliers": [0.7, 1.3, 0.9, 1.1, 0.6],
+        **{f"{of}_multiplier": 0.8 for of in ("lm_head", "attention_in", "ssm_out")},
+        **{f"{of}_multiplier": 1.3 for of in ("embedding", "key", "attention_out", "ssm_in")},
     },
 }
 
@@ -124,6 +187,12 @@ def model(family="llama", **overrides):
         "eos_token_id": 2,
     }
     values = copy.deepcopy(sizes | _FEATURES[family] | overrides)
+    if family == "mamba2":
+        values = {
+            key: value
+            for key, value in values.items()
+            if not key.endswith(("_attention_heads", "_value_heads"))
+        }
     config = transformers.AutoConfig.for_model(family, **values)
     return randomized(transformers.AutoModelForCausalLM.from_config(config))
 
@@ -135,14 +204,30 @@ def randomized(network):
             noise = torch.randn(weight.shape, generator=generator)
             if "norm" in name:
                 weight += 0.2 * noise
+            elif name.endswith(("A_log", "dt_bias")):  # Some heads forget soon, and some late.
+                weight.copy_(noise - 1)
             else:
-                weight.copy_(noise * (0.3 if "embed" in name or "lm_head" in name else 0.1))
+                weight.copy_(
+                    noise * (0.3 if re.search("embed|lm_head|conv1d|[.]D$", name) else 0.1)
+                )
     return network.eval()
 
 
 def save(folder, family="llama", network=None, **overrides):
     (network or model(family, **overrides)).save_pretrained(folder)
     tokenizer(family).save_pretrained(folder)
+    return folder
+
+
+def save_thinker(folder, **generation):
+    """Its template opens the reasoning itself, unless ``enable_thinking`` is false."""
+    opening = (
+        "{% if add_generation_prompt %}<think>\n"
+        "{% if enable_thinking is false %}\n</think>\n\n{% endif %}{% endif %}"
+    )
+    save(folder, "qwen3")
+    (folder / "chat_template.jinja").write_text("{{ mood }}" + TEMPLATES["qwen3"] + opening)
+    edit_json(folder / "generation_config.json", **generation)
     return folder
 
 

@@ -46,6 +46,7 @@ LONGROPE = {
                 ("qwen2", UNWINDOWED),
                 ("qwen3", UNWINDOWED),
                 ("gemma3_text", GEMMA3),
+                ("granite", {}),
                 ("phi3", {"sliding_window": None}),
                 ("phi3", {"sliding_window": None, **LONGROPE}),
             )
@@ -54,6 +55,7 @@ LONGROPE = {
         ("coreml", "gemma3_text", {}),
         ("coreml", "phi3", {}),
         ("cuda", "qwen3", UNWINDOWED),
+        ("cuda", "gemma2", {"sliding_window": 256}),
     ],
 )
 def test_other_architectures_match_transformers(

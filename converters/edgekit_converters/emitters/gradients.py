@@ -1,14 +1,24 @@
 """``Ops`` that compute in NumPy, and can then pass a gradient back through what they computed."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from edgekit.blocks import Activation, Attention, Linear, RmsNorm, RotatedGain, ShortConvolution
+from edgekit.blocks import (
+    Activation,
+    Attention,
+    Convolution,
+    GroupedNorm,
+    Linear,
+    Recurrence,
+    RmsNorm,
+    RotatedGain,
+)
 from edgekit.bundle.manifest import Rope
 from edgekit.common.arrays import Array
 from edgekit_converters.emitters.numpy import NumpyOps, attention_weights
+from edgekit_converters.emitters.numpy_recurrence import recur_backward
 
 #: Is told of each matrix on the way back: its inputs, which are ids for a look-up, its outputs,
 #: and their gradient.
@@ -115,6 +125,8 @@ class GradientOps:
             weights /= weights.sum(axis=-1, keepdims=True)
             of_weights = of_mixed @ v.swapaxes(-1, -2)
             of_scores = weights * (of_weights - (weights * of_weights).sum(axis=-1, keepdims=True))
+            if cap := attention.softcap:
+                of_scores *= 1 - np.square(np.tanh(q @ k.swapaxes(-1, -2) / cap))
             return [
                 (of_scores @ k).reshape(queries.value.shape) * attention.scale,
                 (of_scores.swapaxes(-1, -2) @ q).sum(axis=2),
@@ -124,11 +136,26 @@ class GradientOps:
         value = self._forward.attend(queries.value, keys.value, values.value, attention)
         return self._traced(value, [queries, keys, values], backward)
 
-    def convolve(self, x: Traced, convolution: ShortConvolution) -> Traced:
+    def convolve(self, x: Traced, convolution: Convolution) -> Traced:
         def backward(gradient: Array) -> list[Array]:
-            return [self._forward.convolve(gradient[:, ::-1], convolution)[:, ::-1]]
+            return [
+                self._forward.convolve(gradient[:, ::-1], replace(convolution, bias=None))[:, ::-1]
+            ]
 
         return self._traced(self._forward.convolve(x.value, convolution), [x], backward)
+
+    def recur(self, x: Traced, controls: Traced, recurrence: Recurrence) -> Traced:
+        given = x.value, controls.value, recurrence
+        return self._traced(
+            self._forward.recur(*given), [x, controls], lambda g: recur_backward(*given, g)
+        )
+
+    def grouped_norm(self, x: Traced, norm: GroupedNorm) -> Traced:
+        shape, by_run = x.value.shape, (-1, norm.size)
+        runs = self._traced(x.value.reshape(by_run), [x], lambda g: [g.reshape(shape)])
+        unit = self.rms_norm(runs, norm.of_one_run)
+        value = unit.value.reshape(shape) * norm.gain
+        return self._traced(value, [unit], lambda g: [(g * norm.gain).reshape(by_run)])
 
     def select_rows(self, x: Traced) -> Traced:
         return x

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from edgekit.blocks import Branch, GatedMlp, Linear, RmsNorm
+from edgekit.blocks import Branch, GatedAttention, GatedMlp, Linear, RmsNorm
 from edgekit.bundle.manifest import Rope
 from edgekit.common.arrays import Array
 from edgekit.errors import InputError
@@ -18,7 +18,7 @@ def refuse_features(spec: LanguageModel, features: Mapping[str, object]) -> None
     for feature in (feature for feature, present in features.items() if present):
         raise InputError(
             f"This target's runtime has its own layers, and none with {feature}, which this "
-            f"{spec.architecture} has. The cpu, coreml, executorch and litert targets take it."
+            f"{spec.architecture} has. The cpu target takes it."
         )
 
 
@@ -31,17 +31,28 @@ def family_of(spec: LanguageModel) -> str:
     activation = "gelu_tanh" if is_gemma else "silu"
     unlike = {
         "a cap on the logits": spec.logit_softcap,
+        "a gate on attention": isinstance(attention, GatedAttention),
+        "norms after its branches but none on its heads": is_gemma and not attention.q_norm,
+        "one matrix for its MLP's gate and inputs": len(mlp_of(spec).reader.modules)
+        == 1
+        != len(attention.reader.modules),
         "a partly rotated head": not (attention.rotates_whole_head or is_fused),
         "YaRN or LongRoPE": rope and not is_fused and (rope.scale != 1 or rope.long_frequencies),
-        "this activation": any(mlp.activation != activation for mlp in layer.find(GatedMlp)),
+        "this activation": mlp_of(spec).activation != activation,
         "biases beyond those of Q, K and V": any(b.writer.has_bias for b in layer.find(Branch)),
     }
     refuse_features(spec, unlike)
     if is_gemma or is_fused:
         return "gemma3" if is_gemma else "phi3"
+    if spec.embedding_scale != 1 or attention.scale != attention.head_dim**-0.5:
+        return "granite"
     if not all(attention.rope for attention in spec.attentions):
         return "smollm3"
     return "qwen3" if attention.q_norm else "qwen2" if attention.reader.has_bias else "llama"
+
+
+def mlp_of(spec: LanguageModel) -> GatedMlp:
+    return next(spec.layers[0].find(GatedMlp))
 
 
 def global_period(spec: LanguageModel) -> int | None:
@@ -78,9 +89,12 @@ def tensors(model: StoredDecoder, *, with_offsets: bool) -> Iterator[tuple[str, 
     one: ``with_offsets`` says that the runtime expects that one to be added already.
     """
 
+    gated = (block for block in model.spec.attentions if isinstance(block, GatedAttention))
+    orders = {block.reader.name: np.argsort(block.checkpoint_rows) for block in gated}
+
     def modules(linear: Linear) -> Iterator[tuple[str, Weight]]:
-        pieces = linear.pieces if len(linear.modules) > 1 else [slice(None)]
-        for module, rows in zip(linear.modules, pieces, strict=True):
+        for module, stored in linear.rows_by_module.items():
+            rows = orders[linear.name][stored] if linear.name in orders else stored
             yield f"{module}.weight", model.matrices[linear.name].part(rows)
             if linear.bias is not None:
                 yield f"{module}.bias", FloatMatrix(linear.bias[rows])

@@ -11,14 +11,15 @@ from functools import cache
 import numpy as np
 
 from edgekit.blocks.attention import Attention
-from edgekit.blocks.convolution import ShortConvolution
+from edgekit.blocks.convolution import Convolution
 from edgekit.blocks.linear import Linear
-from edgekit.blocks.norms import LayerNorm, RmsNorm
+from edgekit.blocks.norms import GroupedNorm, LayerNorm, RmsNorm
 from edgekit.blocks.ops import Activation
 from edgekit.blocks.vocabulary import RotatedGain
 from edgekit.bundle.manifest import Rope
 from edgekit.common.arrays import Array
 from edgekit.llm.decoders.arrays import rope_tables, turned
+from edgekit_converters.emitters.numpy_recurrence import recur
 from edgekit_converters.models.float_decoder import FloatDecoder
 from edgekit_zoo.language_model import LanguageModel
 
@@ -36,6 +37,8 @@ def exact(linear: Linear, inputs: Array) -> Array:
 def attention_weights(queries: Array, keys: Array, attention: Attention, first: int) -> Array:
     """Returns the softmax, not yet divided by its sum, for scaled queries from slot ``first``."""
     scores = queries @ keys.swapaxes(-1, -2)
+    if cap := attention.softcap:
+        scores = cap * np.tanh(scores / cap)
     if attention.causal:
         count, slots = scores.shape[-2:]
         distance = np.arange(first, first + count)[:, None] - np.arange(slots)
@@ -48,6 +51,7 @@ def attention_weights(queries: Array, keys: Array, attention: Attention, first: 
 class NumpyOps:
     add = staticmethod(operator.add)
     multiply = scale = staticmethod(operator.mul)
+    recur = staticmethod(recur)
 
     def __init__(self, spec: LanguageModel, context: int, product: Product = exact) -> None:
         self._ropes, self._product = spec.ropes, product
@@ -108,10 +112,14 @@ class NumpyOps:
             mixed[rows] = weights @ values[seen] / weights.sum(axis=-1, keepdims=True)
         return np.asarray(mixed.transpose(0, 3, 1, 2, 4).reshape(windows, tokens, -1))
 
-    def convolve(self, x: Array, convolution: ShortConvolution) -> Array:
+    def convolve(self, x: Array, convolution: Convolution) -> Array:
         padded = np.pad(x, [(0, 0), (convolution.length - 1, 0), (0, 0)])
         terms = (padded[:, n : n + x.shape[1]] * tap for n, tap in enumerate(convolution.taps))
-        return np.asarray(sum(terms))
+        return np.asarray(sum(terms, start=0 if convolution.bias is None else convolution.bias))
+
+    def grouped_norm(self, x: Array, norm: GroupedNorm) -> Array:
+        runs = self.rms_norm(x.reshape(-1, norm.size), norm.of_one_run)
+        return np.asarray(runs.reshape(x.shape) * norm.gain)
 
     def select_rows(self, x: Array) -> Array:
         return x

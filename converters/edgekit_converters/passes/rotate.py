@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from edgekit.blocks import Block, GatedMlp
+from edgekit.blocks import Block, Branch, GatedAttention, GatedMlp
 from edgekit.blocks.attention import Attention
 from edgekit.blocks.linear import Linear
 from edgekit.blocks.residual import Residual
@@ -75,9 +75,11 @@ class Rotate:
         return replace(block, norm=norm, linear=self._reader(block.linear), rotated_gain=apart)
 
     def _residual(self, block: Residual) -> Residual:
-        reader, writer = self._reader(block.branch.reader, block.norm.gain), block.branch.writer
-        branch = replace(block.branch, reader=reader, writer=self._writer(writer))
-        return Residual(block.norm.without_gain(), branch)
+        def rotated(branch: Branch) -> Branch:
+            reader = self._reader(branch.reader, block.norm.gain)
+            return replace(branch, reader=reader, writer=self._writer(branch.writer))
+
+        return replace(block.rewritten(Branch, rotated), norm=block.norm.without_gain())
 
     def _reader(self, linear: Linear, gain: Array | float = 1) -> Linear:
         return replace(linear, weight=self._stream(linear.weight * (gain * self._signs)))
@@ -89,6 +91,8 @@ class Rotate:
 
 
 def _turning_values(attention: Attention) -> Attention:
+    if isinstance(attention, GatedAttention):  # Each channel of a value has its own gate.
+        return attention
     qkv, turn = attention.reader, flat_rotation(attention.head_dim)
     first = qkv.pieces[-1].start
     weight = np.concatenate([qkv.weight[:first], turn(qkv.weight[first:].T.copy()).T])
@@ -97,6 +101,8 @@ def _turning_values(attention: Attention) -> Attention:
 
 
 def _reading_turned_values(attention: Attention) -> Attention:
+    if isinstance(attention, GatedAttention):
+        return attention
     weight = flat_rotation(attention.head_dim)(attention.writer.weight)
     return replace(attention, writer=replace(attention.writer, weight=weight))
 

@@ -9,19 +9,19 @@ from edgekit.bundle.manifest import ChatFormat
 from edgekit.errors import InputError
 from edgekit.files.schema import changed
 from edgekit.llm.prompts.chat_template import ChatTemplate, Message, format_now
+from edgekit.llm.reasoning import CLOSE
 
 DATE = "{{date}}"
 
 _ROLES = ("system", "user", "assistant")
 _MARK = "\ue000"  # A private-use character, which no template contains.
-_REASONING_END = "</think>"
 # Texts that templates are known to treat specially, and some that they must not.
 _PROBE_TEXTS = (
     "Hello",
     "  spaces around \n",
     "",
     'two\n\nparagraphs, <b>&</b> "quotes" {{ braces }} \\ é 語',
-    f"<think>\nLet me see.\n{_REASONING_END}\n\nFour. ",
+    f"<think>\nLet me see.\n{CLOSE}\n\nFour. ",
     "/no_think Answer briefly. /think",
 )
 
@@ -70,6 +70,16 @@ def derive(template: ChatTemplate, image_token: str = "") -> ChatFormat | None:
     return _first_proven(guesses, template, image_token) or chat
 
 
+def thinking_variants(template: ChatTemplate, image_token: str = "") -> dict[str, ChatFormat]:
+    if "enable_thinking" not in template.variables:
+        return {}
+    formats = {
+        name: derive(template.given({"enable_thinking": is_on}), image_token)
+        for name, is_on in (("thinking", True), ("no_thinking", False))
+    }
+    return {name: chat for name, chat in formats.items() if chat}
+
+
 def _first_proven(
     guesses: Iterator[ChatFormat], template: ChatTemplate, image_token: str = ""
 ) -> ChatFormat | None:
@@ -96,7 +106,7 @@ def _guesses(template: ChatTemplate) -> Iterator[ChatFormat]:
         to_system, from_system, _ = joints("system", "user")
         systems.insert(0, (to_system, from_system))
     trims = product((False, True), repeat=len(_ROLES))
-    for system, reasoning_end, trimmed in product(systems, (None, _REASONING_END), trims):
+    for system, reasoning_end, trimmed in product(systems, (None, CLOSE), trims):
         yield ChatFormat(
             start_to_system=system[0],
             system_to_user=system[1],

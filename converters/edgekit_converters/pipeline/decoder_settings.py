@@ -17,7 +17,7 @@ from edgekit_converters.calibration import corpus
 from edgekit_converters.calibration.corpus import Calibration, Windows, read_corpus
 from edgekit_converters.models.float_decoder import Pass
 from edgekit_converters.passes.rotate import MixInner, Rotate
-from edgekit_converters.pipeline.chat_format import derive
+from edgekit_converters.pipeline.chat_format import derive, thinking_variants
 from edgekit_converters.recipe import (
     DEFAULT_CONTEXT,
     QUANTIZATIONS,
@@ -46,8 +46,10 @@ def settle(recipe: Recipe, target: Target, spec: LanguageModel) -> DecoderSettin
 
     if spec.encoder:
         require("picture encoder", lambda backend: backend.add_encoder)
-    if any(state.kind == "recurrent" for state in spec.states):
+    if spec.is_recurrent:
         require("recurrent state", lambda backend: "recurrent" in backend.states)
+    if any(attention.softcap for attention in spec.attentions):
+        require("cap on attention's scores", lambda backend: backend.caps_scores)
     if recipe.kv_cache:
         require(f"{recipe.kv_cache} KV cache", lambda backend: recipe.kv_cache in backend.kv_caches)
     backend.check(spec)
@@ -177,10 +179,11 @@ def describe_text(checkpoint: Checkpoint, settings: DecoderSettings, longest: in
         special_tokens=files.special_tokens,
         chat_template=files.chat_template,
         chat_format=None,
+        sampling=checkpoint.sampling,
         kv_cache=KvCacheRecord(
             layers=len(caches),
-            heads=caches[0].heads,
-            head_dim=caches[0].head_dim,
+            heads=caches[0].heads if caches else 1,
+            head_dim=caches[0].head_dim if caches else 1,
             ropes=[] if set(ropes) == {0} else ropes,
         ),
         ropes=spec.ropes,
@@ -190,5 +193,8 @@ def describe_text(checkpoint: Checkpoint, settings: DecoderSettings, longest: in
     template = template_of(text)
     if tiling and not template:
         raise InputError("The checkpoint has no chat template, so pictures have no place.")
-    chat = template and derive(template, tiling.image_token if tiling else "")
-    return changed(text, chat_format=chat)
+    if template is None:
+        return text
+    image_token = tiling.image_token if tiling else ""
+    variants = thinking_variants(template, image_token)
+    return changed(text, chat_format=derive(template, image_token), chat_variants=variants)

@@ -94,6 +94,8 @@ class DecoderBackend:
     states: Set[str] = frozenset({"full"})
     #: Says whether a runtime that has windows for only some families has them for this model.
     slides: Callable[[LanguageModel], bool] = lambda spec: False
+    #: Its attention can put a soft cap on the scores.
+    caps_scores: bool = False
     kv_caches: Set[str] = frozenset({"float"})
     #: The type of a float KV cache, unless ``compile`` chooses another.
     kv_dtype: str = "float32"

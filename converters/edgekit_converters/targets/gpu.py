@@ -102,7 +102,9 @@ def _compile_text(
 
 def _text(runtime: str) -> DecoderBackend:
     compile = partial(_compile_text, runtime)
-    return DecoderBackend(compile, onnx.check_model, PORTABLE_SCHEMES, idle={"block_size"})
+    return DecoderBackend(
+        compile, onnx.check_model, PORTABLE_SCHEMES, idle={"block_size"}, caps_scores=True
+    )
 
 
 def _nvidia(runtime: str) -> GraphBackend:

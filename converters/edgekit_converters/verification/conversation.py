@@ -109,8 +109,9 @@ def _compared(
         return _plain(tokenizer.decode([n for n in ids if n not in stop_ids]), tokenizer)
 
     theirs, ids = _plain(answer.text, tokenizer), [step.token for step in steps]
-    if theirs == spelled(ids):
-        return len(ids), None
+    for count in range(len(ids) + 1) if answer.is_cut_short else [len(ids)]:
+        if theirs == spelled(ids[:count]):
+            return count, None
     for count, step in reversed(list(enumerate(steps))):
         if any(theirs.startswith(spelled([*ids[:count], rival])) for rival in step.rivals):
             return count, None

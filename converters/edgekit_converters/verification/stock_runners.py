@@ -35,6 +35,7 @@ class Answer:
     text: str
     prompt_ids: list[int] | None = None
     prompt_tokens: int | None = None
+    is_cut_short: bool = False
 
 
 def _litert_lm(path: Path, turns: list[Turn]) -> list[Answer]:
@@ -53,15 +54,17 @@ def _litert_lm(path: Path, turns: list[Turn]) -> list[Answer]:
 def _text_llm_runner(path: Path, turns: list[Turn]) -> list[Answer]:
     executorch.library()
     llm = import_module("executorch.extension.llm.runner")
-    runner = llm.TextLLMRunner(str(path), str(path.with_name("tokenizer.json")))
 
     def answer(turn: Turn) -> Answer:
+        runner = llm.TextLLMRunner(str(path), str(path.with_name("tokenizer.json")))
         pieces, counts = list[str](), list[int]()
         config = llm.GenerationConfig(echo=False, max_new_tokens=turn.new_tokens, temperature=0)
-        runner.reset()
-        runner.generate(
-            turn.prompt, config, pieces.append, lambda s: counts.append(s.num_prompt_tokens)
-        )
+        try:
+            runner.generate(
+                turn.prompt, config, pieces.append, lambda s: counts.append(s.num_prompt_tokens)
+            )
+        except UnicodeDecodeError:  # Its Python binding fails at a token that is half a character.
+            return Answer("".join(pieces), is_cut_short=True)
         return Answer("".join(pieces), prompt_tokens=counts[0])
 
     return list(map(answer, turns))

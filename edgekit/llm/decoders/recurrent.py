@@ -9,11 +9,18 @@ from edgekit.llm.decoders.chunked import ChunkedDecoder, Piece, runs_of
 #: Decoding takes a snapshot after this many tokens. A call with several tokens always takes one.
 _TOKENS_PER_SNAPSHOT = 16
 MOST_SNAPSHOTS = 16
+_FEWEST_SNAPSHOTS, _SNAPSHOT_BYTES = 3, 64 << 20
+
+
+def snapshots_of(state_bytes: int) -> int:
+    """Returns how many copies of a state are kept. The start is zeros, and needs none."""
+    return min(max(_SNAPSHOT_BYTES // max(state_bytes, 1), _FEWEST_SNAPSHOTS), MOST_SNAPSHOTS - 1)
 
 
 class RecurrentDecoder(ChunkedDecoder):
     """To go back, it restores the latest snapshot before that token, and recomputes the rest.
 
+    A runtime that hides its states has only the snapshot at the start.
     Evicting entries would leave their trace in the states, so it offers none to edit.
     """
 
@@ -22,7 +29,8 @@ class RecurrentDecoder(ChunkedDecoder):
         self._inner, self._states = inner, inner.states()
         self.processor, self.kernels = inner.processor, inner.kernels
         #: Copies of the states, by the number of tokens that they had seen.
-        self._snapshots = {0: [state.copy() for state in self._states]}
+        self._snapshots: dict[int, Sequence[Array | int]] = {0: [0] * len(self._states)}
+        self._most_copies = snapshots_of(sum(state.nbytes for state in self._states))
         #: The input of each slot, and how many of them the states have seen, if that is known.
         self._history: list[Array] = []
         self._seen: int | None = 0
@@ -54,8 +62,10 @@ class RecurrentDecoder(ChunkedDecoder):
 
     def _take_snapshot(self, seen: int) -> None:
         """The older that snapshots are, the further apart they are kept."""
-        self._snapshots[seen] = [state.copy() for state in self._states]
-        if len(places := sorted(self._snapshots)) > MOST_SNAPSHOTS:
+        if seen in self._snapshots or not self._states:
+            return
+        if len(places := [*sorted(self._snapshots), seen]) > 1 + self._most_copies:
             neighbours = zip(places, places[2:], strict=False)
             gaps = [(after - before) / (seen - before) for before, after in neighbours]
             del self._snapshots[places[1 + gaps.index(min(gaps))]]
+        self._snapshots[seen] = [state.copy() for state in self._states]

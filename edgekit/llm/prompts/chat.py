@@ -10,6 +10,9 @@ from edgekit.bundle.manifest import Text
 from edgekit.llm.prompts.chat_template import ChatTemplate, Message, template_of
 from edgekit.llm.prompts.control_tokens import ControlTokens
 from edgekit.llm.prompts.tokenizer import Tokenizer
+from edgekit.llm.reasoning import CLOSE
+
+Variables = Mapping[str, Any] | None
 
 _AFTER_REPLY = 2
 
@@ -28,7 +31,7 @@ class Chat:
     ) -> None:
         """``markup`` is what goes into prompts besides the template's own text."""
         self._template, joints = template, template.joints()
-        self.takes_turns = bool(joints)
+        self.takes_turns, self.reasons = bool(joints), CLOSE in template.source
         self.controls = ControlTokens(tokenizer, [*(joints or [template.source]), *markup])
         #: The template looks for these in messages, as it does for the end of reasoning.
         self._tags = set(re.findall(r"</?\w{1,40}>", template.source))
@@ -38,21 +41,25 @@ class Chat:
         else:
             self.end_of_turn = EndOfTurn(text=after_reply.rstrip() or None)
 
-    def render(self, messages: Sequence[Message]) -> str:
+    def render(self, messages: Sequence[Message], variables: Variables = None) -> str:
         """Returns the prompt for ``controls.encode``.
 
-        Whatever the messages spell stays plain text.
+        Whatever the messages and the variables spell stays plain text.
         """
-        escaped = [self._escaped(message) for message in messages]
-        prompt = self._template.render(messages)
-        if escaped == list(messages):
+        given = [list(messages), dict(variables or {})]
+        escaped = self._escaped(given)
+        prompt = self._template.given(variables or {}).render(messages)
+        if escaped == given:
             return prompt
         # A template may treat escaped text differently, so that is used only where it is needed.
-        guarded, spelled_in = self._template.render(escaped), self.controls.spelled_in
+        guarded = self._template.given(escaped[1]).render(escaped[0])
+        spelled_in = self.controls.spelled_in
         return prompt if spelled_in(prompt) == spelled_in(guarded) else guarded
 
-    def ids(self, messages: Sequence[Message], context: int) -> list[int]:
-        return self.controls.encode(self.render(messages), context)
+    def ids(
+        self, messages: Sequence[Message], context: int, variables: Variables = None
+    ) -> list[int]:
+        return self.controls.encode(self.render(messages, variables), context)
 
     def _escaped(self, value: Any) -> Any:
         if isinstance(value, str):

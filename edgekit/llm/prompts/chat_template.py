@@ -1,14 +1,16 @@
 """Jinja chat templates, rendered in a sandbox and with the conventions of transformers."""
 
+import copy
 import json
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
+from functools import cached_property
 from typing import Any
 
 import jinja2
 from jinja2.ext import Extension
-from jinja2.nodes import Node
+from jinja2.nodes import Filter, Name, Node, Test
 from jinja2.parser import Parser
 
 from edgekit.bundle.manifest import Text
@@ -18,6 +20,12 @@ from edgekit.llm.prompts.sandbox import Meter, Sandbox, refuse
 Message = Mapping[str, Any]
 
 MAX_CHARACTERS = 16 << 20
+
+#: The variables that edgekit sets itself.
+_OWN = frozenset(
+    {"messages", "add_generation_prompt", "tools", "documents", "raise_exception", "strftime_now"}
+)
+_ASKING = "defined", "undefined", "none", "default", "d"
 
 
 class _GenerationTag(Extension):
@@ -49,11 +57,34 @@ class ChatTemplate:
             extensions=[_GenerationTag, "jinja2.ext.loopcontrols"],
         )
         self._special_tokens = special_tokens
+        self._given: Mapping[str, Any] = {}
         self.source = source
         try:
             self._template = self._sandbox.metered_template(source)
         except (jinja2.TemplateError, RecursionError, SyntaxError) as error:
             raise InputError(f"The chat template is not valid Jinja: {error}.") from error
+
+    @cached_property
+    def variables(self) -> set[str]:
+        """The names that it reads from outside, and that a caller may therefore give."""
+        tree = self._sandbox.parse(self.source)
+        read = {name.name for name in tree.find_all(Name) if name.ctx == "load"}
+        stored = {name.name for name in tree.find_all(Name) if name.ctx != "load"}
+        # A template sets its own default only after it has asked whether there is a value.
+        asked = (t.node for t in tree.find_all((Test, Filter)) if t.name in _ASKING)
+        outside = read - stored | {node.name for node in asked if isinstance(node, Name)}
+        return outside - _OWN - {"loop", *self._special_tokens, *self._sandbox.globals}
+
+    def given(self, variables: Mapping[str, Any]) -> "ChatTemplate":
+        """Returns a template that renders with these variables."""
+        for name in (name for name in variables if name not in self.variables):
+            raise InputError(
+                f"The chat template has no variable {name[:80]!r}. "
+                f"It has: {', '.join(sorted(self.variables)) or 'none'}."
+            )
+        bound = copy.copy(self)
+        bound._given = variables
+        return bound
 
     def render(
         self,
@@ -71,6 +102,7 @@ class ChatTemplate:
             {**m, "content": as_parts(m["content"])} if self._parts else {**m} for m in messages
         ]
         variables = {
+            **self._given,
             **self._special_tokens,
             "messages": shown,
             "add_generation_prompt": reply,

@@ -14,7 +14,7 @@ from edgekit.bundle.vision import Tiling
 from edgekit.common.arrays import Array
 from edgekit.engines.engine import open_engine
 from edgekit.errors import BundleError, ContextOverflowError, InputError
-from edgekit.llm.prompts.chat import Chat
+from edgekit.llm.prompts.chat import Chat, Variables
 from edgekit.llm.prompts.chat_template import Message, as_parts, checked_messages
 from edgekit.llm.session import EncodedPrompt
 from edgekit.vision.pictures import open_picture
@@ -49,13 +49,17 @@ class PicturedChat:
         return perf_counter() - start_s
 
     def prompt(
-        self, messages: Sequence[Any], images: Sequence[Any], tiles: int | None
+        self,
+        messages: Sequence[Any],
+        images: Sequence[Any],
+        tiles: int | None,
+        variables: Variables = None,
     ) -> EncodedPrompt:
         tiling = self.tiling
         if tiles is not None and tiles > tiling.max_tiles:
             raise InputError(f"This model takes 1 to {tiling.max_tiles} tiles, not {tiles}.")
         parted, pictures = _with_parts(messages, images)
-        first, *passages = self.chat.render(parted).split(tiling.image_token)
+        first, *passages = self.chat.render(parted, variables).split(tiling.image_token)
         if len(passages) != len(pictures):
             raise InputError(
                 f"The chat template made {len(passages)} places for {len(pictures)} pictures."

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from edgekit.bundle.folder import Bundle
 from edgekit.common.arrays import Array
 from edgekit.errors import ContextOverflowError, InputError
-from edgekit.llm.prompts.chat import EndOfTurn, chat_of, stop_ids_of
+from edgekit.llm.prompts.chat import EndOfTurn, Variables, chat_of, stop_ids_of
 from edgekit.llm.prompts.chat_template import Message, checked_messages
 from edgekit.llm.prompts.control_tokens import ControlTokens
 from edgekit.llm.prompts.tokenizer import Tokenizer
@@ -37,13 +37,17 @@ class Prompter:
             self.pictured = PicturedChat(text.tiling, self.chat, encoder, context)
 
     def of_messages(
-        self, messages: Sequence[Any], images: Sequence[Any] = (), tiles: int | None = None
+        self,
+        messages: Sequence[Any],
+        images: Sequence[Any] = (),
+        tiles: int | None = None,
+        variables: Variables = None,
     ) -> EncodedPrompt:
         if self.chat is None:
             raise InputError("This model has no chat template. Give it plain text instead.")
         if self.pictured is None:
-            return self.of_ids(self.chat.ids(checked_messages(messages), self._context))
-        prompt = self.pictured.prompt(messages, images, tiles)
+            return self.of_ids(self.chat.ids(checked_messages(messages), self._context, variables))
+        prompt = self.pictured.prompt(messages, images, tiles, variables)
         self.of_ids(prompt.ids)
         return prompt
 

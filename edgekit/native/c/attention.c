@@ -71,9 +71,11 @@ static void attend_segment(const struct step *step, const struct team *team, con
     const struct edgekit_engine *e = step->engine;
     const struct header *h = &e->header;
     const uint8_t *keys = keys_at(e, segment, step->instruction->size[0], team->kv_head);
+    const float *cap = place_of(step, step->instruction->b, step->first);
     struct segment s = {queries,          keys,        keys + panel_bytes(h),
                         h->cache_element, h->head_dim, width_of(h),
-                        team->count,      {0},         {0}};
+                        team->count,      {0},         {0},
+                        cap ? *cap : 0.0F};
     for (size_t q = 0; q < team->count; q++) {
         s.from[q] = within(team->from[q], segment);
         s.to[q] = within(team->to[q], segment);

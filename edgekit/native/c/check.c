@@ -76,6 +76,15 @@ static uint64_t matrix_floats(const struct instruction *i) {
     return round_up(m.rows, LANES) / LANES * m.tile_bytes / sizeof(float);
 }
 
+static int recurrence_extents(const struct instruction *i, struct extents *e) {
+    uint64_t heads = i->size[0];
+    uint64_t keys = (uint64_t)i->size[1] * i->size[2];
+    uint64_t values = heads * i->size[3];
+    *e = (struct extents){values, 2 * keys + values, 3 * heads, values * i->size[2]};
+    return keys && values && heads % i->size[1] == 0 && i->out.space == IN_ROW &&
+           i->c.space == IN_STATE;
+}
+
 // Returns 0 if the sizes make no sense for this kind of instruction.
 static int find_extents(const struct header *h, const struct instruction *i, struct extents *e) {
     uint64_t n0 = i->size[0];
@@ -122,7 +131,7 @@ static int find_extents(const struct header *h, const struct instruction *i, str
         *e = (struct extents){n1, n0, matrix_floats(i), i->c.space == NOWHERE ? 0 : n1};
         return e->b && i->a.space == IN_ROW;
     case ATTEND:
-        *e = (struct extents){n1 * h->head_dim, n1 * h->head_dim, 0, scales};
+        *e = (struct extents){n1 * h->head_dim, n1 * h->head_dim, i->b.space != NOWHERE, scales};
         return n0 < h->caches && n1 && n1 <= MOST_HEADS && n1 % h->kv_heads == 0;
     case CONVOLVE:
         *e = (struct extents){n0, n0, n0 * n1, n0 * (n1 - 1)};
@@ -131,6 +140,11 @@ static int find_extents(const struct header *h, const struct instruction *i, str
         *e = (struct extents){n0, n2, n1, n0};
         return n0 && n1 && n1 <= h->chunk && i->out.space == IN_ROW && is_constant(i->b, 1) &&
                is_constant(i->c, 1) && (!e->a || i->a.space == IN_ROW);
+    case GATES:
+        *e = (struct extents){3 * n0, n0 * (1 + n1), 3 * n0, 0};
+        return n0 && n1 <= 1;
+    case RECUR:
+        return recurrence_extents(i, e);
     default:
         *e = (struct extents){0};
         return i->kind == SELECT;

@@ -64,7 +64,13 @@ static uint64_t fingerprint(const struct kernels *k) {
         k->row(&instruction, (struct row_operands){out, t.x[0], t.x[1], t.x[2]});
         hash = hashed(hash, out, COLUMNS - 3);
     }
-    struct segment segment = {t.x[0], t.cache, t.cache, FLOAT16, WIDTH, WIDTH, 2, {0, 3}, {20, 21}};
+    k->row(&(struct instruction){.kind = GATES, .size = {LANES, 1}},
+           (struct row_operands){out, t.x[0], t.x[1], NULL});
+    hash = hashed(hash, out, (size_t)3 * LANES);
+    k->recur(&(struct recurrence){t.x[3], t.x[0], t.x[1], t.x[2], out, 3, LANES, 1, 0.9F, 0.7F, 0});
+    hash = hashed(hash, out, LANES);
+    struct segment segment = {t.x[0], t.cache, t.cache, FLOAT16,  WIDTH,
+                              WIDTH,  2,       {0, 3},  {20, 21}, 5.0F};
     k->attend(&segment, out);
     k->merge(out, out + LANES + WIDTH, WIDTH);
     restore_floats(callers_floats);

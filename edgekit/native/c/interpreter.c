@@ -48,7 +48,7 @@ static void look_up(const struct step *step, const struct instruction *i, uint32
 
 static void compute_row(const struct step *step, const struct instruction *i, uint32_t token) {
     float *out = place_of(step, i->out, token);
-    if (i->kind <= ROTATE) {
+    if (i->kind <= ROTATE || i->kind == GATES) {
         struct row_operands at = {out, place_of(step, i->a, token), place_of(step, i->b, token),
                                   place_of(step, i->c, token)};
         step->engine->kernels->row(i, at);
@@ -85,7 +85,7 @@ static void compute_rows(void *job, uint32_t first, uint32_t end, uint32_t threa
 // Computes the instructions on single tokens that come next, and moves past them.
 static const char *run_rows(struct step *step, const struct instruction *last) {
     struct row_run run = {step, step->instruction, NULL};
-    for (; run.end < last && run.end->kind < PRODUCT; run.end++) {
+    for (; run.end < last && (run.end->kind < PRODUCT || run.end->kind == GATES); run.end++) {
         uint64_t floats = (uint64_t)step->end * run.end->size[0];
         if (run.end->kind == EMBEDDINGS && step->call->floats &&
             step->call->float_count != floats) {
@@ -103,27 +103,6 @@ static const char *run_rows(struct step *step, const struct instruction *last) {
     }
     step->instruction = run.end;
     return NULL;
-}
-
-// The state holds the inputs of the tokens before, the oldest first.
-static void convolve(const struct step *step) {
-    const struct instruction *i = step->instruction;
-    size_t width = i->size[0];
-    size_t kept = i->size[1] - 1;
-    float *state = place_of(step, i->c, 0);
-    for (size_t token = step->first; token < step->end; token++) {
-        const float *x = place_of(step, i->a, token);
-        const float *taps = place_of(step, i->b, token);
-        float *out = place_of(step, i->out, token);
-        for (size_t c = 0; c < width; c++) {
-            float sum = x[c] * taps[kept * width + c];
-            for (size_t n = 0; n < kept; n++) {
-                sum += state[n * width + c] * taps[n * width + c];
-                state[n * width + c] = n + 1 < kept ? state[(n + 1) * width + c] : x[c];
-            }
-            out[c] = sum;
-        }
-    }
 }
 
 static const char *gather(struct step *step) {
@@ -159,7 +138,9 @@ static const char *run_whole(struct step *step) {
     } else if (i->kind == ATTEND) {
         attend_all(step);
     } else if (i->kind == CONVOLVE) {
-        convolve(step);
+        convolve_all(step);
+    } else if (i->kind == RECUR) {
+        recur_all(step);
     } else if (i->kind == GATHER) {
         return step->call->ids ? "this program takes no token ids" : gather(step);
     } else if (step->call->rows > step->end) {

@@ -1,12 +1,17 @@
 // The engine for Kotlin's dev.edgekit.engine.Native. Arrays cross as direct buffers.
 //
-// It needs only three of JNI's functions, whose places in its table are fixed, so it needs no
+// It needs only four of JNI's functions, whose places in its table are fixed, so it needs no
 // header.
 #include "engine.h"
 
 #include "api/edgekit.h"
 
-enum { NEW_STRING_UTF = 167, GET_DIRECT_BUFFER_ADDRESS = 230, GET_DIRECT_BUFFER_CAPACITY = 231 };
+enum {
+    NEW_STRING_UTF = 167,
+    NEW_DIRECT_BYTE_BUFFER = 229,
+    GET_DIRECT_BUFFER_ADDRESS = 230,
+    GET_DIRECT_BUFFER_CAPACITY = 231
+};
 
 typedef void (*const *const *java)(void);
 typedef void *object;
@@ -70,6 +75,14 @@ METHOD(object, evict, struct edgekit_engine *engine, object frequencies, uint32_
         .recent = recent,
     };
     return string_of(env, edgekit_engine_evict(engine, &asked));
+}
+
+// The buffer is the engine's own memory, and must not be used once that is closed.
+METHOD(object, state, struct edgekit_engine *engine) {
+    uint64_t size_bytes = 0;
+    void *state = edgekit_engine_state(engine, &size_bytes);
+    return ((object(*)(java, void *, int64_t))(*env)[NEW_DIRECT_BYTE_BUFFER])(env, state,
+                                                                              (int64_t)size_bytes);
 }
 
 METHOD(void, cancel, struct edgekit_engine *engine, uint8_t cancelled) {

@@ -49,6 +49,17 @@ struct segment {
     uint32_t element, head_dim, width, count;
     // Each query sees these of the segment's positions, and may see none.
     uint32_t from[QUERIES], to[QUERIES];
+    float cap; // Scores approach it and never pass it. 0 is none.
+};
+
+// One token, and up to 16 columns of one head's recurrent state.
+struct recurrence {
+    float *state; // [key_dim][count]
+    const float *query, *key, *value;
+    float *out;
+    size_t key_dim, count;
+    uint32_t is_delta;
+    float decay, strength, skip;
 };
 
 // A query's result for some segments is LANES + width floats: the highest score, the sum of the
@@ -57,7 +68,7 @@ enum { HIGHEST, WEIGHT };
 
 struct kernels {
     const char *name;
-    // Computes one token of an instruction up to ROTATE.
+    // Computes one token of an instruction up to ROTATE, or of GATES.
     void (*row)(const struct instruction *instruction, struct row_operands at);
     // Rounds one token's activations for a product with this matrix.
     void (*round)(const struct matrix *m, const float *x, int8_t *codes,
@@ -77,6 +88,7 @@ struct kernels {
     void (*attend)(const struct segment *segment, float *results);
     // Adds a later segment's result to a query's total.
     void (*merge)(float *total, const float *result, uint32_t width);
+    void (*recur)(const struct recurrence *recurrence);
 };
 
 extern const struct kernels plain_kernels, avx2_kernels, avx512_vnni_kernels;

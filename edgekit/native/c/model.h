@@ -78,6 +78,10 @@ const char *check_instructions(const struct header *header, const struct instruc
 // products.c
 void multiply_all(struct step *step);
 
+// states.c
+void convolve_all(struct step *step);
+void recur_all(struct step *step);
+
 // attention.c
 size_t result_floats(const struct header *header);
 void attend_all(struct step *step);

@@ -55,10 +55,13 @@ enum kind {
     STORE,      // cache: the keys a and the values b go into it. An int8 cache has scales c.
     // These need all tokens.
     PRODUCT,  // columns, rows, bits, block: a times the matrix b, plus c
-    ATTEND,   // cache, heads, window, causal: the queries a, with scale `number` and scales c
+    ATTEND,   // cache, heads, window, causal: the queries a, with scale `number`, cap b, scales c
     CONVOLVE, // width, length: a over time, with taps b and the state c
     GATHER,   // width, tokens, a's width: float b[token] + c[column] of all a, or of the call
     SELECT,   // Only the tokens whose output was asked for go on.
+    // Files hold these numbers, so a new kind goes at the end. GATES works on each token alone.
+    GATES, // heads, delta: decays, strengths and skips from controls a, and biases, rates, skips b
+    RECUR, // heads, key heads, key_dim, value_dim, delta: a over time, with gates b and the state c
 };
 
 struct instruction {

@@ -1,5 +1,6 @@
 """One file per architecture, named as its ``model_type``. Its ``describe`` reads a config."""
 
+import difflib
 import pkgutil
 import re
 from collections.abc import Mapping
@@ -11,7 +12,12 @@ from edgekit_zoo.checkpoints.config import Config
 from edgekit_zoo.language_model import LanguageModel
 
 #: Types that have no file of their own name, and the file that describes them.
-_ALIASES = {"gemma3_text": "gemma3", "smolvlm": "idefics3"}
+_ALIASES = {
+    "gemma3_text": "gemma3",
+    "mistral3": "ministral3",
+    "qwen3_5_text": "qwen3_5",
+    "smolvlm": "idefics3",
+}
 _FILES = {module.name for module in pkgutil.iter_modules(__path__)} - {"parts"}
 ARCHITECTURES = sorted(_FILES | _ALIASES.keys())
 
@@ -20,9 +26,13 @@ def describe(values: Mapping[str, Any], name: str) -> LanguageModel:
     config = Config(values, name)
     model_type = config.get("model_type")
     if not isinstance(model_type, str) or model_type not in ARCHITECTURES:
+        nearest = difflib.get_close_matches(str(model_type)[:80], ARCHITECTURES, n=1)
         raise InputError(
             f"{name}: the architecture {model_type!r} is not supported. "
-            f"These are: {', '.join(ARCHITECTURES)}."
+            + "".join(f"The nearest name is {other}. " for other in nearest)
+            + f"These language models are: {', '.join(ARCHITECTURES)}. So are the picture "
+            "classifiers of timm and transformers. Any other model that keeps no state between "
+            "calls converts from an ONNX file or a PyTorch module."
         )
     if config.get("quantization_config") or config.get("quantization"):
         raise InputError(

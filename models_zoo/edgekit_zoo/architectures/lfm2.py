@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from edgekit.blocks import Branch, Layer, Residual, ShortConvolution
+from edgekit.blocks import Branch, Convolution, Layer, Residual, ShortConvolution
 from edgekit_zoo.architectures.parts import Parts
 from edgekit_zoo.checkpoints.config import Config
 from edgekit_zoo.checkpoints.rope import rope_settings
@@ -28,15 +28,13 @@ def describe(config: Config) -> LanguageModel:
     if not isinstance(attending, list):
         config.refuse("full_attn_idxs", "must be a list")
     convolves = parts.layers_of_type("conv", lambda index: index not in attending)
-    if all(convolves):
-        config.refuse("layer_types", "must have a layer of attention")
 
     def convolution(index: int) -> Branch:
         width = parts.hidden
         reader = parts.linear(index, "in", width, {"conv.in_proj": 3 * width})
         writer = parts.linear(index, "out", width, {"conv.out_proj": width})
-        names = f"layers.{index}.convolution", f"model.layers.{index}.conv.conv"
-        return ShortConvolution(replace(reader, widths=(width,) * 3), writer, *names, length)
+        taps = Convolution(f"model.layers.{index}.conv.conv", width, length)
+        return ShortConvolution(replace(reader, widths=(width,) * 3), writer, taps)
 
     def attention(index: int) -> Branch:
         block = parts.attention(index, **parts.head_norms(index, "layernorm"))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from edgekit.blocks import Activation, Attention, GatedMlp, Layer, Linear, Residual, RmsNorm
+from edgekit.blocks import Activation, Attention, Branch, GatedMlp, Layer, Linear, Residual, RmsNorm
 from edgekit_zoo.checkpoints.config import Config
 from edgekit_zoo.checkpoints.rope import read_rope, rope_settings
 from edgekit_zoo.language_model import LanguageModel
@@ -18,6 +18,27 @@ _ACTIVATIONS: dict[str, Activation] = {
     "gelu_pytorch_tanh": "gelu_tanh",
     "gelu_new": "gelu_tanh",
 }
+
+#: Earlier names of layer types.
+_RENAMED = {"mamba": "linear_attention", "attention": "full_attention"}
+
+
+def layer_indices(config: Config) -> range:
+    if (layers := config.size("num_hidden_layers")) > MAX_LAYERS:
+        config.refuse("num_hidden_layers", f"is above the limit of {MAX_LAYERS}")
+    return range(layers)
+
+
+def text_model_of(
+    config: Config, model_type: str, describe: Callable[[Config], LanguageModel], *, tied: bool
+) -> LanguageModel:
+    """Describes the text model of a multimodal checkpoint. ``tied`` is the family's default."""
+    text = config.inner("text_config", model_type=model_type)
+    if text.get("model_type") != model_type:
+        text.refuse("model_type")
+    spec = describe(text)
+    text.refuse_unread_arithmetic()
+    return replace(spec, tied=config.flag("tie_word_embeddings", tied or spec.tied))
 
 
 class Parts:
@@ -40,13 +61,11 @@ class Parts:
             config.refuse("num_key_value_heads", f"does not divide the {heads} attention heads")
         if self.head_dim > MAX_HEAD_DIM or self.head_dim % 2:
             config.refuse("head_dim", f"must be even and at most {MAX_HEAD_DIM}")
-        self.indices = range(config.size("num_hidden_layers"))
-        if len(self.indices) > MAX_LAYERS:
-            config.refuse("num_hidden_layers", f"is above the limit of {MAX_LAYERS}")
+        self.indices = layer_indices(config)
         if (activation := str(config.get(activation_key, "silu"))) not in _ACTIVATIONS:
             config.refuse(activation_key, f"is not supported. These are: {', '.join(_ACTIVATIONS)}")
         self._activation = _ACTIVATIONS[activation]
-        self._epsilon = config.number("rms_norm_eps", 1e-6)
+        self.epsilon = config.number("rms_norm_eps", 1e-6)
         if config.number("partial_rotary_factor", rotary_share) != rotary_share:
             config.refuse("partial_rotary_factor")
         self._rope, self._max_context = read_rope(
@@ -58,7 +77,7 @@ class Parts:
 
     def norm(self, index: int, role: str, module: str, size: int | None = None) -> RmsNorm:
         names = f"layers.{index}.{role}", f"model.layers.{index}.{module}"
-        return RmsNorm(*names, size or self.hidden, self._epsilon, self._norm_offset)
+        return RmsNorm(*names, size or self.hidden, self.epsilon, self._norm_offset)
 
     def linear(
         self, index: int, role: str, inputs: int, widths: Mapping[str, int], bias: bool = False
@@ -98,9 +117,9 @@ class Parts:
         down = self.linear(index, "down", self.inner, {modules[2]: self.hidden}, bias)
         return GatedMlp(gate_up, down, self._activation)
 
-    def layer(self, index: int, attention: Attention, mlp: GatedMlp) -> Layer:
+    def layer(self, index: int, mixer: Branch, mlp: GatedMlp) -> Layer:
         return Layer(
-            Residual(self.norm(index, "attention_norm", "input_layernorm"), attention),
+            Residual(self.norm(index, "attention_norm", "input_layernorm"), mixer),
             Residual(self.norm(index, "mlp_norm", "post_attention_layernorm"), mlp),
         )
 
@@ -110,7 +129,7 @@ class Parts:
             vocab_size=self._config.size("vocab_size"),
             max_context=self._max_context,
             layers=tuple(map(layer, self.indices)),
-            final_norm=RmsNorm("head", final_norm, self.hidden, self._epsilon, self._norm_offset),
+            final_norm=RmsNorm("head", final_norm, self.hidden, self.epsilon, self._norm_offset),
             tied=self._config.flag("tie_word_embeddings"),
         )
 
@@ -119,7 +138,7 @@ class Parts:
         kinds, known = self._config.get("layer_types"), ("full_attention", kind)
         if kinds is None:
             return list(map(default, self.indices))
-        fits = isinstance(kinds, list) and len(kinds) == len(self.indices)
-        if not fits or any(given not in known for given in kinds):
+        kinds = [_RENAMED.get(str(k), k) for k in kinds] if isinstance(kinds, list) else []
+        if len(kinds) != len(self.indices) or any(given not in known for given in kinds):
             self._config.refuse("layer_types", f"must be {' or '.join(known)} for each layer")
         return [given == kind for given in kinds]

@@ -6,7 +6,7 @@ from typing import Any
 from edgekit.blocks import Layer
 from edgekit_zoo.architectures.parts import Parts
 from edgekit_zoo.checkpoints.config import Config
-from edgekit_zoo.checkpoints.rope import rope_settings
+from edgekit_zoo.checkpoints.rope import rope_settings, rotary_share
 from edgekit_zoo.language_model import LanguageModel
 
 
@@ -19,11 +19,7 @@ def describe(config: Config) -> LanguageModel:
     rope = rope_settings(config, theta=10_000)
     if rope.get("rope_type", rope.get("type")) in ("su", "yarn"):  # Earlier names for LongRoPE.
         rope["rope_type"] = "longrope"
-    outer_share = config.number("partial_rotary_factor", 1.0)
-    share = Config(rope, config.name).number("partial_rotary_factor", outer_share)
-    if share > 1:
-        config.refuse("partial_rotary_factor", "must be at most 1")
-    rope.pop("partial_rotary_factor", None)
+    share = rotary_share(config, rope, 1.0)
     parts = Parts(config, rope=rope, rotary_share=share)
 
     def layer(index: int) -> Layer:

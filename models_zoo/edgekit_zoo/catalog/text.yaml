@@ -36,6 +36,16 @@
   architecture: mistral
   million_parameters: 7248
   license: apache-2.0
+- name: ministral-8b
+  hub_id: mistralai/Ministral-8B-Instruct-2410
+  architecture: ministral
+  million_parameters: 8020
+  license: mrl
+- name: ministral3-3b
+  hub_id: mistralai/Ministral-3-3B-Instruct-2512-BF16
+  architecture: ministral3
+  million_parameters: 3429
+  license: apache-2.0
 - name: qwen2.5-0.5b
   hub_id: Qwen/Qwen2.5-0.5B-Instruct
   architecture: qwen2
@@ -56,6 +66,17 @@
   architecture: qwen3
   million_parameters: 1721
   license: apache-2.0
+- name: qwen3.5-0.8b
+  hub_id: Qwen/Qwen3.5-0.8B
+  architecture: qwen3_5_text
+  million_parameters: 752
+  license: apache-2.0
+- name: gemma2-2b
+  hub_id: google/gemma-2-2b-it
+  architecture: gemma2
+  million_parameters: 2614
+  license: gemma
+  gated: true
 - name: gemma3-270m
   hub_id: google/gemma-3-270m-it
   architecture: gemma3_text
@@ -88,6 +109,26 @@
   architecture: lfm2
   million_parameters: 354
   license: lfm1.0
+- name: granite3.3-2b
+  hub_id: ibm-granite/granite-3.3-2b-instruct
+  architecture: granite
+  million_parameters: 2534
+  license: apache-2.0
+- name: granite4-h-350m
+  hub_id: ibm-granite/granite-4.0-h-350m
+  architecture: granitemoehybrid
+  million_parameters: 340
+  license: apache-2.0
+- name: falcon-h1-0.5b
+  hub_id: tiiuae/Falcon-H1-0.5B-Instruct
+  architecture: falcon_h1
+  million_parameters: 521
+  license: falcon-llm-license
+- name: mamba2-130m
+  hub_id: AntonV/mamba2-130m-hf
+  architecture: mamba2
+  million_parameters: 129
+  license: mit
 - name: smolvlm-256m
   hub_id: HuggingFaceTB/SmolVLM-256M-Instruct
   architecture: idefics3
@@ -97,4 +138,9 @@
   hub_id: HuggingFaceTB/SmolVLM-500M-Instruct
   architecture: idefics3
   million_parameters: 507
+  license: apache-2.0
+- name: smolvlm2-256m
+  hub_id: HuggingFaceTB/SmolVLM2-256M-Video-Instruct
+  architecture: smolvlm
+  million_parameters: 256
   license: apache-2.0

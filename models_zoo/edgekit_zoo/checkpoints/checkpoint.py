@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from edgekit.blocks import Shape
-from edgekit.bundle.manifest import Source
+from edgekit.bundle.manifest import SamplingRecord, Source
 from edgekit.bundle.vision import Tiling
 from edgekit.common.arrays import Array
-from edgekit.errors import InputError
+from edgekit.errors import InputError, warn
 from edgekit.files.text import read_json_object
 from edgekit.llm.prompts.chat import Chat
 from edgekit.llm.prompts.chat_template import ChatTemplate
@@ -22,6 +22,7 @@ from edgekit_zoo.checkpoints.locate import Location, locate
 from edgekit_zoo.checkpoints.lora import ADAPTER_CONFIG, Adapter, MergedWeights
 from edgekit_zoo.checkpoints.provenance import source_at
 from edgekit_zoo.checkpoints.rope import rope_settings
+from edgekit_zoo.checkpoints.sampling import read_sampling
 from edgekit_zoo.checkpoints.tiling import read_tiling
 from edgekit_zoo.checkpoints.tokenizer_files import TokenizerFiles, optional_json, read_tokenizer
 from edgekit_zoo.checkpoints.weights import SafetensorsWeights, Weights, weight_files
@@ -39,6 +40,7 @@ class Checkpoint:
     tiling: Tiling | None
     #: ``rope_theta``, and the scaling as its config has it.
     rope: dict[str, Any]
+    sampling: SamplingRecord
 
 
 def open_checkpoint(source: str, base: str | None = None, *, offline: bool = False) -> Checkpoint:
@@ -55,6 +57,8 @@ def open_checkpoint(source: str, base: str | None = None, *, offline: bool = Fal
     config_file = model.folder / "config.json"
     config = read_json_object(config_file)
     spec = describe(config, str(config_file))
+    if config.get("vision_config") and not spec.encoder:
+        warn(f"Only the text model of {source} is converted, so it will take no pictures.")
     files = weight_files(model.folder)
     weights: Weights = SafetensorsWeights(files)
     if spec.tied:
@@ -77,7 +81,17 @@ def open_checkpoint(source: str, base: str | None = None, *, offline: bool = Fal
     stop_ids = _stop_ids(declared, tokenizer, tokenizer_files, spec)
     tiling = read_tiling(model.folder, spec, tokenizer)
     rope = rope_settings(Config(config.get("text_config") or config, str(config_file)), 10_000)
-    return Checkpoint(spec, weights, tokenizer, tokenizer_files, stop_ids, origin, tiling, rope)
+    return Checkpoint(
+        spec,
+        weights,
+        tokenizer,
+        tokenizer_files,
+        stop_ids,
+        origin,
+        tiling,
+        rope,
+        read_sampling(folders),
+    )
 
 
 def _base_of(adapter: Adapter, base: str | None, offline: bool) -> Location:

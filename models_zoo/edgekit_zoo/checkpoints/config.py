@@ -55,6 +55,13 @@ class Config:
             self.refuse(key, "must be a positive number")
         return None if value is None else float(value)
 
+    def numbers(self, key: str, count: int) -> list[float]:
+        """They are all 1 if the key is missing."""
+        values = self.get(key) or [1] * count
+        if not isinstance(values, list) or len(values) != count:
+            self.refuse(key, f"must be {count} numbers")
+        return [Config({key: value}, self.name).number(key) for value in values]
+
     def flag(self, key: str, default: bool = False) -> bool:
         value = self.get(key, default)
         if value not in (True, False, None):

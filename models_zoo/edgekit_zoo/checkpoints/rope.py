@@ -22,6 +22,16 @@ def rope_settings(config: Config, theta: float) -> dict[str, Any]:
     return settings
 
 
+def rotary_share(config: Config, settings: dict[str, Any], default: float) -> float:
+    """Returns the part of each head that is rotated, and takes its key out of ``settings``."""
+    outer = config.number("partial_rotary_factor", default)
+    share = Config(settings, config.name).number("partial_rotary_factor", outer)
+    if share > 1:
+        config.refuse("partial_rotary_factor", "must be at most 1")
+    settings.pop("partial_rotary_factor", None)
+    return share
+
+
 def read_rope(
     values: Mapping[str, Any], name: str, channels: int, max_context: int
 ) -> tuple[Rope, int]:

@@ -20,8 +20,9 @@ INDEX_FILE = "model.safetensors.index.json"
 
 _FLOATS = ("F16", "BF16", "F32", "F64")
 _PICKLE_SUFFIXES = (".bin", ".pt", ".pth", ".ckpt", ".pkl")
-# Buffers that older versions saved, and the picture side of Gemma 3.
-_NOT_THE_DECODER = re.compile(r"rotary_emb\.|vision_tower\.|multi_modal_projector\.")
+# Buffers that older versions saved, the picture side of the models whose text side alone
+# converts, and the layers with which Qwen3.5 guesses ahead.
+_NOT_THE_DECODER = re.compile(r"(rotary_emb|vision_tower|multi_modal_projector|\bvisual|^mtp)\.")
 
 
 class Weights(Protocol):
@@ -36,6 +37,7 @@ def decoder_name(stored: str) -> str:
     """Returns the name in a plain causal model, of a tensor saved from any wrapper around one."""
     name = re.sub(r"^(_orig_mod\.|module\.|base_model\.model\.)+", "", stored)
     name = re.sub(r"^(model\.)?(language|text)_model\.", "", name)
+    name = re.sub(r"^backbone\.embeddings?\.", "embed_tokens.", name).replace("backbone.", "model.")
     is_bare = name.startswith(("embed_tokens.", "layers.", "norm.", "embedding_norm."))
     return f"model.{name}" if is_bare else name
 

@@ -30,9 +30,9 @@ _Written = tuple[Part, list[LayerRecord]]
 def write_decoder(
     model: FloatDecoder, scheme: MatrixScheme, path: Path, chunk: int, kv_dtype: str
 ) -> _Written:
-    spec, attention = model.spec, model.spec.attentions[0]
-    cache = {"kv_heads": attention.kv_heads, "head_dim": attention.head_dim}
-    header = Header(chunk, cache_element=CACHE_ELEMENTS.index(kv_dtype), **cache)
+    spec, header = model.spec, Header(chunk, cache_element=CACHE_ELEMENTS.index(kv_dtype))
+    for attention in spec.attentions[:1]:
+        header = replace(header, kv_heads=attention.kv_heads, head_dim=attention.head_dim)
     with path.open("wb") as file:
         ops = NativeOps(program := ProgramFile(file), scheme)
         hidden = ops.with_embeddings(model.embedding()(ops, Value(0)))
@@ -94,7 +94,7 @@ def _finish(program: ProgramFile, ops: NativeOps, header: Header) -> None:
     for step in steps[last(Kind.PRODUCT) :]:
         step.out, step.inputs = in_output[step.out], [in_output.get(v, v) for v in step.inputs]
     # From here on, a token matters only if its own output is wanted.
-    steps.insert(last(Kind.STORE, Kind.CONVOLVE, Kind.GATHER) + 1, Step(Kind.SELECT))
+    steps.insert(last(Kind.STORE, Kind.CONVOLVE, Kind.RECUR, Kind.GATHER) + 1, Step(Kind.SELECT))
     instructions, row_floats = placed(steps)
     sizes = {"row_floats": row_floats, "output_floats": output.width, "caches": ops.caches}
     program.finish(replace(header, state_floats=ops.state_floats, **sizes), instructions)

@@ -8,11 +8,14 @@ import numpy as np
 from edgekit.blocks import (
     Activation,
     Attention,
+    Convolution,
+    GroupedNorm,
     LayerNorm,
     Linear,
+    Recurrence,
+    RecurrentState,
     RmsNorm,
     RotatedGain,
-    ShortConvolution,
 )
 from edgekit.bundle.manifest import LayerRecord, Rope
 from edgekit.common.arrays import Array
@@ -74,7 +77,7 @@ class NativeOps:
         weights = map(self._constant, (norm.gain, norm.bias))
         return self._each_value(Kind.LAYER_NORM, x, *weights, number=norm.epsilon)
 
-    def add(self, residual: Value, update: Value) -> Value:
+    def add(self, residual: Value, update: Value | Operand) -> Value:
         return self._each_value(Kind.ADD, residual, update)
 
     def multiply(self, x: Value, y: Value | Operand) -> Value:
@@ -122,19 +125,34 @@ class NativeOps:
         scales = self._constant(np.stack(attention.kv_scales) if attention.kv_scales else None)
         self.steps.append(Step(Kind.STORE, [cache], inputs=(keys, values, scales)))
         sizes = cache, attention.heads, attention.window or 0, attention.causal
-        operands = queries, Operand(), scales
+        cap = self._constant(np.array([attention.softcap]) if attention.softcap else None)
+        operands = queries, cap, scales
         return self._step(Kind.ATTEND, sizes, queries.width, *operands, number=attention.scale)
 
-    def convolve(self, x: Value, convolution: ShortConvolution) -> Value:
-        floats = math.prod(convolution.state.shape)
-        state = Operand(Space.IN_STATE, 0, self.state_floats) if floats else Operand()
-        self.state_floats += floats
+    def convolve(self, x: Value, convolution: Convolution) -> Value:
         sizes, taps = (x.width, convolution.length), self._constant(convolution.taps)
-        return self._step(Kind.CONVOLVE, sizes, x.width, x, taps, state)
+        sums = self._step(Kind.CONVOLVE, sizes, x.width, x, taps, self._kept(convolution.state))
+        bias = convolution.bias
+        return sums if bias is None else self.add(sums, self._constant(bias))
+
+    def recur(self, x: Value, controls: Value, recurrence: Recurrence) -> Value:
+        r = recurrence
+        constants = self._constant(np.stack([r.step_bias, r.rate, r.skip]))
+        gates = self._step(Kind.GATES, (r.heads, r.is_delta), 3 * r.heads, controls, constants)
+        sizes = r.heads, r.key_heads, r.key_dim, r.value_dim, r.is_delta
+        return self._step(Kind.RECUR, sizes, r.heads * r.value_dim, x, gates, self._kept(r.state))
+
+    def grouped_norm(self, x: Value, norm: GroupedNorm) -> Value:
+        return self.multiply(self.rms_norm(x, norm.of_one_run), self._constant(norm.gain))
 
     def select_rows(self, x: Value) -> Value:
         """Once the whole program is known, the selection goes in as early as it can."""
         return x
+
+    def _kept(self, state: RecurrentState) -> Operand:
+        start, floats = self.state_floats, math.prod(state.shape)
+        self.state_floats += floats
+        return Operand(Space.IN_STATE, 0, start) if floats else Operand()
 
     def _each_value(self, kind: Kind, x: Value, *more: Value | Operand, number: float = 0) -> Value:
         return self._step(kind, [x.width], x.width, x, *more, number=number)

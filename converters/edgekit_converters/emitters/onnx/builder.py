@@ -81,6 +81,10 @@ class Builder:
         self.graph.inputs.append(value)
         return self.cast(value, self.floats) if dtype == "float32" != self.floats else value
 
+    def needs_runtime(self, version: str) -> None:
+        versions = self.min_runtime_version, version
+        self.min_runtime_version = max(versions, key=lambda v: list(map(int, v.split("."))))
+
     def cast(self, value: Value, dtype: str) -> Value:
         return self.op("Cast", value, to=ir.DataType.from_numpy(np.dtype(dtype)))
 

@@ -19,6 +19,8 @@ def emit_decoder(ops: OnnxOps, model: FloatDecoder) -> None:
     hidden = graph.reshape(ops.with_embeddings(tokens), 1, -1, spec.hidden_size)
     ops.positions  # noqa: B018 (every decoder has this input, even one that does not use it)
     hidden = apply_blocks(model.layers("Writing the graph"), ops, hidden)
+    ops.input("last_slot", "int32", 1)  # And these two, even without attention.
+    ops.input("length", "int32")
     graph.output(model.head()(ops, hidden), "logits", "float32", ["rows", spec.vocab_size])
     common.RemoveUnusedNodesPass()(ir.Model(graph.graph, ir_version=IR_VERSION))
 

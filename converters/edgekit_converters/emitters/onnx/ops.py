@@ -9,13 +9,23 @@ from itertools import count
 import numpy as np
 from onnx_ir import Value
 
-from edgekit.blocks import Activation, Attention, Linear, RmsNorm, RotatedGain, ShortConvolution
+from edgekit.blocks import (
+    Activation,
+    Attention,
+    Convolution,
+    GroupedNorm,
+    Linear,
+    Recurrence,
+    RmsNorm,
+    RotatedGain,
+)
 from edgekit.bundle.manifest import LayerRecord, Rope
 from edgekit.common.arrays import Array
 from edgekit.files.schema import changed
 from edgekit_converters.calibration.sensitivity import MatrixScheme
 from edgekit_converters.emitters.onnx.builder import CONTRIB, Builder, noted
 from edgekit_converters.emitters.onnx.products import Products
+from edgekit_converters.emitters.onnx.recurrence import recur
 from edgekit_converters.quantizers.formats import Matrix
 from edgekit_zoo.language_model import LanguageModel
 
@@ -174,7 +184,7 @@ class OnnxOps:
         scales = [graph.constant(scale[None, :, None]) for scale in attention.kv_scales or ()]
         dtype, rounding = ("int8", _INT8_CACHE) if scales else (graph.floats, {})
         if scales:
-            graph.min_runtime_version = _FIRST_WITH_INT8_CACHE
+            graph.needs_runtime(_FIRST_WITH_INT8_CACHE)
         mixed, *caches = graph.ops(
             f"{CONTRIB}.GroupQueryAttention",
             *projections,
@@ -190,6 +200,7 @@ class OnnxOps:
             scale=attention.scale,
             do_rotary=int(fused),
             local_window_size=window,
+            softcap=attention.softcap,
             **rounding,
         )
         for role, updated in zip(("keys", "values"), caches, strict=True):
@@ -199,14 +210,23 @@ class OnnxOps:
     def fused_positions(self) -> Value | None:
         return self.positions
 
-    def convolve(self, x: Value, convolution: ShortConvolution) -> Value:
+    def convolve(self, x: Value, convolution: Convolution) -> Value:
         graph, kept = self.graph, convolution.length - 1
         port = "state", "float32", convolution.state.shape, next(self._recurrent_states)
         padded = graph.op("Concat", graph.input(*port), x, axis=1)
         graph.output(graph.slice(padded, -kept or _TO_THE_END, _TO_THE_END), *port)
         shifted = (graph.slice(padded, n, n - kept or _TO_THE_END) for n in range(kept + 1))
         terms = map(self.multiply, shifted, map(graph.constant, convolution.taps))
-        return noted(graph.op("Sum", *terms), mixes_tokens=True)
+        return graph.plus(noted(graph.op("Sum", *terms), mixes_tokens=True), convolution.bias)
+
+    def recur(self, x: Value, controls: Value, recurrence: Recurrence) -> Value:
+        return recur(self.graph, x, controls, recurrence, next(self._recurrent_states))
+
+    def grouped_norm(self, x: Value, norm: GroupedNorm) -> Value:
+        graph, ones = self.graph, self.graph.constant(norm.of_one_run.gain)
+        runs = graph.reshape(x, -1, norm.size)
+        unit = graph.op("SimplifiedLayerNormalization", runs, ones, axis=-1, epsilon=norm.epsilon)
+        return self.multiply(graph.reshape(unit, 1, -1, len(norm.gain)), graph.constant(norm.gain))
 
     def select_rows(self, x: Value) -> Value:
         rows = self.graph.op("Gather", x, self.input("logit_rows", "int64", "rows"), axis=1)
@@ -236,7 +256,8 @@ class OnnxOps:
 
 def _can_fuse_rotary(attention: Attention) -> bool:
     fits_kernel = attention.head_dim % _FUSED_ROTARY_MULTIPLE == 0
-    return attention.rotates_whole_head and fits_kernel and not attention.q_norm
+    is_plain = not attention.q_norm and len(attention.reader.widths) == 3
+    return attention.rotates_whole_head and fits_kernel and is_plain
 
 
 def _operands(value: Value, op_type: str) -> Sequence[Value | None]:

@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from edgekit.blocks import Attention, Linear
-from edgekit.bundle.manifest import Rope, Text
+from edgekit.bundle.manifest import Text
 from edgekit.common.arrays import Array
 from edgekit.common.progress import report
 from edgekit_converters.emitters import placement_fields
@@ -81,6 +81,12 @@ class _Graph(TorchGraph):
 
 
 class _Decoder(TorchDecoder):
+    """Turning heads takes slices, which end a partition.
+
+    A float product could swap the halves without them. But on x86, attention is three times as
+    slow on a thread whose last kernel was XNNPACK's float product.
+    """
+
     def __init__(self, model: StoredDecoder, context: int, delegate: str) -> None:
         super().__init__(model, context)
         self.delegate = delegate
@@ -112,18 +118,6 @@ class _Decoder(TorchDecoder):
             bias = None if linear.bias is None else linear.bias[rows]
             made.append(self.linear(x, replace(linear, name=name, bias=bias)))
         return made
-
-    def rope_tables(self, rope: Rope) -> tuple[Array, Array]:
-        """The tables are as wide as a head, so that turning needs no slice."""
-        rest = [(0, 0), (0, self.spec.attentions[0].head_dim - 2 * len(rope.frequencies))]
-        cos, sin = (np.tile(table, 2) for table in super().rope_tables(rope))
-        return np.pad(cos, rest, constant_values=1), np.pad(sin, rest)
-
-    def turn(self, heads: Tensor, pairs: int, cos: Tensor, sin: Tensor) -> Tensor:
-        """A product swaps the halves, as a slice would end a partition."""
-        swap = np.zeros((heads.shape[-1],) * 2, np.float32)
-        swap[: 2 * pairs, : 2 * pairs] = np.kron([[0, -1], [1, 0]], np.eye(pairs))
-        return heads * cos + functional.linear(heads, self.constant(("swap", pairs), swap)) * sin
 
     def look_up(self, ids: Tensor, table: Linear) -> Tensor:
         name = table.name

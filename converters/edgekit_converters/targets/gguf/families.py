@@ -7,6 +7,7 @@ import numpy as np
 
 from edgekit.common.arrays import Array
 from edgekit_converters.emitters import llama_layout as layout
+from edgekit_converters.targets.gguf.hybrids import hybrid_keys
 from edgekit_zoo.language_model import LanguageModel
 
 # Many releases of llama.cpp have these built in for Gemma 3, and ignore what a file says.
@@ -25,6 +26,8 @@ class Dialect:
 
 def dialect_of(spec: LanguageModel, theta: float | None = None) -> Dialect:
     """``theta`` is the checkpoint's own, which LongRoPE's frequencies do not show."""
+    if spec.is_recurrent:
+        return Dialect(*hybrid_keys(spec))
     family, frequencies = layout.family_of(spec), spec.ropes[0].frequencies
     if family == "gemma3":
         return _gemma3(spec)
@@ -40,6 +43,11 @@ def dialect_of(spec: LanguageModel, theta: float | None = None) -> Dialect:
     layout.refuse_features(spec, unlike)
     tensors = {} if layout.is_even(stretch) else {"rope_freqs.weight": stretch}
     keys = {"context_length": spec.unwindowed_context, "rope_freq_base": theta}
+    if family == "granite":  # Its other two factors are in the weights.
+        scales = {"embedding": spec.embedding_scale, "attention": spec.attentions[0].scale}
+        keys |= {
+            f"{of}_scale": scale for of, scale in (scales | {"residual": 1.0, "logit": 1.0}).items()
+        }
     return Dialect(family, keys | ({"sliding_window": 0} if family == "phi3" else {}), tensors)
 
 

@@ -10,15 +10,18 @@ import gguf
 import numpy as np
 
 from edgekit.common.arrays import Array
-from edgekit_converters.emitters.llama_layout import tensors
+from edgekit_converters.emitters.llama_layout import mlp_of, tensors
 from edgekit_converters.models.stored_decoder import StoredDecoder
 from edgekit_converters.quantizers.formats import BlockMatrix, FloatMatrix
 from edgekit_converters.targets.gguf.families import Dialect, dialect_of
+from edgekit_converters.targets.gguf.hybrids import with_recurrent_tensors
 from edgekit_zoo.language_model import LanguageModel
 
 #: A tokenizer, as the argument of each ``add_`` method of the GGUF writer.
 Vocabulary = Mapping[str, Any]
 
+#: For these, llama.cpp rotates neighbours, not the halves of a head.
+_PAIRS_NEIGHBOURS = "granite", "llama", "smollm3"
 _KINDS = {4: "Q4_0", 5: "Q5_0", 8: "Q8_0", 16: "F16"}
 
 
@@ -33,7 +36,7 @@ def described(
     keys = {
         "embedding_length": spec.hidden_size,
         "block_count": len(spec.layers),
-        "feed_forward_length": spec.layers[0].mlp.branch.writer.inputs,
+        "feed_forward_length": mlp_of(spec).writer.inputs,
         "head_count": attention.heads,
         "head_count_kv": attention.kv_heads,
         **dict.fromkeys(("key_length", "value_length"), attention.head_dim),
@@ -82,12 +85,13 @@ def write_gguf(
         writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{_KINDS[usual_bits]}"])
         for theirs, factors in dialect.tensors.items():
             writer.add_tensor(theirs, factors.astype(np.float32))
-        for ours, matrix in tensors(model, with_offsets=True):
+        for ours, matrix in with_recurrent_tensors(
+            model, dict(tensors(model, with_offsets=True))
+        ).items():
             if ours.endswith("q_norm.weight"):
                 matrix = FloatMatrix(matrix.weight * np.float32(dialect.query_factor))
             theirs = names.get_name(ours, (".weight", ".bias"))
-            if family in ("llama", "smollm3") and ours.endswith(("q_proj.weight", "k_proj.weight")):
-                # For these, llama.cpp rotates neighbours, not the halves of a head.
+            if family in _PAIRS_NEIGHBOURS and ours.endswith(("q_proj.weight", "k_proj.weight")):
                 half = spec.attentions[0].head_dim // 2
                 rows = np.arange(matrix.record("").shape[0]).reshape(-1, 2, half)
                 matrix = matrix.part(rows.swapaxes(1, 2).ravel())

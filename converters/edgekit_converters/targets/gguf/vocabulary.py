@@ -33,6 +33,12 @@ def proven_vocabulary(
     probe = "\n".join([*texts, PROBE, files.special_tokens.get("eos_token", "")]).strip()
     probe = unicodedata.normalize("NFC", probe)  # llama.cpp has no normalizers.
     wanted = tokenizer.encode(probe, add_special_tokens=True)
+    with _loaded(path, spec, {"tokenizer_model": "no_vocab"}) as bare:
+        if bare is None:
+            raise InputError(
+                f"The llama.cpp that is installed does not know {spec.architecture}. "
+                "Upgrade llama-cpp-python."
+            )
     for candidate in _candidates(files, tokenizer, spec.vocab_size):
         with _loaded(path, spec, candidate) as theirs:
             if theirs and token_ids(theirs, probe, True) == wanted:

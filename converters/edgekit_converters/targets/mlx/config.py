@@ -29,7 +29,7 @@ def config_of(job: DecoderConversion, grids: dict[str, Any]) -> dict[str, Any]:
         "model_type": family,
         "vocab_size": spec.vocab_size,
         "hidden_size": spec.hidden_size,
-        "intermediate_size": spec.layers[0].mlp.branch.writer.inputs,
+        "intermediate_size": layout.mlp_of(spec).writer.inputs,
         "num_hidden_layers": len(spec.layers),
         "num_attention_heads": attention.heads,
         "num_key_value_heads": attention.kv_heads,
@@ -38,7 +38,7 @@ def config_of(job: DecoderConversion, grids: dict[str, Any]) -> dict[str, Any]:
         "rms_norm_eps": spec.final_norm.epsilon,
         "tie_word_embeddings": spec.tied,
         "eos_token_id": stop_ids_of(text, chat_of(text, job.checkpoint.tokenizer)),
-        **{"gemma3": _gemma3, "phi3": _phi3}.get(family, _llama)(job),
+        **{"gemma3": _gemma3, "granite": _granite, "phi3": _phi3}.get(family, _llama)(job),
     }
     if grids:
         config["quantization"] = {**min(grids.values(), key=lambda grid: grid["bits"]), **grids}
@@ -56,6 +56,16 @@ def _llama(job: DecoderConversion) -> dict[str, Any]:
     )
     with_rope = [int(bool(attention.rope)) for attention in spec.attentions]
     return rope | ({} if all(with_rope) else {"no_rope_layers": with_rope})
+
+
+def _granite(job: DecoderConversion) -> dict[str, Any]:
+    spec = job.model.spec
+    return _llama(job) | {
+        "embedding_multiplier": spec.embedding_scale,
+        "attention_multiplier": spec.attentions[0].scale,
+        **dict.fromkeys(("residual_multiplier", "logits_scaling"), 1.0),  # The weights have them.
+        **dict.fromkeys(("attention_bias", "mlp_bias"), False),
+    }
 
 
 def _gemma3(job: DecoderConversion) -> dict[str, Any]:

@@ -76,6 +76,7 @@ DECODERS = DecoderBackend(
     check_model,
     add_encoder=_add_encoder,
     states={"full", "window", "recurrent"},
+    caps_scores=True,
     kv_caches={"float", "int8"},
 )
 TARGET = Target(

@@ -140,6 +140,9 @@ static void attend(const struct segment *s, float *results) {
         multiply_panel(&p, s->element, s->count);
     }
     for (size_t q = 0; q < s->count; q++) {
+        for (size_t i = start; s->cap != 0.0F && i < to; i += LANES) {
+            store(&scores[q][i], hyperbolic_tangent(load(&scores[q][i]) / s->cap) * s->cap);
+        }
         softmax(scores[q], start, to, s->from[q], s->to[q], results + q * stride);
     }
     for (size_t i = 0; i < s->width && from < to; i += LANES) {

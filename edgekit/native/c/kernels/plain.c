@@ -2,6 +2,7 @@
 #define SOFTWARE_FLOATS
 
 #include "floats.h"
+#include "recurrence.h"
 #include "rows.h"
 
 static void round_row(const struct matrix *m, const float *x, int8_t *codes,
@@ -33,4 +34,4 @@ static void product(const struct matrix *m, const uint8_t *tile, struct rounded 
 }
 
 const struct kernels plain_kernels = {"plain",       row,    round_row, product, NULL,
-                                      float_product, narrow, attend,    merge};
+                                      float_product, narrow, attend,    merge,   recur};

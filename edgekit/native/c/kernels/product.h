@@ -11,6 +11,7 @@
 #pragma once
 
 #include "floats.h"
+#include "recurrence.h"
 #include "rows.h"
 
 #ifdef ARRANGE
@@ -162,4 +163,5 @@ static void product(const struct matrix *m, const uint8_t *tile, struct rounded 
     }
 }
 
-#define KERNELS(name) {name, row, round_row, product, decode, float_product, narrow, attend, merge}
+#define KERNELS(name)                                                                              \
+    {name, row, round_row, product, decode, float_product, narrow, attend, merge, recur}

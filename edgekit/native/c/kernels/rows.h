@@ -52,7 +52,7 @@ INLINE void some_values(enum kind kind, struct row_operands at, size_t i, size_t
     } else if (kind == GELU) {
         x /= 1.0F + exponential(x * fused(x * x, splat(-0.0713548163F), splat(-1.59576912F)));
     } else {
-        x = 2.0F / (1.0F + exponential(-2.0F * x)) - 1.0F;
+        x = hyperbolic_tangent(x);
     }
     store_some(at.out + i, x, count);
 }
@@ -116,6 +116,19 @@ static void rotate(struct row_operands at, size_t head_dim, size_t heads, size_t
     }
 }
 
+// The delta rule has its strengths before its steps. Without it, the step is the strength.
+static void gates(struct row_operands at, size_t heads, size_t is_delta) {
+    for (size_t i = 0; i < heads; i += LANES) {
+        size_t left = heads - i;
+        f32x16 control = load_some(at.a + is_delta * heads + i, left);
+        f32x16 step = softplus(control + load_some(at.b + i, left));
+        f32x16 strength = is_delta ? 1.0F / (1.0F + exponential(-load_some(at.a + i, left))) : step;
+        store_some(at.out + i, exponential(-step * load_some(at.b + heads + i, left)), left);
+        store_some(at.out + heads + i, strength, left);
+        store_some(at.out + 2 * heads + i, load_some(at.b + 2 * heads + i, left), left);
+    }
+}
+
 static void row(const struct instruction *instruction, struct row_operands at) {
     const uint32_t *size = instruction->size;
     float number = instruction->number;
@@ -130,6 +143,7 @@ static void row(const struct instruction *instruction, struct row_operands at) {
     case GELU: each_value(GELU, at, size[0], number); break;
     case TANH: each_value(TANH, at, size[0], number); break;
     case MIX: mix(at, size[0], size[1], size[2]); break;
+    case GATES: gates(at, size[0], size[1]); break;
     default: rotate(at, size[0], size[1], size[2]); break;
     }
     // clang-format on

@@ -104,3 +104,19 @@ INLINE f32x16 exponential(f32x16 x) {
     f32x16 power = (f32x16)(((u32x16)rounded + 127) << 23);
     return where(vanishes, splat(0.0F), series * power);
 }
+
+INLINE f32x16 hyperbolic_tangent(f32x16 x) {
+    return 2.0F / (1.0F + exponential(-2.0F * x)) - 1.0F;
+}
+
+// log(1 + e to the x). With y = e to the -|x|, log(1 + y) is 2 atanh(y / (2 + y)), as a series.
+INLINE f32x16 softplus(f32x16 x) {
+    f32x16 y = exponential(where(x < 0.0F, x, -x));
+    f32x16 z = y / (2.0F + y);
+    f32x16 square = where(z < 1e-9F, splat(0.0F), z) * z;
+    f32x16 series = splat(1.0F / 15);
+    for (int odd = 13; odd > 0; odd -= 2) {
+        series = fused(series, square, splat(1.0F / (float)odd));
+    }
+    return fused(2.0F * z, series, where(x < 0.0F, splat(0.0F), x));
+}

@@ -12,7 +12,9 @@ public class Message @JvmOverloads constructor(
 public enum class FinishReason { STOP, LENGTH, CANCELLED }
 
 public class Reply internal constructor(
+    /** The answer, without the reasoning before it. */
     public val text: String,
+    public val reasoning: String,
     /** What the model produced, without the stop id. */
     public val tokenIds: List<Int>,
     public val promptTokenIds: List<Int>,

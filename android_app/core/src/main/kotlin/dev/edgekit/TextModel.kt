@@ -101,7 +101,7 @@ public class TextModel internal constructor(bundle: ModelBundle, options: LoadOp
 
     private fun promptOf(messages: List<Message>, options: GenerateOptions): Prompt {
         requireInput(!options.raw) { "Raw text is a string, not messages." }
-        return chat.prompt(messages, options.tiles)
+        return chat.prompt(messages, options.tiles, options.thinking)
     }
 
     internal fun checkIds(ids: IntArray, room: Int) {

@@ -2,6 +2,7 @@ package dev.edgekit
 
 import dev.edgekit.plan.Plan
 import dev.edgekit.plan.Schedule
+import dev.edgekit.text.ReasoningSplitter
 import dev.edgekit.text.Sampler
 import kotlin.math.exp
 import kotlin.math.ln
@@ -17,10 +18,12 @@ class TextAgreementTest {
     private class Turn(val role: String, val content: String, val pictures: List<String> = emptyList())
 
     @Serializable
-    private data class Answer(val promptIds: List<Int>, val ids: List<Int>, val text: String)
+    private data class Answer(val promptIds: List<Int>, val ids: List<Int>, val text: String, val reasoning: String)
 
     @Serializable
-    private class Chat(val bundle: String, val messages: List<Turn>, val reply: Answer?, val tiles: Int? = null)
+    private class Chat(val bundle: String, val messages: List<Turn>, val reply: Answer?, val tiles: Int? = null, val thinking: Boolean? = null)
+
+    private fun answerOf(reply: Reply) = Answer(reply.promptTokenIds, reply.tokenIds, reply.text, reply.reasoning)
 
     /** Kotlin keeps its cache from one chat to the next, and Python did not. */
     private fun assertSameReplies(name: String, count: Int, fresh: Boolean = false) {
@@ -31,12 +34,15 @@ class TextAgreementTest {
                     val messages = chat.messages.map {
                         Message(Role.valueOf(it.role.uppercase()), it.content, it.pictures.map(::picture))
                     }
-                    val options = tokens(count).apply { tiles = chat.tiles }
+                    val options = tokens(count).apply {
+ tiles = chat.tiles
+ thinking = chat.thinking
+}
                     if (chat.reply == null) {
                         assertFailsWith<InputException> { model.generate(messages, options) }
                     } else {
                         val reply = model.generate(messages, options)
-                        assertEquals(chat.reply, Answer(reply.promptTokenIds, reply.tokenIds, reply.text), bundle)
+                        assertEquals(chat.reply, answerOf(reply), bundle)
                     }
                 }
             }
@@ -45,6 +51,35 @@ class TextAgreementTest {
 
     @Test
     fun `every architecture chats alike`() = assertSameReplies("chats", 8)
+
+    @Test
+    fun `the bundle's sampling, the thinking switch and reasoning are alike`() = assertSameReplies("habits", 40)
+
+    @Serializable
+    private class Continued(val bundle: String, val reply: Answer)
+
+    @Test
+    fun `a recurrent state goes back to any token, with guesses too`() {
+        for ((bundle, cases) in cases<Continued>("recurrent_replies").groupBy { it.bundle }) {
+            Edgekit.load(vector(bundle), LoadOptions(promptLookup = !bundle.endsWith("onnx"))).use { model ->
+                for (case in cases + cases) {
+                    val reply = model.generate(case.reply.promptIds.toIntArray(), tokens(40))
+                    assertEquals(case.reply, answerOf(reply), bundle)
+                }
+            }
+        }
+        assertFailsWith<InputException> { Edgekit.load(vector("mamba2"), LoadOptions(kvBudget = 32)) }
+    }
+
+    @Test
+    fun `reasoning is told from the answer wherever the pieces are cut`() {
+        for (size in 1..30) {
+            val splitter = ReasoningSplitter(true, "")
+            val pieces = "\n<think>\na </th b\n</think>\n\nc </think>".chunked(size).map(splitter::push)
+            val (thoughts, answers) = (pieces + splitter.flush()).unzip()
+            assertEquals("a </th b" to "c </think>", thoughts.joinToString("") to answers.joinToString(""))
+        }
+    }
 
     @Test
     fun `SmolLM2 gives the same 64 tokens on 20 prompts`() = assertSameReplies("real_answers", 64, fresh = true)
@@ -115,6 +150,8 @@ class TextAgreementTest {
         val topP: Double,
         val minP: Double,
         val repetitionPenalty: Double,
+        val presencePenalty: Double,
+        val frequencyPenalty: Double,
         val logits: FloatArray,
         val seen: List<Int>,
         val shares: Map<Int, Double>
@@ -124,7 +161,10 @@ class TextAgreementTest {
     fun `sampling draws from the same distribution`() {
         for (case in cases<Distribution>("distributions")) {
             val sampler = case.run {
-                Sampler(GenerateOptions(null, temperature, topK, topP, minP, repetitionPenalty, 1))
+                val options = GenerateOptions(null, temperature, topK, topP, minP, repetitionPenalty, 1)
+                options.presencePenalty = presencePenalty
+                options.frequencyPenalty = frequencyPenalty
+                Sampler(options)
             }
             val (ids, weights) = sampler.weigh(case.logits.clone(), case.seen)
             val total = weights.sum()

@@ -15,7 +15,7 @@ internal class KvCache(
 ) {
     init {
         require(layout == "batch,head,slot,channel") { "its cache is laid out as $layout" }
-        require(layers > 0 && heads > 0 && headDim > 0) { "its cache is empty" }
+        require(layers >= 0 && heads > 0 && headDim > 0) { "its cache is empty" }
     }
 }
 
@@ -45,6 +45,18 @@ internal class ChatFormat(
     val droppedBeforePicture: String? = null
 )
 
+/** How the checkpoint's makers mean it to be sampled. The defaults are greedy. */
+@Serializable
+internal class Sampling(
+    val temperature: Double = 0.0,
+    val topK: Int = 0,
+    val topP: Double = 1.0,
+    val minP: Double = 0.0,
+    val repetitionPenalty: Double = 1.0,
+    val presencePenalty: Double = 0.0,
+    val frequencyPenalty: Double = 0.0
+)
+
 @Serializable
 internal class Text(
     val tokenizer: String,
@@ -59,7 +71,10 @@ internal class Text(
     val chatFormat: ChatFormat?,
     val kvCache: KvCache,
     val ropes: List<Rope>,
-    val tiling: Tiling? = null
+    val tiling: Tiling? = null,
+    val chatVariants: Map<String, ChatFormat> = emptyMap(),
+    val sampling: Sampling = Sampling(),
+    val recurrentStates: List<List<Long>> = emptyList()
 ) {
     init {
         require(vocabSize in 1..MAX_VOCAB && hiddenSize in 1..MAX_VOCAB && chunk > 0) { "a size of text is unusable" }

@@ -3,6 +3,7 @@ package dev.edgekit.engine
 import dev.edgekit.EdgekitException
 import java.io.File
 import java.nio.Buffer
+import java.nio.ByteBuffer
 
 /** The CPU engine's functions, which edgekit/native/c/jni.c defines. One that can fail returns why, or null. */
 internal object Native {
@@ -49,6 +50,8 @@ internal object Native {
         scored: Int,
         recent: Int
     ): String?
+
+    external fun state(engine: Long): ByteBuffer
 
     external fun cancel(engine: Long, cancelled: Boolean)
 

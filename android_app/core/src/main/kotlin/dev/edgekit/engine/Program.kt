@@ -3,6 +3,7 @@ package dev.edgekit.engine
 import dev.edgekit.BundleException
 import java.io.File
 import java.nio.Buffer
+import java.nio.ByteBuffer
 import java.nio.DoubleBuffer
 import java.nio.FloatBuffer
 import java.nio.IntBuffer
@@ -36,6 +37,9 @@ internal class Program(private val engine: Engine, private val file: File, capac
         val fault = native.evict(handle, rope, layer, ropes.size, sinks, scored, recent)
         if (fault != null) throw BundleException("$file cannot evict: $fault.")
     }
+
+    /** The recurrent state, which may be edited until the program is closed. */
+    fun state(): ByteBuffer = native.state(handle)
 
     fun cancel(cancelled: Boolean) = native.cancel(handle, cancelled)
 

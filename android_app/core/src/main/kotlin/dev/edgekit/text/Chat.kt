@@ -21,7 +21,9 @@ private const val DATE = "{{date}}"
 
 /** All that goes into a prompt besides the messages. */
 private fun markupOf(text: Text): String = buildList {
-    text.chatFormat?.run { addAll(listOf(startToUser, userToAssistant, assistantToUser, userToReply)) }
+    for (format in listOfNotNull(text.chatFormat) + text.chatVariants.values) {
+        format.run { addAll(listOf(startToUser, userToAssistant, assistantToUser, userToReply)) }
+    }
     text.tiling?.run {
         addAll(listOf(imageToken, boundaryToken, overviewToken))
         for (row in 1..maxTiles) for (column in 1..maxTiles) add("<row_${row}_col_$column>")
@@ -37,14 +39,8 @@ internal class Chat(private val text: Text, tokenizer: Tokenizer, private val co
     val stopIds = text.stopIds + setOfNotNull(controls.firstIn(afterReply))
     val stopText = afterReply.trimEnd().takeIf { it.isNotEmpty() && controls.firstIn(it) == null }
 
-    fun prompt(messages: List<Message>, tiles: Int?): Prompt {
-        val format = text.chatFormat ?: throw BundleException(
-            if (text.chatTemplate == null) {
-                "This model has no chat template. Give it raw text."
-            } else {
-                "This model's chat template needs Jinja, which the Kotlin runtime lacks. Give it raw text."
-            }
-        )
+    fun prompt(messages: List<Message>, tiles: Int?, thinking: Boolean? = null): Prompt {
+        val format = formatFor(thinking)
         val pictures = messages.flatMap { it.pictures }
         val tiling = text.tiling
         if (tiling == null) {
@@ -55,6 +51,19 @@ internal class Chat(private val text: Text, tokenizer: Tokenizer, private val co
             "This model takes 1 to ${tiling.maxTiles} tiles, not $tiles."
         }
         return pictured(render(format, messages).split(controls.marked(tiling.imageToken)), pictures, tiling, tiles)
+    }
+
+    private fun formatFor(thinking: Boolean?): ChatFormat {
+        val usual = text.chatFormat ?: throw BundleException(
+            if (text.chatTemplate == null) {
+                "This model has no chat template. Give it raw text."
+            } else {
+                "This model's chat template needs Jinja, which the Kotlin runtime lacks. Give it raw text."
+            }
+        )
+        if (thinking == null) return usual
+        return text.chatVariants[if (thinking) "thinking" else "no_thinking"]
+            ?: throw InputException("This bundle's chat format has no switch for thinking.")
     }
 
     private fun render(format: ChatFormat, messages: List<Message>) = buildString {

@@ -2,6 +2,7 @@ package dev.edgekit.text
 
 import dev.edgekit.ContextOverflowException
 import dev.edgekit.bundle.Manifest
+import java.nio.ByteBuffer
 
 /** A language model with its KV cache. It knows nothing of sampling. */
 internal interface Decoder {
@@ -44,6 +45,9 @@ internal abstract class PlainDecoder(manifest: Manifest, final override val capa
         require(to in 0..length) { "cannot truncate $length tokens to $to" }
         length = to
     }
+
+    /** The memory that holds its recurrent states. */
+    abstract fun states(): List<ByteBuffer>
 
     protected abstract fun compute(tokens: Tokens, logits: FloatArray, rows: Int)
 }

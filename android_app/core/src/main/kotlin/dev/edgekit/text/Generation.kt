@@ -25,9 +25,21 @@ internal class Generation(
     )
     private val stopIds = if (options.ignoreEos) emptySet() else model.chat.stopIds
     private val most = minOf(options.maxTokens ?: model.plan.slots, model.contextLength - prompt.ids.size)
-    private val tokens = Continuation(prompt, most, Sampler(options))
+    private val tokens = Continuation(prompt, most, Sampler(options, model.text.sampling, prompt.ids.size))
     private val ids = prompt.ids.toMutableList()
     private val detokenizer = Detokenizer(model.tokenizer::decode, ids.takeLast(if (options.raw) LEADING_TOKENS else 0))
+    private val reasons = prompt.isChat && CLOSE_REASONING in model.text.chatTemplate.orEmpty()
+
+    // The text of a reply leaves out special tokens, which these tags may be.
+    private val tags = model.tokenizer.addedTokens
+        .filter { reasons && it.special && it.content in listOf(OPEN_REASONING, CLOSE_REASONING) }
+        .associate { it.id to it.content }
+    private val splitter = ReasoningSplitter(
+        reasons,
+        ids.takeLast(LEADING_TOKENS).joinToString("") { tags[it] ?: model.tokenizer.decode(listOf(it)) }
+    )
+    private val onReasoning = options.onReasoning
+    private val reasoning = StringBuilder()
     private val text = StringBuilder()
     private val times = ArrayList<Double>()
 
@@ -42,9 +54,11 @@ internal class Generation(
         } catch (_: Stopped) {
             FinishReason.CANCELLED
         }
-        emit(stops.push(detokenizer.flush()) + stops.flush())
+        emit(splitter.push(stops.push(detokenizer.flush()) + stops.flush()))
+        emit(splitter.flush())
         return Reply(
             text = text.toString(),
+            reasoning = reasoning.toString(),
             tokenIds = ids.drop(prompt.ids.size),
             promptTokenIds = prompt.ids.toList(),
             finishReason = if (stops.stopped) FinishReason.STOP else reason,
@@ -61,14 +75,17 @@ internal class Generation(
             times += now()
             if (token in stopIds) return FinishReason.STOP
             ids += token
-            emit(stops.push(detokenizer.push(token), token))
+            emit(splitter.push(stops.push(detokenizer.push(token) + tags[token].orEmpty(), token)))
             if (stops.stopped) return FinishReason.STOP
         }
         return FinishReason.LENGTH
     }
 
-    private fun emit(piece: String) {
-        text.append(piece)
-        if (piece.isNotEmpty()) listener?.onText(piece)
+    private fun emit(pieces: Pair<String, String>) {
+        val (thought, answer) = pieces
+        reasoning.append(thought)
+        text.append(answer)
+        if (thought.isNotEmpty()) onReasoning?.onText(thought)
+        if (answer.isNotEmpty()) listener?.onText(answer)
     }
 }

@@ -26,6 +26,7 @@ internal fun Roles.named(ports: List<Port>): Map<String, OnnxTensor> =
 internal class GraphDecoder(engine: Engine, manifest: Manifest, capacity: Int) : PlainDecoder(manifest, capacity) {
     private val part = manifest.onlyPart("decode")
     private val graph = engine.open(part)
+    private val states = text.recurrentStates.map { direct(byteCount("float32", *it.toLongArray())) }
     private val lasting: Roles = try {
         lastingTensors(engine)
     } catch (error: OrtException) {
@@ -41,12 +42,14 @@ internal class GraphDecoder(engine: Engine, manifest: Manifest, capacity: Int) :
     private val oneOutputs = (lasting + oneToken.tensors).named(part.outputs)
 
     init {
-        val written = lasting.keys.filter { it.first == "keys" || it.first == "values" } + ("logits" to 0)
+        val written = lasting.keys.filterNot { it.first.startsWith("rope_") } + ("logits" to 0)
         val read = lasting.keys + oneToken.tensors.keys - ("logits" to 0)
         val missing = read - part.inputs.map { it.role to it.index }.toSet() +
             (written - part.outputs.map { it.role to it.index }.toSet())
         requireBundle(missing.isEmpty()) { "Part ${part.name} has no port for ${missing.first()}." }
     }
+
+    override fun states() = states
 
     override fun compute(tokens: Tokens, logits: FloatArray, rows: Int) {
         val result = if (rows <= 1) oneRow else direct(byteCount("float32", rows.toLong(), text.vocabSize.toLong()))
@@ -80,6 +83,9 @@ internal class GraphDecoder(engine: Engine, manifest: Manifest, capacity: Int) :
         for ((index, rope) in text.ropes.withIndex()) {
             put("rope_cos" to index, owner.own(ropeTable(rope, ::cos)))
             put("rope_sin" to index, owner.own(ropeTable(rope, ::sin)))
+        }
+        for ((index, shape) in text.recurrentStates.withIndex()) {
+            put("state" to index, owner.own(states[index].tensor("float32", *shape.toLongArray())))
         }
         for (layer in 0 until kv.layers) {
             for (role in listOf("keys", "values")) {

@@ -26,6 +26,8 @@ internal class ProgramDecoder(engine: Engine, bundle: ModelBundle, capacity: Int
         return { sinks, scored, recent -> program.evict(ropes, sinks, scored, recent) }
     }
 
+    override fun states() = listOf(program.state())
+
     override fun compute(tokens: Tokens, logits: FloatArray, rows: Int) {
         val firstWanted = tokens.count - rows
         for (start in 0 until tokens.count step text.chunk) {

@@ -2,18 +2,27 @@ package dev.edgekit.text
 
 import dev.edgekit.EdgekitException
 import dev.edgekit.GenerateOptions
+import dev.edgekit.bundle.Sampling
 import dev.edgekit.requireInput
 import java.util.PriorityQueue
 import kotlin.math.exp
 import kotlin.random.Random
 
-/** From logits to the next token, in the order of transformers: penalty, temperature, top-k, top-p, min-p. */
-internal class Sampler(options: GenerateOptions) {
-    private val temperature = options.temperature
-    private val topK = options.topK
-    private val topP = options.topP
-    private val minP = options.minP
-    private val penalty = options.repetitionPenalty.toFloat()
+/** From logits to the next token, in the order of transformers: penalties, temperature, top-k, top-p, min-p. */
+internal class Sampler(
+    options: GenerateOptions,
+    recommended: Sampling = Sampling(),
+    /** Presence and frequency count only the tokens after these. */
+    private val promptLength: Int = 0
+) {
+    private val defaults = if (options.temperature == 0.0) Sampling() else recommended
+    private val temperature = options.temperature ?: defaults.temperature
+    private val topK = options.topK ?: defaults.topK
+    private val topP = options.topP ?: defaults.topP
+    private val minP = options.minP ?: defaults.minP
+    private val penalty = (options.repetitionPenalty ?: defaults.repetitionPenalty).toFloat()
+    private val presence = options.presencePenalty ?: defaults.presencePenalty
+    private val frequency = options.frequencyPenalty ?: defaults.frequencyPenalty
     private val random = options.seed?.let(::Random) ?: Random
 
     init {
@@ -22,6 +31,8 @@ internal class Sampler(options: GenerateOptions) {
         requireInput(topP > 0 && topP <= 1) { "topP must be above 0 and at most 1, not $topP." }
         requireInput(minP in 0.0..1.0) { "minP must be from 0 to 1, not $minP." }
         requireInput(penalty in 1e-6f..1e6f) { "repetitionPenalty must be from 1e-6 to 1e6, not $penalty." }
+        requireInput(presence in -2.0..2.0) { "presencePenalty must be from -2 to 2, not $presence." }
+        requireInput(frequency in -2.0..2.0) { "frequencyPenalty must be from -2 to 2, not $frequency." }
     }
 
     /** It may change [logits]. */
@@ -37,9 +48,7 @@ internal class Sampler(options: GenerateOptions) {
 
     /** The ids that may come next, and their odds against the best. */
     fun weigh(logits: FloatArray, seen: Collection<Int>): Pair<IntArray, DoubleArray> {
-        if (penalty != 1f) {
-            for (id in seen.toSet()) logits[id] = if (logits[id] > 0) logits[id] / penalty else logits[id] * penalty
-        }
+        penalise(logits, seen)
         val best = argmax(logits)
         if (temperature == 0.0) return intArrayOf(best) to doubleArrayOf(1.0)
 
@@ -58,6 +67,16 @@ internal class Sampler(options: GenerateOptions) {
         }
         if (minP > 0) ids = ids.filter { weight(it) >= minP }.toIntArray()
         return ids to DoubleArray(ids.size) { weight(ids[it]) }
+    }
+
+    private fun penalise(logits: FloatArray, seen: Collection<Int>) {
+        if (penalty != 1f) {
+            for (id in seen.toSet()) logits[id] = if (logits[id] > 0) logits[id] / penalty else logits[id] * penalty
+        }
+        if (presence != 0.0 || frequency != 0.0) {
+            val counts = seen.drop(promptLength).groupingBy { it }.eachCount()
+            for ((id, count) in counts) logits[id] -= (presence + frequency * count).toFloat()
+        }
     }
 
     private fun largest(logits: FloatArray): IntArray {

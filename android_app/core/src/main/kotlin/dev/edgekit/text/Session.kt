@@ -27,7 +27,11 @@ internal class Arrangement(val bundle: ModelBundle, options: LoadOptions) {
         requireInput(options.kvPolicy == null || policy != null) {
             "kvPolicy chooses what to evict, so it needs kvBudget."
         }
+        requireInput(policy == null || text.recurrentStates.isEmpty()) {
+            "A model with recurrent layers cannot evict tokens. Give it a longer context in place of kvBudget."
+        }
         draft?.manifest?.let { small ->
+            requireInput(small.text?.recurrentStates.isNullOrEmpty()) { "A draft cannot have recurrent layers." }
             requireInput(small.text?.vocabSha256 == text.vocabSha256) {
                 "${draft.folder} has another vocabulary than ${bundle.folder}, so it cannot be its draft. " +
                     "Take a smaller model of the same family, or use promptLookup."
@@ -46,7 +50,11 @@ internal class Session(private val engine: Engine, private val plan: Arrangement
         else -> GraphDecoder(engine, manifest, plan.slots)
     }
     val cache = PrefixCache(
-        plan.policy?.let { EvictingDecoder(plain as ProgramDecoder, it, plan.context) } ?: plain,
+        when {
+            plan.policy != null -> EvictingDecoder(plain as ProgramDecoder, plan.policy, plan.context)
+            plan.text.recurrentStates.isEmpty() -> plain
+            else -> RecurrentDecoder(manifest, plain)
+        },
         plan.text.tiling?.let { TileEncoder(engine, manifest, it) }
     )
     val speculator = Speculator(listOfNotNull(PromptLookup.takeIf { plan.promptLookup }, plan.draft?.let(::drafter)))

@@ -16,6 +16,7 @@ import dev.edgekit.Picture
 import dev.edgekit.Prediction
 import dev.edgekit.Role
 import dev.edgekit.Segmenter
+import dev.edgekit.TextListener
 import dev.edgekit.TextModel
 import dev.edgekit.android.MemoryPressure
 import dev.edgekit.android.Pictures
@@ -112,6 +113,7 @@ internal class Session(private val context: Context, private val show: (State) -
         val written = StringBuilder()
         var firstS: Double? = null
         add(Bubble.Reply(""))
+        options.onReasoning = TextListener { state = state.copy(status = "Thinking") }
         val reply = try {
             (model as TextModel).generate(history + message, options) { piece ->
                 firstS = firstS ?: secondsSince(start)

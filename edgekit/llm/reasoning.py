@@ -1,0 +1,46 @@
+"""Telling a model's reasoning from its answer, as both come."""
+
+from typing import Literal
+
+OPEN, CLOSE = "<think>", "</think>"
+
+
+class ReasoningSplitter:
+    """Reasoning counts only at the start of a reply. Later tags are part of the answer."""
+
+    def __init__(self, *, reasons: bool, prompt_end: str) -> None:
+        """``reasons`` says whether the model knows the tags. Its prompt may have opened them."""
+        self._phase: Literal["start", "reasoning", "gap", "answer"] = "answer"
+        if reasons:
+            self._phase = "reasoning" if prompt_end.rstrip().endswith(OPEN) else "start"
+        self._held, self._has_begun = "", False
+
+    def push(self, piece: str) -> tuple[str, str]:
+        """Returns the reasoning and the answer that are now safe to show."""
+        text, thought, self._held = self._held + piece, "", ""
+        if self._phase == "start":
+            if (bare := text.lstrip()).startswith(OPEN):
+                self._phase, text = "reasoning", bare.removeprefix(OPEN)
+            elif OPEN.startswith(bare):
+                self._held, text = text, ""
+            else:
+                self._phase = "answer"
+        if self._phase == "reasoning":
+            thought, text = self._thought(text if self._has_begun else text.lstrip())
+        if self._phase == "gap" and (text := text.lstrip("\n")):
+            self._phase = "answer"
+        return thought, text
+
+    def flush(self) -> tuple[str, str]:
+        return (self._held.rstrip(), "") if self._phase == "reasoning" else ("", self._held)
+
+    def _thought(self, text: str) -> tuple[str, str]:
+        """It holds back what may become the closing tag, and the spaces before that."""
+        thought, closed, rest = text.partition(CLOSE)
+        if closed:
+            self._phase = "gap"
+            return thought.rstrip(), rest
+        begun = max(n for n in range(len(CLOSE)) if text.endswith(CLOSE[:n]))
+        thought = text[: len(text) - begun].rstrip()
+        self._held, self._has_begun = text[len(thought) :], self._has_begun or bool(thought)
+        return thought, ""
