@@ -21,7 +21,13 @@ class TextAgreementTest {
     private data class Answer(val promptIds: List<Int>, val ids: List<Int>, val text: String, val reasoning: String)
 
     @Serializable
-    private class Chat(val bundle: String, val messages: List<Turn>, val reply: Answer?, val tiles: Int? = null, val thinking: Boolean? = null)
+    private class Chat(
+        val bundle: String,
+        val messages: List<Turn>,
+        val reply: Answer?,
+        val tiles: Int? = null,
+        val thinking: Boolean? = null
+    )
 
     private fun answerOf(reply: Reply) = Answer(reply.promptTokenIds, reply.tokenIds, reply.text, reply.reasoning)
 
@@ -35,9 +41,9 @@ class TextAgreementTest {
                         Message(Role.valueOf(it.role.uppercase()), it.content, it.pictures.map(::picture))
                     }
                     val options = tokens(count).apply {
- tiles = chat.tiles
- thinking = chat.thinking
-}
+                        tiles = chat.tiles
+                        thinking = chat.thinking
+                    }
                     if (chat.reply == null) {
                         assertFailsWith<InputException> { model.generate(messages, options) }
                     } else {
