@@ -67,6 +67,7 @@ _OF_ONE_SIZE: dict[str, dict[str, Any]] = {
         "num_hidden_layers": 26,
         "num_heads": 24,
         "n_groups": 1,
+        "initializer_range": 0.02,  # Like the others. With its own 0.1, any rounding is chaos.
     },
 }
 _CONTEXTS = 1000, 4000, 16_000

@@ -22,7 +22,9 @@ static void say_started(void) {
 }
 
 // Returns the peak of resident memory so far, or 0 if the system does not say.
-static double peak_rss_bytes(void) { return 1024 * strtod(own_status("VmHWM").text, NULL); }
+static double peak_rss_bytes(void) {
+    return 1024 * strtod(own_status("VmHWM").text, NULL);
+}
 
 static void put_bytes(const char *key, double bytes) {
     put_value(key, bytes > 0 ? decimal((uint64_t)bytes).digits : "null");
