@@ -1,12 +1,14 @@
 """Attention, in which groups of query heads may share one head of keys and values."""
 
+from collections.abc import Set
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from edgekit.blocks.block import KvCache, Read
 from edgekit.blocks.norms import RmsNorm
-from edgekit.blocks.ops import Ops, T
+from edgekit.blocks.ops import Feature, Ops, T
 from edgekit.blocks.residual import Branch
 from edgekit.bundle.manifest import Rope
 from edgekit.common.arrays import Array
@@ -27,6 +29,7 @@ class Attention(Branch):
     rope: Rope | None = None
     q_norm: RmsNorm | None = None
     k_norm: RmsNorm | None = None
+    v_norm: RmsNorm | None = None
     #: How many tokens each token sees, itself included. ``None`` is all that came before it.
     window: int | None = None
     #: If set, scaled scores approach this size and never pass it.
@@ -40,15 +43,27 @@ class Attention(Branch):
         return self.writer(ops, self._attended(ops, ops.project(x, self.reader)))
 
     def _attended(self, ops: Ops[T], pieces: list[T]) -> T:
-        queries, keys, values = (
-            ops.split_heads(piece, width // self.head_dim, self.head_dim)
-            for piece, width in zip(pieces, self.reader.widths[:3], strict=True)
-        )
-        if self.q_norm and self.k_norm:
-            queries, keys = self.q_norm(ops, queries), self.k_norm(ops, keys)
-        if self.rope:
-            queries, keys = ops.rotate(queries, self.rope), ops.rotate(keys, self.rope)
+        queries, keys, values = self._in_heads(ops, pieces)
         return ops.attend(queries, keys, values, self)
+
+    def _in_heads(self, ops: Ops[T], pieces: list[T]) -> list[T]:
+        """Splits, normalises and turns the queries, and the keys and values if they are given."""
+        norms, heads = (self.q_norm, self.k_norm, self.v_norm), []
+        for piece, width, norm in zip(pieces, self.reader.widths, norms, strict=False):
+            split = ops.split_heads(piece, width // self.head_dim, self.head_dim)
+            heads.append(norm(ops, split) if norm else split)
+        if self.rope:
+            heads[:2] = [ops.rotate(each, self.rope) for each in heads[:2]]
+        return heads
+
+    @property
+    def cache_name(self) -> str:
+        """The name of the block whose cache it reads."""
+        return self.name
+
+    @property
+    def needs(self) -> Set[Feature]:
+        return {"cap on attention's scores"} if self.softcap else set()
 
     @property
     def heads(self) -> int:
@@ -89,3 +104,42 @@ class GatedAttention(Attention):
         reader = block.reader
         bias = None if reader.bias is None else reader.bias[order]
         return replace(block, reader=replace(reader, weight=reader.weight[order], bias=bias))
+
+
+@dataclass(frozen=True)
+class LendingAttention(Attention):
+    """Later layers read its cache too."""
+
+    def __call__(self, ops: Any, x: Any) -> Any:
+        queries, keys, values = self._in_heads(ops, ops.project(x, self.reader))
+        ops.shared |= {f"{self.name}.keys": keys, f"{self.name}.values": values}
+        return self.writer(ops, ops.attend(queries, keys, values, self))
+
+
+@dataclass(frozen=True)
+class BorrowingAttention(Attention):
+    """Its reader gives only queries, which attend to an earlier layer's cache."""
+
+    lender: str = ""
+    lent_heads: int = 1
+
+    def __call__(self, ops: Any, x: Any) -> Any:
+        [queries] = self._in_heads(ops, [self.reader(ops, x)])
+        keys, values = (ops.shared[f"{self.lender}.{role}"] for role in ("keys", "values"))
+        return self.writer(ops, ops.attend(queries, keys, values, self))
+
+    @property
+    def cache_name(self) -> str:
+        return self.lender
+
+    @property
+    def kv_heads(self) -> int:
+        return self.lent_heads
+
+    @property
+    def state(self) -> None:
+        return None
+
+    @property
+    def needs(self) -> Set[Feature]:
+        return {"values that layers share"}

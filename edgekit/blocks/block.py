@@ -1,20 +1,24 @@
 """What all blocks share: they nest, they name and load their tensors, and they declare state."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Set
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from edgekit.blocks.ops import T
+from edgekit.blocks.ops import Feature, T
 from edgekit.common.arrays import Array
 
 Shape = tuple[int, ...]
-#: Gives a checkpoint's tensor by its name, as float32.
-Read = Callable[[str], Array]
+
 
 _Found = TypeVar("_Found", bound="Block")
 _Self = TypeVar("_Self", bound="Block")
+
+
+class Read(Protocol):
+    def __call__(self, name: str, part: tuple[slice, ...] = ()) -> Array:
+        """Gives a checkpoint's tensor, or a part of it, as float32."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,11 @@ class Block:
     def state(self) -> KvCache | RecurrentState | None:
         """What this block keeps from one call to the next."""
         return None
+
+    @property
+    def needs(self) -> Set[Feature]:
+        """What a target must have for this block, beyond what a Llama needs."""
+        return frozenset()
 
     def tensors(self) -> Iterator[tuple[str, Shape]]:
         """Yields the name and the shape of each checkpoint tensor that it reads."""

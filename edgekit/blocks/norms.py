@@ -38,6 +38,17 @@ class RmsNorm(Block):
 
 
 @dataclass(frozen=True)
+class UnitNorm(RmsNorm):
+    """It has no gain."""
+
+    def tensors(self) -> Iterator[tuple[str, Shape]]:
+        return iter(())
+
+    def loaded(self, read: Read) -> "UnitNorm":
+        return replace(self, gain=np.ones(self.size, np.float32))
+
+
+@dataclass(frozen=True)
 class LayerNorm(RmsNorm):
     """It subtracts the mean before it divides, and adds a bias after the gain."""
 

@@ -5,7 +5,7 @@ one row of channels for each token, in whichever layout suits the implementation
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
 
 from edgekit.bundle.manifest import Rope
 from edgekit.common.arrays import Array
@@ -13,13 +13,22 @@ from edgekit.common.arrays import Array
 if TYPE_CHECKING:
     from edgekit.blocks.attention import Attention
     from edgekit.blocks.convolution import Convolution
+    from edgekit.blocks.experts import Router
     from edgekit.blocks.linear import Linear
     from edgekit.blocks.norms import GroupedNorm, LayerNorm, RmsNorm
     from edgekit.blocks.recurrence import Recurrence
     from edgekit.blocks.vocabulary import RotatedGain
 
 T = TypeVar("T")
-Activation = Literal["silu", "gelu_tanh", "tanh"]
+Activation = Literal["silu", "gelu_tanh", "tanh", "relu2"]
+#: What only some targets have, as messages name it.
+Feature = Literal[
+    "cap on attention's scores",
+    "squared ReLU",
+    "mixture of experts",
+    "values that layers share",
+    "KV caches of several shapes",
+]
 
 
 class Ops(Protocol[T]):
@@ -56,7 +65,10 @@ class Ops(Protocol[T]):
         """Applies rotary positions. Channel ``i`` pairs with ``i + len(rope.frequencies)``."""
 
     def attend(self, queries: T, keys: T, values: T, attention: "Attention") -> T:
-        """Adds the keys and values to the block's cache, attends to it, and joins the heads."""
+        """Adds the keys and values to the block's cache, attends to it, and joins the heads.
+
+        A block that borrows its cache is given the keys and values that its lender has added.
+        """
 
     def select_rows(self, x: T) -> T:
         """Keeps the tokens whose logits the caller asked for."""
@@ -75,6 +87,29 @@ class RecurrentOps(Ops[T], Protocol[T]):
         """
 
     def grouped_norm(self, x: T, norm: "GroupedNorm") -> T: ...
+
+
+class SharingOps(Ops[T], Protocol[T]):
+    """Lists what a target adds if it has values that layers share."""
+
+    #: What earlier blocks have left for later ones, by name.
+    shared: dict[str, T]
+
+
+class ExpertOps(Ops[T], Protocol[T]):
+    """Lists what a target adds if it has a mixture of experts.
+
+    Between ``dispatch`` and ``combine``, a value has a row for each token and chosen expert.
+    """
+
+    def dispatch(self, x: T, router: "Router") -> tuple[T, Any]:
+        """Returns a copy of each token for each expert that it chose, and a record of the choice."""
+
+    def project_chosen(self, x: T, linear: "Linear", choice: Any) -> list[T]:
+        """Does what ``project`` does, with the rows of each copy's expert."""
+
+    def combine(self, x: T, choice: Any) -> T:
+        """Adds up each token's copies, by their experts' shares."""
 
 
 class PictureOps(Ops[T], Protocol[T]):

@@ -1,11 +1,12 @@
 """A layer: the residual stream, the branches that read it and add to it, and the MLPs."""
 
+from collections.abc import Set
 from dataclasses import dataclass
 
 from edgekit.blocks.block import Block
 from edgekit.blocks.linear import Linear
 from edgekit.blocks.norms import RmsNorm
-from edgekit.blocks.ops import Activation, Ops, T
+from edgekit.blocks.ops import Activation, Feature, Ops, T
 from edgekit.common.arrays import Array
 
 
@@ -60,8 +61,14 @@ class GatedMlp(Branch):
     inner_mix: Array | None = None
 
     def __call__(self, ops: Ops[T], x: T) -> T:
-        gate, up = ops.project(x, self.reader)
+        return self.writer(ops, self._gated(ops, *ops.project(x, self.reader)))
+
+    def _gated(self, ops: Ops[T], gate: T, up: T) -> T:
         inner = ops.multiply(ops.activate(gate, self.activation), up)
-        if self.inner_mix is not None:
-            inner = ops.mix(inner, self.inner_mix, self.writer.inputs)
-        return self.writer(ops, inner)
+        if self.inner_mix is None:
+            return inner
+        return ops.mix(inner, self.inner_mix, self.writer.inputs)
+
+    @property
+    def needs(self) -> Set[Feature]:
+        return {"squared ReLU"} if self.activation == "relu2" else set()

@@ -1,13 +1,15 @@
 """The two ends of a decoder: from token ids to the residual stream, and from that to logits."""
 
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
 from edgekit.blocks.block import Block
 from edgekit.blocks.linear import Linear
 from edgekit.blocks.norms import RmsNorm
-from edgekit.blocks.ops import Ops, T
+from edgekit.blocks.ops import Ops, SharingOps, T
+from edgekit.blocks.per_layer import IDS
 from edgekit.common.arrays import Array
 
 
@@ -15,8 +17,12 @@ from edgekit.common.arrays import Array
 class Embedding(Block):
     table: Linear
     scale: float
+    #: Whether the layers look the tokens up too.
+    shares_ids: bool = False
 
     def __call__(self, ops: Ops[T], x: T) -> T:
+        if self.shares_ids:
+            cast(SharingOps[T], ops).shared[IDS] = x
         rows = ops.look_up(x, self.table)
         return rows if self.scale == 1 else ops.scale(rows, self.scale)
 

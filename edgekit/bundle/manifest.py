@@ -16,6 +16,7 @@ MANIFEST_NAME = "edgekit.json"
 CAPABILITIES = frozenset(
     {"text", "single-graph-decoder", "split-prefill", "image-tiles", "single-graph"}
     | {"stateful-decoder", "int8-kv-cache", "recurrent-state", "engine-program", "stock-signature"}
+    | {"caches-by-layer"}
 )
 
 TaskName = Literal["text", "classification", "segmentation", "tensors"]
@@ -75,14 +76,27 @@ class Step(Record):
     after_previous_chunk: list[str] = []
 
 
+class CacheShape(Record):
+    heads: PositiveInt
+    head_dim: PositiveInt
+    #: If set, the layer keeps no more than this many of the latest tokens.
+    slots: PositiveInt | None = None
+
+
 class KvCacheRecord(Record):
     layout: Literal["batch,head,slot,channel"] = "batch,head,slot,channel"
     dtype: Literal["float32", "float16", "int8"] = "float32"
-    layers: NonNegativeInt
+    layers: Annotated[int, Field(ge=0, le=1024)]
     heads: PositiveInt
     head_dim: PositiveInt
     #: For each layer, the index of its rope or ``None``. It may be empty if all have the first.
     ropes: list[NonNegativeInt | None] = []
+    #: It may be empty if all layers have the shape above, and keep every token.
+    by_layer: list[CacheShape] = []
+
+    @property
+    def shapes(self) -> list[CacheShape]:
+        return self.by_layer or [CacheShape(heads=self.heads, head_dim=self.head_dim)] * self.layers
 
 
 class Rope(Record):

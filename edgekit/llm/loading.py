@@ -96,7 +96,7 @@ def _slots(bundle: Bundle, options: LoadOptions) -> Slots:
     if (budget := options.memory_budget) is None:
         return slots
     limit = budget if type(budget) is int else parse_amount(str(budget), BYTES, "`memory_budget=`")
-    return fitted(bundle, options.draft, slots, limit)
+    return fitted(bundle, options.draft, slots, limit, evicts=bool(options.kv_budget))
 
 
 def _sharing_threads(model: CompiledDecoder) -> CompiledDecoder:

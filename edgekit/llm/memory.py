@@ -1,7 +1,9 @@
 """A language model's peak memory, predicted from its manifest, and caches that fit a budget."""
 
 import math
+from bisect import bisect_right
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -42,16 +44,29 @@ class Slots:
     draft: int
 
 
-def _bytes_per_slot(text: Text) -> int:
-    kv = text.kv_cache
-    return 2 * kv.layers * kv.heads * kv.head_dim * np.dtype(kv.dtype).itemsize
+def _cache_bytes(text: Text, tokens: int, *, evicts: bool = False) -> int:
+    """A window layer on the CPU engine keeps only so many tokens, unless the cache evicts."""
+    floats = sum(
+        2
+        * cache.heads
+        * cache.head_dim
+        * (tokens if evicts else min(tokens, cache.slots or tokens))
+        for cache in text.kv_cache.shapes
+    )
+    return floats * np.dtype(text.kv_cache.dtype).itemsize
+
+
+def _tokens_within(free_bytes: float, text: Text, wanted: int, *, evicts: bool) -> int:
+    """Returns how many of the wanted tokens fit."""
+    size = partial(_cache_bytes, text, evicts=evicts)
+    return bisect_right(range(1, wanted + 1), free_bytes, key=size)
 
 
 def _loaded_bytes(layer: LayerRecord) -> float:
     """ONNX Runtime packs a copy of each matrix, and reads the embedding from its file."""
     rows, columns = layer.shape
     codes = rows * (columns + layer.padding) * layer.bits / 8
-    if layer.name == "embedding":
+    if layer.name.startswith("embedding"):
         return codes
     blocks = rows * math.ceil(columns / layer.block_size) if layer.block_size else 0
     return codes + _BYTES_PER_BLOCK * blocks + 4 * rows * len(layer.hot_channels)
@@ -63,7 +78,11 @@ def _model_bytes(bundle: Bundle) -> float | None:
     if others or part.processor != "cpu" or part.runtime not in _PYTHON_BYTES:
         return None
     layers = {layer.name: layer for layer in manifest.layers}
-    inner = [layer.shape[0] for name, layer in layers.items() if name.startswith("layers.")]
+    inner = [
+        layer.shape[0]
+        for layer in layers.values()
+        if layer.outputs and layer.name.startswith("layers.")
+    ]
     activations = 4 * _LIVE_ACTIVATIONS * text.chunk * max(inner, default=0)
     state = 4 * sum(map(math.prod, text.recurrent_states))
     states = (1 + snapshots_of(state)) * state
@@ -83,12 +102,14 @@ def _process_bytes(bundle: Bundle) -> float:
 
 
 def predict_memory(bundle: Bundle, context: int) -> Memory:
-    cache, model = context * _bytes_per_slot(bundle.decoder.text), _model_bytes(bundle)
+    cache, model = _cache_bytes(bundle.decoder.text, context), _model_bytes(bundle)
     peak = None if model is None else round(_process_bytes(bundle) + model + cache)
     return Memory(context, cache, peak)
 
 
-def fitted(bundle: Bundle, draft: Bundle | None, wanted: Slots, budget_bytes: float) -> Slots:
+def fitted(
+    bundle: Bundle, draft: Bundle | None, wanted: Slots, budget_bytes: float, *, evicts: bool
+) -> Slots:
     """Shrinks the caches to fit a budget.
 
     The model's own cache comes first. The draft gets what is left, or is dropped.
@@ -103,10 +124,10 @@ def fitted(bundle: Bundle, draft: Bundle | None, wanted: Slots, budget_bytes: fl
         return size
 
     fixed = model_bytes(bundle) + _process_bytes(bundle)
-    each = _bytes_per_slot(bundle.decoder.text)
+    text = bundle.decoder.text
     free, fewest = budget_bytes * (1 - _SPARE) - fixed, min(wanted.model, _FEWEST_SLOTS)
-    if (slots := min(wanted.model, int(free // max(each, 1)))) < fewest:
-        least = math.ceil((fixed + fewest * each) / (1 - _SPARE) / 1e6)
+    if (slots := _tokens_within(free, text, wanted.model, evicts=evicts)) < fewest:
+        least = math.ceil((fixed + _cache_bytes(text, fewest)) / (1 - _SPARE) / 1e6)
         raise InputError(
             f"{bundle.folder} needs a memory budget of {least:,} MB or more, and was given "
             f"{budget_bytes / 1e6:,.0f} MB. Use fewer bits or a smaller model."
@@ -115,8 +136,8 @@ def fitted(bundle: Bundle, draft: Bundle | None, wanted: Slots, budget_bytes: fl
         warn(f"The memory budget holds {slots:,} of {wanted.model:,} tokens.")
     if draft is None:
         return Slots(slots, 0)
-    free -= slots * each + model_bytes(draft)
-    draft_slots = min(wanted.draft, int(free // max(_bytes_per_slot(draft.decoder.text), 1)))
+    free -= _cache_bytes(text, slots, evicts=evicts) + model_bytes(draft)
+    draft_slots = _tokens_within(free, draft.decoder.text, wanted.draft, evicts=True)
     if draft_slots < min(wanted.draft, _FEWEST_DRAFT_SLOTS):
         warn(
             "The memory budget leaves no room for the draft, so it is not used. "

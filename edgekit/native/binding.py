@@ -47,6 +47,7 @@ _SIGNATURES = {
     "close": (None, [c_void_p]),
     "run": (c_char_p, [c_void_p, POINTER(_Call)]),
     "kernels": (c_char_p, [c_char_p]),
+    "keep_all": (None, [c_void_p]),
     "evict": (c_char_p, [c_void_p, POINTER(_Eviction)]),
     "state": (c_void_p, [c_void_p, POINTER(c_uint64)]),
 }
@@ -119,6 +120,10 @@ class Program:
             call.ids = given.ctypes.data
         if fault := _library().edgekit_engine_run(self._handle, call):
             raise BundleError(f"{self._path} cannot compute this: {fault.decode()}.")
+
+    def keep_all(self) -> None:
+        """Makes window layers keep all entries, as eviction needs. It must precede every run."""
+        _library().edgekit_engine_keep_all(self._handle)
 
     def evict(self, ropes: Sequence[Sequence[float]], sinks: int, scored: int, recent: int) -> None:
         """Moves what stays of a full cache to its front. ``ropes`` has each layer's frequencies."""

@@ -40,8 +40,8 @@ _FLAGS_OF_PROCESSOR = {
     ),
 }
 _CORE = (
-    *("attention", "cache", "check", "choice", "eviction", "interpreter", "loader", "pool"),
-    *("processor", "products", "states", "jni"),
+    *("attention", "cache", "check", "choice", "eviction", "experts", "interpreter"),
+    *("loader", "pool", "processor", "products", "states", "jni"),
 )
 #: What the engine may call of a phone's libc. It is linked against a stub with these names, and so
 #: needs no SDK. A name that is missing here fails the link, and not the load on a phone.

@@ -1,13 +1,17 @@
 """A language model as blocks. Architectures write it, and everything else only reads it."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 from edgekit.blocks.attention import Attention
 from edgekit.blocks.block import Block, KvCache, RecurrentState, Shape
 from edgekit.blocks.linear import Linear
 from edgekit.blocks.norms import RmsNorm
+from edgekit.blocks.ops import Feature
+from edgekit.blocks.per_layer import PerLayerEmbedding
 from edgekit.blocks.residual import Layer
 from edgekit.blocks.siglip import Siglip
 from edgekit.blocks.vocabulary import Embedding, Head
@@ -15,6 +19,8 @@ from edgekit.bundle.manifest import Rope
 
 EMBEDDING = "model.embed_tokens.weight"
 HEAD = "lm_head.weight"
+
+_Found = TypeVar("_Found", bound=Block)
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,8 @@ class LanguageModel:
     encoder: Siglip | None = None
     #: The token whose places in a prompt the encoder's embeddings take.
     image_token_id: int | None = None
+    #: Modules that a checkpoint may hold, and that nothing reads.
+    idle_modules: frozenset[str] = frozenset()
 
     @property
     def hidden_size(self) -> int:
@@ -40,7 +48,7 @@ class LanguageModel:
     def embedding(self) -> Embedding:
         """A tied table is stored once, under the head's name."""
         table = self._table("head" if self.tied else "embedding", EMBEDDING)
-        return Embedding(table, self.embedding_scale)
+        return Embedding(table, self.embedding_scale, any(self.find(PerLayerEmbedding)))
 
     @property
     def head(self) -> Head:
@@ -49,8 +57,8 @@ class LanguageModel:
 
     @cached_property
     def attentions(self) -> list[Attention]:
-        """The attention blocks, in the order of their KV caches."""
-        return [block for layer in self.layers for block in layer.find(Attention)]
+        """The attention blocks that have a KV cache of their own, in order."""
+        return [block for block in self.find(Attention) if block.state]
 
     @cached_property
     def ropes(self) -> list[Rope]:
@@ -59,7 +67,19 @@ class LanguageModel:
 
     @property
     def states(self) -> list[KvCache | RecurrentState]:
-        return [block.state for layer in self.layers for block in layer.find(Block) if block.state]
+        return [block.state for block in self.find(Block) if block.state]
+
+    @property
+    def needs(self) -> set[Feature]:
+        """What a target must have for it, beyond what a Llama needs."""
+        needs = {feature for block in self.find(Block) for feature in block.needs}
+        if len({(a.kv_heads, a.head_dim) for a in self.attentions}) > 1:
+            needs.add("KV caches of several shapes")
+        return needs
+
+    @property
+    def is_ternary(self) -> bool:
+        return any(linear.is_ternary for linear in self.find(Linear))
 
     @property
     def is_recurrent(self) -> bool:
@@ -74,8 +94,12 @@ class LanguageModel:
     def parameters(self) -> int:
         return sum(map(math.prod, self.tensors().values()))
 
+    def find(self, kind: type[_Found]) -> Iterator[_Found]:
+        """Yields the blocks of this kind in all layers."""
+        return (block for layer in self.layers for block in layer.find(kind))
+
     def cache_index(self, attention: Attention) -> int:
-        return [other.name for other in self.attentions].index(attention.name)
+        return [other.name for other in self.attentions].index(attention.cache_name)
 
     def tensors(self) -> dict[str, Shape]:
         """Returns every checkpoint tensor that the model reads."""

@@ -23,19 +23,28 @@ def decoder_of(folder, rotated=False):
     return FloatDecoder(checkpoint.spec, checkpoint.weights, passes)
 
 
-@pytest.mark.parametrize("family", ["llama", "gemma2", "gemma3_text", "phi3", *tiny.RECURRENT])
+@pytest.mark.parametrize(
+    "family", ["llama", "gemma2", "gemma3_text", "gemma4_text", "phi3", "bitnet", *tiny.RECURRENT]
+)
 def test_gradients_are_those_of_pytorch(family, tmp_path):
     network, ids = tiny.model(family), np.array([tiny.IDS[:30]])
     model = decoder_of(tiny.save(tmp_path, family, network))
-    forward = NumpyOps(model.spec, 30)
-    start, ops = Traced(model.embedding()(forward, ids)), GradientOps(forward, lambda *_: None)
-    logits = apply_blocks([*model.layers("Layers"), model.head()], ops, start).value
-    direction = np.random.default_rng(0).normal(size=logits.shape).astype(np.float32)
-    theirs = torch.tensor(start.value, requires_grad=True)
-    again = model.spec.embedding_scale if family == "granitemoehybrid" else 1  # It scales them.
-    network(inputs_embeds=theirs / again).logits.backward(torch.tensor(direction))
-    error = ops.gradient(direction, start) - theirs.grad.numpy()
-    assert np.linalg.norm(error) < 0.01 * np.linalg.norm(theirs.grad)
+    forward, states = NumpyOps(model.spec, 30), [ids]
+    blocks = [*model.body("Layers"), model.head()]
+    for block in blocks:
+        states.append(block(forward, states[-1]))
+    ops = GradientOps(forward, lambda *_: None)
+    ours = direction = np.random.default_rng(0).normal(size=states.pop().shape).astype(np.float32)
+    for block in blocks[:0:-1]:
+        block(ops, start := Traced(states.pop()))
+        ours = ops.gradient(ours, start)
+
+    looked_up = []
+    network.get_input_embeddings().register_forward_hook(lambda *args: looked_up.append(args[2]))
+    logits = network(torch.tensor(ids)).logits
+    [theirs] = torch.autograd.grad(logits, looked_up, torch.tensor(direction))
+    later = 1 if "gemma" in family else model.spec.embedding_scale  # Gemma's table scales its rows.
+    assert np.linalg.norm(ours * later - theirs.numpy()) < 0.01 * np.linalg.norm(theirs)
 
 
 def test_the_estimate_is_near_the_measured_kl_of_each_matrix(tmp_path):
@@ -47,7 +56,7 @@ def test_the_estimate_is_near_the_measured_kl_of_each_matrix(tmp_path):
         return round_to_nearest(linear.weight, WeightGrid(4 if "down" in linear.name else 6, 32))
 
     def logits(rounded):
-        def product(linear, x):
+        def product(linear, x, rows):
             return scheme(linear).apply(x) if linear.name == rounded else exact(linear, x)
 
         return apply_blocks(blocks, NumpyOps(model.spec, 64, product), ids)[:, 16:]

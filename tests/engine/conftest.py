@@ -21,13 +21,17 @@ from tests.support import tiny, tiny_idefics
 from tests.support.tools import program, run
 
 DRIVER = Path(__file__).with_name("driver.c")
-GRIDS = [WeightGrid(bits, block) for bits in range(4, 9) for block in (16, 32, 64)]
+GRIDS = [WeightGrid(bits, block) for bits in (2, *range(4, 9)) for block in (16, 32, 64)]
 
 
 def mixed(linear):
     """Each matrix gets one of the formats, by its name."""
     grids = [*GRIDS, WeightGrid(8, 128, per_row=True)]
     return round_to_nearest(linear.weight, grids[zlib.crc32(linear.name.encode()) % len(grids)])
+
+
+def two_bits(linear):
+    return round_to_nearest(linear.weight, WeightGrid(2, 32, per_row="down" in linear.name))
 
 
 def floats(linear):
@@ -44,6 +48,7 @@ def programs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("programs")
     odd = {"hidden_size": 72, "intermediate_size": 100, "num_attention_heads": 6, "head_dim": 20}
     wide = {"hidden_size": 128, "intermediate_size": 192, "num_hidden_layers": 4}
+    long = {"max_position_embeddings": 2048}
     llama = float_decoder(tiny.save(folder / "llama", **wide))
     rotated = replace(llama, passes=[Rotate(llama.spec), MixInner(32)])
     gemma = float_decoder(tiny.save(folder / "gemma", "gemma3_text", **odd))
@@ -51,7 +56,14 @@ def programs(tmp_path_factory):
     decoders = {
         "rotated": (rotated, mixed, "float16"),
         "windowed": (replace(gemma, passes=[rounding]), mixed, "int8"),
-        "recurrent": (float_decoder(tiny.save(folder / "lfm2", "lfm2")), mixed, "float16"),
+        "recurrent": (float_decoder(tiny.save(folder / "lfm2", "lfm2_moe")), mixed, "float16"),
+        "experts": (float_decoder(tiny.save(folder / "moe", "granitemoehybrid")), mixed, "float16"),
+        "shared": (
+            float_decoder(tiny.save(folder / "gemma4", "gemma4_text", **long)),
+            mixed,
+            "float16",
+        ),
+        "squared": (float_decoder(tiny.save(folder / "bitnet", "bitnet")), two_bits, "float16"),
         "delta": (float_decoder(tiny.save(folder / "qwen", "qwen3_5_text")), mixed, "float16"),
         "mamba": (float_decoder(tiny.save(folder / "falcon", "falcon_h1")), mixed, "float16"),
         "capped": (float_decoder(tiny.save(folder / "gemma2", "gemma2")), mixed, "float16"),

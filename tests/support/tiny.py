@@ -9,7 +9,9 @@ from functools import cache
 import numpy as np
 import torch
 import transformers
+from safetensors.torch import save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+from transformers.integrations.bitnet import pack_weights
 
 from edgekit_converters.calibration.corpus import BUILT_IN_CALIBRATION
 
@@ -59,9 +61,12 @@ TEMPLATES = {
         "{{ '<assistant>\\n' if add_generation_prompt else eos_token }}"
     ),
 }
-RECURRENT = "lfm2", "qwen3_5_text", "mamba2", "granitemoehybrid", "falcon_h1"
-TEMPLATES |= dict.fromkeys((*RECURRENT, "granite"), TEMPLATES["llama"])
-TEMPLATES |= {"smollm3": TEMPLATES["qwen3"], "gemma2": TEMPLATES["gemma3_text"]}
+RECURRENT = "lfm2", "qwen3_5_text", "mamba2", "granitemoehybrid", "falcon_h1", "lfm2_moe"
+TEMPLATES |= dict.fromkeys((*RECURRENT, "granite", "bitnet"), TEMPLATES["llama"])
+TEMPLATES |= {
+    "smollm3": TEMPLATES["qwen3"],
+}
+TEMPLATES |= dict.fromkeys(("gemma2", "gemma4_text"), TEMPLATES["gemma3_text"])
 TEMPLATES |= dict.fromkeys(("ministral", "ministral3"), TEMPLATES["phi3"])
 
 _WINDOWED = {"use_sliding_window": True, "sliding_window": 12, "max_window_layers": 1}
@@ -100,6 +105,33 @@ _FEATURES = {
         "attn_logit_softcapping": 1.5,
         "final_logit_softcapping": 5.0,
     },
+    "gemma4_text": {
+        "num_hidden_layers": 5,
+        "layer_types": [
+            "sliding_attention",
+            "full_attention",
+            *["sliding_attention"] * 2,
+            "full_attention",
+        ],
+        "num_kv_shared_layers": 2,
+        "head_dim": 16,
+        "global_head_dim": 32,
+        "sliding_window": 12,
+        "hidden_size_per_layer_input": 32,
+        "vocab_size_per_layer_input": VOCAB,
+        "use_double_wide_mlp": True,
+        "final_logit_softcapping": 5.0,
+    },
+    "bitnet": {},
+    "lfm2_moe": {
+        "num_hidden_layers": 3,
+        "layer_types": ["conv", "full_attention", "conv"],
+        "num_dense_layers": 1,
+        "num_experts": 6,
+        "num_experts_per_tok": 3,
+        "moe_intermediate_size": 32,
+        "routed_scaling_factor": 1.2,
+    },
     "granite": _GRANITE,
     "ministral": {
         "head_dim": 16,
@@ -132,7 +164,9 @@ _FEATURES = {
         **_MAMBA,
         "num_hidden_layers": 3,
         "layer_types": ["mamba", "attention", "mamba"],
-        "num_local_experts": 0,
+        "num_local_experts": 5,
+        "num_experts_per_tok": 2,
+        "intermediate_size": 40,
         "shared_intermediate_size": 128,
     },
     "falcon_h1": {
@@ -210,6 +244,9 @@ def randomized(network):
                 weight.copy_(
                     noise * (0.3 if re.search("embed|lm_head|conv1d|[.]D$", name) else 0.1)
                 )
+        for name, buffer in network.named_buffers():
+            if name.endswith(("layer_scalar", "expert_bias")):
+                buffer += 0.2 * torch.randn(buffer.shape, generator=generator)
     return network.eval()
 
 
@@ -217,6 +254,24 @@ def save(folder, family="llama", network=None, **overrides):
     (network or model(family, **overrides)).save_pretrained(folder)
     tokenizer(family).save_pretrained(folder)
     return folder
+
+
+def save_ternary(folder, linear_class="autobitlinear", **overrides):
+    """Saves a BitNet as its makers publish it. Returns its twin, with the same weights as floats."""
+    network = model("bitnet", **overrides)
+    tensors = {name: tensor.clone() for name, tensor in network.state_dict().items()}
+    for name, weight in network.state_dict().items():
+        if name.endswith("_proj.weight"):
+            scale = weight.abs().mean().bfloat16().float()[None]
+            codes = (weight / scale).round().clamp(-1, 1)
+            weight.copy_(codes * scale)
+            tensors[name] = pack_weights(codes)
+            tensors[f"{name}_scale"] = 1 / scale if linear_class == "bitlinear" else scale
+    save(folder, "bitnet", network)
+    save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+    settings = {"quant_method": "bitnet", "linear_class": linear_class}
+    edit_json(folder / "config.json", quantization_config=settings)
+    return network
 
 
 def save_thinker(folder, **generation):

@@ -3,6 +3,7 @@ import pytest
 import transformers
 from hypothesis import given
 from hypothesis import strategies as st
+from safetensors.numpy import load_file, save_file
 
 import edgekit
 from edgekit.bundle.manifest import ChatFormat
@@ -155,6 +156,22 @@ def test_text_of_a_multimodal_gemma(tmp_path):
     assert_same_logits(float_model(source, tmp_path).logits(tiny.IDS), tiny.logits(network))
 
 
+def test_gemma_4_as_it_is_published(tmp_path):
+    """It has other senses, another key for its wide heads, and keys that no layer reads."""
+    vision = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
+    text = tiny.model("gemma4_text").config.to_dict()
+    config = transformers.Gemma4Config(text_config=text, vision_config=vision)
+    network = tiny.randomized(transformers.Gemma4ForConditionalGeneration(config))
+    source = tiny.save(tmp_path / "source", "gemma4_text", network)
+    published = {key: value for key, value in text.items() if key != "per_layer_config"}
+    tiny.edit_json(source / "config.json", text_config=published | {"global_head_dim": 32})
+    idle = {"model.language_model.layers.4.self_attn.k_norm.weight": np.ones(32, "f4")}
+    save_file(load_file(source / "model.safetensors") | idle, source / "model.safetensors")
+    with pytest.warns(match="Only the text model"):
+        model = float_model(source, tmp_path)
+    assert_same_logits(model.logits(tiny.IDS), tiny.logits(network))
+
+
 def test_text_of_a_multimodal_qwen_says_that_it_is_only_that(tmp_path):
     vision = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2}
     text = tiny.model("qwen3_5_text").config.to_dict()
@@ -185,6 +202,9 @@ def test_text_of_a_multimodal_ministral_ends_where_its_queries_would_be_scaled(t
         ("falcon_h1", {"mamba_rms_norm": False, "mamba_conv_bias": False}),
         ("falcon_h1", {"mamba_norm_before_gate": False, "mamba_n_groups": 1}),
         ("granitemoehybrid", {"position_embedding_type": "rope", "mamba_proj_bias": True}),
+        ("granitemoehybrid", {"num_local_experts": 0}),
+        ("lfm2_moe", {"norm_topk_prob": False, "use_expert_bias": False, "num_dense_layers": 0}),
+        ("gemma4_text", {"num_kv_shared_layers": 0, "hidden_size_per_layer_input": 0}),
         ("qwen3_5_text", {"attention_bias": True, "linear_num_key_heads": 4}),
     ],
 )
@@ -196,7 +216,12 @@ def test_options_of_hybrids(name, overrides, tmp_path):
 @pytest.mark.parametrize(
     ("name", "change"),
     [
-        ("granitemoehybrid", {"num_local_experts": 8}),
+        ("granitemoehybrid", {"num_experts_per_tok": 8}),
+        ("lfm2_moe", {"conv_bias": True}),
+        ("gemma4_text", {"enable_moe_block": True}),
+        ("gemma4_text", {"attention_k_eq_v": True}),
+        ("gemma4_text", {"num_kv_shared_layers": 4}),
+        ("gemma4_text", {"use_bidirectional_attention": "all"}),
         ("mamba2", {"time_step_limit": [0.001, 0.1]}),
         ("mamba2", {"n_groups": 3}),
         ("falcon_h1", {"ssm_multipliers": [1, 2]}),
@@ -223,7 +248,7 @@ CONFIG = tiny.model().config.to_dict()
         ({"attn_logit_softcapping": 50.0}, "attn_logit_softcapping"),
         ({"residual_multiplier": 0.2}, "residual_multiplier"),
         ({"num_local_experts": 8}, "num_local_experts"),
-        ({"hidden_act": "relu2"}, "relu2"),
+        ({"hidden_act": "mish"}, "mish"),
         ({"quantization_config": {"quant_method": "awq"}}, "already quantized"),
         ({"architectures": ["LlamaForSequenceClassification"]}, "SequenceClassification"),
         ({"num_key_value_heads": 3}, "num_key_value_heads"),

@@ -6,7 +6,7 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 
-from edgekit.blocks import Embedding, Linear
+from edgekit.blocks import Linear
 from edgekit.common.arrays import Array
 from edgekit.errors import InputError
 from edgekit_converters.calibration.scratch import Scratch
@@ -32,23 +32,27 @@ def walk(
 ) -> Iterator[tuple[Linear, _Watcher]]:
     """Yields each matrix in order, ending with the head, and a watcher that saw all its inputs.
 
+    Tables that are only looked up are left out. A matrix's experts share one watcher.
     A window's first token is not left out: it carries the massive activations.
     """
     seen: dict[str, _Watcher] = {}
 
-    def watch(linear: Linear, inputs: Array) -> Array:
+    def watch(linear: Linear, inputs: Array, rows: slice | Array) -> Array:
+        if linear.name not in seen:
+            seen[linear.name] = watcher(linear)
         seen[linear.name].add(inputs)
-        return exact(linear, inputs)
+        return exact(linear, inputs, rows)
 
     ops, keys = NumpyOps(model.spec, context, watch), [f"hidden.{n}" for n in range(len(windows))]
     for key, window in zip(keys, windows, strict=True):
         scratch.put(key, window[None])
+    shared: dict[str, dict[str, Array]] = {key: {} for key in keys}
     for block in model.body(stage):
-        linears = [] if isinstance(block, Embedding) else list(block.find(Linear))
-        seen = {linear.name: watcher(linear) for linear in linears}
+        seen = {}
         for key in keys:
+            ops.shared = shared[key]
             scratch.put(key, block(ops, scratch.get(key)))
-        yield from ((linear, seen[linear.name]) for linear in linears)
+        yield from ((each, seen[each.name]) for each in block.find(Linear) if each.name in seen)
 
     head = model.head()
     last = watcher(head.linear)

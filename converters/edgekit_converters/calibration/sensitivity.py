@@ -33,22 +33,28 @@ def measure_harm(
     scored_tokens = ids[:, unscored:].size
     latest: dict[str, Matrix] = {}
 
-    def add_harm(linear: Linear, inputs: Array, outputs: Array, gradient: Array) -> None:
+    def add_harm(
+        linear: Linear, inputs: Array, outputs: Array, gradient: Array, rows: slice | Array
+    ) -> None:
         if linear.name not in latest:  # The head is asked for again with each window.
             latest.clear()
             latest[linear.name] = scheme(linear)
-        rounded = _outputs(linear, latest[linear.name], inputs).reshape(outputs.shape)
+        matrix = latest[linear.name]
+        if linear.experts > 1:
+            assert not isinstance(matrix, StaticMatrix)
+            matrix = matrix.part(rows)
+        rounded = _outputs(linear, matrix, inputs).reshape(outputs.shape)
         terms = gradient * (rounded - outputs)
         # Many short sums are steadier than one long one. Rounded activations err alike along a
         # token's channels, and rounded weights along a channel's tokens. The worse of both counts.
         squares = (np.square(terms.sum(axis), dtype=float).sum() for axis in (1, 2))
         harm[linear.name] += float(max(squares)) / (2 * scored_tokens)
 
-    forward = NumpyOps(model.spec, context)
-    ops, states = GradientOps(forward, add_harm), [ids]
+    forward, states = NumpyOps(model.spec, context), [ids]
     for block in model.body("Running the float model"):
         states.append(block(forward, states[-1]))
 
+    ops = GradientOps(forward, add_harm)
     head, final, random = model.head(), states.pop(), np.random.RandomState(0)
     gradient = np.zeros_like(final)
     for window in range(len(ids)):  # One at a time, as logits are large.

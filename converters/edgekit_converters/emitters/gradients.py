@@ -14,15 +14,18 @@ from edgekit.blocks import (
     Recurrence,
     RmsNorm,
     RotatedGain,
+    Router,
 )
+from edgekit.blocks.linear import side_by_side
 from edgekit.bundle.manifest import Rope
 from edgekit.common.arrays import Array
-from edgekit_converters.emitters.numpy import NumpyOps, attention_weights
+from edgekit_converters.emitters.numpy import ALL_ROWS, NumpyOps, attention_weights, expert_rows
+from edgekit_converters.emitters.numpy_experts import Choice, shares_backward
 from edgekit_converters.emitters.numpy_recurrence import recur_backward
 
 #: Is told of each matrix on the way back: its inputs, which are ids for a look-up, its outputs,
-#: and their gradient.
-Listener = Callable[[Linear, Array, Array, Array], None]
+#: their gradient, and the rows of the matrix that gave them.
+Listener = Callable[[Linear, Array, Array, Array, slice | Array], None]
 _Backward = Callable[[Array], Sequence[Array]]
 
 _SLOPE_STEP = np.float32(0.01)
@@ -37,14 +40,22 @@ class GradientOps:
     def __init__(self, forward: NumpyOps, listener: Listener) -> None:
         self._forward, self._listener = forward, listener
         self._tape: list[tuple[Traced, Sequence[Traced], _Backward]] = []
+        #: Blocks may come one at a time and the last first, if ``forward`` has run them all.
+        self._given = {name: Traced(value) for name, value in forward.shared.items()}
+        self.shared = dict(self._given)
+        self._of_given: dict[Traced, Array] = {}
 
     def gradient(self, of_output: Array, start: Traced) -> Array:
         """Goes back from the latest result to ``start``, and forgets all that was computed."""
-        gradients = {self._tape[-1][0]: of_output}
+        gradients = {self._tape[-1][0]: of_output} | self._of_given
+        for name, given in self._given.items():
+            if self.shared[name] is not given and given in gradients:  # This block has made it.
+                gradients[self.shared[name]] = gradients.pop(given)
         while self._tape:
             output, inputs, backward = self._tape.pop()
             for x, share in zip(inputs, backward(gradients.pop(output)), strict=True):
                 gradients[x] = gradients[x] + share if x in gradients else share
+        self._of_given = {x: gradients[x] for x in self._given.values() if x in gradients}
         return gradients.get(start, np.empty(0))  # Token ids have none.
 
     def _traced(self, value: Array, inputs: Sequence[Traced], backward: _Backward) -> Traced:
@@ -53,7 +64,7 @@ class GradientOps:
 
     def look_up(self, ids: Traced, table: Linear) -> Traced:
         def backward(gradient: Array) -> list[Array]:
-            self._listener(table, ids.value, rows, gradient)
+            self._listener(table, ids.value, rows, gradient, ALL_ROWS)
             return []
 
         rows = self._forward.look_up(ids.value, table)
@@ -61,7 +72,7 @@ class GradientOps:
 
     def linear(self, x: Traced, linear: Linear) -> Traced:
         def backward(gradient: Array) -> list[Array]:
-            self._listener(linear, x.value, outputs, gradient)
+            self._listener(linear, x.value, outputs, gradient, ALL_ROWS)
             return [
                 (gradient.reshape(-1, len(linear.weight)) @ linear.weight).reshape(x.value.shape)
             ]
@@ -71,12 +82,11 @@ class GradientOps:
 
     def project(self, x: Traced, linear: Linear) -> list[Traced]:
         whole = self.linear(x, linear)
+        return [self._cut(whole, piece) for piece in linear.pieces]
 
-        def cut(piece: slice) -> Traced:
-            padding = (0, 0), (0, 0), (piece.start, len(linear.weight) - piece.stop)
-            return self._traced(whole.value[..., piece], [whole], lambda g: [np.pad(g, padding)])
-
-        return list(map(cut, linear.pieces))
+    def _cut(self, whole: Traced, piece: slice) -> Traced:
+        padding = (0, 0), (0, 0), (piece.start, whole.value.shape[-1] - piece.stop)
+        return self._traced(whole.value[..., piece], [whole], lambda g: [np.pad(g, padding)])
 
     def rms_norm(self, x: Traced, norm: RmsNorm) -> Traced:
         def backward(gradient: Array) -> list[Array]:
@@ -156,6 +166,43 @@ class GradientOps:
         unit = self.rms_norm(runs, norm.of_one_run)
         value = unit.value.reshape(shape) * norm.gain
         return self._traced(value, [unit], lambda g: [(g * norm.gain).reshape(by_run)])
+
+    def dispatch(self, x: Traced, router: Router) -> tuple[Traced, tuple[Choice, Traced]]:
+        copies, choice = self._forward.dispatch(x.value, router)
+        by_token = *choice.shares.shape, -1
+        shares = self._traced(
+            choice.shares, [x], lambda g: [shares_backward(x.value, router, choice, g)]
+        )
+        return self._traced(copies, [x], lambda g: [g.reshape(by_token).sum(2)]), (choice, shares)
+
+    def project_chosen(
+        self, x: Traced, linear: Linear, choice: tuple[Choice, Traced]
+    ) -> list[Traced]:
+        def backward(gradient: Array) -> list[Array]:
+            flat = [a.reshape(1, -1, a.shape[-1]) for a in (x.value, outputs, gradient)]
+            of_inputs = np.empty_like(flat[0])
+            for expert, copies in choice[0].copies_by_expert().items():
+                rows = expert_rows(linear, expert)
+                given, made, of_made = (array[:, copies] for array in flat)
+                self._listener(linear, given, made, of_made, rows)
+                of_inputs[:, copies] = of_made @ linear.weight[rows]
+            return [of_inputs.reshape(x.value.shape)]
+
+        outputs = np.concatenate(self._forward.project_chosen(x.value, linear, choice[0]), axis=-1)
+        whole = self._traced(outputs, [x], backward)
+        pieces = side_by_side(width // linear.experts for width in linear.widths)
+        return [self._cut(whole, piece) for piece in pieces]
+
+    def combine(self, x: Traced, choice: tuple[Choice, Traced]) -> Traced:
+        def backward(gradient: Array) -> list[Array]:
+            each, by_token = gradient[:, :, None], x.value.reshape(*shares.value.shape, -1)
+            return [
+                (each * shares.value[..., None]).reshape(x.value.shape),
+                (each * by_token).sum(-1),
+            ]
+
+        shares = choice[1]
+        return self._traced(self._forward.combine(x.value, choice[0]), [x, shares], backward)
 
     def select_rows(self, x: Traced) -> Traced:
         return x

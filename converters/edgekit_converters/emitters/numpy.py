@@ -12,6 +12,7 @@ import numpy as np
 
 from edgekit.blocks.attention import Attention
 from edgekit.blocks.convolution import Convolution
+from edgekit.blocks.experts import Router
 from edgekit.blocks.linear import Linear
 from edgekit.blocks.norms import GroupedNorm, LayerNorm, RmsNorm
 from edgekit.blocks.ops import Activation
@@ -19,19 +20,25 @@ from edgekit.blocks.vocabulary import RotatedGain
 from edgekit.bundle.manifest import Rope
 from edgekit.common.arrays import Array
 from edgekit.llm.decoders.arrays import rope_tables, turned
+from edgekit_converters.emitters.numpy_experts import Choice, choose
 from edgekit_converters.emitters.numpy_recurrence import recur
 from edgekit_converters.models.float_decoder import FloatDecoder
 from edgekit_zoo.language_model import LanguageModel
 
-#: Multiplies inputs ``[rows, inputs]`` by a linear's weight, without its bias.
-Product = Callable[[Linear, Array], Array]
+#: Multiplies inputs ``[rows, inputs]`` by some rows of a linear's weight, without its bias.
+Product = Callable[[Linear, Array, slice | Array], Array]
+ALL_ROWS = slice(None)
 
 _QUERIES_AT_ONCE = 128
 _TOKENS_AT_ONCE = 16_384
 
 
-def exact(linear: Linear, inputs: Array) -> Array:
-    return np.asarray(inputs @ linear.weight.T)
+def exact(linear: Linear, inputs: Array, rows: slice | Array = ALL_ROWS) -> Array:
+    return np.asarray(inputs @ linear.weight[rows].T)
+
+
+def expert_rows(linear: Linear, expert: int) -> Array:
+    return np.asarray(np.r_[tuple(linear.rows_of(expert))])
 
 
 def attention_weights(queries: Array, keys: Array, attention: Attention, first: int) -> Array:
@@ -56,12 +63,14 @@ class NumpyOps:
     def __init__(self, spec: LanguageModel, context: int, product: Product = exact) -> None:
         self._ropes, self._product = spec.ropes, product
         self._tables = [rope_tables(rope, context) for rope in spec.ropes]
+        #: Whoever runs several windows in turns gives each its own.
+        self.shared: dict[str, Array] = {}
 
     def look_up(self, ids: Array, table: Linear) -> Array:
         return np.asarray(table.weight[ids])
 
     def linear(self, x: Array, linear: Linear) -> Array:
-        outputs = self._product(linear, x.reshape(-1, x.shape[-1]))
+        outputs = self._product(linear, x.reshape(-1, x.shape[-1]), ALL_ROWS)
         if linear.bias is not None:
             outputs += linear.bias
         return outputs.reshape(*x.shape[:-1], -1)
@@ -80,6 +89,8 @@ class NumpyOps:
     def activate(self, x: Array, activation: Activation) -> Array:
         if activation == "tanh":
             return np.asarray(np.tanh(x))
+        if activation == "relu2":
+            return np.asarray(np.square(np.maximum(x, 0)))
         # Both of the others are x * (1 + tanh(u)) / 2, which cannot overflow.
         u = x * 0.5 if activation == "silu" else x * (0.7978845608 + 0.0356774081 * x * x)
         np.tanh(u, out=u)
@@ -121,6 +132,20 @@ class NumpyOps:
         runs = self.rms_norm(x.reshape(-1, norm.size), norm.of_one_run)
         return np.asarray(runs.reshape(x.shape) * norm.gain)
 
+    def dispatch(self, x: Array, router: Router) -> tuple[Array, Choice]:
+        return x.repeat(router.chosen, axis=1), choose(x, router)
+
+    def project_chosen(self, x: Array, linear: Linear, choice: Choice) -> list[Array]:
+        inputs = x.reshape(-1, linear.inputs)
+        outputs = np.empty((len(inputs), len(linear.weight) // linear.experts), np.float32)
+        for expert, copies in choice.copies_by_expert().items():
+            outputs[copies] = self._product(linear, inputs[copies], expert_rows(linear, expert))
+        return np.split(outputs.reshape(*x.shape[:2], -1), len(linear.widths), axis=-1)
+
+    def combine(self, x: Array, choice: Choice) -> Array:
+        by_token = x.reshape(*choice.shares.shape, -1)
+        return np.asarray(np.einsum("wtc,wtci->wti", choice.shares, by_token))
+
     def select_rows(self, x: Array) -> Array:
         return x
 
@@ -136,8 +161,11 @@ def final_states(model: FloatDecoder, windows: Sequence[Array], ops: NumpyOps) -
     group = max(1, _TOKENS_AT_ONCE // max(map(len, windows)))
     for start in range(0, len(windows), group):
         states = [window[None] for window in windows[start : start + group]]
+        shared: list[dict[str, Array]] = [{} for _ in states]
         for block in model.body("Running the float model"):
-            states = [block(ops, hidden) for hidden in states]
+            for number, hidden in enumerate(states):
+                ops.shared = shared[number]
+                states[number] = block(ops, hidden)
         yield from states
 
 

@@ -27,7 +27,7 @@ class QuantizeCache:
         return block.rewritten(Attention, self._with_scales)
 
     def _with_scales(self, attention: Attention) -> Attention:
-        keys, values = np.float32(_HEADROOM / 127) * self._largest[attention.name]
+        keys, values = np.float32(_HEADROOM / 127) * self._largest[attention.cache_name]
         return replace(attention, kv_scales=(keys, values))
 
 
@@ -44,6 +44,6 @@ class _Measuring(NumpyOps):
             # At some position, either channel of a rotary pair holds the pair's whole length.
             paired = entries[0, ..., : 2 * len(attention.rope.frequencies)]
             paired[...] = np.tile(np.hypot(*np.split(paired, 2, -1)), 2)
-        so_far = self.largest.get(attention.name, np.float32(1e-6))
-        self.largest[attention.name] = np.maximum(so_far, entries.max(axis=2))
+        so_far = self.largest.get(attention.cache_name, np.float32(1e-6))
+        self.largest[attention.cache_name] = np.maximum(so_far, entries.max(axis=2))
         return super().attend(queries, keys, values, attention)

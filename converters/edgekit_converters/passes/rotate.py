@@ -7,10 +7,11 @@ over all channels, and integer steps can be finer. The change folds into the wei
 
 import math
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 
-from edgekit.blocks import Block, Branch, GatedAttention, GatedMlp
+from edgekit.blocks import Block, Branch, GatedAttention, GatedMlp, NormedLinear, Router
 from edgekit.blocks.attention import Attention
 from edgekit.blocks.linear import Linear
 from edgekit.blocks.residual import Residual
@@ -20,6 +21,7 @@ from edgekit.common.arrays import Array
 from edgekit_zoo.language_model import LanguageModel
 
 _LARGEST_HADAMARD = 64
+_Reader = TypeVar("_Reader", Linear, Router)
 
 
 def hadamard(channels: int, largest: int) -> Array:
@@ -55,9 +57,11 @@ class Rotate:
     def applies_to(spec: LanguageModel) -> bool:
         """Says whether the model can be rotated.
 
-        A norm after a branch has a gain with no matrix to move into.
+        A norm after a branch has a gain with no matrix to move into. One inside a branch would
+        apply its gain to turned values.
         """
-        return not any(block.post_norm for layer in spec.layers for block in layer.find(Residual))
+        has_post_norms = any(block.post_norm for block in spec.find(Residual))
+        return not has_post_norms and not any(spec.find(NormedLinear))
 
     def __call__(self, block: Block) -> Block:
         if isinstance(block, Connector):
@@ -79,13 +83,16 @@ class Rotate:
             reader = self._reader(branch.reader, block.norm.gain)
             return replace(branch, reader=reader, writer=self._writer(branch.writer))
 
+        block = block.rewritten(Router, lambda router: self._reader(router, block.norm.gain))
         return replace(block.rewritten(Branch, rotated), norm=block.norm.without_gain())
 
-    def _reader(self, linear: Linear, gain: Array | float = 1) -> Linear:
+    def _reader(self, linear: _Reader, gain: Array | float = 1) -> _Reader:
         return replace(linear, weight=self._stream(linear.weight * (gain * self._signs)))
 
     def _writer(self, linear: Linear) -> Linear:
-        weight = self._stream(np.ascontiguousarray(linear.weight.T) * self._signs).T
+        columns = linear.weight.reshape(linear.experts, -1, linear.inputs).swapaxes(1, 2)
+        turned = self._stream(np.ascontiguousarray(columns) * self._signs).swapaxes(1, 2)
+        weight = turned.reshape(linear.weight.shape)
         bias = None if linear.bias is None else self._stream(linear.bias * self._signs)
         return replace(linear, weight=np.ascontiguousarray(weight), bias=bias)
 
@@ -116,7 +123,7 @@ class MixInner:
 
     def _mixed(self, mlp: GatedMlp) -> GatedMlp:
         weight, mix = mlp.writer.weight, hadamard(mlp.writer.inputs, self.size)
-        if len(mix) == 1:
+        if len(mix) == 1 or isinstance(mlp.writer, NormedLinear):
             return mlp
         mixed = (weight.reshape(-1, len(mix)) @ mix).reshape(weight.shape)
         return replace(mlp, inner_mix=mix, writer=replace(mlp.writer, weight=mixed))

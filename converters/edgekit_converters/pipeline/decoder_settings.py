@@ -48,8 +48,8 @@ def settle(recipe: Recipe, target: Target, spec: LanguageModel) -> DecoderSettin
         require("picture encoder", lambda backend: backend.add_encoder)
     if spec.is_recurrent:
         require("recurrent state", lambda backend: "recurrent" in backend.states)
-    if any(attention.softcap for attention in spec.attentions):
-        require("cap on attention's scores", lambda backend: backend.caps_scores)
+    for feature in sorted(spec.needs - backend.features):
+        require(feature, lambda backend: spec.needs <= backend.features)
     if recipe.kv_cache:
         require(f"{recipe.kv_cache} KV cache", lambda backend: recipe.kv_cache in backend.kv_caches)
     backend.check(spec)
@@ -62,7 +62,7 @@ def settle(recipe: Recipe, target: Target, spec: LanguageModel) -> DecoderSettin
         )
     if recipe.rotate and not Rotate.applies_to(spec):
         raise InputError(
-            f"{spec.architecture} has norms after its blocks, so it cannot be rotated."
+            f"{spec.architecture} has norms after or inside its blocks, so it cannot be rotated."
         )
     may_rotate = Rotate.applies_to(spec) and not (backend.own_layers and spec.tied)
     if recipe.rotate and not may_rotate:

@@ -7,7 +7,7 @@ from itertools import chain
 from typing import Any
 
 from edgekit.bundle.folder import CompiledDecoder
-from edgekit.bundle.manifest import Text
+from edgekit.bundle.manifest import CacheShape, Text
 from edgekit.files.schema import changed
 from edgekit.files.workspace import Workspace
 from edgekit.llm.prompts.chat_template import template_of
@@ -20,7 +20,7 @@ from edgekit_converters.pipeline.cache import Cache
 from edgekit_converters.pipeline.decoder_settings import describe_text
 from edgekit_converters.pipeline.stages import Verified
 from edgekit_converters.recipe import GRAPH_KEYS, QUANTIZATIONS, Recipe, unused_options
-from edgekit_converters.schemes.decoder import SCHEMES, DecoderConversion
+from edgekit_converters.schemes.decoder import SCHEMES, DecoderConversion, with_ternary
 from edgekit_converters.targets import Compiled, Target
 from edgekit_converters.verification.chunk_sizes import passage_for
 from edgekit_converters.verification.conversation import with_conversation
@@ -64,8 +64,10 @@ class DecoderStages:
         work.require_space(spec.parameters * QUANTIZATIONS[settings.quant].bits // 8)
         model = replace(self._source, passes=decoder_settings.passes(spec, settings))
         texts, scratch = self._texts.calibration, Scratch(work.scratch)
+        is_integer = QUANTIZATIONS[settings.quant].bits <= 8
+        ternary_grid = self._backend.ternary_grid if spec.is_ternary and is_integer else None
         return DecoderConversion(
-            self._checkpoint, model, settings, self._text, texts, scratch, cache
+            self._checkpoint, model, settings, self._text, texts, scratch, cache, ternary_grid
         )
 
     def quantize(self, job: DecoderConversion) -> _Quantized:
@@ -73,7 +75,7 @@ class DecoderStages:
         if job.settings.kv_cache == "int8" and job.calibration:
             rounding = QuantizeCache(job.model, job.calibration.windows, job.settings.context)
             job = replace(job, model=replace(job.model, passes=[*job.model.passes, rounding]))
-        return job, scheme
+        return job, with_ternary(scheme, job)
 
     def compile(self, model: _Quantized, work: Workspace) -> Compiled:
         (job, scheme), backend = model, self._backend
@@ -84,6 +86,7 @@ class DecoderStages:
         (work.bundle / self._text.tokenizer).write_text(tokenizer, encoding="utf-8")
         requires = ["text", *compiled.requires]
         requires += ["recurrent-state"] if self._text.recurrent_states else []
+        requires += ["caches-by-layer"] if self._cache_shapes() else []
         if job.settings.kv_cache == "int8":
             return replace(compiled, requires=[*requires, "int8-kv-cache"], kv_dtype="int8")
         return replace(compiled, requires=requires)
@@ -123,10 +126,21 @@ class DecoderStages:
 
     def _described(self, compiled: Compiled) -> Text:
         text, dtype = self._text, compiled.kv_dtype or self._backend.kv_dtype
-        kv_cache = changed(text.kv_cache, dtype=dtype)
+        kv_cache = changed(text.kv_cache, dtype=dtype, by_layer=self._cache_shapes())
         is_fixed = self._backend.fixed_context(self._source.spec)
         longest = text.context_length if is_fixed else text.max_context_length
         return changed(text, kv_cache=kv_cache, max_context_length=longest)
+
+    def _cache_shapes(self) -> list[CacheShape]:
+        """Returns each layer's, or none if the manifest's one shape says it all."""
+        spec, chunk = self._source.spec, self._settings.chunk
+        shapes = [
+            CacheShape(
+                heads=a.kv_heads, head_dim=a.head_dim, slots=self._backend.slots(spec, a, chunk)
+            )
+            for a in spec.attentions
+        ]
+        return shapes if any(shape.slots or shape != shapes[0] for shape in shapes) else []
 
     def _with_verifiable_chunk(
         self, model: CompiledDecoder, verifier: Verifier, most_tokens: float

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from itertools import product
 
+import ml_dtypes
 import numpy as np
 
 from edgekit.common.arrays import Array
@@ -32,6 +33,15 @@ def round_to_nearest(weight: Array, grid: WeightGrid) -> BlockMatrix:
         codes[rows] = _codes(some, scales[rows], grid)
     shifts = offsets if grid.affine else None
     return BlockMatrix(codes, scales, grid.bits, weight.shape[1], grid.per_row, shifts)
+
+
+def ternary_matrix(weight: Array, grid: WeightGrid) -> BlockMatrix:
+    """Stores rows that have only one size of weight. Nothing but that size is rounded."""
+    size = weight.shape[1] if grid.per_row else grid.fitted(weight.shape[1]).block_size
+    codes = in_blocks(np.sign(weight).astype(np.int8), size)
+    sizes = np.abs(weight).max(axis=1, keepdims=True).astype(ml_dtypes.bfloat16).astype("f4")
+    scales = sizes.repeat(codes.shape[1], axis=1)
+    return BlockMatrix(codes, scales, grid.bits, weight.shape[1], grid.per_row)
 
 
 def round_calibrated(weight: Array, grid: WeightGrid, inputs: Compensation) -> BlockMatrix:

@@ -13,7 +13,7 @@ from edgekit_converters.calibration.scratch import Scratch
 from edgekit_converters.calibration.sensitivity import MatrixScheme, measure_harm
 from edgekit_converters.models.float_decoder import FloatDecoder
 from edgekit_converters.pipeline.cache import Cache
-from edgekit_converters.quantizers.blocks import round_to_nearest
+from edgekit_converters.quantizers.blocks import round_to_nearest, ternary_matrix
 from edgekit_converters.quantizers.formats import PORTABLE_4_BITS, FloatMatrix, Matrix, WeightGrid
 from edgekit_converters.recipe import DecoderSettings
 from edgekit_converters.schemes.allocation import Rung, allocate
@@ -40,9 +40,20 @@ class DecoderConversion:
     calibration: Calibration | None
     scratch: Scratch
     cache: Cache
+    #: The grid of the target that holds ternary matrices as they are, whatever the scheme.
+    ternary_grid: WeightGrid | None = None
 
 
 DecoderScheme = Callable[[DecoderConversion], MatrixScheme]
+
+
+def with_ternary(scheme: MatrixScheme, job: DecoderConversion) -> MatrixScheme:
+    def either(linear: Linear) -> Matrix:
+        if linear.is_ternary and job.ternary_grid:
+            return ternary_matrix(linear.weight, job.ternary_grid)
+        return scheme(linear)
+
+    return either
 
 
 def _float(job: DecoderConversion) -> MatrixScheme:
@@ -116,8 +127,8 @@ def _calibrated(
 ) -> MatrixScheme:
     """Builds a ladder for each matrix, and climbs where that helps most.
 
-    The budget is ``share`` of what widening everything would cost. ``uncalibrated`` stores an
-    untied embedding, which is looked up and never multiplied.
+    The budget is ``share`` of what widening everything would cost. ``uncalibrated`` stores the
+    tables that are looked up and never multiplied.
     """
     settings, texts, source = job.settings, job.calibration, job.checkpoint.source
     assert texts is not None
@@ -137,6 +148,8 @@ def _calibrated(
         for linear, seen in calibrate(
             job.model, *text, job.scratch, with_ranges=ladders.needs_ranges
         ):
+            if linear.is_ternary and job.ternary_grid:
+                continue
             rungs = ladders.build(linear, seen, kept)
             built[linear.name] = [(cost, max(error, 1e-30)) for cost, error in rungs]
             full_cost += ladders.full_cost(linear) if len(rungs) > 1 else 0
@@ -152,7 +165,8 @@ def _calibrated(
 
     ids = [window.tolist() for window in (*texts.windows, texts.probe)]
     key = source.sha256, job.model.passes, ladders, bool(share), ids, settings.context
-    job.cache.fill(kept.folder, f"{settings.quant} weights of {source.name}", key, measure)
+    name = f"{settings.quant} weights of {source.name}"
+    job.cache.fill(kept.folder, name, (*key, job.ternary_grid), measure)
     full_cost, measured = json.loads(record.read_bytes())
     rungs = {name: [Rung(*rung) for rung in ladder] for name, ladder in measured.items()}
     return scheme(allocate(rungs, budget=share * full_cost, target_kl=settings.target_kl))

@@ -43,7 +43,8 @@ class Ladders(Protocol):
 
 
 def in_a_layer(linear: Linear) -> bool:
-    return linear.name.startswith("layers.")
+    """Says whether every token passes through it, so that an NPU can take it in whole chunks."""
+    return linear.name.startswith("layers.") and linear.experts == 1
 
 
 def half(linear: Linear) -> Matrix:
@@ -112,7 +113,7 @@ class WholeRows:
 class HotChannels:
     """More input channels that leave a static int8 product for a float one."""
 
-    #: For the head, which sees one token of each chunk, and may serve as the embedding.
+    #: For experts and the head, which see only some tokens. The head may serve as the embedding.
     head_grid: WeightGrid
     needs_ranges, probed = True, -1
 

@@ -7,12 +7,14 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from edgekit.blocks import Attention, Feature
 from edgekit.bundle.manifest import LayerRecord, Method, Part, Step, StockRunner
 from edgekit.common.plugins import load_plugin, registered
 from edgekit.errors import InputError
 from edgekit.files.workspace import Workspace
 from edgekit.tasks import task_named, tasks_of_form
 from edgekit_converters.calibration.sensitivity import MatrixScheme
+from edgekit_converters.quantizers.formats import WeightGrid
 from edgekit_converters.recipe import TARGET_KEYS, Recipe
 from edgekit_converters.schemes.decoder import DecoderConversion, DecoderScheme
 from edgekit_converters.schemes.graph import GraphConversion, GraphScheme, QuantizedGraph
@@ -94,8 +96,11 @@ class DecoderBackend:
     states: Set[str] = frozenset({"full"})
     #: Says whether a runtime that has windows for only some families has them for this model.
     slides: Callable[[LanguageModel], bool] = lambda spec: False
-    #: Its attention can put a soft cap on the scores.
-    caps_scores: bool = False
+    #: Gives the most tokens that a layer keeps, for a size of chunk. ``None`` is all.
+    slots: Callable[[LanguageModel, Attention, int], int | None] = lambda *_: None
+    features: Set[Feature] = frozenset()
+    #: Its narrowest grid that holds ternary weights exactly.
+    ternary_grid: WeightGrid | None = None
     kv_caches: Set[str] = frozenset({"float"})
     #: The type of a float KV cache, unless ``compile`` chooses another.
     kv_dtype: str = "float32"

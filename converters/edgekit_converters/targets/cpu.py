@@ -6,7 +6,7 @@ from pathlib import Path
 from edgekit.blocks import Linear
 from edgekit.native.binding import RUNTIME
 from edgekit_converters.calibration.sensitivity import MatrixScheme
-from edgekit_converters.emitters.native.models import write_decoder, write_encoder
+from edgekit_converters.emitters.native.models import ring_slots, write_decoder, write_encoder
 from edgekit_converters.quantizers.blocks import round_to_nearest
 from edgekit_converters.quantizers.formats import FloatMatrix, Matrix, WeightGrid
 from edgekit_converters.schemes.decoder import DecoderConversion, any_width, whole_rows
@@ -58,6 +58,8 @@ TARGET = replace(
         add_encoder=_add_encoder,
         schemes={"w4": any_width, "w8a8": whole_rows},
         rotated_defaults=_rotated_defaults,
+        slots=ring_slots,
+        ternary_grid=WeightGrid(2, 32, per_row=True),
         idle={"max_hot_share"},
     ),
     runtimes=(RUNTIME, "onnxruntime"),

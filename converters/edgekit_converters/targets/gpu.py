@@ -103,7 +103,11 @@ def _compile_text(
 def _text(runtime: str) -> DecoderBackend:
     compile = partial(_compile_text, runtime)
     return DecoderBackend(
-        compile, onnx.check_model, PORTABLE_SCHEMES, idle={"block_size"}, caps_scores=True
+        compile,
+        onnx.check_model,
+        PORTABLE_SCHEMES,
+        idle={"block_size"},
+        features={"cap on attention's scores"},
     )
 
 

@@ -18,8 +18,6 @@ from edgekit_converters.schemes.decoder import DecoderConversion
 from edgekit_converters.targets import Compiled, Target, cells, onnx
 
 DEFAULTS = {"chunk": 256}
-#: Chunks overlap in time, so there is no moment at which to take a snapshot of a recurrent state.
-STATES = {"full", "window"}
 
 
 class _IntegerProduct:
@@ -70,6 +68,6 @@ TARGET = Target(
     devices="The reference for any NPU",
     file=".onnx",
     cells=cells("executed", text=["w8a8"]),
-    text=replace(onnx.DECODERS, compile=_compile, defaults=DEFAULTS, states=STATES),
+    text=replace(onnx.DECODERS, compile=_compile, defaults=DEFAULTS, ternary_grid=None),
     runtimes=("onnxruntime", "onnxruntime-reference"),
 )

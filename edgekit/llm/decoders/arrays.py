@@ -19,10 +19,10 @@ def lasting_arrays(text: Text, capacity: int) -> Roles:
     try:
         for index, rope in enumerate(text.ropes):
             arrays["rope_cos", index], arrays["rope_sin", index] = rope_tables(rope, capacity)
-        for layer in range(kv.layers):
+        for layer, cache in enumerate(kv.shapes):
             for role in ("keys", "values"):
                 # The system maps zeroed pages on first use, so empty slots cost no memory.
-                arrays[role, layer] = np.zeros((1, kv.heads, capacity, kv.head_dim), kv.dtype)
+                arrays[role, layer] = np.zeros((1, cache.heads, capacity, cache.head_dim), kv.dtype)
         for index, shape in enumerate(text.recurrent_states):
             arrays["state", index] = np.zeros(shape, np.float32)
     except MemoryError as error:

@@ -22,6 +22,8 @@ class ChunkedDecoder(ABC):
     #: On edgekit's own engine, the instruction set in use. No bit of the logits depends on it, on
     #: the threads, or on how tokens are grouped into calls.
     kernels: str | None = None
+    #: It works on several chunks at the same time.
+    overlaps_chunks = False
     evicted = 0
 
     def __init__(self, vocab_size: int, chunk: int, capacity: int) -> None:
@@ -35,7 +37,7 @@ class ChunkedDecoder(ABC):
         return self.capacity - self.length
 
     def evictor(self) -> Evict | None:
-        """Returns the way to evict, if the cache's entries can be moved."""
+        """Returns the way to evict, if the cache's entries can be moved. Ask before any token."""
         return None
 
     def states(self) -> list[Array]:
@@ -54,7 +56,7 @@ class ChunkedDecoder(ABC):
             end = min(start + self.chunk, count)
             rows = result[max(start - first_wanted, 0) : max(end - first_wanted, 0)]
             pieces.append((inputs[start:end], self.length + start, rows))
-        self._compute(pieces, cancel)
+        self.compute(pieces, cancel)
         # Slots past the length are never read, so a failure above leaves the cache as it was.
         self.length += count
         return result
@@ -64,7 +66,7 @@ class ChunkedDecoder(ABC):
             raise ValueError(f"cannot truncate {self.length} tokens to {length}")
         self.length = length
 
-    def _compute(self, pieces: Sequence[Piece], cancel: Event | None) -> None:
+    def compute(self, pieces: Sequence[Piece], cancel: Event | None) -> None:
         for piece in pieces:
             if cancel is not None and cancel.is_set():
                 raise Cancelled

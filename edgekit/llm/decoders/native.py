@@ -17,6 +17,7 @@ class NativeDecoder(ChunkedDecoder):
         self.kernels = self._program.kernels
 
     def evictor(self) -> Evict:
+        self._program.keep_all()
         ropes = ropes_of_layers(self._text)
         frequencies = [rope.frequencies_for(self.capacity) if rope else [] for rope in ropes]
         return lambda kept: self._program.evict(frequencies, *kept)

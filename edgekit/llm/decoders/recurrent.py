@@ -3,7 +3,10 @@
 from collections.abc import Sequence
 from threading import Event
 
+import numpy as np
+
 from edgekit.common.arrays import Array
+from edgekit.errors import Cancelled
 from edgekit.llm.decoders.chunked import ChunkedDecoder, Piece, runs_of
 
 #: Decoding takes a snapshot after this many tokens. A call with several tokens always takes one.
@@ -35,17 +38,26 @@ class RecurrentDecoder(ChunkedDecoder):
         self._history: list[Array] = []
         self._seen: int | None = 0
 
-    def _compute(self, pieces: Sequence[Piece], cancel: Event | None) -> None:
+    def compute(self, pieces: Sequence[Piece], cancel: Event | None) -> None:
         if self._seen != self.length:
             self._go_back(cancel)
-        super()._compute(pieces, cancel)
+        # Between chunks that overlap, there is no moment at which to take a snapshot.
+        for together in [pieces] if self._inner.overlaps_chunks else [[p] for p in pieces]:
+            if together:
+                self._advance(together, cancel)
 
     def compute_chunk(self, inputs: Array, first_slot: int, logits: Array) -> None:
+        self._advance([(inputs, first_slot, logits)], None)
+
+    def _advance(self, pieces: Sequence[Piece], cancel: Event | None) -> None:
+        if cancel is not None and cancel.is_set():
+            raise Cancelled
+        inputs, first_slot = np.concatenate([piece[0] for piece in pieces]), pieces[0][1]
         if len(inputs) > 1 or first_slot - max(self._snapshots) >= _TOKENS_PER_SNAPSHOT:
             self._take_snapshot(first_slot)
         self._seen = None
-        self._inner.compute_chunk(inputs, first_slot, logits)
-        self._history[first_slot : first_slot + len(inputs)] = inputs.copy()
+        self._inner.compute(pieces, cancel)
+        self._history[first_slot : first_slot + len(inputs)] = inputs
         self._seen = first_slot + len(inputs)
 
     def _go_back(self, cancel: Event | None) -> None:

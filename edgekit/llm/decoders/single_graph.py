@@ -31,7 +31,7 @@ class GraphDecoder(ChunkedDecoder):
     def evictor(self) -> Evict | None:
         if self._part.processor == "gpu":
             return None
-        arrays, numbers = self._lasting, range(self._text.kv_cache.layers)
+        arrays, numbers = self._lasting, range(len(self._text.kv_cache.shapes))
         layers = [(arrays["keys", n][0], arrays["values", n][0]) for n in numbers]
         return KvEntries(self._text, self.capacity, layers).evict
 

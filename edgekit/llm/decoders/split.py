@@ -16,6 +16,8 @@ from edgekit.llm.lanes.schedule import ChunkStep, Plan, Schedule, Span
 
 
 class SplitDecoder(GraphDecoder):
+    overlaps_chunks = True
+
     def __init__(self, model: CompiledDecoder, *, threads: int, capacity: int) -> None:
         self.plan = plan = Plan(model.plans["prefill"], model.parts)
         _check_wiring(plan)
@@ -36,9 +38,9 @@ class SplitDecoder(GraphDecoder):
         #: When each step of the latest prefill ran.
         self.timeline: list[Span] = []
 
-    def _compute(self, pieces: Sequence[Piece], cancel: Event | None) -> None:
+    def compute(self, pieces: Sequence[Piece], cancel: Event | None) -> None:
         if sum(len(inputs) for inputs, _, _ in pieces) <= 1:
-            super()._compute(pieces, cancel)
+            super().compute(pieces, cancel)
             return
         chunks = []
         for inputs, first_slot, logits in pieces:
@@ -78,6 +80,8 @@ def _check_wiring(plan: Plan) -> None:
         for port in part.inputs:
             if port.role == ACTIVATION and writers.get(port.index) not in step.after:
                 raise BundleError(f"Step {step.name} does not wait for its input {port.name}.")
-            if port.role == "keys" and step.name not in step.after_previous_chunk:
-                raise BundleError(f"Step {step.name} does not wait for the earlier chunks' keys.")
+            if port.role in ("keys", "state") and step.name not in step.after_previous_chunk:
+                raise BundleError(
+                    f"Step {step.name} does not wait for the earlier chunks' {port.role}."
+                )
         writers |= {port.index: step.name for port in part.outputs if port.role == ACTIVATION}

@@ -4,8 +4,12 @@
 // are the same whether one thread computes a query's segments or several do.
 #include "cache.h"
 
-size_t result_floats(const struct header *h) {
-    return LANES + width_of(h);
+size_t result_floats(uint32_t head_dim) {
+    return LANES + round_up(head_dim, LANES);
+}
+
+static const struct cache *attended(const struct step *step) {
+    return cache_of(step, step->instruction);
 }
 
 // Up to QUERIES queries that share a head of keys. They count through its heads, token by token.
@@ -16,7 +20,7 @@ struct team {
 };
 
 static uint32_t group_of(const struct step *step) {
-    return step->instruction->size[1] / step->engine->header.kv_heads;
+    return step->instruction->size[1] / attended(step)->heads;
 }
 
 static uint32_t teams_per_head(const struct step *step) {
@@ -42,20 +46,20 @@ static struct team team_at(const struct step *step, uint32_t index) {
 
 // Returns the scales of a head's keys (0) or values (1), or NULL if the cache holds floats.
 static const float *scales_of(const struct step *step, size_t which, size_t kv_head) {
-    const struct header *h = &step->engine->header;
+    const struct cache *cache = attended(step);
     const float *all = place_of(step, step->instruction->c, step->first);
-    return all ? all + (which * h->kv_heads + kv_head) * h->head_dim : NULL;
+    return all ? all + (which * cache->heads + kv_head) * cache->head_dim : NULL;
 }
 
 static void scale_queries(const struct step *step, const struct team *team,
                           float *restrict queries) {
-    const struct header *h = &step->engine->header;
+    const struct cache *cache = attended(step);
     const float *scales = scales_of(step, 0, team->kv_head);
     float scale = step->instruction->number;
-    for (size_t q = 0; q < team->count; q++, queries += width_of(h)) {
+    for (size_t q = 0; q < team->count; q++, queries += width_of(cache)) {
         const float *given = place_of(step, step->instruction->a, team->token[q]);
-        given += (size_t)team->head[q] * h->head_dim;
-        for (size_t i = 0, end = h->head_dim; i < end; i++) {
+        given += (size_t)team->head[q] * cache->head_dim;
+        for (size_t i = 0, end = cache->head_dim; i < end; i++) {
             queries[i] = scales ? given[i] * scale * scales[i] : given[i] * scale;
         }
     }
@@ -69,12 +73,18 @@ static uint32_t within(uint32_t slot, uint32_t segment) {
 static void attend_segment(const struct step *step, const struct team *team, const float *queries,
                            uint32_t segment, float *results) {
     const struct edgekit_engine *e = step->engine;
-    const struct header *h = &e->header;
-    const uint8_t *keys = keys_at(e, segment, step->instruction->size[0], team->kv_head);
+    const struct cache *cache = attended(step);
+    const uint8_t *keys = keys_at(e, cache, segment, team->kv_head);
     const float *cap = place_of(step, step->instruction->b, step->first);
-    struct segment s = {queries,          keys,        keys + panel_bytes(h),
-                        h->cache_element, h->head_dim, width_of(h),
-                        team->count,      {0},         {0},
+    struct segment s = {queries,
+                        keys,
+                        keys + panel_bytes(e, cache),
+                        e->header.cache_element,
+                        cache->head_dim,
+                        width_of(cache),
+                        team->count,
+                        {0},
+                        {0},
                         cap ? *cap : 0.0F};
     for (size_t q = 0; q < team->count; q++) {
         s.from[q] = within(team->from[q], segment);
@@ -86,25 +96,26 @@ static void attend_segment(const struct step *step, const struct team *team, con
 // Adds a segment's results to the totals of the queries that see any of it.
 static void add_results(const struct step *step, const struct team *team, uint32_t segment,
                         const float *results, float *totals) {
-    const struct header *h = &step->engine->header;
-    size_t stride = result_floats(h);
+    const struct cache *cache = attended(step);
+    size_t stride = result_floats(cache->head_dim);
     for (size_t q = 0; q < team->count; q++) {
         if (segment == team->from[q] / SEGMENT) {
             __builtin_memcpy(totals + q * stride, results + q * stride, stride * sizeof(float));
         } else if (segment > team->from[q] / SEGMENT && segment * SEGMENT < team->to[q]) {
-            step->engine->kernels->merge(totals + q * stride, results + q * stride, width_of(h));
+            step->engine->kernels->merge(totals + q * stride, results + q * stride,
+                                         width_of(cache));
         }
     }
 }
 
 static void write_totals(const struct step *step, const struct team *team, const float *total) {
-    const struct header *h = &step->engine->header;
+    const struct cache *cache = attended(step);
     const float *scales = scales_of(step, 1, team->kv_head);
-    for (size_t q = 0; q < team->count; q++, total += result_floats(h)) {
+    for (size_t q = 0; q < team->count; q++, total += result_floats(cache->head_dim)) {
         float *out = place_of(step, step->instruction->out, team->token[q]);
-        out += (size_t)team->head[q] * h->head_dim;
+        out += (size_t)team->head[q] * cache->head_dim;
         float share = 1.0F / total[WEIGHT];
-        for (size_t i = 0, end = h->head_dim; i < end; i++) {
+        for (size_t i = 0, end = cache->head_dim; i < end; i++) {
             out[i] = scales ? total[LANES + i] * share * scales[i] : total[LANES + i] * share;
         }
     }
@@ -122,12 +133,12 @@ static uint32_t end_segment(const struct team *team) {
 static float *kept_results(const struct step *step, const struct team *team, size_t segment) {
     const struct edgekit_engine *e = step->engine;
     return e->segment_results +
-           (segment * e->needs.heads + team->head[0]) * result_floats(&e->header);
+           (segment * e->needs.heads + team->head[0]) * result_floats(attended(step)->head_dim);
 }
 
 static void attend_segments(void *job, uint32_t first, uint32_t end, uint32_t thread) {
     const struct step *step = job;
-    uint32_t teams = teams_per_head(step) * step->engine->header.kv_heads;
+    uint32_t teams = teams_per_head(step) * attended(step)->heads;
     float *queries = scratch_of(step->engine, thread);
     for (uint32_t item = first; item < end; item++) {
         struct team team = team_at(step, item % teams);
@@ -151,8 +162,8 @@ static void merge_kept_results(const struct step *step, uint32_t teams) {
 static void attend_teams(void *job, uint32_t first, uint32_t end, uint32_t thread) {
     const struct step *step = job;
     float *queries = scratch_of(step->engine, thread);
-    float *results = queries + QUERIES * result_floats(&step->engine->header);
-    float *totals = results + QUERIES * result_floats(&step->engine->header);
+    float *results = queries + QUERIES * result_floats(attended(step)->head_dim);
+    float *totals = results + QUERIES * result_floats(attended(step)->head_dim);
     for (uint32_t item = first; item < end; item++) {
         struct team team = team_at(step, item);
         scale_queries(step, &team, queries);
@@ -165,7 +176,7 @@ static void attend_teams(void *job, uint32_t first, uint32_t end, uint32_t threa
 }
 
 void attend_all(struct step *step) {
-    uint32_t teams = teams_per_head(step) * step->engine->header.kv_heads;
+    uint32_t teams = teams_per_head(step) * attended(step)->heads;
     if (step->end - step->first > 1) {
         pool_run(&step->engine->pool, attend_teams, step, teams, 1);
         return;

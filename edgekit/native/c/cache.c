@@ -1,8 +1,8 @@
 #include "cache.h"
 
 // These give a channel's place in a panel, in elements.
-static size_t key_index(const struct header *h, size_t slot, size_t channel) {
-    return (slot % SEGMENT / LANES * width_of(h) + channel) * LANES + slot % LANES;
+static size_t key_index(const struct cache *cache, size_t slot, size_t channel) {
+    return (slot % SEGMENT / LANES * width_of(cache) + channel) * LANES + slot % LANES;
 }
 
 static size_t value_index(size_t slot, size_t channel) {
@@ -20,30 +20,30 @@ static inline __attribute__((always_inline)) void spread(uint8_t *to, const uint
 void store_entry(const struct edgekit_engine *e, struct entry entry, const float *key,
                  const float *value, const float *key_scales, const float *value_scales) {
     const struct header *h = &e->header;
-    uint8_t *panel = keys_at(e, entry.slot / SEGMENT, entry.cache, entry.head);
-    size_t size = element_bytes(h);
-    for (uint32_t channel = 0; channel < h->head_dim; channel += LANES) {
-        uint32_t left = h->head_dim - channel;
+    uint8_t *panel = keys_at(e, entry.cache, entry.slot / SEGMENT, entry.head);
+    size_t size = element_bytes(e);
+    for (uint32_t channel = 0; channel < entry.cache->head_dim; channel += LANES) {
+        uint32_t left = entry.cache->head_dim - channel;
         uint8_t some[LINE];
         e->kernels->narrow(h->cache_element, key + channel,
                            key_scales ? key_scales + channel : NULL, left, some);
-        uint8_t *to = panel + key_index(h, entry.slot, channel) * size;
+        uint8_t *to = panel + key_index(entry.cache, entry.slot, channel) * size;
         size == 2 ? spread(to, some, 2) : size == 1 ? spread(to, some, 1) : spread(to, some, 4);
-        to = panel + panel_bytes(h) + value_index(entry.slot, channel) * size;
+        to = panel + panel_bytes(e, entry.cache) + value_index(entry.slot, channel) * size;
         e->kernels->narrow(h->cache_element, value + channel,
                            value_scales ? value_scales + channel : NULL, left, to);
     }
 }
 
 void store_entries(const struct step *step, const struct instruction *instruction, uint32_t token) {
-    const struct header *h = &step->engine->header;
+    const struct cache *cache = cache_of(step, instruction);
     const float *keys = place_of(step, instruction->a, token);
     const float *values = place_of(step, instruction->b, token);
     const float *scales = place_of(step, instruction->c, token);
-    size_t channels = (size_t)h->kv_heads * h->head_dim;
-    for (size_t head = 0; head < h->kv_heads; head++) {
-        struct entry entry = {instruction->size[0], head, (size_t)step->call->first_slot + token};
-        size_t at = head * h->head_dim;
+    size_t channels = (size_t)cache->heads * cache->head_dim;
+    for (size_t head = 0; head < cache->heads; head++) {
+        struct entry entry = {cache, head, (size_t)step->call->first_slot + token};
+        size_t at = head * cache->head_dim;
         store_entry(step->engine, entry, keys + at, values + at, scales ? scales + at : NULL,
                     scales ? scales + channels + at : NULL);
     }
@@ -63,11 +63,12 @@ static float widened(const struct header *h, const void *panel, size_t index) {
 
 void load_entry(const struct edgekit_engine *e, struct entry entry, float *key, float *value) {
     const struct header *h = &e->header;
-    const uint8_t *panel = keys_at(e, entry.slot / SEGMENT, entry.cache, entry.head);
-    for (size_t channel = 0; channel < h->head_dim; channel++) {
-        key[channel] = widened(h, panel, key_index(h, entry.slot, channel));
+    const uint8_t *panel = keys_at(e, entry.cache, entry.slot / SEGMENT, entry.head);
+    for (size_t channel = 0; channel < entry.cache->head_dim; channel++) {
+        key[channel] = widened(h, panel, key_index(entry.cache, entry.slot, channel));
         if (value) {
-            value[channel] = widened(h, panel + panel_bytes(h), value_index(entry.slot, channel));
+            value[channel] =
+                widened(h, panel + panel_bytes(e, entry.cache), value_index(entry.slot, channel));
         }
     }
 }

@@ -1,37 +1,40 @@
-// The KV cache.
+// The KV caches.
 //
-// It is [segments][caches][kv_heads][keys, values][SEGMENT * width], so that it takes memory from
-// its start as it fills. `width` is head_dim, rounded up to 16. Keys are
-// [SEGMENT / 16][width][16 positions], and values [width / 16][SEGMENT][16 channels].
+// They are [segments][caches][heads][keys, values][SEGMENT * width], so that they take memory from
+// the start as they fill. Rings lie apart from the others, in the same order. `width` is head_dim,
+// rounded up to 16. Keys are [SEGMENT / 16][width][16 positions], and values
+// [width / 16][SEGMENT][16 channels].
 #pragma once
 
 #include "model.h"
 
-static inline uint32_t width_of(const struct header *h) {
-    return (uint32_t)round_up(h->head_dim, LANES);
+static inline uint32_t width_of(const struct cache *cache) {
+    return (uint32_t)round_up(cache->head_dim, LANES);
 }
 
-static inline size_t element_bytes(const struct header *h) {
-    return sizeof(float) >> h->cache_element;
+static inline size_t element_bytes(const struct edgekit_engine *e) {
+    return sizeof(float) >> e->header.cache_element;
 }
 
-static inline size_t panel_bytes(const struct header *h) {
-    return element_bytes(h) * SEGMENT * width_of(h);
+static inline size_t panel_bytes(const struct edgekit_engine *e, const struct cache *cache) {
+    return element_bytes(e) * SEGMENT * width_of(cache);
 }
 
-static inline size_t cache_bytes(const struct header *h, uint32_t capacity) {
-    return round_up(capacity, SEGMENT) / SEGMENT * h->caches * h->kv_heads * 2 * panel_bytes(h);
+// Returns the cache of a STORE or an ATTEND.
+static inline const struct cache *cache_of(const struct step *step, const struct instruction *i) {
+    return step->engine->needs.caches + i->size[0];
 }
 
-static inline uint8_t *keys_at(const struct edgekit_engine *e, size_t segment, size_t cache,
-                               size_t head) {
-    const struct header *h = &e->header;
-    return e->cache + ((segment * h->caches + cache) * h->kv_heads + head) * 2 * panel_bytes(h);
+static inline uint8_t *keys_at(const struct edgekit_engine *e, const struct cache *cache,
+                               size_t segment, size_t head) {
+    size_t place = cache->slots && !e->keeps_all ? segment % (cache->slots / SEGMENT) : segment;
+    return cache->start + place * cache->segment_stride + head * 2 * panel_bytes(e, cache);
 }
 
 // One token's place in one head.
 struct entry {
-    size_t cache, head, slot;
+    const struct cache *cache;
+    size_t head, slot;
 };
 
 // An int8 cache divides by the scales. For the others they may be NULL.

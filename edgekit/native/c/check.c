@@ -6,7 +6,6 @@ enum {
     MOST_CHUNK = 1 << 13,
     MOST_WIDTH = 1 << 21, // No product of three such sizes overflows 64 bits.
     MOST_BLOCK = 1 << 15, // A block's integer sum fits in 32 bits.
-    MOST_CACHES = 1 << 10,
     MOST_HEADS = 1 << 10,
     MOST_HEAD_DIM = 1 << 12,
 };
@@ -18,6 +17,7 @@ struct extents {
 
 struct checker {
     const struct header *header;
+    struct needs *needs;
     uint64_t file_floats;
     int has_selected;
 };
@@ -68,12 +68,13 @@ static int is_constant(struct operand operand, uint64_t alignment) {
 static uint64_t matrix_floats(const struct instruction *i) {
     uint32_t bits = i->size[2];
     uint32_t block = i->size[3];
-    int is_integer = bits >= 4 && bits <= 8 && block && block % LANES == 0 && block <= MOST_BLOCK;
+    int is_known = bits == 2 || (bits >= 4 && bits <= 8);
+    int is_integer = is_known && block && block % LANES == 0 && block <= MOST_BLOCK;
     if (!(is_integer || bits == 32) || !is_constant(i->b, LANES)) {
         return 0;
     }
     struct matrix m = matrix_at(NULL, i->size);
-    return round_up(m.rows, LANES) / LANES * m.tile_bytes / sizeof(float);
+    return tile_count(&m) * m.tile_bytes / sizeof(float);
 }
 
 static int recurrence_extents(const struct instruction *i, struct extents *e) {
@@ -85,13 +86,57 @@ static int recurrence_extents(const struct instruction *i, struct extents *e) {
            i->c.space == IN_STATE;
 }
 
+static int expert_extents(const struct instruction *i, struct extents *e) {
+    uint64_t experts = i->size[4];
+    uint64_t chosen = i->size[5];
+    if (experts > MOST_EXPERTS || !chosen || chosen > MOST_CHOSEN) {
+        return 0;
+    }
+    *e = (struct extents){chosen * i->size[1], chosen * i->size[0], experts * matrix_floats(i),
+                          chosen};
+    return e->b && i->a.space == IN_ROW && i->c.space == IN_ROW;
+}
+
+static uint64_t scale_floats(const struct header *h, const struct cache *cache) {
+    return h->cache_element == INT8 ? (uint64_t)2 * cache->heads * cache->head_dim : 0;
+}
+
+// The first STORE into a cache gives it its shape. A ring cannot be filled again beside a
+// recurrent state, which would see the tokens twice.
+static int store_extents(const struct checker *checker, const struct instruction *i,
+                         struct extents *e) {
+    const struct header *h = checker->header;
+    struct cache *cache = checker->needs->caches + i->size[0];
+    struct cache given = {.heads = i->size[1] ? i->size[1] : h->kv_heads,
+                          .head_dim = i->size[2] ? i->size[2] : h->head_dim,
+                          .slots = i->size[3]};
+    *cache = cache->heads ? *cache : given;
+    uint64_t entries = (uint64_t)cache->heads * cache->head_dim;
+    *e = (struct extents){0, entries, entries, scale_floats(h, cache)};
+    return cache->heads == given.heads && cache->head_dim == given.head_dim &&
+           given.heads <= MOST_HEADS && given.head_dim <= MOST_HEAD_DIM &&
+           given.slots % SEGMENT == 0 && !(given.slots && h->state_floats);
+}
+
+static int attention_extents(const struct checker *checker, const struct instruction *i,
+                             struct extents *e) {
+    const struct cache *cache = checker->needs->caches + i->size[0];
+    uint32_t heads = i->size[1];
+    uint32_t window = i->size[2];
+    uint64_t width = (uint64_t)heads * cache->head_dim;
+    *e =
+        (struct extents){width, width, i->b.space != NOWHERE, scale_floats(checker->header, cache)};
+    return width && heads <= MOST_HEADS && heads % cache->heads == 0 &&
+           (!cache->slots || (window && window + checker->header->chunk <= cache->slots));
+}
+
 // Returns 0 if the sizes make no sense for this kind of instruction.
-static int find_extents(const struct header *h, const struct instruction *i, struct extents *e) {
+static int find_extents(const struct checker *checker, const struct instruction *i,
+                        struct extents *e) {
+    const struct header *h = checker->header;
     uint64_t n0 = i->size[0];
     uint64_t n1 = i->size[1];
     uint64_t n2 = i->size[2];
-    uint64_t entries = (uint64_t)h->kv_heads * h->head_dim;
-    uint64_t scales = h->cache_element == INT8 ? 2 * entries : 0;
     switch (i->kind) {
     case RMS_NORM:
         *e = (struct extents){n0 * n1, n0 * n1, n0, 0};
@@ -107,6 +152,7 @@ static int find_extents(const struct header *h, const struct instruction *i, str
     case SILU:
     case GELU:
     case TANH:
+    case RELU2:
         *e = (struct extents){n0, n0, 0, 0};
         return n0 > 0;
     case MIX:
@@ -125,14 +171,12 @@ static int find_extents(const struct header *h, const struct instruction *i, str
         *e = (struct extents){n0, 0, 0, 0};
         return n0 > 0;
     case STORE:
-        *e = (struct extents){0, entries, entries, scales};
-        return n0 < h->caches;
+        return n0 < h->caches && store_extents(checker, i, e);
     case PRODUCT:
         *e = (struct extents){n1, n0, matrix_floats(i), i->c.space == NOWHERE ? 0 : n1};
         return e->b && i->a.space == IN_ROW;
     case ATTEND:
-        *e = (struct extents){n1 * h->head_dim, n1 * h->head_dim, i->b.space != NOWHERE, scales};
-        return n0 < h->caches && n1 && n1 <= MOST_HEADS && n1 % h->kv_heads == 0;
+        return n0 < h->caches && attention_extents(checker, i, e);
     case CONVOLVE:
         *e = (struct extents){n0, n0, n0 * n1, n0 * (n1 - 1)};
         return n0 && n1 && (n1 == 1 || i->c.space == IN_STATE);
@@ -145,6 +189,11 @@ static int find_extents(const struct header *h, const struct instruction *i, str
         return n0 && n1 <= 1;
     case RECUR:
         return recurrence_extents(i, e);
+    case CHOOSE:
+        *e = (struct extents){2 * n1, n0, n0, 0};
+        return n1 && n1 <= n0 && n0 <= MOST_EXPERTS && n2 <= NORMALISED_SIGMOID;
+    case EXPERTS:
+        return expert_extents(i, e);
     default:
         *e = (struct extents){0};
         return i->kind == SELECT;
@@ -158,7 +207,7 @@ static const char *fault_of(const struct checker *checker, const struct instruct
         }
     }
     struct extents extents;
-    if (!find_extents(checker->header, i, &extents)) {
+    if (!find_extents(checker, i, &extents)) {
         return "an instruction is unknown, or its sizes do not fit together";
     }
     if (checker->has_selected && (i->kind == SELECT || i->kind == GATHER)) {
@@ -172,24 +221,46 @@ static const char *fault_of(const struct checker *checker, const struct instruct
     return NULL;
 }
 
+static void raise_to(uint32_t *most, uint32_t size) {
+    *most = size > *most ? size : *most;
+}
+
+static void lower_to(uint32_t *least, uint32_t size) {
+    *least = size < *least ? size : *least;
+}
+
+static void add_needs(struct needs *needs, const struct instruction *i) {
+    if ((i->kind == PRODUCT || i->kind == EXPERTS) && i->size[2] < 32) {
+        raise_to(&needs->columns, matrix_at(NULL, i->size).padded);
+    }
+    if (i->kind == EXPERTS) {
+        raise_to(&needs->chosen, i->size[5]);
+    } else if (i->kind == LOOK_UP) {
+        lower_to(&needs->vocabulary, i->size[1]);
+    } else if (i->kind == ATTEND) {
+        const struct cache *cache = needs->caches + i->size[0];
+        raise_to(&needs->heads, i->size[1]);
+        raise_to(&needs->head_dim, cache->head_dim);
+        if (cache->slots) {
+            lower_to(&needs->ring_slots, cache->slots);
+            lower_to(&needs->ring_slack, cache->slots - i->size[2]);
+        }
+    }
+}
+
+// `needs` must be zeros.
 const char *check_instructions(const struct header *header, const struct instruction *instructions,
                                size_t file_bytes, struct needs *needs) {
-    struct checker checker = {header, file_bytes / sizeof(float), 0};
-    *needs = (struct needs){.vocabulary = INT32_MAX};
+    struct checker checker = {header, needs, file_bytes / sizeof(float), 0};
+    needs->vocabulary = needs->ring_slots = needs->ring_slack = INT32_MAX;
+    needs->chosen = 1;
     for (const struct instruction *i = instructions; i < instructions + header->instructions; i++) {
         const char *fault = fault_of(&checker, i);
         if (fault) {
             return fault;
         }
         checker.has_selected |= i->kind == SELECT;
-        if (i->kind == PRODUCT && i->size[2] < 32) {
-            uint32_t padded = matrix_at(NULL, i->size).padded;
-            needs->columns = padded > needs->columns ? padded : needs->columns;
-        } else if (i->kind == ATTEND && i->size[1] > needs->heads) {
-            needs->heads = i->size[1];
-        } else if (i->kind == LOOK_UP && i->size[1] < needs->vocabulary) {
-            needs->vocabulary = i->size[1];
-        }
+        add_needs(needs, i);
     }
     return checker.has_selected ? NULL : "it has no output";
 }

@@ -46,7 +46,7 @@ static uint64_t fingerprint(const struct kernels *k) {
     fill(&t);
     uint64_t hash = 0;
     float *out = (float *)t.out;
-    for (uint32_t bits = 4; bits <= 8; bits++) {
+    for (uint32_t bits = 2; bits <= 8; bits += bits == 2 ? 2 : 1) {
         struct matrix m = matrix_at(t.tile, (uint32_t[]){COLUMNS, LANES, bits, STRIP});
         for (size_t token = 0; token < TOKENS; token++) {
             k->round(&m, t.x[token], t.codes[token], t.blocks[token]);

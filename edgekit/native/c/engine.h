@@ -30,7 +30,8 @@ struct edgekit_call {
     uint64_t output_count;
     uint32_t tokens;
     uint32_t rows;
-    // The position of the first token. Whatever the cache held from there on is forgotten.
+    // The position of the first token. Whatever the cache held from there on is forgotten. If that
+    // goes back past what a window layer has kept, the tokens before it are first computed again.
     uint32_t first_slot;
 };
 
@@ -50,6 +51,9 @@ EDGEKIT_API void edgekit_engine_cancel(struct edgekit_engine *engine, int cancel
 EDGEKIT_API const char *edgekit_engine_kernels(const char *kernels);
 // Returns the recurrent state, which may be edited.
 EDGEKIT_API void *edgekit_engine_state(struct edgekit_engine *engine, uint64_t *size_bytes);
+
+// Makes window layers keep all entries, as eviction needs. Call it before the first run.
+EDGEKIT_API void edgekit_engine_keep_all(struct edgekit_engine *engine);
 
 // What stays in one layer of a full cache: the first entries, the latest, and for each head those
 // in between whose keys are the most distinctive.

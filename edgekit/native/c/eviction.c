@@ -11,6 +11,7 @@ enum { NEIGHBOURS = 14 };
 struct job {
     const struct edgekit_engine *engine;
     const struct edgekit_eviction *asked;
+    const struct cache *cache;
     size_t dim, slots, floats_per_thread;
     // For each distance, the cosines and then the sines.
     float *turns;
@@ -169,16 +170,20 @@ static void evict_heads(void *shared, uint32_t first, uint32_t end, uint32_t thr
         room.ones[channel] = 1;
     }
     for (size_t head = first; head < end; head++) {
-        evict_head(job, room, (struct entry){job->asked->cache, head, 0});
+        evict_head(job, room, (struct entry){job->cache, head, 0});
     }
 }
 
 const char *edgekit_engine_evict(struct edgekit_engine *e, const struct edgekit_eviction *asked) {
-    struct job job = {.engine = e, .asked = asked, .dim = e->header.head_dim, .slots = e->capacity};
     if (asked->caches != e->header.caches || asked->cache >= asked->caches ||
-        asked->pairs > job.dim / 2) {
+        asked->pairs > e->needs.caches[asked->cache].head_dim / 2) {
         return "it has another KV cache than the manifest declares";
     }
+    const struct cache *cache = e->needs.caches + asked->cache;
+    if (cache->slots && !e->keeps_all) {
+        return "its window layers were not told to keep all entries";
+    }
+    struct job job = {e, asked, cache, .dim = cache->head_dim, .slots = e->capacity};
     if ((uint64_t)asked->sinks + asked->scored + asked->recent > job.slots) {
         return "more entries would stay than the cache has";
     }
@@ -192,7 +197,7 @@ const char *edgekit_engine_evict(struct edgekit_engine *e, const struct edgekit_
     job.scratch = job.turns + turn_floats;
     uint64_t callers_floats = use_ieee_floats();
     pool_run(&e->pool, fill_turns, &job, e->capacity, 1);
-    pool_run(&e->pool, evict_heads, &job, e->header.kv_heads, 1);
+    pool_run(&e->pool, evict_heads, &job, cache->heads, 1);
     restore_floats(callers_floats);
     release_memory(job.turns, size_bytes);
     return NULL;

@@ -48,7 +48,7 @@ static void look_up(const struct step *step, const struct instruction *i, uint32
 
 static void compute_row(const struct step *step, const struct instruction *i, uint32_t token) {
     float *out = place_of(step, i->out, token);
-    if (i->kind <= ROTATE || i->kind == GATES) {
+    if (is_row_arithmetic(i->kind)) {
         struct row_operands at = {out, place_of(step, i->a, token), place_of(step, i->b, token),
                                   place_of(step, i->c, token)};
         step->engine->kernels->row(i, at);
@@ -85,7 +85,8 @@ static void compute_rows(void *job, uint32_t first, uint32_t end, uint32_t threa
 // Computes the instructions on single tokens that come next, and moves past them.
 static const char *run_rows(struct step *step, const struct instruction *last) {
     struct row_run run = {step, step->instruction, NULL};
-    for (; run.end < last && (run.end->kind < PRODUCT || run.end->kind == GATES); run.end++) {
+    for (; run.end < last && (run.end->kind < PRODUCT || is_row_arithmetic(run.end->kind));
+         run.end++) {
         uint64_t floats = (uint64_t)step->end * run.end->size[0];
         if (run.end->kind == EMBEDDINGS && step->call->floats &&
             step->call->float_count != floats) {
@@ -137,6 +138,8 @@ static const char *run_whole(struct step *step) {
         multiply_all(step);
     } else if (i->kind == ATTEND) {
         attend_all(step);
+    } else if (i->kind == EXPERTS) {
+        consult_all(step);
     } else if (i->kind == CONVOLVE) {
         convolve_all(step);
     } else if (i->kind == RECUR) {
@@ -169,8 +172,8 @@ static const char *check_call(const struct edgekit_engine *e, const struct edgek
     return NULL;
 }
 
-const char *edgekit_engine_run(struct edgekit_engine *e, const struct edgekit_call *call) {
-    const char *fault = check_call(e, call);
+static const char *interpret(struct edgekit_engine *e, const struct edgekit_call *call) {
+    const char *fault = NULL;
     struct step step = {e, call, e->instructions, 0, call->tokens};
     const struct instruction *last = e->instructions + e->header.instructions;
     uint64_t callers_floats = use_ieee_floats();
@@ -183,4 +186,40 @@ const char *edgekit_engine_run(struct edgekit_engine *e, const struct edgekit_ca
     }
     restore_floats(callers_floats);
     return fault;
+}
+
+// If the rings have lost what a token at `slot` would see, this computes all before it again.
+static const char *go_back_to(struct edgekit_engine *e, uint32_t slot) {
+    int is_kept = e->keeps_all || e->furthest <= e->needs.ring_slots ||
+                  e->furthest <= (uint64_t)slot + e->needs.ring_slack;
+    if (is_kept && slot) {
+        return NULL;
+    }
+    for (uint32_t first = 0; first < slot; first += e->header.chunk) {
+        uint32_t tokens = slot - first < e->header.chunk ? slot - first : e->header.chunk;
+        struct edgekit_call again = {.ids = e->ids + first, .tokens = tokens, .first_slot = first};
+        if (check_call(e, &again)) {
+            return "its windows cannot go so far back in a sequence with embeddings";
+        }
+        const char *fault = interpret(e, &again);
+        if (fault) {
+            return fault;
+        }
+    }
+    e->furthest = slot;
+    return NULL;
+}
+
+const char *edgekit_engine_run(struct edgekit_engine *e, const struct edgekit_call *call) {
+    const char *fault = check_call(e, call);
+    fault = fault ? fault : go_back_to(e, call->first_slot);
+    if (fault) {
+        return fault;
+    }
+    for (size_t token = 0; token < call->tokens; token++) {
+        e->ids[call->first_slot + token] = call->ids ? call->ids[token] : -1;
+    }
+    uint32_t end = call->first_slot + call->tokens;
+    e->furthest = end > e->furthest ? end : e->furthest;
+    return interpret(e, call);
 }

@@ -85,6 +85,10 @@ METHOD(object, state, struct edgekit_engine *engine) {
                                                                               (int64_t)size_bytes);
 }
 
+METHOD(void, keepAll, struct edgekit_engine *engine) {
+    edgekit_engine_keep_all(engine);
+}
+
 METHOD(void, cancel, struct edgekit_engine *engine, uint8_t cancelled) {
     edgekit_engine_cancel(engine, cancelled);
 }

@@ -12,6 +12,8 @@ enum {
     // A CPU fetches each run of memory only so far ahead, so a core that reads several runs in
     // turns gets more bytes in a second. One token's product reads this many.
     STREAMS = 2,
+    // Up to this many tokens go through a tile one by one, without unpacking it first.
+    MOST_DECODED = 2,
     // Attention works on this many positions at a time, from multiples of it, and on this many
     // queries.
     SEGMENT = 128,
@@ -68,7 +70,7 @@ enum { HIGHEST, WEIGHT };
 
 struct kernels {
     const char *name;
-    // Computes one token of an instruction up to ROTATE, or of GATES.
+    // Computes one token of an instruction for which is_row_arithmetic holds.
     void (*row)(const struct instruction *instruction, struct row_operands at);
     // Rounds one token's activations for a product with this matrix.
     void (*round)(const struct matrix *m, const float *x, int8_t *codes,

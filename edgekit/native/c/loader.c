@@ -27,10 +27,27 @@ static void *piece(struct edgekit_engine *e, size_t size_bytes) {
     return start;
 }
 
+static void lay_out_caches(struct edgekit_engine *e, size_t segments, int are_rings) {
+    struct cache *caches = e->needs.caches;
+    size_t offsets[MOST_CACHES + 1] = {0};
+    for (size_t n = 0; n < e->header.caches; n++) {
+        size_t heads = (caches[n].slots > 0) == are_rings ? caches[n].heads : 0;
+        offsets[n + 1] = offsets[n] + heads * 2 * panel_bytes(e, caches + n);
+    }
+    uint8_t *start = piece(e, segments * offsets[e->header.caches]);
+    for (size_t n = 0; start && n < e->header.caches; n++) {
+        if (offsets[n + 1] > offsets[n]) {
+            caches[n].start = start + offsets[n];
+            caches[n].segment_stride = offsets[e->header.caches];
+        }
+    }
+}
+
 static void lay_out(struct edgekit_engine *e, uint32_t threads) {
     const struct header *header = &e->header;
-    size_t tokens = header->chunk + SPARE_TOKENS;
-    size_t result_bytes = result_floats(header) * sizeof(float);
+    size_t runs = (size_t)header->chunk * e->needs.chosen;
+    size_t tokens = runs + SPARE_TOKENS;
+    size_t result_bytes = result_floats(e->needs.head_dim) * sizeof(float);
     size_t segments = round_up(e->capacity, SEGMENT) / SEGMENT;
     size_t for_products =
         ((TOKENS_AT_ONCE + SPARE_TOKENS) * sizeof(float) + e->needs.columns) * LANES;
@@ -45,7 +62,10 @@ static void lay_out(struct edgekit_engine *e, uint32_t threads) {
     e->rounded.blocks = piece(e, tokens * e->rounded.block_stride * sizeof(struct rounded_block));
     e->scratch = piece(e, threads * e->scratch_bytes);
     e->segment_results = piece(e, segments * e->needs.heads * result_bytes);
-    e->cache = piece(e, cache_bytes(header, e->capacity));
+    e->runs_by_expert = piece(e, runs * sizeof *e->runs_by_expert);
+    e->ids = piece(e, e->capacity * sizeof *e->ids);
+    lay_out_caches(e, segments, 0);
+    lay_out_caches(e, segments, 1);
 }
 
 static size_t instruction_bytes(const struct edgekit_engine *e) {
@@ -124,6 +144,10 @@ void edgekit_engine_close(struct edgekit_engine *e) {
 
 void edgekit_engine_cancel(struct edgekit_engine *e, int cancelled) {
     atomic_store(&e->cancelled, cancelled);
+}
+
+void edgekit_engine_keep_all(struct edgekit_engine *e) {
+    e->keeps_all = 1;
 }
 
 const char *edgekit_engine_kernels(const char *name) {

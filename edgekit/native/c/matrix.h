@@ -8,6 +8,7 @@
 //   4 bits: 4 lines of unsigned codes. Line n has group 2n in its low nibbles, and 2n + 1 above.
 //   6 and 7 bits add 2 lines with bits 4 and 5 of four groups each, the first group lowest.
 //   5 and 7 bits add 1 line with the top bit of all eight groups.
+//   2 bits: 2 lines of unsigned codes, with four groups each, the first group lowest.
 #pragma once
 
 #include <stddef.h>
@@ -38,6 +39,10 @@ static inline struct matrix matrix_at(const void *data, const uint32_t size[4]) 
     return m;
 }
 
+static inline uint32_t tile_count(const struct matrix *m) {
+    return (m->rows + LANES - 1) / LANES;
+}
+
 // Returns the signed code at a column, for the row `lane` of a tile.
 static inline int32_t code_at(const struct matrix *m, const uint8_t *tile, size_t lane,
                               size_t column) {
@@ -46,6 +51,9 @@ static inline int32_t code_at(const struct matrix *m, const uint8_t *tile, size_
     size_t group = column % STRIP / GROUP;
     if (m->bits == 8) {
         return (int8_t)byte[group * LINE];
+    }
+    if (m->bits == 2) {
+        return (byte[group / 4 * LINE] >> group % 4 * 2 & 3) - 2;
     }
     int32_t code = byte[group / 2 * LINE] >> group % 2 * 4 & 15;
     if (m->bits & 2) {

@@ -5,9 +5,23 @@
 #include "kernels.h"
 #include "pool.h"
 
+enum { MOST_CACHES = 1 << 10 };
+
+// One layer's KV cache. cache.h describes its memory.
+struct cache {
+    uint32_t heads, head_dim;
+    // If it has slots, it is a ring, in which each position takes the place of an earlier one.
+    uint32_t slots;
+    uint8_t *start;
+    size_t segment_stride;
+};
+
 // The largest of each kind of size in a program, from which its memory is planned.
 struct needs {
-    uint32_t columns, heads;
+    uint32_t columns, heads, head_dim, chosen;
+    // The slots of the smallest ring, and how far a sequence can go back in every ring.
+    uint32_t ring_slots, ring_slack;
+    struct cache caches[MOST_CACHES];
     // The number of rows that every table of embeddings has.
     uint32_t vocabulary;
 };
@@ -24,10 +38,16 @@ struct edgekit_engine {
     struct instruction *instructions;
     struct needs needs;
     // All of these lie in one reservation, which `memory` begins. A run allocates nothing.
-    uint8_t *memory, *cache, *scratch;
+    uint8_t *memory, *scratch;
     size_t memory_bytes, scratch_bytes; // The last is for each thread.
     float *rows, *state, *segment_results;
     struct rounded rounded;
+    uint32_t *runs_by_expert;
+    // The id in each slot, from which rings are filled again. Given embeddings have -1.
+    int32_t *ids;
+    // The end of the furthest call since the rings were last filled from their start.
+    uint32_t furthest;
+    int keeps_all;
 };
 
 struct step {
@@ -70,6 +90,15 @@ static inline void *scratch_of(const struct edgekit_engine *engine, uint32_t thr
     return engine->scratch + thread * engine->scratch_bytes;
 }
 
+static inline int can_decode(const struct edgekit_engine *engine, const struct matrix *m) {
+    return engine->kernels->decode && m->bits < 32 && m->block % STRIP == 0;
+}
+
+// A thread's scratch begins with a product's sums. This returns the room for a tile after them.
+static inline void *after_sums(float *sums) {
+    return sums + (size_t)(TOKENS_AT_ONCE + SPARE_TOKENS) * LANES;
+}
+
 // check.c. It returns the first fault, or NULL.
 const char *check_header(const struct header *header, size_t file_bytes);
 const char *check_instructions(const struct header *header, const struct instruction *instructions,
@@ -78,10 +107,13 @@ const char *check_instructions(const struct header *header, const struct instruc
 // products.c
 void multiply_all(struct step *step);
 
+// experts.c
+void consult_all(struct step *step);
+
 // states.c
 void convolve_all(struct step *step);
 void recur_all(struct step *step);
 
 // attention.c
-size_t result_floats(const struct header *header);
+size_t result_floats(uint32_t head_dim);
 void attend_all(struct step *step);

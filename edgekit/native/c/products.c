@@ -1,13 +1,6 @@
 // Sharing a matrix product among threads.
 #include "model.h"
 
-// Up to this many tokens go through a tile one by one, without unpacking it first.
-enum { MOST_DECODED = 2 };
-
-static uint32_t tile_count(const struct matrix *m) {
-    return (m->rows + LANES - 1) / LANES;
-}
-
 static uint32_t tiles_per_stream(const struct matrix *m) {
     return (tile_count(m) + STREAMS - 1) / STREAMS;
 }
@@ -40,7 +33,6 @@ static void multiply_tiles(void *job, uint32_t first, uint32_t end, uint32_t thr
     const struct edgekit_engine *e = step->engine;
     struct matrix m = matrix_of(step, step->instruction);
     float *sums = scratch_of(e, thread);
-    uint8_t *unpacked = (uint8_t *)(sums + (size_t)(TOKENS_AT_ONCE + SPARE_TOKENS) * LANES);
     for (uint32_t token = step->first; token < step->end; token += TOKENS_AT_ONCE) {
         uint32_t count = step->end - token < TOKENS_AT_ONCE ? step->end - token : TOKENS_AT_ONCE;
         const float *floats = place_of(step, step->instruction->a, token);
@@ -50,7 +42,7 @@ static void multiply_tiles(void *job, uint32_t first, uint32_t end, uint32_t thr
             if (m.bits == 32) {
                 e->kernels->float_product(&m, tile, floats, e->header.row_floats, count, sums);
             } else {
-                e->kernels->product(&m, tile, rounded, count, sums, unpacked);
+                e->kernels->product(&m, tile, rounded, count, sums, after_sums(sums));
             }
             write_sums(step, sums, index * LANES, token, token + count);
         }
@@ -86,8 +78,7 @@ static void decode_tiles(void *job, uint32_t first, uint32_t end, uint32_t threa
 void multiply_all(struct step *step) {
     struct matrix m = matrix_of(step, step->instruction);
     struct pool *pool = &step->engine->pool;
-    int can_decode = step->engine->kernels->decode && m.bits < 32 && m.block % STRIP == 0;
-    if (!can_decode || step->end - step->first > MOST_DECODED) {
+    if (!can_decode(step->engine, &m) || step->end - step->first > MOST_DECODED) {
         pool_run(pool, multiply_tiles, step, tile_count(&m), 1);
     } else {
         pool_run(pool, decode_tiles, step, tiles_per_stream(&m) * STREAMS, STREAMS);

@@ -21,7 +21,7 @@ struct header {
     uint32_t state_floats;
     uint32_t caches;
     uint32_t cache_element;
-    uint32_t kv_heads;
+    uint32_t kv_heads; // These two hold for a cache whose STORE gives zeros for them.
     uint32_t head_dim;
     uint64_t instructions_at; // In bytes.
     uint64_t unused;
@@ -52,17 +52,31 @@ enum kind {
     ANGLES,     // pairs, limit: cosines and sines of the doubles a, or of b for a longer capacity
     LOOK_UP,    // columns, rows, bits, block: the row of the matrix b for the token's id
     EMBEDDINGS, // width: the call's floats, if it gave any
-    STORE,      // cache: the keys a and the values b go into it. An int8 cache has scales c.
+    // With slots, the cache is a ring of so many. An int8 cache has scales c.
+    STORE, // cache, heads, head_dim, slots: the keys a and the values b go into it
     // These need all tokens.
     PRODUCT,  // columns, rows, bits, block: a times the matrix b, plus c
     ATTEND,   // cache, heads, window, causal: the queries a, with scale `number`, cap b, scales c
     CONVOLVE, // width, length: a over time, with taps b and the state c
     GATHER,   // width, tokens, a's width: float b[token] + c[column] of all a, or of the call
     SELECT,   // Only the tokens whose output was asked for go on.
-    // Files hold these numbers, so a new kind goes at the end. GATES works on each token alone.
+    // Files hold these numbers, so a new kind goes at the end.
     GATES, // heads, delta: decays, strengths and skips from controls a, and biases, rates, skips b
     RECUR, // heads, key heads, key_dim, value_dim, delta: a over time, with gates b and the state c
+    RELU2, // width: the square of a, where that is positive
+    CHOOSE,  // experts, chosen, sharing: indices, then shares times `number`, by logits a, biases b
+    EXPERTS, // columns, rows, bits, block, experts, chosen: each run of a times matrix c[run] of b
 };
+
+// How the chosen experts' logits become their shares. The bias counts only for the choice.
+enum sharing { SOFTMAX, SIGMOID, NORMALISED_SIGMOID };
+
+enum { MOST_EXPERTS = 1 << 10, MOST_CHOSEN = 1 << 6 };
+
+// Says whether the kernels' `row` computes this kind.
+static inline int is_row_arithmetic(uint32_t kind) {
+    return kind <= ROTATE || kind == GATES || kind == RELU2 || kind == CHOOSE;
+}
 
 struct instruction {
     uint32_t kind;

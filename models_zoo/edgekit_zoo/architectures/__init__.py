@@ -9,11 +9,13 @@ from typing import Any
 
 from edgekit.errors import InputError
 from edgekit_zoo.checkpoints.config import Config
+from edgekit_zoo.checkpoints.ternary import ternary_storage
 from edgekit_zoo.language_model import LanguageModel
 
 #: Types that have no file of their own name, and the file that describes them.
 _ALIASES = {
     "gemma3_text": "gemma3",
+    "gemma4_text": "gemma4",
     "mistral3": "ministral3",
     "qwen3_5_text": "qwen3_5",
     "smolvlm": "idefics3",
@@ -34,7 +36,8 @@ def describe(values: Mapping[str, Any], name: str) -> LanguageModel:
             "classifiers of timm and transformers. Any other model that keeps no state between "
             "calls converts from an ONNX file or a PyTorch module."
         )
-    if config.get("quantization_config") or config.get("quantization"):
+    is_quantized = config.get("quantization_config") or config.get("quantization")
+    if is_quantized and not ternary_storage(config):
         raise InputError(
             f"{name} has a quantization_config: it is already quantized. Give the float checkpoint."
         )

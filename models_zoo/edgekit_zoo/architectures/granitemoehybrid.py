@@ -1,4 +1,4 @@
-"""Granite 4 without experts. In its H models most layers have Mamba-2 in place of attention."""
+"""Granite 4. Its H models have Mamba-2 in most layers, and some have experts beside the MLP."""
 
 from dataclasses import replace
 
@@ -11,8 +11,7 @@ from edgekit_zoo.language_model import LanguageModel
 
 
 def describe(config: Config) -> LanguageModel:
-    if config.get("num_local_experts", 8):
-        config.refuse("num_local_experts", "is not supported: edgekit has no mixture of experts")
+    config.set_defaults(num_local_experts=8, num_experts_per_tok=2)
     config.ignore("num_experts_per_tok", "mamba_conv_bias", "mamba_proj_bias")
     parts, bias = Parts(config), config.flag("attention_bias")
     parts.inner = config.size("shared_intermediate_size", 1024)
@@ -29,6 +28,14 @@ def describe(config: Config) -> LanguageModel:
         mlp = parts.mlp(index, modules=("gate", "up", "shared_mlp.output_linear"))
         fused = (f"model.layers.{index}.shared_mlp.input_linear",)
         mlp = replace(mlp, reader=replace(mlp.reader, modules=fused))
-        return parts.layer(index, mixer(index), mlp)
+        plain = parts.layer(index, mixer(index), mlp)
+        if not config.get("num_local_experts"):
+            return plain
+        router = parts.router(
+            index, "block_sparse_moe.router.layer", "num_local_experts", "softmax"
+        )
+        modules = [[f"block_sparse_moe.{end}_linear"] for end in ("input", "output")]
+        experts = parts.experts(index, router, config.size("intermediate_size"), modules)
+        return replace(plain, mlp=plain.mlp and replace(plain.mlp, beside=experts))
 
     return with_multipliers(parts.model(layer), config)

@@ -1,9 +1,11 @@
 """LFM2: a hybrid in which most layers have a gated short convolution in place of attention."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
-from edgekit.blocks import Branch, Convolution, Layer, Residual, ShortConvolution
+from edgekit.blocks import Branch, Convolution, GatedMlp, Layer, Residual, ShortConvolution
 from edgekit_zoo.architectures.parts import Parts
 from edgekit_zoo.checkpoints.config import Config
 from edgekit_zoo.checkpoints.rope import rope_settings
@@ -14,6 +16,12 @@ _REPEATED = ("block_norm_eps", "block_use_swiglu", "block_out_init_scale")
 
 
 def describe(config: Config) -> LanguageModel:
+    parts = parts_of(config)
+    parts.inner = _inner_size(config)
+    return model_with(partial(dense_mlp, parts), parts, config)
+
+
+def parts_of(config: Config) -> Parts:
     config.ignore(*_REPEATED)
     config.set_defaults(
         num_key_value_heads=8,
@@ -22,8 +30,15 @@ def describe(config: Config) -> LanguageModel:
         rms_norm_eps=config.number("norm_eps", 1e-5),
         tie_word_embeddings=config.flag("tie_embedding", True),
     )
-    parts, length = Parts(config, rope=rope_settings(config, 1e6)), config.size("conv_L_cache", 3)
-    parts.inner = _inner_size(config)
+    return Parts(config, rope=rope_settings(config, 1e6))
+
+
+def dense_mlp(parts: Parts, index: int) -> GatedMlp:
+    return parts.mlp(index, modules=[f"feed_forward.w{number}" for number in (1, 3, 2)])
+
+
+def model_with(mlp: Callable[[int], GatedMlp], parts: Parts, config: Config) -> LanguageModel:
+    length = config.size("conv_L_cache", 3)
     attending = config.get("full_attn_idxs") or list(parts.indices)
     if not isinstance(attending, list):
         config.refuse("full_attn_idxs", "must be a list")
@@ -43,10 +58,9 @@ def describe(config: Config) -> LanguageModel:
 
     def layer(index: int) -> Layer:
         mixer = convolution(index) if convolves[index] else attention(index)
-        mlp = parts.mlp(index, modules=[f"feed_forward.w{number}" for number in (1, 3, 2)])
         return Layer(
             Residual(parts.norm(index, "mixer_norm", "operator_norm"), mixer),
-            Residual(parts.norm(index, "mlp_norm", "ffn_norm"), mlp),
+            Residual(parts.norm(index, "mlp_norm", "ffn_norm"), mlp(index)),
         )
 
     return parts.model(layer, final_norm="model.embedding_norm")

@@ -4,19 +4,34 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from edgekit.blocks import Activation, Attention, Branch, GatedMlp, Layer, Linear, Residual, RmsNorm
+from edgekit.blocks import (
+    Activation,
+    Attention,
+    Branch,
+    Experts,
+    GatedMlp,
+    Layer,
+    Linear,
+    Residual,
+    RmsNorm,
+    Router,
+    StackedLinear,
+)
+from edgekit.blocks.experts import Sharing
 from edgekit_zoo.checkpoints.config import Config
 from edgekit_zoo.checkpoints.rope import read_rope, rope_settings
 from edgekit_zoo.language_model import LanguageModel
 
 MAX_LAYERS = 1024
 MAX_HEAD_DIM = 4096
+MAX_EXPERTS, MAX_CHOSEN = 1024, 64
 
 _ACTIVATIONS: dict[str, Activation] = {
     "silu": "silu",
     "swish": "silu",
     "gelu_pytorch_tanh": "gelu_tanh",
     "gelu_new": "gelu_tanh",
+    "relu2": "relu2",
 }
 
 #: Earlier names of layer types.
@@ -64,7 +79,7 @@ class Parts:
         self.indices = layer_indices(config)
         if (activation := str(config.get(activation_key, "silu"))) not in _ACTIVATIONS:
             config.refuse(activation_key, f"is not supported. These are: {', '.join(_ACTIVATIONS)}")
-        self._activation = _ACTIVATIONS[activation]
+        self.activation = _ACTIVATIONS[activation]
         self.epsilon = config.number("rms_norm_eps", 1e-6)
         if config.number("partial_rotary_factor", rotary_share) != rotary_share:
             config.refuse("partial_rotary_factor")
@@ -115,7 +130,38 @@ class Parts:
         stacked = dict.fromkeys(modules[:2], self.inner)
         gate_up = self.linear(index, "gate_up", self.hidden, stacked, bias)
         down = self.linear(index, "down", self.inner, {modules[2]: self.hidden}, bias)
-        return GatedMlp(gate_up, down, self._activation)
+        return GatedMlp(gate_up, down, self.activation)
+
+    def router(self, index: int, module: str, experts_key: str, sharing: Sharing) -> Router:
+        experts, chosen = self._config.size(experts_key), self._config.size("num_experts_per_tok")
+        if not 1 < experts <= MAX_EXPERTS:
+            self._config.refuse(experts_key, f"must be from 2 to {MAX_EXPERTS}")
+        if chosen > (most := min(experts, MAX_CHOSEN)):
+            self._config.refuse("num_experts_per_tok", f"must be at most {most}")
+        return Router(f"model.layers.{index}.{module}", self.hidden, experts, chosen, sharing)
+
+    def experts(
+        self, index: int, router: Router, inner: int, modules: Sequence[Sequence[str]]
+    ) -> Experts:
+        """``modules`` has those of the reader, and those of the writer.
+
+        A single module holds all experts. Otherwise they are in the order of the matrix's rows.
+        """
+
+        def linear(role: str, inputs: int, rows: tuple[int, ...], names: Sequence[str]) -> Linear:
+            kind = StackedLinear if len(names) == 1 else Linear
+            return kind(
+                f"layers.{index}.experts.{role}",
+                tuple(f"model.layers.{index}.{name}" for name in names),
+                inputs,
+                tuple(router.experts * each for each in rows),
+                module_rows=rows[:1] * len(names),
+                experts=router.experts,
+            )
+
+        reader = linear("gate_up", self.hidden, (inner, inner), modules[0])
+        writer = linear("down", inner, (self.hidden,), modules[1])
+        return Experts(reader, writer, self.activation, router=router)
 
     def layer(self, index: int, mixer: Branch, mlp: GatedMlp) -> Layer:
         return Layer(

@@ -23,6 +23,7 @@ from edgekit_zoo.checkpoints.lora import ADAPTER_CONFIG, Adapter, MergedWeights
 from edgekit_zoo.checkpoints.provenance import source_at
 from edgekit_zoo.checkpoints.rope import rope_settings
 from edgekit_zoo.checkpoints.sampling import read_sampling
+from edgekit_zoo.checkpoints.ternary import TernaryWeights, ternary_storage
 from edgekit_zoo.checkpoints.tiling import read_tiling
 from edgekit_zoo.checkpoints.tokenizer_files import TokenizerFiles, optional_json, read_tokenizer
 from edgekit_zoo.checkpoints.weights import SafetensorsWeights, Weights, weight_files
@@ -60,7 +61,12 @@ def open_checkpoint(source: str, base: str | None = None, *, offline: bool = Fal
     if config.get("vision_config") and not spec.encoder:
         warn(f"Only the text model of {source} is converted, so it will take no pictures.")
     files = weight_files(model.folder)
-    weights: Weights = SafetensorsWeights(files)
+    storage = ternary_storage(Config(config, str(config_file)))
+    weights: Weights = SafetensorsWeights(files, may_be_packed=bool(storage))
+    if storage and adapter:
+        raise InputError(f"{source} cannot be merged: its base's weights must stay ternary.")
+    if storage:
+        weights = TernaryWeights(weights, storage, spec.tensors())
     if spec.tied:
         weights = _TiedWeights(weights)
     origin = source_at(model, spec.architecture, [config_file, *files])
@@ -117,8 +123,8 @@ class _TiedWeights:
         ):
             self.shapes[EMBEDDING] = self.shapes.pop(HEAD)
 
-    def read(self, name: str) -> Array:
-        return self._stored.read(name if name in self._stored.shapes else HEAD)
+    def read(self, name: str, part: tuple[slice, ...] = ()) -> Array:
+        return self._stored.read(name if name in self._stored.shapes else HEAD, part)
 
 
 def _check_tensors(spec: LanguageModel, weights: Weights, folder: Path) -> None:
@@ -131,7 +137,8 @@ def _check_tensors(spec: LanguageModel, weights: Weights, folder: Path) -> None:
                 f"{name} in {folder} has the shape {weights.shapes[name]}, and config.json "
                 f"makes it {shape}."
             )
-    if unused := sorted(weights.shapes.keys() - expected.keys()):
+    unread = sorted(weights.shapes.keys() - expected.keys())
+    if unused := [name for name in unread if name.rpartition(".")[0] not in spec.idle_modules]:
         raise InputError(
             f"{folder} has {unused[0]}, which {spec.architecture} with this config.json does not "
             "use. The result would differ from the checkpoint."

@@ -30,6 +30,9 @@ class Config:
     def set_defaults(self, **defaults: Any) -> None:
         self._values = {**defaults, **self._values}
 
+    def with_values(self, values: Mapping[str, Any]) -> "Config":
+        return Config({**self._values, **values}, self.name)
+
     def get(self, key: str, default: Any = None) -> Any:
         """An explicit ``null`` is returned as ``None``, not as the default."""
         self._read.add(key)

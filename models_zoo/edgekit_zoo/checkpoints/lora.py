@@ -133,8 +133,11 @@ class MergedWeights:
                 "Name the checkpoint that it was trained on with `base=`."
             )
 
-    def read(self, name: str) -> Array:
-        stored = self._changes.get(name, {})
+    def read(self, name: str, part: tuple[slice, ...] = ()) -> Array:
+        return self._merged(name)[part] if name in self._changes else self._unchanged(name, part)
+
+    def _merged(self, name: str) -> Array:
+        stored = self._changes[name]
         change = {role: self._file.read(tensor) for role, tensor in stored.items()}
         weight = change["whole"] if "whole" in change else self._unchanged(name)
         if "lora_A" in change:
@@ -149,6 +152,6 @@ class MergedWeights:
             weight *= (change["lora_magnitude_vector"] / np.linalg.norm(weight, axis=1))[:, None]
         return np.asarray(weight)
 
-    def _unchanged(self, name: str) -> Array:
+    def _unchanged(self, name: str, part: tuple[slice, ...] = ()) -> Array:
         is_tied_head = name == HEAD and name not in self._base.shapes
-        return self._base.read(EMBEDDING if is_tied_head else name)
+        return self._base.read(EMBEDDING if is_tied_head else name, part)

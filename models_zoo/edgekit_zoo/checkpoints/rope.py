@@ -46,7 +46,7 @@ def read_rope(
     base = settings.number("rope_theta") ** (-np.arange(0, channels, 2) / channels)
     original = settings.size("original_max_position_embeddings", max_context)
     rope = _KINDS[kind](settings, base, original, max_context)
-    if settings.number("partial_rotary_factor", 1.0) != 1:
+    if settings.number("partial_rotary_factor", 1.0) != 1 and kind != "proportional":
         settings.refuse("partial_rotary_factor")
     for key in settings.unread():
         settings.refuse(key)
@@ -66,6 +66,13 @@ def _dynamic(settings: Config, base: Array, original: int, longest: int) -> Rope
 
 def _linear(settings: Config, base: Array, original: int, longest: int) -> Rope:
     return Rope(frequencies=(base / settings.number("factor")).tolist())
+
+
+def _proportional(settings: Config, base: Array, original: int, longest: int) -> Rope:
+    """Only the first pairs turn. They keep the frequencies and partners of a whole head's."""
+    turning = int(settings.number("partial_rotary_factor", 1.0) * len(base))
+    kept = np.where(np.arange(len(base)) < turning, base, 0)
+    return Rope(frequencies=(kept / settings.number("factor", 1.0)).tolist())
 
 
 def _blend(base: Array, factor: float, stretched_share: Array) -> list[float]:
@@ -127,5 +134,6 @@ _KINDS: dict[str, Callable[[Config, Array, int, int], Rope]] = {
     "linear": _linear,
     "llama3": _llama3,
     "longrope": _longrope,
+    "proportional": _proportional,
     "yarn": _yarn,
 }

@@ -20,17 +20,19 @@ INDEX_FILE = "model.safetensors.index.json"
 
 _FLOATS = ("F16", "BF16", "F32", "F64")
 _PICKLE_SUFFIXES = (".bin", ".pt", ".pth", ".ckpt", ".pkl")
-# Buffers that older versions saved, the picture side of the models whose text side alone
+# Buffers that older versions saved, the other senses of the models whose text side alone
 # converts, and the layers with which Qwen3.5 guesses ahead.
-_NOT_THE_DECODER = re.compile(r"(rotary_emb|vision_tower|multi_modal_projector|\bvisual|^mtp)\.")
+_NOT_THE_DECODER = re.compile(
+    r"(rotary_emb|(vision|audio)_tower|embed_(vision|audio)|multi_modal_projector|\bvisual|^mtp)\."
+)
 
 
 class Weights(Protocol):
     @property
     def shapes(self) -> Mapping[str, Shape]: ...
 
-    def read(self, name: str) -> Array:
-        """Returns finite float32 values."""
+    def read(self, name: str, part: tuple[slice, ...] = ()) -> Array:
+        """Returns a tensor, or a part of it, as finite float32 values."""
 
 
 def decoder_name(stored: str) -> str:
@@ -38,12 +40,14 @@ def decoder_name(stored: str) -> str:
     name = re.sub(r"^(_orig_mod\.|module\.|base_model\.model\.)+", "", stored)
     name = re.sub(r"^(model\.)?(language|text)_model\.", "", name)
     name = re.sub(r"^backbone\.embeddings?\.", "embed_tokens.", name).replace("backbone.", "model.")
-    is_bare = name.startswith(("embed_tokens.", "layers.", "norm.", "embedding_norm."))
+    is_bare = name.startswith(("embed_tokens", "layers.", "norm.", "embedding_norm.", "per_layer_"))
     return f"model.{name}" if is_bare else name
 
 
 class SafetensorsWeights:
-    def __init__(self, files: Sequence[Path]) -> None:
+    def __init__(self, files: Sequence[Path], *, may_be_packed: bool = False) -> None:
+        """With ``may_be_packed``, it also reads bytes."""
+        types = (*_FLOATS, "U8") if may_be_packed else _FLOATS
         self.shapes: dict[str, Shape] = {}
         self._places: dict[str, tuple[Path, str]] = {}
         for path in files:
@@ -52,7 +56,7 @@ class SafetensorsWeights:
                     if _NOT_THE_DECODER.search(stored):
                         continue
                     name, view = decoder_name(stored), file.get_slice(stored)
-                    if view.get_dtype() not in _FLOATS:
+                    if view.get_dtype() not in types:
                         raise InputError(
                             f"{stored} in {path} is {view.get_dtype()}. Give a float checkpoint."
                         )
@@ -61,10 +65,11 @@ class SafetensorsWeights:
                     self.shapes[name] = tuple(view.get_shape())
                     self._places[name] = (path, stored)
 
-    def read(self, name: str) -> Array:
+    def read(self, name: str, part: tuple[slice, ...] = ()) -> Array:
         path, stored = self._places[name]
         with _opened(path) as file:  # An open file keeps every page that was read in memory.
-            values: Array = file.get_tensor(stored).astype(np.float32, copy=False)
+            tensor = file.get_slice(stored)[part] if part else file.get_tensor(stored)
+            values: Array = tensor.astype(np.float32, copy=False)
         if not np.isfinite(values).all():
             raise InputError(
                 f"{stored} in {path} holds NaN or infinite values. The checkpoint is damaged."

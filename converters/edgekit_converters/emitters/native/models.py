@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from edgekit.blocks import apply_blocks
+from edgekit.blocks import Attention, apply_blocks
 from edgekit.bundle.manifest import LayerRecord, Part, Port
 from edgekit.common.arrays import Array
 from edgekit.native.binding import ARITHMETIC, RUNTIME
@@ -23,8 +23,21 @@ from edgekit_converters.emitters.native.program import (
 )
 from edgekit_converters.emitters.native.rows import Step, Value, placed
 from edgekit_converters.models.float_decoder import FloatDecoder
+from edgekit_zoo.language_model import LanguageModel
 
 _Written = tuple[Part, list[LayerRecord]]
+
+#: A sequence can go back by this many tokens before a window layer has to compute them all again.
+_TOKENS_TO_GO_BACK = 384
+_SEGMENT = 128
+
+
+def ring_slots(spec: LanguageModel, attention: Attention, chunk: int) -> int | None:
+    """Returns the size of a window layer's cache. The engine can fill it again only from token ids."""
+    if not attention.window or spec.is_recurrent or spec.encoder:
+        return None
+    slots = attention.window + chunk + _TOKENS_TO_GO_BACK
+    return slots + -slots % _SEGMENT if slots < min(spec.max_context, 1 << 20) else None
 
 
 def write_decoder(
@@ -34,7 +47,8 @@ def write_decoder(
     for attention in spec.attentions[:1]:
         header = replace(header, kv_heads=attention.kv_heads, head_dim=attention.head_dim)
     with path.open("wb") as file:
-        ops = NativeOps(program := ProgramFile(file), scheme)
+        slots = {a.name: ring_slots(spec, a, chunk) or 0 for a in spec.attentions}
+        ops = NativeOps(program := ProgramFile(file), scheme, header, slots)
         hidden = ops.with_embeddings(model.embedding()(ops, Value(0)))
         model.head()(ops, apply_blocks(model.layers("Packing weights"), ops, hidden))
         _finish(program, ops, header)
@@ -52,7 +66,7 @@ def write_encoder(model: FloatDecoder, scheme: MatrixScheme, path: Path, kv_dtyp
     cache = {"kv_heads": encoder.heads, "head_dim": encoder.hidden_size // encoder.heads}
     header = Header(patches, cache_element=CACHE_ELEMENTS.index(kv_dtype), **cache)
     with path.open("wb") as file:
-        ops = _PictureOps(program := ProgramFile(file), scheme)
+        ops = _PictureOps(program := ProgramFile(file), scheme, header, {})
         tile: Value | Array = np.arange(3 * size * size).reshape(3, size, size)
         apply_blocks(model.encoder_blocks("Packing the encoder"), ops, tile)
         _finish(program, ops, header)
@@ -96,7 +110,7 @@ def _finish(program: ProgramFile, ops: NativeOps, header: Header) -> None:
     # From here on, a token matters only if its own output is wanted.
     steps.insert(last(Kind.STORE, Kind.CONVOLVE, Kind.RECUR, Kind.GATHER) + 1, Step(Kind.SELECT))
     instructions, row_floats = placed(steps)
-    sizes = {"row_floats": row_floats, "output_floats": output.width, "caches": ops.caches}
+    sizes = {"row_floats": row_floats, "output_floats": output.width, "caches": len(ops.caches)}
     program.finish(replace(header, state_floats=ops.state_floats, **sizes), instructions)
 
 

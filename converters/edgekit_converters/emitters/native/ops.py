@@ -1,7 +1,8 @@
 """``Ops`` as instructions of the engine. Heads lie side by side, so splitting them is free."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import get_args
 
 import numpy as np
 
@@ -16,12 +17,15 @@ from edgekit.blocks import (
     RecurrentState,
     RmsNorm,
     RotatedGain,
+    Router,
 )
+from edgekit.blocks.experts import Sharing
 from edgekit.bundle.manifest import LayerRecord, Rope
 from edgekit.common.arrays import Array
 from edgekit.files.schema import changed
 from edgekit_converters.calibration.sensitivity import MatrixScheme
 from edgekit_converters.emitters.native.program import (
+    Header,
     Kind,
     Operand,
     ProgramFile,
@@ -30,17 +34,24 @@ from edgekit_converters.emitters.native.program import (
 )
 from edgekit_converters.emitters.native.rows import Step, Value
 from edgekit_converters.emitters.native.tiles import tiled
+from edgekit_converters.quantizers.formats import FloatMatrix, StaticMatrix
 
-_ACTIVATIONS = {"silu": Kind.SILU, "gelu_tanh": Kind.GELU, "tanh": Kind.TANH}
+_ACTIVATIONS = {"silu": Kind.SILU, "gelu_tanh": Kind.GELU, "tanh": Kind.TANH, "relu2": Kind.RELU2}
 
 
 class NativeOps:
-    def __init__(self, file: ProgramFile, scheme: MatrixScheme) -> None:
-        self._file, self._scheme = file, scheme
+    def __init__(
+        self, file: ProgramFile, scheme: MatrixScheme, header: Header, slots: Mapping[str, int]
+    ) -> None:
+        """``slots`` has the size of each attention's ring, or 0 if it keeps every token."""
+        self._file, self._scheme, self._header, self._slots = file, scheme, header, slots
+        self.shared: dict[str, Value] = {}
         self.steps: list[Step] = []
         #: How each matrix was stored.
         self.records: dict[str, LayerRecord] = {}
-        self.caches = self.state_floats = 0
+        #: The number of each cache, by the name of its attention.
+        self.caches: dict[str, int] = {}
+        self.state_floats = 0
         self._matrices: dict[str, tuple[Operand, Sequence[int]]] = {}
         self._constants: dict[bytes, Operand] = {}
         self._angles: dict[str, Value] = {}
@@ -90,8 +101,8 @@ class NativeOps:
         return self._each_value(_ACTIVATIONS[activation], x)
 
     def mix(self, x: Value, matrix: Array, width: int) -> Value:
-        sizes = width // len(matrix), *matrix.shape
-        return self._step(Kind.MIX, sizes, width, x, self._constant(matrix))
+        sizes = x.width // len(matrix), *matrix.shape
+        return self._step(Kind.MIX, sizes, x.width, x, self._constant(matrix))
 
     def apply_gain(self, x: Value, gain: RotatedGain) -> Value:
         left, right = gain.basis.left, gain.basis.right
@@ -120,10 +131,15 @@ class NativeOps:
 
     def attend(self, queries: Value, keys: Value, values: Value, attention: Attention) -> Value:
         """An encoder keeps nothing from call to call, so all its layers use the same cache."""
-        cache = self.caches if attention.causal else 0
-        self.caches = cache + 1
+        cache = self.caches.setdefault(
+            attention.cache_name if attention.causal else "", len(self.caches)
+        )
         scales = self._constant(np.stack(attention.kv_scales) if attention.kv_scales else None)
-        self.steps.append(Step(Kind.STORE, [cache], inputs=(keys, values, scales)))
+        if attention.cache_name == attention.name:
+            shape = attention.kv_heads, attention.head_dim
+            own = (0, 0) if shape == (self._header.kv_heads, self._header.head_dim) else shape
+            stored = cache, *own, self._slots.get(attention.name, 0)
+            self.steps.append(Step(Kind.STORE, stored, inputs=(keys, values, scales)))
         sizes = cache, attention.heads, attention.window or 0, attention.causal
         cap = self._constant(np.array([attention.softcap]) if attention.softcap else None)
         operands = queries, cap, scales
@@ -144,6 +160,36 @@ class NativeOps:
 
     def grouped_norm(self, x: Value, norm: GroupedNorm) -> Value:
         return self.multiply(self.rms_norm(x, norm.of_one_run), self._constant(norm.gain))
+
+    def dispatch(self, x: Value, router: Router) -> tuple[Value, Value]:
+        """A token's copies lie side by side. The choice has their experts, and then their shares."""
+        (tiles, sizes), chosen = tiled(FloatMatrix(router.weight)), router.chosen
+        logits = self._step(Kind.PRODUCT, sizes, router.experts, x, self._file.store(tiles))
+        sizes_of_choice = router.experts, chosen, get_args(Sharing).index(router.sharing)
+        operands = logits, self._constant(router.bias)
+        choice = self._step(
+            Kind.CHOOSE, sizes_of_choice, 2 * chosen, *operands, number=router.factor
+        )
+        choice.pieces = [Value(chosen), Value(chosen)]
+        ones = self._constant(np.ones(chosen))
+        return self._step(Kind.MIX, (chosen, 1, x.width), chosen * x.width, ones, x), choice
+
+    def project_chosen(self, x: Value, linear: Linear, choice: Value) -> list[Value]:
+        matrix, experts = self._scheme(linear), choice.pieces[0]
+        assert not isinstance(matrix, StaticMatrix)
+        self.records[linear.name] = matrix.record(linear.name)
+        pieces = []
+        for of_each in zip(*map(linear.rows_of, range(linear.experts)), strict=True):
+            tiles, formats = zip(*(tiled(matrix.part(rows)) for rows in of_each), strict=True)
+            sizes, stored = (*formats[0], linear.experts, experts.width), np.concatenate(tiles)
+            operands = x, self._file.store(stored), experts
+            pieces.append(self._step(Kind.EXPERTS, sizes, experts.width * sizes[1], *operands))
+        return pieces
+
+    def combine(self, x: Value, choice: Value) -> Value:
+        shares = choice.pieces[1]
+        width = x.width // shares.width
+        return self._step(Kind.MIX, (1, shares.width, width), width, shares, x)
 
     def select_rows(self, x: Value) -> Value:
         """Once the whole program is known, the selection goes in as early as it can."""

@@ -54,6 +54,8 @@ def _lines(codes: Array, bits: int) -> Array:
     if bits == 8:
         return groups
     unsigned = groups + np.uint8(1 << bits - 1)
+    if bits == 2:
+        return _plane(unsigned, lowest=0, count=2)
     planes = [_plane(unsigned, lowest=0, count=4)]
     if bits & 2:
         planes.append(_plane(unsigned, lowest=4, count=2))

@@ -38,11 +38,11 @@ def activations_of(graph: Builder) -> set[ir.Value]:
 def select_rows_early(graph: Builder) -> None:
     """Moves the selection of rows as early as it can go.
 
-    After the last node that mixes tokens, only those tokens go on whose logits are wanted.
+    After the last node that needs all tokens, only those tokens go on whose logits are wanted.
     """
     nodes, activations = list(graph.graph), activations_of(graph)
     [selection] = (node for node in nodes if node.meta.get("selects_rows"))
-    first = 1 + max(n for n, node in enumerate(nodes) if node.meta.get("mixes_tokens"))
+    first = 1 + max(n for n, node in enumerate(nodes) if node.meta.get("needs_all_tokens"))
     tail, (everything, rows) = nodes[first : nodes.index(selection)], selection.inputs
     for value in (v for node in nodes[:first] for v in node.outputs if v in activations):
         if uses := [use for use in value.uses() if use.node in tail]:

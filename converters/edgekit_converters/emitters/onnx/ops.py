@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import count
+from itertools import count, islice
 
 import numpy as np
-from onnx_ir import Value
+from onnx_ir import Node, Value
 
 from edgekit.blocks import (
     Activation,
@@ -18,11 +18,14 @@ from edgekit.blocks import (
     Recurrence,
     RmsNorm,
     RotatedGain,
+    Router,
 )
 from edgekit.bundle.manifest import LayerRecord, Rope
 from edgekit.common.arrays import Array
 from edgekit.files.schema import changed
 from edgekit_converters.calibration.sensitivity import MatrixScheme
+from edgekit_converters.emitters.onnx import experts
+from edgekit_converters.emitters.onnx.borrowed import attend_borrowed
 from edgekit_converters.emitters.onnx.builder import CONTRIB, Builder, noted
 from edgekit_converters.emitters.onnx.products import Products
 from edgekit_converters.emitters.onnx.recurrence import recur
@@ -47,7 +50,8 @@ class ProductPlace:
 
     inputs: Value
     outputs: Value
-    #: The name of the step that made its inputs.
+    nodes: set[Node]
+    #: The name of the step before it.
     after: str
 
 
@@ -69,6 +73,9 @@ class OnnxOps:
         #: For each sum on the residual stream, the value that holds it once a norm has fused it.
         self._sums: dict[Value, Value] = {}
         self._recurrent_states = count()
+        #: The updated keys and values of each cache.
+        self._caches: dict[int, list[Value]] = {}
+        self.shared: dict[str, Value] = {}
 
     @property
     def positions(self) -> Value:
@@ -80,13 +87,18 @@ class OnnxOps:
         return self.graph.op("Concat", tokens, given, axis=0)
 
     def look_up(self, ids: Value, table: Linear) -> Value:
-        return self._products.look_up(self._matrix(table), ids, table)
+        rows = self._products.look_up(self._matrix(table), ids, table)
+        if table.name == self._spec.embedding.table.name:
+            return rows
+        return noted(self.graph.reshape(rows, 1, -1, table.inputs), needs_all_tokens=True)
 
     def linear(self, x: Value, linear: Linear) -> Value:
-        after = self.graph.scope
+        after, before = self.graph.scope, len(self.graph.graph)
         outputs = self.product(x, linear)
         if linear.name != "head":
-            self.places[linear.name] = ProductPlace(x, outputs, after)
+            nodes = set(islice(reversed(self.graph.graph), len(self.graph.graph) - before))
+            after = f"{after}.outputs" if after in self.places else after
+            self.places[linear.name] = ProductPlace(x, outputs, nodes, after)
             record = self.records[linear.name]
             self.records[linear.name] = changed(record, inputs=[x.name], outputs=[outputs.name])
             noted(outputs, macs=linear.weight.size)
@@ -132,6 +144,8 @@ class OnnxOps:
         if activation == "tanh":
             return self.graph.op("Tanh", x)
         self.graph.scope = f"{self.graph.scope.rpartition('.')[0]}.activation"
+        if activation == "relu2":
+            return self.multiply(self.graph.op("Relu", x), x)
         if activation == "silu":
             return self.graph.op(f"{CONTRIB}.QuickGelu", x, alpha=1.0)
         return self.graph.op(f"{CONTRIB}.FastGelu", x)
@@ -175,6 +189,9 @@ class OnnxOps:
         """The cache becomes an input and an output, which a runtime binds to one buffer."""
         graph, index, window = self.graph, self._spec.cache_index(attention), attention.window
         graph.scope = attention.name
+        if index in self._caches:
+            length = self.input("length", "int32")
+            return attend_borrowed(graph, queries, self._caches[index], length, attention)
         projections: list[Value | None] = [queries, keys, values]
         rotary: list[Value | None] = [None] * 3
         if fused := _can_fuse_rotary(attention):  # The separate rotations are then left unused.
@@ -203,9 +220,10 @@ class OnnxOps:
             softcap=attention.softcap,
             **rounding,
         )
+        self._caches[index] = caches
         for role, updated in zip(("keys", "values"), caches, strict=True):
             graph.output(updated, role, dtype, shape, index)
-        return noted(mixed, macs_per_token_seen=2 * attention.writer.inputs, mixes_tokens=True)
+        return noted(mixed, macs_per_token_seen=2 * attention.writer.inputs, needs_all_tokens=True)
 
     def fused_positions(self) -> Value | None:
         return self.positions
@@ -217,7 +235,7 @@ class OnnxOps:
         graph.output(graph.slice(padded, -kept or _TO_THE_END, _TO_THE_END), *port)
         shifted = (graph.slice(padded, n, n - kept or _TO_THE_END) for n in range(kept + 1))
         terms = map(self.multiply, shifted, map(graph.constant, convolution.taps))
-        return graph.plus(noted(graph.op("Sum", *terms), mixes_tokens=True), convolution.bias)
+        return graph.plus(noted(graph.op("Sum", *terms), needs_all_tokens=True), convolution.bias)
 
     def recur(self, x: Value, controls: Value, recurrence: Recurrence) -> Value:
         return recur(self.graph, x, controls, recurrence, next(self._recurrent_states))
@@ -227,6 +245,15 @@ class OnnxOps:
         runs = graph.reshape(x, -1, norm.size)
         unit = graph.op("SimplifiedLayerNormalization", runs, ones, axis=-1, epsilon=norm.epsilon)
         return self.multiply(graph.reshape(unit, 1, -1, len(norm.gain)), graph.constant(norm.gain))
+
+    def dispatch(self, x: Value, router: Router) -> tuple[Value, experts.Choice]:
+        return experts.dispatch(self.graph, x, router)
+
+    def project_chosen(self, x: Value, linear: Linear, choice: experts.Choice) -> list[Value]:
+        return experts.project_chosen(self._products, x, linear, self._matrix(linear), choice)
+
+    def combine(self, x: Value, choice: experts.Choice) -> Value:
+        return experts.combine(self.graph, x, choice)
 
     def select_rows(self, x: Value) -> Value:
         rows = self.graph.op("Gather", x, self.input("logit_rows", "int64", "rows"), axis=1)

@@ -53,7 +53,7 @@ def recur(graph: Builder, x: Value, controls: Value, block: Recurrence, index: i
     )
     graph.output(state, *port)
     graph.needs_runtime(_FIRST_WITH_OPERATOR)
-    noted(mixed, mixes_tokens=True)
+    noted(mixed, needs_all_tokens=True)
     if block.is_delta:
         return mixed
     skipped = graph.op("Mul", values, graph.constant(block.skip.repeat(block.value_dim)))

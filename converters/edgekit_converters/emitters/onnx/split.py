@@ -1,8 +1,8 @@
 """The chunked prefill pass: it cuts a decoder's finished graph at every matrix of its layers.
 
 Each matrix becomes an integer part for the NPU, with a static shape. What lies between two
-matrices is copied into a float part for the CPU. No part depends on a chunk's position,
-so all chunks share them.
+matrices is copied into a float part for the CPU. So are experts, whose numbers of tokens are not
+static. No part depends on a chunk's position, so all chunks share them.
 """
 
 from collections.abc import Callable
@@ -72,6 +72,8 @@ class _Cutter:
         #: Values of the whole graph that an earlier part has passed on.
         self._carried: dict[Value, _Wire] = {}
         self._done: set[ir.Node] = set()
+        #: The channels of the values that products have given.
+        self.widths: dict[Value, int] = {}
         self.parts: list[Part] = []
         self.steps: list[Step] = []
 
@@ -92,6 +94,9 @@ class _Cutter:
             self.copies[value] = self.take(self._carried.pop(value))
         elif value.const_value is not None:
             self.copies[value] = self.graph.initializer(value.const_value)
+        elif value.producer() in self._done and value.is_graph_output():  # A borrowed cache.
+            port = self._whole.outputs[self._whole.graph.outputs.index(value)]
+            self.copies[value] = self.graph.input(port.role, port.dtype, port.shape, port.index)
         elif node := value.producer():
             outputs = self.graph.copy(node, [v and self.copied(v) for v in node.inputs])
             self.copies |= zip(node.outputs, outputs, strict=True)
@@ -101,11 +106,27 @@ class _Cutter:
             self.copies[value] = self.graph.input(port.role, port.dtype, port.shape, port.index)
         return self.copies[value]
 
-    def carry_residual(self, product_inputs: Value, width: int) -> None:
-        """Passes on what a later part reads, besides the product's inputs."""
-        for value in self._activations.intersection(self.copies) - {product_inputs}:
-            if not self._done.issuperset(value.consumers()):
+    def update_states(self) -> None:
+        """Makes this part write each recurrent state that it reads."""
+        read = {port.index for port in self.graph.inputs if port.role == "state"}
+        for port, value in zip(self._whole.outputs, self._whole.graph.outputs, strict=True):
+            if port.role == "state" and port.index in read:
+                self.copied(value)
+
+    def carry(self, product: set[ir.Node], stream_width: int) -> None:
+        """Passes on what a later part reads, apart from the nodes that the next product replaces."""
+        self._done |= product
+        for value in [v for v in self.copies if v in self._activations]:
+            is_port = value.is_graph_input() or value.is_graph_output()
+            if not is_port and not self._done.issuperset(value.consumers()):
+                width = self._width_of(value) or stream_width
                 self._carried[value] = self.give(self.copies[value], width)
+
+    def _width_of(self, value: Value) -> int | None:
+        """A carried value is as wide as the product that its first operands come from."""
+        while value not in self.widths and (node := value.producer()):
+            value = next(v for v in node.inputs if v in self._activations)
+        return self.widths.get(value)
 
     def take(self, wire: _Wire) -> Value:
         self._after.append(wire.writer)
@@ -118,13 +139,13 @@ class _Cutter:
 
     def end(self, part: Part | None = None) -> None:
         for port, value in zip(self._whole.outputs, self._whole.graph.outputs, strict=True):
-            if value in self.copies:
+            if value in self.copies and not self.copies[value].is_graph_input():
                 self.graph.output(self.copies[value], port.role, port.dtype, port.shape, port.index)
         part = part or self.graph.save(self._folder)
         name, after = part.name, list(dict.fromkeys(self._after))
-        earlier_keys = [name] if any(port.role == "keys" for port in part.inputs) else []
+        earlier = [name] if any(port.role in ("keys", "state") for port in part.inputs) else []
         self.parts.append(part)
-        step = Step(name=name, part=name, after=after, after_previous_chunk=earlier_keys)
+        step = Step(name=name, part=name, after=after, after_previous_chunk=earlier)
         self.steps.append(step)
 
     def cross(
@@ -174,12 +195,14 @@ def split_prefill(
     cut, names = _Cutter(whole.graph, folder), (p.after for p in whole.places.values())
     cut.begin(next(names))
     for layer in model.layers("Splitting prefill"):
-        for linear in layer.find(Linear):
+        linears = {linear.name: linear for linear in layer.find(Linear)}
+        for linear in (linears[name] for name in whole.places if name in linears):
             place, matrix = whole.places[linear.name], scheme(linear)
             inputs, npu = cut.copied(place.inputs), npu_product(linear, matrix)
-            cut.carry_residual(place.inputs, model.spec.hidden_size)
+            cut.update_states()
+            cut.carry(place.nodes, model.spec.hidden_size)
             outputs = cut.cross(linear, matrix, npu, inputs, chunk, then=next(names, "head"))
-            cut.copies[place.outputs] = outputs
+            cut.copies[place.outputs], cut.widths[place.outputs] = outputs, len(linear.weight)
     cut.copied(whole.graph.graph.outputs[-1])
     cut.end()
     return cut.parts, cut.steps

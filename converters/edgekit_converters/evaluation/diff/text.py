@@ -38,8 +38,8 @@ class _Recorder:
         self._layers = {layer.name: layer for layer in layers if layer.outputs}
         self.truths: dict[str, Array] = {}
 
-    def __call__(self, linear: Linear, inputs: Array) -> Array:
-        outputs = exact(linear, inputs)
+    def __call__(self, linear: Linear, inputs: Array, rows: slice | Array) -> Array:
+        outputs = exact(linear, inputs, rows)
         if layer := self._layers.get(linear.name):
             self.truths[layer.inputs[0]] = inputs[None]
             bias = 0 if linear.bias is None else linear.bias
@@ -71,7 +71,8 @@ def text_errors(
     passages = corpus.read_corpus(path, template_of(text) if data else None)
     windows = corpus.Windows(tokenizer, text.vocab_size, size).sampled(passages, str(path), count)
 
-    layers = [layer for layer in manifest.layers if layer.name.startswith("layers.")]
+    # Experts have no outputs to compare, as the two models may choose different ones.
+    layers = [each for each in manifest.layers if each.name.startswith("layers.") and each.outputs]
 
     def truths_of(window: Array) -> dict[str, Array]:
         recorder = _Recorder(layers)

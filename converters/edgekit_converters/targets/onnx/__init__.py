@@ -5,7 +5,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import get_args
 
+from edgekit.blocks import Feature
 from edgekit.errors import InputError
 from edgekit.files.schema import changed
 from edgekit_converters.calibration.sensitivity import MatrixScheme
@@ -15,6 +17,7 @@ from edgekit_converters.emitters.onnx.encoder import emit_encoder
 from edgekit_converters.emitters.onnx.graph_file import save_graph
 from edgekit_converters.emitters.onnx.mixed_precision import keep_in_float32
 from edgekit_converters.emitters.onnx.ops import HEAD_DIM_MULTIPLE, OnnxOps
+from edgekit_converters.quantizers.formats import WeightGrid
 from edgekit_converters.schemes.decoder import DecoderConversion
 from edgekit_converters.schemes.half import half_scheme
 from edgekit_converters.targets import Compiled, DecoderBackend, GraphBackend, Target, cells
@@ -76,7 +79,8 @@ DECODERS = DecoderBackend(
     check_model,
     add_encoder=_add_encoder,
     states={"full", "window", "recurrent"},
-    caps_scores=True,
+    features=set(get_args(Feature)),
+    ternary_grid=WeightGrid(4, 128),
     kv_caches={"float", "int8"},
 )
 TARGET = Target(

@@ -36,8 +36,15 @@ _EXACT_SUMS = {
 def add_genai_files(
     graph: Builder, job: DecoderConversion, folder: Path, providers: list[str]
 ) -> StockRunner | None:
-    """Rewrites ``graph``, which has been saved already. GenAI keeps only a KV cache, of text."""
-    if job.text.recurrent_states or job.text.tiling:
+    """Rewrites ``graph``, which has been saved already.
+
+    GenAI takes only text, and keeps only a KV cache of one shape for each layer.
+    """
+    has_other_caches = {
+        "values that layers share",
+        "KV caches of several shapes",
+    } & job.model.spec.needs
+    if job.text.recurrent_states or job.text.tiling or has_other_caches:
         return None
     _take_genais_ports(graph, job)
     model = ir.Model(graph.graph, ir_version=IR_VERSION)

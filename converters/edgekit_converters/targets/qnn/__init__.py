@@ -103,7 +103,7 @@ TARGET = Target(
         _compile,
         onnx.check_model,
         defaults=npu.DEFAULTS,
-        states=npu.STATES,
+        states={"full", "window"},
         fixed_chunk=True,
         tokens_to_verify=lambda parameters: _EMULATED_TOKENS,
     ),

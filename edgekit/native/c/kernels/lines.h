@@ -33,6 +33,9 @@ INLINE line_t group_of(struct codes of, size_t index) {
     if (bits == 8) {
         return line_at(strip, group);
     }
+    if (bits == 2) {
+        return field(line_at(strip, group / 4), 2, group % 4 * 2, 0);
+    }
     line_t codes = field(line_at(strip, group / 2), 4, group % 2 * 4, 0);
     if (bits & 2) {
         codes |= field(line_at(strip, 4 + group / 4), 2, group % 4 * 2, 4);

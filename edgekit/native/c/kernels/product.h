@@ -130,6 +130,7 @@ INLINE void many_tokens(const struct matrix *m, const uint8_t *tile, const uint8
     ((bits) == 8   ? function(__VA_ARGS__, 8)                                                      \
      : (bits) == 4 ? function(__VA_ARGS__, 4)                                                      \
      : (bits) == 5 ? function(__VA_ARGS__, 5)                                                      \
+     : (bits) == 2 ? function(__VA_ARGS__, 2)                                                      \
      : (bits) == 6 ? function(__VA_ARGS__, 6)                                                      \
                    : function(__VA_ARGS__, 7))
 
@@ -138,7 +139,7 @@ static void decode(const struct matrix *m, const uint8_t *const *tiles, uint32_t
     FOR_WIDTH(m->bits, one_token, *m, tiles, count, x, sums);
 }
 
-// Once unpacked, 4 bits are no different from 5, and signed codes of any width from 8 bits.
+// Once unpacked, fewer bits are no different from 5, and signed codes of any width from 8 bits.
 static __attribute__((noinline)) void prefill(const struct matrix *m, const uint8_t *tile,
                                               const uint8_t *bytes, struct rounded x, float *out) {
     uint32_t bits = SIGNED ? 8 : m->bits < 5 ? 5 : m->bits;

@@ -49,6 +49,8 @@ INLINE void some_values(enum kind kind, struct row_operands at, size_t i, size_t
         x *= number;
     } else if (kind == SILU) {
         x /= 1.0F + exponential(-x);
+    } else if (kind == RELU2) {
+        x = where(x < 0.0F, splat(0.0F), x * x);
     } else if (kind == GELU) {
         x /= 1.0F + exponential(x * fused(x * x, splat(-0.0713548163F), splat(-1.59576912F)));
     } else {
@@ -116,16 +118,49 @@ static void rotate(struct row_operands at, size_t head_dim, size_t heads, size_t
     }
 }
 
+INLINE f32x16 sigmoid(f32x16 x) {
+    return 1.0F / (1.0F + exponential(-x));
+}
+
 // The delta rule has its strengths before its steps. Without it, the step is the strength.
 static void gates(struct row_operands at, size_t heads, size_t is_delta) {
     for (size_t i = 0; i < heads; i += LANES) {
         size_t left = heads - i;
         f32x16 control = load_some(at.a + is_delta * heads + i, left);
         f32x16 step = softplus(control + load_some(at.b + i, left));
-        f32x16 strength = is_delta ? 1.0F / (1.0F + exponential(-load_some(at.a + i, left))) : step;
+        f32x16 strength = is_delta ? sigmoid(load_some(at.a + i, left)) : step;
         store_some(at.out + i, exponential(-step * load_some(at.b + heads + i, left)), left);
         store_some(at.out + heads + i, strength, left);
         store_some(at.out + 2 * heads + i, load_some(at.b + 2 * heads + i, left), left);
+    }
+}
+
+// Of equal scores, the first wins.
+static void choose(struct row_operands at, size_t experts, size_t chosen, enum sharing sharing,
+                   float factor) {
+    float scores[MOST_EXPERTS] = {0};
+    for (size_t i = 0; i < experts; i += LANES) {
+        f32x16 logits = load_some(at.a + i, experts - i);
+        f32x16 plain = sharing == SOFTMAX ? logits : sigmoid(logits);
+        store(scores + i, plain + load_some(at.b + i, experts - i));
+    }
+    float *shares = at.out + chosen;
+    float highest = 0;
+    float sum = sharing == SOFTMAX ? 0 : 1e-6F;
+    for (size_t n = 0; n < chosen; n++) {
+        size_t best = 0;
+        for (size_t i = 1; i < experts; i++) {
+            best = scores[i] > scores[best] ? i : best;
+        }
+        scores[best] = -__builtin_inff();
+        highest = n ? highest : at.a[best];
+        f32x16 logit = splat(at.a[best]);
+        at.out[n] = (float)best;
+        shares[n] = (sharing == SOFTMAX ? exponential(logit - highest) : sigmoid(logit))[0];
+        sum += shares[n];
+    }
+    for (size_t n = 0; n < chosen; n++) {
+        shares[n] = (sharing == SIGMOID ? shares[n] : shares[n] / sum) * factor;
     }
 }
 
@@ -142,6 +177,8 @@ static void row(const struct instruction *instruction, struct row_operands at) {
     case SILU: each_value(SILU, at, size[0], number); break;
     case GELU: each_value(GELU, at, size[0], number); break;
     case TANH: each_value(TANH, at, size[0], number); break;
+    case RELU2: each_value(RELU2, at, size[0], number); break;
+    case CHOOSE: choose(at, size[0], size[1], size[2], number); break;
     case MIX: mix(at, size[0], size[1], size[2]); break;
     case GATES: gates(at, size[0], size[1]); break;
     default: rotate(at, size[0], size[1], size[2]); break;

@@ -13,7 +13,7 @@ import kotlinx.serialization.json.longOrNull
 internal const val MANIFEST_NAME = "edgekit.json"
 private const val FORMAT_VERSION = 1
 private val CAPABILITIES = setOf("text", "single-graph-decoder", "split-prefill", "image-tiles", "single-graph") +
-    setOf("engine-program", "int8-kv-cache", "recurrent-state")
+    setOf("engine-program", "int8-kv-cache", "recurrent-state", "caches-by-layer")
 private val PLAIN_NAME = Regex("""[\p{L}\p{N}_][\p{L}\p{N}_.+-]*""")
 
 internal val json = Json {

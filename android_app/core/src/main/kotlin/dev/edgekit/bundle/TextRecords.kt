@@ -4,6 +4,9 @@ import dev.edgekit.requireBundle
 import kotlinx.serialization.Serializable
 
 @Serializable
+internal class CacheShape(val heads: Int, val headDim: Int)
+
+@Serializable
 internal class KvCache(
     val layout: String = "batch,head,slot,channel",
     val dtype: String = "float32",
@@ -11,11 +14,16 @@ internal class KvCache(
     val heads: Int,
     val headDim: Int,
     /** For each layer, the index of its rope or null. It may be empty if all have the first. */
-    val ropes: List<Int?> = emptyList()
+    val ropes: List<Int?> = emptyList(),
+    /** It may be empty if all layers have the shape above. */
+    val byLayer: List<CacheShape> = emptyList()
 ) {
+    fun shapeOf(layer: Int) = byLayer.getOrNull(layer) ?: CacheShape(heads, headDim)
+
     init {
         require(layout == "batch,head,slot,channel") { "its cache is laid out as $layout" }
         require(layers >= 0 && heads > 0 && headDim > 0) { "its cache is empty" }
+        require(byLayer.all { it.heads > 0 && it.headDim > 0 }) { "a layer's cache is empty" }
     }
 }
 

@@ -53,6 +53,8 @@ internal object Native {
 
     external fun state(engine: Long): ByteBuffer
 
+    external fun keepAll(engine: Long)
+
     external fun cancel(engine: Long, cancelled: Boolean)
 
     external fun kernels(): String

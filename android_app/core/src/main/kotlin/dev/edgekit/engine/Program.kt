@@ -32,6 +32,9 @@ internal class Program(private val engine: Engine, private val file: File, capac
         throw if (engine.stopped) Stopped() else BundleException("$file cannot compute this: $fault.")
     }
 
+    /** Makes window layers keep all entries, as eviction needs. It must precede every run. */
+    fun keepAll() = native.keepAll(handle)
+
     /** Moves what stays of a full cache to its front. [ropes] has each layer's frequencies, or null. */
     fun evict(ropes: List<DoubleBuffer?>, sinks: Int, scored: Int, recent: Int) = ropes.forEachIndexed { layer, rope ->
         val fault = native.evict(handle, rope, layer, ropes.size, sinks, scored, recent)

@@ -88,9 +88,8 @@ internal class GraphDecoder(engine: Engine, manifest: Manifest, capacity: Int) :
             put("state" to index, owner.own(states[index].tensor("float32", *shape.toLongArray())))
         }
         for (layer in 0 until kv.layers) {
-            for (role in listOf("keys", "values")) {
-                put(role to layer, Operator.zeros(owner, 1, kv.heads.toLong(), capacity.toLong(), kv.headDim.toLong()))
-            }
+            val shape = kv.shapeOf(layer).run { longArrayOf(1, heads.toLong(), capacity.toLong(), headDim.toLong()) }
+            for (role in listOf("keys", "values")) put(role to layer, Operator.zeros(owner, *shape))
         }
     }
 

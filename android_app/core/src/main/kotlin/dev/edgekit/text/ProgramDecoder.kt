@@ -19,6 +19,7 @@ internal class ProgramDecoder(engine: Engine, bundle: ModelBundle, capacity: Int
 
     /** Returns the way to move the first, the most distinctive and the latest entries of a full cache to its front. */
     fun evictor(): (sinks: Int, scored: Int, recent: Int) -> Unit {
+        program.keepAll()
         val ropes = text.ropesOfLayers().map { rope ->
             rope?.frequenciesFor(capacity)?.toDoubleArray()?.takeIf { it.isNotEmpty() }
                 ?.let { direct(it.size * Double.SIZE_BYTES).asDoubleBuffer().put(it) }

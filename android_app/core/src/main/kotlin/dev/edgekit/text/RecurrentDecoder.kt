@@ -14,6 +14,7 @@ private val ZEROS = ByteArray(1 shl 16)
 internal class RecurrentDecoder(manifest: Manifest, private val inner: PlainDecoder) :
     PlainDecoder(manifest, inner.capacity) {
     private val states = inner.states()
+    private val isSplit = (inner as? GraphDecoder)?.split != null
     private val mostCopies = (SNAPSHOT_BYTES / maxOf(states.sumOf { it.capacity().toLong() }, 1)).coerceIn(COPIES)
 
     /** Copies of the states, by the number of tokens that they had seen. The start is zeros, and needs none. */
@@ -30,7 +31,8 @@ internal class RecurrentDecoder(manifest: Manifest, private val inner: PlainDeco
         history.tailMap(length, true).clear()
         history[length] = tokens
         var start = 0
-        while (tokens.count - rows - start > text.chunk) {
+        // The chunks of a split prefill overlap in time, so no snapshot can be taken between them.
+        while (!isSplit && tokens.count - rows - start > text.chunk) {
             advance(tokens.slice(start, start + text.chunk), logits, 0)
             start += text.chunk
         }

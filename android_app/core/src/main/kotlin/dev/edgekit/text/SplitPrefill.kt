@@ -65,8 +65,8 @@ internal class SplitPrefill(engine: Engine, manifest: Manifest, steps: List<Step
                 requireBundle(port.role != ACTIVATION || writers[port.index] in step.after) {
                     "Step ${step.name} does not wait for its input ${port.name}."
                 }
-                requireBundle(port.role != "keys" || step.name in step.afterPreviousChunk) {
-                    "Step ${step.name} does not wait for the earlier chunks' keys."
+                requireBundle(port.role !in setOf("keys", "state") || step.name in step.afterPreviousChunk) {
+                    "Step ${step.name} does not wait for the earlier chunks' ${port.role}."
                 }
             }
             part.outputs.filter { it.role == ACTIVATION }.forEach { writers[it.index] = step.name }
