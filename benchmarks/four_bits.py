@@ -53,7 +53,7 @@ class _Dequantized:
         self._arrays = dict(tree_flatten(mlx_lm.utils.dequantize_model(model).parameters()))
         self.shapes = {name: tuple(array.shape) for name, array in self._arrays.items()}
 
-    def read(self, name: str) -> Array:
+    def read(self, name: str, part: tuple[slice, ...] = ()) -> Array:
         return np.array(self._arrays[name])
 
 

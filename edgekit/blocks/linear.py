@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, chain, pairwise, starmap
+from typing import cast
 
 import numpy as np
 
@@ -113,8 +114,8 @@ class NormedLinear(Linear):
     def tensors(self) -> Iterator[tuple[str, Shape]]:
         return chain(super().tensors(), self.norm.tensors())
 
-    def loaded(self, read: Read) -> "Linear":
-        return Linear.loaded(replace(self, norm=self.norm.loaded(read)), read)
+    def loaded(self, read: Read) -> "NormedLinear":
+        return replace(cast(NormedLinear, super().loaded(read)), norm=self.norm.loaded(read))
 
 
 def side_by_side(widths: Iterable[int]) -> list[slice]:

@@ -103,7 +103,7 @@ class ExpertOps(Ops[T], Protocol[T]):
     """
 
     def dispatch(self, x: T, router: "Router") -> tuple[T, Any]:
-        """Returns a copy of each token for each expert that it chose, and a record of the choice."""
+        """Returns a copy of each token for each expert that it chose, and the choice."""
 
     def project_chosen(self, x: T, linear: "Linear", choice: Any) -> list[T]:
         """Does what ``project`` does, with the rows of each copy's expert."""

@@ -1,4 +1,4 @@
-"""Per-layer embeddings: each layer has a narrow table of its own, which it looks the token up in."""
+"""Per-layer embeddings: each layer looks the token up in a narrow table of its own."""
 
 from collections.abc import Iterator, Set
 from dataclasses import dataclass, field, replace

@@ -83,6 +83,8 @@ class Tiling(Pixels):
     image_token_id: NonNegativeInt
     boundary_token: str
     overview_token: str
+    #: The most frames of a video that it takes.
+    video_frames: Annotated[int, Field(ge=0, le=99)] = 0
 
 
 class Expected(Record):

@@ -24,6 +24,7 @@ _FOR_ALL = {"bundle", "prompt", "images", "threads", "allow_fallback", "as_json"
 @bundle_argument
 @click.argument("prompt", required=False)
 @click.option("--raw", is_flag=True, help="Continue PROMPT as plain text, with no chat template.")
+@click.option("--video", type=PATH, help="A video, of which the model sees a frame each second.")
 @click.option("--input", "inputs", multiple=True, help="Input arrays: FILE.npz or NAME=FILE.npy.")
 @click.option("-o", "--output", type=PATH, help="The folder for masks, or an .npz for arrays.")
 @generation_options

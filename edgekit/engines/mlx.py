@@ -41,22 +41,32 @@ class _Decoder(_OnMlx):
         home = (folder / part.files[0]).parent
         if unlisted := set(home.glob("model*.safetensors")) - {folder / f for f in part.files}:
             raise BundleError(f"mlx-lm would read {min(unlisted)}, which is not of this bundle.")
-        model, _ = need("mlx_lm.utils", "mlx").load_model(home, trust_remote_code=False)
-        self._body = model.model
-        self._head = model.lm_head if "lm_head" in model else model.model.embed_tokens.as_linear
-        # A window's own cache cannot go back once it has slid, so each layer keeps every token.
-        self._caches = [need("mlx_lm.models.cache", "mlx").KVCache() for _ in model.layers]
+        self._model, _ = need("mlx_lm.utils", "mlx").load_model(home, trust_remote_code=False)
+        self._caches = self._empty_caches()
+
+    def _empty_caches(self) -> list[Any]:
+        """A window's own cache cannot go back once it has slid, so each layer keeps every token."""
+        kinds = need("mlx_lm.models.cache", "mlx")
+        made = kinds.make_prompt_cache(self._model)
+        return [kinds.KVCache() if isinstance(c, kinds.RotatingKVCache) else c for c in made]
 
     def compute(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        mx, first = self._mx, int(inputs["first_slot"][0])
-        for cache in self._caches:
+        first, unwanted = int(inputs["first_slot"][0]), int(inputs["logit_rows"][0])
+        if first == 0:  # A recurrent state can go back only to here.
+            self._caches = self._empty_caches()
+        for cache in (cache for cache in self._caches if cache.is_trimmable()):
             cache.trim(cache.offset - first)
-        if "embeddings" in inputs:
-            given = mx.array(inputs["embeddings"][None]).astype(self._body.norm.weight.dtype)
-            hidden = self._body(None, self._caches, given)
-        else:
-            hidden = self._body(mx.array(inputs["token_ids"][None]), self._caches)
-        return {"logits": self._array(self._head(hidden[0, int(inputs["logit_rows"][0]) :]))}
+        given = inputs["embeddings" if "embeddings" in inputs else "token_ids"]
+        if unwanted:  # MLX computes only what is asked for, which leaves out these tokens' logits.
+            self._logits(given[:unwanted])
+        return {"logits": self._array(self._logits(given[unwanted:])[0])}
+
+    def _logits(self, given: Array) -> Any:
+        values = self._mx.array(given[None])
+        if given.ndim == 1:
+            return self._model(values, cache=self._caches)
+        embeddings = values.astype(self._model.model.norm.weight.dtype)
+        return self._model(None, cache=self._caches, input_embeddings=embeddings)
 
 
 class _Encoder(_OnMlx):

@@ -13,6 +13,7 @@ from edgekit.llm.sampling import Sampling
 
 if TYPE_CHECKING:
     from edgekit.vision.pictures import Picture
+    from edgekit.vision.videos import Video
 
 Variable: TypeAlias = bool | int | float | Annotated[str, Field(max_length=16_384)] | None
 FinishReason: TypeAlias = Literal["stop", "length", "cancelled"]
@@ -52,6 +53,7 @@ class Options(TypedDict, total=False):
     raw: bool
     cancel: Event | None
     images: "Sequence[Picture] | Picture | None"
+    video: "Video | None"
     tiles: int | None
     template_variables: Mapping[str, Variable] | None
     on_reasoning: Callable[[str], object] | None
@@ -64,6 +66,7 @@ class Request(Sampling, arbitrary_types_allowed=True):
     raw: bool = False
     cancel: Event | None = None
     images: tuple[Any, ...] = ()
+    video: Any = None
     tiles: int | None = Field(default=None, ge=1)
     template_variables: dict[str, Variable] = Field(default={}, max_length=64)
     on_reasoning: Callable[[str], object] | None = None

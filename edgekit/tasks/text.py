@@ -10,6 +10,7 @@ from edgekit.common.arrays import Array
 from edgekit.errors import Cancelled, InputError, warn
 from edgekit.llm.loading import open_session
 from edgekit.llm.options import LoadOptions
+from edgekit.llm.prompts.chat_template import as_parts, checked_messages
 from edgekit.llm.prompts.prompter import Prompt, Prompter
 from edgekit.llm.reasoning import CLOSE, OPEN, ReasoningSplitter
 from edgekit.llm.replies import (
@@ -63,7 +64,9 @@ class TextModel:
         request, prompter = request_of(options, self._sampling), self._prompter
         continues_text = isinstance(prompt, str) and (request.raw or prompter.chat is None)
         messages = None if continues_text else _as_messages(prompt)
-        if (request.images or request.tiles) and not (messages and prompter.pictured):
+        if (request.images or request.video or request.tiles) and not (
+            messages and prompter.pictured
+        ):
             raise InputError(
                 "Pictures go with a message, not with raw text or token ids."
                 if prompter.pictured
@@ -75,6 +78,7 @@ class TextModel:
             warn("This model has no chat template, so it continues the text.")
         stops, lead = [*request.stop], []
         if messages:
+            messages = _with_video(messages, request.video) if request.video else messages
             with self._session.lock:
                 encoded = prompter.of_messages(
                     messages, request.images, request.tiles, request.template_variables
@@ -154,6 +158,13 @@ def _as_messages(prompt: Any) -> Sequence[Any] | None:
         return [{"role": "user", "content": prompt}]
     is_chat = isinstance(prompt, Sequence) and prompt and isinstance(prompt[0], Mapping)
     return list(prompt) if is_chat else None
+
+
+def _with_video(messages: Sequence[Any], video: Any) -> list[Any]:
+    """Puts it before the content of the last message."""
+    *earlier, last = checked_messages(messages, pictures=True)
+    parts = [{"type": "video", "video": video}, *as_parts(last["content"])]
+    return [*earlier, {**last, "content": parts}]
 
 
 class TextTask(Task):

@@ -86,6 +86,11 @@ def recurrent_replies(folder):
         for bundle, prompt in product((family, f"{family}-onnx"), prompts):
             made = reply(edgekit.load(folder / bundle), prompt, max_tokens=40, ignore_eos=True)
             yield {"bundle": bundle, "reply": made}
+    for family, target in (("gemma4_text", "onnx"), ("lfm2_moe", "npu")):
+        options = {"output": folder / f"{family}-{target}", "target": target, "chunk": 16}
+        model = edgekit.load(edgekit.convert(folder / "sources" / family, **options))
+        made = reply(model, prompts[0], max_tokens=8, ignore_eos=True)
+        yield {"bundle": f"{family}-{target}", "reply": made}
 
 
 def real_answers(folder):

@@ -68,6 +68,17 @@ def test_logits_have_the_same_bits_however_tokens_are_cut_into_calls(source, tmp
     assert np.array_equal(whole.extend(IDS, logits=len(IDS)), one_by_one)
 
 
+def test_a_split_prefill_keeps_the_state_in_order_and_goes_back(source, tmp_path):
+    made = edgekit.convert(
+        source, output=tmp_path / "out", target="npu", chunk=8, max_kl=1, min_agreement=0
+    )
+    decoder = open_decoder(open_bundle(made.bundle).decoder)
+    whole = decoder.extend(IDS, logits=len(IDS))
+    assert {span.lane for span in decoder._inner.timeline} == {"cpu", "npu"}
+    decoder.truncate(40)
+    np.testing.assert_allclose(decoder.extend(IDS[40:], logits=60), whole[40:], atol=1e-3)
+
+
 def test_a_memory_budget_counts_the_state_and_keeps_the_context(hybrid):
     assert edgekit.load(hybrid, memory_budget="500MB", context=200).context_length == 200
 
@@ -75,4 +86,4 @@ def test_a_memory_budget_counts_the_state_and_keeps_the_context(hybrid):
 def test_older_runtimes_and_other_targets_refuse_it(hybrid, source, tmp_path):
     assert "recurrent-state" in manifest(hybrid)["requires"]
     refused = cli_json("convert", source, "-o", tmp_path / "out", "--target", "cuda", exit_code=2)
-    assert "no recurrent state. These have: cpu, gguf, onnx." in refused["error"]
+    assert "no recurrent state. These have: cpu, gguf, mlx, npu, onnx." in refused["error"]

@@ -257,7 +257,7 @@ def save(folder, family="llama", network=None, **overrides):
 
 
 def save_ternary(folder, linear_class="autobitlinear", **overrides):
-    """Saves a BitNet as its makers publish it. Returns its twin, with the same weights as floats."""
+    """Saves a BitNet as its makers publish it. Returns its twin with float weights."""
     network = model("bitnet", **overrides)
     tensors = {name: tensor.clone() for name, tensor in network.state_dict().items()}
     for name, weight in network.state_dict().items():

@@ -1,11 +1,18 @@
 """Language models of other families, and their limits, on each runtime."""
 
+from contextlib import suppress
+
 import pytest
 
 import edgekit
 from edgekit.engines.litertlm_file import decoder_of
-from tests.support import tiny
-from tests.support.tools import kl, manifest
+from edgekit_converters.pipeline.decoder_settings import settle
+from edgekit_converters.recipe import Recipe
+from edgekit_converters.targets import all_targets
+from edgekit_zoo.architectures import describe
+from edgekit_zoo.checkpoints.checkpoint import open_checkpoint
+from tests.support import tiny, tiny_idefics
+from tests.support.tools import cli_json, kl, manifest
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*(falls back|keeps its first)")]
 
@@ -66,6 +73,51 @@ def test_other_architectures_match_transformers(
     assert kl(tiny.logits(source, tiny.IDS[:60]), model.logits(tiny.IDS[:60])) < 1e-3
 
 
+ONE_GROUP = {"mamba_n_groups": 1, "mamba_d_state": 16}
+#: In the forms that both runtimes have, which are those of the published models.
+NEWER = [
+    ("lfm2", {}),
+    ("lfm2_moe", {"routed_scaling_factor": 1.0, "moe_intermediate_size": 64}),
+    (
+        "qwen3_5_text",
+        {
+            "linear_key_head_dim": 32,
+            "linear_value_head_dim": 32,
+            "head_dim": 64,
+            "num_hidden_layers": 2,
+            "layer_types": ["linear_attention", "full_attention"],
+        },
+    ),
+    ("mamba2", {"n_groups": 1}),
+    ("granitemoehybrid", {**ONE_GROUP, "intermediate_size": 64}),
+    ("granitemoehybrid", {**ONE_GROUP, "num_local_experts": 0, "position_embedding_type": "rope"}),
+    ("falcon_h1", {**ONE_GROUP, "mamba_norm_before_gate": False}),
+    ("gemma2", {"query_pre_attn_scalar": 32, "sliding_window": 64}),
+    (
+        "gemma4_text",
+        {
+            "num_hidden_layers": 4,
+            "layer_types": ["sliding_attention", "full_attention"] * 2,
+            "hidden_size_per_layer_input": 64,
+        },
+    ),
+]
+
+
+@pytest.mark.parametrize("target", ["gguf", "mlx"])
+@pytest.mark.parametrize(("family", "changes"), NEWER)
+def test_newer_families_match_transformers(target, family, changes, convert, short_text, tmp_path):
+    source = tiny.save(tmp_path / "source", family, **changes)
+    try:
+        model = edgekit.load(convert(source, target, **short_text))
+    except edgekit.InputError as error:
+        if "that is installed does not know" not in str(error):
+            raise
+        pytest.skip(f"this llama.cpp is older than {family}")
+    for ids in (tiny.IDS[:50], tiny.IDS[:20] + tiny.IDS[:9]):
+        assert kl(tiny.logits(source, ids), model.logits(ids)) < 0.01
+
+
 def test_without_a_sliding_window_the_context_ends_at_the_window(convert, short_text, tmp_path):
     source = tiny.save(tmp_path / "source", "mistral")
     with pytest.raises(edgekit.InputError, match="12 tokens on gguf, which has no sliding"):
@@ -77,7 +129,7 @@ def test_without_a_sliding_window_the_context_ends_at_the_window(convert, short_
 
 
 def test_layers_that_a_runtime_lacks_are_refused(convert, tmp_path):
-    with pytest.raises(edgekit.InputError, match=r"a cap on the logits.*litert"):
+    with pytest.raises(edgekit.InputError, match=r"a cap on the logits.*cpu"):
         convert(tiny.save(tmp_path / "capped", "gemma3_text"), "mlx")
     with pytest.raises(edgekit.InputError, match="this order of windowed layers"):
         convert(tiny.save(tmp_path / "other", "gemma3_text", final_logit_softcapping=None), "gguf")
@@ -107,3 +159,18 @@ def test_a_webgpu_decoder_offers_only_the_chunks_that_were_verified(convert, dec
     made = convert(decoder, "webgpu", quant="f16", **short_text | {"chunk": 48})
     usable = edgekit.load(made, allow_fallback=True)._session.decoder.chunk
     assert manifest(made.bundle)["text"]["chunk"] == usable == max(made.verification.chunk_kl)
+
+
+@pytest.mark.parametrize("family", [*tiny.TEMPLATES, "idefics3", "smolvlm"])
+def test_the_zoos_matrix_lists_the_targets_that_do_not_refuse(family, tmp_path):
+    if family in tiny.TEMPLATES:
+        changes = {"gemma3_text": GEMMA3, **dict(NEWER)}.get(family, {})
+        spec = describe(tiny.model(family, **changes).config.to_dict(), "config.json")
+    else:
+        spec = open_checkpoint(str(tiny_idefics.save(tmp_path, family == "smolvlm")[0])).spec
+    able = set()
+    for target in (target for target in all_targets() if target.text):
+        with suppress(edgekit.InputError):
+            settle(Recipe(quant=target.quants("decoder")[0]), target, spec)
+            able.add(target.name)
+    assert set(cli_json("zoo")["targets"][family]) == able

@@ -10,7 +10,6 @@ import edgekit
 from edgekit_converters.quantizers.blocks import round_to_nearest
 from edgekit_converters.quantizers.formats import WeightGrid
 from tests.support import graphs, tiny
-from tests.support.tools import kl
 from tests.targets.conftest import WEIGHT_SIZES
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*(falls back|keeps its first)")]
@@ -104,31 +103,3 @@ def test_gguf_refuses_a_tokenizer_that_llama_cpp_lacks(convert, decoder, short_t
         convert(
             with_tokenizer(decoder, tmp_path, split_by("..")), "gguf", quant="f16", **short_text
         )
-
-
-HYBRIDS = {
-    "lfm2": {},
-    "qwen3_5_text": {"linear_key_head_dim": 32, "linear_value_head_dim": 32, "head_dim": 64},
-}
-
-
-@pytest.mark.parametrize("quant", ["f16", "w8"])
-@pytest.mark.parametrize("family", HYBRIDS)
-def test_a_hybrid_gives_the_logits_of_transformers(convert, family, quant, short_text, tmp_path):
-    source = tiny.save(tmp_path / "source", family, **HYBRIDS[family])
-    try:
-        model = edgekit.load(convert(source, "gguf", quant=quant, **short_text))
-    except edgekit.InputError as error:
-        if "does not know qwen3_5" not in str(error):
-            raise
-        pytest.skip("this llama.cpp is older than Qwen3.5")
-    for ids in (tiny.IDS[:50], tiny.IDS[:20] + tiny.IDS[:9]):
-        assert kl(tiny.logits(source, ids), model.logits(ids)) < (1e-4 if quant == "f16" else 0.01)
-
-
-@pytest.mark.parametrize(
-    ("family", "cause"), [("mamba2", "Mamba-2"), ("falcon_h1", "Mamba-2"), ("gemma2", "cap on")]
-)
-def test_other_families_are_refused_by_name(convert, family, cause, tmp_path):
-    with pytest.raises(edgekit.InputError, match=cause):
-        convert(tiny.save(tmp_path / "source", family), "gguf")

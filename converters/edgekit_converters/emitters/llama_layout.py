@@ -1,16 +1,27 @@
 """A decoder as one of the families that llama.cpp and mlx-lm have their own layers for."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from typing import get_args
 
 import numpy as np
 
-from edgekit.blocks import Branch, GatedAttention, GatedMlp, Linear, RmsNorm
+from edgekit.blocks import Attention, Branch, Feature, GatedMlp
 from edgekit.bundle.manifest import Rope
 from edgekit.common.arrays import Array
 from edgekit.errors import InputError
-from edgekit_converters.models.stored_decoder import StoredDecoder, Weight
-from edgekit_converters.quantizers.formats import FloatMatrix
-from edgekit_zoo.language_model import EMBEDDING, HEAD, LanguageModel
+from edgekit_zoo.language_model import LanguageModel
+
+#: Both runtimes' BitNet needs a format of its own.
+FEATURES = set(get_args(Feature)) - {"squared ReLU"}
+#: The architectures that are a family of their own.
+_NAMED = {
+    **{
+        name: name
+        for name in ("falcon_h1", "gemma2", "granitemoehybrid", "lfm2", "lfm2_moe", "mamba2")
+    },
+    "gemma4_text": "gemma4",
+    "qwen3_5_text": "qwen3_5",
+}
 
 
 def refuse_features(spec: LanguageModel, features: Mapping[str, object]) -> None:
@@ -23,19 +34,19 @@ def refuse_features(spec: LanguageModel, features: Mapping[str, object]) -> None
 
 
 def family_of(spec: LanguageModel) -> str:
-    """Names the family by what the layers hold, so that Mistral and SmolVLM's decoder are
-    Llamas.
+    """Names the family. The plainer ones are told by what their layers hold, so that Mistral and
+    SmolVLM's decoder are Llamas.
     """
+    if spec.architecture in _NAMED:
+        is_hybrid = not spec.architecture.startswith(("gemma", "mamba"))
+        has_both = spec.attentions and spec.is_recurrent
+        refuse_features(spec, {"only one kind of layer": is_hybrid and not has_both})
+        return _NAMED[spec.architecture]
     layer, attention, rope = spec.layers[0], spec.attentions[0], next(iter(spec.ropes), None)
     is_gemma, is_fused = layer.mixer.post_norm is not None, len(attention.reader.modules) == 1
     activation = "gelu_tanh" if is_gemma else "silu"
     unlike = {
         "a cap on the logits": spec.logit_softcap,
-        "a gate on attention": isinstance(attention, GatedAttention),
-        "norms after its branches but none on its heads": is_gemma and not attention.q_norm,
-        "one matrix for its MLP's gate and inputs": len(mlp_of(spec).reader.modules)
-        == 1
-        != len(attention.reader.modules),
         "a partly rotated head": not (attention.rotates_whole_head or is_fused),
         "YaRN or LongRoPE": rope and not is_fused and (rope.scale != 1 or rope.long_frequencies),
         "this activation": mlp_of(spec).activation != activation,
@@ -53,6 +64,40 @@ def family_of(spec: LanguageModel) -> str:
 
 def mlp_of(spec: LanguageModel) -> GatedMlp:
     return next(spec.layers[0].find(GatedMlp))
+
+
+def plain_theta(spec: LanguageModel) -> float:
+    """Returns the base of the one rope, for a runtime that cannot scale this family's."""
+    if not spec.ropes:
+        return 10_000
+    theta = theta_of(frequencies := spec.ropes[0].frequencies)
+    is_plain = is_even(stretch_of(frequencies, theta)) and spec.ropes[0].scale == 1
+    refuse_features(spec, {"a scaled rope": not is_plain})
+    return theta
+
+
+def layers_attend(spec: LanguageModel) -> list[bool]:
+    return [any(layer.find(Attention)) for layer in spec.layers]
+
+
+def attention_period(spec: LanguageModel) -> int:
+    """Returns ``n``, for a runtime in which every n-th layer attends and no other does."""
+    attends = layers_attend(spec)
+    period = [*attends, True].index(True) + 1
+    is_periodic = attends == [n % period == 0 for n in range(1, len(attends) + 1)]
+    refuse_features(spec, {"this order of layers": not is_periodic})
+    return period
+
+
+def local_and_global(spec: LanguageModel) -> tuple[Attention, Attention]:
+    """Returns one attention of each kind, for a runtime in which all of a kind are alike."""
+    kinds = {(a.window is None, a.head_dim, a.kv_heads): a for a in spec.attentions}
+    is_two = (
+        sorted(key[0] for key in kinds) == [False, True] and len({key[2] for key in kinds}) == 1
+    )
+    refuse_features(spec, {"these kinds of attention": not is_two})
+    local, wide = (kinds[key] for key in sorted(kinds))
+    return local, wide
 
 
 def global_period(spec: LanguageModel) -> int | None:
@@ -80,34 +125,3 @@ def stretch_of(frequencies: list[float], theta: float) -> Array:
 
 def is_even(stretch: Array, factor: float = 1) -> bool:
     return bool(np.allclose(stretch, factor, 1e-6, 0))
-
-
-def tensors(model: StoredDecoder, *, with_offsets: bool) -> Iterator[tuple[str, Weight]]:
-    """Yields each tensor under its name in the checkpoint.
-
-    Norms and biases are float matrices of one dimension. Gemma's checkpoint stores each gain less
-    one: ``with_offsets`` says that the runtime expects that one to be added already.
-    """
-
-    gated = (block for block in model.spec.attentions if isinstance(block, GatedAttention))
-    orders = {block.reader.name: np.argsort(block.checkpoint_rows) for block in gated}
-
-    def modules(linear: Linear) -> Iterator[tuple[str, Weight]]:
-        for module, stored in linear.rows_by_module.items():
-            rows = orders[linear.name][stored] if linear.name in orders else stored
-            yield f"{module}.weight", model.matrices[linear.name].part(rows)
-            if linear.bias is not None:
-                yield f"{module}.bias", FloatMatrix(linear.bias[rows])
-
-    yield EMBEDDING, model.matrices[model.embedding.table.name]
-    for block in model.blocks:
-        for norm in block.find(RmsNorm):
-            yield (
-                f"{norm.module}.weight",
-                FloatMatrix(norm.gain - np.float32(0 if with_offsets else norm.offset)),
-            )
-    for layer in model.layers:
-        for linear in layer.find(Linear):
-            yield from modules(linear)
-    if not model.spec.tied:
-        yield HEAD, model.matrices[model.head.linear.name]

@@ -143,6 +143,8 @@ def template_of(text: Text) -> ChatTemplate | None:
 def _is_part(part: Any) -> bool:
     if not isinstance(part, Mapping):
         return False
+    if part.get("type") == "video":
+        return part.keys() == {"type", "video"}
     if part.get("type") == "image":
         return part.keys() <= {"type", "image"}
     return part.get("type") == "text" and isinstance(part.get("text"), str)
@@ -157,8 +159,9 @@ def checked_messages(messages: Sequence[Any], *, pictures: bool = False) -> list
         if pictures and isinstance(content, list):
             if not content or not all(map(_is_part, content)):
                 raise InputError(
-                    f'The parts of message {number} must look like {{"type": "text", "text": "…"}} '
-                    'or {"type": "image", "image": picture}.'
+                    f"The parts of message {number} must look like "
+                    '{"type": "text", "text": "…"}, '
+                    '{"type": "image", "image": picture} or {"type": "video", "video": path}.'
                 )
         elif not isinstance(content, str):
             raise InputError(f'Message {number} must look like {{"role": "user", "content": "…"}}.')

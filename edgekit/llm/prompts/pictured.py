@@ -16,6 +16,7 @@ from edgekit.engines.engine import open_engine
 from edgekit.errors import BundleError, ContextOverflowError, InputError
 from edgekit.llm.prompts.chat import Chat, Variables
 from edgekit.llm.prompts.chat_template import Message, as_parts, checked_messages
+from edgekit.llm.prompts.video_parts import Frame, video_parts
 from edgekit.llm.session import EncodedPrompt
 from edgekit.vision.pictures import open_picture
 from edgekit.vision.preprocess import normalized
@@ -58,7 +59,7 @@ class PicturedChat:
         tiling = self.tiling
         if tiles is not None and tiles > tiling.max_tiles:
             raise InputError(f"This model takes 1 to {tiling.max_tiles} tiles, not {tiles}.")
-        parted, pictures = _with_parts(messages, images)
+        parted, pictures = _with_parts(self._with_frames(messages), images)
         first, *passages = self.chat.render(parted, variables).split(tiling.image_token)
         if len(passages) != len(pictures):
             raise InputError(
@@ -66,8 +67,11 @@ class PicturedChat:
             )
         text, pieces, least_side = first, [], (tiles or tiling.tiles) * tiling.tile_size
         for picture, passage in zip(pictures, passages, strict=True):
-            image = open_picture(picture, least_side)
-            tiled = cut(image, tiling, tiles or tiles_for(image, tiling))
+            if isinstance(picture, Frame):
+                tiled = cut(picture.picture, tiling, 1)
+            else:
+                image = open_picture(picture, least_side)
+                tiled = cut(image, tiling, tiles or tiles_for(image, tiling))
             text += tiled.text + passage
             pieces += tiled.tiles
             if (least := len(pieces) * tiling.tokens_per_tile) > self.context:
@@ -81,15 +85,33 @@ class PicturedChat:
         by_key = dict(zip(tile_keys, pieces, strict=True))
         return EncodedPrompt(ids, keys, lambda key: self.encoder(by_key[key]))
 
+    def _with_frames(self, messages: Sequence[Any]) -> list[Message]:
+        """Turns videos into frames, which may take three quarters of the context between them."""
+        checked = checked_messages(messages, pictures=True)
+        videos = sum(p["type"] == "video" for m in checked for p in as_parts(m["content"]))
+        tokens = self.context * 3 // 4 // max(videos, 1)
 
-def _with_parts(messages: Sequence[Any], images: Sequence[Any]) -> tuple[list[Message], list[Any]]:
-    """Returns messages whose content is a list of parts, and their pictures in order.
+        def parts(part: Any) -> list[Any]:
+            return (
+                video_parts(part["video"], self.tiling, tokens)
+                if part["type"] == "video"
+                else [part]
+            )
+
+        return [
+            {**m, "content": [q for p in as_parts(m["content"]) for q in parts(p)]} for m in checked
+        ]
+
+
+def _with_parts(
+    checked: Sequence[Message], images: Sequence[Any]
+) -> tuple[list[Message], list[Any]]:
+    """Returns the messages as a template may see them, and their pictures in order.
 
     ``images`` fill the parts that name no picture. Without such parts, they go before the text
     of the last user message.
     """
-    checked = checked_messages(messages, pictures=True)
-    contents = [as_parts(message["content"]) for message in checked]
+    contents = [message["content"] for message in checked]
 
     def places() -> list[Mapping[str, Any]]:
         return [part for parts in contents for part in parts if part["type"] == "image"]

@@ -89,6 +89,11 @@
   million_parameters: 1000
   license: gemma
   gated: true
+- name: gemma4-e2b
+  hub_id: google/gemma-4-E2B-it
+  architecture: gemma4_text
+  million_parameters: 4629
+  license: apache-2.0
 - name: phi3-mini
   hub_id: microsoft/Phi-3-mini-4k-instruct
   architecture: phi3
@@ -109,6 +114,16 @@
   architecture: lfm2
   million_parameters: 354
   license: lfm1.0
+- name: lfm2-8b-a1b
+  hub_id: LiquidAI/LFM2-8B-A1B
+  architecture: lfm2_moe
+  million_parameters: 8340
+  license: lfm1.0
+- name: bitnet-2b
+  hub_id: microsoft/bitnet-b1.58-2B-4T
+  architecture: bitnet
+  million_parameters: 2413
+  license: mit
 - name: granite3.3-2b
   hub_id: ibm-granite/granite-3.3-2b-instruct
   architecture: granite
@@ -118,6 +133,11 @@
   hub_id: ibm-granite/granite-4.0-h-350m
   architecture: granitemoehybrid
   million_parameters: 340
+  license: apache-2.0
+- name: granite4-h-tiny
+  hub_id: ibm-granite/granite-4.0-h-tiny
+  architecture: granitemoehybrid
+  million_parameters: 6939
   license: apache-2.0
 - name: falcon-h1-0.5b
   hub_id: tiiuae/Falcon-H1-0.5B-Instruct

@@ -13,6 +13,7 @@ from edgekit_zoo.vision.preprocessing import pixels_of_transformers
 
 _DEFAULTS = {"resample": 1, "image_mean": [0.5] * 3, "image_std": [0.5] * 3}
 _IMAGE_TOKEN = "<image>"
+_VIDEO_FRAMES = 64  # What SmolVLM2 was trained on.
 _LARGEST_SIDE = 4096  # Of the reference processor.
 
 
@@ -46,5 +47,6 @@ def read_tiling(folder: Path, spec: LanguageModel, tokenizer: Tokenizer) -> Tili
         "image_token_id": spec.image_token_id,
         "boundary_token": "<fake_token_around_image>",
         "overview_token": "<global-img>",
+        "video_frames": _VIDEO_FRAMES if spec.architecture == "smolvlm" else 0,
     }
     return validate(Tiling, tiling, name)

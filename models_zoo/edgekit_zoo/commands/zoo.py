@@ -6,12 +6,13 @@ from edgekit.cli.terminal import print_table
 
 @click.command(cls=Command)
 def zoo(as_json: bool) -> None:
-    """List the models that have a short name."""
+    """List the models that have a short name, and the targets of each language architecture."""
     from edgekit_zoo.catalog import catalog
+    from edgekit_zoo.catalog.targets import TARGETS_OF
 
     entries = catalog().values()
     if as_json:
-        print_json({"models": [entry.model_dump() for entry in entries]})
+        print_json({"models": [entry.model_dump() for entry in entries], "targets": TARGETS_OF})
         return
     print_table(
         (
@@ -25,4 +26,13 @@ def zoo(as_json: bool) -> None:
             for entry in entries
         ),
         header=("Name", "Task", "Size", "Licence", "Source"),
+    )
+    click.echo()
+    targets = list(dict.fromkeys(name for names in TARGETS_OF.values() for name in names))
+    print_table(
+        (
+            (architecture, *("yes" if name in able else "-" for name in targets))
+            for architecture, able in sorted(TARGETS_OF.items())
+        ),
+        header=("Architecture", *targets),
     )

@@ -33,7 +33,7 @@ _SEGMENT = 128
 
 
 def ring_slots(spec: LanguageModel, attention: Attention, chunk: int) -> int | None:
-    """Returns the size of a window layer's cache. The engine can fill it again only from token ids."""
+    """Returns the size of a window layer's cache, if token ids alone can fill it again."""
     if not attention.window or spec.is_recurrent or spec.encoder:
         return None
     slots = attention.window + chunk + _TOKENS_TO_GO_BACK

@@ -162,7 +162,7 @@ class NativeOps:
         return self.multiply(self.rms_norm(x, norm.of_one_run), self._constant(norm.gain))
 
     def dispatch(self, x: Value, router: Router) -> tuple[Value, Value]:
-        """A token's copies lie side by side. The choice has their experts, and then their shares."""
+        """A token's copies lie side by side. The choice has their experts, then their shares."""
         (tiles, sizes), chosen = tiled(FloatMatrix(router.weight)), router.chosen
         logits = self._step(Kind.PRODUCT, sizes, router.experts, x, self._file.store(tiles))
         sizes_of_choice = router.experts, chosen, get_args(Sharing).index(router.sharing)

@@ -1,4 +1,4 @@
-"""Attention to another layer's cache, in plain operators. The fused one always adds to its cache."""
+"""Attention to another layer's cache, in plain operators. The fused one would add to it."""
 
 import numpy as np
 from onnx_ir import Value
@@ -10,7 +10,7 @@ from edgekit_converters.emitters.onnx.builder import Builder, noted
 def attend_borrowed(
     graph: Builder, queries: Value, caches: list[Value], length: Value, attention: Attention
 ) -> Value:
-    """``caches`` are the lender's keys and values, with this call's tokens as the last of ``length``."""
+    """``caches`` are the lender's keys and values. This call's tokens end at ``length``."""
     kv_heads, head_dim = attention.kv_heads, attention.head_dim
     group, window = attention.heads // kv_heads, attention.window or 1 << 30
 

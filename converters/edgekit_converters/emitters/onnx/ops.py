@@ -51,7 +51,7 @@ class ProductPlace:
     inputs: Value
     outputs: Value
     nodes: set[Node]
-    #: The name of the step before it.
+    #: The name of the step before it, which no other place has.
     after: str
 
 
@@ -97,7 +97,8 @@ class OnnxOps:
         outputs = self.product(x, linear)
         if linear.name != "head":
             nodes = set(islice(reversed(self.graph.graph), len(self.graph.graph) - before))
-            after = f"{after}.outputs" if after in self.places else after
+            is_taken = after in self.places or any(after == p.after for p in self.places.values())
+            after = f"{linear.name}.inputs" if is_taken else after
             self.places[linear.name] = ProductPlace(x, outputs, nodes, after)
             record = self.records[linear.name]
             self.records[linear.name] = changed(record, inputs=[x.name], outputs=[outputs.name])

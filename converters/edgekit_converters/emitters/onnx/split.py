@@ -114,7 +114,7 @@ class _Cutter:
                 self.copied(value)
 
     def carry(self, product: set[ir.Node], stream_width: int) -> None:
-        """Passes on what a later part reads, apart from the nodes that the next product replaces."""
+        """Passes on what a later part reads, apart from the nodes that the NPU replaces."""
         self._done |= product
         for value in [v for v in self.copies if v in self._activations]:
             is_port = value.is_graph_input() or value.is_graph_output()
@@ -134,6 +134,8 @@ class _Cutter:
 
     def give(self, value: Value, width: int, dtype: str = "float32") -> _Wire:
         self._wires += 1
+        if value.is_graph_input():  # One value cannot be two ports.
+            value = self.graph.op("Identity", value)
         self.graph.output(value, ACTIVATION, dtype, [1, self._tokens, width], self._wires)
         return _Wire(self._wires, dtype, width, self._name)
 

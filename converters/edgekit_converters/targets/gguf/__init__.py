@@ -6,6 +6,7 @@ from typing import Any
 
 from edgekit.bundle.manifest import StockRunner
 from edgekit_converters.calibration.sensitivity import MatrixScheme
+from edgekit_converters.emitters.llama_layout import FEATURES
 from edgekit_converters.models.stored_decoder import StoredDecoder
 from edgekit_converters.quantizers.formats import WeightGrid
 from edgekit_converters.schemes.decoder import DecoderConversion, laddered, rounded
@@ -53,7 +54,8 @@ TARGET = Target(
         _write_decoder,
         StockRunner(name=LLAMA_CPP, loads=_FILE),
         check=_check,
-        slides=lambda spec: dialect_of(spec).architecture == "gemma3",
+        slides=lambda spec: dialect_of(spec).architecture.startswith("gemma"),
+        features=FEATURES,
         states={"full", "recurrent"},
         schemes={"w8": partial(rounded, _GRIDS[-1]), "w4": _four_bits},
         defaults={"chunk": 512, "max_wide_share": 0.41},

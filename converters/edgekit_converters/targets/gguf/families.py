@@ -1,36 +1,28 @@
 """What a GGUF file must say of each family's positions and attention."""
 
-from dataclasses import dataclass, field
-from typing import Any
-
-import numpy as np
-
-from edgekit.common.arrays import Array
 from edgekit_converters.emitters import llama_layout as layout
-from edgekit_converters.targets.gguf.hybrids import hybrid_keys
+from edgekit_converters.targets.gguf import gemmas, hybrids, mambas
+from edgekit_converters.targets.gguf.dialect import Dialect
 from edgekit_zoo.language_model import LanguageModel
 
-# Many releases of llama.cpp have these built in for Gemma 3, and ignore what a file says.
-_GEMMA_PERIOD, _GEMMA_LOCAL_THETA, _GEMMA_27B_LAYERS = 6, 10_000, 62
-
-
-@dataclass(frozen=True)
-class Dialect:
-    architecture: str
-    #: The argument of each ``add_`` method of the GGUF writer.
-    keys: dict[str, Any]
-    tensors: dict[str, Array] = field(default_factory=dict)
-    #: llama.cpp's scale of the scores is fixed, so the queries' norm makes up the difference.
-    query_factor: float = 1
+_OWN_DIALECTS = {
+    "falcon_h1": mambas.falcon_h1,
+    "gemma2": gemmas.gemma2,
+    "gemma3": gemmas.gemma3,
+    "gemma4": gemmas.gemma4,
+    "granitemoehybrid": mambas.granite4,
+    "lfm2": hybrids.lfm2,
+    "lfm2_moe": hybrids.lfm2,
+    "mamba2": mambas.mamba2,
+    "qwen3_5": hybrids.qwen3_5,
+}
 
 
 def dialect_of(spec: LanguageModel, theta: float | None = None) -> Dialect:
     """``theta`` is the checkpoint's own, which LongRoPE's frequencies do not show."""
-    if spec.is_recurrent:
-        return Dialect(*hybrid_keys(spec))
-    family, frequencies = layout.family_of(spec), spec.ropes[0].frequencies
-    if family == "gemma3":
-        return _gemma3(spec)
+    if (family := layout.family_of(spec)) in _OWN_DIALECTS:
+        return _OWN_DIALECTS[family](spec)
+    frequencies = spec.ropes[0].frequencies
     if family == "phi3" and spec.ropes[0].long_frequencies:
         return _longrope(spec, theta or 10_000)
     stretch = layout.stretch_of(frequencies, theta := layout.theta_of(frequencies))
@@ -43,11 +35,7 @@ def dialect_of(spec: LanguageModel, theta: float | None = None) -> Dialect:
     layout.refuse_features(spec, unlike)
     tensors = {} if layout.is_even(stretch) else {"rope_freqs.weight": stretch}
     keys = {"context_length": spec.unwindowed_context, "rope_freq_base": theta}
-    if family == "granite":  # Its other two factors are in the weights.
-        scales = {"embedding": spec.embedding_scale, "attention": spec.attentions[0].scale}
-        keys |= {
-            f"{of}_scale": scale for of, scale in (scales | {"residual": 1.0, "logit": 1.0}).items()
-        }
+    keys |= mambas.granite_scales(spec) if family == "granite" else {}
     return Dialect(family, keys | ({"sliding_window": 0} if family == "phi3" else {}), tensors)
 
 
@@ -63,33 +51,3 @@ def _longrope(spec: LanguageModel, theta: float) -> Dialect:
     kinds = {"short": rope.frequencies, "long": rope.long_frequencies or []}
     tensors = {f"rope_factors_{k}.weight": layout.stretch_of(f, theta) for k, f in kinds.items()}
     return Dialect("phi3", keys, tensors)
-
-
-def _gemma3(spec: LanguageModel) -> Dialect:
-    import gguf
-
-    attention, layers = spec.attentions[0], len(spec.layers)
-    local, wide = (rope.frequencies for rope in layout.local_and_global_ropes(spec))
-    stretch = layout.stretch_of(wide, theta := layout.theta_of(wide))
-    local_stretch = layout.stretch_of(local, _GEMMA_LOCAL_THETA)
-    unlike = {
-        "this order of windowed layers": layout.global_period(spec)
-        != min(_GEMMA_PERIOD, layers + 1),
-        "this rope in its windowed layers": not layout.is_even(local_stretch),
-        "a rope that is scaled this way": not layout.is_even(stretch, stretch[0]),
-    }
-    layout.refuse_features(spec, unlike)
-    keys = {
-        "context_length": spec.max_context,
-        "rope_freq_base": theta,
-        "sliding_window": attention.window,
-    }
-    if not layout.is_even(stretch):
-        keys |= {
-            "rope_scaling_type": gguf.RopeScalingType.LINEAR,
-            "rope_scaling_factor": float(stretch[0]),
-        }
-    assumed = (
-        spec.hidden_size / attention.heads if layers == _GEMMA_27B_LAYERS else attention.head_dim
-    )
-    return Dialect("gemma3", keys, query_factor=attention.scale * float(np.sqrt(assumed)))

@@ -5,54 +5,75 @@ from typing import Any
 
 import numpy as np
 
-from edgekit.blocks import (
-    Attention,
-    Convolution,
-    GatedAttention,
-    Recurrence,
-    RecurrentMixer,
-    ShortConvolution,
-)
+from edgekit.blocks import Convolution, Experts, Linear, RecurrentMixer
 from edgekit.common.arrays import Array
 from edgekit_converters.emitters import llama_layout as layout
+from edgekit_converters.emitters.checkpoint_tensors import Tensors, renamed
 from edgekit_converters.models.stored_decoder import StoredDecoder, Weight
 from edgekit_converters.quantizers.formats import FloatMatrix
+from edgekit_converters.targets.gguf.dialect import Dialect
 from edgekit_zoo.language_model import LanguageModel
 
 _BLOCK = 32
 
 
-def hybrid_keys(spec: LanguageModel) -> tuple[str, dict[str, Any]]:
-    """Returns llama.cpp's name of the architecture, and the keys that describe its layers."""
-    mixers = [layer.mixer.branch for layer in spec.layers]
-    is_mamba = any(not r.is_delta for layer in spec.layers for r in layer.find(Recurrence))
-    layout.refuse_features(spec, {"Mamba-2": is_mamba, "no attention": not spec.attentions})
-    attention, [rope] = spec.attentions[0], spec.ropes
-    theta = layout.theta_of(rope.frequencies)
-    is_plain = layout.is_even(layout.stretch_of(rope.frequencies, theta)) and rope.scale == 1
-    layout.refuse_features(
-        spec, {"a scaled rope": not is_plain, "biases": attention.reader.has_bias}
-    )
-    keys = {"context_length": spec.max_context, "rope_freq_base": theta}
-    attends = [isinstance(mixer, Attention) for mixer in mixers]
-    recurrent = mixers[attends.index(False)]
-    if isinstance(recurrent, ShortConvolution):
-        return "lfm2", keys | {
-            "head_count_kv": [attention.kv_heads * each for each in attends],
-            "shortconv_l_cache": recurrent.convolution.length,
-        }
-    assert isinstance(recurrent, RecurrentMixer) and isinstance(attention, GatedAttention)
-    r, period = recurrent.recurrence, attends.index(True) + 1
-    unlike = {
-        "this order of layers": attends != [(n + 1) % period == 0 for n in range(len(mixers))],
-        "heads of these sizes": r.key_dim != r.value_dim or r.value_dim % _BLOCK,
+def hybrid_keys(spec: LanguageModel) -> dict[str, Any]:
+    layout.refuse_features(spec, {"biases": any(linear.has_bias for linear in spec.find(Linear))})
+    return {"context_length": spec.max_context, "rope_freq_base": layout.plain_theta(spec)}
+
+
+def kv_heads_of_layers(spec: LanguageModel) -> list[int]:
+    return [spec.attentions[0].kv_heads * attends for attends in layout.layers_attend(spec)]
+
+
+def lfm2(spec: LanguageModel) -> Dialect:
+    import gguf
+
+    keys = hybrid_keys(spec) | {
+        "head_count_kv": kv_heads_of_layers(spec),
+        "shortconv_l_cache": next(spec.find(Convolution)).length,
     }
-    layout.refuse_features(spec, unlike)
-    third = len(rope.frequencies) // 3  # For text, all three axes count the same positions.
-    return "qwen35", keys | {
-        "rope_dimension_sections": [len(rope.frequencies) - 2 * third, third, third, 0],
-        "full_attention_interval": period,
-        "ssm_conv_kernel": recurrent.convolution.length,
+    if not (experts := list(spec.find(Experts))):
+        return Dialect("lfm2", keys)
+    router = experts[0].router
+    is_usual = router.sharing == "normalised sigmoid" and router.factor == 1 and router.bias_tensor
+    layout.refuse_features(spec, {"this kind of router": not is_usual})
+    keys |= {
+        "expert_count": router.experts,
+        "expert_used_count": router.chosen,
+        "expert_feed_forward_length": experts[0].writer.inputs,
+        "leading_dense_block_count": len(spec.layers) - len(experts),
+        "expert_gating_func": gguf.ExpertGatingFuncType.SIGMOID,
+    }
+    names = {"expert_bias$": "expert_bias.bias"}
+    return Dialect("lfm2moe", keys, arranged=lambda tensors, model: renamed(tensors, names))
+
+
+def qwen3_5(spec: LanguageModel) -> Dialect:
+    keys, mixer = hybrid_keys(spec), next(spec.find(RecurrentMixer))
+    r, pairs = mixer.recurrence, len(spec.ropes[0].frequencies)
+    layout.refuse_features(
+        spec, {"heads of these sizes": r.key_dim != r.value_dim or r.value_dim % _BLOCK}
+    )
+    third = pairs // 3  # For text, all three axes count the same positions.
+    keys |= recurrence_keys(mixer) | {
+        "rope_dimension_sections": [pairs - 2 * third, third, third, 0],
+        "full_attention_interval": layout.attention_period(spec),
+    }
+
+    def arranged(tensors: Tensors, model: StoredDecoder) -> Tensors:
+        for block in (block for layer in model.layers for block in layer.find(RecurrentMixer)):
+            del tensors[f"{block.recurrence.module}.dt_bias"]
+            tensors |= _delta_rule(block, tensors)
+        return tensors
+
+    return Dialect("qwen35", keys, arranged=arranged)
+
+
+def recurrence_keys(mixer: RecurrentMixer) -> dict[str, int]:
+    r = mixer.recurrence
+    return {
+        "ssm_conv_kernel": mixer.convolution.length,
         "ssm_inner_size": r.heads * r.value_dim,
         "ssm_state_size": r.key_dim,
         "ssm_time_step_rank": r.heads,
@@ -60,21 +81,9 @@ def hybrid_keys(spec: LanguageModel) -> tuple[str, dict[str, Any]]:
     }
 
 
-def with_recurrent_tensors(model: StoredDecoder, tensors: dict[str, Weight]) -> dict[str, Weight]:
-    """Adds to the matrices and norms, under names that the GGUF library maps to its own."""
-    tensors = dict(tensors)
-    for layer in model.layers:
-        for convolution in layer.find(Convolution):
-            tensors[f"{convolution.module}.weight"] = FloatMatrix(convolution.taps.T.copy())
-        for mixer in layer.find(RecurrentMixer):
-            tensors |= _delta_rule(mixer, tensors)
-    return tensors
-
-
-def _delta_rule(mixer: RecurrentMixer, tensors: dict[str, Weight]) -> dict[str, Weight]:
+def _delta_rule(mixer: RecurrentMixer, tensors: Tensors) -> Tensors:
     """Our heads that share a key are neighbours. In llama.cpp, the keys take turns."""
     r = mixer.recurrence
-    assert mixer.norm is not None
     heads = np.arange(r.heads).reshape(r.key_heads, -1).T.ravel()
     values = (heads[:, None] * r.value_dim + np.arange(r.value_dim)).ravel()
     keys = 2 * r.key_heads * r.key_dim
@@ -89,7 +98,6 @@ def _delta_rule(mixer: RecurrentMixer, tensors: dict[str, Weight]) -> dict[str, 
         "out_proj.weight": _columns(tensors[f"{r.module}.out_proj.weight"], values),
         "dt_proj.bias": FloatMatrix(r.step_bias[heads]),
         "A_log": FloatMatrix(-r.rate[heads]),  # Despite the name.
-        "norm.weight": FloatMatrix(mixer.norm.gain[: r.value_dim]),
     }
     return {f"{r.module}.{name}": tensor for name, tensor in made.items()}
 

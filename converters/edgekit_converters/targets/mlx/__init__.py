@@ -9,15 +9,17 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import save_file
 
-from edgekit.blocks import LayerNorm, Linear
+from edgekit.blocks import LayerNorm, Linear, Router
 from edgekit.bundle.manifest import Part, Port, StockRunner
 from edgekit.common.arrays import Array
-from edgekit_converters.emitters.llama_layout import family_of, tensors
+from edgekit_converters.emitters.checkpoint_tensors import tensors
+from edgekit_converters.emitters.llama_layout import FEATURES, family_of
 from edgekit_converters.models.stored_decoder import StoredDecoder, Weight
 from edgekit_converters.quantizers.formats import BlockMatrix, FloatMatrix, WeightGrid
 from edgekit_converters.schemes.decoder import SCHEMES, DecoderConversion, laddered, rounded
 from edgekit_converters.targets import Compiled, Target, cells
 from edgekit_converters.targets.mlx.config import check_model, config_of
+from edgekit_converters.targets.mlx.families import FAMILIES
 from edgekit_converters.targets.stateful import own_layers_part, stateful_backend
 from edgekit_converters.targets.tokenizer_config import TOKENIZER_CONFIG, write_tokenizer_config
 from edgekit_converters.verification.stock_runners import MLX_LM
@@ -46,7 +48,10 @@ def packed(matrix: BlockMatrix) -> dict[str, Array]:
 
 
 def _save(
-    path: Path, named: Iterable[tuple[str, Weight]], singles: Set[str] = frozenset()
+    path: Path,
+    named: Iterable[tuple[str, Weight]],
+    singles: Set[str] = frozenset(),
+    experts: int = 1,
 ) -> dict[str, Any]:
     """Returns each quantized module's grid. Floats are float16, but for the ``singles``."""
     arrays, grids = dict[str, Array](), {}
@@ -59,17 +64,27 @@ def _save(
             grids[module] = {"group_size": matrix.codes.shape[2], "bits": matrix.bits}
         else:
             arrays[name] = np.ascontiguousarray(matrix.weight, floats)
+    for name, values in arrays.items():
+        if ".switch_mlp." in name:
+            arrays[name] = values.reshape(experts, -1, values.shape[1])
+        elif name.endswith((".conv.weight", ".conv1d.weight")):
+            arrays[name] = values[..., None]
     save_file(arrays, path, {"format": "mlx"})
     return grids
 
 
 def _write_decoder(job: DecoderConversion, model: StoredDecoder, folder: Path) -> dict[str, Any]:
-    # Gemma 3's residual stream overflows float16, and mlx-lm would clip it. Every later value
-    # takes the type of the embedding and of the norms.
-    is_wide = family_of(model.spec) == "gemma3"
-    named = list(tensors(model, with_offsets=False))
-    singles = {name for name, _ in named if is_wide and (name == EMBEDDING or "norm" in name)}
-    grids = _save(folder / _WEIGHTS, named, singles)
+    family = family_of(model.spec)
+    named = tensors(model, with_offsets=family == "qwen3_5")
+    if family in FAMILIES:
+        named = FAMILIES[family](model.spec).arranged(named, model)
+    singles = {name for name in named if name.endswith(("A_log", "expert_bias"))}
+    # Gemma's residual stream overflows float16, and mlx-lm would clip it. Every later value takes
+    # the type of the embedding and of the norms.
+    if family.startswith("gemma"):
+        singles |= {name for name in named if name == EMBEDDING or "norm" in name}
+    experts = max((router.experts for router in model.spec.find(Router)), default=1)
+    grids = _save(folder / _WEIGHTS, named.items(), singles, experts)
     (folder / _CONFIG).write_text(json.dumps(config_of(job, grids)), encoding="utf-8")
     write_tokenizer_config(job.checkpoint.tokenizer_files, folder)
     return own_layers_part("mlx", "mlx", [_CONFIG, _WEIGHTS, TOKENIZER_CONFIG])
@@ -120,7 +135,9 @@ TARGET = Target(
         _write_decoder,
         StockRunner(name=MLX_LM),
         check=check_model,
-        slides=lambda spec: family_of(spec) == "gemma3",
+        slides=lambda spec: family_of(spec) in ("gemma3", "gemma4"),
+        states={"full", "recurrent"},
+        features=FEATURES,
         fixed_context=lambda spec: any(rope.long_frequencies for rope in spec.ropes),
         schemes={"w8": partial(rounded, _GRIDS[-1]), "w4": partial(laddered, _GRIDS)},
         defaults={"chunk": 512, "max_wide_share": 0.24},

@@ -5,11 +5,14 @@ from typing import Any
 from edgekit.llm.prompts.chat import chat_of, stop_ids_of
 from edgekit_converters.emitters import llama_layout as layout
 from edgekit_converters.schemes.decoder import DecoderConversion
+from edgekit_converters.targets.mlx.families import FAMILIES, granite_factors
 from edgekit_zoo.language_model import LanguageModel
 
 
 def check_model(spec: LanguageModel) -> None:
     family = layout.family_of(spec)
+    if family in FAMILIES:
+        FAMILIES[family](spec)
     if family == "gemma3":
         local, wide = (rope.frequencies for rope in layout.local_and_global_ropes(spec))
         stretch, period = layout.stretch_of(wide, layout.theta_of(wide)), layout.global_period(spec)
@@ -24,25 +27,33 @@ def check_model(spec: LanguageModel) -> None:
 def config_of(job: DecoderConversion, grids: dict[str, Any]) -> dict[str, Any]:
     """``grids`` has the bits and the group size of each quantized module."""
     spec, text = job.model.spec, job.text
-    attention, family = spec.attentions[0], layout.family_of(spec)
+    family = layout.family_of(spec)
+    plain = {"gemma3": _gemma3, "granite": _granite, "phi3": _phi3}.get(family, _llama)
     config = {
         "model_type": family,
         "vocab_size": spec.vocab_size,
         "hidden_size": spec.hidden_size,
-        "intermediate_size": layout.mlp_of(spec).writer.inputs,
         "num_hidden_layers": len(spec.layers),
-        "num_attention_heads": attention.heads,
-        "num_key_value_heads": attention.kv_heads,
-        "head_dim": attention.head_dim,
+        **(_layer_sizes(spec) if spec.attentions else {}),
         "max_position_embeddings": text.max_context_length,
         "rms_norm_eps": spec.final_norm.epsilon,
         "tie_word_embeddings": spec.tied,
         "eos_token_id": stop_ids_of(text, chat_of(text, job.checkpoint.tokenizer)),
-        **{"gemma3": _gemma3, "granite": _granite, "phi3": _phi3}.get(family, _llama)(job),
+        **(FAMILIES[family](spec).keys if family in FAMILIES else plain(job)),
     }
     if grids:
         config["quantization"] = {**min(grids.values(), key=lambda grid: grid["bits"]), **grids}
     return config
+
+
+def _layer_sizes(spec: LanguageModel) -> dict[str, int]:
+    attention = spec.attentions[0]
+    return {
+        "intermediate_size": layout.mlp_of(spec).writer.inputs,
+        "num_attention_heads": attention.heads,
+        "num_key_value_heads": attention.kv_heads,
+        "head_dim": attention.head_dim,
+    }
 
 
 def _llama(job: DecoderConversion) -> dict[str, Any]:
@@ -59,13 +70,7 @@ def _llama(job: DecoderConversion) -> dict[str, Any]:
 
 
 def _granite(job: DecoderConversion) -> dict[str, Any]:
-    spec = job.model.spec
-    return _llama(job) | {
-        "embedding_multiplier": spec.embedding_scale,
-        "attention_multiplier": spec.attentions[0].scale,
-        **dict.fromkeys(("residual_multiplier", "logits_scaling"), 1.0),  # The weights have them.
-        **dict.fromkeys(("attention_bias", "mlp_bias"), False),
-    }
+    return _llama(job) | granite_factors(job.model.spec)
 
 
 def _gemma3(job: DecoderConversion) -> dict[str, Any]:
