@@ -54,7 +54,7 @@ class _Dequantized:
         self.shapes = {name: tuple(array.shape) for name, array in self._arrays.items()}
 
     def read(self, name: str, part: tuple[slice, ...] = ()) -> Array:
-        return np.array(self._arrays[name])
+        return np.array(self._arrays[name])[part]
 
 
 def _mlx(spec: LanguageModel, folder: Path, windows: Scored) -> tuple[int, Quality]:

@@ -18,8 +18,10 @@ from edgekit.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from edgekit.llm.replies import Reply
+    from edgekit.llm.tools.definitions import ToolCall
     from edgekit.loading import load
     from edgekit.tasks.classification import Classifier, Prediction
+    from edgekit.tasks.embedding import Embedder
     from edgekit.tasks.segmentation import Segmentation, Segmenter
     from edgekit.tasks.tensors import TensorModel
     from edgekit.tasks.text import TextModel
@@ -31,6 +33,7 @@ __all__ = [
     "Classifier",
     "ContextOverflowError",
     "EdgekitError",
+    "Embedder",
     "InputError",
     "Prediction",
     "Reply",
@@ -38,6 +41,7 @@ __all__ = [
     "Segmenter",
     "TensorModel",
     "TextModel",
+    "ToolCall",
     "VerificationError",
     "bench",
     "convert",
@@ -47,6 +51,8 @@ __all__ = [
 #: The module of each name that is not loaded yet.
 _HOMES = {
     "edgekit.llm.replies": ["Reply"],
+    "edgekit.llm.tools.definitions": ["ToolCall"],
+    "edgekit.tasks.embedding": ["Embedder"],
     "edgekit.loading": ["load"],
     "edgekit.tasks.classification": ["Classifier", "Prediction"],
     "edgekit.tasks.segmentation": ["Segmentation", "Segmenter"],

@@ -25,6 +25,7 @@ def load(
     kv_budget: int | None = None,
     kv_policy: str | None = None,
     memory_budget: int | str | None = None,
+    prefix_memory: int | str | None = None,
     performance_mode: str | None = None,
 ) -> Any:
     """Checks a bundle's hashes and loads it.
@@ -39,15 +40,19 @@ def load(
         kv_budget: Hold this many tokens in the KV cache, and evict to go on.
         kv_policy: What stays then: ``window``, the default, or ``scored``.
         memory_budget: Bytes, or such as ``"800MB"``. The caches shrink to fit it.
+        prefix_memory: So much more memory keeps earlier prompts, in case others begin like them.
         performance_mode: The clocks of Qualcomm's NPU, for a ``qnn`` bundle. The default is
             ``burst``.
 
     Returns:
-        By the bundle's task, a ``TextModel``, ``Classifier``, ``Segmenter`` or ``TensorModel``.
+        By the bundle's task, a ``TextModel``, ``Embedder``, ``Classifier``, ``Segmenter`` or
+        ``TensorModel``.
     """
     opened = in_performance_mode(open_to_run(Path(bundle), allow_fallback), performance_mode)
     small = None if draft is None else open_to_run(Path(draft), allow_fallback)
-    options = LoadOptions(context, small, prompt_lookup, kv_budget, kv_policy, memory_budget)
+    options = LoadOptions(
+        context, small, prompt_lookup, kv_budget, kv_policy, memory_budget, prefix_memory
+    )
     return open_model(opened, threads, options)
 
 

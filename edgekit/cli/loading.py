@@ -48,6 +48,11 @@ loading_options = together(
         "--memory-budget",
         help="Shrink the KV cache until the model fits in this much, such as 800MB.",
     ),
+    click.option(
+        "--prefix-memory",
+        help="Keep earlier prompts in this much more memory, in case others begin like them.  "
+        "[default: 256MB in serve, unless there is a budget; elsewhere none]",
+    ),
     speedup_options,
     performance_option,
     threads_option,

@@ -9,8 +9,14 @@ from click.core import ParameterSource
 from edgekit.cli.command import INTERRUPTED, PATH, Command, bundle_argument, print_json
 from edgekit.cli.generation import MAX_PROMPT_BYTES, answer, generation_options, opening_messages
 from edgekit.cli.loading import load_with
-from edgekit.errors import InputError
-from edgekit.files.text import decode_text, read_at_most
+from edgekit.errors import EdgekitError, InputError
+from edgekit.files.text import (
+    decode_text,
+    parse_json_object,
+    read_at_most,
+    read_json_object,
+    read_text,
+)
 
 if TYPE_CHECKING:
     from edgekit.tasks import Task
@@ -25,6 +31,15 @@ _FOR_ALL = {"bundle", "prompt", "images", "threads", "allow_fallback", "as_json"
 @click.argument("prompt", required=False)
 @click.option("--raw", is_flag=True, help="Continue PROMPT as plain text, with no chat template.")
 @click.option("--video", type=PATH, help="A video, of which the model sees a frame each second.")
+@click.option(
+    "--json-schema",
+    metavar="FILE",
+    help="Hold the reply to this JSON schema. The schema itself works too.",
+)
+@click.option("--regex", help="Hold the reply to this regular expression.")
+@click.option(
+    "--grammar", type=PATH, help="Hold the reply to the grammar in this Lark or GBNF file."
+)
 @click.option("--input", "inputs", multiple=True, help="Input arrays: FILE.npz or NAME=FILE.npy.")
 @click.option("-o", "--output", type=PATH, help="The folder for masks, or an .npz for arrays.")
 @generation_options
@@ -87,9 +102,22 @@ def _answer(
 ) -> None:
     if system is not None and options["raw"]:
         raise InputError("--system needs the chat template, which --raw turns off.")
+    if (schema := options["json_schema"]) is not None:
+        is_inline = schema.lstrip().startswith("{")
+        options["json_schema"] = (
+            parse_json_object(schema, "--json-schema")
+            if is_inline
+            else read_json_object(Path(schema))
+        )
+    options["grammar"] = options["grammar"] and read_text(options["grammar"])
+    is_held = any(options[form] is not None for form in ("json_schema", "regex", "grammar"))
     messages = [*opening_messages(system), {"role": "user", "content": prompt}]
     reply = answer(model, prompt if system is None else messages, options, echo=not as_json)
     if as_json:
         print_json(asdict(reply))
     if reply.finish_reason == "cancelled":
         sys.exit(INTERRUPTED)
+    if is_held and reply.finish_reason == "length" and not as_json:
+        raise EdgekitError(
+            "The reply was cut short, so it does not have its form. Allow more tokens."
+        )

@@ -21,6 +21,7 @@ from edgekit.llm.memory import Slots, fitted
 from edgekit.llm.options import LoadOptions
 from edgekit.llm.session import Session
 from edgekit.llm.speculation import Speculator
+from edgekit.llm.states.pool import PrefixPool
 from edgekit.native.binding import RUNTIME
 
 
@@ -70,6 +71,8 @@ def open_session(bundle: Bundle, threads: int, options: LoadOptions) -> Session:
         drafters.append(DraftModel(follower, min(model.text.vocab_size, draft.text.vocab_size)))
     session = Session(decoder, Speculator(drafters), longest_reply=slots.model)
     session.kernels = plain.kernels
+    if options.prefix_memory and decoder is plain and plain.saved_bytes(1):
+        session.pool = PrefixPool(session.cache, _bytes(options.prefix_memory, "prefix_memory"))
     if session.near_ties_may_differ and bundle.manifest.quant != "f32":
         _warn_if_batches_differ(bundle, plain)
     return session
@@ -95,8 +98,13 @@ def _slots(bundle: Bundle, options: LoadOptions) -> Slots:
     slots = Slots(wanted, min(max(wanted, MIN_BUDGET), draft.max_context_length) if draft else 0)
     if (budget := options.memory_budget) is None:
         return slots
-    limit = budget if type(budget) is int else parse_amount(str(budget), BYTES, "`memory_budget=`")
+    limit = _bytes(budget, "memory_budget")
     return fitted(bundle, options.draft, slots, limit, evicts=bool(options.kv_budget))
+
+
+def _bytes(given: int | str, option: str) -> float:
+    is_number = type(given) is int or given == "0"
+    return int(given) if is_number else parse_amount(str(given), BYTES, f"`{option}=`")
 
 
 def _sharing_threads(model: CompiledDecoder) -> CompiledDecoder:

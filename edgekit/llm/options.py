@@ -15,3 +15,4 @@ class LoadOptions:
     kv_budget: int | None = None
     kv_policy: str | None = None
     memory_budget: int | str | None = None
+    prefix_memory: int | str | None = None

@@ -1,27 +1,43 @@
 """Telling a model's reasoning from its answer, as both come."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
-OPEN, CLOSE = "<think>", "</think>"
+
+class Tags(NamedTuple):
+    open: str
+    close: str
+
+
+#: Those of most families, of Gemma 4, and of Ministral.
+KNOWN_TAGS = (
+    Tags("<think>", "</think>"),
+    Tags("<|channel>thought", "<channel|>"),
+    Tags("[THINK]", "[/THINK]"),
+)
+
+
+def tags_in(template: str) -> Tags | None:
+    return next((tags for tags in KNOWN_TAGS if tags.close in template), None)
 
 
 class ReasoningSplitter:
     """Reasoning counts only at the start of a reply. Later tags are part of the answer."""
 
-    def __init__(self, *, reasons: bool, prompt_end: str) -> None:
-        """``reasons`` says whether the model knows the tags. Its prompt may have opened them."""
+    def __init__(self, tags: Tags | None, prompt_end: str) -> None:
+        """``tags`` are those that the model knows. Its prompt may have opened them."""
+        self._open, self._close = tags or ("", "")
         self._phase: Literal["start", "reasoning", "gap", "answer"] = "answer"
-        if reasons:
-            self._phase = "reasoning" if prompt_end.rstrip().endswith(OPEN) else "start"
+        if tags:
+            self._phase = "reasoning" if prompt_end.rstrip().endswith(self._open) else "start"
         self._held, self._has_begun = "", False
 
     def push(self, piece: str) -> tuple[str, str]:
         """Returns the reasoning and the answer that are now safe to show."""
         text, thought, self._held = self._held + piece, "", ""
         if self._phase == "start":
-            if (bare := text.lstrip()).startswith(OPEN):
-                self._phase, text = "reasoning", bare.removeprefix(OPEN)
-            elif OPEN.startswith(bare):
+            if (bare := text.lstrip()).startswith(self._open):
+                self._phase, text = "reasoning", bare.removeprefix(self._open)
+            elif self._open.startswith(bare):
                 self._held, text = text, ""
             else:
                 self._phase = "answer"
@@ -36,11 +52,11 @@ class ReasoningSplitter:
 
     def _thought(self, text: str) -> tuple[str, str]:
         """It holds back what may become the closing tag, and the spaces before that."""
-        thought, closed, rest = text.partition(CLOSE)
+        thought, closed, rest = text.partition(self._close)
         if closed:
             self._phase = "gap"
             return thought.rstrip(), rest
-        begun = max(n for n in range(len(CLOSE)) if text.endswith(CLOSE[:n]))
+        begun = max(n for n in range(len(self._close)) if text.endswith(self._close[:n]))
         thought = text[: len(text) - begun].rstrip()
         self._held, self._has_begun = text[len(thought) :], self._has_begun or bool(thought)
         return thought, ""

@@ -1,22 +1,23 @@
 """What ``generate`` and ``stream`` take and give."""
 
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from threading import Event, Lock
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias, TypedDict
 
-from pydantic import Field, field_validator
+from pydantic import BaseModel, Field, field_validator
 
 from edgekit.bundle.manifest import SamplingRecord
 from edgekit.files.schema import validate
-from edgekit.llm.sampling import Sampling
+from edgekit.llm.sampling import LogProbs, Sampling
+from edgekit.llm.tools.definitions import ToolCall
 
 if TYPE_CHECKING:
     from edgekit.vision.pictures import Picture
     from edgekit.vision.videos import Video
 
 Variable: TypeAlias = bool | int | float | Annotated[str, Field(max_length=16_384)] | None
-FinishReason: TypeAlias = Literal["stop", "length", "cancelled"]
+FinishReason: TypeAlias = Literal["stop", "tool_calls", "length", "cancelled"]
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,19 @@ class Reply:
     #: Whether speculation may have broken a near tie differently than plain decoding would.
     near_ties_may_differ: bool = False
     reasoning: str = ""
+    tool_calls: list[ToolCall] = field(default_factory=list)
+    #: Tokens at the prompt's start that an earlier call or a saved state had computed.
+    cached_tokens: int = field(default=0, compare=False)
+    #: With ``logprobs=``, those of each token in ``token_ids``.
+    logprobs: list[LogProbs] = field(default_factory=list)
+
+    @property
+    def message(self) -> dict[str, Any]:
+        """The reply as a message, to go on with the conversation."""
+        calls = (
+            {"tool_calls": [c.for_templates() for c in self.tool_calls]} if self.tool_calls else {}
+        )
+        return {"role": "assistant", "content": self.text, **calls}
 
 
 class Options(TypedDict, total=False):
@@ -48,6 +62,15 @@ class Options(TypedDict, total=False):
     presence_penalty: float | None
     frequency_penalty: float | None
     seed: int | None
+    logit_bias: Mapping[int, float] | None
+    logprobs: int | None
+    json_schema: Mapping[str, Any] | type[BaseModel] | None
+    regex: str | None
+    grammar: str | None
+    tools: Sequence[Mapping[str, Any]] | None
+    tool_choice: str | None
+    parallel_tool_calls: bool | None
+    continue_final_message: bool | None
     stop: str | Sequence[str] | None
     ignore_eos: bool
     raw: bool
@@ -62,6 +85,14 @@ class Options(TypedDict, total=False):
 class Request(Sampling, arbitrary_types_allowed=True):
     max_tokens: int | None = Field(default=None, ge=0)
     stop: tuple[str, ...] = ()
+    logprobs: int | None = Field(default=None, ge=0, le=20)
+    json_schema: Any = None
+    regex: str | None = None
+    grammar: str | None = None
+    tools: tuple[Any, ...] = ()
+    tool_choice: str = "auto"
+    parallel_tool_calls: bool = True
+    continue_final_message: bool = False
     ignore_eos: bool = False
     raw: bool = False
     cancel: Event | None = None

@@ -2,14 +2,20 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, NonNegativeInt
 
 from edgekit.common.arrays import Array
 from edgekit.errors import EdgekitError
 from edgekit.files.schema import Strict
+from edgekit.llm.quality import log_softmax
+
+if TYPE_CHECKING:
+    from edgekit.llm.constraints.matching import Constraint
 
 # Sorting a whole vocabulary takes as long as a decode step, and a nucleus is rarely this large.
 _LIKELY_NUCLEUS = 512
@@ -25,6 +31,7 @@ class Sampling(Strict):
     presence_penalty: float = Field(default=0.0, ge=-2, le=2)
     frequency_penalty: float = Field(default=0.0, ge=-2, le=2)
     seed: int | None = Field(default=None, ge=0)
+    logit_bias: dict[NonNegativeInt, Annotated[float, Field(ge=-100, le=100)]] = {}
 
 
 GREEDY = Sampling()
@@ -70,6 +77,9 @@ def _penalised(
         said, counts = np.unique(np.array(seen[prompt_length:], int), return_counts=True)
         logits = logits.copy()
         logits[said] -= np.float32(settings.presence_penalty + settings.frequency_penalty * counts)
+    if settings.logit_bias:
+        logits = logits.copy()
+        logits[list(settings.logit_bias)] += np.array(list(settings.logit_bias.values()), "f4")
     best = int(logits.argmax())  # A NaN wins argmax, so the next line sees any that there is.
     if not math.isfinite(logits.item(best)):
         raise EdgekitError("The model's output is not finite. Convert it again with more bits.")
@@ -83,15 +93,58 @@ def _largest(values: Array, count: int) -> Array:
     return top[np.argsort(-values[top], kind="stable")]
 
 
+@dataclass(frozen=True)
+class LogProbs:
+    """What the model itself gave at one position, before any penalty, grammar or temperature."""
+
+    chosen: float
+    #: By token id, the likeliest first.
+    top: dict[int, float]
+
+
 class Sampler:
-    def __init__(self, settings: Sampling, prompt_length: int = 0) -> None:
+    def __init__(
+        self,
+        settings: Sampling,
+        prompt_length: int = 0,
+        constraint: "Constraint | None" = None,
+        top_logprobs: int | None = None,
+    ) -> None:
         self._settings, self._prompt_length = settings, prompt_length
+        self._constraint, self._top_logprobs = constraint, top_logprobs
+        #: With ``top_logprobs``, it has those of each token that was picked.
+        self.logprobs: list[LogProbs] = []
 
     @cached_property
     def _random(self) -> np.random.Generator:
         return np.random.default_rng(self._settings.seed)
 
+    @property
+    def has_ended(self) -> bool:
+        return self._constraint is not None and self._constraint.has_ended
+
     def pick(self, logits: Array, seen: Sequence[int]) -> int:
+        if (constraint := self._constraint) is None:
+            token = self._drawn(logits, seen)
+        elif forced := constraint.forced(1):
+            [token] = forced
+        else:
+            constraint.advance(token := self._drawn(constraint.masked(logits), seen))
+        if self._top_logprobs is not None:
+            [scores] = log_softmax(logits[None])
+            top = _largest(scores, self._top_logprobs or 1)[: self._top_logprobs]
+            self.logprobs.append(
+                LogProbs(scores.item(token), {int(n): scores.item(n) for n in top})
+            )
+        return token
+
+    def forced(self, most: int) -> list[int]:
+        """Takes the tokens that a grammar leaves no choice in, unless their logits are wanted."""
+        return (
+            self._constraint.forced(most) if self._constraint and self._top_logprobs is None else []
+        )
+
+    def _drawn(self, logits: Array, seen: Sequence[int]) -> int:
         if self._settings.temperature == 0:
             return _penalised(logits, seen, self._settings, self._prompt_length)[1]
         ids, probabilities = distribution(logits, seen, self._settings, self._prompt_length)

@@ -7,9 +7,10 @@ from threading import Event, RLock
 from edgekit.common.arrays import Array
 from edgekit.errors import Cancelled
 from edgekit.llm.decoders.chunked import Decoder
-from edgekit.llm.decoders.prefix_cache import PrefixCache
-from edgekit.llm.sampling import GREEDY, Sampler, Sampling
+from edgekit.llm.decoders.prefix_cache import PrefixCache, shared_length
+from edgekit.llm.sampling import GREEDY, Sampler
 from edgekit.llm.speculation import Speculator
+from edgekit.llm.states.pool import PrefixPool
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Session:
         self.lock = RLock()
         #: The instruction set in use, if the decoder runs on edgekit's own engine.
         self.kernels: str | None = None
+        self.pool: PrefixPool | None = None
 
     @property
     def near_ties_may_differ(self) -> bool:
@@ -51,14 +53,14 @@ class Session:
         self,
         prompt: EncodedPrompt,
         max_tokens: int | None,
-        sampling: Sampling = GREEDY,
+        sampler: Sampler | None = None,
         cancel: Event | None = None,
     ) -> Iterator[tuple[int, int]]:
         """Yields each new token, and how many tokens before it had been evicted.
 
         A token is picked as if there were no guesses. A right guess only saves a step.
         """
-        sampler, speculator = Sampler(sampling, len(prompt.ids)), self._speculator
+        sampler, speculator = sampler or Sampler(GREEDY), self._speculator
         ids, keys = list(prompt.ids), list(prompt.keys)
         longest = self._longest_reply if max_tokens is None else max_tokens
         end = min(self.decoder.capacity, len(ids) + longest)
@@ -75,18 +77,31 @@ class Session:
                 for row, guess in zip(rows, [*step.tokens, None], strict=True):
                     tokens.append(sampler.pick(row, ids))
                     ids.append(tokens[-1])
-                    if tokens[-1] != guess:
+                    if tokens[-1] != guess or sampler.has_ended:
                         break
                 if room >= 0:
                     speculator.learn(step, tokens, seconds)
+            ids += (
+                forced := sampler.forced(end - len(ids))
+            )  # The next step computes them at once.
+            tokens += forced
             keys += tokens
             for token in tokens:
                 if cancel and cancel.is_set():
                     raise Cancelled
                 yield token, evicted
 
+    def prepare(self, prompt: EncodedPrompt) -> int:
+        """Finds the longest start of a prompt that is computed already, and returns its length."""
+        with self.lock:
+            if self.pool:
+                self.pool.prepare(prompt.keys)
+            return min(shared_length(prompt.keys, self.cache.keys), len(prompt.keys) - 1)
+
     def reset(self) -> None:
         """Forgets every cached token, the draft's too."""
         with self.lock:
             self.cache.clear()
+            if self.pool:
+                self.pool.clear()
             self._speculator.forget()

@@ -47,6 +47,9 @@ _SIGNATURES = {
     "close": (None, [c_void_p]),
     "run": (c_char_p, [c_void_p, POINTER(_Call)]),
     "kernels": (c_char_p, [c_char_p]),
+    "saved_bytes": (c_uint64, [c_void_p, c_uint32]),
+    "save": (c_char_p, [c_void_p, c_uint32, c_void_p, c_uint64]),
+    "restore": (c_char_p, [c_void_p, c_uint32, c_void_p, c_uint64]),
     "keep_all": (None, [c_void_p]),
     "evict": (c_char_p, [c_void_p, POINTER(_Eviction)]),
     "state": (c_void_p, [c_void_p, POINTER(c_uint64)]),
@@ -120,6 +123,24 @@ class Program:
             call.ids = given.ctypes.data
         if fault := _library().edgekit_engine_run(self._handle, call):
             raise BundleError(f"{self._path} cannot compute this: {fault.decode()}.")
+
+    def saved_bytes(self, tokens: int) -> int:
+        return int(_library().edgekit_engine_saved_bytes(self._handle, tokens))
+
+    def save(self, tokens: int) -> Array:
+        """Returns the bytes of all that it holds of the first tokens."""
+        data = np.empty(self.saved_bytes(tokens), np.uint8)
+        if fault := _library().edgekit_engine_save(
+            self._handle, tokens, data.ctypes.data, data.size
+        ):
+            raise InputError(f"The state cannot be saved: {fault.decode()}.")
+        return data
+
+    def restore(self, tokens: int, data: Array) -> None:
+        if fault := _library().edgekit_engine_restore(
+            self._handle, tokens, data.ctypes.data, data.size
+        ):
+            raise InputError(f"The state cannot be loaded: {fault.decode()}.")
 
     def keep_all(self) -> None:
         """Makes window layers keep all entries, as eviction needs. It must precede every run."""

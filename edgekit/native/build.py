@@ -41,13 +41,14 @@ _FLAGS_OF_PROCESSOR = {
 }
 _CORE = (
     *("attention", "cache", "check", "choice", "eviction", "experts", "interpreter"),
-    *("loader", "pool", "processor", "products", "states", "jni"),
+    *("loader", "pool", "processor", "products", "saving", "states", "jni"),
 )
 #: What the engine may call of a phone's libc. It is linked against a stub with these names, and so
 #: needs no SDK. A name that is missing here fails the link, and not the load on a phone.
 _LIBC = (
     *("clock_gettime", "close", "getpid", "lseek", "memcpy", "memmove", "memset", "mmap", "munmap"),
-    *("open", "realpath", "sched_yield", "pthread_create", "pthread_join"),
+    *("fsync", "open", "realpath", "rename", "unlink", "write"),
+    *("sched_yield", "pthread_create", "pthread_join"),
     *(f"pthread_cond_{name}" for name in ("broadcast", "destroy", "init", "wait")),
     *(f"pthread_mutex_{name}" for name in ("destroy", "init", "lock", "unlock")),
 )

@@ -16,7 +16,7 @@ from edgekit.llm.loading import open_session
 from edgekit.llm.options import LoadOptions
 from edgekit.llm.prompts.prompter import Prompter
 from edgekit.llm.quality import logits_hash, reference_kl
-from edgekit.llm.sampling import Sampling
+from edgekit.llm.sampling import Sampler, Sampling
 from edgekit.llm.session import EncodedPrompt, Session
 from edgekit.loading import open_to_run
 from edgekit.runner.protocol import Job, Trial
@@ -133,7 +133,9 @@ def _fixed_prompt(session: Session, ids: list[int], job: Job) -> EncodedPrompt:
     """
     if job.draft or job.prompt_lookup:
         sampling, missing = Sampling(temperature=1, seed=0), job.prompt_tokens - len(ids)
-        ids = ids + [token for token, _ in session.tokens(EncodedPrompt.of(ids), missing, sampling)]
+        ids = ids + [
+            token for token, _ in session.tokens(EncodedPrompt.of(ids), missing, Sampler(sampling))
+        ]
     return EncodedPrompt.of(np.resize(ids, job.prompt_tokens).tolist())
 
 

@@ -1,6 +1,8 @@
 """The task ``text``: a language model that continues a text or answers messages."""
 
+import os
 from collections.abc import Generator, Mapping, Sequence
+from pathlib import Path
 from threading import Event
 from typing import TYPE_CHECKING, Any
 
@@ -8,11 +10,13 @@ from edgekit.bundle.folder import Bundle
 from edgekit.bundle.manifest import SamplingRecord
 from edgekit.common.arrays import Array
 from edgekit.errors import Cancelled, InputError, warn
+from edgekit.files.writing import check_writable
 from edgekit.llm.loading import open_session
 from edgekit.llm.options import LoadOptions
+from edgekit.llm.prompts.chat import Framing
 from edgekit.llm.prompts.chat_template import as_parts, checked_messages
 from edgekit.llm.prompts.prompter import Prompt, Prompter
-from edgekit.llm.reasoning import CLOSE, OPEN, ReasoningSplitter
+from edgekit.llm.reading import ReplyReader
 from edgekit.llm.replies import (
     Cancellation,
     FinishReason,
@@ -20,26 +24,31 @@ from edgekit.llm.replies import (
     Reply,
     Request,
     Stream,
+    Variable,
     request_of,
 )
+from edgekit.llm.sampling import Sampler
 from edgekit.llm.session import EncodedPrompt, Session
-from edgekit.llm.text_stream import Detokenizer, StopStrings
+from edgekit.llm.shaping import Toolbox, constraint_of, has_form
+from edgekit.llm.states.files import STATE_FILE, identity_of, read_state, write_state
+from edgekit.llm.tools.definitions import checked_tools
 from edgekit.tasks import Bar, Task
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-
-#: How a token is spelled can depend on a few tokens before it.
-_LEADING_TOKENS = 8
 
 
 class TextModel:
     """A loaded language model. Calls from several threads take turns."""
 
     def __init__(
-        self, session: Session, prompter: Prompter, sampling: SamplingRecord | None = None
+        self,
+        session: Session,
+        prompter: Prompter,
+        sampling: SamplingRecord | None = None,
+        identity: bytes = b"",
     ) -> None:
-        self._session, self._prompter = session, prompter
+        self._session, self._prompter, self._identity = session, prompter, identity
         self._sampling = sampling or SamplingRecord()
 
     @property
@@ -62,38 +71,39 @@ class TextModel:
         Bad input is refused here, before any piece.
         """
         request, prompter = request_of(options, self._sampling), self._prompter
-        continues_text = isinstance(prompt, str) and (request.raw or prompter.chat is None)
-        messages = None if continues_text else _as_messages(prompt)
-        if (request.images or request.video or request.tiles) and not (
-            messages and prompter.pictured
-        ):
+        is_held, tools = has_form(request), checked_tools(request.tools)
+        if max(request.logit_bias, default=0) >= prompter.vocab_size:
             raise InputError(
-                "Pictures go with a message, not with raw text or token ids."
-                if prompter.pictured
-                else "This model takes no pictures."
+                f"`logit_bias=` names a token outside the vocabulary of {prompter.vocab_size}."
             )
-        if request.template_variables and not messages:
-            raise InputError("Template variables go with messages, and need a chat template.")
-        if continues_text and not request.raw:
-            warn("This model has no chat template, so it continues the text.")
-        stops, lead = [*request.stop], []
-        if messages:
-            messages = _with_video(messages, request.video) if request.video else messages
-            with self._session.lock:
-                encoded = prompter.of_messages(
-                    messages, request.images, request.tiles, request.template_variables
-                )
-            if prompter.end_of_turn.text and not request.ignore_eos:
-                stops.append(prompter.end_of_turn.text)
-        elif continues_text:
-            encoded = prompter.of_text(str(prompt), raw=request.raw)
-            lead = encoded.ids[-_LEADING_TOKENS:]
-        else:
-            encoded = prompter.of_ids(prompt)
+        is_text = isinstance(prompt, str) and (request.raw or prompter.chat is None)
+        messages = None if is_text else _as_messages(prompt)
+        framing = Framing(request.template_variables, tools, request.continue_final_message)
+        encoded = self._encoded(prompt, messages, request, framing)
+
+        chat = prompter.chat if messages else None
+        tags, toolbox = (
+            chat and chat.reasoning_tags,
+            Toolbox(chat.tool_format, tools) if chat and tools else None,
+        )
+        end_of_turn = None if is_held or request.ignore_eos or not chat else chat.end_of_turn.text
+        reader = ReplyReader(
+            prompter.tokenizer,
+            encoded.ids,
+            continues=is_text or framing.continues,
+            stops=[*request.stop, *filter(None, [end_of_turn])],
+            tags=tags,
+            toolbox=toolbox,
+            on_reasoning=request.on_reasoning,
+        )
+        constraint = None
+        if is_held or toolbox:
+            constraint = constraint_of(
+                request, toolbox, prompter.vocabulary, tags, reader.prompt_end
+            )
+        sampler = Sampler(request, len(encoded.ids), constraint, request.logprobs)
         cancellation = Cancellation(request.cancel)
-        reasons = bool(messages and prompter.chat and prompter.chat.reasons)
-        pieces = self._pieces(encoded, request, stops, lead, reasons, cancellation)
-        return Stream(pieces, cancellation)
+        return Stream(self._pieces(encoded, request, sampler, reader, cancellation), cancellation)
 
     def logits(self, token_ids: Sequence[int] | Array) -> Array:
         """Returns float32 ``[len(token_ids), vocab]``, from the same graphs as generation."""
@@ -105,52 +115,103 @@ class TextModel:
         """Forgets the cached prefix, so that the next call computes its whole prompt."""
         self._session.reset()
 
+    def save_state(
+        self,
+        path: str | os.PathLike[str],
+        prompt: Prompt | None = None,
+        *,
+        tools: Sequence[Mapping[str, Any]] | None = None,
+        template_variables: Mapping[str, Variable] | None = None,
+    ) -> int:
+        """Saves what the model has read to a file, and returns the number of tokens.
+
+        It first reads ``prompt``: token ids, raw text, or the opening of conversations, such as a
+        system message. An opening is read as far as all of them will share it.
+        """
+        check_writable(Path(path), STATE_FILE)
+        prompter, cache = self._prompter, self._session.cache
+        with self._session.lock:
+            cache.saver  # noqa: B018 (it refuses before the work)
+            if isinstance(prompt, str):
+                cache.logits(prompter.of_text(prompt, raw=True).ids)
+            elif prompt is not None and (opening := _as_messages(prompt)):
+                framing = Framing(template_variables or {}, checked_tools(tools or ()))
+                cache.logits(prompter.of_ids(prompter.shared_start(opening, framing)).ids)
+            elif prompt is not None:
+                cache.logits(prompter.of_ids(prompt).ids)
+            return write_state(Path(path), cache, self._identity)
+
+    def load_state(self, path: str | os.PathLike[str]) -> int:
+        """Makes a saved state the cached prefix, and returns its number of tokens."""
+        with self._session.lock:
+            return read_state(Path(path), self._session.cache, self._identity)
+
+    def _encoded(
+        self, prompt: Prompt, messages: Sequence[Any] | None, request: Request, framing: Framing
+    ) -> EncodedPrompt:
+        prompter = self._prompter
+        if (request.images or request.video or request.tiles) and not (
+            messages and prompter.pictured
+        ):
+            raise InputError(
+                "Pictures go with a message, not with raw text or token ids."
+                if prompter.pictured
+                else "This model takes no pictures."
+            )
+        if messages:
+            messages = _with_video(messages, request.video) if request.video else messages
+            with self._session.lock:
+                return prompter.of_messages(messages, request.images, request.tiles, framing)
+        if framing != Framing():
+            raise InputError(
+                "Template variables, tools and continuing go with messages, and need a chat template."
+            )
+        if not isinstance(prompt, str):
+            return prompter.of_ids(prompt)
+        if not request.raw:
+            warn("This model has no chat template, so it continues the text.")
+        return prompter.of_text(prompt, raw=request.raw)
+
     def _pieces(
         self,
         prompt: EncodedPrompt,
         request: Request,
-        stop_strings: list[str],
-        lead: list[int],
-        reasons: bool,
+        sampler: Sampler,
+        reader: ReplyReader,
         cancel: Event,
     ) -> Generator[str, None, Reply]:
-        tokenizer = self._prompter.tokenizer
         stop_ids = set() if request.ignore_eos else self._prompter.stop_ids
-        stops = StopStrings(stop_strings, tokenizer.added_tokens)
-        detokenizer = Detokenizer(tokenizer.decode, lead)
-        # The text of a reply leaves out special tokens, which these tags may be.
-        special = (t for t in tokenizer.added_tokens if t.special and reasons)
-        tags = {t.id: t.spelling for t in special if t.spelling in (OPEN, CLOSE)}
-        end = (tags.get(n) or tokenizer.decode([n]) for n in prompt.ids[-_LEADING_TOKENS:])
-        splitter = ReasoningSplitter(reasons=reasons, prompt_end="".join(end) if reasons else "")
-        ids, text, reasoning, evicted = list[int](), list[str](), list[str](), 0
-
-        def shown(thought: str, answer: str) -> list[str]:
-            reasoning.append(thought)
-            text.append(answer)
-            if thought and request.on_reasoning:
-                request.on_reasoning(thought)
-            return [answer] if answer else []
-
+        ids, evicted, cached = list[int](), 0, self._session.prepare(prompt)
         reason: FinishReason = "length"
-        tokens = self._session.tokens(prompt, request.max_tokens, request, cancel)
         try:
-            for token, evicted in tokens:  # noqa: B007
+            for token, evicted in self._session.tokens(prompt, request.max_tokens, sampler, cancel):  # noqa: B007
                 if token in stop_ids:
                     reason = "stop"
                     break
                 ids.append(token)
-                piece = stops.push(detokenizer.push(token) + tags.get(token, ""), token)
-                yield from shown(*splitter.push(piece))
-                if stops.stopped:
+                yield from reader.push(token)
+                if reader.has_stopped:
                     break
         except Cancelled:
             reason = "cancelled"
-        yield from shown(*splitter.push(stops.push(detokenizer.flush()) + stops.flush()))
-        yield from shown(*splitter.flush())
-        reason = "stop" if stops.stopped else reason
-        ties = self._session.near_ties_may_differ
-        return Reply("".join(text), ids, prompt.ids, reason, evicted, ties, "".join(reasoning))
+        yield from reader.flush()
+        calls = reader.calls.calls() if reader.calls else []
+        if reader.has_stopped:  # What a stop string has cut short does not have its form.
+            reason = "length" if has_form(request) else "stop"
+        if reason == "stop" and calls != []:
+            reason = "length" if calls is None else "tool_calls"
+        return Reply(
+            "".join(reader.pieces),
+            ids,
+            prompt.ids,
+            reason,
+            evicted_tokens=evicted,
+            near_ties_may_differ=self._session.near_ties_may_differ,
+            reasoning="".join(reader.thoughts),
+            tool_calls=calls if calls and reason == "tool_calls" else [],
+            cached_tokens=cached,
+            logprobs=sampler.logprobs[: len(ids)],
+        )
 
 
 def _as_messages(prompt: Any) -> Sequence[Any] | None:
@@ -183,7 +244,7 @@ class TextTask(Task):
     def load(self, bundle: Bundle, threads: int, options: LoadOptions) -> TextModel:
         session = open_session(bundle, threads, options)
         prompter = Prompter(bundle, session.decoder.capacity, threads)
-        return TextModel(session, prompter, bundle.decoder.text.sampling)
+        return TextModel(session, prompter, bundle.decoder.text.sampling, identity_of(bundle))
 
 
 TASK = TextTask()

@@ -21,7 +21,7 @@ from edgekit_converters.calibration.corpus import WINDOW_TOKENS, Encoder, Window
 from edgekit_converters.emitters.numpy import float_logits
 from edgekit_converters.evaluation.text import scores
 from edgekit_converters.models.float_decoder import FloatDecoder
-from edgekit_converters.pipeline.decoder_settings import verification_text
+from edgekit_converters.pipeline.decoder_settings import verification_windows
 from edgekit_zoo.checkpoints.checkpoint import Checkpoint, open_checkpoint
 
 _PROBE = "The 3 rivers run past the old mill, and on to the sea."
@@ -60,7 +60,7 @@ def as_the_gate_scores(file: LooseFile, source: str, data: Path | None) -> Quali
     checkpoint = open_checkpoint(source)
     engine = _opened(file, None, WINDOW_TOKENS, checkpoint)
     cutter = Windows(checkpoint.tokenizer, engine.vocab_size, min(WINDOW_TOKENS, engine.context))
-    _, windows = verification_text(cutter, data, _template_of(checkpoint))
+    windows = verification_windows(cutter, data, _template_of(checkpoint))
     truths = float_logits(FloatDecoder(checkpoint.spec, checkpoint.weights), windows, cutter.size)
     decoder, quality = StatefulDecoder.of(engine), Quality()
     for window, truth in zip(track(windows, f"Scoring {file.path.name}"), truths, strict=True):

@@ -9,10 +9,11 @@ from edgekit.bundle.manifest import ChatFormat
 from edgekit.errors import InputError
 from edgekit.files.schema import changed
 from edgekit.llm.prompts.chat_template import ChatTemplate, Message, format_now
-from edgekit.llm.reasoning import CLOSE
+from edgekit.llm.reasoning import KNOWN_TAGS
 
 DATE = "{{date}}"
 
+_OPEN, _CLOSE = KNOWN_TAGS[0]
 _ROLES = ("system", "user", "assistant")
 _MARK = "\ue000"  # A private-use character, which no template contains.
 # Texts that templates are known to treat specially, and some that they must not.
@@ -21,9 +22,9 @@ _PROBE_TEXTS = (
     "  spaces around \n",
     "",
     'two\n\nparagraphs, <b>&</b> "quotes" {{ braces }} \\ é 語',
-    f"<think>\nLet me see.\n{CLOSE}\n\nFour. ",
     "/no_think Answer briefly. /think",
 )
+_REASONED = f"{_OPEN}\nLet me see.\n{_CLOSE}\n\nFour. "
 
 
 def render(
@@ -84,7 +85,11 @@ def _first_proven(
     guesses: Iterator[ChatFormat], template: ChatTemplate, image_token: str = ""
 ) -> ChatFormat | None:
     try:
-        return next((chat for chat in guesses if _proven(chat, template, image_token)), None)
+        # Some templates keep only the latest reply's reasoning. A reply's text has none anyway.
+        tried = product(((*_PROBE_TEXTS, _REASONED), _PROBE_TEXTS), guesses)
+        return next(
+            (chat for texts, chat in tried if _proven(chat, template, image_token, texts)), None
+        )
     except (InputError, ValueError):  # It refused a probe, or dropped or repeated a message.
         return None
 
@@ -106,7 +111,7 @@ def _guesses(template: ChatTemplate) -> Iterator[ChatFormat]:
         to_system, from_system, _ = joints("system", "user")
         systems.insert(0, (to_system, from_system))
     trims = product((False, True), repeat=len(_ROLES))
-    for system, reasoning_end, trimmed in product(systems, (None, CLOSE), trims):
+    for system, reasoning_end, trimmed in product(systems, (None, _CLOSE), trims):
         yield ChatFormat(
             start_to_system=system[0],
             system_to_user=system[1],
@@ -120,18 +125,26 @@ def _guesses(template: ChatTemplate) -> Iterator[ChatFormat]:
         )
 
 
-def _proven(chat: ChatFormat, template: ChatTemplate, image_token: str) -> bool:
+def _proven(
+    chat: ChatFormat, template: ChatTemplate, image_token: str, texts: Sequence[str]
+) -> bool:
     openings = [[]] if chat.start_to_system is None else [[], ["system"]]
-    for opening, turns, shift in product(openings, range(4), range(len(_PROBE_TEXTS))):
+    for opening, turns, shift in product(openings, range(4), range(len(texts))):
         roles = [*opening, *["user", "assistant"] * turns, "user"]
         messages: list[dict[str, Any]] = [
-            {"role": role, "content": _PROBE_TEXTS[(shift + index) % len(_PROBE_TEXTS)]}
+            {"role": role, "content": texts[(shift + index) % len(texts)]}
             for index, role in enumerate(roles)
         ]
         for index, message in enumerate(messages, shift):
             if image_token and message["role"] == "user" and (pictures := index % 3):
                 text = {"type": "text", "text": message["content"]}
                 message["content"] = [*[{"type": "image"}] * pictures, text]
-        if render(chat, messages, str, image_token) != template.render(messages, now=str):
+        try:
+            theirs = template.render(messages, now=str)
+        except InputError:
+            if all(message["content"] for message in messages):
+                raise
+            continue  # It takes no empty message.
+        if render(chat, messages, str, image_token) != theirs:
             return False
     return True

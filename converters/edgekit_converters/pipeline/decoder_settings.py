@@ -11,6 +11,7 @@ from edgekit.common.arrays import Array
 from edgekit.errors import InputError
 from edgekit.files.schema import changed
 from edgekit.files.text import digest_of
+from edgekit.llm.prompts.chat import Chat
 from edgekit.llm.prompts.chat_template import ChatTemplate, template_of
 from edgekit.tasks import task_named
 from edgekit_converters.calibration import corpus
@@ -122,13 +123,17 @@ def read_texts(
 ) -> Texts:
     size = min(corpus.WINDOW_TOKENS, settings.context)
     windows = Windows(checkpoint.tokenizer, checkpoint.spec.vocab_size, size)
-    text, verification = verification_text(windows, settings.verify_data, template)
+    verification = verification_windows(windows, settings.verify_data, template)
     if "calibration" in unused_options(settings.quant, settings.kv_cache):
         return Texts(None, verification)
 
     path = settings.calibration or corpus.BUILT_IN_CALIBRATION
     calibration_text = read_corpus(path, _usable(template, built_in=settings.calibration is None))
-    if corpus.repeated_share(text, calibration_text) > _MOST_SHARED_TEXT:
+    # What the template adds, such as a long system message, is in both and does not count.
+    plain = (
+        read_corpus(p, None) for p in (settings.verify_data or corpus.BUILT_IN_VERIFICATION, path)
+    )
+    if corpus.repeated_share(*plain) > _MOST_SHARED_TEXT:
         raise InputError(
             f"The verification text repeats the calibration text ({path}), so it would prove "
             "nothing. Give `verify_data=` some other text."
@@ -137,14 +142,14 @@ def read_texts(
     return Texts(calibration, verification)
 
 
-def verification_text(
+def verification_windows(
     windows: Windows, given: Path | None, template: ChatTemplate | None
-) -> tuple[str, list[Array]]:
-    """Returns the text that the gate scores, and its windows."""
+) -> list[Array]:
+    """Returns the windows of text that the gate scores."""
     scale = corpus.WINDOW_TOKENS // windows.size  # Short windows are made up for by their number.
     path = given or corpus.BUILT_IN_VERIFICATION
     text = read_corpus(path, _usable(template, built_in=given is None))
-    return text, windows.sampled(text, str(path), VERIFICATION_WINDOWS * scale)
+    return windows.sampled(text, str(path), VERIFICATION_WINDOWS * scale)
 
 
 def _usable(template: ChatTemplate | None, *, built_in: bool) -> ChatTemplate | None:
@@ -197,4 +202,5 @@ def describe_text(checkpoint: Checkpoint, settings: DecoderSettings, longest: in
         return text
     image_token = tiling.image_token if tiling else ""
     variants = thinking_variants(template, image_token)
-    return changed(text, chat_format=derive(template, image_token), chat_variants=variants)
+    text = changed(text, chat_format=derive(template, image_token), chat_variants=variants)
+    return changed(text, tool_format=Chat(template, checkpoint.tokenizer, text=text).tool_format)

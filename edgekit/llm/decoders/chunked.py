@@ -1,7 +1,8 @@
 """The interface of a decoder, and what all share: chunking, and counting the cached tokens."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import groupby
 from threading import Event
 from typing import Protocol
@@ -14,6 +15,19 @@ from edgekit.llm.decoders.kv_entries import Evict
 
 #: A chunk's inputs, its first cache slot, and the rows of the result that it fills.
 Piece = tuple[Array, int, Array]
+
+
+@dataclass(frozen=True)
+class Saved:
+    """A copy of what a decoder holds of a sequence."""
+
+    data: Array  # Bytes.
+    #: A recurrent state's earlier copies, by the tokens that they had seen. A file has none.
+    snapshots: Mapping[int, Sequence[Array]] = field(default_factory=dict)
+
+    @property
+    def size_bytes(self) -> int:
+        return self.data.size + sum(a.nbytes for copy in self.snapshots.values() for a in copy)
 
 
 class ChunkedDecoder(ABC):
@@ -43,6 +57,17 @@ class ChunkedDecoder(ABC):
     def states(self) -> list[Array]:
         """Returns the arrays that hold its recurrent states."""
         return []
+
+    def saved_bytes(self, tokens: int) -> int:
+        """Returns the size of the data that ``save`` gives, or 0 if its runtime hides that."""
+        return 0
+
+    def save(self) -> Saved:
+        raise NotImplementedError
+
+    def restore(self, keys: Sequence[int], saved: Saved) -> None:
+        """Replaces its sequence. If it raises, nothing has changed."""
+        raise NotImplementedError
 
     def extend(self, inputs: Array, *, logits: int = 1, cancel: Event | None = None) -> Array:
         count = len(inputs)

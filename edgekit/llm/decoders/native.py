@@ -1,9 +1,11 @@
 """A decoder on edgekit's own CPU engine."""
 
+from collections.abc import Sequence
+
 from edgekit.bundle.folder import CompiledDecoder
 from edgekit.common.arrays import Array
 from edgekit.engines.native import open_program
-from edgekit.llm.decoders.chunked import ChunkedDecoder
+from edgekit.llm.decoders.chunked import ChunkedDecoder, Saved
 from edgekit.llm.decoders.kv_entries import Evict, ropes_of_layers
 
 
@@ -24,6 +26,16 @@ class NativeDecoder(ChunkedDecoder):
 
     def states(self) -> list[Array]:
         return [self._program.state()]
+
+    def saved_bytes(self, tokens: int) -> int:
+        return self._program.saved_bytes(tokens)
+
+    def save(self) -> Saved:
+        return Saved(self._program.save(self.length))
+
+    def restore(self, keys: Sequence[int], saved: Saved) -> None:
+        self._program.restore(len(keys), saved.data)
+        self.length = len(keys)
 
     def compute_chunk(self, inputs: Array, first_slot: int, logits: Array) -> None:
         self._program.run(inputs, logits, len(inputs), first_slot)

@@ -7,8 +7,8 @@ from threading import Event
 import numpy as np
 
 from edgekit.common.arrays import Array
-from edgekit.errors import Cancelled
-from edgekit.llm.decoders.chunked import Decoder
+from edgekit.errors import Cancelled, InputError
+from edgekit.llm.decoders.chunked import ChunkedDecoder, Decoder, Saved
 
 
 class PrefixCache:
@@ -51,11 +51,40 @@ class PrefixCache:
         decoding = self.shared_length(keys) >= len(keys) - 1 <= self._decoder.length
         return self._decoder.room + self._decoder.length - len(keys) if decoding else -1
 
+    @property
+    def keys(self) -> list[int]:
+        """The sequence that the decoder holds."""
+        return self._cached[: self._decoder.length]
+
+    @property
+    def saver(self) -> ChunkedDecoder:
+        """The decoder, if what it holds can be copied."""
+        if not isinstance(self._decoder, ChunkedDecoder):
+            raise InputError("A state cannot be saved or loaded with `kv_budget=`, which evicts.")
+        if not self._decoder.saved_bytes(1):
+            raise InputError(
+                "This bundle's runtime hides its KV cache, so its state cannot be saved or loaded. "
+                "That of cpu, onnx, npu and qnn can."
+            )
+        return self._decoder
+
+    def save(self) -> Saved:
+        self._decoder.truncate(len(self.keys))
+        return self.saver.save()
+
+    def restore(self, keys: list[int], saved: Saved) -> None:
+        self.saver.restore(keys, saved)
+        self._cached = list(keys)
+
     def clear(self) -> None:
         self._cached.clear()
 
     def shared_length(self, keys: list[int]) -> int:
-        if keys[: len(self._cached)] == self._cached:  # Every step of decoding.
-            return len(self._cached)
-        pairs = enumerate(zip(keys, self._cached, strict=False))
-        return next((index for index, (new, old) in pairs if new != old), len(keys))
+        return shared_length(keys, self._cached)
+
+
+def shared_length(keys: list[int], earlier: list[int]) -> int:
+    if keys[: len(earlier)] == earlier:  # Every step of decoding.
+        return len(earlier)
+    pairs = enumerate(zip(keys, earlier, strict=False))
+    return next((index for index, (new, old) in pairs if new != old), len(keys))

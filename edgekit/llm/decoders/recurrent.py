@@ -7,7 +7,7 @@ import numpy as np
 
 from edgekit.common.arrays import Array
 from edgekit.errors import Cancelled
-from edgekit.llm.decoders.chunked import ChunkedDecoder, Piece, runs_of
+from edgekit.llm.decoders.chunked import ChunkedDecoder, Piece, Saved, runs_of
 
 #: Decoding takes a snapshot after this many tokens. A call with several tokens always takes one.
 _TOKENS_PER_SNAPSHOT = 16
@@ -31,8 +31,8 @@ class RecurrentDecoder(ChunkedDecoder):
         super().__init__(inner.vocab_size, inner.chunk, inner.capacity)
         self._inner, self._states = inner, inner.states()
         self.processor, self.kernels = inner.processor, inner.kernels
-        #: Copies of the states, by the number of tokens that they had seen.
-        self._snapshots: dict[int, Sequence[Array | int]] = {0: [0] * len(self._states)}
+        #: Copies of the states, by the number of tokens that they had seen. The start is zeros.
+        self._snapshots: dict[int, Sequence[Array]] = {0: []}
         self._most_copies = snapshots_of(sum(state.nbytes for state in self._states))
         #: The input of each slot, and how many of them the states have seen, if that is known.
         self._history: list[Array] = []
@@ -48,6 +48,20 @@ class RecurrentDecoder(ChunkedDecoder):
 
     def compute_chunk(self, inputs: Array, first_slot: int, logits: Array) -> None:
         self._advance([(inputs, first_slot, logits)], None)
+
+    def saved_bytes(self, tokens: int) -> int:
+        return self._inner.saved_bytes(tokens)
+
+    def save(self) -> Saved:
+        self.compute([], None)
+        self._inner.length = self.length
+        return Saved(self._inner.save().data, dict(self._snapshots))
+
+    def restore(self, keys: Sequence[int], saved: Saved) -> None:
+        self._inner.restore(keys, saved)
+        self._history, self._snapshots = list(np.array(keys)), {0: [], **saved.snapshots}
+        self._seen = self.length = len(keys)
+        self._take_snapshot(self.length)
 
     def _advance(self, pieces: Sequence[Piece], cancel: Event | None) -> None:
         if cancel is not None and cancel.is_set():
@@ -65,8 +79,8 @@ class RecurrentDecoder(ChunkedDecoder):
         self._snapshots = {seen: kept for seen, kept in self._snapshots.items() if seen <= length}
         self._seen = self.length = max(self._snapshots)
         try:
-            for state, kept in zip(self._states, self._snapshots[self.length], strict=True):
-                state[...] = kept
+            for number, state in enumerate(self._states):
+                state[...] = self._snapshots[self.length][number] if self.length else 0
             for run in runs_of(self._history[self.length : length]):
                 self.extend(run, logits=0, cancel=cancel)
         finally:

@@ -1,11 +1,16 @@
 """A decoder that is one graph, with its KV cache updated in place."""
 
+from collections.abc import Sequence
+from itertools import accumulate
+
+import numpy as np
+
 from edgekit.bundle.folder import CompiledDecoder
 from edgekit.common.arrays import Array
 from edgekit.engines.engine import open_binding_engine
-from edgekit.errors import BundleError
+from edgekit.errors import BundleError, InputError
 from edgekit.llm.decoders.arrays import Chunk, by_name, lasting_arrays
-from edgekit.llm.decoders.chunked import ChunkedDecoder
+from edgekit.llm.decoders.chunked import ChunkedDecoder, Saved
 from edgekit.llm.decoders.kv_entries import Evict, KvEntries
 
 
@@ -37,6 +42,33 @@ class GraphDecoder(ChunkedDecoder):
 
     def states(self) -> list[Array]:
         return [array for (role, _), array in self._lasting.items() if role == "state"]
+
+    def saved_bytes(self, tokens: int) -> int:
+        is_here = self._part.processor != "gpu"
+        return sum(array.nbytes for array in self._held(tokens)) if is_here else 0
+
+    def save(self) -> Saved:
+        return Saved(np.concatenate([a.ravel().view(np.uint8) for a in self._held(self.length)]))
+
+    def restore(self, keys: Sequence[int], saved: Saved) -> None:
+        frequencies, *arrays = self._held(len(keys))
+        ends = list(accumulate(array.nbytes for array in (frequencies, *arrays)))
+        given, *pieces = np.split(saved.data, ends[:-1])
+        if given.tobytes() != frequencies.tobytes():
+            raise InputError(
+                "The state was saved with a context in which LongRoPE has its other factors."
+            )
+        for array, piece in zip(arrays, pieces, strict=True):
+            array[...] = piece.view(array.dtype).reshape(array.shape)
+        self.length = len(keys)
+
+    def _held(self, tokens: int) -> list[Array]:
+        """Returns the ropes' frequencies, and views of what it holds of the first tokens."""
+        frequencies = [f for rope in self._text.ropes for f in rope.frequencies_for(self.capacity)]
+        caches = [
+            a[:, :, :tokens] for (role, _), a in self._lasting.items() if role in ("keys", "values")
+        ]
+        return [np.array(frequencies, np.float32), *self.states(), *caches]
 
     def compute_chunk(self, inputs: Array, first_slot: int, logits: Array) -> None:
         rows = len(logits)

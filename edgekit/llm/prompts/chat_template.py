@@ -16,6 +16,7 @@ from jinja2.parser import Parser
 from edgekit.bundle.manifest import Text
 from edgekit.errors import InputError
 from edgekit.llm.prompts.sandbox import Meter, Sandbox, refuse
+from edgekit.llm.tools.definitions import checked_calls
 
 Message = Mapping[str, Any]
 
@@ -91,6 +92,7 @@ class ChatTemplate:
         messages: Sequence[Message],
         *,
         reply: bool = True,
+        tools: Sequence[Any] | None = None,
         now: Callable[[str], str] = format_now,
     ) -> str:
         """Returns the conversation as text. With ``reply`` it ends where the assistant starts."""
@@ -106,12 +108,12 @@ class ChatTemplate:
             **self._special_tokens,
             "messages": shown,
             "add_generation_prompt": reply,
-            "tools": None,
+            "tools": list(tools) if tools else None,
             "documents": None,
             "raise_exception": refuse,
             "strftime_now": strftime_now,
         }
-        self._sandbox.meter = Meter(shown)
+        self._sandbox.meter = Meter([shown, tools])
         try:
             return self._template.render(variables)
         except Exception as error:  # A template can raise whatever Python's operators raise.
@@ -155,6 +157,8 @@ def checked_messages(messages: Sequence[Any], *, pictures: bool = False) -> list
     checked: list[Message] = []
     characters = 0
     for number, message in enumerate(messages, 1):
+        if isinstance(message, Mapping) and "tool_calls" in message:
+            message = _with_calls(message, f"message {number}")
         content = message.get("content") if isinstance(message, Mapping) else None
         if pictures and isinstance(content, list):
             if not content or not all(map(_is_part, content)):
@@ -173,5 +177,28 @@ def checked_messages(messages: Sequence[Any], *, pictures: bool = False) -> list
         texts = [part.get("text", "") for part in as_parts(content)]
         if (characters := characters + sum(map(len, texts))) > MAX_CHARACTERS:
             raise InputError(f"The messages are over the limit of {MAX_CHARACTERS:,} characters.")
-        checked.append(message)
+        checked.append(_with_name(message, checked) if message["role"] == "tool" else message)
     return checked
+
+
+def _with_calls(message: Message, place: str) -> Message:
+    """Gives calls the form that templates read. A message with calls needs no content."""
+    rest = {key: value for key, value in message.items() if key != "tool_calls"}
+    if not (calls := checked_calls(message["tool_calls"] or [], place)):
+        return rest
+    if message.get("role") != "assistant":
+        raise InputError(f"Only the assistant calls tools, and {place} has tool_calls.")
+    return {
+        **rest,
+        "content": rest.get("content") or "",
+        "tool_calls": [c.for_templates() for c in calls],
+    }
+
+
+def _with_name(result: Message, earlier: Sequence[Message]) -> Message:
+    """Some templates show the tool's name, which OpenAI's form leaves to the call's id."""
+    asking = next((message for message in reversed(earlier) if message["role"] != "tool"), {})
+    for call in asking.get("tool_calls", ()):
+        if call["id"] == result.get("tool_call_id"):
+            return {"name": call["function"]["name"], **result}
+    return result

@@ -10,11 +10,12 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from edgekit.llm.prompts.tokenizer import AddedToken, Tokenizer, check_unicode
+from edgekit.llm.reasoning import KNOWN_TAGS
 
 FIRST_SURROGATE, _SURROGATES = 0xD800, 2048
 _NOTHING = "(?!)"
 #: A model writes these into its replies, which come back as messages.
-_REASONING_TAGS = ("<think>", "</think>")
+_REASONING_TAGS = KNOWN_TAGS[0]
 
 
 class ControlTokens:

@@ -14,7 +14,7 @@ from edgekit.bundle.vision import Tiling
 from edgekit.common.arrays import Array
 from edgekit.engines.engine import open_engine
 from edgekit.errors import BundleError, ContextOverflowError, InputError
-from edgekit.llm.prompts.chat import Chat, Variables
+from edgekit.llm.prompts.chat import Chat, Framing
 from edgekit.llm.prompts.chat_template import Message, as_parts, checked_messages
 from edgekit.llm.prompts.video_parts import Frame, video_parts
 from edgekit.llm.session import EncodedPrompt
@@ -54,13 +54,13 @@ class PicturedChat:
         messages: Sequence[Any],
         images: Sequence[Any],
         tiles: int | None,
-        variables: Variables = None,
+        framing: Framing | None = None,
     ) -> EncodedPrompt:
         tiling = self.tiling
         if tiles is not None and tiles > tiling.max_tiles:
             raise InputError(f"This model takes 1 to {tiling.max_tiles} tiles, not {tiles}.")
         parted, pictures = _with_parts(self._with_frames(messages), images)
-        first, *passages = self.chat.render(parted, variables).split(tiling.image_token)
+        first, *passages = self.chat.render(parted, framing).split(tiling.image_token)
         if len(passages) != len(pictures):
             raise InputError(
                 f"The chat template made {len(passages)} places for {len(pictures)} pictures."

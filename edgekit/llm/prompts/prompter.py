@@ -8,7 +8,9 @@ from typing import Any, TypeAlias
 from edgekit.bundle.folder import Bundle
 from edgekit.common.arrays import Array
 from edgekit.errors import ContextOverflowError, InputError
-from edgekit.llm.prompts.chat import EndOfTurn, Variables, chat_of, stop_ids_of
+from edgekit.llm.constraints.matching import Vocabulary
+from edgekit.llm.decoders.prefix_cache import shared_length
+from edgekit.llm.prompts.chat import EndOfTurn, Framing, chat_of, stop_ids_of
 from edgekit.llm.prompts.chat_template import Message, checked_messages
 from edgekit.llm.prompts.control_tokens import ControlTokens
 from edgekit.llm.prompts.tokenizer import Tokenizer
@@ -25,7 +27,7 @@ def tokenizer_of(bundle: Bundle) -> Tokenizer:
 class Prompter:
     def __init__(self, bundle: Bundle, context: int, threads: int) -> None:
         text, self._context = bundle.decoder.text, context
-        self._vocab_size, self.tokenizer = text.vocab_size, tokenizer_of(bundle)
+        self.vocab_size, self.tokenizer = text.vocab_size, tokenizer_of(bundle)
         self.chat = chat_of(text, self.tokenizer)
         self.end_of_turn = self.chat.end_of_turn if self.chat else EndOfTurn()
         self.stop_ids = set(stop_ids_of(text, self.chat))
@@ -41,15 +43,24 @@ class Prompter:
         messages: Sequence[Any],
         images: Sequence[Any] = (),
         tiles: int | None = None,
-        variables: Variables = None,
+        framing: Framing | None = None,
     ) -> EncodedPrompt:
         if self.chat is None:
             raise InputError("This model has no chat template. Give it plain text instead.")
         if self.pictured is None:
-            return self.of_ids(self.chat.ids(checked_messages(messages), self._context, variables))
-        prompt = self.pictured.prompt(messages, images, tiles, variables)
+            return self.of_ids(self.chat.ids(checked_messages(messages), self._context, framing))
+        prompt = self.pictured.prompt(messages, images, tiles, framing)
         self.of_ids(prompt.ids)
         return prompt
+
+    def shared_start(self, opening: Sequence[Any], framing: Framing) -> list[int]:
+        """Returns the tokens that conversations share if they go on from here with a user's turn."""
+        texts = "A", "1", " ", "\n\nA"
+        first, *others = (
+            self.of_messages([*opening, {"role": "user", "content": text}], framing=framing).keys
+            for text in texts
+        )
+        return first[: min(shared_length(first, other) for other in others)]
 
     def of_text(self, text: str, *, raw: bool) -> EncodedPrompt:
         """Tokenizes plain text. Only raw text can spell control tokens."""
@@ -63,11 +74,15 @@ class Prompter:
         """Checks token ids. ``room`` is the number of tokens that must still fit after them."""
         if not (ids := _as_ids(given)):
             raise InputError("The prompt is empty.")
-        for token in (token for token in ids if not 0 <= token < self._vocab_size):
-            raise InputError(f"Token id {token} is outside the vocabulary of {self._vocab_size}.")
+        for token in (token for token in ids if not 0 <= token < self.vocab_size):
+            raise InputError(f"Token id {token} is outside the vocabulary of {self.vocab_size}.")
         if len(ids) + room > self._context:
             raise ContextOverflowError(len(ids), self._context)
         return EncodedPrompt.of(ids)
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.tokenizer, self.vocab_size, self.stop_ids)
 
     @cached_property
     def _controls(self) -> ControlTokens:

@@ -39,6 +39,10 @@ class Tokenizer:
         named = ((token["content"], token["special"]) for token in listed if token["content"])
         self.added_tokens = [AddedToken(self.id_of(s) or 0, s, special) for s, special in named]
 
+    @property
+    def definition(self) -> str:
+        return self._definition.decode()
+
     def encode(self, text: str, *, add_special_tokens: bool = False) -> list[int]:
         check_unicode(text)
         return list(self._tokenizer.encode(text, add_special_tokens=add_special_tokens).ids)

@@ -72,3 +72,15 @@ void load_entry(const struct edgekit_engine *e, struct entry entry, float *key, 
         }
     }
 }
+
+void clear_entry(const struct edgekit_engine *e, struct entry entry) {
+    uint8_t *keys = keys_at(e, entry.cache, entry.slot / SEGMENT, entry.head);
+    uint8_t *values = keys + panel_bytes(e, entry.cache);
+    size_t size = element_bytes(e);
+    const uint8_t zeros[LINE] = {0};
+    for (size_t channel = 0; channel < entry.cache->head_dim; channel += LANES) {
+        uint8_t *to = keys + key_index(entry.cache, entry.slot, channel) * size;
+        size == 2 ? spread(to, zeros, 2) : size == 1 ? spread(to, zeros, 1) : spread(to, zeros, 4);
+        __builtin_memset(values + value_index(entry.slot, channel) * size, 0, LANES * size);
+    }
+}

@@ -43,3 +43,4 @@ void store_entry(const struct edgekit_engine *e, struct entry entry, const float
 // Of an int8 cache, it gives the codes. `value` may be NULL.
 void load_entry(const struct edgekit_engine *e, struct entry entry, float *key, float *value);
 void store_entries(const struct step *step, const struct instruction *instruction, uint32_t token);
+void clear_entry(const struct edgekit_engine *e, struct entry entry);

@@ -52,6 +52,15 @@ EDGEKIT_API const char *edgekit_engine_kernels(const char *kernels);
 // Returns the recurrent state, which may be edited.
 EDGEKIT_API void *edgekit_engine_state(struct edgekit_engine *engine, uint64_t *size_bytes);
 
+// These copy what the engine holds of the first `tokens`, which its recurrent state must have seen
+// exactly. The size is 0 if they do not fit, or after edgekit_engine_keep_all.
+EDGEKIT_API uint64_t edgekit_engine_saved_bytes(struct edgekit_engine *engine, uint32_t tokens);
+EDGEKIT_API const char *edgekit_engine_save(struct edgekit_engine *engine, uint32_t tokens,
+                                            void *out, uint64_t size_bytes);
+// If it fails, nothing has changed.
+EDGEKIT_API const char *edgekit_engine_restore(struct edgekit_engine *engine, uint32_t tokens,
+                                               const void *in, uint64_t size_bytes);
+
 // Makes window layers keep all entries, as eviction needs. Call it before the first run.
 EDGEKIT_API void edgekit_engine_keep_all(struct edgekit_engine *engine);
 

@@ -21,7 +21,7 @@ struct row_run {
 
 static void angles(const struct step *step, const struct instruction *i, uint32_t token) {
     size_t pairs = i->size[0];
-    int is_long = i->size[1] && step->engine->capacity > i->size[1];
+    int is_long = takes_long_angles(step->engine, i);
     const double *frequencies = (const double *)place_of(step, is_long ? i->b : i->a, 0);
     float *out = place_of(step, i->out, token);
     for (size_t pair = 0; pair < pairs; pair++) {
@@ -189,7 +189,7 @@ static const char *interpret(struct edgekit_engine *e, const struct edgekit_call
 }
 
 // If the rings have lost what a token at `slot` would see, this computes all before it again.
-static const char *go_back_to(struct edgekit_engine *e, uint32_t slot) {
+const char *go_back_to(struct edgekit_engine *e, uint32_t slot) {
     int is_kept = e->keeps_all || e->furthest <= e->needs.ring_slots ||
                   e->furthest <= (uint64_t)slot + e->needs.ring_slack;
     if (is_kept && slot) {

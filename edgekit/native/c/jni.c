@@ -85,6 +85,20 @@ METHOD(object, state, struct edgekit_engine *engine) {
                                                                               (int64_t)size_bytes);
 }
 
+METHOD(uint64_t, savedBytes, struct edgekit_engine *engine, uint32_t tokens) {
+    return edgekit_engine_saved_bytes(engine, tokens);
+}
+
+METHOD(object, save, struct edgekit_engine *engine, uint32_t tokens, object bytes) {
+    return string_of(
+        env, edgekit_engine_save(engine, tokens, address_of(env, bytes), capacity_of(env, bytes)));
+}
+
+METHOD(object, restore, struct edgekit_engine *engine, uint32_t tokens, object bytes) {
+    return string_of(env, edgekit_engine_restore(engine, tokens, address_of(env, bytes),
+                                                 capacity_of(env, bytes)));
+}
+
 METHOD(void, keepAll, struct edgekit_engine *engine) {
     edgekit_engine_keep_all(engine);
 }

@@ -90,6 +90,11 @@ static inline void *scratch_of(const struct edgekit_engine *engine, uint32_t thr
     return engine->scratch + thread * engine->scratch_bytes;
 }
 
+static inline int takes_long_angles(const struct edgekit_engine *engine,
+                                    const struct instruction *angles) {
+    return angles->size[1] && engine->capacity > angles->size[1];
+}
+
 static inline int can_decode(const struct edgekit_engine *engine, const struct matrix *m) {
     return engine->kernels->decode && m->bits < 32 && m->block % STRIP == 0;
 }
@@ -103,6 +108,9 @@ static inline void *after_sums(float *sums) {
 const char *check_header(const struct header *header, size_t file_bytes);
 const char *check_instructions(const struct header *header, const struct instruction *instructions,
                                size_t file_bytes, struct needs *needs);
+
+// interpreter.c
+const char *go_back_to(struct edgekit_engine *e, uint32_t slot);
 
 // products.c
 void multiply_all(struct step *step);

@@ -33,6 +33,10 @@ void unmap_file(void *start, size_t size_bytes);
 void *reserve_memory(size_t size_bytes);
 void release_memory(void *start, size_t size_bytes);
 
+// Makes the file `spare`, which must not exist, and once it is whole renames it to `path`. Returns
+// 0 on failure, and leaves `path` as it was.
+int replace_file(const char *path, const char *spare, const void *content, size_t size_bytes);
+
 struct thread {
     void (*work)(void *argument);
     void *argument;

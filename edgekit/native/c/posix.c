@@ -6,6 +6,10 @@
 
 int open(const char *path, int flags, ...);
 int close(int file);
+int64_t write(int file, const void *bytes, size_t count);
+int fsync(int file);
+int rename(const char *from, const char *to);
+int unlink(const char *path);
 char *realpath(const char *path, char *real);
 int64_t lseek(int file, int64_t offset, int whence);
 void *mmap(void *hint, size_t size, int protection, int flags, int file, int64_t offset);
@@ -28,7 +32,7 @@ enum { READ = 1, WRITE = 2, PRIVATE = 2, FROM_END = 2 };
 
 #ifdef __APPLE__
 enum { ANONYMOUS = 0x1000, NOT_RESERVED = 0, CLOSE_ON_EXEC = 0x1000000, MONOTONIC = 6 };
-enum { NO_WAITING = 4 };
+enum { NO_WAITING = 4, NEW_FILE = 0xA01 };
 
 int sysctlbyname(const char *name, void *value, size_t *size, void *new_value, size_t new_size);
 
@@ -49,7 +53,7 @@ uint32_t fast_cores(void) {
 }
 #else
 enum { ANONYMOUS = 0x20, NOT_RESERVED = 0x4000, CLOSE_ON_EXEC = 0x80000, MONOTONIC = 1 };
-enum { NO_WAITING = 0x800 };
+enum { NO_WAITING = 0x800, NEW_FILE = 0xC1 }; // O_WRONLY, O_CREAT and O_EXCL.
 enum { HWCAP = 16, HWCAP2 = 26 };
 enum { HWCAP_SHA2 = 1 << 6, HWCAP_DOTPROD = 1 << 20, HWCAP2_I8MM = 1 << 13 };
 
@@ -85,6 +89,24 @@ void *map_file(const char *path, size_t *size_bytes) {
 
 void unmap_file(void *start, size_t size_bytes) {
     munmap(start, size_bytes);
+}
+
+int replace_file(const char *path, const char *spare, const void *content, size_t size_bytes) {
+    int file = open(spare, NEW_FILE | CLOSE_ON_EXEC, 0600);
+    if (file < 0) {
+        return 0;
+    }
+    int64_t count = 1;
+    for (size_t done = 0; done < size_bytes && count > 0; done += (size_t)count) {
+        size_t left = size_bytes - done;
+        count = write(file, (const uint8_t *)content + done, left < 1 << 30 ? left : 1 << 30);
+    }
+    int is_whole = count > 0 && !fsync(file);
+    if (close(file) || !is_whole || rename(spare, path)) {
+        unlink(spare);
+        return 0;
+    }
+    return 1;
 }
 
 void *reserve_memory(size_t size_bytes) {

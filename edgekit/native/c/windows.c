@@ -15,14 +15,22 @@ uint32_t fast_cores(void) {
     return system.dwNumberOfProcessors >> has_two_threads;
 }
 
-// It opens folders too. A path that real_path gave takes only backslashes.
-static HANDLE opened(const char *path, DWORD access) {
-    wchar_t wide[PATH_BYTES];
+// A path that real_path gave takes only backslashes.
+static int widened(const char *path, wchar_t wide[PATH_BYTES]) {
     if (!MultiByteToWideChar(CP_UTF8, 0, path, -1, wide, PATH_BYTES)) {
-        return INVALID_HANDLE_VALUE;
+        return 0;
     }
     for (wchar_t *letter = wide; *letter; letter++) {
         *letter = *letter == '/' ? SEPARATOR : *letter;
+    }
+    return 1;
+}
+
+// It opens folders too.
+static HANDLE opened(const char *path, DWORD access) {
+    wchar_t wide[PATH_BYTES];
+    if (!widened(path, wide)) {
+        return INVALID_HANDLE_VALUE;
     }
     DWORD shared = FILE_SHARE_READ | FILE_SHARE_DELETE;
     return CreateFileW(wide, access, shared, NULL, OPEN_EXISTING, FILE_FLAG_BACKUP_SEMANTICS, NULL);
@@ -60,6 +68,32 @@ void *map_file(const char *path, size_t *size_bytes) {
 void unmap_file(void *start, size_t size_bytes) {
     (void)size_bytes;
     UnmapViewOfFile(start);
+}
+
+int replace_file(const char *path, const char *spare, const void *content, size_t size_bytes) {
+    wchar_t wide_path[PATH_BYTES];
+    wchar_t wide_spare[PATH_BYTES];
+    if (!widened(path, wide_path) || !widened(spare, wide_spare)) {
+        return 0;
+    }
+    HANDLE file = CreateFileW(wide_spare, GENERIC_WRITE, 0, NULL, CREATE_NEW, 0, NULL);
+    if (file == INVALID_HANDLE_VALUE) {
+        return 0;
+    }
+    BOOL is_whole = TRUE;
+    DWORD count = 0;
+    for (size_t done = 0; done < size_bytes && is_whole; done += count) {
+        size_t left = size_bytes - done;
+        DWORD asked = left < 1 << 30 ? (DWORD)left : 1 << 30;
+        is_whole = WriteFile(file, (const uint8_t *)content + done, asked, &count, NULL);
+    }
+    is_whole = is_whole && FlushFileBuffers(file);
+    if (!CloseHandle(file) || !is_whole ||
+        !MoveFileExW(wide_spare, wide_path, MOVEFILE_REPLACE_EXISTING)) {
+        DeleteFileW(wide_spare);
+        return 0;
+    }
+    return 1;
 }
 
 void *reserve_memory(size_t size_bytes) {

@@ -192,3 +192,12 @@ edgekit_code bundle_open_part(const struct bundle *bundle, struct json part,
     code = fault == OUT_OF_MEMORY ? EDGEKIT_OUT_OF_MEMORY : EDGEKIT_BAD_BUNDLE;
     return fail(error, code, WORDS("Cannot load ", path, ": ", fault, "."));
 }
+
+struct digest bundle_identity(const struct bundle *bundle, struct json part) {
+    char name[NAME_BYTES] = {0};
+    struct digest listed = {0};
+    json_text(json_first(json_member(part, "files")), name, sizeof name);
+    struct json entry = json_member(json_member(bundle->manifest, "files"), name);
+    json_text(json_member(entry, "sha256"), listed.hex, sizeof listed.hex);
+    return sha256(listed.hex, sizeof listed.hex - 1);
+}

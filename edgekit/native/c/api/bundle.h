@@ -3,6 +3,7 @@
 
 #include "../platform.h"
 #include "json.h"
+#include "sha256.h"
 #include "text.h"
 
 struct bundle {
@@ -29,5 +30,7 @@ struct json bundle_part(const struct bundle *bundle, const char *plan);
 edgekit_code bundle_open_part(const struct bundle *bundle, struct json part,
                               const edgekit_options *options, struct edgekit_engine **engine,
                               edgekit_error *error);
+// Returns the hash of the hash that the manifest gives for a part's one file.
+struct digest bundle_identity(const struct bundle *bundle, struct json part);
 // Fails because the manifest has no usable value for this key.
 edgekit_code bundle_lacks(const struct bundle *bundle, const char *key, edgekit_error *error);

@@ -10,7 +10,7 @@
 #include <stdint.h>
 
 // Later versions only add functions, codes, and meanings for the reserved fields.
-#define EDGEKIT_API_VERSION 1
+#define EDGEKIT_API_VERSION 2
 
 #ifndef EDGEKIT_API
 #define EDGEKIT_API
@@ -32,6 +32,8 @@ typedef enum edgekit_code {
     EDGEKIT_CANCELLED = 6,
     // The logits hold an infinity or a NaN.
     EDGEKIT_NOT_FINITE = 7,
+    // A state file cannot be written or read, is damaged, or is of another bundle.
+    EDGEKIT_BAD_STATE = 8,
 } edgekit_code;
 
 // A function that can fail returns a code. It also fills in its `error`, unless that is NULL.
@@ -111,6 +113,17 @@ EDGEKIT_API edgekit_code edgekit_sample(edgekit_model *model, edgekit_sampling *
 // Goes back: it forgets all but the first `length` tokens.
 EDGEKIT_API edgekit_code edgekit_truncate(edgekit_model *model, uint32_t length,
                                           edgekit_error *error);
+
+// Writes the sequence and its cache to a file, which Python and Kotlin read too. It replaces only
+// an earlier state file, and only once the new one is whole.
+EDGEKIT_API edgekit_code edgekit_save_state(edgekit_model *model, const char *path,
+                                            edgekit_error *error);
+// Replaces the sequence by a saved one, without computing it. It has no logits until it is
+// extended.
+EDGEKIT_API edgekit_code edgekit_load_state(edgekit_model *model, const char *path,
+                                            edgekit_error *error);
+// Returns the sequence's ids, which are valid until it changes.
+EDGEKIT_API const int32_t *edgekit_ids(const edgekit_model *model);
 
 // While `cancelled` is not 0, edgekit_extend stops within one operation and returns
 // EDGEKIT_CANCELLED. Any thread may call this. Call it again with 0 before the next reply.

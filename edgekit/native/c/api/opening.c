@@ -86,7 +86,9 @@ static edgekit_code start_engine(edgekit_model *model, const struct bundle *bund
     options.context = model->info.context;
     model->info.threads = options.threads;
     model->info.kernels = edgekit_engine_kernels(options.kernels);
-    return bundle_open_part(bundle, bundle_part(bundle, "decode"), &options, &model->engine, error);
+    struct json part = bundle_part(bundle, "decode");
+    model->identity = bundle_identity(bundle, part);
+    return bundle_open_part(bundle, part, &options, &model->engine, error);
 }
 
 static edgekit_code reserve(edgekit_model *model, edgekit_error *error) {

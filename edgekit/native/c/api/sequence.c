@@ -45,7 +45,7 @@ static void go_back(edgekit_model *model) {
     }
 }
 
-static const char *compute_up_to(edgekit_model *model, uint32_t end) {
+const char *compute_up_to(edgekit_model *model, uint32_t end) {
     if (model->seen != model->length) {
         go_back(model);
     }
@@ -68,6 +68,13 @@ static const char *compute_up_to(edgekit_model *model, uint32_t end) {
         model->seen += call.tokens;
     }
     return NULL;
+}
+
+void start_from(edgekit_model *model, uint32_t length) {
+    model->seen = model->length = length;
+    model->has_logits = 0;
+    __builtin_memset(model->snapshot_seen, 0, sizeof model->snapshot_seen);
+    take_snapshot_if_due(model);
 }
 
 edgekit_code edgekit_extend(edgekit_model *model, const int32_t *ids, uint32_t count,
@@ -105,6 +112,10 @@ edgekit_code edgekit_extend(edgekit_model *model, const int32_t *ids, uint32_t c
 
 uint32_t edgekit_length(const edgekit_model *model) {
     return model ? model->length : 0;
+}
+
+const int32_t *edgekit_ids(const edgekit_model *model) {
+    return model ? model->ids : NULL;
 }
 
 const float *edgekit_logits(const edgekit_model *model) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../platform.h"
+#include "sha256.h"
 #include "text.h"
 
 enum { MOST_STOP_IDS = 256, SNAPSHOTS = 8 };
@@ -30,7 +31,14 @@ struct edgekit_model {
     uint32_t seen, snapshot_seen[SNAPSHOTS];
     int32_t stop_ids[MOST_STOP_IDS];
     char tokenizer_path[PATH_BYTES];
+    // What a state file calls this bundle.
+    struct digest identity;
 };
+
+// Brings the recurrent state to `end` tokens, and gives the last one's logits in the spare ones.
+const char *compute_up_to(edgekit_model *model, uint32_t end);
+// Makes the engine's state, which is new, the only one that the model knows.
+void start_from(edgekit_model *model, uint32_t length);
 
 static inline int is_all_zeros(const uint32_t *fields, size_t size_bytes) {
     uint32_t any = 0;

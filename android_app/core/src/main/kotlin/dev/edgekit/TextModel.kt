@@ -8,6 +8,7 @@ import dev.edgekit.text.Chat
 import dev.edgekit.text.Generation
 import dev.edgekit.text.Prompt
 import dev.edgekit.text.Session
+import dev.edgekit.text.StateFile
 import dev.edgekit.tokenizer.Tokenizer
 import java.io.File
 import kotlinx.coroutines.Dispatchers
@@ -74,6 +75,23 @@ public class TextModel internal constructor(bundle: ModelBundle, options: LoadOp
         gate.step { it.cache.compute(tokenIds.map(Int::toLong), all, rows = tokenIds.size) }
         List(tokenIds.size) { all.copyOfRange(it * width, (it + 1) * width) }
     }
+
+    /**
+     * Saves what the model has read, and returns the number of tokens. Python and C read the file too.
+     *
+     * With [opening], such as a system message, it first reads what every conversation that begins so will share.
+     */
+    @JvmOverloads
+    public fun saveState(file: File, opening: List<Message>? = null, thinking: Boolean? = null): Int = gate.call {
+        val shared = opening?.let { chat.sharedStart(it, thinking) }?.also { checkIds(it, room = 0) }
+        gate.step { session ->
+            shared?.let { session.cache.compute(it.map(Int::toLong), FloatArray(0), rows = 0) }
+            StateFile(file, plan.bundle.manifest).write(session.cache)
+        }
+    }
+
+    /** Replaces the cached prefix by a saved one, and returns its number of tokens. */
+    public fun loadState(file: File): Int = gate.call { gate.step { StateFile(file, plan.bundle.manifest).read(it.cache) } }
 
     /** Forgets the cached prefix, so that the next call computes its whole prompt. */
     public fun reset(): Unit = gate.call { gate.step { it.reset() } }

@@ -53,6 +53,12 @@ internal object Native {
 
     external fun state(engine: Long): ByteBuffer
 
+    external fun savedBytes(engine: Long, tokens: Int): Long
+
+    external fun save(engine: Long, tokens: Int, bytes: ByteBuffer): String?
+
+    external fun restore(engine: Long, tokens: Int, bytes: ByteBuffer): String?
+
     external fun keepAll(engine: Long)
 
     external fun cancel(engine: Long, cancelled: Boolean)

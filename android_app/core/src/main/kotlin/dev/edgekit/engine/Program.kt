@@ -1,6 +1,7 @@
 package dev.edgekit.engine
 
 import dev.edgekit.BundleException
+import dev.edgekit.InputException
 import java.io.File
 import java.nio.Buffer
 import java.nio.ByteBuffer
@@ -30,6 +31,19 @@ internal class Program(private val engine: Engine, private val file: File, capac
         val fault = native.run(handle, input as? IntBuffer, input as? FloatBuffer, output, tokens, rows, firstSlot)
         if (fault == null) return
         throw if (engine.stopped) Stopped() else BundleException("$file cannot compute this: $fault.")
+    }
+
+    fun savedBytes(tokens: Int): Long = native.savedBytes(handle, tokens)
+
+    /** Fills [bytes], a direct buffer of exactly that size, with all that it holds of the first tokens. */
+    fun save(tokens: Int, bytes: ByteBuffer) {
+        val fault = native.save(handle, tokens, bytes) ?: return
+        throw if (engine.stopped) Stopped() else InputException("The state cannot be saved: $fault.")
+    }
+
+    fun restore(tokens: Int, bytes: ByteBuffer) {
+        val fault = native.restore(handle, tokens, bytes)
+        if (fault != null) throw InputException("The state cannot be loaded: $fault.")
     }
 
     /** Makes window layers keep all entries, as eviction needs. It must precede every run. */

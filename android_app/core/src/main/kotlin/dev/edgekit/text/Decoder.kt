@@ -49,5 +49,18 @@ internal abstract class PlainDecoder(manifest: Manifest, final override val capa
     /** The memory that holds its recurrent states. */
     abstract fun states(): List<ByteBuffer>
 
+    /** The size of what [save] writes, or 0 if it cannot. */
+    open fun savedBytes(tokens: Int): Long = 0
+
+    open fun save(bytes: ByteBuffer): Unit = throw UnsupportedOperationException()
+
+    /** Replaces its sequence. If it throws, nothing has changed. */
+    fun restore(ids: IntArray, bytes: ByteBuffer) {
+        load(ids, bytes)
+        length = ids.size
+    }
+
+    protected open fun load(ids: IntArray, bytes: ByteBuffer): Unit = throw UnsupportedOperationException()
+
     protected abstract fun compute(tokens: Tokens, logits: FloatArray, rows: Int)
 }

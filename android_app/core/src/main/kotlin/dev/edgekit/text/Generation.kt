@@ -28,14 +28,14 @@ internal class Generation(
     private val tokens = Continuation(prompt, most, Sampler(options, model.text.sampling, prompt.ids.size))
     private val ids = prompt.ids.toMutableList()
     private val detokenizer = Detokenizer(model.tokenizer::decode, ids.takeLast(if (options.raw) LEADING_TOKENS else 0))
-    private val reasons = prompt.isChat && CLOSE_REASONING in model.text.chatTemplate.orEmpty()
+    private val reasoningTags = KNOWN_TAGS.find { prompt.isChat && it.close in model.text.chatTemplate.orEmpty() }
 
     // The text of a reply leaves out special tokens, which these tags may be.
     private val tags = model.tokenizer.addedTokens
-        .filter { reasons && it.special && it.content in listOf(OPEN_REASONING, CLOSE_REASONING) }
+        .filter { reasoningTags != null && it.special && it.content in reasoningTags.open + reasoningTags.close }
         .associate { it.id to it.content }
     private val splitter = ReasoningSplitter(
-        reasons,
+        reasoningTags,
         ids.takeLast(LEADING_TOKENS).joinToString("") { tags[it] ?: model.tokenizer.decode(listOf(it)) }
     )
     private val onReasoning = options.onReasoning

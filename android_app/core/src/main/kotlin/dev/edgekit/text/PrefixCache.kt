@@ -1,6 +1,8 @@
 package dev.edgekit.text
 
+import dev.edgekit.InputException
 import dev.edgekit.Picture
+import java.nio.ByteBuffer
 
 /** A sequence for the decoder. A key is a token id, or a negative number that all positions of one tile share. */
 internal class Prompt(val ids: IntArray, val keys: LongArray, val tiles: Map<Long, Picture>, val isChat: Boolean) {
@@ -34,6 +36,20 @@ internal class PrefixCache(val decoder: Decoder, val encoder: TileEncoder? = nul
     /** How many tokens could follow [keys] and be taken back. It is below 0 in prefill. */
     fun roomAfter(keys: List<Long>): Int =
         if (sharedLength(keys) >= keys.size - 1) decoder.room + decoder.length - keys.size else -1
+
+    /** The sequence that the decoder holds. */
+    val keys: List<Long> get() = cached.take(decoder.length)
+
+    /** The decoder, if what it holds can be copied. */
+    val saver: PlainDecoder
+        get() = (decoder as? PlainDecoder)?.takeIf { it.savedBytes(1) > 0 }
+            ?: throw InputException("A state needs a bundle for the cpu target, loaded without kvBudget.")
+
+    fun restore(ids: IntArray, bytes: ByteBuffer) {
+        saver.restore(ids, bytes)
+        cached.clear()
+        ids.mapTo(cached, Int::toLong)
+    }
 
     fun clear() = decoder.truncate(0)
 

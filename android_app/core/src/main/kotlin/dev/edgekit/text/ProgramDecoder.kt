@@ -5,6 +5,7 @@ import dev.edgekit.engine.Engine
 import dev.edgekit.engine.byteCount
 import dev.edgekit.engine.direct
 import java.nio.Buffer
+import java.nio.ByteBuffer
 import java.nio.FloatBuffer
 
 /** A decoder on edgekit's own CPU engine. Its logits have the same bits as Python's. */
@@ -28,6 +29,12 @@ internal class ProgramDecoder(engine: Engine, bundle: ModelBundle, capacity: Int
     }
 
     override fun states() = listOf(program.state())
+
+    override fun savedBytes(tokens: Int) = program.savedBytes(tokens)
+
+    override fun save(bytes: ByteBuffer) = program.save(length, bytes)
+
+    override fun load(ids: IntArray, bytes: ByteBuffer) = program.restore(ids.size, bytes)
 
     override fun compute(tokens: Tokens, logits: FloatArray, rows: Int) {
         val firstWanted = tokens.count - rows

@@ -1,15 +1,24 @@
 package dev.edgekit.text
 
-internal const val OPEN_REASONING = "<think>"
-internal const val CLOSE_REASONING = "</think>"
+internal class ReasoningTags(val open: String, val close: String)
 
-/** Tells reasoning from the answer, as Python's does. [reasons] says whether the model knows the tags. */
-internal class ReasoningSplitter(reasons: Boolean, promptEnd: String) {
+/** Those of most families, of Gemma 4, and of Ministral. */
+internal val KNOWN_TAGS = listOf(
+    ReasoningTags("<think>", "</think>"),
+    ReasoningTags("<|channel>thought", "<channel|>"),
+    ReasoningTags("[THINK]", "[/THINK]")
+)
+
+/** Tells reasoning from the answer, as Python's does. [tags] are those that the model knows. */
+internal class ReasoningSplitter(tags: ReasoningTags?, promptEnd: String) {
+    private val open = tags?.open.orEmpty()
+    private val close = tags?.close.orEmpty()
+
     private enum class Phase { START, REASONING, GAP, ANSWER }
 
     private var phase = when {
-        !reasons -> Phase.ANSWER
-        promptEnd.trimEnd().endsWith(OPEN_REASONING) -> Phase.REASONING
+        tags == null -> Phase.ANSWER
+        promptEnd.trimEnd().endsWith(open) -> Phase.REASONING
         else -> Phase.START
     }
     private var held = ""
@@ -30,11 +39,11 @@ internal class ReasoningSplitter(reasons: Boolean, promptEnd: String) {
 
     private fun afterOpening(text: String): String {
         val bare = text.trimStart()
-        if (bare.startsWith(OPEN_REASONING)) {
+        if (bare.startsWith(open)) {
             phase = Phase.REASONING
-            return bare.removePrefix(OPEN_REASONING)
+            return bare.removePrefix(open)
         }
-        if (!OPEN_REASONING.startsWith(bare)) return text
+        if (!open.startsWith(bare)) return text
         held = text
         return ""
     }
@@ -42,11 +51,11 @@ internal class ReasoningSplitter(reasons: Boolean, promptEnd: String) {
     /** It holds back what may become the closing tag, and the spaces before that. */
     private fun thought(given: String): Pair<String, String> {
         val text = if (hasBegun) given else given.trimStart()
-        if (CLOSE_REASONING in text) {
+        if (close in text) {
             phase = Phase.GAP
-            return text.substringBefore(CLOSE_REASONING).trimEnd() to text.substringAfter(CLOSE_REASONING)
+            return text.substringBefore(close).trimEnd() to text.substringAfter(close)
         }
-        val begun = CLOSE_REASONING.indices.last { text.endsWith(CLOSE_REASONING.take(it)) }
+        val begun = close.indices.last { text.endsWith(close.take(it)) }
         val thought = text.dropLast(begun).trimEnd()
         held = text.drop(thought.length)
         hasBegun = hasBegun || thought.isNotEmpty()

@@ -39,6 +39,22 @@ internal class RecurrentDecoder(manifest: Manifest, private val inner: PlainDeco
         advance(tokens.slice(start, tokens.count), logits, rows)
     }
 
+    override fun savedBytes(tokens: Int) = inner.savedBytes(tokens)
+
+    override fun save(bytes: ByteBuffer) {
+        if (!isKnown || inner.length != length) goBack()
+        inner.save(bytes)
+    }
+
+    override fun load(ids: IntArray, bytes: ByteBuffer) {
+        inner.restore(ids, bytes)
+        isKnown = true
+        history.clear()
+        history[0] = Tokens.Ids(ids)
+        snapshots.tailMap(0, false).clear()
+        takeSnapshot(ids.size)
+    }
+
     private fun advance(tokens: Tokens, logits: FloatArray, rows: Int) {
         if (tokens.count > 1 || inner.length - snapshots.lastKey() >= TOKENS_PER_SNAPSHOT) takeSnapshot(inner.length)
         isKnown = false

@@ -1,0 +1,165 @@
+"""Learning how a model calls tools, from what its chat template makes of some calls."""
+
+import re
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from os.path import commonprefix
+from typing import Any
+
+from edgekit.bundle.manifest import ArgumentPairs, ToolFormat
+from edgekit.errors import InputError
+from edgekit.files.schema import changed
+from edgekit.llm.prompts.chat_template import ChatTemplate
+from edgekit.llm.tools.calls import written
+from edgekit.llm.tools.definitions import Tool, ToolCall
+
+_TO_ARGUMENTS = '", "arguments": '
+PLAIN = ToolFormat(before_name='{"name": "', before_arguments=_TO_ARGUMENTS, between=None, end="}")
+#: For a template that lists tools and does not write calls, by a tag that it or the tokenizer has.
+_BY_TAG = {
+    "<|tool_call_start|>": ToolFormat(
+        before_name="<|tool_call_start|>[",
+        before_arguments="(",
+        between="), ",
+        end=")]<|tool_call_end|>",
+        pairs=ArgumentPairs(
+            before_key="", before_value="=", after_value="", separator=", ", quote=None
+        ),
+    ),
+    "<|tool_call|>": ToolFormat(
+        before_name='<|tool_call|>[{"name": "',
+        before_arguments=_TO_ARGUMENTS,
+        between='}, {"name": "',
+        end="}]",
+    ),
+    "<tool_call>": ToolFormat(
+        before_name='<tool_call>\n{"name": "',
+        before_arguments=_TO_ARGUMENTS,
+        between='}\n</tool_call>\n<tool_call>\n{"name": "',
+        end="}\n</tool_call>",
+    ),
+}
+
+_QUESTION, _ANSWER, _RESULT = "\ue000", "\ue001", "\ue002"  # Private-use characters.
+_NAME, _ID = "probed_tool", "probe0001"
+_PROPERTIES = {key: {"type": "string", "description": "A text."} for key in ("key_a", "key_b")}
+_TOOLS = [
+    Tool(_NAME, "It does nothing.", {"type": "object", "properties": _PROPERTIES}).for_templates()
+]
+
+
+def learn_format(
+    template: ChatTemplate, added: Collection[str], endings: Collection[str]
+) -> ToolFormat:
+    """``added`` spells the tokenizer's added tokens, and ``endings`` those that end a reply."""
+    question = {"role": "user", "content": _QUESTION}
+    try:
+        shows_tools = _NAME in template.render([question], tools=_TOOLS)
+    except InputError:
+        shows_tools = False
+    if not shows_tools:
+        return PLAIN
+    with suppress(InputError, ValueError):
+        learnt = _Prober(template, endings).format()
+        return changed(
+            learnt, shows_tools=True, shows_calls=True, shows_results=_shows_results(template)
+        )
+    tags = (tag for tag in _BY_TAG if tag in template.source or tag in added)
+    known = _BY_TAG.get(next(tags, ""))
+    return (
+        changed(known, shows_tools=True, shows_results=_shows_results(template)) if known else PLAIN
+    )
+
+
+def _turns(*arguments: dict[str, Any]) -> list[dict[str, Any]]:
+    calls = [ToolCall(_NAME, each, _ID).for_templates() for each in arguments]
+    return [
+        {"role": "user", "content": _QUESTION},
+        {"role": "assistant", "content": "", "tool_calls": calls},
+    ]
+
+
+def _shows_results(template: ChatTemplate) -> bool:
+    result = {"role": "tool", "content": _RESULT, "name": _NAME, "tool_call_id": _ID}
+    with suppress(InputError):
+        return _RESULT in template.render([*_turns({}), result], tools=_TOOLS)
+    return False
+
+
+class _Prober:
+    """Its methods raise ``ValueError`` where the template's text has no shape that they know."""
+
+    def __init__(self, template: ChatTemplate, endings: Collection[str]) -> None:
+        self._template, self._endings = template, endings
+        answered = [
+            {"role": "user", "content": _QUESTION},
+            {"role": "assistant", "content": _ANSWER},
+        ]
+        self._before, self._after = self._reply_part(answered).split(_ANSWER)
+
+    def format(self) -> ToolFormat:
+        before_name, rest = self._calls({"key_a": 701, "key_b": 702}).split(_NAME)
+        if (as_json := '{"key_a": 701, "key_b": 702}') in rest:
+            (before_arguments, end), pairs = rest.split(as_json), None
+        else:
+            before_arguments, end, pairs = self._pairs(rest)
+        format = ToolFormat(
+            before_name=before_name,
+            before_arguments=before_arguments,
+            between=None,
+            end=end,
+            pairs=pairs,
+        )
+        call = ToolCall(_NAME, {"key_a": 701})
+        if not (before_name and before_arguments) or written([call], format) != self._calls(
+            call.arguments
+        ):
+            raise ValueError("the format does not give the template's text")
+        with suppress(InputError, ValueError):
+            _, first, _ = self._calls(call.arguments, call.arguments).split(_NAME)
+            body = written([call], changed(format, before_name="", end="")).removeprefix(_NAME)
+            return changed(format, between=first.removeprefix(body))
+        return format
+
+    def _pairs(self, text: str) -> tuple[str, str, ArgumentPairs]:
+        """Splits what follows the name. The text of a call with no arguments marks the borders."""
+        opening, before_value, middle, _, closing = re.split("key_a|701|key_b|702", text)
+        _, empty = self._calls({}).split(_NAME)
+        cuts = (
+            n
+            for n in range(len(empty), -1, -1)
+            if opening.startswith(empty[:n]) and closing.endswith(empty[n:])
+        )
+        cut = next((n for n in cuts if not empty[:n].endswith("<")), 0)
+        before_key, after_value = opening[cut:], closing[: len(closing) - len(empty[cut:])]
+        quote = (
+            self._calls({"key_a": "text_a"})
+            .partition(f"key_a{before_value}")[2]
+            .partition("text_a")[0]
+        )
+        reversed_keys = self._calls({"key_b": 1, "key_a": 1})
+        pairs = ArgumentPairs(
+            before_key=before_key,
+            before_value=before_value,
+            after_value=after_value,
+            separator=middle.removeprefix(after_value).removesuffix(before_key),
+            quote=None if quote in ("'", '"') or not (quote or after_value) else quote,
+            sorts_keys=reversed_keys.index("key_a") < reversed_keys.index("key_b"),
+        )
+        return empty[:cut], empty[cut:], pairs
+
+    def _calls(self, *arguments: dict[str, Any]) -> str:
+        """Returns the text that a model would write for calls with these arguments."""
+        text = self._reply_part(_turns(*arguments))
+        start = (
+            len(self._before)
+            if text.startswith(self._before)
+            else len(commonprefix([text, self._before]))
+        )
+        text = text[start:].removesuffix(self._after).strip()
+        for ending in self._endings:
+            text = text.partition(ending)[0]
+        return text
+
+    def _reply_part(self, messages: Sequence[dict[str, Any]]) -> str:
+        return self._template.render(messages, reply=False, tools=_TOOLS).partition(_QUESTION)[2]
