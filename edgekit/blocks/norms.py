@@ -54,8 +54,9 @@ class LayerNorm(RmsNorm):
 
     bias: Array = weights()
 
-    def __call__(self, ops: Any, x: Any) -> Any:
-        return ops.layer_norm(x, self)
+    def __call__(self, ops: Any, x: T) -> T:
+        normed: T = ops.layer_norm(x, self)
+        return normed
 
     def tensors(self) -> Iterator[tuple[str, Shape]]:
         return ((f"{self.module}.{kind}", (self.size,)) for kind in ("weight", "bias"))

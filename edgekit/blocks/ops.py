@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from edgekit.blocks.vocabulary import RotatedGain
 
 T = TypeVar("T")
-Activation = Literal["silu", "gelu_tanh", "tanh", "relu2"]
+Activation = Literal["silu", "gelu", "gelu_tanh", "tanh", "relu2"]
 #: What only some targets have, as messages name it.
 Feature = Literal[
     "cap on attention's scores",
@@ -110,6 +110,15 @@ class ExpertOps(Ops[T], Protocol[T]):
 
     def combine(self, x: T, choice: Any) -> T:
         """Adds up each token's copies, by their experts' shares."""
+
+
+class EncoderOps(Ops[T], Protocol[T]):
+    """Lists what a target adds if it has a text encoder."""
+
+    def layer_norm(self, x: T, norm: "LayerNorm") -> T: ...
+
+    def add_positions(self, x: T, table: Array) -> T:
+        """Adds the table's first row to the first token, and so on."""
 
 
 class PictureOps(Ops[T], Protocol[T]):

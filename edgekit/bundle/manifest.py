@@ -16,10 +16,10 @@ MANIFEST_NAME = "edgekit.json"
 CAPABILITIES = frozenset(
     {"text", "single-graph-decoder", "split-prefill", "image-tiles", "single-graph"}
     | {"stateful-decoder", "int8-kv-cache", "recurrent-state", "engine-program", "stock-signature"}
-    | {"caches-by-layer"}
+    | {"caches-by-layer", "text-encoder"}
 )
 
-TaskName = Literal["text", "classification", "segmentation", "tensors"]
+TaskName = Literal["text", "embedding", "classification", "segmentation", "tensors"]
 Method = Literal["executed", "emulated", "simulated", "unverified"]
 
 
@@ -191,6 +191,21 @@ class Text(Record):
     tiling: Tiling | None = None
 
 
+class EmbeddingRecord(Record):
+    """How a text becomes token ids, and how its tokens' states become one vector."""
+
+    tokenizer: BundlePath
+    size: Annotated[int, Field(ge=1, le=1 << 16)]
+    max_tokens: Annotated[int, Field(ge=3, le=8192)]
+    pooling: Literal["mean", "cls", "max"]
+    pools_prompt: bool = True
+    normalises: bool
+    lowers_case: bool = False
+    #: By name, the texts that go before each input.
+    prompts: dict[str, str] = {}
+    default_prompt: str | None = None
+
+
 class Source(Record):
     kind: Literal["hub", "folder", "file", "library", "module"]
     name: str
@@ -261,6 +276,10 @@ class Verification(Record):
     kl: float | None
     top1_agreement: float | None
     relative_error: float | None = None
+    #: Of embeddings: their mean cosine to the float model's, and the share of pairs among each
+    #: text's nearest neighbours that keep their order.
+    cosine: float | None = None
+    neighbour_order: float | None = None
     #: A language model's own loss, which does not depend on its tokenizer.
     bits_per_byte: float | None = None
     #: By the number of tokens in a chunk, the KL on one short passage.
@@ -275,6 +294,7 @@ class Verification(Record):
     max_kl: float | None
     min_agreement: float | None
     max_error: float | None = None
+    min_cosine: float | None = None
     worst_layers: list[Harm] = []
     #: What ran where, if the method alone does not say.
     scope: str | None = None
@@ -297,6 +317,7 @@ class Reference(Record):
 
 _KEYS_OF_TASK = {
     "text": ("text", "reference"),
+    "embedding": ("embedding", "probe"),
     "classification": ("preprocess", "classes", "probe"),
     "segmentation": ("preprocess", "classes", "probe"),
     "tensors": ("probe",),
@@ -313,6 +334,7 @@ class Manifest(Record):
     parts: Annotated[list[Part], Field(min_length=1)]
     plans: dict[str, list[Step]]
     text: Text | None = None
+    embedding: EmbeddingRecord | None = None
     stock_runner: StockRunner | None = None
     preprocess: Preprocess | None = None
     classes: Classes | None = None
@@ -331,7 +353,8 @@ class Manifest(Record):
         for key in _KEYS_OF_TASK[self.task]:
             if getattr(self, key) is None:
                 raise ValueError(f"{self.task} needs the key {key}")
-        named = [self.text and self.text.tokenizer, self.probe and self.probe.input]
+        named = [record.tokenizer for record in (self.text, self.embedding) if record]
+        named += [self.probe.input] if self.probe else []
         for path in [*named, self.equalisation, *(f for part in self.parts for f in part.files)]:
             if path is not None and path not in self.files:
                 raise ValueError(f"{path} is used but has no entry in files")

@@ -154,6 +154,13 @@ def _text_rows(text: "Text") -> Iterator[tuple[str, str]]:
     yield "KV cache", text.kv_cache.dtype
     chat = "template and portable format" if text.chat_format else "template only"
     yield "Chat", chat if text.chat_template else "none: plain text only"
+    if calls := text.tool_format:
+        yield (
+            "Tools",
+            "in its own format"
+            if calls.shows_tools
+            else "as plain JSON, which it was not trained for",
+        )
     if tiling := text.tiling:
         tile = f"{tiling.tile_size} pixels and {tiling.tokens_per_tile} tokens"
         yield "Pictures", f"tiles of {tile}, {tiling.tiles} along the longer side"
@@ -164,6 +171,13 @@ def _graph_rows(manifest: "Manifest") -> Iterator[tuple[str, str]]:
     part = manifest.parts[0]
     for title, ports in (("Input", part.inputs), ("Output", part.outputs)):
         yield from ((title, f"{port.name}: {port.dtype} {port.shape}") for port in ports)
+    if e := manifest.embedding:
+        unit = ", of length 1" if e.normalises else ""
+        yield (
+            "Vector",
+            f"{e.size} numbers{unit}: {e.pooling} pooling of up to {e.max_tokens} tokens",
+        )
+        yield from (("Prompt", f"{name}: {text!r}") for name, text in e.prompts.items() if text)
     if p := manifest.preprocess:
         steps = "{} {} x {}, {}; crop to {} x {}".format(p.fit, *p.resize, p.filter, *p.size)
         yield "Preprocessing", f"{steps}; {p.channels}, mean {p.mean}, std {p.std}"

@@ -1,4 +1,4 @@
-"""What ``run`` prints and writes for classifiers, segmenters and plain tensors."""
+"""What ``run`` prints and writes for classifiers, segmenters, embeddings and plain tensors."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -16,6 +16,7 @@ from edgekit.common.arrays import Array
 from edgekit.errors import InputError
 from edgekit.files.writing import check_writable
 from edgekit.tasks.classification import Classifier
+from edgekit.tasks.embedding import Embedder
 from edgekit.tasks.segmentation import MASK, OVERLAY, Segmenter
 from edgekit.tasks.tensors import TensorModel
 from edgekit.vision.array_files import ARRAYS, read_arrays, write_arrays
@@ -73,6 +74,31 @@ def _check_places(images: Sequence[Path], folder: Path) -> None:
     for image in images:
         for name, kind in _PICTURES.items():
             check_writable(_file_for(image, name, folder), kind)
+
+
+def print_vectors(
+    model: Embedder,
+    lines: Sequence[str],
+    prompt_name: str | None,
+    truncate: bool,
+    output: Path | None,
+    as_json: bool,
+) -> None:
+    """Empty lines are passed over, so the texts are given back beside their vectors."""
+    if not (texts := [line.strip() for line in lines if line.strip()]):
+        raise InputError("Give a text as PROMPT, or pipe in one for each line.")
+    if output:
+        check_writable(output, ARRAYS)
+    vectors = model.embed(texts, prompt_name=prompt_name, truncate=truncate)
+    if output:
+        write_arrays(output, {"vectors": vectors, "texts": np.array(texts)})
+    if as_json:
+        print_json({"texts": texts, "vectors": vectors.tolist(), "output": output and str(output)})
+        return
+    shown = partial(np.array2string, threshold=6, precision=4)
+    print_table(
+        zip((t[:40] for t in texts), map(shown, vectors), strict=True), header=("Text", "Vector")
+    )
 
 
 def print_arrays(

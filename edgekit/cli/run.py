@@ -40,6 +40,8 @@ _FOR_ALL = {"bundle", "prompt", "images", "threads", "allow_fallback", "as_json"
 @click.option(
     "--grammar", type=PATH, help="Hold the reply to the grammar in this Lark or GBNF file."
 )
+@click.option("--truncate", is_flag=True, help="Embed only the start of a text that is too long.")
+@click.option("--prompt-name", help="Which of an embedding model's prompts goes before the text.")
 @click.option("--input", "inputs", multiple=True, help="Input arrays: FILE.npz or NAME=FILE.npy.")
 @click.option("-o", "--output", type=PATH, help="The folder for masks, or an .npz for arrays.")
 @generation_options
@@ -48,10 +50,12 @@ def run(
     prompt: str | None,
     inputs: tuple[str, ...],
     output: Path | None,
+    truncate: bool,
+    prompt_name: str | None,
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Answer one prompt, label pictures, or run arrays through a model.
+    """Answer one prompt, embed texts, label pictures, or run arrays through a model.
 
     PROMPT is a user message. Without it, the message is read from standard input.
     """
@@ -70,6 +74,10 @@ def run(
     model = load_with(opened, options)
     from edgekit.cli import predictions
 
+    if task.form == "encoder":
+        texts = _piped_prompt().split("\n") if prompt is None else [prompt]
+        predictions.print_vectors(model, texts, prompt_name, truncate, output, as_json)
+        return
     images = list(options["images"])
     if prompt is not None:
         if not Path(prompt).is_file():

@@ -1,19 +1,24 @@
 import os
+import re
 import socket
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from edgekit.cli.command import Command, bundle_argument, print_json, printable
+from edgekit.cli.command import PATH, Command, print_json, printable
 from edgekit.cli.loading import load_with, loading_options
 from edgekit.errors import InputError
 
+if TYPE_CHECKING:
+    from edgekit.bundle.folder import Bundle
+
+_PREFIX_MEMORY = "256MB"
 _QUEUE = "How many requests may wait while one runs."
 
 
 @click.command(cls=Command, context_settings={"show_default": True})
-@bundle_argument
+@click.argument("bundles", metavar="BUNDLE...", nargs=-1, required=True, type=PATH)
 @click.option("--host", default="127.0.0.1", help="The address to listen on. Others need a key.")
 @click.option("--port", default=8000, type=click.IntRange(0, 65535), help="The port to listen on.")
 @click.option(
@@ -23,11 +28,26 @@ _QUEUE = "How many requests may wait while one runs."
     help="Clients must send it. Prefer the variable.",
 )
 @click.option("--queue", default=16, type=click.IntRange(0, 1024), help=_QUEUE)
+@click.option(
+    "--allow-origin",
+    "origins",
+    multiple=True,
+    help="Let this web page call it, such as http://localhost:5173. May be repeated.",
+)
 @loading_options
 def serve(
-    bundle: Path, host: str, port: int, api_key: str | None, as_json: bool, **options: Any
+    bundles: tuple[Path, ...],
+    host: str,
+    port: int,
+    api_key: str | None,
+    origins: tuple[str, ...],
+    as_json: bool,
+    **options: Any,
 ) -> None:
-    """Answer OpenAI's chat completions over HTTP."""
+    """Answer OpenAI's completions and embeddings over HTTP.
+
+    A request's `model` is the name of a bundle's folder.
+    """
     import uvicorn
 
     from edgekit.common.host import is_loopback
@@ -39,9 +59,8 @@ def serve(
             f"Other machines can reach {host or 'every address'}, so it needs a key. "
             "Set EDGEKIT_API_KEY, or give --api-key."
         )
-    opened = open_to_run(bundle, options["allow_fallback"])
-    if not opened.decoder.text.chat_template:
-        raise InputError(f"{bundle} has no chat template, so it cannot answer messages.")
+    origins = tuple(_checked_origin(origin, api_key) for origin in origins)
+    opened = _by_name([open_to_run(bundle, options["allow_fallback"]) for bundle in bundles])
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         listener = socket.create_server((host, port), family=family, backlog=1024)
@@ -49,12 +68,53 @@ def serve(
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
         raise InputError(f"Cannot listen on {host} at --port {port}: {cause}.") from error
     with listener:
-        name = opened.folder.resolve().name
-        app = application(load_with(opened, options), name, api_key, options["queue"])
+        models = {name: _loaded(bundle, options) for name, bundle in opened.items()}
+        app = application(
+            models,
+            api_key,
+            options["queue"],
+            origins,
+            lambda line: click.echo(printable(line), err=True),
+        )
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/v1"
         if as_json:
-            print_json({"url": url, "model": name})
+            print_json({"url": url, "model": next(iter(models)), "models": list(models)})
         else:
-            click.echo(printable(f"Serving {name} at {url}. Ctrl-C stops."))
+            click.echo(printable(f"Serving {', '.join(models)} at {url}. Ctrl-C stops."))
         config = uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=1, lifespan="off")
         uvicorn.Server(config).run([listener])
+
+
+def _checked_origin(given: str, api_key: str | None) -> str:
+    origin = given.strip().rstrip("/").lower()
+    if origin == "*" and not api_key:
+        raise InputError("--allow-origin '*' lets every web page in, so it needs a key.")
+    if origin != "*" and not re.fullmatch(r"[a-z][\w+.-]*://[^/\s*]+", origin):
+        raise InputError(
+            "--allow-origin takes a scheme, a host and a port, such as http://localhost:5173, "
+            f"not {given}."
+        )
+    return origin
+
+
+def _by_name(bundles: list["Bundle"]) -> dict[str, "Bundle"]:
+    named: dict[str, Bundle] = {}
+    for bundle in bundles:
+        if not (bundle.manifest.text or bundle.manifest.embedding):
+            raise InputError(f"{bundle.folder} is not a language model or an embedding model.")
+        if named.setdefault(name := bundle.folder.resolve().name, bundle) is not bundle:
+            raise InputError(
+                f"Two bundles are named {name}, so requests could not choose. Rename one."
+            )
+    return named
+
+
+def _loaded(bundle: "Bundle", options: dict[str, Any]) -> Any:
+    """The options of language models apply to each of those, and to no other."""
+    from edgekit.llm.options import LoadOptions
+
+    if bundle.manifest.embedding:
+        return load_with(bundle, options | vars(LoadOptions()) | {"performance_mode": None})
+    if options["prefix_memory"] is None and not options["memory_budget"]:
+        return load_with(bundle, options | {"prefix_memory": _PREFIX_MEMORY})
+    return load_with(bundle, dict(options))

@@ -88,7 +88,21 @@ def verification_rows(verification: "Verification") -> list[tuple[str, str]]:
         rows.append(("Scope", v.scope))
     for title, figure, style, side, bar in (
         ("KL from float", v.kl, ".3g", "most", v.max_kl),
-        ("Top-1 agreement", v.top1_agreement, ".1%", "least", v.min_agreement),
+        (
+            "Top-1 agreement",
+            v.top1_agreement,
+            ".1%",
+            "least",
+            None if v.min_cosine else v.min_agreement,
+        ),
+        ("Cosine to float", v.cosine, ".5f", "least", v.min_cosine),
+        (
+            "Order of neighbours",
+            v.neighbour_order,
+            ".1%",
+            "least",
+            v.min_cosine and v.min_agreement,
+        ),
         ("Relative error", v.relative_error, ".2%", "most", v.max_error),
     ):
         if figure is not None or bar is not None:

@@ -1,1 +1,1 @@
-"""Chat completions over HTTP, in the form of OpenAI's API."""
+"""Completions and embeddings over HTTP, in the form of OpenAI's API."""

@@ -3,30 +3,56 @@
 import asyncio
 import hmac
 import json
+import time
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, suppress
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from edgekit.common.host import is_loopback
 from edgekit.errors import ContextOverflowError, InputError, with_flags
-from edgekit.llm.replies import Reply
-from edgekit.serve.chat_request import ChatRequest, parse_request
-from edgekit.serve.completions import Completion, error_object, event
-from edgekit.serve.turns import Thought, Turns
+from edgekit.serve.answers import Answer
+from edgekit.serve.completions import error_object, event
+from edgekit.serve.requests import (
+    Addressed,
+    ChatRequest,
+    EmbeddingRequest,
+    Generation,
+    TextRequest,
+    parse_request,
+)
+from edgekit.serve.turns import Turns, Work
+from edgekit.serve.uploads import Uploads, busy
+from edgekit.tasks.embedding import Embedder
 from edgekit.tasks.text import TextModel
 
-MAX_BODY_BYTES = 32 << 20
 MAX_UPLOAD_S = 60
 
-_SMALL_BODY_BYTES, _MOST_HELD_BYTES = 1 << 20, 4 * MAX_BODY_BYTES
+Models = Mapping[str, TextModel | Embedder]
+
 _STREAM_HEADERS = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cache")]
+_STREAM_START = {"type": "http.response.start", "status": 200}
+_KINDS: dict[str, type[Addressed]] = {
+    "/v1/chat/completions": ChatRequest,
+    "/v1/completions": TextRequest,
+    "/v1/embeddings": EmbeddingRequest,
+}
+_LOGGED_PATHS = {*_KINDS, "/v1/models", "/health"}
+
+
+class _UnknownModel(InputError):
+    pass
 
 
 def _json(value: dict[str, Any], status: int = 200, headers: Any = None) -> Response:
@@ -37,6 +63,8 @@ def _explained(error: Exception) -> tuple[dict[str, Any], int]:
     if isinstance(error, HTTPException):
         kind = "rate_limit_error" if error.status_code == 429 else "invalid_request_error"
         return error_object(error.detail, kind), error.status_code
+    if isinstance(error, _UnknownModel):
+        return error_object(str(error), "invalid_request_error", "model_not_found"), 404
     if isinstance(error, InputError):
         code = "context_length_exceeded" if isinstance(error, ContextOverflowError) else None
         return error_object(with_flags(str(error)), "invalid_request_error", code), 400
@@ -47,39 +75,10 @@ def _refusal(request: Request, error: Exception) -> Response:
     return _json(*_explained(error), getattr(error, "headers", None))
 
 
-class _Uploads:
-    """Bodies on their way in. They hold no place in the queue, so only their memory is limited."""
-
-    def __init__(self) -> None:
-        self._held_bytes = 0
-
-    async def read(self, request: Request) -> bytes:
-        # A web page can send another site a form, but not this type without leave.
-        if request.headers.get("content-type", "").partition(";")[0].lower() != "application/json":
-            raise HTTPException(415, "Send JSON, with the header Content-Type: application/json.")
-        body = bytearray()
-        try:
-            async for piece in request.stream():
-                body += piece
-                self._held_bytes += len(piece)
-                if len(body) > MAX_BODY_BYTES:
-                    raise HTTPException(413, f"A request may have {MAX_BODY_BYTES >> 20} MiB.")
-                if len(body) > _SMALL_BODY_BYTES and self._held_bytes > _MOST_HELD_BYTES:
-                    raise _busy("too many large requests are on their way in")
-            return bytes(body)
-        finally:
-            self._held_bytes -= len(body)
-
-
-def _busy(cause: str) -> HTTPException:
-    return HTTPException(429, f"The server is busy, and {cause}. Try again.", {"Retry-After": "1"})
-
-
 class _Server:
-    def __init__(self, model: TextModel, name: str, key: str | None, queue: int) -> None:
-        self._turns, self._name, self._key, self._queue = Turns(model), name, key, queue
-        self._sees = model._prompter.pictured is not None
-        self._uploads = _Uploads()
+    def __init__(self, models: Models, key: str | None, queue: int) -> None:
+        self._models, self._key, self._queue = models, key, queue
+        self._turns, self._uploads = Turns(), Uploads()
         #: Parses one body at a time, while the event loop answers others.
         self._parser = ThreadPoolExecutor(1, "edgekit-parse")
 
@@ -93,28 +92,37 @@ class _Server:
             # A web page could have pointed its own name at this machine.
             raise HTTPException(403, "Without a key, this server answers only as localhost.")
 
+    def _unknown(self, asked: str | None) -> _UnknownModel:
+        return _UnknownModel(
+            f"This server has no model {str(asked)[:200]!r}. It has {', '.join(self._models)}."
+        )
+
     async def models(self, request: Request) -> Response:
         self._check_caller(request)
-        if (asked := request.path_params.get("name")) and asked != self._name:
-            message = f"This server has no model {asked[:200]!r}. It has {self._name!r}."
-            return _json(error_object(message, "invalid_request_error", "model_not_found"), 404)
-        entry = {"id": self._name, "object": "model", "created": 0, "owned_by": "edgekit"}
-        return _json(entry if asked else {"object": "list", "data": [entry]})
+        entries = {
+            n: {"id": n, "object": "model", "created": 0, "owned_by": "edgekit"}
+            for n in self._models
+        }
+        if (asked := request.path_params.get("name")) and asked not in entries:
+            raise self._unknown(asked)
+        return _json(entries[asked] if asked else {"object": "list", "data": [*entries.values()]})
 
     async def health(self, request: Request) -> Response:
         return _json({"status": "ok", "requests": self._turns.count})
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        """Chat completions."""
+        """Answers a request that gives a model work."""
         self._check_caller(request := Request(scope, receive))
         try:
             body = await asyncio.wait_for(self._uploads.read(request), MAX_UPLOAD_S)
             loop = asyncio.get_running_loop()
-            chat = await loop.run_in_executor(self._parser, parse_request, body)
+            asked = await loop.run_in_executor(
+                self._parser, parse_request, body, _KINDS[scope["path"]]
+            )
             del body
-            if chat.pictures and not self._sees:
-                raise InputError("This model takes no pictures.")
-            answer = asyncio.create_task(self._answer(chat, request, send))
+            scope["answer"], work = self._work_for(asked)
+            is_stream = isinstance(asked, Generation) and asked.stream
+            answer = asyncio.create_task(self._answer(work, is_stream, request, send))
             left = asyncio.ensure_future(receive())  # After the body, only a disconnect comes.
             try:
                 await asyncio.wait([answer, left], return_when=asyncio.FIRST_COMPLETED)
@@ -128,49 +136,96 @@ class _Server:
         except ClientDisconnect:
             pass
 
-    async def _answer(self, chat: ChatRequest, request: Request, send: Send) -> None:
-        completion, streaming = Completion(self._name), False
+    def _work_for(self, asked: Addressed) -> tuple[Answer, Work]:
+        """Where only one model could answer, a request may give it any name."""
+        kind = Embedder if isinstance(asked, EmbeddingRequest) else TextModel
+        able = [name for name, model in self._models.items() if isinstance(model, kind)]
+        if not able or asked.model in self._models.keys() - able:
+            wanted = "an embedding model" if kind is Embedder else "a language model"
+            raise InputError(
+                f"This request needs {wanted}. This server has {', '.join(able) or 'none'}."
+            )
+        if asked.model not in able and len(able) > 1:
+            raise self._unknown(asked.model)
+        answer = Answer(asked.model if asked.model in able else able[0])
+        if isinstance(model := self._models[answer.name], Embedder):
+            assert isinstance(asked, EmbeddingRequest)
+            return answer, partial(answer.embed, model, asked)
+        assert isinstance(asked, Generation)
+        if isinstance(asked, ChatRequest) and asked.pictures and not model._prompter.pictured:
+            raise InputError("This model takes no pictures.")
+        return answer, partial(answer.generate, model, asked)
+
+    async def _answer(self, work: Work, is_stream: bool, request: Request, send: Send) -> None:
+        has_begun = False
 
         async def write(body: bytes, more: bool = True) -> None:
             await send({"type": "http.response.body", "body": body, "more_body": more})
 
-        async def finish(reply: Reply) -> None:
-            if chat.stream:
-                await write(completion.ending(reply, chat.stream_options.include_usage), False)
-            else:
-                await _json(completion.whole(reply))(request.scope, request.receive, send)
-
         try:
             if self._turns.count > self._queue:
-                raise _busy(f"its queue of {self._queue} is full")
-            async with aclosing(self._turns.take(chat.arguments())) as items:
-                async for item in items:
-                    if not isinstance(item, str):
-                        await finish(item)
-                    elif not chat.stream:
-                        continue
-                    elif streaming:
-                        key = "reasoning_content" if isinstance(item, Thought) else "content"
-                        await write(completion.delta(**{key: item}))
-                    else:
-                        start = {"status": 200, "headers": _STREAM_HEADERS}
-                        await send({"type": "http.response.start", **start})
-                        streaming = True
-                        await write(completion.delta(role="assistant", content=""))
+                raise busy(f"its queue of {self._queue} is full")
+            async with aclosing(self._turns.take(work)) as chunks:
+                async for chunk in chunks:
+                    if not is_stream:
+                        whole = Response(chunk, media_type="application/json")
+                        return await whole(request.scope, request.receive, send)
+                    if not has_begun:
+                        await send(_STREAM_START | {"headers": list(_STREAM_HEADERS)})
+                        has_begun = True
+                    await write(chunk)
+            await write(b"", False)
         except Exception as error:
-            if streaming:
+            if has_begun:
                 await write(event(_explained(error)[0]), False)
             else:
                 await _refusal(request, error)(request.scope, request.receive, send)
 
 
-def application(model: TextModel, name: str, key: str | None, queue: int) -> Starlette:
-    server = _Server(model, name, key, queue)
+@dataclass(frozen=True)
+class _Logged:
+    """Gives one line for each request, with nothing in it that the client wrote."""
+
+    app: ASGIApp
+    log: Callable[[str], None]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        status, start_s = "left", time.monotonic()
+
+        async def watched(message: Message) -> None:
+            nonlocal status
+            status = str(message.get("status", status))
+            await send(message)
+
+        try:
+            await self.app(scope, receive, watched)
+        finally:
+            path = scope["path"] if scope.get("path") in _LOGGED_PATHS else "other"
+            words = [time.strftime("%F %T"), path, status, f"{time.monotonic() - start_s:.2f}s"]
+            if answer := scope.get("answer"):
+                words += [f"model={answer.name}", *(f"{k}={v}" for k, v in answer.facts.items())]
+            self.log(" ".join(words))
+
+
+def application(
+    models: Models,
+    key: str | None,
+    queue: int,
+    origins: Sequence[str] = (),
+    log: Callable[[str], None] = lambda line: None,
+) -> Starlette:
+    """``origins`` are those of the web pages that may call it."""
+    server = _Server(models, key, queue)
     routes = [
-        Route("/v1/chat/completions", server, methods=["POST"]),
+        *(Route(path, server, methods=["POST"]) for path in _KINDS),
         Route("/v1/models", server.models),
         Route("/v1/models/{name:path}", server.models),
         Route("/health", server.health),
     ]
+    layers = [Middleware(_Logged, log)]
+    if origins:
+        layers.append(
+            Middleware(CORSMiddleware, origins, allow_methods=["GET", "POST"], allow_headers=["*"])
+        )
     handlers: dict[Any, Any] = dict.fromkeys((HTTPException, InputError), _refusal)
-    return Starlette(routes=routes, exception_handlers=handlers)
+    return Starlette(routes=routes, middleware=layers, exception_handlers=handlers)

@@ -1,47 +1,175 @@
-"""A reply in the objects of OpenAI's API."""
+"""Replies in the objects of OpenAI's API."""
 
+import base64
 import json
 import secrets
 import time
+from collections.abc import Callable, Sequence
+from itertools import accumulate
 from typing import Any
 
+from edgekit.common.arrays import Array
 from edgekit.llm.replies import Reply
 
+_Object = dict[str, Any]
 
-def error_object(message: str, kind: str, code: str | None = None) -> dict[str, Any]:
+
+def error_object(message: str, kind: str, code: str | None = None) -> _Object:
     return {"error": {"message": message, "type": kind, "param": None, "code": code}}
 
 
-def event(value: dict[str, Any]) -> bytes:
+def event(value: _Object) -> bytes:
     return f"data: {json.dumps(value)}\n\n".encode()
 
 
-def _usage(reply: Reply) -> dict[str, int]:
-    prompt, new = len(reply.prompt_token_ids), len(reply.token_ids)
-    counts = {"prompt_tokens": prompt, "completion_tokens": new, "total_tokens": prompt + new}
-    return counts | {"evicted_tokens": reply.evicted_tokens}
+def embeddings_object(vectors: Sequence[Array], tokens: int, model: str, encoding: str) -> _Object:
+    def encoded(vector: Array) -> Any:
+        is_text = encoding == "base64"
+        return (
+            base64.b64encode(vector.astype("<f4").tobytes()).decode()
+            if is_text
+            else vector.tolist()
+        )
+
+    data = [
+        {"object": "embedding", "index": n, "embedding": encoded(v)} for n, v in enumerate(vectors)
+    ]
+    usage = {"prompt_tokens": tokens, "total_tokens": tokens}
+    return {"object": "list", "data": data, "model": model, "usage": usage}
 
 
 class Completion:
-    def __init__(self, model: str) -> None:
-        self._id = f"chatcmpl-{secrets.token_hex(12)}"
-        self._head = {"id": self._id, "created": int(time.time()), "model": model}
+    """The answer to a request for chat completions, whole or as the chunks of a stream."""
 
-    def whole(self, reply: Reply) -> dict[str, Any]:
-        message = {"role": "assistant", "content": reply.text}
-        message |= {"reasoning_content": reply.reasoning} if reply.reasoning else {}
-        choice = {"index": 0, "message": message, "finish_reason": reply.finish_reason}
-        fields = {"object": "chat.completion", "choices": [choice], "usage": _usage(reply)}
-        return self._head | fields
+    _PREFIX, _WHOLE, _CHUNK = "chatcmpl", "chat.completion", "chat.completion.chunk"
 
-    def delta(self, **delta: str) -> bytes:
-        return self._chunk(choices=[{"index": 0, "delta": delta, "finish_reason": None}])
+    def __init__(
+        self, model: str, choices_per_prompt: int, bytes_of: Callable[[int], bytes]
+    ) -> None:
+        self._head = {
+            "id": f"{self._PREFIX}-{secrets.token_hex(12)}",
+            "created": int(time.time()),
+            "model": model,
+        }
+        self._choices_per_prompt, self._bytes_of = choices_per_prompt, bytes_of
 
-    def ending(self, reply: Reply, with_usage: bool) -> bytes:
-        choice = {"index": 0, "delta": {}, "finish_reason": reply.finish_reason}
-        last = self._chunk(choices=[choice], evicted_tokens=reply.evicted_tokens)
-        usage = self._chunk(choices=[], usage=_usage(reply)) if with_usage else b""
-        return last + usage + b"data: [DONE]\n\n"
+    def whole(self, replies: Sequence[Reply]) -> _Object:
+        choices = [
+            self._finished(n, reply) | self._all_of(reply) for n, reply in enumerate(replies)
+        ]
+        return self._head | {
+            "object": self._WHOLE,
+            "choices": choices,
+            "usage": self.usage(replies),
+        }
+
+    def opening(self, index: int) -> bytes:
+        return self._delta(index, role="assistant", content="")
+
+    def piece(self, index: int, text: str, *, is_reasoning: bool) -> bytes:
+        return self._delta(index, **{"reasoning_content" if is_reasoning else "content": text})
+
+    def closing(self, index: int, reply: Reply) -> bytes:
+        """A call is sent once it is whole, so that no client acts on one that was cut short."""
+        calls = (
+            self._delta(index, tool_calls=[c | {"index": n}]) for n, c in enumerate(_calls(reply))
+        )
+        choice: _Object = self._finished(index, reply) | {"delta": {}}
+        return b"".join(calls) + self._chunk(choices=[choice], evicted_tokens=reply.evicted_tokens)
+
+    def ending(self, replies: Sequence[Reply], with_usage: bool) -> bytes:
+        usage = self._chunk(choices=[], usage=self.usage(replies)) if with_usage else b""
+        return usage + b"data: [DONE]\n\n"
+
+    def usage(self, replies: Sequence[Reply]) -> _Object:
+        firsts = replies[:: self._choices_per_prompt]
+        prompt, new = (
+            sum(len(r.prompt_token_ids) for r in firsts),
+            sum(len(r.token_ids) for r in replies),
+        )
+        return {
+            "prompt_tokens": prompt,
+            "completion_tokens": new,
+            "total_tokens": prompt + new,
+            "prompt_tokens_details": {"cached_tokens": sum(r.cached_tokens for r in firsts)},
+            "evicted_tokens": max(reply.evicted_tokens for reply in replies),
+        }
+
+    def _all_of(self, reply: Reply) -> _Object:
+        message: _Object = {"role": "assistant", "content": reply.text}
+        if reply.tool_calls:
+            message |= {"content": reply.text or None, "tool_calls": _calls(reply)}
+        return {
+            "message": message | ({"reasoning_content": reply.reasoning} if reply.reasoning else {})
+        }
+
+    def _finished(self, index: int, reply: Reply) -> _Object:
+        logprobs = self._logprobs(reply) if reply.logprobs else None
+        return {"index": index, "logprobs": logprobs, "finish_reason": reply.finish_reason}
+
+    def _logprobs(self, reply: Reply) -> _Object:
+        def scored(token: int, logprob: float) -> _Object:
+            return {
+                "token": self._spelled(token),
+                "logprob": logprob,
+                "bytes": list(self._bytes_of(token)),
+            }
+
+        content = [
+            scored(token, each.chosen)
+            | {"top_logprobs": [scored(*top) for top in each.top.items()]}
+            for token, each in zip(reply.token_ids, reply.logprobs, strict=True)
+        ]
+        return {"content": content}
+
+    def _spelled(self, token: int) -> str:
+        return self._bytes_of(token).decode(errors="backslashreplace")
+
+    def _delta(self, index: int, **delta: Any) -> bytes:
+        return self._chunk(choices=[{"index": index, "delta": delta, "finish_reason": None}])
 
     def _chunk(self, **fields: Any) -> bytes:
-        return event(self._head | {"object": "chat.completion.chunk", **fields})
+        return event(self._head | {"object": self._CHUNK, **fields})
+
+
+class TextCompletion(Completion):
+    """The same for raw text."""
+
+    _PREFIX, _WHOLE, _CHUNK = "cmpl", "text_completion", "text_completion"
+
+    def opening(self, index: int) -> bytes:
+        return b""
+
+    def piece(self, index: int, text: str, *, is_reasoning: bool) -> bytes:
+        return self._chunk(choices=[{"index": index, "text": text, "finish_reason": None}])
+
+    def closing(self, index: int, reply: Reply) -> bytes:
+        return self._chunk(choices=[self._finished(index, reply) | {"text": ""}])
+
+    def _all_of(self, reply: Reply) -> _Object:
+        return {"text": reply.text}
+
+    def _logprobs(self, reply: Reply) -> _Object:
+        tokens = list(map(self._spelled, reply.token_ids))
+        return {
+            "tokens": tokens,
+            "token_logprobs": [each.chosen for each in reply.logprobs],
+            "top_logprobs": [
+                {self._spelled(t): p for t, p in each.top.items()} for each in reply.logprobs
+            ],
+            "text_offset": list(accumulate(map(len, tokens[:-1]), initial=0)),
+        }
+
+
+def _calls(reply: Reply) -> list[_Object]:
+    return [
+        {
+            "id": call.id,
+            "type": "function",
+            "function": {
+                "name": call.name,
+                "arguments": json.dumps(call.arguments, ensure_ascii=False),
+            },
+        }
+        for call in reply.tool_calls
+    ]

@@ -7,17 +7,14 @@ from contextlib import suppress
 from threading import Event
 from typing import Any
 
-from edgekit.llm.replies import Reply
-from edgekit.tasks.text import TextModel
+#: It is given a function that sends an item to the request, and an event that says to stop.
+Work = Callable[[Callable[[Any], None], Event], None]
 
-
-class Thought(str):
-    """A piece of reasoning, as opposed to one of the answer."""
+_END = object()
 
 
 class Turns:
-    def __init__(self, model: TextModel) -> None:
-        self._model = model
+    def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(1, "edgekit-serve")
         self._unfinished: set[Future[None]] = set()
 
@@ -26,43 +23,27 @@ class Turns:
         """How many requests wait or have their turn. One that is only being read out is done."""
         return len(self._unfinished)
 
-    async def take(self, arguments: dict[str, Any]) -> AsyncGenerator[str | Reply, None]:
-        """An empty piece once the request is found good, then the pieces, then the reply.
+    async def take(self, work: Work) -> AsyncGenerator[Any, None]:
+        """Yields what the work sends, and raises what it raises.
 
         The model never waits for a slow reader. Closing this cancels the work.
         """
         loop, cancel = asyncio.get_running_loop(), Event()
-        items: asyncio.Queue[str | Reply | Exception] = asyncio.Queue()
+        items: asyncio.Queue[Any] = asyncio.Queue()
 
-        def send(item: str | Reply | Exception) -> None:
+        def send(item: Any) -> None:
             with suppress(RuntimeError):  # The server has stopped.
                 loop.call_soon_threadsafe(items.put_nowait, item)
 
-        work = self._thread.submit(self._generate, {**arguments, "cancel": cancel}, send)
-        self._unfinished.add(work)
-        work.add_done_callback(self._unfinished.discard)
+        future = self._thread.submit(work, send, cancel)
+        self._unfinished.add(future)
+        future.add_done_callback(self._unfinished.discard)
+        future.add_done_callback(lambda _: send(_END))
         try:
-            while isinstance(item := await items.get(), str):
+            while (item := await items.get()) is not _END:
                 yield item
-            if isinstance(item, Exception):
-                raise item
-            yield item
+            future.result()
         finally:
             cancel.set()
-            work.cancel()
-            self._unfinished.discard(work)
-
-    def _generate(
-        self, arguments: dict[str, Any], send: Callable[[str | Reply | Exception], None]
-    ) -> None:
-        try:
-            stream = self._model.stream(
-                **arguments, on_reasoning=lambda piece: send(Thought(piece))
-            )
-            send("")
-            for piece in stream:
-                send(piece)
-            assert stream.reply is not None
-            send(stream.reply)
-        except Exception as error:
-            send(error)
+            future.cancel()
+            self._unfinished.discard(future)

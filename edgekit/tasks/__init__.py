@@ -16,6 +16,7 @@ from edgekit.bundle.folder import Bundle
 from edgekit.bundle.manifest import TaskName
 from edgekit.bundle.vision import Classes, Preprocess
 from edgekit.common.arrays import Array
+from edgekit.errors import InputError
 from edgekit.llm.options import LoadOptions
 
 #: The right answer for a picture: a class, a class for each pixel, or nothing if it is not known.
@@ -52,8 +53,9 @@ class Task(ABC):
     name: TaskName
     #: Names it in messages, as in "This bundle is an image classifier".
     noun: str
-    #: A decoder runs token by token and keeps state. A graph runs once for each input.
-    form: Literal["decoder", "graph"] = "graph"
+    #: A decoder runs token by token and keeps state. An encoder reads a text of any length at once.
+    #: A graph runs once for each input, of a fixed shape.
+    form: Literal["decoder", "encoder", "graph"] = "graph"
     #: The bar for each quantization.
     bars: Mapping[str, Bar]
     #: The parameters of ``edgekit run`` that it takes, besides those that all tasks take.
@@ -65,6 +67,10 @@ class Task(ABC):
     @abstractmethod
     def load(self, bundle: Bundle, threads: int, options: LoadOptions) -> Any:
         """Returns the object that users call."""
+
+    def refuse_options(self, options: LoadOptions) -> None:
+        for name in (name for name, value in vars(options).items() if value not in (None, False)):
+            raise InputError(f"`{name}=` is for language models, and this is {self.noun}.")
 
     def class_axes(self, output: Array, pixels: Preprocess, given_axis: int | None) -> list[int]:
         """Returns the axes that could hold the classes, if a picture model's output fits

@@ -106,8 +106,7 @@ class Tensors(Task):
     }
 
     def load(self, bundle: Bundle, threads: int, options: LoadOptions) -> TensorModel:
-        for name in (name for name, value in vars(options).items() if value not in (None, False)):
-            raise InputError(f"`{name}=` is for language models, and this is {self.noun}.")
+        self.refuse_options(options)
         engine = open_engine(bundle.folder, bundle.manifest.parts[0], threads=threads)
         return self.model_class(bundle.manifest, engine)
 

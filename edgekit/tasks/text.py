@@ -82,10 +82,8 @@ class TextModel:
         encoded = self._encoded(prompt, messages, request, framing)
 
         chat = prompter.chat if messages else None
-        tags, toolbox = (
-            chat and chat.reasoning_tags,
-            Toolbox(chat.tool_format, tools) if chat and tools else None,
-        )
+        tags = chat.reasoning_tags if chat else None
+        toolbox = Toolbox(chat.tool_format, tools) if chat and tools else None
         end_of_turn = None if is_held or request.ignore_eos or not chat else chat.end_of_turn.text
         reader = ReplyReader(
             prompter.tokenizer,
@@ -164,7 +162,8 @@ class TextModel:
                 return prompter.of_messages(messages, request.images, request.tiles, framing)
         if framing != Framing():
             raise InputError(
-                "Template variables, tools and continuing go with messages, and need a chat template."
+                "Template variables, tools and continuing go with messages, "
+                "and need a chat template."
             )
         if not isinstance(prompt, str):
             return prompter.of_ids(prompt)

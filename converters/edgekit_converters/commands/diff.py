@@ -33,6 +33,8 @@ def diff(bundle: Path, top: int, plot: Path | None, as_json: bool, **options: An
     if plot:
         check_drawable(plot)
     opened = open_bundle(bundle)
+    if opened.manifest.embedding:
+        raise InputError("diff takes no embedding model. `edgekit eval` compares its vectors.")
     with progress_bars(), tempfile.TemporaryDirectory(prefix="edgekit-") as scratch:
         if opened.manifest.text:
             layers = text_errors(opened, scratch=Path(scratch), **options)

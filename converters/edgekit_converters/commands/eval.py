@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from edgekit_converters.evaluation.answers import AnswerForm
 
 _FIGURES = {
+    "cosine": ("Cosine to float", ".5f"),
+    "neighbour_order": ("Order of neighbours", ".1%"),
     "perplexity": ("Perplexity", ".3f"),
     "float_perplexity": ("Float perplexity", ".3f"),
     "accuracy": ("Accuracy", ".1%"),
@@ -57,7 +59,7 @@ def evaluate(bundle: Path, data: Path, task: str | None, as_json: bool, **option
     from edgekit.bundle.folder import Bundle
     from edgekit.loading import open_to_run
     from edgekit.loose.files import is_loose, read_loose
-    from edgekit_converters.evaluation import graphs, loose_graphs, loose_text, text
+    from edgekit_converters.evaluation import embeddings, graphs, loose_graphs, loose_text, text
 
     allow_fallback = options.pop("allow_fallback")
     opened = read_loose(bundle) if is_loose(bundle) else open_to_run(bundle, allow_fallback)
@@ -75,7 +77,8 @@ def evaluate(bundle: Path, data: Path, task: str | None, as_json: bool, **option
     with progress_bars():
         if isinstance(opened, Bundle):
             is_text = opened.manifest.text is not None
-            score = partial(text.evaluate if is_text else graphs.evaluate, opened)
+            other = embeddings.evaluate if opened.manifest.embedding else graphs.evaluate
+            score = partial(text.evaluate if is_text else other, opened)
         else:
             is_text = opened.is_text
             score = partial(loose_text.evaluate if is_text else loose_graphs.evaluate, opened)

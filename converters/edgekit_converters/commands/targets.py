@@ -21,6 +21,7 @@ def row(target: "Target") -> tuple[str, ...]:
     vision, text = (" ".join(target.quants(task)) or "-" for task in ("graph", "decoder"))
     methods = ", ".join(dict.fromkeys(cell.method for cell in target.cells))
     text += ", and SmolVLM" if _sees(target) else ""
+    text += ", and embeddings" if target.encoders else ""
     return target.name, vision, text, target.file, methods, target.devices
 
 

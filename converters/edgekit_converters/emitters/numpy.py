@@ -4,9 +4,10 @@ Values are ``[windows, tokens, channels]``, and heads ``[windows, heads, tokens,
 It keeps no state, so every window starts at position 0.
 """
 
+import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -30,6 +31,9 @@ Product = Callable[[Linear, Array, slice | Array], Array]
 ALL_ROWS = slice(None)
 
 _QUERIES_AT_ONCE = 128
+#: NumPy has no error function. Between these points, straight lines are within 1e-7 of it.
+_ERF_POINTS = np.linspace(-4, 4, 1 << 14)
+_erf = partial(np.interp, xp=_ERF_POINTS, fp=list(map(math.erf, _ERF_POINTS)))
 _TOKENS_AT_ONCE = 16_384
 
 
@@ -60,9 +64,12 @@ class NumpyOps:
     multiply = scale = staticmethod(operator.mul)
     recur = staticmethod(recur)
 
-    def __init__(self, spec: LanguageModel, context: int, product: Product = exact) -> None:
-        self._ropes, self._product = spec.ropes, product
-        self._tables = [rope_tables(rope, context) for rope in spec.ropes]
+    def __init__(
+        self, spec: LanguageModel | None = None, context: int = 1, product: Product = exact
+    ) -> None:
+        """Only rotary positions need ``spec`` and ``context``."""
+        self._ropes, self._product = spec.ropes if spec else [], product
+        self._tables = [rope_tables(rope, context) for rope in self._ropes]
         #: Whoever runs several windows in turns gives each its own.
         self.shared: dict[str, Array] = {}
 
@@ -89,6 +96,8 @@ class NumpyOps:
     def activate(self, x: Array, activation: Activation) -> Array:
         if activation == "tanh":
             return np.asarray(np.tanh(x))
+        if activation == "gelu":
+            return np.asarray(x * (1 + _erf(x * 0.5**0.5)) / 2, np.float32)
         if activation == "relu2":
             return np.asarray(np.square(np.maximum(x, 0)))
         # Both of the others are x * (1 + tanh(u)) / 2, which cannot overflow.
@@ -145,6 +154,9 @@ class NumpyOps:
     def combine(self, x: Array, choice: Choice) -> Array:
         by_token = x.reshape(*choice.shares.shape, -1)
         return np.asarray(np.einsum("wtc,wtci->wti", choice.shares, by_token))
+
+    def add_positions(self, x: Array, table: Array) -> Array:
+        return np.asarray(x + table[: x.shape[1]])
 
     def select_rows(self, x: Array) -> Array:
         return x

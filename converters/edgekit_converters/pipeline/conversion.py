@@ -17,6 +17,7 @@ from edgekit.files.workspace import check_replaceable, workspace
 from edgekit.tasks import task_named, tasks_of_form
 from edgekit_converters.pipeline.cache import SECTION, Cache
 from edgekit_converters.pipeline.decoder_stages import DecoderStages
+from edgekit_converters.pipeline.encoder_stages import EncoderStages
 from edgekit_converters.pipeline.graph_stages import GraphStages
 from edgekit_converters.pipeline.stages import Stages, write_manifest
 from edgekit_converters.recipe import Recipe, read_recipe
@@ -28,8 +29,9 @@ from edgekit_zoo.vision.readers import form_by_name, form_of
 
 StrPath = str | os.PathLike[str]
 
-_STAGES: dict[str, type[DecoderStages | GraphStages]] = {
+_STAGES: dict[str, type[DecoderStages | EncoderStages | GraphStages]] = {
     "decoder": DecoderStages,
+    "encoder": EncoderStages,
     "graph": GraphStages,
 }
 

@@ -130,10 +130,8 @@ def read_texts(
     path = settings.calibration or corpus.BUILT_IN_CALIBRATION
     calibration_text = read_corpus(path, _usable(template, built_in=settings.calibration is None))
     # What the template adds, such as a long system message, is in both and does not count.
-    plain = (
-        read_corpus(p, None) for p in (settings.verify_data or corpus.BUILT_IN_VERIFICATION, path)
-    )
-    if corpus.repeated_share(*plain) > _MOST_SHARED_TEXT:
+    held_out = read_corpus(settings.verify_data or corpus.BUILT_IN_VERIFICATION, None)
+    if corpus.repeated_share(held_out, read_corpus(path, None)) > _MOST_SHARED_TEXT:
         raise InputError(
             f"The verification text repeats the calibration text ({path}), so it would prove "
             "nothing. Give `verify_data=` some other text."

@@ -7,6 +7,7 @@ from typing import Any, Protocol, TypeVar
 from edgekit.bundle.folder import Bundle
 from edgekit.bundle.manifest import (
     MANIFEST_NAME,
+    EmbeddingRecord,
     FileEntry,
     Manifest,
     Reference,
@@ -41,6 +42,7 @@ class Verified:
     classes: Classes | None = None
     probe: Probe | None = None
     equalisation: str | None = None
+    embedding: EmbeddingRecord | None = None
 
 
 class Stages(Protocol[_Transformed, _Quantized]):

@@ -19,6 +19,7 @@ from edgekit_converters.recipe import TARGET_KEYS, Recipe
 from edgekit_converters.schemes.decoder import DecoderConversion, DecoderScheme
 from edgekit_converters.schemes.graph import GraphConversion, GraphScheme, QuantizedGraph
 from edgekit_converters.schemes.qdq import QdqWriter
+from edgekit_zoo.embedding.checkpoint import EncoderCheckpoint
 from edgekit_zoo.language_model import LanguageModel
 
 
@@ -144,6 +145,8 @@ class Target:
     cells: list[Capability]
     text: DecoderBackend | None = None
     graphs: GraphBackend | None = None
+    #: Writes an embedding model into a folder, in a scheme and the quantization that it is for.
+    encoders: Callable[[EncoderCheckpoint, MatrixScheme, str, Path], Compiled] | None = None
     #: The runtimes that the parts of its bundles name.
     runtimes: tuple[str, ...] = ("onnxruntime",)
     #: The modules that its extra, which has the target's name, installs.
@@ -200,7 +203,7 @@ class Target:
         raise InputError(f"The {self.name} target {problem}{others}")
 
 
-_FORMS = {"decoder": "language models", "graph": "vision models"}
+_FORMS = {"decoder": "language models", "encoder": "embedding models", "graph": "vision models"}
 
 
 def _described(kind: str | None) -> str:

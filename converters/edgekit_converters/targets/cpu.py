@@ -1,4 +1,4 @@
-"""Any CPU. Language models run on edgekit's own engine, and other models on ONNX Runtime."""
+"""Any CPU. Models of text run on edgekit's own engine, and others on ONNX Runtime."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -6,11 +6,18 @@ from pathlib import Path
 from edgekit.blocks import Linear
 from edgekit.native.binding import RUNTIME
 from edgekit_converters.calibration.sensitivity import MatrixScheme
-from edgekit_converters.emitters.native.models import ring_slots, write_decoder, write_encoder
+from edgekit_converters.emitters.native.models import (
+    ring_slots,
+    write_decoder,
+    write_encoder,
+    write_text_encoder,
+)
+from edgekit_converters.models.float_encoder import loaded_blocks
 from edgekit_converters.quantizers.blocks import round_to_nearest
 from edgekit_converters.quantizers.formats import FloatMatrix, Matrix, WeightGrid
 from edgekit_converters.schemes.decoder import DecoderConversion, any_width, whole_rows
-from edgekit_converters.targets import Compiled, onnx
+from edgekit_converters.targets import Capability, Compiled, onnx, plan_of
+from edgekit_zoo.embedding.checkpoint import EncoderCheckpoint
 from edgekit_zoo.language_model import LanguageModel
 
 #: AVX2 multiplies 7 bits a third faster than 8. Activations are rounded in the same blocks.
@@ -25,12 +32,12 @@ def _rotated_defaults(spec: LanguageModel, quant: str) -> dict[str, float]:
     return {"block_size": 64, "target_kl": 0.02, **budget}
 
 
-def _float_cache(job: DecoderConversion) -> str:
-    return "float32" if job.settings.quant == "f32" else "float16"
+def _float_cache(quant: str) -> str:
+    return "float32" if quant == "f32" else "float16"
 
 
 def _compile(job: DecoderConversion, scheme: MatrixScheme, folder: Path) -> Compiled:
-    kv_dtype = "int8" if job.settings.kv_cache == "int8" else _float_cache(job)
+    kv_dtype = "int8" if job.settings.kv_cache == "int8" else _float_cache(job.settings.quant)
     path, chunk = folder / "decoder.program", job.settings.chunk
     part, layers = write_decoder(job.model, scheme, path, chunk, kv_dtype)
     return Compiled.of_decoder(part, "engine-program", layers, kv_dtype=kv_dtype)
@@ -43,7 +50,17 @@ def _add_encoder(decoder: Compiled, job: DecoderConversion, folder: Path) -> Com
         return round_to_nearest(linear.weight, _ENCODER_GRID)
 
     path = folder / "encoder.program"
-    return decoder.with_encoder(*write_encoder(job.model, scheme, path, _float_cache(job)))
+    return decoder.with_encoder(
+        *write_encoder(job.model, scheme, path, _float_cache(job.settings.quant))
+    )
+
+
+def _compile_encoder(
+    checkpoint: EncoderCheckpoint, scheme: MatrixScheme, quant: str, folder: Path
+) -> Compiled:
+    blocks, path = loaded_blocks(checkpoint, "Packing weights"), folder / "encoder.program"
+    part, layers = write_text_encoder(blocks, checkpoint.spec, scheme, path, _float_cache(quant))
+    return Compiled([part], {"embed": plan_of(part)}, ["engine-program", "text-encoder"], layers)
 
 
 TARGET = replace(
@@ -51,6 +68,8 @@ TARGET = replace(
     name="cpu",
     devices="Any CPU, and the Kotlin library",
     file=".program or .onnx",
+    cells=[*onnx.TARGET.cells, *(Capability("embedding", q, "executed") for q in ("w8", "f32"))],
+    encoders=_compile_encoder,
     text=replace(
         onnx.DECODERS,
         compile=_compile,

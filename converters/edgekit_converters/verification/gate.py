@@ -18,6 +18,14 @@ def faults(result: Verification) -> list[str]:
     """Describes each way in which the figures miss their bar, whatever the status says."""
     bar = Bar(result.max_kl, result.min_agreement, result.max_error)
     found = bar.faults(result.kl, result.top1_agreement, result.relative_error)
+    if result.cosine is not None and result.cosine < (result.min_cosine or 0):
+        found.append(
+            f"its mean cosine to float is {result.cosine:.4f}, below {result.min_cosine:.4f}"
+        )
+    if (order := result.neighbour_order) is not None and order < (result.min_agreement or 0):
+        found.append(
+            f"{order:.1%} of neighbours keep their order, below {result.min_agreement:.1%}"
+        )
     if result.conversation and result.conversation.fault:
         found.append(f"{result.conversation.runner_version} {result.conversation.fault}")
     for figures, what in (
@@ -48,6 +56,7 @@ def gate_error(result: Verification, kept: Path | None) -> VerificationError:
         named = ", ".join(f"{harm.name} ({_figure(harm)})" for harm in worst)
         message += f" The layers that lost most, each with its own {measure}: {named}."
     flags = "`max_kl=`, `min_agreement=`" + ("" if result.max_error is None else ", `max_error=`")
+    flags = flags.removeprefix("`max_kl=`, ") if result.min_cosine else flags
     advice = f"Use more bits, or move the bar ({flags}), or pass `keep=True`."
     wrong = _standing_out(result.chunk_kl, result)
     if wrong and wrong[0] > 1 and not _standing_out(result.rewind_kl, result):

@@ -72,7 +72,7 @@ class Subject(Strict):
 
     @property
     def suits_native_runner(self) -> bool:
-        return self.on_own_engine and not self.generation.given
+        return self.on_own_engine and self.is_text and not self.generation.given
 
     def generating(self, generation: Generation) -> "Subject":
         """Returns the same bundle with other options for generating. Its draft travels with it."""

@@ -27,6 +27,9 @@ class Vocabulary:
         special = (t for t in tokenizer.added_tokens if self._tokens.is_special_token(t.id))
         self._special_ids = {token.spelling: token.id for token in special}
 
+    def bytes_of(self, token: int) -> bytes:
+        return bytes(self._tokens.decode_bytes([token]))
+
     def grammar(self) -> Grammar:
         return Grammar(self._tokens, self._special_ids)
 

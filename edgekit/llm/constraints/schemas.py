@@ -78,13 +78,13 @@ def narrowed(schema: Schema) -> Schema:
         return copy
     for node in nodes:
         listed, required = node.get("properties"), node.get("required", [])
+        is_plain = isinstance(listed, dict) and isinstance(required, list)
         if (
-            isinstance(listed, dict)
-            and isinstance(required, list)
+            is_plain
             and "patternProperties" not in node
+            and set(map(str, required)) <= set(listed or ())
         ):
-            if all(isinstance(key, str) and key in listed for key in required):
-                node.setdefault("additionalProperties", False)
+            node.setdefault("additionalProperties", False)
     return copy
 
 

@@ -113,7 +113,7 @@ class ChatTemplate:
             "raise_exception": refuse,
             "strftime_now": strftime_now,
         }
-        self._sandbox.meter = Meter([shown, tools])
+        self._sandbox.meter = Meter([*shown, *(tools or ())])
         try:
             return self._template.render(variables)
         except Exception as error:  # A template can raise whatever Python's operators raise.

@@ -54,7 +54,7 @@ class Prompter:
         return prompt
 
     def shared_start(self, opening: Sequence[Any], framing: Framing) -> list[int]:
-        """Returns the tokens that conversations share if they go on from here with a user's turn."""
+        """Returns the tokens that conversations share if a user's turn follows these messages."""
         texts = "A", "1", " ", "\n\nA"
         first, *others = (
             self.of_messages([*opening, {"role": "user", "content": text}], framing=framing).keys

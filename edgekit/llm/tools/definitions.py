@@ -61,7 +61,8 @@ def checked_tools(given: Sequence[Any]) -> list[Tool]:
         name, description = function["name"], function.get("description") or ""
         if unknown := function.keys() - {"type", "name", "description", "parameters", "strict"}:
             raise InputError(
-                f"The tool {name} has the key {min(map(str, unknown))[:80]}. It may have name, description and parameters."
+                f"The tool {name} has the key {min(map(str, unknown))[:80]}. "
+                "It may have name, description and parameters."
             )
         if name in tools or not isinstance(description, str):
             raise InputError(

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from os.path import commonprefix
 from typing import Any
 
 from edgekit.bundle.manifest import ArgumentPairs, ToolFormat
@@ -150,13 +149,9 @@ class _Prober:
 
     def _calls(self, *arguments: dict[str, Any]) -> str:
         """Returns the text that a model would write for calls with these arguments."""
-        text = self._reply_part(_turns(*arguments))
-        start = (
-            len(self._before)
-            if text.startswith(self._before)
-            else len(commonprefix([text, self._before]))
-        )
-        text = text[start:].removesuffix(self._after).strip()
+        if not (text := self._reply_part(_turns(*arguments))).startswith(self._before):
+            raise ValueError("calls open a turn differently than an answer does")
+        text = text.removeprefix(self._before).removesuffix(self._after).strip()
         for ending in self._endings:
             text = text.partition(ending)[0]
         return text

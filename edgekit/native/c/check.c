@@ -153,6 +153,7 @@ static int find_extents(const struct checker *checker, const struct instruction 
     case GELU:
     case TANH:
     case RELU2:
+    case GELU_ERF:
         *e = (struct extents){n0, n0, 0, 0};
         return n0 > 0;
     case MIX:

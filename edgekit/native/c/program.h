@@ -66,6 +66,7 @@ enum kind {
     RELU2, // width: the square of a, where that is positive
     CHOOSE,  // experts, chosen, sharing: indices, then shares times `number`, by logits a, biases b
     EXPERTS, // columns, rows, bits, block, experts, chosen: each run of a times matrix c[run] of b
+    GELU_ERF, // width: the exact one
 };
 
 // How the chosen experts' logits become their shares. The bias counts only for the choice.
@@ -75,7 +76,7 @@ enum { MOST_EXPERTS = 1 << 10, MOST_CHOSEN = 1 << 6 };
 
 // Says whether the kernels' `row` computes this kind.
 static inline int is_row_arithmetic(uint32_t kind) {
-    return kind <= ROTATE || kind == GATES || kind == RELU2 || kind == CHOOSE;
+    return kind <= ROTATE || kind == GATES || kind == RELU2 || kind == GELU_ERF || kind == CHOOSE;
 }
 
 struct instruction {

@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import Any
 
 from edgekit.errors import InputError
-from edgekit_zoo.checkpoints.config import Config
+from edgekit_zoo.checkpoints.config import ENCODER_TYPES, Config
 from edgekit_zoo.checkpoints.ternary import ternary_storage
 from edgekit_zoo.language_model import LanguageModel
 
@@ -32,7 +32,8 @@ def describe(values: Mapping[str, Any], name: str) -> LanguageModel:
         raise InputError(
             f"{name}: the architecture {model_type!r} is not supported. "
             + "".join(f"The nearest name is {other}. " for other in nearest)
-            + f"These language models are: {', '.join(ARCHITECTURES)}. So are the picture "
+            + f"These language models are: {', '.join(ARCHITECTURES)}. So are the embedding "
+            f"models of sentence-transformers that are {', '.join(ENCODER_TYPES)}, and the picture "
             "classifiers of timm and transformers. Any other model that keeps no state between "
             "calls converts from an ONNX file or a PyTorch module."
         )

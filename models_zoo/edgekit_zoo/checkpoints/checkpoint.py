@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -26,7 +25,7 @@ from edgekit_zoo.checkpoints.sampling import read_sampling
 from edgekit_zoo.checkpoints.ternary import TernaryWeights, ternary_storage
 from edgekit_zoo.checkpoints.tiling import read_tiling
 from edgekit_zoo.checkpoints.tokenizer_files import TokenizerFiles, optional_json, read_tokenizer
-from edgekit_zoo.checkpoints.weights import SafetensorsWeights, Weights, weight_files
+from edgekit_zoo.checkpoints.weights import SafetensorsWeights, Weights, check_tensors, weight_files
 from edgekit_zoo.language_model import EMBEDDING, HEAD, LanguageModel
 
 
@@ -76,7 +75,7 @@ def open_checkpoint(source: str, base: str | None = None, *, offline: bool = Fal
         files = [given.folder / ADAPTER_CONFIG, adapter.path]
         origin = source_at(given, spec.architecture, files, base=origin)
     spec = replace(spec, tied=spec.tied and HEAD not in weights.shapes)
-    _check_tensors(spec, weights, model.folder)
+    check_tensors(spec.tensors(), weights, model.folder, spec.architecture, spec.idle_modules)
 
     folders = list(dict.fromkeys([given.folder, model.folder]))
     tokenizer_files = read_tokenizer(*folders)
@@ -125,24 +124,6 @@ class _TiedWeights:
 
     def read(self, name: str, part: tuple[slice, ...] = ()) -> Array:
         return self._stored.read(name if name in self._stored.shapes else HEAD, part)
-
-
-def _check_tensors(spec: LanguageModel, weights: Weights, folder: Path) -> None:
-    expected = spec.tensors()
-    for name, shape in expected.items():
-        if name not in weights.shapes:
-            raise InputError(f"{folder} lacks the tensor {name}. Is a weight file missing?")
-        if weights.shapes[name] != shape:
-            raise InputError(
-                f"{name} in {folder} has the shape {weights.shapes[name]}, and config.json "
-                f"makes it {shape}."
-            )
-    unread = sorted(weights.shapes.keys() - expected.keys())
-    if unused := [name for name in unread if name.rpartition(".")[0] not in spec.idle_modules]:
-        raise InputError(
-            f"{folder} has {unused[0]}, which {spec.architecture} with this config.json does not "
-            "use. The result would differ from the checkpoint."
-        )
 
 
 def _stop_ids(

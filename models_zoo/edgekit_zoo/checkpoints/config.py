@@ -10,6 +10,7 @@ from edgekit.errors import InputError
 from edgekit.files.text import read_json_object
 
 MAX_SIZE = 1 << 24
+ENCODER_TYPES = "bert", "distilbert", "roberta", "xlm-roberta"
 
 # Configs collect harmless keys from every tool that touches them, so an unread key is refused
 # only if its name says that it takes part in the arithmetic.
@@ -96,9 +97,11 @@ class Config:
         raise InputError(f"{self.name}: {key}{shown} {reason}.")
 
 
-def folder_kind(folder: Path) -> Literal["timm", "transformers-classifier", "text"]:
+def folder_kind(folder: Path) -> Literal["timm", "transformers-classifier", "embedding", "text"]:
     path = folder / "config.json"
     config = read_json_object(path) if path.is_file() else {}
     if "ForImageClassification" in str(config.get("architectures")):
         return "transformers-classifier"
+    if (folder / "modules.json").is_file() or config.get("model_type") in ENCODER_TYPES:
+        return "embedding"
     return "timm" if "architecture" in config and "model_type" not in config else "text"

@@ -11,10 +11,11 @@ from edgekit.common.progress import report
 from edgekit.errors import EdgekitError, InputError
 from edgekit.files.text import read_json_object
 from edgekit_zoo.architectures import describe
-from edgekit_zoo.checkpoints.config import folder_kind
+from edgekit_zoo.checkpoints.config import Config, folder_kind
 from edgekit_zoo.checkpoints.lora import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from edgekit_zoo.checkpoints.tokenizer_files import TOKENIZER_FILES
 from edgekit_zoo.checkpoints.weights import INDEX_FILE, WEIGHTS_FILE, no_weights_error, shard_names
+from edgekit_zoo.embedding.bert import describe_encoder
 
 # The client reads this as it loads. Without it, requests describe the machine and its packages.
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
@@ -28,11 +29,15 @@ from huggingface_hub.utils.tqdm import (
 )
 
 _SMALL_FILES = (
+    "1_Pooling/config.json",
     "README.md",
     "config.json",
+    "config_sentence_transformers.json",
     "generation_config.json",
+    "modules.json",
     "preprocessor_config.json",
     "processor_config.json",
+    "sentence_bert_config.json",
     ADAPTER_CONFIG,
     INDEX_FILE,
     *TOKENIZER_FILES,
@@ -55,8 +60,11 @@ def download(
         wanted = [ADAPTER_WEIGHTS]
     else:
         # Refuse an architecture before its gigabytes.
-        if (folder / "config.json").exists() and folder_kind(folder) == "text":
-            describe(read_json_object(folder / "config.json"), hub_id)
+        kind = folder_kind(folder) if (config := folder / "config.json").exists() else None
+        if kind == "text":
+            describe(read_json_object(config), hub_id)
+        elif kind == "embedding":
+            describe_encoder(Config(read_json_object(config), hub_id))
         index = folder / INDEX_FILE
         wanted = shard_names(index) if index.exists() else [WEIGHTS_FILE]
     if not all((folder / name).exists() for name in wanted):
@@ -92,7 +100,8 @@ def _by_name(hub_id: str, names: Sequence[str], revision: str | None) -> Path | 
     folder = None
     for name in names:
         try:
-            folder = Path(huggingface_hub.hf_hub_download(hub_id, name, revision=revision)).parent
+            path = Path(huggingface_hub.hf_hub_download(hub_id, name, revision=revision))
+            folder = path.parents[name.count("/")]
         except Exception as error:
             if _status(_cause(error)) != 404:
                 raise

@@ -1,7 +1,7 @@
 """Safetensors files, read one tensor at a time."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Protocol
@@ -21,9 +21,10 @@ INDEX_FILE = "model.safetensors.index.json"
 _FLOATS = ("F16", "BF16", "F32", "F64")
 _PICKLE_SUFFIXES = (".bin", ".pt", ".pth", ".ckpt", ".pkl")
 # Buffers that older versions saved, the other senses of the models whose text side alone
-# converts, and the layers with which Qwen3.5 guesses ahead.
-_NOT_THE_DECODER = re.compile(
+# converts, the layers with which Qwen3.5 guesses ahead, and BERT's head for classifying.
+_NEVER_READ = re.compile(
     r"(rotary_emb|(vision|audio)_tower|embed_(vision|audio)|multi_modal_projector|\bvisual|^mtp)\."
+    r"|\bpooler\.|\.position_ids$"
 )
 
 
@@ -38,6 +39,7 @@ class Weights(Protocol):
 def decoder_name(stored: str) -> str:
     """Returns the name in a plain causal model, of a tensor saved from any wrapper around one."""
     name = re.sub(r"^(_orig_mod\.|module\.|base_model\.model\.)+", "", stored)
+    name = re.sub(r"^(bert|roberta|distilbert)\.", "", name)
     name = re.sub(r"^(model\.)?(language|text)_model\.", "", name)
     name = re.sub(r"^backbone\.embeddings?\.", "embed_tokens.", name).replace("backbone.", "model.")
     is_bare = name.startswith(("embed_tokens", "layers.", "norm.", "embedding_norm.", "per_layer_"))
@@ -53,7 +55,7 @@ class SafetensorsWeights:
         for path in files:
             with _opened(path) as file:
                 for stored in file.keys():  # noqa: SIM118 (it is not a dict)
-                    if _NOT_THE_DECODER.search(stored):
+                    if _NEVER_READ.search(stored):
                         continue
                     name, view = decoder_name(stored), file.get_slice(stored)
                     if view.get_dtype() not in types:
@@ -126,3 +128,26 @@ def no_weights_error(place: str, names: Sequence[str]) -> InputError:
             f"{place} holds GGUF files. Give the float checkpoint that they came from."
         )
     return InputError(f"{place} has no weights: {WEIGHTS_FILE} is missing.")
+
+
+def check_tensors(
+    expected: Mapping[str, Shape],
+    weights: Weights,
+    folder: Path,
+    architecture: str,
+    idle_modules: Set[str] = frozenset(),
+) -> None:
+    for name, shape in expected.items():
+        if name not in weights.shapes:
+            raise InputError(f"{folder} lacks the tensor {name}. Is a weight file missing?")
+        if weights.shapes[name] != shape:
+            raise InputError(
+                f"{name} in {folder} has the shape {weights.shapes[name]}, and config.json "
+                f"makes it {shape}."
+            )
+    unread = sorted(weights.shapes.keys() - expected.keys())
+    if unused := [name for name in unread if name.rpartition(".")[0] not in idle_modules]:
+        raise InputError(
+            f"{folder} has {unused[0]}, which {architecture} with this config.json does not "
+            "use. The result would differ from the checkpoint."
+        )

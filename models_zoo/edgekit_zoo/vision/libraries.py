@@ -151,7 +151,7 @@ def architecture_named(name: str) -> Architecture:
     library has.
     """
     name = name.strip().lower()
-    if (entry := catalog().get(name)) and entry.task != "text":
+    if (entry := catalog().get(name)) and entry.task not in ("text", "embedding"):
         name = entry.hub_id or entry.architecture
     library, _, bare = name.rpartition("/")
     if not library:

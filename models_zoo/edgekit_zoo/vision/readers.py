@@ -12,15 +12,16 @@ from edgekit_zoo.checkpoints.locate import locate
 from edgekit_zoo.vision.libraries import Timm, Torchvision, architecture_named
 from edgekit_zoo.vision.source import GraphSource, ReadOptions
 
+#: The tasks that are not graphs.
+_FORMS = {"text": "decoder", "embedding": "encoder"}
 _BARE_WEIGHTS = (".pth", ".pt", ".ckpt", ".tar")
 
 
 def form_of(source: Any, arch: str | None) -> str:
-    """Returns ``decoder`` or ``graph``. This may download the source's config, but no weights."""
+    """Returns the form of its task. This may download the source's config, but no weights."""
     if known := form_by_name(source, arch):
         return known
-    is_text = folder_kind(locate(os.fspath(source), weights=False).folder) == "text"
-    return "decoder" if is_text else "graph"
+    return _FORMS.get(folder_kind(locate(os.fspath(source), weights=False).folder), "graph")
 
 
 def form_by_name(source: Any, arch: str | None) -> str | None:
@@ -30,13 +31,13 @@ def form_by_name(source: Any, arch: str | None) -> str | None:
     name = os.fspath(source)
     if _from_a_library(name) or name.lower().endswith((".onnx", *_BARE_WEIGHTS)):
         return "graph"
-    is_in_zoo = name.partition("@")[0].lower() in catalog() and not Path(name).is_dir()
-    return "decoder" if is_in_zoo else None
+    entry = catalog().get(name.partition("@")[0].lower())
+    return _FORMS.get(entry.task) if entry and not Path(name).is_dir() else None
 
 
 def _from_a_library(name: str) -> bool:
     entry = catalog().get(name.partition("@")[0].lower())
-    named = entry.task != "text" if entry else name.startswith(("timm/", "torchvision/"))
+    named = entry.task not in _FORMS if entry else name.startswith(("timm/", "torchvision/"))
     return named and not Path(name, "config.json").exists()
 
 

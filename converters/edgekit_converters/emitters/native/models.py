@@ -1,13 +1,13 @@
 """A whole decoder, or a whole picture encoder, as one program."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from edgekit.blocks import Attention, apply_blocks
+from edgekit.blocks import Attention, Block, apply_blocks
 from edgekit.bundle.manifest import LayerRecord, Part, Port
 from edgekit.common.arrays import Array
 from edgekit.native.binding import ARITHMETIC, RUNTIME
@@ -23,6 +23,7 @@ from edgekit_converters.emitters.native.program import (
 )
 from edgekit_converters.emitters.native.rows import Step, Value, placed
 from edgekit_converters.models.float_decoder import FloatDecoder
+from edgekit_zoo.embedding.bert import TextEncoder
 from edgekit_zoo.language_model import LanguageModel
 
 _Written = tuple[Part, list[LayerRecord]]
@@ -74,6 +75,23 @@ def write_encoder(model: FloatDecoder, scheme: MatrixScheme, path: Path, kv_dtyp
     embeddings = _port("embeddings", "float32", encoder.tokens, encoder.token_size)
     part, records = _written(path, ops, [pixels], embeddings)
     return part.with_settings(tokens=str(patches)), records
+
+
+def write_text_encoder(
+    blocks: Iterable[Block], spec: TextEncoder, scheme: MatrixScheme, path: Path, kv_dtype: str
+) -> _Written:
+    """Its program gives the last layer's output for every token of one text."""
+    cache = {"kv_heads": spec.heads, "head_dim": spec.hidden_size // spec.heads}
+    header = Header(spec.max_tokens, cache_element=CACHE_ELEMENTS.index(kv_dtype), **cache)
+    with path.open("wb") as file:
+        ops = NativeOps(program := ProgramFile(file), scheme, header, {})
+        apply_blocks(blocks, ops, Value(0))
+        ops.steps[-1].out = Operand(Space.IN_OUTPUT)
+        instructions, row_floats = placed([Step(Kind.SELECT), *ops.steps])
+        sizes = {"row_floats": row_floats, "output_floats": spec.hidden_size, "caches": 1}
+        program.finish(replace(header, **sizes), instructions)
+    states = _port("states", "float32", "tokens", spec.hidden_size)
+    return _written(path, ops, [_port("token_ids", "int32", "tokens")], states)
 
 
 class _PictureOps(NativeOps):

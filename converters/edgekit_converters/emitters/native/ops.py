@@ -36,7 +36,13 @@ from edgekit_converters.emitters.native.rows import Step, Value
 from edgekit_converters.emitters.native.tiles import tiled
 from edgekit_converters.quantizers.formats import FloatMatrix, StaticMatrix
 
-_ACTIVATIONS = {"silu": Kind.SILU, "gelu_tanh": Kind.GELU, "tanh": Kind.TANH, "relu2": Kind.RELU2}
+_ACTIVATIONS = {
+    "silu": Kind.SILU,
+    "gelu": Kind.GELU_ERF,
+    "gelu_tanh": Kind.GELU,
+    "tanh": Kind.TANH,
+    "relu2": Kind.RELU2,
+}
 
 
 class NativeOps:
@@ -90,6 +96,9 @@ class NativeOps:
 
     def add(self, residual: Value, update: Value | Operand) -> Value:
         return self._each_value(Kind.ADD, residual, update)
+
+    def add_positions(self, x: Value, table: Array) -> Value:
+        return self.add(x, self._constant(table)._replace(stride=x.width))
 
     def multiply(self, x: Value, y: Value | Operand) -> Value:
         return self._each_value(Kind.MULTIPLY, x, y)

@@ -12,7 +12,7 @@ from edgekit_converters.emitters.native.program import Instruction, Kind, Operan
 #: These read each float before they write its result, so both may lie in the same place.
 _IN_PLACE = {
     *(Kind.RMS_NORM, Kind.LAYER_NORM, Kind.ADD, Kind.MULTIPLY, Kind.SCALE),
-    *(Kind.SILU, Kind.GELU, Kind.TANH, Kind.RELU2, Kind.ROTATE),
+    *(Kind.SILU, Kind.GELU, Kind.TANH, Kind.RELU2, Kind.GELU_ERF, Kind.ROTATE),
 }
 _LINE_FLOATS = 16
 

@@ -38,6 +38,18 @@ static void layer_norm(struct row_operands at, size_t width, float epsilon) {
     }
 }
 
+// The normal distribution's integral, within 1e-7: formula 26.2.17 of Abramowitz and Stegun.
+INLINE f32x16 normal_share(f32x16 x) {
+    const float factors[] = {-0.726576013F, 0.710706871F, -0.142248368F, 0.127414796F};
+    f32x16 t = 1.0F / fused((f32x16)((i32x16)x & INT32_MAX), splat(0.2316419F), splat(1.0F));
+    f32x16 sum = splat(0.530702714F);
+    UNROLLED for (size_t n = 0; n < 4; n++) {
+        sum = fused(sum, t, splat(factors[n]));
+    }
+    f32x16 tail = sum * t * exponential(x * x * -0.5F);
+    return where(x < 0.0F, tail, 1.0F - tail);
+}
+
 INLINE void some_values(enum kind kind, struct row_operands at, size_t i, size_t count,
                         float number) {
     f32x16 x = load_some(at.a + i, count);
@@ -51,6 +63,8 @@ INLINE void some_values(enum kind kind, struct row_operands at, size_t i, size_t
         x /= 1.0F + exponential(-x);
     } else if (kind == RELU2) {
         x = where(x < 0.0F, splat(0.0F), x * x);
+    } else if (kind == GELU_ERF) {
+        x *= normal_share(x);
     } else if (kind == GELU) {
         x /= 1.0F + exponential(x * fused(x * x, splat(-0.0713548163F), splat(-1.59576912F)));
     } else {
@@ -178,6 +192,7 @@ static void row(const struct instruction *instruction, struct row_operands at) {
     case GELU: each_value(GELU, at, size[0], number); break;
     case TANH: each_value(TANH, at, size[0], number); break;
     case RELU2: each_value(RELU2, at, size[0], number); break;
+    case GELU_ERF: each_value(GELU_ERF, at, size[0], number); break;
     case CHOOSE: choose(at, size[0], size[1], size[2], number); break;
     case MIX: mix(at, size[0], size[1], size[2]); break;
     case GATES: gates(at, size[0], size[1]); break;

@@ -1,0 +1,25 @@
+"""An embedding model's vectors for a user's texts, against those of its float source."""
+
+from pathlib import Path
+from typing import Any
+
+from edgekit.bundle.folder import Bundle
+from edgekit.llm.options import LoadOptions
+from edgekit.loading import open_model
+from edgekit_converters.models.float_encoder import float_embedder
+from edgekit_converters.verification.embeddings import figures_of, texts_of
+from edgekit_zoo.checkpoints.provenance import check_same, spelled
+from edgekit_zoo.embedding.checkpoint import open_encoder
+
+_MOST_TEXTS = 1000
+
+
+def evaluate(bundle: Bundle, data: Path, source: str | None, threads: int | None) -> dict[str, Any]:
+    texts, checkpoint = (
+        texts_of(data, _MOST_TEXTS),
+        open_encoder(source or spelled(bundle.manifest.source)),
+    )
+    check_same(checkpoint.source, bundle.manifest.source)
+    models = open_model(bundle, threads, LoadOptions()), float_embedder(checkpoint)
+    figures = figures_of(*(model.embed(texts, truncate=True) for model in models))
+    return {"samples": len(texts), **figures, "unmeasured": {}}
