@@ -7,7 +7,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 import edgekit
-from tests.support import shapes, tiny
+from tests.support import shapes, tiny, tiny_encoders
 
 settings.register_profile(
     "seeded",
@@ -72,6 +72,17 @@ def talker(tmp_path_factory):
     """A float bundle whose replies vary with the prompt. A tied head repeats one token."""
     source = tiny.save(tmp_path_factory.mktemp("untied"), tie_word_embeddings=False)
     return edgekit.convert(source, output=tmp_path_factory.mktemp("talker"), quant="f32").bundle
+
+
+@pytest.fixture(scope="session")
+def encoder_checkpoint(tmp_path_factory):
+    tiny_encoders.save(folder := tmp_path_factory.mktemp("bert"))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def embedder(encoder_checkpoint, tmp_path_factory):
+    return edgekit.convert(encoder_checkpoint, output=tmp_path_factory.mktemp("embedder")).bundle
 
 
 @pytest.fixture(scope="session")

@@ -160,7 +160,7 @@ class TextModel:
             messages = _with_video(messages, request.video) if request.video else messages
             with self._session.lock:
                 return prompter.of_messages(messages, request.images, request.tiles, framing)
-        if framing != Framing():
+        if framing.variables or framing.tools or framing.continues:
             raise InputError(
                 "Template variables, tools and continuing go with messages, "
                 "and need a chat template."

@@ -6,7 +6,8 @@ import pytest
 
 from edgekit.files.schema import changed
 from edgekit_agents.devices import DeviceSpec, open_device
-from edgekit_agents.measuring.measurement import bundle_subject, obstacle
+from edgekit_agents.measuring.measurement import bundle_subject
+from edgekit_agents.measuring.programs import obstacle
 from tests.support.fake_adbd import write_programs
 from tests.support.tools import cli_json
 

@@ -12,7 +12,7 @@ from tokenizers import normalizers as normal
 from tokenizers import pre_tokenizers as pre
 
 from edgekit_zoo.checkpoints.slow_tokenizers import _QWEN_WORDS
-from tests.support import tiny
+from tests.support import tiny, tiny_encoders
 
 MARK = "\u2581"
 PIECES = [
@@ -77,6 +77,13 @@ def _sentencepiece(normalizer, splitter, strip, byte_fallback=True):
     stages = [decoders.Replace(MARK, " "), decoders.ByteFallback(), decoders.Fuse()]
     tokenizer.decoder = decoders.Sequence(stages + [decoders.Strip(" ", 1)] * strip)
     return tokenizer
+
+
+def encoders():
+    """Those of embedding models, which decode nothing."""
+    known = [tiny.TEXT, *PIECES[300:], *texts(3000)]
+    cased = tiny_encoders.word_pieces(known, 4000, lowercase=False)
+    return {"uncased": tiny_encoders.word_pieces(known, 4000), "cased": cased}
 
 
 def families():

@@ -24,8 +24,8 @@ from edgekit.llm.sampling import Sampling, distribution
 from edgekit.vision.pictures import open_picture
 from edgekit.vision.preprocess import preprocess
 from edgekit_zoo.vision.drawings import drawing
-from tests.android.tokenizer_families import families, texts
-from tests.support import graphs, profiles, shapes, tiny, tiny_idefics
+from tests.android.tokenizer_families import encoders, families, texts
+from tests.support import graphs, profiles, shapes, tiny, tiny_encoders, tiny_idefics
 from tests.support.tools import smollm_folder
 
 SIZES = [(341, 256), (100, 333), (20, 20), (63, 64), (1201, 97), (3, 400)]
@@ -240,15 +240,35 @@ def predictions(folder):
             yield {"bundle": name, "picture": picture, "scores": best, "mask": mask}
 
 
+def embeddings(folder):
+    for family in tiny_encoders.FAMILIES:
+        tiny_encoders.save(folder / "sources" / family, family)
+        model = edgekit.load(edgekit.convert(folder / "sources" / family, output=folder / family))
+        for name in (None, "query"):
+            made = model.embed(texts := tiny_encoders.TEXTS, prompt_name=name, truncate=True)
+            yield {"bundle": family, "texts": texts, "name": name, "vectors": made.tolist()}
+
+
+def states(folder):
+    opening = [{"role": "system", "content": (system := tiny.TEXT[:200])}]
+    for bundle in ("llama", "mamba2", "gemma4_text", "int8-cache", "qwen3_5_text-onnx"):
+        model = edgekit.load(folder / bundle)
+        saved = model.save_state(folder / f"{bundle}.state", opening)
+        made = reply(model, [*opening, *conversation(["user"])], max_tokens=8, ignore_eos=True)
+        facts = {"saved": saved, "ids": made["ids"], "is_exact": "onnx" not in bundle}
+        yield {"bundle": bundle, "system": system, **facts}
+
+
 def token_ids(folder):
-    definitions = {name: tokenizer.to_str() for name, tokenizer in families().items()}
+    silent = encoders()
+    definitions = {name: tokenizer.to_str() for name, tokenizer in (families() | silent).items()}
     definitions["smollm2"] = (folder / "smol/tokenizer.json").read_text(encoding="utf-8")
     strings = list(texts(10_000))
     for name, definition in definitions.items():
         (folder / f"{name}.tokenizer").write_text(definition, encoding="utf-8")
         tokenizer = Tokenizer(definition, name)
         ids = [tokenizer.encode(t, add_special_tokens=n % 2 == 1) for n, t in enumerate(strings)]
-        decoded = list(map(tokenizer.decode, ids))
+        decoded = None if name in silent else list(map(tokenizer.decode, ids))
         yield {"file": f"{name}.tokenizer", "texts": strings, "ids": ids, "decoded": decoded}
 
 
@@ -266,6 +286,8 @@ def write(folder):
         schedules,
         tensors,
         predictions,
+        embeddings,
+        states,
         token_ids,
     )
     cases = {kind.__name__: kind(folder) for kind in kinds} | {"distributions": distributions()}

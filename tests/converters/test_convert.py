@@ -115,7 +115,8 @@ def test_weights_are_external_and_tied_ones_are_stored_once(bundle, onnx_bundle)
     weights = sum(math.prod(row["shape"]) for row in layers(bundle).values())
     assert weights == sum(p.numel() for p in tiny.model().parameters() if p.ndim == 2)
     assert (bundle / "decoder.program").stat().st_size < weights + 4096 * 9
-    assert (onnx_bundle / "decoder.weights").stat().st_size < weights + tiny.VOCAB * 64
+    ropes = 2 * 256 * 16 * 4  # The tables of GenAI's graph.
+    assert (onnx_bundle / "decoder.weights").stat().st_size < weights + ropes + tiny.VOCAB * 64
     graph = onnx.load(onnx_bundle / "decoder.onnx", load_external_data=False)
     assert max(len(tensor.raw_data) for tensor in graph.graph.initializer) <= 1024
     assert (graph.ir_version, graph.opset_import[0].version) == (10, 21)

@@ -33,6 +33,15 @@ static const char *encode(struct edgekit_engine *engine, size_t width, FILE *res
     return call(engine, tile, width, results);
 }
 
+static const char *save_and_restore(struct edgekit_engine *engine, uint32_t tokens) {
+    size_t size = edgekit_engine_saved_bytes(engine, tokens);
+    void *bytes = malloc(size);
+    const char *fault = edgekit_engine_save(engine, tokens, bytes, size);
+    fault = fault ? fault : edgekit_engine_restore(engine, tokens, bytes, size);
+    free(bytes);
+    return fault;
+}
+
 static const char *decode(struct edgekit_engine *engine, uint32_t chunk, uint32_t tokens,
                           size_t width, FILE *results) {
     int32_t *ids = calloc(tokens, sizeof *ids);
@@ -45,6 +54,9 @@ static const char *decode(struct edgekit_engine *engine, uint32_t chunk, uint32_
         struct edgekit_call some = {ids + first, .tokens = count, .rows = count,
                                     .first_slot = first};
         fault = call(engine, some, width, results);
+        if (!fault && first <= tokens / 2 && tokens / 2 < first + count) {
+            fault = save_and_restore(engine, first + count);
+        }
     }
     free(ids);
     return fault;

@@ -116,6 +116,26 @@ def test_going_back_and_cancelling_leave_pythons_bits(request, kind, steps):
         assert ours.logits.tobytes() == pythons.logits(ids)[-1].tobytes()
 
 
+@pytest.mark.parametrize("kind", ["bundle", "recurrent"])
+def test_c_and_python_write_and_read_the_same_states(request, kind, tmp_path):
+    folder, ours, theirs = request.getfixturevalue(kind), tmp_path / "c.state", tmp_path / "p.state"
+    model, pythons = Model(folder), edgekit.load(folder)
+    pythons.save_state(theirs, tiny.IDS[:70])
+    assert (model.extend(tiny.IDS[:70]), model.call("save_state", bytes(ours))) == (OK, OK)
+    assert ours.read_bytes() == (whole := theirs.read_bytes())
+    model, chance = Model(folder, context=128), random.Random(0)
+    assert model.call("load_state", bytes(theirs)) == OK
+    for at in [*range(0, 90, 3), *chance.sample(range(len(whole)), 30)]:
+        for damaged in (whole[:at], whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :]):
+            ours.write_bytes(damaged)
+            assert model.call("load_state", bytes(ours)) != OK
+    for kept in (70, 30):
+        assert (model.call("truncate", kept), model.extend(tiny.IDS[kept:])) == (OK, OK)
+        assert model.logits.tobytes() == pythons.logits(tiny.IDS)[-1].tobytes()
+    ours.write_text("Mine")
+    assert (model.call("save_state", bytes(ours)) != OK, ours.read_text()) == (True, "Mine")
+
+
 def test_another_thread_cancels_in_the_middle_of_a_call(recurrent):
     model, ids = Model(recurrent, threads=1), tiny.IDS * 9
     assert model.extend(ids) == OK

@@ -18,7 +18,7 @@ BIONIC = {
     *("mmap", "munmap", "open", "read", "realpath", "sched_getaffinity", "sched_yield"),
     *(f"pthread_cond_{name}" for name in ("broadcast", "destroy", "init", "wait")),
     *(f"pthread_mutex_{name}" for name in ("destroy", "init", "lock", "unlock")),
-    *("pthread_create", "pthread_join"),
+    *("pthread_create", "pthread_join", "fsync", "rename", "unlink", "write"),
 }
 
 

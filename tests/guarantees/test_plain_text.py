@@ -140,8 +140,6 @@ def test_a_reply_ends_where_the_format_ends_a_turn(talker, tmp_path, says):
 @pytest.mark.parametrize(
     "keys",
     [
-        {"continue_final_message": True},
-        {"grammar": 'root ::= "yes"'},
         {"json_schema": {}},
         {"guided_json": {"type": "object"}},
         {"lora": [{"id": 0, "scale": 1}]},

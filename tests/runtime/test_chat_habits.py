@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from starlette.testclient import TestClient
 
 import edgekit
-from edgekit.llm.reasoning import ReasoningSplitter
+from edgekit.llm.reasoning import ReasoningSplitter, Tags
 from edgekit.llm.sampling import Sampler, Sampling
 from edgekit.serve.app import application
 from edgekit_zoo.checkpoints.sampling import read_sampling
@@ -118,7 +118,7 @@ def test_reasoning_is_kept_apart(model):
     st.sampled_from(["", "<think>\n"]),
 )
 def test_pieces_join_to_the_split_of_the_whole_text(words, cuts, prompt_end):
-    text, splitter = "".join(words), ReasoningSplitter(reasons=True, prompt_end=prompt_end)
+    text, splitter = "".join(words), ReasoningSplitter(Tags("<think>", "</think>"), prompt_end)
     pieces = [splitter.push(text[start:end]) for start, end in pairwise([0, *sorted(cuts), None])]
     expected = "", text
     if (whole := (prompt_end + text).lstrip()).startswith("<think>"):
@@ -135,7 +135,7 @@ def test_the_command_line_takes_variables(thinker, model):
 
 
 def test_the_server_gives_reasoning_content(model):
-    client = TestClient(application(model, "tiny", None, 4), base_url="http://localhost")
+    client = TestClient(application({"tiny": model}, None, 4), base_url="http://localhost")
     request = {"messages": [{"role": "user", "content": "Hi"}], "seed": 1, **SHORT}
 
     def post(**more):

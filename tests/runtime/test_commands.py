@@ -19,28 +19,31 @@ def test_the_public_surface():
         return " ".join(inspect.signature(function).parameters)
 
     assert " ".join(dir(edgekit)) == (
-        "BundleError Classifier ContextOverflowError EdgekitError InputError Prediction Reply "
-        "Segmentation Segmenter TensorModel TextModel VerificationError bench convert load"
+        "BundleError Classifier ContextOverflowError EdgekitError Embedder InputError Prediction "
+        "Reply Segmentation Segmenter TensorModel TextModel ToolCall VerificationError "
+        "bench convert load"
     )
     assert parameters(edgekit.load) == (
         "bundle threads context allow_fallback "
-        "draft prompt_lookup kv_budget kv_policy memory_budget performance_mode"
+        "draft prompt_lookup kv_budget kv_policy memory_budget prefix_memory performance_mode"
     )
     assert parameters(edgekit.convert) == "source output base recipe keep cache options"
     assert (
         parameters(edgekit.bench)
         == "bundle device prompt_tokens new_tokens threads cores performance_mode "
-        "repeats warmup trace in_order inferences energy allow_fallback generation"
+        "repeats warmup rounds trace in_order inferences energy allow_fallback generation"
     )
     assert (
         parameters(edgekit.Reply)
-        == "text token_ids prompt_token_ids finish_reason evicted_tokens near_ties_may_differ"
+        == "text token_ids prompt_token_ids finish_reason evicted_tokens near_ties_may_differ "
+        "reasoning tool_calls cached_tokens logprobs"
     )
     assert parameters(edgekit.Prediction) == "index label score"
     assert parameters(edgekit.Classifier.predict) == "self image top_k"
     assert parameters(edgekit.Segmentation).startswith("mask predictions")
     for kind, members in {
-        edgekit.TextModel: "context_length generate logits reset stream",
+        edgekit.TextModel: "context_length generate load_state logits reset save_state stream",
+        edgekit.Embedder: "embed max_tokens prompts size",
         edgekit.TensorModel: "inputs outputs preprocess run",
         edgekit.Classifier: "inputs labels outputs predict preprocess run",
         edgekit.Segmenter: "inputs labels outputs predict preprocess run",
@@ -48,8 +51,10 @@ def test_the_public_surface():
     }.items():
         assert " ".join(name for name in dir(kind) if not name.startswith("_")) == members
     assert " ".join(Options.__annotations__) == (
-        "max_tokens temperature top_k top_p min_p repetition_penalty seed stop "
-        "ignore_eos raw cancel images tiles"
+        "max_tokens temperature top_k top_p min_p repetition_penalty presence_penalty "
+        "frequency_penalty seed logit_bias logprobs json_schema regex grammar tools tool_choice "
+        "parallel_tool_calls continue_final_message stop ignore_eos raw cancel images video "
+        "tiles template_variables on_reasoning"
     )
 
 

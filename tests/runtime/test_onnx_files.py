@@ -34,4 +34,4 @@ def test_other_bytes_name_nothing_or_are_refused(data):
     try:
         assert external_files(data) == set()
     except ValueError as error:
-        assert "not protobuf" in str(error)
+        assert "not protobuf" in str(error) or "cut short" in str(error)

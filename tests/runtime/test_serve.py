@@ -14,8 +14,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import edgekit
-from edgekit.serve.app import MAX_BODY_BYTES
-from edgekit.serve.chat_request import parse_request
+from edgekit.serve.requests import ChatRequest, parse_request
+from edgekit.serve.uploads import MAX_BODY_BYTES
 from edgekit_zoo.vision.drawings import drawing
 from tests.support import tiny_idefics
 from tests.support.serving import served
@@ -67,7 +67,8 @@ def test_whole_and_streamed_replies_are_those_of_generate(url, talker, options):
     usage = {"include_usage": True}
     *chunks, last = chat(url, max_tokens=30, stream=True, stream_options=usage, **options)
     assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == truth.text
-    assert (chunks[-1].choices[0].finish_reason, last.usage) == (truth.finish_reason, whole.usage)
+    assert chunks[-1].choices[0].finish_reason == truth.finish_reason
+    assert (last.usage.prompt_tokens, last.usage.completion_tokens) == counts
     assert [model.id for model in client(url).models.list()] == [talker.name]
 
 
@@ -115,8 +116,8 @@ def picture(url):
         ({"messages": [{"role": "user"}]}, JSON, 400, "content"),
         ({"messages": HELLO, "temperature": -1}, JSON, 400, "temperature"),
         ({"messages": HELLO, "temperature": -1, "stream": True}, JSON, 400, "temperature"),
-        ({"messages": HELLO, "n": 2}, JSON, 400, "does not support n"),
-        ({"messages": HELLO, "tools": [{}]}, JSON, 400, "does not support tools"),
+        ({"messages": HELLO, "best_of": 2}, JSON, 400, "does not support best_of"),
+        ({"messages": HELLO, "tools": [{}]}, JSON, 400, "needs a name"),
         ({"messages": picture("data:image/png;base64,")}, JSON, 400, "takes no pictures"),
         ({"messages": HELLO}, {"Content-Type": "text/plain"}, 415, "application/json"),
         ({"messages": HELLO}, JSON | {"Host": "elsewhere.example"}, 403, "only as localhost"),
@@ -175,7 +176,7 @@ _VALUES = st.recursive(
 def test_any_request_is_understood_or_refused(more, content):
     body = json.dumps({"messages": [{"role": "user", "content": content}], **more}).encode()
     try:
-        [message] = parse_request(body).arguments()["prompt"]
+        [message] = parse_request(body, ChatRequest).choices()[0]["prompt"]
     except edgekit.InputError:
         assert more or not isinstance(content, str)
     else:

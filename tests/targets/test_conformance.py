@@ -20,7 +20,7 @@ from edgekit_converters.pipeline import conversion as pipeline
 from edgekit_converters.targets import all_targets
 from edgekit_converters.verification.decoder import logits_of
 from edgekit_converters.verification.graph import outputs_of
-from tests.support import graphs, shapes, tiny
+from tests.support import graphs, shapes, tiny, tiny_encoders
 from tests.support.tools import cli_json, kl, manifest
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*(falls back|keeps its first)")]
@@ -29,6 +29,7 @@ CELLS = [
     pytest.param(target, cell, id=f"{target.name}-{cell.task}-{cell.quant}")
     for target in all_targets()
     for cell in target.cells
+    if cell.task != "embedding"
 ]
 IDS = tiny.IDS[:40]
 
@@ -157,6 +158,19 @@ def test_a_cell_converts_moves_loads_matches_and_is_timed(
         assert events[Trial].new_tokens == 3
     else:
         assert len(events[Inferences].ends_s) == 2
+
+
+@pytest.mark.parametrize(
+    ("target", "quant"), [(t.name, q) for t in all_targets() for q in t.quants("embedding")]
+)
+def test_an_embedding_cell_converts_moves_loads_matches_and_is_timed(target, quant, tmp_path):
+    truth = tiny_encoders.save(tmp_path / "source").encode(tiny_encoders.TEXTS)
+    made = edgekit.convert(tmp_path / "source", output=tmp_path / "b", target=target, quant=quant)
+    moved = made.bundle.rename(tmp_path / "moved bündle")
+    ours = edgekit.load(moved).embed(tiny_encoders.TEXTS, truncate=True)
+    assert_near_truths([{"vectors": ours}], [{"vectors": truth}], quant)
+    events = run_job(Job(bundle=moved.name, inferences=2, repeats=1, warmup=0), tmp_path)
+    assert [len(event.ends_s) for event in events if isinstance(event, Inferences)] == [2]
 
 
 @pytest.mark.parametrize("target", [t for t in all_targets() if t.text], ids=lambda t: t.name)

@@ -12,6 +12,11 @@ public object Edgekit {
 
     @JvmStatic
     @JvmOverloads
+    public fun loadEmbedder(folder: File, options: LoadOptions = LoadOptions()): Embedder =
+        ModelBundle.open(folder).loadEmbedder(options)
+
+    @JvmStatic
+    @JvmOverloads
     public fun loadClassifier(folder: File, options: LoadOptions = LoadOptions()): Classifier =
         ModelBundle.open(folder).loadClassifier(options)
 

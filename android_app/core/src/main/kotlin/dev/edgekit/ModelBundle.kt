@@ -11,7 +11,7 @@ import java.io.File
 
 /** A bundle whose files have been checked. It holds no memory to speak of, and needs no closing. */
 public class ModelBundle internal constructor(public val folder: File, internal val manifest: Manifest) {
-    /** `text`, `classification`, `segmentation` or `tensors`. */
+    /** `text`, `embedding`, `classification`, `segmentation` or `tensors`. */
     public val task: String get() = manifest.task
     public val target: String get() = manifest.target
     public val quant: String get() = manifest.quant
@@ -27,6 +27,7 @@ public class ModelBundle internal constructor(public val folder: File, internal 
     @JvmOverloads
     public fun load(options: LoadOptions = LoadOptions()): Model = when (task) {
         "text" -> loadText(options)
+        "embedding" -> loadEmbedder(options)
         "classification" -> loadClassifier(options)
         "segmentation" -> loadSegmenter(options)
         else -> throw BundleException("$folder is for $task, which the Kotlin runtime does not serve.")
@@ -34,6 +35,9 @@ public class ModelBundle internal constructor(public val folder: File, internal 
 
     @JvmOverloads
     public fun loadText(options: LoadOptions = LoadOptions()): TextModel = TextModel(forTask("text"), options)
+
+    @JvmOverloads
+    public fun loadEmbedder(options: LoadOptions = LoadOptions()): Embedder = Embedder(forTask("embedding"), options)
 
     @JvmOverloads
     public fun loadClassifier(options: LoadOptions = LoadOptions()): Classifier =

@@ -98,6 +98,8 @@ class BundleTest {
     }
 
     private fun exercise(model: Model): Any = when (model) {
+        is Embedder -> model.embed("Hi")
+
         is Classifier -> model.predict(picture("2.png"))
 
         is Segmenter -> model.predict(picture("2.png"))

@@ -17,18 +17,18 @@ class TokenizerTest {
     val temporary = TemporaryFolder()
 
     @Serializable
-    private class Family(val file: String, val texts: List<String>, val ids: List<List<Int>>, val decoded: List<String>)
+    private class Family(val file: String, val texts: List<String>, val ids: List<List<Int>>, val decoded: List<String>?)
 
     private fun read(definition: String) = Tokenizer.read(temporary.root.resolve("t").apply { writeText(definition) })
 
     @Test
     fun `ids and texts are those of tokenizers`() {
         val wrong = cases<Family>("token_ids").flatMap { family ->
-            val tokenizer = Tokenizer.read(vector(family.file))
+            val tokenizer = Tokenizer.read(vector(family.file), decodes = family.decoded != null)
             assertEquals(10_000, family.texts.size)
             family.texts.indices.filter {
                 tokenizer.encode(family.texts[it], addSpecialTokens = it % 2 == 1).toList() != family.ids[it] ||
-                    tokenizer.decode(family.ids[it]) != family.decoded[it]
+                    (family.decoded != null && tokenizer.decode(family.ids[it]) != family.decoded[it])
             }.take(5).map { "${family.file}, text $it" }
         }
         assertEquals(emptyList(), wrong)
@@ -57,7 +57,7 @@ class TokenizerTest {
     fun `what it cannot do exactly is refused by name`() {
         val changes = mapOf(
             "Precompiled" to ("\"NFC\"" to "\"Precompiled\""),
-            "WordPiece" to ("\"BPE\"" to "\"WordPiece\""),
+            "WordLevel" to ("\"BPE\"" to "\"WordLevel\""),
             "\\w" to ("\\\\p{N}|" to "\\\\w|"),
             "dropout" to ("\"dropout\":null" to "\"dropout\":0.1"),
             "nested" to ("{\"type\":\"NFC\"}" to "{\"type\":\"Sequence\",\"normalizers\":[".repeat(100_000))

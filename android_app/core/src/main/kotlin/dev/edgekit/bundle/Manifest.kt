@@ -13,7 +13,7 @@ import kotlinx.serialization.json.longOrNull
 internal const val MANIFEST_NAME = "edgekit.json"
 private const val FORMAT_VERSION = 1
 private val CAPABILITIES = setOf("text", "single-graph-decoder", "split-prefill", "image-tiles", "single-graph") +
-    setOf("engine-program", "int8-kv-cache", "recurrent-state", "caches-by-layer")
+    setOf("engine-program", "int8-kv-cache", "recurrent-state", "caches-by-layer", "text-encoder")
 private val PLAIN_NAME = Regex("""[\p{L}\p{N}_][\p{L}\p{N}_.+-]*""")
 
 internal val json = Json {
@@ -80,6 +80,7 @@ internal class Manifest(
     val source: Source,
     val verification: Verification,
     val text: Text? = null,
+    val embedding: Embedding? = null,
     val reference: Reference? = null,
     val preprocess: Preprocess? = null,
     val classes: Classes? = null,
@@ -88,13 +89,14 @@ internal class Manifest(
     init {
         require(parts.isNotEmpty()) { "it has no parts" }
         require(task != "text" || null !in listOf(text, reference)) { "it needs text and reference" }
+        require(task != "embedding" || null !in listOf(embedding, probe)) { "it needs embedding and probe" }
         require(task !in setOf("classification", "segmentation") || null !in listOf(preprocess, classes, probe)) {
             "it needs preprocess, classes and probe"
         }
         for (path in files.keys) {
             require(path.split('/').all(PLAIN_NAME::matches)) { "'$path' is not a plain path inside the bundle" }
         }
-        for (path in listOfNotNull(text?.tokenizer, probe?.input) + parts.flatMap { it.files }) {
+        for (path in listOfNotNull(text?.tokenizer, embedding?.tokenizer, probe?.input) + parts.flatMap { it.files }) {
             require(path in files) { "$path is used but has no entry in files" }
         }
         val known = parts.mapTo(HashSet()) { it.name }

@@ -111,3 +111,21 @@ internal class Reference(
     val maxKl: Double,
     val logitsSha256: String? = null
 )
+
+@Serializable
+internal class Embedding(
+    val tokenizer: String,
+    val size: Int,
+    val maxTokens: Int,
+    val pooling: String,
+    val poolsPrompt: Boolean = true,
+    val normalises: Boolean,
+    val lowersCase: Boolean = false,
+    val prompts: Map<String, String> = emptyMap(),
+    val defaultPrompt: String? = null
+) {
+    init {
+        require(size in 1..(1 shl 16) && maxTokens in 3..8192) { "its embedding has an impossible size" }
+        require(pooling in setOf("mean", "cls", "max")) { "its pooling is unknown" }
+    }
+}

@@ -1,5 +1,6 @@
 package dev.edgekit.runner
 
+import dev.edgekit.Embedder
 import dev.edgekit.InputException
 import dev.edgekit.KvPolicy
 import dev.edgekit.LoadOptions
@@ -83,9 +84,12 @@ public class Runner(private val host: RunnerHost, private val output: TextListen
             val work = when (model) {
                 is TextModel -> TextWork(model, job)
 
-                is PictureModel -> {
-                    val probe = checkNotNull(model.bundle.manifest.probe)
-                    PictureWork(model, job, host.readPicture(File(folder, probe.input)))
+                is Embedder -> probeFile(model).readText().let { text ->
+                    InferenceWork(model, job) { listOf(model.embed(text)) }
+                }
+
+                is PictureModel -> model.preprocess(host.readPicture(probeFile(model))).let { input ->
+                    InferenceWork(model, job) { model.gate.step { it.compute(input) } }
                 }
             }
             emit(loaded(model, work, loadS, librariesRssBytes))
@@ -97,6 +101,8 @@ public class Runner(private val host: RunnerHost, private val output: TextListen
         }
         emit(Finished(peak))
     }
+
+    private fun probeFile(model: Model) = File(model.bundle.folder, checkNotNull(model.bundle.manifest.probe).input)
 
     private fun load(job: Job, file: File): Model {
         val bundle = ModelBundle.open(file.resolveSibling(job.bundle))
@@ -147,7 +153,7 @@ public class Runner(private val host: RunnerHost, private val output: TextListen
 
         repeat(job.warmup) { once() }
         if (job.workload == "sustained") {
-            val unitsEach = if (work is PictureWork) job.inferences else 1
+            val unitsEach = if (work is InferenceWork) job.inferences else 1
             emit(repeated("sustained", job.durationS, unitsEach) { once().sumOf { (it as? Trial)?.newTokens ?: 0 } })
         } else {
             repeat(job.repeats) { once() }

@@ -1,8 +1,7 @@
 package dev.edgekit.runner
 
 import dev.edgekit.EdgekitException
-import dev.edgekit.Picture
-import dev.edgekit.PictureModel
+import dev.edgekit.Model
 import dev.edgekit.plan.now
 import dev.edgekit.requireInput
 import kotlin.math.sqrt
@@ -29,8 +28,8 @@ internal interface Work {
     fun repeat(number: Int, warmup: Boolean): List<Event>
 }
 
-internal class PictureWork(private val model: PictureModel, private val job: Job, probePicture: Picture) : Work {
-    private val input = model.preprocess(probePicture)
+/** A model that gives its whole result in one call. [infer] gives its outputs for the bundle's probe. */
+internal class InferenceWork(model: Model, private val job: Job, private val infer: () -> List<FloatArray>) : Work {
     private val probe = checkNotNull(model.bundle.manifest.probe)
 
     override val referenceError = probe.expected.zip(infer()) { expected, output ->
@@ -50,8 +49,6 @@ internal class PictureWork(private val model: PictureModel, private val job: Job
         val start = now()
         return listOf(Inferences(warmup, start, List(job.inferences) { infer().let { now() } }))
     }
-
-    private fun infer() = model.gate.step { it.compute(input) }
 
     private fun norm(values: List<Double>) = sqrt(values.sumOf { it * it })
 }

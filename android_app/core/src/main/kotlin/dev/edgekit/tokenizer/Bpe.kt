@@ -7,8 +7,8 @@ private const val BITS = 21 // Of an id or a rank, so that three fit in a Long.
 private const val GONE = -1
 
 /** Byte-pair encoding of one word. */
-internal class Bpe(definition: BpeDefinition) {
-    val vocab = definition.vocab
+internal class Bpe(definition: ModelDefinition) : WordModel {
+    override val vocab = definition.vocab
     private val unknown = definition.unkToken?.let(::idOf)
     private val fuseUnknown = definition.fuseUnk
     private val ignoreMerges = definition.ignoreMerges
@@ -19,7 +19,6 @@ internal class Bpe(definition: BpeDefinition) {
     private val mergedIds = IntArray(pairs.size)
 
     init {
-        if (definition.type != "BPE") unsupported("the model ${definition.type}")
         if ((definition.dropout ?: 0.0) > 0) unsupported("dropout")
         if (definition.continuingSubwordPrefix.orEmpty() + definition.endOfWordSuffix.orEmpty() != "") {
             unsupported("marks on parts of words")
@@ -32,7 +31,7 @@ internal class Bpe(definition: BpeDefinition) {
         pairs.sort()
     }
 
-    fun encode(word: String): List<Int> {
+    override fun encode(word: String): List<Int> {
         if (ignoreMerges) vocab[word]?.let { return listOf(it) }
         val ids = symbols(word)
         val next = IntArray(ids.size) { it + 1 }

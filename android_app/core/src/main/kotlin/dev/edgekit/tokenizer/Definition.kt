@@ -8,9 +8,10 @@ import kotlinx.serialization.encoding.Decoder
 import kotlinx.serialization.encoding.Encoder
 import kotlinx.serialization.json.JsonArray
 import kotlinx.serialization.json.JsonElement
+import kotlinx.serialization.json.JsonPrimitive
 import kotlinx.serialization.json.jsonPrimitive
 
-// The schema of tokenizer.json, as far as BPE models use it.
+// The schema of tokenizer.json, as far as BPE and WordPiece models use it.
 
 internal fun unsupported(what: String): Nothing =
     throw BundleException("The bundle's tokenizer uses $what, which the Kotlin runtime lacks.")
@@ -22,7 +23,7 @@ internal class Definition(
     val preTokenizer: Stage? = null,
     val postProcessor: Stage? = null,
     val decoder: Stage? = null,
-    val model: BpeDefinition
+    val model: ModelDefinition
 )
 
 @Serializable
@@ -37,7 +38,7 @@ internal data class AddedToken(
 )
 
 @Serializable
-internal class BpeDefinition(
+internal class ModelDefinition(
     val type: String = "BPE",
     val vocab: Map<String, Int>,
     val merges: List<Merge> = emptyList(),
@@ -47,7 +48,8 @@ internal class BpeDefinition(
     val ignoreMerges: Boolean = false,
     val dropout: Double? = null,
     val continuingSubwordPrefix: String? = null,
-    val endOfWordSuffix: String? = null
+    val endOfWordSuffix: String? = null,
+    val maxInputCharsPerWord: Int = 100
 )
 
 /** Two tokens, as what they make and where they meet. There may be half a million. */
@@ -91,6 +93,13 @@ internal class Stage(
     val split: Boolean = true,
     val start: Int = 0,
     val stop: Int = 0,
+    val cleanText: Boolean = true,
+    val handleChineseChars: Boolean = true,
+    val stripAccents: Boolean? = null,
+    val lowercase: Boolean = true,
+    /** The first and the last token of a text, each as its spelling and its id. */
+    val cls: List<JsonPrimitive> = emptyList(),
+    val sep: List<JsonPrimitive> = emptyList(),
     val single: List<Map<String, TemplateItem>> = emptyList(),
     val specialTokens: Map<String, TemplateIds> = emptyMap()
 ) {

@@ -28,12 +28,15 @@ internal fun normalizer(stage: Stage): (String) -> String = when (stage.type) {
     "NFC", "NFD", "NFKC", "NFKD" -> { text -> Normalizer.normalize(text, Normalizer.Form.valueOf(stage.type)) }
     "Prepend" -> { text -> if (text.isEmpty()) text else stage.prepend + text }
     "Replace" -> replacer(stage)
+    "Lowercase" -> ::lowered
+    "BertNormalizer" -> { text -> bertNormalized(text, stage) }
     else -> unsupported("the normalizer ${stage.type}")
 }
 
 internal fun preTokenizer(stage: Stage): (Piece) -> List<Piece> = when (stage.type) {
     "Split" -> Splitter(stage.compiledPattern(), stage.behavior, stage.invert)
     "Digits" -> Splitter(translated("""\p{N}"""), if (stage.individualDigits) "Isolated" else "Contiguous")
+    "BertPreTokenizer" -> Splitter(translated(BERT_WORDS), "Removed", invert = true)
     "ByteLevel" -> byteLevel(stage)
     "Metaspace" -> metaspace(stage)
     else -> unsupported("the pre-tokenizer ${stage.type}")

@@ -7,20 +7,26 @@ import dev.edgekit.requireBundle
 import dev.edgekit.requireInput
 import java.io.File
 import kotlinx.serialization.json.decodeFromStream
+import kotlinx.serialization.json.int
 
 private const val MAX_BYTES = 128 shl 20
 
 /** Runs a tokenizer.json as `tokenizers` does, in plain Kotlin. It refuses any stage that it does not know. */
-internal class Tokenizer(definition: Definition) {
+internal class Tokenizer(definition: Definition, decodes: Boolean) {
     private val normalizers = stages(definition.normalizer).map(::normalizer)
     private val preTokenizers = stages(definition.preTokenizer).map(::preTokenizer)
-    private val decoders = stages(definition.decoder ?: unsupported("no decoder")).map(::decoder)
+    private val decoders =
+        if (decodes) stages(definition.decoder ?: unsupported("no decoder")).map(::decoder) else emptyList()
     private val templates = stages(definition.postProcessor).filter { it.type != "ByteLevel" }.map(::template)
-    private val bpe = Bpe(definition.model)
+    private val model = when (definition.model.type) {
+        "BPE" -> Bpe(definition.model)
+        "WordPiece" -> WordPiece(definition.model)
+        else -> unsupported("the model ${definition.model.type}")
+    }
     val addedTokens = definition.addedTokens
     private val ownFinder = finderOf(addedTokens)
     private val spellings = HashMap<Int, String>().apply {
-        bpe.vocab.forEach { (token, id) -> put(id, token) }
+        model.vocab.forEach { (token, id) -> put(id, token) }
         for (token in definition.addedTokens) {
             if (token.special) {
                 remove(token.id)
@@ -43,7 +49,7 @@ internal class Tokenizer(definition: Definition) {
         AddedTokens(tokens.filter { it.normalized }, ::normalize)
     )
 
-    fun idOf(spelling: String): Int? = bpe.vocab[spelling]
+    fun idOf(spelling: String): Int? = model.vocab[spelling]
 
     fun encode(text: String, addSpecialTokens: Boolean = false, finder: Finder = ownFinder): IntArray {
         requireInput(Charsets.UTF_8.newEncoder().canEncode(text)) { "The text has half of a surrogate pair." }
@@ -51,7 +57,7 @@ internal class Tokenizer(definition: Definition) {
         finder.raw.split(Piece(text, isFirst = true), ids) { raw ->
             finder.normalized.split(raw.with(normalize(raw.text)), ids) { piece ->
                 val words = preTokenizers.fold(listOf(piece)) { pieces, stage -> pieces.flatMap(stage) }
-                words.forEach { ids += bpe.encode(it.text) }
+                words.forEach { ids += model.encode(it.text) }
             }
         }
         return (if (addSpecialTokens) templates.fold(ids.toList()) { inner, wrap -> wrap(inner) } else ids).toIntArray()
@@ -66,6 +72,10 @@ internal class Tokenizer(definition: Definition) {
     private fun stages(root: Stage?) = root?.flattened().orEmpty()
 
     private fun template(stage: Stage): (List<Int>) -> List<Int> {
+        if (stage.type == "BertProcessing" || stage.type == "RobertaProcessing") {
+            val (first, last) = listOf(stage.cls, stage.sep).map { requireNotNull(it.getOrNull(1)).int }
+            return { ids -> listOf(first) + ids + last }
+        }
         if (stage.type != "TemplateProcessing") unsupported("the post-processor ${stage.type}")
         val items = stage.single.map { item ->
             item["SpecialToken"]?.let { requireNotNull(stage.specialTokens[it.id]) { "${it.id} has no ids" }.ids }
@@ -74,12 +84,12 @@ internal class Tokenizer(definition: Definition) {
     }
 
     companion object {
-        fun read(file: File): Tokenizer = readingFiles(file) {
+        fun read(file: File, decodes: Boolean = true): Tokenizer = readingFiles(file) {
             requireBundle(file.length() <= MAX_BYTES) { "$file is over ${MAX_BYTES shr 20} MB." }
             try {
-                Tokenizer(file.inputStream().use { json.decodeFromStream<Definition>(it) })
+                Tokenizer(file.inputStream().use { json.decodeFromStream<Definition>(it) }, decodes)
             } catch (error: IllegalArgumentException) {
-                throw BundleException("$file is not a BPE tokenizer: ${error.message?.substringBefore('\n')}", error)
+                throw BundleException("$file is not a BPE or WordPiece tokenizer: ${error.message?.substringBefore('\n')}", error)
             } catch (error: StackOverflowError) {
                 throw BundleException("$file is nested too deeply.", error)
             }

@@ -1,0 +1,28 @@
+package dev.edgekit
+
+import kotlin.test.Test
+import kotlin.test.assertContains
+import kotlin.test.assertEquals
+import kotlin.test.assertFailsWith
+import kotlinx.serialization.Serializable
+
+class EmbedderTest {
+    @Serializable
+    private class Case(val bundle: String, val texts: List<String>, val name: String?, val vectors: List<List<Float>>)
+
+    @Test
+    fun `vectors are those of Python`() {
+        for (case in cases<Case>("embeddings")) {
+            val ours = Edgekit.loadEmbedder(vector(case.bundle)).use { it.embed(case.texts, case.name, truncate = true) }
+            assertEquals(case.vectors.map { it.size }, ours.map { it.size })
+            case.vectors.flatten().zip(ours.flatMap { it.asList() }) { a, b -> assertEquals(a, b, 1e-5f, case.bundle) }
+        }
+    }
+
+    @Test
+    fun `a long text and an unknown prompt are refused`() = Edgekit.loadEmbedder(vector("bert")).use { model ->
+        val long = assertFailsWith<InputException> { model.embed(listOf("a", "word ".repeat(500))) }
+        assertContains(long.message!!, "index 1")
+        assertContains(assertFailsWith<InputException> { model.embed("a", "passage") }.message!!, "query")
+    }
+}
