@@ -122,7 +122,8 @@ def test_c_and_python_write_and_read_the_same_states(request, kind, tmp_path):
     model, pythons = Model(folder), edgekit.load(folder)
     pythons.save_state(theirs, tiny.IDS[:70])
     assert (model.extend(tiny.IDS[:70]), model.call("save_state", bytes(ours))) == (OK, OK)
-    assert ours.read_bytes() == (whole := theirs.read_bytes())
+    whole = theirs.read_bytes()
+    assert ours.read_bytes() == whole
     model, chance = Model(folder, context=128), random.Random(0)
     assert model.call("load_state", bytes(theirs)) == OK
     for at in [*range(0, 90, 3), *chance.sample(range(len(whole)), 30)]:

@@ -236,7 +236,7 @@ def randomized(network):
     with torch.no_grad():
         for name, weight in network.named_parameters():
             noise = torch.randn(weight.shape, generator=generator)
-            if "norm" in name:
+            if "norm" in name.lower():
                 weight += 0.2 * noise
             elif name.endswith(("A_log", "dt_bias")):  # Some heads forget soon, and some late.
                 weight.copy_(noise - 1)

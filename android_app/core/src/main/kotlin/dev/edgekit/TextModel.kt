@@ -91,7 +91,8 @@ public class TextModel internal constructor(bundle: ModelBundle, options: LoadOp
     }
 
     /** Replaces the cached prefix by a saved one, and returns its number of tokens. */
-    public fun loadState(file: File): Int = gate.call { gate.step { StateFile(file, plan.bundle.manifest).read(it.cache) } }
+    public fun loadState(file: File): Int =
+        gate.call { gate.step { StateFile(file, plan.bundle.manifest).read(it.cache) } }
 
     /** Forgets the cached prefix, so that the next call computes its whole prompt. */
     public fun reset(): Unit = gate.call { gate.step { it.reset() } }

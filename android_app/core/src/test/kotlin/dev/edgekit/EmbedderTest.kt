@@ -13,7 +13,9 @@ class EmbedderTest {
     @Test
     fun `vectors are those of Python`() {
         for (case in cases<Case>("embeddings")) {
-            val ours = Edgekit.loadEmbedder(vector(case.bundle)).use { it.embed(case.texts, case.name, truncate = true) }
+            val ours = Edgekit.loadEmbedder(vector(case.bundle)).use {
+                it.embed(case.texts, case.name, truncate = true)
+            }
             assertEquals(case.vectors.map { it.size }, ours.map { it.size })
             case.vectors.flatten().zip(ours.flatMap { it.asList() }) { a, b -> assertEquals(a, b, 1e-5f, case.bundle) }
         }

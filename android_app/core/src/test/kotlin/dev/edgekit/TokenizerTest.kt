@@ -17,7 +17,12 @@ class TokenizerTest {
     val temporary = TemporaryFolder()
 
     @Serializable
-    private class Family(val file: String, val texts: List<String>, val ids: List<List<Int>>, val decoded: List<String>?)
+    private class Family(
+        val file: String,
+        val texts: List<String>,
+        val ids: List<List<Int>>,
+        val decoded: List<String>?
+    )
 
     private fun read(definition: String) = Tokenizer.read(temporary.root.resolve("t").apply { writeText(definition) })
 

@@ -56,7 +56,9 @@ internal class Chat(private val text: Text, tokenizer: Tokenizer, private val co
     /** The tokens that every conversation shares if it begins with these messages, and goes on with the user's. */
     fun sharedStart(opening: List<Message>, thinking: Boolean?): IntArray {
         requireInput(opening.all { it.pictures.isEmpty() }) { "A state with pictures cannot be saved." }
-        val prompts = listOf("A", "1", " ", "\n\nA").map { prompt(opening + Message(Role.USER, it), null, thinking).ids }
+        val prompts = listOf("A", "1", " ", "\n\nA").map {
+            prompt(opening + Message(Role.USER, it), null, thinking).ids
+        }
         val first = prompts[0]
         return first.copyOf(first.indices.first { at -> prompts.any { it.getOrNull(at) != first[at] } })
     }

@@ -56,7 +56,9 @@ internal class StateFile(private val file: File, manifest: Manifest) {
         requireInput(header.getInt() == VERSION) { "$file has a later format. Upgrade this library." }
         val tokens = header.getInt()
         requireInput(header == ByteBuffer.wrap(identity)) { "$file was saved from another bundle." }
-        requireInput(tokens in 0..decoder.capacity) { "$file has $tokens tokens. Load the model with a larger context." }
+        requireInput(tokens in 0..decoder.capacity) {
+            "$file has $tokens tokens. Load the model with a larger context."
+        }
         val content = filled(bufferFor(tokens, decoder))
         val isWhole = file.length() == content.capacity().toLong() &&
             content.getInt(content.capacity() - Int.SIZE_BYTES) == checksum(content)

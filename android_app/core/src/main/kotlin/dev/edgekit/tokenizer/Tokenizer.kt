@@ -89,7 +89,10 @@ internal class Tokenizer(definition: Definition, decodes: Boolean) {
             try {
                 Tokenizer(file.inputStream().use { json.decodeFromStream<Definition>(it) }, decodes)
             } catch (error: IllegalArgumentException) {
-                throw BundleException("$file is not a BPE or WordPiece tokenizer: ${error.message?.substringBefore('\n')}", error)
+                throw BundleException(
+                    "$file is not a BPE or WordPiece tokenizer: ${error.message?.substringBefore('\n')}",
+                    error
+                )
             } catch (error: StackOverflowError) {
                 throw BundleException("$file is nested too deeply.", error)
             }

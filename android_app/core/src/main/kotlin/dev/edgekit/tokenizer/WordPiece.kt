@@ -45,7 +45,11 @@ internal fun bertNormalized(given: String, stage: Stage): String {
     var text = given
     if (stage.cleanText) text = text.replace(UNPRINTABLE, "").replace(SPACE, " ")
     if (stage.handleChineseChars) text = text.replace(IDEOGRAPH, " $0 ")
-    if (stage.stripAccents ?: stage.lowercase) text = Normalizer.normalize(text, Normalizer.Form.NFD).replace(ACCENT, "")
+    if (stage.stripAccents
+        ?: stage.lowercase
+    ) {
+        text = Normalizer.normalize(text, Normalizer.Form.NFD).replace(ACCENT, "")
+    }
     return if (stage.lowercase) lowered(text) else text
 }
 
