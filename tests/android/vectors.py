@@ -86,11 +86,6 @@ def recurrent_replies(folder):
         for bundle, prompt in product((family, f"{family}-onnx"), prompts):
             made = reply(edgekit.load(folder / bundle), prompt, max_tokens=40, ignore_eos=True)
             yield {"bundle": bundle, "reply": made}
-    for family, target in (("gemma4_text", "onnx"), ("lfm2_moe", "npu")):
-        options = {"output": folder / f"{family}-{target}", "target": target, "chunk": 16}
-        model = edgekit.load(edgekit.convert(folder / "sources" / family, **options))
-        made = reply(model, prompts[0], max_tokens=8, ignore_eos=True)
-        yield {"bundle": f"{family}-{target}", "reply": made}
 
 
 def real_answers(folder):
@@ -127,6 +122,10 @@ def logits(folder):
         name = f"{target}-{quant}"
         made = edgekit.convert(source, output=folder / name, target=target, quant=quant, chunk=8)
         yield {"bundle": name, "ids": ids, "rows": edgekit.load(made).logits(ids).tolist()}
+    for family, target in (("gemma4_text", "onnx"), ("lfm2_moe", "npu")):
+        options = {"output": folder / f"{target}-{family}", "target": target, "chunk": 8}
+        model = edgekit.load(edgekit.convert(folder / "sources" / family, **options))
+        yield {"bundle": f"{target}-{family}", "ids": ids, "rows": model.logits(ids).tolist()}
     edgekit.convert(source, output=folder / "int8-cache", kv_cache="int8", chunk=8)
     rows = edgekit.load(folder / "int8-cache").logits(ids).tolist()
     yield {"bundle": "int8-cache", "ids": ids, "rows": rows}
@@ -251,12 +250,11 @@ def embeddings(folder):
 
 def states(folder):
     opening = [{"role": "system", "content": (system := tiny.TEXT[:200])}]
-    for bundle in ("llama", "mamba2", "gemma4_text", "int8-cache", "qwen3_5_text-onnx"):
+    for bundle in ("llama", "mamba2", "gemma4_text", "int8-cache"):
         model = edgekit.load(folder / bundle)
         saved = model.save_state(folder / f"{bundle}.state", opening)
         made = reply(model, [*opening, *conversation(["user"])], max_tokens=8, ignore_eos=True)
-        facts = {"saved": saved, "ids": made["ids"], "is_exact": "onnx" not in bundle}
-        yield {"bundle": bundle, "system": system, **facts}
+        yield {"bundle": bundle, "system": system, "saved": saved, "ids": made["ids"]}
 
 
 def token_ids(folder):

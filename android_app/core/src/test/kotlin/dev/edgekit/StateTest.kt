@@ -15,7 +15,7 @@ class StateTest {
     val temporary = TemporaryFolder()
 
     @Serializable
-    private class Case(val bundle: String, val system: String, val saved: Int, val ids: List<Int>, val isExact: Boolean)
+    private class Case(val bundle: String, val system: String, val saved: Int, val ids: List<Int>)
 
     private fun TextModel.answer(case: Case) =
         generate(listOf(Message(Role.SYSTEM, case.system), Message(Role.USER, "Hi")), tokens(8)).tokenIds.toList()
@@ -26,7 +26,7 @@ class StateTest {
             val (ours, theirs) = temporary.root.resolve(case.bundle) to vector("${case.bundle}.state")
             Edgekit.load(vector(case.bundle)).use { model ->
                 assertEquals(case.saved, model.saveState(ours, listOf(Message(Role.SYSTEM, case.system))))
-                if (case.isExact) assertContentEquals(theirs.readBytes(), ours.readBytes(), case.bundle)
+                assertContentEquals(theirs.readBytes(), ours.readBytes(), case.bundle)
                 for (file in listOf(ours, theirs)) {
                     model.reset()
                     assertEquals(case.saved, model.loadState(file))

@@ -2,6 +2,7 @@ package dev.edgekit
 
 import dev.edgekit.plan.Plan
 import dev.edgekit.plan.Schedule
+import dev.edgekit.text.KNOWN_TAGS
 import dev.edgekit.text.ReasoningSplitter
 import dev.edgekit.text.Sampler
 import kotlin.math.exp
@@ -80,7 +81,7 @@ class TextAgreementTest {
     @Test
     fun `reasoning is told from the answer wherever the pieces are cut`() {
         for (size in 1..30) {
-            val splitter = ReasoningSplitter(true, "")
+            val splitter = ReasoningSplitter(KNOWN_TAGS[0], "")
             val pieces = "\n<think>\na </th b\n</think>\n\nc </think>".chunked(size).map(splitter::push)
             val (thoughts, answers) = (pieces + splitter.flush()).unzip()
             assertEquals("a </th b" to "c </think>", thoughts.joinToString("") to answers.joinToString(""))

@@ -38,8 +38,11 @@ private val IDEOGRAPH = Regex(
         """\x{2B920}-\x{2CEAF}\x{2F800}-\x{2FA1F}]"""
 )
 
+// U+166D was punctuation in the Unicode of the `tokenizers` library.
+private const val PUNCTUATION = "\\p{P}!-/:-@\\[-`{-~\u166D"
+
 /** A mark of punctuation, or a run of what is neither that nor a space. */
-internal const val BERT_WORDS = """[\p{P}!-/:-@\[-`{-~]|[^\s\p{P}!-/:-@\[-`{-~]+"""
+internal const val BERT_WORDS = "[$PUNCTUATION]|[^\\s$PUNCTUATION]+"
 
 internal fun bertNormalized(given: String, stage: Stage): String {
     var text = given

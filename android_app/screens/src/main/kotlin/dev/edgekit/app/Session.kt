@@ -50,6 +50,7 @@ internal class Session(private val context: Context, private val show: (State) -
         state = State(state.shelf, shelved, isBusy = true)
         val start = System.nanoTime()
         val bundle = shelved.open()
+        check(bundle.task != "embedding") { "An embedding model gives vectors, which this app has no way to show." }
         model = MemoryPressure.watch(context, bundle.load(LoadOptions(provider = providerFor(context, bundle))))
         state = state.copy(isLoaded = true, status = "Loaded in %.1f s".format(secondsSince(start)))
         bundle.warnings.forEach { add(Bubble.Notice(it)) }
