@@ -117,10 +117,8 @@ def _print_quality(contest: Contest, checkpoint: Checkpoint, data: Path) -> None
 
 def _plain_read_per_s(size_bytes: int, threads: int) -> float:
     """Times libc's search for a byte that is not there, in one run of memory for each thread."""
-    shares, search = (
-        np.array_split(np.ones(size_bytes, np.uint8), threads),
-        ctypes.CDLL(None).memchr,
-    )
+    shares = np.array_split(np.ones(size_bytes, np.uint8), threads)
+    search = ctypes.CDLL(None).memchr
     search.argtypes = ctypes.c_void_p, ctypes.c_int, ctypes.c_size_t
     passes = max(10**10 // size_bytes, 1)
 

@@ -75,10 +75,8 @@ def _fixed_rows(checkpoint: Checkpoint, work: Path) -> Iterator[Row]:
     """The same number of hot channels in every matrix, which no recipe asks for."""
     spec = checkpoint.spec
     settings = planning.settle(Recipe(target="npu", quant="w8a8", rotate=False), TARGET, spec)
-    text, largest = (
-        planning.describe_text(checkpoint, settings, spec.max_context),
-        dict[str, Array](),
-    )
+    text = planning.describe_text(checkpoint, settings, spec.max_context)
+    largest = dict[str, Array]()
     calibration = planning.read_texts(checkpoint, settings, template_of(text)).calibration
     assert calibration is not None and TARGET.text is not None
     plain = FloatDecoder(spec, checkpoint.weights)

@@ -32,10 +32,8 @@ _THREADS, _INFERENCES, _NEW_TOKENS, _PROMPT = 2, 21, 8, 100
 def _litert(folder: Path, pixels: Array) -> Call:
     interpreter = library().Interpreter(str(folder / "model.tflite"), num_threads=_THREADS)
     interpreter.allocate_tensors()
-    given, made = (
-        interpreter.get_input_details()[0]["index"],
-        interpreter.get_output_details()[0]["index"],
-    )
+    given = interpreter.get_input_details()[0]["index"]
+    made = interpreter.get_output_details()[0]["index"]
 
     def infer() -> object:
         interpreter.set_tensor(given, pixels)

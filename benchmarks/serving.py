@@ -25,10 +25,8 @@ _CLIENTS, _TOKENS = 20, 48
 @click.option("--work", default=WORK, type=click.Path(path_type=Path))
 def main(work: Path) -> None:
     folder, start = bundle_at(work, MODEL, "cpu", "w8"), Barrier(_CLIENTS)
-    model, prompts = (
-        edgekit.load(folder),
-        [f"Tell me about the number {n}." for n in range(_CLIENTS)],
-    )
+    model = edgekit.load(folder)
+    prompts = [f"Tell me about the number {n}." for n in range(_CLIENTS)]
     truths = {prompt: model.generate(prompt, max_tokens=_TOKENS).text for prompt in prompts}
 
     def ask(prompt: str) -> str:

@@ -57,10 +57,8 @@ def _compare(model: str, made: dict[str, Run], work: Path, data: Path, threads: 
     runners = {name: _open(work / name, threads) for name in made}
     manifest = open_bundle(work / "float").manifest
     assert manifest.classes and manifest.preprocess
-    task, maker = (
-        task_named(manifest.task),
-        InputMaker(manifest.parts[0].inputs, manifest.preprocess),
-    )
+    task = task_named(manifest.task)
+    maker = InputMaker(manifest.parts[0].inputs, manifest.preprocess)
     examples = task.examples(data, manifest.classes, manifest.preprocess)
     photos = [(maker.sample(picture), answer) for picture, answer in examples]
     truths = [runners["float"](sample) for sample, _ in photos]

@@ -83,10 +83,8 @@ class Completion:
 
     def usage(self, replies: Sequence[Reply]) -> _Object:
         firsts = replies[:: self._choices_per_prompt]
-        prompt, new = (
-            sum(len(r.prompt_token_ids) for r in firsts),
-            sum(len(r.token_ids) for r in replies),
-        )
+        prompt = sum(len(r.prompt_token_ids) for r in firsts)
+        new = sum(len(r.token_ids) for r in replies)
         return {
             "prompt_tokens": prompt,
             "completion_tokens": new,

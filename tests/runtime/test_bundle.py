@@ -136,10 +136,8 @@ def test_inspect_shows_text_as_text(copy):
 
 
 def test_the_docs_name_every_key():
-    page, schema = (
-        (ROOT / "docs/reference/bundle.md").read_text("utf-8"),
-        Manifest.model_json_schema(),
-    )
+    page = (ROOT / "docs/reference/bundle.md").read_text("utf-8")
+    schema = Manifest.model_json_schema()
     records = [schema["$defs"][name] for name in schema["$defs"]] + [schema]
     keys = {key for record in records for key in record.get("properties", ())}
     assert len(keys) > 50

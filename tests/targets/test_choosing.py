@@ -83,10 +83,8 @@ def test_a_missing_extra_gives_its_install_command(decoder, monkeypatch):
 
 
 def test_several_targets_share_their_work(decoder, monkeypatch, tmp_path):
-    calibrations, truths = (
-        counted(monkeypatch, schemes, "calibrate"),
-        counted(monkeypatch, verification, "final_states"),
-    )
+    calibrations = counted(monkeypatch, schemes, "calibrate")
+    truths = counted(monkeypatch, verification, "final_states")
     flags = "--target", "onnx", "--target", "NPU, onnx", "--quant", "w8a8", "--no-cache"
     flags += "--chunk", 32
     bundles = cli_json("convert", decoder, "-o", tmp_path / "out", *flags)["bundles"]
@@ -113,10 +111,8 @@ def test_a_module_is_exported_once_for_a_list_of_targets(network, monkeypatch, t
 
 
 def test_the_cache_is_by_content_options_and_versions(decoder, monkeypatch, tmp_path):
-    source, calibrations = (
-        tiny.copy_of(decoder, tmp_path),
-        counted(monkeypatch, schemes, "calibrate"),
-    )
+    source = tiny.copy_of(decoder, tmp_path)
+    calibrations = counted(monkeypatch, schemes, "calibrate")
 
     def calibrates(**options):
         calibrations.clear()

@@ -137,10 +137,8 @@ def test_layers_that_a_runtime_lacks_are_refused(convert, tmp_path):
 
 @pytest.mark.parametrize("target", ["gguf", "mlx"])
 def test_longrope_takes_its_long_factors_in_a_long_context(target, convert, short_text, tmp_path):
-    source, ids = (
-        tiny.save(tmp_path / "source", "phi3", sliding_window=None, **LONGROPE),
-        tiny.IDS * 3,
-    )
+    source = tiny.save(tmp_path / "source", "phi3", sliding_window=None, **LONGROPE)
+    ids = tiny.IDS * 3
     model = edgekit.load(convert(source, target, quant="f16", **short_text | {"context": 512}))
     assert kl(tiny.logits(source, ids), model.logits(ids)) < 1e-3
 

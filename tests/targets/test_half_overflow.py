@@ -49,10 +49,8 @@ def logits_in_true_float16(folder):
 
 @pytest.mark.parametrize("loud", ["stream", "mlp"])
 def test_what_overflows_stays_float32(loud, convert, short_text, tmp_path, monkeypatch):
-    source, options = (
-        loud_gemma(tmp_path / "source", loud),
-        short_text | {"context": 12, "chunk": 12},
-    )
+    source = loud_gemma(tmp_path / "source", loud)
+    options = short_text | {"context": 12, "chunk": 12}
     logits, halves = logits_in_true_float16(convert(source, "cuda", **options).bundle)
     assert kl(tiny.logits(source, IDS), logits) < 1e-3 and halves > 20
 

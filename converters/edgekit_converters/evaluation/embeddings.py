@@ -15,10 +15,8 @@ _MOST_TEXTS = 1000
 
 
 def evaluate(bundle: Bundle, data: Path, source: str | None, threads: int | None) -> dict[str, Any]:
-    texts, checkpoint = (
-        texts_of(data, _MOST_TEXTS),
-        open_encoder(source or spelled(bundle.manifest.source)),
-    )
+    texts = texts_of(data, _MOST_TEXTS)
+    checkpoint = open_encoder(source or spelled(bundle.manifest.source))
     check_same(checkpoint.source, bundle.manifest.source)
     models = open_model(bundle, threads, LoadOptions()), float_embedder(checkpoint)
     figures = figures_of(*(model.embed(texts, truncate=True) for model in models))

@@ -47,11 +47,9 @@ class EncoderStages:
     def __init__(self, source: Any, base: str | None, recipe: Recipe, target: Target) -> None:
         if base:
             raise InputError("`base=` is for language models.")
-        self._checkpoint, self._recipe, self._target = (
-            open_encoder(os.fspath(source)),
-            recipe,
-            target,
-        )
+        self._checkpoint = open_encoder(os.fspath(source))
+        self._recipe = recipe
+        self._target = target
         self._texts = texts_of(recipe.verify_data or BUILT_IN_VERIFICATION)
 
     def transform(self, work: Workspace, cache: Cache) -> None:

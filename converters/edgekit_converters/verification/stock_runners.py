@@ -71,10 +71,8 @@ def _text_llm_runner(path: Path, turns: list[Turn]) -> list[Answer]:
 
 
 def _genai(folder: Path, turns: list[Turn]) -> list[Answer]:
-    genai, model = (
-        onnx_decoders.library(),
-        onnx_decoders.open_genai_model(folder, default_threads()),
-    )
+    genai = onnx_decoders.library()
+    model = onnx_decoders.open_genai_model(folder, default_threads())
     tokenizer, answers = genai.Tokenizer(model), []
     for turn in turns:
         ids = tokenizer.encode(tokenizer.apply_chat_template(json.dumps(turn.messages))).tolist()

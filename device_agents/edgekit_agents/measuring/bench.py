@@ -115,10 +115,8 @@ def bench(
     if len({subject.is_text for subject in subjects}) > 1:
         raise InputError("A language model cannot be compared with a model of another kind.")
     fixed = {"threads": threads, "cores": cores, "performance_mode": performance_mode}
-    settings, outcomes = (
-        validate(Settings, fixed, "The benchmark"),
-        [list[Outcome]() for _ in paths],
-    )
+    settings = validate(Settings, fixed, "The benchmark")
+    outcomes = [list[Outcome]() for _ in paths]
     with closing(Station(DeviceSpec.from_url(device))) as station:
         for number in track(running_order(len(paths), rounds), f"Running on {device}"):
             name, subject = str(paths[number].expanduser().absolute()), subjects[number]

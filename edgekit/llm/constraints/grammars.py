@@ -25,11 +25,9 @@ class Grammar:
 
     def __init__(self, tokenizer: Any, special_ids: Mapping[str, int]) -> None:
         """``special_ids`` has the tokens that no text matches, by their spelling."""
-        self._library, self._tokenizer, self._special_ids = (
-            import_module("llguidance"),
-            tokenizer,
-            special_ids,
-        )
+        self._library = import_module("llguidance")
+        self._tokenizer = tokenizer
+        self._special_ids = special_ids
         self._rules: list[str] = []
         self._inner: list[dict[str, Any]] = []
 

@@ -49,10 +49,8 @@ def calls(
 
 
 def _arguments(grammar: Grammar, format: ToolFormat, tool: Tool) -> str:
-    schema, name = (
-        narrowed({"type": "object", **tool.parameters}),
-        f"The schema of the tool {tool.name}",
-    )
+    schema = narrowed({"type": "object", **tool.parameters})
+    name = f"The schema of the tool {tool.name}"
     if (pairs := format.pairs) is None:
         return grammar.json(schema, name)
     grammar.check(schema, name)

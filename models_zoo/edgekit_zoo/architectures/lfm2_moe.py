@@ -12,10 +12,8 @@ def describe(config: Config) -> LanguageModel:
     config.set_defaults(num_experts=32, num_experts_per_tok=4, num_dense_layers=2)
     parts, inner = lfm2.parts_of(config), config.size("moe_intermediate_size", 1792)
     dense_layers = config.size("num_dense_layers") if config.get("num_dense_layers") else 0
-    is_normalised, has_bias = (
-        config.flag("norm_topk_prob", True),
-        config.flag("use_expert_bias", True),
-    )
+    is_normalised = config.flag("norm_topk_prob", True)
+    has_bias = config.flag("use_expert_bias", True)
     factor = config.number("routed_scaling_factor", 1)
     config.ignore("num_experts", "num_experts_per_tok")  # Dense layers do not read them.
 

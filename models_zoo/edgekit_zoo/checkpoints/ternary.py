@@ -27,10 +27,8 @@ def ternary_storage(config: Config) -> Storage | None:
         settings.refuse("use_rms_norm")
     if settings.get("modules_to_not_convert") not in (None, ["lm_head"]):
         settings.refuse("modules_to_not_convert")
-    kind, mode = (
-        settings.get("linear_class", "bitlinear"),
-        settings.get("quantization_mode", "offline"),
-    )
+    kind = settings.get("linear_class", "bitlinear")
+    mode = settings.get("quantization_mode", "offline")
     if kind not in ("bitlinear", "autobitlinear"):
         settings.refuse("linear_class")
     if mode not in ("offline", "online"):

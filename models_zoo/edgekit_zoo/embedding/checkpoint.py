@@ -50,10 +50,8 @@ def open_encoder(source: str) -> EncoderCheckpoint:
         spec.architecture,
     )
 
-    pooling, usage = (
-        Config(read_json_object(pooling_file), str(pooling_file)),
-        optional_json(folder / "config_sentence_transformers.json"),
-    )
+    pooling = Config(read_json_object(pooling_file), str(pooling_file))
+    usage = optional_json(folder / "config_sentence_transformers.json")
     if usage.get("truncate_dim"):
         Config(usage, f"{folder}'s config_sentence_transformers.json").refuse("truncate_dim")
     record = {

@@ -36,10 +36,8 @@ class _RangedOps(CoreMlOps):
 
         self._inputs, self._end = inputs, size("causalMask", 3)
         self._start = mb.sub(x=self._end, y=size("inputIds", 1))
-        every_slot, new = (
-            np.arange(context + 1, dtype=np.int32),
-            {"begin": self._start, "end": self._end},
-        )
+        every_slot = np.arange(context + 1, dtype=np.int32)
+        new = {"begin": self._start, "end": self._end}
         slots = mb.slice_by_index(x=every_slot, begin=[0], end=self._end)
         super().__init__(model, context, mb.slice_by_index(x=every_slot, **new), slots)
         ones = mb.slice_by_index(x=np.ones(context + 1, np.float16), **new)
