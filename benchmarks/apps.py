@@ -29,6 +29,7 @@ from edgekit_converters.calibration.corpus import BUILT_IN_VERIFICATION, read_co
 
 _INPUTS = yaml.safe_load(Path(__file__).with_name("app_inputs.yaml").read_text("utf-8"))
 _THREADS = 2
+_REPLIES, _MOST_TOKENS = 10, 250
 
 
 def _per_s(work: Callable[[], object]) -> float:
@@ -41,28 +42,27 @@ def _print_schemas(bundle: Path) -> None:
     """Each reply is followed by a plain one of its length. Both find their prompt cached."""
     jsonschema, model = need("jsonschema", "test"), edgekit.load(bundle, threads=_THREADS)
     model.generate("Hi", regex="a")  # The first grammar reads the vocabulary.
-    finished = valid = 0
-    ratios = {}
+    ratios, verdicts = [], list[bool]()
     for what, schema in _INPUTS["schemas"].items():
-        validator = jsonschema.Draft202012Validator(
-            schema, format_checker=jsonschema.FormatChecker()
-        )
+        formats = jsonschema.FormatChecker()
+        validator = jsonschema.Draft202012Validator(schema, format_checker=formats)
         ask = partial(model.generate, f"Give {what} as JSON.", temperature=0.7)
         ask(max_tokens=1)
-        held_s = plain_s = 0.0
-        for seed in range(10):
-            start_s, reply = perf_counter(), ask(json_schema=schema, seed=seed, max_tokens=1000)
-            held_s += perf_counter() - start_s
-            plain_s += 1 / _per_s(
-                partial(ask, seed=seed, max_tokens=len(reply.token_ids), ignore_eos=True)
-            )
-            if reply.finish_reason == "stop":
-                finished, valid = finished + 1, valid + validator.is_valid(json.loads(reply.text))
-        ratios[what] = plain_s / held_s
-    click.echo(f"{valid} valid of {finished} finished, of {10 * len(ratios)}")
-    click.echo(f"Speed over plain decode: median {median(ratios.values()):.2f}")
-    for what in sorted(ratios, key=ratios.__getitem__):
-        click.echo(f"  {ratios[what]:.2f} {what}")
+        held_s, plain_s, cut_short = list[float](), list[float](), 0
+        while len(held_s) < _REPLIES and cut_short < 5 * _REPLIES:
+            seed, start_s = len(held_s) + cut_short, perf_counter()
+            reply = ask(json_schema=schema, seed=seed, max_tokens=_MOST_TOKENS)
+            if reply.finish_reason != "stop":
+                cut_short += 1
+                continue
+            held_s.append(perf_counter() - start_s)
+            plain = partial(ask, seed=seed, max_tokens=len(reply.token_ids), ignore_eos=True)
+            plain_s.append(1 / _per_s(plain))
+            verdicts.append(validator.is_valid(json.loads(reply.text)))
+        ratios.append(sum(plain_s) / sum(held_s))
+        click.echo(f"{ratios[-1]:.2f} {what}; {cut_short} cut short")
+    click.echo(f"{sum(verdicts)} of {len(verdicts)} finished replies are valid")
+    click.echo(f"Speed over plain decode: median {median(ratios):.2f}, at least {min(ratios):.2f}")
 
 
 def _print_state(bundle: Path, rounds: int) -> None:

@@ -10,14 +10,20 @@ import numpy as np
 import pytest
 
 from edgekit.native import build
-from edgekit_converters.emitters.native.models import write_decoder, write_encoder
+from edgekit_converters.emitters.native.models import (
+    write_decoder,
+    write_encoder,
+    write_text_encoder,
+)
 from edgekit_converters.models.float_decoder import FloatDecoder
+from edgekit_converters.models.float_encoder import loaded_blocks
 from edgekit_converters.passes.quantize_cache import QuantizeCache
 from edgekit_converters.passes.rotate import MixInner, Rotate
 from edgekit_converters.quantizers.blocks import round_to_nearest
 from edgekit_converters.quantizers.formats import FloatMatrix, WeightGrid
 from edgekit_zoo.checkpoints.checkpoint import open_checkpoint
-from tests.support import tiny, tiny_idefics
+from edgekit_zoo.embedding.checkpoint import open_encoder
+from tests.support import tiny, tiny_encoders, tiny_idefics
 from tests.support.tools import program, run
 
 DRIVER = Path(__file__).with_name("driver.c")
@@ -73,7 +79,11 @@ def programs(tmp_path_factory):
     for path, (model, scheme, cache) in zip(paths, decoders.values(), strict=False):
         write_decoder(model, scheme, path, 128, cache)
     write_encoder(float_decoder(tiny_idefics.save(folder / "vlm")[0]), mixed, paths[-1], "float16")
-    return paths
+    tiny_encoders.save(folder / "bert")
+    bert = open_encoder(str(folder / "bert"))
+    blocks = loaded_blocks(bert, "Reading")
+    write_text_encoder(blocks, bert.spec, mixed, folder / "whole.program", "float16")
+    return [*paths, folder / "whole.program"]
 
 
 @pytest.fixture(scope="session")

@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { PIXELS = 3 * 32 * 32, TILE_TOKENS = 4, VOCABULARY = 397 };
+enum { PIXELS = 3 * 32 * 32, TILE_TOKENS = 4, VOCABULARY = 397, WHOLE_TOKENS = 13 };
 
 static const char *call(struct edgekit_engine *engine, struct edgekit_call call, size_t width,
                         FILE *results) {
@@ -54,7 +54,7 @@ static const char *decode(struct edgekit_engine *engine, uint32_t chunk, uint32_
         struct edgekit_call some = {ids + first, .tokens = count, .rows = count,
                                     .first_slot = first};
         fault = call(engine, some, width, results);
-        if (!fault && first <= tokens / 2 && tokens / 2 < first + count) {
+        if (!fault && first <= tokens / 2 && tokens / 2 < first + count && chunk < tokens) {
             fault = save_and_restore(engine, first + count);
         }
     }
@@ -78,9 +78,13 @@ int main(int count, char **words) {
             if (fread(&header, sizeof header, 1, program) != 1) {
                 return 1;
             }
-            fault = strstr(words[n], "encoder")
-                        ? encode(engine, header.output_floats, results)
-                        : decode(engine, chunk, tokens, header.output_floats, results);
+            if (strstr(words[n], "encoder.program")) {
+                fault = encode(engine, header.output_floats, results);
+            } else if (strstr(words[n], "whole.program")) {
+                fault = decode(engine, WHOLE_TOKENS, WHOLE_TOKENS, header.output_floats, results);
+            } else {
+                fault = decode(engine, chunk, tokens, header.output_floats, results);
+            }
             fclose(program);
             fclose(results);
         }

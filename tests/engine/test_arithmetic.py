@@ -1,5 +1,6 @@
 """Single instructions of the engine, against NumPy."""
 
+import math
 from functools import partial
 
 import numpy as np
@@ -20,7 +21,7 @@ from tests.engine.conftest import GRIDS
 def computed(path, matrix, write, inputs):
     """Runs the one instruction that ``write`` makes of its input."""
     with path.open("wb") as file:
-        ops = NativeOps(program := ProgramFile(file), lambda linear: matrix)
+        ops = NativeOps(program := ProgramFile(file), lambda linear: matrix, Header(1), {})
         width = write(ops, ops.with_embeddings(Value(inputs.shape[-1]))).width
         ops.steps[-1].out = Operand(Space.IN_OUTPUT)
         instructions, row_floats = placed([Step(Kind.SELECT), *ops.steps])
@@ -57,13 +58,22 @@ def test_a_product_is_exact_but_for_its_rounded_inputs(tmp_path, grid, rows, col
     )
 
 
+def exact_gelu(x):
+    return x / 2 * math.erfc(-x / 2**0.5)
+
+
 def gelu(x):
     return x / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3)))
 
 
 @pytest.mark.parametrize(
     ("name", "truth"),
-    [("tanh", np.tanh), ("gelu_tanh", gelu), ("silu", lambda x: x / 2 * (1 + np.tanh(x / 2)))],
+    [
+        ("tanh", np.tanh),
+        ("gelu_tanh", gelu),
+        ("gelu", np.vectorize(exact_gelu)),
+        ("silu", lambda x: x / 2 * (1 + np.tanh(x / 2))),
+    ],
 )
 def test_an_activation_holds_far_out_and_keeps_nan(tmp_path, name, truth):
     inputs = np.array([[*np.linspace(-20, 20, 1001), -1e4, -100, 100, 1e4, np.nan]], np.float32)

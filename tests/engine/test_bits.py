@@ -20,6 +20,7 @@ from tests.support import tiny
 from tests.support.tools import ARM_LIBC, cli_json, program, run, unavailable
 
 TOKENS = 140  # They cross a segment of the cache.
+WHOLE_TOKENS = 13  # An embedding model reads them in one call.
 IDS = np.arange(TOKENS) ** 2 % 397
 PIXELS = (np.arange(3 * 32 * 32) * 37 % 101 / 64 - 1).astype(np.float32)
 
@@ -31,6 +32,11 @@ def outputs(path, threads=1, chunk=128):
     engine = Program(path, threads=threads, capacity=TOKENS)
     if path.stem == "encoder":
         engine.run(PIXELS, result := np.empty((4, width), np.float32), tokens=1)
+        return result.tobytes()
+    if path.stem == "whole":
+        engine.run(
+            IDS[:WHOLE_TOKENS], result := np.empty((WHOLE_TOKENS, width), "f4"), WHOLE_TOKENS
+        )
         return result.tobytes()
     result = np.empty((TOKENS, width), np.float32)
     for first in range(0, TOKENS, chunk):
