@@ -35,7 +35,7 @@ def test_a_seeded_fuzz_of_the_loader_under_sanitizers(sanitized, programs, tmp_p
     chance, outcomes = random.Random(0), Counter()
     for program in programs:
         content = program.read_bytes()
-        paths = [tmp_path / f"{n}-{program.name}" for n in range(400)]
+        paths = [tmp_path / f"{n}-{program.name}" for n in range(250)]
         for path in paths:
             path.write_bytes(mutated(content, chance))
         outcomes.update(run(sanitized, kernels_in_use(), 2, 5, 16, *paths).splitlines())

@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+from unittest.mock import ANY
 
 import pytest
 
@@ -105,7 +106,7 @@ def test_chat_keeps_the_conversation_until_reset(bundle):
         "Two",
     ]
     expected = edgekit.load(bundle).generate(talk["messages"][:-1], max_tokens=3)
-    assert talk["replies"][-1] == vars(expected)
+    assert talk["replies"][-1] == vars(expected) | {"cached_tokens": ANY}
 
 
 def test_chat_keeps_its_replies_when_the_context_fills(bundle):

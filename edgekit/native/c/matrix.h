@@ -59,10 +59,11 @@ static inline int32_t code_at(const struct matrix *m, const uint8_t *tile, size_
     if (m->bits & 2) {
         code |= (byte[(4 + group / 4) * LINE] >> group % 4 * 2 & 3) << 4;
     }
+    size_t top_bit = (m->bits - 1) % 8;
     if (m->bits & 1) {
-        code |= (byte[(size_t)(m->bits - 1) * LINE] >> group & 1) << (m->bits - 1);
+        code |= (byte[top_bit * LINE] >> group & 1) << top_bit;
     }
-    return code - (1 << (m->bits - 1));
+    return code - (1 << top_bit);
 }
 
 static inline float scale_at(const uint8_t *tile, size_t lane, size_t block) {
