@@ -71,8 +71,6 @@ def _executorch(source: Path, bits: int, folder: Path) -> None:
     }
     (folder / "sizes.json").write_text(json.dumps(sizes))
     ends = {"get_bos_id": config["bos_token_id"], "get_eos_ids": [config["eos_token_id"]]}
-    # The graph takes a token less than it would declare, and its runner then fails on long prompts.
-    ends["get_max_seq_len"] = 127
     quantization = {"qmode": "8da4w", "group_size": 32, "embedding_quantize": "4,32"}
     if bits == 8:
         quantization = {"pt2e_quantize": "xnnpack_dynamic", "embedding_quantize": "8,0"}

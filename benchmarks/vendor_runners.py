@@ -27,8 +27,9 @@ from edgekit.loose.opening import open_loose_decoder
 from edgekit.runner.text_trials import time_reply
 
 PROMPT_TOKENS, NEW_TOKENS = 512, 128
-#: The vendor's export for ExecuTorch has chunks of 127 tokens, and would need a fifth for 512.
-_FOUR_CHUNKS = 4 * 127
+#: The vendor's export for ExecuTorch takes a token less than it declares, and so fails on any
+#: longer prompt. Both files get theirs in four pieces of this size.
+_PIECE = 127
 
 #: Our options for each of the vendors' files. The shares keep ours no larger than theirs.
 _OURS: dict[tuple[str, int], dict[str, Any]] = {
@@ -67,8 +68,10 @@ def _text_llm_runner(path: Path, threads: int, held: ExitStack) -> Timer:
         stamps: list[float] = []
         runner.reset()
         start = time.perf_counter()
-        runner.generate(" the" * _FOUR_CHUNKS, config, lambda _: stamps.append(time.perf_counter()))
-        return _FOUR_CHUNKS / (stamps[0] - start), (len(stamps) - 1) / (stamps[-1] - stamps[0])
+        for _ in range(3):
+            runner.prefill(" the" * _PIECE, config)
+        runner.generate(" the" * _PIECE, config, lambda _: stamps.append(time.perf_counter()))
+        return 4 * _PIECE / (stamps[0] - start), (len(stamps) - 1) / (stamps[-1] - stamps[0])
 
     return timer
 
