@@ -9,6 +9,8 @@ Seeded weights take as long as trained ones, and say nothing about quality.
 import tempfile
 import warnings
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from functools import cache, partial
 from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
@@ -105,26 +107,35 @@ def _print_speed(work: Path, rounds: int) -> None:
         click.echo(f"| {name} | {' | '.join(cells)} |")
 
 
+@cache
 def _session(bundle: Path, context: int) -> Session:
     model = open_bundle(bundle).decoder
     return Session(open_decoder(model, threads=_THREADS, context=context + 100))
 
 
-def _after(bundle: Path, context: int, rounds: int) -> tuple[float, float]:
-    """Returns the tokens per second of decode, and the process's peak MB."""
-    session, workload = _session(bundle, context), Workload(context, 64)
-    rate = median(workload.tokens_per_s(session) for _ in range(rounds))
+def _rate_and_peak(bundle: Path, context: int) -> tuple[float, float]:
+    """Returns the tokens per second of decode, and the peak MB of the process that it runs in."""
+    rate = Workload(context, 64).tokens_per_s(_session(bundle, context))
     return rate, (peak_rss_bytes() or 0) / 1e6
+
+
+def _points(bundle: Path, rounds: int) -> list[tuple[float, float]]:
+    """Each context has a process of its own, and they take turns."""
+    with ExitStack() as held:
+        askers = {}
+        for context in _CONTEXTS:
+            process = held.enter_context(ProcessPoolExecutor(1, get_context("spawn")))
+            askers[str(context)] = partial(process.submit, _rate_and_peak, bundle, context)
+        runs = interleaved(askers, lambda ask: ask().result(), rounds)
+    return [(median(rate for rate, _ in each), each[-1][1]) for each in runs.values()]
 
 
 def _plot_contexts(work: Path, rounds: int) -> None:
     figure = need("matplotlib.figure", "plots").Figure((8, 3), layout="constrained")
     plots = figure.subplots(1, 2)
     for name, shape in _OF_ONE_SIZE.items():
-        [bundle], points = _bundles(name, shape, work, "cpu"), []
-        for context in _CONTEXTS:
-            with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
-                points.append(fresh.submit(_after, bundle, context, rounds).result())
+        [bundle] = _bundles(name, shape, work, "cpu")
+        points = _points(bundle, rounds)
         click.echo(f"| {name} | " + " | ".join(f"{r:.0f}, {mb:.0f}" for r, mb in points) + " |")
         for plot, values in zip(plots, zip(*points, strict=True), strict=True):
             plot.plot(_CONTEXTS, values, marker="o", label=name)

@@ -70,8 +70,9 @@ class Session:
                 room = self.cache.room_after(keys)
                 step = speculator.propose(ids, min(room, end - len(ids) - 1))
                 start_s, tokens = speculator.clock(), []
+                guessed = keys + step.tokens if step.tokens else keys
                 rows = self.cache.logits(
-                    keys + step.tokens, rows=1 + len(step.tokens), cancel=cancel, embed=prompt.embed
+                    guessed, rows=1 + len(step.tokens), cancel=cancel, embed=prompt.embed
                 )
                 seconds, evicted = speculator.clock() - start_s, self.decoder.evicted
                 for row, guess in zip(rows, [*step.tokens, None], strict=True):
@@ -81,9 +82,8 @@ class Session:
                         break
                 if room >= 0:
                     speculator.learn(step, tokens, seconds)
-            ids += (
-                forced := sampler.forced(end - len(ids))
-            )  # The next step computes them at once.
+            forced = sampler.forced(end - len(ids))  # The next step computes them at once.
+            ids += forced
             tokens += forced
             keys += tokens
             for token in tokens:

@@ -80,11 +80,16 @@ class PrefixCache:
         self._cached.clear()
 
     def shared_length(self, keys: list[int]) -> int:
-        return shared_length(keys, self._cached)
+        # A step of decoding only adds keys. Comparing in place spares it a copy of all the others.
+        known = len(self._cached)
+        self._cached += keys[known:]
+        only_adds = self._cached == keys
+        del self._cached[known:]
+        return known if only_adds else shared_length(keys, self._cached)
 
 
 def shared_length(keys: list[int], earlier: list[int]) -> int:
-    if keys[: len(earlier)] == earlier:  # Every step of decoding.
+    if keys[: len(earlier)] == earlier:
         return len(earlier)
     pairs = enumerate(zip(keys, earlier, strict=False))
     return next((index for index, (new, old) in pairs if new != old), len(keys))
