@@ -21,6 +21,7 @@ schemas:
   a server: {type: object, properties: {address: {type: string, format: ipv4}, port: {type: integer, exclusiveMinimum: 1023, maximum: 65535}}, required: [address, port]}
   a small matrix: {type: array, items: {type: array, items: *byte, minItems: 3, maxItems: 3}, minItems: 3, maxItems: 3}
   a greeting in French and Japanese: {type: object, properties: {français: *text, 日本語: *text}, required: [français, 日本語]}
+  three switches: {type: object, properties: {wifi: &flag {type: boolean}, sound: *flag, dark: *flag}, required: [wifi, sound, dark], additionalProperties: false}
 tools:
   - {name: get_weather, description: Gives the forecast for a town., argument: town}
   - {name: set_timer, description: Starts a countdown., argument: duration}

@@ -61,7 +61,11 @@ class Session:
         A token is picked as if there were no guesses. A right guess only saves a step.
         """
         sampler, speculator = sampler or Sampler(GREEDY), self._speculator
-        ids, keys = list(prompt.ids), list(prompt.keys)
+        with self.lock:
+            cached = self.cache.keys
+        # Every step compares the keys with the cache's, which is fast where they are its objects.
+        shared = shared_length(prompt.keys, cached)
+        ids, keys = list(prompt.ids), cached[:shared] + prompt.keys[shared:]
         longest = self._longest_reply if max_tokens is None else max_tokens
         end = min(self.decoder.capacity, len(ids) + longest)
         while len(ids) < end:
