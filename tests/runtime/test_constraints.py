@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, Field
 
 import edgekit
+from tests.support.tools import cli_json
 
 WORD = {"type": "string", "maxLength": 6}
 DIGIT = {"type": "integer", "minimum": 0, "maximum": 9}
@@ -88,6 +89,13 @@ def test_patterns_and_grammars(model, form):
     texts = {model.generate("Hi", temperature=3, seed=seed, **form).text for seed in range(8)}
     assert len(texts) > 1
     assert all(re.fullmatch("(ab|c)[0-9]{2}", text) for text in texts)
+
+
+def test_run_takes_a_schema_from_a_file(talker, tmp_path):
+    (file := tmp_path / "house.json").write_text(json.dumps(House.model_json_schema()), "utf-8-sig")
+    House.model_validate_json(cli_json("run", talker, "Hi", "--json-schema", file)["text"])
+    cut = cli_json("run", talker, "Hi", "--json-schema", file, "--max-tokens", 3, exit_code=1)
+    assert "cut short" in cut["error"]
 
 
 def _nested(depth):
