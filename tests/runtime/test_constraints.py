@@ -94,8 +94,8 @@ def test_patterns_and_grammars(model, form):
 def test_run_takes_a_schema_from_a_file(talker, tmp_path):
     (file := tmp_path / "house.json").write_text(json.dumps(House.model_json_schema()), "utf-8-sig")
     House.model_validate_json(cli_json("run", talker, "Hi", "--json-schema", file)["text"])
-    cut = cli_json("run", talker, "Hi", "--json-schema", file, "--max-tokens", 3, exit_code=1)
-    assert "cut short" in cut["error"]
+    cut = cli_json("run", talker, "Hi", "--json-schema", file, "--max-tokens", 3)
+    assert cut["finish_reason"] == "length"
 
 
 def _nested(depth):
