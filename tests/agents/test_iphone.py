@@ -6,7 +6,7 @@ import pytest
 
 from edgekit.files.schema import changed
 from edgekit_agents.devices import DeviceSpec, open_device
-from edgekit_agents.measuring.measurement import bundle_subject
+from edgekit_agents.measuring.measurement import Workload, bundle_subject
 from edgekit_agents.measuring.programs import obstacle
 from tests.support.fake_adbd import write_programs
 from tests.support.tools import cli_json
@@ -75,4 +75,5 @@ def test_install_launch_and_collect(onnx_bundle, tool, tmp_path, monkeypatch):
 
 def test_the_users_app_gets_a_bundle_for_any_runtime(bundle):
     subject = changed(bundle_subject(bundle), runtimes=["coreml"])
-    assert obstacle(subject, open_device(DeviceSpec.from_url("ios://00-AB?app=a"))) is None
+    spec = DeviceSpec.from_url("ios://00-AB?app=a")
+    assert obstacle(subject, Workload(kind="fixed"), open_device(spec), spec) is None
