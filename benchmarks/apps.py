@@ -18,13 +18,13 @@ from time import perf_counter
 from typing import Any
 
 import click
-import numpy as np
 import yaml
 
 import edgekit
 from benchmarks.timing import interleaved, ratio
 from edgekit.bundle.folder import open_bundle
 from edgekit.common.plugins import need
+from edgekit.tasks.embedding import of_unit_length
 from edgekit_converters.calibration.corpus import BUILT_IN_VERIFICATION, read_corpus
 
 _INPUTS = yaml.safe_load(Path(__file__).with_name("app_inputs.yaml").read_text("utf-8"))
@@ -99,9 +99,7 @@ def _print_embeddings(bundle: Path, data: Path, rounds: int) -> None:
         "ours": partial(ours.embed, texts, truncate=True),
         "theirs": partial(theirs.encode, texts),
     }
-    first, second = (
-        v / np.linalg.norm(v, axis=1, keepdims=True) for v in (w() for w in ways.values())
-    )
+    first, second = (of_unit_length(embed()) for embed in ways.values())
     cosines, rates = (first * second).sum(axis=1), interleaved(ways, _per_s, rounds)
     size_mb = sum(file.size_bytes for file in opened.manifest.files.values()) / 1e6
     speeds = " / ".join(f"{len(texts) * median(rates[way]):.0f}" for way in ways)

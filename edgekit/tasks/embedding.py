@@ -110,9 +110,11 @@ class Embedder:
                 vector[:] = states[0]
             else:
                 vector[:] = states.max(axis=0) if record.pooling == "max" else states.mean(axis=0)
-        if record.normalises:
-            vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
-        return vectors
+        return of_unit_length(vectors) if record.normalises else vectors
+
+
+def of_unit_length(vectors: Array) -> Array:
+    return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12))
 
 
 def open_embedder(folder: Path, part: Part, record: EmbeddingRecord, threads: int) -> Embedder:

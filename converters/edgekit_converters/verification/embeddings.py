@@ -7,6 +7,7 @@ import numpy as np
 
 from edgekit.common.arrays import Array
 from edgekit.errors import InputError
+from edgekit.tasks.embedding import of_unit_length
 from edgekit.vision.distance import RelativeError
 from edgekit_converters.calibration.corpus import read_corpus
 
@@ -34,9 +35,7 @@ def figures_of(ours: Array, truth: Array) -> dict[str, float | None]:
     error = RelativeError()
     for pair in zip(ours, truth, strict=True):
         error.add(*pair)
-    ours, truth = (
-        v / np.maximum(np.linalg.norm(v, axis=1, keepdims=True), 1e-12) for v in (ours, truth)
-    )
+    ours, truth = of_unit_length(ours), of_unit_length(truth)
     return {
         "cosine": min(float((ours * truth).sum(axis=1).mean()), 1.0),
         "neighbour_order": _neighbour_order(ours @ ours.T, truth @ truth.T),
