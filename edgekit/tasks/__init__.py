@@ -31,6 +31,14 @@ class Bar:
     min_agreement: float | None = None
     max_error: float | None = None
 
+    def tightened(self, share: float) -> "Bar":
+        """Returns the bar that allows this share of the squared error."""
+        return Bar(
+            self.max_kl and self.max_kl * share,
+            self.min_agreement and 1 - (1 - self.min_agreement) * share,
+            self.max_error and self.max_error * share**0.5,
+        )
+
     def faults(
         self, kl: float | None, top1_agreement: float | None, relative_error: float | None
     ) -> list[str]:

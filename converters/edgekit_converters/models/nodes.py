@@ -44,11 +44,15 @@ def shape_of(value: ir.Value | None) -> tuple[int, ...]:
 def constant(value: ir.Value | None) -> Array | None:
     if value is None or (tensor := value.const_value) is None:
         return None
+    return values_of(tensor)
+
+
+def values_of(tensor: ir.TensorProtocol | Array) -> Array:
     if isinstance(tensor, ir.ExternalTensor):  # A mapped file would count as memory in use.
         dtype, offset = tensor.dtype.numpy(), tensor.offset or 0
         flat = np.fromfile(tensor.path, dtype, tensor.size, offset=offset)
         return flat.reshape(tensor.shape.numpy())
-    return tensor.numpy()
+    return tensor if isinstance(tensor, np.ndarray) else tensor.numpy()
 
 
 def scalar(value: ir.Value | None) -> float | None:

@@ -11,7 +11,7 @@ different ways, a ``Mul`` parts them: on the gates of a squeeze-and-excite, and 
 a residual sum.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Set
 from typing import cast
 
 import numpy as np
@@ -20,14 +20,16 @@ import onnx_ir as ir
 from edgekit.common.arrays import Array
 from edgekit_converters.calibration.samples import Sample
 from edgekit_converters.models import nodes
-from edgekit_converters.models.graph_layers import GraphLayer
+from edgekit_converters.models.graph_layers import GraphLayer, find_layers
 from edgekit_converters.models.workbench import Workbench
 from edgekit_converters.passes.channel_groups import Group, excitation, find_groups, residual_uses
 from edgekit_converters.schemes import placement
 
 # A channel that calibration left nearly silent may speak up later.
 _MOST_GAIN = 32
-_STRENGTH = 0.7
+#: How much of its unevenness a tensor loses, by its readers. A convolution's channels peak too
+#: unsteadily from one photo to the next for more.
+_FOR_MATMULS, _FOR_CONVOLUTIONS, _FOR_QUIET_DEPTHWISE = 0.7, 0.45, 0.5
 
 
 def equalised(
@@ -37,13 +39,16 @@ def equalised(
     *,
     may_add_nodes: bool,
     swishes: bool = False,
+    floats: Set[str] = frozenset(),
 ) -> tuple[ir.Model, dict[str, Array]]:
     """Returns the new graph, and what each changed tensor must be multiplied by to give the old
-    one.
+    one. Tensors that only the layers in ``floats`` touch are left alone.
     """
     model = plain.clone()
     borders = _add_borders(model.graph) if swishes else {}
     groups = find_groups(model.graph, borders, may_add_nodes=may_add_nodes, swishes=swishes)
+    owners = placement.owners(find_layers(model.graph))
+    groups = [group for group in groups if not _touching(group, owners) <= floats]
     changed = {}
     for group, peaks in zip(groups, _peaks(model, groups, samples, bench), strict=True):
         factors = _fit_operands(group, _factors(group, peaks), bench)
@@ -64,7 +69,15 @@ def equalised(
             even = nodes.like(nodes.add_node(model.graph, "Mul", [tensor, inverse], name), tensor)
             for layer in group.readers:
                 layer.product.replace_input_with(0, even)
+    for scaler in borders.values():
+        if (_multipliers(scaler) == 1).all():
+            scaler.outputs[0].replace_all_uses_with(cast(ir.Value, scaler.inputs[0]))
     return nodes.tidy(model), changed
+
+
+def _touching(group: Group, owners: Mapping[ir.Node, str]) -> set[str]:
+    near = (node for value in group.tensors for node in (value.producer(), *value.consumers()))
+    return {owners[node] for node in near if node}
 
 
 def _add_borders(graph: ir.Graph) -> dict[ir.Node, ir.Node]:
@@ -153,7 +166,10 @@ def _factors(group: Group, peaks: Array) -> Array:
     factors = relative(peaks)
     if dense := [layer for layer in group.readers if not layer.is_depthwise]:
         columns = [_column_peaks(layer, len(peaks)) for layer in dense]
-        factors = factors**_STRENGTH / relative(np.max(columns, axis=0)) ** (1 - _STRENGTH)
+        strength = _FOR_CONVOLUTIONS if dense[0].is_convolution else _FOR_MATMULS
+        factors = factors**strength / relative(np.max(columns, axis=0)) ** (1 - strength)
+    else:
+        factors = np.where(factors < 1, factors**_FOR_QUIET_DEPTHWISE, factors)
     return np.where(np.isfinite(factors), factors, 1).astype(np.float32)
 
 

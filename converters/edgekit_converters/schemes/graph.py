@@ -1,6 +1,6 @@
 """What a quantization of a graph takes and gives."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -14,6 +14,7 @@ from edgekit_converters.calibration.samples import Samples, SampleSet
 from edgekit_converters.models.graph_layers import GraphLayer, find_layers
 from edgekit_converters.models.workbench import Workbench
 from edgekit_converters.quantizers.formats import BlockMatrix
+from edgekit_converters.schemes.costs import CostModel
 from edgekit_converters.schemes.placement import FLOAT_BITS
 from edgekit_converters.schemes.qdq import QdqWriter
 
@@ -65,6 +66,10 @@ class GraphScheme:
     matrices: Mapping[tuple[str, int], BlockMatrix] = field(default_factory=dict)
     #: One narrow layer among floats, if ``write`` would not round all of its nodes there.
     write_one: Callable[[str], ir.Model] | None = None
+    #: What widening costs, if its runtime has other kernels for each width.
+    costs: CostModel | None = None
+    #: If it added nodes for the sake of narrow layers: itself without those of the named layers.
+    leaner: "Callable[[Set[str]], GraphScheme] | None" = None
 
 
 @dataclass(frozen=True)

@@ -142,14 +142,32 @@ def _quotients(layer: GraphLayer) -> set[ir.Node]:
     return found
 
 
+def owners(layers: Sequence[GraphLayer]) -> dict[ir.Node, str]:
+    """Returns the layer whose width each node has on a CPU.
+
+    That is its own, but the product of a squeeze-and-excite goes with its feature map. So the small
+    layers that make the gates can be floats while the large map is not.
+    """
+    found = {node: layer.name for layer in layers for node in layer.members}
+    for node in found:
+        factors = nodes.variables(node) if nodes.kind(node) == "Mul" else []
+        maps = [value for value in factors if nodes.shape_of(value)[2:] != (1, 1)]
+        if len(factors) == 2 and len(maps) == 1 and (maker := maps[0].producer()):
+            found[node] = found[maker]
+    return found
+
+
 def on_cpu(layers: Sequence[GraphLayer], bits: Mapping[str, int]) -> dict[ir.Node, int]:
     """Chooses the products, and the nodes with integer kernels that lie between them.
 
     A ``MatMul`` gives floats. What follows it has few such kernels, and needs the precision.
     """
     products = {layer.product for layer in layers if bits[layer.name] < FLOAT_BITS}
+    floats = {node for layer in layers for node in _quotients(layer)}
     integer: dict[ir.Node, int] = {}
-    for node, width in on_npu(layers, bits).items():
+    for node, owner in owners(layers).items():
+        if (width := bits[owner]) == FLOAT_BITS or node in floats:
+            continue
         makers = [value.producer() for _, value in data_inputs(node)]
         follows = any(maker in integer and nodes.kind(maker) != "MatMul" for maker in makers)
         if node in products or (follows and _has_cpu_kernel(node)):

@@ -17,6 +17,7 @@ from edgekit_converters.models.workbench import Run, Workbench
 from edgekit_converters.quantizers.blocks import EIGHT_BITS
 from edgekit_converters.quantizers.ranges import ActivationGrid
 from edgekit_converters.schemes import placement
+from edgekit_converters.schemes.costs import ValueCosts
 
 RAW = ":raw"
 
@@ -39,6 +40,7 @@ class QdqWriter:
     fixed_grids: Mapping[str, ActivationGrid] = {}
     #: The operators whose integer kernels write floats.
     gives_floats: Set[str] = frozenset()
+    costs = ValueCosts()
 
     @staticmethod
     def allowed_grid(measured: ActivationGrid) -> ActivationGrid:
@@ -147,13 +149,16 @@ class QdqWriter:
     def _result(self, raw: ir.Value, grid: ActivationGrid, name: str) -> ir.Value:
         return self._dequantized(self._codes(raw, grid, f"{name}:q"), grid, name)
 
+    def _output_grid(self, raw: ir.Value, width: int) -> ActivationGrid:
+        return self._grid_of(str(raw.name), width)
+
     def _write_integers(self, node: ir.Node, width: int) -> None:
         for raw in filter(nodes.is_float, node.outputs):
             after = nodes.only_consumer(raw)
             if after is not None and after in self._integer and placement.is_absorbed(after):
                 nodes.replace(after, raw)
             first = node.inputs[0] if nodes.kind(node) in placement.MOVERS else None
-            grid = self._grids[first] if first else self._grid_of(str(raw.name), width)
+            grid = self._grids[first] if first else self._output_grid(raw, width)
             name, readers = str(raw.name), raw.uses()
             raw.name = name + RAW
             result = nodes.like(self._result(raw, grid, name), raw)

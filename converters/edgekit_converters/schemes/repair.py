@@ -1,4 +1,6 @@
-"""Finding the layers that hurt, and keeping the fewest of them wider."""
+"""Finding the layers that hurt, and keeping the cheapest of them wider."""
+
+from collections.abc import Iterable
 
 from edgekit.bundle.manifest import Harm
 from edgekit.common.progress import report, track
@@ -10,6 +12,7 @@ from edgekit_converters.schemes.placement import FLOAT_BITS
 _AIM = 0.6
 _MACS_FOR_RANKING = 3e12
 _FEWEST_SAMPLES, _MOST_SAMPLES = 4, 24
+_LONGEST_RUN = 6
 
 
 def rank(job: GraphConversion, scheme: GraphScheme) -> list[Harm]:
@@ -21,7 +24,7 @@ def rank(job: GraphConversion, scheme: GraphScheme) -> list[Harm]:
         bits = dict.fromkeys(job.layers, FLOAT_BITS) | {name: scheme.narrow}
         model = scheme.write_one(name) if scheme.write_one else scheme.write(bits)
         figures = job.distance(model, count).figures
-        harms.append(Harm(name=name, kl=figures["kl"], error=figures["relative_error"]))
+        harms.append(Harm(name=name, kl=figures.get("kl"), error=figures["relative_error"]))
     # The error of all outputs is far steadier on a few samples than KL is.
     return sorted(harms, key=lambda harm: -_squared_error(harm))
 
@@ -33,39 +36,70 @@ def _squared_error(harm: Harm) -> float:
 def repair(
     job: GraphConversion, scheme: GraphScheme, bar: Bar, max_wide_share: float
 ) -> QuantizedGraph:
-    """Widens the fewest layers that bring the graph within the bar.
+    """Widens the layers that bring the graph within the bar in the least time.
 
-    ``max_wide_share`` is a share of the multiply-accumulates.
+    ``max_wide_share`` is a share of the multiply-accumulates. Layers that are faster when wide do
+    not count toward it.
     """
-    aim = Bar(
-        bar.max_kl and bar.max_kl * _AIM,
-        bar.min_agreement and 1 - (1 - bar.min_agreement) * _AIM,
-        bar.max_error and bar.max_error * _AIM**0.5,  # KL grows with its square.
-    )
+    aim = bar.tightened(_AIM)
 
-    def with_wide(names: list[str]) -> dict[str, int]:
+    def with_wide(names: Iterable[str]) -> dict[str, int]:
         return dict.fromkeys(job.layers, scheme.narrow) | dict.fromkeys(names, scheme.wide)
 
-    def holds(names: list[str]) -> bool:
+    def holds(names: Iterable[str]) -> bool:
         return not aim.faults(**job.distance(scheme.write(with_wide(names))).figures)
 
-    if scheme.narrow == scheme.wide or not max_wide_share or holds([]):
+    if scheme.narrow == scheme.wide or not max_wide_share:
         return QuantizedGraph(job, scheme, with_wide([]), [])
-    harms = rank(job, scheme)
-
-    def worth(harm: Harm) -> float:
-        # Even a small layer costs a conversion on each side.
-        return _squared_error(harm) / (job.layers[harm.name].macs + job.macs / len(harms))
-
-    order, room = [], max_wide_share * job.macs
-    for harm in sorted(harms, key=worth, reverse=True):
-        if (macs := job.layers[harm.name].macs) <= room:
-            order.append(harm.name)
-            room -= macs
-    too_few, enough = 0, len(order)
+    # The nodes that a scheme has added may cost more than narrow layers save.
+    if (is_good := holds([])) and not scheme.leaner:
+        return QuantizedGraph(job, scheme, with_wide([]), [])
+    harms = [] if is_good else rank(job, scheme)
+    choices = _choices(job, scheme, harms, max_wide_share)
+    too_few, enough = -1, 0 if is_good else len(choices) - 1
     while enough - too_few > 1:
-        report("Repairing", len(order) - (enough - too_few), len(order))
+        report("Repairing", len(choices) - (enough - too_few), len(choices))
         middle = (too_few + enough) // 2
-        too_few, enough = (too_few, middle) if holds(order[:middle]) else (middle, enough)
+        is_enough = bool(choices[middle]) and holds(choices[middle])
+        too_few, enough = (too_few, middle) if is_enough else (middle, enough)
     report("Repairing", 1, 1)
-    return QuantizedGraph(job, scheme, with_wide(order[:enough]), harms)
+    wide = choices[enough]
+    final = scheme.leaner(wide) if scheme.leaner and wide else scheme
+    return QuantizedGraph(job, final, with_wide(wide), harms)
+
+
+def _choices(
+    job: GraphConversion, scheme: GraphScheme, harms: list[Harm], max_wide_share: float
+) -> list[frozenset[str]]:
+    """Returns growing sets of layers to widen.
+
+    Each step adds the run of neighbours that removes the most error for its time. A run has changes
+    of type only at its ends. Runs that save time are part of the step before them.
+    """
+    errors = dict.fromkeys(job.layers, 0.0) | {harm.name: _squared_error(harm) for harm in harms}
+    choices: list[frozenset[str]] = [frozenset()]
+    room = max_wide_share * job.macs
+
+    def macs_of(run: Iterable[str]) -> int:
+        return sum(job.layers[name].macs for name in run)
+
+    def cost_of(run: list[str]) -> float:
+        if scheme.costs:
+            return scheme.costs.of_widening(run, choices[-1])
+        return macs_of(run) + len(run) * job.macs / len(job.layers)
+
+    while True:
+        narrow = [name for name in job.layers if name not in choices[-1]]
+        lengths = range(1, _LONGEST_RUN + 1 if scheme.costs else 2)
+        runs = [narrow[at : at + n] for n in lengths for at in range(len(narrow) - n + 1)]
+        # Something stays narrow, or the bundle would not be what its name says.
+        priced = [(cost_of(run), run) for run in runs if len(run) < len(narrow)]
+        fitting = [(cost, run) for cost, run in priced if macs_of(run) <= room]
+        if free := [(cost, run) for cost, run in priced if cost <= 0]:
+            choices[-1] = choices[-1].union(min(free)[1])
+        elif fitting:
+            run = max(fitting, key=lambda pair: sum(map(errors.__getitem__, pair[1])) / pair[0])[1]
+            choices.append(choices[-1].union(run))
+            room -= macs_of(run)
+        else:
+            return choices

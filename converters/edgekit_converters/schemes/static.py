@@ -1,7 +1,8 @@
 """``w8a8`` and ``w8a16``: integer weights, and activations with fixed ranges."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Set
+from dataclasses import dataclass
 from functools import cache, partial
 
 import numpy as np
@@ -18,6 +19,7 @@ from edgekit_converters.passes.equalise import equalised
 from edgekit_converters.quantizers.blocks import round_rows
 from edgekit_converters.quantizers.ranges import ActivationGrid
 from edgekit_converters.schemes import placement
+from edgekit_converters.schemes.costs import CostModel
 from edgekit_converters.schemes.graph import GraphConversion, GraphScheme
 from edgekit_converters.schemes.qdq import Rounded
 
@@ -27,22 +29,49 @@ _SMALL_ERROR, _CLEARLY_LESS = 0.1, 0.8
 _LARGEST_BIAS_CODE = 2**30  # The sums need the other half of an int32.
 
 
+@dataclass(frozen=True)
+class _Evened:
+    model: ir.Model
+    factors: dict[str, Array]
+    #: If it goes through swishes: the same, but with the named layers left alone.
+    without: "Callable[[Set[str]], _Evened] | None" = None
+
+
 def static_scheme(job: GraphConversion, narrow: int, wide: int) -> GraphScheme:
-    model, factors = (job.model, {}) if job.equalise is False else _evenest(job, narrow, wide)
-    widths = {narrow, wide} - {placement.FLOAT_BITS}
-    write = _calibrated(job, model, job.samples.calibration, widths, with_moments=True)
+    even = _Evened(job.model, {}) if job.equalise is False else _evenest(job, narrow, wide)
+    return _scheme(job, even, narrow, wide)
+
+
+def _scheme(job: GraphConversion, even: _Evened, narrow: int, wide: int) -> GraphScheme:
+    widths, all_narrow = {narrow, wide} - {placement.FLOAT_BITS}, dict.fromkeys(job.layers, narrow)
+    write = _calibrated(job, even.model, job.samples.calibration, widths, with_moments=True)
+    graph, writer, without = even.model.graph, job.writer, even.without
+    costs = CostModel(
+        graph,
+        writer.place(find_layers(graph), all_narrow).keys(),
+        writer.costs,
+        gives_floats=writer.gives_floats,
+        only_for_narrow={str(n.name) for n in graph} - {str(n.name) for n in job.model.graph},
+    )
+
+    def leaner(floats: Set[str]) -> GraphScheme:
+        assert without is not None
+        return _scheme(job, without(floats), narrow, wide)
+
     return GraphScheme(
         write,
         narrow,
         wide,
         static=True,
-        factors=factors,
-        equalised=model is not job.model,
-        write_one=partial(write, dict.fromkeys(job.layers, narrow)),
+        factors=even.factors,
+        equalised=even.model is not job.model,
+        write_one=partial(write, all_narrow),
+        costs=costs,
+        leaner=leaner if without and wide == placement.FLOAT_BITS else None,
     )
 
 
-def _evenest(job: GraphConversion, width: int, wide: int) -> tuple[ir.Model, dict[str, Array]]:
+def _evenest(job: GraphConversion, width: int, wide: int) -> _Evened:
     """Equalises the graph as far as that helps.
 
     Each step of equalisation is kept if a quick trial, with plain rounding, is better for it.
@@ -56,13 +85,16 @@ def _evenest(job: GraphConversion, width: int, wide: int) -> tuple[ir.Model, dic
         write = _calibrated(job, model, few, {width}, with_moments=False)
         return job.distance(write(dict.fromkeys(job.layers, width)), _TRIAL_SAMPLES).error
 
-    best = even()
-    if not job.equalise and error_of(best[0]) >= error_of(job.model):
-        best = job.model, {}
+    def through_swishes(floats: Set[str]) -> _Evened:
+        return _Evened(*even(swishes=True, floats=floats), through_swishes)
+
+    best = _Evened(*even())
+    if not job.equalise and error_of(best.model) >= error_of(job.model):
+        best = _Evened(job.model, {})
     has_swishes = any(placement.swish_gate(node.outputs[0]) for node in job.model.graph)
-    if has_swishes and error_of(best[0]) > _SMALL_ERROR:
-        further = even(swishes=True)
-        if error_of(further[0]) < _CLEARLY_LESS * error_of(best[0]):
+    if has_swishes and error_of(best.model) > _SMALL_ERROR:
+        further = through_swishes(frozenset())
+        if error_of(further.model) < _CLEARLY_LESS * error_of(best.model):
             return further
     return best
 

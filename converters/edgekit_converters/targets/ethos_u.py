@@ -20,8 +20,9 @@ from edgekit_converters.quantizers.ranges import ActivationGrid
 from edgekit_converters.recipe import Recipe
 from edgekit_converters.schemes import placement
 from edgekit_converters.schemes.graph import QuantizedGraph
+from edgekit_converters.schemes.qdq import QdqWriter
 from edgekit_converters.targets import GraphBackend, Target, cells, litert
-from edgekit_converters.targets.onnx.integer_graphs import XnnpackWriter
+from edgekit_converters.targets.onnx.integer_graphs import FIXED_GRIDS
 from edgekit_converters.toolchains import contained
 
 _FILE = "model_vela.tflite"
@@ -34,8 +35,10 @@ _WIDE_OPERATORS = {"Add", "Mul", "Relu", "HardSigmoid", "GlobalAveragePool", "Re
 _WIDE_OPERATORS |= placement.MOVERS - {"MaxPool"}
 
 
-class _EthosWriter(XnnpackWriter):
+class _EthosWriter(QdqWriter):
     """Inputs and outputs have 8 bits, even those of a wide layer."""
+
+    fixed_grids = FIXED_GRIDS
 
     @staticmethod
     def place(layers: Sequence[GraphLayer], bits: Mapping[str, int]) -> dict[ir.Node, int]:
