@@ -12,6 +12,7 @@ from edgekit.errors import (
     ContextOverflowError,
     EdgekitError,
     InputError,
+    LinkError,
     VerificationError,
 )
 from edgekit.version import __version__ as __version__
@@ -21,7 +22,9 @@ if TYPE_CHECKING:
     from edgekit.llm.tools.definitions import ToolCall
     from edgekit.loading import load
     from edgekit.tasks.classification import Classifier, Prediction
+    from edgekit.tasks.detection import Detection, Detector
     from edgekit.tasks.embedding import Embedder
+    from edgekit.tasks.image_to_image import ImageModel
     from edgekit.tasks.segmentation import Segmentation, Segmenter
     from edgekit.tasks.tensors import TensorModel
     from edgekit.tasks.text import TextModel
@@ -32,9 +35,13 @@ __all__ = [
     "BundleError",
     "Classifier",
     "ContextOverflowError",
+    "Detection",
+    "Detector",
     "EdgekitError",
     "Embedder",
+    "ImageModel",
     "InputError",
+    "LinkError",
     "Prediction",
     "Reply",
     "Segmentation",
@@ -56,6 +63,8 @@ _HOMES = {
     "edgekit.loading": ["load"],
     "edgekit.tasks.classification": ["Classifier", "Prediction"],
     "edgekit.tasks.segmentation": ["Segmentation", "Segmenter"],
+    "edgekit.tasks.detection": ["Detection", "Detector"],
+    "edgekit.tasks.image_to_image": ["ImageModel"],
     "edgekit.tasks.tensors": ["TensorModel"],
     "edgekit.tasks.text": ["TextModel"],
     "edgekit_agents.measuring.bench": ["bench"],

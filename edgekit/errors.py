@@ -60,6 +60,10 @@ class VerificationError(EdgekitError):
         self.verification, self.bundle = verification, bundle
 
 
+class LinkError(EdgekitError):
+    """The server of a split model gave no answer."""
+
+
 class Cancelled(Exception):
     """Raised inside the runtime when a cancel event is set. Users see a finish reason."""
 

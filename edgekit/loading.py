@@ -8,7 +8,7 @@ from edgekit.bundle.folder import Bundle, open_bundle
 from edgekit.common.host import checked_threads
 from edgekit.engines.engine import with_stand_ins
 from edgekit.engines.performance import in_performance_mode
-from edgekit.errors import warn
+from edgekit.errors import InputError, warn
 from edgekit.files.schema import changed
 from edgekit.llm.options import LoadOptions
 from edgekit.tasks import task_named
@@ -27,6 +27,9 @@ def load(
     memory_budget: int | str | None = None,
     prefix_memory: int | str | None = None,
     performance_mode: str | None = None,
+    server: str | None = None,
+    api_key: str | None = None,
+    bits: int | None = None,
 ) -> Any:
     """Checks a bundle's hashes and loads it.
 
@@ -43,16 +46,18 @@ def load(
         prefix_memory: So much more memory keeps earlier prompts, in case others begin like them.
         performance_mode: The clocks of Qualcomm's NPU, for a ``qnn`` bundle. The default is
             ``burst``.
+        server: For a split model, the URL at which ``edgekit serve`` has its server part.
+        api_key: That server's key. The default is the variable ``EDGEKIT_API_KEY``.
+        bits: The depth at which its tensor is sent. The default is the one that ``split`` chose.
 
     Returns:
-        By the bundle's task, a ``TextModel``, ``Embedder``, ``Classifier``, ``Segmenter`` or
-        ``TensorModel``.
+        By the bundle's task, a ``TextModel``, ``Embedder``, ``Classifier``, ``Segmenter``,
+        ``Detector``, ``ImageModel`` or ``TensorModel``.
     """
     opened = in_performance_mode(open_to_run(Path(bundle), allow_fallback), performance_mode)
     small = None if draft is None else open_to_run(Path(draft), allow_fallback)
-    options = LoadOptions(
-        context, small, prompt_lookup, kv_budget, kv_policy, memory_budget, prefix_memory
-    )
+    for_text = context, small, prompt_lookup, kv_budget, kv_policy, memory_budget, prefix_memory
+    options = LoadOptions(*for_text, server, api_key, bits)
     return open_model(opened, threads, options)
 
 
@@ -69,6 +74,8 @@ def open_to_run(folder: Path, allow_fallback: bool, *, rehash: bool = False) -> 
 
 def open_model(bundle: Bundle, threads: int | None, options: LoadOptions) -> Any:
     manifest = bundle.manifest
+    for name in () if manifest.split else options.for_split_models:
+        raise InputError(f"`{name}=` is for a bundle that `edgekit split` made.")
     if manifest.verification.status == "failed":
         warn(f"{bundle.folder} failed its verification and was kept anyway.")
     if manifest.source.random_weights:

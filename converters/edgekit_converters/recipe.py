@@ -26,6 +26,17 @@ _Name = Annotated[str, Lowered]
 _Spelled = BeforeValidator(lambda v: str(v) if isinstance(v, int | os.PathLike) else v)
 _Joined = BeforeValidator(lambda v: ",".join(map(str, v)) if isinstance(v, list | tuple) else v)
 _Share = Annotated[float, Field(ge=0, le=1)]
+_Size = str | tuple[str, PositiveInt, PositiveInt | None]
+_Layout = Literal["detr", "rt-detr", "ssd", "ssd-nms", "tf-ssd", "yolov5", "yolov8", "yolov10"]
+
+
+def _named_dims(value: Any) -> Any:
+    """Takes ``torch.export.Dim`` objects for sizes too, and ``None`` for what is fixed."""
+    if isinstance(value, dict):
+        return {key: _named_dims(item) for key, item in value.items() if item is not None}
+    if hasattr(value, "__name__") and hasattr(value, "max"):
+        return value.__name__, max(value.min, 1), int(value.max) if value.max < 2**31 else None
+    return value
 
 
 @dataclass(frozen=True)
@@ -104,11 +115,18 @@ class GraphOptions(Strict):
     labels: Annotated[str | list[str], _Spelled] | None = None
     preprocess: Annotated[str | dict[str, Any], _Spelled] | None = None
     shape: Annotated[str | list[PositiveInt] | dict[str, list[PositiveInt]], _Spelled] | None = None
+    #: As text, or by an input's name and an axis: a name, or that with its least and most.
+    dynamic_shapes: (
+        Annotated[str | dict[str, dict[int, _Size]], BeforeValidator(_named_dims)] | None
+    ) = None
     scores: Annotated[Scores, Lowered] | None = None
+    boxes: Annotated[_Layout, Lowered] | None = None
+    output_pixels: Annotated[Literal["unit", "symmetric", "bytes", "input"], Lowered] | None = None
     class_axis: Literal[1, 3] | None = None
     calibration_samples: Annotated[int, Field(ge=1, le=100_000)] = 256
     equalise: bool | None = None
     max_error: Annotated[float, Field(ge=0)] | None = None
+    min_psnr: Annotated[float, Field(ge=0)] | None = None
 
 
 class Recipe(GraphOptions, DecoderOptions, QualityOptions, TargetOptions):

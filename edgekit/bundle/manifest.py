@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from edgekit.bundle.record import BundlePath, Record, Sha256
-from edgekit.bundle.vision import Classes, Preprocess, Probe, Tiling
+from edgekit.bundle.vision import Boxes, Classes, Meaning, PictureOutput, Preprocess, Probe, Tiling
 from edgekit.errors import BundleError
 from edgekit.files.schema import changed, validate
 
@@ -16,10 +16,14 @@ MANIFEST_NAME = "edgekit.json"
 CAPABILITIES = frozenset(
     {"text", "single-graph-decoder", "split-prefill", "image-tiles", "single-graph"}
     | {"stateful-decoder", "int8-kv-cache", "recurrent-state", "engine-program", "stock-signature"}
-    | {"caches-by-layer", "text-encoder"}
+    | {"caches-by-layer", "text-encoder", "boxes", "picture-output", "letterbox", "open-sizes"}
+    | {"split-graph"}
 )
 
-TaskName = Literal["text", "embedding", "classification", "segmentation", "tensors"]
+#: A graph is offered to the tasks in this order, and is of the first that recognises it.
+TaskName = Literal[
+    "text", "embedding", "detection", "classification", "image-to-image", "segmentation", "tensors"
+]
 Method = Literal["executed", "emulated", "simulated", "unverified"]
 
 
@@ -35,7 +39,10 @@ class Port(Record):
     role: str
     index: NonNegativeInt = 0
     dtype: str
+    #: A size that is open has a name.
     shape: list[int | str]
+    #: By that name, the least and the most that it may be. ``None`` sets no limit.
+    limits: dict[str, tuple[PositiveInt, PositiveInt | None]] = {}
 
 
 class Part(Record):
@@ -206,6 +213,27 @@ class EmbeddingRecord(Record):
     default_prompt: str | None = None
 
 
+class Depth(Record):
+    """The integers that a split model's tensor is sent as. A value is ``(code - zero) * scale``."""
+
+    scale: Annotated[float, Field(gt=0)]
+    zero: Annotated[int, Field(ge=0, le=255)]
+
+
+class Split(Record):
+    """Describes a graph that is cut in two: the parts ``device`` and ``server``."""
+
+    #: The first layer of the server part.
+    cut: str
+    #: The same in both ends' bundles. It covers the server part's files, and the depths.
+    identity: Sha256
+    #: By their bits, the depths that passed the gate, and which of them is the default.
+    depths: dict[Annotated[int, Field(ge=1, le=8)], Depth]
+    bits: PositiveInt
+    #: Those of the server part, which the device's bundle may lack.
+    outputs: Annotated[list[Port], Field(min_length=1)]
+
+
 class Source(Record):
     kind: Literal["hub", "folder", "file", "library", "module"]
     name: str
@@ -280,6 +308,13 @@ class Verification(Record):
     #: text's nearest neighbours that keep their order.
     cosine: float | None = None
     neighbour_order: float | None = None
+    #: Of a detector: the share of the float model's confident boxes that the bundle finds, the
+    #: share of its own that the float model finds, and how many the float model had.
+    boxes_found: float | None = None
+    boxes_confirmed: float | None = None
+    confident_boxes: NonNegativeInt | None = None
+    #: Of a model that gives pictures: their PSNR against the float model's.
+    psnr_to_float_db: float | None = None
     #: A language model's own loss, which does not depend on its tokenizer.
     bits_per_byte: float | None = None
     #: By the number of tokens in a chunk, the KL on one short passage.
@@ -295,6 +330,7 @@ class Verification(Record):
     min_agreement: float | None
     max_error: float | None = None
     min_cosine: float | None = None
+    min_psnr: float | None = None
     worst_layers: list[Harm] = []
     #: What ran where, if the method alone does not say.
     scope: str | None = None
@@ -320,6 +356,8 @@ _KEYS_OF_TASK = {
     "embedding": ("embedding", "probe"),
     "classification": ("preprocess", "classes", "probe"),
     "segmentation": ("preprocess", "classes", "probe"),
+    "detection": ("preprocess", "classes", "boxes", "probe"),
+    "image-to-image": ("preprocess", "picture_output", "probe"),
     "tensors": ("probe",),
 }
 
@@ -338,6 +376,9 @@ class Manifest(Record):
     stock_runner: StockRunner | None = None
     preprocess: Preprocess | None = None
     classes: Classes | None = None
+    boxes: Boxes | None = None
+    picture_output: PictureOutput | None = None
+    split: Split | None = None
     source: Source
     recipe: dict[str, Any]
     layers: list[LayerRecord]
@@ -347,6 +388,26 @@ class Manifest(Record):
     #: A file of the factors by which tensors' channels differ from the source's.
     equalisation: BundlePath | None = None
     tools: dict[str, str]
+
+    @property
+    def meaning(self) -> Meaning:
+        return Meaning(self.preprocess, self.classes, self.boxes, self.picture_output)
+
+    @property
+    def outputs(self) -> list[Port]:
+        """Those of a model that is one graph, or one that is split."""
+        return self.split.outputs if self.split else self.parts[0].outputs
+
+    @model_validator(mode="after")
+    def _meaning_fits(self) -> "Manifest":
+        if self.boxes and max(c.output for c in self.boxes.columns) >= len(self.outputs):
+            raise ValueError("boxes names an output that the model lacks")
+        tiles, pixels = self.picture_output, self.preprocess
+        if tiles and pixels and 4 * tiles.overlap > 3 * min(pixels.size):
+            raise ValueError("the tiles overlap by more than three quarters")
+        if self.split and self.split.bits not in self.split.depths:
+            raise ValueError("split.bits is not among its depths")
+        return self
 
     @model_validator(mode="after")
     def _references_resolve(self) -> "Manifest":

@@ -1,5 +1,6 @@
 """The manifest's records for pictures and for models of one graph."""
 
+from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
@@ -8,9 +9,13 @@ from edgekit.bundle.record import BundlePath, Record
 
 MAX_SIDE = 8192
 MAX_TILES = 8
+MAX_SCALE = 8
 
 Filter = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"]
 Scores = Literal["softmax", "sigmoid", "given"]
+#: ``cover`` keeps the picture's proportions, so one side may come out longer. ``letterbox`` keeps
+#: them too, and fills the rest with grey. ``tile`` does not scale the picture at all.
+Fit = Literal["cover", "stretch", "letterbox", "tile"]
 Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]
 
 
@@ -39,8 +44,7 @@ class Preprocess(Pixels):
 
     size: tuple[Side, Side]
     resize: tuple[Side, Side]
-    #: ``cover`` keeps the picture's proportions, so one side may come out longer.
-    fit: Literal["cover", "stretch"]
+    fit: Fit
     #: How the crop's corner is rounded: torchvision's way, or that of transformers.
     crop_rounding: Literal["even", "down"] = "even"
 
@@ -69,6 +73,66 @@ class Classes(Record):
         if self.labels is not None and len(self.labels) != self.count:
             raise ValueError(f"there are {len(self.labels)} labels for {self.count} classes")
         return self
+
+
+class Column(Record):
+    """Where a value of each candidate box is: in which output, and at which place of its row."""
+
+    output: NonNegativeInt
+    start: NonNegativeInt = 0
+
+
+class Boxes(Record):
+    """How a detector's outputs become boxes. Each output is a table with a row for each candidate."""
+
+    layout: str
+    #: Four numbers: ``centre`` is x, y, width and height, and the others name the corners' order.
+    place: Column
+    form: Literal["centre", "xyxy", "yxyx"]
+    #: Whether they count the input's pixels, and not shares of its sides.
+    in_pixels: bool
+    #: A score for each class. With ``index`` there is one, of the class that ``index`` gives.
+    scores: Column
+    index: Column | None = None
+    #: A factor of all of a candidate's scores.
+    objectness: Column | None = None
+    #: Whether the tables have their candidates along the last axis.
+    transposed: bool = False
+    #: The class that means "nothing".
+    background: NonNegativeInt | None = None
+    #: Whether a candidate can be of several classes, and not only of its best.
+    every_class: bool = False
+    min_score: Annotated[float, Field(ge=0, le=1)]
+    #: A box is dropped if its IoU with a better one of its class is above this.
+    max_iou: Annotated[float, Field(ge=0, le=1)] = 1
+
+    @property
+    def columns(self) -> list[Column]:
+        return list(filter(None, (self.place, self.scores, self.index, self.objectness)))
+
+
+class PictureOutput(Pixels):
+    """How an output becomes a picture, and how tiles are joined. Widths count input pixels."""
+
+    scale: Annotated[int, Field(ge=1, le=MAX_SCALE)]
+    #: The rim of a tile that is left out, as the model saw too little around it.
+    margin: NonNegativeInt
+    #: Inside that rim, the width over which one tile fades into the next.
+    blend: NonNegativeInt
+
+    @property
+    def overlap(self) -> int:
+        return 2 * self.margin + self.blend
+
+
+@dataclass(frozen=True)
+class Meaning:
+    """The keys of a manifest that say what a graph's input and outputs stand for."""
+
+    preprocess: Preprocess | None = None
+    classes: Classes | None = None
+    boxes: Boxes | None = None
+    picture_output: PictureOutput | None = None
 
 
 class Tiling(Pixels):

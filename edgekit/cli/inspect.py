@@ -168,8 +168,7 @@ def _text_rows(text: "Text") -> Iterator[tuple[str, str]]:
 
 def _graph_rows(manifest: "Manifest") -> Iterator[tuple[str, str]]:
     yield "Task", manifest.task
-    part = manifest.parts[0]
-    for title, ports in (("Input", part.inputs), ("Output", part.outputs)):
+    for title, ports in (("Input", manifest.parts[0].inputs), ("Output", manifest.outputs)):
         yield from ((title, f"{port.name}: {port.dtype} {port.shape}") for port in ports)
     if e := manifest.embedding:
         unit = ", of length 1" if e.normalises else ""
@@ -180,10 +179,22 @@ def _graph_rows(manifest: "Manifest") -> Iterator[tuple[str, str]]:
         yield from (("Prompt", f"{name}: {text!r}") for name, text in e.prompts.items() if text)
     if p := manifest.preprocess:
         steps = "{} {} x {}, {}; crop to {} x {}".format(p.fit, *p.resize, p.filter, *p.size)
+        if p.fit in ("letterbox", "tile"):
+            steps = "{} of {} x {}".format(p.fit, *p.size)
         yield "Preprocessing", f"{steps}; {p.channels}, mean {p.mean}, std {p.std}"
     if classes := manifest.classes:
         names = f"{'; '.join(classes.labels[:3])}, …" if classes.labels else "without labels"
         yield "Classes", f"{classes.count}: {names}"
+    if boxes := manifest.boxes:
+        overlap = f", suppressed above an IoU of {boxes.max_iou}" if boxes.max_iou < 1 else ""
+        yield "Boxes", f"{boxes.layout}, from a score of {boxes.min_score}{overlap}"
+    if tiles := manifest.picture_output:
+        joint = f"blended over {tiles.blend} pixels" if tiles.blend else "which join exactly"
+        yield "Result", f"{tiles.scale} times the size, from tiles {joint}"
+    if split := manifest.split:
+        held = "both parts" if len(manifest.parts) > 1 else "the device part"
+        depths = ", ".join(map(str, split.depths))
+        yield "Split", f"before {split.cut}, in {split.bits} bits (of {depths}); this has {held}"
 
 
 def _origin(source: "Source") -> str:

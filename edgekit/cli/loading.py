@@ -66,7 +66,7 @@ def load_with(bundle: "Bundle", options: dict[str, Any]) -> Any:
     from edgekit.llm.options import LoadOptions
     from edgekit.loading import open_model, open_to_run
 
-    chosen = {field.name: options.pop(field.name) for field in fields(LoadOptions)}
+    chosen = {field.name: options.pop(field.name, None) for field in fields(LoadOptions)}
     allow_fallback, draft = options.pop("allow_fallback"), chosen["draft"]
     chosen["draft"] = draft and open_to_run(draft, allow_fallback)
     bundle = in_performance_mode(bundle, options.pop("performance_mode"))

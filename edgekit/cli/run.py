@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 
 _FOR_ALL = {"bundle", "prompt", "images", "threads", "allow_fallback", "as_json", "debug"}
+_FOR_ALL |= {"server", "bits"}  # Loading refuses these where the model is not split.
 
 
 @click.command(cls=Command)
@@ -43,19 +44,27 @@ _FOR_ALL = {"bundle", "prompt", "images", "threads", "allow_fallback", "as_json"
 @click.option("--truncate", is_flag=True, help="Embed only the start of a text that is too long.")
 @click.option("--prompt-name", help="Which of an embedding model's prompts goes before the text.")
 @click.option("--input", "inputs", multiple=True, help="Input arrays: FILE.npz or NAME=FILE.npy.")
-@click.option("-o", "--output", type=PATH, help="The folder for masks, or an .npz for arrays.")
+@click.option(
+    "-o", "--output", type=PATH, help="A folder or a file for pictures, or an .npz for arrays."
+)
+@click.option("--min-score", type=float, help="Leave out a detector's boxes below this score.")
+@click.option(
+    "--server", help="For a split model, the URL of `edgekit serve`. The key is EDGEKIT_API_KEY."
+)
+@click.option("--bits", type=int, help="The depth at which a split model sends its tensor.")
 @generation_options
 def run(
     bundle: Path,
     prompt: str | None,
     inputs: tuple[str, ...],
     output: Path | None,
+    min_score: float | None,
     truncate: bool,
     prompt_name: str | None,
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Answer one prompt, embed texts, label pictures, or run arrays through a model.
+    """Answer one prompt, embed texts, or run pictures or arrays through a model.
 
     PROMPT is a user message. Without it, the message is read from standard input.
     """
@@ -72,21 +81,23 @@ def run(
         _answer(load_with(opened, options), message, as_json, **options)
         return
     model = load_with(opened, options)
-    from edgekit.cli import predictions
+    from edgekit.cli import arrays, predictions
 
     if task.form == "encoder":
         texts = _piped_prompt().split("\n") if prompt is None else [prompt]
-        predictions.print_vectors(model, texts, prompt_name, truncate, output, as_json)
+        arrays.print_vectors(model, texts, prompt_name, truncate, output, as_json)
         return
     images = list(options["images"])
     if prompt is not None:
         if not Path(prompt).is_file():
             raise InputError(f"This bundle is {task.noun}, which takes no PROMPT.")
         images.insert(0, Path(prompt))
-    if opened.manifest.classes is None:
-        predictions.print_arrays(model, images, inputs, output, as_json)
+    if "inputs" in task.run_options:
+        arrays.print_arrays(model, images, inputs, output, as_json)
     else:
-        predictions.print_predictions(model, images, options["top_k"], output, as_json)
+        limits = {"top_k": options["top_k"], "min_score": min_score}
+        given = {name: limit for name, limit in limits.items() if limit is not None}
+        predictions.print_predictions(model, images, given, output, as_json)
 
 
 def _refuse_unused_options(task: "Task") -> None:

@@ -44,7 +44,7 @@ def serve(
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Answer OpenAI's completions and embeddings over HTTP.
+    """Answer OpenAI's completions and embeddings, and finish split models, over HTTP.
 
     A request's `model` is the name of a bundle's folder.
     """
@@ -100,8 +100,10 @@ def _checked_origin(given: str, api_key: str | None) -> str:
 def _by_name(bundles: list["Bundle"]) -> dict[str, "Bundle"]:
     named: dict[str, Bundle] = {}
     for bundle in bundles:
-        if not (bundle.manifest.text or bundle.manifest.embedding):
-            raise InputError(f"{bundle.folder} is not a language model or an embedding model.")
+        if not (bundle.manifest.text or bundle.manifest.embedding or bundle.manifest.split):
+            raise InputError(
+                f"{bundle.folder} is not a language model, an embedding model or split."
+            )
         if named.setdefault(name := bundle.folder.resolve().name, bundle) is not bundle:
             raise InputError(
                 f"Two bundles are named {name}, so requests could not choose. Rename one."
@@ -111,8 +113,12 @@ def _by_name(bundles: list["Bundle"]) -> dict[str, "Bundle"]:
 
 def _loaded(bundle: "Bundle", options: dict[str, Any]) -> Any:
     """The options of language models apply to each of those, and to no other."""
+    from edgekit.common.host import checked_threads
     from edgekit.llm.options import LoadOptions
+    from edgekit.split.graph import open_server_part
 
+    if bundle.manifest.split:
+        return open_server_part(bundle, checked_threads(options["threads"]))
     if bundle.manifest.embedding:
         return load_with(bundle, options | vars(LoadOptions()) | {"performance_mode": None})
     if options["prefix_memory"] is None and not options["memory_budget"]:

@@ -93,7 +93,7 @@ def verification_rows(verification: "Verification") -> list[tuple[str, str]]:
             v.top1_agreement,
             ".1%",
             "least",
-            None if v.min_cosine else v.min_agreement,
+            None if v.min_cosine or v.confident_boxes is not None else v.min_agreement,
         ),
         ("Cosine to float", v.cosine, ".5f", "least", v.min_cosine),
         (
@@ -103,11 +103,23 @@ def verification_rows(verification: "Verification") -> list[tuple[str, str]]:
             "least",
             v.min_cosine and v.min_agreement,
         ),
+        *(
+            (title, share, ".1%", "least", v.min_agreement)
+            for title, share in (
+                ("Boxes found", v.boxes_found),
+                ("Boxes confirmed", v.boxes_confirmed),
+            )
+            if share is not None
+        ),
+        ("PSNR to float, dB", v.psnr_to_float_db, ".1f", "least", v.min_psnr),
         ("Relative error", v.relative_error, ".2%", "most", v.max_error),
     ):
         if figure is not None or bar is not None:
             shown = "not finite" if figure is None else format(figure, style)
             rows.append((title, shown if bar is None else f"{shown} (at {side} {bar:{style}})"))
+    if v.confident_boxes is not None:
+        too_few = ", too few for a share" if v.boxes_found is None else ""
+        rows.append(("Confident boxes", f"{v.confident_boxes} of the float model's{too_few}"))
     if talk := v.conversation:
         outcome = talk.fault or f"gave the same {talk.tokens} tokens over two turns"
         rows.append(("Conversation", f"{talk.runner_version} {outcome}"))

@@ -9,6 +9,8 @@ from typing import Any
 from edgekit.errors import InputError
 from edgekit.serve.completions import Completion, TextCompletion, embeddings_object
 from edgekit.serve.requests import ChatRequest, EmbeddingRequest, Generation
+from edgekit.split import wire
+from edgekit.split.graph import ServerPart
 from edgekit.tasks.embedding import Embedder
 from edgekit.tasks.text import TextModel
 
@@ -78,3 +80,9 @@ class Answer:
                 embeddings_object(vectors, tokens, self.name, request.encoding_format)
             ).encode()
         )
+
+    def finish(
+        self, part: ServerPart, message: wire.Message, send: Callable[[bytes], None], cancel: Event
+    ) -> None:
+        self.facts = {"bytes": len(message.body)}
+        send(wire.write_reply(part.compute(message)))

@@ -34,12 +34,14 @@ from edgekit.serve.requests import (
 )
 from edgekit.serve.turns import Turns, Work
 from edgekit.serve.uploads import Uploads, busy
+from edgekit.split import wire
+from edgekit.split.graph import ServerPart
 from edgekit.tasks.embedding import Embedder
 from edgekit.tasks.text import TextModel
 
 MAX_UPLOAD_S = 60
 
-Models = Mapping[str, TextModel | Embedder]
+Models = Mapping[str, TextModel | Embedder | ServerPart]
 
 _STREAM_HEADERS = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cache")]
 _STREAM_START = {"type": "http.response.start", "status": 200}
@@ -48,7 +50,7 @@ _KINDS: dict[str, type[Addressed]] = {
     "/v1/completions": TextRequest,
     "/v1/embeddings": EmbeddingRequest,
 }
-_LOGGED_PATHS = {*_KINDS, "/v1/models", "/health"}
+_LOGGED_PATHS = {*_KINDS, wire.PATH, "/v1/models", "/health"}
 
 
 class _UnknownModel(InputError):
@@ -57,6 +59,11 @@ class _UnknownModel(InputError):
 
 def _json(value: dict[str, Any], status: int = 200, headers: Any = None) -> Response:
     return Response(json.dumps(value), status, headers, "application/json")
+
+
+def _content_type(request: Request) -> str:
+    """Returns the type of a request's body, which is also that of its answer."""
+    return wire.CONTENT_TYPE if request.scope["path"] == wire.PATH else "application/json"
 
 
 def _explained(error: Exception) -> tuple[dict[str, Any], int]:
@@ -114,12 +121,7 @@ class _Server:
         """Answers a request that gives a model work."""
         self._check_caller(request := Request(scope, receive))
         try:
-            body = await asyncio.wait_for(self._uploads.read(request), MAX_UPLOAD_S)
-            loop = asyncio.get_running_loop()
-            asked = await loop.run_in_executor(
-                self._parser, parse_request, body, _KINDS[scope["path"]]
-            )
-            del body
+            asked = await self._read(request)
             scope["answer"], work = self._work_for(asked)
             is_stream = isinstance(asked, Generation) and asked.stream
             answer = asyncio.create_task(self._answer(work, is_stream, request, send))
@@ -136,8 +138,24 @@ class _Server:
         except ClientDisconnect:
             pass
 
-    def _work_for(self, asked: Addressed) -> tuple[Answer, Work]:
+    async def _read(self, request: Request) -> Addressed | wire.Message:
+        reading = self._uploads.read(request, _content_type(request))
+        body = await asyncio.wait_for(reading, MAX_UPLOAD_S)
+        if (kind := _KINDS.get(request.scope["path"])) is None:
+            return wire.Message.of(request.headers, body)
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(self._parser, parse_request, body, kind)
+
+    def _work_for_tensor(self, message: wire.Message) -> tuple[Answer, Work]:
+        for name, model in self._models.items():
+            if isinstance(model, ServerPart) and model.split.identity == message.identity:
+                return (answer := Answer(name)), partial(answer.finish, model, message)
+        raise _UnknownModel("This server lacks the other part of that bundle. Both need one split.")
+
+    def _work_for(self, asked: Addressed | wire.Message) -> tuple[Answer, Work]:
         """Where only one model could answer, a request may give it any name."""
+        if isinstance(asked, wire.Message):
+            return self._work_for_tensor(asked)
         kind = Embedder if isinstance(asked, EmbeddingRequest) else TextModel
         able = [name for name, model in self._models.items() if isinstance(model, kind)]
         if not able or asked.model in self._models.keys() - able:
@@ -151,7 +169,7 @@ class _Server:
         if isinstance(model := self._models[answer.name], Embedder):
             assert isinstance(asked, EmbeddingRequest)
             return answer, partial(answer.embed, model, asked)
-        assert isinstance(asked, Generation)
+        assert isinstance(asked, Generation) and isinstance(model, TextModel)
         if isinstance(asked, ChatRequest) and asked.pictures and not model._prompter.pictured:
             raise InputError("This model takes no pictures.")
         return answer, partial(answer.generate, model, asked)
@@ -168,7 +186,7 @@ class _Server:
             async with aclosing(self._turns.take(work)) as chunks:
                 async for chunk in chunks:
                     if not is_stream:
-                        whole = Response(chunk, media_type="application/json")
+                        whole = Response(chunk, media_type=_content_type(request))
                         return await whole(request.scope, request.receive, send)
                     if not has_begun:
                         await send(_STREAM_START | {"headers": list(_STREAM_HEADERS)})
@@ -217,7 +235,7 @@ def application(
     """``origins`` are those of the web pages that may call it."""
     server = _Server(models, key, queue)
     routes = [
-        *(Route(path, server, methods=["POST"]) for path in _KINDS),
+        *(Route(path, server, methods=["POST"]) for path in (*_KINDS, wire.PATH)),
         Route("/v1/models", server.models),
         Route("/v1/models/{name:path}", server.models),
         Route("/health", server.health),

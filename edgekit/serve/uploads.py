@@ -14,10 +14,10 @@ class Uploads:
     def __init__(self) -> None:
         self._held_bytes = 0
 
-    async def read(self, request: Request) -> bytes:
-        # A web page can send another site a form, but not this type without leave.
-        if request.headers.get("content-type", "").partition(";")[0].lower() != "application/json":
-            raise HTTPException(415, "Send JSON, with the header Content-Type: application/json.")
+    async def read(self, request: Request, content_type: str) -> bytes:
+        # A web page can send another site a form, but not these types without leave.
+        if request.headers.get("content-type", "").partition(";")[0].lower() != content_type:
+            raise HTTPException(415, f"Send the header Content-Type: {content_type}.")
         body = bytearray()
         try:
             async for piece in request.stream():

@@ -5,22 +5,28 @@ outputs are recognised, and how ``eval`` scores them. It is imported only when t
 so that a board needs only the libraries of the tasks that it runs.
 """
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, Protocol, get_args
 
 from edgekit.bundle.folder import Bundle
-from edgekit.bundle.manifest import TaskName
-from edgekit.bundle.vision import Classes, Preprocess
+from edgekit.bundle.manifest import Port, TaskName
+from edgekit.bundle.vision import Meaning
 from edgekit.common.arrays import Array
 from edgekit.errors import InputError
 from edgekit.llm.options import LoadOptions
+from edgekit.vision.distance import Distance
 
-#: The right answer for a picture: a class, a class for each pixel, or nothing if it is not known.
-Answer = int | Array | None
+if TYPE_CHECKING:
+    from edgekit.vision.evidence import Evidence  # It needs Pillow.
+
+#: A picture, and its right answer in the task's own terms, which is ``None`` if it is not known.
+Example = tuple[Any, Any]
+Run = Callable[[Mapping[str, Array]], dict[str, Array]]
 
 
 @dataclass(frozen=True)
@@ -28,8 +34,11 @@ class Bar:
     """Describes how far a converted model may be from its float source. ``None`` sets no limit."""
 
     max_kl: float | None = None
+    #: Of top answers, or of a detector's confident boxes.
     min_agreement: float | None = None
     max_error: float | None = None
+    #: In dB.
+    min_psnr: float | None = None
 
     def tightened(self, share: float) -> "Bar":
         """Returns the bar that allows this share of the squared error."""
@@ -37,24 +46,42 @@ class Bar:
             self.max_kl and self.max_kl * share,
             self.min_agreement and 1 - (1 - self.min_agreement) * share,
             self.max_error and self.max_error * share**0.5,
+            self.min_psnr and self.min_psnr - 10 * math.log10(share),
         )
 
-    def faults(
-        self, kl: float | None, top1_agreement: float | None, relative_error: float | None
-    ) -> list[str]:
-        """Describes each limit that the figures break."""
+    def faults(self, figures: Mapping[str, Any]) -> list[str]:
+        """Describes each limit that the figures break. They are named as in a verification."""
         found = []
-        for name, figure, most, style in (
-            ("KL from float", kl, self.max_kl, ".3g"),
-            ("the relative error", relative_error, self.max_error, ".2%"),
+        for key, name, limit, style, side in (
+            ("kl", "KL from float", self.max_kl, ".3g", "above"),
+            ("relative_error", "the relative error", self.max_error, ".2%", "above"),
+            ("psnr_to_float_db", "the PSNR to float in dB", self.min_psnr, ".1f", "below"),
+            *((key, name, self.min_agreement, ".1%", "below") for key, name in _SHARES.items()),
         ):
-            if most is not None and figure is None:
+            figure = figures.get(key)
+            if limit is None or (figure is None and key in _SHARES):
+                continue
+            if figure is None:
                 return ["its output is not finite"]
-            if most is not None and figure is not None and figure > most:
-                found.append(f"{name} is {figure:{style}}, above {most:{style}}")
-        if top1_agreement is not None and top1_agreement < (self.min_agreement or 0):
-            found.append(f"top-1 agreement is {top1_agreement:.1%}, below {self.min_agreement:.1%}")
+            if figure > limit if side == "above" else figure < limit:
+                found.append(f"{name} is {figure:{style}}, {side} {limit:{style}}")
         return found
+
+
+_SHARES = {
+    "top1_agreement": "top-1 agreement",
+    "boxes_found": "the share of the float model's confident boxes that it finds",
+    "boxes_confirmed": "the share of its confident boxes that the float model finds",
+}
+
+
+class Tally(Protocol):
+    """Scores one model against the right answers."""
+
+    def add(self, picture: Any, answer: Any, outputs: dict[str, Array], run: Run) -> None:
+        """``outputs`` are the model's for the picture, and ``run`` gives others."""
+
+    def figures(self) -> dict[str, float]: ...
 
 
 class Task(ABC):
@@ -71,44 +98,37 @@ class Task(ABC):
     #: The figures of a ``Tally`` that ``eval`` reports, and what a folder needs to give them.
     metrics: Sequence[str] = ()
     answers_needed = ""
+    #: The recipe keys with which a user describes this task's outputs.
+    claims: Set[str] = frozenset()
 
     @abstractmethod
     def load(self, bundle: Bundle, threads: int, options: LoadOptions) -> Any:
         """Returns the object that users call."""
 
     def refuse_options(self, options: LoadOptions) -> None:
-        for name in (name for name, value in vars(options).items() if value not in (None, False)):
+        for name in options.for_language_models:
             raise InputError(f"`{name}=` is for language models, and this is {self.noun}.")
 
-    def class_axes(self, output: Array, pixels: Preprocess, given_axis: int | None) -> list[int]:
-        """Returns the axes that could hold the classes, if a picture model's output fits
-        this task.
+    def recognise(self, evidence: "Evidence") -> Meaning | None:
+        """Returns what a picture model's outputs mean, if they fit this task.
+
+        Raises ``InputError`` if they could be read in several ways.
         """
-        return []
+        return None
 
-    def is_plausible(self, outputs: list[Array], classes: Classes, pixels: Preprocess) -> bool:
-        """Says whether outputs that fit by their shape mean this task, when nobody has said so.
+    def distance(self, meaning: Meaning) -> Distance:
+        return Distance()
 
-        Raises ``InputError`` if they could as well mean something else.
-        """
-        return True
-
-    def preprocessing(self, stated: Preprocess) -> Preprocess:
-        return stated
-
-    def examples(
-        self, data: Path, classes: Classes, pixels: Preprocess
-    ) -> Iterator[tuple[Any, Answer]]:
-        """Yields each picture in a user's folder, with its right answer."""
+    def examples(self, data: Path, meaning: Meaning) -> Iterator[Example]:
+        """Yields each picture in a user's folder. Only a task with ``metrics`` has them."""
         raise NotImplementedError
 
-    def predicted(self, output: Array, classes: Classes, answer: Array) -> Array:
-        """Returns the model's answer, in the shape of the right one."""
+    def tally(self, meaning: Meaning, inputs: Sequence[Port]) -> Tally:
         raise NotImplementedError
 
 
 def task_named(name: str) -> Task:
-    task: Task = import_module(f"{__name__}.{name}").TASK
+    task: Task = import_module(f"{__name__}.{name.replace('-', '_')}").TASK
     return task
 
 

@@ -1,43 +1,47 @@
 """The task ``segmentation``: a class for each pixel of a picture."""
 
-import colorsys
 import math
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import Image
 
-from edgekit.bundle.vision import Classes, Preprocess
+from edgekit.bundle.manifest import Port
+from edgekit.bundle.vision import Classes, Meaning, Preprocess
 from edgekit.common.arrays import Array
 from edgekit.common.progress import track
 from edgekit.errors import InputError
 from edgekit.files.schema import changed
-from edgekit.files.writing import SIGNATURE, FileKind, replacing
-from edgekit.tasks import Answer
-from edgekit.tasks.classification import Classification, PictureModel, Prediction
-from edgekit.vision.datasets import masked
+from edgekit.files.writing import FileKind
+from edgekit.tasks import Example, Tally
+from edgekit.tasks.classification import (
+    Classification,
+    PictureModel,
+    Prediction,
+    classes_along,
+    gives_scores,
+)
+from edgekit.vision.accuracy import ClassTally
+from edgekit.vision.datasets import paired
+from edgekit.vision.evidence import Evidence
+from edgekit.vision.painting import colour_of
+from edgekit.vision.picture_files import PICTURE, save_picture
 from edgekit.vision.pictures import Picture, open_mask, open_picture
 from edgekit.vision.scores import best_class, by_class, by_place, sum_to
 
-MASK = FileKind("a mask", (".png",))
-OVERLAY = FileKind(
-    "an overlay", (".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".gif", ".bmp")
-)
+MASK, OVERLAY = FileKind("a mask", (".png",)), replace(PICTURE, name="an overlay")
 
 _IGNORED_PIXEL = 255
 #: Padding changes the proportions of a map by less than this factor.
 _SAME_PROPORTIONS = 1.25
 _OPACITY = 0.55
-_GOLDEN_TURN = 0.618034  # Classes with near numbers get far hues.
 
 
 def _palette(count: int) -> Array:
-    hues = (colorsys.hsv_to_rgb(n * _GOLDEN_TURN % 1, 0.85, 1 - n % 3 / 6) for n in range(1, count))
-    return np.asarray(255 * np.array([(0, 0, 0), *hues]), np.uint8)
+    return np.array([(0, 0, 0), *map(colour_of, range(1, count))], np.uint8)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,21 +57,13 @@ class Segmentation:
         image = Image.fromarray(self.mask)
         if self.mask.dtype == np.uint8:
             image.putpalette(_palette(256).tobytes())
-        _save(image, Path(path), MASK)
+        save_picture(image, Path(path), MASK)
 
     def save_overlay(self, path: str | os.PathLike[str]) -> None:
         """Saves the picture with every class but 0 tinted, in the format that the name asks for."""
         colours = Image.fromarray(_palette(int(self.mask.max()) + 1)[self.mask])
         opacity = Image.fromarray(np.where(self.mask, np.uint8(255 * _OPACITY), np.uint8(0)))
-        _save(Image.composite(colours, self._picture, opacity), Path(path), OVERLAY)
-
-
-def _save(image: Image.Image, path: Path, kind: FileKind) -> None:
-    exif, suffix = Image.Exif(), path.suffix.lower()
-    exif[ExifTags.Base.Software] = SIGNATURE
-    format_name = Image.registered_extensions()[suffix] if suffix in kind.suffixes else "PNG"
-    with replacing(path, kind) as file:
-        image.save(file, format_name, exif=exif.tobytes(), comment=SIGNATURE)
+        save_picture(Image.composite(colours, self._picture, opacity), Path(path), OVERLAY)
 
 
 def mask_of(output: Array, classes: Classes, size: tuple[int, int]) -> Array:
@@ -103,48 +99,25 @@ class SegmentationTask(Classification):
     run_options = frozenset({"output"})
     metrics, answers_needed = ("accuracy", "mean_iou"), "a folder named masks"
 
-    def class_axes(self, output: Array, pixels: Preprocess, given_axis: int | None) -> list[int]:
-        """The other two axes must have the proportions of the picture."""
-        if output.ndim != 4 or max(output.shape) == output.size:
-            return []
-        stretches = {
-            axis: abs(math.log(height / width * pixels.size[1] / pixels.size[0]))
-            for axis, (height, width) in {1: output.shape[2:], 3: output.shape[1:3]}.items()
-        }
-        fitting = [axis for axis in stretches if stretches[axis] <= math.log(_SAME_PROPORTIONS)]
-        exact = [axis for axis in fitting if not stretches[axis]]
-        return [given_axis] if given_axis else exact or fitting
+    def recognise(self, evidence: Evidence) -> Meaning | None:
+        if not gives_scores(evidence) or (axis := _class_axis(evidence)) is None:
+            return None
+        classes, pixels = classes_along(axis, evidence), evidence.pixels
+        if not (evidence.is_known or _is_plausible(evidence.first_outputs, classes, pixels)):
+            return None
+        if pixels.fit == "letterbox":
+            raise InputError("A segmenter sees the whole picture stretched. Leave out its fit.")
+        return Meaning(changed(pixels, resize=pixels.size, fit="stretch"), classes)
 
-    def is_plausible(self, outputs: list[Array], classes: Classes, pixels: Preprocess) -> bool:
-        count = classes.count
-        if outputs[0].size > count * math.prod(pixels.size) and count in (1, 3):
-            return False  # It enlarges its picture, and no segmenter's mask is finer than that.
-        values = by_place(outputs, classes.axis)
-        # One logit of a mask has both signs. A depth or a brightness has one.
-        is_amount = count == 1 and classes.scores != "given" and values.min() >= 0
-        are_probabilities = sum_to(1, values) or sum_to(1, np.exp(values.clip(max=1)))
-        if (count == len(pixels.mean) or is_amount) and not are_probabilities:
-            raise InputError(
-                f"The model gives {list(outputs[0].shape)}, which could be a picture, or the "
-                f"scores of {'one class' if count == 1 else f'{count} classes'} at each pixel. "
-                'Say which: `task="tensors"` or `task="segmentation"`.'
-            )
-        return True
-
-    def preprocessing(self, stated: Preprocess) -> Preprocess:
-        """A mask covers the whole picture, so the model must see all of it."""
-        return changed(stated, resize=stated.size, fit="stretch")
-
-    def examples(
-        self, data: Path, classes: Classes, pixels: Preprocess
-    ) -> Iterator[tuple[Any, Answer]]:
-        masks = masked(data)
+    def examples(self, data: Path, meaning: Meaning) -> Iterator[Example]:
+        masks, classes = paired(data, "mask"), meaning.classes
+        assert classes
         # White is the object only if no mask of the set has another value. Otherwise it is ignored.
         black_and_white = classes.count <= 2 and all(
             np.isin(open_mask(path), (0, _IGNORED_PIXEL)).all() for path in masks.values() if path
         )
 
-        def example(path: Path) -> tuple[Any, Answer]:
+        def example(path: Path) -> Example:
             picture = open_picture(path)
             if (mask_path := masks[path]) is None:
                 return picture, None
@@ -153,8 +126,47 @@ class SegmentationTask(Classification):
 
         return map(example, track(list(masks), "Evaluating"))
 
-    def predicted(self, output: Array, classes: Classes, answer: Array) -> Array:
-        return mask_of(output, classes, (answer.shape[1], answer.shape[0]))
+    def tally(self, meaning: Meaning, inputs: Sequence[Port]) -> Tally:
+        classes = meaning.classes
+        assert classes
+        return ClassTally(classes, lambda output, mask: mask_of(output, classes, mask.shape[::-1]))
+
+
+def _class_axis(evidence: Evidence) -> int | None:
+    """The other two axes must have the proportions of the picture."""
+    shape, size, user = evidence.first_outputs[0].shape, evidence.pixels.size, evidence.user
+    if len(shape) != 4 or max(shape) == math.prod(shape):
+        return None
+    stretches = {
+        axis: abs(math.log(height / width * size[1] / size[0]))
+        for axis, (height, width) in {1: shape[2:], 3: shape[1:3]}.items()
+    }
+    near = [axis for axis in stretches if stretches[axis] <= math.log(_SAME_PROPORTIONS)]
+    axes = [user.class_axis] if user.class_axis else [n for n in near if not stretches[n]] or near
+    fitting = [axis for axis in axes if user.labels and shape[axis] == len(user.labels)] or axes
+    if len(fitting) > 1:
+        raise InputError(
+            f"The model gives {list(shape)}, which could have its classes first or last. "
+            "Say which: `class_axis=1` or `class_axis=3`."
+        )
+    return fitting[0] if fitting else None
+
+
+def _is_plausible(outputs: list[Array], classes: Classes, pixels: Preprocess) -> bool:
+    count = classes.count
+    if outputs[0].size > count * math.prod(pixels.size) and count in (1, 3):
+        return False  # It enlarges its picture, and no segmenter's mask is finer than that.
+    values = by_place(outputs, classes.axis)
+    # One logit of a mask has both signs. A depth or a brightness has one.
+    is_amount = count == 1 and classes.scores != "given" and values.min() >= 0
+    are_probabilities = sum_to(1, values) or sum_to(1, np.exp(values.clip(max=1)))
+    if (count == len(pixels.mean) or is_amount) and not are_probabilities:
+        raise InputError(
+            f"The model gives {list(outputs[0].shape)}, which could be a picture, or the "
+            f"scores of {'one class' if count == 1 else f'{count} classes'} at each pixel. "
+            'Say which: `task="image-to-image"`, `task="tensors"` or `task="segmentation"`.'
+        )
+    return True
 
 
 def _checked_mask(path: Path, size: tuple[int, int], classes: Classes) -> Array:

@@ -12,8 +12,9 @@ from edgekit.bundle.manifest import Manifest, Port, TaskName
 from edgekit.bundle.vision import Probe
 from edgekit.common.arrays import Array
 from edgekit.engines.engine import Engine, open_engine
-from edgekit.errors import InputError
+from edgekit.errors import EdgekitError, InputError
 from edgekit.llm.options import LoadOptions
+from edgekit.split.graph import open_split
 from edgekit.tasks import Bar, Task
 from edgekit.vision.array_files import read_arrays
 from edgekit.vision.pictures import Picture, open_picture
@@ -24,7 +25,8 @@ class TensorModel:
     """A loaded model that is one graph. Calls from several threads take turns."""
 
     def __init__(self, manifest: Manifest, graph: Engine) -> None:
-        self._graph, self._part, self._recipe = graph, manifest.parts[0], manifest.preprocess
+        self._graph, self._manifest, self._recipe = graph, manifest, manifest.preprocess
+        self._part = manifest.parts[0]
         self._lock = Lock()
         first, *others = self._part.inputs
         self._first = first.name
@@ -39,7 +41,7 @@ class TensorModel:
 
     @property
     def outputs(self) -> dict[str, tuple[str, list[int | str]]]:
-        return {port.name: (port.dtype, list(port.shape)) for port in self._part.outputs}
+        return {port.name: (port.dtype, list(port.shape)) for port in self._manifest.outputs}
 
     def run(self, inputs: Mapping[str, Any] | Array) -> dict[str, Array]:
         """Computes the outputs, by name. A model with one input also takes the bare array."""
@@ -76,19 +78,37 @@ def fitted_inputs(ports: Sequence[Port], given: Mapping[str, Any] | Array) -> di
             f"The model takes {', '.join(port.name for port in ports)}, and was given "
             f"{', '.join(map(str, arrays)) or 'nothing'}."
         )
-    fitted = {}
+    fitted: dict[str, Array] = {}
+    open_sizes: dict[str, int] = {}
     for port in ports:
         array, dtype = np.asarray(arrays[port.name]), np.dtype(port.dtype)
-        if list(array.shape) != port.shape:
-            raise InputError(
-                f"{port.name} has the shape {list(array.shape)}, and the model takes {port.shape}. "
-                "Shapes are fixed when a model is converted."
-            )
+        _check_shape(port, list(array.shape), open_sizes)
         is_number = array.dtype.kind in "biuf"
         if not (is_number and (dtype.kind == "f" or np.array_equal(array.astype(dtype), array))):
             raise InputError(f"{port.name} holds {array.dtype} values that are not {dtype}.")
         fitted[port.name] = np.asarray(array, dtype, order="C")
     return fitted
+
+
+def _check_shape(port: Port, shape: list[int], open_sizes: dict[str, int]) -> None:
+    """``open_sizes`` has those that earlier inputs settled, and gets this one's."""
+    problem = f"{port.name} has the shape {shape}, and the model takes {port.shape}"
+    pairs = list(zip(port.shape, shape, strict=False))
+    if len(shape) != len(port.shape) or any(type(a) is int and a != b for a, b in pairs):
+        raise InputError(f"{problem}. Shapes are fixed when a model is converted.")
+    for name, size in ((name, size) for name, size in pairs if isinstance(name, str)):
+        least, most = port.limits.get(name, (1, None))
+        if not least <= size <= (most or size):
+            allowed = f"from {least} to {most}" if most else f"at least {least}"
+            raise InputError(f"{problem}, where {name} is {allowed}.")
+        if open_sizes.setdefault(name, size) != size:
+            raise InputError(f"{problem}, where {name} is {open_sizes[name]} as elsewhere.")
+
+
+def finite(outputs: dict[str, Array]) -> dict[str, Array]:
+    if not all(np.isfinite(output).all() for output in outputs.values()):
+        raise EdgekitError("The model's output for this picture is not finite.")
+    return outputs
 
 
 class Tensors(Task):
@@ -107,6 +127,8 @@ class Tensors(Task):
 
     def load(self, bundle: Bundle, threads: int, options: LoadOptions) -> TensorModel:
         self.refuse_options(options)
+        if bundle.manifest.split:
+            return self.model_class(bundle.manifest, open_split(bundle, threads, options))
         engine = open_engine(bundle.folder, bundle.manifest.parts[0], threads=threads)
         return self.model_class(bundle.manifest, engine)
 

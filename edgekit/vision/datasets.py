@@ -26,7 +26,7 @@ def pictures_under(path: Path) -> list[Path]:
     if not pictures:
         raise InputError(f"{path} holds no pictures.")
     known = set(pictures)
-    if others := [f for f in files if f not in known and f.suffix.lower() != ".csv"]:
+    if others := [f for f in files if f not in known and f.suffix.lower() not in (".csv", ".json")]:
         warn(f"Skipped {counted(len(others), 'file')} in {path}, such as {others[0].name}.")
     return pictures
 
@@ -81,7 +81,7 @@ def _from_table(
     return found
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     return re.sub(r"[\s_-]+", " ", name.casefold()).strip()
 
 
@@ -117,14 +117,14 @@ def _class_finder(classes: Classes, numerals_are_labels: bool) -> Callable[[str]
     synonyms: dict[str, set[int]] = defaultdict(set)
     first = 1 if classes.count == 1 else 0  # The one output stands for yes.
     for index, label in enumerate(classes.labels or (), first):
-        whole[_plain(label)].add(index)
+        whole[plain_name(label)].add(index)
         for synonym in label.split(","):
-            synonyms[_plain(synonym)].add(index)
+            synonyms[plain_name(synonym)].add(index)
 
     def find(name: str) -> set[int]:
         if not numerals_are_labels and (number := _NUMERAL.fullmatch(name)):
             return {int(number[1])} if int(number[1]) < max(classes.count, 2) else set()
-        if named := whole[_plain(name)] or synonyms[_plain(name)]:
+        if named := whole[plain_name(name)] or synonyms[plain_name(name)]:
             return named
         if re.fullmatch(r"n\d{8}", name) and classes.count == 1000 and synonyms["tench"] == {0}:
             with suppress(ValueError):
@@ -146,19 +146,17 @@ def _the_one(matches: Iterable[int], name: str, place: str, classes: Classes) ->
     )
 
 
-def masked(path: Path) -> dict[Path, Path | None]:
-    """Returns each picture, and the file of the same stem in the folder ``masks``, if that
-    exists.
-    """
-    pictures = pictures_under(path)
-    masks = {p.stem: p for p in pictures if p.parent != path and p.parent.name.lower() == "masks"}
-    photos = [picture for picture in pictures if masks.get(picture.stem) != picture]
+def paired(path: Path, noun: str) -> dict[Path, Path | None]:
+    """Returns each picture, and the file of the same stem in the folder ``NOUNs``, if that exists."""
+    pictures, folder = pictures_under(path), f"{noun}s"
+    answers = {p.stem: p for p in pictures if p.parent != path and p.parent.name.lower() == folder}
+    photos = [picture for picture in pictures if answers.get(picture.stem) != picture]
     for photo in photos:
-        if masks and photo.stem not in masks:
-            raise InputError(f"{photo} has no mask: there is no masks/{photo.stem}.png.")
+        if answers and photo.stem not in answers:
+            raise InputError(f"{photo} has no {noun}: there is no {folder}/{photo.stem}.png.")
     if not photos:
-        raise InputError(f"{path} holds only masks.")
-    return {photo: masks.get(photo.stem) for photo in photos}
+        raise InputError(f"{path} holds only {folder}.")
+    return {photo: answers.get(photo.stem) for photo in photos}
 
 
 @cache

@@ -9,6 +9,10 @@ from edgekit.bundle.vision import Classes, Expected
 from edgekit.common.arrays import Array
 from edgekit.vision.scores import best_class, by_class, scores_of
 
+#: By an output's name, ours and the float model's.
+Pairs = dict[str, tuple[Array, Array]]
+Figures = dict[str, float | None]
+
 _MOST_PIXELS = 16_384
 _LEAST_CHANCE = 1e-9
 # Outputs that hardly change with the input are measured against this share of their size.
@@ -48,21 +52,23 @@ class RelativeError:
 
 
 class Distance:
-    def __init__(self, classes: Classes | None) -> None:
-        self._classes = classes
-        self._errors: dict[int, RelativeError] = {}
-        self._kl = self._agreed = 0.0
+    """Measures every output by its relative error. A task adds its own figures."""
+
+    def __init__(self) -> None:
+        self._errors: dict[str, RelativeError] = {}
         self.samples = 0
 
     def add(self, outputs: Mapping[str, Array], truths: Mapping[str, Array]) -> None:
         """Adds one sample. Every output of the float model counts, and is matched by its name."""
         self.samples += 1
-        for index, (name, truth) in enumerate(truths.items()):
-            ours = outputs[name]
-            if index == 0 and self._classes:
-                with np.errstate(invalid="ignore", over="ignore"):
-                    ours, truth = self._add_classes(ours, truth, self._classes)
-            self._errors.setdefault(index, RelativeError()).add(ours, truth)
+        with np.errstate(invalid="ignore", over="ignore"):
+            pairs = self._measured({name: (outputs[name], truths[name]) for name in truths})
+        for name, (ours, truth) in pairs.items():
+            self._errors.setdefault(name, RelativeError()).add(ours, truth)
+
+    def _measured(self, pairs: Pairs) -> Pairs:
+        """Adds to the task's own figures, and returns the pairs whose relative error counts."""
+        return pairs
 
     def add_all(
         self, outputs: Iterable[Mapping[str, Array]], truths: Iterable[Mapping[str, Array]]
@@ -71,7 +77,34 @@ class Distance:
             self.add(ours, truth)
         return self
 
-    def _add_classes(self, ours: Array, truth: Array, classes: Classes) -> tuple[Array, Array]:
+    @property
+    def error(self) -> float:
+        """The relative error of the worst output."""
+        return max((error.value for error in self._errors.values()), default=0.0)
+
+    def _own_figures(self) -> Figures:
+        return {}
+
+    @property
+    def figures(self) -> Figures:
+        """The figures, under the names that a verification has for them.
+
+        All are ``None`` if an output was not finite.
+        """
+        found = {"relative_error": self.error, **self._own_figures()}
+        is_finite = self.samples and math.isfinite(self.error)
+        return {"kl": None, "top1_agreement": None} | (found if is_finite else dict.fromkeys(found))
+
+
+class ClassDistance(Distance):
+    """The first output holds classes."""
+
+    def __init__(self, classes: Classes) -> None:
+        super().__init__()
+        self._classes, self._kl, self._agreed = classes, 0.0, 0.0
+
+    def _measured(self, pairs: Pairs) -> Pairs:
+        (name, (ours, truth)), classes = next(iter(pairs.items())), self._classes
         if not np.isfinite(ours).all():
             ours = np.full_like(truth, np.nan, float)
         ours, truth = (by_class(v, classes).reshape(-1, classes.count) for v in (ours, truth))
@@ -83,27 +116,12 @@ class Distance:
             p, q = np.hstack([p, 1 - p]), np.hstack([q, 1 - q])  # Each class is a yes or a no.
         self._kl += float((p * np.log((p + _LEAST_CHANCE) / (q + _LEAST_CHANCE))).sum(1).mean())
         if classes.scores == "softmax":  # It ignores what all classes share.
-            return ours - ours.mean(1, keepdims=True), truth - truth.mean(1, keepdims=True)
-        return ours, truth
+            ours, truth = ours - ours.mean(1, keepdims=True), truth - truth.mean(1, keepdims=True)
+        return pairs | {name: (ours, truth)}
 
-    @property
-    def error(self) -> float:
-        """The relative error of the worst output."""
-        return max((error.value for error in self._errors.values()), default=math.inf)
-
-    @property
-    def figures(self) -> dict[str, float | None]:
-        """The figures, under the names that a verification has for them.
-
-        All are ``None`` if an output was not finite.
-        """
-        finite = math.isfinite(self.error)
-        classes = finite and self._classes is not None
-        return {
-            "kl": max(self._kl / self.samples, 0.0) if classes else None,
-            "top1_agreement": self._agreed / self.samples if classes else None,
-            "relative_error": self.error if finite else None,
-        }
+    def _own_figures(self) -> Figures:
+        count = max(self.samples, 1)
+        return {"kl": max(self._kl / count, 0.0), "top1_agreement": self._agreed / count}
 
 
 def probe_error(expected: Sequence[Expected], outputs: Iterable[Array]) -> float:

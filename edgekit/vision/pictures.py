@@ -55,6 +55,11 @@ def open_picture(picture: Picture, least_side: int | None = None) -> Image.Image
 
     If the caller needs only ``least_side`` pixels each way, a very large JPEG is decoded smaller.
     """
+    return open_reduced(picture, least_side)[0]
+
+
+def open_reduced(picture: Picture, least_side: int | None) -> tuple[Image.Image, tuple[int, int]]:
+    """Does what ``open_picture`` does, and also returns the whole picture's width and height."""
     if isinstance(picture, np.ndarray):
         picture = _from_array(picture)
     name = os.fspath(picture) if isinstance(picture, str | os.PathLike) else "The picture"
@@ -67,12 +72,14 @@ def open_picture(picture: Picture, least_side: int | None = None) -> Image.Image
     try:
         if isinstance(picture, Image.Image):
             _check_size(picture, name)
-            return _upright_rgb(picture)
+            return (upright := _upright_rgb(picture)), upright.size
         with _opened(picture) as image:
             _check_size(image, name)
-            if least_side and image.width * image.height > _LARGEST_DECODED_WHOLE:
+            short, long = sorted(image.size)
+            if least_side and short * long > _LARGEST_DECODED_WHOLE:
                 image.draft(None, (_DETAIL * least_side,) * 2)
-            return _upright_rgb(image)
+            upright = _upright_rgb(image)
+            return upright, (long, short) if upright.width > upright.height else (short, long)
     except InputError:
         raise
     except UnidentifiedImageError as error:

@@ -10,6 +10,8 @@ from edgekit.common.arrays import Array
 from edgekit.errors import InputError
 from edgekit.vision.pictures import MAX_PIXELS
 
+_LETTERBOX_GREY = 114  # What YOLO is trained with.
+
 
 def resized(image: Image.Image, height: int, width: int, pixels: Pixels) -> Image.Image:
     if height * width > MAX_PIXELS:
@@ -32,12 +34,45 @@ def normalized(image: Image.Image, pixels: Pixels, dtype: str = "float32") -> Ar
     return np.ascontiguousarray(laid_out)[None]
 
 
+def levels_of(values: Array, pixels: Pixels) -> Array:
+    """Undoes ``normalized``. It gives ``[height, width, channels]`` from 0 to 1, in RGB's order."""
+    planes = values[0].transpose(1, 2, 0) if pixels.layout == "nchw" else values[0]
+    levels = planes * np.array(pixels.std, np.float32) + np.array(pixels.mean, np.float32)
+    return np.asarray(levels[..., :: -1 if pixels.channels == "bgr" else 1].clip(0, 1))
+
+
 def preprocess(image: Image.Image, recipe: Preprocess, dtype: str = "float32") -> Array:
-    image = resized(image, *_scaled_size(image.height, image.width, recipe), recipe)
     height, width = recipe.size
+    if recipe.fit == "letterbox":
+        left, top, across, down = place_in_input(image.size, recipe)
+        boxed = Image.new("RGB", (width, height), (_LETTERBOX_GREY,) * 3)
+        boxed.paste(resized(image, down, across, recipe), (left, top))
+        return normalized(boxed, recipe, dtype)
+    if recipe.fit == "tile":
+        image = at_least(image, recipe.size)
+    else:
+        image = resized(image, *_scaled_size(image.height, image.width, recipe), recipe)
     rounded = round if recipe.crop_rounding == "even" else math.floor
     top, left = rounded((image.height - height) / 2), rounded((image.width - width) / 2)
     return normalized(image.crop((left, top, left + width, top + height)), recipe, dtype)
+
+
+def place_in_input(size: tuple[int, int], recipe: Preprocess) -> tuple[int, int, int, int]:
+    """Returns the left, top, width and height of a whole picture in the model's input."""
+    height, width = recipe.size
+    if recipe.fit != "letterbox":
+        return 0, 0, width, height
+    ratio = min(width / size[0], height / size[1])
+    across, down = (max(round(side * ratio), 1) for side in size)
+    return (width - across) // 2, (height - down) // 2, across, down
+
+
+def at_least(image: Image.Image, size: tuple[int, int]) -> Image.Image:
+    """Repeats the last row and column until the picture has this height and width."""
+    down, across = max(size[0] - image.height, 0), max(size[1] - image.width, 0)
+    if not (down or across):
+        return image
+    return Image.fromarray(np.pad(np.asarray(image), ((0, down), (0, across), (0, 0)), "edge"))
 
 
 def _scaled_size(height: int, width: int, recipe: Preprocess) -> tuple[int, int]:

@@ -34,7 +34,9 @@ def best_class(values: Array, classes: Classes) -> Array:
 
 
 def label_of(index: int, classes: Classes) -> str:
-    return classes.labels[index] if classes.labels else f"class {index}"
+    return (
+        classes.labels[index] if classes.labels and 0 <= index < classes.count else f"class {index}"
+    )
 
 
 def by_place(outputs: Sequence[Array], axis: int) -> Array:

@@ -63,13 +63,22 @@ class SampleSet:
         some.files = self.files[:count]
         return some
 
+    def halves(self) -> tuple["SampleSet", "SampleSet"]:
+        """The views of one photo stay together."""
+        middle = len(self) // 2
+        first, second = self.first(middle - middle % _VIEWS or middle), self.first(None)
+        second.files = self.files[len(first) :]
+        return first, second
+
+    def __getitem__(self, index: int) -> Sample:
+        with np.load(self.files[index]) as arrays:
+            return dict(zip(self._names, arrays.values(), strict=True))
+
     def __len__(self) -> int:
         return len(self.files)
 
     def __iter__(self) -> Iterator[Sample]:
-        for path in self.files:
-            with np.load(path) as arrays:
-                yield dict(zip(self._names, arrays.values(), strict=True))
+        return map(self.__getitem__, range(len(self)))
 
 
 @dataclass(frozen=True)
@@ -78,6 +87,8 @@ class InputMaker:
 
     ports: Sequence[Port]
     recipe: Preprocess | None
+    #: Inputs that the model takes. Made-up ones have their shapes in turn, and their values.
+    examples: Sequence[Sample] = ()
 
     def sample(self, item: Item, view: int = 0) -> Sample:
         """Makes the model's inputs from an item.
@@ -98,11 +109,16 @@ class InputMaker:
         if self.recipe:
             return drawing(seed)
         draw = np.random.RandomState(seed)
-        sample = {}
+        example, sample = self.examples[seed % len(self.examples)] if self.examples else {}, {}
         for port in self.ports:
-            shape = [int(size) for size in port.shape]
-            # 0 and 1 are valid as an index, a mask and a count.
-            values = draw.normal(size=shape) if "float" in port.dtype else draw.rand(*shape) < 0.8
+            given = example.get(port.name)
+            shape = [int(size) for size in port.shape] if given is None else list(given.shape)
+            if given is not None and given.size and given.min() != given.max():
+                values = draw.choice(given.ravel(), shape)
+            else:  # 0 and 1 are valid as an index, a mask and a count.
+                values = (
+                    draw.normal(size=shape) if "float" in port.dtype else draw.rand(*shape) < 0.8
+                )
             sample[port.name] = np.asarray(values, port.dtype)
         return sample
 
@@ -144,12 +160,15 @@ class InputMaker:
     def _unstacked(self, given: Mapping[str, Array] | Array, file: Path) -> Iterator[Sample]:
         """A file holds one sample, or many along a first axis."""
         arrays = given if isinstance(given, Mapping) else {self.ports[0].name: given}
-        shapes = {port.name: [int(size) for size in port.shape] for port in self.ports}
+        shapes = {port.name: port.shape for port in self.ports}
+        if list(arrays) == [f"arr_{n}" for n in range(len(shapes))]:  # NumPy's names for a row.
+            arrays = dict(zip(shapes, arrays.values(), strict=True))
         rows = {}
         for name, array in arrays.items():
             shape = shapes.get(name, [])
-            stacked = list(array.shape[1:]) in (shape, shape[1:] if shape[:1] == [1] else None)
-            rows[name] = array.reshape(-1, *shape) if stacked and array.ndim else array[None]
+            is_batch = array.ndim == len(shape) and shape[:1] == [1]
+            stack = array[:, None] if is_batch else array
+            rows[name] = stack if stack.ndim == len(shape) + 1 else array[None]
         try:
             if len({len(stack) for stack in rows.values()}) > 1:
                 raise InputError("Its arrays hold different numbers of samples.")

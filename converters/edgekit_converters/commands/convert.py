@@ -17,7 +17,9 @@ activations of 8 and 16 bits, as in w8a8, w8a16 and w4a16. f16 and f32 are float
 _MAX_KL = """Fail above this KL divergence. KL measures how far the converted model's probabilities
 are from the float model's: 0 is equal, and 0.01 is hard to notice.  [default: by --quant]"""
 _VERIFY = "Text or photos to check the converted model on. Keep them apart from --calibration."
-_TASK = "What the outputs mean: classification, segmentation or tensors.  [default: what fits]"
+_TASK = """What the outputs mean: classification, detection, segmentation, image-to-image or tensors.
+[default: what fits]"""
+_BOXES = "A detector's layout: detr, rt-detr, ssd, ssd-nms, tf-ssd, yolov5, yolov8 or yolov10."
 
 
 @click.command(cls=Command)
@@ -41,15 +43,23 @@ _TASK = "What the outputs mean: classification, segmentation or tensors.  [defau
 @click.option("--labels", help="Class names: a file, a folder of class folders, or a,b,c.")
 @click.option("--preprocess", help="How pictures go in: 'imagenet size=224', or a .json or .yaml.")
 @click.option("--shape", help="Fix the shapes of an ONNX file's inputs: NAME=1,3,224,224.")
+@click.option("--dynamic-shapes", help="Name the sizes of inputs that stay open: ids=_,tokens.")
 @click.option("--task", help=_TASK)
 @click.option("--scores", help="What turns outputs into scores: softmax, sigmoid, or given (none).")
 @click.option("--class-axis", type=int, help="The axis of a segmenter's classes: 1 or 3.")
+@click.option("--boxes", help=_BOXES)
+@click.option(
+    "--output-pixels", help="The range of a picture that it gives: unit, symmetric, bytes, input."
+)
 @click.option("--random-weights", is_flag=True, default=None, help="For timing: download nothing.")
 @click.option("--recipe", type=PATH, help="A YAML file of these options. Flags override it.")
 @click.option("--verify-data", type=PATH, help=_VERIFY)
 @click.option("--max-kl", type=float, help=_MAX_KL)
 @click.option("--min-agreement", type=float, help="Fail if fewer top answers match float (0 to 1).")
 @click.option("--max-error", type=float, help="Fail if a graph's relative error is above this.")
+@click.option(
+    "--min-psnr", type=float, help="Fail if its pictures are below this many dB from float."
+)
 @click.option("--keep", is_flag=True, help="Write the bundle even if it fails verification.")
 @click.option("--no-cache", is_flag=True, help="Neither reuse nor keep calibration and exports.")
 def convert(
@@ -65,7 +75,7 @@ def convert(
     """Make a verified bundle from a checkpoint.
 
     SOURCE is a zoo name, a Hugging Face id, timm/NAME, a checkpoint folder, a LoRA adapter,
-    an .onnx file, or a file of weights with --arch.
+    an .onnx or .pt2 file, or a file of weights with --arch.
     """
     from edgekit_converters.pipeline.conversion import convert_each
     from edgekit_converters.recipe import read_recipe

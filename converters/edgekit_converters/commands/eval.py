@@ -28,6 +28,17 @@ _FIGURES = {
     "float_accuracy": ("Float accuracy", ".1%"),
     "mean_iou": ("Mean IoU", ".1%"),
     "float_mean_iou": ("Float mean IoU", ".1%"),
+    "map": ("mAP", ".1%"),
+    "float_map": ("Float mAP", ".1%"),
+    "map_50": ("mAP at IoU 0.5", ".1%"),
+    "float_map_50": ("Float mAP at IoU 0.5", ".1%"),
+    "psnr_db": ("PSNR, dB", ".2f"),
+    "float_psnr_db": ("Float PSNR, dB", ".2f"),
+    "bicubic_psnr_db": ("Bicubic PSNR, dB", ".2f"),
+    "psnr_to_float_db": ("PSNR to float, dB", ".1f"),
+    "confident_boxes": ("Confident boxes", ","),
+    "boxes_found": ("Boxes found", ".1%"),
+    "boxes_confirmed": ("Boxes confirmed", ".1%"),
     "kl": ("KL from float", ".3g"),
     "top1_agreement": ("Top-1 agreement", ".1%"),
     "relative_error": ("Relative error", ".2%"),
@@ -49,10 +60,10 @@ _ANSWERS = "How the file gives its answers: as letters, as the option's text, or
 @threads_option
 @fallback_option
 def evaluate(bundle: Path, data: Path, task: str | None, as_json: bool, **options: Any) -> None:
-    """Measure perplexity or accuracy, and distance from the float source.
+    """Measure perplexity, accuracy, mAP or PSNR, and distance from the float source.
 
-    Photos are labelled by class folders or a labels.csv. KL is the KL divergence of the bundle's
-    probabilities from the float model's: 0 is equal, and 0.01 is hard to notice.
+    Photos are labelled by class folders, a labels.csv or a COCO file. KL is the KL divergence of
+    the bundle's probabilities from the float model's: 0 is equal, and 0.01 is hard to notice.
 
     A loose .gguf, .tflite, .litertlm, .pte or .onnx file needs --source for its KL.
     """

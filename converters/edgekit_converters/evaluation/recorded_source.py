@@ -12,6 +12,7 @@ from edgekit.vision.distance import probe_error
 from edgekit_converters.models.float_graph import stored_source
 from edgekit_converters.models.workbench import Workbench
 from edgekit_zoo.checkpoints.provenance import check_same, spelled
+from edgekit_zoo.vision.open_sizes import OpenSize
 from edgekit_zoo.vision.preprocessing import PartialPreprocess
 from edgekit_zoo.vision.readers import open_graph_source
 from edgekit_zoo.vision.source import ReadOptions
@@ -39,22 +40,28 @@ def recorded_source(
     """
     manifest, origin = bundle.manifest, bundle.manifest.source
     if origin.kind == "module":
-        raise InputError("It was a module. Export it to ONNX and convert that file instead.")
-    ports = manifest.parts[0].inputs
-    shapes = {port.name: [int(size) for size in port.shape] for port in ports}
+        raise InputError("It was a module. Save it as a .pt2 file, and convert that instead.")
+    assert manifest.probe is not None
+    ports, is_onnx = manifest.parts[0].inputs, origin.architecture == "onnx"
+    inputs = fitted_inputs(ports, probe_inputs(bundle.folder, manifest.probe, model))
+    sizes = {
+        port.name: {n: OpenSize(size) for n, size in enumerate(port.shape) if isinstance(size, str)}
+        for port in ports
+        if port.limits
+    }
     options = ReadOptions(
         origin.arch,
         origin.random_weights,
         PartialPreprocess(**manifest.preprocess.model_dump() if manifest.preprocess else {}),
-        shapes if origin.architecture == "onnx" else {},
+        {name: list(array.shape) for name, array in inputs.items()} if is_onnx else {},
+        sizes if is_onnx else {},
+        keeps_open=bool(sizes),
         offline=given is None,
         keep_types=any(port.dtype in ("float16", "float64") for port in ports),
     )
     source = open_graph_source(given or spelled(origin), options)
     check_same(source.origin, origin)
     stored = stored_source(source.export(), bench)
-    assert manifest.probe is not None
-    inputs = fitted_inputs(ports, probe_inputs(bundle.folder, manifest.probe, model))
     if probe_error(manifest.probe.expected, bench.open(stored)(inputs).values()) > _SAME_OUTPUT:
         raise InputError(
             f"{origin.name} no longer gives the outputs that the bundle recorded. "

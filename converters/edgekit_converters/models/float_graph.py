@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +13,16 @@ from onnx_ir.passes import common
 from edgekit.common.arrays import Array
 from edgekit.common.progress import report
 from edgekit.errors import EdgekitError, InputError
+from edgekit_converters.calibration.samples import InputMaker
 from edgekit_converters.emitters.onnx.builder import INLINE_BYTES, OPSETS
-from edgekit_converters.models.workbench import Workbench
+from edgekit_converters.emitters.onnx.graph_file import ports
+from edgekit_converters.models import nodes
+from edgekit_converters.models.workbench import Run, Workbench
+from edgekit_converters.passes.collapse import collapse
 from edgekit_converters.passes.normalise import normalise
 from edgekit_converters.pipeline.cache import Cache
 from edgekit_converters.recipe import Recipe
+from edgekit_zoo.vision.open_sizes import open_sizes_of, open_up, other_sizes
 from edgekit_zoo.vision.source import Exported, GraphSource
 
 _EXPORT_TOLERANCE = 1e-3  # Of the output's range.
@@ -31,13 +37,15 @@ def stored_source(exported: Exported, bench: Workbench) -> ir.Model:
     common.NameFixPass()(model)
     _forget_shapes(model)
     stored = ir.load(_save(model, bench.path(".onnx")))
-    if exported.inputs is not None:
-        outputs = bench.open(stored)(exported.inputs)
-        for name, theirs in exported.outputs.items():
+    run = bench.open(stored) if exported.cases else None
+    for inputs, expected in exported.cases:
+        assert run is not None
+        outputs = run(inputs)
+        for name, theirs in expected.items():
             if name not in outputs or not _are_close(outputs[name], theirs):
                 raise EdgekitError(
                     f"The graph that PyTorch exported does not compute the model's {name}. "
-                    "Does its forward method depend on chance, or on the values of its input?"
+                    "Does its forward method depend on chance, or on its input's values or sizes?"
                 )
     return stored
 
@@ -54,7 +62,9 @@ def _are_close(ours: Array, theirs: Array) -> bool:
     return same_shape and np.allclose(ours, theirs, _EXPORT_TOLERANCE, tolerance, equal_nan=True)
 
 
-def shared_source(source: GraphSource, recipe: Recipe, bench: Workbench, cache: Cache) -> ir.Model:
+def shared_source(
+    source: GraphSource, recipe: Recipe, bench: Workbench, cache: Cache, *, keeps_open: bool
+) -> ir.Model:
     """Does what ``stored_source`` does, through the cache, so that PyTorch exports a model once."""
     origin = source.origin
     if origin.architecture == "onnx":
@@ -64,7 +74,8 @@ def shared_source(source: GraphSource, recipe: Recipe, bench: Workbench, cache: 
     def export() -> None:
         _save(stored_source(source.export(), bench), folder / _SHARED)
 
-    key = "export", origin.sha256, origin.architecture, source.preprocess, recipe.shape
+    shapes = recipe.shape, source.has_open_sizes and keeps_open
+    key = "export", origin.sha256, origin.architecture, source.preprocess, shapes
     cache.fill(folder, f"the export of {origin.name}", key, export)
     for name in (_SHARED, _SHARED_DATA):
         # ONNX Runtime refuses a file with hard links.
@@ -72,7 +83,24 @@ def shared_source(source: GraphSource, recipe: Recipe, bench: Workbench, cache: 
     return ir.load(bench.folder / _SHARED)
 
 
-def simplified(source: ir.Model, example: Mapping[str, Array], bench: Workbench) -> ir.Model:
+def input_maker(model: ir.Model, source: GraphSource, run: Run) -> InputMaker:
+    """Its made-up inputs are like the source's example, in each of the sizes that the graph takes."""
+    inputs, sizes = ports(model.graph.inputs, "input"), open_sizes_of(model.graph)
+    if not (source.example or sizes):
+        return InputMaker(inputs, source.preprocess)
+    shapes = map(nodes.shape_of, model.graph.inputs)
+    blank = {port.name: np.zeros(s, port.dtype) for port, s in zip(inputs, shapes, strict=True)}
+    examples = [source.example or blank]
+    for other in other_sizes(examples[0], sizes):
+        with suppress(InputError):
+            run(other)
+            examples.append(other)
+    return InputMaker(inputs, None, examples)
+
+
+def simplified(
+    source: ir.Model, example: Mapping[str, Array], bench: Workbench, *, collapses: bool = True
+) -> ir.Model:
     """Returns the same function, with a shape on every tensor."""
     path = _at_our_opset(source, bench)
     # Some operators are spelled out only at the end of a round, and fold in the next.
@@ -80,12 +108,16 @@ def simplified(source: ir.Model, example: Mapping[str, Array], bench: Workbench)
         report("Simplifying", done, 2)
         path = bench.folded(path)
     plain = ir.load(path)
+    for ours, given in zip(plain.graph.inputs, source.graph.inputs, strict=True):
+        ours.shape = given.shape
     plain.metadata_props.clear()
     plain.graph.doc_string = plain.doc_string = None
     common.RemoveUnusedOpsetsPass()(plain)
     common.NameFixPass()(plain)
     _measure_shapes(plain, example, bench)
     normalise(plain, bench)
+    if collapses:
+        collapse(plain, bench)
     report("Simplifying", 2, 2)
     return plain
 
@@ -101,7 +133,7 @@ def _forget_shapes(model: ir.Model) -> None:
 
 
 def _at_our_opset(model: ir.Model, bench: Workbench) -> Path:
-    proto = ir.to_proto(model)
+    proto = open_up(ir.to_proto(model))
     if (opset := model.opset_imports.get("", OPSETS[""])) < OPSETS[""]:
         proto.ir_version = max(proto.ir_version, 4)  # Before it, weights had to be inputs.
         try:

@@ -16,8 +16,14 @@ TRANSLATED = frozenset(
     | {"Relu", "LeakyRelu", "Clip", "Sigmoid", "HardSigmoid", "HardSwish", "Gelu", "Softmax"}
     | {"MaxPool", "AveragePool", "GlobalAveragePool", "ReduceMean", "ReduceSum", "Identity"}
     | {"Transpose", "Concat", "Split", "Slice", "Gather", "Pad", "Resize"}
-    | {"LayerNormalization", "BatchNormalization"}
+    | {"LayerNormalization", "BatchNormalization", "PRelu", "DepthToSpace"}
 )
+TRANSLATED_TO_PYTORCH = frozenset(
+    {*TRANSLATED, "Cast", "TopK", "ArgMax", "GatherElements", "GatherND", "Expand", "Tile", "Where"}
+    | {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "And", "Or", "Not", "IsNaN"}
+    | {"Abs", "Neg", "Log", "Reciprocal", "Min", "Max", "ReduceMax", "LogSoftmax", "ConvTranspose"}
+)
+PYTORCH_INPUTS = frozenset({"float32", "int64", "int32", "uint8", "bool"})
 
 
 def untranslatable(node: ir.Node, feature: str) -> InputError:

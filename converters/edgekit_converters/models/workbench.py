@@ -14,6 +14,7 @@ from edgekit.common.host import default_threads
 from edgekit.engines.onnxruntime import onnxruntime, prevent_saturation, session_options
 from edgekit.errors import InputError
 from edgekit_converters.emitters.onnx.builder import CANNOT_SATURATE, INLINE_BYTES
+from edgekit_zoo.vision.open_sizes import open_up
 
 Run = Callable[[Mapping[str, Array]], dict[str, Array]]
 
@@ -47,7 +48,7 @@ class Workbench:
     def save(self, model: ir.Model | onnx.ModelProto) -> Path:
         """Saves a model for another process to load. Its weights stay where they are."""
         proto = ir.to_proto(model) if isinstance(model, ir.Model) else model
-        (path := self.path(".onnx")).write_bytes(proto.SerializeToString())
+        (path := self.path(".onnx")).write_bytes(open_up(proto).SerializeToString())
         return path
 
     def open(self, model: ir.Model, *, fused: bool = True, watch: Iterable[str] = ()) -> Run:

@@ -9,6 +9,7 @@ from edgekit_converters.models import nodes
 from edgekit_converters.models.nodes import add_constant, add_node, attribute, constant, operand
 from edgekit_converters.models.operands import norm_as_affine
 from edgekit_converters.models.workbench import Workbench
+from edgekit_zoo.vision.open_sizes import open_sizes_of
 
 
 def normalise(model: ir.Model, bench: Workbench) -> None:
@@ -64,7 +65,7 @@ def _sequence(graph: ir.Graph, node: ir.Node, bench: Workbench) -> None:
     """
     readers, axis = node.outputs[0].consumers(), attribute(node, "axis", 0)
     places = [nodes.scalar(r.inputs[1]) if r.op_type == "SequenceAt" else None for r in readers]
-    if (sizes := constant(operand(node, 1))) is None or None in places:
+    if (sizes := constant(operand(node, 1))) is None or None in places or open_sizes_of(graph):
         return
     if not sizes.ndim:
         length = nodes.shape_of(node.inputs[0])[axis]

@@ -15,6 +15,7 @@ from edgekit.errors import EdgekitError, InputError
 from edgekit.files.schema import changed
 from edgekit.files.workspace import check_replaceable, workspace
 from edgekit.tasks import task_named, tasks_of_form
+from edgekit_converters.calibration.given_samples import samples_on_disk
 from edgekit_converters.pipeline.cache import SECTION, Cache
 from edgekit_converters.pipeline.decoder_stages import DecoderStages
 from edgekit_converters.pipeline.encoder_stages import EncoderStages
@@ -26,6 +27,7 @@ from edgekit_converters.toolchains.contained import reused_workers
 from edgekit_converters.verification.gate import gate_error
 from edgekit_converters.verification.verifier import Verifier
 from edgekit_zoo.vision.readers import form_by_name, form_of
+from edgekit_zoo.vision.source import WithExample
 
 StrPath = str | os.PathLike[str]
 
@@ -53,6 +55,7 @@ class Conversion:
 def convert(
     source: Any,
     *,
+    example_inputs: Any = None,
     output: StrPath | None = None,
     base: StrPath | None = None,
     recipe: StrPath | None = None,
@@ -64,7 +67,8 @@ def convert(
 
     Args:
         source: A zoo name, a Hugging Face id, ``timm/NAME``, a checkpoint folder, a LoRA adapter,
-            an ``.onnx`` file, a file of weights or a ``torch.nn.Module``.
+            an ``.onnx`` or ``.pt2`` file, a file of weights or a ``torch.nn.Module``.
+        example_inputs: What a module takes: a tensor, several in a row, or a dictionary by name.
         output: The bundle's folder. The default is ``NAME-TARGET-QUANT``. With several targets,
             each bundle is a folder in it, and the default is ``NAME-bundles``.
         base: The checkpoint under an adapter, if not the one that the adapter names.
@@ -72,6 +76,7 @@ def convert(
         keep: Write the bundle even if it fails verification.
         cache: Use and keep the work that other conversions of this model share.
         options: Recipe keys, such as ``target`` and ``quant``. They override the file.
+            ``calibration`` and ``verify_data`` may also be samples, each like ``example_inputs``.
 
     Returns:
         A ``Conversion``, or for a list of targets, a list of them.
@@ -80,8 +85,13 @@ def convert(
         VerificationError: The result is below the bar, with or without ``keep``. Of several
             targets, all are tried before the first error is raised.
     """
-    wanted = read_recipe(None if recipe is None else Path(recipe), options)
-    outcomes = convert_each(source, wanted, output, base, keep=keep, cache=cache)
+    if example_inputs is not None:
+        if isinstance(source, str | os.PathLike):
+            raise InputError("`example_inputs=` is for a module. For an ONNX file, give `shape=`.")
+        source = WithExample(source, example_inputs)
+    with samples_on_disk(options) as given:
+        wanted = read_recipe(None if recipe is None else Path(recipe), given)
+        outcomes = convert_each(source, wanted, output, base, keep=keep, cache=cache)
     for outcome in outcomes.values():
         if isinstance(outcome, EdgekitError):
             raise outcome
@@ -107,14 +117,14 @@ def convert_each(
 
     def folder_of(target: Target, quant: str) -> Path:
         if len(targets) > 1:
-            return Path(output or f"{_short_name(source)}-bundles", target.name).expanduser()
-        return Path(output or f"{_short_name(source)}-{target.name}-{quant}").expanduser()
+            return Path(output or f"{short_name(source)}-bundles", target.name).expanduser()
+        return Path(output or f"{short_name(source)}-{target.name}-{quant}").expanduser()
 
     known_form = form_by_name(source, recipe.arch)
     for target in targets:
         target.checked_quant(known_form, recipe.quant)
     for target in targets:
-        _check_before_any_download(recipes[target.name], target, output and folder_of(target, ""))
+        check_before_any_download(recipes[target.name], target, output and folder_of(target, ""))
     form = form_of(source, recipe.arch)
     if recipe.task and task_named(recipe.task).form != form:
         tasks = ", ".join(task.name for task in tasks_of_form(form))
@@ -177,7 +187,7 @@ def _own_recipe(recipe: Recipe, target: Target, targets: list[Target]) -> Recipe
     return Recipe(**recipe.model_dump(exclude_unset=True, exclude=others) | {"target": target.name})
 
 
-def _check_before_any_download(recipe: Recipe, target: Target, output: StrPath | None) -> None:
+def check_before_any_download(recipe: Recipe, target: Target, output: StrPath | None) -> None:
     target.check_recipe(recipe)
     for path in (recipe.calibration, recipe.verify_data):
         if path is not None and not path.expanduser().exists():
@@ -186,8 +196,8 @@ def _check_before_any_download(recipe: Recipe, target: Target, output: StrPath |
         check_replaceable(Path(output).expanduser())
 
 
-def _short_name(source: Any) -> str:
+def short_name(source: Any) -> str:
     if not isinstance(source, str | os.PathLike):
-        return type(source).__name__.lower()
+        return type(source.module if isinstance(source, WithExample) else source).__name__.lower()
     path = Path(os.path.abspath(source))  # noqa: PTH100 (keeps links)
     return (path.stem if path.is_file() else path.name).partition("@")[0].lower()

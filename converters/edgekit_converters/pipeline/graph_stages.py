@@ -6,16 +6,18 @@ from typing import Any
 import onnx_ir as ir
 
 from edgekit.bundle.manifest import LayerRecord
-from edgekit.errors import InputError, without_warnings
+from edgekit.errors import InputError, warn, without_warnings
 from edgekit.files.schema import changed
 from edgekit.files.workspace import Workspace
 from edgekit.tasks import Bar, Task
 from edgekit.vision.array_files import write_arrays
+from edgekit.vision.evidence import Claims
 from edgekit_converters.calibration.samples import InputMaker, gather
 from edgekit_converters.emitters.onnx.graph_file import ports
 from edgekit_converters.models import nodes
-from edgekit_converters.models.float_graph import shared_source, simplified
-from edgekit_converters.models.workbench import Workbench
+from edgekit_converters.models.float_graph import input_maker, shared_source, simplified
+from edgekit_converters.models.graph_layers import find_layers
+from edgekit_converters.models.workbench import Run, Workbench
 from edgekit_converters.pipeline.cache import Cache
 from edgekit_converters.pipeline.meaning import find_task
 from edgekit_converters.pipeline.stages import Verified
@@ -32,6 +34,7 @@ from edgekit_converters.verification.timing import timed_against_float
 from edgekit_converters.verification.verifier import Verifier
 from edgekit_zoo.vision.label_files import read_labels
 from edgekit_zoo.vision.onnx_file import parse_shapes
+from edgekit_zoo.vision.open_sizes import OpenSize, open_sizes_of, parse_open_sizes
 from edgekit_zoo.vision.preprocessing import read_preprocess
 from edgekit_zoo.vision.readers import open_graph_source
 from edgekit_zoo.vision.source import ReadOptions
@@ -43,21 +46,21 @@ _SCHEMES = {
     "w4": four_bit_scheme,
 }
 _EQUALISATION = "equalisation.npz"
+_MACS_TO_CALIBRATE, _FEWEST_SAMPLES = 2.2e12, 48
 #: Random weights magnify rounding. An output that ignores its input has an error of 1.
 RANDOM_WEIGHTS_BAR = Bar(max_error=0.8)
 
 
 @dataclass(frozen=True)
-class _Transformed:
+class Transformed:
     job: GraphConversion
     #: The graph as it was exported, which verification compares with.
     source: ir.Model
     maker: InputMaker
-    task: Task
     bar: Bar
 
 
-_Quantized = tuple[_Transformed, QuantizedGraph]
+Quantized = tuple[Transformed, QuantizedGraph]
 
 
 class GraphStages:
@@ -84,34 +87,41 @@ class GraphStages:
         self._recipe, self._quant = recipe, recipe.quant
         self._target, self._backend = target, target.graphs
         self._labels = None if recipe.labels is None else read_labels(recipe.labels)
-        shape = parse_shapes(recipe.shape) if isinstance(recipe.shape, str) else recipe.shape
-        shapes = {"": shape} if isinstance(shape, list) else shape or {}
-        pixels = read_preprocess(recipe.preprocess)
-        options = ReadOptions(recipe.arch, recipe.random_weights, pixels, shapes)
-        self._source = open_graph_source(source, options)
+        options = _read_options(recipe, self._backend.open_sizes)
+        self._source, self._fit = open_graph_source(source, options), options.preprocess.fit
+        if self._source.has_open_sizes and not options.keeps_open:
+            warn(f"The {target.name} target has no open sizes, so it takes the example's shapes.")
         if self._source.preprocess:  # A folder without pictures is found before the export.
             for path in filter(None, (recipe.calibration, recipe.verify_data)):
                 with without_warnings():
                     list(InputMaker([], self._source.preprocess).read(path, 1))
 
-    def transform(self, work: Workspace, cache: Cache) -> _Transformed:
-        recipe, bench = self._recipe, Workbench(work.scratch)
-        source = shared_source(self._source, recipe, bench, cache)
-        maker = InputMaker(ports(source.graph.inputs, "input"), self._source.preprocess)
+    def transform(self, work: Workspace, cache: Cache) -> Transformed:
+        recipe, bench, keeps_open = self._recipe, Workbench(work.scratch), self._backend.open_sizes
+        source = shared_source(self._source, recipe, bench, cache, keeps_open=keeps_open)
+        run = bench.open(source)
+        maker = input_maker(source, self._source, run)
         model = simplified(source, next(maker.made_up_samples(0, 1)), bench)
-        task, classes = find_task(bench.open(source), maker, self._source, self._labels, recipe)
+        said = recipe.scores, recipe.class_axis, recipe.boxes, recipe.output_pixels, self._fit
+        task, meaning = find_task(run, maker, self._source, Claims(self._labels, *said), recipe)
         self._target.checked_quant(task.name, self._quant)
         self._check_operators(model)
-        if classes is None:
-            recipe.refuse({"max_kl", "min_agreement"}, "a model without classes. Use `max_error=`")
-        is_random = recipe.random_weights and self._quant != "f32"
-        bar = recipe.bar(RANDOM_WEIGHTS_BAR if is_random else task.bars[self._quant])
-        maker = replace(maker, recipe=maker.recipe and task.preprocessing(maker.recipe))
-        samples = gather(maker, recipe, bench)
-        job = GraphConversion(model, classes, samples, bench, self._backend.writer, recipe.equalise)
-        return _Transformed(job, source, maker, task, bar)
+        self._recipe = recipe = _within_budget(recipe, model)
+        maker = replace(maker, recipe=meaning.preprocess)
+        bar, samples = self._bar(task), gather(maker, recipe, bench)
+        writer = self._backend.writer
+        job = GraphConversion(model, task, meaning, samples, bench, writer, recipe.equalise)
+        return Transformed(job, source, maker, bar)
 
-    def quantize(self, model: _Transformed) -> _Quantized:
+    def _bar(self, task: Task) -> Bar:
+        own = task.bars[self._quant]
+        used = [key for key, limit in vars(own).items() if limit is not None]
+        flags = " or ".join(f"`{key}=`" for key in used)
+        self._recipe.refuse(vars(own).keys() - used, f"{task.noun}. Use {flags}")
+        is_random = self._recipe.random_weights and self._quant != "f32"
+        return self._recipe.bar(RANDOM_WEIGHTS_BAR if is_random else own)
+
+    def quantize(self, model: Transformed) -> Quantized:
         job, backend, recipe = model.job, self._backend, self._recipe
         if not job.layers and self._quant != "f32":
             raise InputError("This model has no float32 Conv, Gemm or MatMul. Use `quant='f32'`.")
@@ -122,31 +132,39 @@ class GraphStages:
         wide_share = 0 if recipe.random_weights else recipe.max_wide_share
         return model, repair(job, scheme, model.bar, wide_share)
 
-    def compile(self, model: _Quantized, work: Workspace) -> Compiled:
+    def compile(self, model: Quantized, work: Workspace) -> Compiled:
         _, made = model
         part = self._backend.compile(made, self._recipe, work)
         if made.scheme.factors:
             write_arrays(work.bundle / _EQUALISATION, made.scheme.factors)
         plans = {"run": plan_of(part)}
-        return Compiled([part], plans, ["single-graph"], _records(made), self._backend.scope)
+        requires = ["single-graph", *capabilities_for(made)]
+        return Compiled([part], plans, requires, layer_records(made), self._backend.scope)
 
     def verify(
-        self, model: _Quantized, compiled: Compiled, verifier: Verifier, work: Workspace
+        self,
+        model: Quantized,
+        compiled: Compiled,
+        verifier: Verifier,
+        work: Workspace,
+        compute: Run | None = None,
     ) -> Verified:
+        """``compute`` runs a model that is not the bundle's one part."""
         (given, made), recipe = model, self._recipe
         truth_of = made.job.bench.open(given.source)
-        result, probe = verify_graph(made, truth_of, given.maker, given.bar, verifier, work.bundle)
-        if self._quant in self._backend.timed:
+        result, probe = verify_graph(
+            made, truth_of, given.maker, given.bar, verifier, work.bundle, compute
+        )
+        if self._quant in self._backend.timed and compute is None:
             speedup = timed_against_float(made, compiled.parts[0], work, self._quant)
             result = changed(result, speedup=speedup)
         recipe = changed(recipe, equalise=made.scheme.equalised, **vars(given.bar))
         return Verified(
-            given.task.name,
+            made.job.task.name,
             self._source.origin,
             recipe.recorded(TEXT_KEYS | {"labels"}),
             result,
-            preprocess=given.maker.recipe,
-            classes=made.job.classes,
+            **vars(made.job.meaning),
             probe=probe,
             equalisation=_EQUALISATION if made.scheme.factors else None,
         )
@@ -156,8 +174,9 @@ class GraphStages:
         if known is None:
             return
         strange = {nodes.kind(node) for node in model.graph} - known
-        others = (value.name for value in model.graph.inputs if not nodes.is_float(value))
-        strange |= {f"the input {name}, which is not float32" for name in others}
+        for port in ports(model.graph.inputs, "input"):
+            if port.dtype not in self._backend.input_types:
+                strange.add(f"the {port.dtype} input {port.name}")
         if strange:
             raise InputError(
                 f"The {self._target.name} target cannot translate {', '.join(sorted(strange))}. "
@@ -165,7 +184,42 @@ class GraphStages:
             )
 
 
-def _records(made: QuantizedGraph) -> list[LayerRecord]:
+def _read_options(recipe: Recipe, keeps_open: bool) -> ReadOptions:
+    shape = parse_shapes(recipe.shape) if isinstance(recipe.shape, str) else recipe.shape
+    shapes = {"": shape} if isinstance(shape, list) else shape or {}
+    if isinstance(declared := recipe.dynamic_shapes or {}, str):
+        sizes = parse_open_sizes(declared)
+    else:
+        sizes = {
+            name: {n: OpenSize(s) if isinstance(s, str) else OpenSize(*s) for n, s in axes.items()}
+            for name, axes in declared.items()
+        }
+    pixels = read_preprocess(recipe.preprocess)
+    return ReadOptions(recipe.arch, recipe.random_weights, pixels, shapes, sizes, keeps_open)
+
+
+def _within_budget(recipe: Recipe, model: ir.Model) -> Recipe:
+    """A large model gets fewer samples by default. Each of them holds many more values."""
+    macs = sum(layer.macs for layer in find_layers(model.graph))
+    affordable = max(int(_MACS_TO_CALIBRATE / max(macs, 1)), _FEWEST_SAMPLES)
+    if "calibration_samples" in recipe.model_fields_set or affordable > recipe.calibration_samples:
+        return recipe
+    return changed(recipe, calibration_samples=affordable)
+
+
+def capabilities_for(made: QuantizedGraph) -> list[str]:
+    """Names what a runtime needs for this graph's inputs and outputs."""
+    meaning = made.job.meaning
+    needs = {
+        "boxes": meaning.boxes,
+        "picture-output": meaning.picture_output,
+        "letterbox": meaning.preprocess and meaning.preprocess.fit == "letterbox",
+        "open-sizes": open_sizes_of(made.job.model.graph),
+    }
+    return [name for name, is_needed in needs.items() if is_needed]
+
+
+def layer_records(made: QuantizedGraph) -> list[LayerRecord]:
     job, matrices, records = made.job, made.matrices, []
     halves = {n.name for n in made.model.graph if n.outputs[0].dtype == ir.DataType.FLOAT16}
     for name, layer in job.layers.items():

@@ -12,11 +12,12 @@ from edgekit.bundle.manifest import (
     Manifest,
     Reference,
     Source,
+    Split,
     TaskName,
     Text,
     Verification,
 )
-from edgekit.bundle.vision import Classes, Preprocess, Probe
+from edgekit.bundle.vision import Boxes, Classes, PictureOutput, Preprocess, Probe
 from edgekit.files.text import sha256_of
 from edgekit.files.workspace import Workspace
 from edgekit.version import tool_versions
@@ -40,6 +41,9 @@ class Verified:
     reference: Reference | None = None
     preprocess: Preprocess | None = None
     classes: Classes | None = None
+    boxes: Boxes | None = None
+    picture_output: PictureOutput | None = None
+    split: Split | None = None
     probe: Probe | None = None
     equalisation: str | None = None
     embedding: EmbeddingRecord | None = None

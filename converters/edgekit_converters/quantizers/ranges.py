@@ -10,6 +10,8 @@ from edgekit.common.arrays import Array
 _DROPPED_BITS = 19
 _BINS = 1 << 32 - _DROPPED_BITS
 _CACHED_VALUES = 1 << 16
+#: Of a larger tensor, every seventh value stands for the others. Its ends are still exact.
+_MOST_COUNTED, _STRIDE = 1 << 21, 7
 _CLIPS = 0.5 ** np.linspace(-0.5, 4, 55)
 # Larger values than any seen will come. One is imagined at each end, which a small tensor feels.
 _UNSEEN = 1.4
@@ -54,7 +56,9 @@ class Histogram:
             some = flat[start : start + _CACHED_VALUES]
             self.low = float(np.minimum(self.low, some.min()))
             self.high = float(np.maximum(self.high, some.max()))
-            self._counts += np.bincount(some.view(np.uint32) >> _DROPPED_BITS, minlength=_BINS)
+            stride = _STRIDE if flat.size > _MOST_COUNTED else 1
+            bins = some[::stride].view(np.uint32) >> _DROPPED_BITS
+            self._counts += stride * np.bincount(bins, minlength=_BINS)
 
     @property
     def largest(self) -> float:

@@ -7,8 +7,9 @@ from functools import cached_property
 import onnx_ir as ir
 
 from edgekit.bundle.manifest import Harm
-from edgekit.bundle.vision import Classes
+from edgekit.bundle.vision import Meaning
 from edgekit.common.arrays import Array
+from edgekit.tasks import Task
 from edgekit.vision.distance import Distance
 from edgekit_converters.calibration.samples import Samples, SampleSet
 from edgekit_converters.models.graph_layers import GraphLayer, find_layers
@@ -24,7 +25,8 @@ class GraphConversion:
     """Holds all that a scheme needs to quantize a graph."""
 
     model: ir.Model
-    classes: Classes | None
+    task: Task
+    meaning: Meaning
     samples: Samples
     bench: Workbench
     #: The target's way of writing an integer graph.
@@ -48,7 +50,7 @@ class GraphConversion:
         truths = self._truths
         run = self.writer.simulate(self.bench, candidate)
         outputs = map(run, self.samples.tuning.first(most))
-        return Distance(self.classes).add_all(outputs, truths)
+        return self.task.distance(self.meaning).add_all(outputs, truths)
 
 
 @dataclass(frozen=True)
@@ -64,8 +66,8 @@ class GraphScheme:
     scope: str | None = None
     #: If only weights are quantized, each layer's matrix in each width that it can have.
     matrices: Mapping[tuple[str, int], BlockMatrix] = field(default_factory=dict)
-    #: One narrow layer among floats, if ``write`` would not round all of its nodes there.
-    write_one: Callable[[str], ir.Model] | None = None
+    #: These narrow layers among floats, if ``write`` would not round all of their nodes there.
+    write_only: Callable[[Set[str]], ir.Model] | None = None
     #: What widening costs, if its runtime has other kernels for each width.
     costs: CostModel | None = None
     #: If it added nodes for the sake of narrow layers: itself without those of the named layers.

@@ -63,17 +63,17 @@ class QdqWriter:
         self._made: dict[object, ir.Value] = {}
 
     def write(
-        self, weights: Mapping[str, Rounded], bits: Mapping[str, int], only: str | None = None
+        self, weights: Mapping[str, Rounded], bits: Mapping[str, int], only: Set[str] | None = None
     ) -> ir.Model:
         """Returns the integer graph.
 
-        With ``only``, that layer is written as it would be, and the others stay floats.
+        With ``only``, those layers are written as they would be, and the others stay floats.
         """
         found = find_layers(self._graph)
         layers = {layer.product: layer for layer in found}
         integer = self.place(found, bits)
         if only is not None:
-            [members] = (layer.members for layer in found if layer.name == only)
+            members = (node for layer in found if layer.name in only for node in layer.members)
             integer = {node: integer[node] for node in members if node in integer}
         self._weights, self._integer = weights, integer
         for node in list(self._graph):

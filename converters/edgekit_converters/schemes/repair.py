@@ -12,19 +12,27 @@ from edgekit_converters.schemes.placement import FLOAT_BITS
 _AIM = 0.6
 _MACS_FOR_RANKING = 3e12
 _FEWEST_SAMPLES, _MOST_SAMPLES = 4, 24
+_FEWEST_TRIALS = 24
 _LONGEST_RUN = 6
 
 
 def rank(job: GraphConversion, scheme: GraphScheme) -> list[Harm]:
-    """Measures what each layer does to the output when it alone is narrow. Worst first."""
-    affordable = int(_MACS_FOR_RANKING / job.macs / max(len(job.layers), 1))
-    count = min(max(affordable, _FEWEST_SAMPLES), _MOST_SAMPLES)
-    harms = []
-    for name in track(list(job.layers), "Ranking layers"):
-        bits = dict.fromkeys(job.layers, FLOAT_BITS) | {name: scheme.narrow}
-        model = scheme.write_one(name) if scheme.write_one else scheme.write(bits)
+    """Measures what each layer does to the output when it alone is narrow. Worst first.
+
+    In a model too large for that, neighbours are measured together, and share their harm evenly.
+    """
+    names, affordable = list(job.layers), _MACS_FOR_RANKING / job.macs
+    count = min(max(int(affordable / max(len(names), 1)), _FEWEST_SAMPLES), _MOST_SAMPLES)
+    trials = max(int(affordable / count), _FEWEST_TRIALS)
+    size, harms = -(-len(names) // trials) or 1, []
+    for start in track(range(0, len(names), size), "Ranking layers"):
+        group = names[start : start + size]
+        bits = dict.fromkeys(names, FLOAT_BITS) | dict.fromkeys(group, scheme.narrow)
+        model = scheme.write_only(set(group)) if scheme.write_only else scheme.write(bits)
         figures = job.distance(model, count).figures
-        harms.append(Harm(name=name, kl=figures.get("kl"), error=figures["relative_error"]))
+        kl, error = figures["kl"], figures["relative_error"]
+        shares = {"kl": kl and kl / len(group), "error": error and error / len(group) ** 0.5}
+        harms += [Harm(name=name, **shares) for name in group]
     # The error of all outputs is far steadier on a few samples than KL is.
     return sorted(harms, key=lambda harm: -_squared_error(harm))
 
@@ -47,7 +55,7 @@ def repair(
         return dict.fromkeys(job.layers, scheme.narrow) | dict.fromkeys(names, scheme.wide)
 
     def holds(names: Iterable[str]) -> bool:
-        return not aim.faults(**job.distance(scheme.write(with_wide(names))).figures)
+        return not aim.faults(job.distance(scheme.write(with_wide(names))).figures)
 
     if scheme.narrow == scheme.wide or not max_wide_share:
         return QuantizedGraph(job, scheme, with_wide([]), [])

@@ -23,7 +23,7 @@ from edgekit_converters.schemes.costs import CostModel
 from edgekit_converters.schemes.graph import GraphConversion, GraphScheme
 from edgekit_converters.schemes.qdq import Rounded
 
-_TRIAL_SAMPLES = 32
+_FEWEST_TRIAL_SAMPLES, _TRIAL_SAMPLES, _MACS_FOR_A_TRIAL = 8, 32, 5e11
 # Equalising through swishes costs time, so it must be needed, and help.
 _SMALL_ERROR, _CLEARLY_LESS = 0.1, 0.8
 _LARGEST_BIAS_CODE = 2**30  # The sums need the other half of an int32.
@@ -65,7 +65,7 @@ def _scheme(job: GraphConversion, even: _Evened, narrow: int, wide: int) -> Grap
         static=True,
         factors=even.factors,
         equalised=even.model is not job.model,
-        write_one=partial(write, all_narrow),
+        write_only=partial(write, all_narrow),
         costs=costs,
         leaner=leaner if without and wide == placement.FLOAT_BITS else None,
     )
@@ -76,14 +76,15 @@ def _evenest(job: GraphConversion, width: int, wide: int) -> _Evened:
 
     Each step of equalisation is kept if a quick trial, with plain rounding, is better for it.
     """
-    few, more = (job.samples.calibration.first(n * _TRIAL_SAMPLES) for n in (1, 4))
+    count = min(max(int(_MACS_FOR_A_TRIAL / job.macs), _FEWEST_TRIAL_SAMPLES), _TRIAL_SAMPLES)
+    few, more = (job.samples.calibration.first(n * count) for n in (1, 4))
     on_cpu = wide == placement.FLOAT_BITS
     even = partial(equalised, job.model, more, job.bench, may_add_nodes=on_cpu)
 
     @cache
     def error_of(model: ir.Model) -> float:
         write = _calibrated(job, model, few, {width}, with_moments=False)
-        return job.distance(write(dict.fromkeys(job.layers, width)), _TRIAL_SAMPLES).error
+        return job.distance(write(dict.fromkeys(job.layers, width)), count).error
 
     def through_swishes(floats: Set[str]) -> _Evened:
         return _Evened(*even(swishes=True, floats=floats), through_swishes)

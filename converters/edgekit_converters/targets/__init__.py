@@ -127,6 +127,10 @@ class GraphBackend:
     schemes: Mapping[str, Callable[[GraphConversion], GraphScheme]] = field(default_factory=dict)
     #: The operators that it can translate, if not all of ONNX Runtime's.
     operators: Set[str] | None = None
+    #: The types of input that it can translate, if it names its operators.
+    input_types: Set[str] = frozenset({"float32"})
+    #: Whether the sizes of inputs can stay open until it runs.
+    open_sizes: bool = False
     #: The quantizations that are timed against float on the converting machine.
     timed: Set[str] = frozenset()
     #: Verification takes no more samples than these multiply-accumulates allow.

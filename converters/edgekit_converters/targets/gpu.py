@@ -112,7 +112,12 @@ def _text(runtime: str) -> DecoderBackend:
 
 
 def _nvidia(runtime: str) -> GraphBackend:
-    return GraphBackend(partial(_compile_graph, runtime), _TensorRtWriter, {"w8a8": (8, 32)})
+    return GraphBackend(
+        partial(_compile_graph, runtime),
+        _TensorRtWriter,
+        {"w8a8": (8, 32)},
+        open_sizes=runtime == _CUDA,
+    )
 
 
 WEBGPU = Target(
@@ -121,7 +126,7 @@ WEBGPU = Target(
     file=".onnx",
     cells=cells("emulated", text=("f16", "w4", "f32"), graphs=("f16", "w4", "f32")),
     text=replace(_text(_WEBGPU), tokens_to_verify=lambda parameters: _SOFTWARE_MACS / parameters),
-    graphs=GraphBackend(partial(_compile_graph, _WEBGPU)),
+    graphs=GraphBackend(partial(_compile_graph, _WEBGPU), open_sizes=True),
     runtimes=(_WEBGPU,),
     modules=("onnxruntime_ep_webgpu",),
     toolchain="ONNX Runtime's WebGPU provider",

@@ -16,8 +16,8 @@ _TIMES_THE_BEST, _SHARE_OF_BAR = 10, 0.01
 
 def faults(result: Verification) -> list[str]:
     """Describes each way in which the figures miss their bar, whatever the status says."""
-    bar = Bar(result.max_kl, result.min_agreement, result.max_error)
-    found = bar.faults(result.kl, result.top1_agreement, result.relative_error)
+    bar = Bar(result.max_kl, result.min_agreement, result.max_error, result.min_psnr)
+    found = bar.faults(vars(result))
     if result.cosine is not None and result.cosine < (result.min_cosine or 0):
         found.append(
             f"its mean cosine to float is {result.cosine:.4f}, below {result.min_cosine:.4f}"
@@ -55,8 +55,7 @@ def gate_error(result: Verification, kept: Path | None) -> VerificationError:
         measure = "error" if result.max_kl is None else "KL"
         named = ", ".join(f"{harm.name} ({_figure(harm)})" for harm in worst)
         message += f" The layers that lost most, each with its own {measure}: {named}."
-    flags = "`max_kl=`, `min_agreement=`" + ("" if result.max_error is None else ", `max_error=`")
-    flags = flags.removeprefix("`max_kl=`, ") if result.min_cosine else flags
+    flags = ", ".join(f"`{key}=`" for key in vars(Bar()) if getattr(result, key) is not None)
     advice = f"Use more bits, or move the bar ({flags}), or pass `keep=True`."
     wrong = _standing_out(result.chunk_kl, result)
     if wrong and wrong[0] > 1 and not _standing_out(result.rewind_kl, result):

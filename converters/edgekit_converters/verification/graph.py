@@ -15,7 +15,7 @@ from edgekit.engines.engine import open_engine
 from edgekit.files.schema import changed
 from edgekit.tasks import Bar
 from edgekit.vision.array_files import write_arrays
-from edgekit.vision.distance import Distance, probe_error
+from edgekit.vision.distance import probe_error
 from edgekit_converters.calibration.samples import InputMaker, Item, Sample, SampleSet
 from edgekit_converters.models.workbench import Run
 from edgekit_converters.schemes.graph import QuantizedGraph
@@ -35,18 +35,23 @@ def verify_graph(
     bar: Bar,
     verifier: Verifier,
     folder: Path,
+    compute: Run | None = None,
 ) -> tuple[Verification, Probe]:
     """Compares the compiled graph with its source, and records a probe.
 
-    The probe goes in last, and does not count toward the figures.
+    The probe goes in last, and does not count toward the figures. ``compute`` runs a model that
+    is not the bundle's one part.
     """
     job, backend = made.job, verifier.target.graphs
     assert backend is not None
     affordable = int(min(backend.macs_to_verify / job.macs, 1e9))
     samples = job.samples.verification.first(max(_FEWEST_VERIFIED, affordable))
-    probe, distance = maker.made_up(_PROBE_SEED), Distance(job.classes)
+    probe, distance = maker.made_up(_PROBE_SEED), job.task.distance(job.meaning)
     samples.append(maker.sample(probe))
-    outputs = verifier.stream(outputs_of, folder, verifier.parts[0], samples)
+    part = verifier.parts[0]
+    outputs = (
+        map(compute, samples) if compute else verifier.stream(outputs_of, folder, part, samples)
+    )
     for done, (sample, ours) in enumerate(zip(samples, outputs, strict=True), 1):
         truth = truth_of(sample)
         if done < len(samples):
@@ -57,7 +62,7 @@ def verify_graph(
     result = judged(Verification.model_validate(how | figures))
     harms = _still_narrow(made) if result.status == "failed" else made.harms
     result = changed(result, worst_layers=harms[:BLAMED])
-    return result, _write_probe(folder, probe, truth, ours)
+    return result, write_probe(folder, probe, truth, ours)
 
 
 def outputs_of(folder: Path, part: Part, samples: SampleSet) -> Iterator[Sample]:
@@ -89,7 +94,7 @@ _PROBE_VALUES = 1024
 _PROBE_ROOM, _LEAST_PROBE_ERROR = 2.5, 1e-3
 
 
-def _write_probe(
+def write_probe(
     folder: Path, item: Item, truths: Mapping[str, Array], outputs: Mapping[str, Array]
 ) -> Probe:
     """Stores an input with the float model's outputs, for devices to check.

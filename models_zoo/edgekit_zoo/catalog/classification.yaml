@@ -69,3 +69,8 @@
   architecture: timm/mobilenetv4_conv_medium
   million_parameters: 9.7
   license: apache-2.0
+- name: lowformer-b0
+  hub_id: timm/lowformer_b0.in1k
+  architecture: timm/lowformer_b0
+  million_parameters: 14.1
+  license: apache-2.0

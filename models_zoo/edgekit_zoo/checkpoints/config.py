@@ -97,11 +97,12 @@ class Config:
         raise InputError(f"{self.name}: {key}{shown} {reason}.")
 
 
-def folder_kind(folder: Path) -> Literal["timm", "transformers-classifier", "embedding", "text"]:
+def folder_kind(folder: Path) -> Literal["timm", "transformers-vision", "embedding", "text"]:
     path = folder / "config.json"
     config = read_json_object(path) if path.is_file() else {}
-    if "ForImageClassification" in str(config.get("architectures")):
-        return "transformers-classifier"
+    heads = str(config.get("architectures"))
+    if "ForImageClassification" in heads or "ForObjectDetection" in heads:
+        return "transformers-vision"
     if (folder / "modules.json").is_file() or config.get("model_type") in ENCODER_TYPES:
         return "embedding"
     return "timm" if "architecture" in config and "model_type" not in config else "text"

@@ -1,4 +1,4 @@
-"""Architectures by name, from timm and torchvision."""
+"""Architectures by name, from timm, torchvision and edgekit itself."""
 
 import difflib
 from collections.abc import Mapping
@@ -11,10 +11,12 @@ from edgekit.common.plugins import need
 from edgekit.errors import EdgekitError, InputError
 from edgekit_zoo.catalog import catalog
 from edgekit_zoo.vision.label_files import imagenet_labels
-from edgekit_zoo.vision.preprocessing import PartialPreprocess, from_timm
+from edgekit_zoo.vision.preprocessing import PRESETS, PartialPreprocess, from_timm
 
 # A config is untrusted, and these arguments would have timm read or fetch other files.
 _LOADER_ARGUMENTS = ("pretrained", "checkpoint", "cache_dir", "file", "url")
+_SSDLITE = "ssdlite320_mobilenet_v3_large"
+_FOR_SSDLITE = PartialPreprocess(size=(320, 320), **PRESETS["symmetric"])
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ class Timm:
     bare_name: str
     config: Mapping[str, Any]
     arguments: Mapping[str, Any]
+    boxes: None = None
 
     @staticmethod
     def named(name: str) -> "Timm":
@@ -85,11 +88,15 @@ class Torchvision:
     @staticmethod
     def names() -> list[str]:
         models = need("torchvision.models", "vision")
-        return [*models.list_models(models), *models.list_models(models.segmentation)]
+        return [*models.list_models(models), *models.list_models(models.segmentation), _SSDLITE]
 
     @property
     def name(self) -> str:
         return f"torchvision/{self.bare_name}"
+
+    @property
+    def boxes(self) -> str | None:
+        return "ssd" if self.bare_name == _SSDLITE else None
 
     @property
     def _published(self) -> Any:
@@ -97,6 +104,8 @@ class Torchvision:
 
     @property
     def preprocess(self) -> PartialPreprocess:
+        if self.boxes:
+            return _FOR_SSDLITE
         steps = self._published.transforms()
         crop = getattr(steps, "crop_size", None)  # A segmenter sees the whole picture.
         sizes = {"size": crop or steps.resize_size, "resize": steps.resize_size if crop else None}
@@ -108,6 +117,10 @@ class Torchvision:
 
     def build(self, classes: int | None, size: tuple[int, int], keys: list[str]) -> Any:
         models = need("torchvision.models", "vision")
+        if self.boxes:
+            from edgekit_zoo.vision.ssd import Candidates, ssdlite_for
+
+            return Candidates(ssdlite_for(size, classes), size)
         arguments: dict[str, Any] = {} if classes is None else {"num_classes": classes}
         if self.bare_name in models.list_models(models.segmentation):
             arguments["weights_backbone"] = None  # The default would download it.
@@ -142,8 +155,22 @@ class Torchvision:
         return path
 
 
+@dataclass(frozen=True)
+class MobileDet:
+    name: str = "edgekit/mobiledet_edgetpu"
+    preprocess: PartialPreprocess = _FOR_SSDLITE
+    gives: Literal["classes"] = "classes"
+    boxes: str = "ssd"
+
+    def build(self, classes: int | None, size: tuple[int, int], keys: list[str]) -> Any:
+        need("torchvision", "vision")
+        from edgekit_zoo.vision.mobiledet import mobiledet
+
+        return mobiledet(size)
+
+
 #: ``build`` gives fresh weights, and its ``keys`` are those of the state dict that will follow.
-Architecture = Timm | Torchvision
+Architecture = Timm | Torchvision | MobileDet
 
 
 def architecture_named(name: str) -> Architecture:
@@ -153,6 +180,8 @@ def architecture_named(name: str) -> Architecture:
     name = name.strip().lower()
     if (entry := catalog().get(name)) and entry.task not in ("text", "embedding"):
         name = entry.hub_id or entry.architecture
+    if name == MobileDet.name:
+        return MobileDet()
     library, _, bare = name.rpartition("/")
     if not library:
         in_timm = need("timm", "vision").is_model(bare)
@@ -174,4 +203,4 @@ def _check_known(library: str, name: str, known: list[str]) -> None:
     if name not in known:
         near = difflib.get_close_matches(name, known, n=1)
         advice = f" Did you mean {library}/{near[0]}?" if near else ""
-        raise InputError(f"{library} has no classifier or segmenter {name!r}.{advice}")
+        raise InputError(f"{library} has no model {name!r} that edgekit reads.{advice}")

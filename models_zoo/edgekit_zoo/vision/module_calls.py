@@ -18,25 +18,43 @@ MAIN_OUTPUTS = ("logits", "out")
 _Parameter = inspect.Parameter
 
 
-def bind(model: torch.nn.Module, names: Sequence[str]) -> tuple[list[str], Call]:
-    """Returns the names in the order of ``forward``'s parameters, and the call that takes
-    them so.
+def by_name(model: torch.nn.Module, arguments: Any) -> dict[str, Any]:
+    """Names one argument, or several in a row, as ``forward`` does. A mapping has its own names."""
+    if isinstance(arguments, Mapping):
+        return {str(name): value for name, value in arguments.items()}
+    row = arguments if isinstance(arguments, list | tuple) else [arguments]
+    by_place = (_Parameter.POSITIONAL_ONLY, _Parameter.POSITIONAL_OR_KEYWORD)
+    parameters = inspect.signature(model.forward).parameters.values()
+    names = [parameter.name for parameter in parameters if parameter.kind in by_place]
+    if any(parameter.kind == _Parameter.VAR_POSITIONAL for parameter in parameters):
+        names += [f"input{number or ''}" for number in range(len(names), len(row))]
+    if len(names) < len(row):
+        raise InputError(f"The module takes {len(names)} inputs, and was given {len(row)}.")
+    return dict(zip(names, row, strict=False))
+
+
+def bind(
+    model: torch.nn.Module, names: Sequence[str], settings: Mapping[str, Any]
+) -> tuple[list[str], Call]:
+    """Returns the names in the order of ``forward``'s parameters, and the call that takes them so.
+
+    Each call also gives the ``settings``.
     """
     parameters = inspect.signature(model.forward).parameters
     kinds = {parameter.kind for parameter in parameters.values()}
-    by_name = (_Parameter.POSITIONAL_OR_KEYWORD, _Parameter.KEYWORD_ONLY)
-    known = [name for name, parameter in parameters.items() if parameter.kind in by_name]
+    with_names = (_Parameter.POSITIONAL_OR_KEYWORD, _Parameter.KEYWORD_ONLY)
+    known = [name for name, parameter in parameters.items() if parameter.kind in with_names]
     strange = [name for name in names if name not in known]
     # One input has only one place, and `forward(*inputs)` has no names to go by.
     if strange and (len(names) == 1 or (not known and _Parameter.VAR_KEYWORD not in kinds)):
-        return list(names), lambda module, row: module(*row)
+        return list(names), lambda module, row: module(*row, **settings)
     if strange and _Parameter.VAR_KEYWORD not in kinds:
         raise InputError(
             f"The module has no input {strange[0]!r}. Name its inputs as its forward method does: "
             f"{', '.join(known)}."
         )
     ordered = [*(name for name in known if name in names), *strange]
-    return ordered, lambda module, row: module(**dict(zip(ordered, row, strict=True)))
+    return ordered, lambda module, row: module(**dict(zip(ordered, row, strict=True)), **settings)
 
 
 def named_outputs(result: Any) -> dict[str, torch.Tensor]:

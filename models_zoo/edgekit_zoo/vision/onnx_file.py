@@ -13,6 +13,7 @@ from edgekit.errors import InputError
 from edgekit.files.schema import changed
 from edgekit_zoo.checkpoints.provenance import combined_sha256
 from edgekit_zoo.vision.float_types import in_float32
+from edgekit_zoo.vision.open_sizes import OpenSizes, for_inputs, mark
 from edgekit_zoo.vision.preprocessing import PartialPreprocess
 from edgekit_zoo.vision.source import Exported, GraphSource, ReadOptions
 
@@ -33,15 +34,31 @@ def open_onnx(path: Path, options: ReadOptions) -> GraphSource:
             raise InputError(f"{path}: {value.name} is not a tensor of numbers.")
     if not graph.inputs or not graph.outputs:
         raise InputError(f"{path} has no inputs or no outputs.")
+    in_file = {str(value.name): _known(value) for value in graph.inputs}
     _apply_shapes(graph, options.shapes, path)
     if not options.keep_types:
         in_float32(model, doubles_too=bool(options.preprocess))
     preprocess = _picture_input(graph, options.preprocess) if options.preprocess else None
     for value in graph.inputs:
         _fix_batch(value, path)
+    sizes = _opened(graph, in_file, options)
     digest = combined_sha256(files)
     origin = Source(kind="file", name=str(path.resolve()), architecture="onnx", sha256=digest)
-    return GraphSource(origin, lambda: Exported(model), preprocess)
+    return GraphSource(origin, lambda: Exported(model), preprocess, has_open_sizes=bool(sizes))
+
+
+def _opened(
+    graph: ir.Graph, in_file: dict[str, list[int | None]], options: ReadOptions
+) -> OpenSizes:
+    """Marks the sizes that the user declares. The file must have left them open."""
+    shapes = {str(value.name): (value.shape or ir.Shape([])).numpy() for value in graph.inputs}
+    sizes = for_inputs(options.open_sizes, shapes)
+    for value in graph.inputs:
+        axes = sizes.get(name := str(value.name), {})
+        for axis in (axis for axis in axes if in_file[name] and in_file[name][axis]):
+            raise InputError(f"Axis {axis} of {name} is fixed in the file, so it cannot be open.")
+        mark(value, shapes[name], axes if options.keeps_open else {})
+    return sizes
 
 
 def _load(path: Path) -> tuple[ir.Model, list[Path]]:

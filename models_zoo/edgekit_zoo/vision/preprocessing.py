@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from edgekit.bundle.vision import Filter, Preprocess, Side
+from edgekit.bundle.vision import Filter, Fit, Preprocess, Side
 from edgekit.errors import InputError
 from edgekit.files.schema import Strict, validate
 from edgekit.files.text import parse_json_object, read_text
@@ -53,7 +53,7 @@ class PartialPreprocess(Strict):
     size: _Pair | None = None
     resize: _Pair | None = None
     crop_pct: Annotated[float, Field(ge=0.1, le=1)] | None = None
-    fit: Annotated[Literal["cover", "stretch"], _Word] | None = None
+    fit: Annotated[Fit, _Word] | None = None
     crop_rounding: Annotated[Literal["even", "down"], _Word] | None = None
     filter: Annotated[Filter, _Word] | None = None
     mean: _Numbers | None = None
@@ -107,6 +107,8 @@ class PartialPreprocess(Strict):
             "mean": mean * count if len(mean) == 1 else mean,
             "std": std * count if len(std) == 1 else std,
         }
+        if self.fit in ("letterbox", "tile"):
+            values["resize"] = self.size
         return validate(Preprocess, values, "The preprocessing")
 
 
@@ -201,7 +203,8 @@ def from_transformers(config: Mapping[str, Any], name: str) -> PartialPreprocess
     def pair(value: Any) -> Any:
         if not isinstance(value, dict):
             return value
-        return value.get("shortest_edge") or (value.get("height"), value.get("width"))
+        sides = (value.get(side) or value.get(f"max_{side}") for side in ("height", "width"))
+        return value.get("shortest_edge") or tuple(sides)
 
     kind = str(config.get("image_processor_type") or config.get("feature_extractor_type"))
     # In older files a size is one number, which some processors take for the shorter side.

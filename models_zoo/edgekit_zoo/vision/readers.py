@@ -9,8 +9,8 @@ from edgekit.errors import InputError
 from edgekit_zoo.catalog import catalog
 from edgekit_zoo.checkpoints.config import folder_kind
 from edgekit_zoo.checkpoints.locate import locate
-from edgekit_zoo.vision.libraries import Timm, Torchvision, architecture_named
-from edgekit_zoo.vision.source import GraphSource, ReadOptions
+from edgekit_zoo.vision.libraries import Architecture, Timm, Torchvision, architecture_named
+from edgekit_zoo.vision.source import GraphSource, ReadOptions, WithExample
 
 #: The tasks that are not graphs.
 _FORMS = {"text": "decoder", "embedding": "encoder"}
@@ -29,7 +29,7 @@ def form_by_name(source: Any, arch: str | None) -> str | None:
     if arch or not isinstance(source, str | os.PathLike):
         return "graph"
     name = os.fspath(source)
-    if _from_a_library(name) or name.lower().endswith((".onnx", *_BARE_WEIGHTS)):
+    if _from_a_library(name) or name.lower().endswith((".onnx", ".pt2", *_BARE_WEIGHTS)):
         return "graph"
     entry = catalog().get(name.partition("@")[0].lower())
     return _FORMS.get(entry.task) if entry and not Path(name).is_dir() else None
@@ -37,30 +37,45 @@ def form_by_name(source: Any, arch: str | None) -> str | None:
 
 def _from_a_library(name: str) -> bool:
     entry = catalog().get(name.partition("@")[0].lower())
-    named = entry.task not in _FORMS if entry else name.startswith(("timm/", "torchvision/"))
+    named = (entry.architecture if entry else name).startswith(
+        ("timm/", "torchvision/", "edgekit/")
+    )
     return named and not Path(name, "config.json").exists()
 
 
 def open_graph_source(source: Any, options: ReadOptions) -> GraphSource:
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else None
     is_onnx = name is not None and name.lower().endswith(".onnx")
-    if (is_onnx or name is None) and (options.arch or options.random_weights):
-        raise InputError("`arch=` and `random_weights=True` are not for ONNX files or modules.")
+    is_pt2 = name is not None and name.lower().endswith(".pt2")
+    if (is_onnx or is_pt2 or name is None) and (options.arch or options.random_weights):
+        raise InputError("`arch=` and `random_weights=True` are not for graphs or modules.")
+    if options.open_sizes and (options.preprocess or (name and not (is_onnx or is_pt2))):
+        raise InputError("`dynamic_shapes=` is for models of plain tensors, and not of pictures.")
     if name and is_onnx:
         from edgekit_zoo.vision.onnx_file import open_onnx
 
         return open_onnx(Path(name).expanduser(), options)
-    if name and options.shapes:
+    if name and options.shapes and not is_pt2:
         raise InputError("`shape=` is for ONNX files. For a picture, say `preprocess='size=N'`.")
     if name and name.lower().endswith(_BARE_WEIGHTS) and not options.arch:
         raise InputError(f"{name} holds only weights. Name their architecture with `arch=`.")
-    torch = need("torch", "vision")
+    need("torch", "vision")
+    if name is None:
+        from edgekit_zoo.vision.modules import from_module
+
+        given = source if isinstance(source, WithExample) else WithExample(source, None)
+        return from_module(given.module, given.inputs, options)
+    if is_pt2:
+        from edgekit_zoo.vision.pt2_file import open_pt2
+
+        return open_pt2(Path(name).expanduser(), options)
+    return _from_checkpoint(name, options)
+
+
+def _from_checkpoint(name: str, options: ReadOptions) -> GraphSource:
+    need("torchvision", "vision")
     from edgekit_zoo.vision import torch_models
 
-    if name is None:
-        if not isinstance(source, torch.nn.Module):
-            raise InputError(f"A source is a name, a path or a module, not {type(source)}.")
-        return torch_models.from_module(source, options)
     if options.arch or _from_a_library(name):
         bare, at, revision = name.partition("@")
         # A repository of timm's may be newer than the installed timm's list of tags.
@@ -77,12 +92,12 @@ def open_graph_source(source: Any, options: ReadOptions) -> GraphSource:
     location = locate(name, offline=options.offline, weights=not options.random_weights)
     if folder_kind(location.folder) == "timm":
         return torch_models.in_timm_folder(location, options)
-    from edgekit_zoo.vision.transformers_models import open_classifier
+    from edgekit_zoo.vision.transformers_models import open_transformers
 
-    return open_classifier(location, options)
+    return open_transformers(location, options)
 
 
-def _hub_id(architecture: Timm) -> str:
-    if hub_id := architecture.config.get("hf_hub_id"):
+def _hub_id(architecture: Architecture) -> str:
+    if isinstance(architecture, Timm) and (hub_id := architecture.config.get("hf_hub_id")):
         return str(hub_id)
     raise InputError(f"{architecture.name} has no published weights. Try `random_weights=True`.")

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 import onnx_ir as ir
 
 from edgekit.bundle.manifest import Source
 from edgekit.bundle.vision import Preprocess
 from edgekit.common.arrays import Array
+from edgekit_zoo.vision.open_sizes import OpenSizes
 from edgekit_zoo.vision.preprocessing import PartialPreprocess
 
 
@@ -21,6 +22,9 @@ class ReadOptions:
     preprocess: PartialPreprocess = field(default_factory=PartialPreprocess)
     #: The shape of each input, by its name. The only input may go by the empty name.
     shapes: dict[str, list[int]] = field(default_factory=dict)
+    open_sizes: OpenSizes = field(default_factory=dict)
+    #: Whether the target takes open sizes. If not, they keep the example's.
+    keeps_open: bool = True
     #: Use only what is already on this machine.
     offline: bool = False
     #: Leave an ONNX file's float16 as it is.
@@ -28,12 +32,19 @@ class ReadOptions:
 
 
 @dataclass(frozen=True)
+class WithExample:
+    """A module, and the ``example_inputs`` that its user gave with it."""
+
+    module: Any
+    inputs: Any
+
+
+@dataclass(frozen=True)
 class Exported:
-    #: The float graph, with fixed input shapes.
+    #: The float graph. Its inputs have the shapes of an example.
     model: ir.Model
-    #: If it came from another framework, inputs and what that framework gave for them.
-    inputs: dict[str, Array] | None = None
-    outputs: dict[str, Array] = field(default_factory=dict)
+    #: If it came from another framework, inputs and what that framework gave for each.
+    cases: list[tuple[dict[str, Array], dict[str, Array]]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -47,3 +58,9 @@ class GraphSource:
     scores: Literal["sigmoid"] | None = None
     #: If its library says what the output is.
     gives: Literal["classes", "features"] | None = None
+    #: If its library says that it is a detector, the layout of its outputs.
+    boxes: str | None = None
+    #: Inputs that it is known to take, if it takes plain tensors.
+    example: dict[str, Array] | None = None
+    #: Whether it declares sizes as open, whether or not they are kept so.
+    has_open_sizes: bool = False

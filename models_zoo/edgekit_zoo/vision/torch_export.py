@@ -4,6 +4,7 @@ import contextlib
 import io
 import logging
 import re
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -19,9 +20,11 @@ from edgekit.errors import EdgekitError, InputError, without_warnings
 from edgekit.vision.preprocess import preprocess
 from edgekit_zoo.vision.drawings import drawing
 from edgekit_zoo.vision.module_calls import MAIN_OUTPUTS, Call, named_outputs
+from edgekit_zoo.vision.open_sizes import OpenSize, OpenSizes, mark, other_sizes, resized
 from edgekit_zoo.vision.source import Exported
 
 _OPSET = 21
+_ENDLESS = 2**31
 _NORM_SEEDS = range(10_000, 10_016)
 
 
@@ -37,11 +40,13 @@ class _Called(torch.nn.Module):
 
 
 def _main_output(model: torch.nn.Module, inputs: Sequence[torch.Tensor]) -> Any:
-    """Returns the logits of a library's model, without what only its training needs."""
+    """Returns the logits of a library's model and any boxes, without what only training needs."""
     output = model(*inputs)
-    if isinstance(output, Mapping):
-        return next((output[key] for key in MAIN_OUTPUTS if key in output), output)
-    return output
+    if not isinstance(output, Mapping):
+        return output
+    if "pred_boxes" in output:
+        return {key: output[key] for key in ("logits", "pred_boxes")}
+    return next((output[key] for key in MAIN_OUTPUTS if key in output), output)
 
 
 def drawn_batch(recipe: Preprocess, seeds: range) -> torch.Tensor:
@@ -84,27 +89,55 @@ def example_picture(recipe: Preprocess) -> torch.Tensor:
 
 
 def export_for_pictures(model: torch.nn.Module, recipe: Preprocess) -> Exported:
-    """Exports a classifier or a segmenter of timm, torchvision or transformers."""
-    return export(model, {"image": example_picture(recipe)}, _main_output)
+    """Exports a classifier, a segmenter or a detector of timm, torchvision or transformers."""
+    return export(model, {"image": example_picture(recipe)}, _main_output, {})
 
 
-def export(model: torch.nn.Module, inputs: dict[str, torch.Tensor], call: Call) -> Exported:
+def export(
+    model: torch.nn.Module, inputs: dict[str, torch.Tensor], call: Call, sizes: OpenSizes
+) -> Exported:
     need("onnxscript", "vision")
     model.eval()
-    # A model may change its inputs in place.
-    result = run(lambda *row: call(model, row), *(tensor.clone() for tensor in inputs.values()))
-    outputs: dict[str, Array] = {
-        f"{name}_out" if name in inputs else name: tensor.detach().numpy()
-        for name, tensor in named_outputs(result).items()
-    }
+
+    def outputs_for(arrays: Mapping[str, Array]) -> dict[str, Array]:
+        # These are copies, as a model may change its inputs in place.
+        result = run(lambda *row: call(model, row), *map(torch.tensor, arrays.values()))
+        return {
+            f"{name}_out" if name in inputs else name: tensor.detach().numpy().copy()
+            for name, tensor in named_outputs(result).items()
+        }
+
+    example = {name: tensor.numpy() for name, tensor in inputs.items()}
+    cases = [(example, outputs_for(example))]
     report("Exporting", 0, 1)
+    program = _traced(_Called(model, call).eval(), example, list(cases[0][1]), sizes)
+    report("Exporting", 1, 1)
+    graph: ir.Graph = program.model.graph
+    _name_after_modules(graph)
+    sizes = _within_guards(sizes, list(inputs), program.exported_program)
+    for value in graph.inputs:
+        mark(value, example[str(value.name)].shape, sizes.get(str(value.name), {}))
+    for other in other_sizes(example, sizes):
+        with contextlib.suppress(InputError):  # The module itself does not take this size.
+            cases.append((other, outputs_for(other)))
+    return Exported(program.model, cases)
+
+
+def _traced(
+    model: torch.nn.Module, example: dict[str, Array], outputs: list[str], sizes: OpenSizes
+) -> Any:
+    for name, axes in sizes.items():  # PyTorch takes a size of 1 for a constant.
+        for size in (size for axis, size in axes.items() if example[name].shape[axis] == 1):
+            example = resized(example, sizes, size.name, 2)
+    dynamic = [dict.fromkeys(sizes.get(name, ()), torch.export.Dim.DYNAMIC) for name in example]
     try:
         with _quiet():
-            program = torch.onnx.export(
-                _Called(model, call).eval(),
-                tuple(tensor.clone() for tensor in inputs.values()),
-                input_names=list(inputs),
-                output_names=list(outputs),
+            return torch.onnx.export(
+                model,
+                tuple(map(torch.tensor, example.values())),
+                input_names=list(example),
+                output_names=outputs,
+                dynamic_shapes=(tuple(dynamic),) if sizes else None,
                 opset_version=_OPSET,
                 dynamo=True,
                 optimize=False,  # ONNX Runtime folds constants many times faster.
@@ -112,12 +145,27 @@ def export(model: torch.nn.Module, inputs: dict[str, torch.Tensor], call: Call) 
             )
     except Exception as error:
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
-        raise EdgekitError(f"PyTorch cannot export this model to ONNX: {cause}") from error
-    report("Exporting", 1, 1)
-    assert program is not None
-    graph: ir.Model = program.model
-    _name_after_modules(graph.graph)
-    return Exported(graph, {name: tensor.numpy() for name, tensor in inputs.items()}, outputs)
+        how = " with these `dynamic_shapes=`" if sizes else ""
+        raise EdgekitError(f"PyTorch cannot export this model to ONNX{how}: {cause}") from error
+
+
+def _within_guards(sizes: OpenSizes, names: list[str], program: Any) -> OpenSizes:
+    """Narrows each open size to the range in which the module takes the path that was traced."""
+    nodes = {node.name: node for node in program.graph.nodes}
+    traced = dict(zip(names, program.graph_signature.user_inputs, strict=True))
+    narrowed: dict[str, OpenSize] = {}
+    for name, axis, size in ((n, *pair) for n in sizes for pair in sizes[n].items()):
+        length, size = nodes[traced[name]].meta["val"].shape[axis], narrowed.get(size.name, size)
+        if isinstance(length, int) or length.node.expr.is_number:
+            raise InputError(
+                f"The module works only where {size.name} is {length}. Leave it fixed."
+            )
+        bounds = length.node.shape_env.bound_sympy(length.node.expr)
+        # PyTorch assumes that a size is at least 2, without needing it.
+        least = max(size.least, int(bounds.lower) if bounds.lower > 2 else 1)
+        most = min(size.most or sys.maxsize, bounds.upper)
+        narrowed[size.name] = OpenSize(size.name, least, int(most) if most < _ENDLESS else None)
+    return {name: {n: narrowed[size.name] for n, size in sizes[name].items()} for name in sizes}
 
 
 def _name_after_modules(graph: ir.Graph) -> None:

@@ -1,26 +1,21 @@
-"""timm and torchvision models with published, own or random weights, and modules."""
+"""timm and torchvision models with published, own or random weights."""
 
-import copy
-import hashlib
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from edgekit.bundle.manifest import Source
-from edgekit.bundle.vision import Preprocess
 from edgekit.errors import InputError
 from edgekit.files.text import digest_of, read_json_object
 from edgekit_zoo.checkpoints.locate import Location
 from edgekit_zoo.checkpoints.provenance import combined_sha256, source_at
 from edgekit_zoo.vision.libraries import Architecture, Timm, Torchvision
-from edgekit_zoo.vision.module_calls import bind
-from edgekit_zoo.vision.preprocessing import PartialPreprocess
 from edgekit_zoo.vision.source import Exported, GraphSource, ReadOptions
+from edgekit_zoo.vision.ssd import ssdlite_with
 from edgekit_zoo.vision.state_dicts import fitted, read_state
-from edgekit_zoo.vision.torch_export import example_picture, export, export_for_pictures, randomize
+from edgekit_zoo.vision.torch_export import export_for_pictures, randomize
 
 _WEIGHT_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt", ".tar")
 
@@ -40,7 +35,7 @@ def with_random_weights(architecture: Architecture, options: ReadOptions) -> Gra
     origin = Source(
         kind="library", name=name, architecture=name, sha256=digest, random_weights=True
     )
-    return GraphSource(origin, exported, recipe, gives=architecture.gives)
+    return GraphSource(origin, exported, recipe, gives=architecture.gives, boxes=architecture.boxes)
 
 
 def _with_weights(
@@ -54,10 +49,14 @@ def _with_weights(
 
     def exported() -> Exported:
         state = read_state(file)
+        if isinstance(architecture, Torchvision) and architecture.boxes:
+            return export_for_pictures(ssdlite_with(state, recipe.size), recipe)
         build = partial(architecture.build, size=recipe.size, keys=list(state))
         return export_for_pictures(fitted(build, state, architecture.name), recipe)
 
-    return GraphSource(origin, exported, recipe, labels, gives=architecture.gives)
+    return GraphSource(
+        origin, exported, recipe, labels, gives=architecture.gives, boxes=architecture.boxes
+    )
 
 
 def with_own_weights(architecture: Architecture, path: Path, options: ReadOptions) -> GraphSource:
@@ -112,45 +111,3 @@ def _weights_in(path: Path) -> Path:
         found = ", ".join(file.name for file in files) or "none"
         raise InputError(f"{path} must hold one file of weights, and has {found}.")
     return files[0]
-
-
-def from_module(module: Any, options: ReadOptions) -> GraphSource:
-    """Reads a ``torch.nn.Module``.
-
-    The caller's module is left as it was, on its device and in its mode.
-    """
-    model = copy.deepcopy(module).to("cpu", torch.float32)
-    digest = hashlib.sha256()
-    for tensor in model.state_dict().values():
-        digest.update(tensor.contiguous().numpy().tobytes())
-    name = type(module).__name__
-    origin = Source(kind="module", name=name, architecture=name, sha256=digest.hexdigest())
-    shapes = options.shapes
-    if shapes and not options.preprocess:
-        seeded = torch.Generator().manual_seed(0)
-        names, call = bind(model, list(shapes))
-        inputs = {name or "input": torch.randn(shapes[name], generator=seeded) for name in names}
-        return GraphSource(origin, partial(export, model, inputs, call), None)
-    recipe = _picture_input(model, options)
-    [own_name], call = bind(model, list(shapes) or [""])
-    inputs = {own_name or "image": example_picture(recipe)}
-    return GraphSource(origin, partial(export, model, inputs, call), recipe)
-
-
-def _picture_input(model: torch.nn.Module, options: ReadOptions) -> Preprocess:
-    config, stated = getattr(model, "pretrained_cfg", None), options.preprocess
-    if not config and not stated:
-        raise InputError(
-            "A module does not say what it takes. Give preprocess='imagenet size=224' or the "
-            "like for pictures, or shape='1,128' for tensors."
-        )
-    shapes = list(options.shapes.values())
-    if shapes:
-        if len(shapes) > 1 or len(shapes[0]) != 4:
-            raise InputError("preprocess is for a model whose one input is a batch of pictures.")
-        stated = stated.for_input(shapes[0])
-    own = Timm(type(model).__name__, config, {}).preprocess if config else PartialPreprocess()
-    recipe = stated.over(own).settled()
-    if shapes and shapes[0] != recipe.input_shape:
-        raise InputError(f"shape is {shapes[0]}, and preprocess makes it {recipe.input_shape}.")
-    return recipe

@@ -85,6 +85,13 @@ def _batch_norm(node: ir.Node, x: Any) -> Any:
     return mb.add(x=mb.mul(x=x, y=_float(x, factor)), y=_float(x, addend))
 
 
+def _depth_to_space(node: ir.Node, x: Any) -> Any:
+    size = attribute(node, "blocksize", 1)
+    if attribute(node, "mode", "DCR") == "DCR":
+        return mb.depth_to_space(x=x, block_size=size)
+    return mb.pixel_shuffle(x=x, upscale_factor=size)
+
+
 def _gate(x: Any, slope: float, middle: float) -> Any:
     return mb.sigmoid_hard(x=x, alpha=_float(x, slope), beta=_float(x, middle))
 
@@ -113,6 +120,7 @@ _OF_FIRST: dict[str, Callable[[ir.Node, Any], Any]] = {
     **dict.fromkeys(("GlobalAveragePool", "ReduceMean", "ReduceSum"), _reduce),
     "BatchNormalization": _batch_norm,
     "Clip": _clip,
+    "DepthToSpace": _depth_to_space,
     "Gelu": lambda node, x: mb.gelu(x=x, mode=_GELUS[attribute(node, "approximate", "none")]),
     "HardSigmoid": lambda n, x: _gate(x, attribute(n, "alpha", 0.2), attribute(n, "beta", 0.5)),
     "HardSwish": lambda node, x: mb.mul(x=x, y=_gate(x, 1 / 6, 0.5)),
@@ -166,6 +174,9 @@ def _translated(
     if kind == "Concat":
         values = [x, *(read(value, dtype) for value in node.inputs[1:])]
         return mb.concat(values=values, axis=attribute(node, "axis", 0))
+    if kind == "PRelu":
+        below = mb.mul(x=mb.minimum(x=x, y=_float(x, 0)), y=read(node.inputs[1], dtype))
+        return mb.add(x=mb.relu(x=x), y=below)
     if kind == "Conv":
         window, kernel, bias = Window.of(node), node.inputs[1], nodes.operand(node, 2)
         return mb.conv(

@@ -16,6 +16,7 @@ from edgekit.bundle.manifest import Part, Port
 from edgekit.common.arrays import Array
 from edgekit.version import __version__
 from edgekit_converters.emitters import tally
+from edgekit_zoo.vision.open_sizes import open_up
 
 CONTRIB = "com.microsoft"
 
@@ -202,7 +203,7 @@ class Builder:
 
 def write_model(model: ir.Model, path: Path) -> None:
     model.producer_name, model.producer_version = "edgekit", __version__
-    path.write_bytes(ir.to_proto(model).SerializeToString())
+    path.write_bytes(open_up(ir.to_proto(model)).SerializeToString())
 
 
 def noted(value: Value, **facts: int) -> Value:

@@ -20,6 +20,7 @@ from edgekit_converters.emitters.onnx.builder import (
     write_model,
 )
 from edgekit_converters.models import nodes
+from edgekit_zoo.vision.open_sizes import marked, open_sizes_of
 
 PART = "model"
 
@@ -27,28 +28,35 @@ _SHAPED_BY_VALUES = {"NonZero", "NonMaxSuppression", "Unique", "Compress", "If",
 
 
 def ports(values: Sequence[ir.Value], role: str, *, fixed: bool = True) -> list[Port]:
-    return [
-        Port(
+    found = []
+    for index, value in enumerate(values):
+        opened = marked(value) if role == "input" else {}
+        sizes = (
+            opened[n].name if n in opened else size for n, size in enumerate(nodes.shape_of(value))
+        )
+        port = Port(
             name=str(value.name),
             role=role,
             index=index,
             dtype=np.dtype(value.dtype.numpy() if value.dtype else None).name,
-            shape=[size if fixed else "any" for size in nodes.shape_of(value)],
+            shape=[size if fixed else "any" for size in sizes],
+            limits={size.name: (size.least, size.most) for size in opened.values()},
         )
-        for index, value in enumerate(values)
-    ]
+        found.append(port)
+    return found
 
 
 def has_fixed_shapes(model: ir.Model) -> bool:
-    return not any(node.op_type in _SHAPED_BY_VALUES for node in model.graph)
+    by_values = any(node.op_type in _SHAPED_BY_VALUES for node in model.graph)
+    return not (by_values or open_sizes_of(model.graph))
 
 
-def save_graph(original: ir.Model, folder: Path) -> Part:
+def save_graph(original: ir.Model, folder: Path, part: str = PART) -> Part:
     """Writes the graph into a bundle.
 
     The weights go to a file of their own, one at a time, so there is no limit on their size.
     """
-    model, name = original.clone(), f"{PART}.weights"
+    model, name = original.clone(), f"{part}.weights"
     with (folder / name).open("wb") as file:
         weights = WeightFile(file)
         for key, value in (pair for graph in model.graphs() for pair in graph.initializers.items()):
@@ -61,21 +69,22 @@ def save_graph(original: ir.Model, folder: Path) -> Part:
             value.const_value = tensor
     ours = model.opset_imports.get("", 0) <= OPSETS[""]
     model.ir_version = IR_VERSION if ours else model.ir_version
+    is_fixed = has_fixed_shapes(model)
     for value in (value for node in model.graph for value in node.outputs):
         if not value.is_graph_output():
             value.shape = None
-        elif not has_fixed_shapes(model):
+        elif not is_fixed:
             value.shape = ir.Shape([None] * len(nodes.shape_of(value)))
-    write_model(model, folder / f"{PART}.onnx")
+    write_model(model, folder / f"{part}.onnx")
     release = ".".join(onnxruntime.__version__.split(".")[:2])
     return Part(
-        name=PART,
+        name=part,
         runtime="onnxruntime",
         min_runtime_version=MIN_RUNTIME_VERSION if ours else release,
         processor="cpu",
-        files=[f"{PART}.onnx", name],
+        files=[f"{part}.onnx", name],
         inputs=ports(model.graph.inputs, "input"),
-        outputs=ports(original.graph.outputs, "output", fixed=has_fixed_shapes(model)),
+        outputs=ports(original.graph.outputs, "output", fixed=is_fixed),
         ops=tally(node.op_type for node in model.graph),
         verification="executed",
         settings=CANNOT_SATURATE,

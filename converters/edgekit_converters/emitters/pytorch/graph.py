@@ -51,7 +51,10 @@ class TorchGraph(WithConstants):
         super().__init__()
         self._has_hard_swish = has_hard_swish
         self._graph, self._matrices = ir.load(path).graph, matrices
-        self.example = tuple(torch.zeros(nodes.shape_of(value)) for value in self._graph.inputs)
+        self.example = tuple(
+            torch.zeros(nodes.shape_of(value), dtype=operators.dtype_of(value))
+            for value in self._graph.inputs
+        )
         self.eval()(*self.example)
 
     def forward(self, *args: Tensor) -> tuple[Tensor, ...]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import onnx_ir as ir
@@ -10,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from edgekit_converters.models import operands
-from edgekit_converters.models.nodes import attribute, shape_of
+from edgekit_converters.models.nodes import attribute, is_constant, shape_of
 from edgekit_converters.models.operands import Window
 
 
@@ -86,35 +87,146 @@ def _hard_sigmoid(node: ir.Node, values: Tensor) -> Tensor:
     return functional.relu6(scaled + middle) * (1 / 6)
 
 
+def dtype_of(value: ir.Value) -> torch.dtype:
+    assert value.dtype is not None
+    dtype: torch.dtype = getattr(torch, value.dtype.numpy().name)
+    return dtype
+
+
+def _clip(node: ir.Node, values: Tensor) -> Tensor:
+    if values.is_floating_point():
+        return functional.hardtanh(values, *operands.clip_ends(node))
+    low, high = (operands.integers(node, index) or [None] for index in (1, 2))
+    return values.clamp(low[0], high[0])
+
+
+def _from_start(indices: Tensor, length: int) -> Tensor:
+    """ONNX counts a negative index from the end, and these runtimes do not."""
+    return torch.where(indices < 0, indices + length, indices).long()
+
+
+def _gather(node: ir.Node, values: Tensor, indices: Tensor) -> Tensor:
+    if is_constant(node.inputs[1]) and indices.numel() == 1:
+        return _cut(node, values)[0]
+    axis = attribute(node, "axis", 0) % values.ndim
+    rows = values.index_select(axis, _from_start(indices, values.shape[axis]).reshape(-1))
+    return _reshaped(rows, shape_of(node.outputs[0]))
+
+
+def _gather_elements(node: ir.Node, values: Tensor, indices: Tensor) -> Tensor:
+    axis = attribute(node, "axis", 0) % values.ndim
+    return values.gather(axis, _from_start(indices, values.shape[axis]))
+
+
+def _gather_places(node: ir.Node, values: Tensor, indices: Tensor) -> Tensor:
+    """The last axis of the indices names a place along the first axes of the values."""
+    if attribute(node, "batch_dims", 0):
+        raise operands.untranslatable(node, "batch_dims")
+    sizes = values.shape[: indices.shape[-1]]
+    flat = _from_start(indices[..., 0], sizes[0])
+    for axis, size in enumerate(sizes[1:], 1):
+        flat = flat * size + _from_start(indices[..., axis], size)
+    rows = values.reshape(math.prod(sizes), -1).index_select(0, flat.reshape(-1))
+    return _reshaped(rows, shape_of(node.outputs[0]))
+
+
+def _top(node: ir.Node, values: Tensor) -> list[Tensor]:
+    [count], axis = operands.integers(node, 1) or [], attribute(node, "axis", -1)
+    is_largest = attribute(node, "largest", 1)
+    best, indices = (values if is_largest else -values).transpose(axis, -1).topk(count)
+    return [(best if is_largest else -best).transpose(axis, -1), indices.transpose(axis, -1)]
+
+
+def _arg_max(node: ir.Node, values: Tensor) -> Tensor:
+    if attribute(node, "select_last_index", 0):
+        raise operands.untranslatable(node, "select_last_index")
+    return values.argmax(attribute(node, "axis", 0), bool(attribute(node, "keepdims", 1)))
+
+
+def _depth_to_space(node: ir.Node, values: Tensor) -> Tensor:
+    size, (batch, _, height, width) = attribute(node, "blocksize", 1), values.shape
+    if attribute(node, "mode", "DCR") == "DCR":
+        blocks = values.reshape(batch, size * size, -1, height * width).transpose(1, 2)
+        values = blocks.reshape(values.shape)
+    return functional.pixel_shuffle(values, size)
+
+
+def _transposed_convolution(
+    node: ir.Node, values: Tensor, weight: Tensor, bias: Tensor | None = None
+) -> Tensor:
+    window = Window.of(node)
+    is_implied = (
+        attribute(node, "auto_pad", "NOTSET") != "NOTSET" or "output_shape" in node.attributes
+    )
+    if window.before != window.after or is_implied:
+        raise operands.untranslatable(node, "uneven or implied padding")
+    extra, groups = list(attribute(node, "output_padding", [0, 0])), attribute(node, "group", 1)
+    return functional.conv_transpose2d(
+        values, weight, bias, window.strides, window.before, extra, groups, window.dilations
+    )
+
+
 def _plain(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return lambda node, *values: function(*values)
 
 
-_NAMESAKES = ("Add", "Sub", "Mul", "Div", "Pow", "Sqrt", "Exp", "Erf", "Tanh", "Relu", "Sigmoid")
+_NAMESAKES: tuple[str, ...] = (
+    "Add",
+    "Sub",
+    "Mul",
+    "Pow",
+    "Sqrt",
+    "Exp",
+    "Erf",
+    "Tanh",
+    "Relu",
+    "Sigmoid",
+)
+_NAMESAKES += ("Abs", "Neg", "Log", "Reciprocal", "IsNaN", "Where")
+_RENAMED = {"Equal": "eq", "Less": "lt", "LessOrEqual": "le", "Greater": "gt"}
+_RENAMED |= {"GreaterOrEqual": "ge", **{n: f"logical_{n.lower()}" for n in ("And", "Or", "Not")}}
 
 #: These take the node and all of its operands.
 OF_ALL: dict[str, Callable[..., Any]] = {
     "Concat": lambda node, *values: torch.cat(values, attribute(node, "axis", 0)),
+    "ConvTranspose": _transposed_convolution,
+    "Div": lambda node, x, y: x / y if x.is_floating_point() else x.div(y, rounding_mode="trunc"),
+    "Gather": _gather,
+    "GatherElements": _gather_elements,
+    "GatherND": _gather_places,
     "LayerNormalization": _layer_norm,
     "MatMul": _product,
+    "Max": lambda node, *values: reduce(torch.maximum, values),
+    "Min": lambda node, *values: reduce(torch.minimum, values),
+    # Delegates take this spelling in any layout, and with any shape of slopes.
+    "PRelu": lambda node, x, slopes: x.relu() + (x - x.relu()) * slopes,
 }
 OF_ALL |= {name: _plain(getattr(torch, name.lower())) for name in _NAMESAKES}
+OF_ALL |= {name: _plain(getattr(torch, function)) for name, function in _RENAMED.items()}
 #: These take the node and its first operand.
 OF_FIRST: dict[str, Callable[[ir.Node, Tensor], Any]] = {
     **dict.fromkeys(operands.RESHAPES, lambda node, x: _reshaped(x, shape_of(node.outputs[0]))),
-    **dict.fromkeys(("Slice", "Split", "Gather"), _cut),
+    **dict.fromkeys(("Slice", "Split"), _cut),
     **dict.fromkeys(("MaxPool", "AveragePool"), _pool),
-    "Clip": lambda node, x: functional.hardtanh(x, *operands.clip_ends(node)),
+    "ArgMax": _arg_max,
+    "Cast": lambda node, x: x.to(dtype_of(node.outputs[0])),
+    "Clip": _clip,
+    "DepthToSpace": _depth_to_space,
+    "Expand": lambda node, x: x.expand(shape_of(node.outputs[0])),
     "Gelu": lambda node, x: functional.gelu(x, approximate=attribute(node, "approximate", "none")),
     "GlobalAveragePool": lambda node, x: x.mean(*operands.reduced(node)),
     "HardSigmoid": _hard_sigmoid,
     "HardSwish": _plain(functional.hardswish),
     "Identity": lambda node, x: x,
     "LeakyRelu": lambda node, x: functional.leaky_relu(x, attribute(node, "alpha", 0.01)),
+    "LogSoftmax": lambda node, x: x.log_softmax(attribute(node, "axis", -1)),
     "Pad": _pad,
+    "ReduceMax": lambda node, x: x.amax(*operands.reduced(node)),
     "ReduceMean": lambda node, x: x.mean(*operands.reduced(node)),
     "ReduceSum": lambda node, x: x.sum(*operands.reduced(node)),
     "Resize": _resize,
     "Softmax": lambda node, x: x.softmax(attribute(node, "axis", -1)),
+    "Tile": lambda node, x: x.repeat(operands.integers(node, 1) or []),
+    "TopK": _top,
     "Transpose": lambda node, x: x.permute(list(attribute(node, "perm", range(x.ndim)[::-1]))),
 }

@@ -1,4 +1,4 @@
-"""The float tensors of a classifier, a segmenter or a plain graph."""
+"""The float tensors of a model that is one graph."""
 
 from pathlib import Path
 
@@ -9,6 +9,7 @@ from edgekit.common.progress import track
 from edgekit.errors import BundleError, InputError
 from edgekit.llm.options import LoadOptions
 from edgekit.tasks import task_named
+from edgekit.tasks.tensors import fitted_inputs, probe_inputs
 from edgekit.vision.array_files import read_arrays
 from edgekit_converters.calibration.samples import InputMaker
 from edgekit_converters.evaluation.diff.comparison import Comparison
@@ -25,8 +26,16 @@ def graph_errors(
     bundle: Bundle, data: Path | None, source: str | None, count: int, scratch: Path
 ) -> list[LayerError]:
     manifest, bench = bundle.manifest, Workbench(scratch)
+    if manifest.split:
+        raise InputError("diff takes no split model. Convert the model whole, and compare that.")
     comparison = Comparison(bundle.folder, manifest.parts[0], manifest.layers, scratch)
-    maker = InputMaker(manifest.parts[0].inputs, manifest.preprocess)
+    model, ports = (
+        task_named(manifest.task).load(bundle, 1, LoadOptions()),
+        manifest.parts[0].inputs,
+    )
+    assert manifest.probe is not None
+    probe = fitted_inputs(ports, probe_inputs(bundle.folder, manifest.probe, model))
+    maker = InputMaker(ports, manifest.preprocess, [probe])
     if data is None:
         samples = list(maker.made_up_samples(_FIRST_SEED, count))
     else:
@@ -35,9 +44,8 @@ def graph_errors(
     if not isinstance(factors, dict):
         raise BundleError(f"{manifest.equalisation} does not hold named arrays.")
 
-    model = task_named(manifest.task).load(bundle, 1, LoadOptions())
     stored = recorded_source(bundle, model, source, bench)
-    plain = simplified(stored, samples[0], bench)
+    plain = simplified(stored, samples[0], bench, collapses=False)
     names = [name for layer in manifest.layers for name in (*layer.inputs, *layer.outputs)]
     if set(names) - {v.name for node in plain.graph for v in (*node.inputs, *node.outputs) if v}:
         raise InputError(

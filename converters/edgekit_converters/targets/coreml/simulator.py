@@ -62,6 +62,11 @@ def _resize(
     return functional.interpolate(x, size, None, "bilinear", sampling_mode != "UNALIGN_CORNERS")
 
 
+def _depth_to_space(x: Tensor, block_size: int) -> Tensor:
+    blocks = x.unflatten(1, (block_size**2, -1)).transpose(1, 2).flatten(1, 2)
+    return functional.pixel_shuffle(blocks, block_size)
+
+
 def _attention(query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor) -> Tensor:
     return torch.softmax(query @ key.mT * query.shape[-1] ** -0.5 + attn_mask, -1) @ value
 
@@ -92,6 +97,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
         functional.conv2d(_padded(x, pad), weight, bias, strides, 0, dilations, groups)
     ),
     "coreml_update_state": lambda state, value: state if value is state else state.copy_(value),
+    "depth_to_space": _depth_to_space,
     "equal": _binary(torch.eq),
     "expand_dims": lambda x, axes: x.reshape(np.expand_dims(x.numpy(), tuple(axes)).shape),
     "gather": lambda x, indices, axis, **_: x.index_select(axis, indices),
@@ -107,6 +113,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
         _padded(x, pad, -np.inf), kernel_sizes, strides
     ),
     "pad": lambda x, pad, constant_val, mode: _padded(x, pad, float(constant_val)),
+    "pixel_shuffle": lambda x, upscale_factor: functional.pixel_shuffle(x, upscale_factor),
     "read_state": lambda input: input,
     "real_div": _binary(torch.div),
     "reduce_max": _reduction(torch.amax),

@@ -7,7 +7,7 @@ from edgekit.bundle.manifest import Part, StockRunner
 from edgekit.files.workspace import Workspace
 from edgekit.llm.prompts.chat import chat_of, stop_ids_of
 from edgekit_converters.emitters.onnx.graph_file import native_part
-from edgekit_converters.models.operands import TRANSLATED
+from edgekit_converters.models.operands import PYTORCH_INPUTS, TRANSLATED_TO_PYTORCH
 from edgekit_converters.models.stored_decoder import StoredDecoder
 from edgekit_converters.recipe import Recipe
 from edgekit_converters.schemes.decoder import DecoderConversion
@@ -65,7 +65,13 @@ TARGET = Target(
         StockRunner(name=TEXT_LLM_RUNNER, loads="model.pte"),
         fixed_context=lambda spec: True,
     ),
-    graphs=GraphBackend(_compile_graph, XnnpackWriter, {"w8a8": (8, 32)}, operators=TRANSLATED),
+    graphs=GraphBackend(
+        _compile_graph,
+        XnnpackWriter,
+        {"w8a8": (8, 32)},
+        operators=TRANSLATED_TO_PYTORCH,
+        input_types=PYTORCH_INPUTS,
+    ),
     runtimes=("executorch",),
     modules=("executorch", "torch"),
     toolchain=_TOOLCHAIN,

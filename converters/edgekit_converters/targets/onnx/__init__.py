@@ -94,6 +94,7 @@ TARGET = Target(
         OnnxRuntimeWriter,
         {"w8a8": (8, 32)},
         {"f16": partial(half_scheme, scope=_HALF_SCOPE)},
+        open_sizes=True,
         timed={"w8a8", "f16"},
     ),
 )

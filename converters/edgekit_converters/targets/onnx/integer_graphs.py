@@ -8,13 +8,13 @@ import onnx_ir as ir
 from edgekit_converters.emitters.onnx.builder import CONTRIB, OPSETS
 from edgekit_converters.models import nodes
 from edgekit_converters.models.graph_layers import GraphLayer
-from edgekit_converters.models.open_sizes import has_open_sizes
 from edgekit_converters.models.workbench import Run, Workbench
 from edgekit_converters.quantizers.blocks import EIGHT_BITS, SEVEN_BITS
 from edgekit_converters.quantizers.ranges import ActivationGrid
 from edgekit_converters.schemes import placement
 from edgekit_converters.schemes.costs import ValueCosts
 from edgekit_converters.schemes.qdq import QdqWriter, Rounded
+from edgekit_zoo.vision.open_sizes import open_sizes_of
 
 #: From shut to open. The number is even, so that the middle of a gate has a code.
 _GATE_STEPS = 254
@@ -41,7 +41,7 @@ class _CpuWriter(QdqWriter):
         factors = nodes.constant(node.inputs[1]) if nodes.kind(node) == "Mul" else None
         shape = nodes.shape_of(node.inputs[0])
         is_per_channel = factors is not None and factors.shape == (1, *shape[1:2], 1, 1)
-        if factors is not None and is_per_channel and not has_open_sizes(self._graph):
+        if factors is not None and is_per_channel and not open_sizes_of(self._graph):
             row = np.repeat(factors, shape[-1], axis=-1)
             node.replace_input_with(1, self._constant(f"{node.name}:row", row))
         super()._read_integers(node, width)

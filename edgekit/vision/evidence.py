@@ -1,0 +1,51 @@
+"""What is known of a picture model when its task is sought: what it gave, and what was said."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from PIL import Image
+
+from edgekit.bundle.vision import Preprocess, Scores
+from edgekit.common.arrays import Array
+
+#: A model's outputs for one input, by name.
+Outputs = dict[str, Array]
+
+
+@dataclass(frozen=True)
+class Claims:
+    """What a user or a model's own library says of its outputs."""
+
+    labels: list[str] | None = None
+    scores: Scores | None = None
+    class_axis: int | None = None
+    #: The name of a detector's layout.
+    boxes: str | None = None
+    output_pixels: str | None = None
+    fit: str | None = None
+
+
+@dataclass(frozen=True)
+class Evidence:
+    pixels: Preprocess
+    #: The inputs for a few drawn pictures, and the outputs for each.
+    inputs: list[Array]
+    outputs: list[Outputs]
+    #: The outputs for inputs that are far louder than any picture.
+    loud_outputs: list[Outputs]
+    #: Runs the model on another picture, and gives one of a width and a height to run it on.
+    run: Callable[[Array], Outputs]
+    draw: Callable[[int, int], Image.Image]
+    user: Claims
+    library: Claims
+    #: Whether the user or the library has said enough that shapes alone may decide.
+    is_known: bool
+
+    @property
+    def first_outputs(self) -> list[Array]:
+        return [next(iter(outputs.values())) for outputs in self.outputs]
+
+    @property
+    def is_one_batch(self) -> bool:
+        first = self.first_outputs[0]
+        return first.ndim > 1 and first.shape[0] == 1
