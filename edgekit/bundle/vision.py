@@ -83,7 +83,7 @@ class Column(Record):
 
 
 class Boxes(Record):
-    """How a detector's outputs become boxes. Each output is a table with a row for each candidate."""
+    """How a detector's outputs become boxes. Each output has a row for each candidate."""
 
     layout: str
     #: Four numbers: ``centre`` is x, y, width and height, and the others name the corners' order.

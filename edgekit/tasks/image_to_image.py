@@ -119,8 +119,8 @@ class ImageToImage(Tensors):
             if not evidence.is_known:
                 return None
             raise InputError(
-                "The model's output does not resemble its input, so its range of values is not "
-                'known. Say `output_pixels="unit"` (0 to 1), `output_pixels="symmetric"` (-1 to 1), '
+                "The model's output does not resemble its input, so its range is not known. Say "
+                '`output_pixels="unit"` (0 to 1), `output_pixels="symmetric"` (-1 to 1), '
                 '`output_pixels="bytes"` (0 to 255) or `output_pixels="input"`.'
             )
         pixels = changed(evidence.pixels, resize=evidence.pixels.size, fit="tile")

@@ -13,7 +13,7 @@ class ClassTally:
     """Counts right answers by class. For a segmenter, each pixel is an answer."""
 
     def __init__(self, classes: Classes, predicted: Callable[[Array, Array], Array]) -> None:
-        """``predicted`` takes an output and the right answer, and gives the model's in its shape."""
+        """``predicted`` takes an output and the right answer, and gives the model's own."""
         self._predicted, self._count = predicted, max(classes.count, 2)
         self._right, self._given, self._wanted = np.zeros((3, self._count))
 

@@ -14,7 +14,7 @@ from edgekit.files.schema import changed
 from edgekit.vision.evidence import Evidence
 from edgekit.vision.scores import scores_of
 
-#: By layout, the keys of ``Boxes`` that follow from it. The thresholds are those of its own library.
+#: By layout, the keys of ``Boxes`` that follow from it. The thresholds are its own library's.
 LAYOUTS: dict[str, dict[str, Any]] = {
     "detr": {"form": "centre", "min_score": 0.5},
     "rt-detr": {"form": "centre", "min_score": 0.5, "every_class": True},

@@ -127,7 +127,7 @@ def _class_indices(content: _File, classes: Classes, name: str) -> dict[int, int
 
 
 def mean_average_precision(truths: list[Truth], found: list[Found]) -> dict[str, float]:
-    """Returns COCO's mAP over IoUs from 0.5 to 0.95, and that at 0.5. There are none without objects."""
+    """Returns COCO's mAP over IoUs from 0.5 to 0.95, and that at 0.5, if there are objects."""
     objects = [
         {**each.model_dump(), "image_id": number}
         for number, truth in enumerate(truths)

@@ -147,7 +147,7 @@ def _the_one(matches: Iterable[int], name: str, place: str, classes: Classes) ->
 
 
 def paired(path: Path, noun: str) -> dict[Path, Path | None]:
-    """Returns each picture, and the file of the same stem in the folder ``NOUNs``, if that exists."""
+    """Returns each picture, and the file of its stem in the folder ``NOUNs``, if that exists."""
     pictures, folder = pictures_under(path), f"{noun}s"
     answers = {p.stem: p for p in pictures if p.parent != path and p.parent.name.lower() == folder}
     photos = [picture for picture in pictures if answers.get(picture.stem) != picture]

@@ -102,7 +102,7 @@ def trained(photos: Path, steps: int) -> Sesr:
 @click.command(help=__doc__)
 @click.argument("photos", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.argument("output", type=click.Path(file_okay=False, path_type=Path))
-@click.option("--steps", default=8000, type=click.IntRange(40), show_default=True)
+@click.option("--steps", default=5000, type=click.IntRange(40), show_default=True)
 def main(photos: Path, output: Path, steps: int) -> None:
     if (source := output / "trained.pt2").exists():
         raise click.UsageError(f"{source} exists. Move it, or name another folder.")

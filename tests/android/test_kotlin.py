@@ -162,6 +162,12 @@ def test_both_runners_count_alike_in_every_workload(phone, url, bundles, write_c
     assert counts["phone"] == counts["here"]
 
 
+@pytest.mark.parametrize("name", ["yolov8", "enlarger", "plain", "split/whole"])
+def test_the_app_checks_and_times_each_kind_of_graph(url, bundles, name):
+    result = cli_json("bench", bundles / name, "--device", url, "--repeats", 1)
+    assert result["launch"] == "app" and result["latency_ms"] > 0
+
+
 def test_the_app_guesses_and_evicts_as_it_is_asked(url, bundles):
     flags = "--draft", bundles / "cpu-w4", "--prompt-lookup", "--kv-budget", 64, "--repeats", 1
     result = cli_json("bench", bundles / "llama", "--device", url, *flags, "--new-tokens", 20)

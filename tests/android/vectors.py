@@ -24,6 +24,7 @@ from edgekit.llm.sampling import Sampling, distribution
 from edgekit.vision.pictures import open_picture
 from edgekit.vision.preprocess import preprocess
 from edgekit_zoo.vision.drawings import drawing
+from tests.android import camera_vectors
 from tests.android.tokenizer_families import encoders, families, texts
 from tests.support import graphs, profiles, shapes, tiny, tiny_encoders, tiny_idefics
 from tests.support.tools import smollm_folder
@@ -284,6 +285,7 @@ def write(folder):
         schedules,
         tensors,
         predictions,
+        *camera_vectors.KINDS,
         embeddings,
         states,
         token_ids,

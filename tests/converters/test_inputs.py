@@ -66,7 +66,12 @@ def test_the_docs_state_every_key_and_bar():
         cells = [cell.strip() for cell in row.split("|")[4:-1]]
         stated = [float(cell.rstrip("%")) / (100 if "%" in cell else 1) for cell in cells]
         assert stated == pytest.approx(
-            [*vars(bars).values(), task_named("tensors").bars[quant].max_error]
+            [
+                bars.max_kl,
+                bars.min_agreement,
+                bars.max_error,
+                task_named("tensors").bars[quant].max_error,
+            ]
         )
     for name, bar in task_named("text").bars.items():
         assert f"| `{name}` | {bar.max_kl:g} | {bar.min_agreement:.0%} |" in page

@@ -20,15 +20,19 @@ def test_the_public_surface():
         return " ".join(inspect.signature(function).parameters)
 
     assert " ".join(dir(edgekit)) == (
-        "BundleError Classifier ContextOverflowError EdgekitError Embedder InputError Prediction "
+        "BundleError Classifier ContextOverflowError Detection Detector EdgekitError Embedder "
+        "ImageModel InputError LinkError Prediction "
         "Reply Segmentation Segmenter TensorModel TextModel ToolCall VerificationError "
         "bench convert load"
     )
     assert parameters(edgekit.load) == (
         "bundle threads context allow_fallback "
-        "draft prompt_lookup kv_budget kv_policy memory_budget prefix_memory performance_mode"
+        "draft prompt_lookup kv_budget kv_policy memory_budget prefix_memory performance_mode "
+        "server api_key bits"
     )
-    assert parameters(edgekit.convert) == "source output base recipe keep cache options"
+    assert (
+        parameters(edgekit.convert) == "source example_inputs output base recipe keep cache options"
+    )
     assert (
         parameters(edgekit.bench)
         == "bundle device prompt_tokens new_tokens threads cores performance_mode "

@@ -125,3 +125,65 @@ class TwoOutputs:
     def truth(cls, x):
         hidden = np.maximum(x @ cls.first + cls.bias, 0)
         return {"y": hidden @ cls.second, "hidden": hidden}
+
+
+class Detector:
+    """An SSD of two convolutions, as an ONNX file and in PyTorch. It finds cells of a colour."""
+
+    labels = ("red", "green", "blue")
+    first = normal(32, 3, 8, 8) / 400 + np.eye(32, 3, dtype="f4")[..., None, None] / 64
+    classes = normal(4, 32, 1, 1) / 5 + 12 * np.eye(4, 32, -1, dtype="f4")[..., None, None]
+    bias = np.array([3, 0, 0, 0], "f4")
+    shifts = normal(4, 32, 1, 1, seed=1) / 100
+    cells = np.stack(np.meshgrid(*[np.arange(8, dtype="f4") / 8] * 2), -1).reshape(1, 64, 2)
+    anchors = np.concatenate([cells - 0.15, cells + 0.275], -1)
+
+    @classmethod
+    def save(cls, path):
+        text = """(float[1, 3, 64, 64] x) => (float[1, 64, 4] scores, float[1, 64, 4] boxes) {
+            cells = Conv <strides = [8, 8]> (x, first)
+            features = Relu (cells)
+            logits = Conv (features, classes, bias)
+            moves = Conv (features, shifts)
+            flat_logits = Reshape (logits, flat)
+            flat_moves = Reshape (moves, flat)
+            scores = Transpose <perm = [0, 2, 1]> (flat_logits)
+            rows = Transpose <perm = [0, 2, 1]> (flat_moves)
+            boxes = Add (rows, anchors)
+        }"""
+        weights = {n: getattr(cls, n) for n in ("first", "classes", "bias", "shifts", "anchors")}
+        return save(path, text, flat=[1, 4, 64], **weights)
+
+    @classmethod
+    def truth(cls, x):
+        features = torch.conv2d(torch.tensor(x), torch.tensor(cls.first), None, 8).relu()
+        scores, moves = (
+            torch.conv2d(features, torch.tensor(weight)).flatten(2).mT.numpy()
+            for weight in (cls.classes, cls.shifts)
+        )
+        return {"scores": scores + cls.bias, "boxes": moves + cls.anchors}
+
+
+class Enlarger:
+    """It doubles a picture's size and nearly keeps it, as an ONNX file and in PyTorch."""
+
+    first, second = normal(32, 3, 3, 3) / 50, normal(12, 32, 1, 1) / 50
+    first[:6, :, 1, 1] += np.vstack([np.eye(3), -np.eye(3)])
+    second[:, :6, 0, 0] += 0.8 * np.repeat(np.hstack([np.eye(3), -np.eye(3)]), 4, axis=0)
+    slopes = np.full((32, 1, 1), 0.25, "f4")
+
+    @classmethod
+    def save(cls, path):
+        text = """(float[1, 3, 64, 64] x) => (float[1, 3, 128, 128] y) {
+            mixed = Conv <pads = [1, 1, 1, 1]> (x, first)
+            bent = PRelu (mixed, slopes)
+            blocks = Conv (bent, second)
+            y = DepthToSpace <blocksize = 2, mode = "CRD"> (blocks)
+        }"""
+        return save(path, text, first=cls.first, second=cls.second, slopes=cls.slopes)
+
+    @classmethod
+    def truth(cls, x):
+        first, second, slopes, x = map(torch.tensor, (cls.first, cls.second, cls.slopes, x))
+        bent = torch.prelu(torch.conv2d(x, first, None, 1, 1), slopes.ravel())
+        return {"y": torch.pixel_shuffle(torch.conv2d(bent, second), 2).numpy()}

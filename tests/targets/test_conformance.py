@@ -32,6 +32,11 @@ CELLS = [
     if cell.task != "embedding"
 ]
 IDS = tiny.IDS[:40]
+IN_ONNX = {
+    "segmentation": graphs.Segmenter,
+    "detection": graphs.Detector,
+    "image-to-image": graphs.Enlarger,
+}
 
 
 @pytest.fixture(scope="session")
@@ -44,6 +49,16 @@ def graph_sources(shapes_onnx, photos, tmp_path_factory):
         "classification": {**shapes_onnx, "calibration": photos},
         "segmentation": {
             "source": segmenter,
+            "preprocess": shapes.PREPROCESS,
+            "calibration": photos,
+        },
+        "detection": {
+            "source": graphs.Detector.save(folder / "detector.onnx"),
+            "preprocess": shapes.PREPROCESS,
+            "calibration": photos,
+        },
+        "image-to-image": {
+            "source": graphs.Enlarger.save(folder / "enlarger.onnx"),
             "preprocess": shapes.PREPROCESS,
             "calibration": photos,
         },
@@ -94,8 +109,8 @@ def inputs_and_truths(task, network):
     if task == "tensors":
         return [(x, graphs.TwoOutputs.truth(x)) for x in graphs.normal(16, 1, 32, seed=7) * 0.8]
     batches = shapes.batch(range(500, 516))[:, None]
-    if task == "segmentation":
-        return [(x, graphs.Segmenter.truth(x)) for x in batches.numpy()]
+    if task in IN_ONNX:
+        return [(x, IN_ONNX[task].truth(x)) for x in batches.numpy()]
     with torch.no_grad():
         return [(x.numpy(), {"output": network(x).numpy()}) for x in batches]
 
@@ -149,6 +164,14 @@ def test_a_cell_converts_moves_loads_matches_and_is_timed(
         assert_near_truths(list(map(model.run, inputs)), truths, cell.quant)
     if cell.task == "classification":
         assert model.predict(shapes.picture(501))[0].label == "cross"
+    if cell.task == "detection":
+        square = np.zeros((128, 256, 3), np.uint8)
+        square[48:64, 96:128, 1] = 255
+        [found] = model.predict(square)
+        assert (found.index, found.box) == (2, pytest.approx((58, 29, 166, 83), abs=6))
+    if cell.task == "image-to-image":
+        photo = shapes.picture(501).resize((100, 70))
+        assert np.abs(np.subtract(model.predict(photo).reduce(2), photo, dtype=int)).mean() < 15
 
     sizes = {"prompt_tokens": 20, "new_tokens": 3, "inferences": 2, "repeats": 1, "warmup": 0}
     job = Job(bundle=moved.name, allow_fallback=lacking, threads=1, **sizes)

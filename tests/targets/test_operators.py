@@ -73,6 +73,51 @@ def test_each_translated_operator_computes_what_onnx_runtime_does(target, quant,
         assert graphs.relative_error(output, truth) < (1e-5 if quant == "f32" else 1e-2)
 
 
+WITH_INTEGERS = """(int64[1, 5] ids, int32[1, 5] mask, float[1, 8, 3, 3] x)
+        => (float[1, 5, 2] best, int64[1, 5, 2] places, float[1, 2, 12, 12] y, int64[1, 5] first) {
+    rows = Gather (table, ids)
+    is_on = Cast <to = 9> (mask)
+    is_low = Less (ids, three)
+    is_off = Not (is_on)
+    either = Or (is_off, is_low)
+    column = Unsqueeze (either, last)
+    spread = Expand (column, full)
+    negative = Neg (rows)
+    chosen = Where (spread, negative, rows)
+    top, places = TopK <largest = 0> (chosen, two)
+    again = GatherElements <axis = -1> (rows, places)
+    halves = Div (ids, two)
+    floats = Cast <to = 1> (halves)
+    tall = Unsqueeze (floats, last)
+    larger = Max (top, again)
+    sums = Add (larger, tall)
+    picked = GatherND (table, pairs)
+    indices = Unsqueeze (ids, last)
+    looked_up = GatherND (table, indices)
+    peak = ReduceMax (looked_up, last)
+    twice = Tile (peak, repeats)
+    both = Add (sums, twice)
+    best = Mul (both, picked)
+    first = ArgMax <axis = 2, keepdims = 0> (chosen)
+    bent = PRelu (x, slopes)
+    blocks = DepthToSpace <blocksize = 2> (bent)
+    y = ConvTranspose <strides = [2, 2], pads = [1, 1, 1, 1]> (blocks, w)
+}"""
+
+
+@pytest.mark.parametrize("target", ["litert", "executorch"])
+def test_integer_inputs_and_their_operators_reach_pytorchs_targets(target, convert, tmp_path):
+    weights = {"table": graphs.normal(9, 4), "slopes": graphs.normal(8, 1, 1), "two": [2]}
+    weights |= {"w": graphs.normal(2, 2, 4, 4), "three": 3, "last": [-1], "full": [1, 5, 4]}
+    weights |= {"pairs": [[0, 1], [2, 3]], "repeats": [1, 1, 2]}
+    source = graphs.save(tmp_path / "m.onnx", WITH_INTEGERS, 20, **weights)
+    inputs = {"ids": np.array([[8, 0, -3, 2, 5]]), "mask": np.array([[1, 1, 0, 1, 0]], "i4")}
+    inputs["x"] = graphs.normal(1, 8, 3, 3)
+    ours = edgekit.load(convert(source, target, quant="f32")).run(inputs)
+    for output, truth in zip(ours.values(), graphs.run(source, **inputs), strict=True):
+        assert output.dtype == truth.dtype and np.allclose(output, truth, atol=1e-5)
+
+
 def test_an_operator_without_a_translation_is_named_before_any_calibration(convert, tmp_path):
     source = graphs.save(tmp_path / "m.onnx", "(float[1, 4] x) => (float[1, 4] y) { y = Cos (x) }")
     with pytest.raises(edgekit.InputError, match=r"cannot translate Cos.*cpu"):

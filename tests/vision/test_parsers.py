@@ -13,6 +13,7 @@ from edgekit import InputError
 from edgekit.vision.label_table import parse_label_table
 from edgekit_zoo.vision.label_files import parse_labels
 from edgekit_zoo.vision.onnx_file import parse_shapes
+from edgekit_zoo.vision.open_sizes import parse_open_sizes
 from edgekit_zoo.vision.preprocessing import parse_preprocess, read_preprocess
 
 NAMES = st.from_regex(r"[a-z]{3,6}é?( [a-z]{3}|, [a-z]{4})?z", fullmatch=True)
@@ -74,6 +75,7 @@ def test_means_on_a_scale_of_255_are_understood():
         lambda text: parse_label_table(text, "f"),
         lambda text: parse_preprocess(text).settled(),
         parse_shapes,
+        parse_open_sizes,
     ],
 )
 @given(st.lists(st.sampled_from([*'01,;="{}[]: \nx-.', "size", "mean", "file", "label", "a.jpg"])))

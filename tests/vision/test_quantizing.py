@@ -108,11 +108,11 @@ def test_equalisation_removes_the_need(uneven, photos, tmp_path):
 
 def test_a_wide_layer_between_narrow_ones_keeps_its_float_weights(tmp_path, monkeypatch):
     text = """(float[1, 8, 6, 6] x) => (float[1, 8, 6, 6] y) {
-        a = Conv (x, w1)
-        b = Conv (a, w2)
-        y = Conv (b, w3)
+        a = Conv <pads = [1, 1, 1, 1]> (x, w1)
+        b = Conv <pads = [1, 1, 1, 1]> (a, w2)
+        y = Conv <pads = [1, 1, 1, 1]> (b, w3)
     }"""
-    weights = {f"w{n}": graphs.normal(8, 8, 1, 1, seed=n) for n in (1, 2, 3)}
+    weights = {f"w{n}": graphs.normal(8, 8, 3, 3, seed=n) for n in (1, 2, 3)}
     real = QdqWriter.write
     monkeypatch.setattr(
         QdqWriter, "write", lambda s, w, bits, only: real(s, w, bits | {"b": 32}, only)

@@ -68,7 +68,7 @@ def test_f32_equals_pytorch(name, tmp_path):
 
 def test_every_zoo_entry_names_weights_that_its_library_knows():
     for name, entry in catalog().items():
-        if entry.task not in ("text", "embedding"):
+        if "/" in entry.architecture:
             assert architecture_named(name).name == entry.architecture
 
 

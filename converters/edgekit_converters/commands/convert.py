@@ -17,8 +17,8 @@ activations of 8 and 16 bits, as in w8a8, w8a16 and w4a16. f16 and f32 are float
 _MAX_KL = """Fail above this KL divergence. KL measures how far the converted model's probabilities
 are from the float model's: 0 is equal, and 0.01 is hard to notice.  [default: by --quant]"""
 _VERIFY = "Text or photos to check the converted model on. Keep them apart from --calibration."
-_TASK = """What the outputs mean: classification, detection, segmentation, image-to-image or tensors.
-[default: what fits]"""
+_TASK = """What the outputs mean: classification, detection, segmentation, image-to-image or
+tensors.  [default: what fits]"""
 _BOXES = "A detector's layout: detr, rt-detr, ssd, ssd-nms, tf-ssd, yolov5, yolov8 or yolov10."
 
 

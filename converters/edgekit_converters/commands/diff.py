@@ -27,8 +27,9 @@ def diff(bundle: Path, top: int, plot: Path | None, as_json: bool, **options: An
     """
     from edgekit.bundle.folder import open_bundle
     from edgekit_converters.evaluation.diff.graphs import graph_errors
-    from edgekit_converters.evaluation.diff.plot import check_drawable, draw
+    from edgekit_converters.evaluation.diff.plot import draw
     from edgekit_converters.evaluation.diff.text import text_errors
+    from edgekit_converters.plots import check_drawable
 
     if plot:
         check_drawable(plot)

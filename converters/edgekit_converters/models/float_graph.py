@@ -84,7 +84,7 @@ def shared_source(
 
 
 def input_maker(model: ir.Model, source: GraphSource, run: Run) -> InputMaker:
-    """Its made-up inputs are like the source's example, in each of the sizes that the graph takes."""
+    """Its made-up inputs are like the source's example, in each size that the graph takes."""
     inputs, sizes = ports(model.graph.inputs, "input"), open_sizes_of(model.graph)
     if not (source.example or sizes):
         return InputMaker(inputs, source.preprocess)

@@ -1,8 +1,8 @@
 """Collapsing convolutions with nothing but sums between them into one.
 
 SESR trains each convolution as a wide one and a 1 x 1 one, with a residual. RepVGG trains it as
-parallel branches. Both are linear, so one kernel computes the same. A merge is made only where it is
-exact, also at the picture's edges, and takes no more arithmetic.
+parallel branches. Both are linear, so one kernel computes the same. A merge is made only where it
+is exact, also at the picture's edges, and takes no more arithmetic.
 """
 
 import math

@@ -138,7 +138,7 @@ def convert_each(
 
     outcomes: dict[str, Conversion | EdgekitError] = {}
     # A module's hash covers its weights and not its code.
-    with _cache(cache and isinstance(source, str | os.PathLike), len(targets)) as shared:
+    with open_cache(cache and isinstance(source, str | os.PathLike), len(targets)) as shared:
         for target, stages in zip(targets, read, strict=True):
             folder = folder_of(target, quants[target.name])
             try:
@@ -173,7 +173,7 @@ def run_stages(
 
 
 @contextmanager
-def _cache(lasting: bool, targets: int) -> Iterator[Cache]:
+def open_cache(lasting: bool, targets: int) -> Iterator[Cache]:
     if lasting or targets == 1:
         yield Cache(cache_root() / SECTION if lasting else None)
         return

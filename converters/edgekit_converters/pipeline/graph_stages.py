@@ -84,11 +84,12 @@ class GraphStages:
         if base:
             raise InputError("`base=` has no meaning for a vision model or an ONNX file.")
         assert target.graphs is not None and recipe.quant is not None
-        self._recipe, self._quant = recipe, recipe.quant
+        self._recipe, self.quant = recipe, recipe.quant
         self._target, self._backend = target, target.graphs
         self._labels = None if recipe.labels is None else read_labels(recipe.labels)
         options = _read_options(recipe, self._backend.open_sizes)
         self._source, self._fit = open_graph_source(source, options), options.preprocess.fit
+        self.origin = self._source.origin
         if self._source.has_open_sizes and not options.keeps_open:
             warn(f"The {target.name} target has no open sizes, so it takes the example's shapes.")
         if self._source.preprocess:  # A folder without pictures is found before the export.
@@ -104,7 +105,7 @@ class GraphStages:
         model = simplified(source, next(maker.made_up_samples(0, 1)), bench)
         said = recipe.scores, recipe.class_axis, recipe.boxes, recipe.output_pixels, self._fit
         task, meaning = find_task(run, maker, self._source, Claims(self._labels, *said), recipe)
-        self._target.checked_quant(task.name, self._quant)
+        self._target.checked_quant(task.name, self.quant)
         self._check_operators(model)
         self._recipe = recipe = _within_budget(recipe, model)
         maker = replace(maker, recipe=meaning.preprocess)
@@ -114,21 +115,21 @@ class GraphStages:
         return Transformed(job, source, maker, bar)
 
     def _bar(self, task: Task) -> Bar:
-        own = task.bars[self._quant]
+        own = task.bars[self.quant]
         used = [key for key, limit in vars(own).items() if limit is not None]
         flags = " or ".join(f"`{key}=`" for key in used)
         self._recipe.refuse(vars(own).keys() - used, f"{task.noun}. Use {flags}")
-        is_random = self._recipe.random_weights and self._quant != "f32"
+        is_random = self._recipe.random_weights and self.quant != "f32"
         return self._recipe.bar(RANDOM_WEIGHTS_BAR if is_random else own)
 
     def quantize(self, model: Transformed) -> Quantized:
         job, backend, recipe = model.job, self._backend, self._recipe
-        if not job.layers and self._quant != "f32":
+        if not job.layers and self.quant != "f32":
             raise InputError("This model has no float32 Conv, Gemm or MatMul. Use `quant='f32'`.")
-        if widths := backend.activation_bits.get(self._quant):
+        if widths := backend.activation_bits.get(self.quant):
             scheme = static_scheme(job, *widths)
         else:
-            scheme = {**_SCHEMES, **backend.schemes}[self._quant](job)
+            scheme = {**_SCHEMES, **backend.schemes}[self.quant](job)
         wide_share = 0 if recipe.random_weights else recipe.max_wide_share
         return model, repair(job, scheme, model.bar, wide_share)
 
@@ -155,13 +156,13 @@ class GraphStages:
         result, probe = verify_graph(
             made, truth_of, given.maker, given.bar, verifier, work.bundle, compute
         )
-        if self._quant in self._backend.timed and compute is None:
-            speedup = timed_against_float(made, compiled.parts[0], work, self._quant)
+        if self.quant in self._backend.timed and compute is None:
+            speedup = timed_against_float(made, compiled.parts[0], work, self.quant)
             result = changed(result, speedup=speedup)
         recipe = changed(recipe, equalise=made.scheme.equalised, **vars(given.bar))
         return Verified(
             made.job.task.name,
-            self._source.origin,
+            self.origin,
             recipe.recorded(TEXT_KEYS | {"labels"}),
             result,
             **vars(made.job.meaning),

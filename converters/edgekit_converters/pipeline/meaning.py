@@ -1,4 +1,4 @@
-"""Finding a graph's task. The graph is run on a few pictures, and each task looks at its outputs."""
+"""Finding a graph's task. The graph is run on a few pictures, and each task sees the outputs."""
 
 from collections.abc import Iterator
 

@@ -43,7 +43,11 @@ class GraphConversion:
 
     @cached_property
     def _truths(self) -> SampleSet:
-        return SampleSet(self.bench, map(self.bench.open(self.model), self.samples.tuning))
+        return self.outputs_for(self.samples.tuning)
+
+    def outputs_for(self, samples: SampleSet) -> SampleSet:
+        """Returns the float model's outputs."""
+        return SampleSet(self.bench, map(self.bench.open(self.model), samples))
 
     def distance(self, candidate: ir.Model, most: int | None = None) -> Distance:
         """Measures a candidate's distance from the float model, on the samples for tuning."""

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
+from typing import TypeVar
 
 from edgekit.bundle.manifest import Part
 from edgekit.common.host import default_threads
@@ -15,12 +16,14 @@ from edgekit_converters.calibration.samples import Sample
 from edgekit_converters.emitters.onnx.graph_file import save_graph
 from edgekit_converters.schemes.graph import QuantizedGraph
 
+_Input = TypeVar("_Input")
+
 _ROUNDS = 5
 _ROUND_S = 0.1
 _CLEARLY_SLOWER = 0.97
 
 
-def latency_s(run: Callable[[Sample], object], sample: Sample, span_s: float = _ROUND_S) -> float:
+def latency_s(run: Callable[[_Input], object], sample: _Input, span_s: float = _ROUND_S) -> float:
     time.sleep(0.05)  # The threads of the session before it spin for a while.
     run(sample)
     times = [time.perf_counter()]

@@ -178,7 +178,7 @@ def architecture_named(name: str) -> Architecture:
     library has.
     """
     name = name.strip().lower()
-    if (entry := catalog().get(name)) and entry.task not in ("text", "embedding"):
+    if (entry := catalog().get(name)) and "/" in entry.architecture:
         name = entry.hub_id or entry.architecture
     if name == MobileDet.name:
         return MobileDet()

@@ -1,6 +1,6 @@
 """The graph of a ``.pt2`` file as a module, which calls nothing but PyTorch's tensor operators.
 
-``torch.export.load`` would unpickle the file, evaluate its text as Python, and import what it names.
+``torch.export.load`` would unpickle it, evaluate its text as Python, and import what it names.
 """
 
 import json

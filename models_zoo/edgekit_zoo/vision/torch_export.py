@@ -131,7 +131,7 @@ def _traced(
             example = resized(example, sizes, size.name, 2)
     dynamic = [dict.fromkeys(sizes.get(name, ()), torch.export.Dim.DYNAMIC) for name in example]
     try:
-        with _quiet():
+        with quiet():
             return torch.onnx.export(
                 model,
                 tuple(map(torch.tensor, example.values())),
@@ -176,7 +176,7 @@ def _name_after_modules(graph: ir.Graph) -> None:
 
 
 @contextlib.contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     before = logging.root.manager.disable
     logging.disable(logging.ERROR)
     try:

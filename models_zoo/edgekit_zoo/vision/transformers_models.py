@@ -22,7 +22,7 @@ from edgekit_zoo.vision.drawings import drawing
 from edgekit_zoo.vision.libraries import Timm
 from edgekit_zoo.vision.preprocessing import PartialPreprocess, from_transformers
 from edgekit_zoo.vision.source import Exported, GraphSource, ReadOptions
-from edgekit_zoo.vision.torch_export import export_for_pictures, randomize
+from edgekit_zoo.vision.torch_export import export_for_pictures, quiet, randomize
 
 _SAFELY = {"trust_remote_code": False, "local_files_only": True}
 _MOST_GREY_LEVELS = 1.0  # On average. Its two back ends round differently.
@@ -127,7 +127,8 @@ def _loading(transformers: Any, name: str) -> Iterator[None]:
     log.set_verbosity_error()
     log.disable_progress_bar()
     try:
-        yield
+        with quiet():
+            yield
     except InputError:
         raise
     except Exception as error:  # It has no base class of its own.

@@ -5,24 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
-from edgekit.common.plugins import need
-from edgekit.errors import InputError
-from edgekit.files.writing import SIGNATURE, FileKind, check_writable, replacing
 from edgekit_converters.evaluation.diff.errors import LayerError
+from edgekit_converters.plots import new_figure, save_figure
 
-_PLOT = FileKind("a plot", (".png", ".svg", ".pdf"))
 _NAMED = 3
 
 
-def check_drawable(path: Path) -> None:
-    need("matplotlib", "plots")
-    if path.suffix.lower() not in _PLOT.suffixes:
-        raise InputError(f"--plot takes a {', '.join(_PLOT.suffixes)} file.")
-    check_writable(path, _PLOT)
-
-
 def draw(layers: Sequence[LayerError], title: str, path: Path) -> None:
-    figure = need("matplotlib.figure", "plots").Figure(figsize=(10, 4.5), layout="constrained")
+    figure = new_figure()
     axes, places = figure.subplots(), np.arange(len(layers))
     isolated = 100 * np.array([layer.isolated for layer in layers], float)
     accumulated = 100 * np.array([layer.accumulated for layer in layers], float)
@@ -48,5 +38,4 @@ def draw(layers: Sequence[LayerError], title: str, path: Path) -> None:
     axes.set_title(title, parse_math=False, loc="left")
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside lower center", ncols=2, frameon=False)
-    with replacing(path, _PLOT) as file:
-        figure.savefig(file, format=path.suffix[1:], dpi=130, metadata={"Creator": SIGNATURE})
+    save_figure(figure, path)

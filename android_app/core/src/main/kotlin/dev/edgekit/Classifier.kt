@@ -10,7 +10,7 @@ public class Classifier internal constructor(bundle: ModelBundle, options: LoadO
         requireBundle(values.size == classes.count) {
             "The model gave ${values.size} values for ${classes.count} classes."
         }
-        val scores = scoresOf(values)
+        val scores = classes.scoresOf(values)
         return values.indices.sortedByDescending {
             values[it]
         }.take(topK).map { Prediction(it, classes.label(it), scores[it]) }

@@ -24,4 +24,19 @@ public object Edgekit {
     @JvmOverloads
     public fun loadSegmenter(folder: File, options: LoadOptions = LoadOptions()): Segmenter =
         ModelBundle.open(folder).loadSegmenter(options)
+
+    @JvmStatic
+    @JvmOverloads
+    public fun loadDetector(folder: File, options: LoadOptions = LoadOptions()): Detector =
+        ModelBundle.open(folder).loadDetector(options)
+
+    @JvmStatic
+    @JvmOverloads
+    public fun loadImageModel(folder: File, options: LoadOptions = LoadOptions()): ImageModel =
+        ModelBundle.open(folder).loadImageModel(options)
+
+    @JvmStatic
+    @JvmOverloads
+    public fun loadTensorModel(folder: File, options: LoadOptions = LoadOptions()): TensorModel =
+        ModelBundle.open(folder).loadTensorModel(options)
 }

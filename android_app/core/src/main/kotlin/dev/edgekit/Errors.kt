@@ -18,6 +18,9 @@ public class ContextOverflowException(public val tokens: Int, public val context
             "Shorten it, or load the bundle with a larger context."
     )
 
+/** The server of a split model gave no answer. */
+public class LinkException(message: String, cause: Throwable? = null) : EdgekitException(message, cause)
+
 public class BusyException : EdgekitException("The model serves one call at a time. Wait for the other, or cancel it.")
 
 public class ClosedException : EdgekitException("The model has been closed. Load it again.")

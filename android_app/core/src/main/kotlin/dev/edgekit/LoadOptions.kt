@@ -17,12 +17,23 @@ public class LoadOptions @JvmOverloads constructor(
     /** What stays when [kvBudget] evicts. The default is [KvPolicy.WINDOW]. */
     public var kvPolicy: KvPolicy? = null,
     /** For [Provider.Qnn]. The default is [PerformanceMode.BURST]. */
-    public var performanceMode: PerformanceMode? = null
+    public var performanceMode: PerformanceMode? = null,
+    /** For a split model, the URL at which `edgekit serve` has its server part. */
+    public var server: String? = null,
+    public var apiKey: String? = null,
+    /** The depth at which a split model sends its tensor. The default is the one that `edgekit split` chose. */
+    public var bits: Int? = null,
+    /** Is told when the link has failed, and a bundle with both parts goes on without it for a while. */
+    public var onLinkFailure: LinkListener? = null
 ) {
     /** The name of an option that is set, and that only a language model on the CPU engine takes. */
     internal val engineOption: String?
         get() = mapOf("draft" to draft, "promptLookup" to promptLookup.takeIf { it }, "kvBudget" to kvBudget)
             .plus("kvPolicy" to kvPolicy).entries.find { it.value != null }?.key
+}
+
+public fun interface LinkListener {
+    public fun onFailure(error: LinkException)
 }
 
 public enum class KvPolicy {

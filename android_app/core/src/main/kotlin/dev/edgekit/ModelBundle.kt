@@ -11,7 +11,7 @@ import java.io.File
 
 /** A bundle whose files have been checked. It holds no memory to speak of, and needs no closing. */
 public class ModelBundle internal constructor(public val folder: File, internal val manifest: Manifest) {
-    /** `text`, `embedding`, `classification`, `segmentation` or `tensors`. */
+    /** `text`, `embedding`, `classification`, `detection`, `segmentation`, `image-to-image` or `tensors`. */
     public val task: String get() = manifest.task
     public val target: String get() = manifest.target
     public val quant: String get() = manifest.quant
@@ -30,6 +30,9 @@ public class ModelBundle internal constructor(public val folder: File, internal 
         "embedding" -> loadEmbedder(options)
         "classification" -> loadClassifier(options)
         "segmentation" -> loadSegmenter(options)
+        "detection" -> loadDetector(options)
+        "image-to-image" -> loadImageModel(options)
+        "tensors" -> loadTensorModel(options)
         else -> throw BundleException("$folder is for $task, which the Kotlin runtime does not serve.")
     }
 
@@ -46,6 +49,15 @@ public class ModelBundle internal constructor(public val folder: File, internal 
     @JvmOverloads
     public fun loadSegmenter(options: LoadOptions = LoadOptions()): Segmenter =
         Segmenter(forTask("segmentation"), options)
+
+    @JvmOverloads
+    public fun loadDetector(options: LoadOptions = LoadOptions()): Detector = Detector(forTask("detection"), options)
+
+    @JvmOverloads
+    public fun loadImageModel(options: LoadOptions = LoadOptions()): ImageModel = ImageModel(forTask("image-to-image"), options)
+
+    @JvmOverloads
+    public fun loadTensorModel(options: LoadOptions = LoadOptions()): TensorModel = TensorModel(forTask("tensors"), options)
 
     private fun forTask(wanted: String): ModelBundle {
         requireBundle(task == wanted) { "$folder is for $task, and this call loads a model for $wanted." }

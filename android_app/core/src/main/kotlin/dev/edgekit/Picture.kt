@@ -14,6 +14,9 @@ public class Picture(public val width: Int, public val height: Int, internal val
         }
     }
 
+    /** A copy of its pixels, as `Bitmap.createBitmap` takes them. */
+    public fun toArgb(): IntArray = argb.copyOf()
+
     internal fun onWhite(): Picture {
         if (argb.all { it ushr 24 == 255 }) return this
         val blended = IntArray(argb.size) { index ->
@@ -33,5 +36,5 @@ public class Picture(public val width: Int, public val height: Int, internal val
 }
 
 /** An opaque pixel, from the value of the channel at each shift. */
-private inline fun rgb(channel: (Int) -> Int): Int =
+internal inline fun rgb(channel: (Int) -> Int): Int =
     (255 shl 24) or (channel(16) shl 16) or (channel(8) shl 8) or channel(0)

@@ -18,7 +18,7 @@ public class Segmenter internal constructor(bundle: ModelBundle, options: LoadOp
 
     public fun predict(picture: Picture): Segmentation {
         val values = valuesOf(picture)
-        val shape = part.outputs[0].fixedShape().map(Long::toInt)
+        val shape = outputPorts[0].fixedShape().map(Long::toInt)
         requireBundle(
             shape.size == 4 && classes.axis in 1..3 && shape[classes.axis] == classes.count &&
                 shape.reduce(Int::times) == values.size
@@ -29,7 +29,7 @@ public class Segmenter internal constructor(bundle: ModelBundle, options: LoadOp
             val first = pixel / stride * stride * classes.count + pixel % stride
             when {
                 classes.count > 1 -> (0 until classes.count).maxBy { values[first + it * stride] }
-                scoresOf(floatArrayOf(values[first]))[0] > 0.5 -> 1
+                classes.scoresOf(floatArrayOf(values[first]))[0] > 0.5 -> 1
                 else -> 0
             }
         }

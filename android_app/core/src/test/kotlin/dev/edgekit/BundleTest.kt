@@ -86,7 +86,7 @@ class BundleTest {
     @Test
     fun `any damage to a manifest works or gives a typed exception`() {
         val random = Random(0)
-        for (name in listOf("llama", "npu-w8a8", "vlm", "classifier", "segmenter")) {
+        for (name in listOf("llama", "npu-w8a8", "vlm", "classifier", "segmenter", "yolov5", "enlarger")) {
             val manifest = copyOf(name).resolve("edgekit.json")
             val whole = manifest.readText().substringBefore("\"top_ids\"").length to manifest.readText()
             val outcomes = List(120) {
@@ -103,6 +103,12 @@ class BundleTest {
         is Classifier -> model.predict(picture("2.png"))
 
         is Segmenter -> model.predict(picture("2.png"))
+
+        is Detector -> model.predict(picture("2.png"))
+
+        is ImageModel -> model.predict(picture("2.png"))
+
+        is TensorModel -> model.run(picture("2.png"))
 
         is TextModel -> {
             val pictures = listOf(picture("2.png")).filter { model.takesPictures }

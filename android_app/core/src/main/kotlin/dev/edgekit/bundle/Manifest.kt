@@ -1,7 +1,9 @@
 package dev.edgekit.bundle
 
 import dev.edgekit.BundleException
+import dev.edgekit.Tensor
 import dev.edgekit.requireBundle
+import dev.edgekit.requireInput
 import kotlinx.serialization.Serializable
 import kotlinx.serialization.json.Json
 import kotlinx.serialization.json.JsonNamingStrategy
@@ -13,7 +15,8 @@ import kotlinx.serialization.json.longOrNull
 internal const val MANIFEST_NAME = "edgekit.json"
 private const val FORMAT_VERSION = 1
 private val CAPABILITIES = setOf("text", "single-graph-decoder", "split-prefill", "image-tiles", "single-graph") +
-    setOf("engine-program", "int8-kv-cache", "recurrent-state", "caches-by-layer", "text-encoder")
+    setOf("engine-program", "int8-kv-cache", "recurrent-state", "caches-by-layer", "text-encoder") +
+    setOf("boxes", "picture-output", "letterbox", "open-sizes", "split-graph")
 private val PLAIN_NAME = Regex("""[\p{L}\p{N}_][\p{L}\p{N}_.+-]*""")
 
 internal val json = Json {
@@ -30,13 +33,40 @@ internal class Port(
     val role: String,
     val index: Int = 0,
     val dtype: String,
-    private val shape: List<JsonPrimitive>
+    private val shape: List<JsonPrimitive>,
+    private val limits: Map<String, List<Int?>> = emptyMap()
 ) {
     /** Null where the size depends on the input. */
     val sizes: List<Long?> get() = shape.map { if (it.isString) null else it.longOrNull }
 
     fun fixedShape(): LongArray =
         sizes.map { it ?: throw BundleException("The port $name has no fixed shape.") }.toLongArray()
+
+    /** [settled] has the open sizes of earlier inputs, and gets this one's. */
+    fun check(tensor: Tensor, settled: MutableMap<String, Int>) {
+        val fits = tensor.shape.size == shape.size && shape.zip(tensor.shape).all { (wanted, size) ->
+            if (!wanted.isString) return@all wanted.longOrNull == size.toLong()
+            val range = limits[wanted.content].orEmpty()
+            size in (range.getOrNull(0) ?: 1)..(range.getOrNull(1) ?: size) && settled.getOrPut(wanted.content) { size } == size
+        }
+        requireInput(fits && tensor.type == dtype) {
+            val ranges = limits.entries.joinToString("") { (size, range) ->
+                ", where $size is ${settled[size] ?: range.joinToString(" to ") { "${it ?: "any"}" }}"
+            }
+            "$name is $tensor, and the model takes $dtype ${shape.map { it.content }}$ranges."
+        }
+    }
+}
+
+@Serializable
+internal class Depth(val scale: Float, val zero: Int)
+
+@Serializable
+internal class Split(val identity: String, val depths: Map<Int, Depth>, val bits: Int, val outputs: List<Port>) {
+    init {
+        require(bits in depths && depths.keys.all { it in 1..8 } && outputs.isNotEmpty()) { "its split is unusable" }
+        require(identity.all(Char::isLetterOrDigit)) { "its split has no identity" }
+    }
 }
 
 @Serializable
@@ -84,14 +114,26 @@ internal class Manifest(
     val reference: Reference? = null,
     val preprocess: Preprocess? = null,
     val classes: Classes? = null,
+    val boxes: Boxes? = null,
+    val pictureOutput: PictureOutput? = null,
+    val split: Split? = null,
     val probe: Probe? = null
 ) {
+    /** Those of a model that is one graph, or one that is split. */
+    val outputs: List<Port> get() = split?.outputs ?: parts[0].outputs
+
     init {
         require(parts.isNotEmpty()) { "it has no parts" }
         require(task != "text" || null !in listOf(text, reference)) { "it needs text and reference" }
         require(task != "embedding" || null !in listOf(embedding, probe)) { "it needs embedding and probe" }
-        require(task !in setOf("classification", "segmentation") || null !in listOf(preprocess, classes, probe)) {
+        require(task !in setOf("classification", "segmentation", "detection") || null !in listOf(preprocess, classes, probe)) {
             "it needs preprocess, classes and probe"
+        }
+        require(task != "detection" || boxes != null) { "it needs boxes" }
+        require(task != "tensors" || probe != null) { "it needs probe" }
+        if (task == "image-to-image") {
+            require(preprocess != null && pictureOutput != null && probe != null) { "it needs picture_output" }
+            require(4 * pictureOutput.overlap <= 3 * preprocess.size.min()) { "its tiles overlap too much" }
         }
         for (path in files.keys) {
             require(path.split('/').all(PLAIN_NAME::matches)) { "'$path' is not a plain path inside the bundle" }

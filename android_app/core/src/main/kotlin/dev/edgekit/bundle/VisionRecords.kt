@@ -1,5 +1,6 @@
 package dev.edgekit.bundle
 
+import kotlin.math.exp
 import kotlinx.serialization.Serializable
 
 private const val MAX_SIDE = 8192
@@ -40,7 +41,7 @@ internal class Preprocess(
         require(size.zip(resize).all { (kept, whole) -> kept in 1..whole && whole <= MAX_SIDE }) {
             "size $size does not fit resize $resize"
         }
-        require(fit in setOf("cover", "stretch") && cropRounding in setOf("even", "down")) {
+        require(fit in setOf("cover", "stretch", "letterbox", "tile") && cropRounding in setOf("even", "down")) {
             "$fit with rounding $cropRounding is unknown"
         }
     }
@@ -76,7 +77,60 @@ internal class Classes(val count: Int, val labels: List<String>?, val scores: St
         require(scores in setOf("softmax", "sigmoid", "given")) { "scores by $scores are unknown" }
     }
 
-    fun label(index: Int): String = labels?.get(index) ?: "class $index"
+    fun label(index: Int): String = labels?.getOrNull(index) ?: "class $index"
+
+    fun scoresOf(values: FloatArray): FloatArray = when (scores) {
+        "softmax" -> {
+            val best = values.max()
+            val odds = FloatArray(values.size) { exp(values[it] - best) }
+            odds.sum().let { total -> FloatArray(odds.size) { odds[it] / total } }
+        }
+
+        "sigmoid" -> FloatArray(values.size) { 1 / (1 + exp(-values[it])) }
+
+        else -> values
+    }
+}
+
+@Serializable
+internal class Column(val output: Int, val start: Int = 0)
+
+@Serializable
+internal class Boxes(
+    val place: Column,
+    val form: String,
+    val inPixels: Boolean,
+    val scores: Column,
+    val index: Column? = null,
+    val objectness: Column? = null,
+    val transposed: Boolean = false,
+    val background: Int? = null,
+    val everyClass: Boolean = false,
+    val minScore: Float,
+    val maxIou: Float = 1f
+) {
+    init {
+        require(form in setOf("centre", "xyxy", "yxyx")) { "boxes as $form are unknown" }
+    }
+}
+
+@Serializable
+internal class PictureOutput(
+    override val filter: String,
+    override val mean: List<Float>,
+    override val std: List<Float>,
+    override val channels: String = "rgb",
+    override val layout: String = "nchw",
+    val scale: Int,
+    val margin: Int,
+    val blend: Int
+) : Pixels {
+    val overlap: Int get() = 2 * margin + blend
+
+    init {
+        check()
+        require(scale in 1..8 && margin in 0..MAX_SIDE && blend in 0..MAX_SIDE) { "its tiles are unusable" }
+    }
 }
 
 @Serializable

@@ -4,9 +4,12 @@ import ai.onnxruntime.OnnxTensor
 import ai.onnxruntime.OrtException
 import ai.onnxruntime.OrtSession
 import dev.edgekit.EdgekitException
+import dev.edgekit.Tensor
 import dev.edgekit.bundle.Part
+import dev.edgekit.bundle.Port
 import dev.edgekit.requireBundle
 import java.nio.ByteBuffer
+import java.nio.ByteOrder
 
 internal class Graph(private val engine: Engine, private val session: OrtSession, val part: Part) {
     private val unsignedInputs = part.inputs.filter { it.dtype == "uint16" }.map { it.name }
@@ -24,21 +27,19 @@ internal class Graph(private val engine: Engine, private val session: OrtSession
         }
     }
 
-    /** For a part of one input with a fixed shape: all its outputs, flat. */
-    fun compute(input: ByteBuffer): List<FloatArray> = running { owner ->
-        val port = part.inputs[0]
-        requireBundle(byteCount(port.dtype, *port.fixedShape()) == input.capacity()) {
-            "Part ${part.name} does not take what the bundle's preprocessing gives."
+    /** Takes and gives tensors in the order of the part's ports. */
+    fun compute(inputs: List<Tensor>): List<Tensor> = running { owner ->
+        val given = part.inputs.zip(inputs) { port, input ->
+            port.name to owner.own(input.bytes.tensor(input.type, *input.shape.map(Int::toLong).toLongArray()))
         }
-        val tensor = owner.own(input.tensor(port.dtype, *port.fixedShape()))
-        val results = owner.own(session.run(mapOf(port.name to tensor), engine.runOptions))
-        part.outputs.map { floats(results[it.name].orElse(null) as? OnnxTensor, it.name) }
+        val results = owner.own(session.run(given.toMap(), engine.runOptions))
+        part.outputs.map { copied(results[it.name].orElse(null) as? OnnxTensor, it) }
     }
 
-    private fun floats(tensor: OnnxTensor?, name: String): FloatArray {
-        val values = tensor?.floatBuffer
-        requireBundle(values != null) { "The output $name is not made of floats, as the Kotlin runtime needs." }
-        return FloatArray(values!!.remaining()).also { values.get(it) }
+    private fun copied(tensor: OnnxTensor?, port: Port): Tensor {
+        requireBundle(tensor?.info?.type == javaType(port.dtype)) { "The output ${port.name} is not of ${port.dtype}." }
+        val shape = tensor!!.info.shape.map(Long::toInt)
+        return Tensor(port.dtype, shape, if (0 in shape) direct(0) else tensor.byteBuffer.order(ByteOrder.nativeOrder()))
     }
 
     private inline fun <T> running(work: (Owner) -> T): T = try {

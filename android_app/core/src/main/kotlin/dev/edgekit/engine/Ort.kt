@@ -52,6 +52,7 @@ internal fun javaType(dtype: String): OnnxJavaType = when (dtype) {
     "int16", "uint16" -> OnnxJavaType.INT16
     "int8" -> OnnxJavaType.INT8
     "uint8" -> OnnxJavaType.UINT8
+    "bool" -> OnnxJavaType.BOOL
     else -> throw BundleException("The bundle has a port of $dtype, which the Kotlin runtime does not serve.")
 }
 

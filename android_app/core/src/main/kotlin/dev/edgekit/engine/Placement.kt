@@ -34,6 +34,9 @@ internal fun checkPlacement(manifest: Manifest, options: LoadOptions) {
             "$option needs a language model that was converted with --target cpu."
         }
     }
+    requireInput(manifest.split != null || listOf(options.server, options.apiKey, options.bits).all { it == null }) {
+        "server, apiKey and bits are for a bundle that `edgekit split` made."
+    }
     val compiled = manifest.parts.any { it.runtime == QNN_RUNTIME }
     if (compiled && provider !is Provider.Qnn) {
         throw ProviderException("This bundle is compiled for Qualcomm's NPU. Load it with edgekit-qnn's provider.")

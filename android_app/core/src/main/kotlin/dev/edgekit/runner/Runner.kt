@@ -8,7 +8,8 @@ import dev.edgekit.Model
 import dev.edgekit.ModelBundle
 import dev.edgekit.PerformanceMode
 import dev.edgekit.Picture
-import dev.edgekit.PictureModel
+import dev.edgekit.GraphModel
+import dev.edgekit.Tensor
 import dev.edgekit.Provider
 import dev.edgekit.TextListener
 import dev.edgekit.TextModel
@@ -88,8 +89,8 @@ public class Runner(private val host: RunnerHost, private val output: TextListen
                     InferenceWork(model, job) { listOf(model.embed(text)) }
                 }
 
-                is PictureModel -> model.preprocess(host.readPicture(probeFile(model))).let { input ->
-                    InferenceWork(model, job) { model.gate.step { it.compute(input) } }
+                is GraphModel -> probeInputs(model).let { inputs ->
+                    InferenceWork(model, job) { model.compute(inputs).map(Tensor::toFloats) }
                 }
             }
             emit(loaded(model, work, loadS, librariesRssBytes))
@@ -103,6 +104,10 @@ public class Runner(private val host: RunnerHost, private val output: TextListen
     }
 
     private fun probeFile(model: Model) = File(model.bundle.folder, checkNotNull(model.bundle.manifest.probe).input)
+
+    private fun probeInputs(model: GraphModel) = probeFile(model).let { file ->
+        if (file.extension == "npz") readArrays(file, model.inputPorts) else model.preprocess(host.readPicture(file))
+    }
 
     private fun load(job: Job, file: File): Model {
         val bundle = ModelBundle.open(file.resolveSibling(job.bundle))

@@ -1,6 +1,7 @@
 package dev.edgekit.text
 
 import dev.edgekit.Picture
+import dev.edgekit.Tensor
 import dev.edgekit.bundle.Manifest
 import dev.edgekit.bundle.Tiling
 import dev.edgekit.engine.Engine
@@ -20,7 +21,14 @@ internal class TileEncoder(engine: Engine, manifest: Manifest, private val tilin
 
     private fun onGraph(engine: Engine): (ByteBuffer) -> FloatArray {
         val graph = engine.open(part)
-        return { tile -> graph.compute(tile)[0] }
+        val port = part.inputs[0]
+        val shape = port.fixedShape().map(Long::toInt)
+        return { tile ->
+            requireBundle(byteCount(port.dtype, *port.fixedShape()) == tile.capacity()) {
+                "Part ${part.name} does not take what the bundle's preprocessing gives."
+            }
+            graph.compute(listOf(Tensor(port.dtype, shape, tile)))[0].toFloats()
+        }
     }
 
     private fun onProgram(engine: Engine): (ByteBuffer) -> FloatArray {

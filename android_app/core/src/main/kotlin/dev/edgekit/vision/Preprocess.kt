@@ -9,18 +9,45 @@ import dev.edgekit.requireBundle
 import java.nio.ByteBuffer
 import kotlin.math.round
 
+private const val LETTERBOX_GREY = 0xFF727272.toInt()
+
 /** Resizes, and crops the centre, with the arithmetic of timm and transformers. */
 internal fun fitted(picture: Picture, recipe: Preprocess): Picture {
-    val (down, across) = scaledSize(picture.height, picture.width, recipe)
     val (height, width) = recipe.size
+    if (recipe.fit == "letterbox") return letterboxed(picture, recipe)
 
     fun half(spare: Int) = if (recipe.cropRounding == "even") round(spare / 2.0).toInt() else spare / 2
 
-    return picture.onWhite().resized(
-        across,
-        down,
-        recipe.filter
-    ).crop(half(across - width), half(down - height), width, height)
+    val (down, across) = scaledSize(picture.height, picture.width, recipe)
+    val opaque = picture.onWhite()
+    val whole = if (recipe.fit == "tile") opaque.atLeast(width, height) else opaque.resized(across, down, recipe.filter)
+    return whole.crop(half(whole.width - width), half(whole.height - height), width, height)
+}
+
+/** The left, top, width and height of a whole picture in the model's input. */
+internal fun placeInInput(picture: Picture, recipe: Preprocess): List<Int> {
+    val (height, width) = recipe.size
+    if (recipe.fit != "letterbox") return listOf(0, 0, width, height)
+    val ratio = minOf(width.toDouble() / picture.width, height.toDouble() / picture.height)
+    val (across, down) = listOf(picture.width, picture.height).map { maxOf(round(it * ratio).toInt(), 1) }
+    return listOf((width - across) / 2, (height - down) / 2, across, down)
+}
+
+private fun letterboxed(picture: Picture, recipe: Preprocess): Picture {
+    val (height, width) = recipe.size
+    val (left, top, across, down) = placeInInput(picture, recipe)
+    val small = picture.onWhite().resized(across, down, recipe.filter).argb
+    val boxed = IntArray(width * height) { LETTERBOX_GREY }
+    for (row in 0 until down) small.copyInto(boxed, (top + row) * width + left, row * across, (row + 1) * across)
+    return Picture(width, height, boxed)
+}
+
+/** Repeats the last row and column until the picture is this large. */
+internal fun Picture.atLeast(leastWidth: Int, leastHeight: Int): Picture {
+    if (width >= leastWidth && height >= leastHeight) return this
+    val (across, down) = maxOf(width, leastWidth) to maxOf(height, leastHeight)
+    val pixels = IntArray(across * down) { argb[minOf(it / across, height - 1) * width + minOf(it % across, width - 1)] }
+    return Picture(across, down, pixels)
 }
 
 private fun scaledSize(height: Int, width: Int, recipe: Preprocess): List<Int> {
@@ -65,8 +92,8 @@ internal class InputBuffer(private val pixels: Pixels, height: Int, width: Int, 
         }
         return buffer
     }
-
-    /** ITU-R 601 luma, in 16 bits of fraction. */
-    private fun grey(pixel: Int) =
-        ((pixel shr 16 and 255) * 19595 + (pixel shr 8 and 255) * 38470 + (pixel and 255) * 7471 + 0x8000) shr 16
 }
+
+/** ITU-R 601 luma, in 16 bits of fraction. */
+internal fun grey(pixel: Int) =
+    ((pixel shr 16 and 255) * 19595 + (pixel shr 8 and 255) * 38470 + (pixel and 255) * 7471 + 0x8000) shr 16

@@ -58,6 +58,14 @@ internal class Bubbles(private val look: Look) {
 
             is Bubble.Photo -> root.add(thumbnail(bubble.preview), 8, size = 168, side = Gravity.END)
 
+            is Bubble.Result -> root.add(
+                thumbnail(bubble.picture).apply {
+                    contentDescription = bubble.description
+                    adjustViewBounds = true
+                },
+                8
+            )
+
             is Bubble.Scores -> root.add(scores(bubble.predictions), 8)
         }
     }

@@ -99,6 +99,7 @@ internal class ChatScreen(private val look: Look) {
         val summary = state.chosen?.summary?.getOrNull()
         invitation.text = when {
             !state.isLoaded -> "Checking and loading the model…"
+            summary?.task == "image-to-image" -> "Choose a photo, and the model makes a new one of it."
             summary?.task != "text" -> "Choose a photo, and the model says what it sees."
             summary.takesPictures -> "Add a photo, and ask about it."
             else -> "Ask anything. Nothing leaves this phone."

@@ -11,6 +11,8 @@ internal val BundleSummary.purpose
         "text" -> if (takesPictures) "Chat with photos" else "Chat"
         "classification" -> "Names a photo"
         "segmentation" -> "Segments a photo"
+        "detection" -> "Finds objects in a photo"
+        "image-to-image" -> "Improves a photo"
         else -> "Tensors"
     }
 

@@ -7,8 +7,10 @@ import android.os.Handler
 import android.os.Looper
 import dev.edgekit.Cancellation
 import dev.edgekit.Classifier
+import dev.edgekit.Detector
 import dev.edgekit.FinishReason
 import dev.edgekit.GenerateOptions
+import dev.edgekit.ImageModel
 import dev.edgekit.LoadOptions
 import dev.edgekit.Message
 import dev.edgekit.Model
@@ -21,8 +23,6 @@ import dev.edgekit.TextModel
 import dev.edgekit.android.MemoryPressure
 import dev.edgekit.android.Pictures
 import java.util.concurrent.Executors
-
-private const val PREVIEW_PIXELS = 640
 
 /** A file's name says enough on a phone's screen. */
 private val FOLDERS = Regex("""(?<!\S)/\S+/""")
@@ -51,6 +51,7 @@ internal class Session(private val context: Context, private val show: (State) -
         val start = System.nanoTime()
         val bundle = shelved.open()
         check(bundle.task != "embedding") { "An embedding model gives vectors, which this app has no way to show." }
+        check(bundle.task != "tensors") { "This model gives plain tensors, which this app has no way to show." }
         model = MemoryPressure.watch(context, bundle.load(LoadOptions(provider = providerFor(context, bundle))))
         state = state.copy(isLoaded = true, status = "Loaded in %.1f s".format(secondsSince(start)))
         bundle.warnings.forEach { add(Bubble.Notice(it)) }
@@ -80,13 +81,24 @@ internal class Session(private val context: Context, private val show: (State) -
     fun look(photo: Uri) = work {
         val bitmap = Pictures.bitmap(context, photo)
         val picture = Pictures.of(bitmap)
-        val scale = minOf(PREVIEW_PIXELS.toDouble() / maxOf(bitmap.width, bitmap.height), 1.0)
-        val (width, height) = listOf(bitmap.width, bitmap.height).map { maxOf((it * scale).toInt(), 1) }
-        val preview = Bitmap.createScaledBitmap(bitmap, width, height, true)
+        val preview = previewOf(bitmap)
         when (val chosen = model) {
             is Classifier -> predict(preview) { chosen.predict(picture) }
 
             is Segmenter -> predict(preview) { chosen.predict(picture).predictions }
+
+            is Detector -> timed { chosen.predict(picture) }.let { found ->
+                val names = found.joinToString { it.label }.ifEmpty { "Nothing found" }
+                add(Bubble.Result(withBoxes(bitmap, found), names))
+                add(Bubble.Reply(names))
+            }
+
+            is ImageModel -> {
+                add(Bubble.Photo(preview))
+                val made = timed { chosen.predict(picture) }
+                val result = Bitmap.createBitmap(made.toArgb(), made.width, made.height, Bitmap.Config.ARGB_8888)
+                add(Bubble.Result(previewOf(result), "The model's picture"))
+            }
 
             else -> {
                 attached = picture
@@ -136,9 +148,12 @@ internal class Session(private val context: Context, private val show: (State) -
 
     private fun predict(preview: Bitmap, predictions: () -> List<Prediction>) {
         add(Bubble.Photo(preview))
+        add(Bubble.Scores(timed(predictions)))
+    }
+
+    private fun <T> timed(task: () -> T): T {
         val start = System.nanoTime()
-        add(Bubble.Scores(predictions()))
-        state = state.copy(status = "%.0f ms".format(1000 * secondsSince(start)))
+        return task().also { state = state.copy(status = "%.0f ms".format(1000 * secondsSince(start))) }
     }
 
     private fun unload() {

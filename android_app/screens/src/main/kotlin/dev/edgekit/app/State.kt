@@ -23,6 +23,9 @@ internal sealed interface Bubble {
 
     data class Photo(val preview: Bitmap) : Bubble
 
+    /** A picture that the model made, or drew on. It is shown whole. */
+    data class Result(val picture: Bitmap, val description: String) : Bubble
+
     data class Reply(val text: String) : Bubble
 
     data class Scores(val predictions: List<Prediction>) : Bubble

@@ -174,6 +174,29 @@ class ScreensTest {
     }
 
     @Test
+    fun `it draws a detector's boxes on a photo`() {
+        shelve("detector", "colours")
+        openFirst()
+        pick(app.chat.choosePhoto, "square.png")
+        await { " ms" in words && "green" in words }
+        draw("detector")
+        val drawn = (app.state.bubbles.first() as Bubble.Result).picture
+        val row = List(drawn.width) { drawn.getPixel(it, drawn.height * 6 / 10) }.map { it != Color.BLACK }
+        assertEquals(0.225, row.indexOf(true).toDouble() / drawn.width, 0.03)
+        assertEquals(0.65, row.lastIndexOf(true).toDouble() / drawn.width, 0.03)
+        assertFalse(row[drawn.width * 2 / 5])
+    }
+
+    @Test
+    fun `it shows the picture that a model makes`() {
+        shelve("enlarger")
+        openFirst()
+        pick(app.chat.choosePhoto, "drawing.png")
+        await { app.state.bubbles.lastOrNull() is Bubble.Result }
+        draw("enlarger")
+    }
+
+    @Test
     fun `a photo shows before it is sent, and can be removed`() {
         shelve("vlm", "tiny-vlm")
         openFirst()

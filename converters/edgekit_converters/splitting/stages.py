@@ -1,0 +1,270 @@
+"""The stages of ``edgekit split``. They are a graph's own, with a cut after its quantization."""
+
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+
+from edgekit.bundle.folder import open_bundle
+from edgekit.bundle.manifest import MANIFEST_NAME, Depth, Part, Split, Step, Verification
+from edgekit.common.host import default_threads
+from edgekit.common.plugins import load_plugin
+from edgekit.common.progress import track
+from edgekit.errors import InputError
+from edgekit.files.schema import changed
+from edgekit.files.text import digest_of, sha256_of
+from edgekit.files.workspace import Workspace, check_replaceable, workspace
+from edgekit.split.graph import DEVICE, SERVER, SplitGraph
+from edgekit.vision.distance import Distance
+from edgekit_converters.calibration.samples import Sample
+from edgekit_converters.emitters.onnx.graph_file import has_fixed_shapes, save_graph
+from edgekit_converters.models import nodes
+from edgekit_converters.pipeline.cache import Cache
+from edgekit_converters.pipeline.conversion import (
+    Conversion,
+    check_before_any_download,
+    open_cache,
+    run_stages,
+)
+from edgekit_converters.pipeline.graph_stages import (
+    GraphStages,
+    Quantized,
+    Transformed,
+    capabilities_for,
+    layer_records,
+)
+from edgekit_converters.pipeline.stages import Verified, write_manifest
+from edgekit_converters.recipe import Recipe
+from edgekit_converters.schemes.graph import QuantizedGraph
+from edgekit_converters.splitting import ranking
+from edgekit_converters.splitting.cuts import Cut, Halves, cut_at, cut_named, find_cuts
+from edgekit_converters.splitting.ranking import Kind, Network, Scorer, Way
+from edgekit_converters.targets import Compiled, Target, plan_of
+from edgekit_converters.verification.graph import write_probe
+from edgekit_converters.verification.verifier import Verifier
+from edgekit_zoo.vision.readers import form_of
+
+WHOLE = "whole"
+
+#: BottleFit cuts a ResNet after its second stage, which has this share of the arithmetic.
+_BOTTLENECK_SHARE, _NARROWING = 0.45, 16
+#: A part that is only timed has no gate of its own. Its probe catches no more than garbage.
+_GARBAGE = 0.5
+
+
+@dataclass(frozen=True)
+class SplitOptions:
+    network: Network
+    #: Gives a bundle's latency on ``device`` or on ``server``.
+    latency_ms: Callable[[Path, str], float]
+    #: These two narrow the choice.
+    cut: str | None = None
+    bits: int | None = None
+    bottleneck: bool = False
+    channels: int | None = None
+    steps: int = 600
+
+
+@dataclass(frozen=True)
+class Candidate:
+    halves: Halves
+    depths: dict[int, Depth]
+
+    def codec(self, bits: int) -> ranking.Codec:
+        shape = nodes.shape_of(self.halves.server.graph.inputs[0])
+        return ranking.tensor_codec(shape, bits, self.depths[bits])
+
+
+class SplitStages:
+    def __init__(self, source: Any, recipe: Recipe, options: SplitOptions) -> None:
+        self.target: Target = load_plugin("target", "cpu")
+        if recipe.targets != [self.target.name]:
+            raise InputError("Both parts of a split model are for the cpu target.")
+        check_before_any_download(recipe, self.target, None)
+        if form_of(source, recipe.arch) != "graph":
+            raise InputError("Only a vision model can be split, and this is a model of text.")
+        if options.bits not in (None, *ranking.DEPTHS):
+            raise InputError(f"`bits=` must be {' or '.join(map(str, ranking.DEPTHS))}.")
+        recipe = changed(recipe, quant=GraphStages.choose_quant(recipe, self.target))
+        self._graph, self._options = GraphStages(source, None, recipe, self.target), options
+        #: Once they are ranked: all ways, fastest first, and the one that the bundle takes.
+        self.ways: list[Way] = []
+        self.chosen: Way | None = None
+        self.candidates: dict[tuple[Kind, str | None], Candidate] = {}
+
+    def transform(self, work: Workspace, cache: Cache) -> Transformed:
+        given = self._graph.transform(work, cache)
+        if given.maker.recipe is None or not has_fixed_shapes(given.job.model):
+            raise InputError("A split model must take a picture, and have outputs of fixed shapes.")
+        if len(given.job.samples.verification) < 2:
+            raise InputError("Ranking and the gate each need pictures. Give more `verify_data=`.")
+        self._cuts = find_cuts(given.job.model.graph)
+        if not self._cuts:
+            raise InputError("Nowhere in this model does one tensor hold all that the rest needs.")
+        if self._options.cut is not None:
+            self._cuts = [cut_named(self._options.cut, self._cuts)]
+        self._narrowed = self._place_of_bottleneck() if self._options.bottleneck else None
+        return given
+
+    def _place_of_bottleneck(self) -> tuple[Cut, int]:
+        """Returns its cut and its channels."""
+        if not (maps := [c for c in self._cuts if len(c.shape) == 4 and min(c.shape[2:]) > 1]):
+            raise InputError("A bottleneck needs a cut whose tensor is a map of channels.")
+        cut = min(maps, key=lambda each: abs(each.device_share - _BOTTLENECK_SHARE))
+        width = self._options.channels or max(cut.shape[1] // _NARROWING, 1)
+        if width >= cut.shape[1]:
+            raise InputError(f"`channels=` must be below the {cut.shape[1]} before {cut.name}.")
+        return cut, width
+
+    def quantize(self, model: Transformed) -> Quantized:
+        """Half of the pictures that were held out rank the ways, and the gate gets the others."""
+        made, options = self._graph.quantize(model)[1], self._options
+        for_ranking, for_gate = made.job.samples.verification.halves()
+        scorer = Scorer(made.job, for_ranking, model.bar, options.network)
+        self._add_baselines(made, model, scorer)
+        if self._narrowed:
+            from edgekit_converters.splitting.bottleneck import with_bottleneck  # It needs PyTorch.
+
+            halves = with_bottleneck(made, *self._narrowed, options.steps)
+            self._add(made, "bottleneck", self._narrowed[0], halves, scorer)
+        for cut in track(self._cuts, "Measuring cuts"):
+            self._add(made, "cut", cut, cut_at(made.model, cut), scorer)
+        self.ways.sort(key=lambda way: way.total_ms)
+        splits = [way for way in self.ways if way.cut and options.bits in (None, way.level)]
+        nearest = min(splits, key=lambda way: way.figures["relative_error"] or float("inf"))
+        self.chosen = next((way for way in splits if way.passes), nearest)
+        samples = replace(made.job.samples, verification=for_gate)
+        return model, replace(made, job=replace(made.job, samples=samples))
+
+    def _add_baselines(self, made: QuantizedGraph, given: Transformed, scorer: Scorer) -> None:
+        job, [port] = made.job, given.maker.ports
+        whole, sample = job.bench.open(made.model), job.samples.calibration[0]
+        device_ms, server_ms = (
+            self._timed(made, made.model, sample, end) for end in (DEVICE, SERVER)
+        )
+        codecs = [ranking.jpeg_codec(q, job, port.dtype) for q in ranking.JPEG_QUALITIES]
+        self.ways.append(scorer.local(whole, device_ms))
+        self.ways += scorer.remote(
+            "jpeg", None, dict, codecs, lambda x: whole({port.name: x}), (0, server_ms)
+        )
+
+    def _add(
+        self, made: QuantizedGraph, kind: Kind, cut: Cut, halves: Halves, scorer: Scorer
+    ) -> None:
+        job, sample = made.job, made.job.samples.calibration[0]
+        self.candidates[kind, cut.name] = candidate = Candidate(
+            halves, ranking.depths_for(halves, job)
+        )
+        head, tail = job.bench.open(halves.device), job.bench.open(halves.server)
+        [name] = tensors = head(sample)
+        times_ms = (
+            self._timed(made, halves.device, sample, DEVICE),
+            self._timed(made, halves.server, tensors, SERVER),
+        )
+        codecs = list(map(candidate.codec, candidate.depths))
+        self.ways += scorer.remote(
+            kind, cut.name, head, codecs, lambda x: tail({name: x}), times_ms
+        )
+
+    def _timed(self, made: QuantizedGraph, model: ir.Model, sample: Sample, end: str) -> float:
+        """Makes a bundle of plain tensors from one part, and has it timed at that end."""
+        bench = made.job.bench
+        # Its name stays the same, so that each replaces the one before it on a device.
+        (folder := bench.folder / f"split-{end}").mkdir()
+        part, outputs = _saved(model, folder, end), bench.open(model)(sample)
+        probe = changed(write_probe(folder, sample, outputs, outputs), max_error=_GARBAGE)
+        nothing = dict.fromkeys(("kl", "top1_agreement", "max_kl", "min_agreement"))
+        unverified = Verification(status="passed", method="unverified", data="nothing", **nothing)
+        origin = changed(self._graph.origin, random_weights=False)
+        write_manifest(
+            folder,
+            Compiled([part], {"run": plan_of(part)}, ["single-graph"], []),
+            Verifier(self.target, [part], "unverified", None),
+            Verified("tensors", origin, {"quant": self._graph.quant}, unverified, probe=probe),
+        )
+        try:
+            return self._options.latency_ms(folder, end)
+        finally:
+            shutil.rmtree(folder)
+
+    @property
+    def _candidate(self) -> Candidate:
+        assert self.chosen is not None
+        return self.candidates[self.chosen.kind, self.chosen.cut]
+
+    def compile(self, model: Quantized, work: Workspace) -> Compiled:
+        made, halves = model[1], self._candidate.halves
+        parts = [
+            _saved(halves.device, work.bundle, DEVICE),
+            _saved(halves.server, work.bundle, SERVER),
+        ]
+        steps = [Step(name=DEVICE, part=DEVICE), Step(name=SERVER, part=SERVER, after=[DEVICE])]
+        requires = ["split-graph", *capabilities_for(made)]
+        return Compiled(parts, {"run": steps}, requires, layer_records(made))
+
+    def verify(
+        self, model: Quantized, compiled: Compiled, verifier: Verifier, work: Workspace
+    ) -> Verified:
+        """The gate runs the joined model. The bundle offers each depth that passes it."""
+        (given, made), way, parts = model, self.chosen, compiled.parts
+        assert way and way.cut and way.level
+        depths = self._candidate.depths
+        hashes = [sha256_of(work.bundle / name) for name in parts[1].files]
+        identity = digest_of(*hashes, depths)
+        split = Split(
+            cut=way.cut, identity=identity, depths=depths, bits=way.level, outputs=parts[1].outputs
+        )
+
+        def joined(bits: int) -> SplitGraph:
+            return SplitGraph(
+                work.bundle, parts, changed(split, bits=bits), threads=default_threads()
+            )
+
+        def distance_at(bits: int) -> Distance:
+            outputs = map(joined(bits).compute, samples)
+            return made.job.task.distance(made.job.meaning).add_all(outputs, truths)
+
+        samples = made.job.samples.verification
+        truths = made.job.outputs_for(samples)
+        passed = [bits for bits in depths if not given.bar.faults(distance_at(bits).figures)]
+        finer = [] if self._options.bits else [bits for bits in passed if bits >= way.level]
+        bits = min(finer, default=way.level)
+        self.chosen = next(
+            w for w in self.ways if (w.kind, w.cut, w.level) == (way.kind, way.cut, bits)
+        )
+        verified = self._graph.verify(model, compiled, verifier, work, joined(bits).compute)
+        offered = {each: depth for each, depth in depths.items() if each in (bits, *passed)}
+        return replace(verified, split=changed(split, bits=bits, depths=offered), equalisation=None)
+
+
+def _saved(model: ir.Model, folder: Path, end: str) -> Part:
+    """While one part waits for the other, its threads should not spin."""
+    return save_graph(model, folder, end).with_settings(threads="shared")
+
+
+def check_output(output: Path) -> None:
+    if (output / MANIFEST_NAME).exists() or output.is_file():
+        raise InputError(
+            f"{output} is a bundle or a file, and this writes two bundles into a folder."
+        )
+    for name in (WHOLE, DEVICE):
+        check_replaceable(output / name)
+
+
+def write_bundles(stages: SplitStages, output: Path) -> Conversion:
+    """Writes the bundle with both parts, and beside it the one with only the device's."""
+    with open_cache(lasting=True, targets=1) as cache:
+        made = run_stages(stages, stages.target, output / WHOLE, cache, keep=False)
+    whole = open_bundle(made.bundle).manifest
+    device, server = whole.parts
+    files = {name: entry for name, entry in whole.files.items() if name not in server.files}
+    with workspace(output / DEVICE) as work:
+        for name in files:
+            shutil.copyfile(made.bundle / name, work.bundle / name)
+        manifest = changed(whole, files=files, parts=[device], plans={"run": plan_of(device)})
+        (work.bundle / MANIFEST_NAME).write_text(manifest.model_dump_json(), encoding="utf-8")
+        work.publish()
+    return made
