@@ -1,6 +1,6 @@
-"""ONNX Runtime's own quantizer, as a command, so that its peak memory is its own.
+"""ONNX Runtime's own quantizer, tuned. It is a command, so that its memory is given back.
 
-python -m benchmarks.quantize_static_peer FLOAT_BUNDLE PHOTOS OUTPUT.onnx defaults|tuned
+python -m benchmarks.quantize_static_peer FLOAT_BUNDLE PHOTOS OUTPUT.onnx
 """
 
 import logging
@@ -16,22 +16,20 @@ from edgekit.engines.onnxruntime import saturates
 _PHOTOS_FOR_A_TRANSFORMER = 32
 
 
-def main(bundle: Path, photos: Path, output: Path, mode: str) -> None:
+def main(bundle: Path, photos: Path, output: Path) -> None:
     from onnxruntime import quantization as q  # After edgekit has turned its telemetry off.
 
     model, graph = edgekit.load(bundle), bundle / "model.onnx"
     files = sorted(photos.glob("*.jpg"))
-    options: dict[str, Any] = {}
-    if mode == "tuned":
-        options = {
-            "per_channel": True,
-            "activation_type": q.QuantType.QUInt8,
-            "calibrate_method": q.CalibrationMethod.Percentile,
-            "reduce_range": saturates(),  # Its advice for x86 without VNNI.
-        }
-        if b"LayerNormalization" in graph.read_bytes():
-            options["op_types_to_quantize"] = ["MatMul", "Conv"]
-            files = files[:_PHOTOS_FOR_A_TRANSFORMER]
+    options: dict[str, Any] = {
+        "per_channel": True,
+        "activation_type": q.QuantType.QUInt8,
+        "calibrate_method": q.CalibrationMethod.Percentile,
+        "reduce_range": saturates(),  # Its advice for x86 without VNNI.
+    }
+    if b"LayerNormalization" in graph.read_bytes():
+        options["op_types_to_quantize"] = ["MatMul", "Conv"]
+        files = files[:_PHOTOS_FOR_A_TRANSFORMER]
     samples = iter([{next(iter(model.inputs)): model.preprocess(file)} for file in files])
     del model
 
@@ -44,4 +42,4 @@ def main(bundle: Path, photos: Path, output: Path, mode: str) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), Path(sys.argv[2]), Path(sys.argv[3]), sys.argv[4])
+    main(Path(sys.argv[1]), Path(sys.argv[2]), Path(sys.argv[3]))

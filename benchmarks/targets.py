@@ -46,7 +46,8 @@ def _source(model: str, random_weights: bool) -> tuple[Callable[[Any], Array], A
     """How to get a loaded bundle's logits, and the source's own for the same input."""
     if form_of(model, None) == "graph":
         exported = open_graph_source(model, ReadOptions(random_weights=random_weights)).export()
-        return lambda loaded: loaded.run(exported.inputs)["output"], exported.outputs["output"]
+        [(inputs, outputs)] = exported.cases
+        return lambda loaded: loaded.run(inputs)["output"], outputs["output"]
     checkpoint = open_checkpoint(model)
     ids = np.array(checkpoint.tokenizer.encode("The river runs past the mill, and on to the sea."))
     [truth] = float_logits(FloatDecoder(checkpoint.spec, checkpoint.weights), [ids], len(ids))

@@ -1,13 +1,15 @@
-"""Static int8 with real weights, against ONNX Runtime's quantize_static.
+"""Static int8 with real weights, against float and ONNX Runtime's quantize_static.
 
     python -m benchmarks.vision --calibration photos/calibration --data photos/evaluation
 
-Run it on an idle Linux machine with 16 GB. It takes about 40 minutes.
+Run it on an idle Linux machine. It takes about five minutes for each model.
 """
 
+import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -15,34 +17,38 @@ from statistics import median
 import click
 
 import edgekit
-from benchmarks.footprint import EDGEKIT, Run, measure
 from benchmarks.timing import interleaved, ratio
 from edgekit.bundle.folder import open_bundle
 from edgekit.common.host import cpu_name
 from edgekit.engines.onnxruntime import onnxruntime, saturates, session_options
 from edgekit.tasks import task_named
-from edgekit.vision.distance import Distance
 from edgekit_converters.calibration.samples import InputMaker, Sample
-from edgekit_converters.evaluation.graphs import Tally
+from edgekit_converters.toolchains.contained import reused_workers
 from edgekit_converters.verification.timing import latency_s
 
-MODELS = ("timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k", "google/vit-base-patch16-224")
-_FOLDER = click.Path(exists=True, path_type=Path)
+MODELS = ("mobilenetv3-small", "mobilenetv3-large", "mobilenetv4-small")
+FOLDER = click.Path(exists=True, path_type=Path)
+_FLOAT, _ALL_NARROW, _PEER = "cpu f32", "cpu w8a8, all layers", "peer"
 
 Compute = Callable[[Sample], Sample]
 
 
-def _make(model: str, photos: Path, work: Path) -> dict[str, Run]:
-    floats, peer = str(work / "float"), (sys.executable, "-m", "benchmarks.quantize_static_peer")
-    convert = EDGEKIT, "convert", model, "-o"
-    return {
-        "float": measure(*convert, floats, "--quant", "f32"),
-        "edgekit": measure(*convert, str(work / "edgekit"), "--calibration", str(photos)),
-        **{
-            f"peer, {mode}": measure(*peer, floats, str(photos), str(work / f"peer, {mode}"), mode)
-            for mode in ("defaults", "tuned")
-        },
-    }
+def _make(model: str, targets: tuple[str, ...], photos: Path, work: Path) -> list[str]:
+    """Returns the names of what it made."""
+    names = []
+    for target in dict.fromkeys(("cpu", *targets)):
+        for quant, calibration in (("f32", None), ("w8a8", photos)):
+            names.append(name := f"{target} {quant}")
+            edgekit.convert(
+                model, output=work / name, target=target, quant=quant, calibration=calibration
+            )
+    with suppress(edgekit.VerificationError):
+        edgekit.convert(
+            model, output=work / _ALL_NARROW, calibration=photos, max_wide_share=0, keep=True
+        )
+    peer = sys.executable, "-m", "benchmarks.quantize_static_peer"
+    subprocess.run([*peer, work / _FLOAT, photos, work / _PEER], check=True, capture_output=True)
+    return [*names, _ALL_NARROW, _PEER]
 
 
 def _open(path: Path, threads: int) -> Compute:
@@ -53,58 +59,49 @@ def _open(path: Path, threads: int) -> Compute:
     return lambda sample: {"output": session.run(None, sample)[0]}
 
 
-def _compare(model: str, made: dict[str, Run], work: Path, data: Path, threads: int) -> None:
-    runners = {name: _open(work / name, threads) for name in made}
-    manifest = open_bundle(work / "float").manifest
-    assert manifest.classes and manifest.preprocess
-    task = task_named(manifest.task)
+def _compare(model: str, names: list[str], work: Path, data: Path, threads: int) -> None:
+    runners = {name: _open(work / name, threads) for name in names}
+    manifest = open_bundle(work / _FLOAT).manifest
+    task, meaning = task_named(manifest.task), manifest.meaning
     maker = InputMaker(manifest.parts[0].inputs, manifest.preprocess)
-    examples = task.examples(data, manifest.classes, manifest.preprocess)
-    photos = [(maker.sample(picture), answer) for picture, answer in examples]
-    truths = [runners["float"](sample) for sample, _ in photos]
-    times = interleaved(runners, partial(latency_s, sample=photos[0][0], span_s=0.3), 15)
+    photos = [(maker.sample(picture), answer) for picture, answer in task.examples(data, meaning)]
+    truths = [runners[_FLOAT](sample) for sample, _ in photos]
+    times = interleaved(runners, partial(latency_s, sample=photos[0][0], span_s=0.2), 15)
+    fastest_float = min((name for name in names if "f32" in name), key=lambda n: median(times[n]))
     for name, run in runners.items():
-        distance, tally = Distance(manifest.classes), Tally(task, manifest.classes)
+        distance, tally = task.distance(meaning), task.tally(meaning, maker.ports)
         for (sample, answer), truth in zip(photos, truths, strict=True):
-            assert answer is not None
             distance.add(outputs := run(sample), truth)
-            tally.add(outputs, answer)
+            tally.add(None, answer, outputs, run)
         kl, agreement, _ = distance.figures.values()
-        # A median of ratios is not the ratio of the medians, so only float shows its time.
-        speed = f"{1000 * median(times[name]):.1f} ms"
-        if name != "float":
-            speed = ratio(times["float"], times[name])
+        # A median of ratios is not the ratio of the medians, so only one row shows its time.
+        speed = ratio(times[fastest_float], times[name])
+        if name == fastest_float:
+            speed = f"{1000 * median(times[name]):.1f} ms"
+        path = work / name
+        size = open_bundle(path).size_bytes if path.is_dir() else path.stat().st_size
         click.echo(
-            f"| {model.partition('/')[2] if name == 'float' else ''} | {name} | {agreement:.1%} "
-            f"| {tally.figures()['accuracy']:.1%} | {kl:.4f} | {speed} "
-            f"| {made[name].seconds:.0f} | {made[name].peak_mb:,.0f} |"
+            f"| {model if name == _FLOAT else ''} | {name} | {size / 1e6:.1f} | {agreement:.1%} "
+            f"| {tally.figures()['accuracy']:.1%} | {kl:.4f} | {speed} |"
         )
 
 
 @click.command(help=__doc__)
-@click.option("--calibration", required=True, type=_FOLDER)
-@click.option("--data", required=True, type=_FOLDER)
+@click.option("--calibration", required=True, type=FOLDER)
+@click.option("--data", required=True, type=FOLDER)
 @click.option("--model", "models", multiple=True, default=MODELS)
+@click.option("--target", "targets", multiple=True, default=("cpu", "litert"))
 @click.option("--threads", default=2)
-def main(calibration: Path, data: Path, models: tuple[str, ...], threads: int) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        # All are made first, because a child's peak starts from its parent's size.
-        works = {model: Path(folder, str(number)) for number, model in enumerate(models)}
-        made = {model: _make(model, calibration, work) for model, work in works.items()}
-        click.echo(f"{cpu_name()}{', without VNNI' * saturates()}, {threads} threads\n")
-        columns = (
-            "Model",
-            "Graph",
-            "Agreement",
-            "Accuracy",
-            "KL",
-            "Speed",
-            "Seconds",
-            "Peak MB",
-        )
-        click.echo(f"| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
-        for model, work in works.items():
-            _compare(model, made[model], work, data, threads)
+def main(
+    calibration: Path, data: Path, models: tuple[str, ...], targets: tuple[str, ...], threads: int
+) -> None:
+    click.echo(f"{cpu_name()}{', without VNNI' * saturates()}, {threads} threads\n")
+    click.echo(f"| Model | Graph | MB | Agreement | Accuracy | KL | Speed |\n{'|---' * 7}|")
+    with reused_workers():
+        for model in models:
+            with tempfile.TemporaryDirectory() as folder:
+                names = _make(model, targets, calibration, Path(folder))
+                _compare(model, names, Path(folder), data, threads)
 
 
 if __name__ == "__main__":

@@ -21,8 +21,9 @@ from edgekit_zoo.vision.source import ReadOptions
 def row(name: str, work: Path) -> str:
     exported = open_graph_source(name, ReadOptions(random_weights=True)).export()
     floats = edgekit.convert(name, output=work, quant="f32", random_weights=True)
-    [ours], [theirs] = edgekit.load(floats).run(exported.inputs).values(), exported.outputs
-    difference = np.abs(ours - theirs).max() / np.ptp(theirs)
+    [(inputs, theirs)] = exported.cases
+    ours = edgekit.load(floats).run(inputs)
+    difference = max(np.abs(ours[key] - theirs[key]).max() / np.ptp(theirs[key]) for key in theirs)
     with warnings.catch_warnings(record=True) as said:
         warnings.simplefilter("always")
         made = edgekit.convert(name, output=work, quant="w8a8", random_weights=True)
@@ -37,7 +38,7 @@ def main() -> None:
     print(f"{cpu_name()}\n\n| Model | `f32` from PyTorch | `f32` MB | `w8a8` MB | `w8a8` speed |")
     print("|---" * 5 + "|")
     for name, entry in catalog().items():
-        if entry.task != "text":
+        if entry.task not in ("text", "embedding"):
             with tempfile.TemporaryDirectory() as work:
                 print(row(name, Path(work)), flush=True)
 

@@ -26,7 +26,7 @@ class Link:
         if url.scheme not in ("http", "https") or not url.host or url.userinfo:
             raise InputError("`server=` takes a URL such as http://192.168.1.5:8000, with no user.")
         key = (key or os.environ.get("EDGEKIT_API_KEY", "")).strip()
-        headers = {"authorization": f"Bearer {key}".encode()} if key else {}
+        headers = {b"authorization": f"Bearer {key}".encode()} if key else {}
         self._url, self._client = url, httpx.Client(headers=headers, timeout=TIMEOUT_S)
         self._name = f"The server at {url.netloc.decode()}"
         weakref.finalize(self, self._client.close)

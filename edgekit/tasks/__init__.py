@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 #: A picture, and its right answer in the task's own terms, which is ``None`` if it is not known.
 Example = tuple[Any, Any]
-Run = Callable[[Mapping[str, Array]], dict[str, Array]]
+Run = Callable[[dict[str, Array]], dict[str, Array]]
 
 
 @dataclass(frozen=True)

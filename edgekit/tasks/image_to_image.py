@@ -88,7 +88,9 @@ class _PictureTally:
         ours = _processed(picture, run, self._meaning, self._port)
         plain = picture.resize(answer.size, Image.Resampling.BICUBIC)
         for figures, made in zip(self._figures.values(), (ours, plain), strict=True):
-            figures.append(psnr_db(np.square((made.convert(mode) - truth) / 255).mean()))
+            figures.append(
+                psnr_db(np.square((np.asarray(made.convert(mode)) - truth) / 255).mean())
+            )
 
     def figures(self) -> dict[str, float]:
         return {name: float(np.mean(values)) for name, values in self._figures.items() if values}

@@ -132,12 +132,13 @@ def _with_two_tables(outputs: _Outputs) -> Iterator[Reading]:
         count, are_given = values.shape[1], _are_chances(values)
         kind: Scores = "given" if are_given else "softmax"
         shares = scores_of(values, Classes(count=count, labels=None, scores=kind, axis=2)).mean(0)
-        first, last = shares[[0, -1]] > 0.5  # Most candidates are of nothing.
+        # Most candidates are of nothing: one class says so, or all of them are unlikely.
+        is_quiet = np.median(values, axis=0).max() < (0.3 if are_given else -1)
+        first, last = (shares[[0, -1]] > 0.5) & ~is_quiet
         if count > 1:
             yield Reading(outputs.reading("ssd", place, column), count, kind, first)
             detr = outputs.reading("detr", place, column, background=count - 1)
             yield Reading(detr, count, kind, last)
-        is_quiet = np.median(values, axis=0).max() < (0.3 if are_given else -1)
         each: Scores = "given" if are_given else "sigmoid"
         yield Reading(outputs.reading("rt-detr", place, column), count, each, is_quiet)
 
@@ -224,8 +225,8 @@ def _has_many_boxes(outputs: _Outputs, reading: Reading) -> bool:
 def _classes(reading: Reading, outputs: _Outputs, evidence: Evidence) -> Classes:
     known, index = evidence.library.labels, reading.boxes.index
     labels = evidence.user.labels or (known if known and reading.takes(known) else None)
-    seen = outputs.table(index.output, reading.boxes.transposed)[:, index.start] if index else []
-    classes = reading.classes(labels, int(max(seen, default=0)))
-    if max(seen, default=0) >= classes.count:
-        raise InputError(f"`labels=` has too few names: the model gives class {max(seen):.0f}.")
+    seen = outputs.table(index.output, reading.boxes.transposed)[:, index.start] if index else 0
+    highest = int(np.max(seen, initial=0))
+    if highest >= (classes := reading.classes(labels, highest)).count:
+        raise InputError(f"`labels=` has too few names: the model gives class {highest}.")
     return changed(classes, scores=evidence.user.scores or classes.scores)

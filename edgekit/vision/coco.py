@@ -129,7 +129,7 @@ def _class_indices(content: _File, classes: Classes, name: str) -> dict[int, int
 def mean_average_precision(truths: list[Truth], found: list[Found]) -> dict[str, float]:
     """Returns COCO's mAP over IoUs from 0.5 to 0.95, and that at 0.5, if there are objects."""
     objects = [
-        {**each.model_dump(), "image_id": number}
+        {**each.model_dump(mode="json"), "image_id": number}
         for number, truth in enumerate(truths)
         for each in truth.objects
     ]

@@ -21,7 +21,9 @@ def detections(folder):
     """Each layout has random values, so that many boxes overlap."""
     options = {"preprocess": "symmetric", "quant": "f32"}
     source = graphs.Detector.save(folder / "sources/d.onnx")
-    edgekit.convert(source, output=folder / "detector", labels=graphs.Detector.labels, **options)
+    edgekit.convert(
+        source, output=folder / "detector", labels=graphs.Detector.labels, boxes="ssd", **options
+    )
     (square := Image.new("RGB", (256, 192))).paste("lime", (96, 72, 128, 96))
     square.save(folder / "square.png")
     for layout, order in (("yolov5", [0, 2, 1]), ("yolov8", [0, 1, 2])):

@@ -54,6 +54,7 @@ def graph_sources(shapes_onnx, photos, tmp_path_factory):
         },
         "detection": {
             "source": graphs.Detector.save(folder / "detector.onnx"),
+            "boxes": "ssd",
             "preprocess": shapes.PREPROCESS,
             "calibration": photos,
         },

@@ -196,7 +196,12 @@ def test_suppression_keeps_what_torchvision_keeps(seed, max_iou):
 @pytest.fixture(scope="module")
 def detector(tmp_path_factory):
     folder = tmp_path_factory.mktemp("detector")
-    options = {"preprocess": "symmetric", "labels": list(graphs.Detector.labels), "quant": "f32"}
+    options = {
+        "preprocess": "symmetric",
+        "labels": list(graphs.Detector.labels),
+        "quant": "f32",
+        "boxes": "ssd",
+    }
     return edgekit.convert(
         graphs.Detector.save(folder / "m.onnx"), output=folder / "b", **options
     ).bundle

@@ -156,7 +156,7 @@ def test_nothing_in_a_pt2_file_runs_as_code(pt2, tmp_path):
     ]:
         with pytest.raises(edgekit.InputError, match=cause):
             float_model(rewritten(pt2, tmp_path / "bad.pt2", ending, change), tmp_path)
-    guarded = lambda x: x.replace(b'"guards_code": [', b'"guards_code": [' + code)  # noqa: E731
+    guarded = lambda x: x.replace(b'"guards_code": [', b'"guards_code": [' + code + b",")  # noqa: E731
     float_model(rewritten(pt2, tmp_path / "bad.pt2", "model.json", guarded), tmp_path)
     assert not marker.exists()
 

@@ -6,7 +6,7 @@ to give the model's outputs. The model itself is left as it is, and no labels ar
 
 import itertools
 from collections.abc import Callable, Iterator
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import onnx_ir as ir
@@ -110,7 +110,10 @@ def _train(
     for stage, count in enumerate((steps, max(int(steps * _SECOND_STAGE), 1))):
         # The encoder sums far more inputs than the others, so equal steps would move it further.
         rest = [p for name, p in pair.named_parameters() if not name.startswith("encoder")]
-        groups = [{"params": rest}, {"params": pair.encoder.parameters(), "lr": _RATES[stage] / 5}]
+        groups: list[dict[str, Any]] = [
+            {"params": rest},
+            {"params": pair.encoder.parameters(), "lr": _RATES[stage] / 5},
+        ]
         optimizer = torch.optim.Adam(groups, _RATES[stage])
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, count)
         for _ in track(range(count), ("Matching the tensor", "Matching the outputs")[stage]):
@@ -141,7 +144,7 @@ def _inserted(pair: _Bottleneck, halves: Halves, size: float) -> Halves:
     [tensor], [received] = device.outputs, server.inputs
     sent = device.outputs[0] = convolution(device, "encoder", tensor, 1 / size, 1)
     batch, _, *sides = nodes.shape_of(tensor)
-    sent.dtype, sent.shape = tensor.dtype, ir.Shape([batch, pair.encoder.out_channels, *sides])
+    sent.type, sent.shape = tensor.type, ir.Shape([batch, pair.encoder.out_channels, *sides])
     narrow = nodes.like(ir.Value(name=sent.name), sent)
     context = convolution(server, "context", narrow, 1, 1)
     rectified = nodes.add_node(server, "Relu", [context], "bottleneck.rectified")

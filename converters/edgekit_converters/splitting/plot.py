@@ -7,6 +7,7 @@ from pathlib import Path
 from edgekit_converters.plots import new_figure, save_figure
 from edgekit_converters.splitting.ranking import Way
 
+_MOST_NAMED = 4
 _STYLES = {
     "cut": ("#9aa7b3", "Plain cuts, at 8, 6, 4 and 2 bits"),
     "bottleneck": ("#2f6690", "Bottleneck, at 8, 6, 4 and 2 bits"),
@@ -14,8 +15,8 @@ _STYLES = {
 }
 
 
-def draw(ways: Sequence[Way], title: str, path: Path) -> None:
-    """Each line is one cut. Only the first and the last plain ones are named."""
+def draw(ways: Sequence[Way], cuts: Sequence[str], title: str, path: Path) -> None:
+    """Each line is one cut. ``cuts`` are in running order, and a few of them are named."""
     axes = (figure := new_figure()).subplots()
     has_agreement = all(way.agreement is not None for way in ways)
 
@@ -25,10 +26,11 @@ def draw(ways: Sequence[Way], title: str, path: Path) -> None:
     def line_of(way: Way) -> tuple[str, str]:
         return way.kind, way.cut or ""
 
+    order = {cut: place for place, cut in enumerate(cuts)}
     ordered = sorted(ways, key=lambda way: (*line_of(way), -(way.level or 0)))
     lines = [list(line) for _, line in groupby(ordered, line_of)]
-    plain = sorted((x for x in lines if x[0].kind == "cut"), key=lambda x: x[0].device_ms)
-    labels = {}
+    plain = sorted((x for x in lines if x[0].kind == "cut"), key=lambda x: order[str(x[0].cut)])
+    named, labels = plain if len(plain) <= _MOST_NAMED else [plain[0], plain[-1]], {}
     for line in lines:
         first = line[0]
         if first.kind == "local":
@@ -38,7 +40,7 @@ def draw(ways: Sequence[Way], title: str, path: Path) -> None:
         points = [way.sent_bytes / 1000 for way in line], list(map(height, line))
         style = {"lw": 0.8, "ms": 3, "zorder": 1} if is_plain else {"lw": 2, "ms": 5}
         [labels[label]] = axes.plot(*points, color=colour, marker="o", **style)
-        if first.kind == "bottleneck" or line in plain[:1] + plain[-1:]:
+        if first.kind == "bottleneck" or line in named:
             place = points[0][0], points[1][0]
             words = {"textcoords": "offset points", "ha": "center", "parse_math": False}
             axes.annotate(first.cut, place, (0, 9), fontsize=8, **words)

@@ -16,6 +16,7 @@ from edgekit.vision.distance import Figures
 from edgekit.vision.pictures import open_picture
 from edgekit.vision.preprocess import levels_of, normalized
 from edgekit_converters.calibration.samples import Sample, SampleSet
+from edgekit_converters.models import nodes
 from edgekit_converters.models.workbench import Run
 from edgekit_converters.quantizers.ranges import Histogram
 from edgekit_converters.schemes.graph import GraphConversion
@@ -88,24 +89,32 @@ class Codec:
     decode: Callable[[bytes], Array]
 
 
-def depths_for(halves: Halves, job: GraphConversion) -> dict[int, Depth]:
-    """Returns, for each depth, the range with the least squared error."""
-    histogram, head = Histogram(), job.bench.open(halves.device)
-    for sample in job.samples.calibration.first(_SAMPLES_FOR_RANGES):
-        histogram.add(*head(sample).values())
-    grids = {bits: histogram.grid(bits) for bits in DEPTHS}
-    return {bits: Depth(scale=grid.scale, zero=grid.zero) for bits, grid in grids.items()}
+@dataclass(frozen=True)
+class Candidate:
+    """A model in two parts, and for each depth the integers that go between them."""
+
+    halves: Halves
+    depths: dict[int, Depth]
+
+    @staticmethod
+    def calibrated(halves: Halves, job: GraphConversion) -> "Candidate":
+        """Each depth gets the range with the least squared error."""
+        histogram, head = Histogram(), job.bench.open(halves.device)
+        for sample in job.samples.calibration.first(_SAMPLES_FOR_RANGES):
+            histogram.add(*head(sample).values())
+        grids = {bits: histogram.grid(bits) for bits in DEPTHS}
+        return Candidate(halves, {n: Depth(scale=g.scale, zero=g.zero) for n, g in grids.items()})
+
+    def codec(self, bits: int) -> Codec:
+        shape, depth = nodes.shape_of(self.halves.server.graph.inputs[0]), self.depths[bits]
+        return Codec(
+            bits,
+            lambda tensor: wire.encode(tensor, bits, depth),
+            lambda body: wire.decode(body, shape, bits, depth),
+        )
 
 
-def tensor_codec(shape: Sequence[int], bits: int, depth: Depth) -> Codec:
-    return Codec(
-        bits,
-        lambda tensor: wire.encode(tensor, bits, depth),
-        lambda body: wire.decode(body, shape, bits, depth),
-    )
-
-
-def jpeg_codec(quality: int, job: GraphConversion, dtype: str) -> Codec:
+def _jpeg_codec(quality: int, job: GraphConversion, dtype: str) -> Codec:
     """It sends the picture at the model's own size, which is the least that the server needs."""
     pixels = job.meaning.preprocess
     assert pixels is not None
@@ -128,12 +137,30 @@ class Scorer:
         self._truths = job.outputs_for(samples)
         self._reply_bytes = len(wire.write_reply(self._truths[0]))
 
-    def local(self, whole: Run, device_ms: float) -> Way:
-        distance = self._job.task.distance(self._job.meaning)
-        figures = distance.add_all(map(whole, self._samples), self._truths).figures
-        return Way("local", None, None, 0, figures, not self._bar.faults(figures), device_ms, 0, 0)
+    def without_a_cut(self, whole: Run, times_ms: tuple[float, float]) -> list[Way]:
+        """``times_ms`` are those of the whole model, on the device and on the server."""
+        job, [(name, picture)] = self._job, self._samples[0].items()
+        outputs = map(whole, self._samples)
+        figures = job.task.distance(job.meaning).add_all(outputs, self._truths).figures
+        local = Way(
+            "local", None, None, 0, figures, not self._bar.faults(figures), times_ms[0], 0, 0
+        )
+        codecs = [_jpeg_codec(quality, job, picture.dtype.name) for quality in JPEG_QUALITIES]
+        sent = self._remote(
+            "jpeg", None, dict, codecs, lambda x: whole({name: x}), (0, times_ms[1])
+        )
+        return [local, *sent]
 
-    def remote(
+    def across(
+        self, kind: Kind, cut: str, candidate: Candidate, times_ms: tuple[float, float]
+    ) -> Iterator[Way]:
+        """Yields a way for each depth. ``times_ms`` are those of the two parts."""
+        head, tail = map(self._job.bench.open, vars(candidate.halves).values())
+        name = str(candidate.halves.server.graph.inputs[0].name)
+        codecs = list(map(candidate.codec, candidate.depths))
+        return self._remote(kind, cut, head, codecs, lambda x: tail({name: x}), times_ms)
+
+    def _remote(
         self,
         kind: Kind,
         cut: str | None,
@@ -142,7 +169,6 @@ class Scorer:
         tail: Callable[[Array], Sample],
         times_ms: tuple[float, float],
     ) -> Iterator[Way]:
-        """Yields a way for each codec. ``times_ms`` are those of the head and of the tail."""
         job, sizes = self._job, [0] * len(codecs)
         distances = [job.task.distance(job.meaning) for _ in codecs]
         for sample, truth in zip(self._samples, self._truths, strict=True):

@@ -9,7 +9,7 @@ from typing import Any
 import onnx_ir as ir
 
 from edgekit.bundle.folder import open_bundle
-from edgekit.bundle.manifest import MANIFEST_NAME, Depth, Part, Split, Step, Verification
+from edgekit.bundle.manifest import MANIFEST_NAME, Part, Split, Step, Verification
 from edgekit.common.host import default_threads
 from edgekit.common.plugins import load_plugin
 from edgekit.common.progress import track
@@ -21,7 +21,6 @@ from edgekit.split.graph import DEVICE, SERVER, SplitGraph
 from edgekit.vision.distance import Distance
 from edgekit_converters.calibration.samples import Sample
 from edgekit_converters.emitters.onnx.graph_file import has_fixed_shapes, save_graph
-from edgekit_converters.models import nodes
 from edgekit_converters.pipeline.cache import Cache
 from edgekit_converters.pipeline.conversion import (
     Conversion,
@@ -41,7 +40,7 @@ from edgekit_converters.recipe import Recipe
 from edgekit_converters.schemes.graph import QuantizedGraph
 from edgekit_converters.splitting import ranking
 from edgekit_converters.splitting.cuts import Cut, Halves, cut_at, cut_named, find_cuts
-from edgekit_converters.splitting.ranking import Kind, Network, Scorer, Way
+from edgekit_converters.splitting.ranking import Candidate, Kind, Network, Scorer, Way
 from edgekit_converters.targets import Compiled, Target, plan_of
 from edgekit_converters.verification.graph import write_probe
 from edgekit_converters.verification.verifier import Verifier
@@ -68,16 +67,6 @@ class SplitOptions:
     steps: int = 600
 
 
-@dataclass(frozen=True)
-class Candidate:
-    halves: Halves
-    depths: dict[int, Depth]
-
-    def codec(self, bits: int) -> ranking.Codec:
-        shape = nodes.shape_of(self.halves.server.graph.inputs[0])
-        return ranking.tensor_codec(shape, bits, self.depths[bits])
-
-
 class SplitStages:
     def __init__(self, source: Any, recipe: Recipe, options: SplitOptions) -> None:
         self.target: Target = load_plugin("target", "cpu")
@@ -93,7 +82,7 @@ class SplitStages:
         #: Once they are ranked: all ways, fastest first, and the one that the bundle takes.
         self.ways: list[Way] = []
         self.chosen: Way | None = None
-        self.candidates: dict[tuple[Kind, str | None], Candidate] = {}
+        self.candidates: dict[tuple[Kind, str], Candidate] = {}
 
     def transform(self, work: Workspace, cache: Cache) -> Transformed:
         given = self._graph.transform(work, cache)
@@ -101,17 +90,17 @@ class SplitStages:
             raise InputError("A split model must take a picture, and have outputs of fixed shapes.")
         if len(given.job.samples.verification) < 2:
             raise InputError("Ranking and the gate each need pictures. Give more `verify_data=`.")
-        self._cuts = find_cuts(given.job.model.graph)
-        if not self._cuts:
+        self.cuts = find_cuts(given.job.model.graph)
+        if not self.cuts:
             raise InputError("Nowhere in this model does one tensor hold all that the rest needs.")
         if self._options.cut is not None:
-            self._cuts = [cut_named(self._options.cut, self._cuts)]
+            self.cuts = [cut_named(self._options.cut, self.cuts)]
         self._narrowed = self._place_of_bottleneck() if self._options.bottleneck else None
         return given
 
     def _place_of_bottleneck(self) -> tuple[Cut, int]:
         """Returns its cut and its channels."""
-        if not (maps := [c for c in self._cuts if len(c.shape) == 4 and min(c.shape[2:]) > 1]):
+        if not (maps := [c for c in self.cuts if len(c.shape) == 4 and min(c.shape[2:]) > 1]):
             raise InputError("A bottleneck needs a cut whose tensor is a map of channels.")
         cut = min(maps, key=lambda each: abs(each.device_share - _BOTTLENECK_SHARE))
         width = self._options.channels or max(cut.shape[1] // _NARROWING, 1)
@@ -124,13 +113,15 @@ class SplitStages:
         made, options = self._graph.quantize(model)[1], self._options
         for_ranking, for_gate = made.job.samples.verification.halves()
         scorer = Scorer(made.job, for_ranking, model.bar, options.network)
-        self._add_baselines(made, model, scorer)
+        sample = made.job.samples.calibration[0]
+        device_ms, server_ms = (self._timed(made, made.model, sample, x) for x in (DEVICE, SERVER))
+        self.ways = scorer.without_a_cut(made.job.bench.open(made.model), (device_ms, server_ms))
         if self._narrowed:
             from edgekit_converters.splitting.bottleneck import with_bottleneck  # It needs PyTorch.
 
             halves = with_bottleneck(made, *self._narrowed, options.steps)
             self._add(made, "bottleneck", self._narrowed[0], halves, scorer)
-        for cut in track(self._cuts, "Measuring cuts"):
+        for cut in track(self.cuts, "Measuring cuts"):
             self._add(made, "cut", cut, cut_at(made.model, cut), scorer)
         self.ways.sort(key=lambda way: way.total_ms)
         splits = [way for way in self.ways if way.cut and options.bits in (None, way.level)]
@@ -139,35 +130,14 @@ class SplitStages:
         samples = replace(made.job.samples, verification=for_gate)
         return model, replace(made, job=replace(made.job, samples=samples))
 
-    def _add_baselines(self, made: QuantizedGraph, given: Transformed, scorer: Scorer) -> None:
-        job, [port] = made.job, given.maker.ports
-        whole, sample = job.bench.open(made.model), job.samples.calibration[0]
-        device_ms, server_ms = (
-            self._timed(made, made.model, sample, end) for end in (DEVICE, SERVER)
-        )
-        codecs = [ranking.jpeg_codec(q, job, port.dtype) for q in ranking.JPEG_QUALITIES]
-        self.ways.append(scorer.local(whole, device_ms))
-        self.ways += scorer.remote(
-            "jpeg", None, dict, codecs, lambda x: whole({port.name: x}), (0, server_ms)
-        )
-
     def _add(
         self, made: QuantizedGraph, kind: Kind, cut: Cut, halves: Halves, scorer: Scorer
     ) -> None:
         job, sample = made.job, made.job.samples.calibration[0]
-        self.candidates[kind, cut.name] = candidate = Candidate(
-            halves, ranking.depths_for(halves, job)
-        )
-        head, tail = job.bench.open(halves.device), job.bench.open(halves.server)
-        [name] = tensors = head(sample)
-        times_ms = (
-            self._timed(made, halves.device, sample, DEVICE),
-            self._timed(made, halves.server, tensors, SERVER),
-        )
-        codecs = list(map(candidate.codec, candidate.depths))
-        self.ways += scorer.remote(
-            kind, cut.name, head, codecs, lambda x: tail({name: x}), times_ms
-        )
+        self.candidates[kind, cut.name] = candidate = Candidate.calibrated(halves, job)
+        device_ms = self._timed(made, halves.device, sample, DEVICE)
+        server_ms = self._timed(made, halves.server, job.bench.open(halves.device)(sample), SERVER)
+        self.ways += scorer.across(kind, cut.name, candidate, (device_ms, server_ms))
 
     def _timed(self, made: QuantizedGraph, model: ir.Model, sample: Sample, end: str) -> float:
         """Makes a bundle of plain tensors from one part, and has it timed at that end."""
@@ -192,7 +162,7 @@ class SplitStages:
 
     @property
     def _candidate(self) -> Candidate:
-        assert self.chosen is not None
+        assert self.chosen and self.chosen.cut
         return self.candidates[self.chosen.kind, self.chosen.cut]
 
     def compile(self, model: Quantized, work: Workspace) -> Compiled:

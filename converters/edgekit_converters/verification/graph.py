@@ -40,7 +40,7 @@ def verify_graph(
     """Compares the compiled graph with its source, and records a probe.
 
     The probe goes in last, and does not count toward the figures. ``compute`` runs a model that
-    is not the bundle's one part.
+    is not the bundle's one part, whose faults need not be those of its layers.
     """
     job, backend = made.job, verifier.target.graphs
     assert backend is not None
@@ -60,7 +60,8 @@ def verify_graph(
     how = {"method": verifier.method, "data": job.samples.verified_on, "samples": distance.samples}
     figures = {"status": "failed", "scope": _scope(made, verifier), **distance.figures, **vars(bar)}
     result = judged(Verification.model_validate(how | figures))
-    harms = _still_narrow(made) if result.status == "failed" else made.harms
+    is_to_blame = result.status == "failed" and compute is None
+    harms = _still_narrow(made) if is_to_blame else made.harms
     result = changed(result, worst_layers=harms[:BLAMED])
     return result, write_probe(folder, probe, truth, ours)
 

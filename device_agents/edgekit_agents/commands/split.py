@@ -19,7 +19,6 @@ _OF_RECIPE = (
     "max_kl",
     "min_agreement",
 )
-_TIMING = {"repeats": 3, "inferences": 8}
 _SHOWN = 10
 
 
@@ -100,7 +99,9 @@ def split(
 
     def latency_ms(bundle: Path, end: str) -> float:
         threads = options["threads"] if end == "device" else None
-        return float(bench(bundle, device=options[end], threads=threads, **_TIMING).latency_ms)
+        return float(
+            bench(bundle, device=options[end], threads=threads, repeats=3, inferences=8).latency_ms
+        )
 
     recipe = read_recipe(options["recipe"], {key: options[key] for key in _OF_RECIPE})
     given = {
@@ -120,7 +121,7 @@ def split(
         raise
     assert stages.chosen is not None
     if plot:
-        draw(stages.ways, short_name(source), plot)
+        draw(stages.ways, [cut.name for cut in stages.cuts], short_name(source), plot)
     result = {"whole": str(made.bundle), "device": str(output / "device")}
     if as_json:
         ranked = {"chosen": stages.chosen.described(), "ways": [w.described() for w in stages.ways]}

@@ -96,8 +96,18 @@ def dtype_of(value: ir.Value) -> torch.dtype:
 def _clip(node: ir.Node, values: Tensor) -> Tensor:
     if values.is_floating_point():
         return functional.hardtanh(values, *operands.clip_ends(node))
-    low, high = (operands.integers(node, index) or [None] for index in (1, 2))
-    return values.clamp(low[0], high[0])
+    low, high = (operands.integers(node, index) for index in (1, 2))
+    return values.clamp(low[0] if low else None, high[0] if high else None)
+
+
+def _divide(node: ir.Node, left: Tensor, right: Tensor) -> Tensor:
+    return left / right if left.is_floating_point() else left.div(right, rounding_mode="trunc")
+
+
+def _prelu(node: ir.Node, values: Tensor, slopes: Tensor) -> Tensor:
+    """Delegates take this spelling in any layout, and with any shape of slopes."""
+    positive = values.relu()
+    return positive + (values - positive) * slopes
 
 
 def _from_start(indices: Tensor, length: int) -> Tensor:
@@ -190,7 +200,7 @@ _RENAMED |= {"GreaterOrEqual": "ge", **{n: f"logical_{n.lower()}" for n in ("And
 OF_ALL: dict[str, Callable[..., Any]] = {
     "Concat": lambda node, *values: torch.cat(values, attribute(node, "axis", 0)),
     "ConvTranspose": _transposed_convolution,
-    "Div": lambda node, x, y: x / y if x.is_floating_point() else x.div(y, rounding_mode="trunc"),
+    "Div": _divide,
     "Gather": _gather,
     "GatherElements": _gather_elements,
     "GatherND": _gather_places,
@@ -198,8 +208,7 @@ OF_ALL: dict[str, Callable[..., Any]] = {
     "MatMul": _product,
     "Max": lambda node, *values: reduce(torch.maximum, values),
     "Min": lambda node, *values: reduce(torch.minimum, values),
-    # Delegates take this spelling in any layout, and with any shape of slopes.
-    "PRelu": lambda node, x, slopes: x.relu() + (x - x.relu()) * slopes,
+    "PRelu": _prelu,
 }
 OF_ALL |= {name: _plain(getattr(torch, name.lower())) for name in _NAMESAKES}
 OF_ALL |= {name: _plain(getattr(torch, function)) for name, function in _RENAMED.items()}

@@ -63,7 +63,7 @@ def _resize(
 
 
 def _depth_to_space(x: Tensor, block_size: int) -> Tensor:
-    blocks = x.unflatten(1, (block_size**2, -1)).transpose(1, 2).flatten(1, 2)
+    blocks = x.reshape(len(x), block_size**2, -1, *x.shape[2:]).transpose(1, 2).flatten(1, 2)
     return functional.pixel_shuffle(blocks, block_size)
 
 

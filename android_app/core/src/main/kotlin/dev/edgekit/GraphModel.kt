@@ -46,10 +46,15 @@ public sealed class GraphModel(bundle: ModelBundle, options: LoadOptions) : Mode
 /** Named tensors in, named tensors out. */
 public class TensorModel internal constructor(bundle: ModelBundle, options: LoadOptions) : GraphModel(bundle, options) {
     /** The shape of each, with null where a size is open. */
-    public val inputs: Map<String, List<Int?>> = inputPorts.associate { it.name to it.sizes.map { size -> size?.toInt() } }
+    public val inputs: Map<String, List<Int?>> = inputPorts.associate {
+        it.name to
+            it.sizes.map { size -> size?.toInt() }
+    }
 
     public fun run(inputs: Map<String, Tensor>): Map<String, Tensor> {
-        requireInput(inputs.keys == this.inputs.keys) { "The model takes ${this.inputs.keys}, and was given ${inputs.keys}." }
+        requireInput(inputs.keys == this.inputs.keys) {
+            "The model takes ${this.inputs.keys}, and was given ${inputs.keys}."
+        }
         val settled = HashMap<String, Int>()
         val row = inputPorts.map { port -> inputs.getValue(port.name).also { port.check(it, settled) } }
         return named(gate.call { compute(row) })

@@ -40,7 +40,15 @@ public class ImageModel internal constructor(bundle: ModelBundle, options: LoadO
     private fun opacities(start: Int, tile: Int, length: Int): FloatArray {
         val margin = scale * output.margin
         val end = scale * tile - if (scale * (start + tile) < length) margin else 0
-        return FloatArray(end) { if (start == 0) 1f else ((it - margin + 1f) / (scale * output.blend + 1)).coerceIn(0f, 1f) }
+        return FloatArray(end) {
+            if (start ==
+                0
+            ) {
+                1f
+            } else {
+                ((it - margin + 1f) / (scale * output.blend + 1)).coerceIn(0f, 1f)
+            }
+        }
     }
 
     private fun paste(values: FloatArray, canvas: Picture, left: Int, top: Int) {

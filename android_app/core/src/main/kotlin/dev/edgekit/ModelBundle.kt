@@ -54,10 +54,12 @@ public class ModelBundle internal constructor(public val folder: File, internal 
     public fun loadDetector(options: LoadOptions = LoadOptions()): Detector = Detector(forTask("detection"), options)
 
     @JvmOverloads
-    public fun loadImageModel(options: LoadOptions = LoadOptions()): ImageModel = ImageModel(forTask("image-to-image"), options)
+    public fun loadImageModel(options: LoadOptions = LoadOptions()): ImageModel =
+        ImageModel(forTask("image-to-image"), options)
 
     @JvmOverloads
-    public fun loadTensorModel(options: LoadOptions = LoadOptions()): TensorModel = TensorModel(forTask("tensors"), options)
+    public fun loadTensorModel(options: LoadOptions = LoadOptions()): TensorModel =
+        TensorModel(forTask("tensors"), options)
 
     private fun forTask(wanted: String): ModelBundle {
         requireBundle(task == wanted) { "$folder is for $task, and this call loads a model for $wanted." }

@@ -47,7 +47,8 @@ internal class Port(
         val fits = tensor.shape.size == shape.size && shape.zip(tensor.shape).all { (wanted, size) ->
             if (!wanted.isString) return@all wanted.longOrNull == size.toLong()
             val range = limits[wanted.content].orEmpty()
-            size in (range.getOrNull(0) ?: 1)..(range.getOrNull(1) ?: size) && settled.getOrPut(wanted.content) { size } == size
+            size in (range.getOrNull(0) ?: 1)..(range.getOrNull(1) ?: size) &&
+                settled.getOrPut(wanted.content) { size } == size
         }
         requireInput(fits && tensor.type == dtype) {
             val ranges = limits.entries.joinToString("") { (size, range) ->
@@ -126,7 +127,9 @@ internal class Manifest(
         require(parts.isNotEmpty()) { "it has no parts" }
         require(task != "text" || null !in listOf(text, reference)) { "it needs text and reference" }
         require(task != "embedding" || null !in listOf(embedding, probe)) { "it needs embedding and probe" }
-        require(task !in setOf("classification", "segmentation", "detection") || null !in listOf(preprocess, classes, probe)) {
+        require(
+            task !in setOf("classification", "segmentation", "detection") || null !in listOf(preprocess, classes, probe)
+        ) {
             "it needs preprocess, classes and probe"
         }
         require(task != "detection" || boxes != null) { "it needs boxes" }

@@ -39,7 +39,17 @@ internal class Graph(private val engine: Engine, private val session: OrtSession
     private fun copied(tensor: OnnxTensor?, port: Port): Tensor {
         requireBundle(tensor?.info?.type == javaType(port.dtype)) { "The output ${port.name} is not of ${port.dtype}." }
         val shape = tensor!!.info.shape.map(Long::toInt)
-        return Tensor(port.dtype, shape, if (0 in shape) direct(0) else tensor.byteBuffer.order(ByteOrder.nativeOrder()))
+        return Tensor(
+            port.dtype,
+            shape,
+            if (0 in
+                shape
+            ) {
+                direct(0)
+            } else {
+                tensor.byteBuffer.order(ByteOrder.nativeOrder())
+            }
+        )
     }
 
     private inline fun <T> running(work: (Owner) -> T): T = try {

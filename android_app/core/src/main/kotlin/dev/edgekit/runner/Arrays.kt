@@ -18,7 +18,9 @@ internal fun readArrays(file: File, ports: List<Port>): List<Tensor> = readingFi
     ZipFile(file).use { archive ->
         ports.map { port ->
             val missing = BundleException("$file has no array ${port.name}.")
-            DataInputStream(archive.getInputStream(archive.getEntry("${port.name}.npy") ?: throw missing)).use { input ->
+            DataInputStream(
+                archive.getInputStream(archive.getEntry("${port.name}.npy") ?: throw missing)
+            ).use { input ->
                 fun next(count: Int) = ByteArray(count).also(input::readFully)
 
                 next(MAGIC_AND_VERSION)

@@ -1,6 +1,7 @@
 package dev.edgekit.runner
 
 import dev.edgekit.Embedder
+import dev.edgekit.GraphModel
 import dev.edgekit.InputException
 import dev.edgekit.KvPolicy
 import dev.edgekit.LoadOptions
@@ -8,9 +9,8 @@ import dev.edgekit.Model
 import dev.edgekit.ModelBundle
 import dev.edgekit.PerformanceMode
 import dev.edgekit.Picture
-import dev.edgekit.GraphModel
-import dev.edgekit.Tensor
 import dev.edgekit.Provider
+import dev.edgekit.Tensor
 import dev.edgekit.TextListener
 import dev.edgekit.TextModel
 import dev.edgekit.VERSION

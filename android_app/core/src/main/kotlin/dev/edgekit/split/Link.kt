@@ -2,7 +2,6 @@ package dev.edgekit.split
 
 import dev.edgekit.InputException
 import dev.edgekit.LinkException
-import dev.edgekit.requireInput
 import java.io.DataInputStream
 import java.io.IOException
 import java.net.HttpURLConnection
@@ -17,18 +16,13 @@ private val PASSING = (500..599) + listOf(408, 429)
 /** The connection to a split model's server. docs/reference/split.md describes what travels. */
 internal class Link(server: String, private val key: String?) {
     private val url = runCatching { URI(server.trimEnd('/').removeSuffix("/v1") + "/v1/split").toURL() }.getOrNull()
-
-    init {
-        requireInput(url?.protocol in setOf("http", "https") && !url?.host.isNullOrEmpty() && url?.userInfo == null) {
-            "server takes a URL such as https://example.org:8000, with no user."
-        }
-    }
-
-    private val name = "The server at ${url!!.authority}"
+        ?.takeIf { it.protocol in setOf("http", "https") && it.host.isNotEmpty() && it.userInfo == null }
+        ?: throw InputException("server takes a URL such as https://example.org:8000, with no user.")
+    private val name = "The server at ${url.authority}"
 
     /** Throws [LinkException] if no reply comes, and [InputException] if the server refuses for good. */
     fun send(headers: Map<String, String>, body: ByteArray, replyBytes: Int): ByteArray = try {
-        val connection = (url!!.openConnection() as HttpURLConnection).apply {
+        val connection = (url.openConnection() as HttpURLConnection).apply {
             connectTimeout = TIMEOUT_MS
             readTimeout = TIMEOUT_MS
             instanceFollowRedirects = false

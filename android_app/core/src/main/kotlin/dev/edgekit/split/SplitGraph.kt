@@ -38,7 +38,8 @@ internal class SplitGraph private constructor(
         val values = tensor.toFloats()
         if (!values.all(Float::isFinite)) throw EdgekitException("The device part's output is not finite.")
         val top = (1 shl bits) - 1f
-        val codes = ByteArray(values.size) { (round(values[it] / depth.scale) + depth.zero).coerceIn(0f, top).toInt().toByte() }
+        val codes =
+            ByteArray(values.size) { (round(values[it] / depth.scale) + depth.zero).coerceIn(0f, top).toInt().toByte() }
         if (link != null && now() >= restingUntilS) {
             try {
                 return remote(link, codes, tensor.shape)
@@ -72,7 +73,9 @@ internal class SplitGraph private constructor(
             val bits = options.bits ?: split.bits
             requireInput(bits in split.depths) { "bits must be one of ${split.depths.keys}, which passed the gate." }
             val link = options.server?.let { Link(it, options.apiKey) }
-            requireInput(link != null || manifest.parts.size > 1) { "This bundle has only the device part, so it needs a server." }
+            requireInput(link != null || manifest.parts.size > 1) {
+                "This bundle has only the device part, so it needs a server."
+            }
             val listener = options.onLinkFailure
             return { engine -> SplitGraph(manifest.parts.map(engine::open), split, bits, link, listener) }
         }

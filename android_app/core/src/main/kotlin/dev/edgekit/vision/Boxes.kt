@@ -36,7 +36,11 @@ internal class Tables(private val outputs: List<FloatArray>, private val rows: I
             boxes.background?.takeIf { boxes.index == null && it in scores.indices }?.let { scores[it] = -1f }
             val offered = if (boxes.everyClass) scores.indices else listOf(scores.indices.maxBy { scores[it] })
             offered.filter { scores[it] >= minScore && scores[it] > 0 }.map { best ->
-                Candidate(cornersOf(row, recipe), scores[best], boxes.index?.let { read(it, row, 1)[0].roundToInt() } ?: best)
+                Candidate(
+                    cornersOf(row, recipe),
+                    scores[best],
+                    boxes.index?.let { read(it, row, 1)[0].roundToInt() } ?: best
+                )
             }
         }.sortedByDescending { it.score }.take(MOST_CANDIDATES)
 
@@ -51,7 +55,8 @@ internal class Tables(private val outputs: List<FloatArray>, private val rows: I
     }
 }
 
-private fun area(left: Float, top: Float, right: Float, bottom: Float) = maxOf(right - left, 0f) * maxOf(bottom - top, 0f)
+private fun area(left: Float, top: Float, right: Float, bottom: Float) =
+    maxOf(right - left, 0f) * maxOf(bottom - top, 0f)
 
 private fun overlap(a: List<Float>, b: List<Float>): Float {
     val shared = area(maxOf(a[0], b[0]), maxOf(a[1], b[1]), minOf(a[2], b[2]), minOf(a[3], b[3]))
@@ -63,7 +68,11 @@ internal fun suppressed(candidates: List<Candidate>, maxIou: Float): List<Candid
     val kept = ArrayList<Candidate>()
     for (each in candidates) {
         if (kept.size == MOST_BOXES) break
-        if (maxIou >= 1 || kept.none { it.index == each.index && overlap(it.corners, each.corners) > maxIou }) kept += each
+        if (maxIou >= 1 ||
+            kept.none { it.index == each.index && overlap(it.corners, each.corners) > maxIou }
+        ) {
+            kept += each
+        }
     }
     return kept
 }

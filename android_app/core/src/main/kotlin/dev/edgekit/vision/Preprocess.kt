@@ -46,7 +46,8 @@ private fun letterboxed(picture: Picture, recipe: Preprocess): Picture {
 internal fun Picture.atLeast(leastWidth: Int, leastHeight: Int): Picture {
     if (width >= leastWidth && height >= leastHeight) return this
     val (across, down) = maxOf(width, leastWidth) to maxOf(height, leastHeight)
-    val pixels = IntArray(across * down) { argb[minOf(it / across, height - 1) * width + minOf(it % across, width - 1)] }
+    val pixels =
+        IntArray(across * down) { argb[minOf(it / across, height - 1) * width + minOf(it % across, width - 1)] }
     return Picture(across, down, pixels)
 }
 
