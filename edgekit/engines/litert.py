@@ -13,7 +13,7 @@ from edgekit.common.plugins import need
 from edgekit.engines.chatter import without_chatter
 from edgekit.engines.engine import Engine, FailingAs
 from edgekit.engines.litert_decoder import LiteRtDecoder
-from edgekit.errors import EdgekitError
+from edgekit.errors import EdgekitError, InputError
 
 CHATTER = rb"^INFO: Created TensorFlow Lite XNNPACK"
 
@@ -42,7 +42,7 @@ def tensors_of(interpreter: Any, part: Part) -> tuple[dict[str, Any], dict[str, 
     """Returns the interpreter's details of each input and of each output, by the part's names."""
 
     def named(ports: list[Port], prefix: str, details: Any) -> dict[str, Any]:
-        return {port.name: details[f"{prefix}_{port.index}"] for port in ports}
+        return {p.name: details[f"{prefix}_{p.index}"] | {"port_dtype": p.dtype} for p in ports}
 
     runner = interpreter.get_signature_runner()
     inputs = named(part.inputs, "args", runner.get_input_details())
@@ -60,6 +60,8 @@ class LiteRtEngine:
         # An integer tensor has a scale and a zero point.
         self._inputs = [(n, d["index"], d["dtype"], *d["quantization"]) for n, d in inputs.items()]
         self._outputs = [(n, d["index"], *d["quantization"]) for n, d in outputs.items()]
+        # The converter stores int64 as int32.
+        self._widened = [n for n, d in outputs.items() if d.get("port_dtype") == "int64"]
         interpreter.allocate_tensors()
         self._native = interpreter._interpreter
 
@@ -71,14 +73,26 @@ class LiteRtEngine:
                 if scale:
                     codes, limits = np.rint(values / scale) + zero, np.iinfo(dtype)
                     values = codes.clip(limits.min, limits.max).astype(dtype)
+                elif values.dtype != dtype:
+                    values = _narrowed(name, values, dtype)
                 native.SetTensor(index, values)
             native.Invoke()
+        except InputError:
+            raise
         except (RuntimeError, ValueError) as error:
             raise EdgekitError(f"LiteRT failed: {error}") from error
         for name, index, scale, zero in self._outputs:
             values = native.GetTensor(index)
             made[name] = (values.astype(np.float32) - zero) * scale if scale else values
+        for name in self._widened:
+            made[name] = made[name].astype(np.int64)
         return made
+
+
+def _narrowed(name: str, values: Array, dtype: Any) -> Array:
+    if not np.array_equal(narrow := values.astype(dtype), values):
+        raise InputError(f"{name} holds values that do not fit LiteRT's {narrow.dtype}.")
+    return narrow
 
 
 class _Signature:

@@ -136,7 +136,7 @@ class Detector:
     bias = np.array([3, 0, 0, 0], "f4")
     shifts = normal(4, 32, 1, 1, seed=1) / 100
     cells = np.stack(np.meshgrid(*[np.arange(8, dtype="f4") / 8] * 2), -1).reshape(1, 64, 2)
-    anchors = np.concatenate([cells - 0.15, cells + 0.275], -1)
+    anchors = np.concatenate([cells - 0.1, cells + 0.225], -1)
 
     @classmethod
     def save(cls, path):

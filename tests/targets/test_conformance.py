@@ -169,7 +169,7 @@ def test_a_cell_converts_moves_loads_matches_and_is_timed(
         square = np.zeros((128, 256, 3), np.uint8)
         square[48:64, 96:128, 1] = 255
         [found] = model.predict(square)
-        assert (found.index, found.box) == (2, pytest.approx((58, 29, 166, 83), abs=6))
+        assert (found.index, found.box) == (2, pytest.approx((70, 35, 154, 77), abs=6))
     if cell.task == "image-to-image":
         photo = shapes.picture(501).resize((100, 70))
         assert np.abs(np.subtract(model.predict(photo).reduce(2), photo, dtype=int)).mean() < 15

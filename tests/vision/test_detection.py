@@ -238,7 +238,7 @@ def squares(folder):
         pixels[24:32, 24:32, number] = 255
         Image.fromarray(pixels).save(folder / f"{name}.png")
         images.append({"id": 7 + number, "file_name": f"{name}.png", "width": 64, "height": 64})
-        box = [14.4, 14.4, 27.2, 27.2] if number < 2 else [50, 50, 9, 9]
+        box = [17.6, 17.6, 20.8, 20.8] if number < 2 else [50, 50, 9, 9]
         annotations.append({"image_id": 7 + number, "category_id": 9 - number, "bbox": box})
     categories = [{"id": 9 - n, "name": x.title()} for n, x in enumerate(graphs.Detector.labels)]
     return {"images": images, "annotations": annotations, "categories": categories}
@@ -279,9 +279,9 @@ def test_run_draws_the_boxes_and_says_when_there_are_none(detector, tmp_path):
     squares(tmp_path)
     result = cli_json("run", detector, "--image", tmp_path / "red.png", "-o", tmp_path / "out")
     [found] = result["predictions"]
-    assert (found["label"], found["box"]) == ("red", pytest.approx([14.4, 14.4, 41.6, 41.6], abs=2))
+    assert (found["label"], found["box"]) == ("red", pytest.approx([17.6, 17.6, 38.4, 38.4], abs=2))
     drawn = np.array(Image.open(result["boxes"]))
-    assert drawn[36, round(found["box"][0])].any() and not drawn[36, 28].any()
+    assert drawn[33, round(found["box"][0])].any() and not drawn[33, 22].any()
     done = cli("run", detector, tmp_path / "red.png", "--min-score", 1, "-o", tmp_path / "one.jpg")
     assert "none" in done.stdout and Image.open(tmp_path / "one.jpg").format == "JPEG"
     assert cli("run", detector, tmp_path / "red.png", "-o", tmp_path / "red.png").exit_code == 2
@@ -294,5 +294,5 @@ def test_boxes_are_in_the_pixels_of_a_photo_that_is_decoded_smaller(detector, tm
     photo.save(tmp_path / "large.jpg", exif=exif)
     [found] = edgekit.load(detector).predict(tmp_path / "large.jpg")
     assert np.divide(found.box, (5120, 4096) * 2) == pytest.approx(
-        [0.225] * 2 + [0.65] * 2, abs=0.03
+        [0.275] * 2 + [0.6] * 2, abs=0.03
     )

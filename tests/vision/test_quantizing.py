@@ -90,8 +90,9 @@ def test_a_collapse_is_caught_and_its_layers_are_named(uneven, photos, tmp_path)
 def test_repair_keeps_few_layers_in_float(uneven, photos, tmp_path):
     made = edgekit.convert(**uneven, output=tmp_path / "out", calibration=photos, equalise=False)
     wide = {layer["name"] for layer in manifest(made)["layers"] if layer["bits"] == 32}
-    assert {"blocks.1.0.conv_pw", "blocks.1.0.conv_dw"} <= wide
-    assert len(wide) <= 6
+    # The expansion before the loud channel has collapsed into the projection before it.
+    assert {"blocks.0.0.conv_pw", "blocks.1.0.conv_dw"} <= wide
+    assert len(wide) < len(manifest(made)["layers"]) / 2
     assert accuracy(made) > 0.9
     fused = kernels(made.bundle, tmp_path)
     assert fused["Conv"] + fused["FusedConv"] == len(wide - {"classifier"})

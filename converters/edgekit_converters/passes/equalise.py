@@ -29,7 +29,7 @@ from edgekit_converters.schemes import placement
 _MOST_GAIN = 32
 #: How much of its unevenness a tensor loses, by its readers. A convolution's channels peak too
 #: unsteadily from one photo to the next for more.
-_FOR_MATMULS, _FOR_CONVOLUTIONS, _FOR_QUIET_DEPTHWISE = 0.7, 0.45, 0.5
+_FOR_MATMULS, _FOR_CONVOLUTIONS, _FOR_QUIET_DEPTHWISE = 0.7, 0.45, 0.75
 
 
 def equalised(
