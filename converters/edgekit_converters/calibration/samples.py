@@ -166,8 +166,9 @@ class InputMaker:
         rows = {}
         for name, array in arrays.items():
             shape = shapes.get(name, [])
-            is_batch = array.ndim == len(shape) and shape[:1] == [1]
-            stack = array[:, None] if is_batch else array
+            stack = array
+            if shape[:1] == [1] and array.ndim in (len(shape) - 1, len(shape)):
+                stack = array[:, None] if array.ndim == len(shape) else array[None, None]
             rows[name] = stack if stack.ndim == len(shape) + 1 else array[None]
         try:
             if len({len(stack) for stack in rows.values()}) > 1:

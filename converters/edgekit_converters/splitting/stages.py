@@ -77,6 +77,8 @@ class SplitStages:
             raise InputError("Only a vision model can be split, and this is a model of text.")
         if options.bits not in (None, *ranking.DEPTHS):
             raise InputError(f"`bits=` must be {' or '.join(map(str, ranking.DEPTHS))}.")
+        if recipe.quant == "f16":
+            raise InputError("A split model is in w8a8, w8 or f32, and not in f16.")
         recipe = changed(recipe, quant=GraphStages.choose_quant(recipe, self.target))
         self._graph, self._options = GraphStages(source, None, recipe, self.target), options
         #: Once they are ranked: all ways, fastest first, and the one that the bundle takes.

@@ -22,8 +22,8 @@ def campaign(
     Run it again to resume: finished trials are kept, and the others are tried again.
     """
     from edgekit_agents.campaigns.conductor import conduct
-    from edgekit_agents.campaigns.planning import read_campaign
     from edgekit_agents.campaigns.precision import wide_workloads
+    from edgekit_agents.campaigns.reading import read_campaign
 
     checked = read_campaign(file.expanduser())
     if dry_run:

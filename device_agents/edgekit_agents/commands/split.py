@@ -59,7 +59,7 @@ _SHOWN = 10
 @click.option(
     "--steps", type=click.IntRange(1), help="How long the bottleneck trains.  [default: 600]"
 )
-@click.option("--quant", help="How both parts are stored: w8a8, w8, f16 or f32.  [default: w8a8]")
+@click.option("--quant", help="How both parts are stored: w8a8, w8 or f32.  [default: w8a8]")
 @click.option("--preprocess", help="How pictures go in: 'imagenet size=224', or a .json or .yaml.")
 @click.option("--labels", help="Class names: a file, a folder of class folders, or a,b,c.")
 @click.option("--verify-data", type=PATH, help="Other photos: half rank, and half are the gate's.")

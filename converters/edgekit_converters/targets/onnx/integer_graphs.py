@@ -76,7 +76,8 @@ class OnnxRuntimeWriter(_CpuWriter):
         shape, dequantizer = rounded.codes.shape, layer.input.producer()
         assert dequantizer is not None
         spare = -nodes.shape_of(layer.product.inputs[1])[1] % _CHANNEL_MULTIPLE
-        if spare and layer.groups == 1:
+        quantizer = nodes.maker_of(dequantizer)
+        if spare and layer.groups == 1 and quantizer and nodes.maker_of(quantizer) is None:
             pads = np.zeros((len(shape), 2), np.int64)
             pads[1, 1] = spare
             name, grid = f"{layer.name}:padded", self._grids[layer.input]
