@@ -8,6 +8,7 @@ It writes bundles and ways.png into the folder. Both ends are this machine, so k
 import json
 import subprocess
 import time
+import warnings
 from dataclasses import replace
 from pathlib import Path
 from statistics import mean
@@ -89,6 +90,7 @@ def main(calibration: Path, data: Path, output: Path) -> None:
     def latency_ms(bundle: Path, end: str) -> float:
         return float(edgekit.bench(bundle, repeats=3, inferences=8).latency_ms)
 
+    warnings.filterwarnings("ignore", ".*(failed its verification|Skipped)")
     options = SplitOptions(NETWORK, latency_ms, bottleneck=True)
     stages = SplitStages(MODEL, Recipe(calibration=calibration), options)
     with workspace(output / "work") as work, open_cache(lasting=True, targets=1) as cache:

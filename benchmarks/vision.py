@@ -8,6 +8,7 @@ Run it on an idle Linux machine. It takes about five minutes for each model.
 import subprocess
 import sys
 import tempfile
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -95,6 +96,7 @@ def _compare(model: str, names: list[str], work: Path, data: Path, threads: int)
 def main(
     calibration: Path, data: Path, models: tuple[str, ...], targets: tuple[str, ...], threads: int
 ) -> None:
+    warnings.filterwarnings("ignore", ".*(failed its verification|slower than float)")
     click.echo(f"{cpu_name()}{', without VNNI' * saturates()}, {threads} threads\n")
     click.echo(f"| Model | Graph | MB | Agreement | Accuracy | KL | Speed |\n{'|---' * 7}|")
     with reused_workers():

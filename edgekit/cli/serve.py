@@ -67,6 +67,8 @@ def serve(
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
         raise InputError(f"Cannot listen on {host} at --port {port}: {cause}.") from error
+    # Connections inherit this. Otherwise an answer's body waits 40 ms for its headers' receipt.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     with listener:
         models = {name: _loaded(bundle, options) for name, bundle in opened.items()}
         app = application(

@@ -99,22 +99,37 @@ def input_maker(model: ir.Model, source: GraphSource, run: Run) -> InputMaker:
 
 
 def simplified(
-    source: ir.Model, example: Mapping[str, Array], bench: Workbench, *, collapses: bool = True
+    source: ir.Model,
+    example: Mapping[str, Array],
+    bench: Workbench,
+    *,
+    collapses: bool = True,
+    fixes_shapes: bool = False,
 ) -> ir.Model:
-    """Returns the same function, with a shape on every tensor."""
+    """Returns the same function, with a shape on every tensor.
+
+    With ``fixes_shapes``, a shape that the graph still reads as it runs becomes the example's.
+    """
+
+    def loaded(path: Path) -> ir.Model:
+        model = ir.load(path)
+        for ours, given in zip(model.graph.inputs, source.graph.inputs, strict=True):
+            ours.shape = given.shape
+        model.metadata_props.clear()
+        model.graph.doc_string = model.doc_string = None
+        common.RemoveUnusedOpsetsPass()(model)
+        common.NameFixPass()(model)
+        _measure_shapes(model, example, bench)
+        return model
+
     path = _at_our_opset(source, bench)
     # Some operators are spelled out only at the end of a round, and fold in the next.
     for done in range(2):
         report("Simplifying", done, 2)
         path = bench.folded(path)
-    plain = ir.load(path)
-    for ours, given in zip(plain.graph.inputs, source.graph.inputs, strict=True):
-        ours.shape = given.shape
-    plain.metadata_props.clear()
-    plain.graph.doc_string = plain.doc_string = None
-    common.RemoveUnusedOpsetsPass()(plain)
-    common.NameFixPass()(plain)
-    _measure_shapes(plain, example, bench)
+    plain = loaded(path)
+    if fixes_shapes and any(nodes.kind(node) == "Shape" for node in plain.graph):
+        plain = loaded(bench.folded(bench.save(plain)))
     normalise(plain, bench)
     if collapses:
         collapse(plain, bench)

@@ -102,7 +102,8 @@ class GraphStages:
         source = shared_source(self._source, recipe, bench, cache, keeps_open=keeps_open)
         run = bench.open(source)
         maker = input_maker(source, self._source, run)
-        model = simplified(source, next(maker.made_up_samples(0, 1)), bench)
+        example, is_translated = next(maker.made_up_samples(0, 1)), bool(self._backend.operators)
+        model = simplified(source, example, bench, fixes_shapes=is_translated)
         said = recipe.scores, recipe.class_axis, recipe.boxes, recipe.output_pixels, self._fit
         task, meaning = find_task(run, maker, self._source, Claims(self._labels, *said), recipe)
         self._target.checked_quant(task.name, self.quant)

@@ -7,11 +7,11 @@ from pathlib import Path
 from edgekit_converters.plots import new_figure, save_figure
 from edgekit_converters.splitting.ranking import Way
 
-_MOST_NAMED = 4
+_MOST_NAMED, _LOWEST_AGREEMENT_PCT = 4, 70
 _STYLES = {
-    "cut": ("#9aa7b3", "Plain cuts, at 8, 6, 4 and 2 bits"),
-    "bottleneck": ("#2f6690", "Bottleneck, at 8, 6, 4 and 2 bits"),
-    "jpeg": ("#b3541e", "JPEG, at qualities from 95 to 25"),
+    "cut": ("#75828f", "Plain cuts, 8 to 2 bits"),
+    "bottleneck": ("#2f6690", "Bottleneck, 8 to 2 bits"),
+    "jpeg": ("#b3541e", "JPEG, quality 95 to 25"),
 }
 
 
@@ -19,6 +19,7 @@ def draw(ways: Sequence[Way], cuts: Sequence[str], title: str, path: Path) -> No
     """Each line is one cut. ``cuts`` are in running order, and a few of them are named."""
     axes = (figure := new_figure()).subplots()
     has_agreement = all(way.agreement is not None for way in ways)
+    lowest = _LOWEST_AGREEMENT_PCT if has_agreement else -1
 
     def height(way: Way) -> float:
         return 100 * ((way.agreement if has_agreement else way.figures["relative_error"]) or 0)
@@ -41,12 +42,16 @@ def draw(ways: Sequence[Way], cuts: Sequence[str], title: str, path: Path) -> No
         style = {"lw": 0.8, "ms": 3, "zorder": 1} if is_plain else {"lw": 2, "ms": 5}
         [labels[label]] = axes.plot(*points, color=colour, marker="o", **style)
         if first.kind == "bottleneck" or line in named:
-            place = points[0][0], points[1][0]
+            # Lines crowd together at their best, so each is named at its other end.
+            shown = [place for place in zip(*points, strict=True) if place[1] > lowest]
             words = {"textcoords": "offset points", "ha": "center", "parse_math": False}
-            axes.annotate(first.cut, place, (0, 9), fontsize=8, **words)
+            for place in shown[-1:]:
+                axes.annotate(first.cut, place, (0, -13), fontsize=8, color=colour, **words)
     axes.set_xscale("log")
     axes.xaxis.set_major_formatter("{x:g}")
     axes.margins(0.06, 0.1)
+    if has_agreement:
+        axes.set_ylim(max(axes.get_ylim()[0], lowest), 101)
     measure = "Agreement with float, %" if has_agreement else "Relative error, %"
     axes.set(xlabel="Sent for each picture, kB", ylabel=measure)
     axes.set_title(title, parse_math=False, loc="left")

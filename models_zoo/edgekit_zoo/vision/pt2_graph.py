@@ -6,6 +6,7 @@
 import json
 import math
 import operator
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -122,11 +123,16 @@ class Program(torch.nn.Module):
     def __init__(self, module: Json, stored: Mapping[str, torch.Tensor]) -> None:
         """``module`` is the file's ``graph_module``, and ``stored`` has its tensors by name."""
         super().__init__()
-        self._module = module
+        self._module, self._buffer_names = module, {}
         for number, spec in enumerate(module["signature"]["input_specs"]):
             [(kind, details)] = spec.items()
             if kind in ("parameter", "buffer", "tensor_constant"):
-                self.register_buffer(f"stored_{number}", stored[details[f"{kind}_name"]])
+                name = details[f"{kind}_name"]
+                # PyTorch writes this name into code, so it is held to letters and digits.
+                own = self._buffer_names[number] = (
+                    f"stored{number}__{re.sub('[^A-Za-z0-9_]', '__', name)}"
+                )
+                self.register_buffer(own, stored[name])
             elif kind not in ("user_input", "constant_input"):
                 raise InputError(f"The program holds a {kind}, which is no tensor.")
 
@@ -136,7 +142,8 @@ class Program(torch.nn.Module):
         def argument(number: int, spec: Json) -> Any:
             if "as_tensor" in spec.get("user_input", {}).get("arg", ()):
                 return next(given)
-            return getattr(self, f"stored_{number}", None)  # A constant is in the graph already.
+            name = self._buffer_names.get(number)  # A constant is in the graph already.
+            return name and getattr(self, name)
 
         row = [argument(*pair) for pair in enumerate(module["signature"]["input_specs"])]
         results = zip(

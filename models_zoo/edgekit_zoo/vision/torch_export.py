@@ -172,7 +172,16 @@ def _name_after_modules(graph: ir.Graph) -> None:
     for node in graph:
         scopes = re.findall(r"'([^']*)'", node.metadata_props.get("pkg.torch.onnx.name_scopes", ""))
         if node.op_type in ("Conv", "Gemm", "MatMul") and len(scopes) > 1:
-            node.name = scopes[-2].removeprefix("model.") or node.name
+            node.name = _stored_name(node) or scopes[-2].removeprefix("model.") or node.name
+
+
+def _stored_name(node: ir.Node) -> str | None:
+    """A ``.pt2`` file has no modules, but its weights still have their modules' names."""
+    weight = node.inputs[1]
+    if weight and (maker := weight.producer()) and maker.op_type == "Transpose":
+        weight = maker.inputs[0]
+    found = re.fullmatch(r"model\.stored\d+__(\w+)__weight", str(weight and weight.name))
+    return found[1].replace("__", ".") if found else None
 
 
 @contextlib.contextmanager
