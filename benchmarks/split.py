@@ -11,7 +11,7 @@ import time
 import warnings
 from dataclasses import replace
 from pathlib import Path
-from statistics import mean
+from statistics import median
 
 import click
 import httpx
@@ -34,7 +34,7 @@ from edgekit_converters.verification.verifier import Verifier
 
 MODEL, NETWORK = "timm/resnet50.a1_in1k", Network(10, 20)
 _CUTS = ("layer1.0.conv1", "layer3.0.conv1", "layer4.0.conv1", "fc")
-_NETWORKS, _TIMED_PHOTOS = (Network(5, 50), Network(50, 10), Network(500, 2)), 12
+_NETWORKS, _TIMED_PHOTOS = (Network(5, 50), Network(50, 10), Network(500, 2)), 20
 _REPLY_BYTES = 4000
 
 
@@ -44,8 +44,7 @@ def _on_other_photos(stages: SplitStages, model: Quantized, photos: SampleSet) -
     scorer, whole = Scorer(job, photos, given.bar, NETWORK), job.bench.open(made.model)
     ways = scorer.without_a_cut(whole, (0, 0))
     for (kind, cut), candidate in stages.candidates.items():
-        if cut in _CUTS:
-            ways += scorer.across(kind, cut, candidate, (0, 0))
+        ways += scorer.across(kind, cut, candidate, (0, 0))
     return ways
 
 
@@ -74,7 +73,7 @@ def _compare(way: Way, bundle: Path, photos: list[Sample]) -> None:
             predicted = replace(
                 way, link_ms=network.time_ms(way.sent_bytes + _REPLY_BYTES)
             ).total_ms
-            measured = mean(times_ms[1:])
+            measured = median(times_ms[1:])
             click.echo(
                 f"| {way.name} | {network.bandwidth_mbit} Mbit/s, {network.delay_ms} ms "
                 f"| {predicted:.0f} | {measured:.0f} | {predicted / measured - 1:+.0%} |"
@@ -94,9 +93,11 @@ def main(calibration: Path, data: Path, output: Path) -> None:
     options = SplitOptions(NETWORK, latency_ms, bottleneck=True)
     stages = SplitStages(MODEL, Recipe(calibration=calibration), options)
     with workspace(output / "work") as work, open_cache(lasting=True, targets=1) as cache:
-        given, made = model = stages.quantize(stages.transform(work, cache))
+        transformed = stages.transform(work, cache)
+        stages.cuts = [cut for cut in stages.cuts if cut.name in _CUTS]
+        given, made = model = stages.quantize(transformed)
         click.echo(f"{cpu_name()}\n\nOver {NETWORK}:")
-        for way in (way for way in stages.ways if way.cut in (None, *_CUTS)):
+        for way in stages.ways:
             click.echo(f"{way.name}: {way.total_ms:.0f} ms{', which passes' * way.passes}")
         photos = SampleSet(made.job.bench, map(given.maker.sample, given.maker.read(data, None)))
         ways = _on_other_photos(stages, model, photos)
@@ -105,7 +106,7 @@ def main(calibration: Path, data: Path, output: Path) -> None:
         for way in ways:
             figures = f"{way.agreement:.1%} | {way.figures['kl']:.3f}"
             click.echo(f"| {way.name} | {way.sent_bytes / 1000:.1f} | {figures} |")
-        timed = [way for way in stages.ways if way.level == 8 and way.cut in _CUTS]
+        timed = [way for way in stages.ways if way.level == 8 and way.cut]
         for number, way in enumerate(timed):
             _write(stages, model, way, replace(work, bundle=output / str(number)))
         some = list(photos.first(_TIMED_PHOTOS))

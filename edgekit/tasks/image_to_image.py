@@ -30,8 +30,9 @@ OUTPUT_PIXELS = {"unit": (0, 1), "symmetric": (0.5, 0.5), "bytes": (0, 1 / 255),
 _HIGHEST_PSNR_DB = 150
 #: An output resembles its input if they differ by less than this share of the input's contrast.
 _RESEMBLES = 0.5
-#: Two tiles agree where they differ by less than this, which is far below one level of 255.
-_SAME_LEVEL = 1e-4
+#: Two tiles agree where they differ by less than the first of these that float arithmetic allows.
+#: All are far below one level of 255, but in int8 the least difference can change a rounding.
+_SAME_LEVELS = (1e-6, 1e-4)
 
 
 def psnr_db(squared_error: float) -> float:
@@ -191,7 +192,7 @@ def _with_overlap(output: PictureOutput, evidence: Evidence) -> PictureOutput:
 
     If that is everywhere, as with strides or attention, tiles cannot agree, and are blended.
     """
-    (height, width), scale, margin = evidence.pixels.size, output.scale, 0
+    (height, width), scale = evidence.pixels.size, output.scale
     picture, dtype = evidence.draw(2 * width, 2 * height), evidence.inputs[0].dtype.name
 
     def levels_at(left: int, top: int) -> Array:
@@ -200,16 +201,19 @@ def _with_overlap(output: PictureOutput, evidence: Evidence) -> PictureOutput:
         return levels_of(next(iter(outputs.values())), output)
 
     first, shortest = levels_at(0, 0), min(height, width)
+    # For each row or column that two tiles share: how much they differ, and how deep it lies.
+    differences, depths = [], []
     for axis, side in enumerate((height, width)):
         shift = side // 4 | 1
         moved = levels_at(*((shift, 0) if axis else (0, shift))).swapaxes(0, axis)
         shared = first.swapaxes(0, axis)[scale * shift :]
-        differs = (np.abs(shared - moved[: len(shared)]) > _SAME_LEVEL).any(axis=(1, 2))
-        places = np.flatnonzero(differs) // scale
-        depths = np.minimum(places + 1, side - shift - places)
-        margin = max(margin, int(depths.max(initial=0)))
-    if 4 * margin <= shortest:
-        return changed(output, margin=margin)
+        differences.append(np.abs(shared - moved[: len(shared)]).max(axis=(1, 2)))
+        places = np.arange(len(shared)) // scale
+        depths.append(np.minimum(places + 1, side - shift - places))
+    for same in _SAME_LEVELS:
+        margin = int(np.concatenate(depths)[np.concatenate(differences) > same].max(initial=0))
+        if 4 * margin <= shortest:
+            return changed(output, margin=margin)
     return changed(output, margin=shortest // 8, blend=shortest // 8)
 
 

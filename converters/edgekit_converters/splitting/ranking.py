@@ -27,7 +27,9 @@ DEPTHS, JPEG_QUALITIES = (8, 6, 4, 2), (95, 75, 50, 25)
 
 _SAMPLES_FOR_RANGES = 32
 #: The headers of a request and its answer, and the time that both ends spend on HTTP.
-_HEADER_BYTES, _HTTP_MS = 450, 2.5
+_HEADER_BYTES, _HTTP_MS = 450, 3
+#: A part that has waited for the link starts with cold caches and sleeping threads.
+_AFTER_WAITING = 1.07
 _CODEC_SPAN_S = 0.02
 
 Kind = Literal["local", "jpeg", "cut", "bottleneck"]
@@ -185,7 +187,9 @@ class Scorer:
                 sent_bytes,
                 figures,
                 not self._bar.faults(figures),
-                times_ms[0] + 1000 * latency_s(codec.encode, tensor, _CODEC_SPAN_S),
+                _AFTER_WAITING * times_ms[0]
+                + 1000 * latency_s(codec.encode, tensor, _CODEC_SPAN_S),
                 self._network.time_ms(sent_bytes + self._reply_bytes),
-                times_ms[1] + 1000 * latency_s(codec.decode, codec.encode(tensor), _CODEC_SPAN_S),
+                _AFTER_WAITING * times_ms[1]
+                + 1000 * latency_s(codec.decode, codec.encode(tensor), _CODEC_SPAN_S),
             )
