@@ -68,9 +68,7 @@ def test_a_slow_link_moves_the_cut_toward_the_end(
         convolutions = manifest(bundle)["parts"][0]["ops"].get("Conv", 0)
         return convolutions * (10 if end == "device" else 0.1)
 
-    recipe = Recipe(
-        preprocess=shapes.PREPROCESS, calibration=photos, quant="f32", max_kl=0.01, max_error=0.1
-    )
+    recipe = Recipe(preprocess=shapes.PREPROCESS, calibration=photos, quant="f32")
     stages = SplitStages(
         shapes_onnx["source"], recipe, SplitOptions(Network(bandwidth, 1), latency_ms, bits=8)
     )

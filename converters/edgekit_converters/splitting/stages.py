@@ -13,7 +13,7 @@ from edgekit.bundle.manifest import MANIFEST_NAME, Part, Split, Step, Verificati
 from edgekit.common.host import default_threads
 from edgekit.common.plugins import load_plugin
 from edgekit.common.progress import track
-from edgekit.errors import InputError
+from edgekit.errors import InputError, VerificationError
 from edgekit.files.schema import changed
 from edgekit.files.text import digest_of, sha256_of
 from edgekit.files.workspace import Workspace, check_replaceable, workspace
@@ -42,6 +42,7 @@ from edgekit_converters.splitting import ranking
 from edgekit_converters.splitting.cuts import Cut, Halves, cut_at, cut_named, find_cuts
 from edgekit_converters.splitting.ranking import Candidate, Kind, Network, Scorer, Way
 from edgekit_converters.targets import Compiled, Target, plan_of
+from edgekit_converters.verification.gate import faults
 from edgekit_converters.verification.graph import write_probe
 from edgekit_converters.verification.verifier import Verifier
 from edgekit_zoo.vision.readers import form_of
@@ -81,6 +82,7 @@ class SplitStages:
             raise InputError("A split model is in w8a8, w8 or f32, and not in f16.")
         recipe = changed(recipe, quant=GraphStages.choose_quant(recipe, self.target))
         self._graph, self._options = GraphStages(source, None, recipe, self.target), options
+        self._recipe = recipe
         #: Once they are ranked: all ways, fastest first, and the one that the bundle takes.
         self.ways: list[Way] = []
         self.chosen: Way | None = None
@@ -98,6 +100,8 @@ class SplitStages:
         if self._options.cut is not None:
             self.cuts = [cut_named(self._options.cut, self.cuts)]
         self._narrowed = self._place_of_bottleneck() if self._options.bottleneck else None
+        if self._graph.quant == "f32":  # Its tensor is still sent as integers.
+            return replace(given, bar=self._recipe.bar(given.job.task.bars["w8a8"]))
         return given
 
     def _place_of_bottleneck(self) -> tuple[Cut, int]:
@@ -228,8 +232,16 @@ def check_output(output: Path) -> None:
 
 def write_bundles(stages: SplitStages, output: Path) -> Conversion:
     """Writes the bundle with both parts, and beside it the one with only the device's."""
-    with open_cache(lasting=True, targets=1) as cache:
-        made = run_stages(stages, stages.target, output / WHOLE, cache, keep=False)
+    try:
+        with open_cache(lasting=True, targets=1) as cache:
+            made = run_stages(stages, stages.target, output / WHOLE, cache, keep=False)
+    except VerificationError as error:
+        raise VerificationError(
+            f"The joined model failed verification: {', and '.join(faults(error.verification))}. "
+            "Try another `cut=`, more bits or `quant='f32'`, or move the bar.",
+            error.verification,
+            None,
+        ) from error
     whole = open_bundle(made.bundle).manifest
     device, server = whole.parts
     files = {name: entry for name, entry in whole.files.items() if name not in server.files}

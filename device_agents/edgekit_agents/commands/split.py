@@ -142,6 +142,7 @@ def _check_ends(*urls: str) -> None:
 
 def _print_ways(ways: "list[Way]", chosen: "Way | None", shows_all: bool) -> None:
     """By default it lists the fastest that pass, and the best of each kind."""
+    shows_all = shows_all or len(ways) <= _SHOWN
     passing = [way for way in ways if way.passes]
     by_quality = sorted(ways, key=lambda way: way.figures["relative_error"] or 0)
     best = {way.kind: way for way in reversed([*passing, *by_quality])}.values()
