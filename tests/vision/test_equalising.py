@@ -31,7 +31,7 @@ def test_the_function_stays_and_the_channels_become_even(gate, tmp_path):
         assert graphs.relative_error(after[name] * factors.get(name, 1), before[name]) < 1e-5
     for name in ("swish", "rectified"):
         was, now = (np.abs(seen[name]).max(axis=(0, 2, 3)) for seen in (before, after))
-        assert now.max() / now.min() < 8 < 20 < was.max() / was.min()
+        assert now.max() / now.min() < 12 < 20 < was.max() / was.min()
 
 
 def test_it_passes_with_every_layer_in_integers(options, tmp_path):

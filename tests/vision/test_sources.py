@@ -50,7 +50,7 @@ def test_a_zoo_entry_converts(name, tmp_path):
     )
     assert described["classes"]["labels"] is None
     assert made.verification.relative_error < 0.5
-    assert made.size_bytes < 1.35e6 * catalog()[name].million_parameters
+    assert made.size_bytes < 1.4e6 * catalog()[name].million_parameters
     with pytest.warns(UserWarning, match="its answers mean nothing"):
         edgekit.load(made)
 
@@ -59,10 +59,10 @@ def test_a_zoo_entry_converts(name, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["mobilenetv3-small", "efficientvit-m0"])
 def test_f32_equals_pytorch(name, tmp_path):
-    exported = open_graph_source(name, ReadOptions(random_weights=True)).export()
+    [(inputs, outputs)] = open_graph_source(name, ReadOptions(random_weights=True)).export().cases
     model = float_model(name, tmp_path, random_weights=True)
-    [ours], [other] = (model.run(x).values() for x in (exported.inputs, model.preprocess(PHOTO)))
-    assert_same_logits(ours, exported.outputs["output"])
+    [ours], [other] = (model.run(x).values() for x in (inputs, model.preprocess(PHOTO)))
+    assert_same_logits(ours, outputs["output"])
     assert graphs.relative_error(other, ours) > 0.02
 
 

@@ -181,7 +181,7 @@ class ScreensTest {
         await { " ms" in words && "green" in words }
         draw("detector")
         val drawn = (app.state.bubbles.first() as Bubble.Result).picture
-        val row = List(drawn.width) { drawn.getPixel(it, drawn.height / 2) }.map { it != Color.BLACK }
+        val row = List(drawn.width) { drawn.getPixel(it, drawn.height * 11 / 20) }.map { it != Color.BLACK }
         assertEquals(0.275, row.indexOf(true).toDouble() / drawn.width, 0.03)
         assertEquals(0.6, row.lastIndexOf(true).toDouble() / drawn.width, 0.03)
         assertFalse(row[drawn.width * 2 / 5])
