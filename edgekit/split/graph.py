@@ -10,6 +10,7 @@ from edgekit.bundle.manifest import Part, Split
 from edgekit.common.arrays import Array
 from edgekit.engines.engine import open_engine
 from edgekit.errors import InputError, LinkError, warn
+from edgekit.files.schema import changed
 from edgekit.llm.options import LoadOptions
 from edgekit.split import wire
 
@@ -92,7 +93,7 @@ def open_split(bundle: Bundle, threads: int, options: LoadOptions) -> SplitGraph
         link = Link(options.server, options.api_key)
     elif len(parts) == 1:
         raise InputError(f"{bundle.folder} has only the device part, so it needs `server=`.")
-    chosen = split.model_copy(update={"bits": options.bits or split.bits})
+    chosen = changed(split, bits=options.bits or split.bits)
     return SplitGraph(bundle.folder, parts, chosen, threads=threads, link=link)
 
 

@@ -13,7 +13,7 @@ from edgekit.bundle.vision import Classes
 from edgekit.common.plugins import need
 from edgekit.errors import InputError
 from edgekit.files.folders import files_under
-from edgekit.files.schema import validate
+from edgekit.files.schema import changed, validate
 from edgekit.files.text import parse_json_object, read_text
 from edgekit.vision.boxes import Found
 from edgekit.vision.datasets import pictures_under, plain_name
@@ -103,7 +103,7 @@ def parse_coco(text: str, name: str, classes: Classes) -> dict[str, Truth]:
         if (truth := truths.get(str(annotation.image_id))) is None:
             raise InputError(f"{name} has a box in picture {annotation.image_id}, which it lacks.")
         index = index_of[annotation.category_id]
-        truth.objects.append(annotation.model_copy(update={"category_id": index}))
+        truth.objects.append(changed(annotation, category_id=index))
     return dict(zip(names, truths.values(), strict=True))
 
 

@@ -1,6 +1,6 @@
 """What a quantization of a graph takes and gives."""
 
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -11,7 +11,7 @@ from edgekit.bundle.vision import Meaning
 from edgekit.common.arrays import Array
 from edgekit.tasks import Task
 from edgekit.vision.distance import Distance
-from edgekit_converters.calibration.samples import Samples, SampleSet
+from edgekit_converters.calibration.samples import Sample, Samples, SampleSet
 from edgekit_converters.models.graph_layers import GraphLayer, find_layers
 from edgekit_converters.models.workbench import Workbench
 from edgekit_converters.quantizers.formats import BlockMatrix
@@ -54,6 +54,10 @@ class GraphConversion:
         truths = self._truths
         run = self.writer.simulate(self.bench, candidate)
         outputs = map(run, self.samples.tuning.first(most))
+        return self.distance_of(outputs, truths)
+
+    def distance_of(self, outputs: Iterable[Sample], truths: SampleSet) -> Distance:
+        """Measures any outputs against the float model's, in the way of the task."""
         return self.task.distance(self.meaning).add_all(outputs, truths)
 
 

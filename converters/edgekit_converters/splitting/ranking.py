@@ -142,8 +142,7 @@ class Scorer:
     def without_a_cut(self, whole: Run, times_ms: tuple[float, float]) -> list[Way]:
         """``times_ms`` are those of the whole model, on the device and on the server."""
         job, [(name, picture)] = self._job, self._samples[0].items()
-        outputs = map(whole, self._samples)
-        figures = job.task.distance(job.meaning).add_all(outputs, self._truths).figures
+        figures = job.distance_of(map(whole, self._samples), self._truths).figures
         local = Way(
             "local", None, None, 0, figures, not self._bar.faults(figures), times_ms[0], 0, 0
         )

@@ -18,7 +18,6 @@ from edgekit.files.schema import changed
 from edgekit.files.text import digest_of, sha256_of
 from edgekit.files.workspace import Workspace, check_replaceable, workspace
 from edgekit.split.graph import DEVICE, SERVER, SplitGraph
-from edgekit.vision.distance import Distance
 from edgekit_converters.calibration.samples import Sample
 from edgekit_converters.emitters.onnx.graph_file import has_fixed_shapes, save_graph
 from edgekit_converters.pipeline.cache import Cache
@@ -199,13 +198,13 @@ class SplitStages:
                 work.bundle, parts, changed(split, bits=bits), threads=default_threads()
             )
 
-        def distance_at(bits: int) -> Distance:
-            outputs = map(joined(bits).compute, samples)
-            return made.job.task.distance(made.job.meaning).add_all(outputs, truths)
+        def passes(bits: int) -> bool:
+            distance = made.job.distance_of(map(joined(bits).compute, samples), truths)
+            return not given.bar.faults(distance.figures)
 
         samples = made.job.samples.verification
         truths = made.job.outputs_for(samples)
-        passed = [bits for bits in depths if not given.bar.faults(distance_at(bits).figures)]
+        passed = list(filter(passes, depths))
         finer = [] if self._options.bits else [bits for bits in passed if bits >= way.level]
         bits = min(finer, default=way.level)
         self.chosen = next(
