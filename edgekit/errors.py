@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from edgekit.bundle.manifest import Verification
+    from edgekit.bundle.verification import Verification
 
 _OPTION = re.compile(r"""`(\w+)=(?:True|(["']?)([^`]*)\2)`""")
 

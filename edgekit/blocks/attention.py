@@ -10,7 +10,7 @@ from edgekit.blocks.block import KvCache, Read
 from edgekit.blocks.norms import RmsNorm
 from edgekit.blocks.ops import Feature, Ops, T
 from edgekit.blocks.residual import Branch
-from edgekit.bundle.manifest import Rope
+from edgekit.bundle.text import Rope
 from edgekit.common.arrays import Array
 
 

@@ -7,7 +7,7 @@ one row of channels for each token, in whichever layout suits the implementation
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
 
-from edgekit.bundle.manifest import Rope
+from edgekit.bundle.text import Rope
 from edgekit.common.arrays import Array
 
 if TYPE_CHECKING:

@@ -4,15 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edgekit.bundle.hashes import has_hash
-from edgekit.bundle.manifest import (
-    MANIFEST_NAME,
-    FileEntry,
-    Manifest,
-    Part,
-    Step,
-    Text,
-    parse_manifest,
-)
+from edgekit.bundle.manifest import MANIFEST_NAME, FileEntry, Manifest, Part, Step, parse_manifest
+from edgekit.bundle.text import Text
 from edgekit.errors import BundleError, InputError
 from edgekit.files.text import read_json_object
 

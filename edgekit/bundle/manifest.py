@@ -4,8 +4,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
+from edgekit.bundle.embedding import EmbeddingRecord
 from edgekit.bundle.record import BundlePath, Record, Sha256
-from edgekit.bundle.vision import Boxes, Classes, Meaning, PictureOutput, Preprocess, Probe, Tiling
+from edgekit.bundle.source import Source
+from edgekit.bundle.text import Text
+from edgekit.bundle.verification import Method, Reference, Verification
+from edgekit.bundle.vision import Boxes, Classes, Meaning, PictureOutput, Preprocess, Probe
 from edgekit.errors import BundleError
 from edgekit.files.schema import changed, validate
 
@@ -24,7 +28,6 @@ CAPABILITIES = frozenset(
 TaskName = Literal[
     "text", "embedding", "detection", "classification", "image-to-image", "segmentation", "tensors"
 ]
-Method = Literal["executed", "emulated", "simulated", "unverified"]
 
 
 class FileEntry(Record):
@@ -83,136 +86,6 @@ class Step(Record):
     after_previous_chunk: list[str] = []
 
 
-class CacheShape(Record):
-    heads: PositiveInt
-    head_dim: PositiveInt
-    #: If set, the layer keeps no more than this many of the latest tokens.
-    slots: PositiveInt | None = None
-
-
-class KvCacheRecord(Record):
-    layout: Literal["batch,head,slot,channel"] = "batch,head,slot,channel"
-    dtype: Literal["float32", "float16", "int8"] = "float32"
-    layers: Annotated[int, Field(ge=0, le=1024)]
-    heads: PositiveInt
-    head_dim: PositiveInt
-    #: For each layer, the index of its rope or ``None``. It may be empty if all have the first.
-    ropes: list[NonNegativeInt | None] = []
-    #: It may be empty if all layers have the shape above, and keep every token.
-    by_layer: list[CacheShape] = []
-
-    @property
-    def shapes(self) -> list[CacheShape]:
-        return self.by_layer or [CacheShape(heads=self.heads, head_dim=self.head_dim)] * self.layers
-
-
-class Rope(Record):
-    """A rotary table: entry ``[p, i]`` is ``scale * cos(p * frequencies[i])``, or the sine."""
-
-    frequencies: Annotated[list[float], Field(min_length=1)]
-    scale: float = 1.0
-    #: LongRoPE uses these instead when the context is longer than ``long_above`` tokens.
-    long_frequencies: list[float] | None = None
-    long_above: PositiveInt | None = None
-
-    def frequencies_for(self, context: int) -> list[float]:
-        is_long = self.long_above is not None and context > self.long_above
-        return self.long_frequencies if is_long and self.long_frequencies else self.frequencies
-
-
-class ChatFormat(Record):
-    """The text that a chat template puts between the contents of messages."""
-
-    start_to_system: str | None
-    system_to_user: str | None
-    start_to_user: str
-    user_to_assistant: str
-    assistant_to_user: str
-    user_to_reply: str
-    trimmed_roles: list[str] = []
-    reasoning_end: str | None = None
-    date_format: str | None = None
-    #: What a joint loses at its end when a picture follows. ``None`` if pictures need Jinja.
-    dropped_before_picture: str | None = None
-
-
-class ArgumentPairs(Record):
-    """How a call's arguments are written, where that is not one JSON object."""
-
-    before_key: str
-    before_value: str
-    after_value: str
-    separator: str
-    #: What a string has on both sides, with nothing escaped in it. ``None`` is JSON's way.
-    quote: str | None
-    sorts_keys: bool = False
-
-
-class ToolFormat(Record):
-    """The text with which a model calls tools, and what of them its chat template shows."""
-
-    before_name: str
-    before_arguments: str
-    #: From one call's arguments to the next one's name. ``None`` if a reply has only one call.
-    between: str | None
-    end: str
-    pairs: ArgumentPairs | None = None
-    shows_tools: bool = False
-    shows_calls: bool = False
-    shows_results: bool = False
-
-
-class SamplingRecord(Record):
-    """How the checkpoint's makers mean it to be sampled. The defaults are greedy."""
-
-    temperature: float = Field(default=0.0, ge=0)
-    top_k: NonNegativeInt = 0
-    top_p: float = Field(default=1.0, gt=0, le=1)
-    min_p: float = Field(default=0.0, ge=0, le=1)
-    repetition_penalty: float = Field(default=1.0, ge=1e-6, le=1e6)
-    presence_penalty: float = Field(default=0.0, ge=-2, le=2)
-    frequency_penalty: float = Field(default=0.0, ge=-2, le=2)
-
-
-class Text(Record):
-    tokenizer: BundlePath
-    vocab_size: PositiveInt
-    vocab_sha256: Sha256
-    hidden_size: PositiveInt
-    context_length: PositiveInt
-    max_context_length: PositiveInt
-    chunk: PositiveInt
-    stop_ids: list[NonNegativeInt]
-    special_tokens: dict[str, str]
-    chat_template: str | None
-    chat_format: ChatFormat | None
-    #: The formats with ``enable_thinking`` on and off, as ``thinking`` and ``no_thinking``.
-    chat_variants: dict[str, ChatFormat] = {}
-    tool_format: ToolFormat | None = None
-    sampling: SamplingRecord = SamplingRecord()
-    kv_cache: KvCacheRecord
-    ropes: list[Rope]
-    #: The shape of each float32 array that blocks keep besides the KV cache.
-    recurrent_states: list[list[NonNegativeInt]] = []
-    #: Set if the model takes pictures.
-    tiling: Tiling | None = None
-
-
-class EmbeddingRecord(Record):
-    """How a text becomes token ids, and how its tokens' states become one vector."""
-
-    tokenizer: BundlePath
-    size: Annotated[int, Field(ge=1, le=1 << 16)]
-    max_tokens: Annotated[int, Field(ge=3, le=8192)]
-    pooling: Literal["mean", "cls", "max"]
-    pools_prompt: bool = True
-    normalises: bool
-    lowers_case: bool = False
-    #: By name, the texts that go before each input.
-    prompts: dict[str, str] = {}
-    default_prompt: str | None = None
-
-
 class Depth(Record):
     """The integers that a split model's tensor is sent as. A value is ``(code - zero) * scale``."""
 
@@ -234,20 +107,6 @@ class Split(Record):
     outputs: Annotated[list[Port], Field(min_length=1)]
 
 
-class Source(Record):
-    kind: Literal["hub", "folder", "file", "library", "module"]
-    name: str
-    revision: str | None = None
-    license: str | None = None
-    architecture: str
-    sha256: Sha256
-    #: For an adapter, the checkpoint that it was merged into.
-    base: "Source | None" = None
-    #: For bare weights, what ``--arch`` said.
-    arch: str | None = None
-    random_weights: bool = False
-
-
 class LayerRecord(Record):
     """Describes how one weight matrix is stored."""
 
@@ -267,23 +126,6 @@ class LayerRecord(Record):
     outputs: list[str] = []
 
 
-class Harm(Record):
-    name: str
-    kl: float | None
-    #: For a model without classes, the relative error of its outputs.
-    error: float | None = None
-
-
-class Conversation(Record):
-    """How a short conversation went in the vendor's own runner."""
-
-    runner_version: str
-    #: The tokens of its replies that were compared with ours.
-    tokens: NonNegativeInt = 0
-    #: How it differed, if it did.
-    fault: str | None = None
-
-
 class StockRunner(Record):
     """The vendor's own runner, which loads the bundle without edgekit."""
 
@@ -292,63 +134,6 @@ class StockRunner(Record):
     loads: BundlePath | None = None
     #: If it runs a graph of its own: that file.
     graph: BundlePath | None = None
-
-
-class Verification(Record):
-    status: Literal["passed", "failed"]
-    method: Method
-    data: str
-    tokens: NonNegativeInt = 0
-    samples: NonNegativeInt = 0
-    #: Each figure is ``None`` when the output was not finite, or has no such figure.
-    kl: float | None
-    top1_agreement: float | None
-    relative_error: float | None = None
-    #: Of embeddings: their mean cosine to the float model's, and the share of pairs among each
-    #: text's nearest neighbours that keep their order.
-    cosine: float | None = None
-    neighbour_order: float | None = None
-    #: Of a detector: the share of the float model's confident boxes that the bundle finds, the
-    #: share of its own that the float model finds, and how many the float model had.
-    boxes_found: float | None = None
-    boxes_confirmed: float | None = None
-    confident_boxes: NonNegativeInt | None = None
-    #: Of a model that gives pictures: their PSNR against the float model's.
-    psnr_to_float_db: float | None = None
-    #: A language model's own loss, which does not depend on its tokenizer.
-    bits_per_byte: float | None = None
-    #: By the number of tokens in a chunk, the KL on one short passage.
-    chunk_kl: dict[PositiveInt, float | None] = {}
-    #: By the number of tokens that were taken back and replaced, the KL on the same passage.
-    rewind_kl: dict[PositiveInt, float | None] = {}
-    #: The KL of the stock runner's own graph on the same passage, by the size of its chunks.
-    runner_kl: dict[PositiveInt, float | None] = {}
-    #: ``None`` if the runner was not installed, or the model cannot hold one.
-    conversation: Conversation | None = None
-    #: A figure without a bar does not count.
-    max_kl: float | None
-    min_agreement: float | None
-    max_error: float | None = None
-    min_cosine: float | None = None
-    min_psnr: float | None = None
-    worst_layers: list[Harm] = []
-    #: What ran where, if the method alone does not say.
-    scope: str | None = None
-    #: The float model's time over the bundle's, on the machine that converted it.
-    speedup: float | None = None
-
-
-class Reference(Record):
-    """A prompt, and the float model's likeliest tokens after each of its positions."""
-
-    prompt_ids: Annotated[list[NonNegativeInt], Field(min_length=1)]
-    top_ids: list[list[NonNegativeInt]]
-    top_log_probs: list[list[float]]
-    max_kl: float
-    #: On edgekit's own engine, the version of the arithmetic, and the hash of the bundle's own
-    #: logits for this prompt. Every CPU gives them, and so does every later engine.
-    arithmetic: PositiveInt | None = None
-    logits_sha256: Sha256 | None = None
 
 
 _KEYS_OF_TASK = {

@@ -12,7 +12,9 @@ from edgekit.errors import InputError
 
 if TYPE_CHECKING:
     from edgekit.bundle.folder import Bundle
-    from edgekit.bundle.manifest import LayerRecord, Manifest, Part, Source, Text
+    from edgekit.bundle.manifest import LayerRecord, Manifest, Part
+    from edgekit.bundle.source import Source
+    from edgekit.bundle.text import Text
     from edgekit.llm.memory import Memory
 
 _PLACEMENT = {"processor", "ops", "partitions", "ops_outside", "estimates"}

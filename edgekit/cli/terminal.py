@@ -9,7 +9,7 @@ from edgekit.cli.command import printable, say
 from edgekit.common.progress import reporter
 
 if TYPE_CHECKING:
-    from edgekit.bundle.manifest import Verification
+    from edgekit.bundle.verification import Verification
 
 #: A stage that lasts says how far it is this often, where there are no bars.
 _SILENCE_S = 30
@@ -123,6 +123,9 @@ def verification_rows(verification: "Verification") -> list[tuple[str, str]]:
     if talk := v.conversation:
         outcome = talk.fault or f"gave the same {talk.tokens} tokens over two turns"
         rows.append(("Conversation", f"{talk.runner_version} {outcome}"))
+    if check := v.library_check:
+        outcome = check.fault or f"gave the same from end to end, on {check.inputs} inputs"
+        rows.append(("Source's library", f"{check.library} {outcome}"))
     if v.speedup:
         rows.append(("Speed", f"{v.speedup:.2f} times that of float, where it was converted"))
     return rows

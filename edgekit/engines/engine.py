@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
-from edgekit.bundle.manifest import Method, Part
+from edgekit.bundle.manifest import Part
+from edgekit.bundle.verification import Method
 from edgekit.common.arrays import Array
 from edgekit.common.plugins import load_plugin
 from edgekit.errors import BundleError, EdgekitError, InputError

@@ -8,7 +8,8 @@ from functools import partial
 import numpy as np
 
 from edgekit.bundle.folder import Bundle
-from edgekit.bundle.manifest import LayerRecord, Text
+from edgekit.bundle.manifest import LayerRecord
+from edgekit.bundle.text import Text
 from edgekit.errors import InputError, warn
 from edgekit.files.schema import changed
 from edgekit.llm.decoders.recurrent import snapshots_of

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from edgekit.bundle.manifest import Reference
+from edgekit.bundle.verification import Reference
 from edgekit.common.arrays import Array
 
 _ROWS_AT_ONCE = 32

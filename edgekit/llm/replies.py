@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias, TypedDict
 
 from pydantic import BaseModel, Field, field_validator
 
-from edgekit.bundle.manifest import SamplingRecord
+from edgekit.bundle.text import SamplingRecord
 from edgekit.files.schema import validate
 from edgekit.llm.sampling import LogProbs, Sampling
 from edgekit.llm.tools.definitions import ToolCall

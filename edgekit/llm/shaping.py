@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from edgekit.bundle.manifest import ToolFormat
+from edgekit.bundle.tool_calls import ToolFormat
 from edgekit.errors import InputError
 from edgekit.llm.constraints.grammars import Grammar
 from edgekit.llm.constraints.matching import Constraint, Vocabulary

@@ -8,7 +8,8 @@ from time import perf_counter
 import numpy as np
 
 from edgekit.bundle.folder import Bundle
-from edgekit.bundle.manifest import Reference, Text
+from edgekit.bundle.text import Text
+from edgekit.bundle.verification import Reference
 from edgekit.errors import InputError
 from edgekit.files.schema import changed
 from edgekit.llm.decoders.split import SplitDecoder

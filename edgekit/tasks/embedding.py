@@ -6,8 +6,9 @@ from threading import Lock
 
 import numpy as np
 
+from edgekit.bundle.embedding import EmbeddingRecord
 from edgekit.bundle.folder import Bundle
-from edgekit.bundle.manifest import EmbeddingRecord, Part
+from edgekit.bundle.manifest import Part
 from edgekit.common.arrays import Array
 from edgekit.engines.native import open_program
 from edgekit.errors import InputError

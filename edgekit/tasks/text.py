@@ -7,7 +7,7 @@ from threading import Event
 from typing import TYPE_CHECKING, Any
 
 from edgekit.bundle.folder import Bundle
-from edgekit.bundle.manifest import SamplingRecord
+from edgekit.bundle.text import SamplingRecord
 from edgekit.common.arrays import Array
 from edgekit.errors import Cancelled, InputError, warn
 from edgekit.files.writing import check_writable

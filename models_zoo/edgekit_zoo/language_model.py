@@ -15,7 +15,7 @@ from edgekit.blocks.per_layer import PerLayerEmbedding
 from edgekit.blocks.residual import Layer
 from edgekit.blocks.siglip import Siglip
 from edgekit.blocks.vocabulary import Embedding, Head
-from edgekit.bundle.manifest import Rope
+from edgekit.bundle.text import Rope
 
 EMBEDDING = "model.embed_tokens.weight"
 HEAD = "lm_head.weight"

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from safetensors.numpy import load_file, save_file
 
 import edgekit
-from edgekit.bundle.manifest import ChatFormat
+from edgekit.bundle.text import ChatFormat
 from edgekit_converters.pipeline import chat_format
 from edgekit_zoo.architectures import ARCHITECTURES, describe
 from edgekit_zoo.catalog import catalog

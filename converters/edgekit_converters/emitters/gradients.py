@@ -17,7 +17,7 @@ from edgekit.blocks import (
     Router,
 )
 from edgekit.blocks.linear import side_by_side
-from edgekit.bundle.manifest import Rope
+from edgekit.bundle.text import Rope
 from edgekit.common.arrays import Array
 from edgekit_converters.emitters.numpy import ALL_ROWS, NumpyOps, attention_weights, expert_rows
 from edgekit_converters.emitters.numpy_experts import Choice, shares_backward

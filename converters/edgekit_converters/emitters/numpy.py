@@ -18,7 +18,7 @@ from edgekit.blocks.linear import Linear
 from edgekit.blocks.norms import GroupedNorm, LayerNorm, RmsNorm
 from edgekit.blocks.ops import Activation
 from edgekit.blocks.vocabulary import RotatedGain
-from edgekit.bundle.manifest import Rope
+from edgekit.bundle.text import Rope
 from edgekit.common.arrays import Array
 from edgekit.llm.decoders.arrays import rope_tables, turned
 from edgekit_converters.emitters.numpy_experts import Choice, choose

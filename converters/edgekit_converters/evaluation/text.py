@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from edgekit.bundle.folder import Bundle
-from edgekit.bundle.manifest import Source
+from edgekit.bundle.source import Source
 from edgekit.common.arrays import Array
 from edgekit.common.progress import report
 from edgekit.llm.decoders.chunked import Decoder

@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import compress, product
 from typing import Any
 
-from edgekit.bundle.manifest import ChatFormat
+from edgekit.bundle.text import ChatFormat
 from edgekit.errors import InputError
 from edgekit.files.schema import changed
 from edgekit.llm.prompts.chat_template import ChatTemplate, Message, format_now

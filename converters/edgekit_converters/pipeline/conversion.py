@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from edgekit.bundle.manifest import Verification
+from edgekit.bundle.verification import Verification
 from edgekit.common.host import cache_root
 from edgekit.common.plugins import load_plugin
 from edgekit.errors import EdgekitError, InputError

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edgekit.blocks import KvCache, RecurrentState
-from edgekit.bundle.manifest import KvCacheRecord, Text
+from edgekit.bundle.text import KvCacheRecord, Text
 from edgekit.common.arrays import Array
 from edgekit.errors import InputError
 from edgekit.files.schema import changed

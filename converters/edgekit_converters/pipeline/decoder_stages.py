@@ -7,7 +7,7 @@ from itertools import chain
 from typing import Any
 
 from edgekit.bundle.folder import CompiledDecoder
-from edgekit.bundle.manifest import CacheShape, Text
+from edgekit.bundle.text import CacheShape, Text
 from edgekit.files.schema import changed
 from edgekit.files.workspace import Workspace
 from edgekit.llm.prompts.chat_template import template_of

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from edgekit.blocks import Linear
-from edgekit.bundle.manifest import Verification
+from edgekit.bundle.verification import Verification
 from edgekit.bundle.vision import Expected, Probe
 from edgekit.common.host import default_threads
 from edgekit.errors import InputError

@@ -4,19 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
+from edgekit.bundle.embedding import EmbeddingRecord
 from edgekit.bundle.folder import Bundle
-from edgekit.bundle.manifest import (
-    MANIFEST_NAME,
-    EmbeddingRecord,
-    FileEntry,
-    Manifest,
-    Reference,
-    Source,
-    Split,
-    TaskName,
-    Text,
-    Verification,
-)
+from edgekit.bundle.manifest import MANIFEST_NAME, FileEntry, Manifest, Split, TaskName
+from edgekit.bundle.source import Source
+from edgekit.bundle.text import Text
+from edgekit.bundle.verification import Reference, Verification
 from edgekit.bundle.vision import Boxes, Classes, PictureOutput, Preprocess, Probe
 from edgekit.files.text import sha256_of
 from edgekit.files.workspace import Workspace

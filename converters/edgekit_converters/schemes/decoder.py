@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from edgekit.blocks import Linear
-from edgekit.bundle.manifest import Text
+from edgekit.bundle.text import Text
 from edgekit_converters.calibration.corpus import Calibration
 from edgekit_converters.calibration.decoder_statistics import calibrate
 from edgekit_converters.calibration.scratch import Scratch

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import onnx_ir as ir
 
-from edgekit.bundle.manifest import Harm
+from edgekit.bundle.verification import Harm
 from edgekit.bundle.vision import Meaning
 from edgekit.common.arrays import Array
 from edgekit.tasks import Task

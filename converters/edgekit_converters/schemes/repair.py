@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from edgekit.bundle.manifest import Harm
+from edgekit.bundle.verification import Harm
 from edgekit.common.progress import report, track
 from edgekit.tasks import Bar
 from edgekit_converters.schemes.graph import GraphConversion, GraphScheme, QuantizedGraph

@@ -9,7 +9,8 @@ from typing import Any
 import onnx_ir as ir
 
 from edgekit.bundle.folder import open_bundle
-from edgekit.bundle.manifest import MANIFEST_NAME, Part, Split, Step, Verification
+from edgekit.bundle.manifest import MANIFEST_NAME, Part, Split, Step
+from edgekit.bundle.verification import Verification
 from edgekit.common.host import default_threads
 from edgekit.common.plugins import load_plugin
 from edgekit.common.progress import track

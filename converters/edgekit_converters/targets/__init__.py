@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from edgekit.blocks import Attention, Feature
-from edgekit.bundle.manifest import LayerRecord, Method, Part, Step, StockRunner
+from edgekit.bundle.manifest import LayerRecord, Part, Step, StockRunner
+from edgekit.bundle.verification import Method
 from edgekit.common.plugins import load_plugin, registered
 from edgekit.errors import InputError
 from edgekit.files.workspace import Workspace

@@ -7,7 +7,7 @@ in silence. So the template is written anew from the chat format, in the plaines
 
 import json
 
-from edgekit.bundle.manifest import ChatFormat, Text
+from edgekit.bundle.text import ChatFormat, Text
 from edgekit.llm.prompts.chat import Chat
 from edgekit_converters.pipeline.chat_format import DATE
 

@@ -12,7 +12,8 @@ from importlib.util import find_spec
 import numpy as np
 
 from edgekit.bundle.folder import CompiledDecoder
-from edgekit.bundle.manifest import Conversation, StockRunner, Verification
+from edgekit.bundle.manifest import StockRunner
+from edgekit.bundle.verification import Conversation, Verification
 from edgekit.common.progress import report
 from edgekit.files.schema import changed
 from edgekit.llm.loading import open_decoder

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from edgekit.bundle.folder import CompiledDecoder
-from edgekit.bundle.manifest import Harm, Reference, Verification
+from edgekit.bundle.verification import Harm, Reference, Verification
 from edgekit.common.arrays import Array
 from edgekit.common.host import default_threads
 from edgekit.common.progress import report

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from edgekit.bundle.manifest import Harm, Verification
+from edgekit.bundle.verification import Harm, Verification
 from edgekit.errors import VerificationError
 from edgekit.files.schema import changed
 from edgekit.tasks import Bar
@@ -28,6 +28,8 @@ def faults(result: Verification) -> list[str]:
         )
     if result.conversation and result.conversation.fault:
         found.append(f"{result.conversation.runner_version} {result.conversation.fault}")
+    if (check := result.library_check) and check.fault:
+        found.append(f"{check.library} {check.fault}")
     for figures, what in (
         (result.rewind_kl, "after going back by {} tokens, its outputs"),
         (result.chunk_kl, "chunks of {} tokens"),
@@ -63,6 +65,8 @@ def gate_error(result: Verification, kept: Path | None) -> VerificationError:
         advice = f"Give `chunk={largest_right}`, or pass `keep=True`."
     if result.conversation and result.conversation.fault:
         advice = "edgekit itself runs it rightly. If only edgekit will load it, pass `keep=True`."
+    if result.library_check and result.library_check.fault:
+        advice = "edgekit does not read this source as its own library does, at any precision."
     outcome = f"It was kept in {kept}." if kept else advice
     return VerificationError(f"{message} {outcome}", result, kept)
 

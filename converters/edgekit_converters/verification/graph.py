@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from edgekit.bundle.manifest import Harm, Part, Verification
+from edgekit.bundle.manifest import Part
+from edgekit.bundle.verification import Harm, Verification
 from edgekit.bundle.vision import Expected, Probe
 from edgekit.common.arrays import Array
 from edgekit.common.host import default_threads

@@ -8,7 +8,7 @@ from PIL import Image
 
 from edgekit.blocks import apply_blocks
 from edgekit.bundle.folder import CompiledDecoder
-from edgekit.bundle.manifest import Verification
+from edgekit.bundle.verification import Verification
 from edgekit.common.arrays import Array
 from edgekit.common.host import checked_threads
 from edgekit.common.progress import track

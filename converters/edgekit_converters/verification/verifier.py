@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from edgekit.bundle.manifest import Method, Part
+from edgekit.bundle.manifest import Part
+from edgekit.bundle.verification import Method
 from edgekit.engines.engine import open_engine, with_stand_ins
 from edgekit.engines.gpu import GpuEngine
 from edgekit.files.schema import changed

@@ -5,7 +5,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from edgekit.bundle.manifest import Port, Rope, Text
+from edgekit.bundle.manifest import Port
+from edgekit.bundle.text import Rope, Text
 from edgekit.common.arrays import Array
 from edgekit.errors import InputError
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgekit.bundle.manifest import Rope, Text
+from edgekit.bundle.text import Rope, Text
 from edgekit.common.arrays import Array
 from edgekit.errors import BundleError
 from edgekit.llm.decoders.arrays import rope_tables, turned

@@ -8,7 +8,8 @@ from functools import cached_property
 from itertools import product
 from typing import Any
 
-from edgekit.bundle.manifest import Text, ToolFormat
+from edgekit.bundle.text import Text
+from edgekit.bundle.tool_calls import ToolFormat
 from edgekit.errors import InputError
 from edgekit.llm.prompts.chat_template import ChatTemplate, Message, as_parts, template_of
 from edgekit.llm.prompts.control_tokens import ControlTokens

@@ -13,7 +13,7 @@ from jinja2.ext import Extension
 from jinja2.nodes import Filter, Name, Node, Test
 from jinja2.parser import Parser
 
-from edgekit.bundle.manifest import Text
+from edgekit.bundle.text import Text
 from edgekit.errors import InputError
 from edgekit.llm.prompts.sandbox import Meter, Sandbox, refuse
 from edgekit.llm.tools.definitions import checked_calls

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from edgekit.bundle.manifest import ArgumentPairs, ToolFormat
+from edgekit.bundle.tool_calls import ArgumentPairs, ToolFormat
 from edgekit.llm.tools.definitions import Tool, ToolCall
 
 _TAG = re.compile(r"<[^<>\s]+>|\[[A-Z_]+\]")

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from edgekit.bundle.manifest import ToolFormat
+from edgekit.bundle.tool_calls import ToolFormat
 from edgekit.llm.prompts.chat_template import Message, as_parts
 from edgekit.llm.tools.calls import written
 from edgekit.llm.tools.definitions import ToolCall

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from edgekit.bundle.manifest import ArgumentPairs, ToolFormat
+from edgekit.bundle.tool_calls import ArgumentPairs, ToolFormat
 from edgekit.errors import InputError
 from edgekit.llm.constraints.grammars import ANY_TEXT, Grammar, quoted
 from edgekit.llm.constraints.schemas import narrowed, part_of

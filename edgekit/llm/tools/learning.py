@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any
 
-from edgekit.bundle.manifest import ArgumentPairs, ToolFormat
+from edgekit.bundle.tool_calls import ArgumentPairs, ToolFormat
 from edgekit.errors import InputError
 from edgekit.files.schema import changed
 from edgekit.llm.prompts.chat_template import ChatTemplate

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from edgekit.blocks import Shape
-from edgekit.bundle.manifest import SamplingRecord, Source
+from edgekit.bundle.source import Source
+from edgekit.bundle.text import SamplingRecord
 from edgekit.bundle.vision import Tiling
 from edgekit.common.arrays import Array
 from edgekit.errors import InputError, warn

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from edgekit.bundle.manifest import Source
+from edgekit.bundle.source import Source
 from edgekit.errors import InputError
 from edgekit.files.text import digest_of, sha256_of
 from edgekit_zoo.checkpoints.locate import Location

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from edgekit.bundle.manifest import Rope
+from edgekit.bundle.text import Rope
 from edgekit.common.arrays import Array
 from edgekit_zoo.checkpoints.config import Config
 

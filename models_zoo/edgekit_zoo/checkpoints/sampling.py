@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from edgekit.bundle.manifest import SamplingRecord
+from edgekit.bundle.text import SamplingRecord
 from edgekit.files.schema import validate
 from edgekit_zoo.checkpoints.tokenizer_files import optional_json
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from edgekit.bundle.manifest import EmbeddingRecord, Source
+from edgekit.bundle.embedding import EmbeddingRecord
+from edgekit.bundle.source import Source
 from edgekit.errors import InputError
 from edgekit.files.schema import validate
 from edgekit.files.text import parse_json, read_json_object, read_text

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from edgekit.bundle.manifest import Source
+from edgekit.bundle.source import Source
 from edgekit.bundle.vision import Preprocess
 from edgekit.errors import InputError
 from edgekit_zoo.vision.libraries import Timm

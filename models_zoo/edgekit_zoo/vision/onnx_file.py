@@ -6,7 +6,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from edgekit.bundle.manifest import Source
+from edgekit.bundle.source import Source
 from edgekit.bundle.vision import Preprocess
 from edgekit.engines.onnx_files import external_files
 from edgekit.errors import InputError

@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 from torch.utils._pytree import tree_leaves
 
-from edgekit.bundle.manifest import Source
+from edgekit.bundle.source import Source
 from edgekit.errors import InputError
 from edgekit_zoo.checkpoints.provenance import combined_sha256
 from edgekit_zoo.vision.modules import called_with

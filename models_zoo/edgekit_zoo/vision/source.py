@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import onnx_ir as ir
 
-from edgekit.bundle.manifest import Source
+from edgekit.bundle.source import Source
 from edgekit.bundle.vision import Preprocess
 from edgekit.common.arrays import Array
 from edgekit_zoo.vision.open_sizes import OpenSizes

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from edgekit.bundle.manifest import Source
+from edgekit.bundle.source import Source
 from edgekit.errors import InputError
 from edgekit.files.text import digest_of, read_json_object
 from edgekit_zoo.checkpoints.locate import Location

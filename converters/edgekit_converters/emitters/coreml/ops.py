@@ -12,7 +12,7 @@ import numpy as np
 from coremltools.converters.mil import Builder as mb
 
 from edgekit.blocks import Activation, Attention, Linear, RmsNorm, RotatedGain, apply_blocks
-from edgekit.bundle.manifest import Rope
+from edgekit.bundle.text import Rope
 from edgekit.common.arrays import Array
 from edgekit.common.progress import track
 from edgekit.llm.decoders.arrays import rope_tables

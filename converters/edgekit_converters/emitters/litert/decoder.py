@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from edgekit.blocks import Activation, Attention, Linear, RmsNorm, RotatedGain, apply_blocks
-from edgekit.bundle.manifest import Rope
+from edgekit.bundle.text import Rope
 from edgekit.common.arrays import Array
 from edgekit.common.progress import track
 from edgekit_converters.emitters.litert.builder import TYPES, ModelFile, Signature, Tensor

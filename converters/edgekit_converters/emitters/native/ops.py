@@ -20,7 +20,8 @@ from edgekit.blocks import (
     Router,
 )
 from edgekit.blocks.experts import Sharing
-from edgekit.bundle.manifest import LayerRecord, Rope
+from edgekit.bundle.manifest import LayerRecord
+from edgekit.bundle.text import Rope
 from edgekit.common.arrays import Array
 from edgekit.files.schema import changed
 from edgekit_converters.calibration.sensitivity import MatrixScheme

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from edgekit.blocks import Activation, Linear, RmsNorm, RotatedGain, apply_blocks
-from edgekit.bundle.manifest import Rope
+from edgekit.bundle.text import Rope
 from edgekit.common.arrays import Array
 from edgekit.llm.decoders.arrays import rope_tables
 from edgekit_converters.emitters.pytorch.constants import WithConstants

@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from edgekit.blocks import Attention, Linear
-from edgekit.bundle.manifest import Text
+from edgekit.bundle.text import Text
 from edgekit.common.arrays import Array
 from edgekit.common.progress import report
 from edgekit_converters.emitters import placement_fields

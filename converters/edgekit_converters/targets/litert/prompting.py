@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from edgekit.bundle.manifest import Text
+from edgekit.bundle.text import Text
 from edgekit.llm.prompts.chat import chat_of, stop_ids_of
 from edgekit_converters.targets.portable_template import portable_template
 from edgekit_zoo.checkpoints.checkpoint import Checkpoint

@@ -1,0 +1,1 @@
+"""Checks of conversion on real files that the project does not hold."""

@@ -1,0 +1,19 @@
+"""The manifest's record of where a model came from."""
+
+from typing import Literal
+
+from edgekit.bundle.record import Record, Sha256
+
+
+class Source(Record):
+    kind: Literal["hub", "folder", "file", "library", "module"]
+    name: str
+    revision: str | None = None
+    license: str | None = None
+    architecture: str
+    sha256: Sha256
+    #: For an adapter, the checkpoint that it was merged into.
+    base: "Source | None" = None
+    #: For bare weights, what ``--arch`` said.
+    arch: str | None = None
+    random_weights: bool = False

@@ -1,0 +1,98 @@
+"""The manifest's records of a language model."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+from edgekit.bundle.record import BundlePath, Record, Sha256
+from edgekit.bundle.tool_calls import ToolFormat
+from edgekit.bundle.vision import Tiling
+
+
+class CacheShape(Record):
+    heads: PositiveInt
+    head_dim: PositiveInt
+    #: If set, the layer keeps no more than this many of the latest tokens.
+    slots: PositiveInt | None = None
+
+
+class KvCacheRecord(Record):
+    layout: Literal["batch,head,slot,channel"] = "batch,head,slot,channel"
+    dtype: Literal["float32", "float16", "int8"] = "float32"
+    layers: Annotated[int, Field(ge=0, le=1024)]
+    heads: PositiveInt
+    head_dim: PositiveInt
+    #: For each layer, the index of its rope or ``None``. It may be empty if all have the first.
+    ropes: list[NonNegativeInt | None] = []
+    #: It may be empty if all layers have the shape above, and keep every token.
+    by_layer: list[CacheShape] = []
+
+    @property
+    def shapes(self) -> list[CacheShape]:
+        return self.by_layer or [CacheShape(heads=self.heads, head_dim=self.head_dim)] * self.layers
+
+
+class Rope(Record):
+    """A rotary table: entry ``[p, i]`` is ``scale * cos(p * frequencies[i])``, or the sine."""
+
+    frequencies: Annotated[list[float], Field(min_length=1)]
+    scale: float = 1.0
+    #: LongRoPE uses these instead when the context is longer than ``long_above`` tokens.
+    long_frequencies: list[float] | None = None
+    long_above: PositiveInt | None = None
+
+    def frequencies_for(self, context: int) -> list[float]:
+        is_long = self.long_above is not None and context > self.long_above
+        return self.long_frequencies if is_long and self.long_frequencies else self.frequencies
+
+
+class ChatFormat(Record):
+    """The text that a chat template puts between the contents of messages."""
+
+    start_to_system: str | None
+    system_to_user: str | None
+    start_to_user: str
+    user_to_assistant: str
+    assistant_to_user: str
+    user_to_reply: str
+    trimmed_roles: list[str] = []
+    reasoning_end: str | None = None
+    date_format: str | None = None
+    #: What a joint loses at its end when a picture follows. ``None`` if pictures need Jinja.
+    dropped_before_picture: str | None = None
+
+
+class SamplingRecord(Record):
+    """How the checkpoint's makers mean it to be sampled. The defaults are greedy."""
+
+    temperature: float = Field(default=0.0, ge=0)
+    top_k: NonNegativeInt = 0
+    top_p: float = Field(default=1.0, gt=0, le=1)
+    min_p: float = Field(default=0.0, ge=0, le=1)
+    repetition_penalty: float = Field(default=1.0, ge=1e-6, le=1e6)
+    presence_penalty: float = Field(default=0.0, ge=-2, le=2)
+    frequency_penalty: float = Field(default=0.0, ge=-2, le=2)
+
+
+class Text(Record):
+    tokenizer: BundlePath
+    vocab_size: PositiveInt
+    vocab_sha256: Sha256
+    hidden_size: PositiveInt
+    context_length: PositiveInt
+    max_context_length: PositiveInt
+    chunk: PositiveInt
+    stop_ids: list[NonNegativeInt]
+    special_tokens: dict[str, str]
+    chat_template: str | None
+    chat_format: ChatFormat | None
+    #: The formats with ``enable_thinking`` on and off, as ``thinking`` and ``no_thinking``.
+    chat_variants: dict[str, ChatFormat] = {}
+    tool_format: ToolFormat | None = None
+    sampling: SamplingRecord = SamplingRecord()
+    kv_cache: KvCacheRecord
+    ropes: list[Rope]
+    #: The shape of each float32 array that blocks keep besides the KV cache.
+    recurrent_states: list[list[NonNegativeInt]] = []
+    #: Set if the model takes pictures.
+    tiling: Tiling | None = None

@@ -1,0 +1,29 @@
+"""The manifest's records of how a model writes calls of tools."""
+
+from edgekit.bundle.record import Record
+
+
+class ArgumentPairs(Record):
+    """How a call's arguments are written, where that is not one JSON object."""
+
+    before_key: str
+    before_value: str
+    after_value: str
+    separator: str
+    #: What a string has on both sides, with nothing escaped in it. ``None`` is JSON's way.
+    quote: str | None
+    sorts_keys: bool = False
+
+
+class ToolFormat(Record):
+    """The text with which a model calls tools, and what of them its chat template shows."""
+
+    before_name: str
+    before_arguments: str
+    #: From one call's arguments to the next one's name. ``None`` if a reply has only one call.
+    between: str | None
+    end: str
+    pairs: ArgumentPairs | None = None
+    shows_tools: bool = False
+    shows_calls: bool = False
+    shows_results: bool = False
