@@ -10,7 +10,7 @@ from typing import Any
 
 import jinja2
 from jinja2.ext import Extension
-from jinja2.nodes import Filter, Name, Node, Test
+from jinja2.nodes import Const, Filter, Getattr, Name, Node, Test
 from jinja2.parser import Parser
 
 from edgekit.bundle.text import Text
@@ -27,6 +27,9 @@ _OWN = frozenset(
     {"messages", "add_generation_prompt", "tools", "documents", "raise_exception", "strftime_now"}
 )
 _ASKING = "defined", "undefined", "none", "default", "d"
+#: The key of a reply's reasoning in edgekit's messages, and the names that templates have for it.
+_REASONING = "reasoning_content"
+_REASONING_KEYS = _REASONING, "thinking", "reasoning", "thought"
 
 
 class _GenerationTag(Extension):
@@ -76,6 +79,13 @@ class ChatTemplate:
         outside = read - stored | {node.name for node in asked if isinstance(node, Name)}
         return outside - _OWN - {"loop", *self._special_tokens, *self._sandbox.globals}
 
+    @cached_property
+    def _reasoning_key(self) -> str:
+        tree = self._sandbox.parse(self.source)
+        read = {node.attr for node in tree.find_all(Getattr)}
+        read |= {node.value for node in tree.find_all(Const)}
+        return next((key for key in _REASONING_KEYS if key in read), _REASONING)
+
     def given(self, variables: Mapping[str, Any]) -> "ChatTemplate":
         """Returns a template that renders with these variables."""
         for name in (name for name in variables if name not in self.variables):
@@ -100,9 +110,7 @@ class ChatTemplate:
         def strftime_now(pattern: str) -> str:  # The meter knows it by this name.
             return now(pattern)
 
-        shown = [
-            {**m, "content": as_parts(m["content"])} if self._parts else {**m} for m in messages
-        ]
+        shown = list(map(self._shown, messages))
         variables = {
             **self._given,
             **self._special_tokens,
@@ -118,6 +126,14 @@ class ChatTemplate:
             return self._template.render(variables)
         except Exception as error:  # A template can raise whatever Python's operators raise.
             raise InputError(f"The chat template refused the conversation: {error}") from error
+
+    def _shown(self, message: Message) -> Message:
+        shown = dict(message)
+        if self._parts:
+            shown["content"] = as_parts(shown["content"])
+        if _REASONING in shown:
+            shown.setdefault(self._reasoning_key, shown[_REASONING])
+        return shown
 
     def joints(self) -> list[str]:
         """Returns its text before, between and after a user's turn, a reply and another turn.
@@ -159,6 +175,8 @@ def checked_messages(messages: Sequence[Any], *, pictures: bool = False) -> list
     for number, message in enumerate(messages, 1):
         if isinstance(message, Mapping) and "tool_calls" in message:
             message = _with_calls(message, f"message {number}")
+        if isinstance(message, Mapping) and _REASONING in message:
+            message = _with_reasoning(message, f"message {number}")
         content = message.get("content") if isinstance(message, Mapping) else None
         if pictures and isinstance(content, list):
             if not content or not all(map(_is_part, content)):
@@ -174,7 +192,7 @@ def checked_messages(messages: Sequence[Any], *, pictures: bool = False) -> list
                 f"Message {number} has the role {message.get('role')!r}. "
                 "Use system, user, assistant or tool."
             )
-        texts = [part.get("text", "") for part in as_parts(content)]
+        texts = [message.get(_REASONING, ""), *(part.get("text", "") for part in as_parts(content))]
         if (characters := characters + sum(map(len, texts))) > MAX_CHARACTERS:
             raise InputError(f"The messages are over the limit of {MAX_CHARACTERS:,} characters.")
         checked.append(_with_name(message, checked) if message["role"] == "tool" else message)
@@ -193,6 +211,17 @@ def _with_calls(message: Message, place: str) -> Message:
         "content": rest.get("content") or "",
         "tool_calls": [c.for_templates() for c in calls],
     }
+
+
+def _with_reasoning(message: Message, place: str) -> Message:
+    """Leaves empty reasoning out. A reply that ended while it reasoned needs no content."""
+    if message[_REASONING] in (None, ""):
+        return {key: value for key, value in message.items() if key != _REASONING}
+    if not isinstance(message[_REASONING], str):
+        raise InputError(f"The {_REASONING} of {place} must be a text.")
+    if message.get("role") != "assistant":
+        raise InputError(f"Only the assistant reasons, and {place} has {_REASONING}.")
+    return {**message, "content": message.get("content") or ""}
 
 
 def _with_name(result: Message, earlier: Sequence[Message]) -> Message:
