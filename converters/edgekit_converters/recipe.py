@@ -18,6 +18,8 @@ from edgekit.tasks import Bar
 
 MAX_RECIPE_BYTES = 1 << 20
 DEFAULT_CONTEXT = 2048
+#: What a bundle calls the user's text, photos or samples. Even a file's name can be private.
+GIVEN_DATA = "the given data"
 
 _PATH_KEYS = ("calibration", "verify_data")
 _MAYBE_PATH_KEYS = ("labels", "preprocess")
@@ -136,12 +138,15 @@ class Recipe(GraphOptions, DecoderOptions, QualityOptions, TargetOptions):
         return replace(default, **self.model_dump(include=set(vars(default)), exclude_none=True))
 
     def recorded(self, idle: Set[str]) -> dict[str, Any]:
-        """Returns the keys that go into a manifest. Of a path, only the name is kept."""
+        """Returns the keys that go into a manifest.
+
+        The user's data goes unnamed, and of a file of settings only the name is kept.
+        """
         values = self.model_dump(mode="json", exclude=set(idle), exclude_none=True)
-        for key in (*_PATH_KEYS, *_MAYBE_PATH_KEYS):
-            if isinstance(path := values.get(key), str) and (key in _PATH_KEYS or _exists(path)):
+        for key in _MAYBE_PATH_KEYS:
+            if isinstance(path := values.get(key), str) and _exists(path):
                 values[key] = Path(path).name
-        return values
+        return values | {key: GIVEN_DATA for key in _PATH_KEYS if key in values}
 
     @property
     def targets(self) -> list[str]:

@@ -7,6 +7,7 @@ from edgekit.bundle.record import Record, Sha256
 
 class Source(Record):
     kind: Literal["hub", "folder", "file", "library", "module"]
+    #: Of a folder or a file, a bundle has only the last step of the path.
     name: str
     revision: str | None = None
     license: str | None = None
@@ -17,3 +18,5 @@ class Source(Record):
     #: For bare weights, what ``--arch`` said.
     arch: str | None = None
     random_weights: bool = False
+    #: An ONNX file's ``metadata_props``.
+    metadata: dict[str, str] = {}

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from edgekit.llm.memory import Memory
 
 _PLACEMENT = {"processor", "ops", "partitions", "ops_outside", "estimates"}
+_LONGEST_VALUE = 80
+_PROCESSORS = {"cpu": "the CPU", "gpu": "a GPU", "npu": "an NPU", "auto": "any processor"}
 
 
 @click.command(cls=Command)
@@ -107,7 +109,9 @@ def _summary(bundle: "Bundle") -> Iterator[tuple[str, str]]:
     hot = [len(layer.hot_channels) for layer in manifest.layers if layer.hot_channels]
     places = Counter((p.processor, p.runtime, p.min_runtime_version) for p in manifest.parts)
     yield "Source", _origin(manifest.source)
-    yield "Licence", manifest.source.license or "not stated"
+    yield "Licence", _licence(manifest.source)
+    for key, value in manifest.source.metadata.items():
+        yield "Metadata", f"{key}: {_abridged(value)}"
     yield "Target", f"{manifest.target}, {manifest.quant}"
     yield "Files", f"{len(manifest.files)}, {megabytes(bundle.size_bytes)}, all hashes match"
     yield from _text_rows(manifest.text) if manifest.text else _graph_rows(manifest)
@@ -115,8 +119,8 @@ def _summary(bundle: "Bundle") -> Iterator[tuple[str, str]]:
     if hot:
         yield "Hot channels", f"{sum(hot):,} in {len(hot)} matrices"
     for (processor, runtime, version), count in places.items():
-        where = "a processor that it chooses" if processor == "auto" else f"the {processor.upper()}"
-        yield "Runtime", f"{runtime} {version} or later runs {counted(count, 'part')} on {where}"
+        where = _PROCESSORS.get(processor, processor)
+        yield "Runtime", f"{runtime} {version} or later: {counted(count, 'part')} meant for {where}"
     if kernels := _kernels(manifest):
         yield "Kernels", f"{kernels} on this CPU. Every CPU computes the same bits."
     for part in manifest.parts:
@@ -205,6 +209,19 @@ def _origin(source: "Source") -> str:
         return f"{name}, merged into {_origin(source.base)}"
     weights = ", with random weights" if source.random_weights else ""
     return f"{name} ({source.architecture}){weights}"
+
+
+def _licence(source: "Source") -> str:
+    of_base = source.base and source.base.license
+    both = f", and {of_base} for its base" if of_base and of_base != source.license else ""
+    return (source.license or "not stated") + both
+
+
+def _abridged(value: str) -> str:
+    line = " ".join(value.split())
+    if len(line) <= _LONGEST_VALUE:
+        return line
+    return f"{line[:_LONGEST_VALUE]}… ({len(value):,} characters; --json has all)"
 
 
 def _storage(layer: "LayerRecord") -> str:

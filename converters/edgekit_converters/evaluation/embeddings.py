@@ -4,8 +4,10 @@ from pathlib import Path
 from typing import Any
 
 from edgekit.bundle.folder import Bundle
+from edgekit.errors import InputError
 from edgekit.llm.options import LoadOptions
 from edgekit.loading import open_model
+from edgekit_converters.evaluation.recorded_source import if_at_hand
 from edgekit_converters.models.float_encoder import float_embedder
 from edgekit_converters.verification.embeddings import figures_of, texts_of
 from edgekit_zoo.checkpoints.provenance import check_same, spelled
@@ -16,8 +18,11 @@ _MOST_TEXTS = 1000
 
 def evaluate(bundle: Bundle, data: Path, source: str | None, threads: int | None) -> dict[str, Any]:
     texts = texts_of(data, _MOST_TEXTS)
-    checkpoint = open_encoder(source or spelled(bundle.manifest.source))
-    check_same(checkpoint.source, bundle.manifest.source)
+    recorded = bundle.manifest.source
+    checkpoint, why = if_at_hand(lambda: open_encoder(source or spelled(recorded)), bool(source))
+    if checkpoint is None:
+        raise InputError(f"Vectors are compared with the float model's, and {why}")
+    check_same(checkpoint.source, recorded)
     models = open_model(bundle, threads, LoadOptions()), float_embedder(checkpoint)
     figures = figures_of(*(model.embed(texts, truncate=True) for model in models))
     return {"samples": len(texts), **figures, "unmeasured": {}}

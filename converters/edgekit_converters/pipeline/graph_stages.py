@@ -104,6 +104,7 @@ class GraphStages:
         maker = input_maker(source, self._source, run)
         example, is_translated = next(maker.made_up_samples(0, 1)), bool(self._backend.operators)
         model = simplified(source, example, bench, fixes_shapes=is_translated)
+        model.metadata_props.update(self.origin.metadata)
         said = recipe.scores, recipe.class_axis, recipe.boxes, recipe.output_pixels, self._fit
         task, meaning = find_task(run, maker, self._source, Claims(self._labels, *said), recipe)
         self._target.checked_quant(task.name, self.quant)

@@ -17,6 +17,7 @@ from edgekit.version import tool_versions
 from edgekit_converters.pipeline.cache import Cache
 from edgekit_converters.targets import Compiled
 from edgekit_converters.verification.verifier import Verifier
+from edgekit_zoo.checkpoints.provenance import for_a_bundle
 
 _Transformed = TypeVar("_Transformed")
 _Quantized = TypeVar("_Quantized")
@@ -73,7 +74,7 @@ def write_manifest(
         layers=compiled.layers,
         stock_runner=compiled.stock_runner,
         tools=tool_versions(),
-        **vars(verified),
+        **vars(verified) | {"source": for_a_bundle(verified.source)},
     )
     (folder / MANIFEST_NAME).write_text(manifest.model_dump_json(), encoding="utf-8")
     return Bundle(folder, manifest)

@@ -18,10 +18,12 @@ from edgekit.llm.decoders.stateful import StatefulDecoder
 from edgekit.llm.loading import open_decoder
 from edgekit.llm.quality import Quality, log_softmax, logits_hash
 from edgekit.native.binding import ARITHMETIC, RUNTIME
+from edgekit_converters.calibration.corpus import BUILT_IN_VERIFICATION, Windows, read_corpus
 from edgekit_converters.calibration.scratch import Scratch
 from edgekit_converters.calibration.sensitivity import MatrixScheme, measure_harm
 from edgekit_converters.emitters.numpy import NumpyOps, final_states, logits_from
 from edgekit_converters.models.float_decoder import FloatDecoder
+from edgekit_converters.recipe import GIVEN_DATA
 from edgekit_converters.schemes.decoder import DecoderConversion
 from edgekit_converters.verification.chunk_sizes import SCORED_TOKENS, AtSize, logits_at_each_size
 from edgekit_converters.verification.gate import BLAMED, judged
@@ -40,21 +42,22 @@ _SHORT_WINDOW = 256
 def float_truths(
     job: DecoderConversion, source: FloatDecoder, windows: Sequence[Array], passage: Array
 ) -> Iterator[Array]:
-    """Yields the logits at the end of the passage, and then those of each window.
+    """Yields the logits at the passage's end, of the reference's prompt, and of each window.
 
     ``source`` is the checkpoint as it was read, so that the passes are checked too.
     """
     kept, context = Scratch(job.scratch.folder / "truths"), job.settings.context
+    texts = [passage, _reference_prompt(job), *windows]
 
     def run() -> None:
-        states = final_states(source, [passage, *windows], NumpyOps(source.spec, context))
+        states = final_states(source, texts, NumpyOps(source.spec, context))
         for number, hidden in enumerate(states):
             kept.put(str(number), hidden if number else hidden[:, -SCORED_TOKENS:])
 
     origin = job.checkpoint.source
-    key = "truths", origin.sha256, [ids.tolist() for ids in (passage, *windows)], context
+    key = "truths", origin.sha256, [ids.tolist() for ids in texts], context
     job.cache.fill(kept.folder, f"float outputs of {origin.name}", key, run)
-    return logits_from(source, (kept.get(str(number)) for number in range(1 + len(windows))))
+    return logits_from(source, (kept.get(str(number)) for number in range(len(texts))))
 
 
 def verify_decoder(
@@ -64,8 +67,9 @@ def verify_decoder(
     job: DecoderConversion,
     verifier: Verifier,
 ) -> tuple[Verification, Reference]:
-    settings, quality, reference, size_bytes = job.settings, Quality(), None, 0
+    settings, quality, size_bytes = job.settings, Quality(), 0
     passage_truth = next(truths)
+    reference = _reference(_reference_prompt(job), next(truths), settings.max_kl)
     by_size: dict[str, dict[int, float | None]] = defaultdict(dict)
 
     def of_windows() -> Iterator[Array]:
@@ -79,14 +83,12 @@ def verify_decoder(
     for number, (logits, window, truth) in enumerate(compared, 1):
         quality.add(logits, truth, predicted := window[1 : len(logits) + 1])
         size_bytes += len(job.checkpoint.tokenizer.decode(predicted.tolist()).encode())
-        reference = reference or _reference(window, truth, settings.max_kl)
         report("Verifying", number, len(windows))
-    assert reference is not None
     verification = Verification(
         status="failed",
         method=verifier.method,
         scope=verifier.scope,
-        data=settings.verify_data.name if settings.verify_data else "built-in text",
+        data=GIVEN_DATA if settings.verify_data else "built-in text",
         tokens=quality.tokens,
         kl=quality.kl,
         top1_agreement=quality.top1_agreement,
@@ -97,11 +99,19 @@ def verify_decoder(
     return judged(changed(verification, **by_size)), reference
 
 
-def _reference(window: Array, truth: Array, max_kl: float) -> Reference:
-    log_probs = np.nan_to_num(log_softmax(truth[:_REFERENCE_TOKENS]))
+def _reference_prompt(job: DecoderConversion) -> Array:
+    """Returns the ids that the manifest holds. They are built in, whatever the gate reads."""
+    path = BUILT_IN_VERIFICATION / "prose.txt"
+    windows = Windows(job.checkpoint.tokenizer, job.model.spec.vocab_size, _REFERENCE_TOKENS)
+    [prompt] = windows.leading(read_corpus(path, None), str(path), 1)
+    return prompt[: job.settings.context]
+
+
+def _reference(prompt: Array, truth: Array, max_kl: float) -> Reference:
+    log_probs = np.nan_to_num(log_softmax(truth))
     top = np.argsort(-log_probs, axis=1)[:, :_REFERENCE_TOP]
     return Reference(
-        prompt_ids=window[:_REFERENCE_TOKENS].tolist(),
+        prompt_ids=prompt.tolist(),
         top_ids=top.tolist(),
         top_log_probs=np.take_along_axis(log_probs, top, axis=1).astype(float).round(5).tolist(),
         max_kl=_REFERENCE_SLACK * max(max_kl, 1e-4),

@@ -1,32 +1,26 @@
 """The gate for a graph: the compiled file against the float source, on samples held out for it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
-
-import numpy as np
-from PIL import Image
 
 from edgekit.bundle.manifest import Part
 from edgekit.bundle.verification import Harm, Verification
-from edgekit.bundle.vision import Expected, Probe
-from edgekit.common.arrays import Array
+from edgekit.bundle.vision import Probe
 from edgekit.common.host import default_threads
 from edgekit.common.progress import report
 from edgekit.engines.engine import open_engine
 from edgekit.files.schema import changed
 from edgekit.tasks import Bar
-from edgekit.vision.array_files import write_arrays
-from edgekit.vision.distance import probe_error
-from edgekit_converters.calibration.samples import InputMaker, Item, Sample, SampleSet
+from edgekit_converters.calibration.samples import InputMaker, Sample, SampleSet
 from edgekit_converters.models.workbench import Run
 from edgekit_converters.schemes.graph import QuantizedGraph
 from edgekit_converters.schemes.placement import FLOAT_BITS
 from edgekit_converters.schemes.repair import rank
 from edgekit_converters.verification.gate import BLAMED, judged
+from edgekit_converters.verification.probe import probe_input, write_probe
 from edgekit_converters.verification.verifier import Verifier
 
 _FEWEST_VERIFIED = 8
-_PROBE_SEED = 40_000
 
 
 def verify_graph(
@@ -47,7 +41,7 @@ def verify_graph(
     assert backend is not None
     affordable = int(min(backend.macs_to_verify / job.macs, 1e9))
     samples = job.samples.verification.first(max(_FEWEST_VERIFIED, affordable))
-    probe, distance = maker.made_up(_PROBE_SEED), job.task.distance(job.meaning)
+    probe, distance = probe_input(maker, truth_of), job.task.distance(job.meaning)
     samples.append(maker.sample(probe))
     part = verifier.parts[0]
     outputs = (
@@ -89,29 +83,3 @@ def _scope(made: QuantizedGraph, verifier: Verifier) -> str | None:
             f"were kept at {scheme.wide} bits"
         )
     return "; ".join(filter(None, notes)) or None
-
-
-_PROBE_VALUES = 1024
-# Another CPU rounds in another order, and in an integer graph that changes many codes.
-_PROBE_ROOM, _LEAST_PROBE_ERROR = 2.5, 1e-3
-
-
-def write_probe(
-    folder: Path, item: Item, truths: Mapping[str, Array], outputs: Mapping[str, Array]
-) -> Probe:
-    """Stores an input with the float model's outputs, for devices to check.
-
-    The bound follows from how far the bundle's own ``outputs`` are from the float model's.
-    """
-    if isinstance(item, Image.Image):
-        item.save(folder / (name := "probe.png"))
-    else:
-        write_arrays(folder / (name := "probe.npz"), item)
-    expected = []
-    for truth in truths.values():
-        stride = truth.size // _PROBE_VALUES | 1
-        values = np.nan_to_num(truth.ravel()[::stride].astype(float))
-        expected.append(Expected(stride=stride, values=values.tolist()))
-    error = probe_error(expected, outputs.values())
-    bound = max(_PROBE_ROOM * error, _LEAST_PROBE_ERROR) if np.isfinite(error) else 1
-    return Probe(input=name, expected=expected, max_error=bound)

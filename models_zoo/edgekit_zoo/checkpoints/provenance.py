@@ -1,13 +1,22 @@
-"""The manifest's record of where a model came from."""
+"""The manifest's record of where a model came from, and the way from it back to the model.
 
+A bundle travels, so only this machine's cache knows the paths of local sources.
+"""
+
+import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from edgekit.bundle.source import Source
+from edgekit.common.host import cache_root
 from edgekit.errors import InputError
+from edgekit.files.schema import changed
 from edgekit.files.text import digest_of, sha256_of
 from edgekit_zoo.checkpoints.locate import Location
+
+_LOCAL_KINDS = ("folder", "file")
 
 
 def combined_sha256(files: Sequence[Path], *hashes: str) -> str:
@@ -21,16 +30,39 @@ def source_at(
         kind=location.kind,
         name=location.name,
         revision=location.revision,
-        license=_license(location.folder),
+        license=_license(location.folder) or (base.license if base else None),
         architecture=architecture,
         sha256=combined_sha256(files, *([base.sha256] if base else [])),
         base=base,
     )
 
 
-def spelled(origin: Source) -> str:
-    """Returns the source as a user would name it."""
-    return f"{origin.name}@{origin.revision}" if origin.revision else origin.name
+def for_a_bundle(origin: Source) -> Source:
+    """Returns the record with each path cut to its last step, and notes the paths in the cache."""
+    base = origin.base and for_a_bundle(origin.base)
+    if origin.kind not in _LOCAL_KINDS:
+        return changed(origin, base=base)
+    with suppress(OSError):  # Without the note, `eval` asks for the source.
+        (notes := _notes_of(origin)).mkdir(parents=True, exist_ok=True)
+        (notes / digest_of(ascii(origin.name))).write_bytes(os.fsencode(origin.name))
+    return changed(origin, name=Path(origin.name).name, base=base)
+
+
+def spelled(recorded: Source) -> str:
+    """Returns the source of a bundle as a user would name it on this machine."""
+    if recorded.kind not in _LOCAL_KINDS:
+        return f"{recorded.name}@{recorded.revision}" if recorded.revision else recorded.name
+    if Path(recorded.name).is_absolute():  # Stored bundles may hold the path itself.
+        return recorded.name
+    notes = sorted(_notes_of(recorded).glob("*"), key=lambda note: -note.stat().st_mtime_ns)
+    for place in (os.fsdecode(note.read_bytes()) for note in notes):
+        if Path(place).exists():
+            return place
+    raise InputError(f"{recorded.name} has been moved, or was converted on another machine.")
+
+
+def _notes_of(origin: Source) -> Path:
+    return cache_root() / "sources" / origin.sha256
 
 
 def check_same(found: Source, recorded: Source) -> None:

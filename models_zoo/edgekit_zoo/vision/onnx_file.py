@@ -13,6 +13,7 @@ from edgekit.errors import InputError
 from edgekit.files.schema import changed
 from edgekit_zoo.checkpoints.provenance import combined_sha256
 from edgekit_zoo.vision.float_types import in_float32
+from edgekit_zoo.vision.onnx_metadata import drop_notes, kept_metadata
 from edgekit_zoo.vision.open_sizes import OpenSizes, for_inputs, mark
 from edgekit_zoo.vision.preprocessing import PartialPreprocess
 from edgekit_zoo.vision.source import Exported, GraphSource, ReadOptions
@@ -42,8 +43,14 @@ def open_onnx(path: Path, options: ReadOptions) -> GraphSource:
     for value in graph.inputs:
         _fix_batch(value, path)
     sizes = _opened(graph, in_file, options)
-    digest = combined_sha256(files)
-    origin = Source(kind="file", name=str(path.resolve()), architecture="onnx", sha256=digest)
+    drop_notes(model)
+    origin = Source(
+        kind="file",
+        name=str(path.resolve()),
+        architecture="onnx",
+        sha256=combined_sha256(files),
+        metadata=kept_metadata(model.metadata_props, path),
+    )
     return GraphSource(origin, lambda: Exported(model), preprocess, has_open_sizes=bool(sizes))
 
 
