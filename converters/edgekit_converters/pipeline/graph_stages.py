@@ -6,6 +6,7 @@ from typing import Any
 import onnx_ir as ir
 
 from edgekit.bundle.manifest import LayerRecord
+from edgekit.common.shapes import parse_shapes
 from edgekit.errors import InputError, warn, without_warnings
 from edgekit.files.schema import changed
 from edgekit.files.workspace import Workspace
@@ -33,7 +34,6 @@ from edgekit_converters.verification.graph import verify_graph
 from edgekit_converters.verification.timing import timed_against_float
 from edgekit_converters.verification.verifier import Verifier
 from edgekit_zoo.vision.label_files import read_labels
-from edgekit_zoo.vision.onnx_file import parse_shapes
 from edgekit_zoo.vision.open_sizes import OpenSize, open_sizes_of, parse_open_sizes
 from edgekit_zoo.vision.preprocessing import read_preprocess
 from edgekit_zoo.vision.readers import open_graph_source

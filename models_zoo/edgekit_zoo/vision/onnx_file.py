@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from edgekit.bundle.source import Source
 from edgekit.bundle.vision import Preprocess
+from edgekit.common.shapes import MOST_INPUT_VALUES, is_batch
 from edgekit.engines.onnx_files import external_files
 from edgekit.errors import InputError
 from edgekit.files.schema import changed
@@ -19,7 +20,6 @@ from edgekit_zoo.vision.preprocessing import PartialPreprocess
 from edgekit_zoo.vision.source import Exported, GraphSource, ReadOptions
 
 _QUANTIZED = re.compile("QuantizeLinear|DequantizeLinear|^QLinear|Integer|NBits|DynamicQuantize")
-_MOST_INPUT_VALUES = 1 << 28
 
 
 def open_onnx(path: Path, options: ReadOptions) -> GraphSource:
@@ -133,27 +133,14 @@ def _picture_input(graph: ir.Graph, stated: PartialPreprocess) -> Preprocess:
 
 
 def _fix_batch(value: ir.Value, path: Path) -> None:
-    known = _known(value)
-    if value.shape is None or not all(known[1:]):
+    declared = [size if isinstance(size, int) else size.value for size in value.shape or ()]
+    known = [size or int(is_batch(declared, n)) for n, size in enumerate(_known(value))]
+    if value.shape is None or not all(known):
         example = ",".join(str(size or "N") for size in known) or "N,N"
         raise InputError(
             f"The input {value.name} of {path} has unknown dimensions: {value.shape}. "
             f"Fix them with `shape='{value.name}={example}'`."
         )
-    value.shape = ir.Shape([size or 1 for size in known])
-    if math.prod(size or 1 for size in known) > _MOST_INPUT_VALUES:
-        raise InputError(f"The input {value.name} has more than {_MOST_INPUT_VALUES:,} values.")
-
-
-def parse_shapes(text: str) -> dict[str, list[int]]:
-    """Reads ``1,3,224,224``, or ``image=1x3x224x224 mask=1,224``."""
-    shapes = {}
-    sizes = r"\[?([1-9]\d{0,8}(?:\s*[,xX]\s*[1-9]\d{0,8})*)\]?"
-    item = re.compile(rf"[\s,;]*(?:([^\s=]+)\s*=\s*)?{sizes}(?![^\s,;])[\s,;]*")
-    at = 0
-    while at < len(text):
-        if not (match := item.match(text, at)) or (match[1] or "") in shapes:
-            raise InputError(f"`shape=` must look like 1,3,224,224 or NAME=1,128, not {text!r}.")
-        shapes[match[1] or ""] = [int(size) for size in re.findall(r"\d+", match[2])]
-        at = match.end()
-    return shapes
+    value.shape = ir.Shape(known)
+    if math.prod(known) > MOST_INPUT_VALUES:
+        raise InputError(f"The input {value.name} has more than {MOST_INPUT_VALUES:,} values.")
