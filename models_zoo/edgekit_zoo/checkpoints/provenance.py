@@ -43,8 +43,8 @@ def for_a_bundle(origin: Source) -> Source:
     if origin.kind not in _LOCAL_KINDS:
         return changed(origin, base=base)
     with suppress(OSError):  # Without the note, `eval` asks for the source.
-        (notes := _notes_of(origin)).mkdir(parents=True, exist_ok=True)
-        (notes / digest_of(ascii(origin.name))).write_bytes(os.fsencode(origin.name))
+        (note := _note_of(origin)).parent.mkdir(parents=True, exist_ok=True)
+        note.write_bytes(os.fsencode(origin.name))
     return changed(origin, name=Path(origin.name).name, base=base)
 
 
@@ -54,15 +54,15 @@ def spelled(recorded: Source) -> str:
         return f"{recorded.name}@{recorded.revision}" if recorded.revision else recorded.name
     if Path(recorded.name).is_absolute():  # Stored bundles may hold the path itself.
         return recorded.name
-    notes = sorted(_notes_of(recorded).glob("*"), key=lambda note: -note.stat().st_mtime_ns)
-    for place in (os.fsdecode(note.read_bytes()) for note in notes):
-        if Path(place).exists():
-            return place
-    raise InputError(f"{recorded.name} has been moved, or was converted on another machine.")
+    try:
+        return os.fsdecode(_note_of(recorded).read_bytes())
+    except OSError as error:
+        raise InputError(f"This machine's cache has no path for {recorded.name}.") from error
 
 
-def _notes_of(origin: Source) -> Path:
-    return cache_root() / "sources" / origin.sha256
+def _note_of(origin: Source) -> Path:
+    """Returns the file that holds the path from which this source was last converted."""
+    return cache_root() / "sources" / digest_of(origin.sha256, ascii(Path(origin.name).name))
 
 
 def check_same(found: Source, recorded: Source) -> None:
