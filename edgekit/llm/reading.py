@@ -1,15 +1,27 @@
 """From a reply's tokens, as they come, to its reasoning, its text and its calls."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
+from edgekit.llm.constraints.matching import Constraint, Vocabulary
 from edgekit.llm.prompts.tokenizer import Tokenizer
 from edgekit.llm.reasoning import ReasoningSplitter, Tags
-from edgekit.llm.shaping import Toolbox
+from edgekit.llm.replies import FinishReason, Request
+from edgekit.llm.shaping import Toolbox, constraint_of, has_form
 from edgekit.llm.text_stream import Detokenizer, StopStrings
 from edgekit.llm.tools.calls import CallSplitter
+from edgekit.llm.tools.definitions import ToolCall
 
 #: How a token is spelled can depend on a few tokens before it.
 _LEADING_TOKENS = 8
+
+
+@dataclass(frozen=True)
+class Ending:
+    reason: FinishReason
+    calls: list[ToolCall] = field(default_factory=list)
+    #: Why a reply that the model ended does not have its form.
+    fault: str = ""
 
 
 class ReplyReader:
@@ -38,8 +50,24 @@ class ReplyReader:
         )
         self._reasoning = ReasoningSplitter(tags, self.prompt_end)
         self.calls = CallSplitter(toolbox.format, toolbox.tools) if toolbox else None
+        self._toolbox, self._reasoning_tags, self._is_held = toolbox, tags, False
         self.thoughts: list[str] = []
         self.pieces: list[str] = []
+
+    def hold(self, request: Request, vocabulary: Vocabulary) -> Constraint:
+        """Holds the reply to a request's form and tools, and returns what the sampler follows."""
+        self._is_held = has_form(request)
+        tags = self._reasoning_tags
+        return constraint_of(request, self._toolbox, vocabulary, tags, self.prompt_end)
+
+    def ending(self, reason: FinishReason) -> Ending:
+        """Judges the whole reply, after ``flush``. ``reason`` is why its tokens ended."""
+        calls = self.calls.calls() if self.calls else []
+        if self.has_stopped:  # What a stop string has cut short does not have its form.
+            reason = "length" if self._is_held else "stop"
+        if reason == "stop" and calls != []:
+            return Ending("tool_calls", calls) if calls else Ending("length")
+        return Ending(reason)
 
     @property
     def has_stopped(self) -> bool:

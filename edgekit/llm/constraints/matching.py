@@ -15,7 +15,9 @@ from edgekit.llm.prompts.tokenizer import Tokenizer
 class Vocabulary:
     """A model's tokens as llguidance needs them. Making it takes up to a second."""
 
-    def __init__(self, tokenizer: Tokenizer, size: int, stop_ids: Collection[int]) -> None:
+    def __init__(
+        self, tokenizer: Tokenizer, size: int, stop_ids: Collection[int], markup: str = ""
+    ) -> None:
         if not stop_ids:
             raise InputError("This model has no token that ends a reply, which a grammar needs.")
         self._library, self._stop_ids = import_module("llguidance"), sorted(stop_ids)
