@@ -99,24 +99,23 @@ class Workspace:
                 "Free some, or change `output=`."
             )
 
-    def publish(self) -> None:
-        for path in self.bundle.rglob("*"):
-            if path.is_file():
+    def publish(self, *others: "Workspace") -> None:
+        """Puts this bundle and any others in their places: all of them, or none."""
+        spaces = self, *others
+        for space in spaces:
+            for path in filter(Path.is_file, space.bundle.rglob("*")):
                 with path.open("r+b") as file:
                     os.fsync(file.fileno())
-        check_replaceable(self.output, _file_names(self.bundle))
-        if not self.output.exists():
-            self.bundle.rename(self.output)
-        elif not _exchange(self.bundle, self.output):
-            # The earlier bundle waits outside the work folder, where no clean-up reaches it.
-            aside = self.output.with_name(f"{self.output.name}.earlier-{os.getpid()}")
-            self.output.rename(aside)
-            try:
-                self.bundle.rename(self.output)
-            except BaseException:
-                aside.rename(self.output)
-                raise
-            shutil.rmtree(aside)
+            check_replaceable(space.output, _file_names(space.bundle))
+        made = [space.bundle.stat() for space in spaces]
+        try:
+            for space in spaces:
+                _swap(space.bundle, space.output)
+        except BaseException:
+            for space, folder in zip(spaces, made, strict=True):
+                if space.output.exists() and os.path.samestat(space.output.stat(), folder):
+                    _swap(space.bundle, space.output)
+            raise
 
 
 @contextmanager
@@ -146,6 +145,24 @@ def _remove_abandoned(parent: Path) -> None:
     for begun in parent.glob(f"{_WORK_PREFIX}*/scratch"):
         with suppress(OSError), filelock.FileLock(begun.parent / _LOCK, timeout=0):
             shutil.rmtree(begun.parent)
+
+
+def _swap(hidden: Path, output: Path) -> None:
+    """Swaps two folders, of which one may be missing."""
+    if not output.exists():
+        hidden.rename(output)
+    elif not hidden.exists():
+        output.rename(hidden)
+    elif not _exchange(hidden, output):
+        # The earlier bundle waits outside the work folder, where no clean-up reaches it.
+        aside = output.with_name(f"{output.name}.earlier-{os.getpid()}")
+        output.rename(aside)
+        try:
+            hidden.rename(output)
+        except BaseException:
+            aside.rename(output)
+            raise
+        aside.rename(hidden)
 
 
 def _exchange(first: Path, second: Path) -> bool:

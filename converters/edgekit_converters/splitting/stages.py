@@ -231,10 +231,21 @@ def check_output(output: Path) -> None:
 
 
 def write_bundles(stages: SplitStages, output: Path) -> Conversion:
-    """Writes the bundle with both parts, and beside it the one with only the device's."""
+    """Writes the bundle with both parts, and beside it the one with only the device's.
+
+    A device's bundle works only with its own server's, so both replace earlier ones, or neither.
+    """
+    with workspace(output / WHOLE) as whole, workspace(output / DEVICE) as device:
+        made = _convert(stages, whole.bundle)
+        _copy_device_part(whole.bundle, device.bundle)
+        whole.publish(device)
+    return replace(made, bundle=output / WHOLE)
+
+
+def _convert(stages: SplitStages, folder: Path) -> Conversion:
     try:
         with open_cache(lasting=True, targets=1) as cache:
-            made = run_stages(stages, stages.target, output / WHOLE, cache, keep=False)
+            return run_stages(stages, stages.target, folder, cache, keep=False)
     except VerificationError as error:
         raise VerificationError(
             f"The joined model failed verification: {', and '.join(faults(error.verification))}. "
@@ -242,13 +253,13 @@ def write_bundles(stages: SplitStages, output: Path) -> Conversion:
             error.verification,
             None,
         ) from error
-    whole = open_bundle(made.bundle).manifest
+
+
+def _copy_device_part(source: Path, folder: Path) -> None:
+    whole = open_bundle(source).manifest
     device, server = whole.parts
     files = {name: entry for name, entry in whole.files.items() if name not in server.files}
-    with workspace(output / DEVICE) as work:
-        for name in files:
-            shutil.copyfile(made.bundle / name, work.bundle / name)
-        manifest = changed(whole, files=files, parts=[device], plans={"run": plan_of(device)})
-        (work.bundle / MANIFEST_NAME).write_text(manifest.model_dump_json(), encoding="utf-8")
-        work.publish()
-    return made
+    for name in files:
+        shutil.copyfile(source / name, folder / name)
+    manifest = changed(whole, files=files, parts=[device], plans={"run": plan_of(device)})
+    (folder / MANIFEST_NAME).write_text(manifest.model_dump_json(), encoding="utf-8")

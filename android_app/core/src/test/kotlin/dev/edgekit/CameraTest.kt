@@ -104,6 +104,8 @@ class CameraTest {
 
             server.answer(503)
             assertFailsWith<LinkException> { assertScoresArePythons("split/device", options) }
+            server.answer(302)
+            assertFailsWith<LinkException> { assertScoresArePythons("split/device", options) }
             server.answer(404)
             assertFailsWith<InputException> { assertScoresArePythons("split/whole", options) }
             server.answer(503)
