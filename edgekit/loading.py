@@ -35,7 +35,7 @@ def load(
 
     Args:
         bundle: The bundle's folder.
-        threads: CPU threads. The default is one per physical core, and at most 8.
+        threads: CPU threads. The default is one for each fast core that it may use, up to 8.
         context: Tokens that the KV cache holds. The default is the one chosen at conversion.
         allow_fallback: If this machine lacks the bundle's processor, compute it on the CPU.
         draft: A smaller bundle with the same vocabulary, which guesses tokens ahead.

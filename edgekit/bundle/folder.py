@@ -69,11 +69,17 @@ def open_bundle(folder: Path, *, rehash: bool = False) -> Bundle:
     return Bundle(folder, manifest)
 
 
+def _belongs(file: Path, folder: Path) -> bool:
+    """Says whether a file is in its bundle, or where the Hub's cache keeps a snapshot's files."""
+    is_in_hub_cache = "snapshots" in folder.parts[:-1] and "blobs" in file.parts[:-1]
+    return file.is_relative_to(folder) or is_in_hub_cache
+
+
 def _fault(folder: Path, name: str, entry: FileEntry, rehash: bool) -> str | None:
     path = folder / name
     if not path.is_file():
         return "is missing"
-    if not path.resolve().is_relative_to(folder.resolve()):
+    if not _belongs(path.resolve(), folder.resolve()):
         return "is a link that leaves the bundle"
     if (size := path.stat().st_size) != entry.size_bytes:
         return f"is damaged: it has {size} bytes instead of {entry.size_bytes}"

@@ -4,13 +4,14 @@ import click
 
 from edgekit.cli.command import PATH, Command, print_json
 from edgekit.cli.terminal import print_table, progress_bars
+from edgekit.native.build import LIBRARY_PLATFORMS
 
 
 @click.command(cls=Command)
 @click.option(
     "--platform",
     default="host",
-    help="host, linux-arm64, android-arm64, android-x86_64, ios-arm64 or macos-arm64.",
+    help=f"One of {', '.join(LIBRARY_PLATFORMS)}.",
     show_default=True,
 )
 @click.option("-o", "--output", type=PATH, required=True, help="The folder to write into.")

@@ -4,17 +4,15 @@ import ipaddress
 import os
 import platform
 import re
-import shutil
-import subprocess
+import socket
 import sys
 from contextlib import suppress
 from pathlib import Path
 
-from edgekit.errors import InputError
+from edgekit.errors import EdgekitError, InputError
 
 MAX_THREADS = 256
-# Decode is bound by memory, and more threads than this only wait for each other.
-_MAX_DEFAULT_THREADS = 8
+_THREADS_WITHOUT_ENGINE = 4
 
 
 def _system_file(path: str) -> str:
@@ -25,28 +23,13 @@ def _system_file(path: str) -> str:
 
 
 def default_threads() -> int:
-    """Returns one thread for each physical core that this process may use."""
-    if sys.platform == "linux":
-        topology = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
-        allowed = os.sched_getaffinity(0)
-        cores = len({_system_file(topology.format(cpu)) or str(cpu) for cpu in allowed})
-        if quota := re.match(r"(\d+) (\d+)", _system_file("/sys/fs/cgroup/cpu.max")):
-            cores = min(cores, int(quota[1]) // int(quota[2]))
-    elif sys.platform == "darwin":
-        # Apple silicon's efficiency cores would keep the performance cores waiting.
-        cores = _sysctl("hw.perflevel0.physicalcpu") or _sysctl("hw.physicalcpu")
-    else:
-        threads_per_core = 1 if platform.machine().lower() in ("arm64", "aarch64") else 2
-        cores = (os.cpu_count() or 1) // threads_per_core
-    return max(1, min(cores, _MAX_DEFAULT_THREADS))
+    """Returns one thread for each fast core that this process may use, by the CPU engine's rule."""
+    from edgekit.native.binding import engine_threads  # It needs NumPy, which help does not.
 
-
-def _sysctl(name: str) -> int:
-    """Returns one of macOS's numbers, or 0 if the system has no such number."""
-    program = shutil.which("sysctl") or "/usr/sbin/sysctl"
-    with suppress(OSError, ValueError):
-        return int(subprocess.run([program, "-n", name], capture_output=True).stdout)
-    return 0
+    try:
+        return engine_threads()
+    except EdgekitError:  # The other targets also run where the engine does not.
+        return min(os.cpu_count() or 1, _THREADS_WITHOUT_ENGINE)
 
 
 def checked_threads(threads: int | None) -> int:
@@ -60,6 +43,17 @@ def is_loopback(host: str) -> bool:
     with suppress(ValueError):
         return ipaddress.ip_address(host).is_loopback
     return host.lower() == "localhost"
+
+
+def needs_no_proxy(host: str) -> bool:
+    """Says whether a URL's host means this machine, in any spelling that needs no look-up."""
+    name = host.lower().removesuffix(".")
+    with suppress(OSError, ValueError):
+        [(*_, place), *_] = socket.getaddrinfo(name, None, flags=socket.AI_NUMERICHOST)
+        address = ipaddress.ip_address(place[0])
+        address = getattr(address, "ipv4_mapped", None) or address
+        return address.is_loopback or address.is_unspecified
+    return name.rpartition(".")[2] == "localhost"
 
 
 def cpu_name() -> str:

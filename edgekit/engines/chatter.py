@@ -6,10 +6,11 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from threading import RLock
+
+from edgekit.common.locks import ForkSafeLock
 
 _STDERR = 2
-_lock = RLock()
+_lock = ForkSafeLock()
 
 
 @contextmanager

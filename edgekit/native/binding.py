@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import sys
 import weakref
 from collections.abc import Sequence
 from ctypes import POINTER, byref, c_char_p, c_uint32, c_uint64, c_void_p
@@ -53,7 +54,9 @@ _SIGNATURES = {
     "keep_all": (None, [c_void_p]),
     "evict": (c_char_p, [c_void_p, POINTER(_Eviction)]),
     "state": (c_void_p, [c_void_p, POINTER(c_uint64)]),
+    "default_threads": (c_uint32, []),
 }
+_HAS_GUARD = sys.platform == "linux"
 
 
 @cache
@@ -79,6 +82,11 @@ def engine_build() -> str:
     return name.decode()
 
 
+def engine_threads() -> int:
+    """Returns the engine's default number of threads for this process."""
+    return int(_library().edgekit_engine_default_threads())
+
+
 def kernels_in_use() -> str:
     """Returns the instruction set that ``EDGEKIT_KERNELS`` names, or else this CPU's best."""
     wanted = os.environ.get("EDGEKIT_KERNELS", "")
@@ -96,6 +104,12 @@ def kernels_in_use() -> str:
     return name.decode()
 
 
+def _close(handle: c_void_p) -> None:
+    if _HAS_GUARD:
+        _library().edgekit_engine_guard(handle, False)
+    _library().edgekit_engine_close(handle)
+
+
 class Program:
     """A program's file, mapped and checked, with its threads and its cache."""
 
@@ -104,8 +118,10 @@ class Program:
         library, settings = _library(), (threads, min(capacity, 2**32 - 1), self.kernels.encode())
         if fault := library.edgekit_engine_open(os.fsencode(path), *settings, byref(self._handle)):
             raise BundleError(f"Cannot load {path}: {fault.decode()}.")
+        if _HAS_GUARD:
+            library.edgekit_engine_guard(self._handle, True)
         # At exit, another thread may still be in a call.
-        weakref.finalize(self, library.edgekit_engine_close, self._handle).atexit = False
+        weakref.finalize(self, _close, self._handle).atexit = False
 
     def run(self, inputs: Array, output: Array, tokens: int, first_slot: int = 0) -> None:
         """Computes token ids or floats, and fills the float32 rows of ``output``."""

@@ -8,6 +8,7 @@ It imports nothing of edgekit's, because pip and Gradle run it where edgekit is 
 import hashlib
 import os
 import platform
+import struct
 import subprocess
 import sys
 import tempfile
@@ -47,15 +48,17 @@ _CORE = (
 #: needs no SDK. A name that is missing here fails the link, and not the load on a phone.
 _LIBC = (
     *("clock_gettime", "close", "getpid", "lseek", "memcpy", "memmove", "memset", "mmap", "munmap"),
-    *("fsync", "open", "realpath", "rename", "unlink", "write"),
+    *("flock", "fsync", "open", "realpath", "rename", "unlink", "write"),
     *("sched_yield", "pthread_create", "pthread_join"),
     *(f"pthread_cond_{name}" for name in ("broadcast", "destroy", "init", "wait")),
     *(f"pthread_mutex_{name}" for name in ("destroy", "init", "lock", "unlock")),
 )
 _ANDROID_LIBC = *_LIBC, "getauxval", "read", "sched_getaffinity"
 _IOS_LIBC = *_LIBC, "bzero", "__bzero", "memset_pattern16", "sysctlbyname"
-#: Phones of 2025 and later may have pages of this size.
-_ALIGNED = "max-page-size=16384"
+#: iPhones have pages of this size, and so may Android phones of 2025 and later.
+_PAGE_BYTES = 16384
+_ALIGNED = f"max-page-size={_PAGE_BYTES}"
+_MACH_HEADER_BYTES, _SEGMENT, _ENCRYPTION = 32, 0x19, 0x2C
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,7 @@ class Platform:
     def units(self) -> dict[Path, str]:
         """Returns each C file with the CPU that it is compiled for, the slowest first."""
         layer = {"windows": ["windows"], "linux": ["posix", "cores"]}.get(self.system, ["posix"])
+        layer += ["guard"] if "linux-gnu" in self.triple else []
         api = sorted(f"api/{path.stem}" for path in SOURCES.glob("api/*.c"))
         kernels = {f"kernels/{name}": more for name, more in KERNELS[self.processor].items()}
         files = kernels | dict.fromkeys(("kernels/plain", *_CORE, *api, *layer), "")
@@ -98,6 +102,8 @@ PLATFORMS = {
     "windows-x86_64": Platform("x86_64-windows-gnu"),
     "windows-arm64": Platform("aarch64-windows-gnu"),
 }
+#: What ``edgekit library`` offers. The one for iOS holds the simulators' too.
+LIBRARY_PLATFORMS = ["host", *(name for name in PLATFORMS if "simulator" not in name)]
 
 
 class BuildError(Exception):
@@ -170,7 +176,32 @@ def build_library(name: str, folder: Path) -> Path:
         sdk = _ios_sdk(target, work) if target.system == "ios" else {}
         flags = _link_flags(target, work)
         compiler(*machine, "-shared", "-s", *objects, *flags, "-o", library, **sdk)
+        if name == "ios-arm64":
+            library.write_bytes(_in_whole_pages(library.read_bytes()))
         return library.replace(folder / library_name(name))
+
+
+def _in_whole_pages(library: bytes) -> bytes:
+    """Rounds an unsigned Mach-O file's segments, and its encrypted range, up to whole pages.
+
+    Apple's linker writes them so, and the App Store refuses others as ITMS-90209. Zig starts each
+    segment on a page but ends it with its content, so the padding is in the file already.
+    """
+    image, at = bytearray(library), _MACH_HEADER_BYTES
+
+    def round_up(layout: str, offset: int) -> None:
+        [size] = struct.unpack_from(layout, image, offset)
+        struct.pack_into(layout, image, offset, size + -size % _PAGE_BYTES)
+
+    for _ in range(struct.unpack_from("<I", image, 16)[0]):
+        command, command_bytes = struct.unpack_from("<2I", image, at)
+        if command == _SEGMENT and not image.startswith(b"__LINKEDIT", at + 8):
+            round_up("<Q", at + 32)  # vmsize
+            round_up("<Q", at + 48)  # filesize
+        elif command == _ENCRYPTION:
+            round_up("<I", at + 12)  # cryptsize
+        at += command_bytes
+    return bytes(image)
 
 
 def _link_flags(target: Platform, work: Path) -> list[str | Path]:

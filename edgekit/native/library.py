@@ -13,8 +13,6 @@ from edgekit.files.writing import FileKind, not_ours, replacing, write_error
 from edgekit.native import apple, build
 from edgekit.native.binaries import library_for, runner_for
 
-PLATFORMS = ["host", *(name for name in build.PLATFORMS if "simulator" not in name)]
-
 _RECORD = "edgekit-library.json"
 # The record says which files are edgekit's own.
 _KIND = FileKind("a file of the library", (".json",), mark=None)
@@ -34,8 +32,8 @@ def write_library(platform: str, folder: Path) -> list[Path]:
     It replaces those that it wrote before, and touches no other file of the folder.
     """
     name = build.host_platform() if platform == "host" else platform
-    if name not in PLATFORMS:
-        raise InputError(f"The platforms are {', '.join(PLATFORMS)}, and not {name}.")
+    if name not in build.LIBRARY_PLATFORMS:
+        raise InputError(f"The platforms are {', '.join(build.LIBRARY_PLATFORMS)}, and not {name}.")
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file, and this writes a folder. Choose another name.")
     earlier, files = _earlier_files(folder), _files_for(name)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from edgekit.bundle.folder import Bundle
 from edgekit.bundle.manifest import Part, Split
+from edgekit.bundle.watching import ModelLock
 from edgekit.common.arrays import Array
 from edgekit.engines.engine import open_engine
 from edgekit.errors import InputError, LinkError, warn
@@ -28,7 +29,7 @@ class ServerPart:
 
     def __init__(self, folder: Path, part: Part, split: Split, threads: int) -> None:
         self._engine, self._port = open_engine(folder, part, threads=threads), part.inputs[0]
-        self.split = split
+        self.split, self.lock = split, ModelLock()
 
     def compute(self, message: wire.Message) -> dict[str, Array]:
         depths, shape = {str(n): depth for n, depth in self.split.depths.items()}, self._port.shape
@@ -40,7 +41,8 @@ class ServerPart:
             raise InputError(f"The tensor must have {' or '.join(depths)} bits.")
         sizes = list(map(int, shape))
         tensor = wire.decode(message.body, sizes, int(message.bits), depths[message.bits])
-        return self._engine.compute({self._port.name: tensor})
+        with self.lock:
+            return self._engine.compute({self._port.name: tensor})
 
 
 class SplitGraph:
@@ -101,4 +103,6 @@ def open_server_part(bundle: Bundle, threads: int) -> ServerPart:
     split, parts = bundle.manifest.split, bundle.manifest.parts
     if split is None or len(parts) == 1:
         raise InputError(f"{bundle.folder} has no server part. Serve the bundle named whole.")
-    return ServerPart(bundle.folder, parts[1], split, threads)
+    part = ServerPart(bundle.folder, parts[1], split, threads)
+    part.lock.watch(bundle)
+    return part

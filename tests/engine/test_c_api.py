@@ -4,6 +4,8 @@ import ctypes
 import json
 import os
 import random
+import resource
+import signal
 import subprocess
 import threading
 from collections import Counter
@@ -19,6 +21,7 @@ from edgekit.llm.sampling import Sampling, distribution
 from edgekit.native import build
 from edgekit.native.binaries import library_for
 from tests.support import tiny
+from tests.support.hub_cache import in_hub_cache
 from tests.support.tools import ROOT, cli_json, program, run, smollm_folder
 
 OK, BAD_ARGUMENT, BAD_BUNDLE, UNSUPPORTED, _, CONTEXT_FULL, CANCELLED = range(7)
@@ -243,6 +246,48 @@ def test_a_bad_bundle_is_refused_by_name(bundle, tmp_path, damage, code, cause):
     assert (model.opened, model.handle.value) == (code, None)
     assert cause in model.error.message.decode()
     assert (Model(copy, skip_hashes=1).opened == OK) == (damage is overwrite)
+
+
+@pytest.mark.parametrize(
+    ("kind", "task"), [("embedder", "embedding"), ("float_classifier", "classification")]
+)
+def test_a_bundle_of_another_task_is_sent_to_the_languages_that_run_it(request, kind, task):
+    model = Model(request.getfixturevalue(kind))
+    message = model.error.message.decode()
+    assert model.opened == UNSUPPORTED and "--target" not in message
+    assert f"its task is {task}" in message and "Python or Kotlin" in message
+
+
+def test_a_bundle_in_the_hubs_cache_opens_if_its_hashes_match(bundle, tmp_path):
+    snapshot = in_hub_cache(bundle, tmp_path, shares_blobs=True)
+    assert Model(snapshot).opened == OK
+    overwrite(snapshot)
+    assert b"SHA-256" in Model(snapshot).error.message
+
+
+@pytest.mark.parametrize("change", [lambda content: content[::-1], lambda content: content[:99]])
+def test_a_file_that_was_written_over_fails_every_later_call(bundle, tmp_path, change):
+    model = Model(copy := tiny.copy_of(bundle, tmp_path))
+    content = (path := copy / "decoder.program").read_bytes()
+    path.write_bytes(content)
+    assert model.extend(tiny.IDS) == OK
+    for written in change(content), content:
+        path.write_bytes(written)
+        assert model.extend([5]) == BAD_BUNDLE and b"changed after" in model.error.message
+
+
+def test_the_next_save_removes_what_a_killed_one_left(bundle, tmp_path):
+    model, path = Model(bundle), tmp_path / "notes.state"
+    assert model.extend(tiny.IDS) == OK
+    if not (child := os.fork()):  # The system kills a process whose file grows past the limit.
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (200, 200))
+        os._exit(model.call("save_state", os.fsencode(path)))
+    assert os.WIFSIGNALED(os.waitpid(child, 0)[1])
+    [left] = tmp_path.iterdir()
+    assert left != path and model.call("save_state", os.fsencode(path)) == OK
+    assert list(tmp_path.iterdir()) == [path]
 
 
 def mutated(value, chance):

@@ -3,12 +3,13 @@
 import plistlib
 import re
 from importlib.util import find_spec
+from itertools import accumulate
 from pathlib import Path
 
 import pytest
 
 from edgekit_agents.devices.page_alignment import library_fault
-from tests.support.tools import cli_json, program, run
+from tests.support.tools import cli, cli_json, program, run
 
 pytestmark = pytest.mark.slow
 
@@ -18,7 +19,7 @@ BIONIC = {
     *("mmap", "munmap", "open", "read", "realpath", "sched_getaffinity", "sched_yield"),
     *(f"pthread_cond_{name}" for name in ("broadcast", "destroy", "init", "wait")),
     *(f"pthread_mutex_{name}" for name in ("destroy", "init", "lock", "unlock")),
-    *("pthread_create", "pthread_join", "fsync", "rename", "unlink", "write"),
+    *("pthread_create", "pthread_join", "flock", "fsync", "rename", "unlink", "write"),
 }
 
 
@@ -96,6 +97,25 @@ def assert_imports_as_a_module(flag, tmp_path):
     run(program("clang-19"), "--target=arm64-apple-ios15", "-fsyntax-only", *modules, flag, source)
 
 
+def assert_is_in_whole_pages(path):
+    """Each segment but the last ends where the next one starts, as Apple's linker has it."""
+    commands = llvm("objdump", "--macho", "--private-headers", path)
+    address, memory, offset, size, [hidden_from], [hidden] = (
+        [int(value, 0) for value in re.findall(rf"\b{key} (\w+)", commands)]
+        for key in ("vmaddr", "vmsize", "fileoff", "filesize", "cryptoff", "cryptsize")
+    )
+    assert all(n % 16384 == 0 for n in (*address, *memory, *offset, *size[:-1], hidden))
+    assert offset[1:] == list(accumulate(size[:-1])) and hidden_from + hidden == size[0]
+    assert address[1:] == list(accumulate(memory[:-1]))
+
+
+def test_the_help_names_every_platform_that_is_taken(tmp_path):
+    refused = cli_json("library", "--platform", "amiga", "-o", tmp_path, exit_code=2)["error"]
+    taken = re.findall(r"\w+-(?:x86_64|arm64)", refused)
+    shown = "".join(cli("library", "--help").output.split())
+    assert "windows-x86_64" in taken and all(name in shown for name in taken)
+
+
 def test_ios(tmp_path):
     folder = written("ios-arm64", tmp_path / "kit")
     index = plistlib.loads(
@@ -112,6 +132,7 @@ def test_ios(tmp_path):
             facts = f"ios{variant}", info["MinimumOSVersion"], "@rpath/edgekit.framework/edgekit"
             assert_suits_apple(binary, architecture, *facts, declared(folder))
         assert_imports_as_a_module(f"-F{framework.parent}", tmp_path)
+    assert_is_in_whole_pages(root / "ios-arm64/edgekit.framework/edgekit")
 
 
 def test_macos(tmp_path):

@@ -1,13 +1,11 @@
 """A figure from a device is that device's figure."""
 
 import json
-import os
 import sys
 from pathlib import Path
 
 import pytest
 
-from edgekit.common import host as _host
 from tests.support.fake_adbd import LLAMA_BENCH, write_programs
 from tests.support.tools import ROOT, cli_json, trials, wait_until
 
@@ -90,22 +88,6 @@ def test_battery_saver_is_refused_on_a_charger(phone, write_campaign, sample, st
     arguments = write_campaign({"p": f"adb+tcp://{phone.address}"}, **keys)
     assert only_trial(arguments, exit_code=int(status != "ok"))["status"] == status
     assert len(phone.ran()) == int(status == "ok")
-
-
-@pytest.mark.parametrize(
-    ("numbers", "threads"),
-    [
-        ("hw.perflevel0.physicalcpu) echo 6;; hw.physicalcpu) echo 8;;", 6),
-        ("hw.physicalcpu) echo 5;;", 5),
-    ],
-    ids=["Apple silicon", "Intel"],
-)
-def test_a_mac_uses_its_performance_cores(tmp_path, monkeypatch, numbers, threads):
-    write_programs(tmp_path, {"sysctl": f"case $2 in {numbers} *) exit 1;; esac"})
-    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
-    monkeypatch.setattr(os, "cpu_count", lambda: 8)
-    monkeypatch.setattr(_host.sys, "platform", "darwin")
-    assert _host.default_threads() == threads
 
 
 @pytest.mark.parametrize(("sample", "carrier"), [("thor_jp7_full", True), ("orin_nx_jp6", False)])

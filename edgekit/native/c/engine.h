@@ -16,8 +16,8 @@
 
 struct edgekit_engine;
 
-// These two messages can be told from the others by their address.
-extern const char CANCELLED[], OUT_OF_MEMORY[];
+// These messages can be told from the others by their address.
+extern const char CANCELLED[], FILE_CHANGED[], OUT_OF_MEMORY[];
 
 // One step of a model. It gives either token ids or floats.
 struct edgekit_call {
@@ -40,7 +40,14 @@ struct edgekit_call {
 EDGEKIT_API const char *edgekit_engine_open(const char *path, uint32_t threads, uint32_t capacity,
                                             const char *kernels, struct edgekit_engine **opened);
 EDGEKIT_API void edgekit_engine_close(struct edgekit_engine *engine);
+// While it is guarded, a run survives its file being cut short under it. This handles SIGBUS for
+// the whole process, and only the library for Linux has it. Lift the guard before closing.
+EDGEKIT_API void edgekit_engine_guard(struct edgekit_engine *engine, int is_guarded);
 
+// Returns the number of threads that every language starts unless it is told another.
+EDGEKIT_API uint32_t edgekit_engine_default_threads(void);
+
+// A run fails for good once its file has been written over.
 EDGEKIT_API const char *edgekit_engine_run(struct edgekit_engine *engine,
                                            const struct edgekit_call *call);
 // While this is set, a run stops at its next instruction and fails. Any thread may call it.

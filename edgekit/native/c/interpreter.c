@@ -188,8 +188,12 @@ static const char *interpret(struct edgekit_engine *e, const struct edgekit_call
     return fault;
 }
 
+// Every use of the weights starts here, so this also checks that their file is as it was.
 // If the rings have lost what a token at `slot` would see, this computes all before it again.
 const char *go_back_to(struct edgekit_engine *e, uint32_t slot) {
+    if (check_file_is_same(e)) {
+        return FILE_CHANGED;
+    }
     int is_kept = e->keeps_all || e->furthest <= e->needs.ring_slots ||
                   e->furthest <= (uint64_t)slot + e->needs.ring_slack;
     if (is_kept && slot) {
@@ -221,5 +225,6 @@ const char *edgekit_engine_run(struct edgekit_engine *e, const struct edgekit_ca
     }
     uint32_t end = call->first_slot + call->tokens;
     e->furthest = end > e->furthest ? end : e->furthest;
-    return interpret(e, call);
+    fault = interpret(e, call);
+    return check_file_is_same(e) ? FILE_CHANGED : fault;
 }

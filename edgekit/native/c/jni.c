@@ -107,6 +107,10 @@ METHOD(void, cancel, struct edgekit_engine *engine, uint8_t cancelled) {
     edgekit_engine_cancel(engine, cancelled);
 }
 
+METHOD(uint32_t, defaultThreads) {
+    return edgekit_engine_default_threads();
+}
+
 METHOD(object, kernels) {
     return string_of(env, edgekit_engine_kernels(NULL));
 }

@@ -6,9 +6,10 @@
 #include <sanitizer/asan_interface.h>
 #endif
 
-enum { MOST_CAPACITY = 1 << 24 };
+enum { MOST_CAPACITY = 1 << 24, MARKED_PLACES = 32 };
 
 const char OUT_OF_MEMORY[] = "its context does not fit in memory";
+const char FILE_CHANGED[] = "its file changed after it was loaded. Load the bundle again";
 
 static size_t larger(size_t one, size_t other) {
     return one > other ? one : other;
@@ -72,11 +73,35 @@ static size_t instruction_bytes(const struct edgekit_engine *e) {
     return e->header.instructions * sizeof(struct instruction);
 }
 
+// Mixes a few words from all over the file. Any other model's weights give another result.
+static uint64_t mark_of_file(const struct edgekit_engine *e) {
+    uint64_t mark = 0;
+    for (size_t place = 0; place < MARKED_PLACES; place++) {
+        uint64_t word;
+        size_t offset = (e->file_bytes - sizeof word) / (MARKED_PLACES - 1) * place;
+        __builtin_memcpy(&word, e->file + offset, sizeof word);
+        mark = (mark ^ word) * 0x100000001B3U;
+    }
+    return mark;
+}
+
+// The size comes first, as reading a mapping past its file's end kills the process.
+const char *check_file_is_same(struct edgekit_engine *e) {
+    e->has_changed = e->has_changed || file_size(e->open_file) != e->file_bytes ||
+                     mark_of_file(e) != e->file_mark;
+    return e->has_changed ? FILE_CHANGED : NULL;
+}
+
 static const char *read_program(struct edgekit_engine *e, const char *path) {
-    e->file = map_file(path, &e->file_bytes);
+    e->open_file = open_file(path);
+    if (e->open_file != NO_FILE) {
+        e->file_bytes = file_size(e->open_file);
+        e->file = map_open_file(e->open_file, e->file_bytes);
+    }
     if (!e->file || e->file_bytes < sizeof e->header) {
         return "it cannot be read, or is too short";
     }
+    e->file_mark = mark_of_file(e);
     __builtin_memcpy(&e->header, e->file, sizeof e->header);
     const char *fault = check_header(&e->header, e->file_bytes);
     if (fault) {
@@ -138,6 +163,9 @@ void edgekit_engine_close(struct edgekit_engine *e) {
     }
     if (e->file) {
         unmap_file(e->file, e->file_bytes);
+    }
+    if (e->open_file != NO_FILE) {
+        close_file(e->open_file);
     }
     release_memory(e, sizeof *e);
 }

@@ -33,6 +33,10 @@ struct edgekit_engine {
     uint32_t capacity;
     uint8_t *file;
     size_t file_bytes;
+    // The mapped file stays open, so that a run can tell whether it was written over.
+    intptr_t open_file;
+    uint64_t file_mark;
+    int has_changed;
     // These are copies, so that they stay as they were checked.
     struct header header;
     struct instruction *instructions;
@@ -108,6 +112,9 @@ static inline void *after_sums(float *sums) {
 const char *check_header(const struct header *header, size_t file_bytes);
 const char *check_instructions(const struct header *header, const struct instruction *instructions,
                                size_t file_bytes, struct needs *needs);
+
+// loader.c. It returns FILE_CHANGED from when the file was first seen to differ, and else NULL.
+const char *check_file_is_same(struct edgekit_engine *e);
 
 // interpreter.c
 const char *go_back_to(struct edgekit_engine *e, uint32_t slot);

@@ -5,11 +5,13 @@
 #include <stdint.h>
 
 enum { HAS_AVX2 = 1, HAS_AVX512_VNNI = 2, HAS_DOTPROD = 4, HAS_I8MM = 8, HAS_SHA2 = 16 };
-enum { PATH_BYTES = 4096 };
+enum { PATH_BYTES = 4096, NO_FILE = -1 };
 #ifdef _WIN32
 enum { SEPARATOR = '\\' };
+#define BETWEEN_SEPARATORS(name) "\\" name "\\"
 #else
 enum { SEPARATOR = '/' };
+#define BETWEEN_SEPARATORS(name) "/" name "/"
 #endif
 
 uint32_t cpu_features(void);
@@ -20,19 +22,41 @@ uint32_t arm_features(void);
 uint64_t use_ieee_floats(void);
 void restore_floats(uint64_t before);
 void spin_once(void);
-// Counts the physical cores that this process may use, without those of under half the best one's
-// speed. Every operation waits for its slowest thread. It returns 0 if the system does not say.
+// Counts the physical cores that this process may use, within its quota of time, and without those
+// of under half the best one's speed. Every operation waits for its slowest thread. It may return
+// 0.
 uint32_t fast_cores(void);
 
 // Gives the absolute path with no links in it, or returns 0 if there is no such file.
 int real_path(const char *given, char real[PATH_BYTES]);
 
+// Opens a file to read, or returns NO_FILE.
+intptr_t open_file(const char *path);
+void close_file(intptr_t file);
+// Returns the size that the file has now, or SIZE_MAX if it has none.
+size_t file_size(intptr_t file);
+
 // These return NULL on failure. Reserved memory is zeros, and takes no room until it is written.
-void *map_file(const char *path, size_t *size_bytes);
+void *map_open_file(intptr_t file, size_t size_bytes);
 void unmap_file(void *start, size_t size_bytes);
 void *reserve_memory(size_t size_bytes);
 void release_memory(void *start, size_t size_bytes);
 
+// Leaves `size_bytes` as it was if the file cannot be opened.
+static inline void *map_file(const char *path, size_t *size_bytes) {
+    intptr_t file = open_file(path);
+    if (file == NO_FILE) {
+        return NULL;
+    }
+    *size_bytes = file_size(file);
+    void *start = map_open_file(file, *size_bytes);
+    close_file(file);
+    return start;
+}
+
+// Removes the spare file of a replace_file whose process was killed. Returns 0 if one is still
+// being written there.
+int remove_abandoned(const char *spare);
 // Makes the file `spare`, which must not exist, and once it is whole renames it to `path`. Returns
 // 0 on failure, and leaves `path` as it was.
 int replace_file(const char *path, const char *spare, const void *content, size_t size_bytes);

@@ -1,9 +1,21 @@
 #include "pool.h"
 
+#include "engine.h"
+
 #include <stdatomic.h>
 
 // A thread spins through the pause between two tokens, and sleeps through any longer one.
 enum { AWAKE_NS = 1000000, SPINS_PER_YIELD = 256 };
+// Decode is bound by memory, and more threads than this only wait for each other.
+enum { MOST_DEFAULT_THREADS = 8 };
+
+uint32_t edgekit_engine_default_threads(void) {
+    uint32_t cores = fast_cores();
+    if (cores > MOST_DEFAULT_THREADS) {
+        return MOST_DEFAULT_THREADS;
+    }
+    return cores ? cores : 1;
+}
 
 // Does a quarter of what is left in a range: its owner from the front, and a helper from the back.
 // Returns how many items that was.

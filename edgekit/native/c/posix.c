@@ -7,6 +7,7 @@
 int open(const char *path, int flags, ...);
 int close(int file);
 int64_t write(int file, const void *bytes, size_t count);
+int flock(int file, int operation);
 int fsync(int file);
 int rename(const char *from, const char *to);
 int unlink(const char *path);
@@ -29,6 +30,7 @@ int pthread_cond_wait(void *condition, void *lock);
 int pthread_cond_broadcast(void *condition);
 
 enum { READ = 1, WRITE = 2, PRIVATE = 2, FROM_END = 2 };
+enum { LOCK_AT_ONCE = 6 }; // LOCK_EX and LOCK_NB.
 
 #ifdef __APPLE__
 enum { ANONYMOUS = 0x1000, NOT_RESERVED = 0, CLOSE_ON_EXEC = 0x1000000, MONOTONIC = 6 };
@@ -75,20 +77,34 @@ int real_path(const char *given, char real[PATH_BYTES]) {
     return realpath(given, real) != NULL;
 }
 
-void *map_file(const char *path, size_t *size_bytes) {
-    int file = open(path, CLOSE_ON_EXEC | NO_WAITING); // A pipe in a file's place would wait.
-    if (file < 0) {
-        return NULL;
-    }
-    int64_t size = lseek(file, 0, FROM_END);
-    void *start = size > 0 ? mapped((size_t)size, READ, PRIVATE, file) : NULL;
-    close(file);
-    *size_bytes = (size_t)size;
-    return start;
+intptr_t open_file(const char *path) {
+    return open(path, CLOSE_ON_EXEC | NO_WAITING); // A pipe in a file's place would wait.
+}
+
+void close_file(intptr_t file) {
+    close((int)file);
+}
+
+size_t file_size(intptr_t file) {
+    return (size_t)lseek((int)file, 0, FROM_END);
+}
+
+void *map_open_file(intptr_t file, size_t size_bytes) {
+    return mapped(size_bytes, READ, PRIVATE, (int)file);
 }
 
 void unmap_file(void *start, size_t size_bytes) {
     munmap(start, size_bytes);
+}
+
+int remove_abandoned(const char *spare) {
+    intptr_t file = open_file(spare);
+    if (file == NO_FILE) {
+        return 1;
+    }
+    int is_removed = !flock((int)file, LOCK_AT_ONCE) && !unlink(spare);
+    close_file(file);
+    return is_removed;
 }
 
 int replace_file(const char *path, const char *spare, const void *content, size_t size_bytes) {
@@ -96,17 +112,18 @@ int replace_file(const char *path, const char *spare, const void *content, size_
     if (file < 0) {
         return 0;
     }
+    (void)flock(file, LOCK_AT_ONCE); // It tells remove_abandoned that this process lives.
     int64_t count = 1;
     for (size_t done = 0; done < size_bytes && count > 0; done += (size_t)count) {
         size_t left = size_bytes - done;
         count = write(file, (const uint8_t *)content + done, left < 1 << 30 ? left : 1 << 30);
     }
-    int is_whole = count > 0 && !fsync(file);
-    if (close(file) || !is_whole || rename(spare, path)) {
+    int is_replaced = count > 0 && !fsync(file) && !rename(spare, path);
+    if (!is_replaced) {
         unlink(spare);
-        return 0;
     }
-    return 1;
+    close(file);
+    return is_replaced;
 }
 
 void *reserve_memory(size_t size_bytes) {

@@ -48,26 +48,38 @@ int real_path(const char *given, char real[PATH_BYTES]) {
            WideCharToMultiByte(CP_UTF8, 0, wide, -1, real, PATH_BYTES, NULL, NULL);
 }
 
-void *map_file(const char *path, size_t *size_bytes) {
-    HANDLE file = opened(path, GENERIC_READ);
-    if (file == INVALID_HANDLE_VALUE) {
+intptr_t open_file(const char *path) {
+    return (intptr_t)opened(path, GENERIC_READ); // INVALID_HANDLE_VALUE is NO_FILE.
+}
+
+void close_file(intptr_t file) {
+    CloseHandle((HANDLE)file);
+}
+
+size_t file_size(intptr_t file) {
+    LARGE_INTEGER size;
+    return GetFileSizeEx((HANDLE)file, &size) ? (size_t)size.QuadPart : SIZE_MAX;
+}
+
+void *map_open_file(intptr_t file, size_t size_bytes) {
+    HANDLE mapping = CreateFileMappingW((HANDLE)file, NULL, PAGE_READONLY, 0, 0, NULL);
+    if (!mapping) {
         return NULL;
     }
-    LARGE_INTEGER size = {0};
-    GetFileSizeEx(file, &size);
-    *size_bytes = (size_t)size.QuadPart;
-    HANDLE mapping = CreateFileMappingW(file, NULL, PAGE_READONLY, 0, 0, NULL);
-    void *start = mapping ? MapViewOfFile(mapping, FILE_MAP_READ, 0, 0, 0) : NULL;
-    if (mapping) {
-        CloseHandle(mapping);
-    }
-    CloseHandle(file);
+    void *start = MapViewOfFile(mapping, FILE_MAP_READ, 0, 0, size_bytes);
+    CloseHandle(mapping);
     return start;
 }
 
 void unmap_file(void *start, size_t size_bytes) {
     (void)size_bytes;
     UnmapViewOfFile(start);
+}
+
+// A file that is being written is not shared, and so cannot be deleted.
+int remove_abandoned(const char *spare) {
+    wchar_t wide[PATH_BYTES];
+    return !widened(spare, wide) || DeleteFileW(wide) || GetLastError() == ERROR_FILE_NOT_FOUND;
 }
 
 int replace_file(const char *path, const char *spare, const void *content, size_t size_bytes) {

@@ -10,7 +10,8 @@ static const char REMEDY[] = ". Copy the bundle again, or convert it again.";
 
 static int is_supported(struct json capability) {
     const char *const known[] = {"text",          "engine-program",  "image-tiles",
-                                 "int8-kv-cache", "recurrent-state", "caches-by-layer"};
+                                 "int8-kv-cache", "recurrent-state", "caches-by-layer",
+                                 "chat-rules"};
     int found = 0;
     for (size_t n = 0; n < sizeof known / sizeof *known; n++) {
         found |= json_equals(capability, known[n]);
@@ -44,6 +45,12 @@ edgekit_code bundle_lacks(const struct bundle *bundle, const char *key, edgekit_
                 WORDS(bundle->folder, "/", MANIFEST, " has no usable ", key, REMEDY));
 }
 
+// The Hub's cache keeps each file in a folder `blobs`, and links to it from a folder `snapshots`.
+static int is_in_hub_cache(const struct bundle *bundle, const char *path) {
+    return text_beyond(bundle->folder, BETWEEN_SEPARATORS("snapshots")) &&
+           text_beyond(path, BETWEEN_SEPARATORS("blobs"));
+}
+
 static edgekit_code locate(const struct bundle *bundle, const char *name, char path[PATH_BYTES],
                            edgekit_error *error) {
     char joined[PATH_BYTES];
@@ -55,7 +62,7 @@ static edgekit_code locate(const struct bundle *bundle, const char *name, char p
         return damaged(bundle, name, "is missing", error);
     }
     const char *inside = text_after(path, bundle->folder);
-    if (!inside || *inside != SEPARATOR) {
+    if ((!inside || *inside != SEPARATOR) && !is_in_hub_cache(bundle, path)) {
         return damaged(bundle, name, "is a link that leaves the bundle", error);
     }
     return EDGEKIT_OK;
@@ -100,6 +107,15 @@ static edgekit_code check_kind(const struct bundle *bundle, edgekit_error *error
         return fail(error, EDGEKIT_UNSUPPORTED,
                     WORDS(bundle->folder, " has format version ", decimal(version).digits,
                           ", which is later than this library's. Upgrade it."));
+    }
+    char task[NAME_BYTES];
+    if (!json_text(json_member(bundle->manifest, "task"), task, sizeof task)) {
+        return bundle_lacks(bundle, "task", error);
+    }
+    if (!same_text(task, "text")) {
+        return fail(error, EDGEKIT_UNSUPPORTED,
+                    WORDS(bundle->folder, " is not a language model: its task is ", task,
+                          ". The C API runs only language models. Load it in Python or Kotlin."));
     }
     struct json decoder = bundle_part(bundle, "decode");
     if (!json_equals(json_member(decoder, "runtime"), "edgekit")) {

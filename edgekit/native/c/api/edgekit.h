@@ -91,8 +91,9 @@ EDGEKIT_API uint32_t edgekit_api_version(void);
 // Returns the library's platform and a hash of its source, for a bug report.
 EDGEKIT_API const char *edgekit_build(void);
 
-// Opens the bundle in a folder, whose path is UTF-8. `options` may be NULL. The weights are mapped,
-// so the files must not change while the model is open. On failure, `*model` is NULL.
+// Opens the bundle in a folder, whose path is UTF-8. `options` may be NULL. On failure, `*model` is
+// NULL. The weights are mapped, so replace an open bundle by renaming, and never write into it. A
+// call that finds its file written over returns EDGEKIT_BAD_BUNDLE.
 EDGEKIT_API edgekit_code edgekit_open(const char *folder, const edgekit_options *options,
                                       edgekit_model **model, edgekit_error *error);
 // Frees the model's memory and threads. It takes NULL too.

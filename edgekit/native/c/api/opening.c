@@ -7,8 +7,7 @@
 #define BUILD "unnamed"
 #endif
 
-// Decode is bound by memory, and more threads than this only wait for each other.
-enum { MOST_DEFAULT_THREADS = 8, MOST_VOCABULARY = 1 << 21 };
+enum { MOST_VOCABULARY = 1 << 21 };
 
 uint32_t edgekit_api_version(void) {
     return EDGEKIT_API_VERSION;
@@ -77,12 +76,7 @@ static edgekit_code read_text_record(edgekit_model *model, const struct bundle *
 
 static edgekit_code start_engine(edgekit_model *model, const struct bundle *bundle,
                                  edgekit_options options, edgekit_error *error) {
-    if (!options.threads) {
-        uint32_t cores = fast_cores();
-        options.threads = cores < 1                      ? 1
-                          : cores > MOST_DEFAULT_THREADS ? MOST_DEFAULT_THREADS
-                                                         : cores;
-    }
+    options.threads = options.threads ? options.threads : edgekit_engine_default_threads();
     options.context = model->info.context;
     model->info.threads = options.threads;
     model->info.kernels = edgekit_engine_kernels(options.kernels);

@@ -1,7 +1,7 @@
 // Saving a sequence to a file, and loading it. docs/reference/bundle.md describes the file.
 #include "sequence.h"
 
-enum { VERSION = 1, CHECKSUM_BYTES = 4 };
+enum { VERSION = 1, CHECKSUM_BYTES = 4, MOST_SAVES_AT_ONCE = 8 };
 
 static const char MARK[8] = {'e', 'd', 'g', 'e', 'k', 'i', 't', 'S'};
 
@@ -64,6 +64,20 @@ static int may_replace(const char *path) {
     return is_ours;
 }
 
+// Removes what killed saves left beside the path, as that holds their tokens, and names a spare
+// file that no other save is using. Returns 0 if there is none.
+static int name_spare(const char *path, char spare[PATH_BYTES]) {
+    int is_named = 0;
+    for (uint32_t n = MOST_SAVES_AT_ONCE; n-- > 0;) {
+        char name[PATH_BYTES];
+        if (join(name, sizeof name, WORDS(path, ".edgekit-", decimal(n).digits, ".new")) &&
+            remove_abandoned(name)) {
+            is_named = join(spare, PATH_BYTES, WORDS(name));
+        }
+    }
+    return is_named;
+}
+
 static const char *write_state(edgekit_model *model, const char *path, uint8_t *file, size_t size) {
     struct state_header header = {.version = VERSION, .tokens = model->length};
     __builtin_memcpy(header.mark, MARK, sizeof MARK);
@@ -81,8 +95,8 @@ static const char *write_state(edgekit_model *model, const char *path, uint8_t *
     uint32_t sum = checksum(file, end);
     __builtin_memcpy(file + end, &sum, sizeof sum);
     char spare[PATH_BYTES];
-    int is_named = join(spare, sizeof spare, WORDS(path, ".", decimal(now_ns()).digits, ".new"));
-    return is_named && replace_file(path, spare, file, size) ? NULL : "it cannot be written";
+    int is_written = name_spare(path, spare) && replace_file(path, spare, file, size);
+    return is_written ? NULL : "it cannot be written";
 }
 
 edgekit_code edgekit_save_state(edgekit_model *model, const char *path, edgekit_error *error) {

@@ -1,7 +1,6 @@
 package dev.edgekit
 
 import dev.edgekit.bundle.sha256
-import dev.edgekit.engine.defaultThreads
 import java.io.File
 import java.io.IOException
 import java.nio.file.Files
@@ -168,14 +167,15 @@ class BundleTest {
     }
 
     @Test
-    fun `threads are for fast physical cores`() {
-        fun threads(file: String, vararg values: Any) = temporary.newFolder().let { cpus ->
-            values.forEachIndexed { n, value ->
-                cpus.resolve("cpu$n/$file").apply { parentFile.mkdirs() }.writeText("$value\n")
-            }
-            defaultThreads(cpus, values.size)
+    fun `a bundle in the Hub's cache loads through its links`() {
+        val cache = temporary.newFolder()
+        val blobs = cache.resolve("blobs").also { copyOf().renameTo(it) }
+        val snapshot = cache.resolve("snapshots/main").apply { mkdirs() }
+        for (blob in blobs.listFiles().orEmpty()) {
+            Files.createSymbolicLink(snapshot.resolve(blob.name).toPath(), blob.toPath())
         }
-        assertEquals(4, threads("cpu_capacity", 160, 160, 160, 160, 720, 720, 720, 1024))
-        assertEquals(2, threads("topology/thread_siblings_list", "0,2", "1,3", "0,2", "1,3"))
+        Edgekit.load(snapshot).close()
+        blobs.flipAByte()
+        assertFailsWith<BundleException> { Edgekit.load(snapshot) }
     }
 }

@@ -27,13 +27,18 @@ internal fun readManifestBytes(input: InputStream): ByteArray {
     return bytes.toByteArray()
 }
 
+/** Says whether a file is in its bundle, or is where the Hub's cache keeps a snapshot's files. */
+private fun belongs(file: File, folder: File): Boolean {
+    fun File.isUnder(name: String) = generateSequence(parentFile) { it.parentFile }.any { it.name == name }
+    return file.startsWith(folder) || (folder.isUnder("snapshots") && file.isUnder("blobs"))
+}
+
 internal fun checkSizes(folder: File, manifest: Manifest) {
-    val inside = folder.canonicalPath + File.separator
     for ((path, entry) in manifest.files) {
         val file = File(folder, path)
         val fault = when {
             !file.isFile -> "is missing"
-            !file.canonicalPath.startsWith(inside) -> "is a link that leaves the bundle"
+            !belongs(file.canonicalFile, folder.canonicalFile) -> "is a link that leaves the bundle"
             file.length() != entry.sizeBytes -> "is damaged: it has ${file.length()} bytes, not ${entry.sizeBytes}"
             else -> continue
         }

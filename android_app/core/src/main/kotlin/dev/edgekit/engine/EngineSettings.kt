@@ -1,19 +1,17 @@
 package dev.edgekit.engine
 
+import dev.edgekit.EdgekitException
 import dev.edgekit.LoadOptions
 import dev.edgekit.PerformanceMode
 import dev.edgekit.Provider
 import dev.edgekit.requireInput
-import java.io.File
 
 private const val MAX_THREADS = 256
-
-// Decode is bound by memory, and more threads than this only wait for each other.
-private const val MAX_DEFAULT_THREADS = 8
+private const val THREADS_WITHOUT_ENGINE = 4
 
 /** A checked copy of what the caller may change later. */
 internal class EngineSettings(options: LoadOptions) {
-    val threads = options.threads ?: defaultThreads(File("/sys/devices/system/cpu"))
+    val threads = options.threads ?: defaultThreads()
     val provider = options.provider
     val allowFallback = options.allowFallback
 
@@ -29,14 +27,9 @@ internal class EngineSettings(options: LoadOptions) {
     }
 }
 
-/** Every operator waits for its slowest thread, so a phone's little cores are left out. */
-internal fun defaultThreads(cpus: File, available: Int = Runtime.getRuntime().availableProcessors()): Int {
-    fun File.fact(name: String) = runCatching { resolve(name).readText().trim() }.getOrNull()
-
-    val capacities = cpus.listFiles().orEmpty()
-        .filter { it.name.matches(Regex("cpu[0-9]+")) }
-        .distinctBy { it.fact("topology/thread_siblings_list") ?: it.name }
-        .map { it.fact("cpu_capacity")?.toIntOrNull() ?: 0 }
-    val fast = if (capacities.isEmpty()) available / 2 else capacities.count { 2 * it >= capacities.max() }
-    return fast.coerceIn(1, minOf(available, MAX_DEFAULT_THREADS))
+/** Follows the CPU engine's rule. ONNX bundles also run from a jar that has no engine for this machine. */
+private fun defaultThreads(): Int = try {
+    Native.load().defaultThreads()
+} catch (_: EdgekitException) {
+    minOf(Runtime.getRuntime().availableProcessors(), THREADS_WITHOUT_ENGINE)
 }

@@ -63,6 +63,8 @@ internal object Native {
 
     external fun cancel(engine: Long, cancelled: Boolean)
 
+    external fun defaultThreads(): Int
+
     external fun kernels(): String
 
     external fun build(): String
