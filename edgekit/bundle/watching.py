@@ -6,13 +6,17 @@ keeps the earlier one.
 """
 
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 
 from edgekit.bundle.folder import Bundle
 from edgekit.common.locks import ForkSafeLock
-from edgekit.errors import BundleError
+from edgekit.errors import BundleError, EdgekitError
 from edgekit.files.text import sha256_of
+
+#: A forked child waits for ever for the threads of these runtimes' drivers.
+_LOST_BY_FORK = re.compile(r"coreml|mlx|onnxruntime-(cuda|qnn|tensorrt|webgpu.*)")
 
 
 class _MappedFile:
@@ -49,10 +53,14 @@ class ModelLock(ForkSafeLock):
     def __init__(self, recover: Callable[[], None] | None = None) -> None:
         super().__init__(recover)
         self._files: list[_MappedFile] = []
+        #: If the model is on a GPU or an NPU, the one process that its driver serves.
+        self._only_process: int | None = None
 
     def watch(self, bundle: Bundle) -> None:
         """Adds a bundle's files, but for ONNX graphs, which are read whole when they are loaded."""
         manifest = bundle.manifest
+        if any(_LOST_BY_FORK.fullmatch(part.runtime) for part in manifest.parts):
+            self._only_process = os.getpid()
         names = {name for part in manifest.parts for name in part.files}
         self._files += [
             _MappedFile(bundle.folder / name, manifest.files[name].sha256)
@@ -75,5 +83,10 @@ class ModelLock(ForkSafeLock):
             super().__exit__()
 
     def _check(self) -> None:
+        if self._only_process and self._only_process != os.getpid():
+            raise EdgekitError(
+                "This model's GPU or NPU runtime does not survive a fork. Load the bundle only in "
+                "the child, or start the child with multiprocessing's spawn."
+            )
         for file in self._files:
             file.check()

@@ -1,4 +1,4 @@
-"""A lock that survives ``fork``."""
+"""Locks that survive ``fork``."""
 
 import os
 from collections.abc import Callable
@@ -6,6 +6,9 @@ from threading import RLock
 from weakref import WeakMethod, WeakSet
 
 _locks: "WeakSet[ForkSafeLock]" = WeakSet()
+_guards: "WeakSet[ForkGuard]" = WeakSet()
+_held_for_fork: "list[RLock]" = []
+_forking = RLock()
 
 
 class ForkSafeLock:
@@ -39,10 +42,38 @@ class ForkSafeLock:
             self._lock, self._is_half_done = RLock(), True
 
 
-def _free_all_in_child() -> None:
+class ForkGuard:
+    """Holds a lock for calls into a library that cannot be forked midway. A fork waits for it.
+
+    Such a call must end by itself, and so must not run a caller's code.
+    """
+
+    def __init__(self) -> None:
+        self.lock = RLock()
+        with _forking:
+            _guards.add(self)
+
+
+def _before_fork() -> None:
+    _forking.acquire()
+    for guard in list(_guards):
+        guard.lock.acquire()
+        _held_for_fork.append(guard.lock)
+
+
+def _after_fork() -> None:
+    while _held_for_fork:
+        _held_for_fork.pop().release()
+    _forking.release()
+
+
+def _after_fork_in_child() -> None:
+    _after_fork()
     for lock in list(_locks):
         lock._free_in_child()
 
 
 if hasattr(os, "register_at_fork"):  # Windows has no fork.
-    os.register_at_fork(after_in_child=_free_all_in_child)
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork_in_child
+    )

@@ -9,6 +9,7 @@ from typing import Any
 
 from edgekit.bundle.manifest import Part
 from edgekit.common.arrays import Array
+from edgekit.common.locks import ForkGuard
 from edgekit.engines import probes
 from edgekit.engines.onnx_files import external_files
 from edgekit.errors import BundleError, EdgekitError
@@ -106,7 +107,7 @@ class OnnxRuntimeEngine:
             raise ValueError(f"it reads {min(unlisted)!r}, which is not a file of its part")
         self._session = self._open(options, part.settings)
         self._outputs = [port.name for port in part.outputs]
-        self._binding = self._session.io_binding()
+        self._binding, self._running = self._session.io_binding(), ForkGuard()
         # The binding holds bare pointers, so the arrays are kept alive here.
         self._bound: dict[str, Array] = {}
 
@@ -131,7 +132,8 @@ class OnnxRuntimeEngine:
     def run(self, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
         self.pin(inputs, outputs)
         try:
-            self._session.run_with_iobinding(self._binding)
+            with self._running.lock:
+                self._session.run_with_iobinding(self._binding)
         except Exception as error:
             raise self._failure(error) from error
 
@@ -140,7 +142,9 @@ class OnnxRuntimeEngine:
 
     def compute(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         try:
-            return dict(zip(self._outputs, self._session.run(self._outputs, inputs), strict=True))
+            with self._running.lock:
+                outputs = self._session.run(self._outputs, inputs)
+            return dict(zip(self._outputs, outputs, strict=True))
         except Exception as error:
             raise self._failure(error) from error
 

@@ -7,7 +7,7 @@ import pytest
 
 import edgekit
 from tests.support import tiny
-from tests.support.tools import run
+from tests.support.tools import ROOT, run
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="This system has no fork.")
 
@@ -51,3 +51,20 @@ def hybrid(tmp_path_factory):
 )
 def test_a_child_answers_as_its_parent_does(request, kind):
     assert run(sys.executable, "-c", FORKING, request.getfixturevalue(kind)) == "True\n"
+
+
+def test_a_runtime_that_no_fork_survives_says_so():
+    folder = ROOT / "tests/guarantees/released/2815164/targets/mlx"
+    script = """
+import os, signal, sys, edgekit
+model = edgekit.load(sys.argv[1], allow_fallback=True)
+if os.fork():
+    sys.exit(os.wait()[1] != 0)
+signal.alarm(30)
+try:
+    model.logits([5])
+except edgekit.EdgekitError as error:
+    print(error, flush=True)
+os._exit(0)
+"""
+    assert "does not survive a fork" in run(sys.executable, "-c", script, folder)
