@@ -130,6 +130,9 @@ class GraphBackend:
     operators: Set[str] | None = None
     #: The types of input that it can translate, if it names its operators.
     input_types: Set[str] = frozenset({"float32"})
+    #: If it names its operators: a function, as ``module:name``, that translates a float graph's
+    #: file in the toolchain's process, and yields what it cannot translate.
+    rehearsal: str | None = None
     #: Whether the sizes of inputs can stay open until it runs.
     open_sizes: bool = False
     #: The quantizations that are timed against float on the converting machine.
