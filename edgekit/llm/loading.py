@@ -71,6 +71,8 @@ def open_session(bundle: Bundle, threads: int, options: LoadOptions) -> Session:
         drafters.append(DraftModel(follower, min(model.text.vocab_size, draft.text.vocab_size)))
     session = Session(decoder, Speculator(drafters), longest_reply=slots.model)
     session.kernels = plain.kernels
+    for loaded in filter(None, (bundle, options.draft)):
+        session.lock.watch(loaded)
     if options.prefix_memory and decoder is plain and plain.saved_bytes(1):
         session.pool = PrefixPool(session.cache, _bytes(options.prefix_memory, "prefix_memory"))
     if session.near_ties_may_differ and bundle.manifest.quant != "f32":

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from threading import Event, RLock
+from threading import Event
 
+from edgekit.bundle.watching import ModelLock
 from edgekit.common.arrays import Array
 from edgekit.errors import Cancelled
 from edgekit.llm.decoders.chunked import Decoder
@@ -39,7 +40,7 @@ class Session:
         self._speculator = speculator or Speculator(())
         self._longest_reply = longest_reply or decoder.capacity
         #: Calls from several threads take turns on this.
-        self.lock = RLock()
+        self.lock = ModelLock(recover=self.reset)
         #: The instruction set in use, if the decoder runs on edgekit's own engine.
         self.kernels: str | None = None
         self.pool: PrefixPool | None = None

@@ -21,7 +21,7 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from edgekit.common.host import is_loopback
-from edgekit.errors import ContextOverflowError, InputError, with_flags
+from edgekit.errors import BundleError, ContextOverflowError, InputError, with_flags
 from edgekit.serve.answers import Answer
 from edgekit.serve.completions import error_object, event
 from edgekit.serve.requests import (
@@ -72,7 +72,7 @@ def _explained(error: Exception) -> tuple[dict[str, Any], int]:
         return error_object(error.detail, kind), error.status_code
     if isinstance(error, _UnknownModel):
         return error_object(str(error), "invalid_request_error", "model_not_found"), 404
-    if isinstance(error, InputError):
+    if isinstance(error, InputError) and not isinstance(error, BundleError):
         code = "context_length_exceeded" if isinstance(error, ContextOverflowError) else None
         return error_object(with_flags(str(error)), "invalid_request_error", code), 400
     return error_object(str(error) or type(error).__name__, "server_error"), 500

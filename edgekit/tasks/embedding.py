@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from threading import Lock
 
 import numpy as np
 
 from edgekit.bundle.embedding import EmbeddingRecord
 from edgekit.bundle.folder import Bundle
 from edgekit.bundle.manifest import Part
+from edgekit.bundle.watching import ModelLock
 from edgekit.common.arrays import Array
 from edgekit.engines.native import open_program
 from edgekit.errors import InputError
@@ -29,7 +29,7 @@ class Embedder:
         """``states_of`` gives the last layer's output for each of a text's token ids."""
         self._record, self._tokenizer, self._states_of = record, tokenizer, states_of
         self._ends = len(tokenizer.encode("", add_special_tokens=True)) - len(tokenizer.start_ids())
-        self._lock = Lock()
+        self._lock = ModelLock()
 
     @property
     def size(self) -> int:
@@ -140,9 +140,11 @@ class EmbeddingTask(Task):
     def load(self, bundle: Bundle, threads: int, options: LoadOptions) -> Embedder:
         self.refuse_options(options)
         assert bundle.manifest.embedding is not None
-        return open_embedder(
+        embedder = open_embedder(
             bundle.folder, bundle.manifest.parts[0], bundle.manifest.embedding, threads
         )
+        embedder._lock.watch(bundle)
+        return embedder
 
 
 TASK = EmbeddingTask()
