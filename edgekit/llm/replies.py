@@ -38,6 +38,8 @@ class Reply:
     cached_tokens: int = field(default=0, compare=False)
     #: With ``logprobs=``, those of each token in ``token_ids``.
     logprobs: list[LogProbs] = field(default_factory=list)
+    #: Why a reply that the model ended fails its schema, pattern or grammar. It says ``length``.
+    fault: str = ""
 
     @property
     def message(self) -> dict[str, Any]:

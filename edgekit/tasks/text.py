@@ -29,7 +29,7 @@ from edgekit.llm.replies import (
 )
 from edgekit.llm.sampling import Sampler
 from edgekit.llm.session import EncodedPrompt, Session
-from edgekit.llm.shaping import Toolbox, constraint_of, has_form
+from edgekit.llm.shaping import Toolbox, has_form
 from edgekit.llm.states.files import STATE_FILE, identity_of, read_state, write_state
 from edgekit.llm.tools.definitions import checked_tools
 from edgekit.tasks import Bar, Task
@@ -94,11 +94,7 @@ class TextModel:
             toolbox=toolbox,
             on_reasoning=request.on_reasoning,
         )
-        constraint = None
-        if is_held or toolbox:
-            constraint = constraint_of(
-                request, toolbox, prompter.vocabulary, tags, reader.prompt_end
-            )
+        constraint = reader.hold(request, prompter.vocabulary) if is_held or toolbox else None
         sampler = Sampler(request, len(encoded.ids), constraint, request.logprobs)
         cancellation = Cancellation(request.cancel)
         return Stream(self._pieces(encoded, request, sampler, reader, cancellation), cancellation)
@@ -194,20 +190,17 @@ class TextModel:
         except Cancelled:
             reason = "cancelled"
         yield from reader.flush()
-        calls = reader.calls.calls() if reader.calls else []
-        if reader.has_stopped:  # What a stop string has cut short does not have its form.
-            reason = "length" if has_form(request) else "stop"
-        if reason == "stop" and calls != []:
-            reason = "length" if calls is None else "tool_calls"
+        ending = reader.ending(reason)
         return Reply(
             "".join(reader.pieces),
             ids,
             prompt.ids,
-            reason,
+            ending.reason,
             evicted_tokens=evicted,
             near_ties_may_differ=self._session.near_ties_may_differ,
             reasoning="".join(reader.thoughts),
-            tool_calls=calls if calls and reason == "tool_calls" else [],
+            tool_calls=ending.calls,
+            fault=ending.fault,
             cached_tokens=cached,
             logprobs=sampler.logprobs[: len(ids)],
         )

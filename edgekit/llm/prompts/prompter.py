@@ -31,6 +31,7 @@ class Prompter:
         self.chat = chat_of(text, self.tokenizer)
         self.end_of_turn = self.chat.end_of_turn if self.chat else EndOfTurn()
         self.stop_ids = set(stop_ids_of(text, self.chat))
+        self._markup = text.chat_template or ""
         self.pictured = None
         if text.tiling and self.chat:
             from edgekit.llm.prompts.pictured import PicturedChat, TileEncoder  # These need Pillow.
@@ -82,7 +83,7 @@ class Prompter:
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
-        return Vocabulary(self.tokenizer, self.vocab_size, self.stop_ids)
+        return Vocabulary(self.tokenizer, self.vocab_size, self.stop_ids, self._markup)
 
     @cached_property
     def _controls(self) -> ControlTokens:
