@@ -6,6 +6,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import httpx
 import numpy as np
 import pytest
 
@@ -14,14 +15,24 @@ from edgekit.common.plugins import load_plugin
 from edgekit_agents.devices import Facts
 from edgekit_agents.measuring.station import Station
 from edgekit_converters.targets import all_targets
+from tests.support.serving import served
 from tests.support.tools import cli_json, manifest, run, trials, unavailable
 
-RELEASES = sorted(Path(__file__).with_name("released").glob("*/"))
+RELEASED = Path(__file__).with_name("released")
+FIRST, SECOND = "2815164", "2417076"
+BUNDLES = {
+    FIRST: ["text", "split", "vision"],
+    SECOND: ["text", "hybrid", "embedding", "detector", "split/whole"],
+}
 
 
-@pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
+def of_release(commit):
+    return pytest.mark.parametrize("stored", [commit], indirect=True)
+
+
+@pytest.fixture(params=[FIRST, SECOND])
 def stored(request, tmp_path):
-    return shutil.copytree(request.param, tmp_path / "stored")
+    return shutil.copytree(RELEASED / request.param, tmp_path / "stored")
 
 
 @pytest.fixture
@@ -38,12 +49,17 @@ def holds(today, then):
     return today == pytest.approx(then)
 
 
-@pytest.mark.parametrize("name", ["text", "split", "vision"])
+@pytest.mark.parametrize(
+    ("stored", "name"),
+    [(commit, name) for commit, names in BUNDLES.items() for name in names],
+    indirect=["stored"],
+)
 def test_a_bundle_opens_whole_and_passes_its_own_check(stored, name):
     assert holds(cli_json("inspect", stored / name), manifest(stored / name))
     assert cli_json("verify", stored / name)["status"] == "passed"
 
 
+@of_release(FIRST)
 @pytest.mark.parametrize("name", ["text", "split"])
 def test_a_language_bundle_answers_as_it_did(stored, expected, name):
     model = edgekit.load(stored / name, threads=1, context=64)
@@ -54,6 +70,7 @@ def test_a_language_bundle_answers_as_it_did(stored, expected, name):
     assert np.abs(ours - theirs).max() < 0.02 * np.ptp(theirs)  # CPUs round int8 differently.
 
 
+@of_release(FIRST)
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*(falls back|keeps its first)")
 @pytest.mark.parametrize(
@@ -73,9 +90,54 @@ def test_every_other_targets_bundle_opens_whole_and_computes_what_it_did(stored,
         assert np.abs(ours - then["logits"]).max() < 0.02 * np.ptp(then["logits"])
 
 
+@of_release(FIRST)
 def test_a_vision_bundle_predicts_as_it_did(stored):
     found = edgekit.load(stored / "vision").predict(np.full((4, 6, 3), (0, 200, 0), np.uint8))
     assert [(p.index, p.label, p.score) for p in found.predictions] == [(1, "green", 1)]
+
+
+@of_release(SECOND)
+@pytest.mark.parametrize("name", ["text", "hybrid"])
+def test_a_program_and_its_state_give_the_bits_that_they_gave(stored, expected, name):
+    model, then, state = edgekit.load(stored / name), expected[name], expected[f"{name}.state"]
+    reply = model.generate("Hello", max_tokens=6)
+    assert reply.prompt_token_ids == then["prompt_token_ids"]
+    assert reply.token_ids == then["token_ids"]
+    assert model.logits(reply.prompt_token_ids)[-1, ::8].tolist() == then["logits"]
+    assert model.load_state(stored / f"{name}.state") == state["saved"]
+    reply = model.generate(state["ids"], max_tokens=1, logprobs=20, ignore_eos=True)
+    assert reply.cached_tokens == state["saved"]
+    model.reset()
+    assert model.generate(state["ids"], max_tokens=1, logprobs=20, ignore_eos=True) == reply
+    assert model.logits(state["ids"])[-1, ::8].tolist() == state["logits"]
+
+
+@of_release(SECOND)
+def test_an_embedding_bundle_gives_the_vector_that_it_gave(stored, expected):
+    then = expected["embedding"]
+    vector = edgekit.load(stored / "embedding").embed(then["text"], prompt_name="query")
+    np.testing.assert_allclose(vector, then["vector"], atol=1e-6)
+
+
+@of_release(SECOND)
+def test_a_detector_finds_what_it_found(stored, expected):
+    [found] = edgekit.load(stored / "detector").predict(stored / "photo.png")
+    [then] = expected["detector"]
+    assert (found.label, found.score) == (then["label"], pytest.approx(then["score"]))
+    assert found.box == pytest.approx(then["box"], abs=0.01)
+
+
+@of_release(SECOND)
+def test_a_server_answers_a_released_device_and_its_request(stored, expected):
+    then, device = expected["split"], stored / "split/device"
+    assert holds(cli_json("inspect", device), manifest(device))
+    with served(stored / "split/whole") as url:
+        found = edgekit.load(device, server=url).predict(stored / "photo.png")
+        request = bytes.fromhex(then["request"])
+        reply = httpx.post(f"{url}/split", headers=then["headers"], content=request).content
+    assert [each.score for each in found] == pytest.approx(then["scores"], abs=0.01)
+    ours, theirs = (np.frombuffer(side, "<f4") for side in (reply, bytes.fromhex(then["reply"])))
+    np.testing.assert_allclose(ours, theirs, atol=1e-4)
 
 
 def test_a_recipe_makes_what_it_made_and_its_bundle_is_replaced(stored, checkpoint):
@@ -95,7 +157,8 @@ def test_a_campaign_resumes_on_the_device_that_it_ran_on(stored, monkeypatch):
     monkeypatch.setattr(Station, "facts", Facts(**before[0]["result"]["facts"]))
     monkeypatch.setattr("edgekit_agents.campaigns.identity.__version__", before[0]["edgekit"])
     table = (results / "results.csv").read_bytes()
-    assert cli_json("campaign", stored / "campaign.yaml", "-o", results)["statuses"] == {"ok": 4}
+    resumed = cli_json("campaign", stored / "campaign.yaml", "-o", results)
+    assert resumed["statuses"] == {"ok": len(before)} and len(before) >= 4
     assert (trials(results), (results / "results.csv").read_bytes()) == (before, table)
 
 
