@@ -6,9 +6,12 @@ from pathlib import Path
 from edgekit.errors import EdgekitError
 from edgekit.files.schema import validate
 from edgekit.files.text import read_json_object
+from edgekit.loose.inputs import UnfitInputs
 from edgekit.runner.jobs import run_job
 from edgekit.runner.protocol import Failed, Job
 from edgekit.runner.workloads import WrongResults
+
+_CAUSES: dict[type, str] = {WrongResults: "wrong-results", UnfitInputs: "unfit-inputs"}
 
 
 def main(job_file: str) -> int:
@@ -17,8 +20,9 @@ def main(job_file: str) -> int:
         for event in run_job(validate(Job, read_json_object(path), job_file), path.parent):
             print(event.model_dump_json(), flush=True)
     except EdgekitError as error:
-        cause = "wrong-results" if isinstance(error, WrongResults) else None
-        failed = Failed(message=str(error), exit_code=error.exit_code, cause=cause)
+        failed = Failed(
+            message=str(error), exit_code=error.exit_code, cause=_CAUSES.get(type(error))
+        )
     except MemoryError:
         failed = Failed(message="The runner ran out of memory.", exit_code=1, cause="out-of-memory")
     else:

@@ -21,6 +21,9 @@ Status = Literal[
     "failed",
 ]
 
+#: After one of these, the device's other trials would fare no better. The model is not at fault.
+DEVICE_IS_LOST = ("offline", "unauthorized", "host-key", "charging", "low-battery")
+
 
 class DeviceError(EdgekitError):
     def __init__(self, status: Status, message: str) -> None:

@@ -13,7 +13,8 @@ OpenShape = Sequence[int | str | None]
 #: By an input's name. The only input may go by the empty name.
 Shapes = dict[str, list[int]]
 
-_BATCH = re.compile(r".*batch.*|n|b|bs|bsz", re.IGNORECASE)
+_LONGEST_NAME = 200
+_BATCH = re.compile(r".*batch.*|b|bs|bsz", re.IGNORECASE)
 #: Exporters make up these names, which say nothing of the axis.
 _MADE_UP = re.compile(r"\W*|none|-?\d+|(s|u|unk_*|.*dynamic.*|.*dim_*)\d+", re.IGNORECASE)
 
@@ -38,9 +39,10 @@ def is_batch(shape: OpenShape, axis: int) -> bool:
     Its name decides. A first axis without a telling name is a batch too, unless the shape suits a
     sequence as well: ``[?]``, or ``[?, 1, 80]`` with the batch second.
     """
-    if _MADE_UP.fullmatch(name := str(shape[axis])):
+    if _MADE_UP.fullmatch(name := str(shape[axis])[:_LONGEST_NAME]):
         return axis == 0 and len(shape) > 1 and not (len(shape) == 3 and shape[1] == 1)
-    return bool(_BATCH.fullmatch(name))
+    # On a later axis, N counts points or boxes as often as a batch.
+    return bool(_BATCH.fullmatch(name)) or (axis == 0 and name.lower() == "n")
 
 
 def fits(declared: OpenShape | None, shape: Sequence[int]) -> bool:
@@ -55,6 +57,10 @@ def spelled(shape: OpenShape | None) -> str:
     if shape is None:
         return "any shape"
     return f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
+
+
+def described_input(name: str, shape: OpenShape, fill: float | None) -> str:
+    return f"{name} {spelled(shape)}{'' if fill is None else f' filled with {fill:g}'}"
 
 
 def settled_shapes(declared: Mapping[str, OpenShape | None], given: Shapes, model: str) -> Shapes:
@@ -81,7 +87,7 @@ def settled_shapes(declared: Mapping[str, OpenShape | None], given: Shapes, mode
         inputs = ", ".join(f"{name} {spelled(declared[name])}" for name in unknown)
         example = " ".join(
             f"{name}={','.join('N' if size is None else str(size) for size in shape)}"
-            for name, shape in unknown.items()
+            for name, shape in {**given, **unknown}.items()
         )
         raise InputError(
             f"{model} leaves sizes open, which decide its time and memory: {inputs}. "

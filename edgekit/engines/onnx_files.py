@@ -3,13 +3,17 @@
 Older runtimes follow any path, and a device has no ``onnx`` package, so this walks the protobuf.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+
+from edgekit.common.shapes import OpenShape
 
 MAX_DEPTH = 64
 
 _LENGTH_DELIMITED = 2
 _FIXED_BYTES = {1: 8, 5: 4}
-_GRAPH, _INPUT, _NAME = 7, 11, 1
+# From onnx.proto: the fields that lead to an input's name and sizes, and to a weight's name.
+_GRAPH, _INPUT, _NAME, _WEIGHT, _WEIGHT_NAME = 7, 11, 1, 5, 8
+_TYPE, _TENSOR_TYPE, _SHAPE, _SIZE, _SIZE_VALUE, _SIZE_NAME = 2, 1, 2, 1, 1, 2
 # From onnx.proto: the fields of each message that can lead to a tensor.
 _CHILDREN: dict[str, dict[int, str]] = {
     "model": {7: "graph", 20: "training", 25: "function"},
@@ -28,14 +32,40 @@ def external_files(model: bytes) -> set[str]:
     return set(_locations(memoryview(model), "model", 0))
 
 
-def input_names(model: bytes) -> list[str]:
-    """Raises ``ValueError`` if the bytes are not protobuf."""
+def input_shapes(model: bytes) -> dict[str, OpenShape | None]:
+    """Returns each input's shape, which is ``None`` if even its number of axes is open.
 
-    def within(messages: Iterable[memoryview], wanted: int) -> list[memoryview]:
-        return [content for m in messages for number, content in _fields(m) if number == wanted]
+    Raises ``ValueError`` if the bytes are not protobuf.
+    """
+    # Old exporters list the weights as inputs too.
+    weights = set(map(_text, _within(memoryview(model), _GRAPH, _WEIGHT, _WEIGHT_NAME)))
+    found: dict[str, OpenShape | None] = {}
+    for port in _within(memoryview(model), _GRAPH, _INPUT):
+        shapes = _within(port, _TYPE, _TENSOR_TYPE, _SHAPE)
+        is_tensor = bool(_within(port, _TYPE, _TENSOR_TYPE))
+        for name in set(map(_text, _within(port, _NAME))) - weights:
+            sizes = [_size(size) for shape in shapes for size in _within(shape, _SIZE)]
+            found[name] = None if is_tensor and not shapes else sizes
+    return found
 
-    inputs = within(within([memoryview(model)], _GRAPH), _INPUT)
-    return [bytes(name).decode(errors="replace") for name in within(inputs, _NAME)]
+
+def _size(message: memoryview) -> int | str | None:
+    """Some exporters write an open size as -1, which is a number of 64 bits here."""
+    fields = dict(_all_fields(message))
+    if isinstance(name := fields.get(_SIZE_NAME), memoryview):
+        return _text(name)
+    return value if isinstance(value := fields.get(_SIZE_VALUE), int) and value < 1 << 63 else None
+
+
+def _within(message: memoryview, *path: int) -> list[memoryview]:
+    found = [message]
+    for wanted in path:
+        found = [content for m in found for number, content in _fields(m) if number == wanted]
+    return found
+
+
+def _text(content: memoryview) -> str:
+    return bytes(content).decode(errors="replace")
 
 
 def _locations(message: memoryview, kind: str, depth: int) -> Iterator[str]:
@@ -52,7 +82,12 @@ def _locations(message: memoryview, kind: str, depth: int) -> Iterator[str]:
 
 
 def _fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
-    """Yields those that hold bytes or a message."""
+    """Yields the fields that hold bytes or a message."""
+    return ((n, content) for n, content in _all_fields(message) if isinstance(content, memoryview))
+
+
+def _all_fields(message: memoryview) -> Iterator[tuple[int, memoryview | int]]:
+    """Yields the fields that hold bytes, a message or an integer."""
     at = 0
     while at < len(message):
         tag, at = _varint(message, at)
@@ -60,7 +95,8 @@ def _fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
         if number >= 1 << 29:  # A parser may wrap it round to another field.
             raise ValueError("it is not protobuf")
         if wire_type == 0:
-            at = _varint(message, at)[1]
+            value, at = _varint(message, at)
+            yield number, value
         elif wire_type in _FIXED_BYTES:
             at += _FIXED_BYTES[wire_type]
         elif wire_type == _LENGTH_DELIMITED:

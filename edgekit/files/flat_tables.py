@@ -44,13 +44,22 @@ class FlatTable:
         return FlatTable(self._table.Bytes, self._table.Indirect(place))
 
     def tables(self, field: int) -> list["FlatTable"]:
+        table = self._table
+        return [FlatTable(table.Bytes, table.Indirect(place)) for place in self._items(field)]
+
+    def integers(self, field: int) -> list[int]:
+        """Returns a list of 32-bit integers."""
+        return [struct.unpack_from("<i", self._table.Bytes, at)[0] for at in self._items(field)]
+
+    def _items(self, field: int) -> range:
+        """Returns the places of a list's items, each of which has four bytes."""
         if (place := self.place(field)) is None:
-            return []
-        table, offset = self._table, place - self._table.Pos
-        first, count = table.Vector(offset), table.VectorLen(offset)
+            return range(0)
+        offset = place - self._table.Pos
+        first, count = self._table.Vector(offset), self._table.VectorLen(offset)
         if count > MAX_ITEMS:
             raise ValueError("a list is too long")
-        return [FlatTable(table.Bytes, table.Indirect(first + 4 * n)) for n in range(count)]
+        return range(first, first + 4 * count, 4)
 
 
 @contextmanager

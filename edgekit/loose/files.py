@@ -124,7 +124,7 @@ def _onnx_file(path: Path) -> LooseFile:
         raise damaged(path, "it is larger than the 2 GiB that an ONNX graph can have")
     content = path.read_bytes()
     try:
-        inputs, external = onnx_files.input_names(content), onnx_files.external_files(content)
+        inputs, external = onnx_files.input_shapes(content), onnx_files.external_files(content)
     except ValueError as error:
         raise damaged(path, str(error)) from error
     if not inputs:

@@ -7,6 +7,7 @@ from typing import Any
 
 from edgekit.bundle.manifest import Port
 from edgekit.common.arrays import Array
+from edgekit.common.shapes import Shapes
 from edgekit.engines.chatter import without_chatter
 from edgekit.engines.engine import Engine, FailingAs, StockDecoder
 from edgekit.errors import EdgekitError, InputError
@@ -15,6 +16,7 @@ from edgekit.loose.files import LooseFile
 #: By ExecuTorch's number of a scalar type.
 _SCALAR_TYPES = dict(enumerate(("uint8", "int8", "int16", "int32", "int64", "float16", "float32")))
 _SCALAR_TYPES |= {7: "float64", 11: "bool"}
+_NUMBERS = {*_SCALAR_TYPES.values(), "uint16", "uint32", "uint64"}
 
 
 @dataclass(frozen=True)
@@ -57,21 +59,29 @@ def open_loose_decoder(file: LooseFile, threads: int, context: int) -> StockDeco
         return LiteRtDecoder(file.path, threads=threads, is_container=file.format == "litertlm")
 
 
-def open_loose_graph(file: LooseFile, threads: int) -> LooseGraph:
-    openers = {"tflite": _litert_graph, "pte": _executorch_graph, "onnx": _onnx_graph}
+def open_loose_graph(file: LooseFile, threads: int, shapes: Shapes) -> LooseGraph:
+    """Opens a graph. ``shapes`` has a whole shape for each of the file's ``declared_shapes``."""
     with loading(file):
-        return openers[file.format](file.path, threads)
+        if file.format == "pte":
+            return _executorch_graph(file.path, threads)
+        opener = _litert_graph if file.format == "tflite" else _onnx_graph
+        return opener(file.path, threads, shapes)
 
 
 def _port(name: str, dtype: str, shape: Any) -> Port:
+    if dtype not in _NUMBERS:
+        raise InputError(f"The input {name} is of the type {dtype}, which edgekit cannot feed.")
     return Port(name=name, role="input", dtype=dtype, shape=list(map(int, shape)))
 
 
-def _litert_graph(path: Path, threads: int) -> LooseGraph:
+def _litert_graph(path: Path, threads: int, shapes: Shapes) -> LooseGraph:
     from edgekit.engines.litert import CHATTER, LiteRtEngine, open_interpreter
 
     with without_chatter(CHATTER):
         interpreter = open_interpreter(path, threads)
+        for port in interpreter.get_input_details():
+            if (shape := shapes[port["name"]]) != list(port["shape"]):
+                interpreter.resize_tensor_input(port["index"], shape)
         inputs = {port["name"]: port for port in interpreter.get_input_details()}
         outputs = {port["name"]: port for port in interpreter.get_output_details()}
         engine = LiteRtEngine(interpreter, inputs, outputs)
@@ -88,7 +98,8 @@ def _executorch_graph(path: Path, threads: int) -> LooseGraph:
     method = Method(path, threads)
     described = enumerate(method.inputs)
     ports = [
-        _port(f"input_{n}", _SCALAR_TYPES[meta.dtype()], meta.sizes()) for n, meta in described
+        _port(f"input_{n}", _SCALAR_TYPES.get(meta.dtype(), f"number {meta.dtype()}"), meta.sizes())
+        for n, meta in described
     ]
     outputs = [f"output_{n}" for n in range(len(method.outputs))]
     return LooseGraph(ProgramEngine(method, [port.name for port in ports], outputs), ports)
@@ -106,16 +117,9 @@ class _OnnxEngine:
             return dict(zip(self._outputs, self.session.run(None, inputs), strict=True))
 
 
-def _onnx_graph(path: Path, threads: int) -> LooseGraph:
+def _onnx_graph(path: Path, threads: int, shapes: Shapes) -> LooseGraph:
     from edgekit.engines.onnx_decoders import dtype_of
 
-    engine, ports = _OnnxEngine(path, threads), []
-    for port in engine.session.get_inputs():
-        if not all(isinstance(size, int) for size in port.shape[1:]):
-            raise InputError(
-                f"{path} leaves the shape of {port.name} open: {port.shape}. Fix it in a bundle: "
-                f"edgekit convert {path.name} --quant f32 --shape {port.name}=SIZES"
-            )
-        shape = [size if isinstance(size, int) else 1 for size in port.shape]  # One in a batch.
-        ports.append(_port(port.name, dtype_of(port), shape))
-    return LooseGraph(engine, ports)
+    engine = _OnnxEngine(path, threads)
+    inputs = engine.session.get_inputs()
+    return LooseGraph(engine, [_port(p.name, dtype_of(p), shapes[p.name]) for p in inputs])

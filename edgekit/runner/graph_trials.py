@@ -22,14 +22,19 @@ def load_work(job: Job, bundle: Bundle, folder: Path, threads: int) -> Work:
     load = partial(task.load, bundle, threads, LoadOptions())
     start_s, model = perf_counter(), load()
     load_s = perf_counter() - start_s
+    shapes = {}
     if task.form == "encoder":
         infer = partial(model.embed, read_text(bundle.folder / probe.input))
         error = probe_error(probe.expected, [infer()])
     else:
-        from edgekit.tasks.tensors import probe_inputs  # It needs Pillow.
+        from edgekit.tasks.tensors import fitted_inputs, probe_inputs  # It needs Pillow.
 
-        infer = partial(model.run, probe_inputs(bundle.folder, probe, model))
+        inputs = probe_inputs(bundle.folder, probe, model)
+        named = fitted_inputs(bundle.manifest.parts[0].inputs, inputs)
+        shapes = {name: list(values.shape) for name, values in named.items()}
+        infer = partial(model.run, inputs)
         error = probe_error(probe.expected, infer().values())
     if not error <= probe.max_error:
         raise WrongResults(job.bundle, f"{error:.2%}", f"{probe.max_error:.2%}")
-    return inference_work(job, infer, load_s, {"reference_error": error}, load)
+    found = {"reference_error": error, "input_shapes": shapes}
+    return inference_work(job, infer, load_s, found, load)

@@ -4,7 +4,7 @@ import platform
 import sys
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -94,11 +94,15 @@ def _with_libraries(engine_modules: Iterable[str]) -> dict[str, int | None]:
 
 def _loose_work(job: Job, path: Path, threads: int, held: ExitStack) -> Work:
     from edgekit.loose.opening import engine_module
+    from edgekit.loose.probe import time_limit
     from edgekit.runner.loose_trials import load_work
 
     file = read_loose(path)
-    found = {"target": f".{file.format}", "quant": "", **_with_libraries([engine_module(file)])}
-    work = load_work(job, file, threads, held)
+    # LiteRT-LM loads in its first run, which is the whole workload and may rightly take long.
+    runs_whole = file.format == "litertlm" and job.workload != "check"
+    with nullcontext() if runs_whole else time_limit(file, job.loose):
+        found = {"target": f".{file.format}", "quant": "", **_with_libraries([engine_module(file)])}
+        work = load_work(job, file, threads, held)
     return replace(work, found=found | dict(work.found))
 
 

@@ -8,15 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from edgekit.bundle.manifest import Port
 from edgekit.common.arrays import Array
+from edgekit.common.shapes import described_input
 from edgekit.engines import litert_lm
 from edgekit.engines.engine import FailingAs
-from edgekit.errors import InputError
+from edgekit.errors import EdgekitError, InputError
 from edgekit.llm.decoders.stateful import StatefulDecoder
 from edgekit.llm.session import EncodedPrompt, Session
 from edgekit.loose.files import LooseFile
-from edgekit.loose.opening import loading, open_loose_decoder, open_loose_graph
+from edgekit.loose.inputs import UnfitInputs, declared_shapes, fillings, made_up, shapes_for
+from edgekit.loose.opening import LooseGraph, loading, open_loose_decoder, open_loose_graph
 from edgekit.runner.protocol import Job, Trial
 from edgekit.runner.text_trials import fixed_steps, time_reply
 from edgekit.runner.workloads import Work, inference_work
@@ -34,9 +35,10 @@ def load_work(job: Job, file: LooseFile, threads: int, held: ExitStack) -> Work:
     return _decoder_work(job, file, threads) if file.is_text else _graph_work(job, file, threads)
 
 
-def _check_finite(file: LooseFile, outputs: Iterable[Array]) -> None:
-    if any(np.isnan(values).any() for values in outputs if values.dtype.kind == "f"):
-        raise InputError(f"{file.path} gives NaN, so its weights are damaged. Export it again.")
+def _has_nan(outputs: Iterable[Array]) -> bool:
+    """An ONNX graph may also give lists and maps, which are not looked into."""
+    arrays = (values for values in outputs if isinstance(values, np.ndarray))
+    return any(np.isnan(values).any() for values in arrays if values.dtype.kind == "f")
 
 
 def _check_room(job: Job, file: LooseFile, context: int | None) -> None:
@@ -47,25 +49,45 @@ def _check_room(job: Job, file: LooseFile, context: int | None) -> None:
         )
 
 
-def _sample(port: Port, random: np.random.Generator) -> Array:
-    """Integers are ones, which any table of embeddings or mask takes."""
-    shape = tuple(map(int, port.shape))
-    is_float = np.dtype(port.dtype).kind == "f"
-    return np.asarray(random.random(shape) if is_float else np.ones(shape), port.dtype)
+def _first_call(
+    job: Job, file: LooseFile, graph: LooseGraph
+) -> tuple[dict[str, float], dict[str, Array], dict[str, Array]]:
+    """Returns fillings that the graph takes, the inputs that they make, and their outputs.
+
+    Integers are ones, which suit a count or a divisor, or else zeros, which suit any table.
+    """
+    declared, faults = declared_shapes(file), []
+    ones, zeros = (fillings(graph.inputs, declared, job.loose, number) for number in (1, 0))
+    for filled in [ones] if ones == zeros else [ones, zeros]:
+        inputs = made_up(graph.inputs, filled)
+        try:
+            if not _has_nan((outputs := graph.engine.compute(inputs)).values()):
+                return filled, inputs, outputs
+            faults.append("It gives NaN, which damaged weights do too")
+        except EdgekitError as error:
+            faults.append(str(error).strip().rstrip("."))
+    tried = "; ".join(described_input(p.name, p.shape, ones.get(p.name)) for p in graph.inputs)
+    raise UnfitInputs(
+        f"{file.path} does not run on made-up inputs: {tried}. {faults[0]}. Give sizes that it "
+        "takes with `shape=`, or an input's value with `fill='NAME=N'`."
+    )
 
 
 def _graph_work(job: Job, file: LooseFile, threads: int) -> Work:
-    load = partial(open_loose_graph, file, threads)
+    load = partial(open_loose_graph, file, threads, shapes_for(file, job.loose))
     start_s, graph = perf_counter(), load()
-    load_s, random = perf_counter() - start_s, np.random.default_rng(0)
-    inputs = {port.name: _sample(port, random) for port in graph.inputs}
-    _check_finite(file, (outputs := graph.engine.compute(inputs)).values())
+    load_s = perf_counter() - start_s
+    filled, inputs, outputs = _first_call(job, file, graph)
     details = {
         f"{side} {name}": f"{values.dtype} {list(values.shape)}"
         for side, arrays in (("Input", inputs), ("Output", outputs))
         for name, values in arrays.items()
+        if isinstance(values, np.ndarray)
     }
-    found = {"task": "tensors", "details": details}
+    for name, value in filled.items():
+        details[f"Input {name}"] += f", filled with {value:g}"
+    shapes = {port.name: port.shape for port in graph.inputs}
+    found = {"task": "tensors", "details": details, "input_shapes": shapes, "input_fills": filled}
     return inference_work(job, partial(graph.engine.compute, inputs), load_s, found, load)
 
 
@@ -76,7 +98,8 @@ def _decoder_work(job: Job, file: LooseFile, threads: int) -> Work:
     load_s, session = perf_counter() - start_s, Session(StatefulDecoder.of(engine))
     _check_room(job, file, engine.context)
     ids = np.random.default_rng(0).integers(engine.vocab_size, size=job.prompt_tokens).tolist()
-    _check_finite(file, [session.cache.logits(ids[:2], rows=1)])
+    if _has_nan([session.cache.logits(ids[:2], rows=1)]):
+        raise InputError(f"{file.path} gives NaN, so its weights are damaged. Export it again.")
 
     def repeat(number: int) -> list[Trial]:
         session.reset()

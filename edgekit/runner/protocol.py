@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field, RootModel, ValidationError
 
 from edgekit.llm.lanes.schedule import Span
+from edgekit.loose.options import LooseOptions
 
 
 class Job(BaseModel):
@@ -32,6 +33,8 @@ class Job(BaseModel):
     performance_mode: str | None = None
     #: How many calls each repeat makes, for a model that is one graph.
     inferences: int = Field(default=40, ge=1, le=100_000)
+    #: For a loose file: its inputs, and how long its first call may take.
+    loose: LooseOptions = LooseOptions()
     #: The user's turns of each conversation. ``new_tokens`` is then the longest reply.
     conversations: list[list[str]] = []
     #: The same for a runner without a tokenizer. Each turn has the ids of its whole prompt, as the
@@ -82,6 +85,9 @@ class Loaded(BaseModel):
     libraries_rss_bytes: int | None = None
     #: What a loose file turned out to hold, for people to read.
     details: dict[str, str] = {}
+    #: Of a model that is one graph: the inputs that are timed, and the numbers that fill some.
+    input_shapes: dict[str, list[int]] = {}
+    input_fills: dict[str, float] = {}
 
 
 class Trial(BaseModel):
@@ -142,7 +148,7 @@ class Failed(BaseModel):
     event: Literal["failed"] = "failed"
     message: str
     exit_code: int
-    #: ``wrong-results`` or ``out-of-memory``, if it is one of those.
+    #: ``wrong-results``, ``out-of-memory`` or ``unfit-inputs``, if it is one of those.
     cause: str | None = None
 
 

@@ -155,7 +155,7 @@ def test_runs_that_cannot_tell_say_how_many_more_would(tmp_path):
         ([70, 120, 95, 60, 115], {}, 0, ""),
         ([rate * 1.2 for rate in RATES], {}, 0, ""),
         ([50, 51, 52], {"launch": "app"}, 2, "Nothing can be compared"),
-        ([50], {}, 2, "fewer than two trials"),
+        ([50], {}, 3, "fewer than two trials"),
     ],
 )
 def test_the_gate(tmp_path, rates, more, exit_code, said):

@@ -183,7 +183,7 @@ def test_an_unknown_signature_and_an_open_shape_are_named(tmp_path):
     message = cli_json("inspect", graphs.save(tmp_path / "a.onnx", text), exit_code=2)["error"]
     assert "unknown signature: it takes past_state, words" in message and "input_ids" in message
     wide = graphs.save(tmp_path / "b.onnx", "(float[1, W] x) => (float[1, W] y) { y = Neg (x) }")
-    assert "--shape x=" in cli_json("bench", wide, exit_code=2)["error"]
+    assert "--shape x=1,N" in cli_json("bench", wide, exit_code=2)["error"]
 
 
 def test_a_missing_runtime_names_its_extra(tmp_path, monkeypatch):

@@ -5,6 +5,8 @@ Such a file says neither how a picture goes in nor what comes out, so its float 
 
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +16,12 @@ from edgekit.bundle.folder import Bundle, open_bundle
 from edgekit.bundle.manifest import MANIFEST_NAME
 from edgekit.common.arrays import Array
 from edgekit.common.host import checked_threads
+from edgekit.common.shapes import Shapes, fits, spelled
 from edgekit.errors import InputError
 from edgekit.loose.files import LooseFile
-from edgekit.loose.opening import open_loose_graph
+from edgekit.loose.inputs import UnfitInputs, declared_shapes
+from edgekit.loose.opening import LooseGraph, open_loose_graph
+from edgekit.loose.options import LooseOptions
 from edgekit.loose.probe import probe
 from edgekit_converters.calibration.samples import Sample
 from edgekit_converters.evaluation import graphs
@@ -35,7 +40,6 @@ def evaluate(
             f"{file.path} does not say how its inputs are prepared. Give its float model as "
             "`source=`, or an f32 bundle of that."
         )
-    probe(file)
     with tempfile.TemporaryDirectory(prefix="edgekit-", ignore_cleanup_errors=True) as scratch:
         folder = Path(source).expanduser()
         if not (folder / MANIFEST_NAME).is_file():
@@ -43,19 +47,42 @@ def evaluate(
         reference = open_bundle(folder)
         if reference.manifest.text or reference.manifest.quant != "f32":
             raise InputError(f"{source} is no f32 vision or tensor model, as {file.path} needs.")
-        rival = _in_place_of(reference, file, checked_threads(threads))
-        return graphs.evaluate(reference, data, threads=threads, rival=rival)
+        shapes = _shapes_like(reference, file)
+        with suppress(UnfitInputs):  # The real inputs may suit it.
+            probe(
+                file, LooseOptions(shape={name: shape for name, shape in shapes.items() if shape})
+            )
+        graph = open_loose_graph(file, checked_threads(threads), shapes)
+        rival = _in_place_of(reference, file, graph)
+        scores = graphs.evaluate(reference, data, threads=threads, rival=rival)
+        return scores | {"task": reference.manifest.task}
 
 
-def _in_place_of(reference: Bundle, file: LooseFile, threads: int) -> Callable[[Sample], Sample]:
+def _unlike(file: LooseFile, what: str, theirs: object, ours: object) -> InputError:
+    return InputError(f"{file.path} {what} {theirs}, and its source {ours}. Name its own source.")
+
+
+def _shapes_like(reference: Bundle, file: LooseFile) -> Shapes:
+    """Gives the file's inputs the sizes of the reference's, whose open ones are 1."""
+    declared, ports, shapes = declared_shapes(file), reference.manifest.parts[0].inputs, {}
+    if declared and len(declared) != len(ports):
+        raise _unlike(file, "takes", f"{len(declared)} inputs", len(ports))
+    for (name, theirs), port in zip(declared.items(), ports, strict=False):
+        ours = [size if isinstance(size, int) else 1 for size in port.shape]
+        orders = (_CHANNELS_LAST, _CHANNELS_FIRST) if len(ours) == 4 else ()
+        candidates = [ours, *([ours[axis] for axis in order] for order in orders)]
+        if not (fitting := [shape for shape in candidates if fits(theirs, shape)]):
+            raise _unlike(file, "takes", spelled(theirs), spelled(port.shape))
+        shapes[name] = fitting[0]
+    return shapes
+
+
+def _in_place_of(
+    reference: Bundle, file: LooseFile, graph: LooseGraph
+) -> Callable[[Sample], Sample]:
     """Returns a function that takes and gives what the reference does. Ports match by order."""
-    graph, manifest = open_loose_graph(file, threads), reference.manifest
+    manifest, unlike = reference.manifest, partial(_unlike, file)
     part, classes = manifest.parts[0], manifest.classes
-
-    def unlike(what: str, theirs: object, ours: object) -> InputError:
-        return InputError(
-            f"{file.path} {what} {theirs}, and its source {ours}. Name its own source."
-        )
 
     def fitted(values: Array, shape: list[Any], what: str) -> Array:
         """A picture's channels may come first in one, and last in the other."""

@@ -4,6 +4,7 @@ import queue
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing
+from dataclasses import dataclass
 from datetime import datetime, timezone
 from itertools import chain
 from pathlib import Path
@@ -15,27 +16,34 @@ from edgekit_agents.campaigns import lab
 from edgekit_agents.campaigns.identity import still_holds
 from edgekit_agents.campaigns.planning import Campaign, PlannedTrial
 from edgekit_agents.campaigns.precision import further_rounds
-from edgekit_agents.campaigns.store import Record, Store, opened
+from edgekit_agents.campaigns.store import Record, Store, Tally, opened
 from edgekit_agents.measuring.endpoints import NETWORK, EndpointStation
 from edgekit_agents.measuring.measurement import Conditions, Measurement, Subject, Workload
 from edgekit_agents.measuring.outcomes import Outcome
 from edgekit_agents.measuring.station import Station
-from edgekit_agents.status import Status
+from edgekit_agents.status import DEVICE_IS_LOST, Status
 
 _WORTH_RETRYING = ("offline", "failed", "hang", "out-of-memory")
-#: After one of these, the device's other trials would fare no better.
-DEVICE_IS_LOST = ("offline", "unauthorized", "host-key", "charging", "low-battery")
 
 AnyStation = Station | lab.RemoteStation | EndpointStation
 
 
-def conduct(campaign: Campaign, folder: Path, scheduler: str | None) -> list[Record]:
+@dataclass(frozen=True)
+class Conducted:
+    records: list[Record]
+    tally: Tally
+    #: Where a fresh run put the results that the folder held.
+    earlier: Path | None
+
+
+def conduct(campaign: Campaign, folder: Path, scheduler: str | None, fresh: bool) -> Conducted:
     with ExitStack() as stack:
         store = stack.enter_context(opened(folder))
         client = stack.enter_context(lab.connected(scheduler)) if scheduler else None
         for name, wanted in campaign.conversions.items():
             made = wanted.made(folder.absolute() / "bundles")
             campaign.subjects[name] = made.generating(campaign.generations[name])
+        earlier = store.start_afresh() if fresh else None
         plans = {name: campaign.stored_trials(name, store) for name in campaign.devices}
         ids, listing = [trial.id for plan in plans.values() for trial in plan], threading.Lock()
         store.begin(campaign.name, campaign.text, ids)
@@ -79,16 +87,25 @@ def conduct(campaign: Campaign, folder: Path, scheduler: str | None) -> list[Rec
                     done += 1
         records = [record for trial in ids if (record := store.get(trial))]
         for record in records:
-            # A file's quality is no part of a trial's identity, so it may have changed since.
-            quality = campaign.subjects[record.model].model_dump(include={"kl", "top1_agreement"})
-            quality["choice"] = scores.get(record.model)
-            if record.model_dump(include=set(quality)) != quality:
-                vars(record).update(quality)
-                store.update(record)
+            _bring_up_to_date(record, campaign.subjects[record.model], scores, store)
         store.export(records)
         for error in filter(None, ended.values()):
             raise error
-        return records
+        return Conducted(records, store.tally(records), earlier)
+
+
+def _bring_up_to_date(
+    record: Record, subject: Subject, scores: dict[str, dict[str, Any]], store: Store
+) -> None:
+    """A file's quality and task are no part of a trial's identity, so they may have changed."""
+    stored = record.model_copy(deep=True)
+    record.kl, record.top1_agreement = subject.kl, subject.top1_agreement
+    record.choice = scores.get(record.model)
+    if record.result:
+        record.result.describe(subject)
+    if record.model_dump() != stored.model_dump():
+        record.relative_error = subject.relative_error
+        store.update(record)
 
 
 def _score_files(campaign: Campaign, folder: Path) -> None:
@@ -188,7 +205,9 @@ def _record(
         finished=datetime.now(timezone.utc),
         edgekit=__version__,
         method=measurement.model_dump(include={"workload", "conditions"}),
-        **measurement.subject.model_dump(include={"sha256", "size_bytes", "kl", "top1_agreement"}),
+        **measurement.subject.model_dump(
+            include={"sha256", "size_bytes", "kl", "top1_agreement", "relative_error"}
+        ),
         result=outcome.result,
         notes=outcome.notes,
         timeline=outcome.timeline,

@@ -16,6 +16,7 @@ from edgekit.files.writing import write_text
 from edgekit.files.yaml_documents import Document
 from edgekit.loading import open_to_run
 from edgekit.loose.files import read_loose
+from edgekit.tasks import task_named
 from edgekit_agents.campaigns.store import STORED
 from edgekit_agents.measuring.measurement import Subject, bundle_subject
 from edgekit_converters.evaluation import choices, loose_graphs, loose_text
@@ -130,12 +131,15 @@ def recipe_options(path: Path | None, calibration: Path | None) -> dict[str, Any
     return given | paths
 
 
-def accuracy_on(bundle: Path, data: Path) -> float:
-    """Computes a bundle's accuracy on this host."""
-    found = evaluation.evaluate(open_to_run(bundle, allow_fallback=True), data)
-    if found["accuracy"] is None:
-        raise InputError(f"{data} gives no accuracy: {found['unmeasured']['accuracy']}.")
-    return float(found["accuracy"])
+def score_on(bundle: Path, data: Path) -> tuple[str, float]:
+    """Scores a bundle on this host, and returns its task's main figure with its name."""
+    opened = open_to_run(bundle, allow_fallback=True)
+    if not (task := task_named(opened.manifest.task)).metrics:
+        raise InputError(f"--data cannot score {task.noun}. Tune one model at a time.")
+    found, key = evaluation.evaluate(opened, data), task.metrics[0]
+    if found[key] is None:
+        raise InputError(f"{data} gives no {key}: {found['unmeasured'][key]}.")
+    return key, float(found[key])
 
 
 def with_quality(subject: Subject, source: str, data: Path | None, kept: Path) -> Subject:
@@ -143,14 +147,15 @@ def with_quality(subject: Subject, source: str, data: Path | None, kept: Path) -
     inputs = inputs_of(source, read_recipe(None, {"verify_data": data})).digest()
     record = kept / digest_of(subject.sha256, inputs)[:16]
     with suppress(InputError):
-        return changed(subject, **read_json_object(record))
+        if "task" in (stored := read_json_object(record)) or subject.is_text:
+            return changed(subject, **stored)
     file = read_loose(subject.files[subject.command[0]])
     if data is None or file.is_text:
         quality = loose_text.as_the_gate_scores(file, source, data)
         figures = {"kl": quality.kl, "top1_agreement": quality.top1_agreement}
     else:
         found = loose_graphs.evaluate(file, data, source=source)
-        figures = {key: found[key] for key in ("kl", "top1_agreement")}
+        figures = {key: found[key] for key in ("kl", "top1_agreement", "relative_error", "task")}
     kept.mkdir(exist_ok=True)
     write_text(record, json.dumps(figures), STORED)
     return changed(subject, **figures)

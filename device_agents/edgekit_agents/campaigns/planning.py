@@ -39,7 +39,7 @@ class CampaignFile(Conditions):
     devices: dict[str, Any] = {}
     workloads: _Some
     settings: dict[str, Any] = {}
-    repeats: int = Field(default=3, ge=1, le=10_000)
+    repeats: int = Field(default=5, ge=1, le=10_000)
     #: More rounds follow until each speed's 95% interval is within this share of its mean.
     precision: Annotated[float, Field(gt=0, lt=1), BeforeValidator(_share)] | None = None
     max_repeats: int = Field(default=30, ge=2, le=10_000)

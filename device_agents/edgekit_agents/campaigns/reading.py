@@ -14,6 +14,7 @@ from edgekit.errors import InputError
 from edgekit.files.schema import Place, Strict, changed
 from edgekit.files.text import read_text
 from edgekit.files.yaml_documents import Document, parse_document
+from edgekit.loose.options import LooseOptions
 from edgekit_agents.campaigns import conversations
 from edgekit_agents.campaigns.planning import Campaign, CampaignFile, FloatSource
 from edgekit_agents.devices import DeviceSpec, Settings, open_device, url_keys
@@ -116,10 +117,12 @@ class _Reader:
         if kind == "endpoint":
             return self._document.read(Endpoint, {"endpoint": given, **entry}, place).subject()
         if kind in ("bundle", "file"):
-            subject = model_subject(self.path(given))
+            options = {key: entry.pop(key) for key in LooseOptions.model_fields if key in entry}
+            loose = self._document.read(LooseOptions, options, place)
+            subject = model_subject(self.path(given), loose)
             if entry and subject.kind == "file":
                 self.sources[str(place[-1])] = self._float_source(entry, subject, place)
-            for key in entry if subject.kind == "bundle" else ():
+            for key in entry | options if subject.kind == "bundle" else ():
                 raise self._document.error((*place, key), "a bundle is converted already")
             return subject
         from edgekit_agents.campaigns.conversions import PlannedConversion

@@ -5,8 +5,10 @@ describes it.
 import itertools
 import re
 import secrets
+import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -19,6 +21,7 @@ from edgekit.files.schema import Model, validate
 from edgekit.files.tables import as_csv
 from edgekit.files.text import read_json_object
 from edgekit.files.writing import FileKind, check_writable, write_text
+from edgekit_agents.campaigns.released import timed_bundle
 from edgekit_agents.measuring.outcomes import METER, Notes, Timeline
 from edgekit_agents.measuring.results import BenchResult
 from edgekit_agents.sensors.kinds import KINDS
@@ -29,6 +32,7 @@ FORMAT_VERSION = 1
 STORED = FileKind("a part of the results", (".json", ".csv"), mark=None)
 
 _HEADER, _RECORD, _TABLE = "campaign.json", "result.json", "results.csv"
+REPORT = "report.html"
 _CSV = FileKind("a table of results", (".csv",), rb"^(id,model,device,workload,settings,|\r\n$)")
 _RAW_FILE = re.compile(
     rf"out\.\d+|err|exit|marks|settings|timed_out|(job|notes)\.json|{METER}\.csv"
@@ -65,6 +69,7 @@ class Record(BaseModel):
     size_bytes: int | None
     kl: float | None
     top1_agreement: float | None
+    relative_error: float | None = None
     result: BenchResult | None = None
     notes: Notes | None = None
     timeline: Timeline | None = None
@@ -88,9 +93,28 @@ def _read(schema: type[Model], path: Path) -> Model:
     return validate(schema, value, str(path), _DamagedError)
 
 
+@dataclass(frozen=True)
+class Tally:
+    """Counts the finished trials that an earlier run left, and those that this one measured."""
+
+    reused: int
+    measured: int
+
+    def __str__(self) -> str:
+        advice = ". --fresh measures all again, and keeps these" if self.reused else ""
+        return f"{self.reused} reused, {self.measured} measured{advice}"
+
+
+def _unused(stem: Path) -> Path:
+    names = (stem.with_name(f"{stem.name}-{n}") for n in itertools.count(1))
+    return next(name for name in names if not name.exists())
+
+
 class Store:
     def __init__(self, folder: Path) -> None:
         self.folder, self.id = folder, secrets.token_hex(4)
+        #: The trials that this process has run or collected. All others were there before.
+        self.added: set[str] = set()
         self.has_begun = (folder / _HEADER).exists()
         try:
             if self.has_begun:
@@ -127,6 +151,7 @@ class Store:
             if text and _RAW_FILE.fullmatch(name):
                 write_text(folder / name, text, STORED)
         self.update(record)
+        self.added.add(record.id)
 
     def update(self, record: Record) -> None:
         write_text(self.folder_of(record.id) / _RECORD, record.model_dump_json(), STORED)
@@ -134,8 +159,27 @@ class Store:
     def set_aside(self, trial: str) -> None:
         """Renames a trial's folder, so that its files stay and the trial runs again."""
         folder = self.folder_of(trial)
-        names = (folder.with_name(f"{folder.name}.earlier-{n}") for n in itertools.count(1))
-        folder.rename(next(name for name in names if not name.exists()))
+        folder.rename(_unused(folder.with_name(f"{folder.name}.earlier")))
+
+    def start_afresh(self) -> Path | None:
+        """Moves all trials to a results folder of their own inside this one, and returns that.
+
+        Converted bundles and scores stay, as they do not depend on the device.
+        """
+        if not (self.folder / "trials").is_dir():
+            return None
+        (earlier := _unused(self.folder / "earlier")).mkdir()
+        for summary in self.folder.glob("*.json"):  # First, so that the trials never lack them.
+            shutil.copy2(summary, earlier)
+        for name in ("trials", _TABLE, REPORT):
+            if (self.folder / name).exists():
+                (self.folder / name).rename(earlier / name)
+        self.id = secrets.token_hex(4)  # So no run that is still on a device is collected.
+        return earlier
+
+    def tally(self, records: Sequence[Record]) -> "Tally":
+        finished = {record.id for record in records if record.status == "ok"}
+        return Tally(reused=len(finished - self.added), measured=len(finished & self.added))
 
     def export(self, records: Sequence[Record]) -> None:
         write_text(self.folder / _TABLE, _table(records), _CSV)
@@ -168,6 +212,12 @@ def read_results(folder: Path) -> tuple[Header, list[Record]]:
     for trial in (trial for trial, record in records.items() if record is None):
         if (path := store.folder_of(trial) / _RECORD).exists():
             warn(f"{path} is damaged, so its trial is left out. Resuming runs it again.")
+    for record in filter(None, records.values()):
+        if record.result is None or "disqualified" in record.result.model_fields_set:
+            continue
+        if subject := timed_bundle(folder, store.folder_of(record.id), record.sha256):
+            record.result.describe(subject)
+            record.relative_error = subject.relative_error
     return header, list(filter(None, records.values()))
 
 
@@ -189,6 +239,7 @@ def _table(records: Sequence[Record]) -> str:
         row |= {key: record.choice[key] for key in CHOICE_FIGURES} if record.choice else {}
         if result := record.result:
             row["flags"] = "; ".join(result.flags)
+            row |= {"disqualified": result.disqualified} if result.disqualified else {}
             percentiles = result.latency_percentiles_ms or {}
             row |= {f"latency_{name}_ms": ms for name, ms in percentiles.items()}
             row |= result.sustained.model_dump() if result.sustained else {}

@@ -16,6 +16,7 @@ from edgekit.cli.command import (
     threads_option,
 )
 from edgekit.cli.loading import performance_option, speedup_options
+from edgekit.cli.loose_options import loose_options
 from edgekit.cli.terminal import megabytes, memory_text, print_table, progress_bars
 from edgekit.common.units import counted
 
@@ -47,6 +48,7 @@ _COMPARED = {
 @click.option("--rounds", type=int, help="How often each of several models runs.  [default: 5]")
 @click.option("--trace", type=click.Path(dir_okay=False), help="Write a timeline for Perfetto.")
 @click.option("--in-order", is_flag=True, help="Run NPU prefill in order, without overlap.")
+@loose_options
 @speedup_options
 @performance_option
 @cores_option
@@ -97,10 +99,12 @@ def _print_result(result: "BenchResult") -> None:
     peak, hottest = result.peak_rss_bytes, result.max_temp_c
     print_table(
         [
+            *([("Not usable", result.disqualified)] if result.disqualified else []),
             ("Device", f"{result.device}: {result.cpu}, {counted(result.threads, 'thread')}"),
             ("Kernels", result.kernels) if result.kernels else ("Runtime", result.runtime),
             *([("NPU mode", mode)] if (mode := result.settings.get("performance_mode")) else []),
             ("Workload", f"{workload}; median and range of {counted(len(result.samples), 'run')}"),
+            *([("Inputs", result.inputs)] if result.inputs else []),
             *([("Size", megabytes(result.size_bytes))] if result.size_bytes else []),
             ("Load", f"{result.load_ms:,.0f} ms" if result.load_ms else figure("load_ms", "")),
             *speeds,
@@ -133,6 +137,8 @@ def _print_comparison(comparison: "Comparison") -> None:
             (f"{sizes[0] / size:.2f}" for size in sizes[1:]),
         ),
     ]
+    if any(model.results[0].inputs for model in models):
+        rows.insert(2, row("Inputs", (model.results[0].inputs or "n/a" for model in models)))
     for key, (title, unit) in _COMPARED.items():
         figures = [model.figures.get(key) for model in models]
         if any(figures):
@@ -147,7 +153,12 @@ def _print_comparison(comparison: "Comparison") -> None:
     click.echo(
         printable(f"\nMedians of {comparison.rounds} rounds on {where}. Ratios have 95% intervals.")
     )
+    # A loose graph's task is unknown, so it may be of any kind.
+    if len(kinds := {model.results[0].kind for model in models} - {"tensors"}) > 1:
+        click.echo(f"The models do different work ({', '.join(sorted(kinds))}), so none is better.")
     for name, model in zip(names, models, strict=True):
+        if model.disqualified:
+            click.echo(printable(f"{name} is not usable: {model.disqualified}."))
         for flag in list(dict.fromkeys(flag for result in model.results for flag in result.flags))[
             :2
         ]:

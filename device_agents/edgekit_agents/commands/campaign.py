@@ -1,5 +1,5 @@
 from collections import Counter
-from dataclasses import astuple
+from dataclasses import asdict, astuple
 from pathlib import Path
 
 import click
@@ -13,13 +13,19 @@ from edgekit.errors import EdgekitError
 @click.argument("file", type=PATH)
 @click.option("-o", "--output", type=PATH, help="Results folder.  [default: results/NAME]")
 @click.option("--dry-run", is_flag=True, help="Check the file and list its trials. Run nothing.")
+@click.option("--fresh", is_flag=True, help="Measure every trial again. Earlier results are kept.")
 @click.option("--scheduler", help="The address of a Dask scheduler whose workers hold the devices.")
 def campaign(
-    file: Path, output: Path | None, dry_run: bool, scheduler: str | None, as_json: bool
+    file: Path,
+    output: Path | None,
+    dry_run: bool,
+    fresh: bool,
+    scheduler: str | None,
+    as_json: bool,
 ) -> None:
     """Measure a matrix of models, devices, workloads and settings.
 
-    Run it again to resume: finished trials are kept, and the others are tried again.
+    Run it again to resume: finished trials are reused, and the others are tried again.
     """
     from edgekit_agents.campaigns.conductor import conduct
     from edgekit_agents.campaigns.precision import wide_workloads
@@ -37,9 +43,12 @@ def campaign(
         return
     folder = output or Path("results", file.stem)
     with progress_bars():
-        records = conduct(checked, folder.expanduser(), scheduler)
+        done = conduct(checked, folder.expanduser(), scheduler, fresh)
+    records, earlier = done.records, done.earlier and str(done.earlier)
     statuses = dict(Counter(record.status for record in records))
     summary = {"results": str(folder), "trials": len(records), "statuses": statuses}
+    marked = {r.model: r.result.disqualified for r in records if r.result and r.result.disqualified}
+    summary |= asdict(done.tally) | {"earlier": earlier, "disqualified": marked}
     precision = checked.file.precision
     wide = sorted(wide_workloads(records, precision)) if precision else []
     summary |= {"too_wide": [{"device": d, "workload": w} for d, w in wide]} if precision else {}
@@ -48,8 +57,11 @@ def campaign(
         rows = ((f"{d}: {n} {status}", message) for (d, status, message), n in problems.items())
         why = f"an interval is still too wide after {checked.file.max_repeats} rounds"
         unsure = ((f"{device}, {workload}", why) for device, workload in wide)
-        finished = f"{statuses.get('ok', 0)} of {len(records)} ok"
-        print_table([("Results", folder), ("Trials", finished), *rows, *unsure])
+        unusable = (
+            (model, f"not usable, and never chosen: {why}") for model, why in marked.items()
+        )
+        kept = [("Earlier results", earlier)] if earlier else []
+        print_table([("Results", folder), *kept, ("Trials", done.tally), *rows, *unsure, *unusable])
     if failed := len(records) - statuses.get("ok", 0):
         keep_on_failure(summary)
         raise EdgekitError(f"{failed} trials did not finish. Run the command again to retry them.")

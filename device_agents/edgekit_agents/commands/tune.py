@@ -1,4 +1,5 @@
 import shlex
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -57,14 +58,22 @@ def _several(flag: str, name: str, about: str) -> Decorator:
 @click.option("--recipe", type=PATH, help="A YAML file of convert's options for all candidates.")
 @click.option("--data", type=PATH, help="Labelled pictures, to rank vision models by accuracy.")
 @click.option("--exhaustive", is_flag=True, help="Also try quantizations that cannot win.")
+@click.option("--fresh", is_flag=True, help="Measure every trial again. Earlier results are kept.")
 def tune(
-    device: str, output: Path, prompt_tokens: int, new_tokens: int, as_json: bool, **options: Any
+    device: str,
+    output: Path,
+    prompt_tokens: int,
+    new_tokens: int,
+    fresh: bool,
+    as_json: bool,
+    **options: Any,
 ) -> None:
     """Find the best model and recipe that fit a device.
 
     Each of SOURCES is a model, named as for convert. Run it again to resume, or with other limits.
     """
     from edgekit.files.schema import validate
+    from edgekit_agents.campaigns.store import REPORT
     from edgekit_agents.measuring.measurement import Workload
     from edgekit_agents.tuning import outputs, summary
     from edgekit_agents.tuning import tune as tuning
@@ -77,26 +86,29 @@ def tune(
     workload = validate(Workload, {"kind": "fixed", **sizes}, "The search")
     folder, space = output.expanduser(), tuning.Space(**options)
     with progress_bars():
-        search = tuning.tune(space, limits, device, workload, folder, say)
-    winner = search.winner
+        tuned = tuning.tune(space, limits, device, workload, folder, say, fresh)
+    search, winner = tuned.search, tuned.search.winner
     paths = {
         "bundle": winner and str(folder / outputs.BUNDLE),
         "recipe": winner and str(folder / outputs.RECIPE),
-        "report": str(folder / outputs.REPORT),
+        "report": str(folder / REPORT),
+        "earlier": tuned.earlier and str(tuned.earlier),
     }
+    described = paths | asdict(tuned.tally) | summary.as_json(search)
     if not as_json:
         header, rows = summary.as_table(search)
         print_table(rows, header)
         click.echo(f"{note}\n" if (note := summary.note(search)) else "")
-        print_table((name.capitalize(), path) for name, path in paths.items() if path)
+        places = ((name.capitalize(), path) for name, path in paths.items() if path)
+        print_table([("Trials", tuned.tally), *places])
     if winner is None:
         verdict, earlier = summary.verdict(search), outputs.standing_winner(folder)
         if earlier:
             verdict += f" The bundle and the recipe in {folder} are an earlier search's."
-        keep_on_failure(paths | summary.as_json(search) | {"earlier_winner": earlier})
+        keep_on_failure(described | {"earlier_winner": earlier})
         raise NothingFitsError(verdict)
     if as_json:
-        print_json(paths | summary.as_json(search))
+        print_json(described)
         return
     check = ["edgekit", "bench", paths["bundle"], "--device", device, "--threads", winner.threads]
     if "bits_per_byte" in winner.figures:

@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from edgekit.common.progress import report, track
 from edgekit.errors import InputError
 from edgekit.files.schema import changed, validate
 from edgekit.files.writing import check_writable
+from edgekit.loose.options import LooseOptions
 from edgekit.runner.protocol import Inferences, Loaded, Trial, parse_events
 from edgekit_agents.devices import DeviceSpec, Settings
 from edgekit_agents.measuring.comparison import compare, running_order
@@ -92,13 +93,17 @@ def bench(
     inferences: int = 40,
     energy: bool = False,
     allow_fallback: bool = False,
+    shape: str | Sequence[int] | Mapping[str, Sequence[int]] | None = None,
+    fill: str | Mapping[str, float] | None = None,
+    probe_seconds: float | None = None,
     **generation: Any,
 ) -> Any:
     """Times a bundle or a loose file in a fresh process, and returns a ``BenchResult``.
 
     A list of several gives a ``Comparison``, from ``rounds`` (5) in which each runs once. The
     attributes of both are the keys of ``--json``. ``generation`` may be ``draft``,
-    ``prompt_lookup``, ``kv_budget`` and ``kv_policy``.
+    ``prompt_lookup``, ``kv_budget`` and ``kv_policy``. ``shape``, ``fill`` and
+    ``probe_seconds`` are for loose files.
     """
     paths = [Path(p) for p in ([bundle] if isinstance(bundle, str | os.PathLike) else bundle)]
     rounds = _checked_rounds(rounds, len(paths), trace)
@@ -111,9 +116,9 @@ def bench(
     if trace is not None:
         check_writable(Path(trace), TRACE)
     options = validate(Generation, generation, "The benchmark")
-    subjects = [model_subject(path).generating(options) for path in paths]
-    if len({subject.is_text for subject in subjects}) > 1:
-        raise InputError("A language model cannot be compared with a model of another kind.")
+    loose = LooseOptions.of(shape=shape, fill=fill, probe_seconds=probe_seconds)
+    subjects = [model_subject(path, loose).generating(options) for path in paths]
+    _check_comparable(subjects, loose)
     fixed = {"threads": threads, "cores": cores, "performance_mode": performance_mode}
     settings = validate(Settings, fixed, "The benchmark")
     outcomes = [list[Outcome]() for _ in paths]
@@ -125,6 +130,13 @@ def bench(
         _write_last_run(Path(trace), outcomes[0][0])
     results = [[outcome.result for outcome in each if outcome.result] for each in outcomes]
     return compare(list(map(str, paths)), results) if len(paths) > 1 else results[0][0]
+
+
+def _check_comparable(subjects: Sequence[Subject], loose: LooseOptions) -> None:
+    if len({subject.is_text for subject in subjects}) > 1:
+        raise InputError("A language model cannot be compared with a model of another kind.")
+    if loose.given and all(subject.kind == "bundle" for subject in subjects):
+        raise InputError(f"`{min(loose.given)}=` is for loose files. A bundle brings its inputs.")
 
 
 def _checked_rounds(rounds: int | None, models: int, trace: StrPath | None) -> int:

@@ -26,6 +26,8 @@ class Ratio(BaseModel):
 class Contender(BaseModel):
     bundle: str
     size_bytes: int | None
+    #: Why it must not be chosen, whatever its figures.
+    disqualified: str
     #: The median over the rounds, of each figure that all of them have.
     figures: dict[str, float]
     #: The first model has none.
@@ -57,6 +59,7 @@ def compare(names: Sequence[str], results: Sequence[list[BenchResult]]) -> Compa
         contender = Contender(
             bundle=name,
             size_bytes=rounds[0].size_bytes,
+            disqualified=rounds[0].disqualified,
             figures={key: median(values) for key, values in own.items()},
             ratios={
                 k: Ratio(ratio=r, low=low, high=high) for k, (r, low, high) in intervals.items()

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import httpx
 from pydantic import BaseModel, Field, ValidationError
 
-from edgekit.common.host import is_loopback
+from edgekit.common.host import needs_no_proxy
 from edgekit.errors import InputError
 from edgekit.files.schema import Strict, changed
 from edgekit.files.text import digest_of
@@ -108,7 +108,7 @@ class EndpointStation:
         workload, (url, model, _) = measurement.workload, measurement.subject.command
         try:
             # It follows no redirect, which the key would go along with.
-            direct = is_loopback(urlsplit(url).hostname or "")
+            direct = needs_no_proxy(urlsplit(url).hostname or "")
             timeout_s = measurement.conditions.timeout_s
             with httpx.Client(timeout=timeout_s, trust_env=not direct) as client:
                 count = workload.warmup + workload.runs

@@ -26,6 +26,7 @@ def job_for(measurement: Measurement, runner: Runner, folder: str, phase_s: floa
         workload="fixed" if workload.kind == "latency" else workload.kind,
         repeats=workload.runs,
         phase_s=phase_s,
+        loose=subject.loose,
         **workload.model_dump(exclude={"kind", "runs"}),
     )
     if job.workload != "conversation" or runner == "python" or not subject.suits_native_runner:

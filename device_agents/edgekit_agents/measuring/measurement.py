@@ -9,12 +9,15 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from edgekit.bundle.folder import open_bundle
-from edgekit.bundle.manifest import MANIFEST_NAME
+from edgekit.bundle.manifest import MANIFEST_NAME, Manifest
+from edgekit.common.shapes import Shapes
 from edgekit.errors import InputError
 from edgekit.files.schema import Lowered, Strict, changed
 from edgekit.files.text import digest_of, sha256_of
 from edgekit.llm.decoders.eviction import MIN_BUDGET
 from edgekit.loose.files import is_loose, read_loose
+from edgekit.loose.inputs import shapes_for
+from edgekit.loose.options import LooseOptions
 from edgekit.native.binding import RUNTIME
 from edgekit_agents.devices import Settings
 
@@ -57,6 +60,17 @@ class Subject(Strict):
     #: These two come from the bundle's verification, or from scoring a file by the same method.
     kl: float | None = None
     top1_agreement: float | None = None
+    #: From the verification of a bundle that is a graph, which has no KL unless it has classes.
+    relative_error: float | None = None
+    #: What the model does, if the host knows. A runner takes any loose graph for plain tensors.
+    task: str | None = None
+    #: The pixels of one tile, for a model whose latency is that of a tile.
+    tile: str = ""
+    #: Why it is measured and never chosen.
+    disqualified: str = ""
+    #: For a loose file: the user's options, and the shapes of its inputs that follow from them.
+    loose: LooseOptions = LooseOptions()
+    input_shapes: Shapes = {}
     #: How the runner generates. A draft's path in here is its folder inside the bundle's on the
     #: device.
     generation: Generation = Generation()
@@ -100,37 +114,55 @@ def _place(path: Path) -> str:
     return f"models/{re.sub(r'[^A-Za-z0-9_-]', '_', path.resolve().name)[:40]}-{digest}"
 
 
-def bundle_subject(folder: Path) -> Subject:
-    bundle = open_bundle(folder)
-    manifest = bundle.manifest
+def manifest_subject(manifest: Manifest, sha256: str) -> Subject:
+    """Describes a bundle as far as its manifest does."""
+    gate, reasons = manifest.verification, []
+    if manifest.source.random_weights:
+        reasons.append("its weights are random")
+    if gate.status == "failed":
+        reasons.append("it failed its verification")
+    pixels = manifest.preprocess if manifest.picture_output else None
     return Subject(
         kind="bundle",
         is_text=manifest.task == "text",
-        files={name: bundle.folder.absolute() / name for name in (MANIFEST_NAME, *manifest.files)},
-        place=_place(bundle.folder),
-        sha256=sha256_of(bundle.folder / MANIFEST_NAME),
+        sha256=sha256,
         runtimes=sorted({part.runtime for part in manifest.parts}),
-        size_bytes=bundle.size_bytes,
-        kl=manifest.verification.kl,
-        top1_agreement=manifest.verification.top1_agreement,
+        **gate.model_dump(include={"kl", "top1_agreement", "relative_error"}),
+        task=manifest.task,
+        tile="{} x {}".format(*pixels.size) if pixels else "",
+        disqualified=", and ".join(reasons),
     )
 
 
-def model_subject(path: Path) -> Subject:
-    """Describes a bundle or a loose file."""
+def bundle_subject(folder: Path) -> Subject:
+    bundle = open_bundle(folder)
+    names = MANIFEST_NAME, *bundle.manifest.files
+    return changed(
+        manifest_subject(bundle.manifest, sha256_of(bundle.folder / MANIFEST_NAME)),
+        files={name: bundle.folder.absolute() / name for name in names},
+        place=_place(bundle.folder),
+        size_bytes=bundle.size_bytes,
+    )
+
+
+def model_subject(path: Path, loose: LooseOptions) -> Subject:
+    """Describes a bundle, or a loose file with its options."""
     if not is_loose(path):
         return bundle_subject(path)
     file = read_loose(path)
     paths = file.path, *file.companions
+    inputs = [str(given) for given in (loose.shape, loose.fill) if given]
     return Subject(
         kind="file",
         is_text=file.is_text,
         files={each.relative_to(file.path.parent).as_posix(): each for each in paths},
         place=_place(file.path),
-        sha256=digest_of(*map(sha256_of, paths)),
+        sha256=digest_of(*map(sha256_of, paths), *inputs),
         runtimes=[file.runtime],
         command=[file.path.name],
         size_bytes=file.size_bytes,
+        loose=loose,
+        input_shapes=shapes_for(file, loose),
     )
 
 

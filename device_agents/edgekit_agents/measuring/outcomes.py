@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from edgekit.common.arrays import Array
 from edgekit.errors import InputError
-from edgekit.loose.probe import crash_advice
+from edgekit.loose.probe import check_time_limit, crash_advice
 from edgekit.runner.protocol import (
     Event,
     Failed,
@@ -152,6 +152,8 @@ def interpret(
 ) -> Outcome:
     has_runner = measurement.subject.needs_runner
     events = list(parse_events(files.get("out.0", ""))) if has_runner else []
+    if measurement.subject.kind == "file":
+        check_time_limit(measurement.name, files.get("out.0", ""))
     try:
         ending = check_ending(files, events, has_runner)
     except DeviceError as error:
@@ -177,7 +179,10 @@ def interpret(
     logs |= {METER: meter} if meter else {}
     check_battery_saver(facts, measurement.settings, logs.values())
     result = summarize(measurement.name, spec.url, measurement.workload, timings)
-    result.launch, result.facts, result.size_bytes = launch, facts, measurement.subject.size_bytes
+    subject = measurement.subject
+    result.launch, result.facts, result.size_bytes = launch, facts, subject.size_bytes
+    result.describe(subject)
+    result.input_shapes = result.input_shapes or subject.input_shapes
     if result.size_bytes is not None:
         del result.unmeasured["size_bytes"]
     result.settings = measurement.settings.model_dump(exclude_none=True)

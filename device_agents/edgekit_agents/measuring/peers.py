@@ -126,6 +126,10 @@ def commands(
             "max_secs": measurement.conditions.timeout_s,
             "num_threads": threads,
         }
+        if subject.loose.shape:
+            shapes = (",".join(map(str, shape)) for shape in subject.input_shapes.values())
+            flags["input_layer"] = ",".join(subject.input_shapes)
+            flags["input_layer_shape"] = ":".join(shapes)
         return [*start, *(f"--{k}={v}" for k, v in flags.items() if v is not None), *extra]
 
     if signature := subject.prefill_signature:

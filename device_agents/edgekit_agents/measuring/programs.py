@@ -54,6 +54,8 @@ def through_program(subject: Subject, workload: Workload, spec: DeviceSpec) -> S
     kind = _able_program(subject, workload)
     if kind is None or (program := getattr(spec, kind)) is None:
         return subject
+    if subject.loose.fill:
+        raise InputError(f"{kind} makes up its own inputs, so it takes no `fill=`.")
     names = subject.command or [name for name in subject.files if name.endswith(_SUFFIXES)]
     files = dict(subject.files) if subject.kind == "file" else {names[0]: subject.files[names[0]]}
     model, signature = names[0], None

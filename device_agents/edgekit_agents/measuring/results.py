@@ -9,12 +9,13 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import BaseModel
 
+from edgekit.common.shapes import Shapes, described_input
 from edgekit.files.schema import changed
 from edgekit.llm.lanes.schedule import idle_shares
 from edgekit.runner.protocol import Event, Finished, Inferences, Loaded, Phase, Started, Trial
 from edgekit_agents.devices import Facts
 from edgekit_agents.measuring.energy import Energy
-from edgekit_agents.measuring.measurement import Workload
+from edgekit_agents.measuring.measurement import Subject, Workload
 from edgekit_agents.measuring.trends import Sustained, drift_flags, throttling
 from edgekit_agents.status import DeviceError
 
@@ -107,6 +108,28 @@ class BenchResult(BaseModel):
     versions: dict[str, str] = {}
     #: What a reader should know before trusting the figures.
     flags: list[str] = []
+    #: Why the model must not be chosen, whatever its figures. Most have no reason.
+    disqualified: str = ""
+    #: The pixels of one tile, if the latency is that of a tile.
+    tile: str = ""
+    #: The inputs that a graph was timed on. Those of a loose graph are random unless filled.
+    input_shapes: Shapes = {}
+    input_fills: dict[str, float] = {}
+
+    def describe(self, subject: Subject) -> None:
+        """Adds what the host knows of the model, and the runner does not."""
+        self.task, self.tile = subject.task or self.task, subject.tile
+        self.disqualified = subject.disqualified
+
+    @property
+    def inputs(self) -> str:
+        shapes = self.input_shapes.items()
+        return "; ".join(described_input(n, shape, self.input_fills.get(n)) for n, shape in shapes)
+
+    @property
+    def kind(self) -> str:
+        """Names the work that is timed. Only results of one kind can be ranked."""
+        return f"{self.task} in tiles of {self.tile}" if self.tile else self.task
 
     @property
     def model_rss_bytes(self) -> int | None:

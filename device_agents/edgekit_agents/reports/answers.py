@@ -1,4 +1,4 @@
-"""What a report opens with: the best model on each device and workload, if the runs can tell."""
+"""What a report opens with: the best model for each device, workload and task, if there is one."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -37,7 +37,7 @@ class QualityBar:
             return f"its KL is {kl:.2g}"
         return (
             f"its agreement is {agreement:.1%}"
-            if agreement and agreement < self.min_agreement
+            if agreement is not None and agreement < self.min_agreement
             else None
         )
 
@@ -57,26 +57,30 @@ class Answer:
 class Decision:
     device: str
     workload: str
+    task: str
     answers: list[Answer]
     #: By model, why it takes no part.
     left_out: dict[str, str]
-    #: False if no model's quality is known. All of them take part then.
+    #: False if no model has a KL. All that are not disqualified take part then.
     held_to_bar: bool
 
 
 def decisions(cells: Sequence[CellSummary], bar: QualityBar) -> list[Decision]:
-    groups: dict[tuple[str, str], list[CellSummary]] = defaultdict(list)
+    groups: dict[tuple[str, str, str], list[CellSummary]] = defaultdict(list)
     for cell in (cell for cell in cells if cell.results):
-        groups[cell.device, cell.workload].append(cell)
+        groups[cell.device, cell.workload, str(cell.kind)].append(cell)
     return [_decision(*key, group, bar) for key, group in groups.items()]
 
 
-def _decision(device: str, workload: str, cells: list[CellSummary], bar: QualityBar) -> Decision:
-    is_held = any(cell.records[0].kl is not None for cell in cells)
-    left_out = {cell.model: why for cell in cells if is_held and (why := bar.miss(cell))}
-    left_out |= {c.model: "it fell back to a stand-in" for c in cells if c.results[0].fallback}
+def _decision(
+    device: str, workload: str, task: str, cells: list[CellSummary], bar: QualityBar
+) -> Decision:
+    left_out = {cell.model: cell.disqualified for cell in cells if cell.disqualified}
+    usable = [cell for cell in cells if cell.model not in left_out]
+    is_held = any(cell.records[0].kl is not None for cell in usable)
+    left_out |= {cell.model: why for cell in usable if is_held and (why := bar.miss(cell))}
     fitting = [cell for cell in cells if cell.model not in left_out]
-    return Decision(device, workload, list(_answers(fitting)), left_out, is_held)
+    return Decision(device, workload, task, list(_answers(fitting)), left_out, is_held)
 
 
 def _answers(cells: list[CellSummary]) -> Iterator[Answer]:

@@ -93,6 +93,8 @@ class CellSummary:
     covers: str | None
     #: Its trials, in the order in which they ran.
     records: list[Record]
+    #: The trials of its configuration that did not finish.
+    failures: list[Record]
 
     @property
     def results(self) -> list[BenchResult]:
@@ -106,6 +108,19 @@ class CellSummary:
     def name(self) -> str:
         """Tells it from the others on its device."""
         return f"{self.model} ({self.settings})" if self.settings else self.model
+
+    @property
+    def kind(self) -> str | None:
+        """Names its task. Only cells of one kind are ranked against each other."""
+        return self.results[0].kind if self.results else None
+
+    @property
+    def disqualified(self) -> str | None:
+        """Says why it is never chosen, whatever its figures."""
+        for result in self.results:
+            if result.disqualified or result.fallback:
+                return result.disqualified or "it fell back to a stand-in"
+        return None
 
     @property
     def size_mb(self) -> float | None:
@@ -138,9 +153,14 @@ class CellSummary:
 
     def summary(self) -> dict[str, Any]:
         figures = {m.key: vars(found) for m in METRICS if (found := self.estimate(m))}
-        names = {key: value for key, value in vars(self).items() if key != "records"}
+        names = {
+            key: value for key, value in vars(self).items() if key not in ("records", "failures")
+        }
         names |= {"choice": self.records[0].choice} if self.records[0].choice else {}
-        names |= self.records[0].model_dump(include={"size_bytes", "kl", "top1_agreement"})
+        names |= self.records[0].model_dump(
+            include={"size_bytes", "kl", "top1_agreement", "relative_error"}
+        )
+        names |= {"task": self.kind, "disqualified": self.disqualified}
         names["runtime"] = self.results[-1].runtime if self.results else None
         return {**names, "trials": len(self.results), "figures": figures, "flags": self.flags}
 
@@ -161,8 +181,9 @@ def cells_of(records: Sequence[Record]) -> list[CellSummary]:
         for record, result in measured:
             covers = result.energy.covers if result.energy else next(iter(covered), None)
             pools[result.launch, covers].append(record)
-        cells += [CellSummary(*key, *kind, pool) for kind, pool in pools.items()]
-        cells += [] if pools else [CellSummary(*key, None, None, groups[key])]
+        failures = [record for record in groups[key] if not record.result]
+        cells += [CellSummary(*key, *kind, pool, failures) for kind, pool in pools.items()]
+        cells += [] if pools else [CellSummary(*key, None, None, failures, failures)]
     return cells
 
 

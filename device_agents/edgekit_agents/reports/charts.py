@@ -78,17 +78,22 @@ def side_by_side(
     panels.append(("KL from float", [None if kl is None else (kl, None) for kl in kls]))
     panels.append(("Order-free accuracy, %", [accuracy_of(cell) for cell in cells]))
     panels = [panel for panel in panels if any(panel[1])]
+    labels = [_short(c.label) + (" (not usable)" if c.disqualified else "") for c in cells]
     figure = _figure(11, 0.8 + 0.27 * len(cells))
     [columns] = figure.subplots(1, len(panels), sharey=True, squeeze=False)
     whiskers = {"error_kw": {"ecolor": _INK, "elinewidth": 1, "capsize": 2}}
     for axes, (title, values) in zip(columns, panels, strict=True):
         for row, (cell, value) in enumerate(zip(cells, values, strict=True)):
             if value:
-                axes.barh(row, value[0], 0.65, xerr=value[1], color=colours[cell.model], **whiskers)
+                colour = colours[cell.model]
+                look = {"color": colour}
+                if cell.disqualified:
+                    look = {"facecolor": "white", "edgecolor": colour, "hatch": "////"}
+                axes.barh(row, value[0], 0.65, xerr=value[1], **look, **whiskers)
         axes.set_title(title)
         axes.set_xlim(left=0)
         axes.locator_params(axis="x", nbins=4)
-        axes.set_yticks(range(len(cells)), [_short(cell.label) for cell in cells])
+        axes.set_yticks(range(len(cells)), labels)
         axes.set_ylim(len(cells) - 0.4, -0.6)
         axes.tick_params(axis="y", length=0)
     return _svg(figure)

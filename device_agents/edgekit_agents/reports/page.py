@@ -14,7 +14,7 @@ from edgekit.files.writing import FileKind, write_text
 from edgekit_agents.campaigns.store import Header, Record
 from edgekit_agents.reports import charts
 from edgekit_agents.reports.answers import QualityBar, decisions
-from edgekit_agents.reports.baseline import Comparison
+from edgekit_agents.reports.baseline import Comparison, times
 from edgekit_agents.reports.cells import BY_KEY, HEADLINE, METRICS, CellSummary, Estimate
 from edgekit_agents.reports.charts import Axis, Point
 
@@ -55,13 +55,16 @@ def _noise(estimate: Estimate) -> float:
 def _fronts(cells: Sequence[CellSummary], colours: Mapping[str, str]) -> Iterator[str]:
     """Draws speed against quality on each device, and against energy for each kind of sensor."""
     has_settings = len({cell.settings for cell in cells}) > 1
+    has_kl = any(cell.records[0].kl is not None for cell in cells)
+    from_float = Axis("KL from float" if has_kl else "Relative error to float", from_zero=True)
     for speed, energy in _SPEEDS_AND_ENERGIES:
         groups: dict[tuple[str, Axis], list[Point]] = {}
         for cell in cells:
-            if (rate := cell.estimate(BY_KEY[speed])) is None:
+            if cell.disqualified or (rate := cell.estimate(BY_KEY[speed])) is None:
                 continue
             record, front = cell.records[0], f"Pareto front: {cell.device} ({cell.launch})"
-            costs = {(front, Axis("KL from float", from_zero=True)): (record.kl, 0.0)}
+            distance = record.kl if has_kl else record.relative_error
+            costs = {(front, from_float): (distance, 0.0)}
             if record.choice:
                 accuracy = Axis("Order-free accuracy, %", higher_is_better=True)
                 costs[front, accuracy] = charts.accuracy_of(cell) or (None, 0)
@@ -90,7 +93,7 @@ def _timelines(cells: Sequence[CellSummary]) -> Iterator[str]:
             yield charts.over_time(cell.label, line)
 
 
-def _section(name: str, cells: Sequence[CellSummary], colours: Mapping[str, str]) -> dict[str, Any]:
+def _section(cells: Sequence[CellSummary], colours: Mapping[str, str]) -> dict[str, Any]:
     metrics = [metric for metric in METRICS if any(cell.values(metric) for cell in cells)]
     charted = [metric for metric in metrics if metric in HEADLINE]
     model_memory = BY_KEY["model_rss_mb"]
@@ -101,11 +104,15 @@ def _section(name: str, cells: Sequence[CellSummary], colours: Mapping[str, str]
     reasons = (r.unmeasured.get("energy_j") for c in cells if not c.covers for r in c.results[:1])
     is_text = cells[0].results[0].task == "text"
     return {
-        "name": name,
+        "name": cells[0].workload,
+        "task": cells[0].kind,
         "about": _described(cells[0].records[0].method["workload"], is_text),
         "metrics": metrics,
         "covered": covered,
         "scored": any(cell.records[0].choice for cell in cells),
+        "has_kl": any(cell.records[0].kl is not None for cell in cells),
+        "has_error": any(cell.records[0].relative_error is not None for cell in cells),
+        "inputs": {c.model: c.results[0].inputs for c in cells if c.results[0].inputs},
         "rows": [(cell, [_shown(cell.estimate(metric)) for metric in metrics]) for cell in cells],
         "bars": charts.side_by_side(cells, charted, colours) if charted else None,
         "fronts": list(islice(_fronts(cells, colours), _MOST_SMALL_CHARTS)),
@@ -131,8 +138,8 @@ def write_page(
     colours = charts.colours_of(cells)
     with charts.style():
         sections = [
-            _section(name, [cell for cell in measured if cell.workload == name], colours)
-            for name in dict.fromkeys(cell.workload for cell in measured)
+            _section([cell for cell in measured if (cell.workload, cell.kind) == key], colours)
+            for key in dict.fromkeys((cell.workload, cell.kind) for cell in measured)
         ]
     failures = Counter((r.device, r.model, r.status, r.message) for r in records if not r.result)
     software: dict[str, dict[str, str]] = defaultdict(dict)
@@ -153,6 +160,8 @@ def write_page(
         software=software,
         failures=failures,
         comparison=comparison,
+        times=times,
+        titles={metric.key: metric.title for metric in METRICS},
         tuning=tuning,
     )
     write_text(path, html, PAGE)

@@ -39,7 +39,7 @@ class Finding:
     """Holds what is known of a candidate."""
 
     candidate: Candidate
-    #: Its figures, by the keys of the limits, and ``bits_per_byte`` or ``accuracy``.
+    #: Its figures, by the keys of the limits, and that of its task's quality.
     figures: dict[str, float] = field(default_factory=dict)
     #: Lower is better, and a difference of 0.005 counts for nothing.
     loss: float | None = None

@@ -14,14 +14,14 @@ from edgekit.files.folders import link_or_copy
 from edgekit.files.text import read_json_object, read_text
 from edgekit.files.workspace import check_replaceable, workspace
 from edgekit.files.writing import FileKind, check_writable, not_ours, write_text
-from edgekit_agents.campaigns.store import STORED, read_results
+from edgekit_agents.campaigns.store import REPORT, STORED, read_results
 from edgekit_agents.reports.cells import cells_of
 from edgekit_agents.reports.charts import colours_of
 from edgekit_agents.reports.page import write_page
 from edgekit_agents.tuning import summary
 from edgekit_agents.tuning.search import Search
 
-BUNDLE, RECIPE, REPORT, SUMMARY = "bundle", "recipe.yaml", "report.html", "tune.json"
+BUNDLE, RECIPE, SUMMARY = "bundle", "recipe.yaml", "tune.json"
 
 #: Users edit recipes, so a mark would not do: the whole text is compared.
 _RECIPE = FileKind("the winner's recipe", (".yaml",), mark=None)
@@ -63,12 +63,22 @@ def _write_winner(
     check_writable(recipe, _RECIPE)
     if recipe.exists() and read_text(recipe) not in own_texts:
         raise not_ours(recipe, _RECIPE)
-    if not _same_bundle(bundle, folder / BUNDLE):
-        check_replaceable(folder / BUNDLE)
-        with workspace(folder / BUNDLE) as work:
-            shutil.copytree(bundle, work.bundle, copy_function=link_or_copy, dirs_exist_ok=True)
+    if _same_bundle(bundle, folder / BUNDLE):
+        write_text(recipe, _recipe_text(winner), _RECIPE)
+        return
+    check_replaceable(folder / BUNDLE)
+    before = read_text(recipe) if recipe.exists() else None
+    with workspace(folder / BUNDLE) as work:
+        shutil.copytree(bundle, work.bundle, copy_function=link_or_copy, dirs_exist_ok=True)
+        try:
+            write_text(recipe, _recipe_text(winner), _RECIPE)
             work.publish()
-    write_text(recipe, _recipe_text(winner), _RECIPE)
+        except BaseException:  # The earlier bundle stays, and so must its recipe.
+            if before is None:
+                recipe.unlink(missing_ok=True)
+            else:
+                write_text(recipe, before, _RECIPE)
+            raise
 
 
 def _recipe_text(winner: dict[str, Any]) -> str:

@@ -1,5 +1,6 @@
 """The order in which candidates are tried, and which are never made."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Protocol
@@ -47,8 +48,11 @@ class Search:
 
     @property
     def winner(self) -> Finding | None:
-        """The fastest of the best that fit."""
-        fitting = [(f.loss or 0, f) for f in self.findings.values() if self.fits(f)]
+        """The fastest of the best that fit. A quality that is unknown counts as the worst."""
+        fitting = [
+            (math.inf if f.loss is None else f.loss, f)
+            for f in filter(self.fits, self.findings.values())
+        ]
         best = [f for loss, f in fitting if loss <= min(x for x, _ in fitting) + _SAME_QUALITY]
         return min(best, key=self._latency_ms, default=None)
 

@@ -16,6 +16,9 @@ FORMAT_VERSION = 1
 _QUALITIES = {
     "bits_per_byte": (Axis("Bits per byte"), ".4f"),
     "accuracy": (Axis("Accuracy", higher_is_better=True), ".1%"),
+    "map": (Axis("mAP", higher_is_better=True), ".3f"),
+    "psnr_db": (Axis("PSNR, dB", higher_is_better=True), ".2f"),
+    "relative_error": (Axis("Error to float"), ".2%"),
 }
 
 
@@ -33,7 +36,7 @@ def verdict(search: Search) -> str:
         why = _outcome(search, nearest)
         return f"Nothing fits. The nearest is {nearest.candidate.name}: {why}."
     first = next(iter(search.findings.values()))
-    return f"No candidate works. For {first.candidate.name}: {first.fault}"
+    return f"No candidate can be chosen. For {first.candidate.name}: {first.fault}"
 
 
 def note(search: Search) -> str:

@@ -10,14 +10,15 @@ from edgekit.bundle.folder import open_bundle
 from edgekit.errors import EdgekitError, InputError
 from edgekit.files.schema import changed
 from edgekit.files.text import digest_of
-from edgekit_agents.campaigns.conductor import DEVICE_IS_LOST, recorded
-from edgekit_agents.campaigns.conversions import PlannedConversion, accuracy_on
+from edgekit_agents.campaigns.conductor import recorded
+from edgekit_agents.campaigns.conversions import PlannedConversion, score_on
 from edgekit_agents.campaigns.identity import circumstances
 from edgekit_agents.campaigns.planning import Configuration, ConfigurationKey, PlannedTrial
 from edgekit_agents.campaigns.store import Record, Store
 from edgekit_agents.devices import DeviceSpec, Settings
 from edgekit_agents.measuring.measurement import Conditions, Workload, bundle_subject
 from edgekit_agents.measuring.station import Station
+from edgekit_agents.status import DEVICE_IS_LOST
 from edgekit_agents.tuning.candidates import Candidate, Finding
 from edgekit_agents.tuning.limits import Limits
 
@@ -53,6 +54,8 @@ class Trials:
     _threads_of: dict[Candidate, int | None] = field(default_factory=dict)
     #: Their calibration is in the cache, so another chunk needs no sketch.
     _calibrated: set[Candidate] = field(default_factory=set)
+    #: By task, the first candidate that had it.
+    _tasks: dict[str, str] = field(default_factory=dict)
 
     def examine(self, candidate: Candidate) -> Finding:
         self.say(f"Trying {candidate.name}")
@@ -80,6 +83,8 @@ class Trials:
             finding.figures = {"size_bytes": finding.figures["size_bytes"]}
         if not (finding.fault or self.limits.misses(finding.figures)):
             self._screen(finding)
+        # Random weights are timed like any others, which is what they are for, and never win.
+        finding.fault = finding.fault or bundle_subject(finding.folder).disqualified or None
         return finding
 
     def confirm(self, finding: Finding) -> None:
@@ -91,6 +96,10 @@ class Trials:
 
     def _judge(self, finding: Finding, folder: Path) -> None:
         bundle = open_bundle(folder)
+        self._tasks.setdefault(bundle.manifest.task, finding.candidate.name)
+        if len(self._tasks) > 1:
+            named = ", and ".join(f"{name} is for {task}" for task, name in self._tasks.items())
+            raise InputError(f"{named}. Different tasks cannot be compared. Tune them apart.")
         gate, figures = bundle.manifest.verification, finding.figures
         figures["size_bytes"] = bundle.size_bytes
         finding.chunk = bundle.manifest.text.chunk if bundle.manifest.text else None
@@ -100,14 +109,18 @@ class Trials:
             figures["kl"] = gate.kl
         elif "kl" in self.limits.most and gate.status == "passed":
             raise InputError("--max-kl has no meaning for a model without classes.")
+        elif gate.relative_error is not None:
+            figures["relative_error"] = gate.relative_error
         if gate.status == "failed":
             finding.fault, finding.below_its_gate = "it failed its verification", True
         elif gate.bits_per_byte:
             figures["bits_per_byte"] = gate.bits_per_byte
             finding.loss = math.log(gate.bits_per_byte)
         elif self.data:
-            figures["accuracy"] = accuracy_on(folder, self.data)
-            finding.loss = 1 - figures["accuracy"]
+            key, score = score_on(folder, self.data)
+            figures[key] = score
+            # As with bits per byte, the loss of a PSNR is the logarithm of an error.
+            finding.loss = -score * math.log(10) / 20 if key == "psnr_db" else 1 - score
 
     def _screen(self, finding: Finding) -> None:
         """Measures briefly, and halves the device's own number of threads for as long as that

@@ -15,7 +15,7 @@ from edgekit.errors import InputError
 from edgekit.files.schema import changed
 from edgekit.files.writing import check_writable
 from edgekit_agents.campaigns.conversions import PlannedConversion, recipe_options
-from edgekit_agents.campaigns.store import opened
+from edgekit_agents.campaigns.store import REPORT, Tally, opened
 from edgekit_agents.devices import DeviceSpec, open_device
 from edgekit_agents.measuring.measurement import Workload
 from edgekit_agents.measuring.programs import obstacle
@@ -45,6 +45,14 @@ class Space:
     calibration: Path | None
     data: Path | None
     exhaustive: bool
+
+
+@dataclass(frozen=True)
+class Tuned:
+    search: Search
+    tally: Tally
+    #: Where a fresh search put the results that the folder held.
+    earlier: Path | None
 
 
 def _families(space: Space, recipe: dict[str, Any], is_text: bool) -> Iterator[Family]:
@@ -93,7 +101,8 @@ def tune(
     workload: Workload,
     folder: Path,
     say: Callable[[str], None],
-) -> Search:
+    fresh: bool,
+) -> Tuned:
     for module in ("matplotlib", "scipy"):
         need(module, "plots")
     spec, recipe = DeviceSpec.from_url(device), recipe_options(space.recipe, space.calibration)
@@ -108,7 +117,9 @@ def tune(
             raise InputError(f"{folder} holds a campaign's results. Change -o.")
         station.facts  # noqa: B018 (a device that cannot be reached is found before any conversion)
         name = f"Tuning for {spec.url}"
-        check_writable(folder / outputs.REPORT, PAGE)
+        check_writable(folder / REPORT, PAGE)
+        if earlier := store.start_afresh() if fresh else None:
+            store.begin(name, text, [])
         if not store.has_begun:
             store.begin(name, text, [])
             outputs.write_summary(folder, summary.as_json(search))
@@ -119,4 +130,4 @@ def tune(
         store.begin(name, text, [record.id for record in trials.records])
         store.export(trials.records)
         outputs.write_outputs(folder, search)
-    return search
+    return Tuned(search, store.tally(trials.records), earlier)
