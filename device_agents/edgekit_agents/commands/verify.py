@@ -38,7 +38,7 @@ def verify(bundle: Path, device: str, allow_fallback: bool, as_json: bool, **fix
         outcome = run_once(subject, device, workload, **fixed)
     events = list(parse_events(outcome.files["out.0"]))
     [loaded] = (event for event in events if isinstance(event, Loaded))
-    if subject.on_own_engine and not loaded.equal_bits:
+    if subject.on_own_engine and subject.is_text and not loaded.equal_bits:
         raise DeviceError(
             "wrong-results",
             f"{device} did not compare the bits of {bundle}. Update the runner's app, or convert "
