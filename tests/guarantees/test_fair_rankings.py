@@ -17,6 +17,7 @@ from tests.support.tools import cli, cli_json, trials
 QUICK = "--inferences", 2, "--repeats", 1, "--threads", 1
 SEARCH = "--quant", "f32", "--max-latency", "1min", "--threads", 1
 RANDOM, FAILED = "its weights are random", "it failed its verification"
+DETECTOR = Path(__file__).with_name("released") / "2417076/detector"
 PIXELS = "symmetric size=16"
 
 
@@ -49,7 +50,7 @@ def untrained_search(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def models(untrained_search, tmp_path_factory):
-    """Two sound classifiers; and three smaller bundles, which would each be the smallest."""
+    """Two sound classifiers, and three smaller bundles that must not win against them."""
     folder = tmp_path_factory.mktemp("models")
 
     def convert(name, source, **options):
@@ -64,9 +65,7 @@ def models(untrained_search, tmp_path_factory):
         source = classifier_file(folder / "kept.onnx", 64)
         convert("kept", source, quant="w8", max_error=1e-9, keep=True)
     [made["untrained"]] = (untrained_search[0] / "bundles").glob("[!.]*")
-    text = "(float[1, 3, 16, 16] x) => (float[1, 5, 16, 16] y) { y = Conv (x, w) }"
-    source = graphs.save(folder / "masks.onnx", text, w=graphs.normal(5, 3, 1, 1))
-    return made | {"kept": failed.value.bundle, "segmenter": convert("segmenter", source)}
+    return made | {"kept": failed.value.bundle, "detector": DETECTOR}
 
 
 @pytest.fixture(scope="module")
@@ -84,7 +83,7 @@ def check_marks(report):
     left_out = {k: why for d in report["decisions"] for k, why in d["left_out"].items()}
     assert left_out == {"kept": FAILED, "untrained": RANDOM}
     marks = {cell["model"]: cell["disqualified"] for cell in report["cells"]}
-    assert marks == left_out | dict.fromkeys(("sound", "larger", "segmenter"))
+    assert marks == left_out | dict.fromkeys(("sound", "larger", "detector"))
     assert not left_out.keys() & set(map(smallest, report["decisions"]))
 
 
@@ -110,14 +109,14 @@ def test_results_that_were_stored_without_marks_get_them_from_their_bundles(resu
 
 def test_models_are_ranked_within_their_task(results):
     decisions = cli_json("report", results)["decisions"]
-    assert sorted(map(smallest, decisions)) == ["segmenter", "sound"]
-    assert {decision["task"] for decision in decisions} == {"classification", "segmentation"}
-    assert "<h2>frame: segmentation</h2>" in (results / "report.html").read_text("utf-8")
+    assert sorted(map(smallest, decisions)) == ["detector", "sound"]
+    assert {decision["task"] for decision in decisions} == {"classification", "detection"}
+    assert "<h2>frame: detection</h2>" in (results / "report.html").read_text("utf-8")
 
 
 def test_bench_marks_them_too(models):
     assert RANDOM in cli("bench", models["untrained"], *QUICK).stdout
-    said = cli("bench", models["segmenter"], models["kept"], *QUICK, "--rounds", 2).stdout
+    said = cli("bench", models["detector"], models["kept"], *QUICK, "--rounds", 2).stdout
     assert f"kept is not usable: {FAILED}" in said and "different work" in said
 
 

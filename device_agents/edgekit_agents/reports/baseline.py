@@ -51,7 +51,7 @@ class Comparison:
             )
             return (
                 f"Nothing is worse beyond the noise. With {CONFIDENCE:.0%} confidence each, no "
-                f"figure takes more than {', or '.join(proved)} of the baseline."
+                f"compared figure takes more than {', or '.join(proved)} of the baseline."
             )
         parts = {"Worse than the baseline": self.regressions, "Not proved": self.unproven}
         return " ".join(f"{title}: {'; '.join(texts)}." for title, texts in parts.items() if texts)
