@@ -76,6 +76,8 @@ class Verification(Record):
     min_cosine: float | None = None
     min_psnr: float | None = None
     worst_layers: list[Harm] = []
+    #: If most of a graph stayed wider than its quantization says: how much, and why.
+    shortfall: str | None = None
     #: What ran where, if the method alone does not say.
     scope: str | None = None
     #: The float model's time over the bundle's, on the machine that converted it.

@@ -6,7 +6,13 @@ from typing import TYPE_CHECKING
 import click
 
 from edgekit.cli.command import Command, bundle_argument, print_json
-from edgekit.cli.terminal import megabytes, memory_text, print_table, verification_rows
+from edgekit.cli.terminal import (
+    megabytes,
+    memory_text,
+    print_table,
+    verification_rows,
+    warnings_first,
+)
 from edgekit.common.units import counted
 from edgekit.errors import InputError
 
@@ -56,7 +62,7 @@ def inspect(bundle: Path, layers: bool, parts: bool, context: int | None, as_jso
         predicted = {"predicted_memory": memory and vars(memory), "kernels": _kernels(manifest)}
         print_json(found | predicted | manifest.model_dump(mode="json"))
         return
-    print_table([*_summary(opened), *([_memory_row(memory)] if memory else [])])
+    print_table(warnings_first([*_summary(opened), *([_memory_row(memory)] if memory else [])]))
     if layers:
         click.echo()
         header = "Layer", "Shape", "Stored as", "Hot channels", "Largest input / range"

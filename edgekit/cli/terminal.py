@@ -2,17 +2,16 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from time import monotonic
 from typing import TYPE_CHECKING
 
-from edgekit.cli.command import printable, say
+from edgekit.cli.command import printable
+from edgekit.cli.progress import Bars, Lines
 from edgekit.common.progress import reporter
 
 if TYPE_CHECKING:
     from edgekit.bundle.verification import Verification
 
-#: A stage that lasts says how far it is this often, where there are no bars.
-_SILENCE_S = 30
+_WARNING = "Warning"
 
 
 def print_table(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) -> None:
@@ -38,34 +37,15 @@ def print_table(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) ->
 def progress_bars() -> Iterator[None]:
     """Shows the stages that the library reports: as bars on a terminal, and otherwise as lines."""
     from rich.console import Console
-    from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 
     console = Console(stderr=True)
-    columns = (TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn())
-    bars = Progress(*columns, console=console, transient=True, refresh_per_second=2)
-    stages: dict[str, TaskID] = {}
-
-    def draw(stage: str, done: int, total: int) -> None:
-        if stage not in stages:
-            bars.start()  # Not before now: the Hub's client draws its own bars for downloads.
-            stages[stage] = bars.add_task(stage)
-        bars.update(stages[stage], completed=done, total=total)
-
-    said_at_s: dict[str, float] = {}
-
-    def tell(stage: str, done: int, total: int) -> None:
-        is_new = stage not in said_at_s
-        if is_new or monotonic() - said_at_s[stage] >= _SILENCE_S:
-            said_at_s[stage] = monotonic()
-            say(stage if is_new else f"{stage}: {done} of {total}")
-
-    token = reporter.set(draw if console.is_terminal else tell)
+    display = Bars(console) if console.is_terminal else Lines()
+    token = reporter.set(display.show)
     try:
         yield
     finally:
         reporter.reset(token)
-        if stages:
-            bars.stop()
+        display.close()
 
 
 def megabytes(size_bytes: int) -> str:
@@ -79,11 +59,16 @@ def memory_text(peak_bytes: int, libraries_bytes: int | None) -> str:
     return f"{megabytes(peak_bytes)}: {model} for the model, and {libraries} for the libraries"
 
 
+def warnings_first(rows: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
+    return sorted(rows, key=lambda row: row[0] != _WARNING)
+
+
 def verification_rows(verification: "Verification") -> list[tuple[str, str]]:
     v = verification
     counts = ((v.tokens, "tokens"), (v.samples, "samples"))
     amount = " and ".join(f"{count:,} {unit}" for count, unit in counts if count)
-    rows = [("Verification", f"{v.status}, {v.method} on {amount} of {v.data}")]
+    rows = [(_WARNING, v.shortfall)] if v.shortfall else []
+    rows.append(("Verification", f"{v.status}, {v.method} on {amount} of {v.data}"))
     if v.scope:
         rows.append(("Scope", v.scope))
     for title, figure, style, side, bar in (

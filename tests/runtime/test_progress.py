@@ -1,0 +1,30 @@
+"""A long stage shows its count and the time left. The clock here is made up."""
+
+import re
+
+import pytest
+
+from edgekit.cli.terminal import progress_bars
+from edgekit.common.progress import track
+from tests.support.tools import cli
+
+
+@pytest.mark.parametrize("is_terminal", [False, True], ids=["pipe", "terminal"])
+def test_a_long_stage_has_a_count_and_the_time_left(is_terminal, monkeypatch, capsys):
+    now_s = [0]
+    monkeypatch.setattr("edgekit.cli.progress.monotonic", lambda: now_s[0])
+    monkeypatch.setenv("TTY_COMPATIBLE", str(int(is_terminal)))
+    monkeypatch.setenv("TERM", "xterm")
+    with progress_bars():
+        for _ in track(range(3), "Reading the float model"):
+            now_s[0] += 1000
+        for step in track(range(30), "Reading the float model"):  # An earlier pace does not count.
+            if step == 13:
+                break
+            now_s[0] += 5
+    assert "13 of 30, about 85 s left" in capsys.readouterr().err
+
+
+def test_a_pipe_gets_the_count_of_each_stage(encoder_checkpoint, tmp_path):
+    shown = cli("convert", encoder_checkpoint, "-o", tmp_path / "out").stderr
+    assert re.search(r"Reading the float model: 0 of \d", shown)
