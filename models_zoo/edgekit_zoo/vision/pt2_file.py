@@ -16,7 +16,7 @@ from edgekit.errors import InputError
 from edgekit_zoo.checkpoints.provenance import combined_sha256
 from edgekit_zoo.vision.modules import called_with
 from edgekit_zoo.vision.open_sizes import OpenSize, OpenSizes
-from edgekit_zoo.vision.pt2_graph import DTYPES, Json, Program
+from edgekit_zoo.vision.pt2_graph import DTYPES, Json, Program, trained_operators
 from edgekit_zoo.vision.source import GraphSource, ReadOptions
 
 MAX_BYTES = 16 << 30
@@ -49,6 +49,11 @@ def open_pt2(path: Path, options: ReadOptions) -> GraphSource:
 def _read(root: zipfile.Path, path: Path) -> tuple[Program, dict[str, torch.Tensor], OpenSizes]:
     program = json.loads((root / "models/model.json").read_bytes())
     module = program["graph_module"]
+    if trained := sorted(set(trained_operators(module["graph"]))):
+        raise InputError(
+            f"{path} was exported in training mode, so its {' and '.join(trained)} would "
+            "change its results. Call model.eval() before torch.export.export, and save it again."
+        )
     stored = _tensors(root, "weights", path) | _tensors(root, "constants", path)
     specs = (
         spec.get("user_input", {}).get("arg", {}) for spec in module["signature"]["input_specs"]

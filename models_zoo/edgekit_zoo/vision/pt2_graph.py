@@ -104,6 +104,20 @@ def _evaluated(graph: Json, inputs: Sequence[Any]) -> list[Any]:
     return [_value(port, known) for port in graph["outputs"]]
 
 
+def trained_operators(graph: Json) -> Iterator[str]:
+    """Yields the operators that only a module in training mode calls so."""
+    for node in graph["nodes"]:
+        given = {port["name"]: next(iter(port["arg"].items())) for port in node["inputs"]}
+        for inner in (value for kind, value in given.values() if kind == "as_graph"):
+            yield from trained_operators(inner["graph"])
+        values = {name: value for name, (kind, value) in given.items() if kind != "as_none"}
+        is_training = any(values.get(key) is True for key in ("train", "training"))
+        # Without running statistics, a batch norm works in the same way in both modes.
+        differs = any(values.get(key) for key in ("p", "dropout", "running_mean"))
+        if (is_training and differs) or values.get("dropout_p"):
+            yield node["target"].removeprefix(_ATEN).partition(".")[0]
+
+
 def _nested(tree: Json, leaves: Iterator[Any], tuples: Json) -> Any:
     """Gives the outputs their names and places again. Every container becomes a list or a dict."""
     if tree["type"] is None:

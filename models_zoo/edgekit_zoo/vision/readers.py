@@ -10,6 +10,11 @@ from edgekit_zoo.catalog import catalog
 from edgekit_zoo.checkpoints.config import folder_kind
 from edgekit_zoo.checkpoints.locate import locate
 from edgekit_zoo.vision.libraries import Architecture, Timm, Torchvision, architecture_named
+from edgekit_zoo.vision.other_formats import (
+    pickle_error,
+    refuse_other_formats,
+    refuse_other_picture_models,
+)
 from edgekit_zoo.vision.source import GraphSource, ReadOptions, WithExample
 
 #: The tasks that are not graphs.
@@ -21,15 +26,18 @@ def form_of(source: Any, arch: str | None) -> str:
     """Returns the form of its task. This may download the source's config, but no weights."""
     if known := form_by_name(source, arch):
         return known
-    return _FORMS.get(folder_kind(locate(os.fspath(source), weights=False).folder), "graph")
+    location = locate(os.fspath(source), weights=False)
+    if (kind := folder_kind(location.folder)) == "text":
+        refuse_other_picture_models(location)
+    return _FORMS.get(kind, "graph")
 
 
 def form_by_name(source: Any, arch: str | None) -> str | None:
     """Returns the form, or ``None`` if only the source's config can tell."""
-    if arch or not isinstance(source, str | os.PathLike):
+    if not isinstance(source, str | os.PathLike):
         return "graph"
-    name = os.fspath(source)
-    if _from_a_library(name) or name.lower().endswith((".onnx", ".pt2", *_BARE_WEIGHTS)):
+    refuse_other_formats(name := os.fspath(source))
+    if arch or _from_a_library(name) or name.lower().endswith((".onnx", ".pt2", *_BARE_WEIGHTS)):
         return "graph"
     entry = catalog().get(name.partition("@")[0].lower())
     return _FORMS.get(entry.task) if entry and not Path(name).is_dir() else None
@@ -58,7 +66,7 @@ def open_graph_source(source: Any, options: ReadOptions) -> GraphSource:
     if name and options.shapes and not is_pt2:
         raise InputError("`shape=` is for ONNX files. For a picture, say `preprocess='size=N'`.")
     if name and name.lower().endswith(_BARE_WEIGHTS) and not options.arch:
-        raise InputError(f"{name} holds only weights. Name their architecture with `arch=`.")
+        raise pickle_error(Path(name).expanduser())
     need("torch", "vision")
     if name is None:
         from edgekit_zoo.vision.modules import from_module
