@@ -4,7 +4,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from edgekit.cli.command import PATH, Command, in_command_words, keep_on_failure, print_json
-from edgekit.cli.terminal import megabytes, print_table, progress_bars, verification_rows
+from edgekit.cli.terminal import (
+    megabytes,
+    print_table,
+    progress_bars,
+    verification_rows,
+    warnings_first,
+)
 from edgekit.errors import EdgekitError, VerificationError
 
 if TYPE_CHECKING:
@@ -16,7 +22,10 @@ activations of 8 and 16 bits, as in w8a8, w8a16 and w4a16. f16 and f32 are float
 [default: the first that `edgekit targets` lists]"""
 _MAX_KL = """Fail above this KL divergence. KL measures how far the converted model's probabilities
 are from the float model's: 0 is equal, and 0.01 is hard to notice.  [default: by --quant]"""
-_VERIFY = "Text or photos to check the converted model on. Keep them apart from --calibration."
+_VERIFY = """Text, photos or arrays to check the converted model on. Keep them apart from
+--calibration. The bundle holds nothing of them."""
+_KV_CACHE = """Store keys and values as float, or as int8. That takes half the memory on the cpu
+target, whose floats have 16 bits."""
 _TASK = """What the outputs mean: classification, detection, segmentation, image-to-image or
 tensors.  [default: what fits]"""
 _BOXES = "A detector's layout: detr, rt-detr, ssd, ssd-nms, tf-ssd, yolov5, yolov8 or yolov10."
@@ -36,7 +45,7 @@ _BOXES = "A detector's layout: detr, rt-detr, ssd, ssd-nms, tf-ssd, yolov5, yolo
 @click.option("--calibration", type=PATH, help="Typical text, photos or arrays to calibrate on.")
 @click.option("--context", type=int, help="Tokens in prompt plus reply.  [default: up to 2048]")
 @click.option("--chunk", type=int, help="How many tokens of a prompt are computed at once.")
-@click.option("--kv-cache", help="Store keys and values as float, or as int8 in a quarter of that.")
+@click.option("--kv-cache", help=_KV_CACHE)
 @click.option("--base", help="The checkpoint that a LoRA adapter was trained on.")
 @click.option("--tiles", type=int, help="Cut a picture's longer side into this many by default.")
 @click.option("--arch", help="The model that bare weights fit: timm/NAME or torchvision/NAME.")
@@ -90,7 +99,8 @@ def convert(
         rows: list[tuple[str, str]] = []
         for made in (o for o in outcomes.values() if not isinstance(o, EdgekitError)):
             summary = f"{made.bundle} ({made.target}, {made.quant}, {megabytes(made.size_bytes)})"
-            rows += [("", ""), ("Bundle", summary), *verification_rows(made.verification)]
+            own = [("Bundle", summary), *verification_rows(made.verification)]
+            rows += [("", ""), *warnings_first(own)]
         print_table(rows[1:])
     if failures:
         keep_on_failure(result)

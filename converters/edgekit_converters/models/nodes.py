@@ -25,6 +25,12 @@ def operand(node: ir.Node, index: int) -> ir.Value | None:
     return node.inputs[index] if index < len(node.inputs) else None
 
 
+def inside(node: ir.Node) -> list[ir.Node]:
+    """Returns the nodes in the branches of an ``If``, or in the body of a loop, at any depth."""
+    graphs = (a.as_graph() for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH)
+    return [inner for graph in graphs for inner in graph.all_nodes()]
+
+
 def is_constant(value: ir.Value | None) -> bool:
     return value is not None and value.const_value is not None
 

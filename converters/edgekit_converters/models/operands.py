@@ -1,6 +1,9 @@
 """What an ONNX node means, in the plain terms that other toolchains ask for."""
 
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -24,16 +27,39 @@ TRANSLATED_TO_PYTORCH = frozenset(
     | {"Abs", "Neg", "Log", "Reciprocal", "Min", "Max", "ReduceMax", "LogSoftmax", "ConvTranspose"}
 )
 PYTORCH_INPUTS = frozenset({"float32", "int64", "int32", "uint8", "bool"})
+PYTORCH_REHEARSAL = "edgekit_converters.emitters.pytorch.rehearsal:faults"
 
 
-def untranslatable(node: ir.Node, feature: str) -> InputError:
-    return InputError(f"This target cannot translate {node.op_type} with {feature} ({node.name}).")
+class Untranslatable(InputError):
+    def __init__(self, node: ir.Node, feature: str) -> None:
+        self.what = f"{node.op_type} with {feature} ({node.name})"
+        super().__init__(f"This target cannot translate {self.what}.")
+
+
+@contextmanager
+def translating(node: ir.Node, known: Mapping[ir.Value, Any]) -> Iterator[None]:
+    """Checks a block that adds a node's results to ``known``.
+
+    A toolchain's own refusal, a result that is missing and one of another shape all name the node.
+    """
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # Toolchains raise every kind.
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        raise Untranslatable(node, f"arguments that its toolchain refuses: {cause}") from error
+    for place, value in enumerate(node.outputs):
+        if value in known and tuple(known[value].shape) != shape_of(value):
+            raise Untranslatable(node, f"the attributes {', '.join(node.attributes)}")
+        if place and value not in known and (value.uses() or value.is_graph_output()):
+            raise Untranslatable(node, "more than one output")
 
 
 def fixed(node: ir.Node, index: int) -> Array | None:
     """Returns an operand that has to be a constant, if it is given at all."""
     if (value := operand(node, index)) is not None and value.const_value is None:
-        raise untranslatable(node, "a computed argument")
+        raise Untranslatable(node, "a computed argument")
     return constant(value)
 
 
@@ -55,8 +81,10 @@ class Window:
     @staticmethod
     def of(node: ir.Node) -> "Window":
         sizes, results = (shape_of(value)[2:] for value in (node.inputs[0], node.outputs[0]))
-        if len(sizes) != 2 or attribute(node, "ceil_mode", 0):
-            raise untranslatable(node, "ceil_mode, or other than two dimensions")
+        if len(sizes) != 2:
+            raise Untranslatable(node, f"a {len(sizes)}-dimensional window")
+        if attribute(node, "ceil_mode", 0):
+            raise Untranslatable(node, "ceil_mode")
         kernel = list(attribute(node, "kernel_shape", shape_of(operand(node, 1))[2:]))
         strides, dilations = (list(attribute(node, k, [1, 1])) for k in ("strides", "dilations"))
         pads = list(attribute(node, "pads", [0] * 4))
@@ -84,7 +112,7 @@ def slices(node: ir.Node) -> list[list[slice]]:
     elif len(indices := integers(node, 1) or []) == 1:
         cuts = [{axis: slice(start := indices[0] % shape[axis], start + 1)}]
     if not cuts or any((cut.step or 1) < 0 for taken in cuts for cut in taken.values()):
-        raise untranslatable(node, "a negative step or several indices")
+        raise Untranslatable(node, "a negative step or several indices")
 
     def along(axis: int, taken: dict[int, slice]) -> slice:
         cut = taken.get(axis, taken.get(axis - len(shape), slice(None)))
@@ -96,8 +124,10 @@ def slices(node: ir.Node) -> list[list[slice]]:
 def padding(node: ir.Node) -> tuple[list[tuple[int, int]], float]:
     """Returns the padding before and after each axis, and the value that fills it."""
     rank, pads = len(shape_of(node.inputs[0])), integers(node, 1) or []
-    if attribute(node, "mode", "constant") != "constant" or min(pads) < 0:
-        raise untranslatable(node, "a mode or a negative size")
+    if (mode := attribute(node, "mode", "constant")) != "constant":
+        raise Untranslatable(node, f"the mode {mode}")
+    if min(pads) < 0:
+        raise Untranslatable(node, "a negative size")
     axes = [axis % rank for axis in integers(node, 3) or range(rank)]
     sizes = {axis: (pads[n], pads[n + len(axes)]) for n, axis in enumerate(axes)}
     value = fixed(node, 2)
@@ -120,13 +150,18 @@ def resizing(node: ir.Node) -> tuple[str, bool]:
     mode = attribute(node, "mode", "nearest")
     places = attribute(node, "coordinate_transformation_mode", "half_pixel")
     before, after = shape_of(node.inputs[0]), shape_of(node.outputs[0])
+    scales = constant(operand(node, 2))
+    # ONNX places its samples by the scale, and the others by the rounded size.
+    by_scale = after if scales is None or scales.size != len(before) else scales * before
+    if places != "align_corners" and not np.allclose(by_scale, after):
+        raise Untranslatable(node, "a scale that gives no whole size")
     if len(before) == 4 and before[:2] == after[:2] and not attribute(node, "antialias", 0):
         if mode == "linear" and places in ("half_pixel", "pytorch_half_pixel", "align_corners"):
             return "bilinear", places == "align_corners"
         rounds_down = attribute(node, "nearest_mode", "") == "floor"
         if mode == "nearest" and places == "asymmetric" and rounds_down:
             return "nearest", False
-    raise untranslatable(node, f"{mode} at {places} places")
+    raise Untranslatable(node, f"{mode} at {places} places")
 
 
 def norm_as_affine(node: ir.Node) -> tuple[Array, Array]:

@@ -8,19 +8,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from edgekit.bundle.manifest import MANIFEST_NAME, Manifest
 from edgekit.bundle.verification import Verification
 from edgekit.common.host import cache_root
 from edgekit.common.plugins import load_plugin
-from edgekit.errors import EdgekitError, InputError
+from edgekit.common.progress import report
+from edgekit.errors import EdgekitError, InputError, warn
 from edgekit.files.schema import changed
-from edgekit.files.workspace import check_replaceable, workspace
+from edgekit.files.workspace import Workspace, check_replaceable, workspace
 from edgekit.tasks import task_named, tasks_of_form
 from edgekit_converters.calibration.given_samples import samples_on_disk
 from edgekit_converters.pipeline.cache import SECTION, Cache
 from edgekit_converters.pipeline.decoder_stages import DecoderStages
 from edgekit_converters.pipeline.encoder_stages import EncoderStages
 from edgekit_converters.pipeline.graph_stages import GraphStages
-from edgekit_converters.pipeline.stages import Stages, write_manifest
+from edgekit_converters.pipeline.stages import Stages, Verified, write_manifest
 from edgekit_converters.recipe import Recipe, read_recipe
 from edgekit_converters.targets import Target
 from edgekit_converters.toolchains.contained import reused_workers
@@ -40,7 +42,7 @@ _STAGES: dict[str, type[DecoderStages | EncoderStages | GraphStages]] = {
 
 @dataclass(frozen=True)
 class Conversion:
-    """It can be passed to ``edgekit.load`` like a path."""
+    """The result of a conversion. ``edgekit.load`` accepts it as a path."""
 
     bundle: Path
     target: str
@@ -95,6 +97,8 @@ def convert(
     for outcome in outcomes.values():
         if isinstance(outcome, EdgekitError):
             raise outcome
+        if outcome.verification.shortfall:
+            warn(outcome.verification.shortfall)
     several = len(outcomes) > 1 or isinstance(options.get("target"), list | tuple)
     return list(outcomes.values()) if several else outcomes[wanted.targets[0]]
 
@@ -161,15 +165,30 @@ def run_stages(
         compiled = stages.compile(quantized, work)
         verifier = Verifier.of(target, compiled)
         verified = stages.verify(quantized, compiled, verifier, work)
-        result = verified.verification
+        result, quant = verified.verification, verified.recipe["quant"]
         if result.status == "failed" and not keep:
-            raise gate_error(result, None)
+            raise gate_error(_blamed(verified), quant, None)
         bundle = write_manifest(work.bundle, compiled, verifier, verified)
-        made = Conversion(folder, target.name, bundle.manifest.quant, bundle.size_bytes, result)
+        made = Conversion(folder, target.name, quant, bundle.size_bytes, result)
         work.publish()
-    if result.status == "failed":
-        raise gate_error(result, folder)
+        if result.status == "failed":
+            report(f"Wrote {folder}, which failed verification", 1, 1)
+            _amend(work, bundle.manifest, result := _blamed(verified))
+            raise gate_error(result, quant, folder)
     return made
+
+
+def _blamed(verified: Verified) -> Verification:
+    result = verified.verification
+    return changed(result, worst_layers=verified.blame()) if verified.blame else result
+
+
+def _amend(work: Workspace, written: Manifest, result: Verification) -> None:
+    """Records a fuller result in the published bundle, unless another has taken its place."""
+    path, new = work.output / MANIFEST_NAME, work.scratch / MANIFEST_NAME
+    if path.is_file() and path.read_text(encoding="utf-8") == written.model_dump_json():
+        new.write_text(changed(written, verification=result).model_dump_json(), encoding="utf-8")
+        new.replace(path)
 
 
 @contextmanager

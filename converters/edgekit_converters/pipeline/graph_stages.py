@@ -1,6 +1,7 @@
 """The stages for a model that is one graph: a vision model or an ONNX file."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import onnx_ir as ir
@@ -27,10 +28,12 @@ from edgekit_converters.schemes.graph import GraphConversion, QuantizedGraph, fl
 from edgekit_converters.schemes.half import half_scheme
 from edgekit_converters.schemes.placement import FLOAT_BITS
 from edgekit_converters.schemes.repair import repair
+from edgekit_converters.schemes.shortfall import shortfall
 from edgekit_converters.schemes.static import static_scheme
 from edgekit_converters.schemes.weight_only import four_bit_scheme, weight_only_scheme
 from edgekit_converters.targets import Compiled, Target, plan_of
-from edgekit_converters.verification.graph import verify_graph
+from edgekit_converters.toolchains import contained
+from edgekit_converters.verification.graph import still_narrow, verify_graph
 from edgekit_converters.verification.timing import timed_against_float
 from edgekit_converters.verification.verifier import Verifier
 from edgekit_zoo.vision.label_files import read_labels
@@ -105,10 +108,10 @@ class GraphStages:
         example, is_translated = next(maker.made_up_samples(0, 1)), bool(self._backend.operators)
         model = simplified(source, example, bench, fixes_shapes=is_translated)
         model.metadata_props.update(self.origin.metadata)
+        self._check_translation(model, bench)
         said = recipe.scores, recipe.class_axis, recipe.boxes, recipe.output_pixels, self._fit
         task, meaning = find_task(run, maker, self._source, Claims(self._labels, *said), recipe)
         self._target.checked_quant(task.name, self.quant)
-        self._check_operators(model)
         self._recipe = recipe = _within_budget(recipe, model)
         maker = replace(maker, recipe=meaning.preprocess)
         bar, samples = self._bar(task), gather(maker, recipe, bench)
@@ -127,7 +130,7 @@ class GraphStages:
     def quantize(self, model: Transformed) -> Quantized:
         job, backend, recipe = model.job, self._backend, self._recipe
         if not job.layers and self.quant != "f32":
-            raise InputError("This model has no float32 Conv, Gemm or MatMul. Use `quant='f32'`.")
+            raise _nothing_to_round(job.model, self.quant)
         if widths := backend.activation_bits.get(self.quant):
             scheme = static_scheme(job, *widths)
         else:
@@ -158,6 +161,7 @@ class GraphStages:
         result, probe = verify_graph(
             made, truth_of, given.maker, given.bar, verifier, work.bundle, compute
         )
+        result = changed(result, shortfall=shortfall(made, compiled.layers))
         if self.quant in self._backend.timed and compute is None:
             speedup = timed_against_float(made, compiled.parts[0], work, self.quant)
             result = changed(result, speedup=speedup)
@@ -170,21 +174,39 @@ class GraphStages:
             **vars(made.job.meaning),
             probe=probe,
             equalisation=_EQUALISATION if made.scheme.factors else None,
+            # A joined model's faults need not be those of its layers.
+            blame=partial(still_narrow, made) if compute is None else None,
         )
 
-    def _check_operators(self, model: ir.Model) -> None:
-        known = self._backend.operators
-        if known is None:
+    def _check_translation(self, model: ir.Model, bench: Workbench) -> None:
+        """Refuses a graph that the target could not translate once it has been quantized."""
+        backend = self._backend
+        if backend.operators is None:
             return
-        strange = {nodes.kind(node) for node in model.graph} - known
+        strange = {nodes.kind(node) for node in model.graph} - backend.operators
         for port in ports(model.graph.inputs, "input"):
-            if port.dtype not in self._backend.input_types:
+            if port.dtype not in backend.input_types:
                 strange.add(f"the {port.dtype} input {port.name}")
+        if not strange and backend.rehearsal:
+            toolchain, graph = str(self._target.toolchain), bench.save(model)
+            strange.update(contained.stream(toolchain, backend.rehearsal, graph))
         if strange:
             raise InputError(
                 f"The {self._target.name} target cannot translate {', '.join(sorted(strange))}. "
                 "The cpu, cuda and webgpu targets take every operator."
             )
+
+
+def _nothing_to_round(model: ir.Model, quant: str) -> InputError:
+    products = ("Conv", "Gemm", "MatMul")
+    holders = {n.op_type for n in model.graph for m in nodes.inside(n) if m.op_type in products}
+    cause = (
+        f"This model's layers all lie inside {' and '.join(sorted(holders))} nodes, and {quant} "
+        "does not reach into branches or loops."
+        if holders
+        else f"This model has no float32 Conv, Gemm or MatMul whose weights {quant} could round."
+    )
+    return InputError(f"{cause} Use `quant='f32'`.")
 
 
 def _read_options(recipe: Recipe, keeps_open: bool) -> ReadOptions:

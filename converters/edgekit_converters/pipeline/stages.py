@@ -1,5 +1,6 @@
 """The stages of a conversion. Each takes what the one before it gave, and changes nothing else."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
@@ -9,7 +10,7 @@ from edgekit.bundle.folder import Bundle
 from edgekit.bundle.manifest import MANIFEST_NAME, FileEntry, Manifest, Split, TaskName
 from edgekit.bundle.source import Source
 from edgekit.bundle.text import Text
-from edgekit.bundle.verification import Reference, Verification
+from edgekit.bundle.verification import Harm, Reference, Verification
 from edgekit.bundle.vision import Boxes, Classes, PictureOutput, Preprocess, Probe
 from edgekit.files.text import sha256_of
 from edgekit.files.workspace import Workspace
@@ -41,6 +42,8 @@ class Verified:
     probe: Probe | None = None
     equalisation: str | None = None
     embedding: EmbeddingRecord | None = None
+    #: No key, but what finds the ``worst_layers`` of a model that failed. That can take minutes.
+    blame: Callable[[], list[Harm]] | None = None
 
 
 class Stages(Protocol[_Transformed, _Quantized]):

@@ -15,7 +15,7 @@ from edgekit.files.schema import changed
 from edgekit.files.workspace import Workspace
 from edgekit_converters.models import nodes
 from edgekit_converters.models.graph_layers import GraphLayer
-from edgekit_converters.models.operands import TRANSLATED
+from edgekit_converters.models.operands import PYTORCH_REHEARSAL, TRANSLATED
 from edgekit_converters.quantizers.ranges import ActivationGrid
 from edgekit_converters.recipe import Recipe
 from edgekit_converters.schemes import placement
@@ -107,7 +107,9 @@ TARGET = Target(
     devices="Microcontrollers and i.MX 93 with Arm's NPU",
     file="_vela.tflite",
     cells=cells("simulated", graphs=["w8a8"]),
-    graphs=GraphBackend(_compile, _EthosWriter, {"w8a8": (8, 16)}, operators=TRANSLATED),
+    graphs=GraphBackend(
+        _compile, _EthosWriter, {"w8a8": (8, 16)}, operators=TRANSLATED, rehearsal=PYTORCH_REHEARSAL
+    ),
     runtimes=("ethos-u",),
     modules=(*litert.TARGET.modules, "ethosu"),
     toolchain=litert.TOOLCHAIN,

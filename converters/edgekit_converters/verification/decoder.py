@@ -130,12 +130,17 @@ def with_own_bits(reference: Reference, model: CompiledDecoder) -> Reference:
 def with_worst_layers(
     result: Verification, model: FloatDecoder, scheme: MatrixScheme, window: Array, context: int
 ) -> Verification:
+    return changed(result, worst_layers=worst_layers(model, scheme, window, context))
+
+
+def worst_layers(
+    model: FloatDecoder, scheme: MatrixScheme, window: Array, context: int
+) -> list[Harm]:
     with np.errstate(all="ignore"):
         harm = measure_harm(model, scheme, window[None, :_BLAME_TOKENS], context)
     ranked = sorted(harm, key=lambda name: -np.nan_to_num(harm[name], nan=np.inf))
     blamed = ((name, harm[name]) for name in ranked[:BLAMED] if harm[name] != 0)
-    worst = [Harm(name=name, kl=kl if np.isfinite(kl) else None) for name, kl in blamed]
-    return changed(result, worst_layers=worst)
+    return [Harm(name=name, kl=kl if np.isfinite(kl) else None) for name, kl in blamed]
 
 
 def logits_of(

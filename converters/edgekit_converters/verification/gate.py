@@ -10,6 +10,9 @@ from edgekit.tasks import Bar
 
 BLAMED = 5
 
+#: A model can be far more fragile on these than on what it was trained for.
+_MADE_UP = ("random inputs", "drawn pictures")
+
 #: A size of chunk is wrong if its KL is this many times the best size's, and this share of the bar.
 _TIMES_THE_BEST, _SHARE_OF_BAR = 10, 0.01
 
@@ -51,14 +54,19 @@ def judged(result: Verification) -> Verification:
     return changed(result, status="failed" if faults(result) else "passed")
 
 
-def gate_error(result: Verification, kept: Path | None) -> VerificationError:
+def gate_error(result: Verification, quant: str, kept: Path | None) -> VerificationError:
     message = f"The model failed verification: {', and '.join(faults(result))}."
+    if result.shortfall:
+        message = f"{result.shortfall} {message}"
     if worst := result.worst_layers:
         measure = "error" if result.max_kl is None else "KL"
         named = ", ".join(f"{harm.name} ({_figure(harm)})" for harm in worst)
         message += f" The layers that lost most, each with its own {measure}: {named}."
     flags = ", ".join(f"`{key}=`" for key in vars(Bar()) if getattr(result, key) is not None)
-    advice = f"Use more bits, or move the bar ({flags}), or pass `keep=True`."
+    ways = [] if quant == "f32" else ["use more bits"]
+    if result.data in _MADE_UP:
+        ways.insert(0, "give inputs like the real ones as `verify_data=`")
+    advice = f"You can {', or '.join([*ways, f'move the bar ({flags})'])}, or pass `keep=True`."
     wrong = _standing_out(result.chunk_kl, result)
     if wrong and wrong[0] > 1 and not _standing_out(result.rewind_kl, result):
         largest_right = max(size for size in result.chunk_kl if size < wrong[0])

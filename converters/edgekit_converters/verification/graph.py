@@ -1,7 +1,9 @@
 """The gate for a graph: the compiled file against the float source, on samples held out for it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from pathlib import Path
+
+import numpy as np
 
 from edgekit.bundle.manifest import Part
 from edgekit.bundle.verification import Harm, Verification
@@ -12,6 +14,7 @@ from edgekit.engines.engine import open_engine
 from edgekit.files.schema import changed
 from edgekit.tasks import Bar
 from edgekit_converters.calibration.samples import InputMaker, Sample, SampleSet
+from edgekit_converters.models import nodes
 from edgekit_converters.models.workbench import Run
 from edgekit_converters.schemes.graph import QuantizedGraph
 from edgekit_converters.schemes.placement import FLOAT_BITS
@@ -21,6 +24,7 @@ from edgekit_converters.verification.probe import probe_input, write_probe
 from edgekit_converters.verification.verifier import Verifier
 
 _FEWEST_VERIFIED = 8
+_SIGMOID_STEPS = 2 * float(np.finfo(np.float32).eps)
 
 
 def verify_graph(
@@ -35,7 +39,7 @@ def verify_graph(
     """Compares the compiled graph with its source, and records a probe.
 
     The probe goes in last, and does not count toward the figures. ``compute`` runs a model that
-    is not the bundle's one part, whose faults need not be those of its layers.
+    is not the bundle's one part.
     """
     job, backend = made.job, verifier.target.graphs
     assert backend is not None
@@ -44,21 +48,33 @@ def verify_graph(
     probe, distance = probe_input(maker, truth_of), job.task.distance(job.meaning)
     samples.append(maker.sample(probe))
     part = verifier.parts[0]
+    sigmoids = {v.name for v in job.model.graph.outputs if nodes.kind(v.producer()) == "Sigmoid"}
     outputs = (
         map(compute, samples) if compute else verifier.stream(outputs_of, folder, part, samples)
     )
     for done, (sample, ours) in enumerate(zip(samples, outputs, strict=True), 1):
         truth = truth_of(sample)
         if done < len(samples):
-            distance.add(ours, truth)
+            distance.add(_within_sigmoids_steps(ours, truth, sigmoids), truth)
         report("Verifying", done, len(samples))
     how = {"method": verifier.method, "data": job.samples.verified_on, "samples": distance.samples}
     figures = {"status": "failed", "scope": _scope(made, verifier), **distance.figures, **vars(bar)}
     result = judged(Verification.model_validate(how | figures))
-    is_to_blame = result.status == "failed" and compute is None
-    harms = _still_narrow(made) if is_to_blame else made.harms
-    result = changed(result, worst_layers=harms[:BLAMED])
-    return result, write_probe(folder, probe, truth, ours)
+    return changed(result, worst_layers=made.harms[:BLAMED]), write_probe(
+        folder, probe, truth, ours
+    )
+
+
+def _within_sigmoids_steps(ours: Sample, truth: Sample, sigmoids: Set[str | None]) -> Sample:
+    """Forgives a sigmoid's own rounding, which is as coarse near 0 as it is near 1.
+
+    A mask that finds nothing in its inputs is all near 0, so those steps would be its whole error.
+    """
+    return ours | {
+        name: np.where(np.abs(ours[name] - values) <= _SIGMOID_STEPS, values, ours[name])
+        for name, values in truth.items()
+        if name in sigmoids and ours[name].shape == values.shape
+    }
 
 
 def outputs_of(folder: Path, part: Part, samples: SampleSet) -> Iterator[Sample]:
@@ -66,11 +82,11 @@ def outputs_of(folder: Path, part: Part, samples: SampleSet) -> Iterator[Sample]
     return map(open_engine(folder, part, threads=default_threads()).compute, samples)
 
 
-def _still_narrow(made: QuantizedGraph) -> list[Harm]:
+def still_narrow(made: QuantizedGraph) -> list[Harm]:
     """Returns the layers that do harm and were not widened, worst first."""
     narrow = made.scheme.narrow
     harms = made.harms or (rank(made.job, made.scheme) if narrow < FLOAT_BITS else [])
-    return [harm for harm in harms if made.bits[harm.name] == narrow and harm.error != 0]
+    return [harm for harm in harms if made.bits[harm.name] == narrow and harm.error != 0][:BLAMED]
 
 
 def _scope(made: QuantizedGraph, verifier: Verifier) -> str | None:

@@ -1,6 +1,6 @@
 """An ONNX graph as a Core ML program. It runs in a contained process."""
 
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Iterator, Mapping, Set
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +29,7 @@ def _sliding(window: Window) -> dict[str, Any]:
 def _pool(node: ir.Node, x: Any) -> Any:
     window = Window.of(node)
     if window.dilations != [1, 1]:
-        raise operands.untranslatable(node, "dilation")
+        raise operands.Untranslatable(node, "dilation")
     if node.op_type == "MaxPool":
         return mb.max_pool(x=x, kernel_sizes=window.kernel, **_sliding(window))
     excluded = not attribute(node, "count_include_pad", 0)
@@ -139,6 +139,18 @@ def build(
     path: Path, source: Path, matrices: Mapping[str, BlockMatrix], halves: Set[str]
 ) -> dict[str, Any]:
     """Writes the package. The nodes named in ``halves`` compute in float16."""
+    return package.save(_function(source, matrices, halves), path)
+
+
+def faults(source: Path) -> Iterator[str]:
+    """Yields the first node of a float graph that has no translation."""
+    try:
+        _function(source, {}, set())
+    except operands.Untranslatable as error:
+        yield error.what
+
+
+def _function(source: Path, matrices: Mapping[str, BlockMatrix], halves: Set[str]) -> Function:
     graph = ir.load(source).graph
     specs = {f"input_{n}": mb.placeholder(shape_of(value)) for n, value in enumerate(graph.inputs)}
     with Function(specs, opset_version=package.OPSET) as function:
@@ -154,12 +166,13 @@ def build(
 
         for node in graph:
             dtype = np.float16 if node.name in halves else np.float32
-            made = _translated(node, matrices.get(str(node.name)), dtype, read)
-            results = made if isinstance(made, list) else [made]
-            known.update(zip(node.outputs, results, strict=False))
+            with operands.translating(node, known):
+                made = _translated(node, matrices.get(str(node.name)), dtype, read)
+                results = made if isinstance(made, list) else [made]
+                known.update(zip(node.outputs, results, strict=False))
         outputs = (read(value, np.float32) for value in graph.outputs)
         function.set_outputs([mb.identity(x=x, name=f"output_{n}") for n, x in enumerate(outputs)])
-    return package.save(function, path)
+    return function
 
 
 def _translated(

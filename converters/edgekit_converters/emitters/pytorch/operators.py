@@ -31,8 +31,8 @@ def _pool(node: ir.Node, values: Tensor) -> Tensor:
     if node.op_type == "MaxPool":
         values, pads = padded(window, values, -math.inf)
         return functional.max_pool2d(values, window.kernel, window.strides, pads, window.dilations)
-    if window.before != window.after:
-        raise operands.untranslatable(node, "uneven padding")
+    if window.before != window.after or window.dilations != [1, 1]:
+        raise operands.Untranslatable(node, "uneven padding or dilation")
     counted = bool(attribute(node, "count_include_pad", 0)) and any(window.before)
     return functional.avg_pool2d(
         values, window.kernel, window.strides, window.before, False, counted
@@ -131,7 +131,7 @@ def _gather_elements(node: ir.Node, values: Tensor, indices: Tensor) -> Tensor:
 def _gather_places(node: ir.Node, values: Tensor, indices: Tensor) -> Tensor:
     """The last axis of the indices names a place along the first axes of the values."""
     if attribute(node, "batch_dims", 0):
-        raise operands.untranslatable(node, "batch_dims")
+        raise operands.Untranslatable(node, "batch_dims")
     sizes = values.shape[: indices.shape[-1]]
     flat = _from_start(indices[..., 0], sizes[0])
     for axis, size in enumerate(sizes[1:], 1):
@@ -149,7 +149,7 @@ def _top(node: ir.Node, values: Tensor) -> list[Tensor]:
 
 def _arg_max(node: ir.Node, values: Tensor) -> Tensor:
     if attribute(node, "select_last_index", 0):
-        raise operands.untranslatable(node, "select_last_index")
+        raise operands.Untranslatable(node, "select_last_index")
     return values.argmax(attribute(node, "axis", 0), bool(attribute(node, "keepdims", 1)))
 
 
@@ -169,7 +169,7 @@ def _transposed_convolution(
         attribute(node, "auto_pad", "NOTSET") != "NOTSET" or "output_shape" in node.attributes
     )
     if window.before != window.after or is_implied:
-        raise operands.untranslatable(node, "uneven or implied padding")
+        raise operands.Untranslatable(node, "uneven or implied padding")
     extra, groups = list(attribute(node, "output_padding", [0, 0])), attribute(node, "group", 1)
     return functional.conv_transpose2d(
         values, weight, bias, window.strides, window.before, extra, groups, window.dilations

@@ -7,7 +7,11 @@ from edgekit.bundle.manifest import Part, StockRunner
 from edgekit.files.workspace import Workspace
 from edgekit.llm.prompts.chat import chat_of, stop_ids_of
 from edgekit_converters.emitters.onnx.graph_file import native_part
-from edgekit_converters.models.operands import PYTORCH_INPUTS, TRANSLATED_TO_PYTORCH
+from edgekit_converters.models.operands import (
+    PYTORCH_INPUTS,
+    PYTORCH_REHEARSAL,
+    TRANSLATED_TO_PYTORCH,
+)
 from edgekit_converters.models.stored_decoder import StoredDecoder
 from edgekit_converters.recipe import Recipe
 from edgekit_converters.schemes.decoder import DecoderConversion
@@ -71,6 +75,7 @@ TARGET = Target(
         {"w8a8": (8, 32)},
         operators=TRANSLATED_TO_PYTORCH,
         input_types=PYTORCH_INPUTS,
+        rehearsal=PYTORCH_REHEARSAL,
     ),
     runtimes=("executorch",),
     modules=("executorch", "torch"),

@@ -6,7 +6,11 @@ from typing import Any
 from edgekit.bundle.manifest import Part, StockRunner
 from edgekit.files.workspace import Workspace
 from edgekit_converters.emitters.onnx.graph_file import native_part
-from edgekit_converters.models.operands import PYTORCH_INPUTS, TRANSLATED_TO_PYTORCH
+from edgekit_converters.models.operands import (
+    PYTORCH_INPUTS,
+    PYTORCH_REHEARSAL,
+    TRANSLATED_TO_PYTORCH,
+)
 from edgekit_converters.models.stored_decoder import StoredDecoder
 from edgekit_converters.passes.fillings import with_fillings_added
 from edgekit_converters.recipe import Recipe
@@ -68,6 +72,7 @@ TARGET = Target(
         {"f16": half_elsewhere},
         TRANSLATED_TO_PYTORCH,
         PYTORCH_INPUTS,
+        PYTORCH_REHEARSAL,
     ),
     runtimes=("litert",),
     modules=("ai_edge_litert", "litert_lm_builder", "litert_torch"),
