@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from edgekit.cli.command import Command, bundle_argument, print_json
+from edgekit.cli.loose_options import loose_options
 from edgekit.cli.terminal import (
     megabytes,
     memory_text,
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from edgekit.bundle.source import Source
     from edgekit.bundle.text import Text
     from edgekit.llm.memory import Memory
+    from edgekit.loose.options import LooseOptions
 
 _PLACEMENT = {"processor", "ops", "partitions", "ops_outside", "estimates"}
 _LONGEST_VALUE = 80
@@ -33,7 +35,10 @@ _PROCESSORS = {"cpu": "the CPU", "gpu": "a GPU", "npu": "an NPU", "auto": "any p
 @click.option("--layers", is_flag=True, help="List how each weight matrix is stored.")
 @click.option("--parts", is_flag=True, help="List each compiled graph and its processor.")
 @click.option("--context", type=click.IntRange(2), help="Predict memory for this many tokens.")
-def inspect(bundle: Path, layers: bool, parts: bool, context: int | None, as_json: bool) -> None:
+@loose_options
+def inspect(
+    bundle: Path, layers: bool, parts: bool, context: int | None, as_json: bool, **loose: object
+) -> None:
     """Check a bundle's hashes and describe it.
 
     A loose .gguf, .tflite, .litertlm, .pte or .onnx file is loaded once, to measure its memory.
@@ -43,12 +48,16 @@ def inspect(bundle: Path, layers: bool, parts: bool, context: int | None, as_jso
     from edgekit.bundle.folder import open_bundle
     from edgekit.llm.memory import predict_memory
     from edgekit.loose.files import is_loose
+    from edgekit.loose.options import LooseOptions
 
+    options = LooseOptions.of(**loose)
     if is_loose(bundle):
         if layers or parts or context:
             raise InputError("--layers, --parts and --context need a bundle, which has a manifest.")
-        _inspect_file(bundle, as_json)
+        _inspect_file(bundle, options, as_json)
         return
+    if options.given:
+        raise InputError(f"`{min(options.given)}=` is for loose files, and this is a bundle.")
     opened = open_bundle(bundle, rehash=True)
     manifest, memory = opened.manifest, None
     if manifest.text or context:
@@ -73,12 +82,12 @@ def inspect(bundle: Path, layers: bool, parts: bool, context: int | None, as_jso
         print_table(rows, header=("Part", "Processor", "Operators"))
 
 
-def _inspect_file(path: Path, as_json: bool) -> None:
+def _inspect_file(path: Path, options: "LooseOptions", as_json: bool) -> None:
     from edgekit.loose.files import read_loose
     from edgekit.loose.probe import probe
 
     file = read_loose(path)
-    probed = probe(file)
+    probed = probe(file, options)
     loaded, peak = probed.loaded, probed.peak_rss_bytes
     if as_json:
         keys = {"task", "quant", "context", "versions", "details", "libraries_rss_bytes"}
