@@ -1,10 +1,12 @@
 """DETR's bundles against transformers and each other, on photos that neither has seen.
 
 edgekit convert detr-resnet-50 --quant f32 -o detr-f32
+python -m benchmarks.detection detr-f32 --data photos/evaluation
 edgekit convert detr-resnet-50 --calibration photos/calibration -o detr-w8a8
 python -m benchmarks.detection detr-f32 detr-w8a8 --data photos/evaluation
 """
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -14,6 +16,7 @@ import numpy as np
 import torch
 import torchvision
 import transformers
+from PIL import Image
 
 import edgekit
 from benchmarks.timing import interleaved, ratio
@@ -24,25 +27,35 @@ from edgekit.vision.datasets import pictures_under
 from edgekit.vision.pictures import open_picture
 from edgekit_converters.verification.timing import latency_s
 
-_COMPARED_WITH_TRANSFORMERS, _SAME_PLACE_IOU = 8, 0.75
-_CONFIDENT = (0.5, 0.75, 0.9)
+Detect = Callable[[Image.Image], list[edgekit.Detection]]
+
+_SAME_PLACE_IOU, _THRESHOLD, _CONFIDENT = 0.75, 0.5, 0.75
+#: Width and height.
+_PROPORTIONS = ((1, 4), (1, 2), (3, 4), (1, 1), (4, 3), (16, 9), (2, 1), (4, 1))
 
 
-def _off_by_pixels(source: str, model: edgekit.Detector, photos: list[Path]) -> list[float]:
-    """Returns how far each of transformers' boxes is from ours, for the same input tensor."""
-    theirs = transformers.AutoModelForObjectDetection.from_pretrained(source).eval()
-    processor, distances = transformers.AutoImageProcessor.from_pretrained(source), []
-    for photo in map(open_picture, photos):
+def _of_transformers(source: str) -> Detect:
+    """Goes from the photo, with the processor and the post-processing of transformers."""
+    model = transformers.AutoModelForObjectDetection.from_pretrained(source).eval()
+    processor = transformers.AutoImageProcessor.from_pretrained(source)
+
+    def detect(photo: Image.Image) -> list[edgekit.Detection]:
         with torch.no_grad():
-            outputs = theirs(torch.from_numpy(model.preprocess(photo)))
-        [found] = processor.post_process_object_detection(outputs, 0.5, [photo.size[::-1]])
+            outputs = model(**processor(images=photo, return_tensors="pt"))
+        [found] = processor.post_process_object_detection(outputs, _THRESHOLD, [photo.size[::-1]])
         boxes = torchvision.ops.clip_boxes_to_image(found["boxes"], photo.size[::-1])
-        for n, ours in zip(
-            found["scores"].argsort(descending=True), model.predict(photo), strict=True
-        ):
-            is_same = ours.index == found["labels"][n]
-            distances.append(np.abs(boxes[n].numpy() - ours.box).max() if is_same else np.inf)
-    return distances
+        rows = zip(found["labels"].tolist(), found["scores"].tolist(), boxes.tolist(), strict=True)
+        return [edgekit.Detection(index, "", score, tuple(box)) for index, score, box in rows]
+
+    return detect
+
+
+def _centre(photo: Image.Image, across: int, down: int) -> Image.Image:
+    """Returns the largest crop of these proportions."""
+    unit = min(photo.width / across, photo.height / down)
+    width, height = int(unit * across), int(unit * down)
+    left, top = (photo.width - width) // 2, (photo.height - height) // 2
+    return photo.crop((left, top, left + width, top + height))
 
 
 def _found_again(wanted: list[edgekit.Detection], offered: list[edgekit.Detection]) -> list[bool]:
@@ -60,30 +73,42 @@ def _found_again(wanted: list[edgekit.Detection], offered: list[edgekit.Detectio
     return found
 
 
+def _compare(wanted: Detect, offered: Detect, photos: list[Path]) -> None:
+    """Prints how many confident boxes are found again. The photos take the proportions in turn."""
+    every: list[bool] = []
+    for start, proportions in enumerate(_PROPORTIONS):
+        found: list[bool] = []
+        for path in photos[start :: len(_PROPORTIONS)]:
+            crop = _centre(open_picture(path), *proportions)
+            found += _found_again([x for x in wanted(crop) if x.score >= _CONFIDENT], offered(crop))
+        click.echo("  {}:{}: {} of {}".format(*proportions, sum(found), len(found)))
+        every += found
+    click.echo(f"  In {len(photos)} photos: {sum(every)} of {len(every)}, {np.mean(every):.1%}")
+
+
 @click.command(help=__doc__)
-@click.argument("bundles", nargs=2, type=FOLDER)
+@click.argument("float_bundle", type=FOLDER)
+@click.argument("narrow_bundle", type=FOLDER, required=False)
 @click.option("--data", required=True, type=FOLDER)
+@click.option("--photos", "count", default=64, help="How many of the photos to crop.")
 @click.option("--threads", default=2)
-def main(bundles: tuple[Path, Path], data: Path, threads: int) -> None:
-    floats, narrow = (edgekit.load(bundle, threads=threads) for bundle in bundles)
-    photos, source = pictures_under(data), open_bundle(bundles[0]).manifest.source.name
+def main(
+    float_bundle: Path, narrow_bundle: Path | None, data: Path, count: int, threads: int
+) -> None:
+    floats, photos = edgekit.load(float_bundle, threads=threads), pictures_under(data)
+    photos = photos[:: max(len(photos) // count, 1)][:count]
     click.echo(f"{cpu_name()}, {threads} threads")
-    off = _off_by_pixels(source, floats, photos[:_COMPARED_WITH_TRANSFORMERS])
-    click.echo(f"{len(off)} boxes of transformers: at most {max(off):.4f} pixels away")
-    timed = partial(latency_s, sample=floats.preprocess(photos[0]))
-    times = interleaved({"float": floats.run, "narrow": narrow.run}, timed, 9)
-    click.echo(f"Speed: {ratio(*times.values())}; float takes {median(times['float']):.2f} s")
-    outcomes: list[tuple[float, bool]] = []
-    for photo in photos:
-        wanted = floats.predict(photo)
-        outcomes += zip(
-            (x.score for x in wanted), _found_again(wanted, narrow.predict(photo)), strict=True
-        )
-    for least in _CONFIDENT:
-        found = [is_found for score, is_found in outcomes if score >= least]
-        click.echo(
-            f"Boxes from a score of {least}: {np.mean(found):.1%} of {len(found)} found again"
-        )
+    click.echo("Confident boxes of transformers that the float bundle finds:")
+    _compare(
+        _of_transformers(open_bundle(float_bundle).manifest.source.name), floats.predict, photos
+    )
+    if narrow_bundle:
+        narrow = edgekit.load(narrow_bundle, threads=threads)
+        click.echo("Confident boxes of the float bundle that the other finds:")
+        _compare(floats.predict, narrow.predict, photos)
+        timed = partial(latency_s, sample=floats.preprocess(photos[0]))
+        times = interleaved({"float": floats.run, "narrow": narrow.run}, timed, 9)
+        click.echo(f"Speed: {ratio(*times.values())}; float takes {median(times['float']):.2f} s")
 
 
 if __name__ == "__main__":

@@ -11,11 +11,14 @@ MAX_SIDE = 8192
 MAX_TILES = 8
 MAX_SCALE = 8
 
-Filter = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"]
+#: ``linear`` is the bilinear filter of OpenCV and PyTorch, which does not smooth when it shrinks.
+#: The others are Pillow's.
+Filter = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming", "linear"]
 Scores = Literal["softmax", "sigmoid", "given"]
 #: ``cover`` keeps the picture's proportions, so one side may come out longer. ``letterbox`` keeps
-#: them too, and fills the rest with grey. ``tile`` does not scale the picture at all.
-Fit = Literal["cover", "stretch", "letterbox", "tile"]
+#: them too, and fills the rest with grey. With ``proportional`` the input itself has them, and
+#: ``size`` is its shorter side. ``tile`` does not scale the picture at all.
+Fit = Literal["cover", "stretch", "letterbox", "proportional", "tile"]
 Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]
 
 
@@ -47,9 +50,22 @@ class Preprocess(Pixels):
     fit: Fit
     #: How the crop's corner is rounded: torchvision's way, or that of transformers.
     crop_rounding: Literal["even", "down"] = "even"
+    #: With ``proportional``: the most that the longer side may be, and the number to whose
+    #: multiples both sides are rounded down.
+    longest: Side = MAX_SIDE
+    multiple: Side = 1
+
+    @property
+    def is_proportional(self) -> bool:
+        return self.fit == "proportional"
+
+    def uncropped(self, fit: Fit) -> "Preprocess":
+        """Returns the same preprocessing with this fit, and with no crop."""
+        return self.model_copy(update={"resize": self.size, "fit": fit})
 
     @property
     def input_shape(self) -> list[int]:
+        """The input's shape. Where it follows the picture, this is that of a square one."""
         count = len(self.mean)
         return [1, count, *self.size] if self.layout == "nchw" else [1, *self.size, count]
 
@@ -57,6 +73,9 @@ class Preprocess(Pixels):
     def _crop_is_inside(self) -> "Preprocess":
         if self.size[0] > self.resize[0] or self.size[1] > self.resize[1]:
             raise ValueError("size cannot be larger than resize")
+        short, other = self.size
+        if self.is_proportional and not self.multiple <= short == other <= self.longest:
+            raise ValueError("a proportional size is one number, from multiple to longest")
         return self
 
 

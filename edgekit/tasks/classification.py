@@ -102,7 +102,10 @@ class Classification(Tensors):
 
 
 def gives_scores(evidence: Evidence) -> bool:
-    return evidence.is_one_batch and evidence.first_outputs[0].dtype == np.float32
+    """A list that grows with what the model finds is no row of scores."""
+    first, *others = evidence.first_outputs
+    is_steady = all(other.shape == first.shape for other in others)
+    return evidence.is_one_batch and is_steady and first.dtype == np.float32
 
 
 def classes_along(axis: int, evidence: Evidence) -> Classes:
@@ -119,6 +122,9 @@ def _kind_of_scores(evidence: Evidence, axis: int) -> Scores:
     """Logits that happen to lie between 0 and 1 leave that range when the input is loud."""
     loud = [next(iter(outputs.values())) for outputs in evidence.loud_outputs]
     usual = by_place(evidence.first_outputs, axis)
+    of_logits: Scores = "sigmoid" if usual.shape[1] == 1 else "softmax"
+    if stated := evidence.library.scores:
+        return of_logits if stated == "softmax" else stated
     every = by_place([*evidence.first_outputs, *loud], axis)
     every = every[np.isfinite(every).all(axis=1)]
     if sum_to(1, usual) or (np.abs(every - 0.5) <= 0.5 + _ROUNDING).all():
@@ -128,7 +134,7 @@ def _kind_of_scores(evidence: Evidence, axis: int) -> Scores:
             "The model's outputs sum to 100, so they could be percentages or logits. Have it give "
             "probabilities, or say `scores='given'` or `scores='softmax'`."
         )
-    return evidence.library.scores or ("sigmoid" if usual.shape[1] == 1 else "softmax")
+    return of_logits
 
 
 TASK = Classification()

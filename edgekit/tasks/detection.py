@@ -12,7 +12,6 @@ from edgekit.bundle.vision import Meaning
 from edgekit.common.arrays import Array
 from edgekit.common.progress import track
 from edgekit.errors import InputError
-from edgekit.files.schema import changed
 from edgekit.tasks import Bar, Example, Tally
 from edgekit.tasks.classification import PictureModel
 from edgekit.tasks.tensors import Tensors, finite
@@ -98,10 +97,16 @@ class DetectionTask(Tensors):
         if (reading := read_layout(evidence, evidence.is_known)) is None:
             return None
         (boxes, classes), pixels, asked = reading, evidence.pixels, evidence.user.fit
+        if pixels.is_proportional:
+            if boxes.in_pixels:
+                raise InputError(
+                    "A detector whose boxes count pixels needs an input of one size. "
+                    "Give `preprocess=` a size, and no proportional fit."
+                )
+            return Meaning(pixels, classes, boxes)
         # The model must see the whole picture. YOLO is trained on pictures in proportion.
         is_boxed = asked == "letterbox" or (boxes.layout.startswith("yolo") and asked != "stretch")
-        whole = changed(pixels, resize=pixels.size, fit="letterbox" if is_boxed else "stretch")
-        return Meaning(whole, classes, boxes)
+        return Meaning(pixels.uncropped("letterbox" if is_boxed else "stretch"), classes, boxes)
 
     def distance(self, meaning: Meaning) -> Distance:
         return BoxDistance(meaning)

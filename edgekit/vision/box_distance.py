@@ -20,6 +20,7 @@ class BoxDistance(Distance):
 
     A box is confident if its score is at least halfway from the threshold to 1. The relative error
     is that of each picture's best boxes, confident or not, so it tells something on any picture.
+    Where neither model offers any box, however unlikely, it is that of the outputs themselves.
     """
 
     def __init__(self, meaning: Meaning) -> None:
@@ -29,6 +30,7 @@ class BoxDistance(Distance):
         #: For the float model's boxes, and then for ours.
         self._confident, self._matched = [0, 0], [0, 0]
         self._squared_error = self._weight = 0.0
+        self._has_float_found = False
 
     def _measured(self, pairs: Pairs) -> Pairs:
         boxes, used = self._boxes, {column.output for column in self._boxes.columns}
@@ -38,12 +40,14 @@ class BoxDistance(Distance):
             return {}
         every = [candidates(side, self._meaning, 0) for side in (truths, ours)]
         shown = [suppressed(f[f.scores >= boxes.min_score], boxes.max_iou) for f in every]
+        self._has_float_found |= bool(len(shown[0]))
         for own, other in ((0, 1), (1, 0)):
             confident = shown[own][shown[own].scores >= (1 + boxes.min_score) / 2]
             self._confident[own] += len(confident)
             self._matched[own] += _matches(confident, shown[other])
             self._add_error(suppressed(every[own], boxes.max_iou, _BEST_FOR_ERROR), every[other])
-        return {name: pair for n, (name, pair) in enumerate(pairs.items()) if n not in used}
+        read = used if any(map(len, every)) else set()
+        return {name: pair for n, (name, pair) in enumerate(pairs.items()) if n not in read}
 
     def _add_error(self, best: Found, others: Found) -> None:
         """A box is off by the relative change of its score, and by the overlap that it lacks."""
@@ -59,6 +63,16 @@ class BoxDistance(Distance):
     @property
     def error(self) -> float:
         return max(math.sqrt(self._squared_error / (self._weight or 1)), super().error)
+
+    @property
+    def is_vacuous(self) -> bool:
+        return not self._has_float_found and super().is_vacuous
+
+    @property
+    def scope(self) -> str | None:
+        if self._has_float_found:
+            return None
+        return "the float model found nothing in these pictures, so raw outputs were compared"
 
     def _own_figures(self) -> Figures:
         found, confirmed = (

@@ -1,5 +1,6 @@
 """The ways in which detectors lay out their outputs, and telling which one a model has."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import permutations
@@ -11,7 +12,7 @@ from edgekit.bundle.vision import Boxes, Classes, Column, Scores
 from edgekit.common.arrays import Array
 from edgekit.errors import InputError
 from edgekit.files.schema import changed
-from edgekit.vision.evidence import Evidence
+from edgekit.vision.evidence import ULTRALYTICS, Evidence
 from edgekit.vision.scores import scores_of
 
 #: By layout, the keys of ``Boxes`` that follow from it. The thresholds are its own library's.
@@ -31,11 +32,15 @@ LAYOUTS: dict[str, dict[str, Any]] = {
     "yolov8": {"form": "centre", "min_score": 0.25, "max_iou": 0.7},
     "yolov10": {"form": "xyxy", "min_score": 0.25},
 }
+#: Ultralytics' RT-DETR gives one table, and has that library's threshold.
+_RT_DETR_IN_ONE_TABLE = {"min_score": 0.25, "every_class": False}
 
 _FEWEST_CANDIDATES = 10
 #: Shares of a side stay below this, and some of a detector's pixels are above it.
 _LARGEST_SHARE = 4
 _NEARLY_ALL = 0.95
+#: The width of a row that holds a place, a score and a class.
+_CHOSEN_WIDTH = 6
 _YOLO_STRIDES, _YOLOV5_ANCHORS = ((8, 16, 32), (8, 16, 32, 64)), 3
 _NOTHING = {"background", "__background__", "???", "n/a", "none", "unlabeled", "no object"}
 
@@ -81,7 +86,7 @@ class _Outputs:
         for values in (trial[output] for trial in self._trials):
             if values.ndim == 3 or (values.ndim == 2 and self.is_of_places(output)):
                 rows = values.swapaxes(-1, -2) if transposed else values
-                tables.append(rows.reshape(-1, rows.shape[-1]))
+                tables.append(rows.reshape(math.prod(rows.shape[:-1]), rows.shape[-1]))
             else:
                 tables.append(values.reshape(-1, 1))
         return np.concatenate(tables).astype(np.float32)
@@ -92,21 +97,37 @@ class _Outputs:
         return is_table and shapes != {(1, 4)}
 
     def reading(self, layout: str, place: int, scores: Column, **more: Any) -> Boxes:
-        places = self.table(place, more.get("transposed", False))[:, :4]
-        in_pixels = bool(places.max(initial=0) > _LARGEST_SHARE)
-        columns = {"place": Column(output=place), "scores": scores, "in_pixels": in_pixels}
-        return Boxes(layout=layout, **LAYOUTS[layout], **columns, **more)
+        columns = {"place": Column(output=place), "scores": scores, "in_pixels": False}
+        boxes = Boxes(layout=layout, **LAYOUTS[layout] | more, **columns)
+        places = self.places(boxes)
+        in_pixels = places.max() > _LARGEST_SHARE if len(places) else layout.startswith("yolo")
+        return changed(boxes, in_pixels=bool(in_pixels))
+
+    def places(self, boxes: Boxes) -> Array:
+        """Returns the four numbers of each box. Rows that only pad a table tell nothing."""
+        places = self.table(boxes.place.output, boxes.transposed)[:, :4]
+        is_box = places.any(axis=1)
+        if boxes.index:
+            is_box &= self.table(boxes.scores.output, boxes.transposed)[:, boxes.scores.start] > 0
+        return np.asarray(places[is_box])
 
     def has_form(self, boxes: Boxes) -> bool:
-        """Says whether the four numbers are boxes of this form, mostly inside the picture."""
-        places = self.table(boxes.place.output, boxes.transposed)[:, :4]
-        if not len(places):
+        """Says whether the four numbers can be boxes of this form, mostly inside the picture."""
+        if not len(places := self.places(boxes)):
             return True
         shares = places / (max(self.size) if boxes.in_pixels else 1)
         are_near = ((shares > -0.5) & (shares < 1.5)).all(axis=1).mean() > 0.5
         are_corners = (places[:, 2:] >= places[:, :2]).all(axis=1).mean() > _NEARLY_ALL
-        are_sizes = (places[:, 2:] >= 0).all() and not are_corners
+        # A large box's centre and size look like corners, so a few such rows leave both open.
+        # Only corners come as a short list in pixels.
+        is_certain = boxes.in_pixels or len(np.unique(places, axis=0)) >= _FEWEST_CANDIDATES
+        are_sizes = (places[:, 2:] >= 0).all() and not (are_corners and is_certain)
         return bool(are_near and (are_sizes if boxes.form == "centre" else are_corners))
+
+    def is_transposed(self, output: int) -> bool:
+        """Says whether an output has its candidates along the last axis."""
+        shapes = [trial[output].shape for trial in self._trials]
+        return all(shape[2] > shape[1] and shape[2] != _CHOSEN_WIDTH for shape in shapes)
 
 
 def _are_chances(values: Array) -> bool:
@@ -164,38 +185,48 @@ def _with_chosen_classes(outputs: _Outputs) -> Iterator[Reading]:
 
 
 def _with_one_table(outputs: _Outputs) -> Iterator[Reading]:
-    """YOLO gives a box's place and its scores in one row."""
+    """YOLO and Ultralytics' RT-DETR give a box's place and its scores in one row."""
     if len(shape := outputs.shapes[0]) != 3 or shape[0] != 1:
         return
-    transposed, rows, width = shape[2] > shape[1], max(shape[1:]), min(shape[1:])
+    transposed = outputs.is_transposed(0)
+    rows, width = shape[:0:-1] if transposed else shape[1:]
     table, (height, across) = outputs.table(0, transposed), outputs.size
     cells = [sum(-(-height // s) * -(-across // s) for s in each) for each in _YOLO_STRIDES]
+    has_cells, has_anchors = transposed and rows in cells, rows / _YOLOV5_ANCHORS in cells
     fifth, sixth = Column(output=0, start=4), Column(output=0, start=5)
 
     def read(layout: str, scores: Column, **more: Any) -> Boxes:
         return outputs.reading(layout, 0, scores, transposed=transposed, **more)
 
-    if width > 4 and _are_chances(table[:, 4:]):
-        yield Reading(read("yolov8", fifth), width - 4, "given", transposed and rows in cells)
-        if width > 5:
-            has_anchors = rows / _YOLOV5_ANCHORS in cells
-            yield Reading(read("yolov5", sixth, objectness=fifth), width - 5, "given", has_anchors)
-    if width == 6 and _are_chances(table[:, 4]) and _are_whole(table[:, 5]):
+    if width == _CHOSEN_WIDTH and _are_chances(table[:, 4]) and _are_whole(table[:, 5]):
         yield Reading(read("yolov10", fifth, index=sixth), None, "given", True)
+        centres = read("rt-detr", fifth, index=sixth, **_RT_DETR_IN_ONE_TABLE)
+        if len(outputs.places(centres)) and not transposed:
+            yield Reading(centres, None, "given", not has_anchors)
+    if width > 4 and _are_chances(table[:, 4:]):
+        yield Reading(read("yolov8", fifth), width - 4, "given", has_cells)
+        if width > 5:
+            yield Reading(read("yolov5", sixth, objectness=fifth), width - 5, "given", has_anchors)
+        each = read("rt-detr", fifth, **_RT_DETR_IN_ONE_TABLE)
+        if len(outputs.places(each)) and not (transposed or each.in_pixels):
+            yield Reading(each, width - 4, "given", False)
 
 
 def read_layout(evidence: Evidence, is_detector: bool) -> tuple[Boxes, Classes] | None:
     """Returns how to read the outputs, or ``None`` if they are no detector's.
 
-    Raises ``InputError`` if several layouts fit.
+    Raises ``InputError`` if several layouts fit, or if the outputs held no box to tell by.
     """
     outputs, user, library = _Outputs(evidence), evidence.user, evidence.library
     shapes = " and ".join(str(list(shape)) for shape in outputs.shapes)
     finders = _with_chosen_classes, _with_two_tables, _with_one_table
     readings = next(filter(None, (list(find(outputs)) for find in finders)), [])
-    stated = user.boxes or library.boxes
+    is_ultralytics = library.boxes == ULTRALYTICS and not user.boxes
+    stated = None if is_ultralytics else user.boxes or library.boxes
     if not stated or user.boxes:
         readings = [reading for reading in readings if outputs.has_form(reading.boxes)]
+    if is_ultralytics:
+        readings = list(filter(_is_exported_by_ultralytics, readings)) or readings
     if stated and not (readings := [r for r in readings if r.boxes.layout == stated]):
         raise InputError(f"The model gives {shapes}, which are not the outputs of {stated}.")
     if not readings or not (is_detector or _has_many_boxes(outputs, readings[0])):
@@ -206,14 +237,28 @@ def read_layout(evidence: Evidence, is_detector: bool) -> tuple[Boxes, Classes] 
             raise InputError(
                 f"`labels=` has {len(user.labels)} names, and the model has {counts} classes."
             )
-    is_settled = len(readings) == 1 and (stated or readings[0].boxes.layout.startswith("yolo"))
+    is_named = bool(stated) or is_ultralytics
+    flags = " or ".join(dict.fromkeys(f'`boxes="{r.boxes.layout}"`' for r in readings))
+    if not is_named and not any(len(outputs.places(reading.boxes)) for reading in readings):
+        raise InputError(
+            f"The model gives {shapes}, and found nothing in the pictures that it was tried on. "
+            "Give photos of its objects as `verify_data=`. They tell its layout, which you can "
+            f'also state: {flags}. If it is no detector, say `task="tensors"`.'
+        )
+    is_settled = len(readings) == 1 and (is_named or readings[0].boxes.layout.startswith("yolo"))
     if len(chosen := readings if is_settled else [r for r in readings if r.is_telling]) != 1:
-        flags = " or ".join(f'`boxes="{reading.boxes.layout}"`' for reading in readings)
         raise InputError(
             f"The model gives {shapes}, and its values do not tell how to read them as boxes. "
             f'Say how: {flags}. If it is no detector, say `task="tensors"`.'
         )
     return chosen[0].boxes, _classes(chosen[0], outputs, evidence)
+
+
+def _is_exported_by_ultralytics(reading: Reading) -> bool:
+    """In ONNX files of Ultralytics, RT-DETR's boxes are shares and YOLO's are pixels."""
+    boxes = reading.boxes
+    fits = {"yolov8": boxes.transposed, "yolov10": boxes.in_pixels, "rt-detr": not boxes.in_pixels}
+    return fits.get(boxes.layout, False)
 
 
 def _has_many_boxes(outputs: _Outputs, reading: Reading) -> bool:

@@ -19,6 +19,10 @@ _LEAST_CHANCE = 1e-9
 _LEAST_SPREAD = 0.02
 
 
+def are_equal(some: Iterable[Array], others: Iterable[Array]) -> bool:
+    return all(map(np.array_equal, some, others))
+
+
 class RelativeError:
     """The error's size over that of what changes from one input to the next.
 
@@ -57,10 +61,14 @@ class Distance:
     def __init__(self) -> None:
         self._errors: dict[str, RelativeError] = {}
         self.samples = 0
+        self._first_truths: list[Array] = []
+        self._have_truths_changed = False
 
     def add(self, outputs: Mapping[str, Array], truths: Mapping[str, Array]) -> None:
         """Adds one sample. Every output of the float model counts, and is matched by its name."""
         self.samples += 1
+        self._first_truths = self._first_truths or list(truths.values())
+        self._have_truths_changed |= not are_equal(truths.values(), self._first_truths)
         with np.errstate(invalid="ignore", over="ignore"):
             pairs = self._measured({name: (outputs[name], truths[name]) for name in truths})
         for name, (ours, truth) in pairs.items():
@@ -81,6 +89,18 @@ class Distance:
     def error(self) -> float:
         """The relative error of the worst output."""
         return max((error.value for error in self._errors.values()), default=0.0)
+
+    @property
+    def is_vacuous(self) -> bool:
+        """Says whether the float model's outputs were constant, so that agreeing proves nothing."""
+        if self.samples > 1:
+            return not self._have_truths_changed
+        return all(truth.size != 1 and len(np.unique(truth)) < 2 for truth in self._first_truths)
+
+    @property
+    def scope(self) -> str | None:
+        """Says what was compared, if that was not the task's own result."""
+        return None
 
     def _own_figures(self) -> Figures:
         return {}

@@ -11,6 +11,8 @@ from edgekit.common.arrays import Array
 #: A model's outputs for one input, by name.
 Outputs = dict[str, Array]
 
+ULTRALYTICS = "ultralytics"
+
 
 @dataclass(frozen=True)
 class Claims:
@@ -19,7 +21,7 @@ class Claims:
     labels: list[str] | None = None
     scores: Scores | None = None
     class_axis: int | None = None
-    #: The name of a detector's layout.
+    #: The name of a detector's layout. A library may name ``ULTRALYTICS``, which has several.
     boxes: str | None = None
     output_pixels: str | None = None
     fit: str | None = None
@@ -28,7 +30,7 @@ class Claims:
 @dataclass(frozen=True)
 class Evidence:
     pixels: Preprocess
-    #: The inputs for a few drawn pictures, and the outputs for each.
+    #: The inputs for a few pictures, and the outputs for each.
     inputs: list[Array]
     outputs: list[Outputs]
     #: The outputs for inputs that are far louder than any picture.

@@ -18,7 +18,21 @@ def resized(image: Image.Image, height: int, width: int, pixels: Pixels) -> Imag
         raise InputError(
             f"A picture of {image.width} x {image.height} is too long and thin to scale. Crop it."
         )
+    if pixels.filter == "linear":
+        return _interpolated(image, height, width)
     return image.resize((width, height), Image.Resampling[pixels.filter.upper()])
+
+
+def _interpolated(image: Image.Image, height: int, width: int) -> Image.Image:
+    """Mixes each new pixel from its four neighbours alone. Pillow's filters take in more."""
+    values = np.asarray(image)
+    for count in (height, width):
+        last = len(values) - 1
+        places = ((np.arange(count) + 0.5) * len(values) / count - 0.5).clip(0, last)
+        before, share = places.astype(int), (places % 1).astype(np.float32)[:, None, None]
+        mixed = values[before] * (1 - share) + values[np.minimum(before + 1, last)] * share
+        values = mixed.swapaxes(0, 1)
+    return Image.fromarray((values + 0.5).astype(np.uint8))
 
 
 def normalized(image: Image.Image, pixels: Pixels, dtype: str = "float32") -> Array:
@@ -48,6 +62,9 @@ def preprocess(image: Image.Image, recipe: Preprocess, dtype: str = "float32") -
         boxed = Image.new("RGB", (width, height), (_LETTERBOX_GREY,) * 3)
         boxed.paste(resized(image, down, across, recipe), (left, top))
         return normalized(boxed, recipe, dtype)
+    if recipe.is_proportional:
+        down, across = _in_proportion(image.height, image.width, recipe)
+        return normalized(resized(image, down, across, recipe), recipe, dtype)
     if recipe.fit == "tile":
         image = at_least(image, recipe.size)
     else:
@@ -73,6 +90,18 @@ def at_least(image: Image.Image, size: tuple[int, int]) -> Image.Image:
     if not (down or across):
         return image
     return Image.fromarray(np.pad(np.asarray(image), ((0, down), (0, across), (0, 0)), "edge"))
+
+
+def _in_proportion(height: int, width: int, recipe: Preprocess) -> tuple[int, int]:
+    """Returns the input's height and width, rounded as DETR's processor rounds them."""
+    short, long = sorted((height, width))
+    exact: float = recipe.size[0]
+    if long / short * exact > recipe.longest:
+        exact = recipe.longest * short / long
+    if round(exact) != short:
+        short, long = round(exact), int(exact * long / short)
+    short, long = (max(side - side % recipe.multiple, recipe.multiple) for side in (short, long))
+    return (long, short) if height > width else (short, long)
 
 
 def _scaled_size(height: int, width: int, recipe: Preprocess) -> tuple[int, int]:

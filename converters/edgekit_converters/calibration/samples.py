@@ -23,8 +23,8 @@ from edgekit.vision.array_files import read_arrays
 from edgekit.vision.pictures import open_picture
 from edgekit.vision.preprocess import preprocess
 from edgekit_converters.models.workbench import Workbench
-from edgekit_converters.recipe import Recipe
-from edgekit_zoo.vision.drawings import drawing
+from edgekit_converters.recipe import GIVEN_DATA, Recipe
+from edgekit_zoo.vision.drawings import drawing, shaped_drawing
 
 Sample = dict[str, Array]
 #: A picture, or arrays that fit the model.
@@ -107,7 +107,7 @@ class InputMaker:
 
     def made_up(self, seed: int) -> Item:
         if self.recipe:
-            return drawing(seed)
+            return shaped_drawing(seed) if self.recipe.is_proportional else drawing(seed)
         draw = np.random.RandomState(seed)
         example, sample = self.examples[seed % len(self.examples)] if self.examples else {}, {}
         for port in self.ports:
@@ -124,6 +124,9 @@ class InputMaker:
 
     def made_up_samples(self, first_seed: int, count: int) -> Iterator[Sample]:
         return (self.sample(self.made_up(first_seed + n)) for n in range(count))
+
+    def made_up_for_the_gate(self) -> Iterator[Sample]:
+        return self.made_up_samples(1000, 2 * _MADE_UP)
 
     def read(self, path: Path, most: int | None) -> Iterator[Item]:
         """Yields a folder's items in a seeded order, so that the first few come from all classes.
@@ -199,7 +202,7 @@ def gather(maker: InputMaker, recipe: Recipe, bench: Workbench) -> Samples:
     if calibration is None:
         fit = tuning = SampleSet(bench, maker.made_up_samples(0, _MADE_UP))
     else:
-        name = f"what was held out of {calibration.name}"
+        name = "what was held out of the calibration data"
         crops, count = SampleSet(bench), 0
         hold = 0 if verify_data else min(_MOST_HELD_OUT, most // (_HELD_OUT_EVERY - 1) + 1)
         for count, item in enumerate(maker.read(calibration, most + hold), 1):
@@ -223,7 +226,7 @@ def gather(maker: InputMaker, recipe: Recipe, bench: Workbench) -> Samples:
             warn(f"{calibration} has only {count} samples. 100 are better.")
     if verify_data:
         held_out = SampleSet(bench, map(maker.sample, maker.read(verify_data, _MOST_VERIFIED)))
-        name = verify_data.name
+        name = GIVEN_DATA
     elif calibration is None:
-        held_out = SampleSet(bench, maker.made_up_samples(1000, 2 * _MADE_UP))
+        held_out = SampleSet(bench, maker.made_up_for_the_gate())
     return Samples(fit, tuning, held_out, name)

@@ -42,7 +42,7 @@ def stored_source(exported: Exported, bench: Workbench) -> ir.Model:
         assert run is not None
         outputs = run(inputs)
         for name, theirs in expected.items():
-            if name not in outputs or not _are_close(outputs[name], theirs):
+            if name not in outputs or not are_close(outputs[name], theirs):
                 raise EdgekitError(
                     f"The graph that PyTorch exported does not compute the model's {name}. "
                     "Does its forward method depend on chance, or on its input's values or sizes?"
@@ -55,7 +55,7 @@ def _save(model: ir.Model, path: Path) -> Path:
     return path
 
 
-def _are_close(ours: Array, theirs: Array) -> bool:
+def are_close(ours: Array, theirs: Array) -> bool:
     finite = theirs[np.isfinite(theirs)].astype(float)
     tolerance = _EXPORT_TOLERANCE * float(np.ptp(finite)) if finite.size else 0
     same_shape = ours.shape == theirs.shape
@@ -86,7 +86,7 @@ def shared_source(
 def input_maker(model: ir.Model, source: GraphSource, run: Run) -> InputMaker:
     """Its made-up inputs are like the source's example, in each size that the graph takes."""
     inputs, sizes = ports(model.graph.inputs, "input"), open_sizes_of(model.graph)
-    if not (source.example or sizes):
+    if source.preprocess or not (source.example or sizes):
         return InputMaker(inputs, source.preprocess)
     shapes = map(nodes.shape_of, model.graph.inputs)
     blank = {port.name: np.zeros(s, port.dtype) for port, s in zip(inputs, shapes, strict=True)}

@@ -1,14 +1,17 @@
 """Finding a graph's task. The graph is run on a few pictures, and each task sees the outputs."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from edgekit.bundle.vision import Meaning
 from edgekit.common.arrays import Array
-from edgekit.errors import InputError
+from edgekit.errors import InputError, without_warnings
 from edgekit.tasks import Task, task_named, tasks_of_form
-from edgekit.vision.evidence import Claims, Evidence
+from edgekit.vision.distance import are_equal
+from edgekit.vision.evidence import Claims, Evidence, Outputs
 from edgekit_converters.calibration.samples import InputMaker
 from edgekit_converters.models.workbench import Run
 from edgekit_converters.recipe import Recipe
@@ -16,6 +19,7 @@ from edgekit_zoo.vision.drawings import drawing
 from edgekit_zoo.vision.source import GraphSource
 
 _PICTURES, _FIRST_SEED = 4, 60_000
+_MOST_PHOTOS = 512
 _LOUDNESS = (-30, 30)
 _CLAIMS = {"labels", "scores", "class_axis", "boxes", "output_pixels"}
 
@@ -31,21 +35,30 @@ def find_task(
         tasks = [task_named(recipe.task)]
         recipe.refuse(claimed - tasks[0].claims, tasks[0].noun)
     said = f"`{min(claimed)}=`" if claimed else recipe.task and "`task=`"
-    if recipe.task == plain.name or ((pixels is None or source.gives == "features") and not said):
+    is_plain = pixels is None or source.gives == "features" or source.unread
+    if recipe.task == plain.name or (is_plain and not said):
         return plain, Meaning(pixels)
+    if source.unread:
+        raise InputError(
+            f"This model gives {source.unread}, which edgekit has no task for. Leave out {said}, "
+            "and you get its outputs as plain tensors."
+        )
     if pixels is None:
         raise InputError(f"{said} needs `preprocess=` too, to say how the model takes a picture.")
     if not tasks:
         raise InputError(f"No task takes {' and '.join(f'`{key}=`' for key in sorted(claimed))}.")
 
-    def outputs_for(picture: Array) -> dict[str, Array]:
+    def outputs_for(picture: Array) -> Outputs:
         return run({maker.ports[0].name: picture})
 
-    inputs = [x for s in maker.made_up_samples(_FIRST_SEED, _PICTURES) for x in s.values()]
+    if pixels.is_proportional:  # The tasks compare the outputs of pictures of one size.
+        maker = replace(maker, recipe=pixels.uncropped("stretch"))
+    with without_warnings():  # Files that are skipped are reported when the samples are read.
+        inputs, outputs = _telling(_trial_inputs(maker, recipe), outputs_for)
     evidence = Evidence(
         pixels,
         inputs,
-        list(map(outputs_for, inputs)),
+        outputs,
         list(map(outputs_for, _loud(inputs[0]))),
         outputs_for,
         lambda width, height: drawing(_FIRST_SEED, max(width, height)),
@@ -64,6 +77,34 @@ def find_task(
         shapes = " and ".join(str(list(output.shape)) for output in evidence.outputs[0].values())
         raise InputError(f"{said} is for {wanted}, and this model gives {shapes}.")
     return plain, Meaning(pixels)
+
+
+def _trial_inputs(maker: InputMaker, recipe: Recipe) -> Iterator[Array]:
+    """Yields a few drawings, and then the pictures that the gate will have."""
+    folders = [folder for folder in (recipe.verify_data, recipe.calibration) if folder]
+    photos = (maker.sample(photo) for each in folders for photo in maker.read(each, _MOST_PHOTOS))
+    further = photos if folders else maker.made_up_for_the_gate()
+    for sample in itertools.chain(maker.made_up_samples(_FIRST_SEED, _PICTURES), further):
+        yield from sample.values()
+
+
+def _telling(
+    pictures: Iterable[Array], run: Callable[[Array], Outputs]
+) -> tuple[list[Array], list[Outputs]]:
+    """Returns the first few pictures whose outputs differ from each other, and those outputs.
+
+    A model that finds nothing in drawings gives the same for each, which tells nothing of it.
+    """
+    inputs: list[Array] = []
+    seen: list[Outputs] = []
+    for picture in pictures:
+        outputs = run(picture)
+        if not any(are_equal(outputs.values(), other.values()) for other in seen):
+            inputs.append(picture)
+            seen.append(outputs)
+        if len(seen) == _PICTURES:
+            break
+    return inputs, seen
 
 
 def _loud(picture: Array) -> Iterator[Array]:

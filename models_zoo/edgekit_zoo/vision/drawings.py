@@ -8,6 +8,16 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
 _SHAPES = 400
+#: Width over height. The first is that of a bundle's probe.
+PROPORTIONS = (1, 4 / 3, 9 / 16, 3, 1 / 4)
+
+
+def shaped_drawing(seed: int, side: int = 256) -> Image.Image:
+    """Returns a drawing whose longer side is given. Seeds in a row give each of ``PROPORTIONS``."""
+    ratio = PROPORTIONS[seed % len(PROPORTIONS)]
+    return drawing(seed, side).crop(
+        (0, 0, round(side * min(ratio, 1)), round(side / max(ratio, 1)))
+    )
 
 
 def drawing(seed: int, side: int = 256) -> Image.Image:

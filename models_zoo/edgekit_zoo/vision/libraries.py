@@ -11,12 +11,17 @@ from edgekit.common.plugins import need
 from edgekit.errors import EdgekitError, InputError
 from edgekit_zoo.catalog import catalog
 from edgekit_zoo.vision.label_files import imagenet_labels
-from edgekit_zoo.vision.preprocessing import PRESETS, PartialPreprocess, from_timm
+from edgekit_zoo.vision.preprocessing import (
+    PRESETS,
+    PartialPreprocess,
+    from_timm,
+    pretrained_cfg_of,
+)
 
 # A config is untrusted, and these arguments would have timm read or fetch other files.
 _LOADER_ARGUMENTS = ("pretrained", "checkpoint", "cache_dir", "file", "url")
 _SSDLITE = "ssdlite320_mobilenet_v3_large"
-_FOR_SSDLITE = PartialPreprocess(size=(320, 320), **PRESETS["symmetric"])
+_FOR_SSDLITE = PartialPreprocess(size=(320, 320), filter="linear", **PRESETS["symmetric"])
 
 
 @dataclass(frozen=True)
@@ -39,14 +44,13 @@ class Timm:
     @staticmethod
     def from_config(config: Mapping[str, Any], place: str) -> "Timm":
         name, arguments = str(config.get("architecture")), config.get("model_args") or {}
-        inner = config.get("pretrained_cfg", config)
+        inner = pretrained_cfg_of(config, place)
         _check_known("timm", name, need("timm", "vision").list_models())
-        if not isinstance(arguments, dict) or not isinstance(inner, dict):
-            raise InputError(f"{place}: model_args and pretrained_cfg must be objects.")
         for key in arguments:
             if any(word in key for word in _LOADER_ARGUMENTS):
                 raise InputError(f"{place}: model_args.{key} could load other files.")
-        kept = {key: config[key] for key in ("num_classes", "global_pool") if key in config}
+        # A global_pool beside model_args is a note, which timm does not read back.
+        kept = {"num_classes": config["num_classes"]} if "num_classes" in config else {}
         return Timm(name, inner, kept | arguments)
 
     @property
@@ -99,21 +103,22 @@ class Torchvision:
         return "ssd" if self.bare_name == _SSDLITE else None
 
     @property
-    def _published(self) -> Any:
+    def published(self) -> Any:
         return need("torchvision.models", "vision").get_model_weights(self.bare_name).DEFAULT
 
     @property
     def preprocess(self) -> PartialPreprocess:
         if self.boxes:
             return _FOR_SSDLITE
-        steps = self._published.transforms()
-        crop = getattr(steps, "crop_size", None)  # A segmenter sees the whole picture.
-        sizes = {"size": crop or steps.resize_size, "resize": steps.resize_size if crop else None}
+        steps = self.published.transforms()
+        sizes = {"size": steps.resize_size, "fit": "proportional"}  # A segmenter's has no crop.
+        if hasattr(steps, "crop_size"):
+            sizes = {"size": steps.crop_size, "resize": steps.resize_size}
         pixels = {"mean": steps.mean, "std": steps.std, "filter": steps.interpolation.value}
         return PartialPreprocess.model_validate(sizes | pixels)
 
     def labels(self) -> list[str] | None:
-        return [name.strip("_") for name in self._published.meta["categories"]]
+        return [name.strip("_") for name in self.published.meta["categories"]]
 
     def build(self, classes: int | None, size: tuple[int, int], keys: list[str]) -> Any:
         models = need("torchvision.models", "vision")
@@ -138,7 +143,7 @@ class Torchvision:
 
         The name holds the start of the file's SHA-256.
         """
-        hub, url = need("torch.hub", "vision"), self._published.url
+        hub, url = need("torch.hub", "vision"), self.published.url
         path = Path(hub.get_dir(), "checkpoints", Path(urlparse(url).path).name)
         if path.is_file():
             return path

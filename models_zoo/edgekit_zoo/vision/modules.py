@@ -13,10 +13,13 @@ from edgekit.bundle.source import Source
 from edgekit.bundle.vision import Preprocess
 from edgekit.errors import InputError
 from edgekit_zoo.vision.libraries import Timm
+from edgekit_zoo.vision.library_answers import Library
 from edgekit_zoo.vision.module_calls import bind, by_name
 from edgekit_zoo.vision.open_sizes import for_inputs
 from edgekit_zoo.vision.preprocessing import PartialPreprocess
+from edgekit_zoo.vision.proportions import open_sides
 from edgekit_zoo.vision.source import GraphSource, ReadOptions
+from edgekit_zoo.vision.torch_answers import timm_answerer
 from edgekit_zoo.vision.torch_export import example_picture, export
 
 _Tensors = dict[str, torch.Tensor]
@@ -54,9 +57,12 @@ def called_with(
     """Describes a module that takes such ``inputs``, and always these ``settings``."""
     names, call = bind(model, list(inputs) or [""], settings)
     if options.preprocess or not inputs:
-        recipe = _picture_input(model, [list(x.shape) for x in inputs.values()], options.preprocess)
-        picture = {names[0] or "image": example_picture(recipe)}
-        return GraphSource(origin, partial(export, model, picture, call, {}), recipe)
+        recipe = _picture_input(model, [list(x.shape) for x in inputs.values()], options)
+        picture = {(name := names[0] or "image"): example_picture(recipe)}
+        exported = partial(export, model, picture, call, open_sides(recipe, name))
+        # Unless the user says what it takes, that came from its pretrained_cfg.
+        library = None if options.preprocess else Library("timm", partial(timm_answerer, model))
+        return GraphSource(origin, exported, recipe, library=library)
     ordered = {name or "input": inputs[name] for name in names}
     sizes = for_inputs(options.open_sizes, {name: x.shape for name, x in ordered.items()})
     return GraphSource(
@@ -87,9 +93,9 @@ def _tensors_and_settings(given: Mapping[str, Any]) -> tuple[_Tensors, dict[str,
 
 
 def _picture_input(
-    model: torch.nn.Module, shapes: list[list[int]], stated: PartialPreprocess
+    model: torch.nn.Module, shapes: list[list[int]], options: ReadOptions
 ) -> Preprocess:
-    config = getattr(model, "pretrained_cfg", None)
+    config, stated = getattr(model, "pretrained_cfg", None), options.preprocess
     if not config and not stated:
         raise InputError(
             "A module does not say what it takes. Give `example_inputs=` for tensors, or "
@@ -100,7 +106,7 @@ def _picture_input(
             raise InputError("preprocess is for a model whose one input is a batch of pictures.")
         stated = stated.for_input(shapes[0])
     own = Timm(type(model).__name__, config, {}).preprocess if config else PartialPreprocess()
-    recipe = stated.over(own).settled()
+    recipe = options.for_target(stated.over(own).settled())
     if shapes and shapes[0][1:] != recipe.input_shape[1:]:
         raise InputError(f"shape is {shapes[0]}, and preprocess makes it {recipe.input_shape}.")
     return recipe

@@ -13,6 +13,7 @@ from edgekit.errors import InputError
 from edgekit.files.schema import Strict, validate
 from edgekit.files.text import parse_json_object, read_text
 from edgekit.files.yaml_documents import parse_document
+from edgekit_zoo.vision.processors import as_loaded, kind_of
 
 MAX_BYTES = 16 << 20
 
@@ -25,7 +26,8 @@ PRESETS: dict[str, dict[str, Any]] = {
 #: Pillow's filters, in the order of its numbers, which transformers stores.
 FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")
 
-_BY_SHORT_SIDE = ("Bit", "CLIP", "Levit", "MobileNet", "MobileViT", "PoolFormer")
+_YOLOS_PATCH = 16
+_TIMM_INPUT = (3, 224, 224)
 _SYNONYMS = {"interpolation": "filter", "image_mean": "mean", "image_std": "std"}
 
 
@@ -54,6 +56,8 @@ class PartialPreprocess(Strict):
     resize: _Pair | None = None
     crop_pct: Annotated[float, Field(ge=0.1, le=1)] | None = None
     fit: Annotated[Fit, _Word] | None = None
+    longest: Side | None = None
+    multiple: Side | None = None
     crop_rounding: Annotated[Literal["even", "down"], _Word] | None = None
     filter: Annotated[Filter, _Word] | None = None
     mean: _Numbers | None = None
@@ -67,11 +71,14 @@ class PartialPreprocess(Strict):
     def over(self, base: "PartialPreprocess") -> "PartialPreprocess":
         """Lays these settings over a base.
 
-        A new size keeps the share of the picture that the base's crop takes.
+        A new size keeps the share of the picture that the base's crop takes. A size that is
+        stated with no fit is that of the input, which then no longer follows the picture.
         """
         ours, theirs = (side.model_dump(exclude_none=True) for side in (self, base))
         if self.size not in (None, base.size) and base.size and base.resize:
             theirs["crop_pct"] = base.size[0] / theirs.pop("resize")[0]
+        if self.size and base.fit == "proportional":
+            del theirs["fit"]
         if self.crop_pct:
             theirs.pop("resize", None)
         return PartialPreprocess(**theirs | ours)
@@ -107,8 +114,10 @@ class PartialPreprocess(Strict):
             "mean": mean * count if len(mean) == 1 else mean,
             "std": std * count if len(std) == 1 else std,
         }
-        if self.fit in ("letterbox", "tile"):
+        if self.fit in ("letterbox", "proportional", "tile"):
             values["resize"] = self.size
+        if self.fit != "proportional":
+            values = {key: values[key] for key in values.keys() - {"longest", "multiple"}}
         return validate(Preprocess, values, "The preprocessing")
 
 
@@ -125,14 +134,14 @@ def read_preprocess(given: str | Mapping[str, Any] | None) -> PartialPreprocess:
     values = parse_json_object(text, given) if is_json else parse_document(text, given).values
     if not isinstance(values, dict):
         raise InputError(f"{given} must hold keys and values, such as `size: 224`.")
-    for key in ("pretrained_cfg", "image_processor"):  # A larger file of a library's.
-        values = values[key] if isinstance(values.get(key), dict) else values
-    if "input_size" in values:
-        return from_timm(values, given)
+    if isinstance(values.get("pretrained_cfg"), dict) or "input_size" in values:
+        return from_timm(pretrained_cfg_of(values, given), given)
+    if isinstance(values.get("image_processor"), dict):  # A processor of several parts.
+        values = values["image_processor"]
     if values.keys() & {"do_resize", "image_processor_type", "feature_extractor_type"}:
         if not is_json:
             raise InputError(f"{given} has the keys of transformers, which keeps them as JSON.")
-        return from_transformers(values, given)
+        return from_transformers(as_loaded(values, given), given)
     return _from_mapping(values, given)
 
 
@@ -156,9 +165,26 @@ def _from_mapping(values: Mapping[Any, Any], name: str) -> PartialPreprocess:
     return validate(PartialPreprocess, renamed, name)
 
 
+def pretrained_cfg_of(config: Mapping[str, Any], name: str) -> dict[str, Any]:
+    """Returns the ``pretrained_cfg`` of timm's ``config.json``, as timm resolves it.
+
+    The arguments that the model was built with decide the input's channels and a fixed size.
+    """
+    inner, arguments = config.get("pretrained_cfg", config), config.get("model_args") or {}
+    if not isinstance(arguments, dict) or not isinstance(inner, dict):
+        raise InputError(f"{name}: model_args and pretrained_cfg must be objects.")
+    channels, *size = _numbers(inner.get("input_size") or _TIMM_INPUT)
+    takes_any_size = arguments.get("dynamic_img_size") or arguments.get("strict_img_size") is False
+    is_fixed = bool(inner.get("fixed_input_size")) and not takes_any_size
+    if is_fixed and arguments.get("img_size"):
+        size = _pair(arguments["img_size"])
+    shape = [arguments.get("in_chans") or channels, *size]
+    return inner | {"input_size": shape, "fixed_input_size": is_fixed}
+
+
 def from_timm(config: Mapping[str, Any], name: str) -> PartialPreprocess:
     """Reads a ``pretrained_cfg``, with the defaults of timm's ``resolve_data_config``."""
-    shape, mode = config.get("input_size") or (3, 224, 224), config.get("crop_mode") or "center"
+    shape, mode = config.get("input_size") or _TIMM_INPUT, config.get("crop_mode") or "center"
     if not isinstance(shape, list | tuple) or len(shape) != 3 or str(shape[0]) not in ("1", "3"):
         raise InputError(f"{name}: input_size must be 1 or 3 channels, a height and a width.")
     if mode not in ("center", "squash"):
@@ -198,30 +224,28 @@ def pixels_of_transformers(config: Mapping[str, Any], name: str) -> PartialPrepr
 
 
 def from_transformers(config: Mapping[str, Any], name: str) -> PartialPreprocess:
-    size, crop, crop_pct = config.get("size"), config.get("crop_size"), config.get("crop_pct")
+    """Reads the settings of an image processor that is loaded, so that all of them are there."""
+    size, crop = (dict(config.get(key) or {}) for key in ("size", "crop_size"))
+    kind, crop_pct, short = kind_of(config), config.get("crop_pct"), size.get("shortest_edge")
 
-    def pair(value: Any) -> Any:
-        if not isinstance(value, dict):
-            return value
-        sides = (value.get(side) or value.get(f"max_{side}") for side in ("height", "width"))
-        return value.get("shortest_edge") or tuple(sides)
+    def pair(sides: Mapping[str, Any]) -> Any:
+        return sides.get("shortest_edge") or [
+            sides.get(side) or sides.get(f"max_{side}") for side in ("height", "width")
+        ]
 
-    kind = str(config.get("image_processor_type") or config.get("feature_extractor_type"))
-    # In older files a size is one number, which some processors take for the shorter side.
-    by_short_side = (
-        "shortest_edge" in size if isinstance(size, dict) else kind.startswith(_BY_SHORT_SIDE)
-    )
-    values = {"size": pair(size), "fit": "cover" if by_short_side else "stretch"}
-    side = pair(size)
-    if kind.startswith("Levit") and isinstance(side, int):
-        values |= {"size": pair(crop) or side, "resize": int(256 / 224 * side)}
-    elif kind.startswith("PoolFormer") and crop_pct and isinstance(side, int):
-        values |= {"size": pair(crop) or side, "resize": int(side / crop_pct)}
-    elif crop_pct and isinstance(side, int):  # ConvNeXt's, which ResNets use too.
-        values |= {"fit": "cover", "crop_pct": crop_pct} if side < 384 else {"fit": "stretch"}
+    values = {"size": pair(size) if size else None, "fit": "cover" if short else "stretch"}
+    if kind == "ConvNext" and crop_pct and short:  # ResNets use it too.
+        values |= {"crop_pct": crop_pct} if short < 384 else {"fit": "stretch"}
     elif config.get("do_center_crop") and crop:
         values |= {"size": pair(crop), "resize": pair(size)}
-    if config.get("do_flip_channel_order"):
+        if kind == "Levit" and short:
+            values["resize"] = int(256 / 224 * short)
+        elif kind == "PoolFormer" and crop_pct and short:
+            values["resize"] = int(short / crop_pct)
+    elif short:
+        multiple = _YOLOS_PATCH if kind == "Yolos" else None
+        values |= {"fit": "proportional", "longest": size.get("longest_edge"), "multiple": multiple}
+    if kind == "MobileViT" and config.get("do_flip_channel_order"):
         values["channels"] = "bgr"
     stated = validate(PartialPreprocess, values | {"crop_rounding": "down"}, name)
     return stated.over(pixels_of_transformers(config, name))

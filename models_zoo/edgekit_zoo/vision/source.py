@@ -7,10 +7,12 @@ from typing import Any, Literal
 import onnx_ir as ir
 
 from edgekit.bundle.source import Source
-from edgekit.bundle.vision import Preprocess
+from edgekit.bundle.vision import Preprocess, Scores
 from edgekit.common.arrays import Array
+from edgekit_zoo.vision.library_answers import Library
 from edgekit_zoo.vision.open_sizes import OpenSizes
 from edgekit_zoo.vision.preprocessing import PartialPreprocess
+from edgekit_zoo.vision.proportions import fixed_size_error
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,20 @@ class ReadOptions:
     offline: bool = False
     #: Leave an ONNX file's float16 as it is.
     keep_types: bool = False
+    #: Take arrays, even if an ONNX file says that it is for pictures.
+    takes_arrays: bool = False
+
+    def recipe_over(self, own: PartialPreprocess) -> Preprocess:
+        """Returns the user's preprocessing, laid over the source's own."""
+        return self.for_target(self.preprocess.over(own).settled())
+
+    def for_target(self, recipe: Preprocess) -> Preprocess:
+        """Refuses an input that follows its picture, if the target has no open sizes."""
+        if self.keeps_open or not recipe.is_proportional:
+            return recipe
+        if self.random_weights:  # They have no results that stretching could spoil.
+            return recipe.uncropped("stretch")
+        raise fixed_size_error(recipe, "this kind of bundle has an input of one size")
 
 
 @dataclass(frozen=True)
@@ -54,8 +70,8 @@ class GraphSource:
     export: Callable[[], Exported]
     preprocess: Preprocess | None
     labels: list[str] | None = None
-    #: If the source says that its classes do not exclude each other.
-    scores: Literal["sigmoid"] | None = None
+    #: If its library says what turns the output into scores. For one class, softmax is a sigmoid.
+    scores: Scores | None = None
     #: If its library says what the output is.
     gives: Literal["classes", "features"] | None = None
     #: If its library says that it is a detector, the layout of its outputs.
@@ -64,3 +80,7 @@ class GraphSource:
     example: dict[str, Array] | None = None
     #: Whether it declares sizes as open, whether or not they are kept so.
     has_open_sizes: bool = False
+    #: If its library says that it gives what no task reads: a name for that, such as ``poses``.
+    unread: str | None = None
+    #: Its own library, if that can say what a photo should give.
+    library: Library | None = None

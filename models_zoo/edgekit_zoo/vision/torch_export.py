@@ -1,11 +1,9 @@
 """From a PyTorch module to an ONNX graph that is checked against it."""
 
 import contextlib
-import io
-import logging
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,11 +14,13 @@ from edgekit.bundle.vision import Preprocess
 from edgekit.common.arrays import Array
 from edgekit.common.plugins import need
 from edgekit.common.progress import report
-from edgekit.errors import EdgekitError, InputError, without_warnings
+from edgekit.errors import EdgekitError, InputError
 from edgekit.vision.preprocess import preprocess
+from edgekit_zoo.checkpoints.source_libraries import quiet
 from edgekit_zoo.vision.drawings import drawing
 from edgekit_zoo.vision.module_calls import MAIN_OUTPUTS, Call, named_outputs
 from edgekit_zoo.vision.open_sizes import OpenSize, OpenSizes, mark, other_sizes, resized
+from edgekit_zoo.vision.proportions import open_sides
 from edgekit_zoo.vision.source import Exported
 
 _OPSET = 21
@@ -90,7 +90,8 @@ def example_picture(recipe: Preprocess) -> torch.Tensor:
 
 def export_for_pictures(model: torch.nn.Module, recipe: Preprocess) -> Exported:
     """Exports a classifier, a segmenter or a detector of timm, torchvision or transformers."""
-    return export(model, {"image": example_picture(recipe)}, _main_output, {})
+    picture = {"image": example_picture(recipe)}
+    return export(model, picture, _main_output, open_sides(recipe, "image"))
 
 
 def export(
@@ -182,14 +183,3 @@ def _stored_name(node: ir.Node) -> str | None:
         weight = maker.inputs[0]
     found = re.fullmatch(r"model\.stored\d+__(\w+)__weight", str(weight and weight.name))
     return found[1].replace("__", ".") if found else None
-
-
-@contextlib.contextmanager
-def quiet() -> Iterator[None]:
-    before = logging.root.manager.disable
-    logging.disable(logging.ERROR)
-    try:
-        with without_warnings(), contextlib.redirect_stderr(io.StringIO()):
-            yield
-    finally:
-        logging.disable(before)

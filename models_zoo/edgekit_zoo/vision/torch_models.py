@@ -1,27 +1,32 @@
 """timm and torchvision models with published, own or random weights."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from edgekit.bundle.source import Source
+from edgekit.common.plugins import need
 from edgekit.errors import InputError
 from edgekit.files.text import digest_of, read_json_object
 from edgekit_zoo.checkpoints.locate import Location
 from edgekit_zoo.checkpoints.provenance import combined_sha256, source_at
 from edgekit_zoo.vision.libraries import Architecture, Timm, Torchvision
+from edgekit_zoo.vision.library_answers import Answerer, Library
 from edgekit_zoo.vision.source import Exported, GraphSource, ReadOptions
 from edgekit_zoo.vision.ssd import ssdlite_with
 from edgekit_zoo.vision.state_dicts import fitted, read_state
+from edgekit_zoo.vision.torch_answers import ssd_answerer, timm_answerer, transforming
 from edgekit_zoo.vision.torch_export import export_for_pictures, randomize
 
 _WEIGHT_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt", ".tar")
 
 
 def with_random_weights(architecture: Architecture, options: ReadOptions) -> GraphSource:
-    recipe = options.preprocess.over(architecture.preprocess).settled()
+    recipe = options.recipe_over(architecture.preprocess)
 
     def exported() -> Exported:
         with torch.random.fork_rng(devices=[]):
@@ -45,18 +50,37 @@ def _with_weights(
     labels: list[str] | None,
     options: ReadOptions,
 ) -> GraphSource:
-    recipe = options.preprocess.over(architecture.preprocess).settled()
+    recipe = options.recipe_over(architecture.preprocess)
 
-    def exported() -> Exported:
+    def trained() -> Any:
         state = read_state(file)
         if isinstance(architecture, Torchvision) and architecture.boxes:
-            return export_for_pictures(ssdlite_with(state, recipe.size), recipe)
+            return ssdlite_with(state, recipe.size)
         build = partial(architecture.build, size=recipe.size, keys=list(state))
-        return export_for_pictures(fitted(build, state, architecture.name), recipe)
+        return fitted(build, state, architecture.name)
 
     return GraphSource(
-        origin, exported, recipe, labels, gives=architecture.gives, boxes=architecture.boxes
+        origin,
+        lambda: export_for_pictures(trained(), recipe),
+        recipe,
+        labels,
+        "softmax",
+        architecture.gives,
+        architecture.boxes,
+        library=_library_of(architecture, trained),
     )
+
+
+def _library_of(architecture: Architecture, trained: Callable[[], Any]) -> Library | None:
+    """Returns the library with its published preprocessing for an architecture, if it has one."""
+    if isinstance(architecture, Timm):
+        return Library("timm", lambda: timm_answerer(trained(), architecture.config))
+    if not isinstance(architecture, Torchvision):
+        return None
+    if architecture.boxes:
+        return Library("torchvision", lambda: ssd_answerer(architecture.bare_name, trained()))
+    transform = architecture.published.transforms()
+    return Library("torchvision", lambda: transforming(trained(), transform))
 
 
 def with_own_weights(architecture: Architecture, path: Path, options: ReadOptions) -> GraphSource:
@@ -88,14 +112,26 @@ def in_timm_folder(location: Location, options: ReadOptions) -> GraphSource:
     architecture = Timm.from_config(config, str(config_file))
     if options.random_weights:
         return with_random_weights(architecture, options)
-    labels = config.get("label_names") or architecture.config.get("label_names")
+    older = "pretrained_cfg" not in config and config.get("labels")
+    labels = older or config.get("label_names") or architecture.config.get("label_names")
     if not isinstance(labels, list):
         # A fine-tune keeps its base's tag, so only timm's own models are believed.
         official = location.kind == "hub" and location.name.startswith("timm/")
         labels = architecture.labels() if official else None
     file = _weights_in(location.folder)
     origin = source_at(location, architecture.name, [config_file, file])
-    return _with_weights(architecture, file, origin, labels and list(map(str, labels)), options)
+    source = _with_weights(architecture, file, origin, labels and list(map(str, labels)), options)
+
+    def answerer() -> Answerer:
+        """Here timm reads the config itself. It is not given the weights, which may be a pickle."""
+
+        def build(classes: int | None) -> Any:
+            timm = need("timm", "vision")
+            return timm.create_model(f"local-dir:{location.folder}", num_classes=classes)
+
+        return timm_answerer(fitted(build, read_state(file), architecture.name))
+
+    return replace(source, library=Library("timm", answerer))
 
 
 def _weights_in(path: Path) -> Path:

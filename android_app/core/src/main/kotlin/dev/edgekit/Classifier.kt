@@ -6,7 +6,7 @@ public class Classifier internal constructor(bundle: ModelBundle, options: LoadO
     @JvmOverloads
     public fun predict(picture: Picture, topK: Int = 5): List<Prediction> {
         requireInput(topK >= 1) { "topK must be at least 1, not $topK." }
-        val values = valuesOf(picture)
+        val values = finiteValues(outputFor(picture))
         requireBundle(values.size == classes.count) {
             "The model gave ${values.size} values for ${classes.count} classes."
         }

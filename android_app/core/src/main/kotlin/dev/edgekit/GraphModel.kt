@@ -12,7 +12,7 @@ import dev.edgekit.vision.fitted
 public sealed class GraphModel(bundle: ModelBundle, options: LoadOptions) : Model(bundle) {
     internal val inputPorts: List<Port> = bundle.manifest.parts[0].inputs
     internal val outputPorts: List<Port> = bundle.manifest.outputs
-    private val pictureInput = bundle.manifest.preprocess?.let {
+    private var pictureInput = bundle.manifest.preprocess?.let {
         InputBuffer(it, it.size[0], it.size[1], inputPorts[0].dtype)
     }
 
@@ -27,13 +27,17 @@ public sealed class GraphModel(bundle: ModelBundle, options: LoadOptions) : Mode
         opener?.invoke(engine) ?: engine.open(bundle.manifest.parts[0])::compute
     }
 
-    /** Its memory serves the next picture too. */
+    /** The input's memory serves the next picture too, if that comes to the same size. */
     internal fun preprocess(picture: Picture): List<Tensor> {
         requireInput(pictureInput != null) { "This bundle takes tensors. For pictures, convert it with --preprocess." }
         val recipe = checkNotNull(bundle.manifest.preprocess)
-        val count = recipe.mean.size
-        val shape = if (recipe.layout == "nchw") listOf(1, count) + recipe.size else listOf(1) + recipe.size + count
-        return listOf(Tensor(inputPorts[0].dtype, shape, pictureInput!!.fill(fitted(picture, recipe))))
+        val prepared = fitted(picture, recipe)
+        val (height, width) = prepared.height to prepared.width
+        val (count, dtype) = recipe.mean.size to inputPorts[0].dtype
+        val buffer = pictureInput?.takeIf { it.height == height && it.width == width }
+            ?: InputBuffer(recipe, height, width, dtype).also { pictureInput = it }
+        val shape = if (recipe.layout == "nchw") listOf(1, count, height, width) else listOf(1, height, width, count)
+        return listOf(Tensor(dtype, shape, buffer.fill(prepared)))
     }
 
     internal fun compute(inputs: List<Tensor>): List<Tensor> = gate.step { it(inputs) }

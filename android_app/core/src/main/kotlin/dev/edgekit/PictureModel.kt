@@ -10,5 +10,5 @@ public sealed class PictureModel(bundle: ModelBundle, options: LoadOptions) : Gr
 
     public open val labels: List<String> get() = List(classes.count, classes::label)
 
-    internal fun valuesOf(picture: Picture): FloatArray = finiteValues(gate.call { compute(preprocess(picture))[0] })
+    internal fun outputFor(picture: Picture): Tensor = gate.call { compute(preprocess(picture))[0] }
 }

@@ -17,8 +17,8 @@ public class Segmenter internal constructor(bundle: ModelBundle, options: LoadOp
         get() = if (classes.count > 1) super.labels else listOf("background", classes.labels?.first() ?: "foreground")
 
     public fun predict(picture: Picture): Segmentation {
-        val values = valuesOf(picture)
-        val shape = outputPorts[0].fixedShape().map(Long::toInt)
+        val output = outputFor(picture)
+        val (values, shape) = finiteValues(output) to output.shape
         requireBundle(
             shape.size == 4 && classes.axis in 1..3 && shape[classes.axis] == classes.count &&
                 shape.reduce(Int::times) == values.size

@@ -4,6 +4,7 @@ import kotlin.math.exp
 import kotlinx.serialization.Serializable
 
 private const val MAX_SIDE = 8192
+private val FITS = setOf("cover", "stretch", "letterbox", "proportional", "tile")
 
 /** A channel's value is `(pixel / 255 - mean) / std`. */
 internal interface Pixels {
@@ -33,7 +34,9 @@ internal class Preprocess(
     val size: List<Int>,
     val resize: List<Int>,
     val fit: String,
-    val cropRounding: String = "even"
+    val cropRounding: String = "even",
+    val longest: Int = MAX_SIDE,
+    val multiple: Int = 1
 ) : Pixels {
     init {
         check()
@@ -41,9 +44,8 @@ internal class Preprocess(
         require(size.zip(resize).all { (kept, whole) -> kept in 1..whole && whole <= MAX_SIDE }) {
             "size $size does not fit resize $resize"
         }
-        require(fit in setOf("cover", "stretch", "letterbox", "tile") && cropRounding in setOf("even", "down")) {
-            "$fit with rounding $cropRounding is unknown"
-        }
+        require(fit in FITS && cropRounding in setOf("even", "down")) { "$fit with rounding $cropRounding is unknown" }
+        require(longest in 1..MAX_SIDE && multiple in 1..longest) { "its longest side or multiple is unusable" }
     }
 }
 

@@ -15,6 +15,7 @@ private const val LETTERBOX_GREY = 0xFF727272.toInt()
 internal fun fitted(picture: Picture, recipe: Preprocess): Picture {
     val (height, width) = recipe.size
     if (recipe.fit == "letterbox") return letterboxed(picture, recipe)
+    if (recipe.fit == "proportional") return inProportion(picture, recipe)
 
     fun half(spare: Int) = if (recipe.cropRounding == "even") round(spare / 2.0).toInt() else spare / 2
 
@@ -31,6 +32,19 @@ internal fun placeInInput(picture: Picture, recipe: Preprocess): List<Int> {
     val ratio = minOf(width.toDouble() / picture.width, height.toDouble() / picture.height)
     val (across, down) = listOf(picture.width, picture.height).map { maxOf(round(it * ratio).toInt(), 1) }
     return listOf((width - across) / 2, (height - down) / 2, across, down)
+}
+
+/** Scales the whole picture, and rounds its sides as DETR's processor does. */
+private fun inProportion(picture: Picture, recipe: Preprocess): Picture {
+    val (short, long) = listOf(picture.width, picture.height).sorted()
+    val wanted = recipe.size[0].toDouble()
+    val isTooLong = long.toDouble() / short * wanted > recipe.longest
+    val exact = if (isTooLong) recipe.longest.toDouble() * short / long else wanted
+    val rounded = round(exact).toInt()
+    val (less, more) = listOf(rounded, if (rounded == short) long else (exact * long / short).toInt())
+        .map { maxOf(it - it % recipe.multiple, recipe.multiple) }
+    val (across, down) = if (picture.height > picture.width) less to more else more to less
+    return picture.onWhite().resized(across, down, recipe.filter)
 }
 
 private fun letterboxed(picture: Picture, recipe: Preprocess): Picture {
@@ -69,7 +83,7 @@ private fun scaledSize(height: Int, width: Int, recipe: Preprocess): List<Int> {
 }
 
 /** A model's input for pictures of one size. A model that takes uint8 gets the pixels as they are. */
-internal class InputBuffer(private val pixels: Pixels, height: Int, width: Int, private val dtype: String) {
+internal class InputBuffer(private val pixels: Pixels, val height: Int, val width: Int, private val dtype: String) {
     private val channels = pixels.mean.size
     private val buffer = direct(byteCount(dtype, channels.toLong(), height.toLong(), width.toLong()))
 

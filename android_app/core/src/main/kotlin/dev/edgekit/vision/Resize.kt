@@ -13,7 +13,8 @@ import kotlin.math.sin
 private const val MAX_PIXELS = 32_000_000
 private const val FRACTION_BITS = 22
 
-private class Filter(val reach: Double, val weight: (Double) -> Double)
+/** One that [smooths] reaches further when it shrinks a picture. */
+private class Filter(val reach: Double, val smooths: Boolean = true, val weight: (Double) -> Double)
 
 private fun sinc(x: Double) = if (x == 0.0) 1.0 else sin(PI * x) / (PI * x)
 
@@ -26,6 +27,7 @@ private fun cubic(x: Double) = when {
 private val FILTERS = mapOf(
     "box" to Filter(0.5) { if (it > -0.5 && it <= 0.5) 1.0 else 0.0 },
     "bilinear" to Filter(1.0) { maxOf(1 - abs(it), 0.0) },
+    "linear" to Filter(1.0, smooths = false) { maxOf(1 - abs(it), 0.0) },
     "hamming" to Filter(1.0) { if (abs(it) < 1) sinc(it) * (0.54f + 0.46f * cos(PI * it)) else 0.0 },
     "bicubic" to Filter(2.0) { cubic(abs(it)) },
     "lanczos" to Filter(3.0) { if (it >= -3 && it < 3) sinc(it) * sinc(it / 3) else 0.0 }
@@ -74,7 +76,7 @@ private class Taps(val first: Int, val weights: IntArray) {
 
 private fun taps(from: Int, to: Int, filter: Filter): List<Taps> {
     val step = from.toDouble() / to
-    val stretch = maxOf(step, 1.0)
+    val stretch = if (filter.smooths) maxOf(step, 1.0) else 1.0
     return List(to) { index ->
         val centre = (index + 0.5) * step
         val first = maxOf((centre - filter.reach * stretch + 0.5).toInt(), 0)
