@@ -24,7 +24,9 @@ def write_container(
     builder = litert_lm_builder.LitertLmFileBuilder()
     builder.add_llm_metadata(str(metadata))
     builder.add_hf_tokenizer(str(tokenizer))
-    builder.add_tflite_model(str(graphs), litert_lm_builder.TfLiteModelType.PREFILL_DECODE)
+    # The GPU back end would otherwise compute in float16, which the gate has not checked.
+    kind = litert_lm_builder.TfLiteModelType.PREFILL_DECODE
+    builder.add_tflite_model(str(graphs), kind, prefer_activation_type="fp32")
     with path.open("wb") as file:
         builder.build(file)
     placed = placement_of(graphs)
