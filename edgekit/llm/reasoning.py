@@ -23,8 +23,12 @@ def tags_in(template: str) -> Tags | None:
 class ReasoningSplitter:
     """Reasoning counts only at the start of a reply. Later tags are part of the answer."""
 
-    def __init__(self, tags: Tags | None, prompt_end: str) -> None:
-        """``tags`` are those that the model knows. Its prompt may have opened them."""
+    def __init__(self, tags: Tags | None, prompt_end: str, *, has_gap: bool = True) -> None:
+        """``tags`` are those that the model knows. Its prompt may have opened them.
+
+        With ``has_gap``, line breaks after the reasoning are no part of the answer.
+        """
+        self._has_gap = has_gap
         self._open, self._close = tags or ("", "")
         self._phase: Literal["start", "reasoning", "gap", "answer"] = "answer"
         if tags:
@@ -54,7 +58,7 @@ class ReasoningSplitter:
         """It holds back what may become the closing tag, and the spaces before that."""
         thought, closed, rest = text.partition(self._close)
         if closed:
-            self._phase = "gap"
+            self._phase = "gap" if self._has_gap else "answer"
             return thought.rstrip(), rest
         begun = max(n for n in range(len(self._close)) if text.endswith(self._close[:n]))
         thought = text[: len(text) - begun].rstrip()
