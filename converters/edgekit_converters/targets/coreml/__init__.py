@@ -1,11 +1,14 @@
 """An ``.mlpackage``, built with ``coremltools``."""
 
+import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from edgekit.bundle.manifest import Part, StockRunner
 from edgekit.engines.coreml import COMPUTE_UNITS
 from edgekit.files.workspace import Workspace
+from edgekit.llm.prompts.chat import chat_of
 from edgekit_converters.emitters.onnx.graph_file import native_part
 from edgekit_converters.models.operands import TRANSLATED
 from edgekit_converters.models.stored_decoder import StoredDecoder
@@ -18,6 +21,7 @@ from edgekit_converters.targets.stateful import stateful_backend
 from edgekit_converters.targets.tokenizer_config import write_tokenizer_config
 from edgekit_converters.toolchains import contained
 from edgekit_converters.verification.stock_runners import SWIFT_TRANSFORMERS
+from edgekit_zoo.checkpoints.tokenizer_files import TokenizerFiles
 
 _TOOLCHAIN, _PACKAGE = "coremltools", "model.mlpackage"
 _RANGED, _FIXED = "swift-transformers", "fixed-shapes"
@@ -51,12 +55,28 @@ def _write_decoder(job: DecoderConversion, model: StoredDecoder, folder: Path) -
     else:
         name = source.name if source.kind == "hub" else Path(source.name).name
         fields, units = _built("ranged:build", folder, model, settings, name), "cpu-and-gpu"
-    write_tokenizer_config(job.checkpoint.tokenizer_files, folder)
+    write_tokenizer_config(_ending_with_the_turn(job), folder)
     chosen = {
         "signature": settings.variant or _RANGED,
         "compute_units": settings.compute_units or units,
     }
     return fields | {"settings": chosen}
+
+
+def _ending_with_the_turn(job: DecoderConversion) -> TokenizerFiles:
+    """swift-transformers stops only at ``eos_token``, so that must name the end of a turn."""
+    files, tokenizer = job.checkpoint.tokenizer_files, job.checkpoint.tokenizer
+    if not (files.chat_template and (chat := chat_of(job.text, tokenizer))):
+        return files
+    ends = (t.spelling for t in tokenizer.added_tokens if t.id == chat.end_of_turn.token)
+    own_end = files.special_tokens.get("eos_token", "")
+    if (end := next(ends, own_end)) == own_end:
+        return files
+    # The template must still write the checkpoint's own token by that name.
+    naming = f"{{% set eos_token = {json.dumps(own_end, ensure_ascii=False)} %}}\n"
+    template = (naming if "eos_token" in files.chat_template else "") + files.chat_template
+    special_tokens = files.special_tokens | {"eos_token": end}
+    return replace(files, special_tokens=special_tokens, chat_template=template)
 
 
 def _runner(job: DecoderConversion) -> StockRunner | None:
@@ -76,7 +96,12 @@ TARGET = Target(
         kv_dtype="float16",
         fixed_context=lambda spec: True,
     ),
-    graphs=GraphBackend(_compile_graph, schemes={"f16": half_elsewhere}, operators=TRANSLATED),
+    graphs=GraphBackend(
+        _compile_graph,
+        schemes={"f16": half_elsewhere},
+        operators=TRANSLATED,
+        rehearsal="edgekit_converters.emitters.coreml.graph:faults",
+    ),
     runtimes=("coreml",),
     modules=("coremltools", "torch"),
     toolchain=_TOOLCHAIN,
