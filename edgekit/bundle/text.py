@@ -46,20 +46,60 @@ class Rope(Record):
         return self.long_frequencies if is_long and self.long_frequencies else self.frequencies
 
 
+#: A role; the user's message that follows the system's; or what is left of a reply that reasoned.
+Place = Literal["system", "user", "after_system", "assistant", "after_reasoning"]
+Trim = Literal["nothing", "spaces", "newlines"]
+
+
+class MessageRule(Record):
+    """What a chat template does to the content of a message in one place."""
+
+    trims_start: Trim = "nothing"
+    trims_end: Trim = "nothing"
+    #: Only Jinja can write a content that is blank, or one that holds any of these marks.
+    refuses_blank: bool = False
+    refused_marks: list[str] = []
+
+
 class ChatFormat(Record):
     """The text that a chat template puts between the contents of messages."""
 
     start_to_system: str | None
     system_to_user: str | None
     start_to_user: str
-    user_to_assistant: str
-    assistant_to_user: str
+    #: These two are ``None`` if the template takes no earlier reply.
+    user_to_assistant: str | None
+    assistant_to_user: str | None
     user_to_reply: str
     trimmed_roles: list[str] = []
     reasoning_end: str | None = None
     date_format: str | None = None
     #: What a joint loses at its end when a picture follows. ``None`` if pictures need Jinja.
     dropped_before_picture: str | None = None
+    #: If set, the system message goes before the user's last message, and not before the first.
+    assistant_to_system: str | None = None
+    #: If set, an empty system message is left out, and this replaces ``start_to_user``.
+    start_past_empty_system: str | None = None
+    #: The places of which ``trimmed_roles`` does not say everything.
+    rules: dict[Place, MessageRule] = {}
+    #: The first of these marks that a system message holds is removed, and selects its format.
+    switches: dict[str, "ChatFormat"] = {}
+
+    def rule_for(self, place: Place) -> MessageRule:
+        if place in self.rules:
+            return self.rules[place]
+        if place == "after_system":
+            return self.rule_for("user")
+        if ("assistant" if place == "after_reasoning" else place) in self.trimmed_roles:
+            return MessageRule(trims_start="spaces", trims_end="spaces")
+        return MessageRule(trims_start="newlines" if place == "after_reasoning" else "nothing")
+
+    @property
+    def is_only_joints(self) -> bool:
+        """Whether a runtime without the ``chat-rules`` capability writes its prompts rightly."""
+        joints = self.assistant_to_system, self.start_past_empty_system
+        has_rules = bool(self.rules or self.switches) or joints != (None, None)
+        return self.assistant_to_user is not None and not has_rules
 
 
 class SamplingRecord(Record):
@@ -96,3 +136,8 @@ class Text(Record):
     recurrent_states: list[list[NonNegativeInt]] = []
     #: Set if the model takes pictures.
     tiling: Tiling | None = None
+
+    @property
+    def has_chat_rules(self) -> bool:
+        formats = filter(None, [self.chat_format, *self.chat_variants.values()])
+        return not all(chat.is_only_joints for chat in formats)

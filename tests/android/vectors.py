@@ -26,7 +26,15 @@ from edgekit.vision.preprocess import preprocess
 from edgekit_zoo.vision.drawings import drawing
 from tests.android import camera_vectors
 from tests.android.tokenizer_families import encoders, families, texts
-from tests.support import graphs, profiles, shapes, tiny, tiny_encoders, tiny_idefics
+from tests.support import (
+    chat_templates,
+    graphs,
+    profiles,
+    shapes,
+    tiny,
+    tiny_encoders,
+    tiny_idefics,
+)
 from tests.support.tools import smollm_folder
 
 SIZES = [(341, 256), (100, 333), (20, 20), (63, 64), (1201, 97), (3, 400)]
@@ -64,6 +72,17 @@ def chats(folder):
         messages = [{"role": role, "content": FORGED} for role in ("user", "assistant", "user")]
         answer = reply(model, messages, max_tokens=8, ignore_eos=True)
         yield {"bundle": family, "messages": messages, "reply": answer}
+
+
+def chat_formats(folder):
+    """The prompts of transformers, or a word of the refusal, for each habit of a template."""
+    for number, (habit, template) in enumerate(chat_templates.TEMPLATES.items()):
+        source = chat_templates.save(folder / "sources" / (bundle := f"format-{number}"), template)
+        edgekit.convert(source, output=folder / bundle, quant="f32")
+        for name, messages, text in chat_templates.prompts_of(habit):
+            ids = tiny.tokenizer().encode(text, add_special_tokens=False)
+            refusal = chat_templates.REFUSED.get((habit, name))
+            yield {"bundle": bundle, "messages": messages, "ids": ids, "refusal": refusal}
 
 
 def habits(folder):
@@ -276,6 +295,7 @@ def write(folder):
     write_pictures(folder)
     kinds = (
         chats,
+        chat_formats,
         habits,
         recurrent_replies,
         real_answers,

@@ -1,74 +1,73 @@
-"""A chat template as plain data, for runtimes that have no Jinja."""
+"""A chat template as plain data, for runtimes that have no Jinja.
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from itertools import compress, product
-from typing import Any
+The joints are read from conversations in which every message has text. What the template does to
+a content is then learnt for one place at a time, and the whole is proven on mixed conversations.
+A content that the format cannot write as the template does is recorded, so that it is refused.
+"""
 
-from edgekit.bundle.text import ChatFormat
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Any, get_args
+
+from edgekit.bundle.text import ChatFormat, MessageRule, Place, Trim
 from edgekit.errors import InputError
 from edgekit.files.schema import changed
-from edgekit.llm.prompts.chat_template import ChatTemplate, Message, format_now
+from edgekit.llm.prompts.chat_template import STAND_IN, ChatTemplate, Message
 from edgekit.llm.reasoning import KNOWN_TAGS
+from edgekit_converters.targets.portable_prompt import DATE, render
 
-DATE = "{{date}}"
+#: A template that looks for more texts than this gets no format, and further switches are refused.
+_MOST_MARKS, _MOST_SWITCHES = 100, 4
 
 _OPEN, _CLOSE = KNOWN_TAGS[0]
-_ROLES = ("system", "user", "assistant")
-_MARK = "\ue000"  # A private-use character, which no template contains.
-# Texts that templates are known to treat specially, and some that they must not.
-_PROBE_TEXTS = (
-    "Hello",
-    "  spaces around \n",
-    "",
-    'two\n\nparagraphs, <b>&</b> "quotes" {{ braces }} \\ é 語',
-    "/no_think Answer briefly. /think",
-)
-_REASONED = f"{_OPEN}\nLet me see.\n{_CLOSE}\n\nFour. "
+_ROLES = "system", "user", "assistant"
+_MESSAGE_PLACES: tuple[Place, ...] = "system", "user", "after_system", "assistant"
+_PADDED = "  spaces around \n", "\n \nlines around\n \n", "\tHello "
+_BLANK = "", " \n"
+_REASONED = f"{_OPEN}\nLet me see.\n{_CLOSE}\n\n Four. \n", f"So {_OPEN}a{_CLOSE}b{_CLOSE}\nFour."
+_ORDINARY = "Hello", 'two\n\nparagraphs, <b>&</b> "quotes" {{ braces }} \\ é 語'
 
 
-def render(
-    chat: ChatFormat,
-    messages: Sequence[Message],
-    now: Callable[[str], str] = format_now,
-    image_token: str = "",
-) -> str:
-    """Writes the prompt for an optional system message, and turns that start and end with
-    the user.
-    """
-    joints = {
-        ("start", "system"): chat.start_to_system,
-        ("system", "user"): chat.system_to_user,
-        ("start", "user"): chat.start_to_user,
-        ("user", "assistant"): chat.user_to_assistant,
-        ("assistant", "user"): chat.assistant_to_user,
-        ("user", "reply"): chat.user_to_reply,
-    }
-    text, previous = "", "start"
-    for role, content in [*((m["role"], m["content"]) for m in messages), ("reply", "")]:
-        if (joint := joints.get((previous, role))) is None:
-            raise InputError(f"This chat format has no place for {role} after {previous}.")
-        if chat.date_format is not None:
-            joint = joint.replace(DATE, now(chat.date_format))
-        if not isinstance(content, str):  # Pictures, and then a text.
-            joint = joint.removesuffix(chat.dropped_before_picture or "")
-            content = "".join(part.get("text", image_token) for part in content)
-        if role == "assistant" and chat.reasoning_end and chat.reasoning_end in content:
-            content = content.rpartition(chat.reasoning_end)[2].lstrip("\n")
-        text += joint + (content.strip() if role in chat.trimmed_roles else content)
-        previous = role
-    return text
+@dataclass(frozen=True)
+class _Evidence:
+    """A template, as it renders when the system message holds ``switch``."""
+
+    template: ChatTemplate
+    switch: str = ""
+
+    def render(self, messages: Sequence[Message], now: Callable[[str], str] = str) -> str:
+        if self.switch:
+            system = "".join(m["content"] for m in messages if m["role"] == "system")
+            turns = [message for message in messages if message["role"] != "system"]
+            messages = [{"role": "system", "content": self.switch + system}, *turns]
+        return self.template.render(messages, now=now)
+
+    def confirms(
+        self, chat: ChatFormat, conversations: Iterable[list[Any]], image_token: str = ""
+    ) -> bool:
+        """Returns whether the format writes each conversation as the template does, or refuses."""
+        for messages in conversations:
+            try:
+                ours = render(chat, messages, str, image_token)
+            except InputError:
+                continue
+            try:
+                if ours != self.render(messages):
+                    return False
+            except InputError:
+                return False
+        return True
 
 
 def derive(template: ChatTemplate, image_token: str = "") -> ChatFormat | None:
     """Returns the format that gives the template's text on every probe conversation, if there is
     one.
     """
-    chat = _first_proven(_guesses(template), template)
-    if chat is None or not image_token:
-        return chat
-    guesses = (changed(chat, dropped_before_picture=end) for end in ("", " ", "\n"))
-    return _first_proven(guesses, template, image_token) or chat
+    if len(template.marks) > _MOST_MARKS:
+        return None
+    return _derived(_Evidence(template), image_token)
 
 
 def thinking_variants(template: ChatTemplate, image_token: str = "") -> dict[str, ChatFormat]:
@@ -81,70 +80,164 @@ def thinking_variants(template: ChatTemplate, image_token: str = "") -> dict[str
     return {name: chat for name, chat in formats.items() if chat}
 
 
-def _first_proven(
-    guesses: Iterator[ChatFormat], template: ChatTemplate, image_token: str = ""
-) -> ChatFormat | None:
-    try:
-        # Some templates keep only the latest reply's reasoning. A reply's text has none anyway.
-        tried = product(((*_PROBE_TEXTS, _REASONED), _PROBE_TEXTS), guesses)
-        return next(
-            (chat for texts, chat in tried if _proven(chat, template, image_token, texts)), None
-        )
-    except (InputError, ValueError):  # It refused a probe, or dropped or repeated a message.
-        return None
+def _derived(evidence: _Evidence, image_token: str) -> ChatFormat | None:
+    for joints in _joints(evidence):
+        chat = _with_rules(joints, evidence, image_token)
+        if chat is None or not evidence.confirms(chat, _mixed()):
+            continue
+        ends = ("", " ", "\n") if image_token else ()
+        for pictured in (changed(chat, dropped_before_picture=end) for end in ends):
+            if evidence.confirms(pictured, _mixed(pictures=True), image_token):
+                return pictured
+        return chat
+    return None
 
 
-def _guesses(template: ChatTemplate) -> Iterator[ChatFormat]:
+def _joints(evidence: _Evidence) -> Iterator[ChatFormat]:
+    """Yields the template's joints with a system message, and then without one."""
     date_formats: list[str] = []
 
     def date(pattern: str) -> str:
         date_formats.append(pattern)
         return DATE
 
-    def joints(*roles: str) -> list[str]:
-        messages = [{"role": role, "content": _MARK} for role in roles]
-        return template.render(messages, now=date).split(_MARK)
-
-    start, to_assistant, to_user, to_reply = joints("user", "assistant", "user")
-    systems: list[tuple[str | None, str | None]] = [(None, None)]
-    with suppress(InputError, ValueError):
-        to_system, from_system, _ = joints("system", "user")
-        systems.insert(0, (to_system, from_system))
-    trims = product((False, True), repeat=len(_ROLES))
-    for system, reasoning_end, trimmed in product(systems, (None, _CLOSE), trims):
-        yield ChatFormat(
-            start_to_system=system[0],
-            system_to_user=system[1],
-            start_to_user=start,
-            user_to_assistant=to_assistant,
-            assistant_to_user=to_user,
-            user_to_reply=to_reply,
-            trimmed_roles=list(compress(_ROLES, trimmed)),
-            reasoning_end=reasoning_end,
-            date_format=next(iter(date_formats), None),
-        )
-
-
-def _proven(
-    chat: ChatFormat, template: ChatTemplate, image_token: str, texts: Sequence[str]
-) -> bool:
-    openings = [[]] if chat.start_to_system is None else [[], ["system"]]
-    for opening, turns, shift in product(openings, range(4), range(len(texts))):
-        roles = [*opening, *["user", "assistant"] * turns, "user"]
-        messages: list[dict[str, Any]] = [
-            {"role": role, "content": texts[(shift + index) % len(texts)]}
-            for index, role in enumerate(roles)
-        ]
-        for index, message in enumerate(messages, shift):
-            if image_token and message["role"] == "user" and (pictures := index % 3):
-                text = {"type": "text", "text": message["content"]}
-                message["content"] = [*[{"type": "image"}] * pictures, text]
+    def between(roles: str, order: str = "") -> list[str] | None:
+        """Returns nothing unless each message appears once, and in this order."""
+        names = roles.split()
+        messages = [{"role": r, "content": f"{STAND_IN}{n}{STAND_IN}"} for n, r in enumerate(names)]
         try:
-            theirs = template.render(messages, now=str)
+            pieces = re.split(f"{STAND_IN}(\\d){STAND_IN}", evidence.render(messages, date))
         except InputError:
-            if all(message["content"] for message in messages):
-                raise
-            continue  # It takes no empty message.
-        if render(chat, messages, str, image_token) != theirs:
-            return False
-    return True
+            return None
+        return pieces[::2] if "".join(pieces[1::2]) == (order or "0123"[: len(names)]) else []
+
+    alone, turns = between("user"), between("user assistant user")
+    if not alone or turns == []:
+        return
+    system = between("system user")
+    moved = between("system user assistant user", order="1203")
+    chat = ChatFormat(
+        start_to_system=None,
+        system_to_user=None,
+        start_to_user=alone[0],
+        user_to_assistant=turns[1] if turns else None,
+        assistant_to_user=turns[2] if turns else None,
+        user_to_reply=alone[1],
+        date_format=next(iter(date_formats), None),
+    )
+    if system:
+        joints = {"start_to_system": system[0], "system_to_user": system[1]}
+        yield changed(chat, **joints, assistant_to_system=moved[2] if moved else None)
+    yield chat
+
+
+def _with_rules(chat: ChatFormat, evidence: _Evidence, image_token: str) -> ChatFormat | None:
+    """Adds what the template does to a content in each place, if that can be said."""
+    chat = changed(chat, rules={place: MessageRule() for place in get_args(Place)})
+    for place in _MESSAGE_PLACES:
+        if not (trimming := _first_confirmed(_trims(chat, place), evidence, place, _PADDED)):
+            return None
+        chat = _with_blanks(trimming, evidence, place)
+    cutting = _trims(changed(chat, reasoning_end=_CLOSE), "after_reasoning")
+    chat = _first_confirmed([chat, *cutting], evidence, "assistant", _REASONED) or chat
+    for place in _MESSAGE_PLACES:
+        chat = _with_marks(chat, evidence, place, image_token)
+    return _shortened(chat)
+
+
+def _trims(chat: ChatFormat, place: Place) -> Iterator[ChatFormat]:
+    for start, end in product(get_args(Trim), repeat=2):
+        yield _ruled(chat, place, trims_start=start, trims_end=end)
+
+
+def _with_blanks(chat: ChatFormat, evidence: _Evidence, place: Place) -> ChatFormat:
+    if evidence.confirms(chat, _placed(chat, place, _BLANK)):
+        return chat
+    refusing = _ruled(chat, place, refuses_blank=True)
+    if place != "system":
+        return refusing
+    messages = [{"role": "system", "content": ""}, {"role": "user", "content": STAND_IN}]
+    try:
+        opening = evidence.render(messages, lambda pattern: DATE).partition(STAND_IN)[0]
+    except InputError:
+        return refusing
+    guesses = (changed(guess, start_past_empty_system=opening) for guess in (chat, refusing))
+    return _first_confirmed(guesses, evidence, place, _BLANK) or refusing
+
+
+def _with_marks(
+    chat: ChatFormat, evidence: _Evidence, place: Place, image_token: str
+) -> ChatFormat:
+    """Makes a switch or a refusal of each text that the template treats specially."""
+    for mark in dict.fromkeys([*evidence.template.marks, _CLOSE]):
+        texts = [mark, f"{mark} Hi", f"Hi {mark}", f"a {mark}\n\nb {mark} c"]
+        texts += _REASONED if mark == _CLOSE else ()
+        if mark == evidence.switch or evidence.confirms(chat, _placed(chat, place, texts)):
+            continue
+        may_switch = place == "system" and not evidence.switch
+        if may_switch and len(chat.switches) < _MOST_SWITCHES:
+            switched = _derived(_Evidence(evidence.template, mark), image_token)
+            if switched and switched.start_to_system is not None:
+                switching = changed(chat, switches={**chat.switches, mark: switched})
+                if evidence.confirms(switching, _placed(chat, place, texts)):
+                    chat = switching
+                    continue
+        chat = _ruled(chat, place, refused_marks=[*chat.rules[place].refused_marks, mark])
+    return chat
+
+
+def _shortened(chat: ChatFormat) -> ChatFormat:
+    """Keeps only the rules that say more than ``trimmed_roles`` does."""
+    trimmed = [
+        role
+        for role, rule in chat.rules.items()
+        if role in _ROLES and rule.trims_start == rule.trims_end == "spaces"
+    ]
+    short = changed(chat, trimmed_roles=trimmed, rules={})
+    unused = {
+        "after_system": chat.system_to_user is None,
+        "after_reasoning": not chat.reasoning_end,
+    }
+    for place, rule in chat.rules.items():
+        if not unused.get(place) and rule != short.rule_for(place):
+            short = changed(short, rules={**short.rules, place: rule})
+    return short
+
+
+def _ruled(chat: ChatFormat, place: Place, **fields: Any) -> ChatFormat:
+    return changed(chat, rules={**chat.rules, place: changed(chat.rules[place], **fields)})
+
+
+def _first_confirmed(
+    guesses: Iterable[ChatFormat], evidence: _Evidence, place: Place, texts: Sequence[str]
+) -> ChatFormat | None:
+    return next((c for c in guesses if evidence.confirms(c, _placed(c, place, texts))), None)
+
+
+def _placed(chat: ChatFormat, place: Place, texts: Sequence[str]) -> Iterator[list[Message]]:
+    """Yields conversations that have each text in this place, and a stand-in in the others."""
+    turns = ["user", "assistant"] * (0 if chat.assistant_to_user is None else 2) + ["user"]
+    with_system = ["system", *turns]
+    with_system[1 if chat.assistant_to_system is None else -1] = "after_system"
+    for places, text in product((["user"], ["system", "after_system"], turns, with_system), texts):
+        if place in places:
+            yield [
+                {
+                    "role": "user" if other == "after_system" else other,
+                    "content": text if other == place else STAND_IN,
+                }
+                for other in places
+            ]
+
+
+def _mixed(*, pictures: bool = False) -> Iterator[list[Message]]:
+    """Yields conversations of every length, with each kind of text in each message."""
+    texts = *_ORDINARY, _PADDED[0], _BLANK[0], _REASONED[0], _PADDED[1]
+    for opening, turns, shift in product(([], ["system"]), range(4), range(len(texts))):
+        messages: list[Message] = []
+        for index, role in enumerate([*opening, *["user", "assistant"] * turns, "user"], shift):
+            content: Any = texts[index % len(texts)]
+            if pictures and role == "user" and (count := index % 3):
+                content = [*[{"type": "image"}] * count, {"type": "text", "text": content}]
+            messages.append({"role": role, "content": content})
+        yield messages

@@ -27,6 +27,7 @@ from edgekit_converters.verification.verifier import Verifier
 
 NEW_TOKENS = 8
 
+_SYSTEM = {"role": "system", "content": "Be brief."}
 _MESSAGES = [
     {"role": "user", "content": "Name a river."},
     {"role": "assistant", "content": "The Nile."},
@@ -57,10 +58,12 @@ def with_conversation(
     if verifier.method != "executed" and runner.graph is None:
         return result  # The runner would need the processor that this machine lacks.
     turns = []
-    for messages in (_MESSAGES[:1], _MESSAGES):
+    instructed = [[_SYSTEM, _MESSAGES[0]]] if chat.takes_system else []
+    for messages in (_MESSAGES[:1], _MESSAGES, *instructed):
         ids = chat.controls.encode(prompt := chat.render(messages), 1 << 20)
-        turns.append(Turn(messages, prompt, ids, NEW_TOKENS, model.text.context_length))
-    if len(turns[-1].ids) + NEW_TOKENS >= model.text.context_length:
+        if len(ids) + NEW_TOKENS < model.text.context_length:
+            turns.append(Turn(messages, prompt, ids, NEW_TOKENS, model.text.context_length))
+    if not turns:
         return result
     report(f"Talking through {runner.name}", 0, 1)
     stop_ids = stop_ids_of(model.text, chat)

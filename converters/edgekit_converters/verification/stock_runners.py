@@ -88,6 +88,16 @@ def _genai(folder: Path, turns: list[Turn]) -> list[Answer]:
     return answers
 
 
+def genai_renders(folder: Path) -> bool:
+    """Returns whether GenAI, whose Jinja lacks much, can render the folder's chat template."""
+    question = json.dumps([{"role": "user", "content": "Hello"}])
+    try:
+        onnx_decoders.library().Tokenizer(str(folder)).apply_chat_template(question)
+    except RuntimeError:
+        return False
+    return True
+
+
 def _llama_cpp(path: Path, turns: list[Turn]) -> list[Answer]:
     try:
         model = import_module("llama_cpp").Llama(str(path), n_ctx=turns[0].context, verbose=False)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product
@@ -54,7 +53,9 @@ class Chat:
         self._tokenizer, self._text = tokenizer, text
         self._template, joints = template, template.joints()
         self.takes_turns, self.reasoning_tags = bool(joints), tags_in(template.source)
-        self.controls = ControlTokens(tokenizer, [*(joints or [template.source]), *markup])
+        self.takes_system = template.takes_system()
+        own_text = [*(joints or [template.source]), *template.joints(("system", "user"))]
+        self.controls = ControlTokens(tokenizer, [*own_text, *markup])
         #: The template looks for these in messages, as it does for the end of reasoning.
         self._tags = set(re.findall(r"</?\w{1,40}>", template.source))
         after_reply = joints[_AFTER_REPLY] if joints else ""
@@ -62,6 +63,10 @@ class Chat:
             self.end_of_turn = EndOfTurn(token=self.controls.id_of(spelled[0]))
         else:
             self.end_of_turn = EndOfTurn(text=after_reply.rstrip() or None)
+
+    @property
+    def template_variables(self) -> set[str]:
+        return self._template.variables
 
     @cached_property
     def tool_format(self) -> ToolFormat:
@@ -102,7 +107,7 @@ class Chat:
     def _rendered(self, continues: bool, messages: Any, variables: Any, tools: Any) -> str:
         template = self._template.given(variables)
         if tools or any("tool_calls" in message for message in messages):
-            messages = as_shown(messages, tools, self.tool_format, self._takes_system)
+            messages = as_shown(messages, tools, self.tool_format, self.takes_system)
             tools = tools if self.tool_format.shows_tools else None
         if not continues:
             return template.render(messages, tools=tools)
@@ -118,13 +123,6 @@ class Chat:
         if _END not in marked:
             raise InputError("The chat template drops the last message, so it cannot be continued.")
         return marked.rpartition(_END)[0]
-
-    @cached_property
-    def _takes_system(self) -> bool:
-        with suppress(InputError):
-            turns = [{"role": "system", "content": _END}, {"role": "user", "content": "Hello"}]
-            return _END in self._template.render(turns)
-        return False
 
     def _escaped(self, value: Any) -> Any:
         if isinstance(value, str):

@@ -10,7 +10,7 @@ from typing import Any
 
 import jinja2
 from jinja2.ext import Extension
-from jinja2.nodes import Const, Filter, Getattr, Name, Node, Test
+from jinja2.nodes import Assign, Call, Compare, Const, Filter, Getattr, Name, Node, Test
 from jinja2.parser import Parser
 
 from edgekit.bundle.text import Text
@@ -21,12 +21,17 @@ from edgekit.llm.tools.definitions import checked_calls
 Message = Mapping[str, Any]
 
 MAX_CHARACTERS = 16 << 20
+#: Takes the place of a content in a probe. It is for private use, so no template contains it.
+STAND_IN = "\ue000"
 
 #: The variables that edgekit sets itself.
 _OWN = frozenset(
     {"messages", "add_generation_prompt", "tools", "documents", "raise_exception", "strftime_now"}
 )
 _ASKING = "defined", "undefined", "none", "default", "d"
+#: The methods and filters that look for one text in another.
+_SEEKING = "replace", "split", "rsplit", "partition", "find", "count", "startswith", "endswith"
+_LONGEST_MARK = 40
 #: The key of a reply's reasoning in edgekit's messages, and the names that templates have for it.
 _REASONING = "reasoning_content"
 _REASONING_KEYS = _REASONING, "thinking", "reasoning", "thought"
@@ -86,6 +91,28 @@ class ChatTemplate:
         read |= {node.value for node in tree.find_all(Const)}
         return next((key for key in _REASONING_KEYS if key in read), _REASONING)
 
+    @cached_property
+    def marks(self) -> list[str]:
+        """The texts that the template may look for in a content, in the order of its source."""
+        sought: list[Node] = []
+        for node in self._sandbox.parse(self.source).find_all((Compare, Call, Filter, Assign)):
+            if isinstance(node, Compare) and node.ops[0].op in ("in", "notin"):
+                sought.append(node.expr)
+            elif isinstance(node, Call | Filter):
+                name = node.name if isinstance(node, Filter) else getattr(node.node, "attr", None)
+                sought += node.args[:1] if name in _SEEKING else []
+            elif isinstance(node, Assign):
+                sought.append(node.node)
+        texts = (n.value for n in sought if isinstance(n, Const) and isinstance(n.value, str))
+        return list(dict.fromkeys(text for text in texts if 0 < len(text) <= _LONGEST_MARK))
+
+    def takes_system(self) -> bool:
+        """Returns whether a system message appears in the prompt."""
+        with suppress(InputError):
+            turns = [{"role": "system", "content": STAND_IN}, {"role": "user", "content": "Hello"}]
+            return STAND_IN in self.render(turns)
+        return False
+
     def given(self, variables: Mapping[str, Any]) -> "ChatTemplate":
         """Returns a template that renders with these variables."""
         for name in (name for name in variables if name not in self.variables):
@@ -135,15 +162,14 @@ class ChatTemplate:
             shown.setdefault(self._reasoning_key, shown[_REASONING])
         return shown
 
-    def joints(self) -> list[str]:
-        """Returns its text before, between and after a user's turn, a reply and another turn.
+    def joints(self, roles: Sequence[str] = ("user", "assistant", "user")) -> list[str]:
+        """Returns the template's text before, between and after messages with these roles.
 
         Empty if the template refuses such a conversation, or drops a turn of it.
         """
-        mark = "\ue000"  # A private-use character, which no template contains.
-        turns = [{"role": role, "content": mark} for role in ("user", "assistant", "user")]
+        turns = [{"role": role, "content": STAND_IN} for role in roles]
         with suppress(InputError):
-            if len(joints := self.render(turns).split(mark)) == len(turns) + 1:
+            if len(joints := self.render(turns).split(STAND_IN)) == len(turns) + 1:
                 return joints
         return []
 
@@ -214,12 +240,12 @@ def _with_calls(message: Message, place: str) -> Message:
 
 
 def _with_reasoning(message: Message, place: str) -> Message:
-    """Leaves empty reasoning out. A reply that ended while it reasoned needs no content."""
-    if message[_REASONING] in (None, ""):
+    """A reply that ended while it reasoned needs no content."""
+    if message[_REASONING] is None:
         return {key: value for key, value in message.items() if key != _REASONING}
     if not isinstance(message[_REASONING], str):
         raise InputError(f"The {_REASONING} of {place} must be a text.")
-    if message.get("role") != "assistant":
+    if message[_REASONING] and message.get("role") != "assistant":
         raise InputError(f"Only the assistant reasons, and {place} has {_REASONING}.")
     return {**message, "content": message.get("content") or ""}
 

@@ -7,6 +7,7 @@ second graph over the same file of weights, with those worked out inside.
 import json
 from collections.abc import Mapping
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,8 @@ from edgekit_converters.emitters.onnx.builder import IR_VERSION, Builder, write_
 from edgekit_converters.schemes.decoder import DecoderConversion
 from edgekit_converters.targets.portable_template import portable_template
 from edgekit_converters.targets.tokenizer_config import write_tokenizer_config
-from edgekit_converters.verification.stock_runners import GENAI
+from edgekit_converters.toolchains import contained
+from edgekit_converters.verification.stock_runners import GENAI, RUNNERS, genai_renders
 
 _FILE = "model.onnx"
 _CACHE_NAMES = {"keys": "%d.key", "values": "%d.value"}
@@ -55,10 +57,20 @@ def add_genai_files(
     if any(node.op_type == "MatMulIntegerToFloat" for node in graph.graph):
         options |= _EXACT_SUMS
     (folder / GENAI_CONFIG).write_text(json.dumps(_config(job, options), indent=1), "utf-8")
+    _write_template(job, folder)
+    return StockRunner(name=GENAI, graph=_FILE)
+
+
+def _write_template(job: DecoderConversion, folder: Path) -> None:
+    """Tools get the checkpoint's own template, unless GenAI could then render no chat at all."""
     files, chat = job.checkpoint.tokenizer_files, chat_of(job.text, job.checkpoint.tokenizer)
     template = portable_template(job.text, chat, with_tools=files.chat_template or "")
     write_tokenizer_config(replace(files, chat_template=template), folder)
-    return StockRunner(name=GENAI, graph=_FILE)
+    if chat and find_spec(RUNNERS[GENAI].module):
+        (folder / job.text.tokenizer).write_text(files.definition, "utf-8")
+        if not contained.call(GENAI, genai_renders, folder):
+            template = portable_template(job.text, chat)
+            write_tokenizer_config(replace(files, chat_template=template), folder)
 
 
 def _take_genais_ports(graph: Builder, job: DecoderConversion) -> None:

@@ -16,7 +16,7 @@ internal const val MANIFEST_NAME = "edgekit.json"
 private const val FORMAT_VERSION = 1
 private val CAPABILITIES = setOf("text", "single-graph-decoder", "split-prefill", "image-tiles", "single-graph") +
     setOf("engine-program", "int8-kv-cache", "recurrent-state", "caches-by-layer", "text-encoder") +
-    setOf("boxes", "picture-output", "letterbox", "open-sizes", "split-graph")
+    setOf("boxes", "picture-output", "letterbox", "open-sizes", "split-graph", "chat-rules")
 private val PLAIN_NAME = Regex("""[\p{L}\p{N}_][\p{L}\p{N}_.+-]*""")
 
 internal val json = Json {
@@ -179,4 +179,6 @@ internal fun parseManifest(bytes: ByteArray, name: String): Manifest = try {
     json.decodeFromString<Manifest>(content)
 } catch (error: IllegalArgumentException) {
     throw BundleException("$name is damaged: ${error.message?.substringBefore('\n')}. $REMEDY", error)
+} catch (error: StackOverflowError) { // A chat format holds further formats.
+    throw BundleException("$name is damaged: it is nested too deeply. $REMEDY", error)
 }

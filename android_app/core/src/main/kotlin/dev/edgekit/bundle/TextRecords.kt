@@ -1,6 +1,7 @@
 package dev.edgekit.bundle
 
 import dev.edgekit.requireBundle
+import kotlinx.serialization.SerialName
 import kotlinx.serialization.Serializable
 
 @Serializable
@@ -40,18 +41,50 @@ internal class Rope(
 }
 
 @Serializable
+internal enum class Trim(val removes: (Char) -> Boolean) {
+    @SerialName("nothing")
+    NOTHING({ false }),
+
+    /** As Python strips. */
+    @SerialName("spaces")
+    SPACES({ it.isWhitespace() || it == '\u0085' }),
+
+    @SerialName("newlines")
+    NEWLINES({ it == '\n' })
+}
+
+/** What a chat template does to the content of a message in one place. */
+@Serializable
+internal class MessageRule(
+    val trimsStart: Trim = Trim.NOTHING,
+    val trimsEnd: Trim = Trim.NOTHING,
+    val refusesBlank: Boolean = false,
+    val refusedMarks: List<String> = emptyList()
+)
+
+@Serializable
 internal class ChatFormat(
     val startToSystem: String?,
     val systemToUser: String?,
     val startToUser: String,
-    val userToAssistant: String,
-    val assistantToUser: String,
+    val userToAssistant: String?,
+    val assistantToUser: String?,
     val userToReply: String,
     val trimmedRoles: List<String> = emptyList(),
     val reasoningEnd: String? = null,
     val dateFormat: String? = null,
-    val droppedBeforePicture: String? = null
-)
+    val droppedBeforePicture: String? = null,
+    val assistantToSystem: String? = null,
+    val startPastEmptySystem: String? = null,
+    val rules: Map<String, MessageRule> = emptyMap(),
+    val switches: Map<String, ChatFormat> = emptyMap()
+) {
+    fun ruleFor(place: String): MessageRule = rules[place] ?: when {
+        place == "after_system" -> ruleFor("user")
+        (if (place == "after_reasoning") "assistant" else place) in trimmedRoles -> MessageRule(Trim.SPACES, Trim.SPACES)
+        else -> MessageRule(if (place == "after_reasoning") Trim.NEWLINES else Trim.NOTHING)
+    }
+}
 
 /** How the checkpoint's makers mean it to be sampled. The defaults are greedy. */
 @Serializable

@@ -15,14 +15,14 @@ import dev.edgekit.tokenizer.ControlTokens
 import dev.edgekit.tokenizer.Tokenizer
 import dev.edgekit.vision.cut
 import dev.edgekit.vision.tilesFor
-import java.time.LocalDateTime
-
-private const val DATE = "{{date}}"
 
 /** All that goes into a prompt besides the messages. */
 private fun markupOf(text: Text): String = buildList {
     for (format in listOfNotNull(text.chatFormat) + text.chatVariants.values) {
-        format.run { addAll(listOf(startToUser, userToAssistant, assistantToUser, userToReply)) }
+        format.run {
+            addAll(listOfNotNull(startToSystem, systemToUser, startToUser))
+            addAll(listOfNotNull(userToAssistant, assistantToUser, userToReply))
+        }
     }
     text.tiling?.run {
         addAll(listOf(imageToken, boundaryToken, overviewToken))
@@ -76,45 +76,8 @@ internal class Chat(private val text: Text, tokenizer: Tokenizer, private val co
             ?: throw InputException("This bundle's chat format has no switch for thinking.")
     }
 
-    private fun render(format: ChatFormat, messages: List<Message>) = buildString {
-        val date = format.dateFormat?.let { strftime(it, LocalDateTime.now()) } ?: DATE
-        for ((previous, message) in (listOf(null) + messages).zip(messages + null)) {
-            val joint = controls.marked(joint(format, previous?.role, message?.role).replace(DATE, date))
-            if (message == null || message.pictures.isEmpty()) {
-                append(joint)
-            } else {
-                requireInput(message.role == Role.USER) { "Only the user's messages can have pictures." }
-                val dropped = format.droppedBeforePicture
-                    ?: throw BundleException("This model's chat template needs Jinja to place a picture.")
-                append(joint.removeSuffix(dropped))
-            }
-            if (message != null) append(content(format, message))
-        }
-    }
-
-    /** Null is the start as [from], and the reply as [to]. */
-    private fun joint(format: ChatFormat, from: Role?, to: Role?): String = when (from to to) {
-        null to Role.SYSTEM -> format.startToSystem
-        Role.SYSTEM to Role.USER -> format.systemToUser
-        null to Role.USER -> format.startToUser
-        Role.USER to Role.ASSISTANT -> format.userToAssistant
-        Role.ASSISTANT to Role.USER -> format.assistantToUser
-        Role.USER to null -> format.userToReply
-        else -> null
-    } ?: throw InputException(
-        "This chat format has no place for ${to ?: "the reply"} after ${from ?: "the start"}. " +
-            "After a system message, if it takes one, turns alternate from the user to the user."
-    )
-
-    private fun content(format: ChatFormat, message: Message): String {
-        var content = controls.marked(text.tiling?.imageToken.orEmpty()).repeat(message.pictures.size) + message.content
-        val end = format.reasoningEnd
-        if (message.role == Role.ASSISTANT && !end.isNullOrEmpty() && end in content) {
-            content = content.substringAfterLast(end).trimStart('\n')
-        }
-        val trimmed = message.role.name.lowercase() in format.trimmedRoles
-        return if (trimmed) content.trim { it.isWhitespace() || it == '\u0085' } else content // As Python strips.
-    }
+    private fun render(format: ChatFormat, messages: List<Message>) =
+        ChatWriter(controls::marked, text.tiling?.imageToken.orEmpty()).write(format, messages)
 
     private fun pictured(passages: List<String>, pictures: List<Picture>, tiling: Tiling, across: Int?): Prompt {
         requireBundle(passages.size == pictures.size + 1) { "${tiling.imageToken} is no token of its own." }

@@ -1,0 +1,202 @@
+"""Converts a tiny model with one chat template, and compares every runner's prompts with those of
+transformers.
+"""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import transformers
+from tokenizers import Tokenizer, models, pre_tokenizers
+
+import edgekit
+from benchmarks.outside.findings import Finding
+from edgekit.bundle.folder import open_bundle
+from edgekit.engines import litert_lm, onnx_decoders
+from edgekit.llm.prompts import tokenizer
+from edgekit.llm.prompts.chat import Framing, chat_of
+from edgekit.llm.prompts.chat_template import checked_messages
+from edgekit.llm.tools.definitions import checked_tools
+from edgekit_converters.pipeline.chat_format import render
+from edgekit_converters.targets.portable_template import portable_template
+
+Messages = list[dict[str, Any]]
+Writer = Callable[[Messages], str]
+
+_CONTROL_TOKEN = re.compile(r"<[|｜][^\s<>'\"]{1,40}>|<\w{1,20}\|>|<\w{1,20}_of_turn>")  # noqa: RUF001
+_PLAINEST = "{% for message in messages %}{{ message.content }}</s>{% endfor %}"
+
+
+def _conversation(*texts: str, system: str | None = None) -> Messages:
+    turns = [{"role": ("user", "assistant")[n % 2], "content": t} for n, t in enumerate(texts)]
+    return turns if system is None else [{"role": "system", "content": system}, *turns]
+
+
+_TURNS = "Name a river.", "The Nile.", "Wo fließt er?", 'In "Africa".\n\nNorthwards.', "Thanks 🙂"
+#: Every runner must write these.
+_ORDINARY = {
+    "one turn": _conversation(_TURNS[0]),
+    "three turns": _conversation(*_TURNS),
+    "a system message": _conversation(_TURNS[0], system="Answer in French."),
+    "a system message and three turns": _conversation(*_TURNS, system="Be brief.\nBe kind."),
+}
+#: A runner without the template's own Jinja may refuse these.
+_AWKWARD = {
+    "an empty system message": _conversation(*_TURNS[:3], system=""),
+    "white space": _conversation(" One \n", "\n\n Two \n", "\nThree  ", system="\n Be brief. \n"),
+    "a switch in the system message": _conversation(*_TURNS[:3], system="Be brief. /no_think"),
+    "a switch in the user's message": _conversation("Name a river. /no_think"),
+}
+#: Where the chat format refuses one of these, a stock runner keeps the reply as it was written.
+_ODD_REPLIES = {
+    "an empty reply": _conversation("One", "", "Three"),
+    "reasoning in a reply": _conversation("One", "<think>\nHm.\n</think>\n\nTwo", "Three"),
+}
+_PLACE = {"type": "string", "description": "A town."}
+_PARAMETERS = {"type": "object", "properties": {"place": _PLACE}, "required": ["place"]}
+_FUNCTION = {"name": "weather", "description": "Gives the weather.", "parameters": _PARAMETERS}
+_TOOLS = [{"type": "function", "function": _FUNCTION}]
+_CALL = {"name": "weather", "arguments": {"place": "Oslo"}}
+_TOOL_LOOP: Messages = [
+    *_conversation("Is it warm in Oslo?", system="Be brief."),
+    {
+        "role": "assistant",
+        "content": "",
+        "tool_calls": [{"id": "a1b2c3d4e", "type": "function", "function": _CALL}],
+    },
+    {"role": "tool", "tool_call_id": "a1b2c3d4e", "name": "weather", "content": "12 degrees"},
+]
+
+
+def check(path: Path) -> Finding:
+    """Compares the prompts of the template in a ``.jinja`` file."""
+    source = path.read_text(encoding="utf-8")
+    theirs = _tokenizer_for(source)
+    with TemporaryDirectory() as folder:
+        try:
+            bundle = _converted(theirs, Path(folder), "onnx")
+        except (edgekit.InputError, edgekit.VerificationError) as error:
+            return Finding("refused", str(error))
+        return _compared(theirs, bundle)
+
+
+def _compared(theirs: Any, bundle: Path) -> Finding:
+    compared, refusals = 0, []
+    for subject, write, messages, tools, may_refuse in _comparisons(bundle):
+        try:
+            expected = theirs.apply_chat_template(
+                messages, tools, add_generation_prompt=True, tokenize=False
+            )
+        except Exception:  # A template can raise anything.
+            continue
+        try:
+            prompt = write(messages)
+        except (edgekit.InputError, RuntimeError) as error:
+            refusals += [] if may_refuse else [f"{subject}: {error}"]
+            continue
+        if prompt != expected:
+            return Finding("wrong", f"{subject}: {prompt!r}, and not {expected!r}")
+        compared += 1
+    if refusals:
+        return Finding("refused", refusals[0])
+    if not compared:
+        return Finding("unchecked", "transformers renders none of the conversations")
+    return Finding("equal", f"{compared} prompts")
+
+
+def _comparisons(bundle: Path) -> Iterator[tuple[str, Writer, Messages, Any, bool]]:
+    """Yields a subject, its writer, the messages, the tools, and whether a refusal is allowed."""
+    text = open_bundle(bundle).manifest.text
+    assert text is not None
+    definition = (bundle / text.tokenizer).read_text(encoding="utf-8")
+    chat = chat_of(text, tokenizer.Tokenizer(definition, text.tokenizer))
+    assert chat is not None
+    genai = onnx_decoders.library().Tokenizer(str(bundle))
+
+    def in_python(messages: Messages, tools: Any = ()) -> str:
+        return chat.render(checked_messages(messages), Framing(tools=checked_tools(tools)))
+
+    def in_kotlin(messages: Messages) -> str:
+        if text.chat_format is None:
+            raise edgekit.InputError("The template has no chat format.")
+        return render(text.chat_format, messages)
+
+    litert_template = portable_template(text, chat)
+    writers: dict[str, Writer] = {
+        "Python": in_python,
+        "The chat format": in_kotlin,
+        "LiteRT-LM": lambda messages: _in_litert_lm(litert_template, messages),
+        "GenAI": lambda messages: genai.apply_chat_template(json.dumps(messages)),
+    }
+    for name, messages in (_ORDINARY | _AWKWARD | _ODD_REPLIES).items():
+        is_kept = name in _ODD_REPLIES and _is_refused(in_kotlin, messages)
+        for runner in ["Python"] if is_kept else writers:
+            may_refuse = runner != "Python" and name not in _ORDINARY
+            yield f"{runner}, with {name}", writers[runner], messages, None, may_refuse
+    shown = chat.tool_format
+    is_whole = shown.shows_calls and shown.shows_results
+    if shown.shows_tools:  # Otherwise edgekit shows them in its own words.
+        loop = _TOOL_LOOP if is_whole else _TOOL_LOOP[:2]
+        yield (
+            "Python, with tools",
+            lambda messages: in_python(messages, _TOOLS),
+            loop,
+            _TOOLS,
+            False,
+        )
+
+
+def _is_refused(write: Writer, messages: Messages) -> bool:
+    try:
+        write(messages)
+    except edgekit.InputError:
+        return True
+    return False
+
+
+def _tokenizer_for(template: str) -> Any:
+    """Returns a tokenizer of bytes, and of the control tokens that the template spells."""
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    bytewise = Tokenizer(models.BPE({byte: n for n, byte in enumerate(alphabet)}, []))
+    bytewise.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    bytewise.add_special_tokens(["<s>", "</s>", *sorted(set(_CONTROL_TOKEN.findall(template)))])
+    named = {"bos_token": "<s>", "eos_token": "</s>", "chat_template": template}
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=bytewise, **named)  # type: ignore[no-untyped-call]
+
+
+def _converted(theirs: Any, folder: Path, target: str) -> Path:
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 1}
+    config = transformers.AutoConfig.for_model(
+        "llama", vocab_size=len(theirs), num_hidden_layers=1, **sizes
+    )
+    transformers.set_seed(0)
+    network = transformers.AutoModelForCausalLM.from_config(config)  # type: ignore[no-untyped-call]
+    network.save_pretrained(folder / "source")
+    theirs.save_pretrained(folder / "source")
+    (passage := folder / "passage.txt").write_text(" ".join(_TURNS) * 8, encoding="utf-8")
+    options = {
+        "target": target,
+        "quant": "f32",
+        "context": 128,
+        "chunk": 32,
+        "verify_data": passage,
+    }
+    return edgekit.convert(folder / "source", output=folder / "bundle", **options).bundle
+
+
+@cache
+def _litert_lm_engine() -> Any:
+    """A conversation can be given any template, so one engine serves for all."""
+    with TemporaryDirectory() as folder:
+        bundle = _converted(_tokenizer_for(_PLAINEST), Path(folder), "litert")
+        return litert_lm.library().Engine(str(bundle / "model.litertlm"), cache_dir=":nocache")
+
+
+def _in_litert_lm(template: str, messages: Messages) -> str:
+    *history, question = messages
+    with _litert_lm_engine().create_conversation(messages=history, chat_template=template) as talk:
+        return str(talk.render_message_to_string(question["content"]))
