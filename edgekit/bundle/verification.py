@@ -42,6 +42,8 @@ class Verification(Record):
     data: str
     tokens: NonNegativeInt = 0
     samples: NonNegativeInt = 0
+    #: Whether the float model's outputs were constant, so that there was nothing to compare.
+    vacuous: bool = False
     #: Each figure is ``None`` when the output was not finite, or has no such figure.
     kl: float | None
     top1_agreement: float | None

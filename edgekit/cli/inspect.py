@@ -202,6 +202,8 @@ def _graph_rows(manifest: "Manifest") -> Iterator[tuple[str, str]]:
         steps = "{} {} x {}, {}; crop to {} x {}".format(p.fit, *p.resize, p.filter, *p.size)
         if p.fit in ("letterbox", "tile"):
             steps = "{} of {} x {}".format(p.fit, *p.size)
+        if p.is_proportional:
+            steps = f"in proportion, shorter side {p.size[0]}, longer at most {p.longest}"
         yield "Preprocessing", f"{steps}; {p.channels}, mean {p.mean}, std {p.std}"
     if classes := manifest.classes:
         names = f"{'; '.join(classes.labels[:3])}, …" if classes.labels else "without labels"

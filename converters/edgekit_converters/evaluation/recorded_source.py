@@ -54,10 +54,11 @@ def recorded_source(
         origin.random_weights,
         PartialPreprocess(**manifest.preprocess.model_dump() if manifest.preprocess else {}),
         {name: list(array.shape) for name, array in inputs.items()} if is_onnx else {},
-        sizes if is_onnx else {},
+        sizes if is_onnx and not manifest.preprocess else {},
         keeps_open=bool(sizes),
         offline=given is None,
         keep_types=any(port.dtype in ("float16", "float64") for port in ports),
+        takes_arrays=manifest.preprocess is None,
     )
     source = open_graph_source(given or spelled(origin), options)
     check_same(source.origin, origin)

@@ -33,7 +33,9 @@ from edgekit_converters.schemes.static import static_scheme
 from edgekit_converters.schemes.weight_only import four_bit_scheme, weight_only_scheme
 from edgekit_converters.targets import Compiled, Target, plan_of
 from edgekit_converters.toolchains import contained
+from edgekit_converters.verification.gate import judged
 from edgekit_converters.verification.graph import still_narrow, verify_graph
+from edgekit_converters.verification.library_pictures import check_with_library
 from edgekit_converters.verification.timing import timed_against_float
 from edgekit_converters.verification.verifier import Verifier
 from edgekit_zoo.vision.label_files import read_labels
@@ -162,6 +164,8 @@ class GraphStages:
             made, truth_of, given.maker, given.bar, verifier, work.bundle, compute
         )
         result = changed(result, shortfall=shortfall(made, compiled.layers))
+        check = check_with_library(self._source, recipe, made.job.meaning, given.maker, truth_of)
+        result = judged(changed(result, library_check=check))
         if self.quant in self._backend.timed and compute is None:
             speedup = timed_against_float(made, compiled.parts[0], work, self.quant)
             result = changed(result, speedup=speedup)
@@ -220,7 +224,8 @@ def _read_options(recipe: Recipe, keeps_open: bool) -> ReadOptions:
             for name, axes in declared.items()
         }
     pixels = read_preprocess(recipe.preprocess)
-    return ReadOptions(recipe.arch, recipe.random_weights, pixels, shapes, sizes, keeps_open)
+    options = ReadOptions(recipe.arch, recipe.random_weights, pixels, shapes, sizes, keeps_open)
+    return replace(options, takes_arrays=recipe.task == "tensors")
 
 
 def _within_budget(recipe: Recipe, model: ir.Model) -> Recipe:
@@ -239,6 +244,8 @@ def capabilities_for(made: QuantizedGraph) -> list[str]:
         "boxes": meaning.boxes,
         "picture-output": meaning.picture_output,
         "letterbox": meaning.preprocess and meaning.preprocess.fit == "letterbox",
+        "proportional": meaning.preprocess and meaning.preprocess.is_proportional,
+        "linear-filter": meaning.preprocess and meaning.preprocess.filter == "linear",
         "open-sizes": open_sizes_of(made.job.model.graph),
     }
     return [name for name, is_needed in needs.items() if is_needed]

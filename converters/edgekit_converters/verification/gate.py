@@ -21,6 +21,8 @@ def faults(result: Verification) -> list[str]:
     """Describes each way in which the figures miss their bar, whatever the status says."""
     bar = Bar(result.max_kl, result.min_agreement, result.max_error, result.min_psnr)
     found = bar.faults(vars(result))
+    if result.vacuous:
+        found.append(f"there is nothing to compare, as its outputs for {result.data} are constant")
     if result.cosine is not None and result.cosine < (result.min_cosine or 0):
         found.append(
             f"its mean cosine to float is {result.cosine:.4f}, below {result.min_cosine:.4f}"
@@ -73,6 +75,8 @@ def gate_error(result: Verification, quant: str, kept: Path | None) -> Verificat
         advice = f"Give `chunk={largest_right}`, or pass `keep=True`."
     if result.conversation and result.conversation.fault:
         advice = "edgekit itself runs it rightly. If only edgekit will load it, pass `keep=True`."
+    if result.vacuous:
+        advice = "Give photos of what it should find, or real samples, as `verify_data=`."
     if result.library_check and result.library_check.fault:
         advice = "edgekit does not read this source as its own library does, at any precision."
     outcome = f"It was kept in {kept}." if kept else advice

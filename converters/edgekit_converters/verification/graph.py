@@ -58,7 +58,8 @@ def verify_graph(
             distance.add(_within_sigmoids_steps(ours, truth, sigmoids), truth)
         report("Verifying", done, len(samples))
     how = {"method": verifier.method, "data": job.samples.verified_on, "samples": distance.samples}
-    figures = {"status": "failed", "scope": _scope(made, verifier), **distance.figures, **vars(bar)}
+    how |= {"vacuous": distance.is_vacuous, "scope": _scope(made, verifier, distance.scope)}
+    figures = {"status": "failed", **distance.figures, **vars(bar)}
     result = judged(Verification.model_validate(how | figures))
     return changed(result, worst_layers=made.harms[:BLAMED]), write_probe(
         folder, probe, truth, ours
@@ -89,9 +90,9 @@ def still_narrow(made: QuantizedGraph) -> list[Harm]:
     return [harm for harm in harms if made.bits[harm.name] == narrow and harm.error != 0][:BLAMED]
 
 
-def _scope(made: QuantizedGraph, verifier: Verifier) -> str | None:
+def _scope(made: QuantizedGraph, verifier: Verifier, compared: str | None) -> str | None:
     job, scheme = made.job, made.scheme
-    notes = [verifier.scope, scheme.scope]
+    notes = [compared, verifier.scope, scheme.scope]
     if wide := [name for name, bits in made.bits.items() if bits != scheme.narrow]:
         share = sum(job.layers[name].macs for name in wide) / job.macs
         notes.append(

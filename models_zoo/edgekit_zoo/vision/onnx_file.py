@@ -2,6 +2,7 @@
 
 import math
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import onnx_ir as ir
@@ -14,9 +15,10 @@ from edgekit.errors import InputError
 from edgekit.files.schema import changed
 from edgekit_zoo.checkpoints.provenance import combined_sha256
 from edgekit_zoo.vision.float_types import in_float32
+from edgekit_zoo.vision.onnx_descriptions import description_of
 from edgekit_zoo.vision.onnx_metadata import drop_notes, kept_metadata
 from edgekit_zoo.vision.open_sizes import OpenSizes, for_inputs, mark
-from edgekit_zoo.vision.preprocessing import PartialPreprocess
+from edgekit_zoo.vision.proportions import check_sides_are_open, open_sides
 from edgekit_zoo.vision.source import Exported, GraphSource, ReadOptions
 
 _QUANTIZED = re.compile("QuantizeLinear|DequantizeLinear|^QLinear|Integer|NBits|DynamicQuantize")
@@ -37,9 +39,13 @@ def open_onnx(path: Path, options: ReadOptions) -> GraphSource:
         raise InputError(f"{path} has no inputs or no outputs.")
     in_file = {str(value.name): _known(value) for value in graph.inputs}
     _apply_shapes(graph, options.shapes, path)
+    described = description_of(model, path, options)
+    options = replace(options, preprocess=described.preprocess)
     if not options.keep_types:
         in_float32(model, doubles_too=bool(options.preprocess))
-    preprocess = _picture_input(graph, options.preprocess) if options.preprocess else None
+    preprocess = _picture_input(graph, options, in_file) if options.preprocess else None
+    if preprocess:
+        options = replace(options, open_sizes=open_sides(preprocess, ""))
     for value in graph.inputs:
         _fix_batch(value, path)
     sizes = _opened(graph, in_file, options)
@@ -51,7 +57,9 @@ def open_onnx(path: Path, options: ReadOptions) -> GraphSource:
         sha256=combined_sha256(files),
         metadata=kept_metadata(model.metadata_props, path),
     )
-    return GraphSource(origin, lambda: Exported(model), preprocess, has_open_sizes=bool(sizes))
+    return GraphSource(
+        origin, lambda: Exported(model), preprocess, has_open_sizes=bool(sizes), **described.outputs
+    )
 
 
 def _opened(
@@ -120,14 +128,17 @@ def _apply_shapes(graph: ir.Graph, shapes: dict[str, list[int]], path: Path) -> 
         _set_shape(inputs.get(name, graph.inputs[0]), shape, "`shape=`")
 
 
-def _picture_input(graph: ir.Graph, stated: PartialPreprocess) -> Preprocess:
-    value = graph.inputs[0]
+def _picture_input(
+    graph: ir.Graph, options: ReadOptions, in_file: dict[str, list[int | None]]
+) -> Preprocess:
+    value, stated = graph.inputs[0], options.preprocess
     known = _known(value) if value.shape is not None else [None] * 4
     if len(graph.inputs) > 1 or len(known) != 4:
         raise InputError("`preprocess=` is for a model whose one input is a batch of pictures.")
     if value.dtype == ir.DataType.UINT8:
         stated = changed(stated, mean=[0], std=[1 / 255])
-    recipe = stated.for_input(known).settled()
+    recipe = options.for_target(stated.for_input(known).settled())
+    check_sides_are_open(recipe, in_file[str(value.name)])
     _set_shape(value, recipe.input_shape, "`preprocess=`")
     return recipe
 
