@@ -106,7 +106,7 @@ def verification_rows(verification: "Verification") -> list[tuple[str, str]]:
         too_few = ", too few for a share" if v.boxes_found is None else ""
         rows.append(("Confident boxes", f"{v.confident_boxes} of the float model's{too_few}"))
     if talk := v.conversation:
-        outcome = talk.fault or f"gave the same {talk.tokens} tokens over two turns"
+        outcome = talk.fault or f"gave the same {talk.tokens} tokens"
         rows.append(("Conversation", f"{talk.runner_version} {outcome}"))
     if check := v.library_check:
         outcome = check.fault or f"gave the same from end to end, on {check.inputs} inputs"

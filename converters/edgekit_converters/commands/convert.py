@@ -17,9 +17,11 @@ if TYPE_CHECKING:
     from edgekit_converters.pipeline.conversion import Conversion
 
 
+_OUTPUT = """Folder to write. Several targets each get a folder in it.
+[default: NAME-TARGET-QUANT, or NAME-bundles]"""
 _QUANTS = """How to store the model. w8 and w4 are 8-bit and 4-bit weights. a8 and a16 add
 activations of 8 and 16 bits, as in w8a8, w8a16 and w4a16. f16 and f32 are floats.
-[default: the first that `edgekit targets` lists]"""
+[default: the first that `edgekit targets` lists, or w8a8 for a graph with --calibration]"""
 _MAX_KL = """Fail above this KL divergence. KL measures how far the converted model's probabilities
 are from the float model's: 0 is equal, and 0.01 is hard to notice.  [default: by --quant]"""
 _VERIFY = """Text, photos or arrays to check the converted model on. Keep them apart from
@@ -33,7 +35,7 @@ _BOXES = "A detector's layout: detr, rt-detr, ssd, ssd-nms, tf-ssd, yolov5, yolo
 
 @click.command(cls=Command)
 @click.argument("source")
-@click.option("-o", "--output", type=PATH, help="Folder to write.  [default: NAME-TARGET-QUANT]")
+@click.option("-o", "--output", type=PATH, help=_OUTPUT)
 @click.option("--target", multiple=True, help="Runtimes from `edgekit targets`.  [default: cpu]")
 @click.option("--soc", help="The chip to compile for, such as 8gen3 (qnn) or u55-128 (ethos-u).")
 @click.option("--delegate", help="The backend that ExecuTorch uses: xnnpack, vulkan or coreml.")
@@ -67,7 +69,7 @@ _BOXES = "A detector's layout: detr, rt-detr, ssd, ssd-nms, tf-ssd, yolov5, yolo
 @click.option("--min-agreement", type=float, help="Fail if fewer top answers match float (0 to 1).")
 @click.option("--max-error", type=float, help="Fail if a graph's relative error is above this.")
 @click.option(
-    "--min-psnr", type=float, help="Fail if its pictures are below this many dB from float."
+    "--min-psnr", type=float, help="Fail if its pictures' PSNR to float is below this, in dB."
 )
 @click.option("--keep", is_flag=True, help="Write the bundle even if it fails verification.")
 @click.option("--no-cache", is_flag=True, help="Neither reuse nor keep calibration and exports.")

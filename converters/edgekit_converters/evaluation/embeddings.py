@@ -8,7 +8,7 @@ from edgekit.errors import InputError
 from edgekit.llm.options import LoadOptions
 from edgekit.loading import open_model
 from edgekit_converters.evaluation.recorded_source import if_at_hand
-from edgekit_converters.models.float_encoder import float_embedder
+from edgekit_converters.models.float_encoder import float_embedder, vectors_of
 from edgekit_converters.verification.embeddings import figures_of, texts_of
 from edgekit_zoo.checkpoints.provenance import check_same, spelled
 from edgekit_zoo.embedding.checkpoint import open_encoder
@@ -23,6 +23,6 @@ def evaluate(bundle: Bundle, data: Path, source: str | None, threads: int | None
     if checkpoint is None:
         raise InputError(f"Vectors are compared with the float model's, and {why}")
     check_same(checkpoint.source, recorded)
-    models = open_model(bundle, threads, LoadOptions()), float_embedder(checkpoint)
-    figures = figures_of(*(model.embed(texts, truncate=True) for model in models))
-    return {"samples": len(texts), **figures, "unmeasured": {}}
+    ours = vectors_of(open_model(bundle, threads, LoadOptions()), texts, "Embedding")
+    truths = vectors_of(float_embedder(checkpoint), texts, "Running the float model")
+    return {"samples": len(texts), **figures_of(ours, truths), "unmeasured": {}}

@@ -1,8 +1,11 @@
 """An embedding model with its float32 weights, computed in NumPy."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+
+import numpy as np
 
 from edgekit.blocks import Block, apply_blocks
+from edgekit.common.arrays import Array
 from edgekit.common.progress import track
 from edgekit.llm.prompts.tokenizer import Tokenizer
 from edgekit.tasks.embedding import Embedder
@@ -12,6 +15,11 @@ from edgekit_zoo.embedding.checkpoint import EncoderCheckpoint
 
 def loaded_blocks(checkpoint: EncoderCheckpoint, stage: str) -> Iterator[Block]:
     return (block.loaded(checkpoint.weights.read) for block in track(checkpoint.spec.blocks, stage))
+
+
+def vectors_of(embedder: Embedder, texts: Sequence[str], stage: str) -> Array:
+    """Embeds the start of each text, and reports its progress under the name ``stage``."""
+    return np.array([embedder.embed(text, truncate=True) for text in track(texts, stage)])
 
 
 def float_embedder(checkpoint: EncoderCheckpoint) -> Embedder:

@@ -179,8 +179,12 @@ def run_stages(
 
 
 def _blamed(verified: Verified) -> Verification:
+    """Adds the layers that lost most, unless the fault cannot be that of a layer."""
     result = verified.verification
-    return changed(result, worst_layers=verified.blame()) if verified.blame else result
+    is_misread = result.library_check and result.library_check.fault
+    if verified.blame is None or result.vacuous or is_misread:
+        return result
+    return changed(result, worst_layers=verified.blame())
 
 
 def _amend(work: Workspace, written: Manifest, result: Verification) -> None:

@@ -65,12 +65,13 @@ def repair(
     harms = [] if is_good else rank(job, scheme)
     choices = _choices(job, scheme, harms, max_wide_share)
     too_few, enough = -1, 0 if is_good else len(choices) - 1
+    most_trials = enough.bit_length()
     while enough - too_few > 1:
-        report("Repairing", len(choices) - (enough - too_few), len(choices))
+        report("Repairing", most_trials - (enough - too_few - 1).bit_length(), most_trials)
         middle = (too_few + enough) // 2
         is_enough = bool(choices[middle]) and holds(choices[middle])
         too_few, enough = (too_few, middle) if is_enough else (middle, enough)
-    report("Repairing", 1, 1)
+    report("Repairing", most_trials, most_trials)
     wide = choices[enough]
     final = scheme.leaner(wide) if scheme.leaner and wide else scheme
     return QuantizedGraph(job, final, with_wide(wide), harms)

@@ -11,7 +11,6 @@ from edgekit.bundle.vision import Probe
 from edgekit.common.host import default_threads
 from edgekit.common.progress import report
 from edgekit.engines.engine import open_engine
-from edgekit.files.schema import changed
 from edgekit.tasks import Bar
 from edgekit_converters.calibration.samples import InputMaker, Sample, SampleSet
 from edgekit_converters.models import nodes
@@ -60,10 +59,9 @@ def verify_graph(
     how = {"method": verifier.method, "data": job.samples.verified_on, "samples": distance.samples}
     how |= {"vacuous": distance.is_vacuous, "scope": _scope(made, verifier, distance.scope)}
     figures = {"status": "failed", **distance.figures, **vars(bar)}
+    figures |= {"worst_layers": made.harms[:BLAMED]}
     result = judged(Verification.model_validate(how | figures))
-    return changed(result, worst_layers=made.harms[:BLAMED]), write_probe(
-        folder, probe, truth, ours
-    )
+    return result, write_probe(folder, probe, truth, ours)
 
 
 def _within_sigmoids_steps(ours: Sample, truth: Sample, sigmoids: Set[str | None]) -> Sample:
