@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from edgekit.bundle.folder import Bundle
 from edgekit.bundle.manifest import Manifest, Port, TaskName
 from edgekit.bundle.vision import Probe
+from edgekit.bundle.watching import ModelLock
 from edgekit.common.arrays import Array
 from edgekit.engines.engine import Engine, open_engine
 from edgekit.errors import EdgekitError, InputError
@@ -27,7 +27,7 @@ class TensorModel:
     def __init__(self, manifest: Manifest, graph: Engine) -> None:
         self._graph, self._manifest, self._recipe = graph, manifest, manifest.preprocess
         self._part = manifest.parts[0]
-        self._lock = Lock()
+        self._lock = ModelLock()
         first, *others = self._part.inputs
         self._first = first.name
         #: Describes a bare array that can go in as it is. Fitting would add a few percent to a
@@ -127,10 +127,15 @@ class Tensors(Task):
 
     def load(self, bundle: Bundle, threads: int, options: LoadOptions) -> TensorModel:
         self.refuse_options(options)
-        if bundle.manifest.split:
-            return self.model_class(bundle.manifest, open_split(bundle, threads, options))
-        engine = open_engine(bundle.folder, bundle.manifest.parts[0], threads=threads)
-        return self.model_class(bundle.manifest, engine)
+        manifest = bundle.manifest
+        engine: Engine
+        if manifest.split:
+            engine = open_split(bundle, threads, options)
+        else:
+            engine = open_engine(bundle.folder, manifest.parts[0], threads=threads)
+        model = self.model_class(manifest, engine)
+        model._lock.watch(bundle)
+        return model
 
 
 TASK = Tensors()
