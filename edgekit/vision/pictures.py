@@ -2,9 +2,8 @@
 
 import io
 import os
-import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -14,11 +13,16 @@ import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from edgekit.common.arrays import Array
+from edgekit.common.locks import ForkSafeLock
 from edgekit.errors import InputError, without_warnings
 from edgekit.vision.colour import in_srgb
+from edgekit.vision.picture_metadata import MOST_PAGES_COUNTED, Stripped, stripper_for
 
 #: This is above the 200 megapixels of the largest phone cameras.
 MAX_PIXELS = 256_000_000
+#: That many pixels in four channels of 16 bits, not packed.
+_MAX_FILE_BYTES = 2 << 30
+_SIGNATURE_BYTES = 12
 
 #: Up to a usual camera's photo, a model gets exactly what its own library would give it.
 _LARGEST_DECODED_WHOLE = 16_000_000
@@ -39,19 +43,16 @@ _TURNS = {
 #: Pillow knows more, but some of its readers start other programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "HEIF", "AVIF", "GIF", "BMP", "TIFF", "PPM", "JPEG2000")
 
-Picture: TypeAlias = str | os.PathLike[str] | bytes | BinaryIO | Image.Image | Array
+PictureFile: TypeAlias = str | os.PathLike[str] | bytes | BinaryIO
+Picture: TypeAlias = PictureFile | Image.Image | Array
 
-_pillow_limit = threading.Lock()
-
-
-class NotAPictureError(InputError):
-    """The content is of no known format, as opposed to a damaged picture."""
+_pillow_limit = ForkSafeLock()
 
 
 def open_picture(picture: Picture, least_side: int | None = None) -> Image.Image:
-    """Opens a picture as upright RGB.
+    """Opens a picture as upright RGB. Transparent parts become white.
 
-    Transparent parts become white. Of an animation, the first frame counts.
+    A file of several pages or frames is refused. Of a PIL image, the current frame counts.
 
     If the caller needs only ``least_side`` pixels each way, a very large JPEG is decoded smaller.
     """
@@ -60,65 +61,115 @@ def open_picture(picture: Picture, least_side: int | None = None) -> Image.Image
 
 def open_reduced(picture: Picture, least_side: int | None) -> tuple[Image.Image, tuple[int, int]]:
     """Does what ``open_picture`` does, and also returns the whole picture's width and height."""
-    if isinstance(picture, np.ndarray):
-        picture = _from_array(picture)
-    name = os.fspath(picture) if isinstance(picture, str | os.PathLike) else "The picture"
-    is_file = hasattr(picture, "read")
-    if not (is_file or isinstance(picture, str | os.PathLike | bytes | Image.Image)):
-        raise InputError(
-            "A picture is a path, bytes, an open file, a PIL image or a uint8 array, "
-            f"not {type(picture).__name__}."
-        )
-    try:
-        if isinstance(picture, Image.Image):
-            _check_size(picture, name)
-            return (upright := _upright_rgb(picture)), upright.size
-        with _opened(picture) as image:
-            _check_size(image, name)
-            short, long = sorted(image.size)
-            if least_side and short * long > _LARGEST_DECODED_WHOLE:
-                image.draft(None, (_DETAIL * least_side,) * 2)
-            upright = _upright_rgb(image)
-            return upright, (long, short) if upright.width > upright.height else (short, long)
-    except InputError:
-        raise
-    except UnidentifiedImageError as error:
-        raise NotAPictureError(
-            f"{name} is not a picture. The formats are {', '.join(_formats())}."
-        ) from error
-    except MemoryError:
-        raise
-    except Exception as error:  # Decoders raise whatever the damage leads them to.
-        if isinstance(error, OSError) and error.strerror:
-            raise InputError(f"Cannot read {name}: {error.strerror}.") from error
-        raise InputError(f"{name} is damaged: {error}.") from error
+    with _one_picture(picture) as image:
+        short, long = sorted(image.size)
+        if least_side and short * long > _LARGEST_DECODED_WHOLE and image is not picture:
+            image.draft(None, (_DETAIL * least_side,) * 2)
+        upright = _upright_srgb(image)
+    if upright.mode == "RGBA":
+        upright = Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright)
+        upright = upright.convert("RGB")
+    return upright, (long, short) if upright.width > upright.height else (short, long)
+
+
+def open_with_alpha(picture: Picture) -> Image.Image:
+    """Does what ``open_picture`` does, but gives RGBA if any pixel is not opaque."""
+    with _one_picture(picture) as image:
+        return _upright_srgb(image)
+
+
+def open_as_stored(path: Path) -> Image.Image:
+    """Opens a picture upright, with its own mode, palette, values and ``format``."""
+    with _one_picture(path) as image:
+        upright = _upright(image)
+        upright.format = image.format
+        return upright
 
 
 def is_picture(path: Path) -> bool:
     """Says whether a file's first bytes are those of a picture. It may still be damaged."""
     try:
-        with _opened(path):
-            return True
+        with path.open("rb") as file:
+            return bool(stripper_for(file.read(_SIGNATURE_BYTES)) or _identified(file))
     except Exception as error:
         return not isinstance(error, UnidentifiedImageError)
 
 
+def is_animation(picture: PictureFile) -> bool:
+    """Says whether a file is an animated GIF, PNG, WebP or AVIF."""
+    with suppress(InputError), opened_file(picture) as (image, _):
+        return image.format != "HEIF" and _has_more_frames(image)
+    return False
+
+
 def pixels_to_decode(content: bytes) -> int:
     """Returns the pixels that the header promises, at the smallest scale that the format allows."""
-    with suppress(Exception), _opened(content) as image:
+    with suppress(InputError), opened_file(content) as (image, _):
         if not image.info.get("progressive"):  # That needs all its coefficients at once.
             image.draft(None, (1, 1))
         return image.width * image.height
     return 0
 
 
-def open_mask(path: Path) -> Array:
-    """Returns the pixels' numbers, whatever colours a palette gives them."""
-    open_picture(path)  # For its checks.
-    with _opened(path) as image:
-        if len(image.getbands()) > 1:
-            raise InputError(f"{path} is in colour. A mask's pixels are the numbers of classes.")
-        return np.asarray(_upright(image)).astype(np.int64)
+@contextmanager
+def opened_file(picture: PictureFile) -> Iterator[tuple[Image.Image, Stripped | None]]:
+    """Opens a file without decoding it. Whatever goes wrong in the block is an ``InputError``."""
+    name, stripped = _name_of(picture), None
+    with _explaining(name), ExitStack() as stack:
+        if isinstance(picture, str | os.PathLike):
+            picture = stack.enter_context(Path(picture).expanduser().open("rb"))
+        file = _seekable(picture)
+        if strip := stripper_for(file.read(_SIGNATURE_BYTES)):
+            if file.seek(0, os.SEEK_END) > _MAX_FILE_BYTES:
+                raise InputError(f"{name} is over the limit of {_MAX_FILE_BYTES >> 30} GiB.")
+            file.seek(0)
+            file = io.BytesIO((stripped := strip(file.read())).content)
+        try:
+            image = stack.enter_context(_identified(file))
+        except UnidentifiedImageError as error:
+            problem = f"is not a picture. The formats are {', '.join(_formats())}"
+            if stripped:
+                problem = "is damaged, or has a kind of pixels that cannot be decoded"
+            raise InputError(f"{name} {problem}.") from error
+        yield image, stripped
+
+
+@contextmanager
+def _one_picture(picture: Picture) -> Iterator[Image.Image]:
+    name = _name_of(picture)
+    if isinstance(picture, np.ndarray):
+        picture = _from_array(picture)
+    if isinstance(picture, Image.Image):
+        with _explaining(name):
+            _check_size(picture, name)
+            yield picture
+        return
+    if not (hasattr(picture, "read") or isinstance(picture, str | os.PathLike | bytes)):
+        raise InputError(
+            "A picture is a path, bytes, an open file, a PIL image or a uint8 array, "
+            f"not {type(picture).__name__}."
+        )
+    with opened_file(picture) as (image, stripped):
+        _check_size(image, name)
+        _check_is_single(image, stripped.pages if stripped else 1, name)
+        image.info.update(stripped.read_info() if stripped else {})
+        yield image
+
+
+def _name_of(picture: Picture) -> str:
+    return os.fspath(picture) if isinstance(picture, str | os.PathLike) else "The picture"
+
+
+@contextmanager
+def _explaining(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # Decoders raise whatever the damage leads them to.
+        if isinstance(error, OSError) and error.strerror:
+            raise InputError(f"Cannot read {name}: {error.strerror}.") from error
+        raise InputError(f"{name} is damaged: {error}.") from error
 
 
 @cache
@@ -129,22 +180,25 @@ def _formats() -> list[str]:
     return [name for name in FORMATS if name in Image.OPEN]
 
 
-@contextmanager
-def _opened(picture: str | os.PathLike[str] | bytes | BinaryIO) -> Iterator[Image.Image]:
-    file: Path | BinaryIO
-    if isinstance(picture, str | os.PathLike):
-        file = Path(picture).expanduser()
-    else:
-        file = io.BytesIO(picture) if isinstance(picture, bytes) else picture
+def _seekable(source: bytes | BinaryIO) -> BinaryIO:
+    """Returns a file that stands at its start. A pipe is read whole."""
+    if isinstance(source, bytes):
+        return io.BytesIO(source)
+    try:
+        source.seek(0)
+    except (AttributeError, OSError):
+        return io.BytesIO(source.read())
+    return source
+
+
+def _identified(file: BinaryIO) -> Image.Image:
     # Pillow's own limit is a global, and lower than some photos. Ours is checked before decoding.
     with _pillow_limit, without_warnings():
         limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
         try:
-            image = Image.open(file, formats=_formats())
+            return Image.open(file, formats=_formats())
         finally:
             Image.MAX_IMAGE_PIXELS = limit
-    with image:
-        yield image
 
 
 def _from_array(array: Array) -> Image.Image:
@@ -164,6 +218,30 @@ def _check_size(image: Image.Image, name: str) -> None:
         )
 
 
+def _check_is_single(image: Image.Image, pages: int, name: str) -> None:
+    if pages > 1:
+        held = f"{pages}{' or more' if pages == MOST_PAGES_COUNTED else ''} pages"
+    elif _has_more_frames(image):
+        held = "several frames"
+    else:
+        return
+    raise InputError(
+        f"{name} has {held}, and a model takes one picture at a time. "
+        "Save each as a file of its own, or in Python give each as a PIL image."
+    )
+
+
+def _has_more_frames(image: Image.Image) -> bool:
+    if image.format == "MPO":  # The others are a photo's previews, depths or second view.
+        return False
+    # Of a HEIC sequence, the decoder shows only the cover.
+    if str(getattr(image, "custom_mimetype", "")).endswith("-sequence"):
+        return True
+    with suppress(Exception):  # What follows a GIF's only frame may be any rubbish.
+        return bool(getattr(image, "is_animated", False))
+    return False
+
+
 def _upright(image: Image.Image) -> Image.Image:
     """Returns a new picture without metadata. Odd metadata never makes sound pixels unreadable."""
     image.load()  # Some formats turn themselves here, and then drop their orientation.
@@ -175,15 +253,25 @@ def _upright(image: Image.Image) -> Image.Image:
     return upright
 
 
-def _upright_rgb(image: Image.Image) -> Image.Image:
+def _upright_srgb(image: Image.Image) -> Image.Image:
+    """Returns RGB, or RGBA if any pixel is not opaque."""
     profile, image = image.info.get("icc_profile"), _upright(image)
-    if image.mode.startswith("I") or image.mode == "F":  # Pillow would clip these to white.
-        values = np.asarray(image, np.float32)
-        white = 65535 if image.mode != "F" else 1 if values.max() <= 1 else 255
-        image = Image.fromarray(np.rint(values * (255 / white)).clip(0, 255).astype(np.uint8))
+    if image.mode.startswith("I") or image.mode == "F":
+        image = _in_bytes(image)
     if profile:
         image = in_srgb(image, profile)
     if image.has_transparency_data:
-        white_page = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(white_page, image.convert("RGBA"))
+        image = image.convert("RGBA")
+        if np.asarray(image.getchannel("A")).min() < 255:
+            return image
     return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _in_bytes(deep_grey: Image.Image) -> Image.Image:
+    """Scales the levels to 8 bits, where Pillow would clip them to white."""
+    values = np.asarray(deep_grey, np.float32)
+    white = 65535 if deep_grey.mode != "F" else 1 if values.max() <= 1 else 255
+    grey = Image.fromarray(np.rint(values * (255 / white)).clip(0, 255).astype(np.uint8))
+    if (clear := deep_grey.info.get("transparency")) is not None:
+        grey.putalpha(Image.fromarray(values != clear))
+    return grey
