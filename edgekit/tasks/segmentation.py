@@ -25,16 +25,16 @@ from edgekit.tasks.classification import (
     gives_scores,
 )
 from edgekit.vision.accuracy import ClassTally
-from edgekit.vision.datasets import paired
 from edgekit.vision.evidence import Evidence
+from edgekit.vision.masks import mask_reader
 from edgekit.vision.painting import colour_of
+from edgekit.vision.pairs import paired
 from edgekit.vision.picture_files import PICTURE, save_picture
-from edgekit.vision.pictures import Picture, open_mask, open_picture
+from edgekit.vision.pictures import Picture, open_picture
 from edgekit.vision.scores import best_class, by_class, by_place, sum_to
 
 MASK, OVERLAY = FileKind("a mask", (".png",)), replace(PICTURE, name="an overlay")
 
-_IGNORED_PIXEL = 255
 #: Padding changes the proportions of a map by less than this factor.
 _SAME_PROPORTIONS = 1.25
 _OPACITY = 0.55
@@ -112,17 +112,11 @@ class SegmentationTask(Classification):
     def examples(self, data: Path, meaning: Meaning) -> Iterator[Example]:
         masks, classes = paired(data, "mask"), meaning.classes
         assert classes
-        # White is the object only if no mask of the set has another value. Otherwise it is ignored.
-        black_and_white = classes.count <= 2 and all(
-            np.isin(open_mask(path), (0, _IGNORED_PIXEL)).all() for path in masks.values() if path
-        )
+        read_mask = mask_reader(list(filter(None, masks.values())), classes)
 
         def example(path: Path) -> Example:
-            picture = open_picture(path)
-            if (mask_path := masks[path]) is None:
-                return picture, None
-            mask = _checked_mask(mask_path, picture.size, classes)
-            return picture, mask // _IGNORED_PIXEL if black_and_white else mask
+            picture, mask = open_picture(path), masks[path]
+            return picture, read_mask(mask, picture.size) if mask else None
 
         return map(example, track(list(masks), "Evaluating"))
 
@@ -167,15 +161,6 @@ def _is_plausible(outputs: list[Array], classes: Classes, pixels: Preprocess) ->
             'Say which: `task="image-to-image"`, `task="tensors"` or `task="segmentation"`.'
         )
     return True
-
-
-def _checked_mask(path: Path, size: tuple[int, int], classes: Classes) -> Array:
-    mask = open_mask(path)
-    if mask.shape != size[::-1]:
-        raise InputError(f"{path} is not of its picture's size, {size[0]} x {size[1]}.")
-    if (strange := mask[(mask >= max(classes.count, 2)) & (mask != _IGNORED_PIXEL)]).size:
-        raise InputError(f"{path} has the value {strange[0]}, which is not a class of the model.")
-    return mask
 
 
 TASK = SegmentationTask()

@@ -3,20 +3,24 @@
 import contextlib
 import io
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+import numpy as np
 from pydantic import BaseModel, FiniteFloat
 
 from edgekit.bundle.vision import Classes
+from edgekit.common.arrays import Array
 from edgekit.common.plugins import need
 from edgekit.errors import InputError
 from edgekit.files.folders import files_under
 from edgekit.files.schema import changed, validate
 from edgekit.files.text import parse_json_object, read_text
 from edgekit.vision.boxes import Found
+from edgekit.vision.coco_mistakes import Drawn, refuse_by_findings, refuse_by_places
 from edgekit.vision.datasets import pictures_under, plain_name
+from edgekit.vision.pictures import open_picture
 
 MAX_BYTES = 512 << 20
 
@@ -51,13 +55,23 @@ class _File(BaseModel):
 class Truth:
     """The objects in one picture."""
 
-    #: The width and height that the boxes were drawn at, if the file says.
+    #: The width and height that the boxes were drawn at. ``annotated`` always fills it in.
     size: tuple[int, int] | None
     #: Each has the model's class as its ``category_id``.
     objects: list[_Annotation]
+    #: Whether those classes were found by name, and not by order or number.
+    is_by_name: bool
+
+    @property
+    def drawn(self) -> Drawn:
+        assert self.size
+        boxes: Array = np.array([each.bbox for each in self.objects]).reshape(-1, 4)
+        return Drawn(boxes, np.array([each.category_id for each in self.objects]), self.size)
 
 
-def annotated(path: Path, classes: Classes) -> dict[Path, Truth | None]:
+def annotated(
+    path: Path, classes: Classes, background: int | None = None
+) -> dict[Path, Truth | None]:
     """Returns each picture's objects, which are ``None`` for all if a folder has no JSON file."""
     files = [path] if path.is_file() else files_under(path)
     if not (tables := [file for file in files if file.suffix.lower() == ".json"]):
@@ -67,38 +81,65 @@ def annotated(path: Path, classes: Classes) -> dict[Path, Truth | None]:
             f"{path} has {len(tables)} JSON files. Give the one with the boxes as --data."
         )
     [table] = tables
-    truths = parse_coco(read_text(table, MAX_BYTES), str(table), classes)
+    truths = parse_coco(read_text(table, MAX_BYTES), str(table), classes, background)
     # COCO keeps its annotations in a folder beside those of the pictures.
     root = table.parent.parent if table.parent.name.lower() == "annotations" else table.parent
     by_name: dict[str, list[Path]] = defaultdict(list)
     for file in files_under(root):
         by_name[file.name.casefold()].append(file)
 
-    def find(name: str) -> Path:
+    located: dict[Path, Truth] = {}
+    for name, truth in truths.items():
         given = PurePosixPath(name.replace("\\", "/"))
-        matches = by_name[given.name.casefold()]
-        if len(matches) > 1:
-            matches = [file for file in matches if file.parts[-len(given.parts) :] == given.parts]
-        if len(matches) != 1:
-            raise InputError(f"{table} lists {name}, and {root} has {len(matches)} such files.")
+        file = _listed_file(given, by_name[given.name.casefold()], root, table)
+        if file in located:
+            raise InputError(f"{table} lists {file} twice, the second time as {name}.")
+        located[file] = truth if truth.size else replace(truth, size=open_picture(file).size)
+    refuse_by_places([truth.drawn for truth in located.values()], str(table))
+    return {**located}
+
+
+def _listed_file(given: PurePosixPath, namesakes: list[Path], root: Path, table: Path) -> Path:
+    """Returns the file that a listed path means.
+
+    Either path may lack the other's first folders, but no folder may differ.
+    """
+    listed = [part.casefold() for part in given.parts if part != ".."]
+
+    def fits(file: Path) -> bool:
+        own = (part.casefold() for part in reversed(file.relative_to(root).parts))
+        return all(a == b for a, b in zip(own, reversed(listed), strict=False))
+
+    matches = list(filter(fits, namesakes))
+    if root / given in matches:
+        return root / given
+    if len(matches) == 1:
         return matches[0]
+    if namesakes and not matches:
+        raise InputError(
+            f"{table} lists {given}, which {root} lacks. "
+            f"{namesakes[0].relative_to(root)} is in another folder, and may be another picture."
+        )
+    raise InputError(f"{table} lists {given}, and {root} has {len(matches)} such files.")
 
-    return {find(name): truth for name, truth in truths.items()}
 
-
-def parse_coco(text: str, name: str, classes: Classes) -> dict[str, Truth]:
+def parse_coco(
+    text: str, name: str, classes: Classes, background: int | None = None
+) -> dict[str, Truth]:
     """Returns the objects by each picture's file name."""
     content = validate(_File, parse_json_object(text, name), name)
     truths = {
         str(image.id): Truth(
-            (image.width, image.height) if image.width and image.height else None, []
+            (image.width, image.height) if image.width and image.height else None,
+            [],
+            is_by_name=bool(classes.labels),
         )
         for image in content.images
     }
     names = [image.file_name for image in content.images]
     if not 0 < len(set(names)) == len(truths) == len(names):
         raise InputError(f"{name} must list at least one picture, and each only once.")
-    index_of = _class_indices(content, classes, name)
+    index_of = _class_indices(content, classes, background, name)
     for annotation in content.annotations:
         if (truth := truths.get(str(annotation.image_id))) is None:
             raise InputError(f"{name} has a box in picture {annotation.image_id}, which it lacks.")
@@ -107,23 +148,44 @@ def parse_coco(text: str, name: str, classes: Classes) -> dict[str, Truth]:
     return dict(zip(names, truths.values(), strict=True))
 
 
-def _class_indices(content: _File, classes: Classes, name: str) -> dict[int, int]:
-    """Categories go by their names.
-
-    Without labels they go in order if there is one for each class, and otherwise by their numbers.
-    """
-    names, found = {category.id: category.name for category in content.categories}, {}
-    labels = [plain_name(label) for label in classes.labels or ()]
-    for number in sorted({annotation.category_id for annotation in content.annotations}):
-        if number not in names:
-            raise InputError(f"{name} has a box of category {number}, which it does not list.")
-        if not labels:
-            found[number] = sorted(names).index(number) if len(names) == classes.count else number
-        elif labels.count(label := plain_name(names[number])) == 1:
-            found[number] = labels.index(label)
-        else:
+def _class_indices(
+    content: _File, classes: Classes, background: int | None, name: str
+) -> dict[int, int]:
+    """Returns the model's class for each category. They go by their names, if it has labels."""
+    names = {category.id: category.name for category in content.categories}
+    if len(set(names.items())) < len({(each.id, each.name) for each in content.categories}):
+        raise InputError(f"{name} gives the same number to two categories.")
+    used = {annotation.category_id for annotation in content.annotations}
+    if unlisted := used - names.keys():
+        raise InputError(f"{name} has a box of category {min(unlisted)}, which it does not list.")
+    if not classes.labels:
+        own = [index for index in range(classes.count) if index != background]
+        return _without_labels(sorted(names), used, own, name) if used else {}
+    labels, found = [plain_name(label) for label in classes.labels], {}
+    for number in sorted(used):
+        if labels.count(label := plain_name(names[number])) != 1:
             raise InputError(f"{name}: the model has no one class named {names[number]!r}.")
+        found[number] = labels.index(label)
     return found
+
+
+def _without_labels(listed: list[int], used: set[int], own: list[int], name: str) -> dict[int, int]:
+    """Categories go in order if there is one for each of the model's ``own`` classes.
+
+    Otherwise they go by their numbers, if those are seen to start or end where the model's do.
+    """
+    # Labelling tools put the project's name or "background" first, and draw no box of it.
+    for categories in ([number for number in listed if number or number in used], listed):
+        if len(categories) == len(own):
+            return dict(zip(categories, own, strict=True))
+    starts_alike = (0 in used) == (0 in own)
+    if starts_alike or [listed[-1]] == own[-1:]:
+        return {number: number for number in used}
+    raise InputError(
+        f"{name} has {len(listed)} categories, numbered {listed[0]} to {listed[-1]}, and the "
+        f"model has {len(own)} classes without names, so it is not known which is which. "
+        "Convert it again with --labels."
+    )
 
 
 def mean_average_precision(truths: list[Truth], found: list[Found]) -> dict[str, float]:
@@ -142,6 +204,7 @@ def mean_average_precision(truths: list[Truth], found: list[Found]) -> dict[str,
     ]
     if all(each["iscrowd"] for each in objects):
         return {}
+    refuse_by_findings([truth.drawn for truth in truths], found, truths[0].is_by_name)
     categories = [{"id": index} for index in {each["category_id"] for each in objects}]
 
     def indexed(boxes: list[dict[str, Any]]) -> Any:

@@ -1,4 +1,4 @@
-"""Pictures with the right answers: a table of labels, class folders, or masks."""
+"""Pictures with the right answers: a table of labels, or class folders."""
 
 import re
 from collections import defaultdict
@@ -17,6 +17,10 @@ from edgekit.vision.label_table import Labelled, parse_label_table
 from edgekit.vision.pictures import is_picture
 
 _TABLE = "labels.csv"
+#: Folders with these names divide a data set, and are no classes.
+_DIVISIONS = frozenset(
+    {"train", "training", "val", "valid", "validation", "test", "testing", "images", "masks"}
+)
 _NUMERAL = re.compile(r"([0-9]{1,9})(?:[.,]0+)?")
 
 
@@ -46,6 +50,11 @@ def classified(path: Path, classes: Classes) -> dict[Path, int | None]:
     folders = {picture: picture.relative_to(path).parts[0] for picture in pictures}
     names = sorted(set(folders.values()))
     lookup = _class_finder(classes, _are_labels(names, classes))
+    if set(map(plain_name, names)) <= _DIVISIONS and not any(map(lookup, names)):
+        raise InputError(
+            f"The folders of {path} are parts of a data set, and no classes: {', '.join(names)}. "
+            f"Give one of them as --data, such as {path / names[-1]}."
+        )
     if not classes.labels and len(names) == max(classes.count, 2) and not any(map(lookup, names)):
         warn("The bundle has no labels, so the folders count in sorted order.")
         return {picture: names.index(name) for picture, name in folders.items()}
@@ -144,19 +153,6 @@ def _the_one(matches: Iterable[int], name: str, place: str, classes: Classes) ->
         f"{place}: the model has no class {name!r}. "
         f"It has the numbers 0 to {max(classes.count - 1, 1)}{named}."
     )
-
-
-def paired(path: Path, noun: str) -> dict[Path, Path | None]:
-    """Returns each picture, and the file of its stem in the folder ``NOUNs``, if that exists."""
-    pictures, folder = pictures_under(path), f"{noun}s"
-    answers = {p.stem: p for p in pictures if p.parent != path and p.parent.name.lower() == folder}
-    photos = [picture for picture in pictures if answers.get(picture.stem) != picture]
-    for photo in photos:
-        if answers and photo.stem not in answers:
-            raise InputError(f"{photo} has no {noun}: there is no {folder}/{photo.stem}.png.")
-    if not photos:
-        raise InputError(f"{path} holds only {folder}.")
-    return {photo: answers.get(photo.stem) for photo in photos}
 
 
 @cache
