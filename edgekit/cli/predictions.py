@@ -16,7 +16,8 @@ from edgekit.tasks.classification import Classifier, Prediction
 from edgekit.tasks.detection import Detection, Detector
 from edgekit.tasks.image_to_image import ImageModel
 from edgekit.tasks.segmentation import MASK, OVERLAY, Segmenter
-from edgekit.vision.picture_files import PICTURE, save_picture
+from edgekit.vision.picture_files import PICTURE, check_storable, save_picture
+from edgekit.vision.pictures import open_picture, open_with_alpha
 
 Model = Classifier | Segmenter | Detector | ImageModel
 
@@ -67,11 +68,16 @@ def _predicted(
         segmentation.save_overlay(files["overlay"])
         return segmentation.predictions
     if isinstance(model, Detector):
+        picture = open_picture(image)
+        check_storable(files["boxes"], picture.size, picture.mode)
         detections = model.predict(image, **limits)
-        save_picture(model.draw(image, detections), files["boxes"])
+        save_picture(model.draw(picture, detections), files["boxes"])
         return detections
     if isinstance(model, ImageModel):
-        save_picture(model.predict(image), files["result"])
+        picture = open_with_alpha(image)
+        size = model.scale * picture.width, model.scale * picture.height
+        check_storable(files["result"], size, picture.mode)
+        save_picture(model.predict(picture), files["result"])
         return []
     return model.predict(image, **limits)
 
@@ -103,7 +109,10 @@ def _places(
             raise InputError(f"The files of two pictures named {stem} would overwrite each other.")
         if output.is_file():
             raise InputError(f"{output} is a file, and -o takes a folder here.")
-        output.mkdir(parents=True, exist_ok=True)
+        try:
+            output.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"Cannot make the folder {output}: {error.strerror}.") from error
         places = [{k: output / f"{image.stem}.{k}.png" for k in kinds} for image in images]
     for files in places:
         for name, path in files.items():

@@ -2,29 +2,38 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from edgekit.bundle.manifest import Port
+from edgekit.bundle.folder import Bundle
+from edgekit.bundle.manifest import Part, Port
 from edgekit.bundle.vision import MAX_SCALE, Meaning, PictureOutput
 from edgekit.common.arrays import Array
 from edgekit.common.progress import track
-from edgekit.errors import InputError
+from edgekit.engines.engine import Engine, open_engine
+from edgekit.errors import EdgekitError, InputError, warn
 from edgekit.files.schema import changed
+from edgekit.llm.options import LoadOptions
 from edgekit.tasks import Bar, Example, Run, Tally
 from edgekit.tasks.tensors import TensorModel, Tensors, finite
-from edgekit.vision.datasets import paired
+from edgekit.vision.alpha import with_alpha_of, without_alpha
 from edgekit.vision.distance import Distance, Figures, Pairs
 from edgekit.vision.evidence import Evidence
 from edgekit.vision.mosaic import in_tiles
-from edgekit.vision.pictures import Picture, open_picture
+from edgekit.vision.pairs import paired, refuse_unnamed_targets
+from edgekit.vision.pictures import Picture, open_picture, open_with_alpha
 from edgekit.vision.preprocess import levels_of, normalized
 
 #: The mean and the spread of an output's pixels, by name. ``input`` has those of the input.
 OUTPUT_PIXELS = {"unit": (0, 1), "symmetric": (0.5, 0.5), "bytes": (0, 1 / 255), "input": None}
+
+#: A part with this file has its graph once more, for a tile of any smaller height and width.
+SMALL_GRAPH = "small.onnx"
 
 #: Equal pictures have no PSNR, so it ends here.
 _HIGHEST_PSNR_DB = 150
@@ -40,6 +49,11 @@ def psnr_db(squared_error: float) -> float:
     return -10 * math.log10(max(squared_error, 10 ** (-_HIGHEST_PSNR_DB / 10)))
 
 
+def small_part(part: Part) -> Part:
+    """Returns the part with ``SMALL_GRAPH`` as the file that its runtime opens."""
+    return changed(part, files=[SMALL_GRAPH, *part.files])
+
+
 def _processed(picture: Image.Image, run: Run, meaning: Meaning, port: Port) -> Image.Image:
     def compute(tile: Array) -> Array:
         return next(iter(finite(run({port.name: tile})).values()))
@@ -49,6 +63,8 @@ def _processed(picture: Image.Image, run: Run, meaning: Meaning, port: Port) -> 
 
 
 class ImageModel(TensorModel):
+    _small_graph: Engine | None = None
+
     @property
     def scale(self) -> int:
         """How many times as wide and as high the result is."""
@@ -56,9 +72,30 @@ class ImageModel(TensorModel):
         return self._manifest.picture_output.scale
 
     def predict(self, image: Picture) -> Image.Image:
-        """Returns an upright RGB picture. The given one may have any size."""
+        """Returns an upright picture, from one of any size.
+
+        The result is RGB, or RGBA if the given picture has transparent parts.
+        """
+        picture = open_with_alpha(image)
+        if picture.mode == "RGB":
+            return self._made_from(picture)
+        return with_alpha_of(picture, self._made_from(without_alpha(picture)))
+
+    def _made_from(self, picture: Image.Image) -> Image.Image:
         meaning, port = self._manifest.meaning, self._part.inputs[0]
-        return _processed(open_picture(image), self.run, meaning, port)
+        assert meaning.preprocess and meaning.picture_output
+        height, width = meaning.preprocess.size
+        size = min(height, picture.height), min(width, picture.width)
+        if self._small_graph and size != (height, width):
+            smaller = replace(meaning, preprocess=changed(meaning.preprocess, size=size))
+            with self._lock, suppress(EdgekitError):  # A model with strides takes only some sizes.
+                return _processed(picture, self._small_graph.compute, smaller, port)
+        if min(size) < (least := 2 * meaning.picture_output.margin):
+            warn(
+                f"This bundle cannot run on a side of under {least} pixels by itself, so the "
+                "picture is mirrored to fill a tile. The result is near the source's, not equal."
+            )
+        return _processed(picture, self.run, meaning, port)
 
 
 class _PictureDistance(Distance):
@@ -114,6 +151,13 @@ class ImageToImage(Tensors):
         "w8a16": Bar(max_error=0.05, min_psnr=46),
     }
 
+    def load(self, bundle: Bundle, threads: int, options: LoadOptions) -> TensorModel:
+        model, part = super().load(bundle, threads, options), bundle.manifest.parts[0]
+        assert isinstance(model, ImageModel)
+        if SMALL_GRAPH in part.files:
+            model._small_graph = open_engine(bundle.folder, small_part(part), threads=threads)
+        return model
+
     def recognise(self, evidence: Evidence) -> Meaning | None:
         if not (readings := list(_readings(evidence))):
             return None
@@ -137,6 +181,8 @@ class ImageToImage(Tensors):
         """Without targets, a model that enlarges is given each photo at a smaller size."""
         assert meaning.picture_output
         targets, scale = paired(data, "target"), meaning.picture_output.scale
+        if scale > 1 and not any(targets.values()):
+            refuse_unnamed_targets(list(targets), scale)
         for path in track(list(targets), "Evaluating"):
             picture, target = open_picture(path), targets[path]
             if target is not None:

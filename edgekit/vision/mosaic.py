@@ -1,6 +1,7 @@
 """Running a model of one size on a picture of any size, in tiles that overlap."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image
@@ -9,15 +10,20 @@ from edgekit.bundle.vision import PictureOutput, Preprocess
 from edgekit.common.arrays import Array
 from edgekit.errors import BundleError, InputError
 from edgekit.vision.pictures import MAX_PIXELS
-from edgekit.vision.preprocess import at_least, levels_of, normalized
+from edgekit.vision.preprocess import levels_of, normalized
 
 
-def starts_of(length: int, tile: int, overlap: int) -> list[int]:
-    """Returns where tiles begin along a side. The last ends at the edge, as the first begins there.
+@dataclass(frozen=True)
+class _Span:
+    """Where a tile lies along one side of the picture."""
 
-    So the model sees the picture's own edges where it would see them in the whole picture.
-    """
-    return [*range(0, length - tile, tile - overlap), length - tile]
+    #: For each of the tile's pixels, the picture's pixel that it shows.
+    shown: Array
+    #: The part of the tile's output that is used, and its place in the result.
+    kept: slice
+    place: slice
+    #: Of that part, over the tiles before it.
+    opacity: Array
 
 
 def in_tiles(
@@ -34,20 +40,18 @@ def in_tiles(
         raise InputError(
             f"The result would be {size[0]} x {size[1]}, and the limit is {MAX_PIXELS:,} pixels."
         )
-    whole = at_least(picture, pixels.size)
-    canvas = np.zeros((scale * whole.height, scale * whole.width, len(output.mean)), np.uint8)
-    for top in starts_of(whole.height, height, output.overlap):
-        rows, down = _kept(top, height, whole.height, output)
-        for left in starts_of(whole.width, width, output.overlap):
-            columns, across = _kept(left, width, whole.width, output)
-            tile = normalized(whole.crop((left, top, left + width, top + height)), pixels, dtype)
+    whole, made = np.asarray(picture), np.zeros((size[1], size[0], len(output.mean)), np.uint8)
+    columns = _spans(picture.width, width, output)
+    for row in _spans(picture.height, height, output):
+        strip = whole[row.shown]
+        for column in columns:
+            tile = normalized(Image.fromarray(strip[:, column.shown]), pixels, dtype)
             levels = levels_of(compute(tile), output)
-            if levels.shape != (scale * height, scale * width, canvas.shape[2]):
+            if levels.shape != (scale * height, scale * width, made.shape[2]):
                 raise BundleError(f"The model's output is no picture {scale} times its input.")
-            under = canvas[scale * top :, scale * left :][rows, columns]
-            opacity = np.outer(down, across)[..., None]
-            under[:] = np.rint(opacity * (255 * levels[rows, columns]) + (1 - opacity) * under)
-    made = canvas[: size[1], : size[0]]
+            under, over = made[row.place, column.place], 255 * levels[row.kept, column.kept]
+            opacity = np.outer(row.opacity, column.opacity)[..., None]
+            under[:] = np.rint(opacity * over + (1 - opacity) * under)
     if output.channels != "grey":
         return Image.fromarray(made)
     if pixels.channels != "grey":
@@ -55,16 +59,31 @@ def in_tiles(
     return _in_colour(made, picture.resize(size, Image.Resampling[output.filter.upper()]))
 
 
-def _kept(start: int, tile: int, length: int, output: PictureOutput) -> tuple[slice, Array]:
-    """Returns the part of a tile's output that is used along a side, and its opacity.
+def _spans(length: int, tile: int, output: PictureOutput) -> list[_Span]:
+    """Returns the tiles along a side. The first begins at its edge, and the last ends at the other.
 
-    Its beginning fades in over the tile before it.
+    So the model sees the picture's own edges where it would see them in the whole picture. That
+    takes two tiles for a side that is shorter than one, and each gives the half at its edge.
     """
-    margin, blend = output.scale * output.margin, output.scale * output.blend
-    first = margin if start else 0
-    end = output.scale * tile - (margin if start + tile < length else 0)
-    opacity = np.arange(1, end - first + 1, dtype=np.float32) / (blend + 1 if start else 1)
-    return slice(first, end), opacity.clip(max=1)
+
+    def span(start: int, first: int, end: int, blend: int) -> _Span:
+        """The tile gives the picture's pixels from ``first`` on, and fades in over ``blend``."""
+        places = np.arange(start, start + tile) % (2 * length)
+        mirrored, scale = np.minimum(places, 2 * length - 1 - places), output.scale
+        steps = np.arange(1, scale * (end - first) + 1, dtype=np.float32)
+        kept = slice(scale * (first - start), scale * (end - start))
+        opacity = (steps / (scale * blend + 1)).clip(max=1)
+        return _Span(mirrored, kept, slice(scale * first, scale * end), opacity)
+
+    spans = [span(0, 0, min(length, tile), 0)]
+    if length < tile:
+        blend = min(output.blend, length // 2)
+        spans.append(span(length - tile, (length - blend) // 2, length, blend))
+    elif length > tile:
+        step = tile - output.overlap
+        for start in (*range(step, length - tile, step), length - tile):
+            spans.append(span(start, start + output.margin, start + tile, output.blend))
+    return spans
 
 
 def _in_colour(brightness: Array, plain: Image.Image) -> Image.Image:

@@ -1,0 +1,28 @@
+"""Small and transparent pictures for an ``ImageModel``, for the Kotlin tests."""
+
+import numpy as np
+from PIL import Image
+
+import edgekit
+from edgekit_zoo.vision.drawings import drawing
+from tests.support import upscalers
+
+_SIZES = {"deep": [(1, 1), (5, 3), (7, 70)], "pooled": [(20, 11)], "fixed": [(9, 20), (8, 70)]}
+
+
+def small_and_clear_pictures(folder):
+    def case(kind, name, picture, expected):
+        picture.save(folder / f"{name}.png")
+        expected.save(folder / f"{name}-made.png")
+        return {"bundle": kind, "picture": f"{name}.png", "expected": f"{name}-made.png"}
+
+    for kind, sizes in _SIZES.items():
+        source = upscalers.save(folder / f"sources/{kind}.onnx", kind)
+        made = edgekit.convert(source, output=folder / kind, preprocess="unit", quant="f32")
+        for width, height in sizes:
+            picture = drawing(2).resize((width, height))
+            levels = np.rint(upscalers.truth(folder / "sources", picture, kind)).astype(np.uint8)
+            yield case(kind, f"{kind}-{width}", picture, Image.fromarray(levels))
+        logo = drawing(1).resize((70, 40))
+        logo.putalpha(upscalers.logo().getchannel("A").reduce(2).resize(logo.size))
+        yield case(kind, f"{kind}-logo", logo, edgekit.load(made).predict(logo))
