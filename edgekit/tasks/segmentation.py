@@ -14,7 +14,6 @@ from edgekit.bundle.vision import Classes, Meaning, Preprocess
 from edgekit.common.arrays import Array
 from edgekit.common.progress import track
 from edgekit.errors import InputError
-from edgekit.files.schema import changed
 from edgekit.files.writing import FileKind
 from edgekit.tasks import Example, Tally
 from edgekit.tasks.classification import (
@@ -106,8 +105,8 @@ class SegmentationTask(Classification):
         if not (evidence.is_known or _is_plausible(evidence.first_outputs, classes, pixels)):
             return None
         if pixels.fit == "letterbox":
-            raise InputError("A segmenter sees the whole picture stretched. Leave out its fit.")
-        return Meaning(changed(pixels, resize=pixels.size, fit="stretch"), classes)
+            raise InputError("A segmenter's mask cannot have a letterbox. Leave out its fit.")
+        return Meaning(pixels if pixels.is_proportional else pixels.uncropped("stretch"), classes)
 
     def examples(self, data: Path, meaning: Meaning) -> Iterator[Example]:
         masks, classes = paired(data, "mask"), meaning.classes
