@@ -47,6 +47,7 @@ _SIGNATURES = {
     "open": (c_char_p, [c_char_p, c_uint32, c_uint32, c_char_p, POINTER(c_void_p)]),
     "close": (None, [c_void_p]),
     "run": (c_char_p, [c_void_p, POINTER(_Call)]),
+    "earliest_slot": (c_uint32, [c_void_p]),
     "kernels": (c_char_p, [c_char_p]),
     "saved_bytes": (c_uint64, [c_void_p, c_uint32]),
     "save": (c_char_p, [c_void_p, c_uint32, c_void_p, c_uint64]),
@@ -139,6 +140,10 @@ class Program:
             call.ids = given.ctypes.data
         if fault := _library().edgekit_engine_run(self._handle, call):
             raise BundleError(f"{self._path} cannot compute this: {fault.decode()}.")
+
+    def earliest_slot(self) -> int:
+        """Returns the earliest ``first_slot`` for which window layers compute nothing again."""
+        return int(_library().edgekit_engine_earliest_slot(self._handle))
 
     def saved_bytes(self, tokens: int) -> int:
         return int(_library().edgekit_engine_saved_bytes(self._handle, tokens))

@@ -50,6 +50,8 @@ EDGEKIT_API uint32_t edgekit_engine_default_threads(void);
 // A run fails for good once its file has been written over.
 EDGEKIT_API const char *edgekit_engine_run(struct edgekit_engine *engine,
                                            const struct edgekit_call *call);
+// Returns the earliest `first_slot` for which window layers need compute nothing again.
+EDGEKIT_API uint32_t edgekit_engine_earliest_slot(struct edgekit_engine *engine);
 // While this is set, a run stops at its next instruction and fails. Any thread may call it.
 EDGEKIT_API void edgekit_engine_cancel(struct edgekit_engine *engine, int cancelled);
 

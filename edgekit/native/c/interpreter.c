@@ -188,15 +188,18 @@ static const char *interpret(struct edgekit_engine *e, const struct edgekit_call
     return fault;
 }
 
+uint32_t edgekit_engine_earliest_slot(struct edgekit_engine *e) {
+    int is_whole = e->keeps_all || e->furthest <= e->needs.ring_slots;
+    return is_whole ? 0 : e->furthest - e->needs.ring_slack;
+}
+
 // Every use of the weights starts here, so this also checks that their file is as it was.
 // If the rings have lost what a token at `slot` would see, this computes all before it again.
 const char *go_back_to(struct edgekit_engine *e, uint32_t slot) {
     if (check_file_is_same(e)) {
         return FILE_CHANGED;
     }
-    int is_kept = e->keeps_all || e->furthest <= e->needs.ring_slots ||
-                  e->furthest <= (uint64_t)slot + e->needs.ring_slack;
-    if (is_kept && slot) {
+    if (slot && slot >= edgekit_engine_earliest_slot(e)) {
         return NULL;
     }
     for (uint32_t first = 0; first < slot; first += e->header.chunk) {

@@ -85,6 +85,10 @@ METHOD(object, state, struct edgekit_engine *engine) {
                                                                               (int64_t)size_bytes);
 }
 
+METHOD(uint32_t, earliestSlot, struct edgekit_engine *engine) {
+    return edgekit_engine_earliest_slot(engine);
+}
+
 METHOD(uint64_t, savedBytes, struct edgekit_engine *engine, uint32_t tokens) {
     return edgekit_engine_saved_bytes(engine, tokens);
 }

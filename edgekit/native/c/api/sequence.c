@@ -14,18 +14,19 @@ static size_t latest_snapshot(const edgekit_model *model) {
     return latest;
 }
 
-// A new snapshot takes the place of the earliest.
-static void take_snapshot_if_due(edgekit_model *model) {
-    if (model->seen - model->snapshot_seen[latest_snapshot(model)] < TOKENS_PER_SNAPSHOT) {
-        return;
-    }
+void keep_snapshot(edgekit_model *model, uint32_t seen, const void *state) {
     size_t earliest = 0;
     for (size_t n = 1; n < SNAPSHOTS; n++) {
         earliest = model->snapshot_seen[n] < model->snapshot_seen[earliest] ? n : earliest;
     }
-    model->snapshot_seen[earliest] = model->seen;
-    __builtin_memcpy(model->snapshots + earliest * model->state_bytes, model->state,
-                     model->state_bytes);
+    model->snapshot_seen[earliest] = seen;
+    __builtin_memcpy(model->snapshots + earliest * model->state_bytes, state, model->state_bytes);
+}
+
+static void take_snapshot_if_due(edgekit_model *model) {
+    if (model->seen - model->snapshot_seen[latest_snapshot(model)] >= TOKENS_PER_SNAPSHOT) {
+        keep_snapshot(model, model->seen, model->state);
+    }
 }
 
 // Puts the recurrent state at or before the sequence's end.

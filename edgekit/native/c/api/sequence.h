@@ -37,6 +37,8 @@ struct edgekit_model {
 
 // Brings the recurrent state to `end` tokens, and gives the last one's logits in the spare ones.
 const char *compute_up_to(edgekit_model *model, uint32_t end);
+// Keeps a copy of a state that has seen so many tokens, in the place of the earliest snapshot.
+void keep_snapshot(edgekit_model *model, uint32_t seen, const void *state);
 // Makes the engine's state, which is new, the only one that the model knows.
 void start_from(edgekit_model *model, uint32_t length);
 

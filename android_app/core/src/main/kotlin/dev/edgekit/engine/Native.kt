@@ -53,6 +53,8 @@ internal object Native {
 
     external fun state(engine: Long): ByteBuffer
 
+    external fun earliestSlot(engine: Long): Int
+
     external fun savedBytes(engine: Long, tokens: Int): Long
 
     external fun save(engine: Long, tokens: Int, bytes: ByteBuffer): String?
