@@ -43,7 +43,7 @@ from edgekit_converters.splitting.cuts import Cut, Halves, cut_at, cut_named, fi
 from edgekit_converters.splitting.ranking import Candidate, Kind, Network, Scorer, Way
 from edgekit_converters.targets import Compiled, Target, plan_of
 from edgekit_converters.verification.gate import faults
-from edgekit_converters.verification.graph import write_probe
+from edgekit_converters.verification.probe import write_probe
 from edgekit_converters.verification.verifier import Verifier
 from edgekit_zoo.vision.readers import form_of
 
@@ -119,16 +119,17 @@ class SplitStages:
         made, options = self._graph.quantize(model)[1], self._options
         for_ranking, for_gate = made.job.samples.verification.halves()
         scorer = Scorer(made.job, for_ranking, model.bar, options.network)
-        sample = made.job.samples.calibration[0]
+        # The timed parts go to both devices with this as their probe, so it is no photo.
+        sample = next(model.maker.made_up_samples(0, 1))
         device_ms, server_ms = (self._timed(made, made.model, sample, x) for x in (DEVICE, SERVER))
         self.ways = scorer.without_a_cut(made.job.bench.open(made.model), (device_ms, server_ms))
         if self._narrowed:
             from edgekit_converters.splitting.bottleneck import with_bottleneck  # It needs PyTorch.
 
             halves = with_bottleneck(made, *self._narrowed, options.steps)
-            self._add(made, "bottleneck", self._narrowed[0], halves, scorer)
+            self._add(made, "bottleneck", self._narrowed[0], halves, scorer, sample)
         for cut in track(self.cuts, "Measuring cuts"):
-            self._add(made, "cut", cut, cut_at(made.model, cut), scorer)
+            self._add(made, "cut", cut, cut_at(made.model, cut), scorer, sample)
         self.ways.sort(key=lambda way: way.total_ms)
         splits = [way for way in self.ways if way.cut and options.bits in (None, way.level)]
         nearest = min(splits, key=lambda way: way.figures["relative_error"] or float("inf"))
@@ -137,9 +138,15 @@ class SplitStages:
         return model, replace(made, job=replace(made.job, samples=samples))
 
     def _add(
-        self, made: QuantizedGraph, kind: Kind, cut: Cut, halves: Halves, scorer: Scorer
+        self,
+        made: QuantizedGraph,
+        kind: Kind,
+        cut: Cut,
+        halves: Halves,
+        scorer: Scorer,
+        sample: Sample,
     ) -> None:
-        job, sample = made.job, made.job.samples.calibration[0]
+        job = made.job
         self.candidates[kind, cut.name] = candidate = Candidate.calibrated(halves, job)
         device_ms = self._timed(made, halves.device, sample, DEVICE)
         server_ms = self._timed(made, halves.server, job.bench.open(halves.device)(sample), SERVER)
