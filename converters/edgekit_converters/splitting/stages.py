@@ -81,7 +81,10 @@ class SplitStages:
         if recipe.quant == "f16":
             raise InputError("A split model is in w8a8, w8 or f32, and not in f16.")
         recipe = changed(recipe, quant=GraphStages.choose_quant(recipe, self.target))
-        self._graph, self._options = GraphStages(source, None, recipe, self.target), options
+        assert self.target.graphs
+        # The tensor that is sent has one shape.
+        fixed = replace(self.target, graphs=replace(self.target.graphs, open_sizes=False))
+        self._graph, self._options = GraphStages(source, None, recipe, fixed), options
         self._recipe = recipe
         #: Once they are ranked: all ways, fastest first, and the one that the bundle takes.
         self.ways: list[Way] = []
