@@ -3,6 +3,7 @@
 import math
 import os
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -31,7 +32,7 @@ from edgekit_converters.verification.decoder import (
     verifiable_chunk,
     verify_decoder,
     with_own_bits,
-    with_worst_layers,
+    worst_layers,
 )
 from edgekit_converters.verification.pictured_answers import with_pictures
 from edgekit_converters.verification.verifier import Verifier
@@ -117,12 +118,15 @@ class DecoderStages:
             [result] = verifier.stream(
                 with_pictures, result, decoder, self._source, tokenizer, is_slow
             )
+        blame = None
         if result.status == "failed":
-            result = with_worst_layers(result, job.model, scheme, windows[0], settings.context)
+            blame = partial(worst_layers, job.model, scheme, windows[0], settings.context)
         elif runner:
             result = with_conversation(result, runner, decoder, job.checkpoint.tokenizer, verifier)
         recipe = settings.recorded(_idle(settings, settings.quant, self._target) | GRAPH_KEYS)
-        return Verified("text", job.checkpoint.source, recipe, result, decoder.text, reference)
+        return Verified(
+            "text", job.checkpoint.source, recipe, result, decoder.text, reference, blame=blame
+        )
 
     def _described(self, compiled: Compiled) -> Text:
         text, dtype = self._text, compiled.kv_dtype or self._backend.kv_dtype
