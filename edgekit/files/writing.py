@@ -5,18 +5,23 @@ import os
 import re
 import secrets
 import shutil
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
 from edgekit.errors import EdgekitError, InputError
 
+if sys.platform != "win32":
+    import fcntl
+
 #: Goes into the metadata of files whose content alone would not tell who wrote them.
 SIGNATURE = "Written by edgekit"
 
 _MARK_WITHIN_BYTES = 16 << 10
+_SPARE_NAME = re.compile(r"\.edgekit-[0-9a-f]{12}\.new")
 #: A name that ends in one of these promises a format. Any other ending promises nothing.
 _FORMATS = re.compile(
     r"\.(avif|bmp|csv|docx|gguf|gif|gz|heic|html?|jpe?g|jsonl?|md|np[yz]|onnx|parquet|pdf|png|pte?"
@@ -34,6 +39,8 @@ class FileKind:
     #: A pattern near the start or the end of each such file.
     #: ``None`` if the caller knows that whatever lies at its path is edgekit's own.
     mark: bytes | None = SIGNATURE.encode()
+    #: Only the owner may read such a file, from its first byte on.
+    is_private: bool = False
 
 
 def check_writable(path: Path, kind: FileKind) -> None:
@@ -73,17 +80,16 @@ def replacing(path: Path, kind: FileKind) -> Iterator[BinaryIO]:
                 yield file
             return
         place = path.resolve()  # A link keeps leading to the file.
-        fresh = place.with_name(f".edgekit-{secrets.token_hex(6)}.new")
-        try:
-            with fresh.open("x+b") as file:
-                if place.exists():
-                    shutil.copymode(place, fresh)
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            fresh.replace(place)
-        finally:
-            fresh.unlink(missing_ok=True)
+        _remove_abandoned(place.parent)
+        with _spare_file(place.parent, 0o600 if kind.is_private else 0o666) as (spare, file):
+            if place.exists() and not kind.is_private:
+                shutil.copymode(place, spare)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+            if sys.platform == "win32":  # Windows renames no open file.
+                file.close()
+            spare.replace(place)
     except OSError as error:
         raise write_error(path, error) from error
 
@@ -97,6 +103,38 @@ def write_error(path: Path, error: OSError) -> EdgekitError:
     full = error.errno in (errno.ENOSPC, errno.EDQUOT)
     cause = "the disk is full" if full else error.strerror or error
     return EdgekitError(f"Cannot write {path}: {cause}. Nothing there was changed.")
+
+
+@contextmanager
+def _spare_file(folder: Path, mode: int) -> Iterator[tuple[Path, BinaryIO]]:
+    """Gives a new hidden file, which is locked for as long as its writer lives."""
+    while True:
+        spare = folder / f".edgekit-{secrets.token_hex(6)}.new"
+        try:
+            with open(spare, "x+b", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+                if sys.platform != "win32":
+                    with suppress(OSError):  # Some file systems have no locks.
+                        fcntl.flock(file, fcntl.LOCK_EX)
+                if spare.exists():  # Before the lock, another writer may have removed it.
+                    yield spare, file
+                    return
+        finally:
+            spare.unlink(missing_ok=True)
+
+
+def _remove_abandoned(folder: Path) -> None:
+    """Removes the spare files of killed writers. Windows keeps any that a writer has open."""
+    names: list[str] = []
+    with suppress(PermissionError):  # A folder may take files and not list them.
+        names = os.listdir(folder)  # noqa: PTH208 (a folder may be large, and paths are slow)
+    for spare in (folder / name for name in filter(_SPARE_NAME.fullmatch, names)):
+        with suppress(OSError):
+            if sys.platform == "win32":
+                spare.unlink()
+            elif spare.is_file():
+                with spare.open("r+b") as file:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    spare.unlink()
 
 
 def _is_stream(path: Path) -> bool:
