@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from edgekit.cli.command import print_json
+from edgekit.cli.command import print_json, say
 from edgekit.cli.terminal import print_table
 from edgekit.common.arrays import Array
 from edgekit.errors import InputError
@@ -17,6 +17,8 @@ from edgekit.tasks.tensors import TensorModel
 from edgekit.vision.array_files import ARRAYS, read_arrays, write_arrays
 
 _MOST_PRINTED_VALUES = 4096
+#: An array of texts may be padded to so many characters, or to so many times their own.
+_PADDED_CHARACTERS, _MOST_PADDING = 1 << 24, 4
 
 
 def print_vectors(
@@ -32,9 +34,9 @@ def print_vectors(
         raise InputError("Give a text as PROMPT, or pipe in one for each line.")
     if output:
         check_writable(output, ARRAYS)
-    vectors = model.embed(texts, prompt_name=prompt_name, truncate=truncate)
+    vectors = model.embed(texts, prompt_name=prompt_name, truncate=truncate or None)
     if output:
-        write_arrays(output, {"vectors": vectors, "texts": np.array(texts)})
+        write_arrays(output, {"vectors": vectors, **_text_arrays(texts)})
     if as_json:
         print_json({"texts": texts, "vectors": vectors.tolist(), "output": output and str(output)})
         return
@@ -42,6 +44,16 @@ def print_vectors(
     print_table(
         zip((t[:40] for t in texts), map(shown, vectors), strict=True), header=("Text", "Vector")
     )
+
+
+def _text_arrays(texts: Sequence[str]) -> dict[str, Array]:
+    """NumPy pads every text to the longest, so a few long ones among many are kept another way."""
+    room = max(_PADDED_CHARACTERS, _MOST_PADDING * sum(map(len, texts)))
+    if max(map(len, texts)) <= (width := room // len(texts)):
+        return {"texts": np.array(texts)}
+    say(f"The array texts has each line's first {width:,} characters, and whole_texts has all.")
+    whole = np.frombuffer("\n".join(texts).encode(), np.uint8)
+    return {"texts": np.array(texts, f"U{width}"), "whole_texts": whole}
 
 
 def print_arrays(

@@ -1,6 +1,8 @@
 """The task ``embedding``: a text in, one vector out."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -12,12 +14,29 @@ from edgekit.bundle.watching import ModelLock
 from edgekit.common.arrays import Array
 from edgekit.engines.native import open_program
 from edgekit.errors import InputError
+from edgekit.llm.decoders.prefix_cache import shared_length
 from edgekit.llm.options import LoadOptions
 from edgekit.llm.prompts.tokenizer import Tokenizer
 from edgekit.tasks import Bar, Task
 
-#: No more of a text is tokenized than this for each token that fits.
+#: No more of a text is tokenized at once than this for each token that fits.
 _MOST_CHARACTERS_PER_TOKEN = 128
+
+
+@dataclass(frozen=True)
+class _Tokens:
+    """A text's token ids. Each window has the head, a run of the body, and the tail."""
+
+    head: list[int]
+    body: Array
+    tail: list[int]
+
+    def windows(self, max_tokens: int) -> Iterator[tuple[Array, int]]:
+        """Yields the ids of each window, and how many of them are the text's own."""
+        room = max(max_tokens - len(self.head) - len(self.tail), 1)
+        for start in range(0, max(len(self.body), 1), room):
+            run = self.body[start : start + room]
+            yield np.array([*self.head, *run, *self.tail]), len(run)
 
 
 class Embedder:
@@ -51,19 +70,28 @@ class Embedder:
         *,
         prompt_name: str | None = None,
         prompt: str | None = None,
-        truncate: bool = False,
+        truncate: bool | None = None,
+        on_window: Callable[[int], object] | None = None,
     ) -> Array:
         """Returns float32 ``[len(texts), size]``, or for one string its vector.
 
-        A text past ``max_tokens`` is refused, unless ``truncate`` keeps its start.
+        A text past ``max_tokens`` is embedded in windows, which are averaged by their lengths.
+        ``truncate=True`` keeps only its start, and ``truncate=False`` refuses it. ``on_window``
+        gets the number of tokens of each short text or window, before that is computed.
         """
-        if isinstance(texts, str):
-            [vector] = self.embed(
-                [texts], prompt_name=prompt_name, prompt=prompt, truncate=truncate
-            )
-            return np.asarray(vector)
         prompt = self._prompt(prompt_name, prompt)
-        return self._vectors(self._token_ids(texts, prompt, truncate), prompt)
+        opening = self._encoded(prompt)
+        del opening[len(opening) - self._ends :]
+        listed = [texts] if isinstance(texts, str) else texts
+        tokenized = [
+            self._tokens(f"The text at index {index}", text, prompt, opening, truncate)
+            for index, text in enumerate(listed)
+        ]
+        skipped = len(opening) if prompt and not self._record.pools_prompt else 0
+        vectors = np.zeros((len(tokenized), self.size), np.float32)
+        for vector, tokens in zip(vectors, tokenized, strict=True):
+            vector[:] = self._averaged(tokens, skipped, on_window)
+        return np.asarray(vectors[0]) if isinstance(texts, str) else vectors
 
     def _prompt(self, name: str | None, text: str | None) -> str:
         if name is not None and text is not None:
@@ -75,43 +103,66 @@ class Embedder:
             raise InputError(f"This model has no prompt named {name[:80]!r}. It has {known}.")
         return self.prompts[name]
 
-    def _token_ids(self, texts: Iterable[str], prompt: str, truncate: bool) -> list[list[int]]:
-        most, found = self.max_tokens, []
-        for index, text in enumerate(texts):
-            if not isinstance(text, str):
-                raise InputError(
-                    f"The text at index {index} is {type(text).__name__}, not a string."
-                )
-            start = text[: _MOST_CHARACTERS_PER_TOKEN * most]
-            ids = self._encoded(prompt + start)
-            if not truncate and (len(ids) > most or len(start) < len(text)):
-                raise InputError(
-                    f"The text at index {index} is over this model's {most} tokens. "
-                    "Cut it into passages, or pass `truncate=True` to embed only its start."
-                )
-            found.append(
-                ids if len(ids) <= most else ids[: most - self._ends] + ids[len(ids) - self._ends :]
+    def _tokens(
+        self, name: str, text: str, prompt: str, opening: list[int], truncate: bool | None
+    ) -> _Tokens:
+        """``opening`` has the ids of the prompt alone, with the special ones before it."""
+        if not isinstance(text, str):
+            raise InputError(f"{name} is {type(text).__name__}, not a string.")
+        passages = _passages(text, _MOST_CHARACTERS_PER_TOKEN * self.max_tokens)
+        ids = self._encoded(prompt + (first := next(passages)))
+        ids, tail = ids[: len(ids) - self._ends], ids[len(ids) - self._ends :]
+        most = self.max_tokens - len(tail)
+        if truncate or (len(ids) <= most and first == text):
+            return _Tokens([], np.array(ids[:most], np.int32), tail)
+        if truncate is False:
+            raise InputError(
+                f"{name} is over this model's {self.max_tokens} tokens. Leave out `truncate=` to "
+                "embed all of it, or pass `truncate=True` to embed only its start."
             )
-        return found
+        # The prompt's last token may have merged with the text's first.
+        if (head := shared_length(opening, ids)) >= most:
+            raise InputError(f"The prompt leaves no room in this model's {self.max_tokens} tokens.")
+        runs = chain([ids[head:]], (self._encoded(each, marked=False) for each in passages))
+        return _Tokens(ids[:head], np.fromiter(chain.from_iterable(runs), np.int32), tail)
 
-    def _encoded(self, text: str) -> list[int]:
+    def _encoded(self, text: str, marked: bool = True) -> list[int]:
         cased = text.lower() if self._record.lowers_case else text
-        return self._tokenizer.encode(cased, add_special_tokens=True)
+        return self._tokenizer.encode(cased, add_special_tokens=marked)
 
-    def _vectors(self, texts: list[list[int]], prompt: str) -> Array:
+    def _averaged(
+        self, tokens: _Tokens, skipped: int, on_window: Callable[[int], object] | None
+    ) -> Array:
+        total = np.zeros(self.size, np.float64)
+        for ids, own in tokens.windows(self.max_tokens):
+            if on_window:
+                on_window(len(ids))
+            vector = self._pooled(ids, skipped)
+            if own == len(tokens.body):
+                return vector
+            total += vector * (own / len(tokens.body))
+        return of_unit_length(total[None])[0] if self._record.normalises else total
+
+    def _pooled(self, ids: Array, skipped: int) -> Array:
         record = self._record
-        skipped = (
-            len(self._encoded(prompt)) - self._ends if prompt and not record.pools_prompt else 0
-        )
-        vectors = np.zeros((len(texts), record.size), np.float32)
-        for vector, ids in zip(vectors, texts, strict=True):
-            with self._lock:
-                states = self._states_of(np.array(ids))[min(skipped, len(ids) - 1) :]
-            if record.pooling == "cls":
-                vector[:] = states[0]
-            else:
-                vector[:] = states.max(axis=0) if record.pooling == "max" else states.mean(axis=0)
-        return of_unit_length(vectors) if record.normalises else vectors
+        with self._lock:
+            states = self._states_of(ids)[min(skipped, len(ids) - 1) :]
+        if record.pooling == "cls":
+            vector = states[0]
+        else:
+            vector = states.max(axis=0) if record.pooling == "max" else states.mean(axis=0)
+        return np.asarray(of_unit_length(vector[None])[0] if record.normalises else vector)
+
+
+def _passages(text: str, most_characters: int) -> Iterator[str]:
+    """Cuts a text before spaces where it has any, so that its words keep their tokens."""
+    start = 0
+    while len(text) - start > most_characters:
+        space = text.rfind(" ", start + most_characters // 2, start + most_characters)
+        end = start + most_characters if space < 0 else space
+        yield text[start:end]
+        start = end
+    yield text[start:]
 
 
 def of_unit_length(vectors: Array) -> Array:

@@ -23,8 +23,9 @@ def test_float_vectors_are_those_of_sentence_transformers(family, tmp_path):
 @pytest.mark.parametrize(
     ("texts", "options", "message"),
     [
-        (["a", "word " * 200], {}, "index 1 is over this model's 100 tokens"),
-        ([" " * 20_000 + "hidden"], {}, "is over"),
+        (["a", "word " * 200], {"truncate": False}, "index 1 is over this model's 100 tokens"),
+        ([" " * 20_000 + "hidden"], {"truncate": False}, "is over"),
+        (["a"], {"prompt": "word " * 200}, "leaves no room"),
         (["a", None], {}, "index 1 is NoneType"),
         (["a"], {"prompt_name": "passage"}, "no prompt named 'passage'.*query"),
     ],
@@ -38,7 +39,6 @@ def test_the_commands_take_an_embedding_model(embedder, tmp_path):
     said = cli_json("run", embedder, "Hi", "-o", tmp_path / "v.npz")
     truth = edgekit.load(embedder).embed(["Hi"])
     assert said["vectors"] == truth.tolist() == np.load(tmp_path / "v.npz")["vectors"].tolist()
-    assert "--truncate" in cli_json("run", embedder, "word " * 200, exit_code=2)["error"]
     assert 0.99 < cli_json("inspect", embedder)["verification"]["cosine"] < 1
     assert cli_json("bench", embedder, "--repeats", 2)["latency_ms"] > 0
 
