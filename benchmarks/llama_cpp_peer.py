@@ -130,6 +130,9 @@ class LlamaCppDecoder:
         rows = llama_cpp.llama_get_logits(self._llama.ctx)
         return np.ctypeslib.as_array(rows, (logits, self._vocab_size))
 
+    def resumes_at(self, length: int) -> int:
+        return length
+
     def truncate(self, length: int) -> None:
         memory = llama_cpp.llama_get_memory(self._llama.ctx)
         if not llama_cpp.llama_memory_seq_rm(memory, 0, length, -1):

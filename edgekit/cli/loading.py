@@ -50,7 +50,8 @@ loading_options = together(
     ),
     click.option(
         "--prefix-memory",
-        help="Keep earlier prompts in this much more memory, in case others begin like them.  "
+        help="Keep earlier prompts in this much more memory, in case others begin like them. "
+        "With 0, serve reuses nothing.  "
         "[default: 256MB in serve, unless there is a budget; elsewhere none]",
     ),
     speedup_options,

@@ -51,6 +51,7 @@ def serve(
     import uvicorn
 
     from edgekit.common.host import is_loopback
+    from edgekit.llm.loading import parse_bytes
     from edgekit.loading import open_to_run
     from edgekit.serve.app import application
 
@@ -60,6 +61,8 @@ def serve(
             "Set EDGEKIT_API_KEY, or give --api-key."
         )
     origins = tuple(_checked_origin(origin, api_key) for origin in origins)
+    memory = options["prefix_memory"]
+    reuses = memory is None or parse_bytes(memory, "prefix_memory") > 0
     opened = _by_name([open_to_run(bundle, options["allow_fallback"]) for bundle in bundles])
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
@@ -77,13 +80,17 @@ def serve(
             options["queue"],
             origins,
             lambda line: click.echo(printable(line), err=True),
+            reuses,
         )
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/v1"
         if as_json:
             print_json({"url": url, "model": next(iter(models)), "models": list(models)})
         else:
             click.echo(printable(f"Serving {', '.join(models)} at {url}. Ctrl-C stops."))
-        config = uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=1, lifespan="off")
+        # With proxy headers, a client on this machine could take another's address.
+        config = uvicorn.Config(
+            app, log_level="error", timeout_graceful_shutdown=1, lifespan="off", proxy_headers=False
+        )
         uvicorn.Server(config).run([listener])
 
 

@@ -1,5 +1,6 @@
 """Putting a language model together: its decoder, its eviction and its drafters."""
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -67,14 +68,17 @@ def open_session(bundle: Bundle, threads: int, options: LoadOptions) -> Session:
     if options.draft and slots.draft:
         draft = _sharing_threads(options.draft.decoder)
         small = open_decoder(draft, threads=threads, context=slots.draft)
-        follower = small if slots.draft >= decoder.capacity else EvictingDecoder(small, "window")
+        fits = slots.draft >= decoder.capacity
+        follower = small if fits else EvictingDecoder(small, "window", only_guesses=True)
         drafters.append(DraftModel(follower, min(model.text.vocab_size, draft.text.vocab_size)))
     session = Session(decoder, Speculator(drafters), longest_reply=slots.model)
     session.kernels = plain.kernels
     for loaded in filter(None, (bundle, options.draft)):
         session.lock.watch(loaded)
     if options.prefix_memory and decoder is plain and plain.saved_bytes(1):
-        session.pool = PrefixPool(session.cache, _bytes(options.prefix_memory, "prefix_memory"))
+        session.pool = PrefixPool(
+            session.cache, parse_bytes(options.prefix_memory, "prefix_memory")
+        )
     if session.near_ties_may_differ and bundle.manifest.quant != "f32":
         _warn_if_batches_differ(bundle, plain)
     return session
@@ -100,13 +104,14 @@ def _slots(bundle: Bundle, options: LoadOptions) -> Slots:
     slots = Slots(wanted, min(max(wanted, MIN_BUDGET), draft.max_context_length) if draft else 0)
     if (budget := options.memory_budget) is None:
         return slots
-    limit = _bytes(budget, "memory_budget")
+    limit = parse_bytes(budget, "memory_budget")
     return fitted(bundle, options.draft, slots, limit, evicts=bool(options.kv_budget))
 
 
-def _bytes(given: int | str, option: str) -> float:
-    is_number = type(given) is int or given == "0"
-    return int(given) if is_number else parse_amount(str(given), BYTES, f"`{option}=`")
+def parse_bytes(given: int | str, option: str) -> float:
+    if re.fullmatch(r"\s*0+\s*([kmg]i?)?b?\s*", str(given), re.IGNORECASE):
+        return 0
+    return given if type(given) is int else parse_amount(str(given), BYTES, f"`{option}=`")
 
 
 def _sharing_threads(model: CompiledDecoder) -> CompiledDecoder:

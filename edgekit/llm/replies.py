@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field, field_validator
 
 from edgekit.bundle.text import SamplingRecord
 from edgekit.files.schema import validate
+from edgekit.llm.reuse import Reuse
 from edgekit.llm.sampling import LogProbs, Sampling
 from edgekit.llm.tools.definitions import ToolCall
 
@@ -34,7 +35,7 @@ class Reply:
     near_ties_may_differ: bool = False
     reasoning: str = ""
     tool_calls: list[ToolCall] = field(default_factory=list)
-    #: Tokens at the prompt's start that an earlier call or a saved state had computed.
+    #: Tokens at the prompt's start that were not computed, thanks to an earlier call or a state.
     cached_tokens: int = field(default=0, compare=False)
     #: With ``logprobs=``, those of each token in ``token_ids``.
     logprobs: list[LogProbs] = field(default_factory=list)
@@ -47,7 +48,8 @@ class Reply:
         calls = (
             {"tool_calls": [c.for_templates() for c in self.tool_calls]} if self.tool_calls else {}
         )
-        return {"role": "assistant", "content": self.text, **calls}
+        reasoning = {"reasoning_content": self.reasoning} if self.reasoning else {}
+        return {"role": "assistant", "content": self.text, **reasoning, **calls}
 
 
 class Options(TypedDict, total=False):
@@ -82,6 +84,9 @@ class Options(TypedDict, total=False):
     tiles: int | None
     template_variables: Mapping[str, Variable] | None
     on_reasoning: Callable[[str], object] | None
+    on_token: Callable[[int, LogProbs | None], object] | None
+    cache_salt: str | None
+    reuse: Reuse | None
 
 
 class Request(Sampling, arbitrary_types_allowed=True):
@@ -103,6 +108,9 @@ class Request(Sampling, arbitrary_types_allowed=True):
     tiles: int | None = Field(default=None, ge=1)
     template_variables: dict[str, Variable] = Field(default={}, max_length=64)
     on_reasoning: Callable[[str], object] | None = None
+    on_token: Callable[[int, LogProbs | None], object] | None = None
+    cache_salt: str = ""
+    reuse: Reuse = "tokens"
 
     @field_validator("images", mode="before")
     @classmethod

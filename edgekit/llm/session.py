@@ -7,8 +7,9 @@ from threading import Event
 from edgekit.bundle.watching import ModelLock
 from edgekit.common.arrays import Array
 from edgekit.errors import Cancelled
-from edgekit.llm.decoders.chunked import Decoder
+from edgekit.llm.decoders.chunked import Decoder, Saved
 from edgekit.llm.decoders.prefix_cache import PrefixCache, shared_length
+from edgekit.llm.reuse import COMMON, EarlierSequence, Origin, reusable_lengths
 from edgekit.llm.sampling import GREEDY, Sampler
 from edgekit.llm.speculation import Speculator
 from edgekit.llm.states.pool import PrefixPool
@@ -21,6 +22,9 @@ class EncodedPrompt:
     keys: list[int]
     #: Gives the embeddings that a negative key stands for, such as those of a picture's tile.
     embed: Callable[[int], Array] | None = None
+    origin: Origin = COMMON
+    #: Says how many tokens at the prompt's start depend on nothing but its first so many messages.
+    tokens_of_messages: Callable[[int], int] = lambda count: 0
 
     @staticmethod
     def of(ids: list[int]) -> "EncodedPrompt":
@@ -44,6 +48,8 @@ class Session:
         #: The instruction set in use, if the decoder runs on edgekit's own engine.
         self.kernels: str | None = None
         self.pool: PrefixPool | None = None
+        #: Where the decoder's sequence came from, and how many of its tokens were the prompt.
+        self._origin, self.prompt_length = COMMON, 0
 
     @property
     def near_ties_may_differ(self) -> bool:
@@ -72,6 +78,8 @@ class Session:
         while len(ids) < end:
             # Each step names its whole sequence, so streams that interleave stay right.
             with self.lock:
+                if self._origin is not prompt.origin:
+                    self.prepare(prompt)
                 room = self.cache.room_after(keys)
                 step = speculator.propose(ids, min(room, end - len(ids) - 1))
                 start_s, tokens = speculator.clock(), []
@@ -97,11 +105,34 @@ class Session:
                 yield token, evicted
 
     def prepare(self, prompt: EncodedPrompt) -> int:
-        """Finds the longest start of a prompt that is computed already, and returns its length."""
+        """Gives the decoder all that a prompt may reuse, and returns the tokens that this saves."""
         with self.lock:
+            live = EarlierSequence(self.cache.keys, self._origin, self.decoder.resumes_at)
+            earlier = [live, *(self.pool.sequences if self.pool else ())]
+            length, *pooled = reusable_lengths(
+                prompt.keys, prompt.origin, earlier, prompt.tokens_of_messages
+            )
+            self._speculator.forget(kept=length)
             if self.pool:
-                self.pool.prepare(prompt.keys)
-            return min(shared_length(prompt.keys, self.cache.keys), len(prompt.keys) - 1)
+                length = self.pool.exchange(live, length, pooled) or length
+            self.cache.truncate(length)
+            self._origin, self.prompt_length = prompt.origin, len(prompt.keys)
+            return length
+
+    def logits(self, ids: list[int], rows: int = 1) -> Array:
+        """Returns the logits after the last ``rows`` of some token ids of the common origin."""
+        with self.lock:
+            if self._origin is not COMMON:
+                self.prepare(EncodedPrompt.of(ids))
+            self.prompt_length = len(ids)
+            return self.cache.logits(ids, rows=rows)
+
+    def restore(self, ids: list[int], saved: Saved) -> None:
+        """Makes a saved state the decoder's sequence."""
+        with self.lock:
+            self.cache.restore(ids, saved)
+            self._speculator.forget()
+            self._origin, self.prompt_length = COMMON, min(saved.snapshots, default=0) + 1
 
     def reset(self) -> None:
         """Forgets every cached token, the draft's too."""

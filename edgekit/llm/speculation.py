@@ -111,11 +111,11 @@ class Speculator:
             if record.drafter.is_costly:
                 record.settle(len(tokens) - self._cost(count) - step.cost)
 
-    def forget(self) -> None:
-        """Empties the drafters' caches. What was learnt of their odds and costs stays."""
+    def forget(self, kept: int = 0) -> None:
+        """Cuts the drafters' caches to ``kept`` tokens. What was learnt of odds and costs stays."""
         for record in self._records:
             if isinstance(record.drafter, DraftModel):
-                record.drafter.cache.clear()
+                record.drafter.cache.truncate(kept)
 
     def _cost(self, count: int) -> float:
         """Returns the cost of a step that checks this many guesses."""

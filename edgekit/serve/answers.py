@@ -1,13 +1,13 @@
 """The work that each kind of request gives a model, and the bytes that answer it."""
 
-import json
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from threading import Event
 from typing import Any
 
-from edgekit.errors import InputError
-from edgekit.serve.completions import Completion, TextCompletion, embeddings_object
+from edgekit.errors import Cancelled, InputError
+from edgekit.serve.completions import Completion, TextCompletion, as_json, embeddings_object
 from edgekit.serve.requests import ChatRequest, EmbeddingRequest, Generation
 from edgekit.split import wire
 from edgekit.split.graph import ServerPart
@@ -24,20 +24,26 @@ class Answer:
     facts: dict[str, Any] = field(default_factory=dict)
 
     def generate(
-        self, model: TextModel, request: Generation, send: Callable[[bytes], None], cancel: Event
+        self,
+        model: TextModel,
+        request: Generation,
+        caching: dict[str, Any],
+        send: Callable[[bytes], None],
+        cancel: Event,
     ) -> None:
         kind = Completion if isinstance(request, ChatRequest) else TextCompletion
-        completion = kind(
-            self.name, request.n, lambda token: model._prompter.vocabulary.bytes_of(token)
-        )
+        completion = kind(self.name, request.n, model.token_bytes)
         write: Callable[[bytes], None] = send if request.stream else lambda chunk: None
+        on_token = completion.note_token if request.stream else None
         replies = []
-        for index, arguments in enumerate(request.choices()):
+        for index, arguments in enumerate(request.choices(model.template_variables)):
 
             def think(text: str, index: int = index) -> None:
                 write(completion.piece(index, text, is_reasoning=True))
 
-            stream = model.stream(**arguments, cancel=cancel, on_reasoning=think)
+            stream = model.stream(
+                **arguments, **caching, cancel=cancel, on_reasoning=think, on_token=on_token
+            )
             write(completion.opening(index))
             for text in stream:
                 write(completion.piece(index, text, is_reasoning=False))
@@ -55,7 +61,7 @@ class Answer:
         if request.stream:
             send(completion.ending(replies, bool(request.stream_options.include_usage)))
         else:
-            send(json.dumps(completion.whole(replies)).encode())
+            send(as_json(completion.whole(replies)))
 
     def embed(
         self,
@@ -68,18 +74,18 @@ class Answer:
             raise InputError(
                 f"This model's vectors have {model.size} dimensions, and no other number."
             )
-        prompt = model._prompt(request.prompt_name, None)
-        texts, vectors = model._token_ids(request.input, prompt, request.truncate), []
-        for ids in texts:
+        self.facts = {"texts": len(request.input), "prompt": 0}
+
+        def count(tokens: int) -> None:
             if cancel.is_set():
-                return
-            vectors += list(model._vectors([ids], prompt))
-        self.facts = {"texts": len(texts), "prompt": (tokens := sum(map(len, texts)))}
-        send(
-            json.dumps(
-                embeddings_object(vectors, tokens, self.name, request.encoding_format)
-            ).encode()
-        )
+                raise Cancelled
+            self.facts["prompt"] += tokens
+
+        with suppress(Cancelled):
+            options = request.model_dump(include={"prompt_name", "truncate"})
+            vectors = model.embed(request.input, **options, on_window=count)
+            tokens, encoding = self.facts["prompt"], request.encoding_format
+            send(as_json(embeddings_object(vectors, tokens, self.name, encoding)))
 
     def finish(
         self, part: ServerPart, message: wire.Message, send: Callable[[bytes], None], cancel: Event

@@ -2,7 +2,6 @@
 
 import asyncio
 import hmac
-import json
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -22,8 +21,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from edgekit.common.host import is_loopback
 from edgekit.errors import BundleError, ContextOverflowError, InputError, with_flags
+from edgekit.llm.options import LoadOptions
 from edgekit.serve.answers import Answer
-from edgekit.serve.completions import error_object, event
+from edgekit.serve.completions import as_json, error_object, event
 from edgekit.serve.requests import (
     Addressed,
     ChatRequest,
@@ -51,6 +51,8 @@ _KINDS: dict[str, type[Addressed]] = {
     "/v1/embeddings": EmbeddingRequest,
 }
 _LOGGED_PATHS = {*_KINDS, wire.PATH, "/v1/models", "/health"}
+#: An error names these options as the server's flags, and any other as a key of the request.
+_FLAGS = {f"--{name.replace('_', '-')}" for name in vars(LoadOptions())}
 
 
 class _UnknownModel(InputError):
@@ -58,12 +60,21 @@ class _UnknownModel(InputError):
 
 
 def _json(value: dict[str, Any], status: int = 200, headers: Any = None) -> Response:
-    return Response(json.dumps(value), status, headers, "application/json")
+    return Response(as_json(value), status, headers, "application/json")
 
 
 def _content_type(request: Request) -> str:
     """Returns the type of a request's body, which is also that of its answer."""
     return wire.CONTENT_TYPE if request.scope["path"] == wire.PATH else "application/json"
+
+
+def _address(request: Request) -> list[str]:
+    """Returns the peer's address, and those that a proxy says it forwards for.
+
+    Anybody can write such a header, so it only ever sets a client further apart.
+    """
+    forwarded = map(request.headers.getlist, ("x-forwarded-for", "x-real-ip", "forwarded"))
+    return [request.client.host if request.client else "", *map(",".join, forwarded)]
 
 
 def _explained(error: Exception) -> tuple[dict[str, Any], int]:
@@ -74,7 +85,7 @@ def _explained(error: Exception) -> tuple[dict[str, Any], int]:
         return error_object(str(error), "invalid_request_error", "model_not_found"), 404
     if isinstance(error, InputError) and not isinstance(error, BundleError):
         code = "context_length_exceeded" if isinstance(error, ContextOverflowError) else None
-        return error_object(with_flags(str(error)), "invalid_request_error", code), 400
+        return error_object(with_flags(str(error), _FLAGS), "invalid_request_error", code), 400
     return error_object(str(error) or type(error).__name__, "server_error"), 500
 
 
@@ -83,8 +94,8 @@ def _refusal(request: Request, error: Exception) -> Response:
 
 
 class _Server:
-    def __init__(self, models: Models, key: str | None, queue: int) -> None:
-        self._models, self._key, self._queue = models, key, queue
+    def __init__(self, models: Models, key: str | None, queue: int, reuses: bool) -> None:
+        self._models, self._key, self._queue, self._reuses = models, key, queue, reuses
         self._turns, self._uploads = Turns(), Uploads()
         #: Parses one body at a time, while the event loop answers others.
         self._parser = ThreadPoolExecutor(1, "edgekit-parse")
@@ -122,7 +133,7 @@ class _Server:
         self._check_caller(request := Request(scope, receive))
         try:
             asked = await self._read(request)
-            scope["answer"], work = self._work_for(asked)
+            scope["answer"], work = self._work_for(asked, _address(request))
             is_stream = isinstance(asked, Generation) and asked.stream
             answer = asyncio.create_task(self._answer(work, is_stream, request, send))
             left = asyncio.ensure_future(receive())  # After the body, only a disconnect comes.
@@ -152,7 +163,9 @@ class _Server:
                 return (answer := Answer(name)), partial(answer.finish, model, message)
         raise _UnknownModel("This server lacks the other part of that bundle. Both need one split.")
 
-    def _work_for(self, asked: Addressed | wire.Message) -> tuple[Answer, Work]:
+    def _work_for(
+        self, asked: Addressed | wire.Message, address: Sequence[str]
+    ) -> tuple[Answer, Work]:
         """Where only one model could answer, a request may give it any name."""
         if isinstance(asked, wire.Message):
             return self._work_for_tensor(asked)
@@ -170,9 +183,9 @@ class _Server:
             assert isinstance(asked, EmbeddingRequest)
             return answer, partial(answer.embed, model, asked)
         assert isinstance(asked, Generation) and isinstance(model, TextModel)
-        if isinstance(asked, ChatRequest) and asked.pictures and not model._prompter.pictured:
+        if isinstance(asked, ChatRequest) and asked.pictures and not model.takes_pictures:
             raise InputError("This model takes no pictures.")
-        return answer, partial(answer.generate, model, asked)
+        return answer, partial(answer.generate, model, asked, asked.caching(address, self._reuses))
 
     async def _answer(self, work: Work, is_stream: bool, request: Request, send: Send) -> None:
         has_begun = False
@@ -231,9 +244,10 @@ def application(
     queue: int,
     origins: Sequence[str] = (),
     log: Callable[[str], None] = lambda line: None,
+    reuses: bool = True,
 ) -> Starlette:
-    """``origins`` are those of the web pages that may call it."""
-    server = _Server(models, key, queue)
+    """``origins`` are the web pages that may call. Without ``reuses``, no prompt is kept."""
+    server = _Server(models, key, queue, reuses)
     routes = [
         *(Route(path, server, methods=["POST"]) for path in (*_KINDS, wire.PATH)),
         Route("/v1/models", server.models),

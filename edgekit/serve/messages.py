@@ -15,9 +15,10 @@ MAX_PARTS = 1024
 MAX_DECODED_PIXELS = 64_000_000
 
 _DATA_URL = re.compile(r"data:[^,]{0,200};base64,", re.IGNORECASE)
-#: Keys of a message that change no answer. The reasoning of an earlier reply is left out, as chat
-#: templates do.
-_MESSAGE_LABELS = frozenset({"id", "cache_control", "reasoning_content", "parsed"})
+#: Keys of a message that change no answer.
+_MESSAGE_LABELS = frozenset(
+    {"id", "cache_control", "parsed", "provider_specific_fields", "reasoning_details"}
+)
 
 
 class Schema(BaseModel):
@@ -57,6 +58,7 @@ class Message(Schema):
     content: list[Annotated[_TextPart | _PicturePart, Field(discriminator="type")]] = Field(
         max_length=MAX_PARTS
     )
+    reasoning_content: str | None = None
     name: str | None = None
     tool_call_id: str | None = None
     tool_calls: list[dict[str, Any]] | None = None
@@ -66,6 +68,10 @@ class Message(Schema):
     def _in_parts(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
+        if "reasoning" in given:  # The name at vLLM, Ollama and OpenRouter.
+            given = dict(given)
+            reasoning = given.pop("reasoning")
+            given["reasoning_content"] = given.get("reasoning_content") or reasoning
         for key in sorted(given.keys() - _MESSAGE_LABELS - cls.model_fields.keys()):
             if given[key]:  # Clients send back every key of a reply, most of them empty.
                 raise ValueError(f"this server does not support {key[:80]} in a message")
@@ -77,7 +83,7 @@ class Message(Schema):
         role = "system" if self.role == "developer" else self.role
         texts = [part.text for part in self.content if isinstance(part, _TextPart)]
         # A chat template may show these.
-        named = self.model_dump(include={"name", "tool_call_id", "tool_calls"}, exclude_none=True)
+        named = self.model_dump(exclude={"role", "content"}, exclude_none=True)
         if len(texts) == len(self.content):
             return {"role": role, "content": "\n".join(texts), **named}
         parts = [
@@ -88,7 +94,8 @@ class Message(Schema):
 
     @property
     def characters(self) -> int:
-        return sum(len(part.text) for part in self.content if isinstance(part, _TextPart))
+        texts = (part.text for part in self.content if isinstance(part, _TextPart))
+        return sum(map(len, texts)) + len(self.reasoning_content or "")
 
     @property
     def pictures(self) -> int:

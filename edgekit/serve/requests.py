@@ -1,5 +1,8 @@
 """From the body of a request to the arguments of ``stream`` or ``embed``."""
 
+import hashlib
+import json
+from collections.abc import Sequence, Set
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field, model_validator
@@ -7,32 +10,22 @@ from pydantic import Field, model_validator
 from edgekit.errors import InputError
 from edgekit.files.schema import validate
 from edgekit.files.text import parse_json_object
+from edgekit.serve.client_keys import served_keys
 from edgekit.serve.messages import Message, Schema
 
 MAX_MESSAGES, MAX_PICTURES, MAX_STOPS, MAX_CHOICES, MAX_INPUTS = 4096, 32, 16, 16, 2048
 MAX_CHARACTERS, MAX_VALUES = 4 << 20, 100_000
 
-#: Keys that only label a request, or ask for caching or storage. No answer depends on them.
-_LABELS = frozenset(
-    {"user", "metadata", "store", "service_tier", "safety_identifier", "request_id"}
-    | {"prompt_cache_key", "prompt_cache_retention", "cache_prompt", "cache_salt", "keep_alive"}
-    | {"session_id", "chat_id", "priority", "id_slot", "timings_per_token"}
-)
-#: Keys that are not served, with the values that change nothing. Any other key is refused.
-_IDLE_VALUES: dict[str, tuple[Any, ...]] = {
-    **dict.fromkeys(("best_of", "typical_p", "repeat_penalty", "length_penalty"), (1,)),
-    **dict.fromkeys(("min_tokens", "mirostat"), (0,)),
-    **dict.fromkeys(("functions", "lora", "documents", "stop_token_ids"), ([],)),
-    "echo": (False,),
-    "suffix": ("",),
-    "skip_special_tokens": (True,),
-    "function_call": ("none", "auto"),
-    "modalities": (["text"],),
-}
 #: To clients a ``top_p`` of 0 means the likeliest token alone, and so does this.
 _SMALLEST_SHARE = 1e-9
 _COMPLETION_TOKENS = 16  # OpenAI's default.
 _Stop = Annotated[str, Field(max_length=256)]
+#: As at llama.cpp, this ``max_tokens`` sets no limit, and this ``seed`` is a random one.
+_UNSET = -1
+_MaxTokens = Annotated[int, Field(ge=1)] | Literal[-1] | None
+#: The variables by which chat templates turn reasoning on and off.
+_THINKING_SWITCHES = "enable_thinking", "thinking"
+_Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 
 class Addressed(Schema):
@@ -63,11 +56,9 @@ class _ResponseFormat(Schema):
 class _Sampling(Schema):
     """These go to ``stream`` under their own names."""
 
-    max_tokens: int | None = Field(default=None, ge=1)
     temperature: float | None = None
     presence_penalty: float | None = None
     frequency_penalty: float | None = None
-    stop: _Stop | Annotated[list[_Stop], Field(max_length=MAX_STOPS)] | None = None
     logit_bias: dict[str, float] | None = None
     # These are not OpenAI's, and other local servers know most of them too.
     min_p: float | None = None
@@ -82,25 +73,51 @@ class Generation(_Sampling, Addressed):
     stream: bool = False
     stream_options: _StreamOptions = _StreamOptions()
     n: int = Field(default=1, ge=1, le=MAX_CHOICES)
+    max_tokens: _MaxTokens = None
+    stop: _Stop | Annotated[list[_Stop], Field(max_length=MAX_STOPS)] = ""
     top_p: float | None = None
     top_k: int | None = None
     seed: int | None = None
     response_format: _ResponseFormat = _ResponseFormat(type="text")
     grammar: str = ""
+    cache_prompt: bool = True
+    # Each of these four tells clients apart. Some clients send an object.
+    user: Any = None
+    safety_identifier: Any = None
+    cache_salt: Any = None
+    prompt_cache_key: Any = None
 
-    def choices(self) -> list[dict[str, Any]]:
-        """Returns the arguments of ``stream`` for each choice."""
+    def choices(self, variables: Set[str] = frozenset()) -> list[dict[str, Any]]:
+        """Returns the arguments of ``stream`` for each choice, given the template's variables."""
+        stops = [self.stop] if isinstance(self.stop, str) else self.stop
         shared = self.model_dump(include=set(_Sampling.model_fields)) | {
+            "stop": list(filter(None, stops)),
             "top_p": _SMALLEST_SHARE if self.top_p == 0 else self.top_p,
             "top_k": 0 if self.top_k == -1 else self.top_k,
             "json_schema": self.response_format.wanted(),
             "grammar": self.grammar or None,
         }
-        seeds = [None if self.seed is None else (self.seed + n) % 2**64 for n in range(self.n)]
-        return [shared | own | {"seed": seed} for own in self._prompts() for seed in seeds]
+        first = None if self.seed == _UNSET else self.seed
+        seeds = [None if first is None else (first + n) % 2**64 for n in range(self.n)]
+        return [shared | own | {"seed": seed} for own in self._prompts(variables) for seed in seeds]
 
-    def _prompts(self) -> list[dict[str, Any]]:
+    def caching(self, address: Sequence[str], is_allowed: bool) -> dict[str, Any]:
+        """Returns the arguments of ``stream`` that keep this client's prompts from all others.
+
+        Many people may have one address, so without a key only whole messages are reused.
+        """
+        keys = self.user, self.safety_identifier, self.cache_salt, self.prompt_cache_key
+        reuse = "tokens" if any(keys) else "messages"
+        # The cache keeps this, and a key may be megabytes long.
+        salt = hashlib.sha256(json.dumps([address, keys]).encode()).hexdigest()
+        return {"cache_salt": salt, "reuse": reuse if is_allowed and self.cache_prompt else "none"}
+
+    def _prompts(self, variables: Set[str]) -> list[dict[str, Any]]:
         raise NotImplementedError
+
+
+def _limit(max_tokens: int | None) -> int | None:
+    return None if max_tokens == _UNSET else max_tokens
 
 
 class _Function(Schema):
@@ -112,9 +129,17 @@ class _NamedTool(Schema):
     function: _Function
 
 
+class _Reasoning(Schema, extra="forbid"):
+    """OpenRouter's place for the effort."""
+
+    effort: _Effort | None = None
+    enabled: bool | None = None
+    exclude: Literal[False] = False
+
+
 class ChatRequest(Generation):
     messages: list[Message] = Field(min_length=1, max_length=MAX_MESSAGES)
-    max_completion_tokens: int | None = Field(default=None, ge=1)
+    max_completion_tokens: _MaxTokens = None
     logprobs: bool = False
     top_logprobs: int = 0
     tools: list[dict[str, Any]] = Field(default=[])
@@ -124,6 +149,10 @@ class ChatRequest(Generation):
     continue_final_message: bool = False
     add_generation_prompt: bool | None = None
     tiles: int | None = None
+    reasoning_effort: _Effort | None = None
+    reasoning: _Reasoning = _Reasoning()
+    enable_thinking: bool | None = None
+    verbosity: Literal["low", "medium", "high"] | None = None
 
     @property
     def pictures(self) -> int:
@@ -142,17 +171,30 @@ class ChatRequest(Generation):
             raise ValueError("add_generation_prompt must be the opposite of continue_final_message")
         return self
 
-    def _prompts(self) -> list[dict[str, Any]]:
+    def _variables(self, known: Set[str]) -> dict[str, Any]:
+        """Gives the template those wishes that it has a variable for."""
+        effort = self.reasoning_effort or self.reasoning.effort
+        thinks = self.reasoning.enabled if self.enable_thinking is None else self.enable_thinking
+        if thinks is None and effort:
+            thinks = effort not in ("none", "minimal")
+        wishes = dict.fromkeys(known & set(_THINKING_SWITCHES), thinks)
+        # A template with a switch may refuse an effort that means "off".
+        levels = {"reasoning_effort": None if wishes and not thinks else effort}
+        levels |= {"verbosity": self.verbosity}
+        given = {k: v for k, v in (wishes | levels).items() if k in known and v is not None}
+        return given | self.chat_template_kwargs
+
+    def _prompts(self, variables: Set[str]) -> list[dict[str, Any]]:
         choice = self.tool_choice
         own = self.model_dump(
             include={"tools", "parallel_tool_calls", "continue_final_message", "tiles"}
         )
         own |= {
             "prompt": [message.ours() for message in self.messages],
-            "max_tokens": self.max_completion_tokens or self.max_tokens,
+            "max_tokens": _limit(self.max_completion_tokens or self.max_tokens),
             "logprobs": self.top_logprobs if self.logprobs or self.top_logprobs else None,
             "tool_choice": choice if isinstance(choice, str) else choice.function.name,
-            "template_variables": self.chat_template_kwargs,
+            "template_variables": self._variables(variables),
         }
         return [own]
 
@@ -163,13 +205,13 @@ class TextRequest(Generation):
     prompt: str | list[int] | Annotated[list[str] | list[list[int]], Field(max_length=MAX_CHOICES)]
     logprobs: int | None = None
 
-    def _prompts(self) -> list[dict[str, Any]]:
+    def _prompts(self, variables: Set[str]) -> list[dict[str, Any]]:
         given = self.prompt
         is_one = isinstance(given, str) or all(isinstance(item, int) for item in given)
         own = {
             "raw": True,
             "logprobs": self.logprobs,
-            "max_tokens": self.max_tokens or _COMPLETION_TOKENS,
+            "max_tokens": _limit(self.max_tokens or _COMPLETION_TOKENS),
         }
         return [own | {"prompt": prompt} for prompt in ([given] if is_one else given)]
 
@@ -179,7 +221,7 @@ class EmbeddingRequest(Addressed):
     encoding_format: Literal["float", "base64"] = "float"
     dimensions: int | None = None
     prompt_name: str | None = None
-    truncate: bool = False
+    truncate: bool | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -197,17 +239,13 @@ _Request = TypeVar("_Request", bound=Addressed)
 
 
 def parse_request(body: bytes, kind: type[_Request]) -> _Request:
-    """Parses and checks a request. A key is served, is known to change nothing, or is refused."""
+    """Parses and checks a request."""
     _check_value_count(body)
     try:
         given = parse_json_object(body.decode("utf-8-sig"), "The request")
     except UnicodeDecodeError as error:
         raise InputError("The request is not UTF-8.") from error
-    given = {key: value for key, value in given.items() if value is not None}
-    for key in sorted(given.keys() - kind.model_fields.keys() - _LABELS):
-        if given[key] not in _IDLE_VALUES.get(key, ()):
-            raise InputError(f"This server does not support {key[:80]}. Leave it out.")
-    return validate(kind, given, "The request")
+    return validate(kind, served_keys(given, kind.model_fields.keys()), "The request")
 
 
 def _check_value_count(body: bytes) -> None:

@@ -11,6 +11,7 @@ from edgekit.bundle.text import SamplingRecord
 from edgekit.common.arrays import Array
 from edgekit.errors import Cancelled, InputError, warn
 from edgekit.files.writing import check_writable
+from edgekit.llm.decoders.prefix_cache import shared_length
 from edgekit.llm.loading import open_session
 from edgekit.llm.options import LoadOptions
 from edgekit.llm.prompts.chat import Framing
@@ -56,6 +57,20 @@ class TextModel:
         """The most tokens that a prompt and its reply can have together."""
         return self._session.decoder.capacity
 
+    @property
+    def takes_pictures(self) -> bool:
+        return self._prompter.pictured is not None
+
+    @property
+    def template_variables(self) -> set[str]:
+        """The names that the chat template reads, and that ``template_variables=`` may give."""
+        return set(self._prompter.chat.template_variables if self._prompter.chat else ())
+
+    def token_bytes(self, token_id: int) -> bytes:
+        """Returns what a token spells, which may be a part of a UTF-8 character."""
+        [token_id] = self._prompter.of_ids([token_id], room=0).ids
+        return self._prompter.vocabulary.bytes_of(token_id)
+
     def generate(self, prompt: Prompt, **options: "Unpack[Options]") -> Reply:
         """Answers a user message, a list of messages, or token ids."""
         with self._session.lock:
@@ -80,6 +95,7 @@ class TextModel:
         messages = None if is_text else _as_messages(prompt)
         framing = Framing(request.template_variables, tools, request.continue_final_message)
         encoded = self._encoded(prompt, messages, request, framing)
+        encoded = prompter.with_origin(encoded, messages, request, framing)
 
         chat = prompter.chat if messages else None
         tags = chat.reasoning_tags if chat else None
@@ -102,8 +118,7 @@ class TextModel:
     def logits(self, token_ids: Sequence[int] | Array) -> Array:
         """Returns float32 ``[len(token_ids), vocab]``, from the same graphs as generation."""
         ids = self._prompter.of_ids(token_ids, room=0).ids
-        with self._session.lock:
-            return self._session.cache.logits(ids, rows=len(ids))
+        return self._session.logits(ids, rows=len(ids))
 
     def reset(self) -> None:
         """Forgets the cached prefix, so that the next call computes its whole prompt."""
@@ -123,22 +138,31 @@ class TextModel:
         system message. An opening is read as far as all of them will share it.
         """
         check_writable(Path(path), STATE_FILE)
-        prompter, cache = self._prompter, self._session.cache
-        with self._session.lock:
-            cache.saver  # noqa: B018 (it refuses before the work)
-            if isinstance(prompt, str):
-                cache.logits(prompter.of_text(prompt, raw=True).ids)
-            elif prompt is not None and (opening := _as_messages(prompt)):
-                framing = Framing(template_variables or {}, checked_tools(tools or ()))
-                cache.logits(prompter.of_ids(prompter.shared_start(opening, framing)).ids)
-            elif prompt is not None:
-                cache.logits(prompter.of_ids(prompt).ids)
-            return write_state(Path(path), cache, self._identity)
+        session = self._session
+        with session.lock:
+            session.cache.saver  # noqa: B018 (it refuses before the work)
+            if prompt is not None:
+                self._read(prompt, Framing(template_variables or {}, checked_tools(tools or ())))
+            return write_state(Path(path), session.cache, self._identity, session.prompt_length)
 
     def load_state(self, path: str | os.PathLike[str]) -> int:
         """Makes a saved state the cached prefix, and returns its number of tokens."""
         with self._session.lock:
-            return read_state(Path(path), self._session.cache, self._identity)
+            ids, saved = read_state(Path(path), self._session.cache.saver, self._identity)
+            self._session.restore(ids, saved)
+        return len(ids)
+
+    def _read(self, prompt: Prompt, framing: Framing) -> None:
+        prompter, session = self._prompter, self._session
+        if isinstance(prompt, str):
+            session.logits(prompter.of_text(prompt, raw=True).ids)
+        elif opening := _as_messages(prompt):
+            session.logits(ids := prompter.of_ids(prompter.shared_start(opening, framing)).ids)
+            if opening[-1]["role"] == "user":  # Such an opening may come as a whole prompt too.
+                asked = prompter.of_messages(opening, framing=framing).ids
+                session.prompt_length = shared_length(asked[:-1], ids) + 1
+        else:
+            session.logits(prompter.of_ids(prompt).ids)
 
     def _encoded(
         self, prompt: Prompt, messages: Sequence[Any] | None, request: Request, framing: Framing
@@ -183,6 +207,9 @@ class TextModel:
                 if token in stop_ids:
                     reason = "stop"
                     break
+                if request.on_token:
+                    has_scores = request.logprobs is not None
+                    request.on_token(token, sampler.logprobs[len(ids)] if has_scores else None)
                 ids.append(token)
                 yield from reader.push(token)
                 if reader.has_stopped:
@@ -191,7 +218,7 @@ class TextModel:
             reason = "cancelled"
         yield from reader.flush()
         ending = reader.ending(reason)
-        return Reply(
+        reply = Reply(
             "".join(reader.pieces),
             ids,
             prompt.ids,
@@ -204,6 +231,8 @@ class TextModel:
             cached_tokens=cached,
             logprobs=sampler.logprobs[: len(ids)],
         )
+        prompt.origin.add_reply(reply.message)
+        return reply
 
 
 def _as_messages(prompt: Any) -> Sequence[Any] | None:

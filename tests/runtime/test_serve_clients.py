@@ -89,7 +89,9 @@ def test_the_name_chooses_the_model(client, talker, embedder):
     with pytest.raises(openai.BadRequestError, match="needs a language model"):
         client.chat.completions.create(model=embedder.name, messages=HELLO)
     with pytest.raises(openai.BadRequestError, match="index 0 is over"):
-        client.embeddings.create(model=embedder.name, input="word " * 200)
+        client.embeddings.create(
+            model=embedder.name, input="word " * 200, extra_body={"truncate": False}
+        )
 
 
 def test_completions_with_choices_biases_and_logprobs(client, roomy):
@@ -112,7 +114,9 @@ def test_completions_with_choices_biases_and_logprobs(client, roomy):
 def test_a_short_request_does_not_cost_a_long_prompt(client):
     def cached(text):
         messages = [{"role": "user", "content": text}]
-        reply = client.chat.completions.create(model="roomy", messages=messages, max_tokens=1)
+        reply = client.chat.completions.create(
+            model="roomy", messages=messages, max_tokens=1, user="one"
+        )
         return reply.usage.prompt_tokens_details.cached_tokens
 
     first, _, again = map(cached, (tiny.TEXT[:900], "Hi", tiny.TEXT[:900] + "?"))

@@ -1,7 +1,7 @@
 """The interface of a decoder, and what all share: chunking, and counting the cached tokens."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from threading import Event
@@ -22,12 +22,14 @@ class Saved:
     """A copy of what a decoder holds of a sequence."""
 
     data: Array  # Bytes.
-    #: A recurrent state's earlier copies, by the tokens that they had seen. A file has none.
-    snapshots: Mapping[int, Sequence[Array]] = field(default_factory=dict)
+    #: The bytes of a recurrent state's earlier copies, by the tokens that they had seen.
+    snapshots: Mapping[int, Array] = field(default_factory=dict)
+    #: What ``resumes_at`` will say once the copy is restored.
+    resumes_at: Callable[[int], int] = lambda length: length
 
     @property
     def size_bytes(self) -> int:
-        return self.data.size + sum(a.nbytes for copy in self.snapshots.values() for a in copy)
+        return self.data.size + sum(copy.size for copy in self.snapshots.values())
 
 
 class ChunkedDecoder(ABC):
@@ -57,6 +59,13 @@ class ChunkedDecoder(ABC):
     def states(self) -> list[Array]:
         """Returns the arrays that hold its recurrent states."""
         return []
+
+    def resumes_at(self, length: int) -> int:
+        return length
+
+    def snapshots_after(self, lengths: Iterable[int]) -> dict[int, Array]:
+        """Returns the bytes of its recurrent states after each of these numbers of tokens."""
+        return {}
 
     def saved_bytes(self, tokens: int) -> int:
         """Returns the size of the data that ``save`` gives, or 0 if its runtime hides that."""
@@ -132,6 +141,9 @@ class Decoder(Protocol):
         Returns float32 ``[logits, vocab]`` for the last ``logits`` of them. Raises
         ``Cancelled`` between chunks. After any exception, it is truncated to what it was.
         """
+
+    def resumes_at(self, length: int) -> int:
+        """Returns how many of the first ``length`` tokens going back there would not compute."""
 
     def truncate(self, length: int) -> None:
         """Forgets all but the first ``length`` tokens. One that evicts may forget those too."""

@@ -20,7 +20,15 @@ class EvictingDecoder:
     The first are the attention sinks. A runtime that hides its cache computes the latest again.
     """
 
-    def __init__(self, decoder: ChunkedDecoder, policy: str, capacity: int = MAX_TOKENS) -> None:
+    def __init__(
+        self,
+        decoder: ChunkedDecoder,
+        policy: str,
+        capacity: int = MAX_TOKENS,
+        *,
+        only_guesses: bool = False,
+    ) -> None:
+        """A draft ``only_guesses``. It may go back a little past an eviction, with fewer tokens."""
         self._decoder, self._evictor, budget = decoder, decoder.evictor(), decoder.capacity
         if policy == "scored" and self._evictor is None:
             raise InputError("This bundle's runtime hides its KV cache. Use `kv_policy='window'`.")
@@ -28,6 +36,8 @@ class EvictingDecoder:
         self._scored = 5 * budget // 16 if policy == "scored" else 0
         freed = budget // 8 if self._evictor else budget // 2
         self._recent = budget - self._sinks - self._scored - freed
+        #: With fewer entries than an eviction leaves, a fresh sequence would not have had it yet.
+        self._fewest_entries = budget - freed - (self._recent // 2 if only_guesses else 0)
         self.capacity, self.length = capacity, 0
         #: The input of each slot, kept for a runtime that must compute it again.
         self._inputs: list[Array] = []
@@ -59,14 +69,23 @@ class EvictingDecoder:
             raise
         return results[0] if len(results) == 1 else np.concatenate(results)
 
+    def resumes_at(self, length: int) -> int:
+        if self._starts_over_at(length):
+            return 0
+        resumed = self._decoder.resumes_at(length - self.evicted) + self.evicted
+        return 0 if self._starts_over_at(resumed) else resumed
+
     def truncate(self, length: int) -> None:
-        """What was evicted cannot come back, so going far back forgets everything."""
+        """What was evicted cannot come back, so going back past an eviction forgets everything."""
         evicted = self.evicted
-        if evicted and length - evicted < self._sinks + self._scored + self._recent // 2:
+        if self._starts_over_at(length):
             length = evicted = 0
         self._decoder.truncate(length - evicted)
         del self._inputs[length - evicted :]
         self.length = length
+
+    def _starts_over_at(self, length: int) -> bool:
+        return self.evicted > 0 and length - self.evicted < self._fewest_entries
 
     def _evict(self) -> None:
         length, self.length = self.length, 0  # If this is cut short, nothing is left.

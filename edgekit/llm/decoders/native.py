@@ -1,6 +1,7 @@
 """A decoder on edgekit's own CPU engine."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from edgekit.bundle.folder import CompiledDecoder
 from edgekit.common.arrays import Array
@@ -27,11 +28,15 @@ class NativeDecoder(ChunkedDecoder):
     def states(self) -> list[Array]:
         return [self._program.state()]
 
+    def resumes_at(self, length: int) -> int:
+        return _resumed(self._program.earliest_slot(), length)
+
     def saved_bytes(self, tokens: int) -> int:
         return self._program.saved_bytes(tokens)
 
     def save(self) -> Saved:
-        return Saved(self._program.save(self.length))
+        data = self._program.save(self.length)
+        return Saved(data, resumes_at=partial(_resumed, self._program.earliest_slot()))
 
     def restore(self, keys: Sequence[int], saved: Saved) -> None:
         self._program.restore(len(keys), saved.data)
@@ -39,3 +44,8 @@ class NativeDecoder(ChunkedDecoder):
 
     def compute_chunk(self, inputs: Array, first_slot: int, logits: Array) -> None:
         self._program.run(inputs, logits, len(inputs), first_slot)
+
+
+def _resumed(earliest_slot: int, length: int) -> int:
+    """Window layers that have lost what a token would see are filled again from the start."""
+    return length if length >= earliest_slot else 0

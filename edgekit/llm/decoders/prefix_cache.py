@@ -32,8 +32,7 @@ class PrefixCache:
     ) -> Array:
         """Returns the logits after each of the last ``rows`` of ``keys``."""
         decoder = self._decoder
-        decoder.truncate(min(self.shared_length(keys), len(keys) - rows, decoder.length))
-        del self._cached[decoder.length :]
+        self.truncate(min(self.shared_length(keys), len(keys) - rows))
         results = []
         for key, group in groupby(keys[decoder.length :], lambda key: min(key, 0)):
             run = list(group)
@@ -45,6 +44,11 @@ class PrefixCache:
             results.append(decoder.extend(inputs, logits=wanted, cancel=cancel))
             self._cached += run
         return results[0] if len(results) == 1 else np.concatenate(results)
+
+    def truncate(self, length: int) -> None:
+        """Forgets all but the first ``length`` keys, or more if the decoder must."""
+        self._decoder.truncate(min(length, len(self._cached), self._decoder.length))
+        del self._cached[self._decoder.length :]
 
     def room_after(self, keys: list[int]) -> int:
         """Returns how many tokens could follow ``keys`` and be taken back. Below 0 in prefill."""
@@ -77,7 +81,7 @@ class PrefixCache:
         self._cached = list(keys)
 
     def clear(self) -> None:
-        self._cached.clear()
+        self.truncate(0)
 
     def shared_length(self, keys: list[int]) -> int:
         # A step of decoding only adds keys. Comparing in place spares it a copy of all the others.

@@ -1,6 +1,7 @@
 """A decoder with a recurrent state, which cannot be truncated. It goes back through snapshots."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 from threading import Event
 
 import numpy as np
@@ -13,6 +14,7 @@ from edgekit.llm.decoders.chunked import ChunkedDecoder, Piece, Saved, runs_of
 _TOKENS_PER_SNAPSHOT = 16
 MOST_SNAPSHOTS = 16
 _FEWEST_SNAPSHOTS, _SNAPSHOT_BYTES = 3, 64 << 20
+_START = np.empty(0, np.uint8)
 
 
 def snapshots_of(state_bytes: int) -> int:
@@ -29,10 +31,10 @@ class RecurrentDecoder(ChunkedDecoder):
 
     def __init__(self, inner: ChunkedDecoder) -> None:
         super().__init__(inner.vocab_size, inner.chunk, inner.capacity)
-        self._inner, self._states = inner, inner.states()
+        self._inner, self._states = inner, [s.reshape(-1).view(np.uint8) for s in inner.states()]
         self.processor, self.kernels = inner.processor, inner.kernels
         #: Copies of the states, by the number of tokens that they had seen. The start is zeros.
-        self._snapshots: dict[int, Sequence[Array]] = {0: []}
+        self._snapshots: dict[int, Array] = {0: _START}
         self._most_copies = snapshots_of(sum(state.nbytes for state in self._states))
         #: The input of each slot, and how many of them the states have seen, if that is known.
         self._history: list[Array] = []
@@ -49,17 +51,36 @@ class RecurrentDecoder(ChunkedDecoder):
     def compute_chunk(self, inputs: Array, first_slot: int, logits: Array) -> None:
         self._advance([(inputs, first_slot, logits)], None)
 
+    def states(self) -> list[Array]:
+        return self._states
+
+    def resumes_at(self, length: int) -> int:
+        return length if length == self._seen else _latest(self._snapshots, length)
+
+    def snapshots_after(self, lengths: Iterable[int]) -> dict[int, Array]:
+        whole, found = self.length, {}
+        try:
+            for length in sorted(lengths):
+                self.length = length
+                self.compute([], None)
+                self._take_snapshot(length)
+                found[length] = self._snapshots[length]
+        finally:
+            self.length = whole
+        return found
+
     def saved_bytes(self, tokens: int) -> int:
         return self._inner.saved_bytes(tokens)
 
     def save(self) -> Saved:
         self.compute([], None)
         self._inner.length = self.length
-        return Saved(self._inner.save().data, dict(self._snapshots))
+        resumes_at = partial(_latest, [*self._snapshots, self.length])
+        return Saved(self._inner.save().data, dict(self._snapshots), resumes_at)
 
     def restore(self, keys: Sequence[int], saved: Saved) -> None:
         self._inner.restore(keys, saved)
-        self._history, self._snapshots = list(np.array(keys)), {0: [], **saved.snapshots}
+        self._history, self._snapshots = list(np.array(keys)), {0: _START, **saved.snapshots}
         self._seen = self.length = len(keys)
         self._take_snapshot(self.length)
 
@@ -79,8 +100,10 @@ class RecurrentDecoder(ChunkedDecoder):
         self._snapshots = {seen: kept for seen, kept in self._snapshots.items() if seen <= length}
         self._seen = self.length = max(self._snapshots)
         try:
-            for number, state in enumerate(self._states):
-                state[...] = self._snapshots[self.length][number] if self.length else 0
+            snapshot = self._snapshots[self.length]
+            for state in self._states:
+                state[...] = snapshot[: state.size] if self.length else 0
+                snapshot = snapshot[state.size :]
             for run in runs_of(self._history[self.length : length]):
                 self.extend(run, logits=0, cancel=cancel)
         finally:
@@ -94,4 +117,8 @@ class RecurrentDecoder(ChunkedDecoder):
             neighbours = zip(places, places[2:], strict=False)
             gaps = [(after - before) / (seen - before) for before, after in neighbours]
             del self._snapshots[places[1 + gaps.index(min(gaps))]]
-        self._snapshots[seen] = [state.copy() for state in self._states]
+        self._snapshots[seen] = np.concatenate(self._states)
+
+
+def _latest(places: Iterable[int], length: int) -> int:
+    return max(place for place in places if place <= length)

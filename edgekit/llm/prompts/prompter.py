@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -14,9 +15,13 @@ from edgekit.llm.prompts.chat import EndOfTurn, Framing, chat_of, stop_ids_of
 from edgekit.llm.prompts.chat_template import Message, checked_messages
 from edgekit.llm.prompts.control_tokens import ControlTokens
 from edgekit.llm.prompts.tokenizer import Tokenizer
+from edgekit.llm.replies import Request
+from edgekit.llm.reuse import Origin, digest_of
 from edgekit.llm.session import EncodedPrompt
 
 Prompt: TypeAlias = str | Sequence[Message] | Sequence[int] | Array
+
+_USER: Message = {"role": "user"}
 
 
 def tokenizer_of(bundle: Bundle) -> Tokenizer:
@@ -54,14 +59,56 @@ class Prompter:
         self.of_ids(prompt.ids)
         return prompt
 
-    def shared_start(self, opening: Sequence[Any], framing: Framing) -> list[int]:
-        """Returns the tokens that conversations share if a user's turn follows these messages."""
-        texts = "A", "1", " ", "\n\nA"
+    def shared_start(
+        self,
+        opening: Sequence[Any],
+        framing: Framing,
+        tiles: int | None = None,
+        follower: Message = _USER,
+    ) -> list[int]:
+        """Returns the keys that conversations share if ``follower`` comes next, with any text."""
         first, *others = (
-            self.of_messages([*opening, {"role": "user", "content": text}], framing=framing).keys
-            for text in texts
+            self.of_messages([*opening, {**follower, "content": text}], (), tiles, framing).keys
+            for text in ("A", "1", " ", "\n\nA")
         )
         return first[: min(shared_length(first, other) for other in others)]
+
+    def with_origin(
+        self,
+        prompt: EncodedPrompt,
+        messages: Sequence[Any] | None,
+        request: Request,
+        framing: Framing,
+    ) -> EncodedPrompt:
+        """Adds to a prompt what decides how much of earlier sequences it may reuse."""
+        if request.reuse == "tokens" and not request.cache_salt:
+            return prompt
+        prompt = replace(prompt, origin=(origin := Origin(request.cache_salt, request.reuse)))
+        if request.reuse != "messages":
+            return prompt
+        if not messages:  # Raw text counts as one message.
+            origin.messages.append(digest_of(prompt.ids))
+            return prompt
+        checked = checked_messages(messages, pictures=True)
+        origin.messages += map(digest_of, checked)
+        # The rest of the request also reaches the prompt, so it must be equal too.
+        tools = [tool.for_templates() for tool in framing.tools]
+        rest = framing.variables, tools, request.tiles, request.images, request.video
+        origin.messages[0] = digest_of([origin.messages[0], rest])
+        if framing.continues:
+            origin.messages[-1] = digest_of([origin.messages[-1], "continued"])
+
+        def tokens_of_messages(count: int) -> int:
+            follower = {k: v for k, v in checked[count].items() if k in ("role", "tool_call_id")}
+            try:
+                start = self.shared_start(
+                    checked[:count], replace(framing, continues=False), request.tiles, follower
+                )
+            except InputError:  # The template takes no conversation that ends there.
+                return 0
+            return shared_length(prompt.keys, start)
+
+        return replace(prompt, tokens_of_messages=tokens_of_messages)
 
     def of_text(self, text: str, *, raw: bool) -> EncodedPrompt:
         """Tokenizes plain text. Only raw text can spell control tokens."""
