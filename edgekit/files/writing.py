@@ -6,6 +6,7 @@ import re
 import secrets
 import shutil
 import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -51,11 +52,21 @@ def check_writable(path: Path, kind: FileKind) -> None:
             f"{path} is named as a {suffix} file, and this writes {kind.name}. "
             f"End its name with {kind.suffixes[0]}."
         )
+    try:
+        _check_place(path, kind)
+    except OSError as error:  # A name that is too long, or a folder that takes no new file.
+        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+def _check_place(path: Path, kind: FileKind) -> None:
     if path.is_dir():
         raise InputError(f"{path} is a folder, and this writes {kind.name}. Name a file in it.")
     if not path.parent.is_dir():
         raise InputError(f"Cannot write {path}: there is no folder {path.parent}.")
-    if not path.is_file() or _is_stream(path):
+    if _is_stream(path):
+        return
+    tempfile.TemporaryFile(dir=path.resolve().parent).close()
+    if not path.is_file():
         return
     if not os.access(path, os.W_OK):
         raise InputError(f"{path} is read-only, so it is left alone. Choose another name.")
