@@ -53,6 +53,9 @@ class Clockwork:
         self.now += len(inputs)
         return np.zeros((1, 4))
 
+    def resumes_at(self, length):
+        return length
+
     def truncate(self, length):
         self.length = length
 
