@@ -16,6 +16,7 @@ from edgekit.vision.array_files import write_arrays
 from edgekit.vision.evidence import Claims
 from edgekit_converters.calibration.samples import InputMaker, gather
 from edgekit_converters.emitters.onnx.graph_file import ports
+from edgekit_converters.emitters.onnx.small_graph import with_small_graph
 from edgekit_converters.models import nodes
 from edgekit_converters.models.float_graph import input_maker, shared_source, simplified
 from edgekit_converters.models.graph_layers import find_layers
@@ -141,8 +142,9 @@ class GraphStages:
         return model, repair(job, scheme, model.bar, wide_share)
 
     def compile(self, model: Quantized, work: Workspace) -> Compiled:
-        _, made = model
+        given, made = model
         part = self._backend.compile(made, self._recipe, work)
+        part = with_small_graph(part, work.bundle, made.job, given.source)
         if made.scheme.factors:
             write_arrays(work.bundle / _EQUALISATION, made.scheme.factors)
         plans = {"run": plan_of(part)}
