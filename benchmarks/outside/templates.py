@@ -21,7 +21,7 @@ from edgekit.llm.prompts import tokenizer
 from edgekit.llm.prompts.chat import Framing, chat_of
 from edgekit.llm.prompts.chat_template import checked_messages
 from edgekit.llm.tools.definitions import checked_tools
-from edgekit_converters.pipeline.chat_format import render
+from edgekit_converters.targets.portable_prompt import render
 from edgekit_converters.targets.portable_template import portable_template
 
 Messages = list[dict[str, Any]]
@@ -165,7 +165,7 @@ def _tokenizer_for(template: str) -> Any:
     bytewise.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     bytewise.add_special_tokens(["<s>", "</s>", *sorted(set(_CONTROL_TOKEN.findall(template)))])
     named = {"bos_token": "<s>", "eos_token": "</s>", "chat_template": template}
-    return transformers.PreTrainedTokenizerFast(tokenizer_object=bytewise, **named)  # type: ignore[no-untyped-call]
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=bytewise, **named)
 
 
 def _converted(theirs: Any, folder: Path, target: str) -> Path:
@@ -174,18 +174,19 @@ def _converted(theirs: Any, folder: Path, target: str) -> Path:
         "llama", vocab_size=len(theirs), num_hidden_layers=1, **sizes
     )
     transformers.set_seed(0)
-    network = transformers.AutoModelForCausalLM.from_config(config)  # type: ignore[no-untyped-call]
+    network = transformers.AutoModelForCausalLM.from_config(config)
     network.save_pretrained(folder / "source")
     theirs.save_pretrained(folder / "source")
     (passage := folder / "passage.txt").write_text(" ".join(_TURNS) * 8, encoding="utf-8")
-    options = {
+    options: dict[str, Any] = {
         "target": target,
         "quant": "f32",
         "context": 128,
         "chunk": 32,
         "verify_data": passage,
     }
-    return edgekit.convert(folder / "source", output=folder / "bundle", **options).bundle
+    edgekit.convert(folder / "source", output=folder / "bundle", **options)
+    return folder / "bundle"
 
 
 @cache

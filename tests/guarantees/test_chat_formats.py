@@ -5,7 +5,7 @@ import random
 import pytest
 
 import edgekit
-from edgekit.bundle.text import ChatFormat
+from edgekit.bundle.folder import open_bundle
 from edgekit_converters.pipeline.chat_format import render
 from tests.support import chat_templates, tiny
 from tests.support.chat_templates import REFUSED, TEMPLATES, conversation
@@ -22,9 +22,10 @@ def converted(template, folder):
 
 @pytest.fixture(scope="module", params=TEMPLATES)
 def habit(request, tmp_path_factory):
-    described = manifest(converted(TEMPLATES[request.param], tmp_path_factory.mktemp("habit")))
-    assert described["text"]["chat_format"] is not None
-    return request.param, ChatFormat(**described["text"]["chat_format"]), described["requires"]
+    made = converted(TEMPLATES[request.param], tmp_path_factory.mktemp("habit"))
+    described = open_bundle(made.bundle).manifest
+    assert described.text.chat_format is not None
+    return request.param, described.text.chat_format, described.requires
 
 
 def test_the_format_writes_the_prompts_of_transformers(habit):

@@ -84,6 +84,8 @@ def test_both_runners_write_the_prompts_of_transformers(habit, convert_with, eng
             else:
                 with pytest.raises(RuntimeError, match=cause):
                     write(messages)
+    alone = json.dumps(conversation(system="Be brief."))  # GenAI's apps often prefill this first.
+    assert "Be brief." in genai.apply_chat_template(alone, add_generation_prompt=False)
     if habit != "takes no earlier reply":  # LiteRT-LM needs each turn to add to the one before.
         options = {"system_message": "Be brief.", "chat_template": template, "max_output_tokens": 2}
         with engine.create_conversation(**options) as talk:
@@ -101,6 +103,21 @@ def test_litert_lm_passes_on_its_switch_for_thinking(convert_with, engine):
 def test_genai_chats_although_it_cannot_parse_the_checkpoints_template(convert_with):
     template = "{% with unused = 1 %}{% endwith %}" + tiny.TEMPLATES["llama"]
     assert convert_with(template, "onnx").verification.conversation.tokens > 0
+
+
+@pytest.mark.parametrize("target", ["litert", "onnx"])
+def test_a_system_message_that_no_format_describes_still_arrives(target, convert_with):
+    twice = "{{ m.content + m.content if m.role == 'system' else m.content }}"
+    made = convert_with(tiny.TEMPLATES["phi3"].replace("{{ m.content }}", twice), target)
+    messages = conversation("Hi", system="Be brief.")
+    if target == "onnx":
+        genai = onnx_decoders.library().Tokenizer(str(made.bundle))
+        prompt = genai.apply_chat_template(json.dumps(messages))
+    else:
+        path = str(made.bundle / "model.litertlm")
+        with litert_lm.library().Engine(path, cache_dir=":nocache") as engine:
+            prompt = in_litert_lm(engine, messages)
+    assert prompt == "<system>\nBe brief.Be brief.<|end|>\n<user>\nHi<|end|>\n<assistant>\n"
 
 
 def test_a_runner_that_loses_the_system_message_fails_the_gate(convert_with, monkeypatch):

@@ -1,6 +1,7 @@
 """The prompt that a chat format describes. The Kotlin runtime writes it in the same way."""
 
 from collections.abc import Callable, Sequence
+from typing import cast
 
 from edgekit.bundle.text import ChatFormat, Place, Trim
 from edgekit.errors import InputError
@@ -42,7 +43,8 @@ def render(
             content = "".join(part.get("text", image_token) for part in content)
         text += joint
         if role != "reply":
-            text += _written(chat, "after_system" if previous == "system" else role, content)
+            place = cast(Place, "after_system" if previous == "system" else role)
+            text += _written(chat, place, content)
         previous = role
     return text
 

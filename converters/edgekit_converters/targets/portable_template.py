@@ -73,33 +73,13 @@ class _Writer:
         return _first_of(cases, self._conversation())
 
     def _conversation(self) -> str:
-        format, follows_system = self.format, "loop.index0 == 1 and has_system"
         ending, next_turn = self._after_reply()
-        users = {"loop.first": self._joint(format.start_to_user) + self._content("user")}
-        if format.start_past_empty_system is not None:
-            is_empty = f"{self._trimmed('system', 'system')} == ''"
-            opening = self._joint(format.start_past_empty_system) + self._content("user")
-            users[f"{follows_system} and {is_empty}"] = opening
-        if format.start_to_system is None:
-            system = _refusal("system message")
-        else:
-            system = ""  # It is written with the user's message, whose place decides its own.
-            instructed = self._content("system", "system")
-            instructed += self._joint(format.system_to_user) + self._content("after_system")
-            first = self._joint(format.start_to_system) + instructed
-            if format.assistant_to_system is None:
-                users[follows_system] = first
-            else:
-                later = self._joint(format.assistant_to_system.removeprefix(ending)) + instructed
-                users[f"{follows_system} and loop.last"] = first
-                users[follows_system] = users["loop.first"]
-                users["loop.last and has_system"] = later
-        reply = self._joint(format.user_to_assistant) + self._content("assistant")
+        systems, users = self._around_system(ending)
+        users["loop.first"] = self._question(self.format.start_to_user)
+        reply = self._joint(self.format.user_to_assistant) + self._content("assistant")
         roles = {
-            "message['role'] == 'system' and loop.first": system,
-            "message['role'] == 'user'": _first_of(
-                users, self._joint(next_turn) + self._content("user")
-            ),
+            "message['role'] == 'system' and loop.first": _first_of(systems, self._system()),
+            "message['role'] == 'user'": _first_of(users, self._question(next_turn)),
             "message['role'] in ['assistant', 'model']": reply + self._joint(ending),
         }
         return "".join(
@@ -107,9 +87,35 @@ class _Writer:
                 "{%- for message in messages -%}{%- set text = text_of(message['content']) -%}",
                 _first_of(roles, _refusal("such turn")),
                 "{%- endfor -%}",
-                _first_of({"add_generation_prompt": self._joint(format.user_to_reply)}, ""),
+                _first_of({"add_generation_prompt": self._joint(self.format.user_to_reply)}, ""),
             ]
         )
+
+    def _around_system(self, ending: str) -> tuple[dict[str, str], dict[str, str]]:
+        """Returns the cases that a system message makes: for itself, and for a user's message."""
+        format, follows = self.format, "has_system and loop.index0 == 1"
+        systems, users = {}, {}
+        instructed = self._joint(format.system_to_user) + self._content("after_system")
+        if format.start_past_empty_system is not None:
+            systems[is_empty := f"{self._trimmed('system', 'system')} == ''"] = ""
+            users[f"{follows} and {is_empty}"] = self._question(format.start_past_empty_system)
+        if format.assistant_to_system is not None:
+            systems[is_moved := "messages | length > 2"] = ""
+            users[f"{follows} and {is_moved}"] = self._question(format.start_to_user)
+            users[f"has_system and loop.last and {is_moved}"] = (
+                self._joint(format.assistant_to_system.removeprefix(ending))
+                + self._content("system", "system")
+                + instructed
+            )
+        return systems, users | {follows: instructed}
+
+    def _system(self) -> str:
+        if self.format.start_to_system is None:
+            return _refusal("system message")
+        return self._joint(self.format.start_to_system) + self._content("system", "system")
+
+    def _question(self, joint: str) -> str:
+        return self._joint(joint) + self._content("user")
 
     def _after_reply(self) -> tuple[str, str]:
         """Splits the joint after a reply into what the model itself writes, and the rest.

@@ -24,7 +24,8 @@ internal class ChatWriter(private val marked: (String) -> String, private val im
         val format = switch?.value ?: usual
         val system = if (switch == null) given else Message(Role.SYSTEM, given.content.replace(switch.key, ""))
         requireInput(format.startToSystem != null) {
-            "This bundle's chat format takes no system message. If the model's template does, convert the model again."
+            "This bundle's chat format takes no system message. Put its text into the user's message. " +
+                "If an earlier edgekit made the bundle, converting the model again may add one."
         }
         val turns = messages.drop(1)
         if (format.startPastEmptySystem != null && trimmed(format, "system", system.content).isEmpty()) {
