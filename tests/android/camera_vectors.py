@@ -40,7 +40,17 @@ def detections(folder):
         }
         source = graphs.save(folder / "sources/y.onnx", text, shape=[1, 8, 96], **weights)
         edgekit.convert(source, output=folder / layout, boxes=layout, **options)
-    for bundle, picture in product(("detector", "yolov5", "yolov8"), PICTURES):
+    text = """(float[1, 3, H, W] x) => (float[1, N, 4] logits, float[1, N, 4] boxes) {
+        cells = Conv <strides = [8, 8]> (x, w)
+        flat = Reshape (cells, shape)
+        logits = Transpose <perm = [0, 2, 1]> (flat)
+        boxes = Sigmoid (logits)
+    }"""
+    weights = {"w": graphs.normal(4, 3, 8, 8) / 8, "shape": [1, 4, -1]}
+    source = graphs.save(folder / "sources/p.onnx", text, **weights)
+    options["preprocess"] += " fit=proportional size=40 longest=53 multiple=4"
+    edgekit.convert(source, output=folder / "proportional", boxes="detr", **options)
+    for bundle, picture in product(("detector", "yolov5", "yolov8", "proportional"), PICTURES):
         found = edgekit.load(folder / bundle).predict(folder / picture, min_score=0.1)
         yield {"bundle": bundle, "picture": picture, "found": list(map(asdict, found))}
 

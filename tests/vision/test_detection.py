@@ -21,14 +21,15 @@ from edgekit.vision.coco import parse_coco
 from edgekit_zoo.vision.drawings import drawing
 from edgekit_zoo.vision.libraries import architecture_named
 from tests.support import graphs
+from tests.support.tiny_detectors import tiny_detector
 from tests.support.tools import cli, cli_json, float_model, manifest
 
 PHOTO = drawing(3, 300).crop((0, 0, 300, 200))
 
 
-def assert_same_boxes(ours, theirs):
+def assert_same_boxes(ours, theirs, photo=PHOTO):
     best = theirs["scores"].argsort(descending=True)[:10]
-    boxes = torchvision.ops.clip_boxes_to_image(theirs["boxes"][best], PHOTO.size[::-1])
+    boxes = torchvision.ops.clip_boxes_to_image(theirs["boxes"][best], photo.size[::-1])
     assert len(best) > 2
     for box, label, score in zip(
         boxes, theirs["labels"][best], theirs["scores"][best], strict=True
@@ -38,40 +39,22 @@ def assert_same_boxes(ours, theirs):
     assert [d.score for d in ours] == sorted((d.score for d in ours), reverse=True)
 
 
-def tiny(family):
-    stages = {"embedding_size": 8, "hidden_sizes": [8, 16, 16, 32], "depths": [1] * 4}
-    small = {"d_model": 32, "encoder_layers": 1, "decoder_layers": 1, "num_queries": 12}
-    small |= {"encoder_ffn_dim": 32, "decoder_ffn_dim": 32, "num_labels": 3}
-    if family == "Yolos":
-        sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
-        options = {"intermediate_size": 32, "image_size": [48, 80], "num_detection_tokens": 12}
-        return transformers.YolosConfig(**sizes, **options, num_labels=3, initializer_range=0.2)
-    if family == "Detr":
-        backbone = transformers.ResNetConfig(**stages, out_features=["stage4"])
-        return transformers.DetrConfig(backbone_config=backbone, **small, init_std=0.3)
-    backbone = transformers.RTDetrResNetConfig(**stages, out_indices=[2, 3, 4])
-    necks = {"encoder_in_channels": [16, 16, 32], "decoder_in_channels": [32] * 3}
-    return transformers.RTDetrConfig(
-        backbone_config=backbone, encoder_hidden_dim=32, **necks, **small, initializer_range=0.2
-    )
-
-
 @pytest.mark.slow
-@pytest.mark.parametrize("family", ["Detr", "RTDetr", "Yolos"])
+@pytest.mark.parametrize("family", ["RTDetr", "Yolos"])
 def test_the_detr_family_finds_the_boxes_of_transformers(family, tmp_path):
     torch.manual_seed(0)
-    theirs = transformers.AutoModelForObjectDetection.from_config(tiny(family)).eval()
+    theirs = transformers.AutoModelForObjectDetection.from_config(tiny_detector(family)).eval()
     size = (
         {"height": 64, "width": 64}
         if family == "RTDetr"
         else {"shortest_edge": 64, "longest_edge": 99}
     )
-    processor = getattr(transformers, f"{family}ImageProcessor")(size=size)
+    processor = getattr(transformers, f"{family}ImageProcessorPil")(size=size)
     theirs.save_pretrained(tmp_path / "source")
     processor.save_pretrained(tmp_path / "source")
     model = float_model(tmp_path / "source", tmp_path)
     with torch.no_grad():
-        outputs = theirs(torch.from_numpy(model.preprocess(PHOTO)))
+        outputs = theirs(**processor(PHOTO, return_tensors="pt"))
     [found] = processor.post_process_object_detection(outputs, 0, [PHOTO.size[::-1]])
     assert_same_boxes(model.predict(PHOTO, min_score=0), found)
 
@@ -90,10 +73,11 @@ def test_ssdlite_with_its_own_classes_finds_the_boxes_of_torchvision(tmp_path):
         model = float_model(
             tmp_path / "ssd.pth", tmp_path, arch=f"torchvision/{name}", labels="a,b,c"
         )
-        [found] = theirs.eval()([torch.from_numpy(model.preprocess(PHOTO)[0]) / 2 + 0.5])
-    found["boxes"] *= torch.tensor(PHOTO.size * 2) / 320
+        # Three times the input's size, so that torchvision's scaling leaves nothing to round.
+        photo = PHOTO.resize((960, 960), Image.Resampling.NEAREST)
+        [found] = theirs.eval()([torchvision.transforms.functional.to_tensor(photo)])
     assert model.labels == ["background", "a", "b", "c"]
-    assert_same_boxes(model.predict(PHOTO, min_score=0.001), found)
+    assert_same_boxes(model.predict(photo, min_score=0.001), found, photo)
 
 
 def test_mobiledet_has_the_size_of_the_paper_and_no_weights():

@@ -233,19 +233,21 @@ def from_transformers(config: Mapping[str, Any], name: str) -> PartialPreprocess
             sides.get(side) or sides.get(f"max_{side}") for side in ("height", "width")
         ]
 
-    values = {"size": pair(size) if size else None, "fit": "cover" if short else "stretch"}
+    scaled = pair(size) if size else None
+    if kind == "Levit" and short:
+        scaled = int(256 / 224 * short)
+    elif kind == "PoolFormer" and crop_pct and short:
+        scaled = int(short / crop_pct)
+    values = {"size": scaled, "fit": "cover" if short else "stretch"}
     if kind == "ConvNext" and crop_pct and short:  # ResNets use it too.
         values |= {"crop_pct": crop_pct} if short < 384 else {"fit": "stretch"}
     elif config.get("do_center_crop") and crop:
-        values |= {"size": pair(crop), "resize": pair(size)}
-        if kind == "Levit" and short:
-            values["resize"] = int(256 / 224 * short)
-        elif kind == "PoolFormer" and crop_pct and short:
-            values["resize"] = int(short / crop_pct)
+        values |= {"size": pair(crop), "resize": scaled}
     elif short:
         multiple = _YOLOS_PATCH if kind == "Yolos" else None
         values |= {"fit": "proportional", "longest": size.get("longest_edge"), "multiple": multiple}
-    if kind == "MobileViT" and config.get("do_flip_channel_order"):
-        values["channels"] = "bgr"
+    if kind == "MobileViT":
+        values["channels"] = "bgr" if config.get("do_flip_channel_order") else "rgb"
+        config = {**config, "do_normalize": False}  # It has that setting, and no such step.
     stated = validate(PartialPreprocess, values | {"crop_rounding": "down"}, name)
     return stated.over(pixels_of_transformers(config, name))
