@@ -112,8 +112,8 @@ class DetectionTask(Tensors):
         return BoxDistance(meaning)
 
     def examples(self, data: Path, meaning: Meaning) -> Iterator[Example]:
-        assert meaning.classes
-        truths = annotated(data, meaning.classes)
+        assert meaning.classes and meaning.boxes
+        truths = annotated(data, meaning.classes, meaning.boxes.background)
         for path in track(list(truths), "Evaluating"):
             picture, truth = open_picture(path), truths[path]
             width, height = truth.size if truth and truth.size else picture.size

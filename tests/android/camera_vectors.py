@@ -12,6 +12,7 @@ from edgekit.split import wire
 from edgekit_converters.recipe import Recipe
 from edgekit_converters.splitting.ranking import Network
 from edgekit_converters.splitting.stages import SplitOptions, SplitStages, write_bundles
+from tests.android.picture_vectors import small_and_clear_pictures
 from tests.support import graphs, shapes
 
 PICTURES = ("0.png", "1.png", "3.png")
@@ -98,4 +99,4 @@ def splits(folder):
     yield {"scores": [found.score for found in model.predict(folder / "0.png")]}
 
 
-KINDS = detections, made_pictures, plain_tensors, splits
+KINDS = detections, made_pictures, small_and_clear_pictures, plain_tensors, splits

@@ -7,6 +7,7 @@ import dev.edgekit.engine.checkPlacement
 import dev.edgekit.split.SplitGraph
 import dev.edgekit.vision.InputBuffer
 import dev.edgekit.vision.fitted
+import dev.edgekit.vision.openWithSmallGraph
 
 /** A model that is one graph, which may be split between this device and a server. */
 public sealed class GraphModel(bundle: ModelBundle, options: LoadOptions) : Model(bundle) {
@@ -24,14 +25,17 @@ public sealed class GraphModel(bundle: ModelBundle, options: LoadOptions) : Mode
     private val opener = bundle.manifest.split?.let { SplitGraph.opener(bundle.manifest, it, options) }
 
     override val gate = Gate(bundle.folder, EngineSettings(options)) { engine ->
-        opener?.invoke(engine) ?: engine.open(bundle.manifest.parts[0])::compute
+        opener?.invoke(engine) ?: engine.openWithSmallGraph(bundle.manifest.parts[0])
+    }
+
+    internal fun preprocess(picture: Picture): List<Tensor> {
+        requireInput(pictureInput != null) { "This bundle takes tensors. For pictures, convert it with --preprocess." }
+        return inputOf(fitted(picture, checkNotNull(bundle.manifest.preprocess)))
     }
 
     /** The input's memory serves the next picture too, if that comes to the same size. */
-    internal fun preprocess(picture: Picture): List<Tensor> {
-        requireInput(pictureInput != null) { "This bundle takes tensors. For pictures, convert it with --preprocess." }
+    internal fun inputOf(prepared: Picture): List<Tensor> {
         val recipe = checkNotNull(bundle.manifest.preprocess)
-        val prepared = fitted(picture, recipe)
         val (height, width) = prepared.height to prepared.width
         val (count, dtype) = recipe.mean.size to inputPorts[0].dtype
         val buffer = pictureInput?.takeIf { it.height == height && it.width == width }

@@ -37,6 +37,11 @@ internal fun Picture.resized(across: Int, down: Int, filter: String): Picture {
     requireInput(across.toLong() * down <= MAX_PIXELS) {
         "A picture of $width x $height is too long and thin to scale. Crop it."
     }
+    return enlarged(across, down, filter)
+}
+
+/** Does what [resized] does, for a caller that has checked the size. */
+internal fun Picture.enlarged(across: Int, down: Int, filter: String): Picture {
     if (filter == "nearest") return Picture(across, down, nearest(argb, width, height, across, down))
     val kernel = FILTERS[filter] ?: throw BundleException("The Kotlin runtime lacks the filter $filter.")
     // Each pass rounds to bytes, so their order counts. This is Pillow 13's.
