@@ -43,13 +43,13 @@ def main(embedding_bundle: str, language_bundle: str, folder: str, question: str
     if not (passages := passages_of(Path(folder))):
         sys.exit(f"{folder} has no .md or .txt file with text in it.")
     embedder, model = edgekit.load(embedding_bundle), edgekit.load(language_bundle)
-    index = embedder.embed(passages, truncate=True)
+    index = embedder.embed(passages)
 
     messages = [{"role": "system", "content": SYSTEM}, {"role": "user", "content": question}]
     asked = model.generate(messages, tools=[SEARCH], tool_choice="search_notes", temperature=0)
     messages.append(asked.message)
     for call in asked.tool_calls:
-        nearness = index @ embedder.embed(call.arguments["query"], truncate=True)
+        nearness = index @ embedder.embed(call.arguments["query"])
         found = "\n\n".join(passages[n] for n in nearness.argsort()[::-1][:3])
         messages.append({"role": "tool", "tool_call_id": call.id, "content": found})
 

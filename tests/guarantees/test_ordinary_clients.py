@@ -7,8 +7,11 @@ import numpy as np
 import openai
 import pytest
 import torch
+from starlette.testclient import TestClient
 
 import edgekit
+from edgekit.native.binding import Program
+from edgekit.serve.app import application
 from tests.support import tiny, tiny_encoders
 from tests.support.serving import served
 from tests.support.tools import cli, cli_json
@@ -141,6 +144,27 @@ def test_streamed_raw_text_has_running_offsets(client, talker):
     chunks = [c.choices[0].logprobs for c in client.completions.create(stream=True, **asked)]
     assert len(scored := list(filter(None, chunks))) > 5
     assert [offset for each in scored for offset in each.text_offset] == whole.text_offset
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_no_response_holds_nan_or_infinity(talker, embedder, stream, monkeypatch):
+    def run(self, inputs, output, tokens, first_slot=0):
+        output[:] = filling
+        output[:, 70 % output.shape[1]] = 0
+
+    def post(path, **body):
+        said = TestClient(app, "http://localhost").post(f"/v1/{path}", json=body)
+        assert "NaN" not in said.text and "Infinity" not in said.text
+        return said
+
+    app = application({"a": edgekit.load(talker), "b": edgekit.load(embedder)}, None, 4)
+    monkeypatch.setattr(Program, "run", run)
+    filling, asked = -np.inf, {"max_tokens": 2, "stream": stream}
+    assert "-9999" in post("completions", prompt="Hi", logprobs=2, **asked).text
+    assert "-9999" in post("chat/completions", messages=HELLO, top_logprobs=2, **asked).text
+    filling = np.nan
+    for encoding in ("float", "base64"):
+        assert post("embeddings", input="Hi", encoding_format=encoding).status_code == 500
 
 
 def averaged_windows(theirs, text, prompt):
