@@ -59,6 +59,9 @@ QWENS = (
 )
 
 
+QWEN3_5S = QWENS.replace(r"?\p{L}+", r"?[\p{L}\p{M}]+").replace(r"\s\p{L}", r"\s\p{L}\p{M}")
+
+
 def llama_cpp_model(made):
     from llama_cpp import Llama
 
@@ -74,6 +77,28 @@ def test_gguf_names_the_tokenizers_own_rule(convert, decoder, short_text, tmp_pa
     source = with_tokenizer(decoder, tmp_path, split_by(pattern))
     made = convert(source, "gguf", quant="f16", **short_text)
     assert llama_cpp_model(made).metadata["tokenizer.ggml.pre"] == name
+
+
+@pytest.mark.parametrize(
+    ("pattern", "name"),
+    [
+        (QWEN3_5S, "qwen35"),
+        (QWENS.replace(r"\p{N}]+[\r\n]*", r"\p{N}\r\n]+"), "seed-coder"),
+        (QWENS.replace(r"\s*[\r\n]+", r"\s*[\r\n]"), "bailingmoe"),
+    ],
+    ids=["qwen3.5", "seed", "ling"],
+)
+def test_gguf_gives_no_near_rule_to_a_pattern(
+    convert, decoder, short_text, tmp_path, pattern, name
+):
+    """So small a vocabulary hides the difference from ``qwen2``. Older builds lack ``qwen35``."""
+    source = with_tokenizer(decoder, tmp_path, split_by(pattern))
+    try:
+        made = convert(source, "gguf", quant="f16", **short_text)
+    except edgekit.InputError as error:
+        assert name == "qwen35" and "the rule qwen35" in str(error) and "Upgrade" in str(error)
+    else:
+        assert llama_cpp_model(made).metadata["tokenizer.ggml.pre"] == name
 
 
 def test_gguf_chats_and_stops_with_a_token_beyond_the_embedding(

@@ -13,6 +13,26 @@ PROBE = (
     "camelCaseName HTTPServer snake_case a/b/\nc ...\n\n!?\r\n\tTab  two   three \n \n(end) "
     "नमस्ते สวัสดี 한국어 こんにちは、世界。 🙂👍🏽 €5 a\xa0b"
 )
+_IN_THREES, _BY_CASE, _AFTER_ANY_SIGN = r"\p{N}{1,3}", r"\p{Lu}", r"\p{N}]?"
+#: The pieces that a pattern must have, and the rules that then fit. The first match counts.
+_RULES: list[tuple[tuple[str, ...], list[str]]] = [
+    ((_BY_CASE, r"(?:\p{N}{3})*"), ["tekken-num3"]),
+    ((_BY_CASE, r"(?:\d{3})*"), ["tiny_aya"]),
+    ((_BY_CASE, _IN_THREES), ["gpt-4o"]),
+    ((_BY_CASE, "'s|'t"), ["youtu"]),
+    ((_BY_CASE,), ["tekken"]),
+    ((_AFTER_ANY_SIGN, r"\s{512}"), ["jais-2"]),
+    ((_AFTER_ANY_SIGN, _IN_THREES, r"|\p{N}+|"), ["minicpm5"]),
+    # These two differ only in whether a whole word skips the merges.
+    ((_AFTER_ANY_SIGN, _IN_THREES), ["llama-bpe", "smaug-bpe"]),
+    ((_AFTER_ANY_SIGN, r"[\p{L}\p{M}]+"), ["qwen35"]),
+    ((_AFTER_ANY_SIGN, r"\p{L}\p{M}*"), ["exaone-moe"]),
+    ((_AFTER_ANY_SIGN, r"[^\s\p{L}\p{N}\r\n]+"), ["seed-coder"]),
+    ((_AFTER_ANY_SIGN, r"|\s*[\r\n]|"), ["bailingmoe"]),
+    ((_AFTER_ANY_SIGN,), ["qwen2"]),
+    ((r" ?[^(\s|.,!?",), ["poro-chat", "viking"]),
+    ((r"(\d{3})+",), ["superbpe"]),
+]
 
 
 def splitters_for(pre_tokenizer: dict[str, Any]) -> list[str]:
@@ -21,13 +41,8 @@ def splitters_for(pre_tokenizer: dict[str, Any]) -> list[str]:
     """
     steps = pre_tokenizer.get("pretokenizers", [pre_tokenizer])
     pattern = " ".join(step.get("pattern", {}).get("Regex", "") for step in steps)
-    by_digit = any(step.get("individual_digits") for step in steps)
     if not pattern.strip():
-        return ["smollm" if by_digit else "gpt-2"]
-    in_threes = r"\p{N}{1,3}" in pattern
-    if r"\p{Lu}" in pattern:  # It also splits where the letter case changes.
-        return ["gpt-4o" if in_threes else "tekken"]
-    if r"\p{N}]?" in pattern:  # A word takes along any one sign before it.
-        # The first two differ only in whether a whole word skips the merges.
-        return ["llama-bpe", "smaug-bpe"] if in_threes else ["qwen2"]
-    return ["gpt-2", "smollm", "deepseek-v3", "deepseek-llm", "deepseek-coder", "falcon"]
+        return ["smollm" if any(step.get("individual_digits") for step in steps) else "gpt-2"]
+    fitting = (names for pieces, names in _RULES if all(piece in pattern for piece in pieces))
+    others = ["gpt-2", "smollm", "deepseek-v3", "deepseek-llm", "deepseek-coder", "falcon"]
+    return next(fitting, others)

@@ -33,17 +33,28 @@ def proven_vocabulary(
     probe = "\n".join([*texts, PROBE, files.special_tokens.get("eos_token", "")]).strip()
     probe = unicodedata.normalize("NFC", probe)  # llama.cpp has no normalizers.
     wanted = tokenizer.encode(probe, add_special_tokens=True)
-    with _loaded(path, spec, {"tokenizer_model": "no_vocab"}) as bare:
+    with loaded(path, spec, {"tokenizer_model": "no_vocab"}) as bare:
         if bare is None:
             raise InputError(
                 f"The llama.cpp that is installed does not know {spec.architecture}. "
                 "Upgrade llama-cpp-python."
             )
+    unknown = []
     for candidate in _candidates(files, tokenizer, spec.vocab_size):
-        with _loaded(path, spec, candidate) as theirs:
-            if theirs and token_ids(theirs, probe, True) == wanted:
+        with loaded(path, spec, candidate) as theirs:
+            if theirs is None and "tokenizer_pre" in candidate:
+                unknown.append(candidate["tokenizer_pre"])
+            elif theirs and token_ids(theirs, probe, True) == wanted:
                 return _with_stop_ids(candidate, stop_ids, path, spec)
-    raise InputError(f"No tokenizer of llama.cpp splits text as this model's does. {_ADVICE}")
+    if unknown:
+        raise InputError(
+            f"This model splits text by the rule {unknown[0]}, which the llama.cpp that is "
+            "installed does not know. Upgrade llama-cpp-python."
+        )
+    raise InputError(
+        "No tokenizer of llama.cpp splits text as this model's does, in the version that is "
+        f"installed. {_ADVICE}"
+    )
 
 
 def _candidates(files: TokenizerFiles, tokenizer: Tokenizer, size: int) -> Iterator[Vocabulary]:
@@ -91,7 +102,7 @@ def _with_stop_ids(
     """
 
     def unknown(named: Vocabulary) -> list[int]:
-        with _loaded(path, spec, named) as theirs:
+        with loaded(path, spec, named) as theirs:
             return [n for n in stop_ids if not library().llama_vocab_is_eog(theirs, n)]
 
     if stop_ids:  # Without the key, llama.cpp would stop at a token of its own choice.
@@ -108,7 +119,7 @@ def _with_stop_ids(
 
 
 @contextmanager
-def _loaded(path: Path, spec: LanguageModel, vocabulary: Vocabulary) -> Iterator[Any]:
+def loaded(path: Path, spec: LanguageModel, vocabulary: Vocabulary) -> Iterator[Any]:
     """Gives llama.cpp's handle of the vocabulary, or ``None`` if it refuses it."""
     with described(path, spec, vocabulary):
         pass
