@@ -16,6 +16,7 @@ class EmbeddingRecord(Record):
     pooling: Literal["mean", "cls", "max"]
     pools_prompt: bool = True
     normalises: bool
+    #: Newer bundles have this as a step of their tokenizer.
     lowers_case: bool = False
     #: By name, the texts that go before each input.
     prompts: dict[str, str] = {}

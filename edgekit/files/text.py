@@ -88,6 +88,11 @@ def read_json_object(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> dict[str, A
     return parse_json_object(read_text(path, max_bytes), str(path))
 
 
+def optional_json(path: Path) -> dict[str, Any]:
+    """Returns a file's JSON object, or an empty one if there is no such file."""
+    return read_json_object(path) if path.is_file() else {}
+
+
 def sha256_of(path: Path) -> str:
     digest = hashlib.sha256()
     with path.open("rb") as file:

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import edgekit
 from edgekit.llm.prompts.tokenizer import Tokenizer
 from edgekit_zoo.checkpoints.tokenizer_files import read_tokenizer
-from tests.support import tiny
+from tests.support import tiny, tiny_encoders
 
 PIECES = ["the", " ", "  ", "\n", "It's", "1984", "é", "e\u0301", "語", "🙂", ".", " canal"]
 TEXTS = st.lists(st.sampled_from(PIECES), max_size=12).map("".join)
@@ -87,6 +87,26 @@ def test_older_llama_exports_match_transformers(sentencepiece_folder, legacy, tm
     text = "<|user|>\nthe canal</s>\n<|assistant|>\n"
     theirs = transformers.AutoTokenizer.from_pretrained(folder)
     assert ours(folder).encode(text, add_special_tokens=True) == theirs.encode(text)
+
+
+@pytest.mark.parametrize("model_type", ["llama", "mistral"])
+@pytest.mark.parametrize("flags", [{}, {"add_bos_token": True, "add_eos_token": True}])
+def test_tokenizer_model_matches_transformers(sentencepiece_folder, model_type, flags, tmp_path):
+    folder = tiny.copy_of(sentencepiece_folder, tmp_path)
+    write_json(folder / "tokenizer_config.json", {"tokenizer_class": "LlamaTokenizer", **flags})
+    write_json(folder / "config.json", {"model_type": model_type})
+    text, theirs = (
+        " the canal</s>the 語</s> end",
+        transformers.AutoTokenizer.from_pretrained(folder),
+    )
+    assert ours(folder).encode(text, add_special_tokens=True) == theirs.encode(text)
+
+
+def test_vocab_txt_matches_transformers(tmp_path):
+    tiny_encoders.word_pieces([tiny.TEXT], tiny.VOCAB).model.save(str(tmp_path))
+    write_json(tmp_path / "config.json", {"model_type": "bert"})
+    text, theirs = "".join(PIECES), transformers.AutoTokenizer.from_pretrained(tmp_path)
+    assert ours(tmp_path).encode(text, add_special_tokens=True) == theirs.encode(text)
 
 
 def test_a_slow_tokenizer_of_an_unknown_class_is_refused(sentencepiece_folder, tmp_path):

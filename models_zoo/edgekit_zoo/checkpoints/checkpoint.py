@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from edgekit.bundle.text import SamplingRecord
 from edgekit.bundle.vision import Tiling
 from edgekit.common.arrays import Array
 from edgekit.errors import InputError, warn
-from edgekit.files.text import read_json_object
+from edgekit.files.text import optional_json, read_json_object
 from edgekit.llm.prompts.chat import Chat
 from edgekit.llm.prompts.chat_template import ChatTemplate
 from edgekit.llm.prompts.tokenizer import Tokenizer
@@ -25,7 +26,7 @@ from edgekit_zoo.checkpoints.rope import rope_settings
 from edgekit_zoo.checkpoints.sampling import read_sampling
 from edgekit_zoo.checkpoints.ternary import TernaryWeights, ternary_storage
 from edgekit_zoo.checkpoints.tiling import read_tiling
-from edgekit_zoo.checkpoints.tokenizer_files import TokenizerFiles, optional_json, read_tokenizer
+from edgekit_zoo.checkpoints.tokenizer_files import TokenizerFiles, read_tokenizer
 from edgekit_zoo.checkpoints.weights import SafetensorsWeights, Weights, check_tensors, weight_files
 from edgekit_zoo.language_model import EMBEDDING, HEAD, LanguageModel
 
@@ -42,6 +43,8 @@ class Checkpoint:
     #: ``rope_theta``, and the scaling as its config has it.
     rope: dict[str, Any]
     sampling: SamplingRecord
+    #: An adapter's folder, if there is one, and then the model's.
+    folders: list[Path]
 
 
 def open_checkpoint(source: str, base: str | None = None, *, offline: bool = False) -> Checkpoint:
@@ -79,12 +82,12 @@ def open_checkpoint(source: str, base: str | None = None, *, offline: bool = Fal
     check_tensors(spec.tensors(), weights, model.folder, spec.architecture, spec.idle_modules)
 
     folders = list(dict.fromkeys([given.folder, model.folder]))
-    tokenizer_files = read_tokenizer(*folders)
+    tokenizer_files = read_tokenizer(*folders, takes_pictures=spec.encoder is not None)
     tokenizer = Tokenizer(tokenizer_files.definition, f"The tokenizer of {source}")
     # SmolVLM's text_config keeps the ids of the base model, which mean other things in it.
     declared = [config] if spec.encoder else [config, config.get("text_config") or {}]
-    declared += [optional_json(folder / "generation_config.json") for folder in folders]
-    stop_ids = _stop_ids(declared, tokenizer, tokenizer_files, spec)
+    generation = [optional_json(folder / "generation_config.json") for folder in folders]
+    stop_ids = _stop_ids(declared, generation, tokenizer, tokenizer_files, spec)
     tiling = read_tiling(model.folder, spec, tokenizer)
     rope = rope_settings(Config(config.get("text_config") or config, str(config_file)), 10_000)
     return Checkpoint(
@@ -97,6 +100,7 @@ def open_checkpoint(source: str, base: str | None = None, *, offline: bool = Fal
         tiling,
         rope,
         read_sampling(folders),
+        folders,
     )
 
 
@@ -129,18 +133,28 @@ class _TiedWeights:
 
 def _stop_ids(
     configs: Sequence[dict[str, Any]],
+    generation_configs: Sequence[dict[str, Any]],
     tokenizer: Tokenizer,
     files: TokenizerFiles,
     spec: LanguageModel,
 ) -> list[int]:
     """Returns every end token that any file declares or uses: fine-tunes often update only one
     file.
+
+    transformers prefers ``generation_config.json``, so beside it an id in ``config.json`` may be
+    left from another vocabulary. Such an id counts only if its token is special.
     """
     ids = [tokenizer.vocabulary().get(files.special_tokens.get("eos_token", ""))]
     if files.chat_template:
         template = ChatTemplate(files.chat_template, files.special_tokens, spec.encoder is not None)
         ids.append(Chat(template, tokenizer).end_of_turn.token)
-    for config in configs:
-        declared = config.get("eos_token_id")
-        ids += declared if isinstance(declared, list) else [declared]
-    return sorted({token for token in ids if type(token) is int and 0 <= token < spec.vocab_size})
+    preferred = _end_ids(generation_configs)
+    special = {token.id for token in tokenizer.added_tokens if token.special}
+    ids += preferred + [token for token in _end_ids(configs) if token in special or not preferred]
+    return sorted({token for token in ids if token is not None and 0 <= token < spec.vocab_size})
+
+
+def _end_ids(configs: Sequence[dict[str, Any]]) -> list[int]:
+    stated = (config.get("eos_token_id") for config in configs)
+    ids = (token for each in stated for token in (each if isinstance(each, list) else [each]))
+    return [token for token in ids if type(token) is int]

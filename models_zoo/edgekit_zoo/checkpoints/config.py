@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, NoReturn
 
 from edgekit.errors import InputError
-from edgekit.files.text import read_json_object
+from edgekit.files.text import optional_json, read_text
 
 MAX_SIZE = 1 << 24
 ENCODER_TYPES = "bert", "distilbert", "roberta", "xlm-roberta"
@@ -18,6 +18,9 @@ _ARITHMETIC = re.compile(
     r"(?:^|_)(?:act|activation|alibi|attention|attn|bias|cap|clip|experts?|layer|layernorm|layers"
     r"|logits?|moe|m?rope|multiplier|mup|norm|parallel|qk|residual|rotary|scalar|scale|scaling"
     r"|softcap|softcapping|window)(?:_|$)"
+)
+_TEXT_HEAD = re.compile(
+    r"\w{1,80}For((?:Sequence|Token)Classification|QuestionAnswering|MultipleChoice)"
 )
 _TRAINING_ONLY = re.compile(r"dropout|pdrop|implementation|flash|init|loss|output_")
 
@@ -83,9 +86,10 @@ class Config:
         """Returns a section as a config of its own."""
         return Config(defaults | self.section(key), f"{self.name}, {key}")
 
-    def unread(self) -> list[str]:
+    def unread(self, *, also_false: bool = False) -> list[str]:
         """Returns keys that are set to something and that nothing has read."""
-        return [key for key, value in self._values.items() if key not in self._read and value]
+        unread = ((key, value) for key, value in self._values.items() if key not in self._read)
+        return [key for key, value in unread if value or (also_false and value is False)]
 
     def refuse_unread_arithmetic(self) -> None:
         for key in self.unread():
@@ -98,11 +102,21 @@ class Config:
 
 
 def folder_kind(folder: Path) -> Literal["timm", "transformers-vision", "embedding", "text"]:
-    path = folder / "config.json"
-    config = read_json_object(path) if path.is_file() else {}
+    """Says which reader takes a checkpoint. A text model with a head for a task has none."""
+    config = optional_json(folder / "config.json")
     heads = str(config.get("architectures"))
     if "ForImageClassification" in heads or "ForObjectDetection" in heads:
         return "transformers-vision"
-    if (folder / "modules.json").is_file() or config.get("model_type") in ENCODER_TYPES:
+    modules = read_text(path) if (path := folder / "modules.json").is_file() else ""
+    # With a pooling module, its makers mean it to give vectors, whatever it was trained from.
+    if (head := _TEXT_HEAD.search(heads)) and "Pooling" not in modules:
+        raise InputError(
+            f"This checkpoint is a {head[0]}: a text model with a classifying head, for which "
+            "edgekit has no task. It converts whole as a module, from token ids to logits. In "
+            f"Python, load it with transformers' AutoModelFor{head[1]} and AutoTokenizer, and "
+            "call edgekit.convert(model, example_inputs=inputs, dynamic_shapes=dict.fromkeys("
+            'inputs, {1: "tokens"})), with inputs = dict(tokenizer("A text", return_tensors="pt")).'
+        )
+    if modules or config.get("model_type") in ENCODER_TYPES:
         return "embedding"
     return "timm" if "architecture" in config and "model_type" not in config else "text"

@@ -16,6 +16,7 @@ from edgekit_zoo.checkpoints.lora import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from edgekit_zoo.checkpoints.tokenizer_files import TOKENIZER_FILES
 from edgekit_zoo.checkpoints.weights import INDEX_FILE, WEIGHTS_FILE, no_weights_error, shard_names
 from edgekit_zoo.embedding.bert import describe_encoder
+from edgekit_zoo.embedding.modules import MODULE_FILES
 
 # The client reads this as it loads. Without it, requests describe the machine and its packages.
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
@@ -28,18 +29,17 @@ from huggingface_hub.utils.tqdm import (
     enable_progress_bars,
 )
 
+from edgekit_zoo.download_progress import reporting_bar
+
 _SMALL_FILES = (
-    "1_Pooling/config.json",
     "README.md",
     "config.json",
-    "config_sentence_transformers.json",
     "generation_config.json",
-    "modules.json",
     "preprocessor_config.json",
     "processor_config.json",
-    "sentence_bert_config.json",
     ADAPTER_CONFIG,
     INDEX_FILE,
+    *MODULE_FILES,
     *TOKENIZER_FILES,
 )
 
@@ -49,11 +49,8 @@ def download(
 ) -> Path:
     """Returns the folder of a model in the Hub's cache. Its name is the commit."""
 
-    def fetch(names: Sequence[str], revision: str | None, *, bars: bool = False) -> Path:
-        with _explained(hub_id), nullcontext() if bars else _no_progress_bars():
-            return _snapshot(hub_id, names, revision, offline)
-
-    folder = fetch(_SMALL_FILES, revision)
+    with _explained(hub_id), _no_progress_bars():
+        folder = _snapshot(hub_id, _SMALL_FILES, revision, offline, None)
     if not weights:
         return folder
     if (folder / ADAPTER_CONFIG).exists():
@@ -68,9 +65,12 @@ def download(
         index = folder / INDEX_FILE
         wanted = shard_names(index) if index.exists() else [WEIGHTS_FILE]
     if not all((folder / name).exists() for name in wanted):
+        bar = None
         if not (offline or sys.stderr.isatty()):  # A terminal gets the client's own bars.
-            report(f"Downloading {hub_id}", 0, 1)
-        fetch(wanted, folder.name, bars=sys.stderr.isatty())
+            report(stage := f"Downloading {hub_id}", 0, 1)
+            bar = reporting_bar(stage)
+        with _explained(hub_id), _no_progress_bars() if offline else nullcontext():
+            _snapshot(hub_id, wanted, folder.name, offline, bar)
     if not any((folder / name).exists() for name in wanted):
         if offline:
             raise InputError(f"The weights of {hub_id} are not in the cache.")
@@ -80,27 +80,35 @@ def download(
     return folder
 
 
-def _snapshot(hub_id: str, names: Sequence[str], revision: str | None, offline: bool) -> Path:
+def _snapshot(
+    hub_id: str, names: Sequence[str], revision: str | None, offline: bool, bar: Any
+) -> Path:
     """Some mirrors serve files and no list of them. Each is then asked for by name."""
     try:
         wanted: dict[str, Any] = {"revision": revision, "allow_patterns": list(names)}
-        folder = Path(huggingface_hub.snapshot_download(hub_id, local_files_only=offline, **wanted))
+        folder = Path(
+            huggingface_hub.snapshot_download(
+                hub_id, local_files_only=offline, tqdm_class=bar, **wanted
+            )
+        )
         # Without a list, the client answers with whatever is in the cache.
         enough = any if names == _SMALL_FILES else all
         if offline or enough((folder / name).exists() for name in names):
             return folder
-        return _by_name(hub_id, names, revision) or folder
+        return _by_name(hub_id, names, revision, bar) or folder
     except Exception as error:
-        if _status(_cause(error)) == 404 and (found := _by_name(hub_id, names, revision)):
+        if _status(_cause(error)) == 404 and (found := _by_name(hub_id, names, revision, bar)):
             return found
         raise
 
 
-def _by_name(hub_id: str, names: Sequence[str], revision: str | None) -> Path | None:
+def _by_name(hub_id: str, names: Sequence[str], revision: str | None, bar: Any) -> Path | None:
     folder = None
     for name in names:
         try:
-            path = Path(huggingface_hub.hf_hub_download(hub_id, name, revision=revision))
+            path = Path(
+                huggingface_hub.hf_hub_download(hub_id, name, revision=revision, tqdm_class=bar)
+            )
             folder = path.parents[name.count("/")]
         except Exception as error:
             if _status(_cause(error)) != 404:

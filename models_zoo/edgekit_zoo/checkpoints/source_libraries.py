@@ -4,12 +4,13 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr
 from io import StringIO
+from typing import Any
 
 from edgekit.errors import InputError, without_warnings
 from edgekit.version import installed_versions
 
 #: The arguments of every ``from_pretrained``.
-SAFELY = {"trust_remote_code": False, "local_files_only": True}
+SAFELY: dict[str, Any] = {"trust_remote_code": False, "local_files_only": True}
 
 
 def installed(distribution: str) -> str | None:

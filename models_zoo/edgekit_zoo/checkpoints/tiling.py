@@ -5,9 +5,9 @@ from pathlib import Path
 from edgekit.bundle.vision import MAX_TILES, Tiling
 from edgekit.errors import InputError
 from edgekit.files.schema import validate
+from edgekit.files.text import optional_json
 from edgekit.llm.prompts.tokenizer import Tokenizer
 from edgekit_zoo.checkpoints.config import Config
-from edgekit_zoo.checkpoints.tokenizer_files import optional_json
 from edgekit_zoo.language_model import LanguageModel
 from edgekit_zoo.vision.preprocessing import pixels_of_transformers
 
@@ -20,8 +20,10 @@ _LARGEST_SIDE = 4096  # Of the reference processor.
 def read_tiling(folder: Path, spec: LanguageModel, tokenizer: Tokenizer) -> Tiling | None:
     if (encoder := spec.encoder) is None:
         return None
-    values = optional_json(folder / "processor_config.json").get("image_processor")
-    values = values or optional_json(folder / "preprocessor_config.json")
+    processor = Config(optional_json(path := folder / "processor_config.json"), str(path))
+    if processor.size("image_seq_len", encoder.tokens) != encoder.tokens:
+        processor.refuse("image_seq_len", f"differs from the encoder's {encoder.tokens}")
+    values = processor.get("image_processor") or optional_json(folder / "preprocessor_config.json")
     if not values or not isinstance(values, dict):
         raise InputError(f"{folder} has no image processor. Add it with save_pretrained().")
     name = f"The image processor of {folder}"

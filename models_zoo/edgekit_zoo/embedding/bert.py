@@ -56,6 +56,8 @@ class TextEncoder:
     hidden_size: int
     heads: int
     max_tokens: int
+    #: The most tokens that fit, which may be more than it is meant for.
+    positions: int
     blocks: tuple[Block, ...]
 
 
@@ -91,7 +93,8 @@ def describe_encoder(config: Config, max_tokens: int = MAX_TOKENS) -> TextEncode
     layers = (block for n in layer_indices(config) for block in _layer(config, n, names, epsilon))
     blocks = PositionedEmbedding(table, norm, tuple(rows), used), *layers
     config.refuse_unread_arithmetic()
-    return TextEncoder(model_type, vocab_size, width, heads, len(used), blocks)
+    positions = min(rows[0][1] - first, MAX_TOKENS)
+    return TextEncoder(model_type, vocab_size, width, heads, len(used), positions, blocks)
 
 
 def _layer(config: Config, index: int, names: tuple[str, ...], epsilon: float) -> Iterator[Block]:
