@@ -34,7 +34,9 @@ from edgekit_converters.verification.decoder import (
     with_own_bits,
     worst_layers,
 )
+from edgekit_converters.verification.gate import judged
 from edgekit_converters.verification.pictured_answers import with_pictures
+from edgekit_converters.verification.text_library.tokens import start_for_language_model
 from edgekit_converters.verification.verifier import Verifier
 from edgekit_zoo.checkpoints.checkpoint import open_checkpoint
 
@@ -63,6 +65,7 @@ class DecoderStages:
     def transform(self, work: Workspace, cache: Cache) -> DecoderConversion:
         spec, settings = self._source.spec, self._settings
         work.require_space(spec.parameters * QUANTIZATIONS[settings.quant].bits // 8)
+        self._library_check = start_for_language_model(self._checkpoint, self._text)
         model = replace(self._source, passes=decoder_settings.passes(spec, settings))
         texts, scratch = self._texts.calibration, Scratch(work.scratch)
         is_integer = QUANTIZATIONS[settings.quant].bits <= 8
@@ -124,6 +127,7 @@ class DecoderStages:
             blame = partial(worst_layers, job.model, scheme, windows[0], settings.context)
         elif runner:
             result = with_conversation(result, runner, decoder, job.checkpoint.tokenizer, verifier)
+        result = judged(changed(result, library_check=self._library_check()))
         recipe = settings.recorded(_idle(settings, settings.quant, self._target) | GRAPH_KEYS)
         return Verified(
             "text", job.checkpoint.source, recipe, result, decoder.text, reference, blame=blame

@@ -16,15 +16,16 @@ from edgekit.tasks.embedding import open_embedder
 from edgekit.vision.distance import probe_error
 from edgekit_converters.calibration.corpus import BUILT_IN_VERIFICATION
 from edgekit_converters.calibration.sensitivity import MatrixScheme
-from edgekit_converters.models.float_encoder import float_embedder
+from edgekit_converters.models.float_encoder import float_embedder, vectors_of
 from edgekit_converters.pipeline.cache import Cache
 from edgekit_converters.pipeline.stages import Verified
 from edgekit_converters.quantizers.blocks import round_to_nearest
 from edgekit_converters.quantizers.formats import FloatMatrix, Matrix, WeightGrid
-from edgekit_converters.recipe import GRAPH_KEYS, TEXT_KEYS, Recipe
+from edgekit_converters.recipe import GIVEN_DATA, GRAPH_KEYS, TEXT_KEYS, Recipe
 from edgekit_converters.targets import Compiled, Target
 from edgekit_converters.verification.embeddings import figures_of, texts_of
 from edgekit_converters.verification.gate import judged
+from edgekit_converters.verification.text_library.vectors import start_for_embedder
 from edgekit_converters.verification.verifier import Verifier
 from edgekit_zoo.embedding.checkpoint import open_encoder
 
@@ -53,7 +54,8 @@ class EncoderStages:
         self._texts = texts_of(recipe.verify_data or BUILT_IN_VERIFICATION)
 
     def transform(self, work: Workspace, cache: Cache) -> None:
-        """Its norms have biases, so there is no rotation that leaves it as it is."""
+        """Leaves the model as it is: its norms have biases, so no rotation fits."""
+        self._library_check = start_for_embedder(self._checkpoint)
 
     def quantize(self, model: None) -> MatrixScheme:
         def scheme(linear: Linear) -> Matrix:
@@ -78,18 +80,18 @@ class EncoderStages:
         embedder = open_embedder(
             work.bundle, verifier.parts[0], checkpoint.record, default_threads()
         )
-        (*ours, our_probe), (*truths, true_probe) = (
-            each.embed([*self._texts, _PROBE], truncate=True)
-            for each in (embedder, float_embedder(checkpoint))
-        )
+        reference, texts = float_embedder(checkpoint), [*self._texts, _PROBE]
+        *ours, our_probe = vectors_of(embedder, texts, "Verifying")
+        *truths, true_probe = vectors_of(reference, texts, "Running the float model")
         bar = recipe.bar(task_named("embedding").bars[str(recipe.quant)])
         result = Verification(
             status="failed",
             method=verifier.method,
-            data=recipe.verify_data.name if recipe.verify_data else "built-in text",
+            data=GIVEN_DATA if recipe.verify_data else "built-in text",
             samples=len(truths),
             kl=None,
             top1_agreement=None,
+            library_check=self._library_check(reference),
             # Vectors of length 1 that are so far apart have this cosine.
             min_cosine=max(1 - (bar.max_error or 0) ** 2 / 2 - 1e-6, 1e-6),
             **vars(bar),
