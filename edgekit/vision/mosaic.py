@@ -75,15 +75,18 @@ def _spans(length: int, tile: int, output: PictureOutput) -> list[_Span]:
         opacity = (steps / (scale * blend + 1)).clip(max=1)
         return _Span(mirrored, kept, slice(scale * first, scale * end), opacity)
 
-    spans = [span(0, 0, min(length, tile), 0)]
+    if length == tile:
+        return [span(0, 0, length, 0)]
     if length < tile:
         blend = min(output.blend, length // 2)
-        spans.append(span(length - tile, (length - blend) // 2, length, blend))
-    elif length > tile:
-        step = tile - output.overlap
-        for start in (*range(step, length - tile, step), length - tile):
-            spans.append(span(start, start + output.margin, start + tile, output.blend))
-    return spans
+        middle = (length - blend) // 2
+        return [span(0, 0, middle + blend, 0), span(length - tile, middle, length, blend)]
+    margin, step, last = output.margin, tile - output.overlap, length - tile
+    return [
+        span(0, 0, tile - margin, 0),
+        *(span(n, n + margin, n + tile - margin, output.blend) for n in range(step, last, step)),
+        span(last, last + margin, length, output.blend),
+    ]
 
 
 def _in_colour(brightness: Array, plain: Image.Image) -> Image.Image:

@@ -7,7 +7,12 @@ import edgekit
 from edgekit_zoo.vision.drawings import drawing
 from tests.support import upscalers
 
-_SIZES = {"deep": [(1, 1), (5, 3), (7, 70)], "pooled": [(20, 11)], "fixed": [(9, 20), (8, 70)]}
+_SIZES = {
+    "deep": [(1, 1), (5, 3), (7, 70)],
+    "pooled": [(20, 11)],
+    "strided": [(76, 50)],
+    "fixed": [(9, 20), (8, 70)],
+}
 
 
 def small_and_clear_pictures(folder):
@@ -23,6 +28,6 @@ def small_and_clear_pictures(folder):
             picture = drawing(2).resize((width, height))
             levels = np.rint(upscalers.truth(folder / "sources", picture, kind)).astype(np.uint8)
             yield case(kind, f"{kind}-{width}", picture, Image.fromarray(levels))
-        logo = drawing(1).resize((70, 40))
+        logo = drawing(1).resize((71, 21))  # The strided model takes no such size.
         logo.putalpha(upscalers.logo().getchannel("A").reduce(2).resize(logo.size))
         yield case(kind, f"{kind}-logo", logo, edgekit.load(made).predict(logo))

@@ -15,7 +15,7 @@ from tests.support.tools import cli_json
 @pytest.fixture(scope="module")
 def bundles(tmp_path_factory):
     folder, made = tmp_path_factory.mktemp("upscalers"), {}
-    for kind in ("deep", "pooled", "fixed"):
+    for kind in ("deep", "pooled", "strided", "fixed"):
         source = upscalers.save(folder / f"{kind}.onnx", kind)
         converted = edgekit.convert(source, output=folder / kind, preprocess="unit", quant="f32")
         made[kind] = converted.bundle
@@ -27,6 +27,7 @@ def bundles(tmp_path_factory):
     [
         *(("deep", size) for size in [(1, 1), (5, 3), (31, 20), (2, 75), (75, 32), (33, 57)]),
         *(("pooled", size) for size in [(3, 4), (20, 32)]),
+        *(("strided", size) for size in [(2, 6), (76, 50)]),
         *(("fixed", size) for size in [(8, 8), (31, 9), (13, 75)]),
     ],
     ids=str,
@@ -43,6 +44,10 @@ def test_an_int8_bundle_treats_a_tiny_picture_as_its_source_does(photos, tmp_pat
     picture = drawing(2).resize((3, 4))
     ours = np.asarray(edgekit.load(made).predict(picture))
     assert np.abs(ours - upscalers.truth(tmp_path, picture)).max() < 4
+
+
+def test_a_size_that_the_source_does_not_take_still_gets_a_result(bundles):
+    assert edgekit.load(bundles["strided"]).predict(drawing(2).resize((21, 13))).size == (42, 26)
 
 
 def test_a_result_that_cannot_be_the_sources_says_so(bundles):

@@ -9,15 +9,23 @@ _PADDED = "<pads = [1, 1, 1, 1]>"
 _ENDINGS = {
     "deep": "y = Identity (large)",
     "pooled": "mean = GlobalAveragePool (large)\n part = Mul (mean, share)\n y = Sub (large, part)",
+    "strided": """mean = AveragePool <kernel_shape = [4, 4], strides = [4, 4]> (large)
+        coarse = Resize (mean, , scales)
+        y = Max (large, coarse)""",
     "fixed": "y = Reshape (large, shape)",
+}
+_WEIGHTS = {
+    "pooled": {"share": 0.1},
+    "strided": {"scales": [1.0, 1, 4, 4]},
+    "fixed": {"shape": [1, 3, 64, 64]},
 }
 
 
 def save(path, kind="deep", side=32):
     """Saves a model of four padded layers, which doubles a picture's size.
 
-    ``pooled`` also looks at all of its input, and ``fixed`` takes no size but a tile's.
-    With ``side="N"`` the height and width are open.
+    ``pooled`` also looks at all of its input, ``strided`` takes only even sizes, and ``fixed`` no
+    size but a tile's. With ``side="N"`` the height and width are open.
     """
     height, width = ("H", "W") if side == "N" else (side, side)
     text = f"""(float[1, 3, {height}, {width}] x) => (float[1, 3, A, B] y) {{
@@ -36,7 +44,7 @@ def save(path, kind="deep", side=32):
     weights = {"w1": graphs.normal(8, 3, 3, 3) / 4, "w2": graphs.normal(8, 8, 3, 3) / 6}
     weights |= {"w3": graphs.normal(12, 8, 3, 3) / 150, "b1": graphs.normal(8) / 2}
     weights |= {"copy": np.repeat(np.eye(3), 4, axis=0).reshape(12, 3, 1, 1)}
-    weights |= {"pooled": {"share": 0.1}, "fixed": {"shape": [1, 3, 64, 64]}}.get(kind, {})
+    weights |= _WEIGHTS.get(kind, {})
     return graphs.save(path, text, **weights)
 
 
