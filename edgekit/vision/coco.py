@@ -19,7 +19,7 @@ from edgekit.files.schema import changed, validate
 from edgekit.files.text import parse_json_object, read_text
 from edgekit.vision.boxes import Found
 from edgekit.vision.coco_mistakes import Drawn, refuse_by_findings, refuse_by_places
-from edgekit.vision.datasets import pictures_under, plain_name
+from edgekit.vision.datasets import folded, pictures_under, plain_name
 from edgekit.vision.pictures import open_picture
 
 MAX_BYTES = 512 << 20
@@ -86,12 +86,12 @@ def annotated(
     root = table.parent.parent if table.parent.name.lower() == "annotations" else table.parent
     by_name: dict[str, list[Path]] = defaultdict(list)
     for file in files_under(root):
-        by_name[file.name.casefold()].append(file)
+        by_name[folded(file.name)].append(file)
 
     located: dict[Path, Truth] = {}
     for name, truth in truths.items():
         given = PurePosixPath(name.replace("\\", "/"))
-        file = _listed_file(given, by_name[given.name.casefold()], root, table)
+        file = _listed_file(given, by_name[folded(given.name)], root, table)
         if file in located:
             raise InputError(f"{table} lists {file} twice, the second time as {name}.")
         located[file] = truth if truth.size else replace(truth, size=open_picture(file).size)
@@ -104,10 +104,10 @@ def _listed_file(given: PurePosixPath, namesakes: list[Path], root: Path, table:
 
     Either path may lack the other's first folders, but no folder may differ.
     """
-    listed = [part.casefold() for part in given.parts if part != ".."]
+    listed = [folded(part) for part in given.parts if part != ".."]
 
     def fits(file: Path) -> bool:
-        own = (part.casefold() for part in reversed(file.relative_to(root).parts))
+        own = map(folded, reversed(file.relative_to(root).parts))
         return all(a == b for a, b in zip(own, reversed(listed), strict=False))
 
     matches = list(filter(fits, namesakes))

@@ -1,6 +1,7 @@
 """Pictures with the right answers: a table of labels, or class folders."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
@@ -69,13 +70,13 @@ def _from_table(
     exact = {picture.relative_to(table.parent).as_posix(): picture for picture in pictures}
     for name, picture in exact.items():
         for spelling in (name, picture.name, picture.stem, str(picture.absolute())):
-            spellings[spelling.casefold()].add(picture)
+            spellings[folded(spelling)].add(picture)
     rows = parse_label_table(read_text(table), str(table))
     lookup = _class_finder(classes, _holds_names(rows, table, classes))
     found: dict[Path, int | None] = {}
     for row in rows:
         place, name = f"{table}, line {row.line}", row.file.replace("\\", "/").removeprefix("./")
-        matches = {exact[name]} if name in exact else spellings[name.casefold()]
+        matches = {exact[name]} if name in exact else spellings[folded(name)]
         if len(matches) != 1:
             problem = "could be several pictures" if matches else "is not a picture"
             raise InputError(f"{place}: {row.file} {problem} in {table.parent}.")
@@ -90,8 +91,13 @@ def _from_table(
     return found
 
 
+def folded(name: str) -> str:
+    """Returns a name in one case, and with one spelling of accents. macOS has another."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
 def plain_name(name: str) -> str:
-    return re.sub(r"[\s_-]+", " ", name.casefold()).strip()
+    return re.sub(r"[\s_-]+", " ", folded(name)).strip()
 
 
 def _are_labels(names: Collection[str], classes: Classes) -> bool:

@@ -77,6 +77,7 @@ def coco(folder, *, box=BOX, used=(1, 2, 3), unused=(), stored="", listed="", si
         ("ssd", {"used": [0, 1, 2]}),
         ("named", {"stored": "images/val/", "listed": "val/"}),
         ("named", {"stored": "val/", "listed": "C:\\data\\Val\\"}),
+        ("named", {"stored": "cafe\u0301/", "listed": "caf\u00e9/"}),
         ("named", {"listed": "../val/", "sizes": False}),
     ],
     ids=str,
@@ -140,6 +141,12 @@ def test_classes_that_are_numbered_another_way(tmp_path):
         assert cause in refusal(model, class_folders(tmp_path / cause, classes))
     poor = class_folders(tmp_path / "poor", {0: 0, 1: 0, 2: 1, 3: 2})
     assert cli_json("eval", model, "--data", poor)["accuracy"] == 0.25
+
+
+def test_a_table_finds_a_file_whose_accent_is_spelled_another_way(tmp_path):
+    data = class_folders(tmp_path / "data", {"cafe\u0301": 1})
+    (data / "labels.csv").write_text("file,label\ncaf\u00e9/a.png,1", "utf-8")
+    assert cli_json("eval", classifier_of(tmp_path, 2), "--data", data)["accuracy"] == 1
 
 
 def test_train_and_val_are_not_two_classes(tmp_path):
