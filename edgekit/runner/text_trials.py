@@ -116,7 +116,7 @@ def time_reply(
 
     Its prompt tokens are those that were not cached, and a stop id counts.
     """
-    computed = max(len(prompt.ids) - session.cache.shared_length(prompt.keys), 1)
+    computed = len(prompt.ids) - session.prepare(prompt)
     reply, times_s = [], [clock()]
     for token, _ in session.tokens(prompt, max_tokens):
         reply.append(token)
