@@ -135,3 +135,11 @@ def test_a_float_model_that_fails_is_not_told_to_use_more_bits(checkpoint, tmp_p
 def test_the_help_says_that_an_int8_cache_takes_half():
     shown = " ".join(cli("convert", "--help").stdout.split())
     assert "int8. That takes half" in shown and "quarter" not in shown
+
+
+def test_one_message_asks_for_every_open_size(tmp_path):
+    text = "(float[batch, time] x, float[2, batch, size] y) => (float[2, batch, size] z) { z = Add (x, y) }"
+    source = graphs.save(tmp_path / "m.onnx", text)
+    advised = re.search("shape='(.*)'", refusal(source, tmp_path))[1].replace("N", "4")
+    made = edgekit.convert(source, output=tmp_path / "out", quant="f32", shape=advised)
+    assert edgekit.load(made).outputs["z"][1] == [2, 4, 4]

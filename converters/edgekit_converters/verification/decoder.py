@@ -127,12 +127,6 @@ def with_own_bits(reference: Reference, model: CompiledDecoder) -> Reference:
     return changed(reference, arithmetic=ARITHMETIC, logits_sha256=logits_hash(logits))
 
 
-def with_worst_layers(
-    result: Verification, model: FloatDecoder, scheme: MatrixScheme, window: Array, context: int
-) -> Verification:
-    return changed(result, worst_layers=worst_layers(model, scheme, window, context))
-
-
 def worst_layers(
     model: FloatDecoder, scheme: MatrixScheme, window: Array, context: int
 ) -> list[Harm]:

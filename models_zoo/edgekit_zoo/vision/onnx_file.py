@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -46,8 +47,7 @@ def open_onnx(path: Path, options: ReadOptions) -> GraphSource:
     preprocess = _picture_input(graph, options, in_file) if options.preprocess else None
     if preprocess:
         options = replace(options, open_sizes=open_sides(preprocess, ""))
-    for value in graph.inputs:
-        _fix_batch(value, path)
+    _fix_batches(graph, options.shapes, path)
     sizes = _opened(graph, in_file, options)
     drop_notes(model)
     origin = Source(
@@ -143,15 +143,29 @@ def _picture_input(
     return recipe
 
 
-def _fix_batch(value: ir.Value, path: Path) -> None:
-    declared = [size if isinstance(size, int) else size.value for size in value.shape or ()]
-    known = [size or int(is_batch(declared, n)) for n, size in enumerate(_known(value))]
-    if value.shape is None or not all(known):
-        example = ",".join(str(size or "N") for size in known) or "N,N"
-        raise InputError(
-            f"The input {value.name} of {path} has unknown dimensions: {value.shape}. "
-            f"Fix them with `shape='{value.name}={example}'`."
+def _fix_batches(graph: ir.Graph, given: Mapping[str, list[int]], path: Path) -> None:
+    """Gives each open batch the size 1. Any other size that is open is asked for, all at once."""
+    shapes = {str(value.name): _with_one_batch(value) for value in graph.inputs}
+    if unknown := [value for value in graph.inputs if not all(shapes[str(value.name)])]:
+        described = ", ".join(f"{value.name} {value.shape}" for value in unknown)
+        example = " ".join(
+            f"{value.name}={','.join(str(size or 'N') for size in _known(value)) or 'N,N'}"
+            for value in graph.inputs
+            if value in unknown or value.name in given
         )
-    value.shape = ir.Shape(known)
-    if math.prod(known) > MOST_INPUT_VALUES:
-        raise InputError(f"The input {value.name} has more than {MOST_INPUT_VALUES:,} values.")
+        raise InputError(
+            f"{path} has inputs with unknown dimensions: {described}. "
+            f"Fix them with `shape='{example}'`."
+        )
+    for value, shape in zip(graph.inputs, shapes.values(), strict=True):
+        value.shape = ir.Shape(shape)
+        if math.prod(shape) > MOST_INPUT_VALUES:
+            raise InputError(f"The input {value.name} has more than {MOST_INPUT_VALUES:,} values.")
+
+
+def _with_one_batch(value: ir.Value) -> list[int]:
+    """Returns an input's shape, in which 0 stands for a size that is still open."""
+    if value.shape is None:
+        return [0, 0]
+    declared = [size if isinstance(size, int) else size.value for size in value.shape]
+    return [size or int(is_batch(declared, n)) for n, size in enumerate(_known(value))]

@@ -1,9 +1,9 @@
 """What an ONNX file says about itself, such as an OCR model's alphabet."""
 
 import json
-import os
 import re
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 
 import onnx_ir as ir
@@ -20,7 +20,8 @@ _FOLDERS = re.compile(
     (?=[\w.])""",
     re.VERBOSE,
 )
-_HOMES = ("/home/", "/Users/", "/root/")
+#: Where users keep their files, also on a machine other than this one.
+_USUAL_ROOTS = {"Users", "Volumes", "content", "data", "home", "kaggle", "mnt", "root", "workspace"}
 
 
 def kept_metadata(stated: Mapping[str, str], path: Path) -> dict[str, str]:
@@ -46,5 +47,11 @@ def drop_notes(model: ir.Model) -> None:
 def _unless_local(found: re.Match[str]) -> str:
     """A label can look like a path too, as Open Images' ``/m/01g317`` does."""
     folders = found[0]
-    is_local = folders[1] == ":" or folders.startswith(_HOMES) or os.path.isdir(folders)  # noqa: PTH112 (never raises)
-    return "" if is_local else folders
+    if not folders.startswith("/"):
+        return ""
+    return "" if folders.split("/")[1] in _local_roots() else folders
+
+
+@cache
+def _local_roots() -> set[str]:
+    return _USUAL_ROOTS | {folder.name for folder in Path("/").iterdir()}

@@ -51,7 +51,10 @@ def _operator(target: str) -> Callable[..., Any]:
         found = getattr(getattr(torch.ops.aten, name, None), overload, None)
         if isinstance(found, torch._ops.OpOverload):
             return found
-    raise InputError(f"The program calls {target}, which is no plain tensor operator of PyTorch.")
+    raise InputError(
+        f"The program calls {target}, which is no plain tensor operator of PyTorch. If the model "
+        "is your own, give its module to edgekit.convert in Python."
+    )
 
 
 def _value(argument: Json, known: Mapping[str, Any]) -> Any:
