@@ -19,7 +19,10 @@ _MOST_TEXTS = 1000
 def evaluate(bundle: Bundle, data: Path, source: str | None, threads: int | None) -> dict[str, Any]:
     texts = texts_of(data, _MOST_TEXTS)
     recorded = bundle.manifest.source
-    checkpoint, why = if_at_hand(lambda: open_encoder(source or spelled(recorded)), bool(source))
+    # A bundle is untrusted, so what only its manifest names is never downloaded.
+    checkpoint, why = if_at_hand(
+        lambda: open_encoder(source or spelled(recorded), offline=not source), bool(source)
+    )
     if checkpoint is None:
         raise InputError(f"Vectors are compared with the float model's, and {why}")
     check_same(checkpoint.source, recorded)
