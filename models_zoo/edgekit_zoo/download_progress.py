@@ -17,7 +17,8 @@ def reporting_bar(stage: str) -> type[tqdm]:
         def __init__(self, *arguments: Any, **options: Any) -> None:
             if options.get("unit") == "B":
                 latest[:] = [self]
-            super().__init__(*arguments, **options | {"disable": False, "file": io.StringIO()})
+            options |= {"disable": False, "file": io.StringIO()}
+            super().__init__(*arguments, **options)  # type: ignore[no-untyped-call]
 
         def display(self, *arguments: Any, **options: Any) -> None:
             total_mb = int(self.total or 0) // 10**6
