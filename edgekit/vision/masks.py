@@ -65,4 +65,6 @@ def _has_palette_of_numbers(image: Image.Image, count: int) -> bool:
     colours = np.array([*(image.getpalette() or ()), *[0] * 768]).reshape(-1, 3)[used]
     levels = set(colours[:, 0].tolist())
     is_grey = bool((colours == colours[:, :1]).all()) and len(levels) == len(used)
-    return is_grey and levels <= {*range(count), _IGNORED}
+    # Among many classes, black and white alone are more likely two of their colours.
+    are_colours = count > 2 and levels <= {0, _WHITE}
+    return is_grey and not are_colours and levels <= {*range(count), _IGNORED}

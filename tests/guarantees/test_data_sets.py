@@ -188,6 +188,13 @@ def test_a_grey_mask_keeps_its_values_through_a_palette(segmenters, count, palet
     assert cli_json("eval", segmenters[count], "--data", tmp_path)["accuracy"] == 1
 
 
+def test_white_may_be_the_colour_of_one_class_among_many(segmenters, tmp_path):
+    save(photo_of(HALVES), tmp_path / "a.png")
+    (mask := Image.fromarray(HALVES)).putpalette([0, 0, 0, 255, 255, 255])
+    save(mask, tmp_path / "masks/a.png")
+    assert cli_json("eval", segmenters[3], "--data", tmp_path)["mean_iou"] == 1
+
+
 @pytest.mark.parametrize(
     ("files", "cause"),
     [
