@@ -54,13 +54,14 @@ def sample_frames(video: Video, most: int, longest_side: int) -> Frames:
     if not isinstance(video, str | os.PathLike | bytes):
         raise InputError(f"A video is a path or bytes, not {type(video).__name__}.")
     name = "The video" if isinstance(video, bytes) else os.fspath(video)
-    if not isinstance(video, bytes) and not (video := Path(video).expanduser()).is_file():
+    source = video if isinstance(video, bytes) else Path(video).expanduser()
+    if isinstance(source, Path) and not source.is_file():
         raise InputError(f"There is no video file {name}.")
-    if is_animation(video):
-        return _of_animation(video, most, longest_side, name)
+    if is_animation(source):
+        return _of_animation(source, most, longest_side, name)
     av = need("av", "video")
     try:
-        with io.BytesIO(video) if isinstance(video, bytes) else video.open("rb") as file:
+        with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
             return _of_film(file, most, longest_side, name)
     except av.FFmpegError as error:
         raise InputError(
