@@ -53,7 +53,7 @@ def test_what_stays_acts_as_if_nothing_had_been_between(family, options, hidden,
     if hidden:
         inner.evictor = lambda: None
     decoder = EvictingDecoder(inner, "window")
-    decoder.extend(np.array(tiny.IDS[:90] + tiny.IDS[:3]), logits=0)
+    decoder.extend(np.array(tiny.IDS[:90] + tiny.IDS[:2]), logits=0)
     decoder.truncate(90)
     ours = decoder.extend(np.array(tiny.IDS[90:91]))
     kept = tiny.IDS[:SINKS] + tiny.IDS[91 - inner.length + SINKS : 91]
