@@ -19,8 +19,8 @@ from edgekit.vision import boxes, preprocess
 from edgekit_zoo.vision.drawings import drawing
 from edgekit_zoo.vision.preprocessing import read_preprocess
 from tests.support import graphs
-from tests.support.tools import cli_json, float_model, manifest
 from tests.support.tiny_detectors import tiny_detector
+from tests.support.tools import cli_json, float_model, manifest
 
 PHOTO = drawing(3, 300)
 
