@@ -106,9 +106,10 @@ class _Outputs:
     def places(self, boxes: Boxes) -> Array:
         """Returns the four numbers of each box. Rows that only pad a table tell nothing."""
         places = self.table(boxes.place.output, boxes.transposed)[:, :4]
-        is_box = places.any(axis=1)
+        is_box = (places > 0).any(axis=1)
         if boxes.index:
-            is_box &= self.table(boxes.scores.output, boxes.transposed)[:, boxes.scores.start] > 0
+            scores = self.table(boxes.scores.output, boxes.transposed)[:, boxes.scores.start]
+            is_box &= scores > 0 if scores.any() else True
         return np.asarray(places[is_box])
 
     def has_form(self, boxes: Boxes) -> bool:

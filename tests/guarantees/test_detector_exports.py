@@ -96,6 +96,14 @@ def test_so_is_one_that_gives_only_the_rows_that_it_found(reds, tmp_path):
     assert_finds_the_dog(float_model(source, tmp_path, preprocess="unit", verify_data=reds))
 
 
+def test_so_is_one_whose_other_output_is_never_empty(reds, tmp_path):
+    text = f"""(float[1, 3, 64, 64] x) => (float[1, 300, 6] y, float[1, 3, 1, 1] mean) {{
+        {SEES_RED}  y = Mul (seen, table)  mean = GlobalAveragePool (x)
+    }}"""
+    source = graphs.save(tmp_path / "m.onnx", text, table=padded(DOG)[None], **RED_WEIGHTS)
+    assert_finds_the_dog(float_model(source, tmp_path, preprocess="unit", verify_data=reds))
+
+
 def test_so_is_one_with_an_output_each_for_boxes_classes_and_scores(reds, tmp_path):
     text = f"""(float[1, 3, 64, 64] x) => (float[1, 9, 4] boxes, float[1, 9] labels,
         float[1, 9] scores) {{ {SEES_RED}

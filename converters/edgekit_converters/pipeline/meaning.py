@@ -93,16 +93,21 @@ def _telling(
 ) -> tuple[list[Array], list[Outputs]]:
     """Returns the first few pictures whose outputs differ from each other, and those outputs.
 
-    A model that finds nothing in drawings gives the same for each, which tells nothing of it.
+    A model that finds nothing in drawings gives the same for each, which tells nothing of it. So
+    does an output that holds only zeros, and the search goes on for a picture that fills it.
     """
     inputs: list[Array] = []
     seen: list[Outputs] = []
+    filled: set[str] = set()
     for picture in pictures:
         outputs = run(picture)
-        if not any(are_equal(outputs.values(), other.values()) for other in seen):
+        is_new = not any(are_equal(outputs.values(), other.values()) for other in seen)
+        fills = {name for name, values in outputs.items() if values.any()} - filled
+        if fills or (is_new and len(seen) < _PICTURES):
             inputs.append(picture)
             seen.append(outputs)
-        if len(seen) == _PICTURES:
+            filled |= fills
+        if len(seen) >= _PICTURES and len(filled) == len(outputs):
             break
     return inputs, seen
 

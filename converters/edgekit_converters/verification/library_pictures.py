@@ -6,10 +6,10 @@ rounding of pixels. From the library's input, our float graph and our decoding m
 library's result. Joining them there keeps a model that magnifies rounding from failing by chance.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 import numpy as np
-from PIL import Image
 
 from edgekit.bundle.verification import LibraryCheck
 from edgekit.bundle.vision import Meaning
@@ -44,32 +44,35 @@ def check_with_library(
     is_restated = recipe.preprocess or recipe.scores or recipe.boxes
     if not (source.library and meaning.preprocess) or is_restated or recipe.random_weights:
         return None
-    name, photos = source.library.name, trial_photos(meaning.preprocess)
-    library = installed(name) or name
-    answers = []
+    name, pixels, port = source.library.name, meaning.preprocess, maker.ports[0].name
+    photos, fault = trial_photos(pixels), None
+    with _asking(name):
+        answer_for = source.library.load()
+    for photo in track(photos, f"Comparing with {name}"):
+        with _asking(name):
+            theirs = answer_for(photo)
+        fault = fault or pixel_fault(photo, pixels, theirs.pixels)
+        fault = fault or _result_fault(run({port: theirs.pixels}), theirs, meaning, photo.size)
+    return LibraryCheck(library=installed(name) or name, inputs=len(photos), fault=fault)
+
+
+@contextmanager
+def _asking(library: str) -> Iterator[None]:
+    """A library's own failure is no entry for a manifest, as its words may hold a local path."""
     try:
-        with loading(name, "the model"):
-            answer_for = source.library.load()
-        for photo in track(photos, f"Comparing with {name}"):
-            with loading(name, "the model"):
-                answers.append(answer_for(photo))
+        with loading(library, "this model"):
+            yield
     except InputError as error:
-        fault = f"gives nothing to compare with ({error})"
-        return LibraryCheck(library=library, inputs=len(photos), fault=fault)
-
-    def fault_in(photo: Image.Image, answer: Answer) -> str | None:
-        assert meaning.preprocess
-        return pixel_fault(photo, meaning.preprocess, answer.pixels) or _result_fault(
-            list(run({maker.ports[0].name: answer.pixels}).values()), answer, meaning, photo.size
-        )
-
-    faults = filter(None, map(fault_in, photos, answers))
-    return LibraryCheck(library=library, inputs=len(photos), fault=next(faults, None))
+        raise InputError(
+            "edgekit has nothing to check its reading against. To do without, state "
+            f"`preprocess=` yourself. {error}"
+        ) from error
 
 
 def _result_fault(
-    outputs: Sequence[Array], theirs: Answer, meaning: Meaning, size: tuple[int, int]
+    named: Mapping[str, Array], theirs: Answer, meaning: Meaning, size: tuple[int, int]
 ) -> str | None:
+    outputs = list(named.values())
     if theirs.output is not None and not are_close(outputs[0], theirs.output):
         return "computes other outputs from the same pixels"
     if theirs.scores is not None and meaning.classes:

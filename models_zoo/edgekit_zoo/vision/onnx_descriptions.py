@@ -9,8 +9,8 @@ import onnx_ir as ir
 
 from edgekit.files.literals import parse_literal
 from edgekit.files.schema import changed, validate
+from edgekit.files.text import optional_json
 from edgekit.vision.evidence import ULTRALYTICS
-from edgekit_zoo.checkpoints.tokenizer_files import optional_json
 from edgekit_zoo.vision.model_configs import DETECTORS, labels_in, names_in_order, scores_in
 from edgekit_zoo.vision.preprocessing import PRESETS, PartialPreprocess
 from edgekit_zoo.vision.source import ReadOptions

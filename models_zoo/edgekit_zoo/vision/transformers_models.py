@@ -11,11 +11,10 @@ from PIL import Image
 from edgekit.common.plugins import need
 from edgekit.errors import InputError
 from edgekit.files.schema import changed
-from edgekit.files.text import read_json_object
+from edgekit.files.text import optional_json, read_json_object
 from edgekit_zoo.checkpoints.locate import Location
 from edgekit_zoo.checkpoints.provenance import source_at
 from edgekit_zoo.checkpoints.source_libraries import SAFELY, loading
-from edgekit_zoo.checkpoints.tokenizer_files import optional_json
 from edgekit_zoo.checkpoints.weights import weight_files
 from edgekit_zoo.vision.libraries import Timm
 from edgekit_zoo.vision.library_answers import (
