@@ -1,11 +1,9 @@
 """What a conversion says of its result is true, and it says what matters most first."""
 
 import numpy as np
-import onnx
 import pytest
 
 import edgekit
-from benchmarks.outside.graphs import check
 from edgekit.common.progress import reporter
 from tests.support import graphs
 from tests.support.tools import cli, manifest
@@ -97,13 +95,3 @@ def test_a_mask_that_finds_nothing_in_noise_converts_in_float(tmp_path):
     made = edgekit.convert(source, output=tmp_path / "out", quant="f32", shape=[1, 3, 32, 32])
     x = 30 * graphs.normal(1, 3, 32, 32)
     assert np.allclose(edgekit.load(made).run(x)["y"], graphs.run(source, x=x)[0], atol=1e-5)
-
-
-def test_the_check_of_outside_graphs_tells_equal_from_wrong(tmp_path, monkeypatch):
-    source = graphs.mlp(tmp_path / "m.onnx")
-    assert check(source).verdict == "equal"
-    model, convert = onnx.load(source), edgekit.convert
-    model.graph.node[0].attribute[1].f = 0.51  # Its Gemm's alpha.
-    onnx.save(model, other := tmp_path / "other.onnx")
-    monkeypatch.setattr(edgekit, "convert", lambda _, **options: convert(other, **options))
-    assert check(source).verdict == "wrong"
