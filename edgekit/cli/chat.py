@@ -95,7 +95,7 @@ def _command_in(line: str) -> tuple[str | None, str]:
     if not (found := re.fullmatch(r"(/[\w?]*)(?:\s+(.*))?", line)):
         return None, line
     word, argument = found[1].lower(), found[2] or ""
-    command = _OTHER_NAMES.get(word, word)
+    command = word if argument else _OTHER_NAMES.get(word, word)
     is_meant = not argument or get_close_matches(command, _COMMANDS, cutoff=0.75)
     return (command, argument) if is_meant and word not in _FOR_THE_MODEL else (None, line)
 

@@ -32,7 +32,7 @@ class EncodedPrompt:
 
 
 class Session:
-    """It owns a decoder's sequence: it reuses the cache, samples, and checks guesses."""
+    """A session owns a decoder's sequence: it reuses the cache, samples, and checks guesses."""
 
     def __init__(
         self,

@@ -229,7 +229,7 @@ def test_chat_shows_its_commands_and_does_not_send_them(talker, line):
 
 
 def test_chat_sends_what_only_looks_like_a_command(talker):
-    lines = ["/etc is a folder", "/usr/bin", "/no_think", "// a comment", "//help", "/Quit", "Late"]
+    lines = ["/clear a table", "/usr/bin", "/no_think", "// a comment", "//help", "/Quit", "Late"]
     said = cli_json("chat", talker, "--max-tokens", 1, input="\n".join(lines))
     assert [message["content"] for message in said["messages"][::2]] == [*lines[:4], "/help"]
     assert "no pictures" in cli_json("chat", talker, input="/image a.png", exit_code=2)["error"]
