@@ -5,7 +5,7 @@ import os
 import sys
 import weakref
 from collections.abc import Sequence
-from ctypes import POINTER, byref, c_char_p, c_uint32, c_uint64, c_void_p
+from ctypes import CDLL, POINTER, byref, c_char_p, c_uint32, c_uint64, c_void_p
 from functools import cache
 from pathlib import Path
 
@@ -61,11 +61,11 @@ _HAS_GUARD = sys.platform == "linux"
 
 
 @cache
-def _library() -> ctypes.CDLL:
+def _library() -> CDLL:
     if (machine := host_platform()) not in PLATFORMS:
         raise BundleError(f"The CPU engine does not run on {machine}. Convert with --target onnx.")
     try:
-        library = ctypes.CDLL(str(LIBRARY_FOLDER / library_name(machine)))
+        library = CDLL(str(LIBRARY_FOLDER / library_name(machine)))
     except OSError as error:
         raise EdgekitError(
             f"The CPU engine did not load: {error}. Install edgekit again, which builds it."
