@@ -11,7 +11,7 @@ from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, processor
 from tokenizers import normalizers as normal
 from tokenizers import pre_tokenizers as pre
 
-from edgekit_zoo.checkpoints.slow_tokenizers import _QWEN_WORDS
+from edgekit_zoo.checkpoints.tokenizer_classes import QWEN_WORDS
 from tests.support import tiny, tiny_encoders
 
 MARK = "\u2581"
@@ -94,8 +94,8 @@ def families():
     plain = _sentencepiece(None, pre.Metaspace(), strip=False, byte_fallback=False)
     plain.decoder = decoders.Metaspace()
     return {
-        "llama3": _byte_level(_QWEN_WORDS.replace(r"|\p{N}|", r"|\p{N}{1,3}|"), ignore_merges=True),
-        "qwen": _byte_level(_QWEN_WORDS, normal.NFC()),
+        "llama3": _byte_level(QWEN_WORDS.replace(r"|\p{N}|", r"|\p{N}{1,3}|"), ignore_merges=True),
+        "qwen": _byte_level(QWEN_WORDS, normal.NFC()),
         "gpt2": _byte_level(None),
         "llama2": _sentencepiece(None, pre.Metaspace(prepend_scheme="first", split=False), True),
         "phi3": phi3,

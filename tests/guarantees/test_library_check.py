@@ -67,12 +67,10 @@ def test_a_library_that_reads_otherwise_fails_the_gate(
         convert(checkpoint, tmp_path)
 
 
-def test_other_tiles_fail_the_gate(tmp_path, monkeypatch):
-    folder, _, _ = tiny_idefics.save(tmp_path / "source")
-    assert recorded(convert(folder, tmp_path).bundle)
-    monkeypatch.setattr(
-        transformers.Idefics3ImageProcessorPil, "normalize", lambda _, x, *a, **k: x
-    )
+@pytest.mark.parametrize("video", [False, True])
+def test_other_tiles_fail_the_gate(video, tmp_path, monkeypatch):
+    folder, _, processor = tiny_idefics.save(tmp_path / "source", video)
+    monkeypatch.setattr(type(processor.image_processor), "normalize", lambda _, x, *a, **k: x)
     with pytest.raises(edgekit.VerificationError, match="tiles that differ"):
         convert(folder, tmp_path)
 

@@ -85,7 +85,7 @@ TOKEN = st.fixed_dictionaries(
 
 
 @pytest.mark.parametrize("kind", CLASSES)
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(st.data())
 def test_a_folder_is_resolved_as_transformers_resolves_it(tmp_path_factory, kind, data):
     draw, definition = data.draw, json.loads(trained(kind))

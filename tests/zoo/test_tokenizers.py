@@ -49,6 +49,7 @@ def sentencepiece_folder(tmp_path_factory):
         model_type="bpe",
         vocab_size=600,
         byte_fallback=True,
+        control_symbols=["[INST]"],
         normalization_rule_name="identity",
         remove_extra_whitespaces=False,
         minloglevel=2,
@@ -96,7 +97,7 @@ def test_tokenizer_model_matches_transformers(sentencepiece_folder, model_type, 
     write_json(folder / "tokenizer_config.json", {"tokenizer_class": "LlamaTokenizer", **flags})
     write_json(folder / "config.json", {"model_type": model_type})
     text, theirs = (
-        " the canal</s>the 語</s> end",
+        " the canal</s>[INST]the 語</s> end",
         transformers.AutoTokenizer.from_pretrained(folder),
     )
     assert ours(folder).encode(text, add_special_tokens=True) == theirs.encode(text)

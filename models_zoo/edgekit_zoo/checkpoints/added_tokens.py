@@ -28,21 +28,18 @@ def read_tokens(
     ``builder`` is the class that rebuilds the tokenizer, if there is one.
     """
     in_file = {token["id"]: token for token in definition.get("added_tokens") or []}
-    # With this key, tokenizer_config.json is complete, and the older files are not read.
-    is_complete = "added_tokens_decoder" in settings
-    older = {} if is_complete else optional_json(folder / "special_tokens_map.json")
-    roles, others = _special_tokens(settings, older)
-    if is_complete:
+    if "added_tokens_decoder" in settings:  # The older files are then not read.
+        older: Json = {}
         listed = {int(n): token for n, token in settings["added_tokens_decoder"].items()}
     else:
-        stated = {_content(token) for token in (*roles.values(), *others)}
-        numbered = optional_json(folder / "added_tokens.json").items()
-        listed = {n: {"content": s, "special": s in stated} for s, n in numbered} | in_file
+        older = optional_json(folder / "special_tokens_map.json")
+        listed = _of_older_file(folder, settings, older) | in_file
+    kept, defaults = ({}, builder.defaults) if builder else (in_file, {})
+    tokens = {each[n]["content"]: each[n] for each in (kept, listed) for n in sorted(each)}
 
     vocab = definition["model"]["vocab"]
     ids = dict(vocab) if isinstance(vocab, dict) else {s: n for n, (s, _) in enumerate(vocab)}
-    kept, defaults = ({}, builder.defaults) if builder else (in_file, {})
-    tokens = {each[n]["content"]: each[n] for each in (kept, listed) for n in sorted(each)}
+    roles, others = _special_tokens(settings, older)
     # A default that the vocabulary lacks would get an id that the model has never seen.
     usual = {role: s for role, s in defaults.items() if s in ids or s in tokens}
     roles = {role: token for role, token in (usual | roles).items() if _content(token)}
@@ -53,7 +50,8 @@ def read_tokens(
             tokens[_content(token)] = {"special": True}
 
     named = {role: _content(token) for role, token in roles.items()}
-    special = {*named.values(), *(t["content"] for t in kept.values() if t.get("special"))}
+    special = {token["content"] for token in kept.values() if token.get("special")}
+    special |= {token["content"] for token in listed.values()} & set(named.values())
     added = []
     for spelling, token in tokens.items():
         flags = {"normalized": not token.get("special")} | token
@@ -62,6 +60,14 @@ def read_tokens(
         entry = {"id": ids.setdefault(spelling, len(ids)), "content": spelling}
         added.append(entry | {flag: bool(flags.get(flag)) for flag in _FLAGS})
     return Tokens(named, sorted(added, key=lambda token: token["id"]), ids)
+
+
+def _of_older_file(folder: Path, settings: Json, older: Json) -> dict[int, Json]:
+    """Returns the tokens of ``added_tokens.json``, which has no flags, by their ids."""
+    roles, others = _special_tokens(settings, older | {"additional_special_tokens": None})
+    special = {_content(token) for token in (*roles.values(), *others)}
+    numbered = optional_json(folder / "added_tokens.json")
+    return {number: {"content": s, "special": s in special} for s, number in numbered.items()}
 
 
 def _special_tokens(settings: Json, older: Json) -> tuple[Json, list[Any]]:

@@ -35,4 +35,8 @@ def _from_sentencepiece(path: Path) -> Json:
         for cut in range(1, len(piece))
         if piece[:cut] in vocab and piece[cut:] in vocab
     )
-    return {"model": {"vocab": vocab, "merges": [[left, right] for *_, left, right in ranked]}}
+    controls = ((piece, number) for piece, number in vocab.items() if model.is_control(number))
+    return {
+        "added_tokens": [{"id": n, "content": piece, "special": True} for piece, n in controls],
+        "model": {"vocab": vocab, "merges": [[left, right] for *_, left, right in ranked]},
+    }

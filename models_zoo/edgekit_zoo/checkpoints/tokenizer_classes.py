@@ -18,11 +18,11 @@ Json = dict[str, Any]
 PLAIN = "TokenizersBackend"
 
 _SPACE = "\u2581"
-_QWEN_WORDS = (
+QWEN_WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*"
     r"|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
-_QWEN3_5_WORDS = _QWEN_WORDS.replace(r"?\p{L}+", r"?[\p{L}\p{M}]+").replace(
+_QWEN3_5_WORDS = QWEN_WORDS.replace(r"?\p{L}+", r"?[\p{L}\p{M}]+").replace(
     r"\s\p{L}", r"\s\p{L}\p{M}"
 )
 _MARK_SPACES = {"type": "Replace", "pattern": {"String": " "}, "content": _SPACE}
@@ -166,7 +166,7 @@ CLASSES = {
     ),
     "Llama": TokenizerClass("BPE", _llama, _OF_LLAMA),
     "Qwen2": TokenizerClass(
-        "ByteLevel", partial(_byte_level, nfc=True, words=_QWEN_WORDS), _OF_QWEN, resets_flags=True
+        "ByteLevel", partial(_byte_level, nfc=True, words=QWEN_WORDS), _OF_QWEN, resets_flags=True
     ),
     "Qwen3_5": TokenizerClass(
         "ByteLevel", partial(_byte_level, nfc=True, words=_QWEN3_5_WORDS), _OF_QWEN

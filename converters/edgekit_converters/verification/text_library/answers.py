@@ -94,7 +94,10 @@ def _stop_ids(path: Path) -> list[int]:
 def _pictured(folder: Path, messages: list[dict[str, Any]]) -> tuple[list[int], Array]:
     import transformers
 
-    processor = transformers.AutoProcessor.from_pretrained(folder, backend="pil", **SAFELY)
+    processor = transformers.AutoProcessor.from_pretrained(folder, **SAFELY)
+    # The other back end has its own filters. A video processor has only that one.
+    pictures = transformers.AutoImageProcessor.from_pretrained(folder, backend="pil", **SAFELY)
+    processor.image_processor = pictures
     made = processor.apply_chat_template(
         messages, add_generation_prompt=True, tokenize=True, return_dict=True
     )
