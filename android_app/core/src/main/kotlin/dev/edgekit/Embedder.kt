@@ -10,7 +10,7 @@ import java.io.File
 import java.nio.FloatBuffer
 import kotlin.math.sqrt
 
-/** No more of a text is tokenized than this for each token that fits. */
+/** No more of a text is tokenized at once than this for each token that fits. */
 private const val MOST_CHARACTERS_PER_TOKEN = 128
 
 /** Gives one vector for a text. Texts of like meaning get vectors with a high cosine. */
@@ -36,34 +36,60 @@ public class Embedder internal constructor(bundle: ModelBundle, options: LoadOpt
     /** By name, the texts that the model's makers put before each kind of input. */
     public val prompts: Map<String, String> get() = record.prompts
 
-    /** A text past [maxTokens] is refused, unless [truncate] keeps its start. */
+    /**
+     * A text past [maxTokens] is embedded in windows, which are averaged by their lengths. With [truncate] true only
+     * its start is embedded, and with false it is refused.
+     */
     @JvmOverloads
-    public fun embed(text: String, promptName: String? = null, truncate: Boolean = false): FloatArray =
+    public fun embed(text: String, promptName: String? = null, truncate: Boolean? = null): FloatArray =
         embed(listOf(text), promptName, truncate)[0]
 
     @JvmOverloads
-    public fun embed(texts: List<String>, promptName: String? = null, truncate: Boolean = false): List<FloatArray> =
+    public fun embed(texts: List<String>, promptName: String? = null, truncate: Boolean? = null): List<FloatArray> =
         gate.call {
             val prompt = (promptName ?: record.defaultPrompt)?.let {
                 prompts[it] ?: throw InputException("This model has no prompt named $it. It has ${prompts.keys}.")
             }.orEmpty()
-            val skipped = if (prompt.isEmpty() || record.poolsPrompt) 0 else encoded(prompt).size - ends
-            texts.mapIndexed { index, text -> idsOf(index, prompt, text, truncate) }
-                .map { ids -> pooled(statesOf(ids), minOf(skipped, ids.size - 1) until ids.size) }
+            val opening = encoded(prompt).dropLast(ends)
+            val skipped = if (prompt.isEmpty() || record.poolsPrompt) 0 else opening.size
+            texts.mapIndexed { index, text -> tokensOf(index, text, prompt, opening, truncate) }
+                .map { averaged(it, skipped) }
         }
 
-    private fun encoded(text: String) =
-        tokenizer.encode(if (record.lowersCase) text.lowercase() else text, addSpecialTokens = true).asList()
+    /** A text's token ids. Each window has the head, a run of the body, and the tail. */
+    private class Tokens(val head: List<Int>, val body: List<Int>, val tail: List<Int>)
 
-    private fun idsOf(index: Int, prompt: String, text: String, truncate: Boolean): List<Int> {
-        val characters = minOf(text.codePointCount(0, text.length), MOST_CHARACTERS_PER_TOKEN * maxTokens)
-        val start = text.take(text.offsetByCodePoints(0, characters))
-        val ids = encoded(prompt + start)
-        requireInput(truncate || (ids.size <= maxTokens && start.length == text.length)) {
+    private fun encoded(text: String, marked: Boolean = true) =
+        tokenizer.encode(if (record.lowersCase) text.lowercase() else text, addSpecialTokens = marked).asList()
+
+    /** [opening] has the ids of the prompt alone, with the special ones before it. */
+    private fun tokensOf(index: Int, text: String, prompt: String, opening: List<Int>, truncate: Boolean?): Tokens {
+        val passages = passagesOf(text, MOST_CHARACTERS_PER_TOKEN * maxTokens)
+        val (ids, tail) = encoded(prompt + passages[0]).let { it.dropLast(ends) to it.takeLast(ends) }
+        val most = maxTokens - ends
+        if (truncate == true || (ids.size <= most && passages.size == 1)) {
+            return Tokens(emptyList(), ids.take(most), tail)
+        }
+        requireInput(truncate == null) {
             "The text at index $index is over this model's $maxTokens tokens. " +
-                "Cut it into passages, or pass truncate = true to embed only its start."
+                "Leave out truncate to embed all of it, or pass truncate = true to embed only its start."
         }
-        return if (ids.size <= maxTokens) ids else ids.take(maxTokens - ends) + ids.takeLast(ends)
+        // The prompt's last token may have merged with the text's first.
+        val head = opening.zip(ids).takeWhile { (alone, joined) -> alone == joined }.size
+        requireInput(head < most) { "The prompt leaves no room in this model's $maxTokens tokens." }
+        return Tokens(ids.take(head), ids.drop(head) + passages.drop(1).flatMap { encoded(it, marked = false) }, tail)
+    }
+
+    private fun averaged(tokens: Tokens, skipped: Int): FloatArray {
+        val room = maxOf(maxTokens - tokens.head.size - ends, 1)
+        val total = DoubleArray(size)
+        for (run in tokens.body.chunked(room).ifEmpty { listOf(emptyList()) }) {
+            val ids = tokens.head + run + tokens.tail
+            val vector = pooled(statesOf(ids), minOf(skipped, ids.size - 1) until ids.size)
+            if (run.size == tokens.body.size) return vector
+            for (column in total.indices) total[column] += vector[column].toDouble() * run.size / tokens.body.size
+        }
+        return normalised(FloatArray(size) { total[it].toFloat() })
     }
 
     private fun statesOf(ids: List<Int>): FloatBuffer {
@@ -81,8 +107,26 @@ public class Embedder internal constructor(bundle: ModelBundle, options: LoadOpt
                 else -> (tokens.sumOf { states[it * size + column].toDouble() } / tokens.count()).toFloat()
             }
         }
+        return normalised(vector)
+    }
+
+    private fun normalised(vector: FloatArray): FloatArray {
         if (!record.normalises) return vector
         val length = maxOf(sqrt(vector.sumOf { it.toDouble() * it }), 1e-12)
         return FloatArray(size) { (vector[it] / length).toFloat() }
     }
+}
+
+/** Cuts a text before spaces where it has any, so that its words keep their tokens. Python counts code points. */
+private fun passagesOf(text: String, most: Int): List<String> = buildList {
+    var start = 0
+    var left = text.codePointCount(0, text.length)
+    while (left > most) {
+        val (middle, limit) = text.offsetByCodePoints(start, most / 2) to text.offsetByCodePoints(start, most)
+        val end = (limit - 1 downTo middle).find { text[it] == ' ' } ?: limit
+        add(text.substring(start, end))
+        left -= text.codePointCount(start, end)
+        start = end
+    }
+    add(text.substring(start))
 }

@@ -19,7 +19,7 @@ public class Reply internal constructor(
     public val tokenIds: List<Int>,
     public val promptTokenIds: List<Int>,
     public val finishReason: FinishReason,
-    /** Those of the prompt that were in the cache already. */
+    /** Those of the prompt that were not computed, thanks to an earlier call or a saved state. */
     public val reusedTokens: Int,
     /** Those of the prompt and the reply that `kvBudget` had evicted when the reply ended. */
     public val evictedTokens: Int,

@@ -84,8 +84,14 @@ public class TextModel internal constructor(bundle: ModelBundle, options: LoadOp
     @JvmOverloads
     public fun saveState(file: File, opening: List<Message>? = null, thinking: Boolean? = null): Int = gate.call {
         val shared = opening?.let { chat.sharedStart(it, thinking) }?.also { checkIds(it, room = 0) }
+        // An opening that ends with a user's message may come as a whole prompt too.
+        val asked = opening?.takeIf { it.lastOrNull()?.role == Role.USER }?.let { chat.prompt(it, null, thinking).ids }
         gate.step { session ->
-            shared?.let { session.cache.compute(it.map(Int::toLong), FloatArray(0), rows = 0) }
+            if (shared != null) {
+                session.cache.compute(shared.map(Int::toLong), FloatArray(0), rows = 0)
+                val common = asked?.dropLast(1)?.zip(shared.asList())?.takeWhile { (a, b) -> a == b }
+                session.cache.promptLength = common?.let { it.size + 1 } ?: shared.size
+            }
             StateFile(file, plan.bundle.manifest).write(session.cache)
         }
     }

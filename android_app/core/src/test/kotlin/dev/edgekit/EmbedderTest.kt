@@ -8,13 +8,19 @@ import kotlinx.serialization.Serializable
 
 class EmbedderTest {
     @Serializable
-    private class Case(val bundle: String, val texts: List<String>, val name: String?, val vectors: List<List<Float>>)
+    private class Case(
+        val bundle: String,
+        val texts: List<String>,
+        val name: String?,
+        val vectors: List<List<Float>>,
+        val truncate: Boolean?
+    )
 
     @Test
     fun `vectors are those of Python`() {
         for (case in cases<Case>("embeddings")) {
             val ours = Edgekit.loadEmbedder(vector(case.bundle)).use {
-                it.embed(case.texts, case.name, truncate = true)
+                it.embed(case.texts, case.name, case.truncate)
             }
             assertEquals(case.vectors.map { it.size }, ours.map { it.size })
             case.vectors.flatten().zip(ours.flatMap { it.asList() }) { a, b -> assertEquals(a, b, 1e-5f, case.bundle) }
@@ -22,8 +28,8 @@ class EmbedderTest {
     }
 
     @Test
-    fun `a long text and an unknown prompt are refused`() = Edgekit.loadEmbedder(vector("bert")).use { model ->
-        val long = assertFailsWith<InputException> { model.embed(listOf("a", "word ".repeat(500))) }
+    fun `what cannot be embedded as asked is refused`() = Edgekit.loadEmbedder(vector("bert")).use { model ->
+        val long = assertFailsWith<InputException> { model.embed(listOf("a", "word ".repeat(500)), truncate = false) }
         assertContains(long.message!!, "index 1")
         assertContains(assertFailsWith<InputException> { model.embed("a", "passage") }.message!!, "query")
     }

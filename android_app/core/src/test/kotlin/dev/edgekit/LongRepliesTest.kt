@@ -47,6 +47,15 @@ class LongRepliesTest {
     }
 
     @Test
+    fun `a prompt that fits loses nothing to an earlier one`() {
+        val ids = IntArray(70) { 4 + it }
+        Edgekit.load(vector("llama"), LoadOptions(kvBudget = 64)).use { model ->
+            model.generate(ids, tokens(1))
+            assertEquals(0, model.generate(ids.copyOf(60), tokens(1)).evictedTokens)
+        }
+    }
+
+    @Test
     fun `guesses are really checked, several in a step`() {
         val smol = ModelBundle.open(vector("smol"))
         val prompt = "Repeat this exactly: " + "one two three four five six seven eight nine ten ".repeat(6)

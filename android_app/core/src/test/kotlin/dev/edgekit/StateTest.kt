@@ -1,11 +1,14 @@
 package dev.edgekit
 
+import java.nio.file.Files
+import java.nio.file.attribute.PosixFilePermissions
 import kotlin.random.Random
 import kotlin.test.Test
 import kotlin.test.assertContains
 import kotlin.test.assertContentEquals
 import kotlin.test.assertEquals
 import kotlin.test.assertFailsWith
+import kotlin.test.assertFalse
 import kotlinx.serialization.Serializable
 import org.junit.Rule
 import org.junit.rules.TemporaryFolder
@@ -34,6 +37,24 @@ class StateTest {
                 }
             }
         }
+    }
+
+    @Test
+    fun `a recurrent state saves the work of its own prompt, and is private`() {
+        val ids = IntArray(100) { 4 + it }
+        val file = temporary.root.resolve("a.state")
+        val leftover = temporary.newFile(".a.state.edgekit-1.new")
+        Edgekit.load(vector("mamba2")).use { model ->
+            val first = model.generate(ids, tokens(20))
+            model.saveState(file)
+            model.reset()
+            model.loadState(file)
+            val again = model.generate(ids, tokens(20))
+            assertEquals(first.tokenIds to 99, again.tokenIds to again.reusedTokens)
+            assertEquals(0, model.generate(ids.copyOf(5), tokens(1)).reusedTokens)
+        }
+        assertEquals("rw-------", PosixFilePermissions.toString(Files.getPosixFilePermissions(file.toPath())))
+        assertFalse(leftover.exists())
     }
 
     @Test

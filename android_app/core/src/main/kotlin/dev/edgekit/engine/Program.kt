@@ -33,6 +33,9 @@ internal class Program(private val engine: Engine, private val file: File, capac
         throw if (engine.stopped) Stopped() else BundleException("$file cannot compute this: $fault.")
     }
 
+    /** The earliest first slot for which window layers compute nothing again. */
+    fun earliestSlot(): Int = native.earliestSlot(handle)
+
     fun savedBytes(tokens: Int): Long = native.savedBytes(handle, tokens)
 
     /** Fills [bytes], a direct buffer of exactly that size, with all that it holds of the first tokens. */

@@ -14,7 +14,7 @@ internal class Continuation(private val prompt: Prompt, most: Int, private val s
     private var given = ids.size
     private var rows = FloatArray(0)
 
-    /** The prompt's tokens that were in the cache already. */
+    /** The prompt's tokens that were not computed again. */
     var reused = 0
         private set
 
@@ -38,6 +38,7 @@ internal class Continuation(private val prompt: Prompt, most: Int, private val s
         val kept = session.cache.compute(asked, rows, count, prompt.tiles)
         val seconds = now() - start
         if (ids.size == prompt.ids.size) reused = kept
+        session.cache.promptLength = prompt.ids.size
         evicted = session.cache.decoder.evicted
         for (index in 0 until count) {
             val row = if (rows.size == width) rows else rows.copyOfRange(index * width, (index + 1) * width)

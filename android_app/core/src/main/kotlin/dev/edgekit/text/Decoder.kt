@@ -20,6 +20,9 @@ internal interface Decoder {
     /** Fills the start of [logits] with a row for each of the last [rows] tokens. After an exception, none stays. */
     fun extend(tokens: Tokens, logits: FloatArray, rows: Int)
 
+    /** How many of the first tokens going back to [to] would not compute again. */
+    fun resumesAt(to: Int): Int = to
+
     /** Forgets all but the first tokens. One that evicts may forget those too. */
     fun truncate(to: Int)
 }
@@ -54,13 +57,17 @@ internal abstract class PlainDecoder(manifest: Manifest, final override val capa
 
     open fun save(bytes: ByteBuffer): Unit = throw UnsupportedOperationException()
 
+    /** The bytes of its recurrent state after each of these numbers of tokens. */
+    open fun snapshotsAfter(lengths: Set<Int>): Map<Int, ByteArray> = emptyMap()
+
     /** Replaces its sequence. If it throws, nothing has changed. */
-    fun restore(ids: IntArray, bytes: ByteBuffer) {
-        load(ids, bytes)
+    fun restore(ids: IntArray, bytes: ByteBuffer, earlier: Map<Int, ByteArray> = emptyMap()) {
+        load(ids, bytes, earlier)
         length = ids.size
     }
 
-    protected open fun load(ids: IntArray, bytes: ByteBuffer): Unit = throw UnsupportedOperationException()
+    protected open fun load(ids: IntArray, bytes: ByteBuffer, earlier: Map<Int, ByteArray>): Unit =
+        throw UnsupportedOperationException()
 
     protected abstract fun compute(tokens: Tokens, logits: FloatArray, rows: Int)
 }

@@ -10,12 +10,17 @@ internal const val MAX_TOKENS = 1 shl 20
 internal class EvictingDecoder(
     private val inner: ProgramDecoder,
     policy: KvPolicy,
-    override val capacity: Int = MAX_TOKENS
+    override val capacity: Int = MAX_TOKENS,
+    /** A draft may go back a little past an eviction, with fewer tokens. */
+    onlyGuesses: Boolean = false
 ) : Decoder {
     private val evictor = inner.evictor()
     private val sinks = maxOf(inner.capacity / 16, 4)
     private val scored = if (policy == KvPolicy.SCORED) 5 * inner.capacity / 16 else 0
     private val recent = inner.capacity - sinks - scored - inner.capacity / 8
+
+    /** With fewer entries than an eviction leaves, a fresh sequence would not have had it yet. */
+    private val fewestEntries = sinks + scored + if (onlyGuesses) recent / 2 else recent
 
     override var length = 0
         private set
@@ -33,9 +38,11 @@ internal class EvictingDecoder(
         }
     }
 
-    /** What was evicted cannot come back, so going far back forgets everything. */
+    override fun resumesAt(to: Int) = if (evicted == 0 || to - evicted >= fewestEntries) to else 0
+
+    /** What was evicted cannot come back, so going back past an eviction forgets everything. */
     override fun truncate(to: Int) {
-        val staysWhole = evicted == 0 || to - evicted >= sinks + scored + recent / 2
+        val staysWhole = resumesAt(to) > 0
         inner.truncate(if (staysWhole) to - evicted else 0)
         length = if (staysWhole) to else 0
     }

@@ -14,9 +14,12 @@ internal class Prompt(val ids: IntArray, val keys: LongArray, val tiles: Map<Lon
 internal class PrefixCache(val decoder: Decoder, val encoder: TileEncoder? = null) {
     private val cached = ArrayList<Long>()
 
-    /** Fills [logits] for the last [rows] of [keys], and returns how many tokens were reused. */
+    /** How many tokens of the sequence were its prompt. */
+    var promptLength = 0
+
+    /** Fills [logits] for the last [rows] of [keys], and returns how many tokens it did not compute. */
     fun compute(keys: List<Long>, logits: FloatArray, rows: Int = 1, tiles: Map<Long, Picture> = emptyMap()): Int {
-        decoder.truncate(minOf(sharedLength(keys), keys.size - rows))
+        decoder.truncate(decoder.resumesAt(minOf(sharedLength(keys), keys.size - rows)))
         val reused = decoder.length
         cached.subList(reused, cached.size).clear()
         while (cached.size < keys.size) {
@@ -45,8 +48,9 @@ internal class PrefixCache(val decoder: Decoder, val encoder: TileEncoder? = nul
         get() = (decoder as? PlainDecoder)?.takeIf { it.savedBytes(1) > 0 }
             ?: throw InputException("A state needs a bundle for the cpu target, loaded without kvBudget.")
 
-    fun restore(ids: IntArray, bytes: ByteBuffer) {
-        saver.restore(ids, bytes)
+    fun restore(ids: IntArray, bytes: ByteBuffer, snapshots: Map<Int, ByteArray>) {
+        saver.restore(ids, bytes, snapshots)
+        promptLength = (snapshots.keys.minOrNull() ?: 0) + 1
         cached.clear()
         ids.mapTo(cached, Int::toLong)
     }

@@ -30,11 +30,14 @@ internal class ProgramDecoder(engine: Engine, bundle: ModelBundle, capacity: Int
 
     override fun states() = listOf(program.state())
 
+    override fun resumesAt(to: Int) = if (to >= program.earliestSlot()) to else 0
+
     override fun savedBytes(tokens: Int) = program.savedBytes(tokens)
 
     override fun save(bytes: ByteBuffer) = program.save(length, bytes)
 
-    override fun load(ids: IntArray, bytes: ByteBuffer) = program.restore(ids.size, bytes)
+    override fun load(ids: IntArray, bytes: ByteBuffer, earlier: Map<Int, ByteArray>) =
+        program.restore(ids.size, bytes)
 
     override fun compute(tokens: Tokens, logits: FloatArray, rows: Int) {
         val firstWanted = tokens.count - rows

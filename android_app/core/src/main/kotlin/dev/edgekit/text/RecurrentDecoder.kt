@@ -27,7 +27,7 @@ internal class RecurrentDecoder(manifest: Manifest, private val inner: PlainDeco
     override fun states(): List<ByteBuffer> = states
 
     override fun compute(tokens: Tokens, logits: FloatArray, rows: Int) {
-        if (!isKnown || inner.length != length) goBack()
+        goTo(length)
         history.tailMap(length, true).clear()
         history[length] = tokens
         var start = 0
@@ -39,19 +39,29 @@ internal class RecurrentDecoder(manifest: Manifest, private val inner: PlainDeco
         advance(tokens.slice(start, tokens.count), logits, rows)
     }
 
+    override fun resumesAt(to: Int): Int = if (isKnown && inner.length == to) to else snapshots.floorKey(to)
+
+    /** Only the CPU engine saves, and its states are one buffer. */
+    override fun snapshotsAfter(lengths: Set<Int>) = lengths.sorted().associateWith {
+        goTo(it)
+        takeSnapshot(it)
+        snapshots.getValue(it).single().copyOf()
+    }
+
     override fun savedBytes(tokens: Int) = inner.savedBytes(tokens)
 
     override fun save(bytes: ByteBuffer) {
-        if (!isKnown || inner.length != length) goBack()
+        goTo(length)
         inner.save(bytes)
     }
 
-    override fun load(ids: IntArray, bytes: ByteBuffer) {
+    override fun load(ids: IntArray, bytes: ByteBuffer, earlier: Map<Int, ByteArray>) {
         inner.restore(ids, bytes)
         isKnown = true
         history.clear()
         history[0] = Tokens.Ids(ids)
         snapshots.tailMap(0, false).clear()
+        earlier.mapValuesTo(snapshots) { listOf(it.value) }
         takeSnapshot(ids.size)
     }
 
@@ -62,8 +72,10 @@ internal class RecurrentDecoder(manifest: Manifest, private val inner: PlainDeco
         isKnown = true
     }
 
-    private fun goBack() {
-        snapshots.tailMap(length, false).clear()
+    /** Makes the states those after so many tokens. */
+    private fun goTo(tokens: Int) {
+        if (isKnown && inner.length == tokens) return
+        snapshots.tailMap(tokens, false).clear()
         val (seen, copies) = snapshots.lastEntry()
         for ((index, state) in states.withIndex()) {
             state.clear()
@@ -72,10 +84,10 @@ internal class RecurrentDecoder(manifest: Manifest, private val inner: PlainDeco
         }
         inner.truncate(seen)
         isKnown = true
-        while (inner.length < length) {
-            val (first, tokens) = history.floorEntry(inner.length)
-            val end = minOf(history.higherKey(first) ?: length, length, inner.length + text.chunk)
-            advance(tokens.slice(inner.length - first, end - first), FloatArray(0), 0)
+        while (inner.length < tokens) {
+            val (first, run) = history.floorEntry(inner.length)
+            val end = minOf(history.higherKey(first) ?: tokens, tokens, inner.length + text.chunk)
+            advance(run.slice(inner.length - first, end - first), FloatArray(0), 0)
         }
     }
 

@@ -68,7 +68,8 @@ internal class Session(private val engine: Engine, private val plan: Arrangement
     private fun drafter(bundle: ModelBundle): Drafter {
         val text = checkNotNull(bundle.manifest.text)
         val small = ProgramDecoder(engine, bundle, minOf(maxOf(plan.slots, MIN_BUDGET), text.maxContextLength))
-        val follower = if (small.capacity >= plan.context) small else EvictingDecoder(small, KvPolicy.WINDOW)
+        val fits = small.capacity >= plan.context
+        val follower = if (fits) small else EvictingDecoder(small, KvPolicy.WINDOW, onlyGuesses = true)
         return DraftModel(follower, text.vocabSize, minOf(text.vocabSize, vocabSize))
     }
 }

@@ -14,7 +14,9 @@ import java.security.MessageDigest
 import java.util.zip.CRC32
 
 private val MARK = "edgekitS".toByteArray()
-private const val VERSION = 1
+private const val PLAIN = 1
+private const val WITH_SNAPSHOTS = 2
+private const val MOST_SNAPSHOTS = 2
 private const val HEADER_BYTES = 80
 
 /** A sequence and its cache as a file, which docs/reference/bundle.md describes. */
@@ -31,20 +33,16 @@ internal class StateFile(private val file: File, manifest: Manifest) {
         requireInput(!file.exists() || file.length() == 0L || startsWithMark()) {
             "$file exists and is not a state that edgekit saved, so it is left alone."
         }
-        val content = bufferFor(keys.size, cache.saver).put(MARK).putInt(VERSION).putInt(keys.size).put(identity)
+        // A prompt that comes again computes its last token, and so needs the recurrent state before that.
+        val ends = setOf(cache.promptLength, keys.size).filter { it in 2..keys.size }
+        val snapshots = cache.saver.snapshotsAfter(ends.map { it - 1 }.toSet())
+        val content = bufferFor(keys.size, snapshots.size, cache.saver).put(MARK)
+        content.putInt(if (snapshots.isEmpty()) PLAIN else WITH_SNAPSHOTS).putInt(keys.size).put(identity)
         keys.forEach { content.putInt(it.toInt()) }
-        cache.saver.save(enginesBytes(content, keys.size))
+        cache.saver.save(enginesBytes(content, keys.size, cache.saver))
+        snapshots.forEach { (seen, state) -> content.putInt(seen).put(state) }
         content.putInt(content.capacity() - Int.SIZE_BYTES, checksum(content)).clear()
-        val spare = File.createTempFile(".edgekit-", ".new", file.absoluteFile.parentFile)
-        try {
-            RandomAccessFile(spare, "rw").use {
-                while (content.hasRemaining()) it.channel.write(content)
-                it.fd.sync()
-            }
-            Files.move(spare.toPath(), file.toPath(), StandardCopyOption.ATOMIC_MOVE)
-        } finally {
-            spare.delete()
-        }
+        replaceWith(content)
         keys.size
     }
 
@@ -53,23 +51,53 @@ internal class StateFile(private val file: File, manifest: Manifest) {
         val decoder = cache.saver
         requireInput(startsWithMark() && file.length() > HEADER_BYTES) { "$file is not a state that edgekit saved." }
         val header = filled(direct(HEADER_BYTES)).apply { position(MARK.size) }
-        requireInput(header.getInt() == VERSION) { "$file has a later format. Upgrade this library." }
+        val version = header.getInt()
+        requireInput(version in PLAIN..WITH_SNAPSHOTS) { "$file has a later format. Upgrade this library." }
         val tokens = header.getInt()
         requireInput(header == ByteBuffer.wrap(identity)) { "$file was saved from another bundle." }
         requireInput(tokens in 0..decoder.capacity) {
             "$file has $tokens tokens. Load the model with a larger context."
         }
-        val content = filled(bufferFor(tokens, decoder))
-        val isWhole = file.length() == content.capacity().toLong() &&
-            content.getInt(content.capacity() - Int.SIZE_BYTES) == checksum(content)
+        val stateBytes = stateBytes(decoder)
+        val most = if (version == WITH_SNAPSHOTS && stateBytes > 0) MOST_SNAPSHOTS else 0
+        val count = (0..most).find { sizeOf(tokens, it, decoder) == file.length() }
+        val content = filled(bufferFor(tokens, count ?: 0, decoder))
+        val isWhole = count != null && content.getInt(content.capacity() - Int.SIZE_BYTES) == checksum(content)
         val ids = IntArray(tokens) { content.getInt(HEADER_BYTES + it * Int.SIZE_BYTES) }
-        requireInput(isWhole && ids.all { it in 0 until decoder.text.vocabSize }) { "$file is damaged. Save it again." }
-        cache.restore(ids, enginesBytes(content, tokens))
+        val bytes = enginesBytes(content, tokens, decoder)
+        val snapshots = List(count ?: 0) { content.getInt() to ByteArray(stateBytes).also(content::get) }.toMap()
+        val isSound = ids.all { it in 0 until decoder.text.vocabSize } && snapshots.keys.all { it in 1 until tokens }
+        requireInput(isWhole && isSound) { "$file is damaged. Save it again." }
+        cache.restore(ids, bytes, snapshots)
         tokens
     }
 
-    private fun bufferFor(tokens: Int, decoder: PlainDecoder): ByteBuffer {
-        val size = HEADER_BYTES + (tokens + 1L) * Int.SIZE_BYTES + decoder.savedBytes(tokens)
+    /** Only the owner may read the new file. What an earlier, killed save left is removed, as it holds its tokens. */
+    private fun replaceWith(content: ByteBuffer) {
+        val folder = file.absoluteFile.parentFile
+        val prefix = ".${file.name}.edgekit-"
+        folder.listFiles { _, name -> name.startsWith(prefix) && name.endsWith(".new") }?.forEach(File::delete)
+        val spare = Files.createTempFile(folder.toPath(), prefix, ".new")
+        try {
+            RandomAccessFile(spare.toFile(), "rw").use {
+                while (content.hasRemaining()) it.channel.write(content)
+                it.fd.sync()
+            }
+            Files.move(spare, file.toPath(), StandardCopyOption.ATOMIC_MOVE)
+        } finally {
+            spare.toFile().delete()
+        }
+    }
+
+    private fun stateBytes(decoder: PlainDecoder) =
+        (decoder as? RecurrentDecoder)?.states()?.sumOf { it.capacity() } ?: 0
+
+    private fun sizeOf(tokens: Int, snapshots: Int, decoder: PlainDecoder) =
+        HEADER_BYTES + (tokens + 1L) * Int.SIZE_BYTES + decoder.savedBytes(tokens) +
+            snapshots.toLong() * (Int.SIZE_BYTES + stateBytes(decoder))
+
+    private fun bufferFor(tokens: Int, snapshots: Int, decoder: PlainDecoder): ByteBuffer {
+        val size = sizeOf(tokens, snapshots, decoder)
         requireInput(size <= Int.MAX_VALUE) { "A state of $tokens tokens is over the limit of 2 GiB." }
         return direct(size.toInt())
     }
@@ -86,8 +114,12 @@ internal class StateFile(private val file: File, manifest: Manifest) {
         limit(capacity() - Int.SIZE_BYTES)
     }
 
-    private fun enginesBytes(content: ByteBuffer, tokens: Int) =
-        beforeChecksum(content).apply { position(HEADER_BYTES + tokens * Int.SIZE_BYTES) }.slice()
+    /** Also moves the position of [content] past them, to the snapshots. */
+    private fun enginesBytes(content: ByteBuffer, tokens: Int, decoder: PlainDecoder): ByteBuffer {
+        val start = HEADER_BYTES + tokens * Int.SIZE_BYTES
+        content.position(start + decoder.savedBytes(tokens).toInt())
+        return content.duplicate().apply { flip().position(start) }.slice()
+    }
 
     private fun checksum(content: ByteBuffer) = CRC32().apply { update(beforeChecksum(content)) }.value.toInt()
 
