@@ -83,7 +83,7 @@ public class Embedder internal constructor(bundle: ModelBundle, options: LoadOpt
     private fun averaged(tokens: Tokens, skipped: Int): FloatArray {
         val room = maxOf(maxTokens - tokens.head.size - ends, 1)
         val total = DoubleArray(size)
-        for (run in tokens.body.chunked(room).ifEmpty { listOf(emptyList()) }) {
+        for (run in tokens.body.chunked(room).ifEmpty { listOf(emptyList<Int>()) }) {
             val ids = tokens.head + run + tokens.tail
             val vector = pooled(statesOf(ids), minOf(skipped, ids.size - 1) until ids.size)
             if (run.size == tokens.body.size) return vector
