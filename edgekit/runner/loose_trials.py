@@ -1,6 +1,6 @@
 """Timing a loose file. It has no reference outputs, so only its outputs' finiteness is checked."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from functools import partial
 from time import perf_counter
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from edgekit.common.arrays import Array
-from edgekit.common.shapes import described_input
+from edgekit.common.shapes import OpenShape, described_input
 from edgekit.engines import litert_lm
 from edgekit.engines.engine import FailingAs
 from edgekit.errors import EdgekitError, InputError
@@ -50,13 +50,13 @@ def _check_room(job: Job, file: LooseFile, context: int | None) -> None:
 
 
 def _first_call(
-    job: Job, file: LooseFile, graph: LooseGraph
+    job: Job, file: LooseFile, graph: LooseGraph, declared: Mapping[str, OpenShape | None]
 ) -> tuple[dict[str, float], dict[str, Array], dict[str, Array]]:
     """Returns fillings that the graph takes, the inputs that they make, and their outputs.
 
     Integers are ones, which suit a count or a divisor, or else zeros, which suit any table.
     """
-    declared, faults = declared_shapes(file), []
+    faults = []
     ones, zeros = (fillings(graph.inputs, declared, job.loose, number) for number in (1, 0))
     for filled in [ones] if ones == zeros else [ones, zeros]:
         inputs = made_up(graph.inputs, filled)
@@ -74,10 +74,11 @@ def _first_call(
 
 
 def _graph_work(job: Job, file: LooseFile, threads: int) -> Work:
+    declared = declared_shapes(file)  # Beside a loaded model, reading it would raise the peak.
     load = partial(open_loose_graph, file, threads, shapes_for(file, job.loose))
     start_s, graph = perf_counter(), load()
     load_s = perf_counter() - start_s
-    filled, inputs, outputs = _first_call(job, file, graph)
+    filled, inputs, outputs = _first_call(job, file, graph, declared)
     details = {
         f"{side} {name}": f"{values.dtype} {list(values.shape)}"
         for side, arrays in (("Input", inputs), ("Output", outputs))

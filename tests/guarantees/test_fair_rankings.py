@@ -11,8 +11,8 @@ import yaml
 from PIL import Image
 
 import edgekit
-from tests.support import graphs
-from tests.support.tools import cli, cli_json, trials
+from tests.support import graphs, tiny
+from tests.support.tools import cli, cli_json, manifest, trials
 
 QUICK = "--inferences", 2, "--repeats", 1, "--threads", 1
 SEARCH = "--quant", "f32", "--max-latency", "1min", "--threads", 1
@@ -118,6 +118,13 @@ def test_bench_marks_them_too(models):
     assert RANDOM in cli("bench", models["untrained"], *QUICK).stdout
     said = cli("bench", models["detector"], models["kept"], *QUICK, "--rounds", 2).stdout
     assert f"kept is not usable: {FAILED}" in said and "different work" in said
+
+
+def test_bench_says_that_a_bundle_mostly_stayed_float(models, tmp_path):
+    bundle, said = shutil.copytree(models["sound"], tmp_path / "b"), "int8 did not work"
+    verification = manifest(bundle)["verification"] | {"shortfall": f"{said}."}
+    tiny.edit_json(bundle / "edgekit.json", verification=verification)
+    assert cli_json("bench", bundle, *QUICK)["flags"][0] == said
 
 
 def test_tune_times_random_weights_and_never_chooses_them(untrained_search):

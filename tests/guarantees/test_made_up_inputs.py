@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import edgekit
 from tests.support import graphs, shapes
+from tests.support.fake_adbd import write_programs
 from tests.support.tools import cli, cli_json, trials
 
 QUICK = "--inferences", 2, "--repeats", 1, "--threads", 1
@@ -98,7 +99,7 @@ def test_inputs_that_the_graph_refuses_are_named_and_its_weights_are_not_blamed(
     assert "type string" in refusal("bench", words, *QUICK)
 
 
-def test_a_tflite_file_with_an_open_size_is_asked_about_and_resized(tmp_path):
+def open_tflite(path):
     import flatbuffers
     from ai_edge_litert import schema_py_generated as schema
 
@@ -116,7 +117,24 @@ def test_a_tflite_file_with_an_open_size_is_asked_about_and_resized(tmp_path):
     parts = {"subgraphs": [graph], "operatorCodes": [code], "buffers": [schema.BufferT()]}
     builder = flatbuffers.Builder()
     builder.Finish(table(schema.ModelT, version=3, **parts).Pack(builder), b"TFL3")
-    (path := tmp_path / "a.tflite").write_bytes(builder.Output())
+    path.write_bytes(builder.Output())
+    return path
+
+
+def test_a_devices_own_program_gets_the_shapes(tmp_path):
+    said = "count=10 first=9 avg=9\nInference (avg): 9"
+    write_programs(tmp_path, {"program": f'echo "$@" >"{tmp_path}/flags"; echo "{said}"'})
+    path, device = (
+        open_tflite(tmp_path / "a.tflite"),
+        f"local://?benchmark_model={tmp_path}/program",
+    )
+    assert "--shape x=1,N,80" in refusal("bench", path, "--device", device)
+    assert "x [1, 30, 80]" in cli("bench", path, "--device", device, "--shape", "1,30,80").stdout
+    assert "--input_layer=x --input_layer_shape=1,30,80" in (tmp_path / "flags").read_text()
+
+
+def test_a_tflite_file_with_an_open_size_is_asked_about_and_resized(tmp_path):
+    path = open_tflite(tmp_path / "a.tflite")
     assert "--shape x=1,N,80" in refusal("bench", path, *QUICK)
     assert cli_json("inspect", path, "--shape", "1,30,80")["details"]["Output y"].endswith(
         "30, 80]"

@@ -68,6 +68,8 @@ class Subject(Strict):
     tile: str = ""
     #: Why it is measured and never chosen.
     disqualified: str = ""
+    #: How a bundle is less quantized than its name says.
+    shortfall: str | None = None
     #: For a loose file: the user's options, and the shapes of its inputs that follow from them.
     loose: LooseOptions = LooseOptions()
     input_shapes: Shapes = {}
@@ -105,6 +107,11 @@ class Subject(Strict):
         return changed(self, **changes, sha256=digest, place=f"{self.place}-{digest[:8]}")
 
 
+def kind_of(task: str, tile: str) -> str:
+    """Names the work that is timed. Only models of one kind can be ranked."""
+    return f"{task} in tiles of {tile}" if tile else task
+
+
 def _place(path: Path) -> str:
     """Names a model's folder on the device.
 
@@ -127,7 +134,7 @@ def manifest_subject(manifest: Manifest, sha256: str) -> Subject:
         is_text=manifest.task == "text",
         sha256=sha256,
         runtimes=sorted({part.runtime for part in manifest.parts}),
-        **gate.model_dump(include={"kl", "top1_agreement", "relative_error"}),
+        **gate.model_dump(include={"kl", "top1_agreement", "relative_error", "shortfall"}),
         task=manifest.task,
         tile="{} x {}".format(*pixels.size) if pixels else "",
         disqualified=", and ".join(reasons),

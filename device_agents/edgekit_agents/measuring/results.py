@@ -15,7 +15,7 @@ from edgekit.llm.lanes.schedule import idle_shares
 from edgekit.runner.protocol import Event, Finished, Inferences, Loaded, Phase, Started, Trial
 from edgekit_agents.devices import Facts
 from edgekit_agents.measuring.energy import Energy
-from edgekit_agents.measuring.measurement import Subject, Workload
+from edgekit_agents.measuring.measurement import Subject, Workload, kind_of
 from edgekit_agents.measuring.trends import Sustained, drift_flags, throttling
 from edgekit_agents.status import DeviceError
 
@@ -120,6 +120,8 @@ class BenchResult(BaseModel):
         """Adds what the host knows of the model, and the runner does not."""
         self.task, self.tile = subject.task or self.task, subject.tile
         self.disqualified = subject.disqualified
+        if subject.shortfall and (flag := subject.shortfall.rstrip(".")) not in self.flags:
+            self.flags.insert(0, flag)
 
     @property
     def inputs(self) -> str:
@@ -128,8 +130,7 @@ class BenchResult(BaseModel):
 
     @property
     def kind(self) -> str:
-        """Names the work that is timed. Only results of one kind can be ranked."""
-        return f"{self.task} in tiles of {self.tile}" if self.tile else self.task
+        return kind_of(self.task, self.tile)
 
     @property
     def model_rss_bytes(self) -> int | None:

@@ -16,7 +16,13 @@ from edgekit_agents.campaigns.identity import circumstances
 from edgekit_agents.campaigns.planning import Configuration, ConfigurationKey, PlannedTrial
 from edgekit_agents.campaigns.store import Record, Store
 from edgekit_agents.devices import DeviceSpec, Settings
-from edgekit_agents.measuring.measurement import Conditions, Workload, bundle_subject
+from edgekit_agents.measuring.measurement import (
+    Conditions,
+    Subject,
+    Workload,
+    bundle_subject,
+    kind_of,
+)
 from edgekit_agents.measuring.station import Station
 from edgekit_agents.status import DEVICE_IS_LOST
 from edgekit_agents.tuning.candidates import Candidate, Finding
@@ -54,8 +60,8 @@ class Trials:
     _threads_of: dict[Candidate, int | None] = field(default_factory=dict)
     #: Their calibration is in the cache, so another chunk needs no sketch.
     _calibrated: set[Candidate] = field(default_factory=set)
-    #: By task, the first candidate that had it.
-    _tasks: dict[str, str] = field(default_factory=dict)
+    #: By each kind of work, the first candidate that did it.
+    _kinds: dict[str, str] = field(default_factory=dict)
 
     def examine(self, candidate: Candidate) -> Finding:
         self.say(f"Trying {candidate.name}")
@@ -71,21 +77,28 @@ class Trials:
     def _examine(self, finding: Finding, recipe: PlannedConversion) -> Finding:
         parent = self.store.folder.absolute() / "bundles"
         try:
-            recipe.made(parent, keep=True)
+            subject = recipe.made(parent, keep=True)
         except InputError:
             raise
         except EdgekitError as error:
             finding.fault = str(error)
             return finding
         finding.folder = recipe.folder(parent)
+        self._check_kind(finding.candidate, subject)
         self._judge(finding, finding.folder)
         if finding.sketched:
             finding.figures = {"size_bytes": finding.figures["size_bytes"]}
         if not (finding.fault or self.limits.misses(finding.figures)):
             self._screen(finding)
         # Random weights are timed like any others, which is what they are for, and never win.
-        finding.fault = finding.fault or bundle_subject(finding.folder).disqualified or None
+        finding.fault = finding.fault or subject.disqualified or None
         return finding
+
+    def _check_kind(self, candidate: Candidate, subject: Subject) -> None:
+        self._kinds.setdefault(kind_of(str(subject.task), subject.tile), candidate.name)
+        if len(self._kinds) > 1:
+            named = ", and ".join(f"{name} is for {kind}" for kind, name in self._kinds.items())
+            raise InputError(f"{named}. Different tasks cannot be compared. Tune them apart.")
 
     def confirm(self, finding: Finding) -> None:
         self.say(f"Confirming {finding.candidate.name}")
@@ -96,10 +109,6 @@ class Trials:
 
     def _judge(self, finding: Finding, folder: Path) -> None:
         bundle = open_bundle(folder)
-        self._tasks.setdefault(bundle.manifest.task, finding.candidate.name)
-        if len(self._tasks) > 1:
-            named = ", and ".join(f"{name} is for {task}" for task, name in self._tasks.items())
-            raise InputError(f"{named}. Different tasks cannot be compared. Tune them apart.")
         gate, figures = bundle.manifest.verification, finding.figures
         figures["size_bytes"] = bundle.size_bytes
         finding.chunk = bundle.manifest.text.chunk if bundle.manifest.text else None
