@@ -9,8 +9,10 @@ from edgekit.files.folders import files_under
 from edgekit.files.text import digest_of, read_json_object, sha256_of
 from edgekit_converters.recipe import Recipe
 from edgekit_zoo.catalog import catalog
+from edgekit_zoo.checkpoints.chat_templates import TEMPLATE_FILES
 from edgekit_zoo.checkpoints.locate import locate
 from edgekit_zoo.checkpoints.lora import ADAPTER_CONFIG
+from edgekit_zoo.embedding.modules import MODULE_FILES
 
 _CHECKPOINT_SUFFIXES = {".json", ".jinja", ".model", ".txt"}
 _CHECKPOINT_SUFFIXES |= {".safetensors", ".pth", ".pt", ".bin", ".ckpt", ".tar"}
@@ -58,6 +60,8 @@ def _add_source(source: str, inputs: Inputs) -> None:
         folder = path if path.is_dir() else path.parent
         own = (file for file in sorted(folder.iterdir()) if file.is_file())
         inputs.files.extend(file for file in own if file.suffix.lower() in _CHECKPOINT_SUFFIXES)
+        inner = (folder / name for name in (*MODULE_FILES, *TEMPLATE_FILES) if "/" in name)
+        inputs.files.extend(filter(Path.is_file, inner))
     elif _is_on_hub(source):
         location = locate(source, weights=False)
         folder = location.folder
