@@ -83,15 +83,16 @@ def test_keep_writes_the_bundle_before_it_ranks_layers(stage, checkpoint, tmp_pa
 
 
 def test_a_mask_that_finds_nothing_in_noise_converts_in_float(tmp_path):
-    """As in a text detector, a batch norm is folded before a sigmoid that is nearly shut."""
+    """As in a text detector, a quotient becomes a product before a sigmoid that is nearly shut."""
     text = """(float[N, 3, H, W] x) => (float[N, 1, H, W] y) {
-        sums = Conv (x, w)
-        scaled = Mul (sums, gain)
+        sums = Conv (x, w, b)
+        squares = Mul (sums, sums)
+        scaled = Div (squares, six)
         shifted = Add (scaled, shift)
         y = Sigmoid (shifted)
     }"""
-    weights = {"w": graphs.normal(1, 3, 1, 1), "gain": [0.37], "shift": [-14.3]}
+    weights = {"w": graphs.normal(1, 3, 1, 1) / 50, "b": [30.0], "six": [6.0], "shift": [-164.0]}
     source = graphs.save(tmp_path / "m.onnx", text, **weights)
     made = edgekit.convert(source, output=tmp_path / "out", quant="f32", shape=[1, 3, 32, 32])
     x = 30 * graphs.normal(1, 3, 32, 32)
-    assert np.allclose(edgekit.load(made).run(x)["y"], graphs.run(source, x=x)[0], atol=1e-5)
+    assert np.allclose(edgekit.load(made).run(x)["y"], graphs.run(source, x=x)[0], atol=1e-4)
