@@ -263,9 +263,11 @@ def embeddings(folder):
     for family in tiny_encoders.FAMILIES:
         tiny_encoders.save(folder / "sources" / family, family)
         model = edgekit.load(edgekit.convert(folder / "sources" / family, output=folder / family))
-        for name in (None, "query"):
-            made = model.embed(texts := tiny_encoders.TEXTS, prompt_name=name, truncate=True)
-            yield {"bundle": family, "texts": texts, "name": name, "vectors": made.tolist()}
+        texts = [*tiny_encoders.TEXTS, "\U0001f600 " + " " * 12_780 + tiny.TEXT[:600]]
+        for name, truncate in product((None, "query"), (None, True)):
+            made = model.embed(texts, prompt_name=name, truncate=truncate).tolist()
+            options = {"name": name, "truncate": truncate}
+            yield {"bundle": family, "texts": texts, **options, "vectors": made}
 
 
 def states(folder):
