@@ -108,6 +108,9 @@ def test_vocab_txt_matches_transformers(tmp_path):
     write_json(tmp_path / "config.json", {"model_type": "bert"})
     text, theirs = "".join(PIECES), transformers.AutoTokenizer.from_pretrained(tmp_path)
     assert ours(tmp_path).encode(text, add_special_tokens=True) == theirs.encode(text)
+    (tmp_path / "vocab.txt").write_text("")
+    with pytest.raises(edgekit.InputError, match="unknown words"):
+        read_tokenizer(tmp_path)
 
 
 def test_a_slow_tokenizer_of_an_unknown_class_is_refused(sentencepiece_folder, tmp_path):

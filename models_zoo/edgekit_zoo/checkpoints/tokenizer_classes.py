@@ -107,6 +107,8 @@ def _gemma(definition: Json, settings: Json) -> Json:
 
 
 def _bert(definition: Json, settings: Json) -> Json:
+    if settings.get("unk_token") not in definition["model"]["vocab"]:
+        raise ValueError("the vocabulary has no token for unknown words")
     return {
         "normalizer": {
             "type": "BertNormalizer",
