@@ -79,10 +79,13 @@ internal class ChatFormat(
     val rules: Map<String, MessageRule> = emptyMap(),
     val switches: Map<String, ChatFormat> = emptyMap()
 ) {
-    fun ruleFor(place: String): MessageRule = rules[place] ?: when {
-        place == "after_system" -> ruleFor("user")
-        (if (place == "after_reasoning") "assistant" else place) in trimmedRoles -> MessageRule(Trim.SPACES, Trim.SPACES)
-        else -> MessageRule(if (place == "after_reasoning") Trim.NEWLINES else Trim.NOTHING)
+    fun ruleFor(place: String): MessageRule {
+        val followsReasoning = place == "after_reasoning"
+        return rules[place] ?: when {
+            place == "after_system" -> ruleFor("user")
+            (if (followsReasoning) "assistant" else place) in trimmedRoles -> MessageRule(Trim.SPACES, Trim.SPACES)
+            else -> MessageRule(if (followsReasoning) Trim.NEWLINES else Trim.NOTHING)
+        }
     }
 }
 
