@@ -1,5 +1,7 @@
 """The manifest's records of how a model writes calls of tools."""
 
+from pydantic import Field
+
 from edgekit.bundle.record import Record
 
 
@@ -13,6 +15,14 @@ class ArgumentPairs(Record):
     #: What a string has on both sides, with nothing escaped in it. ``None`` is JSON's way.
     quote: str | None
     sorts_keys: bool = False
+    #: How true, false and null are spelled. A bundle without them has the next keys learnt anew.
+    words: list[str] | None = None
+    #: Lists and objects have the same quote, separator and ``before_value`` inside them.
+    nests: bool = False
+    #: What takes the place of ``before_value``, for the JSON types that have markup of their own.
+    before_kinds: dict[str, str] = Field(default={})
+    #: What may stand before and after a string that has no quotes, such as XML's CDATA.
+    wrapping: tuple[str, str] | None = None
 
 
 class ToolFormat(Record):

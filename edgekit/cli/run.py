@@ -138,5 +138,7 @@ def _answer(
         sys.exit(INTERRUPTED)
     if is_held and reply.finish_reason == "length" and not as_json:
         raise EdgekitError(
-            "The reply was cut short, so it does not have its form. Allow more tokens."
+            f"The reply does not have its form: {reply.fault}."
+            if reply.fault
+            else "The reply was cut short, so it does not have its form. Allow more tokens."
         )

@@ -7,10 +7,11 @@ from edgekit.llm.constraints.matching import Constraint, Vocabulary
 from edgekit.llm.prompts.tokenizer import Tokenizer
 from edgekit.llm.reasoning import ReasoningSplitter, Tags
 from edgekit.llm.replies import FinishReason, Request
-from edgekit.llm.shaping import Toolbox, constraint_of, has_form
-from edgekit.llm.text_stream import Detokenizer, StopStrings
+from edgekit.llm.shaping import Shape, Toolbox
+from edgekit.llm.text_stream import Detokenizer, ExactText, StopStrings
 from edgekit.llm.tools.calls import CallSplitter
 from edgekit.llm.tools.definitions import ToolCall
+from edgekit.llm.tools.reader import read_calls
 
 #: How a token is spelled can depend on a few tokens before it.
 _LEADING_TOKENS = 8
@@ -38,36 +39,52 @@ class ReplyReader:
     ) -> None:
         """With ``continues``, the reply goes on from the prompt's own text."""
         lead = prompt_ids[-_LEADING_TOKENS:]
-        self._detokenizer = Detokenizer(tokenizer.decode, lead if continues else [])
+        self._text: Detokenizer | ExactText = Detokenizer(
+            tokenizer.decode, lead if continues else []
+        )
         self._stops, self._on_reasoning = StopStrings(stops, tokenizer.added_tokens), on_reasoning
         # The text of a reply leaves out special tokens, which these tags may be.
-        markup = "".join(tags or ()) + (repr(toolbox.format) if toolbox else "")
-        self._tags = {
+        markup = "".join(tags or ())
+        self._spellings = {
             t.id: t.spelling for t in tokenizer.added_tokens if t.special and t.spelling in markup
         }
-        self.prompt_end = (
-            "".join(self._tags.get(n) or tokenizer.decode([n]) for n in lead) if tags else ""
+        self._prompt_end = (
+            "".join(self._spellings.get(n) or tokenizer.decode([n]) for n in lead) if tags else ""
         )
-        self._reasoning = ReasoningSplitter(tags, self.prompt_end)
-        self.calls = CallSplitter(toolbox.format, toolbox.tools) if toolbox else None
-        self._toolbox, self._reasoning_tags, self._is_held = toolbox, tags, False
+        self._reasoning = ReasoningSplitter(tags, self._prompt_end)
+        self._tokenizer, self._toolbox, self._tags = tokenizer, toolbox, tags
+        self._shape: Shape | None = None
+        self._calls: CallSplitter | None = None
+        self._has_begun = False
         self.thoughts: list[str] = []
         self.pieces: list[str] = []
 
     def hold(self, request: Request, vocabulary: Vocabulary) -> Constraint:
         """Holds the reply to a request's form and tools, and returns what the sampler follows."""
-        self._is_held = has_form(request)
-        tags = self._reasoning_tags
-        return constraint_of(request, self._toolbox, vocabulary, tags, self.prompt_end)
+        toolbox = self._toolbox
+        shape = self._shape = Shape(request, toolbox, vocabulary, self._tags, self._prompt_end)
+        self._text, self._spellings = ExactText(vocabulary.bytes_of), {}
+        self._reasoning = shape.splitter()
+        if toolbox and shape.checkers:
+            self._calls = CallSplitter(toolbox.format, shape.checkers, after_text=not shape.answer)
+        return shape.constraint
 
     def ending(self, reason: FinishReason) -> Ending:
-        """Judges the whole reply, after ``flush``. ``reason`` is why its tokens ended."""
-        calls = self.calls.calls() if self.calls else []
+        """Makes the last check, after ``flush``. ``reason`` is why the reply's tokens ended."""
+        if (shape := self._shape) is None:
+            return Ending("stop" if self.has_stopped else reason)
         if self.has_stopped:  # What a stop string has cut short does not have its form.
-            reason = "length" if self._is_held else "stop"
-        if reason == "stop" and calls != []:
-            return Ending("tool_calls", calls) if calls else Ending("length")
-        return Ending(reason)
+            reason = "length" if shape.answer else "stop"
+        if reason != "stop":
+            return Ending(reason)
+        if self._toolbox and self._calls and (self._calls.has_calls or shape.needs_call):
+            try:
+                text, format = self._calls.text_of_calls, self._toolbox.format
+                return Ending("tool_calls", read_calls(text, format, shape.checkers))
+            except ValueError as error:
+                return Ending("length", fault="" if self.has_stopped else str(error))
+        fault = shape.answer.fault_of("".join(self.pieces)) if shape.answer else ""
+        return Ending("length" if fault else "stop", fault=fault)
 
     @property
     def has_stopped(self) -> bool:
@@ -76,19 +93,29 @@ class ReplyReader:
 
     def push(self, token: int) -> list[str]:
         """Returns the pieces of the answer that are now safe to show."""
-        piece = self._stops.push(self._detokenizer.push(token) + self._tags.get(token, ""), token)
-        return self._shown(*self._reasoning.push(piece))
+        piece = self._text.push(token) + self._spellings.get(token, "")
+        if self._shape and not self._has_begun:
+            piece, self._has_begun = self._first(piece, token, self._shape), True
+        return self._shown(*self._reasoning.push(self._stops.push(piece, token)))
 
     def flush(self) -> list[str]:
-        last = self._stops.push(self._detokenizer.flush()) + self._stops.flush()
+        last = self._stops.push(self._text.flush()) + self._stops.flush()
         shown = self._shown(*self._reasoning.push(last)) + self._shown(*self._reasoning.flush())
-        return shown + self._kept(self.calls.flush() if self.calls else "")
+        return shown + self._kept(self._calls.flush() if self._calls else "")
+
+    def _first(self, piece: str, token: int, shape: Shape) -> str:
+        """Notes how a held reply begins, and returns its first piece."""
+        if shape.reasoning_token not in (None, token):
+            self._reasoning = ReasoningSplitter(None, "")
+        # Free text loses the space that starts it, if the tokenizer's own decoder drops that.
+        is_dropped = not shape.answer and piece == " " + self._tokenizer.decode([token])
+        return piece[1:] if is_dropped else piece
 
     def _shown(self, thought: str, answer: str) -> list[str]:
         self.thoughts.append(thought)
         if thought and self._on_reasoning:
             self._on_reasoning(thought)
-        return self._kept(self.calls.push(answer) if self.calls else answer)
+        return self._kept(self._calls.push(answer) if self._calls else answer)
 
     def _kept(self, piece: str) -> list[str]:
         self.pieces.append(piece)

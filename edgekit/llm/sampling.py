@@ -129,7 +129,7 @@ class Sampler:
         elif forced := constraint.forced(1):
             [token] = forced
         else:
-            constraint.advance(token := self._drawn(constraint.masked(logits), seen))
+            constraint.advance(token := self._drawn_within(constraint, logits, seen))
         if self._top_logprobs is not None:
             [scores] = log_softmax(logits[None])
             top = _largest(scores, self._top_logprobs or 1)[: self._top_logprobs]
@@ -143,6 +143,15 @@ class Sampler:
         return (
             self._constraint.forced(most) if self._constraint and self._top_logprobs is None else []
         )
+
+    def _drawn_within(self, constraint: "Constraint", logits: Array, seen: Sequence[int]) -> int:
+        """Draws again for a token that the constraint refuses, as long as there is another."""
+        allowed = constraint.masked(logits)
+        while constraint.refuses(token := self._drawn(allowed, seen)):
+            allowed[token] = -np.inf
+            if not np.isfinite(allowed).any():
+                break
+        return token
 
     def _drawn(self, logits: Array, seen: Sequence[int]) -> int:
         if self._settings.temperature == 0:

@@ -1,19 +1,25 @@
-"""What a request asks of its reply's form, as one grammar."""
+"""What a request asks of its reply's form, as one grammar and the checks that follow it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from edgekit.bundle.tool_calls import ToolFormat
 from edgekit.errors import InputError
+from edgekit.llm.constraints import answers, lark
+from edgekit.llm.constraints.checking import Checker
 from edgekit.llm.constraints.grammars import Grammar
+from edgekit.llm.constraints.keys import UniqueKeys
 from edgekit.llm.constraints.matching import Constraint, Vocabulary
-from edgekit.llm.constraints.schemas import narrowed, plain_schema
-from edgekit.llm.reasoning import Tags
+from edgekit.llm.reasoning import ReasoningSplitter, Tags
 from edgekit.llm.replies import Request
 from edgekit.llm.tools import grammar as of_tools
 from edgekit.llm.tools.definitions import Tool
 
-_FORMS = "json_schema", "regex", "grammar"
+_FORMS = {
+    "json_schema": answers.of_schema,
+    "regex": answers.of_regex,
+    "grammar": answers.of_grammar,
+}
 
 
 @dataclass(frozen=True)
@@ -37,46 +43,71 @@ def has_form(request: Request) -> bool:
     return bool(given)
 
 
-def constraint_of(
-    request: Request,
-    toolbox: Toolbox | None,
-    vocabulary: Vocabulary,
-    tags: Tags | None,
-    prompt_end: str,
-) -> Constraint:
-    grammar = vocabulary.grammar()
-    answer = _form(grammar, request)
-    if toolbox:
-        answer = _with_calls(grammar, answer, request, toolbox)
-    assert answer is not None
-    if tags and not prompt_end.rstrip().endswith(tags.close):
-        answer = grammar.after_reasoning(
-            answer, tags, is_open=prompt_end.rstrip().endswith(tags.open)
+class Shape:
+    """A reply's grammar, and what its reader must know to take the reply apart in the same way."""
+
+    def __init__(
+        self,
+        request: Request,
+        toolbox: Toolbox | None,
+        vocabulary: Vocabulary,
+        tags: Tags | None,
+        prompt_end: str,
+    ) -> None:
+        grammar, self._vocabulary, self._prompt_end = vocabulary.grammar(), vocabulary, prompt_end
+        given = ((make, getattr(request, name)) for name, make in _FORMS.items())
+        self.answer = next((make(v, vocabulary) for make, v in given if v is not None), None)
+        #: By name, the tools that may be called.
+        self.checkers: dict[str, Checker] = {}
+        self.needs_call = request.tool_choice not in ("auto", "none")
+        start = grammar.nested(self.answer.lark) if self.answer else ""
+        if toolbox:
+            start = self._with_calls(grammar, start, request, toolbox)
+
+        self._tags = tags
+        #: If it is set, a reply that begins with another token has no reasoning.
+        self.reasoning_token: int | None = None
+        self._has_gap = not (tags and self._answer_may_begin("\n"))
+        if tags and self._may_reason(grammar, tags):
+            is_open = prompt_end.rstrip().endswith(tags.open)
+            start = grammar.after_reasoning(start, tags, is_open=is_open, has_gap=self._has_gap)
+            if self.answer and not is_open:
+                self.reasoning_token = grammar.opening_token(tags.open)
+        elif self.answer:
+            self._tags = None
+
+        lark.check_depth(grammar.lark(start), "The tools' schemas")
+        keys = UniqueKeys(self.splitter()) if request.json_schema is not None else None
+        self.constraint = Constraint(vocabulary, grammar.definition(start), keys)
+
+    def splitter(self) -> ReasoningSplitter:
+        return ReasoningSplitter(self._tags, self._prompt_end, has_gap=self._has_gap)
+
+    def _may_reason(self, grammar: Grammar, tags: Tags) -> bool:
+        """A tag that is only text cannot be told from an answer that begins with it."""
+        if self._prompt_end.rstrip().endswith(tags):
+            return self._prompt_end.rstrip().endswith(tags.open)
+        return grammar.opening_token(tags.open) is not None or not self._answer_may_begin(tags.open)
+
+    def _answer_may_begin(self, text: str) -> bool:
+        return self.answer is not None and self._vocabulary.may_begin(self.answer.lark, text)
+
+    def _with_calls(self, grammar: Grammar, form: str, request: Request, toolbox: Toolbox) -> str:
+        format, choice = toolbox.format, request.tool_choice
+        answer = form or of_tools.plain_text(grammar, format, toolbox.tools)
+        if choice == "none":
+            return answer
+        is_named = choice not in ("auto", "required")
+        if not (allowed := [tool for tool in toolbox.tools if tool.name == choice or not is_named]):
+            names = ", ".join(tool.name for tool in toolbox.tools)
+            raise InputError(f"`tool_choice=` is auto, none, required or a tool's name: {names}.")
+        arguments = {}
+        for tool in allowed:
+            checker = Checker(tool.parameters, f"The schema of the tool {tool.name}")
+            self.checkers[tool.name] = checker
+            arguments[tool.name] = of_tools.arguments(grammar, format, checker, tool.is_strict)
+        only_one = is_named or not request.parallel_tool_calls
+        calls = of_tools.calls(
+            grammar, format, arguments, after_text=choice == "auto" and not form, only_one=only_one
         )
-    return vocabulary.constraint(grammar.definition(answer))
-
-
-def _form(grammar: Grammar, request: Request) -> str | None:
-    if request.json_schema is not None:
-        return grammar.json(
-            narrowed(plain_schema(request.json_schema, "The JSON schema")), "The JSON schema"
-        )
-    if request.regex is not None:
-        return grammar.regex(request.regex)
-    return None if request.grammar is None else grammar.given(request.grammar)
-
-
-def _with_calls(grammar: Grammar, form: str | None, request: Request, toolbox: Toolbox) -> str:
-    format, choice = toolbox.format, request.tool_choice
-    answer = form or of_tools.plain_text(grammar, format, toolbox.tools)
-    if choice == "none":
-        return answer
-    is_named = choice not in ("auto", "required")
-    if not (allowed := [tool for tool in toolbox.tools if tool.name == choice or not is_named]):
-        names = ", ".join(tool.name for tool in toolbox.tools)
-        raise InputError(f"`tool_choice=` is auto, none, required or a tool's name: {names}.")
-    only_one = is_named or not request.parallel_tool_calls
-    calls = of_tools.calls(
-        grammar, format, allowed, after_text=choice == "auto" and not form, only_one=only_one
-    )
-    return f"{calls} | {answer}" if choice == "auto" else calls
+        return f"{calls} | {answer}" if choice == "auto" else calls

@@ -1,5 +1,6 @@
 """From tokens, one at a time, to pieces of text that never need taking back."""
 
+import codecs
 from collections.abc import Callable, Sequence
 
 from edgekit.llm.prompts.control_tokens import FIRST_SURROGATE
@@ -40,6 +41,24 @@ class Detokenizer:
         if text.startswith(self._lead_text):
             return text[len(self._lead_text) :]
         return self._decode(self._pending)  # A stray byte spoils a whole run of byte tokens.
+
+
+class ExactText:
+    """Decodes tokens as the bytes that a grammar has matched, special tokens too.
+
+    A tokenizer's own decoder may drop or respell some, such as the space that starts a text.
+    """
+
+    def __init__(self, bytes_of: Callable[[int], bytes]) -> None:
+        self._bytes_of = bytes_of
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+
+    def push(self, token: int) -> str:
+        return self._decoder.decode(self._bytes_of(token))
+
+    def flush(self) -> str:
+        """Returns nothing, as only a character that the end cut in two is held back."""
+        return ""
 
 
 class StopStrings:

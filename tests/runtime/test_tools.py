@@ -9,8 +9,10 @@ from hypothesis import strategies as st
 
 import edgekit
 from edgekit.bundle.folder import open_bundle
+from edgekit.llm.constraints.checking import Checker
 from edgekit.llm.tools.calls import CallSplitter, written
 from edgekit.llm.tools.definitions import ToolCall, checked_tools
+from edgekit.llm.tools.reader import read_calls
 from tests.support import tiny
 
 _TEMPLATE = (
@@ -141,11 +143,16 @@ def test_any_call_is_read_back_in_any_pieces_or_not_at_all(styled, text, more, s
     format, tools = styled[1], checked_tools([*TOOLS, NOTE])
     calls = [ToolCall("note", {"text": text, "more": [more]}), ToolCall("set", {})]
     calls = calls if format.between else calls[:1]
-    for reply, truth in ((whole := written(calls, format), calls), (whole[:-lost], None)):
-        splitter = CallSplitter(format, tools)
+    checkers = {tool.name: Checker(tool.parameters, tool.name) for tool in tools}
+    for reply in (whole := written(calls, format), whole[:-lost]):
+        splitter = CallSplitter(format, checkers, after_text=True)
         shown = "".join(splitter.push(reply[n : n + size]) for n in range(0, len(reply), size))
         assert shown == ""
-        assert splitter.calls() == truth or (truth is None and splitter.calls() in ([], calls[:1]))
+        try:
+            found = read_calls(splitter.text_of_calls, format, checkers)
+        except ValueError:
+            found = []
+        assert found == calls if reply == whole else found in ([], calls[:1])
 
 
 @pytest.mark.parametrize(

@@ -1,26 +1,74 @@
-"""A JSON schema as a grammar. What cannot be enforced is refused, with its place."""
+"""Reading an untrusted JSON schema into nodes of one draft, with every reference resolved."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Mapping
+from contextlib import suppress
+from importlib import import_module
+from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError
 
 from edgekit.errors import InputError
 
 Schema = dict[str, Any]
+Kind = Literal["null", "boolean", "integer", "number", "string", "array", "object"]
 
 MAX_CHARACTERS, MAX_DEPTH = 1 << 18, 48
+#: A schema inside another is one level, and so is following a reference.
+MAX_LEVELS = 2 * MAX_DEPTH
 
-#: Fixed spacing leaves a small model no way to loop, and makes more tokens forced.
-_SPACING = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
-_TABLES = "properties", "patternProperties", "$defs", "definitions"
-_LISTS = "anyOf", "oneOf", "allOf", "prefixItems"
-_SINGLES = "items", "additionalProperties"
-_DEFINITIONS = "$defs", "definitions"
-#: With these, one object's keys may come from several schemas.
-_COMBINING = {"allOf", "minProperties"}
-_BRANCHING, _LISTING = {"anyOf", "oneOf", "$ref"}, {"properties", "required"}
+_TABLES = "properties", "patternProperties", "dependentSchemas"
+_LISTS = "allOf", "anyOf", "oneOf", "prefixItems"
+_SINGLES = "items", "contains", "unevaluatedItems", "not", "if", "then", "else"
+_SINGLES_OF_OBJECTS = "additionalProperties", "propertyNames", "unevaluatedProperties"
+#: What ``referencing`` raises, besides its own errors, where it walks through a malformed schema.
+_MALFORMED = AttributeError, TypeError, ValueError
+
+
+class Node(dict[str, Any]):
+    """One schema, in the keywords of draft 2020-12 that constrain a value.
+
+    Inner schemas are nodes too. A reference is an entry of ``allOf``, so nodes may form cycles.
+    """
+
+    def __init__(self, keywords: Mapping[str, Any] | None = None, place: str = "#") -> None:
+        super().__init__(keywords or {})
+        self.place = place
+
+    __hash__ = object.__hash__  # type: ignore[assignment]
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+    def __repr__(self) -> str:
+        return self.place
+
+
+class _Keywords(BaseModel):
+    """The keywords that hold no schema. None has a default that is ever read."""
+
+    model_config = ConfigDict(strict=True)
+
+    type: list[Kind] = []
+    enum: list[Any] = []
+    minimum: int | float = 0
+    maximum: int | float = 0
+    exclusiveMinimum: int | float = 0
+    exclusiveMaximum: int | float = 0
+    multipleOf: int | float = Field(default=1, gt=0)
+    minLength: NonNegativeInt = 0
+    maxLength: NonNegativeInt = 0
+    pattern: str = ""
+    format: str = ""
+    minItems: NonNegativeInt = 0
+    maxItems: NonNegativeInt = 0
+    minContains: NonNegativeInt = 0
+    maxContains: NonNegativeInt = 0
+    uniqueItems: bool = False
+    minProperties: NonNegativeInt = 0
+    maxProperties: NonNegativeInt = 0
+    required: list[str] = []
+    dependentRequired: dict[str, list[str]] = {}
 
 
 def plain_schema(given: Any, name: str) -> Schema:
@@ -31,13 +79,18 @@ def plain_schema(given: Any, name: str) -> Schema:
         raise InputError(f"{name} must be a JSON schema as a dictionary, or a pydantic class.")
     _check_depth(given, name, MAX_DEPTH)
     try:
-        text = json.dumps(dict(given), allow_nan=False)
+        text = json.dumps(dict(given), allow_nan=False, ensure_ascii=False)
+        text.encode()
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} is not JSON: {error}.") from error
-    if len(text) > MAX_CHARACTERS:
-        raise InputError(f"{name} is over the limit of {MAX_CHARACTERS:,} characters.")
+    check_size(text, name)
     schema: Schema = json.loads(text)
     return schema
+
+
+def check_size(text: str, name: str) -> None:
+    if len(text) > MAX_CHARACTERS:
+        raise InputError(f"{name} is over the limit of {MAX_CHARACTERS:,} characters.")
 
 
 def _check_depth(value: Any, place: str, left: int) -> None:
@@ -46,70 +99,109 @@ def _check_depth(value: Any, place: str, left: int) -> None:
     if not left:
         raise InputError(f"{place[:300]} is nested more than {MAX_DEPTH} deep.")
     for key, inner in value.items() if isinstance(value, Mapping) else enumerate(value):
-        _check_depth(inner, f"{place}/{key}", left - 1)
+        _check_depth(inner, f"{place[:300]}/{key}", left - 1)
 
 
-def _inner_schemas(schema: Schema) -> Iterator[tuple[str, Schema]]:
-    for key, value in schema.items():
-        found: list[tuple[str, Any]] = []
-        if key in _TABLES and isinstance(value, dict):
-            found = [(f"/{key}/{name}", inner) for name, inner in value.items()]
-        elif key in _LISTS and isinstance(value, list):
-            found = [(f"/{key}/{index}", inner) for index, inner in enumerate(value)]
-        elif key in _SINGLES:
-            found = [(f"/{key}", value)]
-        yield from ((place, inner) for place, inner in found if isinstance(inner, dict))
+def refusal(name: str, place: str, cause: str) -> InputError:
+    return InputError(f"{name} cannot be enforced at {place[:300]}: {cause[:300]}.")
 
 
-def _all_schemas(schema: Schema) -> Iterator[Schema]:
-    yield schema
-    for _, inner in _inner_schemas(schema):
-        yield from _all_schemas(inner)
+def too_deep(name: str, place: str) -> InputError:
+    return refusal(name, place, f"it is nested more than {MAX_DEPTH} deep through its references")
 
 
-def narrowed(schema: Schema) -> Schema:
-    """Returns a copy whose objects have only the keys that they list.
-
-    A schema allows others by default, and a small model then makes them up without end.
-    """
-    copy: Schema = json.loads(json.dumps(schema))
-    nodes = list(_all_schemas(copy))
-    if any(n.keys() & _COMBINING or (n.keys() & _BRANCHING and n.keys() & _LISTING) for n in nodes):
-        return copy
-    for node in nodes:
-        listed, required = node.get("properties"), node.get("required", [])
-        is_plain = isinstance(listed, dict) and isinstance(required, list)
-        if (
-            is_plain
-            and "patternProperties" not in node
-            and set(map(str, required)) <= set(listed or ())
-        ):
-            node.setdefault("additionalProperties", False)
-    return copy
+def read_schema(schema: Schema, name: str) -> list[Node]:
+    """Returns every node that a schema uses, and the root first. Each is visited once."""
+    return _Reader(schema, name).nodes
 
 
-def part_of(root: Schema, inner: Any) -> Schema:
-    """Returns an inner schema that stands alone, with the definitions that it may refer to."""
-    inner = inner if isinstance(inner, dict) else {} if inner else {"enum": []}
-    needs_them = '"$ref"' in json.dumps(inner)
-    return {**{key: root[key] for key in _DEFINITIONS if needs_them and key in root}, **inner}
+class _Reader:
+    def __init__(self, root: Schema, name: str) -> None:
+        self._name, self._library = name, import_module("referencing")
+        drafts = import_module("referencing.jsonschema")
+        self._draft = drafts.specification_with(str(root.get("$schema")), drafts.DRAFT202012)
+        #: This registry has no way to retrieve another file.
+        registry = self._library.Registry().with_resource("", self._draft.create_resource(root))
+        with suppress(*_MALFORMED):
+            registry = registry.crawl()  # Each search for an anchor would otherwise do so.
+        self._read: dict[int, Node] = {}
+        self._heights: dict[Node, int] = {}
+        self._node(root, "#", registry.resolver(), [], MAX_LEVELS)
+        self.nodes = list(self._read.values())
+
+    def _node(self, given: Any, place: str, resolver: Any, siblings: list[Node], left: int) -> Node:
+        """Reads a schema and adds it to ``siblings``. ``left`` is how many levels may follow."""
+        if isinstance(given, bool):
+            return Node({} if given else {"enum": []}, place)
+        if not isinstance(given, dict):
+            raise refusal(self._name, place, "a schema is an object, true or false")
+        node = self._read.get(id(given))
+        if self._heights.get(node, 0) > left if node is not None else left < 0:
+            raise too_deep(self._name, place)
+        if node is None:
+            node = self._read[id(given)] = Node(place=place)
+            inner_ones = self._fill(node, given, resolver, left - 1)
+            self._heights[node] = max((self._heights.get(n, 0) + 1 for n in inner_ones), default=0)
+        siblings.append(node)
+        return node
+
+    def _fill(self, node: Node, given: Schema, resolver: Any, left: int) -> list[Node]:
+        """Gives a node its keywords, and returns the nodes inside it."""
+        keywords, found = _in_latest_draft(given), list[Node]()
+        for key in keywords.keys() & {"$dynamicRef", "$recursiveRef"}:
+            raise refusal(self._name, node.place, f"{key} is not supported")
+        try:
+            node |= _Keywords.model_validate(keywords).model_dump(exclude_unset=True)
+        except ValidationError as error:
+            [problem, *_] = error.errors()
+            raise refusal(
+                self._name, node.place, f"{problem['loc'][0]}: {problem['msg']}"
+            ) from error
+        with suppress(*_MALFORMED):
+            resolver = resolver.in_subresource(self._draft.create_resource(given))
+
+        def inner(value: Any, path: str) -> Node:
+            return self._node(value, f"{node.place[:300]}/{path}", resolver, found, left)
+
+        for key, value in keywords.items():
+            if key in _TABLES and isinstance(value, dict):
+                node[key] = {name: inner(each, f"{key}/{name}") for name, each in value.items()}
+            elif key in _LISTS and isinstance(value, list):
+                node[key] = [inner(each, f"{key}/{index}") for index, each in enumerate(value)]
+            elif key in (*_SINGLES, *_SINGLES_OF_OBJECTS):
+                node[key] = inner(value, key)
+            elif key in (*_TABLES, *_LISTS):
+                shape = "an object" if key in _TABLES else "a list"
+                raise refusal(self._name, node.place, f"{key} must be {shape}")
+        if "const" in keywords:
+            node.setdefault("allOf", []).append(Node({"enum": [keywords["const"]]}, node.place))
+        if (reference := keywords.get("$ref")) is not None:
+            target = self._resolved(reference, resolver, node.place)
+            referred = self._node(target.contents, reference, target.resolver, found, left)
+            node.setdefault("allOf", []).insert(0, referred)
+        return found
+
+    def _resolved(self, reference: Any, resolver: Any, place: str) -> Any:
+        try:
+            return resolver.lookup(reference)
+        except (self._library.exceptions.Unresolvable, *_MALFORMED) as error:
+            raise refusal(self._name, place, f"$ref {reference} is not in this schema") from error
 
 
-def grammar_of(schema: Schema) -> dict[str, Any]:
-    """Returns it as one of llguidance's grammars. A schema's own options for that do not count."""
-    return {"json_schema": {**schema, "x-guidance": _SPACING}}
-
-
-def check_schema(schema: Schema, name: str, fault_of: Callable[[dict[str, Any]], str]) -> None:
-    """``fault_of`` gives what is wrong with a grammar, or nothing."""
-    if not (fault := fault_of(grammar_of(schema))):
-        return
-    place, node = "", schema
-    while True:  # The innermost schema that has the fault alone is its place.
-        inner_ones = sorted(_inner_schemas(node), key=lambda item: '"$ref"' in json.dumps(item[1]))
-        alike = (
-            item for item in inner_ones if fault_of(grammar_of(part_of(schema, item[1]))) == fault
-        )
-        if (found := next(alike, None)) is None:
-            raise InputError(f"{name} cannot be enforced at #{place[:300]}: {fault}.")
-        place, node = place + found[0], found[1]
+def _in_latest_draft(given: Schema) -> Schema:
+    """Respells what earlier drafts say otherwise."""
+    keywords = dict(given)
+    if isinstance(kinds := keywords.get("type"), str):
+        keywords["type"] = [kinds]
+    if isinstance(keywords.get("required"), bool):  # Tools often mark a property so, in vain.
+        del keywords["required"]
+    if isinstance(keywords.get("items"), list):
+        keywords["prefixItems"] = keywords["items"]
+        keywords["items"] = keywords.get("additionalItems", True)
+    for bound, key in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
+        if isinstance(keywords.get(key), bool) and keywords.pop(key) and bound in keywords:
+            keywords[key] = keywords.pop(bound)
+    if isinstance(table := keywords.get("dependencies"), dict):
+        keywords["dependentRequired"] = {k: v for k, v in table.items() if isinstance(v, list)}
+        keywords["dependentSchemas"] = {k: v for k, v in table.items() if not isinstance(v, list)}
+    return keywords

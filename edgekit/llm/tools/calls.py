@@ -1,16 +1,18 @@
-"""Calls as text in a model's format: writing them, and reading them as a reply comes."""
+"""Calls as text in a model's format: writing them, and finding them as a reply comes."""
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from edgekit.bundle.tool_calls import ArgumentPairs, ToolFormat
-from edgekit.llm.tools.definitions import Tool, ToolCall
+from edgekit.llm.constraints.notations import Notation
+from edgekit.llm.tools.definitions import ToolCall
 
 _TAG = re.compile(r"<[^<>\s]+>|\[[A-Z_]+\]")
-_PYTHONS = {"True": True, "False": False, "None": None}
-_DESCRIBING = {"type", "description", "title", "default", "examples"}
+#: The keys that a call may have besides those that its schema lists, where keys have no quotes.
+OTHER_KEY = r"[\w.$@-]+( [\w.$@-]+)*"
 
 
 def opening_tag(format: ToolFormat) -> str | None:
@@ -18,17 +20,20 @@ def opening_tag(format: ToolFormat) -> str | None:
     return tag[0] if (tag := _TAG.match(format.before_name)) else None
 
 
-def is_bare_string(schema: Any, pairs: ArgumentPairs) -> bool:
-    """Says whether a value is written between the format's own quotes, and not as JSON."""
-    if pairs.quote is None or not isinstance(schema, dict) or schema.get("type") != "string":
-        return False
-    choices = schema.get("enum", [""])
-    are_texts = isinstance(choices, list) and choices and all(isinstance(c, str) for c in choices)
-    return bool(are_texts) and schema.keys() <= {*_DESCRIBING, "enum"}
+def notation_of(format: ToolFormat) -> Notation:
+    """Returns how values are written, apart from a string that is itself an argument."""
+    if (pairs := format.pairs) is None:
+        return Notation(is_free=True)
+    notation = Notation(is_free=True, has_python=True, sorts_keys=pairs.sorts_keys)
+    if not pairs.nests:
+        return notation
+    return replace(notation, separator=pairs.separator, colon=pairs.before_value, quote=pairs.quote)
 
 
-def string_end(pairs: ArgumentPairs) -> str:
-    return pairs.quote or pairs.after_value
+def after_strings(format: ToolFormat, pairs: ArgumentPairs) -> list[str]:
+    """Returns the characters that may follow an argument's closing quote."""
+    followers = pairs.separator, format.between or "", format.end
+    return sorted({(pairs.after_value + text)[:1] for text in followers} - {""})
 
 
 def written(calls: Sequence[ToolCall], format: ToolFormat) -> str:
@@ -52,74 +57,19 @@ def written(calls: Sequence[ToolCall], format: ToolFormat) -> str:
     return format.before_name + between.join(texts) + format.end
 
 
-class _Reader:
-    """It reads text that the grammar has held to the format, but that may end anywhere."""
-
-    def __init__(self, text: str, format: ToolFormat, tools: Sequence[Tool]) -> None:
-        self._rest, self._format, self._tools = text, format, tools
-
-    def calls(self) -> list[ToolCall]:
-        """Raises ``ValueError`` unless the text is whole calls."""
-        format, calls = self._format, []
-        self._expect(format.before_name)
-        while True:
-            tool = next(
-                (t for t in self._tools if self._takes(t.name + format.before_arguments)), None
-            )
-            if tool is None:
-                raise ValueError("no tool's name")
-            calls.append(
-                ToolCall(
-                    tool.name, self._pairs(tool, format.pairs) if format.pairs else self._json()
-                )
-            )
-            if self._rest == format.end:
-                return calls
-            self._expect(format.between or format.end)
-
-    def _pairs(self, tool: Tool, pairs: ArgumentPairs) -> dict[str, Any]:
-        schemas, values = tool.parameters.get("properties", {}), dict[str, Any]()
-        while True:
-            before = (pairs.separator if values else "") + pairs.before_key
-            key = next((k for k in schemas if self._takes(before + k + pairs.before_value)), None)
-            if key is None:
-                return values
-            if is_bare_string(schemas[key], pairs):
-                self._expect(pairs.quote or "")
-                end = self._rest.index(string_end(pairs))
-                values[key], self._rest = (
-                    self._rest[:end],
-                    self._rest[end + len(pairs.quote or "") :],
-                )
-            else:
-                values[key] = self._json()
-            self._expect(pairs.after_value)
-
-    def _json(self) -> Any:
-        for word, value in _PYTHONS.items():
-            if self._takes(word):
-                return value
-        value, end = json.JSONDecoder().raw_decode(self._rest)
-        self._rest = self._rest[end:]
-        return value
-
-    def _takes(self, text: str) -> bool:
-        found, self._rest = self._rest.startswith(text), self._rest.removeprefix(text)
-        return found
-
-    def _expect(self, text: str) -> None:
-        if not self._takes(text):
-            raise ValueError(f"no {text!r}")
-
-
 class CallSplitter:
     """Shows a reply's text up to its calls, and keeps those."""
 
-    def __init__(self, format: ToolFormat, tools: Sequence[Tool]) -> None:
-        self._format, self._tools, self._tag = format, tools, opening_tag(format)
-        self._heads = heads_of(format, tools)
+    def __init__(self, format: ToolFormat, names: Iterable[str], *, after_text: bool) -> None:
+        """With ``after_text``, calls may follow a text, if their format has a tag."""
+        self._tag = opening_tag(format) if after_text else None
+        self._heads = heads_of(format, names)
         self._held, self._has_shown = "", False
         self.has_calls = False
+
+    @property
+    def text_of_calls(self) -> str:
+        return self._held.lstrip()
 
     def push(self, piece: str) -> str:
         """Returns the text that is now safe to show."""
@@ -131,17 +81,6 @@ class CallSplitter:
 
     def flush(self) -> str:
         return "" if self.has_calls else self._held
-
-    def calls(self) -> list[ToolCall] | None:
-        """Returns ``None`` if the reply ended inside a call."""
-        try:
-            return (
-                _Reader(self._held.lstrip(), self._format, self._tools).calls()
-                if self.has_calls
-                else []
-            )
-        except (ValueError, RecursionError):
-            return None
 
     def _start_of_calls(self, text: str) -> int:
         """Returns where calls begin in the text, or may yet."""
@@ -155,6 +94,6 @@ class CallSplitter:
         return len(text) - max(n for n in range(len(self._tag)) if text.endswith(self._tag[:n]))
 
 
-def heads_of(format: ToolFormat, tools: Sequence[Tool]) -> tuple[str, ...]:
+def heads_of(format: ToolFormat, names: Iterable[str]) -> tuple[str, ...]:
     """Returns how a reply that calls each tool begins."""
-    return tuple(format.before_name + tool.name + format.before_arguments for tool in tools)
+    return tuple(format.before_name + name + format.before_arguments for name in names)

@@ -37,9 +37,12 @@ class Tool:
     name: str
     description: str
     parameters: Schema
+    #: What no grammar can force is refused, and not left to the check after the call.
+    is_strict: bool = False
 
     def for_templates(self) -> dict[str, Any]:
-        return {"type": "function", "function": vars(self)}
+        shown = {key: getattr(self, key) for key in ("name", "description", "parameters")}
+        return {"type": "function", "function": shown}
 
 
 def _function_of(given: Any, place: str) -> Mapping[str, Any]:
@@ -72,7 +75,7 @@ def checked_tools(given: Sequence[Any]) -> list[Tool]:
         schema = plain_schema(function.get("parameters") or empty, f"The schema of the tool {name}")
         if schema.get("type", "object") != "object":
             raise InputError(f"The schema of the tool {name} must describe an object.")
-        tools[name] = Tool(name, description, schema)
+        tools[name] = Tool(name, description, schema, bool(function.get("strict")))
     return list(tools.values())
 
 

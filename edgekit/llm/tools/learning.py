@@ -22,7 +22,12 @@ _BY_TAG = {
         between="), ",
         end=")]<|tool_call_end|>",
         pairs=ArgumentPairs(
-            before_key="", before_value="=", after_value="", separator=", ", quote=None
+            before_key="",
+            before_value="=",
+            after_value="",
+            separator=", ",
+            quote=None,
+            words=["True", "False", "None"],
         ),
     ),
     "<|tool_call|>": ToolFormat(
@@ -41,6 +46,15 @@ _BY_TAG = {
 
 _QUESTION, _ANSWER, _RESULT = "\ue000", "\ue001", "\ue002"  # Private-use characters.
 _NAME, _ID = "probed_tool", "probe0001"
+#: A template that escapes or wraps any string does so with this one.
+_AWKWARD = "a<&\\\n'\"z"
+_OF_EACH_KIND: list[tuple[str, Any]] = [
+    ("boolean", True),
+    ("boolean", False),
+    ("null", None),
+    ("array", []),
+    ("object", {}),
+]
 _PROPERTIES = {key: {"type": "string", "description": "A text."} for key in ("key_a", "key_b")}
 _TOOLS = [
     Tool(_NAME, "It does nothing.", {"type": "object", "properties": _PROPERTIES}).for_templates()
@@ -110,9 +124,9 @@ class _Prober:
             pairs=pairs,
         )
         call = ToolCall(_NAME, {"key_a": 701})
-        if not (before_name and before_arguments) or written([call], format) != self._calls(
-            call.arguments
-        ):
+        if not (before_name and (before_arguments or (pairs and pairs.before_key))) or written(
+            [call], format
+        ) != self._calls(call.arguments):
             raise ValueError("the format does not give the template's text")
         with suppress(InputError, ValueError):
             _, first, _ = self._calls(call.arguments, call.arguments).split(_NAME)
@@ -129,23 +143,45 @@ class _Prober:
             for n in range(len(empty), -1, -1)
             if opening.startswith(empty[:n]) and closing.endswith(empty[n:])
         )
-        cut = next((n for n in cuts if not empty[:n].endswith("<")), 0)
+        cut = next((n for n in cuts if not re.search("<[^<>]*$", empty[:n])), 0)  # Not in a tag.
         before_key, after_value = opening[cut:], closing[: len(closing) - len(empty[cut:])]
-        quote = (
-            self._calls({"key_a": "text_a"})
-            .partition(f"key_a{before_value}")[2]
-            .partition("text_a")[0]
-        )
         reversed_keys = self._calls({"key_b": 1, "key_a": 1})
         pairs = ArgumentPairs(
             before_key=before_key,
             before_value=before_value,
             after_value=after_value,
             separator=middle.removeprefix(after_value).removesuffix(before_key),
-            quote=None if quote in ("'", '"') or not (quote or after_value) else quote,
+            quote=None,
             sorts_keys=reversed_keys.index("key_a") < reversed_keys.index("key_b"),
         )
-        return empty[:cut], empty[cut:], pairs
+        return empty[:cut], empty[cut:], self._with_values(pairs, closing)
+
+    def _with_values(self, pairs: ArgumentPairs, closing: str) -> ArgumentPairs:
+        """Adds how values are spelled. ``closing`` is all that follows the last one."""
+
+        def spelled(value: Any) -> str:
+            """Returns what follows the key, which is markup and the value."""
+            return self._calls({"key_a": value}).partition("key_a")[2].removesuffix(closing)
+
+        before, _, quote = spelled("text_a").partition("text_a")
+        markups = {"string": before.removesuffix(quote)}
+        words = []
+        for kind, value in _OF_EACH_KIND:
+            text = spelled(value)
+            found = re.search(r"(?i)(?:true|false|null|none|\[\]|\{\})$", text)
+            markups[kind] = text[: found.start()] if found else pairs.before_value
+            words += [found[0]] if found and kind in ("boolean", "null") else []
+        opening, is_raw, end = spelled(_AWKWARD).removeprefix(before).partition(_AWKWARD)
+        has_quote = bool(is_raw and (quote or pairs.after_value))
+        inside = f"[{{key_b{pairs.before_value}{quote}text_a{quote}}}]"
+        return changed(
+            pairs,
+            quote=quote if has_quote else None,
+            words=words,
+            nests=has_quote and spelled([{"key_b": "text_a"}]).endswith(inside),
+            before_kinds={k: text for k, text in markups.items() if text != pairs.before_value},
+            wrapping=(opening, end) if opening and end and not quote else None,
+        )
 
     def _calls(self, *arguments: dict[str, Any]) -> str:
         """Returns the text that a model would write for calls with these arguments."""

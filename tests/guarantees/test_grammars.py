@@ -1,0 +1,163 @@
+"""GBNF means what it does in llama.cpp, and no depth of rules or references ends the process."""
+
+import json
+import subprocess
+import sys
+from contextlib import suppress
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import edgekit
+from tests.support.steering import allows
+
+WORDS = [f"w{n}x" for n in range(2100)]
+LIST = " | ".join(map(json.dumps, WORDS))
+
+
+@pytest.fixture(scope="module")
+def model(talker):
+    return edgekit.load(talker)
+
+
+@pytest.mark.parametrize(
+    ("grammar", "good", "bad"),
+    [
+        ('root ::= [a-z ]+ (" (" root ")")?', "x (y)", "x(y)"),
+        (r'root ::= "\[" [\[\]a\-]+ "\U0001F600\x41"', "[]-😀A", "[b😀A"),
+        ('root ::= start Start\nstart ::= "a"\nStart ::= "b"', "ab", "aa"),
+        (f"root ::= {LIST}", "w2099x", "w2100x"),
+        (f'root ::= ({LIST}) (" " root)?', "w7x w2099x", "w7x w"),
+        ('root ::= "a" # one\nroot ::= .{2,3} [^a-] "c"{0}', "\néb", "a"),
+        ('root ::= "(" root* ")" | [0-9]+ "."?', "(1.(2)3)", "(1"),
+    ],
+    ids=range(7),
+)
+def test_gbnf_matches_as_in_llama_cpp(model, grammar, good, bad):
+    assert allows(model, good, grammar=grammar)
+    assert not allows(model, bad, grammar=grammar)
+
+
+@pytest.mark.parametrize(
+    ("grammar", "message"),
+    [
+        ('root ::= "a"\nb ::= <think>', "line 2: tokens"),
+        (r'root ::= "\q"', r"escape \\q"),
+        ("root ::= other", "no rule other"),
+        ('a ::= "a"', "no rule root"),
+        ("root ::= " + "(" * 300, "nested more than 256"),
+        ('start: %json {"const": 1234567890123456789}', r"above 2\^53"),
+    ],
+    ids=range(6),
+)
+def test_what_a_grammar_cannot_have_is_named(model, grammar, message):
+    with pytest.raises(edgekit.InputError, match=message):
+        model.stream("Hi", grammar=grammar)
+
+
+def test_lark_may_name_a_token(model):
+    assert allows(model, "a<|turn|>b", grammar='start: "a" <|turn|> "b"')
+    assert allows(model, "a", grammar='start: "a" <|end|>')
+
+
+_LONGEST = 4
+_ITEMS = st.tuples(st.sampled_from(['"a"', '"ab"', "[ab]", "root", "x"]), st.sampled_from(" *+?"))
+_RULES = st.lists(st.lists(_ITEMS, max_size=3), min_size=1, max_size=2)
+
+
+def _short_texts(rules):
+    """Returns the texts of up to four characters that the root derives, by brute force."""
+    texts = {'"a"': {"a"}, '"ab"': {"ab"}, "[ab]": {"a", "b"}, "root": set(), "x": set()}
+
+    def joined(starts, ends):
+        return {a + b for a in starts for b in ends if len(a + b) <= _LONGEST}
+
+    size = -1
+    while size < (size := len(texts["root"]) + len(texts["x"])):
+        for name, choices in rules.items():
+            for items in choices:
+                found = {""}
+                for symbol, times in items:
+                    found = joined(found, texts[symbol] | ({""} if times in "*?" else set()))
+                    for _ in range(_LONGEST if times in "*+" else 0):
+                        found |= joined(found, texts[symbol])
+                texts[name] |= found
+    return texts["root"]
+
+
+@settings(max_examples=100)
+@given(_RULES, _RULES, st.lists(st.text("ab", max_size=_LONGEST), min_size=4, max_size=4))
+def test_gbnf_matches_the_texts_that_it_derives(model, root, x, texts):
+    rules = {"root": [*root, [('"a"', " ")]], "x": [*x, [('"ab"', " ")]]}
+    grammar = "\n".join(
+        f"{name} ::= " + " | ".join(" ".join(map("".join, items)) for items in choices)
+        for name, choices in rules.items()
+    )
+    derived = _short_texts(rules)
+    for text in texts:
+        assert allows(model, text, grammar=grammar, max_tokens=6) == (text in derived)
+
+
+@given(st.sampled_from(["root ::= ", "start: "]), st.text('ab"[]()|*{}1,\\^-.:/%\n #', max_size=12))
+def test_any_grammar_is_followed_or_refused(model, head, rest):
+    with suppress(edgekit.InputError):
+        model.generate("Hi", grammar=head + rest, max_tokens=3)
+
+
+_KEYWORDS = "type enum const $ref $id $schema $defs items properties required anyOf not pattern"
+_ANYTHING = st.recursive(
+    st.sampled_from([None, True, -1, 1.5, "", "#", "#a", "#/items/x", "(", "object", "array"]),
+    lambda inner: (
+        st.lists(inner, max_size=2)
+        | st.dictionaries(st.sampled_from(_KEYWORDS.split()), inner, max_size=3)
+    ),
+)
+
+
+@settings(max_examples=200)
+@given(st.dictionaries(st.sampled_from(_KEYWORDS.split()), _ANYTHING, max_size=3))
+def test_any_schema_is_followed_or_refused(model, schema):
+    with suppress(edgekit.InputError):
+        model.generate("Hi", json_schema=schema, max_tokens=3)
+
+
+_DEEP = """
+import json, sys, edgekit
+model = edgekit.load(sys.argv[1])
+for options in json.load(sys.stdin):
+    try:
+        print(model.generate("Hi", max_tokens=2, **options).finish_reason, flush=True)
+    except edgekit.InputError as error:
+        print(error, flush=True)
+"""
+
+
+def test_depth_counts_through_references(talker):
+    """It runs in a process of its own, which an overflowing stack would end."""
+    arrays = {f"{n}": {"type": "array", "items": {"$ref": f"#/$defs/{n + 1}"}} for n in range(2000)}
+    schema = {"$ref": "#/$defs/0", "$defs": arrays | {"2000": {"type": "null"}}}
+    backwards = {"anyOf": [{"$ref": f"#/$defs/{n}"} for n in range(2000, -1, -1)]}
+
+    def chain(line, last):
+        return "\n".join([*(line.format(n, n + 1) for n in range(10_000)), last])
+
+    rules = chain('r{}: "a" r{}', 'r10000: "b" | r0\nstart: r0')
+    too_deep = [
+        {"json_schema": schema},
+        {"json_schema": backwards | {"$defs": schema["$defs"]}},
+        {"grammar": f"start: %json {json.dumps(schema)}"},
+        {"grammar": rules},
+        {"grammar": f'start: "a" %lark {{\n{rules}\n}}'},
+        {"grammar": chain('T{}: "a"\n | T{}', 'T10000: "b"\nstart: "a"\n%ignore T0')},
+        {"grammar": chain('r{} ::= "a" r{}', 'r10000 ::= "b"\nroot ::= r0')},
+    ]
+    wide = {"type": "object", "properties": {f"{n}": {"type": "null"} for n in range(3000)}}
+    given = json.dumps([*too_deep, {"json_schema": wide}])
+    done = subprocess.run(
+        [sys.executable, "-c", _DEEP, talker], input=given, text=True, capture_output=True
+    )
+    assert done.returncode == 0
+    *refusals, last = done.stdout.splitlines()
+    assert ["is nested more than" in line for line in refusals] == [True] * len(too_deep)
+    assert last == "length"
