@@ -236,10 +236,10 @@ class Values:
 
 def _multiples(steps: list[float], least: Fraction, most: Fraction, whole: bool) -> str:
     """Only the library can match multiples, so these stay among the numbers that it keeps exact."""
-    largest = 10**15
+    largest = Fraction(10**15)
     step = min(Fraction(str(step)) for step in steps)
-    low = math.ceil(max(least, Fraction(-largest)) / step) * step
-    high = math.floor(min(most, Fraction(largest)) / step) * step
+    low = math.ceil(max(least, -largest) / step) * step
+    high = math.floor(min(most, largest) / step) * step
     bounds = {"minimum": float(min(low, 2 * largest)), "maximum": float(max(high, -2 * largest))}
     multiples = [{"multipleOf": step} for step in steps]
     return json_value({"type": "integer" if whole else "number", **bounds, "allOf": multiples})
