@@ -70,9 +70,10 @@ class Chat:
 
     @cached_property
     def tool_format(self) -> ToolFormat:
-        """It is learnt at conversion, or now if the bundle has none."""
-        if self._text and self._text.tool_format:
-            return self._text.tool_format
+        """It is learnt at conversion, or now if the bundle does not say how values are spelled."""
+        stored = self._text.tool_format if self._text else None
+        if stored and (stored.pairs is None or stored.pairs.words is not None):
+            return stored
         added = {token.id: token.spelling for token in self._tokenizer.added_tokens}
         stop_ids = stop_ids_of(self._text, self) if self._text else []
         return learn_format(
