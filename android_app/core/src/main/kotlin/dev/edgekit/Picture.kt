@@ -5,7 +5,7 @@ import java.security.MessageDigest
 
 /**
  * An upright picture, row by row, as `Bitmap.getPixels` and `BufferedImage.getRGB` give it.
- * Transparent parts count as white. [argb] is not copied, so leave it as it is.
+ * Transparent parts count as white, but an [ImageModel] keeps them. [argb] is not copied, so leave it as it is.
  */
 public class Picture(public val width: Int, public val height: Int, internal val argb: IntArray) {
     init {
@@ -17,8 +17,10 @@ public class Picture(public val width: Int, public val height: Int, internal val
     /** A copy of its pixels, as `Bitmap.createBitmap` takes them. */
     public fun toArgb(): IntArray = argb.copyOf()
 
+    internal val isOpaque: Boolean get() = argb.all { it ushr 24 == 255 }
+
     internal fun onWhite(): Picture {
-        if (argb.all { it ushr 24 == 255 }) return this
+        if (isOpaque) return this
         val blended = IntArray(argb.size) { index ->
             val alpha = argb[index] ushr 24
             rgb { shift -> ((argb[index] shr shift and 255) * alpha + 255 * (255 - alpha) + 127) / 255 }

@@ -38,6 +38,7 @@ public object Pictures {
     @JvmStatic
     public fun bitmap(context: Context, uri: Uri): Bitmap = try {
         ImageDecoder.decodeBitmap(ImageDecoder.createSource(contentOf(context, uri))) { decoder, info, _ ->
+            if (info.isAnimated) throw InputException("$uri has several frames, and a model takes one picture.")
             decoder.allocator = ImageDecoder.ALLOCATOR_SOFTWARE
             decoder.setTargetColorSpace(ColorSpace.get(ColorSpace.Named.SRGB))
             decoder.setTargetSampleSize(ceil(sqrt(info.size.width / MAX_PIXELS * info.size.height)).toInt())
