@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from rich.console import Console
     from rich.progress import TaskID
 
-#: Where there are no bars, a stage gives its first estimate after this long, and then so often.
-_FIRST_ESTIMATE_S, _SILENCE_S = 2, 20
+#: Where there are no bars, a stage that lasts says how far it is this often.
+_SILENCE_S = 20
 
 
 @dataclass
@@ -45,17 +45,20 @@ class _Paces:
 
 
 class Lines:
-    """Writes a line when a stage begins, and more while it lasts."""
+    """Writes a stage's name when it begins, its count after the next step, and more as it lasts."""
 
     def __init__(self) -> None:
         self._paces = _Paces()
         self._due_s: dict[str, float] = {}
 
     def show(self, stage: str, done: int, total: int) -> None:
-        described, is_new = self._paces.described(stage, done, total), stage not in self._due_s
-        if is_new or (0 < done < total and monotonic() >= self._due_s[stage]):
-            self._due_s[stage] = monotonic() + (_FIRST_ESTIMATE_S if is_new else _SILENCE_S)
-            say(f"{stage}: {described}" if total > 1 else stage)
+        described = self._paces.described(stage, done, total)
+        if stage not in self._due_s:
+            self._due_s[stage] = monotonic()
+            say(stage)
+        elif done and total > 1 and monotonic() >= self._due_s[stage]:
+            self._due_s[stage] = monotonic() + _SILENCE_S
+            say(f"{stage}: {described}")
 
     def close(self) -> None:
         """Lines stay where they are."""

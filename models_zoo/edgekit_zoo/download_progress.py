@@ -17,7 +17,7 @@ def reporting_bar(stage: str) -> type[tqdm]:
         def __init__(self, *arguments: Any, **options: Any) -> None:
             if options.get("unit") == "B":
                 latest[:] = [self]
-            options |= {"disable": False, "file": io.StringIO()}
+            options |= {"disable": False, "mininterval": 0, "miniters": 1, "file": io.StringIO()}
             super().__init__(*arguments, **options)  # type: ignore[no-untyped-call]
 
         def display(self, *arguments: Any, **options: Any) -> None:
