@@ -24,7 +24,7 @@ def model(talker):
 @pytest.mark.parametrize(
     ("grammar", "good", "bad"),
     [
-        ('root ::= [a-z ]+ (" (" root ")")?', "x (y)", "x(y)"),
+        ('root ::= words (" (" root ")")?\nwords ::= [a-z ]+', "x (y)", "x(y)"),
         (r'root ::= "\[" [\[\]a\-]+ "\U0001F600\x41"', "[]-😀A", "[b😀A"),
         ('root ::= start Start\nstart ::= "a"\nStart ::= "b"', "ab", "aa"),
         (f"root ::= {LIST}", "w2099x", "w2100x"),
