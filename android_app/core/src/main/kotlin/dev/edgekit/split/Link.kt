@@ -49,7 +49,17 @@ internal class Link(server: String, private val key: String?) {
 
     private fun connection(headers: Map<String, String>): HttpURLConnection {
         val isDirect = THIS_MACHINE.matches(url.host.lowercase()) // Or a proxy would get the key.
-        return ((if (isDirect) url.openConnection(Proxy.NO_PROXY) else url.openConnection()) as HttpURLConnection).apply {
+        return (
+            (
+                if (isDirect) {
+                    url.openConnection(
+                        Proxy.NO_PROXY
+                    )
+                } else {
+                    url.openConnection()
+                }
+                ) as HttpURLConnection
+            ).apply {
             connectTimeout = DEADLINE_MS
             readTimeout = DEADLINE_MS
             instanceFollowRedirects = false

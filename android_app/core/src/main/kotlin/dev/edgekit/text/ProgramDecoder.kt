@@ -36,8 +36,7 @@ internal class ProgramDecoder(engine: Engine, bundle: ModelBundle, capacity: Int
 
     override fun save(bytes: ByteBuffer) = program.save(length, bytes)
 
-    override fun load(ids: IntArray, bytes: ByteBuffer, earlier: Map<Int, ByteArray>) =
-        program.restore(ids.size, bytes)
+    override fun load(ids: IntArray, bytes: ByteBuffer, earlier: Map<Int, ByteArray>) = program.restore(ids.size, bytes)
 
     override fun compute(tokens: Tokens, logits: FloatArray, rows: Int) {
         val firstWanted = tokens.count - rows
