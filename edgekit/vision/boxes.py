@@ -30,6 +30,11 @@ class Found:
     def __len__(self) -> int:
         return len(self.scores)
 
+    def moved_to(self, corners: Array) -> "Found":
+        """Gives the boxes these corners, and drops those that then have no area."""
+        has_area = np.asarray((corners[:, 2:] > corners[:, :2]).all(axis=1))
+        return Found(corners, self.scores, self.indices)[has_area]
+
 
 def _table_of(output: Array, rows: int, transposed: bool) -> Array:
     """Returns an output with a row for each candidate."""
@@ -117,5 +122,4 @@ def boxes_in_photo(
     left, top, *sides = place_in_input(size, meaning.preprocess)
     in_input = found.corners.astype(float) * (meaning.preprocess.size[::-1] * 2)
     corners = ((in_input - [left, top] * 2) / (sides * 2)).clip(0, 1) * (size * 2)
-    has_area = (corners[:, 2:] > corners[:, :2]).all(axis=1)
-    return Found(corners, found.scores, found.indices)[has_area]
+    return found.moved_to(corners)

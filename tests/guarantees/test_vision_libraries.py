@@ -1,6 +1,7 @@
 """A vision bundle gives what its source's own library gives, from a photo of any proportions."""
 
 import json
+import shutil
 from contextlib import suppress
 
 import numpy as np
@@ -102,10 +103,13 @@ def test_a_timm_folder_is_resolved_as_timm_resolves_it(timm_folder, tmp_path):
 def test_the_gate_sees_a_mistake_in_preparing_that_the_bundle_shares(
     timm_folder, tmp_path, monkeypatch
 ):
-    scale = preprocess.resized
+    folder, scale = shutil.copytree(timm_folder, tmp_path / "source"), preprocess.resized
+    config = json.loads((folder / "config.json").read_text())
+    config["pretrained_cfg"]["input_size"] = [3, 32, 32]
+    (folder / "config.json").write_text(json.dumps(config))
     monkeypatch.setattr(preprocess, "resized", lambda *given: ImageOps.mirror(scale(*given)))
     with pytest.raises(edgekit.VerificationError, match=r"timm \S+ prepares a photo"):
-        float_model(timm_folder, tmp_path)
+        float_model(folder, tmp_path)
 
 
 def processor_file(folder, kind, **settings):

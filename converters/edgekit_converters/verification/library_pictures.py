@@ -80,17 +80,13 @@ def _result_fault(
         if not are_close(scores, theirs.scores):
             return f"gives a best score of {theirs.scores[0]:.3g}, and edgekit {scores[0]:.3g}"
     if theirs.boxes is not None and meaning.boxes:
-        ours, wanted = boxes_in_photo(outputs, meaning, size, 0), _cut_to(size, theirs.boxes)
+        ours = boxes_in_photo(outputs, meaning, size, 0)
+        wanted = theirs.boxes.moved_to(theirs.boxes.corners.clip(0, size * 2))
         if not len(wanted):
             return "gives no box to compare with, however unlikely"
         if min(_share_in(wanted, ours, size), _share_in(ours, wanted, size)) < _FEWEST_MATCHED:
             return "finds other boxes in a photo of {} x {}".format(*size)
     return None
-
-
-def _cut_to(size: tuple[int, int], found: Found) -> Found:
-    corners = found.corners.clip(0, size * 2)
-    return Found(corners, found.scores, found.indices)[(corners[:, 2:] > corners[:, :2]).all(1)]
 
 
 def _share_in(some: Found, others: Found, size: tuple[int, int]) -> float:
