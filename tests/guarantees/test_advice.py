@@ -71,7 +71,7 @@ def test_a_vision_backbone_converts_in_the_way_that_its_refusal_gives(tmp_path, 
     made = eval(advised, {"edgekit": edgekit, "transformers": transformers, "pixels": pixels})
     truth = network(pixels).pooler_output.detach().numpy()
     ours = edgekit.load(made).run(pixels.numpy())["pooler_output"]
-    assert graphs.relative_error(ours, truth) < 0.05
+    assert graphs.relative_error(ours, truth) < 1e-4
 
 
 def test_layers_inside_an_if_are_not_said_to_be_absent(tmp_path):

@@ -139,5 +139,6 @@ def refuse_other_picture_models(location: Location) -> None:
         f"{location.name} is a vision model ({kind}) without a head that classifies or detects, "
         "and only those convert by name. Convert it as a module, in Python: "
         f"edgekit.convert(transformers.{kind}.from_pretrained({location.name!r}), "
-        'example_inputs={"pixel_values": pixels}), where pixels is what its image processor gives.'
+        'example_inputs={"pixel_values": pixels}, quant="f32"), where pixels is what its image '
+        "processor gives. Fewer bits need real samples to be judged on."
     )
