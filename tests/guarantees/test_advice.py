@@ -138,7 +138,9 @@ def test_the_help_says_that_an_int8_cache_takes_half():
 
 
 def test_one_message_asks_for_every_open_size(tmp_path):
-    text = "(float[batch, time] x, float[2, batch, size] y) => (float[2, batch, size] z) { z = Add (x, y) }"
+    text = """(float[batch, time] x, float[2, batch, size] y) => (float[2, batch, size] z) {
+        z = Add (x, y)
+    }"""
     source = graphs.save(tmp_path / "m.onnx", text)
     advised = re.search("shape='(.*)'", refusal(source, tmp_path))[1].replace("N", "4")
     made = edgekit.convert(source, output=tmp_path / "out", quant="f32", shape=advised)
