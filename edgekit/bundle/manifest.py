@@ -21,7 +21,7 @@ CAPABILITIES = frozenset(
     {"text", "single-graph-decoder", "split-prefill", "image-tiles", "single-graph"}
     | {"stateful-decoder", "int8-kv-cache", "recurrent-state", "engine-program", "stock-signature"}
     | {"caches-by-layer", "text-encoder", "boxes", "picture-output", "letterbox", "open-sizes"}
-    | {"proportional", "linear-filter", "split-graph", "chat-rules"}
+    | {"proportional", "linear-filter", "split-graph", "chat-rules", "sampling-rules"}
 )
 
 #: A graph is offered to the tasks in this order, and is of the first that recognises it.

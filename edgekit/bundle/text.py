@@ -102,6 +102,12 @@ class ChatFormat(Record):
         return self.assistant_to_user is not None and not has_rules
 
 
+#: A bias this far below 0 bans a token.
+MOST_BIAS = 100.0
+LogitBias = dict[NonNegativeInt, Annotated[float, Field(ge=-MOST_BIAS, le=MOST_BIAS)]]
+_StopString = Annotated[str, Field(min_length=1, max_length=256)]
+
+
 class SamplingRecord(Record):
     """How the checkpoint's makers mean it to be sampled. The defaults are greedy."""
 
@@ -112,6 +118,14 @@ class SamplingRecord(Record):
     repetition_penalty: float = Field(default=1.0, ge=1e-6, le=1e6)
     presence_penalty: float = Field(default=0.0, ge=-2, le=2)
     frequency_penalty: float = Field(default=0.0, ge=-2, le=2)
+    #: These two hold at every temperature, and a request's own add to them.
+    logit_bias: LogitBias = {}
+    stop: Annotated[list[_StopString], Field(max_length=64)] = []
+
+    @property
+    def has_rules(self) -> bool:
+        """Whether a runtime needs the ``sampling-rules`` capability."""
+        return bool(self.logit_bias or self.stop)
 
 
 class Text(Record):

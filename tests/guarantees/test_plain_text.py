@@ -143,7 +143,7 @@ def test_a_reply_ends_where_the_format_ends_a_turn(talker, tmp_path, says):
         {"json_schema": {}},
         {"guided_json": {"type": "object"}},
         {"lora": [{"id": 0, "scale": 1}]},
-        {"reasoning_effort": "low"},
+        {"mirostat": 2},
         {"temprature": 1},
         {"repetition_penalty": 1e-300},
         {"repetition_penalty": 1e300},

@@ -91,6 +91,7 @@ class DecoderStages:
         requires = ["text", *compiled.requires]
         requires += ["recurrent-state"] if self._text.recurrent_states else []
         requires += ["chat-rules"] if self._text.has_chat_rules else []
+        requires += ["sampling-rules"] if self._text.sampling.has_rules else []
         requires += ["caches-by-layer"] if self._cache_shapes() else []
         if job.settings.kv_cache == "int8":
             return replace(compiled, requires=[*requires, "int8-kv-cache"], kv_dtype="int8")

@@ -11,7 +11,7 @@ static const char REMEDY[] = ". Copy the bundle again, or convert it again.";
 static int is_supported(struct json capability) {
     const char *const known[] = {"text",          "engine-program",  "image-tiles",
                                  "int8-kv-cache", "recurrent-state", "caches-by-layer",
-                                 "chat-rules"};
+                                 "chat-rules",    "sampling-rules"};
     int found = 0;
     for (size_t n = 0; n < sizeof known / sizeof *known; n++) {
         found |= json_equals(capability, known[n]);

@@ -98,7 +98,10 @@ internal class Sampling(
     val minP: Double = 0.0,
     val repetitionPenalty: Double = 1.0,
     val presencePenalty: Double = 0.0,
-    val frequencyPenalty: Double = 0.0
+    val frequencyPenalty: Double = 0.0,
+    /** These two hold at every temperature. */
+    val logitBias: Map<Int, Float> = emptyMap(),
+    val stop: List<String> = emptyList()
 )
 
 @Serializable
@@ -122,6 +125,8 @@ internal class Text(
 ) {
     init {
         require(vocabSize in 1..MAX_VOCAB && hiddenSize in 1..MAX_VOCAB && chunk > 0) { "a size of text is unusable" }
+        require(sampling.logitBias.keys.all { it in 0 until vocabSize }) { "a biased token is outside the vocabulary" }
+        require("" !in sampling.stop) { "a stop string is empty" }
     }
 
     fun ropesOfLayers(): List<Rope?> {
