@@ -4,6 +4,9 @@ from pydantic import Field
 
 from edgekit.bundle.record import Record
 
+#: In a format's text, this stands for a call's id or number, which the model chooses.
+CALL_LABEL = "probe0001"
+
 
 class ArgumentPairs(Record):
     """How a call's arguments are written, where that is not one JSON object."""
@@ -34,6 +37,8 @@ class ToolFormat(Record):
     between: str | None
     end: str
     pairs: ArgumentPairs | None = None
+    #: Arguments in JSON may have each member and item on a line of its own.
+    indents: bool = False
     shows_tools: bool = False
     shows_calls: bool = False
     shows_results: bool = False

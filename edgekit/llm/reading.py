@@ -73,18 +73,20 @@ class ReplyReader:
         """Makes the last check, after ``flush``. ``reason`` is why the reply's tokens ended."""
         if (shape := self._shape) is None:
             return Ending("stop" if self.has_stopped else reason)
-        if self.has_stopped:  # What a stop string has cut short does not have its form.
-            reason = "length" if shape.answer else "stop"
-        if reason != "stop":
+        if reason != "stop" and not self.has_stopped:
             return Ending(reason)
         if self._toolbox and self._calls and (self._calls.has_calls or shape.needs_call):
             try:
                 text, format = self._calls.text_of_calls, self._toolbox.format
                 return Ending("tool_calls", read_calls(text, format, shape.checkers))
             except ValueError as error:
-                return Ending("length", fault="" if self.has_stopped else str(error))
-        fault = shape.answer.fault_of("".join(self.pieces)) if shape.answer else ""
-        return Ending("length" if fault else "stop", fault=fault)
+                return self._failed(str(error))
+        if shape.answer is None:
+            return Ending("stop")
+        if shape.answer.fault_of is None:
+            return Ending("length" if self.has_stopped else "stop")
+        fault = shape.answer.fault_of("".join(self.pieces))
+        return self._failed(fault) if fault else Ending("stop")
 
     @property
     def has_stopped(self) -> bool:
@@ -102,6 +104,10 @@ class ReplyReader:
         last = self._stops.push(self._text.flush()) + self._stops.flush()
         shown = self._shown(*self._reasoning.push(last)) + self._shown(*self._reasoning.flush())
         return shown + self._kept(self._calls.flush() if self._calls else "")
+
+    def _failed(self, fault: str) -> Ending:
+        """A reply that a stop string has cut short is only incomplete, so it names no fault."""
+        return Ending("length", fault="" if self.has_stopped else fault)
 
     def _first(self, piece: str, token: int, shape: Shape) -> str:
         """Notes how a held reply begins, and returns its first piece."""

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 from edgekit.bundle.tool_calls import ToolFormat
 from edgekit.errors import InputError
-from edgekit.llm.constraints import answers, lark
+from edgekit.llm.constraints import answers
 from edgekit.llm.constraints.checking import Checker
 from edgekit.llm.constraints.grammars import Grammar
 from edgekit.llm.constraints.keys import UniqueKeys
+from edgekit.llm.constraints.lark_limits import check_limits
 from edgekit.llm.constraints.matching import Constraint, Vocabulary
 from edgekit.llm.reasoning import ReasoningSplitter, Tags
 from edgekit.llm.replies import Request
@@ -76,7 +77,8 @@ class Shape:
         elif self.answer:
             self._tags = None
 
-        lark.check_depth(grammar.lark(start), "The tools' schemas")
+        if self.checkers:
+            check_limits(grammar.lark(start), "A tool's schema")
         keys = UniqueKeys(self.splitter()) if request.json_schema is not None else None
         self.constraint = Constraint(vocabulary, grammar.definition(start), keys)
 

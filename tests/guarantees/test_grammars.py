@@ -1,4 +1,4 @@
-"""GBNF means what it does in llama.cpp, and no depth of rules or references ends the process."""
+"""GBNF means what it does in llama.cpp, and no form ends or stalls a process."""
 
 import json
 import subprocess
@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import edgekit
-from tests.support.steering import allows
+from tests.support.steering import allows, steered
 
 WORDS = [f"w{n}x" for n in range(2100)]
 LIST = " | ".join(map(json.dumps, WORDS))
@@ -59,6 +59,12 @@ def test_what_a_grammar_cannot_have_is_named(model, grammar, message):
 def test_lark_may_name_a_token(model):
     assert allows(model, "a<|turn|>b", grammar='start: "a" <|turn|> "b"')
     assert allows(model, "a", grammar='start: "a" <|end|>')
+
+
+def test_a_rule_that_ends_at_a_token_is_not_judged_by_other_tokens(model):
+    """The model spells " the" in two tokens, where the tokenizer would take one."""
+    grammar = 'start: word "the"\nword[stop=" "]: /[a-z ]*/'
+    assert allows(model, "a the", grammar=grammar)
 
 
 _LONGEST = 4
@@ -122,7 +128,7 @@ def test_any_schema_is_followed_or_refused(model, schema):
         model.generate("Hi", json_schema=schema, max_tokens=3)
 
 
-_DEEP = """
+_ASKING = """
 import json, sys, edgekit
 model = edgekit.load(sys.argv[1])
 for options in json.load(sys.stdin):
@@ -133,8 +139,17 @@ for options in json.load(sys.stdin):
 """
 
 
+def _outcomes(bundle, requests):
+    """Asks in a process of its own, which an overflowing stack or an endless loop would end."""
+    command = [sys.executable, "-c", _ASKING, bundle]
+    done = subprocess.run(
+        command, input=json.dumps(requests), text=True, capture_output=True, timeout=120
+    )
+    assert done.returncode == 0
+    return done.stdout.splitlines()
+
+
 def test_depth_counts_through_references(talker):
-    """It runs in a process of its own, which an overflowing stack would end."""
     arrays = {f"{n}": {"type": "array", "items": {"$ref": f"#/$defs/{n + 1}"}} for n in range(2000)}
     schema = {"$ref": "#/$defs/0", "$defs": arrays | {"2000": {"type": "null"}}}
     backwards = {"anyOf": [{"$ref": f"#/$defs/{n}"} for n in range(2000, -1, -1)]}
@@ -153,11 +168,59 @@ def test_depth_counts_through_references(talker):
         {"grammar": chain('r{} ::= "a" r{}', 'r10000 ::= "b"\nroot ::= r0')},
     ]
     wide = {"type": "object", "properties": {f"{n}": {"type": "null"} for n in range(3000)}}
-    given = json.dumps([*too_deep, {"json_schema": wide}])
-    done = subprocess.run(
-        [sys.executable, "-c", _DEEP, talker], input=given, text=True, capture_output=True
-    )
-    assert done.returncode == 0
-    *refusals, last = done.stdout.splitlines()
+    *refusals, last = _outcomes(talker, [*too_deep, {"json_schema": wide}])
     assert ["is nested more than" in line for line in refusals] == [True] * len(too_deep)
     assert last == "length"
+
+
+def test_a_form_that_demands_too_much_is_refused(talker):
+    def tool(inner):
+        return {"tools": [{"name": "f", "parameters": {"properties": {"a": inner}}}]}
+
+    doubling = "".join(f"R{n}: R{n + 1} R{n + 1}\n" for n in range(40))
+    many = {"type": "array", "items": {"const": 1}, "minItems": 9_000_000}
+    endless = {"type": "object", "properties": {"a": {"$ref": "#"}}, "required": ["a"]}
+    too_long = [
+        {"regex": "b|ca{999999999}"},
+        {"regex": "((a{1000}){1000}){1000}"},
+        {"grammar": 'root ::= (("a"{2000}){2000}){2000}'},
+        {"grammar": f'start: R0\n{doubling}R40: "a"'},
+        {"grammar": 'start: A\nA: "a"~999999999'},
+        {"grammar": f"start: %json {json.dumps(many)}"},
+        {"json_schema": many},
+        {"json_schema": endless},
+        tool({"type": "string", "minLength": 9_000_000}),
+        tool({"type": "string", "pattern": "^a{999999999}$"}),
+    ]
+    too_loose = [{"regex": "a?" * 50_000}, {"json_schema": {"pattern": "a?" * 50_000}}]
+    allowed = [
+        {"regex": "a{9000}b{0,999999999}"},
+        {"regex": r"[a{999999}]{9}\{999999\}"},
+        {"grammar": "root ::= " + '"ab" "c"? ' * 1500},
+        {"json_schema": {"type": "array", "minItems": 5000, "maxItems": 9_000_000}},
+    ]
+    expected = ["more than 262,144 characters"] * len(too_long)
+    expected += ["more than 1,000 optional pieces"] * len(too_loose) + ["length"] * len(allowed)
+    outcomes = _outcomes(talker, too_long + too_loose + allowed)
+    assert [line for words, line in zip(expected, outcomes, strict=True) if words not in line] == []
+
+
+def test_forty_schemas_may_refer_to_each_other(model):
+    def linked(n):
+        following = {"anyOf": [{"$ref": f"#/$defs/{(n + 1) % 40}"}, {"type": "null"}]}
+        return {"type": "object", "properties": {"a": following}}
+
+    schema = {"$ref": "#/$defs/0", "$defs": {f"{n}": linked(n) for n in range(40)}}
+    assert allows(model, '{"a": {"a": null}}', json_schema=schema)
+
+
+def test_a_count_may_be_a_float_and_a_keyword_null(model):
+    schema = {"type": "string", "maxLength": 2.0, "enum": None, "format": None}
+    assert allows(model, '"ab"', json_schema=schema)
+    assert not allows(model, '"abc"', json_schema=schema)
+
+
+@pytest.mark.parametrize(("pattern", "reason"), [("[a-z;]+", "stop"), ("[a-z]+;[a-z]", "length")])
+def test_what_a_stop_string_leaves_is_checked(model, pattern, reason):
+    reply = steered(model, "ab;c", regex=pattern, stop=";")
+    assert (reply.text, reply.finish_reason) == ("ab", reason)

@@ -16,13 +16,20 @@ _TEMPLATE = (
     "{% macro show(v) %}VALUE{% endmacro %}"
     "{% if tools %}<|turn|>tools\n{{ tools[0].function.name }}<|end|>\n{% endif %}"
     "{% for m in messages %}<|turn|>{{ m.role }}\n{{ m.content or '' }}"
-    "{% for c in m.tool_calls or [] %}{% set c = c.function %}CALL{% endfor %}<|end|>\n{% endfor %}"
+    "{% for c in m.tool_calls or [] %}{% set id, c = c.id, c.function %}CALL{% endfor %}"
+    "<|end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|turn|>assistant\n{% endif %}"
 )
 _EACH = "{% for k, v in c.arguments.items() %}"
 _TEXT_OR_JSON = "{{ v if v is string else v | tojson }}"
 STYLES = {
     "json": ("", '<call>{"name": "{{ c.name }}", "arguments": {{ c.arguments | tojson }}}</call>'),
+    "indented": (
+        "",
+        '<call>{\n "f": "{{ c.name }}",\n "with": {{ c.arguments | tojson(indent=2) }}\n}</call>',
+    ),
+    "numbered": ("", "<call>{{ c.name }}:{{ loop.index0 }}<|q|>{{ c.arguments | tojson }}</call>"),
+    "with an id": ("", "<call>{{ c.name }}[ID]{{ id }}[ARGS]{{ c.arguments | tojson }}"),
     "bare": (
         "{{ v | tojson if v is iterable and v is not string else v }}",
         "<call><f={{ c.name }}>" + _EACH + "<p={{ k }}>\n{{ show(v) }}\n</p>{% endfor %}</call>",
@@ -102,7 +109,10 @@ def _forget_values(manifest):
 
 @pytest.fixture(scope="module", params=STYLES)
 def styled(request, tmp_path_factory):
-    folder, (value, call) = tmp_path_factory.mktemp("style"), STYLES[request.param]
+    return _converted(tmp_path_factory.mktemp("style"), *STYLES[request.param])
+
+
+def _converted(folder, value, call):
     sizes = {"vocab_size": 416, "max_position_embeddings": 1024}
     source, tokenizer = tiny.save(folder / "source", **sizes), tiny.tokenizer()
     tokenizer.add_tokens(["<|q|>", "<call>"], special_tokens=True)
@@ -112,10 +122,11 @@ def styled(request, tmp_path_factory):
     return bundle, edgekit.load(bundle), tokenizer.chat_template
 
 
-def _reply(model, template, arguments):
-    call = {"type": "function", "function": {"name": "find", "arguments": arguments}}
+def _reply(model, template, *arguments):
+    functions = ({"name": "find", "arguments": each} for each in arguments)
+    calls = [{"id": f"aB3dE6gH{n}", "function": each} for n, each in enumerate(functions)]
     [text], _ = render_jinja_template(
-        [[{"role": "assistant", "tool_calls": [call]}]], chat_template=template
+        [[{"role": "assistant", "tool_calls": calls}]], chat_template=template
     )
     meant = text.removeprefix("<|turn|>assistant\n").removesuffix("<|end|>\n")
     return steered(model, meant, tools=TOOLS)
@@ -128,9 +139,23 @@ def test_a_call_is_read_as_its_template_writes_it(styled, arguments):
     assert [call.arguments for call in reply.tool_calls] == [arguments]
 
 
+def test_later_calls_have_their_own_numbers_and_ids(styled):
+    arguments = [{"town": "Oslo"}, {"town": "Rome", "tags": [1]}, {"town": None}]
+    reply = _reply(*styled[1:], *arguments)
+    assert [call.arguments for call in reply.tool_calls] == arguments
+
+
 def test_a_bundle_that_does_not_say_how_values_are_spelled_learns_it(styled, tmp_path):
     bundle = tiny.copy_of(styled[0], tmp_path)
     tiny.edit_json(bundle / "edgekit.json", _forget_values)
     arguments = {"town": "Oslo", "day": "2024-02-29", "tags": ["a", None], "more": {"k": "v"}}
     reply = _reply(edgekit.load(bundle), styled[2], arguments)
     assert [call.arguments for call in reply.tool_calls] == [arguments]
+
+
+def test_a_template_whose_spelling_cannot_be_learnt_is_not_left_to_ask_for_it(tmp_path):
+    call = "<tool_call>{{ c.name }}" + _EACH + "<{{ k }}>{{ v }}</{{ k }}>{% endfor %}</tool_call>"
+    _, model, _ = _converted(tmp_path, "", call)
+    tools = [{"name": "find", "parameters": {"properties": {"town": TEXT}}}]
+    reply = steered(model, '{"name": "find", "arguments": {"town": "Oslo"}}', tools=tools)
+    assert [call.arguments for call in reply.tool_calls] == [{"town": "Oslo"}]

@@ -8,6 +8,7 @@ from typing import Any
 from edgekit.errors import InputError
 from edgekit.llm.constraints import gbnf, lark
 from edgekit.llm.constraints.checking import STRICT_JSON, Checker
+from edgekit.llm.constraints.lark_limits import check_limits
 from edgekit.llm.constraints.matching import Vocabulary
 from edgekit.llm.constraints.notations import Notation
 from edgekit.llm.constraints.patterns import linear_search, portable
@@ -15,20 +16,24 @@ from edgekit.llm.constraints.schemas import check_size, plain_schema
 from edgekit.llm.constraints.values import Values
 from edgekit.llm.prompts.tokenizer import check_unicode
 
+#: The attributes of a rule in Lark whose effect depends on how a text is cut into tokens.
+_ON_TOKENS = re.compile(r"[\[,] *(?:stop|max_tokens) *=")
+
 
 @dataclass(frozen=True)
 class Answer:
     #: The grammar that the answer's tokens follow, in Lark.
     lark: str
-    #: Says why a whole text is not known to be such an answer, or nothing.
-    fault_of: Callable[[str], str]
+    #: Says why a whole text is not known to be such an answer, or nothing. It is ``None`` where
+    #: that depends on the text's tokens, which only the grammar has seen.
+    fault_of: Callable[[str], str] | None
 
 
 def of_schema(given: Any, vocabulary: Vocabulary) -> Answer:
     name = "The JSON schema"
     checker, grammar = Checker(plain_schema(given, name), name), vocabulary.grammar()
     text = grammar.lark(Values(grammar, checker, Notation(), is_strict=True).whole())
-    lark.check_depth(text, name)
+    check_limits(text, name)
 
     def fault_of(answer: str) -> str:
         try:
@@ -48,7 +53,7 @@ def of_regex(pattern: str, vocabulary: Vocabulary) -> Answer:
         if not re.match(r"bad escape \\[pP]", str(error)):
             raise InputError(f"{name} is not valid: {error}.") from error
     pattern = portable(pattern, of_any_script=True)
-    text = _enforced(f"start: {lark.regex(pattern)}", name, vocabulary)
+    _check_enforceable(text := f"start: {lark.regex(pattern)}", name, vocabulary)
     # A long count of a large class is too much for the other engine.
     if (search := linear_search(rf"\A(?:{pattern})\z")) is None:
         return _parsed_afresh(text, vocabulary)
@@ -62,9 +67,8 @@ def of_grammar(text: str, vocabulary: Vocabulary) -> Answer:
     name = "`grammar=`"
     _check_text(text, name)
     text = gbnf.as_lark(text) if gbnf.is_gbnf(text) else text
-    for schema in lark.check_depth(text, name):
-        lark.check_inner_schema(schema, f"A schema in {name}")
-    return _parsed_afresh(_enforced(text, name, vocabulary), vocabulary)
+    _check_enforceable(text, name, vocabulary)
+    return Answer(text, None) if _ON_TOKENS.search(text) else _parsed_afresh(text, vocabulary)
 
 
 def _check_text(text: str, name: str) -> None:
@@ -72,10 +76,10 @@ def _check_text(text: str, name: str) -> None:
     check_unicode(text)
 
 
-def _enforced(text: str, name: str, vocabulary: Vocabulary) -> str:
+def _check_enforceable(text: str, name: str, vocabulary: Vocabulary) -> None:
+    check_limits(text, name, has_users_schemas=True)
     if fault := vocabulary.fault_of(text):
         raise InputError(f"{name} cannot be enforced: {fault}.")
-    return text
 
 
 def _parsed_afresh(text: str, vocabulary: Vocabulary) -> Answer:

@@ -9,7 +9,7 @@ from fractions import Fraction
 from importlib import import_module
 from typing import Any
 
-from edgekit.llm.constraints.patterns import FORMATS, fault_in, is_found
+from edgekit.llm.constraints.patterns import FORMATS, fault_in_patterns, is_found
 from edgekit.llm.constraints.schemas import Node, Schema, read_schema, refusal
 
 #: A schema can make its check take for ever. A value whose check is given up is not valid.
@@ -49,8 +49,7 @@ class Checker:
         self.root, self.name = nodes[0], name
         has_unevaluated = any("unevaluatedProperties" in node for node in nodes)
         for node in nodes:
-            patterns = [node.get("pattern", ""), *node.get("patternProperties", ())]
-            if fault := next(filter(None, map(fault_in, patterns)), ""):
+            if fault := fault_in_patterns(node):
                 raise refusal(name, node.place, fault)
             if has_unevaluated and "patternProperties" in node:  # The library would backtrack.
                 raise refusal(name, node.place, "unevaluatedProperties and patternProperties mix")

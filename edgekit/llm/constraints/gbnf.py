@@ -12,6 +12,7 @@ from graphlib import CycleError, TopologicalSorter
 from edgekit.llm.constraints import lark
 from edgekit.llm.constraints.gbnf_reading import Item, Rules, read_gbnf
 from edgekit.llm.constraints.grammars import ANY_TEXT, either
+from edgekit.llm.constraints.lark_limits import check_limits
 
 #: Finding what may follow each terminal takes more than linear time, so larger grammars go without.
 _MOST_ITEMS, _MOST_PASSES = 2000, 30
@@ -31,7 +32,7 @@ def as_lark(text: str) -> str:
         return f"start: R0\n{terminals}"
     if sum(len(items) + 1 for choices in rules.values() for items in choices) <= _MOST_ITEMS:
         lexed = _Lexed(rules, regular, terminals)
-        lark.check_depth(whole := lexed.lark(), "`grammar=`")
+        check_limits(whole := lexed.lark(), "`grammar=`")
         if lexed.hides_nothing():
             return whole
     return "\n".join(["start: r0", *(_defined(rules, name, "r") for name in rules)])

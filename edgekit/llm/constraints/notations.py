@@ -11,6 +11,7 @@ from edgekit.llm.constraints.strings import Strings, as_json
 
 WORDS = {"true": True, "false": False, "null": None, "True": True, "False": False, "None": None}
 
+_NEW_LINE = r"/\n[ \t]{0,64}/"
 _STRING = re.compile(r"""(["'])((?:\\.|(?!\1)[^\\])*)\1""", re.DOTALL)
 _ESCAPE = re.compile(r"(?:\\u[0-9A-Fa-f]{4})+|\\x[0-9a-f]{2}|\\U[0-9a-f]{8}|\\.")
 
@@ -28,6 +29,22 @@ class Notation:
     #: What stands around a string with nothing escaped in it. Keys then have no quotes.
     quote: str | None = None
     sorts_keys: bool = False
+    #: Each member and item may have a line of its own.
+    indents: bool = False
+
+    def separated(self, item: str) -> str:
+        """Matches a member or an item that follows another."""
+        return (
+            f'"," (" " | {_NEW_LINE}) {item}'
+            if self.indents
+            else f"{quoted(self.separator)} {item}"
+        )
+
+    def bracketed(self, brackets: str, inside: str) -> str:
+        """``brackets`` are the opening and the closing character."""
+        opening, closing = map(quoted, brackets)
+        gap = f"{_NEW_LINE}?" if self.indents else ""
+        return f"{opening} {gap} {inside} {gap} {closing}"
 
     def scalar(self, value: bool | float | None) -> str:
         """Returns a terminal's expression."""
@@ -78,7 +95,7 @@ class Notation:
     def _read_inner(self, text: str, start: int) -> tuple[Any, int]:
         is_list, place, members = text[start] == "[", start + 1, list[tuple[Any, Any]]()
         while not text.startswith("]" if is_list else "}", place):
-            place, key = after(self.separator if members else "", text, place), None
+            place, key = _after(self.separator if members else "", text, place), None
             if not is_list:
                 key, place = self._read_key(text, place)
             value, place = self.read(text, place)
@@ -92,10 +109,10 @@ class Notation:
             key, end = self.read(text, start)
         if not isinstance(key, str):
             raise ValueError("a key is not a string")
-        return key, after(self.colon, text, end)
+        return key, _after(self.colon, text, end)
 
 
-def after(expected: str, text: str, start: int) -> int:
+def _after(expected: str, text: str, start: int) -> int:
     """Returns where a piece of a text ends. Raises ``ValueError`` unless it comes at ``start``."""
     if not text.startswith(expected, start):
         raise ValueError(f"{expected!r} is missing")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from edgekit.llm.constraints import lark
 from edgekit.llm.constraints.cases import Case
-from edgekit.llm.constraints.grammars import ANY_TEXT, either, quoted
+from edgekit.llm.constraints.grammars import ANY_TEXT, either
 from edgekit.llm.constraints.members import (
     MOST_IN_ANY_ORDER,
     Member,
@@ -25,8 +25,6 @@ if TYPE_CHECKING:
 class Objects:
     """Writes objects in a notation. A subclass may give members and braces another spelling."""
 
-    braces = '"{"', '"}"'
-
     def __init__(self, values: "Values") -> None:
         self._values, self._grammar, self._notation = values, values.grammar, values.notation
 
@@ -38,6 +36,9 @@ class Objects:
     ) -> Member | None:
         """Matches a member whose key is not ``taken``, and fits the terminal ``names``."""
         return self._member(self._notation.other_key(self._grammar, names, taken), nodes)
+
+    def enclosed(self, members: str) -> str:
+        return self._notation.bracketed("{}", members)
 
     def of(self, case: Case) -> str:
         """Matches an object, or is empty if none fits."""
@@ -59,7 +60,7 @@ class Objects:
             or case.counts("Properties")[0] > len(members)
         )
         inside = self._counted(case, members, self._others(case, keys) if is_open else None)
-        return inside and f"{self.braces[0]} {inside} {self.braces[1]}"
+        return inside and self.enclosed(inside)
 
     def _counted(self, case: Case, members: list[Member], other: Member | None) -> str:
         least, most = case.counts("Properties")
@@ -83,7 +84,7 @@ class Objects:
     def _member(self, key: str, nodes: Sequence[Node]) -> Member | None:
         if not (value := self._values.value(nodes)):
             return None
-        return Member(f"{key} {value}", f"{quoted(self._notation.separator)} {key} {value}")
+        return Member(f"{key} {value}", self._notation.separated(f"{key} {value}"))
 
     def _nodes_of(self, key: str, case: Case) -> list[Node]:
         """Returns the nodes that a key's value must fit."""

@@ -4,10 +4,14 @@ import json
 import re
 import subprocess
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
+from typing import Any
 
 from pydantic_core import SchemaError, SchemaValidator, core_schema
+
+from edgekit.llm.constraints import sizes
 
 #: Classes are spelled out, as llguidance would narrow `\w` and `\d` in a schema to ASCII.
 _ANY_WORD = r"\p{Alphabetic}\p{M}\p{N}\p{Pc}\p{Join_Control}"
@@ -96,8 +100,15 @@ def linear_search(pattern: str) -> SchemaValidator | None:
     return None
 
 
-def fault_in(pattern: str) -> str:
-    """Says why no engine here can search with a schema's pattern, or nothing."""
+def fault_in_patterns(schema: Mapping[str, Any]) -> str:
+    """Says why no engine here can search with one of a schema's own patterns, or nothing."""
+    patterns = [schema.get("pattern", ""), *schema.get("patternProperties", ())]
+    return next(filter(None, map(_fault_in, patterns)), "")
+
+
+def _fault_in(pattern: str) -> str:
+    if fault := sizes.of_regex(pattern)[1]:
+        return f"its pattern is too large: {fault}"
     try:
         if linear_search(portable(pattern)) is None:
             re.compile(pattern, re.ASCII)

@@ -15,12 +15,15 @@ Kind = Literal["null", "boolean", "integer", "number", "string", "array", "objec
 
 MAX_CHARACTERS, MAX_DEPTH = 1 << 18, 48
 #: A schema inside another is one level, and so is following a reference.
-MAX_LEVELS = 2 * MAX_DEPTH
+MAX_LEVELS = 192
 
 _TABLES = "properties", "patternProperties", "dependentSchemas"
 _LISTS = "allOf", "anyOf", "oneOf", "prefixItems"
 _SINGLES = "items", "contains", "unevaluatedItems", "not", "if", "then", "else"
 _SINGLES_OF_OBJECTS = "additionalProperties", "propertyNames", "unevaluatedProperties"
+_COUNTS = {
+    end + of for end in ("min", "max") for of in ("Length", "Items", "Contains", "Properties")
+}
 #: What ``referencing`` raises, besides its own errors, where it walks through a malformed schema.
 _MALFORMED = AttributeError, TypeError, ValueError
 
@@ -107,12 +110,15 @@ def refusal(name: str, place: str, cause: str) -> InputError:
 
 
 def too_deep(name: str, place: str) -> InputError:
-    return refusal(name, place, f"it is nested more than {MAX_DEPTH} deep through its references")
+    return refusal(name, place, f"it is nested more than {MAX_LEVELS} deep through its references")
 
 
 def read_schema(schema: Schema, name: str) -> list[Node]:
     """Returns every node that a schema uses, and the root first. Each is visited once."""
-    return _Reader(schema, name).nodes
+    try:
+        return _Reader(schema, name).nodes
+    except RecursionError as error:
+        raise too_deep(name, "#") from error
 
 
 class _Reader:
@@ -189,8 +195,11 @@ class _Reader:
 
 
 def _in_latest_draft(given: Schema) -> Schema:
-    """Respells what earlier drafts say otherwise."""
-    keywords = dict(given)
+    """Respells what earlier drafts say otherwise, and what clients in typed languages write."""
+    keywords = {key: value for key, value in given.items() if value is not None or key == "const"}
+    for key in keywords.keys() & _COUNTS:
+        if isinstance(count := keywords[key], float) and count.is_integer():
+            keywords[key] = int(count)
     if isinstance(kinds := keywords.get("type"), str):
         keywords["type"] = [kinds]
     if isinstance(keywords.get("required"), bool):  # Tools often mark a property so, in vain.

@@ -9,7 +9,7 @@ from typing import Any
 from edgekit.llm.constraints import lark
 from edgekit.llm.constraints.cases import ENDLESS, Case, cases_of, exactly
 from edgekit.llm.constraints.checking import Checker, Unchecked
-from edgekit.llm.constraints.grammars import Grammar, either, json_value, quoted
+from edgekit.llm.constraints.grammars import Grammar, either, json_value
 from edgekit.llm.constraints.members import Member, in_order, repeated
 from edgekit.llm.constraints.notations import Notation
 from edgekit.llm.constraints.numbers import numbers, tightest
@@ -222,7 +222,7 @@ class Values:
             if index == most or not (item := self.value(list(inner_ones))):
                 most = index
                 break
-            items.append(Member(item, f"{quoted(self.notation.separator)} {item}", index < least))
+            items.append(Member(item, self.notation.separated(item), index < least))
         if least > (ENDLESS if most is None else most):
             return ""
         if len(items) > placed:
@@ -231,7 +231,7 @@ class Values:
         while len(items) > 1 and not items[-2].is_required:
             last, rest = items[-2], self.grammar.rule(items[-1].later)
             items[-2:] = [Member(f"{last.first} {rest}?", f"{last.later} {rest}?")]
-        return f'"[" {in_order(self.grammar, items)} "]"'
+        return self.notation.bracketed("[]", in_order(self.grammar, items))
 
 
 def _multiples(steps: list[float], least: Fraction, most: Fraction, whole: bool) -> str:

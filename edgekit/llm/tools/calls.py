@@ -6,13 +6,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from edgekit.bundle.tool_calls import ArgumentPairs, ToolFormat
+from edgekit.bundle.tool_calls import CALL_LABEL, ArgumentPairs, ToolFormat
 from edgekit.llm.constraints.notations import Notation
 from edgekit.llm.tools.definitions import ToolCall
 
 _TAG = re.compile(r"<[^<>\s]+>|\[[A-Z_]+\]")
 #: The keys that a call may have besides those that its schema lists, where keys have no quotes.
 OTHER_KEY = r"[\w.$@-]+( [\w.$@-]+)*"
+#: What a model may write in the place of ``CALL_LABEL``.
+ANY_LABEL = "[A-Za-z0-9]{1,9}"
 
 
 def opening_tag(format: ToolFormat) -> str | None:
@@ -23,7 +25,7 @@ def opening_tag(format: ToolFormat) -> str | None:
 def notation_of(format: ToolFormat) -> Notation:
     """Returns how values are written, apart from a string that is itself an argument."""
     if (pairs := format.pairs) is None:
-        return Notation(is_free=True)
+        return Notation(is_free=True, indents=format.indents)
     notation = Notation(is_free=True, has_python=True, sorts_keys=pairs.sorts_keys)
     if not pairs.nests:
         return notation
@@ -96,4 +98,5 @@ class CallSplitter:
 
 def heads_of(format: ToolFormat, names: Iterable[str]) -> tuple[str, ...]:
     """Returns how a reply that calls each tool begins."""
-    return tuple(format.before_name + name + format.before_arguments for name in names)
+    after_name = format.before_arguments.partition(CALL_LABEL)[0]
+    return tuple(format.before_name + name + after_name for name in names)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from edgekit.bundle.tool_calls import ArgumentPairs, ToolFormat
+from edgekit.bundle.tool_calls import CALL_LABEL, ArgumentPairs, ToolFormat
 from edgekit.llm.constraints import lark
 from edgekit.llm.constraints.checking import Checker
 from edgekit.llm.constraints.grammars import ANY_TEXT, Grammar, either, quoted, without
@@ -12,7 +12,14 @@ from edgekit.llm.constraints.objects import Objects
 from edgekit.llm.constraints.schemas import Node
 from edgekit.llm.constraints.strings import Strings
 from edgekit.llm.constraints.values import Values
-from edgekit.llm.tools.calls import OTHER_KEY, after_strings, heads_of, notation_of, opening_tag
+from edgekit.llm.tools.calls import (
+    ANY_LABEL,
+    OTHER_KEY,
+    after_strings,
+    heads_of,
+    notation_of,
+    opening_tag,
+)
 from edgekit.llm.tools.definitions import Tool
 
 MOST_CALLS = 16
@@ -39,9 +46,12 @@ def calls(
     With ``after_text``, a format that has a tag lets any text come before it.
     """
 
+    def markup(text: str) -> str:
+        return f" /{ANY_LABEL}/ ".join(map(grammar.literal, text.split(CALL_LABEL)))
+
     def call(before_name: str) -> str:
         # A head is one piece, so that it can be told from a text that only begins like it.
-        heads = (grammar.literal(before_name + n + format.before_arguments) for n in arguments)
+        heads = (markup(before_name + name + format.before_arguments) for name in arguments)
         return grammar.rule(either(map(" ".join, zip(heads, arguments.values(), strict=True))))
 
     if after_text and (tag := opening_tag(format)):
@@ -53,7 +63,7 @@ def calls(
         if only_one or format.between is None
         else f"({call(format.between)}){{0,{MOST_CALLS - 1}}}"
     )
-    return f"{first} {more} {grammar.literal(format.end)}"
+    return f"{first} {more} {markup(format.end)}"
 
 
 def arguments(grammar: Grammar, format: ToolFormat, checker: Checker, is_strict: bool) -> str:
@@ -64,11 +74,12 @@ def arguments(grammar: Grammar, format: ToolFormat, checker: Checker, is_strict:
 class _Pairs(Objects):
     """Arguments that are written one by one, between pieces of a format's own text."""
 
-    braces = "", ""
-
     def __init__(self, values: Values, format: ToolFormat, pairs: ArgumentPairs) -> None:
         super().__init__(values)
         self._pairs, self._after_strings = pairs, after_strings(format, pairs)
+
+    def enclosed(self, members: str) -> str:
+        return members
 
     def member(self, key: str, nodes: Sequence[Node]) -> Member | None:
         return self._pair(lambda before, after: self._grammar.literal(before + key + after), nodes)

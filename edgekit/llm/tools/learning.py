@@ -1,11 +1,12 @@
 """Learning how a model calls tools, from what its chat template makes of some calls."""
 
+import json
 import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any
 
-from edgekit.bundle.tool_calls import ArgumentPairs, ToolFormat
+from edgekit.bundle.tool_calls import CALL_LABEL, ArgumentPairs, ToolFormat
 from edgekit.errors import InputError
 from edgekit.files.schema import changed
 from edgekit.llm.prompts.chat_template import ChatTemplate
@@ -45,7 +46,8 @@ _BY_TAG = {
 }
 
 _QUESTION, _ANSWER, _RESULT = "\ue000", "\ue001", "\ue002"  # Private-use characters.
-_NAME, _ID = "probed_tool", "probe0001"
+_NAME = "probed_tool"
+_INDENTED = re.compile(r'\{\n\s*"key_a": 701(,\s*"key_b": 702)?\s*\}')
 #: A template that escapes or wraps any string does so with this one.
 _AWKWARD = "a<&\\\n'\"z"
 _OF_EACH_KIND: list[tuple[str, Any]] = [
@@ -79,28 +81,42 @@ def learn_format(
         )
     tags = (tag for tag in _BY_TAG if tag in template.source or tag in added)
     known = _BY_TAG.get(next(tags, ""))
-    return (
-        changed(known, shows_tools=True, shows_results=_shows_results(template)) if known else PLAIN
-    )
+    if known is None or _writes_calls_unlike(known, template):
+        return PLAIN
+    return changed(known, shows_tools=True, shows_results=_shows_results(template))
 
 
 def _turns(*arguments: dict[str, Any]) -> list[dict[str, Any]]:
-    calls = [ToolCall(_NAME, each, _ID).for_templates() for each in arguments]
+    calls = [ToolCall(_NAME, each, CALL_LABEL).for_templates() for each in arguments]
     return [
         {"role": "user", "content": _QUESTION},
         {"role": "assistant", "content": "", "tool_calls": calls},
     ]
 
 
+def _writes_calls_unlike(format: ToolFormat, template: ChatTemplate) -> bool:
+    """Such a template would ask the model for one spelling, while the grammar forced another."""
+    with suppress(InputError):
+        text = template.render(_turns({}), reply=False, tools=_TOOLS).partition(_QUESTION)[2]
+        head = r"\s*".join(map(re.escape, (format.before_name + _NAME).split()))
+        return _NAME in text and not re.search(head, text)
+    return False
+
+
 def _shows_results(template: ChatTemplate) -> bool:
-    result = {"role": "tool", "content": _RESULT, "name": _NAME, "tool_call_id": _ID}
+    result = {"role": "tool", "content": _RESULT, "name": _NAME, "tool_call_id": CALL_LABEL}
     with suppress(InputError):
         return _RESULT in template.render([*_turns({}), result], tools=_TOOLS)
     return False
 
 
+def _on_one_line(text: str) -> str:
+    """Respells the probes' arguments, where they are indented JSON."""
+    return _INDENTED.sub(lambda found: json.dumps(json.loads(found[0])), text)
+
+
 class _Prober:
-    """Its methods raise ``ValueError`` where the template's text has no shape that they know."""
+    """Renders calls with known arguments. A text of no known shape raises ``ValueError``."""
 
     def __init__(self, template: ChatTemplate, endings: Collection[str]) -> None:
         self._template, self._endings = template, endings
@@ -112,7 +128,8 @@ class _Prober:
 
     def format(self) -> ToolFormat:
         before_name, rest = self._calls({"key_a": 701, "key_b": 702}).split(_NAME)
-        if (as_json := '{"key_a": 701, "key_b": 702}') in rest:
+        indents = bool(_INDENTED.search(rest))
+        if (as_json := '{"key_a": 701, "key_b": 702}') in (rest := _on_one_line(rest)):
             (before_arguments, end), pairs = rest.split(as_json), None
         else:
             before_arguments, end, pairs = self._pairs(rest)
@@ -122,16 +139,21 @@ class _Prober:
             between=None,
             end=end,
             pairs=pairs,
+            indents=indents,
         )
         call = ToolCall(_NAME, {"key_a": 701})
-        if not (before_name and (before_arguments or (pairs and pairs.before_key))) or written(
-            [call], format
-        ) != self._calls(call.arguments):
+        has_markup = before_name and (before_arguments or (pairs and pairs.before_key))
+        if not has_markup or written([call], format) != _on_one_line(self._calls(call.arguments)):
             raise ValueError("the format does not give the template's text")
         with suppress(InputError, ValueError):
-            _, first, _ = self._calls(call.arguments, call.arguments).split(_NAME)
+            _, first, second = _on_one_line(self._calls(call.arguments, call.arguments)).split(
+                _NAME
+            )
             body = written([call], changed(format, before_name="", end="")).removeprefix(_NAME)
-            return changed(format, between=first.removeprefix(body))
+            if not second.startswith(before_arguments):  # The template numbers its calls.
+                before_arguments = re.sub(r"\b[01]\b", CALL_LABEL, before_arguments)
+            between = first.removeprefix(body)
+            return changed(format, before_arguments=before_arguments, between=between)
         return format
 
     def _pairs(self, text: str) -> tuple[str, str, ArgumentPairs]:
@@ -187,7 +209,10 @@ class _Prober:
         """Returns the text that a model would write for calls with these arguments."""
         if not (text := self._reply_part(_turns(*arguments))).startswith(self._before):
             raise ValueError("calls open a turn differently than an answer does")
-        text = text.removeprefix(self._before).removesuffix(self._after).strip()
+        text = text.removeprefix(self._before).removesuffix(self._after)
+        for ending in self._endings:  # A template may not end the turn of calls, and yet go on.
+            text = text.removesuffix(self._after.removeprefix(ending))
+        text = text.strip()
         for ending in self._endings:
             text = text.partition(ending)[0]
         return text

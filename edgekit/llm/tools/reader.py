@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from edgekit.bundle.tool_calls import ArgumentPairs, ToolFormat
+from edgekit.bundle.tool_calls import CALL_LABEL, ArgumentPairs, ToolFormat
 from edgekit.llm.constraints.checking import Checker, without_repeats
-from edgekit.llm.constraints.notations import WORDS, after
-from edgekit.llm.tools.calls import after_strings, notation_of
+from edgekit.llm.constraints.notations import WORDS
+from edgekit.llm.tools.calls import ANY_LABEL, after_strings, notation_of
 from edgekit.llm.tools.definitions import ToolCall
 
 
@@ -97,14 +97,22 @@ class _Reader:
         return self._text[start : found.start()]
 
     def _is_at_end(self) -> bool:
-        return self._text[self._place :] == self._format.end
+        return self._end_of(self._format.end) == len(self._text)
 
-    def _comes(self, text: str) -> bool:
-        return self._text.startswith(text, self._place)
+    def _comes(self, markup: str) -> bool:
+        return self._end_of(markup) is not None
 
-    def _takes(self, text: str) -> bool:
-        self._place += len(text) * (found := self._comes(text))
-        return found
+    def _takes(self, markup: str) -> bool:
+        if (end := self._end_of(markup)) is not None:
+            self._place = end
+        return end is not None
 
-    def _expect(self, text: str) -> None:
-        self._place = after(text, self._text, self._place)
+    def _expect(self, markup: str) -> None:
+        if not self._takes(markup):
+            raise ValueError(f"{markup!r} is missing")
+
+    def _end_of(self, markup: str) -> int | None:
+        """Returns where a piece of the format's own text ends, if it comes next."""
+        pattern = ANY_LABEL.join(map(re.escape, markup.split(CALL_LABEL)))
+        found = re.compile(pattern).match(self._text, self._place)
+        return found.end() if found else None
