@@ -4,11 +4,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 import numpy as np
-from pydantic import Field, NonNegativeInt
+from pydantic import Field
 
+from edgekit.bundle.text import LogitBias
 from edgekit.common.arrays import Array
 from edgekit.errors import EdgekitError
 from edgekit.files.schema import Strict
@@ -31,7 +32,7 @@ class Sampling(Strict):
     presence_penalty: float = Field(default=0.0, ge=-2, le=2)
     frequency_penalty: float = Field(default=0.0, ge=-2, le=2)
     seed: int | None = Field(default=None, ge=0)
-    logit_bias: dict[NonNegativeInt, Annotated[float, Field(ge=-100, le=100)]] = Field(default={})
+    logit_bias: LogitBias = Field(default={})
 
 
 GREEDY = Sampling()
@@ -42,7 +43,7 @@ def distribution(
 ) -> tuple[Array, Array]:
     """Returns the ids that may come next, and their probabilities.
 
-    The order is that of transformers: penalties, temperature, top-k, top-p, min-p.
+    The order is that of transformers: bias, penalties, temperature, top-k, top-p, min-p.
     """
     logits, best = _penalised(logits, seen, settings, prompt_length)
     if settings.temperature == 0:
@@ -69,6 +70,9 @@ def _penalised(
 
     As in OpenAI's API, presence and frequency count only the tokens of the reply.
     """
+    if settings.logit_bias:
+        logits = logits.copy()
+        logits[list(settings.logit_bias)] += np.array(list(settings.logit_bias.values()), "f4")
     if (penalty := settings.repetition_penalty) != 1:
         logits, repeated = logits.copy(), np.array(seen)
         scores = logits[repeated]
@@ -77,9 +81,6 @@ def _penalised(
         said, counts = np.unique(np.array(seen[prompt_length:], int), return_counts=True)
         logits = logits.copy()
         logits[said] -= np.float32(settings.presence_penalty + settings.frequency_penalty * counts)
-    if settings.logit_bias:
-        logits = logits.copy()
-        logits[list(settings.logit_bias)] += np.array(list(settings.logit_bias.values()), "f4")
     best = int(logits.argmax())  # A NaN wins argmax, so the next line sees any that there is.
     if not math.isfinite(logits.item(best)):
         raise EdgekitError("The model's output is not finite. Convert it again with more bits.")
