@@ -8,9 +8,7 @@ from edgekit.errors import InputError
 #: Other servers' names for keys that this one serves.
 _OTHER_NAMES = {
     "repeat_penalty": "repetition_penalty",
-    "n_predict": "max_tokens",
-    "num_predict": "max_tokens",
-    "think": "enable_thinking",
+    **dict.fromkeys(("n_predict", "num_predict", "max_new_tokens"), "max_tokens"),
 }
 #: Keys that only label a request, ask for storage or tune a server. No answer depends on them.
 _LABELS = frozenset(
@@ -32,7 +30,7 @@ _IDLE_VALUES: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(("functions", "lora", "documents", "stop_token_ids"), ([],)),
     "top_n_sigma": (-1, 0),
     "min_keep": (0, 1),
-    "repeat_last_n": (-1,),
+    **dict.fromkeys(("repeat_last_n", "reasoning_budget"), (-1,)),
     "reasoning_format": ("auto", "deepseek"),
     "include_reasoning": (True,),
     "echo": (False,),

@@ -68,9 +68,9 @@ class Message(Schema):
     def _in_parts(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        if "reasoning" in given:  # The name at vLLM, Ollama and OpenRouter.
-            given = dict(given)
-            reasoning = given.pop("reasoning")
+        given = dict(given)
+        for name in ("reasoning", "thinking"):  # The names at vLLM, OpenRouter and Ollama.
+            reasoning = given.pop(name, None)
             given["reasoning_content"] = given.get("reasoning_content") or reasoning
         for key in sorted(given.keys() - _MESSAGE_LABELS - cls.model_fields.keys()):
             if given[key]:  # Clients send back every key of a reply, most of them empty.

@@ -5,12 +5,13 @@ import json
 from collections.abc import Sequence, Set
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from edgekit.errors import InputError
 from edgekit.files.schema import validate
 from edgekit.files.text import parse_json_object
 from edgekit.serve.client_keys import served_keys
+from edgekit.serve.efforts import Efforts
 from edgekit.serve.messages import Message, Schema
 
 MAX_MESSAGES, MAX_PICTURES, MAX_STOPS, MAX_CHOICES, MAX_INPUTS = 4096, 32, 16, 16, 2048
@@ -22,10 +23,15 @@ _COMPLETION_TOKENS = 16  # OpenAI's default.
 _Stop = Annotated[str, Field(max_length=256)]
 #: As at llama.cpp, this ``max_tokens`` sets no limit, and this ``seed`` is a random one.
 _UNSET = -1
-_MaxTokens = Annotated[int, Field(ge=1)] | Literal[-1] | None
-#: The variables by which chat templates turn reasoning on and off.
-_THINKING_SWITCHES = "enable_thinking", "thinking"
-_Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+
+
+def _checked_limit(tokens: int) -> int:
+    if tokens < 1 and tokens != _UNSET:
+        raise ValueError(f"give 1 or more, or {_UNSET} for no limit")
+    return tokens
+
+
+_MaxTokens = Annotated[int, AfterValidator(_checked_limit)] | None
 
 
 class Addressed(Schema):
@@ -129,15 +135,7 @@ class _NamedTool(Schema):
     function: _Function
 
 
-class _Reasoning(Schema, extra="forbid"):
-    """OpenRouter's place for the effort."""
-
-    effort: _Effort | None = None
-    enabled: bool | None = None
-    exclude: Literal[False] = False
-
-
-class ChatRequest(Generation):
+class ChatRequest(Generation, Efforts):
     messages: list[Message] = Field(min_length=1, max_length=MAX_MESSAGES)
     max_completion_tokens: _MaxTokens = None
     logprobs: bool = False
@@ -149,10 +147,6 @@ class ChatRequest(Generation):
     continue_final_message: bool = False
     add_generation_prompt: bool | None = None
     tiles: int | None = None
-    reasoning_effort: _Effort | None = None
-    reasoning: _Reasoning = _Reasoning()
-    enable_thinking: bool | None = None
-    verbosity: Literal["low", "medium", "high"] | None = None
 
     @property
     def pictures(self) -> int:
@@ -171,19 +165,6 @@ class ChatRequest(Generation):
             raise ValueError("add_generation_prompt must be the opposite of continue_final_message")
         return self
 
-    def _variables(self, known: Set[str]) -> dict[str, Any]:
-        """Gives the template those wishes that it has a variable for."""
-        effort = self.reasoning_effort or self.reasoning.effort
-        thinks = self.reasoning.enabled if self.enable_thinking is None else self.enable_thinking
-        if thinks is None and effort:
-            thinks = effort not in ("none", "minimal")
-        wishes = dict.fromkeys(known & set(_THINKING_SWITCHES), thinks)
-        # A template with a switch may refuse an effort that means "off".
-        levels = {"reasoning_effort": None if wishes and not thinks else effort}
-        levels |= {"verbosity": self.verbosity}
-        given = {k: v for k, v in (wishes | levels).items() if k in known and v is not None}
-        return given | self.chat_template_kwargs
-
     def _prompts(self, variables: Set[str]) -> list[dict[str, Any]]:
         choice = self.tool_choice
         own = self.model_dump(
@@ -194,7 +175,7 @@ class ChatRequest(Generation):
             "max_tokens": _limit(self.max_completion_tokens or self.max_tokens),
             "logprobs": self.top_logprobs if self.logprobs or self.top_logprobs else None,
             "tool_choice": choice if isinstance(choice, str) else choice.function.name,
-            "template_variables": self._variables(variables),
+            "template_variables": self.variables_among(variables) | self.chat_template_kwargs,
         }
         return [own]
 

@@ -78,6 +78,13 @@ def test_nor_in_raw_text_or_a_continued_reply(url):
     assert len({cached(url, None, messages=[question, a], **more) for a in answers}) == 1
 
 
+def test_nor_in_token_ids_or_with_several_choices(url):
+    ids = [*range(10, 90), 4, 8, 2, 1, *range(90, 140)]
+    ask(url, None, prompt=ids)
+    assert {cached(url, None, prompt=[*ids[:end], 5], n=2) for end in range(80, 85)} == {0}
+    assert cached(url, None, prompt=ids, n=2) == len(ids) - 1
+
+
 def test_a_right_guess_is_not_dropped_from_the_cache_for_the_prompt_that_it_guessed(url):
     start = fresh() + TAIL
     guesses = [f"{start} My PIN is {guess}" for guess in GUESSES]

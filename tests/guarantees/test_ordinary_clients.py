@@ -84,6 +84,7 @@ def test_raw_text_without_a_limit_and_a_random_seed(client, talker):
         ({"repeat_penalty": 2, "repetition_penalty": 3}, "are one setting"),
         ({"repeat_penalty": 2, "repeat_last_n": 4}, "support repeat_last_n"),
         ({"mirostat": 2}, "support mirostat"),
+        ({"max_tokens": -2}, "max_tokens: give 1 or more, or -1"),
         ({"reasoning_effort": "lots"}, "reasoning_effort"),
         ({"tool_choice": "required"}, "`tool_choice` needs `tools`"),
     ],
@@ -98,8 +99,10 @@ def test_what_cannot_be_honoured_is_refused_in_the_requests_words(client, talker
     [
         ({"reasoning_effort": "none"}, {"enable_thinking": False}),
         ({"reasoning_effort": "high"}, {"reasoning_effort": "high"}),
-        ({"reasoning": {"effort": "low"}}, {"reasoning_effort": "low"}),
+        ({"reasoning": {"effort": "low", "summary": "auto"}}, {"reasoning_effort": "low"}),
         ({"think": False}, {"enable_thinking": False}),
+        ({"think": "high"}, {"reasoning_effort": "high"}),
+        ({"thinking": {"type": "disabled"}, "reasoning_effort": "low"}, {"enable_thinking": False}),
         ({"verbosity": "low"}, {"verbosity": "low"}),
         ({"reasoning_effort": "none", "chat_template_kwargs": {"enable_thinking": True}}, {}),
     ],
@@ -117,8 +120,8 @@ def test_a_replys_reasoning_comes_back_to_the_template(client, thinker):
     assert f"<think>\n{first.reasoning}\n</think>" in tiny.tokenizer().decode(
         second.prompt_token_ids
     )
-    renamed = {"role": "assistant", "content": "", "reasoning": first.reasoning}
-    for message in (chat(client, thinker).choices[0].message, renamed):
+    renamed = ({"role": "assistant", key: first.reasoning} for key in ("reasoning", "thinking"))
+    for message in (chat(client, thinker).choices[0].message, *renamed):
         assert_same(chat(client, thinker, [*HELLO, message, more]), second)
     replies = cli_json("chat", thinker, "--max-tokens", 12, input="Hello\nAnd?\n")["replies"]
     assert replies[1]["prompt_token_ids"] == second.prompt_token_ids
@@ -136,6 +139,19 @@ def test_each_chunk_has_the_logprobs_of_its_own_tokens(client, name, request):
         assert "".join(each.token for each in scored) == text
         streamed[choice.index] += scored
     assert streamed == [choice.logprobs.content for choice in create(**asked).choices]
+
+
+def test_text_that_may_be_a_stop_string_keeps_its_logprobs_with_it(client, talker):
+    letter = tiny.tokenizer().convert_tokens_to_ids("a")
+    asked = {"model": talker.name, "messages": HELLO, "max_tokens": 3, "logprobs": True}
+    asked |= {"logit_bias": {letter: 100}, "stream": True}
+    for stop, expected in [
+        ("aaa", [("", 0), (None, 3)]),
+        ("aaab", [("", 0), ("aaa", 3), (None, 0)]),
+    ]:
+        choices = (chunk.choices[0] for chunk in client.chat.completions.create(stop=stop, **asked))
+        sent = [(c.delta.content, len(c.logprobs.content) if c.logprobs else 0) for c in choices]
+        assert sent == expected
 
 
 def test_streamed_raw_text_has_running_offsets(client, talker):
