@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias, TypedDict
 from pydantic import BaseModel, Field, field_validator
 
 from edgekit.bundle.text import SamplingRecord
-from edgekit.files.schema import validate
+from edgekit.files.schema import changed, validate
 from edgekit.llm.reuse import Reuse
 from edgekit.llm.sampling import LogProbs, Sampling
 from edgekit.llm.tools.definitions import ToolCall
@@ -127,11 +127,16 @@ class Request(Sampling, arbitrary_types_allowed=True):
 
 
 def request_of(options: Mapping[str, Any], recommended: SamplingRecord) -> Request:
-    """The bundle's settings fill in what is missing or ``None``. ``temperature=0`` takes none."""
+    """The bundle's settings fill in what is missing or ``None``. ``temperature=0`` takes none.
+
+    The bundle's biases always hold, but for the tokens that the request has its own for.
+    """
     known = Request.model_fields
     given = {key: value for key, value in options.items() if value is not None or key not in known}
-    defaults = {} if given.get("temperature") == 0 else recommended.model_dump()
-    return validate(Request, defaults | given, "The request")
+    defaults = recommended.model_dump(exclude={"logit_bias", "stop"})
+    settings = given if given.get("temperature") == 0 else defaults | given
+    request = validate(Request, settings, "The request")
+    return changed(request, logit_bias=recommended.logit_bias | request.logit_bias)
 
 
 class Cancellation(Event):

@@ -100,12 +100,12 @@ class TextModel:
         chat = prompter.chat if messages else None
         tags = chat.reasoning_tags if chat else None
         toolbox = Toolbox(chat.tool_format, tools) if chat and tools else None
-        end_of_turn = None if is_held or request.ignore_eos or not chat else chat.end_of_turn.text
+        own_stops = [*self._sampling.stop, *filter(None, [chat.end_of_turn.text if chat else None])]
         reader = ReplyReader(
             prompter.tokenizer,
             encoded.ids,
             continues=is_text or framing.continues,
-            stops=[*request.stop, *filter(None, [end_of_turn])],
+            stops=request.stop if is_held or request.ignore_eos else [*request.stop, *own_stops],
             tags=tags,
             toolbox=toolbox,
             on_reasoning=request.on_reasoning,

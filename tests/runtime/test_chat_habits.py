@@ -60,13 +60,13 @@ def test_temperature_0_is_greedy_without_the_makers_penalty(model, source):
 )
 def test_settings_mean_what_they_do_in_transformers(saved, expected, tmp_path):
     (tmp_path / "generation_config.json").write_text(json.dumps(saved))
-    assert read_sampling([tmp_path]).model_dump(exclude_defaults=True) == expected
+    assert read_sampling([tmp_path], tiny.VOCAB).model_dump(exclude_defaults=True) == expected
 
 
 def test_a_setting_out_of_range_is_refused_by_name(tmp_path):
     (tmp_path / "generation_config.json").write_text('{"do_sample": true, "top_p": 7}')
     with pytest.raises(edgekit.InputError, match=r"generation_config.json .* top_p"):
-        read_sampling([tmp_path])
+        read_sampling([tmp_path], tiny.VOCAB)
 
 
 @pytest.mark.parametrize(

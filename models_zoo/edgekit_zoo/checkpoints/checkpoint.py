@@ -42,9 +42,13 @@ class Checkpoint:
     tiling: Tiling | None
     #: ``rope_theta``, and the scaling as its config has it.
     rope: dict[str, Any]
-    sampling: SamplingRecord
     #: An adapter's folder, if there is one, and then the model's.
     folders: list[Path]
+
+    @property
+    def sampling(self) -> SamplingRecord:
+        """Only conversion reads this, so settings that no bundle can apply stop nothing else."""
+        return read_sampling(self.folders, self.spec.vocab_size)
 
 
 def open_checkpoint(source: str, base: str | None = None, *, offline: bool = False) -> Checkpoint:
@@ -99,7 +103,6 @@ def open_checkpoint(source: str, base: str | None = None, *, offline: bool = Fal
         origin,
         tiling,
         rope,
-        read_sampling(folders),
         folders,
     )
 

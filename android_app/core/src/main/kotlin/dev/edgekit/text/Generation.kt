@@ -19,10 +19,9 @@ internal class Generation(
     options: GenerateOptions,
     private val listener: TextListener?
 ) {
-    private val stops = StopStrings(
-        options.stop + listOfNotNull(model.chat.stopText.takeIf { prompt.isChat && !options.ignoreEos }),
-        model.tokenizer.addedTokens
-    )
+    private val ownStops = model.text.sampling.stop + listOfNotNull(model.chat.stopText.takeIf { prompt.isChat })
+    private val stops =
+        StopStrings(if (options.ignoreEos) options.stop else options.stop + ownStops, model.tokenizer.addedTokens)
     private val stopIds = if (options.ignoreEos) emptySet() else model.chat.stopIds
     private val most = minOf(options.maxTokens ?: model.plan.slots, model.contextLength - prompt.ids.size)
     private val tokens = Continuation(prompt, most, Sampler(options, model.text.sampling, prompt.ids.size))

@@ -8,7 +8,7 @@ import java.util.PriorityQueue
 import kotlin.math.exp
 import kotlin.random.Random
 
-/** From logits to the next token, in the order of transformers: penalties, temperature, top-k, top-p, min-p. */
+/** From logits to the next token, in the order of transformers: bias, penalties, temperature, top-k, top-p, min-p. */
 internal class Sampler(
     options: GenerateOptions,
     recommended: Sampling = Sampling(),
@@ -23,6 +23,7 @@ internal class Sampler(
     private val penalty = (options.repetitionPenalty ?: defaults.repetitionPenalty).toFloat()
     private val presence = options.presencePenalty ?: defaults.presencePenalty
     private val frequency = options.frequencyPenalty ?: defaults.frequencyPenalty
+    private val biases = recommended.logitBias
     private val random = options.seed?.let(::Random) ?: Random
 
     init {
@@ -70,6 +71,7 @@ internal class Sampler(
     }
 
     private fun penalise(logits: FloatArray, seen: Collection<Int>) {
+        for ((id, bias) in biases) logits[id] += bias
         if (penalty != 1f) {
             for (id in seen.toSet()) logits[id] = if (logits[id] > 0) logits[id] / penalty else logits[id] * penalty
         }
