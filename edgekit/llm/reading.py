@@ -64,9 +64,7 @@ class ReplyReader:
         toolbox = self._toolbox
         shape = self._shape = Shape(request, toolbox, vocabulary, self._tags, self._prompt_end)
         self._text, self._spellings = ExactText(vocabulary.bytes_of), {}
-        self._reasoning = shape.splitter()
-        if toolbox and shape.checkers:
-            self._calls = CallSplitter(toolbox.format, shape.checkers, after_text=not shape.answer)
+        self._reasoning, self._calls = shape.reasoning_splitter(), shape.call_splitter()
         return shape.constraint
 
     def ending(self, reason: FinishReason) -> Ending:

@@ -27,7 +27,7 @@ class Sampling(Strict):
     top_k: int | None = Field(default=None, ge=0)
     top_p: float = Field(default=1.0, gt=0, le=1)
     min_p: float = Field(default=0.0, ge=0, le=1)
-    #: Its limits are far past any use, and far from where a logit would overflow.
+    #: The limits are far past any use, and far from where a logit would overflow.
     repetition_penalty: float = Field(default=1.0, ge=1e-6, le=1e6)
     presence_penalty: float = Field(default=0.0, ge=-2, le=2)
     frequency_penalty: float = Field(default=0.0, ge=-2, le=2)
@@ -113,7 +113,7 @@ class Sampler:
     ) -> None:
         self._settings, self._prompt_length = settings, prompt_length
         self._constraint, self._top_logprobs = constraint, top_logprobs
-        #: With ``top_logprobs``, it has those of each token that was picked.
+        #: With ``top_logprobs``, the log probabilities at each token that was picked.
         self.logprobs: list[LogProbs] = []
 
     @cached_property

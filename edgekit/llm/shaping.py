@@ -1,7 +1,8 @@
 """What a request asks of its reply's form, as one grammar and the checks that follow it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 
 from edgekit.bundle.tool_calls import ToolFormat
 from edgekit.errors import InputError
@@ -14,6 +15,7 @@ from edgekit.llm.constraints.matching import Constraint, Vocabulary
 from edgekit.llm.reasoning import ReasoningSplitter, Tags
 from edgekit.llm.replies import Request
 from edgekit.llm.tools import grammar as of_tools
+from edgekit.llm.tools.calls import CallSplitter
 from edgekit.llm.tools.definitions import Tool
 
 _FORMS = {
@@ -44,6 +46,28 @@ def has_form(request: Request) -> bool:
     return bool(given)
 
 
+@dataclass(frozen=True)
+class _JsonParts:
+    """Picks out the parts of a reply that are JSON: its answer, its calls, or both."""
+
+    reasoning: ReasoningSplitter
+    calls: CallSplitter | None
+    in_answer: bool
+    in_calls: bool
+
+    def push(self, piece: str) -> str:
+        _, answer = self.reasoning.push(piece)
+        if calls := self.calls:
+            known = len(calls.text_of_calls) if calls.has_calls else 0
+            answer = calls.push(answer)
+            if calls.has_calls:
+                return calls.text_of_calls[known:] if self.in_calls else ""
+        return answer if self.in_answer else ""
+
+    def __copy__(self) -> "_JsonParts":
+        return replace(self, reasoning=copy(self.reasoning), calls=copy(self.calls))
+
+
 class Shape:
     """A reply's grammar, and what its reader must know to take the reply apart in the same way."""
 
@@ -65,7 +89,7 @@ class Shape:
         if toolbox:
             start = self._with_calls(grammar, start, request, toolbox)
 
-        self._tags = tags
+        self._tags, self._toolbox = tags, toolbox
         #: If it is set, a reply that begins with another token has no reasoning.
         self.reasoning_token: int | None = None
         self._has_gap = not (tags and self._answer_may_begin("\n"))
@@ -79,11 +103,19 @@ class Shape:
 
         if self.checkers:
             check_limits(grammar.lark(start), "A tool's schema")
-        keys = UniqueKeys(self.splitter()) if request.json_schema is not None else None
+        in_answer = request.json_schema is not None
+        in_calls = bool(self.checkers and toolbox and toolbox.format.pairs is None)
+        finder = _JsonParts(self.reasoning_splitter(), self.call_splitter(), in_answer, in_calls)
+        keys = UniqueKeys(finder) if in_answer or in_calls else None
         self.constraint = Constraint(vocabulary, grammar.definition(start), keys)
 
-    def splitter(self) -> ReasoningSplitter:
+    def reasoning_splitter(self) -> ReasoningSplitter:
         return ReasoningSplitter(self._tags, self._prompt_end, has_gap=self._has_gap)
+
+    def call_splitter(self) -> CallSplitter | None:
+        if not (self._toolbox and self.checkers):
+            return None
+        return CallSplitter(self._toolbox.format, self.checkers, after_text=not self.answer)
 
     def _may_reason(self, grammar: Grammar, tags: Tags) -> bool:
         """A tag that is only text cannot be told from an answer that begins with it."""

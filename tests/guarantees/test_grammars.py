@@ -220,6 +220,12 @@ def test_a_count_may_be_a_float_and_a_keyword_null(model):
     assert not allows(model, '"abc"', json_schema=schema)
 
 
+def test_the_choice_that_zod_writes_for_a_missing_value_allows_nothing(model):
+    schema = {"anyOf": [{"not": {}}, {"type": "boolean"}]}
+    assert allows(model, "true", json_schema=schema)
+    assert not allows(model, "1", json_schema=schema)
+
+
 @pytest.mark.parametrize(("pattern", "reason"), [("[a-z;]+", "stop"), ("[a-z]+;[a-z]", "length")])
 def test_what_a_stop_string_leaves_is_checked(model, pattern, reason):
     reply = steered(model, "ab;c", regex=pattern, stop=";")

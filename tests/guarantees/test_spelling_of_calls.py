@@ -145,6 +145,22 @@ def test_later_calls_have_their_own_numbers_and_ids(styled):
     assert [call.arguments for call in reply.tool_calls] == arguments
 
 
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"propertyNames": {"enum": ["a", "b"]}},
+        {"propertyNames": {"pattern": "^[ab]$"}, "maxProperties": 2},
+    ],
+)
+def test_a_call_in_json_is_kept_from_giving_a_key_twice(tmp_path, keys):
+    """The text before the call has a lone quote, and repeats a key of its own."""
+    _, model, _ = _converted(tmp_path, *STYLES["json"])
+    tools = [{"name": "find", "parameters": keys | {"additionalProperties": {"const": 1}}}]
+    text, call = '{"a": 1, "a": 1} 5"', '<call>{"name": "find", "arguments": {"a": 1, "a": 1}}'
+    reply = steered(model, text + call, tools=tools, parallel_tool_calls=False, max_tokens=120)
+    assert (reply.text, reply.tool_calls[0].arguments) == (text, {"a": 1, "b": 1})
+
+
 def test_a_bundle_that_does_not_say_how_values_are_spelled_learns_it(styled, tmp_path):
     bundle = tiny.copy_of(styled[0], tmp_path)
     tiny.edit_json(bundle / "edgekit.json", _forget_values)

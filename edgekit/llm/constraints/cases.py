@@ -11,11 +11,14 @@ _COMBINING = "allOf", "anyOf", "oneOf"
 
 
 class Case:
+    """Nodes that one value must all fit."""
+
     def __init__(self, nodes: Sequence[Node]) -> None:
         self.nodes = nodes
         self.place = nodes[-1].place if nodes else "#"
 
     def all(self, keyword: str) -> list[Any]:
+        """Returns a keyword's value in each node that has it."""
         return [node[keyword] for node in self.nodes if keyword in node]
 
     def kinds(self) -> list[Kind]:

@@ -3,8 +3,13 @@
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Protocol
 
-from edgekit.llm.reasoning import ReasoningSplitter
+
+class JsonFinder(Protocol):
+    """Picks the JSON out of a reply as it comes. ``copy.copy`` gives one that goes on alone."""
+
+    def push(self, piece: str) -> str: ...
 
 
 @dataclass(frozen=True)
@@ -41,21 +46,23 @@ class _Place:
 
 
 class UniqueKeys:
-    def __init__(self, reasoning: ReasoningSplitter) -> None:
-        self._reasoning, self._place = reasoning, _Place()
+    """Follows a reply's tokens, and knows the keys of each object that is open."""
+
+    def __init__(self, finder: JsonFinder) -> None:
+        self._finder, self._place = finder, _Place()
 
     def would_repeat(self, token: bytes, forced_after: Callable[[], bytes]) -> bool:
         """Says whether a token, or the text that it forces, would end a key that its object has."""
-        place = self._after(token, copy.copy(self._reasoning))
+        place = self._after(token, copy.copy(self._finder))
         if place.string and any(key.startswith(place.string) for key in place.open[-1] or ()):
-            place = self._after(token + forced_after(), copy.copy(self._reasoning))
+            place = self._after(token + forced_after(), copy.copy(self._finder))
         return place.has_repeat
 
     def advance(self, token: bytes) -> None:
-        self._place = replace(self._after(token, self._reasoning), has_repeat=False)
+        self._place = replace(self._after(token, self._finder), has_repeat=False)
 
-    def _after(self, token: bytes, reasoning: ReasoningSplitter) -> _Place:
+    def _after(self, token: bytes, finder: JsonFinder) -> _Place:
         place = self._place
-        for character in reasoning.push(token.decode("latin-1"))[1]:  # Only ASCII has a meaning.
+        for character in finder.push(token.decode("latin-1")):  # Only ASCII has a meaning.
             place = place.after(character)
         return place

@@ -27,6 +27,7 @@ def repeated(member: Member, least: int, most: int | None) -> Member:
 
 
 def in_order(grammar: Grammar, members: Sequence[Member]) -> str:
+    """Matches the required members and any of the others, in the order given."""
     if any(member.is_required for member in members):
         return _some(grammar, members)
     return f"({_some(grammar, members)})?" if members else '""'

@@ -43,7 +43,9 @@ class Objects:
     def of(self, case: Case) -> str:
         """Matches an object, or is empty if none fits."""
         required = dict.fromkeys(key for keys in case.all("required") for key in keys)
-        keys = list({key: None for table in case.all("properties") for key in table} | required)
+        named = self._listed_names(case)
+        listed = [*(key for table in case.all("properties") for key in table), *(named or ())]
+        keys = list(dict.fromkeys(listed) | required)
         self._values.spend(len(keys) * len(case.nodes), case)
         members, names = [], Node({"allOf": case.all("propertyNames")})
         for key in sorted(keys, key=str.lower) if self._notation.sorts_keys else keys:
@@ -53,7 +55,7 @@ class Objects:
             elif key in required:
                 return ""
         # A schema allows other keys by default, and a small model then makes them up without end.
-        is_open = (
+        is_open = named is None and (
             not case.all("properties")
             or case.all("additionalProperties")
             or case.all("patternProperties")
@@ -76,7 +78,7 @@ class Objects:
             return in_any_order(self._grammar, members, other, least, most)
         if counts_listed:
             cause = f"minProperties and maxProperties count up to {MOST_IN_ANY_ORDER} listed keys"
-            self._values.leave(case, cause)
+            self._values.cannot_force(case, cause)
         if other and most != required:
             members = [*members, repeated(other, missing, most and most - required)]
         return in_order(self._grammar, members)
@@ -103,7 +105,7 @@ class Objects:
             if terminal := searching(portable(pattern)):
                 found[pattern] = terminal
             else:
-                self._values.leave(case, f"no grammar can follow the pattern {pattern}")
+                self._values.cannot_force(case, f"no grammar can follow the pattern {pattern}")
         self._values.spend(len(found) ** 2 * 20, case)
         members, allowed = [], self._names(case)
         for own in (*found, None):
@@ -121,7 +123,17 @@ class Objects:
 
     def _names(self, case: Case) -> str | None:
         """Returns a terminal's expression for the keys that ``propertyNames`` allows."""
+        if (names := self._allowed_names(case)) is None:
+            return None
+        return either(map(Strings.unescaped, names)) or f"~{ANY_TEXT}"
+
+    def _listed_names(self, case: Case) -> list[str] | None:
+        """Returns the keys that ``propertyNames`` allows, if it lists them all."""
+        if (names := self._allowed_names(case)) is None or not all(n.listed for n in names):
+            return None
+        return [key for strings in names for key in strings.listed]
+
+    def _allowed_names(self, case: Case) -> list[Strings] | None:
         if not (nodes := case.all("propertyNames")):
             return None
-        choices = self._values.choices([*nodes, Node({"type": ["string"]})])
-        return either(map(Strings.unescaped, choices.strings)) or f"~{ANY_TEXT}"
+        return self._values.choices([*nodes, Node({"type": ["string"]})]).strings

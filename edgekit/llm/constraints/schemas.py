@@ -14,7 +14,7 @@ Schema = dict[str, Any]
 Kind = Literal["null", "boolean", "integer", "number", "string", "array", "object"]
 
 MAX_CHARACTERS, MAX_DEPTH = 1 << 18, 48
-#: A schema inside another is one level, and so is following a reference.
+#: A schema inside another is one level, and so is following a reference. Python's stack bounds it.
 MAX_LEVELS = 192
 
 _TABLES = "properties", "patternProperties", "dependentSchemas"
@@ -200,6 +200,8 @@ def _in_latest_draft(given: Schema) -> Schema:
     for key in keywords.keys() & _COUNTS:
         if isinstance(count := keywords[key], float) and count.is_integer():
             keywords[key] = int(count)
+    if keywords.get("not") == {}:  # zod writes the missing value of an optional key so.
+        return {"enum": []}
     if isinstance(kinds := keywords.get("type"), str):
         keywords["type"] = [kinds]
     if isinstance(keywords.get("required"), bool):  # Tools often mark a property so, in vain.

@@ -83,11 +83,11 @@ class Values:
 
     def choices(self, nodes: Sequence[Node]) -> Choices:
         choices, listed = Choices(), list[str]()
-        for case in self.cases(nodes):
+        for case in self._cases(nodes):
             if self._depth > MAX_LEVELS:
                 raise too_deep(self.checker.name, case.place)
             self._depth += 1
-            if (values := self.listed(case)) is None:
+            if (values := self._listed(case)) is None:
                 for kind in case.kinds():
                     self._add_kind(choices, kind, case)
             for value in values or ():
@@ -100,17 +100,18 @@ class Values:
         choices.rules = [(kind, rule) for kind, rule in choices.rules if rule]
         return choices
 
-    def cases(self, nodes: Sequence[Node]) -> Iterator[Case]:
+    def _cases(self, nodes: Sequence[Node]) -> Iterator[Case]:
         for case in cases_of(nodes):
             self.spend(1 + len(case.nodes), case)
             yield case
 
     def spend(self, steps: int, case: Case) -> None:
+        """Counts the work on a schema, and refuses one that takes too much."""
         self._steps += steps
         if self._steps > _MOST_STEPS or self.grammar.characters > _MOST_CHARACTERS:
             raise refusal(self.checker.name, case.place, "it has too many cases, so simplify it")
 
-    def listed(self, case: Case) -> list[Any] | None:
+    def _listed(self, case: Case) -> list[Any] | None:
         """Returns the values of a case that has an ``enum``."""
         if (found := case.listed()) is None:
             return None
@@ -118,41 +119,45 @@ class Values:
         self.spend(len(values), case)
         return [value for value in values if self.checker.fits(value, rest)]
 
-    def strings(self, case: Case) -> Strings | None:
+    def _strings(self, case: Case) -> Strings | None:
+        """Returns the strings that a case allows, or ``None`` if there is none."""
         patterns = [portable(pattern) for pattern in case.all("pattern")]
         for name in case.all("format"):
             if name in FORMATS:
                 patterns.append(FORMATS[name])
             else:
-                self.leave(case, f"the format {name} is not known")
+                self.cannot_force(case, f"the format {name} is not known")
         if not all(map(searching, patterns)):
-            self.leave(case, "its pattern has look-around, a back-reference or a word's border")
+            self.cannot_force(
+                case, "its pattern has look-around, a back-reference or a word's border"
+            )
         least, most = case.counts("Length")
         strings = Strings((), tuple(filter(searching, patterns)), least, most)
         if least > (ENDLESS if most is None else most):
             return None
         if not strings.patterns:
             return strings
+        self.spend(100, case)  # The library compiles each such string on trial.
         trial = Grammar({})
         if not (fault := lark.fault_of(trial.lark(strings.in_json(trial, with_escapes=False)))):
             return strings
         if "Unsatisfiable" in fault:
             return None
-        self.leave(case, fault)
+        self.cannot_force(case, fault)
         return Strings((), (), least, most)
 
-    def leave(self, case: Case, cause: str) -> None:
+    def cannot_force(self, case: Case, cause: str) -> None:
         """Leaves something that cannot be forced to the last check, or refuses it."""
         if self._is_strict:
             raise refusal(self.checker.name, case.place, cause)
 
     def _only(self, objects: Objects) -> str:
         found = []
-        for case in self.cases([self.checker.root]):
-            if (values := self.listed(case)) is not None:
+        for case in self._cases([self.checker.root]):
+            if (values := self._listed(case)) is not None:
                 found += [objects.of(exactly(v)) for v in values if isinstance(v, dict)]
             elif "object" in case.kinds():
-                self._leave_unforced(case, "object")
+                self._note_unforced(case, "object")
                 found.append(objects.of(case))
         return either(found)
 
@@ -166,19 +171,19 @@ class Values:
                 return node.place
             seen.add(node := inner)
 
-    def _leave_unforced(self, case: Case, kind: Kind) -> None:
+    def _note_unforced(self, case: Case, kind: Kind) -> None:
         for node in case.nodes:
             for key in (key for key in node if _UNFORCED.get(key, "none") in (kind, None)):
                 if node[key] or key in ("not", "if", "contains"):
-                    self.leave(Case([node]), f"no grammar can follow {key}")
+                    self.cannot_force(Case([node]), f"no grammar can follow {key}")
 
     def _add_kind(self, choices: Choices, kind: Kind, case: Case) -> None:
-        self._leave_unforced(case, kind)
+        self._note_unforced(case, kind)
         if kind in ("null", "boolean"):
             for value in (None,) if kind == "null" else (True, False):
                 self._add_value(choices, value)
         elif kind == "string":
-            choices.strings += filter(None, [self.strings(case)])
+            choices.strings += filter(None, [self._strings(case)])
         elif kind == "array":
             choices.rules.append((kind, self._array(case)))
         elif kind == "object":
@@ -207,7 +212,9 @@ class Values:
             if not lark.fault_of(f"start: {multiples}"):
                 choices.rules.append(("number", self.grammar.rule(multiples)))
                 return
-            self.leave(case, "multipleOf needs a short step, with a multiple in bounds below 10^15")
+            self.cannot_force(
+                case, "multipleOf needs a short step, with a multiple in bounds below 10^15"
+            )
         choices.terminals.append(("number", self.grammar.terminal(terminal)))
 
     def _array(self, case: Case) -> str:
