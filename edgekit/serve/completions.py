@@ -81,7 +81,7 @@ class Completion:
         choices = []
         for index, reply in enumerate(replies):
             self._unsent, self._offset = list(zip(reply.token_ids, reply.logprobs, strict=False)), 0
-            choices.append(self._choice(index, reply.finish_reason) | self._all_of(reply))
+            choices.append(self._last_choice(index, reply) | self._all_of(reply))
         return self._head | {
             "object": self._WHOLE,
             "choices": choices,
@@ -104,7 +104,7 @@ class Completion:
         calls = [
             self._delta(index, tool_calls=[c | {"index": n}]) for n, c in enumerate(_calls(reply))
         ]
-        choice: _Object = self._choice(index, reply.finish_reason) | {"delta": {}}
+        choice: _Object = self._last_choice(index, reply) | {"delta": {}}
         return b"".join(calls) + self._chunk(choices=[choice], evicted_tokens=reply.evicted_tokens)
 
     def ending(self, replies: Sequence[Reply], with_usage: bool) -> bytes:
@@ -131,10 +131,14 @@ class Completion:
             "message": message | ({"reasoning_content": reply.reasoning} if reply.reasoning else {})
         }
 
-    def _choice(self, index: int, finish_reason: str | None = None) -> _Object:
+    def _last_choice(self, index: int, reply: Reply) -> _Object:
+        fault = {"fault": reply.fault} if reply.fault else {}
+        return self._choice(index) | {"finish_reason": reply.finish_reason} | fault
+
+    def _choice(self, index: int) -> _Object:
         tokens, self._unsent = self._unsent, []
         logprobs = self._logprobs(tokens) if tokens else None
-        return {"index": index, "logprobs": logprobs, "finish_reason": finish_reason}
+        return {"index": index, "logprobs": logprobs, "finish_reason": None}
 
     def _logprobs(self, tokens: _Scored) -> _Object:
         def scored(token: int, logprob: float) -> _Object:
@@ -174,7 +178,7 @@ class TextCompletion(Completion):
         return self._chunk(choices=[self._choice(index) | {"text": text}])
 
     def closing(self, index: int, reply: Reply) -> bytes:
-        return self._chunk(choices=[self._choice(index, reply.finish_reason) | {"text": ""}])
+        return self._chunk(choices=[self._last_choice(index, reply) | {"text": ""}])
 
     def _all_of(self, reply: Reply) -> _Object:
         return {"text": reply.text}

@@ -71,6 +71,14 @@ def test_other_servers_keys_are_honoured(client, talker, keys, options):
     assert_same(chat(client, talker, **keys), truth)
 
 
+def test_a_reply_that_fails_its_last_check_says_why(client, talker):
+    both = {"oneOf": [{"const": 1}, {"type": "integer", "minimum": 1, "maximum": 1}]}
+    form = {"type": "json_schema", "json_schema": {"name": "one", "schema": both}}
+    [choice] = chat(client, talker, response_format=form).choices
+    assert (choice.message.content, choice.finish_reason) == ("1", "length")
+    assert "valid under each of" in choice.fault
+
+
 def test_raw_text_without_a_limit_and_a_random_seed(client, talker):
     asked = {"model": talker.name, "prompt": "Once", "extra_body": {"ignore_eos": True}}
     assert client.completions.create(max_tokens=-1, **asked).usage.total_tokens == 256
