@@ -36,18 +36,20 @@ def test_the_public_surface():
     assert (
         parameters(edgekit.bench)
         == "bundle device prompt_tokens new_tokens threads cores performance_mode "
-        "repeats warmup rounds trace in_order inferences energy allow_fallback generation"
+        "repeats warmup rounds trace in_order inferences energy allow_fallback "
+        "shape fill probe_seconds generation"
     )
     assert (
         parameters(edgekit.Reply)
         == "text token_ids prompt_token_ids finish_reason evicted_tokens near_ties_may_differ "
-        "reasoning tool_calls cached_tokens logprobs"
+        "reasoning tool_calls cached_tokens logprobs fault"
     )
     assert parameters(edgekit.Prediction) == "index label score"
     assert parameters(edgekit.Classifier.predict) == "self image top_k"
     assert parameters(edgekit.Segmentation).startswith("mask predictions")
     for kind, members in {
-        edgekit.TextModel: "context_length generate load_state logits reset save_state stream",
+        edgekit.TextModel: "context_length generate load_state logits reset save_state stream "
+        "takes_pictures template_variables token_bytes",
         edgekit.Embedder: "embed max_tokens prompts size",
         edgekit.TensorModel: "inputs outputs preprocess run",
         edgekit.Classifier: "inputs labels outputs predict preprocess run",
@@ -59,7 +61,7 @@ def test_the_public_surface():
         "max_tokens temperature top_k top_p min_p repetition_penalty presence_penalty "
         "frequency_penalty seed logit_bias logprobs json_schema regex grammar tools tool_choice "
         "parallel_tool_calls continue_final_message stop ignore_eos raw cancel images video "
-        "tiles template_variables on_reasoning"
+        "tiles template_variables on_reasoning on_token cache_salt reuse"
     )
 
 

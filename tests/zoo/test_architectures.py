@@ -47,7 +47,7 @@ def test_greedy_tokens_match_transformers_past_the_window(family):
 
 def test_chat_prompt_ids_match_transformers(family):
     name, source, model = family
-    theirs = tiny.tokenizer(name)
+    theirs = transformers.AutoTokenizer.from_pretrained(source)
     portable = ChatFormat(**manifest(source.parent / "f32")["text"]["chat_format"])
     system = [] if name == "mistral" else [{"role": "system", "content": "Be brief. "}]
     for messages in (TURNS[:1], TURNS, system + TURNS):

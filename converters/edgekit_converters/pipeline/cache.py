@@ -61,6 +61,8 @@ class Cache:
     """It never fails a conversion: what cannot be read is made again, or is not kept."""
 
     root: Path | None
+    #: Whether it is the user's own, and so outlasts this command.
+    is_lasting: bool = False
 
     def fill(self, folder: Path, what: str, key: object, make: Callable[[], None]) -> None:
         """Gives the new ``folder`` the files that ``make`` would write into it.

@@ -28,6 +28,7 @@ from edgekit_converters.targets import Target
 from edgekit_converters.toolchains.contained import reused_workers
 from edgekit_converters.verification.gate import gate_error
 from edgekit_converters.verification.verifier import Verifier
+from edgekit_zoo.checkpoints.provenance import note_paths
 from edgekit_zoo.vision.readers import form_by_name, form_of
 from edgekit_zoo.vision.source import WithExample
 
@@ -170,6 +171,8 @@ def run_stages(
             raise gate_error(_blamed(verified), quant, None)
         bundle = write_manifest(work.bundle, compiled, verifier, verified)
         made = Conversion(folder, target.name, quant, bundle.size_bytes, result)
+        if cache.is_lasting:
+            note_paths(verified.source)
         work.publish()
         if result.status == "failed":
             report(f"Wrote {folder}, which failed verification", 1, 1)
@@ -198,7 +201,7 @@ def _amend(work: Workspace, written: Manifest, result: Verification) -> None:
 @contextmanager
 def open_cache(lasting: bool, targets: int) -> Iterator[Cache]:
     if lasting or targets == 1:
-        yield Cache(cache_root() / SECTION if lasting else None)
+        yield Cache(cache_root() / SECTION if lasting else None, lasting)
         return
     with tempfile.TemporaryDirectory(prefix="edgekit-") as folder:
         yield Cache(Path(folder))

@@ -80,10 +80,11 @@ def _genai(folder: Path, turns: list[Turn]) -> list[Answer]:
             max_length=len(ids) + turn.new_tokens
         )
         (generator := genai.Generator(model, options)).append_tokens(ids)
-        stream, text = tokenizer.create_stream(), ""
+        text = ""
         while not generator.is_done():
             generator.generate_next_token()
-            text += stream.decode(generator.get_next_tokens()[0])
+            # After half a character that is never completed, a stream swallows what follows.
+            text += tokenizer.create_stream().decode(generator.get_next_tokens()[0])
         answers.append(Answer(text, ids))
     return answers
 

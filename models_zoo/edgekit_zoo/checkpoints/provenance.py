@@ -38,14 +38,17 @@ def source_at(
 
 
 def for_a_bundle(origin: Source) -> Source:
-    """Returns the record with each path cut to its last step, and notes the paths in the cache."""
-    base = origin.base and for_a_bundle(origin.base)
-    if origin.kind not in _LOCAL_KINDS:
-        return changed(origin, base=base)
-    with suppress(OSError):  # Without the note, `eval` asks for the source.
-        (note := _note_of(origin)).parent.mkdir(parents=True, exist_ok=True)
-        note.write_bytes(os.fsencode(origin.name))
-    return changed(origin, name=Path(origin.name).name, base=base)
+    """Returns the record with each path cut to its last step."""
+    name = Path(origin.name).name if origin.kind in _LOCAL_KINDS else origin.name
+    return changed(origin, name=name, base=origin.base and for_a_bundle(origin.base))
+
+
+def note_paths(origin: Source) -> None:
+    """Notes in the cache where a local source and its base lie."""
+    for local in (each for each in (origin, origin.base) if each and each.kind in _LOCAL_KINDS):
+        with suppress(OSError):  # Without the note, `eval` asks for the source.
+            (note := _note_of(local)).parent.mkdir(parents=True, exist_ok=True)
+            note.write_bytes(os.fsencode(local.name))
 
 
 def spelled(recorded: Source) -> str:
