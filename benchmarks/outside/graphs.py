@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+from PIL import Image, ImageDraw
 
 import edgekit
 from benchmarks.outside.findings import Finding
@@ -102,7 +103,16 @@ def _made_up(
             for axis, size in enumerate(sizes)
         ]
         values = draw.normal(size=shape) if dtype.kind == "f" else np.full(shape, integer)
-        yield port.name, np.asarray(values).astype(dtype)
+        is_picture = dtype.kind == "f" and len(shape) == 4 and shape[1] == 3
+        yield port.name, np.asarray(_lettered(values) if is_picture else values).astype(dtype)
+
+
+def _lettered(noise: Array) -> Array:
+    """Returns noisy pictures of a word. In plain noise, a text detector finds nothing."""
+    height, width = noise.shape[2:]
+    sheet = Image.new("L", (width, height), "white")
+    ImageDraw.Draw(sheet).text((width // 8, height // 3), "Ferry", font_size=max(height // 4, 1))
+    return np.asarray(np.asarray(sheet) / 127.5 - 1 + noise / 10)
 
 
 def _is_one(sizes: list[int | str | None], axis: int) -> bool:

@@ -174,6 +174,7 @@ def _converted(theirs: Any, folder: Path, target: str) -> Path:
         "llama", vocab_size=len(theirs), num_hidden_layers=1, **sizes
     )
     transformers.set_seed(0)
+    transformers.logging.disable_progress_bar()
     network = transformers.AutoModelForCausalLM.from_config(config)
     network.save_pretrained(folder / "source")
     theirs.save_pretrained(folder / "source")

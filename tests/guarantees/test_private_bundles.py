@@ -88,7 +88,7 @@ def adapter(checkpoint, home):
 def test_an_adapter_has_its_bases_licence_and_is_found_through_the_cache(
     adapter, tmp_path, monkeypatch
 ):
-    made = edgekit.convert(adapter, output=tmp_path / "out", chunk=16, cache=False)
+    made = edgekit.convert(adapter, output=tmp_path / "out", chunk=16)
     assert not files_with(made, SECRET)
     source = manifest(made)["source"]
     assert (source["name"], source["base"]["name"], source["license"]) == ("tuned", "base", "gemma")
@@ -101,6 +101,9 @@ def test_an_adapter_has_its_bases_licence_and_is_found_through_the_cache(
     monkeypatch.setenv("EDGEKIT_CACHE", str(tmp_path / "another machine"))
     assert "--source" in cli_json("eval", moved, "--data", text)["unmeasured"]["kl"]
     assert cli_json("eval", moved, "--data", text, "--source", adapter)["kl"] < 0.02
+    with monkeypatch.context() as beside_the_source:
+        beside_the_source.chdir(adapter.parent)
+        assert cli_json("eval", moved, "--data", text)["kl"] < 0.02
 
     # Stored bundles have the paths themselves.
     source["name"], source["base"]["name"] = str(adapter), str(adapter.with_name("base"))

@@ -11,6 +11,7 @@ _OTHERS = {
     "tensorrt": "TensorRT engines",
     "runner": "runners and libraries for boards",
     "hashes": "stamps of files whose hashes were checked",
+    "sources": "paths of the local models that were converted",
 }
 
 
