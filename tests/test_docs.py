@@ -1,4 +1,4 @@
-"""The manual's links lead somewhere."""
+"""The manual's links lead somewhere, and its front page claims no more than there is."""
 
 import re
 
@@ -24,3 +24,12 @@ def test_every_link_has_its_file_and_its_heading(page):
         target = page.parent / file if file else page
         assert target.exists()
         assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
+
+
+def test_the_readme_says_which_languages_have_a_feature():
+    """Each limit is stated for as long as the language's own list of names shows it."""
+    readme = (ROOT / "README.md").read_text("utf-8")
+    kotlin = (ROOT / "android_app/core/api/core.api").read_text("utf-8")
+    header = (ROOT / "edgekit/native/c/api/edgekit.h").read_text("utf-8")
+    assert ("only in Python and over HTTP" in readme) == ("JsonSchema" not in kotlin)
+    assert ("runs language models only" in readme) == ("edgekit_embed" not in header)
