@@ -30,6 +30,6 @@ def test_the_readme_says_which_languages_have_a_feature():
     """Each limit is stated for as long as the language's own list of names shows it."""
     readme = (ROOT / "README.md").read_text("utf-8")
     kotlin = (ROOT / "android_app/core/api/core.api").read_text("utf-8")
-    header = (ROOT / "edgekit/native/c/api/edgekit.h").read_text("utf-8")
+    header = (ROOT / "edgekit/native/include/edgekit.h").read_text("utf-8")
     assert ("only in Python and over HTTP" in readme) == ("JsonSchema" not in kotlin)
     assert ("runs language models only" in readme) == ("edgekit_embed" not in header)

@@ -16,13 +16,14 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-SOURCES = Path(__file__).parent / "c"
+SOURCES = Path(__file__).parent
 RUNNER = "edgekit-runner"
 
 #: The same bits on every CPU need each rounding to stay where the source has it.
 FLAGS = (
     *("-std=gnu11", "-O2", "-ffp-contract=off", "-fno-math-errno", "-fno-stack-protector"),
     *("-fPIC", "-fvisibility=hidden", "-Wall", "-Wextra", "-Werror", "-Wno-psabi"),
+    *(f"-I{SOURCES}", "-DEDGEKIT_EXPORTS"),
 )
 #: By processor, each file of kernels and the extensions that it alone may use.
 KERNELS = {
@@ -40,20 +41,21 @@ _FLAGS_OF_PROCESSOR = {
         *("-Xclang", "-target-feature", "-Xclang", "+disable-ldp"),
     ),
 }
-_CORE = (
-    *("attention", "cache", "check", "choice", "eviction", "experts", "interpreter"),
-    *("loader", "pool", "processor", "products", "saving", "states", "jni"),
-)
+#: Every C file in these folders is in each library.
+_ROOMS = "base", "bundle", "session", "text", "pictures", "api"
 #: What the engine may call of a phone's libc. It is linked against a stub with these names, and so
 #: needs no SDK. A name that is missing here fails the link, and not the load on a phone.
 _LIBC = (
     *("clock_gettime", "close", "getpid", "lseek", "memcpy", "memmove", "memset", "mmap", "munmap"),
-    *("flock", "fsync", "open", "realpath", "rename", "unlink", "write"),
+    *("_longjmp", "_setjmp", "calloc", "free", "malloc", "memchr", "memcmp", "qsort"),
+    *("snprintf", "strchr", "strcmp", "strcspn", "strlen", "strncmp", "strrchr", "strspn"),
+    *("strstr", "strtod", "vsnprintf"),
+    *("flock", "fsync", "open", "read", "realpath", "rename", "unlink", "write"),
     *("sched_yield", "pthread_create", "pthread_join"),
     *(f"pthread_cond_{name}" for name in ("broadcast", "destroy", "init", "wait")),
     *(f"pthread_mutex_{name}" for name in ("destroy", "init", "lock", "unlock")),
 )
-_ANDROID_LIBC = *_LIBC, "getauxval", "read", "sched_getaffinity"
+_ANDROID_LIBC = *_LIBC, "getauxval", "sched_getaffinity"
 _IOS_LIBC = *_LIBC, "bzero", "__bzero", "memset_pattern16", "sysctlbyname"
 #: iPhones have pages of this size, and so may Android phones of 2025 and later.
 _PAGE_BYTES = 16384
@@ -81,10 +83,13 @@ class Platform:
         """Returns each C file with the CPU that it is compiled for, the slowest first."""
         layer = {"windows": ["windows"], "linux": ["posix", "cores"]}.get(self.system, ["posix"])
         layer += ["guard"] if "linux-gnu" in self.triple else []
-        api = sorted(f"api/{path.stem}" for path in SOURCES.glob("api/*.c"))
-        kernels = {f"kernels/{name}": more for name, more in KERNELS[self.processor].items()}
-        files = kernels | dict.fromkeys(("kernels/plain", *_CORE, *api, *layer), "")
-        return {SOURCES / f"{name}.c": self.cpu + more for name, more in files.items()}
+        kernels = KERNELS[self.processor] | {"plain": ""}
+        files = {SOURCES / f"engine/kernels/{name}.c": more for name, more in kernels.items()}
+        plain = [*SOURCES.glob("engine/*.c")]
+        plain += (SOURCES / f"platform/{name}.c" for name in (*layer, "processor"))
+        plain += (path for room in _ROOMS for path in (SOURCES / room).rglob("*.c"))
+        files |= dict.fromkeys(sorted(plain), "")
+        return {path: self.cpu + more for path, more in files.items()}
 
 
 PLATFORMS = {
@@ -143,10 +148,10 @@ def compile_objects(name: str, folder: Path) -> list[Path]:
     target = PLATFORMS[name]
 
     def compiled(source: Path, cpu: str) -> Path:
-        output = folder / f"{source.stem}.o"
+        output = folder / f"{source.parent.name}-{source.stem}.o"
         machine = "-target", target.triple, f"-mcpu={cpu}", *_FLAGS_OF_PROCESSOR[target.processor]
-        # Only the layer for Windows includes a system's headers.
-        own = [] if source.stem == "windows" else ["-ffreestanding"]
+        # Only the build for Windows includes a system's headers.
+        own = [] if target.system == "windows" else ["-ffreestanding"]
         own += [f'-DBUILD="{name} {source_digest()}"'] if source.stem == "opening" else []
         compiler(*machine, *FLAGS, *own, "-g0", "-c", source, "-o", output)
         return output

@@ -52,7 +52,7 @@ def write_library(platform: str, folder: Path) -> list[Path]:
 
 
 def _files_for(platform: str) -> dict[str, bytes]:
-    system, header = build.PLATFORMS[platform].system, build.SOURCES / "api/edgekit.h"
+    system, header = build.PLATFORMS[platform].system, build.SOURCES / "include/edgekit.h"
     library, declarations = library_for(platform).read_bytes(), header.read_bytes()
     files = {"include/edgekit.h": declarations}
     files[f"lib/{_NAMES.get(system, 'libedgekit.dylib')}"] = library

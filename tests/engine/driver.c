@@ -3,8 +3,8 @@
 //   driver KERNELS THREADS CHUNK TOKENS FILE...
 //
 // For each file it prints why it was refused, or "ran", and writes its outputs to FILE.KERNELS.
-#include "engine.h"
-#include "program.h"
+#include "engine/engine.h"
+#include "engine/program.h"
 
 #include <stdio.h>
 #include <stdlib.h>

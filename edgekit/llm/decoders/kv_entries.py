@@ -1,6 +1,6 @@
 """Choosing and moving the entries of a KV cache that lies in NumPy's arrays.
 
-The CPU engine does the same to its own cache, in native/c/eviction.c.
+The CPU engine does the same to its own cache, in native/engine/eviction.c.
 """
 
 from collections.abc import Callable, Sequence

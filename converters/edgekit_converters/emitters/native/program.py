@@ -1,4 +1,4 @@
-"""The engine's file: a header, weights and instructions. edgekit/native/c/program.h defines it."""
+"""The engine's file: a header, weights and instructions. edgekit/native/engine/program.h defines it."""
 
 import os
 import struct

@@ -1,4 +1,4 @@
-"""Weights in the engine's one layout, which edgekit/native/c/matrix.h describes."""
+"""Weights in the engine's one layout, which edgekit/native/engine/matrix.h describes."""
 
 import math
 

@@ -5,7 +5,7 @@ import java.io.File
 import java.nio.Buffer
 import java.nio.ByteBuffer
 
-/** The CPU engine's functions, which edgekit/native/c/jni.c defines. One that can fail returns why, or null. */
+/** The CPU engine's functions, which edgekit/native/api/jni.c defines. One that can fail returns why, or null. */
 internal object Native {
     private val loaded by lazy {
         try {

@@ -1,0 +1,5 @@
+#include "session/generation.h"
+
+const char *edgekit_build(void) {
+    return BUILD;
+}

@@ -1,0 +1,30 @@
+// A bundle's folder and its manifest, which docs/reference/bundle.md describes.
+#pragma once
+
+#include "base/json.h"
+#include "base/sha256.h"
+
+struct bundle {
+    // It has no links in it.
+    const char *folder;
+    const json *manifest;
+    // The caller gave the manifest, and has checked the files itself.
+    bool is_vouched_for;
+};
+
+// Reads the manifest, and checks its version and every file that it lists.
+struct bundle open_bundle(scope *s, const char *folder, bool with_hashes);
+struct bundle vouched_bundle(scope *s, const char *folder, const char *manifest);
+
+// Returns the path of a file that the manifest lists.
+const char *bundle_file(scope *s, const struct bundle *bundle, const json *name);
+// Returns the part of a plan that has one step, such as "decode", or else NULL.
+const json *bundle_part(const struct bundle *bundle, const char *plan);
+// Returns what a state file calls the bundle. Only its decoder's files count.
+struct digest bundle_identity(scope *s, const struct bundle *bundle);
+
+// Fails because the manifest has no usable value for this key.
+_Noreturn void lacks_key(scope *s, const char *key);
+// These return a key of one of the manifest's records, or fail so.
+uint32_t whole_in(scope *s, const json *record, const char *key, uint32_t least, uint32_t most);
+const char *text_in(scope *s, const json *record, const char *key);

@@ -1,0 +1,92 @@
+// All that the engine needs from a system and a processor. Nothing else touches either.
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+enum { HAS_AVX2 = 1, HAS_AVX512_VNNI = 2, HAS_DOTPROD = 4, HAS_I8MM = 8, HAS_SHA2 = 16 };
+enum { PATH_BYTES = 4096, NO_FILE = -1 };
+#ifdef _WIN32
+enum { SEPARATOR = '\\' };
+#define BETWEEN_SEPARATORS(name) "\\" name "\\"
+#else
+enum { SEPARATOR = '/' };
+#define BETWEEN_SEPARATORS(name) "/" name "/"
+#endif
+
+uint32_t cpu_features(void);
+// Returns those of Arm, which only the system can tell.
+uint32_t arm_features(void);
+// Sets rounding to nearest with subnormal numbers, whatever the caller's libraries have set. CPUs
+// differ in what they flush to zero, and not in this mode. Returns what to restore.
+uint64_t use_ieee_floats(void);
+void restore_floats(uint64_t before);
+void spin_once(void);
+// Counts the physical cores that this process may use, within its quota of time, and without those
+// of under half the best one's speed. Every operation waits for its slowest thread. It may return
+// 0.
+uint32_t fast_cores(void);
+
+// Gives the absolute path with no links in it, or returns 0 if there is no such file.
+int real_path(const char *given, char real[PATH_BYTES]);
+
+// Opens a file to read, or returns NO_FILE.
+intptr_t open_file(const char *path);
+void close_file(intptr_t file);
+// Returns the size that the file has now, or SIZE_MAX if it has none.
+size_t file_size(intptr_t file);
+
+// These return NULL on failure. Reserved memory is zeros, and takes no room until it is written.
+void *map_open_file(intptr_t file, size_t size_bytes);
+void unmap_file(void *start, size_t size_bytes);
+void *reserve_memory(size_t size_bytes);
+void release_memory(void *start, size_t size_bytes);
+
+// Leaves `size_bytes` as it was if the file cannot be opened.
+static inline void *map_file(const char *path, size_t *size_bytes) {
+    intptr_t file = open_file(path);
+    if (file == NO_FILE) {
+        return NULL;
+    }
+    *size_bytes = file_size(file);
+    void *start = map_open_file(file, *size_bytes);
+    close_file(file);
+    return start;
+}
+
+// Removes the spare file of a replace_file whose process was killed. Returns 0 if one is still
+// being written there.
+int remove_abandoned(const char *spare);
+// Makes the file `spare`, which must not exist, and once it is whole renames it to `path`. Returns
+// 0 on failure, and leaves `path` as it was.
+int replace_file(const char *path, const char *spare, const void *content, size_t size_bytes);
+
+struct thread {
+    void (*work)(void *argument);
+    void *argument;
+    void *handle;
+};
+
+// Returns 0 on failure.
+int start_thread(struct thread *thread);
+void join_thread(struct thread *thread);
+void yield_thread(void);
+uint64_t now_ns(void);
+// Returns the seconds since 1970.
+int64_t unix_time_s(void);
+// Returns bits that nobody can guess.
+uint64_t random_bits(void);
+// It differs in a forked child, which has none of its parent's threads.
+int32_t process_id(void);
+
+// A lock and a condition variable, in more room than any system's own types take.
+struct monitor {
+    _Alignas(16) uint8_t lock[128], condition[128];
+};
+
+void monitor_open(struct monitor *monitor);
+void monitor_close(struct monitor *monitor);
+void monitor_enter(struct monitor *monitor);
+void monitor_leave(struct monitor *monitor);
+void monitor_wait(struct monitor *monitor);
+void monitor_wake_all(struct monitor *monitor);

@@ -1,0 +1,66 @@
+// A job is one call's work, as a state machine that its caller steps.
+//
+// Its state is the phase that runs next. A step runs phases until one of them has something for the
+// caller: a chunk, the result, a question, or a call of a runtime that the caller has lent.
+#pragma once
+
+#include "model.h"
+#include "text/questions.h"
+
+typedef struct edgekit_job job;
+
+// `s` allocates in an arena that is cleared when the phase ends. A phase that waits for an answer
+// runs again from its start. One that returns without naming another runs again too.
+typedef void phase(scope *s, job *job);
+
+struct edgekit_job {
+    edgekit_model *model;
+    phase *next;
+    // What the caller gave, with the request read. Both last as long as the job.
+    edgekit_work work;
+    const json *request;
+    // The phases keep what they like here, in this arena.
+    void *state;
+    struct arena arena;
+    // Set by edgekit_stop.
+    _Atomic int is_stopped;
+    // A fault's message passes through this, if it is set.
+    const char *(*reword)(scope *s, const char *message);
+
+    // The rest belongs to job.c.
+    struct questions questions;
+    struct arena scratch, outbox;
+    LIST(edgekit_event) events;
+    size_t events_given;
+    bool has_ended;
+    struct part *running;
+};
+
+// Says whether the caller has stopped the job, or has cancelled all of the model's work.
+bool is_cancelled(const job *job);
+
+// These give the caller an event after this phase, in their order. Call them after the last `ask`.
+void emit_chunk(scope *s, job *job, const json *chunk);
+void emit_warning(scope *s, job *job, const char *message);
+// Lets the caller look up from its loop, as between two chunks of a long prompt.
+void emit_pause(scope *s, job *job);
+void finish_job(scope *s, job *job, const json *result);
+
+// Computes a call on a part of the model. The output is there when the next phase runs. The call's
+// arrays must last until then, and so cannot lie in the phase's own arena.
+void compute(scope *s, job *job, struct part *part, const edgekit_call *call);
+
+// A kind of job, of which api/kinds.c has the table. It has one of the two functions.
+struct job_kind {
+    const char *name;
+    // The first phase.
+    phase *start;
+    // Or the whole job, if that is one phase which returns the result.
+    const json *(*result)(scope *s, job *job);
+    // The manifest's task that it needs, or NULL for any.
+    const char *task;
+    // The most JSON values in its request.
+    size_t most_values;
+};
+
+const struct job_kind *job_kind_named(const char *name);

@@ -1,0 +1,56 @@
+// From whatever a caller gives as a prompt to the ids that a model takes.
+#pragma once
+
+#include "base/sha256.h"
+#include "text/request.h"
+
+typedef LIST(int64_t) key_list;
+typedef LIST(struct digest) digest_list;
+
+// A piece of a picture, whose embeddings take the place of a run of tokens.
+struct tile {
+    // It is negative, and only equal tiles have equal keys.
+    int64_t key;
+    // RGB, row after row.
+    const uint8_t *pixels;
+};
+
+struct prompt {
+    id_list ids;
+    // The ids, but with a tile's key wherever its embeddings take a token's place.
+    key_list keys;
+    LIST(struct tile) tiles;
+    // It was made of messages by the chat template. Otherwise it is raw text or ids.
+    bool is_chat;
+    // The reply goes on from the prompt's own text.
+    bool continues;
+    // With REUSE_MESSAGES, a digest of each message. The first also covers the rest of the request.
+    digest_list messages;
+    // NULL, or something that the caller should be told.
+    const char *warning;
+};
+
+// A prompt of token ids asks no question. For any other, this loads the language. The prompt is not
+// empty, its ids are in the vocabulary, and it leaves room for a token.
+struct prompt prompt_of(scope *s, struct language *language, const struct request *request);
+// Checks an array of token ids. `room` is the number of tokens that must still fit after them.
+struct prompt prompt_of_ids(scope *s, const struct language *language, const json *ids,
+                            size_t room);
+// Says how many tokens at a prompt's start depend on nothing but its first `count` messages.
+size_t tokens_of_messages(scope *s, struct language *language, const struct request *request,
+                          const struct prompt *prompt, size_t count);
+// Returns the digest that a reply will have when it comes back as a message.
+struct digest digest_of_message(scope *s, const json *message);
+
+// The start of conversations, which a state file keeps.
+struct opening {
+    struct prompt shared;
+    // How many of its tokens count as a prompt that may come again as it is.
+    size_t prompt_length;
+};
+
+// The request's prompt is token ids, raw text, or messages, of which it takes all that is shared.
+struct opening opening_of(scope *s, struct language *language, const struct request *request);
+
+// Fails with EDGEKIT_CONTEXT_FULL. With `is_partial`, the input has at least so many tokens.
+_Noreturn void refuse_length(scope *s, size_t tokens, size_t context, bool is_partial);
