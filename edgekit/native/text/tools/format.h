@@ -1,0 +1,50 @@
+// The text with which a model calls tools. edgekit/bundle/tool_calls.py describes each field.
+#pragma once
+
+#include "definitions.h"
+#include "text/language.h"
+
+// In a format's text, this stands for a call's id or number, which the model chooses.
+#define CALL_LABEL "probe0001"
+// What a model may write in its place is so many letters or digits at most.
+enum { MOST_IN_LABEL = 9 };
+
+// How a call's arguments are written, where that is not one JSON object.
+struct argument_pairs {
+    const char *before_key, *before_value, *after_value, *separator;
+    // NULL is JSON's way.
+    const char *quote;
+    bool sorts_keys, nests;
+    string_list words;
+    // An object of strings, by the name of a JSON type.
+    const json *before_kinds;
+    // Both are NULL if no string is wrapped.
+    const char *wrap_open, *wrap_close;
+};
+
+struct tool_format {
+    const char *before_name, *before_arguments, *end;
+    // NULL if a reply has only one call.
+    const char *between;
+    // NULL if the arguments are one JSON object.
+    const struct argument_pairs *pairs;
+    bool indents, shows_tools, shows_calls, shows_results;
+};
+
+// Returns the format of a model that has a chat template. It may wait for an answer, and the result
+// lies in the arena of `s`.
+const struct tool_format *tool_format_of(scope *s, const struct language *language);
+// Checks a manifest's record, and copies it into the arena of `s`.
+const struct tool_format *read_tool_format(scope *s, const json *record);
+
+// Returns the tag after which a reply is calls. Without one, calls are a whole reply.
+const char *opening_tag_of(scope *s, const struct tool_format *format);
+// Returns how a reply that calls a tool begins.
+const char *head_of_call(scope *s, const struct tool_format *format, const char *name);
+// Returns what comes between a key and a value of a JSON type, such as "string".
+const char *markup_before(const struct argument_pairs *pairs, const char *kind);
+// Returns the characters that may follow an argument's closing quote.
+string_list after_quotes(scope *s, const struct tool_format *format);
+
+// Writes calls as the model would. Each is as `call_for_templates` gives it.
+const char *written_calls(scope *s, const struct tool_format *format, const json *calls);
