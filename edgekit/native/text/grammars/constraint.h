@@ -1,19 +1,24 @@
 // One reply's place in its grammar, which the sampler follows.
 #pragma once
 
-#include "text/language.h"
+#include "vocabulary.h"
 
 struct constraint;
 
-struct token_bytes {
-    // They may be a part of a character, and may hold zeros.
-    const uint8_t *bytes;
-    size_t count;
+// What no grammar can refuse, such as a key that its object has already. Neither function may wait.
+struct token_guard {
+    void *context;
+    // Says whether a token would spoil the reply. It may call `forced_after`.
+    bool (*refuses)(scope *s, void *context, struct constraint *constraint, int32_t token);
+    void (*advance)(scope *s, void *context, int32_t token);
 };
 
-// Makes the model's tokens as llguidance needs them, the first time that it is called.
-struct vocabulary *vocabulary_of(scope *s, struct language *language);
-struct token_bytes bytes_of_token(const struct vocabulary *vocabulary, int32_t token);
+// Starts at the beginning of a grammar's definition. `guard` is copied, and may be NULL. The
+// constraint lies in the arena of `s`. This never waits.
+struct constraint *new_constraint(scope *s, const struct vocabulary *vocabulary,
+                                  const char *definition, const struct token_guard *guard);
+// Returns the text that the grammar would force after a token which it allows. This never waits.
+struct token_bytes forced_after(scope *s, struct constraint *constraint, int32_t token);
 
 // Gets ready for the next token. It may wait for an answer, and may be called again. Call it before
 // the others, at first and after each `constraint_advance`. None of those waits.
