@@ -1,0 +1,18 @@
+// Untrusted regular expressions: reading them as every engine would.
+#pragma once
+
+#include "base/json.h"
+
+enum pattern_use {
+    // A schema's pattern in a grammar: `\w` is what Python, JavaScript and Rust agree on.
+    FORCED_IN_SCHEMA,
+    // The same for Python and Rust alone, in which a word may be of any script.
+    FORCED_IN_ANY_SCRIPT,
+    // The schema checker gives shorthands JavaScript's meaning itself, and nests no classes.
+    CHECKED_IN_SCHEMA,
+};
+
+// Returns a pattern in Rust's syntax, whose matches the user's own engine also finds.
+const char *portable_pattern(scope *s, const char *pattern, enum pattern_use use);
+// Returns the pattern of a format that can be forced, or else NULL.
+const char *pattern_of_format(scope *s, const char *name);
