@@ -16,13 +16,14 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 import edgekit
 from benchmarks.outside.findings import Finding
 from edgekit.bundle.folder import open_bundle
-from edgekit.engines import litert_lm, onnx_decoders
+from edgekit.engines.litert import lm as litert_lm
+from edgekit.engines.onnxruntime import decoders as onnx_decoders
 from edgekit.llm.prompts import tokenizer
 from edgekit.llm.prompts.chat import Framing, chat_of
 from edgekit.llm.prompts.chat_template import checked_messages
 from edgekit.llm.tools.definitions import checked_tools
-from edgekit_converters.targets.portable_prompt import render
-from edgekit_converters.targets.portable_template import portable_template
+from edgekit_converters.targets.chat.portable_prompt import render
+from edgekit_converters.targets.chat.portable_template import portable_template
 
 Messages = list[dict[str, Any]]
 Writer = Callable[[Messages], str]

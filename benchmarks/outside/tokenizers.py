@@ -16,7 +16,7 @@ from edgekit_converters.verification.text_library.inputs import TEXTS
 from edgekit_converters.verification.text_library.tokens import faults, read
 from edgekit_zoo.architectures import describe
 from edgekit_zoo.checkpoints.source_libraries import installed, loading
-from edgekit_zoo.checkpoints.tokenizer_files import TokenizerFiles, read_tokenizer
+from edgekit_zoo.checkpoints.tokenizer.tokenizer_files import TokenizerFiles, read_tokenizer
 
 _DRAWN_TEXTS = 200
 #: Model-written, besides the words of conversion's own texts.

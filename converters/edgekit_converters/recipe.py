@@ -13,8 +13,8 @@ from edgekit.bundle.vision import Scores
 from edgekit.errors import InputError, warn
 from edgekit.files.schema import Lowered, Place, Strict, validate
 from edgekit.files.text import read_text
-from edgekit.files.yaml_documents import Document, parse_document
-from edgekit.tasks import Bar
+from edgekit_converters.tasks.bars import Bar
+from edgekit_zoo.files.yaml_documents import Document, parse_document
 
 MAX_RECIPE_BYTES = 1 << 20
 DEFAULT_CONTEXT = 2048

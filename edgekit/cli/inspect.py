@@ -84,7 +84,7 @@ def inspect(
 
 def _inspect_file(path: Path, options: "LooseOptions", as_json: bool) -> None:
     from edgekit.loose.files import read_loose
-    from edgekit.loose.probe import probe
+    from edgekit.runner.probe import probe
 
     file = read_loose(path)
     probed = probe(file, options)

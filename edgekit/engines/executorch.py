@@ -10,8 +10,8 @@ import numpy as np
 
 from edgekit.bundle.manifest import Part
 from edgekit.common.arrays import Array
+from edgekit.common.chatter import without_chatter
 from edgekit.common.plugins import need
-from edgekit.engines.chatter import without_chatter
 from edgekit.engines.engine import Engine, MissingProcessor, StandIn, UnknownSignature
 from edgekit.errors import EdgekitError, warn
 from edgekit.files.schema import changed

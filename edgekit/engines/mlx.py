@@ -1,13 +1,11 @@
 """MLX. Decoders are ``mlx-lm``'s own models."""
 
-import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
-from edgekit.blocks import Attention, LayerNorm, Linear, Siglip, apply_blocks
 from edgekit.bundle.manifest import Part
 from edgekit.common.arrays import Array
 from edgekit.common.plugins import need
@@ -70,59 +68,54 @@ class _Decoder(_OnMlx):
 
 
 class _Encoder(_OnMlx):
-    """``mlx-lm`` has no picture encoder, so this runs edgekit's blocks, and is their ``Ops``."""
-
-    add = staticmethod(operator.add)
+    """SigLIP and its connector to the decoder, as ``mlx-lm`` has no picture encoder."""
 
     def __init__(self, folder: Path, part: Part) -> None:
         super().__init__()
         self._part, self._weights = part, self._mx.load(str(folder / part.files[0]))
-        encoder = Siglip(
-            tile_size=int(part.inputs[0].shape[2]),
-            patch_size=int(part.settings["patch"]),
-            hidden_size=len(self._weights["norms.0.weight"]),
-            inner_size=len(self._weights["encoder.0.up.bias"]),
-            epsilon=float(part.settings["epsilon"]),
-            token_size=int(part.outputs[0].shape[1]),
-            **{key: int(part.settings[key]) for key in ("heads", "layers", "shuffle")},
+        self._patch, self._heads, self._layers, self._shuffle = (
+            int(part.settings[key]) for key in ("patch", "heads", "layers", "shuffle")
         )
-        self._blocks = list(encoder.blocks())
+        self._epsilon = float(part.settings["epsilon"])
 
     def compute(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         tile = self._mx.array(inputs[self._part.inputs[0].name], self._mx.float16)
-        return {self._part.outputs[0].name: self._array(apply_blocks(self._blocks, self, tile))}
+        patch, shuffle = self._patch, self._shuffle
+        side = tile.shape[2] // patch
+        cells = tile[..., : side * patch, : side * patch].reshape(3, side, patch, side, patch)
+        x = self._linear(cells.transpose(1, 3, 0, 2, 4).reshape(side**2, -1), "encoder.patches")
+        for index in range(self._layers):
+            x = x + self._attention(self._norm(x, 2 * index), f"encoder.{index}")
+            x = x + self._mlp(self._norm(x, 2 * index + 1), f"encoder.{index}")
+        across = side // shuffle
+        squares = self._norm(x, 2 * self._layers).reshape(across, shuffle, across, -1)
+        tokens = self._linear(squares.swapaxes(1, 2).reshape(across**2, -1), "connector")
+        return {self._part.outputs[0].name: self._array(tokens)}
 
-    def linear(self, x: Any, linear: Linear) -> Any:
-        names = (f"{linear.name}.{kind}" for kind in ("weight", "scales", "biases", "bias"))
+    def _attention(self, x: Any, layer: str) -> Any:
+        queries, keys, values = (
+            piece.reshape(1, len(x), self._heads, -1).swapaxes(1, 2)
+            for piece in self._linear(x, f"{layer}.qkv").split(3, axis=-1)
+        )
+        fused = self._mx.fast.scaled_dot_product_attention
+        mixed = fused(queries, keys, values, scale=queries.shape[-1] ** -0.5)
+        return self._linear(mixed[0].swapaxes(0, 1).flatten(1), f"{layer}.out")
+
+    def _mlp(self, x: Any, layer: str) -> Any:
+        inner = need("mlx.nn", "mlx").gelu_approx(self._linear(x, f"{layer}.up"))
+        return self._linear(inner, f"{layer}.down")
+
+    def _norm(self, x: Any, number: int) -> Any:
+        gain, bias = (self._weights[f"norms.{number}.{kind}"] for kind in ("weight", "bias"))
+        return self._mx.fast.layer_norm(x, gain, bias, self._epsilon)
+
+    def _linear(self, x: Any, name: str) -> Any:
+        names = (f"{name}.{kind}" for kind in ("weight", "scales", "biases", "bias"))
         weight, scales, biases, bias = map(self._weights.get, names)
         if scales is None:
             x = x @ weight.T
         else:
-            width = linear.inputs
+            width = x.shape[-1]
             grid = {"group_size": width // scales.shape[1], "bits": 32 * weight.shape[1] // width}
             x = self._mx.quantized_matmul(x, weight, scales, biases, **grid)
         return x if bias is None else x + bias
-
-    def project(self, x: Any, linear: Linear) -> Any:
-        return self.linear(x, linear).split(len(linear.widths), axis=-1)
-
-    def layer_norm(self, x: Any, norm: LayerNorm) -> Any:
-        gain, bias = (self._weights[f"{norm.name}.{kind}"] for kind in ("weight", "bias"))
-        return self._mx.fast.layer_norm(x, gain, bias, norm.epsilon)
-
-    def activate(self, x: Any, activation: Literal["gelu_tanh"]) -> Any:
-        return need("mlx.nn", "mlx").gelu_approx(x)
-
-    def split_heads(self, x: Any, heads: int, head_dim: int) -> Any:
-        return x.reshape(1, -1, heads, head_dim).swapaxes(1, 2)
-
-    def attend(self, queries: Any, keys: Any, values: Any, attention: Attention) -> Any:
-        fused = self._mx.fast.scaled_dot_product_attention
-        mixed = fused(queries, keys, values, scale=attention.scale)
-        return mixed[0].swapaxes(0, 1).flatten(1)
-
-    def crop(self, tile: Any, side: int) -> Any:
-        return tile[..., :side, :side]
-
-    def regroup(self, x: Any, shape: Sequence[int], order: Sequence[int], rows: int) -> Any:
-        return x.reshape(shape).transpose(order).reshape(rows, -1)

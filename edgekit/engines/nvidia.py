@@ -10,8 +10,8 @@ from typing import Any
 from edgekit.bundle.manifest import Part
 from edgekit.common.host import cache_folder
 from edgekit.engines.engine import MissingProcessor, StandIn
-from edgekit.engines.gpu import RECORD_PLACEMENT, GpuEngine
 from edgekit.engines.onnxruntime import onnxruntime, strict_session
+from edgekit.engines.onnxruntime.gpu import RECORD_PLACEMENT, GpuEngine
 from edgekit.files.text import digest_of, sha256_of
 
 _ON_THE_CPU = StandIn("onnxruntime-reference", "simulated", "the CPU")

@@ -8,10 +8,9 @@ from typing import Any
 
 from edgekit.bundle.manifest import Part
 from edgekit.common.arrays import Array
+from edgekit.common.chatter import without_chatter
 from edgekit.common.plugins import need
-from edgekit.engines.chatter import without_chatter
 from edgekit.engines.engine import MissingProcessor, StandIn
-from edgekit.engines.gpu import RECORD_PLACEMENT, GpuEngine
 from edgekit.engines.onnxruntime import (
     HARDWARE,
     devices_of,
@@ -19,7 +18,8 @@ from edgekit.engines.onnxruntime import (
     session_options,
     strict_session,
 )
-from edgekit.engines.probes import attends_rightly
+from edgekit.engines.onnxruntime.gpu import RECORD_PLACEMENT, GpuEngine
+from edgekit.engines.onnxruntime.probes import attends_rightly
 from edgekit.errors import BundleError, warn
 
 _PROVIDER = "WebGpuExecutionProvider"

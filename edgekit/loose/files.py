@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Literal
 
 from edgekit.bundle.manifest import MANIFEST_NAME
-from edgekit.engines import litertlm_file, onnx_files
-from edgekit.engines.genai_config import GENAI_CONFIG, genai_graph
 from edgekit.errors import InputError
-from edgekit.files.flat_tables import FlatTable, damaged, mapped
+from edgekit.files.models import litertlm_file, onnx_files
+from edgekit.files.models.flat_tables import FlatTable, damaged, mapped
+from edgekit.files.models.genai_config import GENAI_CONFIG, genai_graph
 
 Format = Literal["gguf", "litertlm", "tflite", "pte", "onnx"]
 

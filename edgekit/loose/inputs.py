@@ -9,9 +9,9 @@ import numpy as np
 from edgekit.bundle.manifest import Port
 from edgekit.common.arrays import Array
 from edgekit.common.shapes import OpenShape, Shapes, settled_shapes
-from edgekit.engines import onnx_files
 from edgekit.errors import InputError
-from edgekit.files.flat_tables import FlatTable, mapped
+from edgekit.files.models import onnx_files
+from edgekit.files.models.flat_tables import FlatTable, mapped
 from edgekit.loose.files import LooseFile
 from edgekit.loose.options import LooseOptions
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from edgekit.bundle.manifest import Port
 from edgekit.common.arrays import Array
+from edgekit.common.chatter import without_chatter
 from edgekit.common.shapes import Shapes
-from edgekit.engines.chatter import without_chatter
 from edgekit.engines.engine import Engine, FailingAs, StockDecoder
 from edgekit.errors import EdgekitError, InputError
 from edgekit.loose.files import LooseFile
@@ -27,8 +27,8 @@ class LooseGraph:
 
 def engine_module(file: LooseFile) -> str:
     """Names the module whose ``library`` imports the runtime that times the file."""
-    onnx = "onnx_decoders" if file.is_for_genai else "onnxruntime"
-    names = {"gguf": "llama_cpp", "litertlm": "litert_lm", "tflite": "litert", "pte": "executorch"}
+    onnx = "onnxruntime.decoders" if file.is_for_genai else "onnxruntime"
+    names = {"gguf": "llama_cpp", "litertlm": "litert.lm", "tflite": "litert", "pte": "executorch"}
     return f"edgekit.engines.{names.get(file.format, onnx)}"
 
 
@@ -49,12 +49,12 @@ def open_loose_decoder(file: LooseFile, threads: int, context: int) -> StockDeco
 
             return TextLlmDecoder(file.path, threads=threads)
         if file.format == "onnx":
-            from edgekit.engines.onnx_decoders import GenAiDecoder, GrowingCacheDecoder
+            from edgekit.engines.onnxruntime.decoders import GenAiDecoder, GrowingCacheDecoder
 
             if file.is_for_genai:
                 return GenAiDecoder(file.path.parent, threads=threads, context=context)
             return GrowingCacheDecoder(file.path, threads=threads, context=context)
-        from edgekit.engines.litert_decoder import LiteRtDecoder
+        from edgekit.engines.litert.decoder import LiteRtDecoder
 
         return LiteRtDecoder(file.path, threads=threads, is_container=file.format == "litertlm")
 
@@ -118,7 +118,7 @@ class _OnnxEngine:
 
 
 def _onnx_graph(path: Path, threads: int, shapes: Shapes) -> LooseGraph:
-    from edgekit.engines.onnx_decoders import dtype_of
+    from edgekit.engines.onnxruntime.decoders import dtype_of
 
     engine = _OnnxEngine(path, threads)
     inputs = engine.session.get_inputs()

@@ -9,9 +9,9 @@ from edgekit.errors import InputError
 from edgekit.files.text import read_text
 from edgekit.llm.options import LoadOptions
 from edgekit.runner.protocol import Job
+from edgekit.runner.references import probe_error
 from edgekit.runner.workloads import Work, WrongResults, inference_work
 from edgekit.tasks import task_named
-from edgekit.vision.distance import probe_error
 
 
 def load_work(job: Job, bundle: Bundle, folder: Path, threads: int) -> Work:

@@ -94,8 +94,8 @@ def _with_libraries(engine_modules: Iterable[str]) -> dict[str, int | None]:
 
 def _loose_work(job: Job, path: Path, threads: int, held: ExitStack) -> Work:
     from edgekit.loose.opening import engine_module
-    from edgekit.loose.probe import time_limit
     from edgekit.runner.loose_trials import load_work
+    from edgekit.runner.probe import time_limit
 
     file = read_loose(path)
     # LiteRT-LM loads in its first run, which is the whole workload and may rightly take long.

@@ -10,8 +10,8 @@ import numpy as np
 
 from edgekit.common.arrays import Array
 from edgekit.common.shapes import OpenShape, described_input
-from edgekit.engines import litert_lm
 from edgekit.engines.engine import FailingAs
+from edgekit.engines.litert import lm as litert_lm
 from edgekit.errors import EdgekitError, InputError
 from edgekit.llm.decoders.stateful import StatefulDecoder
 from edgekit.llm.session import EncodedPrompt, Session

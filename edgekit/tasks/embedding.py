@@ -1,6 +1,6 @@
 """The task ``embedding``: a text in, one vector out."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -17,7 +17,7 @@ from edgekit.errors import InputError
 from edgekit.llm.decoders.prefix_cache import shared_length
 from edgekit.llm.options import LoadOptions
 from edgekit.llm.prompts.tokenizer import Tokenizer
-from edgekit.tasks import Bar, Task
+from edgekit.tasks import Task
 
 #: No more of a text is tokenized at once than this for each token that fits.
 _MOST_CHARACTERS_PER_TOKEN = 128
@@ -183,10 +183,6 @@ def open_embedder(folder: Path, part: Part, record: EmbeddingRecord, threads: in
 class EmbeddingTask(Task):
     name, noun, form = "embedding", "an embedding model", "encoder"
     run_options = frozenset({"output", "truncate", "prompt_name"})
-    bars: Mapping[str, Bar] = {
-        "f32": Bar(min_agreement=0.99, max_error=0.001),
-        "w8": Bar(min_agreement=0.85, max_error=0.14),
-    }
 
     def load(self, bundle: Bundle, threads: int, options: LoadOptions) -> Embedder:
         self.refuse_options(options)

@@ -15,7 +15,7 @@ from edgekit.engines.engine import Engine, open_engine
 from edgekit.errors import EdgekitError, InputError
 from edgekit.llm.options import LoadOptions
 from edgekit.split.graph import open_split
-from edgekit.tasks import Bar, Task
+from edgekit.tasks import Task
 from edgekit.vision.array_files import read_arrays
 from edgekit.vision.pictures import Picture, open_picture
 from edgekit.vision.preprocess import preprocess
@@ -116,14 +116,6 @@ class Tensors(Task):
     noun = "a model of plain tensors"
     model_class: type[TensorModel] = TensorModel
     run_options = frozenset({"inputs", "output"})
-    bars: Mapping[str, Bar] = {
-        "f32": Bar(max_error=0.001),
-        "f16": Bar(max_error=0.01),
-        "w8": Bar(max_error=0.05),
-        "w4": Bar(max_error=0.10),
-        "w8a8": Bar(max_error=0.10),
-        "w8a16": Bar(max_error=0.05),
-    }
 
     def load(self, bundle: Bundle, threads: int, options: LoadOptions) -> TensorModel:
         self.refuse_options(options)

@@ -33,7 +33,7 @@ from edgekit.llm.session import EncodedPrompt, Session
 from edgekit.llm.shaping import Toolbox, has_form
 from edgekit.llm.states.files import STATE_FILE, identity_of, read_state, write_state
 from edgekit.llm.tools.definitions import checked_tools
-from edgekit.tasks import Bar, Task
+from edgekit.tasks import Task
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -252,15 +252,6 @@ def _with_video(messages: Sequence[Any], video: Any) -> list[Any]:
 class TextTask(Task):
     name, noun, form = "text", "a language model", "decoder"
     run_options = frozenset({*Request.model_fields, *vars(LoadOptions()), "system"})
-    bars: Mapping[str, Bar] = {
-        "f32": Bar(1e-4, 0.99),
-        "f16": Bar(0.005, 0.95),
-        "w8": Bar(0.02, 0.90),
-        "w8a8": Bar(0.05, 0.85),
-        "w4": Bar(0.10, 0.75),
-        "w8a16": Bar(0.03, 0.88),
-        "w4a16": Bar(0.10, 0.75),
-    }
 
     def load(self, bundle: Bundle, threads: int, options: LoadOptions) -> TextModel:
         session = open_session(bundle, threads, options)

@@ -1,7 +1,5 @@
 """From a model's output to the scores of its classes."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from edgekit.bundle.vision import Classes
@@ -37,17 +35,3 @@ def label_of(index: int, classes: Classes) -> str:
     return (
         classes.labels[index] if classes.labels and 0 <= index < classes.count else f"class {index}"
     )
-
-
-def by_place(outputs: Sequence[Array], axis: int) -> Array:
-    """Returns several outputs as one array ``[places, classes]``."""
-    return np.moveaxis(np.concatenate(outputs), axis, -1).reshape(-1, outputs[0].shape[axis])
-
-
-def sum_to(total: float, values: Array) -> bool:
-    """Says whether the rows are shares of the total.
-
-    Enlarging a map may take some a little below 0.
-    """
-    are_shares = values.shape[1] > 1 and values.min() > -0.25 * total
-    return bool(are_shares and np.allclose(values.sum(axis=1), total, rtol=0.01))

@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
 
-from edgekit.blocks.attention import Attention
-from edgekit.blocks.block import Block, KvCache, RecurrentState, Shape
-from edgekit.blocks.linear import Linear
-from edgekit.blocks.norms import RmsNorm
-from edgekit.blocks.ops import Feature
-from edgekit.blocks.per_layer import PerLayerEmbedding
-from edgekit.blocks.residual import Layer
-from edgekit.blocks.siglip import Siglip
-from edgekit.blocks.vocabulary import Embedding, Head
 from edgekit.bundle.text import Rope
+from edgekit_zoo.blocks.attention import Attention
+from edgekit_zoo.blocks.block import Block, KvCache, RecurrentState, Shape
+from edgekit_zoo.blocks.linear import Linear
+from edgekit_zoo.blocks.norms import RmsNorm
+from edgekit_zoo.blocks.ops import Feature
+from edgekit_zoo.blocks.per_layer import PerLayerEmbedding
+from edgekit_zoo.blocks.residual import Layer
+from edgekit_zoo.blocks.siglip import Siglip
+from edgekit_zoo.blocks.vocabulary import Embedding, Head
 
 EMBEDDING = "model.embed_tokens.weight"
 HEAD = "lm_head.weight"

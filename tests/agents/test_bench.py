@@ -12,8 +12,8 @@ from edgekit.llm.speculation import Speculator
 from edgekit.runner.jobs import run_job
 from edgekit.runner.protocol import Finished, Job, Loaded, Trial, parse_events
 from edgekit.runner.text_trials import time_reply
+from edgekit_agents.measuring.figures.results import summarize, timings_of
 from edgekit_agents.measuring.measurement import Workload
-from edgekit_agents.measuring.results import summarize, timings_of
 from tests.support import tiny
 from tests.support.tools import cli, cli_json
 

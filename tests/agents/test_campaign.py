@@ -14,9 +14,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edgekit import InputError
-from edgekit.files.yaml_documents import parse_document
 from edgekit_agents.campaigns.conversations import parse_conversations
 from edgekit_agents.campaigns.reading import read_campaign
+from edgekit_zoo.files.yaml_documents import parse_document
 from tests.support import tiny
 from tests.support.fake_adbd import LLAMA_BENCH, write_programs
 from tests.support.tools import EDGEKIT, cli, cli_json, trials, wait_until

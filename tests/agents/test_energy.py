@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from edgekit.runner.protocol import Phase
-from edgekit_agents.measuring.energy import NoEnergy, measure_energy
-from edgekit_agents.measuring.trends import drift, throttling
+from edgekit_agents.measuring.figures.energy import NoEnergy, measure_energy
+from edgekit_agents.measuring.figures.trends import drift, throttling
 from edgekit_agents.sensors.gauge import Hints
 from edgekit_agents.sensors.kinds import KINDS
 from edgekit_agents.sensors.telemetry import parse_log

@@ -11,11 +11,11 @@ from scipy import stats
 from edgekit.runner.protocol import Loaded
 from edgekit_agents.campaigns.store import Record, opened
 from edgekit_agents.devices import Facts
-from edgekit_agents.measuring.energy import Energy, PhaseEnergy
-from edgekit_agents.measuring.intervals import t_quantile
+from edgekit_agents.measuring.figures.energy import Energy, PhaseEnergy
+from edgekit_agents.measuring.figures.intervals import t_quantile
+from edgekit_agents.measuring.figures.results import Sample, Timings, summarize
 from edgekit_agents.measuring.measurement import Workload
 from edgekit_agents.measuring.outcomes import Timeline
-from edgekit_agents.measuring.results import Sample, Timings, summarize
 from edgekit_agents.reports import charts
 from edgekit_agents.reports.cells import pareto_front
 from tests.support.tools import cli_json, program, run

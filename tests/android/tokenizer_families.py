@@ -11,7 +11,7 @@ from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, processor
 from tokenizers import normalizers as normal
 from tokenizers import pre_tokenizers as pre
 
-from edgekit_zoo.checkpoints.tokenizer_classes import QWEN_WORDS
+from edgekit_zoo.checkpoints.tokenizer.tokenizer_classes import QWEN_WORDS
 from tests.support import tiny, tiny_encoders
 
 MARK = "\u2581"

@@ -15,7 +15,7 @@ import numpy as np
 from PIL import ExifTags, Image
 
 import edgekit
-from benchmarks.kotlin import QUESTIONS
+from benchmarks.devices.kotlin import QUESTIONS
 from edgekit.bundle.folder import open_bundle
 from edgekit.bundle.vision import Filter, Preprocess
 from edgekit.llm.lanes.schedule import Plan, Schedule

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 import edgekit
+from edgekit_converters.models.formats import WeightGrid
 from edgekit_converters.quantizers.blocks import round_to_nearest
-from edgekit_converters.quantizers.formats import WeightGrid
 from edgekit_converters.schemes.decoder import SCHEMES
 from tests.support import tiny
 from tests.support.tools import cli, cli_json, kl

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 import edgekit
 from edgekit.llm.prompts.chat_template import ChatTemplate
-from edgekit.tasks import task_named
 from edgekit_converters.calibration.corpus import Windows, parse_documents, read_corpus
 from edgekit_converters.recipe import Recipe, parse_recipe, read_recipe
+from edgekit_converters.tasks.bars import BARS
 from tests.support.tools import ROOT, manifest
 
 
@@ -61,7 +61,7 @@ def test_the_docs_state_every_key_and_bar():
     page = (ROOT / "docs/reference/converting.md").read_text("utf-8")
     pages = page + (vision := (ROOT / "docs/reference/vision.md").read_text("utf-8"))
     assert not [key for key in Recipe.model_fields if f"`{key}`" not in pages]
-    for quant, bars in task_named("classification").bars.items():
+    for quant, bars in BARS["classification"].items():
         [row] = [line for line in vision.splitlines() if line.startswith(f"| `{quant}` |")]
         cells = [cell.strip() for cell in row.split("|")[4:-1]]
         stated = [float(cell.rstrip("%")) / (100 if "%" in cell else 1) for cell in cells]
@@ -70,10 +70,10 @@ def test_the_docs_state_every_key_and_bar():
                 bars.max_kl,
                 bars.min_agreement,
                 bars.max_error,
-                task_named("tensors").bars[quant].max_error,
+                BARS["tensors"][quant].max_error,
             ]
         )
-    for name, bar in task_named("text").bars.items():
+    for name, bar in BARS["text"].items():
         assert f"| `{name}` | {bar.max_kl:g} | {bar.min_agreement:.0%} |" in page
 
 

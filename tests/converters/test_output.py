@@ -7,8 +7,8 @@ import sys
 import pytest
 
 import edgekit
-from edgekit.files import workspace as output
 from edgekit_converters.emitters.native.program import ProgramFile
+from edgekit_converters.storage import workspace as output
 from tests.support import tiny
 from tests.support.tools import manifest
 

@@ -5,20 +5,20 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edgekit.blocks.linear import Linear
 from edgekit.engines.engine import open_engine
-from edgekit_converters.emitters.numpy import float_logits
 from edgekit_converters.emitters.onnx.builder import Builder, WeightFile
 from edgekit_converters.emitters.onnx.products import Products
 from edgekit_converters.models.float_decoder import FloatDecoder
+from edgekit_converters.models.formats import WeightGrid
+from edgekit_converters.models.reference.ops import float_logits
 from edgekit_converters.passes.rotate import MixInner, Rotate, flat_rotation
 from edgekit_converters.quantizers.blocks import round_calibrated, round_to_nearest
 from edgekit_converters.quantizers.compensation import Compensation
-from edgekit_converters.quantizers.formats import WeightGrid
 from edgekit_converters.quantizers.offload import quantize_static
 from edgekit_converters.quantizers.statistics import InputStatistics
 from edgekit_converters.schemes.allocation import Rung, allocate
-from edgekit_zoo.checkpoints.checkpoint import open_checkpoint
+from edgekit_zoo.blocks.linear import Linear
+from edgekit_zoo.text.checkpoint import open_checkpoint
 from tests.support import tiny
 from tests.support.tools import assert_same_logits
 

@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 import torch
 
-from edgekit.blocks import Linear, apply_blocks
 from edgekit_converters.calibration.sensitivity import measure_harm
-from edgekit_converters.emitters.gradients import GradientOps, Traced
-from edgekit_converters.emitters.numpy import NumpyOps, exact
 from edgekit_converters.models.float_decoder import FloatDecoder
+from edgekit_converters.models.formats import WeightGrid
+from edgekit_converters.models.reference.gradients import GradientOps, Traced
+from edgekit_converters.models.reference.ops import NumpyOps, exact
 from edgekit_converters.passes.rotate import MixInner, Rotate
 from edgekit_converters.quantizers.blocks import round_to_nearest
-from edgekit_converters.quantizers.formats import WeightGrid
-from edgekit_zoo.checkpoints.checkpoint import open_checkpoint
+from edgekit_zoo.blocks import Linear, apply_blocks
+from edgekit_zoo.text.checkpoint import open_checkpoint
 from tests.support import tiny
 from tests.support.tools import kl
 

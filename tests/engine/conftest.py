@@ -17,12 +17,12 @@ from edgekit_converters.emitters.native.models import (
 )
 from edgekit_converters.models.float_decoder import FloatDecoder
 from edgekit_converters.models.float_encoder import loaded_blocks
+from edgekit_converters.models.formats import FloatMatrix, WeightGrid
 from edgekit_converters.passes.quantize_cache import QuantizeCache
 from edgekit_converters.passes.rotate import MixInner, Rotate
 from edgekit_converters.quantizers.blocks import round_to_nearest
-from edgekit_converters.quantizers.formats import FloatMatrix, WeightGrid
-from edgekit_zoo.checkpoints.checkpoint import open_checkpoint
-from edgekit_zoo.embedding.checkpoint import open_encoder
+from edgekit_zoo.text.checkpoint import open_checkpoint
+from edgekit_zoo.text.embedding_checkpoint import open_encoder
 from tests.support import tiny, tiny_encoders, tiny_idefics
 from tests.support.tools import program, run
 

@@ -8,13 +8,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from edgekit.blocks import Linear
 from edgekit.native.binding import Program
 from edgekit_converters.emitters.native.ops import NativeOps
 from edgekit_converters.emitters.native.program import Header, Kind, Operand, ProgramFile, Space
 from edgekit_converters.emitters.native.rows import Step, Value, placed
+from edgekit_converters.models.formats import WeightGrid
 from edgekit_converters.quantizers.blocks import round_to_nearest
-from edgekit_converters.quantizers.formats import WeightGrid
+from edgekit_zoo.blocks import Linear
 from tests.engine.conftest import GRIDS
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from edgekit.runner.protocol import Phase
 from edgekit_agents.devices import DeviceSpec, Settings, knobs
-from edgekit_agents.measuring.energy import measure_energy
+from edgekit_agents.measuring.figures.energy import measure_energy
 from edgekit_agents.measuring.readiness import power_source
 from edgekit_agents.sensors.gauge import Hints
 from edgekit_agents.sensors.kinds import KINDS

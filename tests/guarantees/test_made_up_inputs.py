@@ -166,7 +166,7 @@ SIZES = st.lists(st.integers(0, 2**40) | st.sampled_from([-1, None, "batch", "\u
 
 @given(st.dictionaries(st.text("ab\u00e9", min_size=1), st.none() | SIZES, max_size=3))
 def test_declared_shapes_are_read_as_onnx_wrote_them(declared):
-    from edgekit.engines.onnx_files import input_shapes
+    from edgekit.files.models.onnx_files import input_shapes
 
     ports = [onnx.helper.make_tensor_value_info(name, 1, s) for name, s in declared.items()]
     ports.append(onnx.helper.make_tensor_value_info("weight", 1, [1]))

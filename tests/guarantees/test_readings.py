@@ -14,7 +14,7 @@ import edgekit
 from edgekit.runner.protocol import Phase
 from edgekit.vision.pictures import open_picture
 from edgekit_agents.campaigns.conversations import parse_conversations
-from edgekit_agents.measuring.energy import measure_energy
+from edgekit_agents.measuring.figures.energy import measure_energy
 from edgekit_agents.sensors.telemetry import Telemetry
 from edgekit_converters.evaluation.questions import parse_questions
 from edgekit_zoo.vision.label_files import read_labels
@@ -209,7 +209,7 @@ def test_labels_with_two_readings_are_refused(saved, text, message):
 
 @given(st.lists(st.text(max_size=6), max_size=4), st.text("[]{}'\", :1a\\\n", max_size=12))
 def test_printed_lists_are_read_back_and_nothing_else_raises(items, noise):
-    from edgekit.files.literals import parse_literal
+    from edgekit_zoo.files.literals import parse_literal
 
     for text in (repr(items), json.dumps(items), f"[{' '.join(map(repr, items))}]"):
         assert parse_literal(text) == items

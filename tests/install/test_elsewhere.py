@@ -14,7 +14,7 @@ from PIL import Image, ImageDraw
 
 import edgekit
 from edgekit.native.binding import kernels_in_use
-from edgekit_zoo.checkpoints.locate import locate
+from edgekit_zoo.origins.locate import locate
 from tests.support import graphs, shapes, tiny
 from tests.support.tools import (
     ROOT,

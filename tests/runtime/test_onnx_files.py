@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from onnx import external_data_helper, helper, numpy_helper
 
-from edgekit.engines.onnx_files import external_files
+from edgekit.files.models.onnx_files import external_files
 
 
 def tensor(location):

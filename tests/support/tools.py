@@ -16,7 +16,7 @@ from click.testing import CliRunner
 
 import edgekit
 from edgekit.cli.shell import shell
-from edgekit_zoo.checkpoints.locate import locate
+from edgekit_zoo.origins.locate import locate
 
 ROOT = Path(__file__).parents[2]
 ARM_LIBC = Path("/usr/aarch64-linux-gnu")

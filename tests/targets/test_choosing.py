@@ -12,8 +12,8 @@ from safetensors.numpy import load_file, save_file
 import edgekit
 from edgekit.common.host import cache_root
 from edgekit_converters.commands import targets as targets_command
-from edgekit_converters.pipeline import cache
 from edgekit_converters.schemes import decoder as schemes
+from edgekit_converters.storage import cache
 from edgekit_converters.targets import all_targets
 from edgekit_converters.toolchains import contained
 from edgekit_converters.verification import decoder as verification

@@ -15,9 +15,9 @@ from edgekit.bundle.folder import open_bundle
 from edgekit.common.plugins import load_plugin
 from edgekit.runner.jobs import run_job
 from edgekit.runner.protocol import Inferences, Job, Loaded, Trial
-from edgekit.tasks import task_named
 from edgekit_converters.pipeline import conversion as pipeline
 from edgekit_converters.targets import all_targets
+from edgekit_converters.tasks.bars import BARS
 from edgekit_converters.verification.decoder import logits_of
 from edgekit_converters.verification.graph import outputs_of
 from tests.support import graphs, shapes, tiny, tiny_encoders
@@ -88,7 +88,7 @@ def make(convert, decoder, short_text, graph_sources):
 
 
 def assert_near_transformers(ours, truth, quant):
-    assert kl(truth, ours) < task_named("text").bars[quant].max_kl
+    assert kl(truth, ours) < BARS["text"][quant].max_kl
     if quant == "f32":
         assert np.abs(ours - truth).max() < 1e-3 * np.ptp(truth)
 

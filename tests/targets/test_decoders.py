@@ -5,12 +5,12 @@ from contextlib import suppress
 import pytest
 
 import edgekit
-from edgekit.engines.litertlm_file import decoder_of
+from edgekit.files.models.litertlm_file import decoder_of
 from edgekit_converters.pipeline.decoder_settings import settle
 from edgekit_converters.recipe import Recipe
 from edgekit_converters.targets import all_targets
 from edgekit_zoo.architectures import describe
-from edgekit_zoo.checkpoints.checkpoint import open_checkpoint
+from edgekit_zoo.text.checkpoint import open_checkpoint
 from tests.support import tiny, tiny_idefics
 from tests.support.tools import cli_json, kl, manifest
 

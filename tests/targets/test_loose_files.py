@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import edgekit
-from edgekit.engines.litertlm_file import decoder_of
+from edgekit.files.models.litertlm_file import decoder_of
 from edgekit.loose.files import read_loose
 from tests.support import graphs, shapes, tiny
 from tests.support.tools import cli, cli_json

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import edgekit
+from edgekit_converters.models.formats import WeightGrid
 from edgekit_converters.quantizers.blocks import round_to_nearest
-from edgekit_converters.quantizers.formats import WeightGrid
 from tests.support import graphs, shapes, tiny, tiny_idefics
 from tests.targets.conftest import WEIGHT_SIZES
 

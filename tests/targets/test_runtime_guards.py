@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from edgekit.engines.chatter import without_chatter
+from edgekit.common.chatter import without_chatter
 from edgekit.engines.onnxruntime import onnxruntime
-from edgekit.engines.probes import attends_rightly
+from edgekit.engines.onnxruntime.probes import attends_rightly
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*(falls back|keeps its first)")]
 

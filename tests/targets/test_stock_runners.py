@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import edgekit
-from edgekit.files.flat_tables import FlatTable
+from edgekit.files.models.flat_tables import FlatTable
 from edgekit_converters.targets.litert import prompting
 from edgekit_converters.targets.onnx import genai
 from tests.support import stock_apps, tiny

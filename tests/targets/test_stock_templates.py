@@ -10,11 +10,12 @@ import transformers
 
 import edgekit
 from edgekit.bundle.folder import open_bundle
-from edgekit.engines import litert_lm, onnx_decoders
+from edgekit.engines.litert import lm as litert_lm
+from edgekit.engines.onnxruntime import decoders as onnx_decoders
 from edgekit.llm.prompts.chat import chat_of
 from edgekit.llm.prompts.tokenizer import Tokenizer
+from edgekit_converters.targets.chat.portable_template import portable_template
 from edgekit_converters.targets.litert import prompting
-from edgekit_converters.targets.portable_template import portable_template
 from tests.support import chat_templates, stock_apps, tiny
 from tests.support.chat_templates import REFUSED, TEMPLATES, conversation
 from tests.support.tools import run, unavailable

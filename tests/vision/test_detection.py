@@ -15,11 +15,11 @@ from PIL import Image
 import edgekit
 from edgekit.bundle.folder import open_bundle
 from edgekit.bundle.vision import Classes
-from edgekit.vision.box_distance import BoxDistance
 from edgekit.vision.boxes import Found, suppressed
-from edgekit.vision.coco import parse_coco
+from edgekit_converters.tasks.datasets.coco import parse_coco
+from edgekit_converters.tasks.scoring.box_distance import BoxDistance
 from edgekit_zoo.vision.drawings import drawing
-from edgekit_zoo.vision.libraries import architecture_named
+from edgekit_zoo.vision.pytorch.libraries import architecture_named
 from tests.support import graphs
 from tests.support.tiny_detectors import tiny_detector
 from tests.support.tools import cli, cli_json, float_model, manifest

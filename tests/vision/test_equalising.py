@@ -5,9 +5,9 @@ import onnx_ir as ir
 import pytest
 
 import edgekit
-from edgekit_converters.models.float_graph import simplified
 from edgekit_converters.models.workbench import Workbench
 from edgekit_converters.passes.equalise import equalised
+from edgekit_converters.passes.float_graph import simplified
 from tests.support import graphs
 from tests.support.tools import cli_json, manifest
 

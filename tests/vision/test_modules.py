@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import edgekit
-from edgekit_zoo.vision.pt2_file import open_pt2
+from edgekit_zoo.vision.pytorch.pt2_file import open_pt2
 from edgekit_zoo.vision.source import ReadOptions
 from tests.support import graphs
 from tests.support.tools import cli_json, float_model, manifest

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edgekit import InputError
-from edgekit_zoo.vision.onnx_metadata import MAX_METADATA_BYTES, kept_metadata
+from edgekit_zoo.vision.onnx.onnx_metadata import MAX_METADATA_BYTES, kept_metadata
 
 STEPS = st.lists(st.from_regex(r"\w[\w.-]{0,8}", fullmatch=True), min_size=1, max_size=4)
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from edgekit import InputError
 from edgekit.common.shapes import parse_shapes
-from edgekit.vision.label_table import parse_label_table
+from edgekit_converters.tasks.datasets.label_table import parse_label_table
 from edgekit_zoo.vision.label_files import parse_labels
 from edgekit_zoo.vision.open_sizes import parse_open_sizes
 from edgekit_zoo.vision.preprocessing import parse_preprocess, read_preprocess

@@ -14,10 +14,10 @@ import torch
 from onnx.reference import ReferenceEvaluator
 
 import edgekit
-from edgekit.vision.distance import RelativeError
 from edgekit_converters.quantizers.ranges import Histogram
 from edgekit_converters.schemes import static
 from edgekit_converters.schemes.qdq import QdqWriter
+from edgekit_converters.tasks.scoring.distance import RelativeError
 from tests.support import graphs, shapes
 from tests.support.tools import EDGEKIT, cli, cli_json, manifest, run
 

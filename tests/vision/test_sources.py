@@ -14,16 +14,16 @@ from safetensors.torch import save_file
 import edgekit
 from edgekit_zoo.catalog import catalog
 from edgekit_zoo.vision.drawings import drawing
-from edgekit_zoo.vision.libraries import architecture_named
 from edgekit_zoo.vision.preprocessing import read_preprocess
+from edgekit_zoo.vision.pytorch.libraries import architecture_named
+from edgekit_zoo.vision.pytorch.torch_export import randomize
 from edgekit_zoo.vision.readers import open_graph_source
 from edgekit_zoo.vision.source import ReadOptions
-from edgekit_zoo.vision.torch_export import randomize
 from tests.support import graphs, shapes, tiny
 from tests.support.tools import assert_same_logits, cli_json, float_model, manifest
 
 PHOTO = drawing(1, 150).crop((0, 0, 150, 101))
-# benchmarks/vision_zoo.py converts all of them.
+# benchmarks/vision/zoo.py converts all of them.
 ONE_OF_EACH_FAMILY = ["mobilenetv3-small", "efficientvit-m0", "efficientvit-b0", "shvit-s1"]
 ONE_OF_EACH_FAMILY += ["mnasnet", "mobilenetv4-small", "lraspp-mobilenetv3"]
 ARCH = "mobilenetv3_small_050"

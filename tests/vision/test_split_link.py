@@ -111,7 +111,9 @@ def test_an_interrupted_split_leaves_both_earlier_bundles(
     if moment == "copying":
         monkeypatch.setattr(shutil, "copyfile", copyfile)
     else:
-        monkeypatch.setattr("edgekit.files.workspace._exchange", lambda *folders: False)
+        monkeypatch.setattr(
+            "edgekit_converters.storage.workspace._exchange", lambda *folders: False
+        )
         monkeypatch.setattr(Path, "rename", renamed)
     assert cli("split", *flags, "--cut", "blocks.1.0", "-o", output).exit_code and interrupted
     assert sorted(path.name for path in output.iterdir()) == ["device", "whole"]

@@ -18,7 +18,7 @@ from tokenizers import (
 )
 
 from edgekit.llm.prompts.tokenizer import Tokenizer as Ours
-from edgekit_zoo.checkpoints.tokenizer_files import read_tokenizer
+from edgekit_zoo.checkpoints.tokenizer.tokenizer_files import read_tokenizer
 from tests.support import tiny
 
 SPECIAL = ["<s>", "<pad>", "</s>", "<unk>", "<mask>", "<|endoftext|>", "<|padding|>", "<bos>"]

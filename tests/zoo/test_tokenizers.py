@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import edgekit
 from edgekit.llm.prompts.tokenizer import Tokenizer
-from edgekit_zoo.checkpoints.tokenizer_files import read_tokenizer
+from edgekit_zoo.checkpoints.tokenizer.tokenizer_files import read_tokenizer
 from tests.support import tiny, tiny_encoders
 
 PIECES = ["the", " ", "  ", "\n", "It's", "1984", "é", "e\u0301", "語", "🙂", ".", " canal"]

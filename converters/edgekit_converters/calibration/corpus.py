@@ -9,9 +9,9 @@ import numpy as np
 
 from edgekit.common.arrays import Array
 from edgekit.errors import InputError
-from edgekit.files.folders import data_files
 from edgekit.files.text import MAX_TEXT_BYTES, parse_json_lines, read_text
 from edgekit.llm.prompts.chat_template import ChatTemplate, checked_messages
+from edgekit_zoo.files.folders import data_files
 
 BUILT_IN_CALIBRATION = Path(__file__).with_name("texts") / "calibration"
 BUILT_IN_VERIFICATION = Path(__file__).with_name("texts") / "verification"

@@ -6,13 +6,13 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 
-from edgekit.blocks import Linear
 from edgekit.common.arrays import Array
 from edgekit.errors import InputError
 from edgekit_converters.calibration.scratch import Scratch
-from edgekit_converters.emitters.numpy import NumpyOps, exact
 from edgekit_converters.models.float_decoder import FloatDecoder
+from edgekit_converters.models.reference.ops import NumpyOps, exact
 from edgekit_converters.quantizers.statistics import InputStatistics
+from edgekit_zoo.blocks import Linear
 
 
 class Watcher(Protocol):

@@ -17,13 +17,13 @@ from edgekit.common.arrays import Array
 from edgekit.common.progress import report
 from edgekit.common.units import counted
 from edgekit.errors import InputError, warn
-from edgekit.files.folders import files_under
 from edgekit.tasks.tensors import fitted_inputs
 from edgekit.vision.array_files import read_arrays
 from edgekit.vision.pictures import open_picture
 from edgekit.vision.preprocess import preprocess
 from edgekit_converters.models.workbench import Workbench
 from edgekit_converters.recipe import GIVEN_DATA, Recipe
+from edgekit_zoo.files.folders import files_under
 from edgekit_zoo.vision.drawings import drawing, shaped_drawing
 
 Sample = dict[str, Array]

@@ -7,8 +7,8 @@ from typing import Any, get_args
 import numpy as np
 
 from edgekit.common.arrays import Array
+from edgekit_converters.models.formats import Matrix
 from edgekit_converters.quantizers.compensation import Compensation
-from edgekit_converters.quantizers.formats import Matrix
 
 _KINDS = {kind.__name__: kind for kind in (*get_args(Matrix), Compensation)}
 

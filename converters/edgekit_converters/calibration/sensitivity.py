@@ -6,21 +6,17 @@ One pass back through the model gives every matrix's ``g``, so the work is linea
 """
 
 from collections import defaultdict
-from collections.abc import Callable
 
 import numpy as np
 
-from edgekit.blocks import Linear
 from edgekit.common.arrays import Array
 from edgekit.common.progress import track
 from edgekit.llm.quality import log_softmax
-from edgekit_converters.emitters.gradients import GradientOps, Traced
-from edgekit_converters.emitters.numpy import NumpyOps
 from edgekit_converters.models.float_decoder import FloatDecoder
-from edgekit_converters.quantizers.formats import Matrix, StaticMatrix
-
-#: How each linear is stored.
-MatrixScheme = Callable[[Linear], Matrix]
+from edgekit_converters.models.formats import Matrix, MatrixScheme, StaticMatrix
+from edgekit_converters.models.reference.gradients import GradientOps, Traced
+from edgekit_converters.models.reference.ops import NumpyOps
+from edgekit_zoo.blocks import Linear
 
 
 def measure_harm(

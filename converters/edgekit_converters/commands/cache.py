@@ -20,7 +20,7 @@ _OTHERS = {
 def cache(clear: bool, as_json: bool) -> None:
     """Show or clear the calibrations, exports and runners that are kept for reuse."""
     from edgekit.common.host import cache_root
-    from edgekit_converters.pipeline.cache import SECTION, Entry, entries, size_of
+    from edgekit_converters.storage.cache import SECTION, Entry, entries, size_of
 
     root = cache_root()
     found = entries(root / SECTION)

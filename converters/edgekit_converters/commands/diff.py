@@ -29,7 +29,7 @@ def diff(bundle: Path, top: int, plot: Path | None, as_json: bool, **options: An
     from edgekit_converters.evaluation.diff.graphs import graph_errors
     from edgekit_converters.evaluation.diff.plot import draw
     from edgekit_converters.evaluation.diff.text import text_errors
-    from edgekit_converters.plots import check_drawable
+    from edgekit_converters.evaluation.plots import check_drawable
 
     if plot:
         check_drawable(plot)

@@ -6,7 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgekit.blocks import (
+from edgekit.common.arrays import Array
+from edgekit_converters.models.formats import BlockMatrix, FloatMatrix
+from edgekit_converters.models.stored_decoder import StoredDecoder, Weight
+from edgekit_zoo.blocks import (
     Block,
     Convolution,
     Experts,
@@ -19,9 +22,6 @@ from edgekit.blocks import (
     ScaledLayer,
     UnitNorm,
 )
-from edgekit.common.arrays import Array
-from edgekit_converters.models.stored_decoder import StoredDecoder, Weight
-from edgekit_converters.quantizers.formats import BlockMatrix, FloatMatrix
 from edgekit_zoo.language_model import EMBEDDING, HEAD
 
 Tensors = dict[str, Weight]

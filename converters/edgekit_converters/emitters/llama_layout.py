@@ -5,10 +5,10 @@ from typing import get_args
 
 import numpy as np
 
-from edgekit.blocks import Attention, Branch, Feature, GatedMlp
 from edgekit.bundle.text import Rope
 from edgekit.common.arrays import Array
 from edgekit.errors import InputError
+from edgekit_zoo.blocks import Attention, Branch, Feature, GatedMlp
 from edgekit_zoo.language_model import LanguageModel
 
 #: Both runtimes' BitNet needs a format of its own.

@@ -15,7 +15,6 @@ from edgekit.bundle.folder import Bundle
 from edgekit.common.arrays import Array
 from edgekit.common.progress import track
 from edgekit.errors import EdgekitError, InputError
-from edgekit.files.tables import as_csv
 from edgekit.files.writing import FileKind, write_text
 from edgekit.llm.decoders.prefix_cache import PrefixCache
 from edgekit.llm.loading import open_decoder
@@ -24,6 +23,7 @@ from edgekit.llm.prompts.prompter import tokenizer_of
 from edgekit.llm.quality import log_softmax
 from edgekit_converters.evaluation.answers import LETTERS
 from edgekit_converters.evaluation.questions import Question
+from edgekit_zoo.files.tables import as_csv
 
 _Z_95 = 1.959964
 _COLUMNS = ("question_id", "predicted_answer", "order_free_answer")

@@ -10,8 +10,8 @@ from edgekit.loading import open_model
 from edgekit_converters.evaluation.recorded_source import if_at_hand
 from edgekit_converters.models.float_encoder import float_embedder, vectors_of
 from edgekit_converters.verification.embeddings import figures_of, texts_of
-from edgekit_zoo.checkpoints.provenance import check_same, spelled
-from edgekit_zoo.embedding.checkpoint import open_encoder
+from edgekit_zoo.origins.provenance import check_same, spelled
+from edgekit_zoo.text.embedding_checkpoint import open_encoder
 
 _MOST_TEXTS = 1000
 

@@ -9,10 +9,11 @@ from typing import Any
 from edgekit.bundle.folder import Bundle
 from edgekit.common.host import checked_threads
 from edgekit.llm.options import LoadOptions
-from edgekit.tasks import Example, task_named
+from edgekit.tasks import task_named
 from edgekit_converters.calibration.samples import InputMaker, Sample
 from edgekit_converters.evaluation.recorded_source import if_at_hand, recorded_source
 from edgekit_converters.models.workbench import Workbench
+from edgekit_converters.tasks import Example, graph_task
 
 #: Every result has these keys, whatever its task.
 _ALWAYS = ("accuracy", "mean_iou")
@@ -32,8 +33,9 @@ def evaluate(
 
     With a ``rival``, that is what is scored, and the bundle is its float model.
     """
-    manifest, task = bundle.manifest, task_named(bundle.manifest.task)
-    model, meaning = task.load(bundle, checked_threads(threads), LoadOptions()), manifest.meaning
+    manifest, task = bundle.manifest, graph_task(bundle.manifest.task)
+    model = task_named(task.name).load(bundle, checked_threads(threads), LoadOptions())
+    meaning = manifest.meaning
     maker = InputMaker(manifest.parts[0].inputs, manifest.preprocess)
     examples: Iterator[Example] = ((item, None) for item in maker.read(data, None))
     distance, count, tallies = task.distance(meaning), 0, {}

@@ -22,7 +22,7 @@ from edgekit.loose.files import LooseFile
 from edgekit.loose.inputs import UnfitInputs, declared_shapes
 from edgekit.loose.opening import LooseGraph, open_loose_graph
 from edgekit.loose.options import LooseOptions
-from edgekit.loose.probe import probe
+from edgekit.runner.probe import probe
 from edgekit_converters.calibration.samples import Sample
 from edgekit_converters.evaluation import graphs
 from edgekit_converters.pipeline.conversion import convert

@@ -5,24 +5,24 @@ from typing import Any
 
 from edgekit.common.host import checked_threads
 from edgekit.common.progress import track
-from edgekit.engines import litertlm_file
 from edgekit.engines.engine import StockDecoder, UnknownSignature
 from edgekit.engines.llama_cpp import LlamaCppEngine
 from edgekit.errors import InputError
+from edgekit.files.models import litertlm_file
 from edgekit.files.text import read_text
 from edgekit.llm.decoders.stateful import StatefulDecoder
 from edgekit.llm.prompts.chat_template import ChatTemplate
 from edgekit.llm.prompts.tokenizer import Tokenizer
-from edgekit.llm.quality import Quality
 from edgekit.loose.files import LooseFile
 from edgekit.loose.opening import open_loose_decoder
-from edgekit.loose.probe import probe
+from edgekit.runner.probe import probe
 from edgekit_converters.calibration.corpus import WINDOW_TOKENS, Encoder, Windows, read_corpus
-from edgekit_converters.emitters.numpy import float_logits
 from edgekit_converters.evaluation.text import scores
 from edgekit_converters.models.float_decoder import FloatDecoder
+from edgekit_converters.models.reference.ops import float_logits
 from edgekit_converters.pipeline.decoder_settings import verification_windows
-from edgekit_zoo.checkpoints.checkpoint import Checkpoint, open_checkpoint
+from edgekit_converters.tasks.scoring.quality import Quality
+from edgekit_zoo.text.checkpoint import Checkpoint, open_checkpoint
 
 _PROBE = "The 3 rivers run past the old mill, and on to the sea."
 _NO_SOURCE = "a loose file does not name its float model; give --source"

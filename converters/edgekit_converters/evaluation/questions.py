@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from edgekit.errors import InputError
-from edgekit.files.folders import data_files
-from edgekit.files.literals import parse_literal
-from edgekit.files.tables import MOST_TITLE_ROWS, Row, read_table
 from edgekit.files.text import parse_json, parse_json_lines, read_text
 from edgekit_converters.evaluation.answers import LETTERS, AnswerForm, Given, right_options
+from edgekit_zoo.files.folders import data_files
+from edgekit_zoo.files.literals import parse_literal
+from edgekit_zoo.files.tables import MOST_TITLE_ROWS, Row, read_table
 
 MAX_BYTES = 128 << 20
 

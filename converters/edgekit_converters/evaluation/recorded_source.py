@@ -7,11 +7,11 @@ import onnx_ir as ir
 
 from edgekit.bundle.folder import Bundle
 from edgekit.errors import EdgekitError, InputError
+from edgekit.runner.references import probe_error
 from edgekit.tasks.tensors import TensorModel, fitted_inputs, probe_inputs
-from edgekit.vision.distance import probe_error
-from edgekit_converters.models.float_graph import stored_source
 from edgekit_converters.models.workbench import Workbench
-from edgekit_zoo.checkpoints.provenance import check_same, spelled
+from edgekit_converters.passes.float_graph import stored_source
+from edgekit_zoo.origins.provenance import check_same, spelled
 from edgekit_zoo.vision.open_sizes import OpenSize
 from edgekit_zoo.vision.preprocessing import PartialPreprocess
 from edgekit_zoo.vision.readers import open_graph_source

@@ -13,13 +13,13 @@ from edgekit.llm.decoders.chunked import Decoder
 from edgekit.llm.loading import open_decoder
 from edgekit.llm.prompts.chat_template import template_of
 from edgekit.llm.prompts.prompter import tokenizer_of
-from edgekit.llm.quality import Quality
 from edgekit_converters.calibration.corpus import WINDOW_TOKENS, Windows, read_corpus
-from edgekit_converters.emitters.numpy import float_logits
 from edgekit_converters.evaluation.recorded_source import if_at_hand
 from edgekit_converters.models.float_decoder import FloatDecoder
-from edgekit_zoo.checkpoints.checkpoint import open_checkpoint
-from edgekit_zoo.checkpoints.provenance import check_same, spelled
+from edgekit_converters.models.reference.ops import float_logits
+from edgekit_converters.tasks.scoring.quality import Quality
+from edgekit_zoo.origins.provenance import check_same, spelled
+from edgekit_zoo.text.checkpoint import open_checkpoint
 
 
 def evaluate(

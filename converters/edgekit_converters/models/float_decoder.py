@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any, TypeVar, cast
 
-from edgekit.blocks import Block, Connector, Embedding, Head, Layer
 from edgekit.common.progress import track
+from edgekit_zoo.blocks import Block, Connector, Embedding, Head, Layer
 from edgekit_zoo.checkpoints.weights import Weights
 from edgekit_zoo.language_model import LanguageModel
 

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from edgekit.blocks import Block, apply_blocks
 from edgekit.common.arrays import Array
 from edgekit.common.progress import track
 from edgekit.llm.prompts.tokenizer import Tokenizer
 from edgekit.tasks.embedding import Embedder
-from edgekit_converters.emitters.numpy import NumpyOps
-from edgekit_zoo.embedding.checkpoint import EncoderCheckpoint
+from edgekit_converters.models.reference.ops import NumpyOps
+from edgekit_zoo.blocks import Block, apply_blocks
+from edgekit_zoo.text.embedding_checkpoint import EncoderCheckpoint
 
 
 def loaded_blocks(checkpoint: EncoderCheckpoint, stage: str) -> Iterator[Block]:

@@ -4,11 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgekit.blocks import Block, Linear
 from edgekit.bundle.manifest import LayerRecord
-from edgekit_converters.calibration.sensitivity import MatrixScheme
 from edgekit_converters.models.float_decoder import FloatDecoder
-from edgekit_converters.quantizers.formats import BlockMatrix, FloatMatrix
+from edgekit_converters.models.formats import BlockMatrix, FloatMatrix, MatrixScheme
+from edgekit_zoo.blocks import Block, Linear
 
 Weight = FloatMatrix | BlockMatrix
 

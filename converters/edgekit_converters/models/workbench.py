@@ -13,7 +13,7 @@ from edgekit.common.arrays import Array
 from edgekit.common.host import default_threads
 from edgekit.engines.onnxruntime import onnxruntime, prevent_saturation, session_options
 from edgekit.errors import InputError
-from edgekit_converters.emitters.onnx.builder import CANNOT_SATURATE, INLINE_BYTES
+from edgekit_converters.models.onnx_format import CANNOT_SATURATE, INLINE_BYTES
 from edgekit_zoo.vision.open_sizes import open_up
 
 Run = Callable[[Mapping[str, Array]], dict[str, Array]]

@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
-from edgekit_converters.models import nodes
+from edgekit_converters.models import nodes, placement
 from edgekit_converters.models.graph_layers import GraphLayer, find_layers
-from edgekit_converters.schemes import placement
 
 _CHANNELWISE = {"Relu", "LeakyRelu", "MaxPool", "AveragePool", "GlobalAveragePool"}
 _GATES = {"Sigmoid", "HardSigmoid"}

@@ -19,11 +19,10 @@ import onnx_ir as ir
 
 from edgekit.common.arrays import Array
 from edgekit_converters.calibration.samples import Sample
-from edgekit_converters.models import nodes
+from edgekit_converters.models import nodes, placement
 from edgekit_converters.models.graph_layers import GraphLayer, find_layers
 from edgekit_converters.models.workbench import Workbench
 from edgekit_converters.passes.channel_groups import Group, excitation, find_groups, residual_uses
-from edgekit_converters.schemes import placement
 
 # A channel that calibration left nearly silent may speak up later.
 _MOST_GAIN = 32

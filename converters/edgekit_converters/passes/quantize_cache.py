@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgekit.blocks import Attention, Block
 from edgekit.common.arrays import Array
-from edgekit_converters.emitters.numpy import NumpyOps, final_states
 from edgekit_converters.models.float_decoder import FloatDecoder
+from edgekit_converters.models.reference.ops import NumpyOps, final_states
+from edgekit_zoo.blocks import Attention, Block
 from edgekit_zoo.language_model import LanguageModel
 
 _WINDOWS = 8

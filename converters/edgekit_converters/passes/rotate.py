@@ -11,13 +11,13 @@ from typing import TypeVar
 
 import numpy as np
 
-from edgekit.blocks import Block, Branch, GatedAttention, GatedMlp, NormedLinear, Router
-from edgekit.blocks.attention import Attention
-from edgekit.blocks.linear import Linear
-from edgekit.blocks.residual import Residual
-from edgekit.blocks.siglip import Connector
-from edgekit.blocks.vocabulary import Embedding, Head, RotatedGain, Rotation
 from edgekit.common.arrays import Array
+from edgekit_zoo.blocks import Block, Branch, GatedAttention, GatedMlp, NormedLinear, Router
+from edgekit_zoo.blocks.attention import Attention
+from edgekit_zoo.blocks.linear import Linear
+from edgekit_zoo.blocks.residual import Residual
+from edgekit_zoo.blocks.siglip import Connector
+from edgekit_zoo.blocks.vocabulary import Embedding, Head, RotatedGain, Rotation
 from edgekit_zoo.language_model import LanguageModel
 
 _LARGEST_HADAMARD = 64

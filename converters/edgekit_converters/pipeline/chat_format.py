@@ -16,7 +16,7 @@ from edgekit.errors import InputError
 from edgekit.files.schema import changed
 from edgekit.llm.prompts.chat_template import STAND_IN, ChatTemplate, Message
 from edgekit.llm.reasoning import KNOWN_TAGS
-from edgekit_converters.targets.portable_prompt import DATE, render
+from edgekit_converters.targets.chat.portable_prompt import DATE, render
 
 #: A template that looks for more texts than this gets no format, and further switches are refused.
 _MOST_MARKS, _MOST_SWITCHES = 100, 4

@@ -15,20 +15,20 @@ from edgekit.common.plugins import load_plugin
 from edgekit.common.progress import report
 from edgekit.errors import EdgekitError, InputError, warn
 from edgekit.files.schema import changed
-from edgekit.files.workspace import Workspace, check_replaceable, workspace
 from edgekit.tasks import task_named, tasks_of_form
 from edgekit_converters.calibration.given_samples import samples_on_disk
-from edgekit_converters.pipeline.cache import SECTION, Cache
 from edgekit_converters.pipeline.decoder_stages import DecoderStages
 from edgekit_converters.pipeline.encoder_stages import EncoderStages
 from edgekit_converters.pipeline.graph_stages import GraphStages
 from edgekit_converters.pipeline.stages import Stages, Verified, write_manifest
 from edgekit_converters.recipe import Recipe, read_recipe
+from edgekit_converters.storage.cache import SECTION, Cache
+from edgekit_converters.storage.workspace import Workspace, check_replaceable, workspace
 from edgekit_converters.targets import Target
 from edgekit_converters.toolchains.contained import reused_workers
 from edgekit_converters.verification.gate import gate_error
 from edgekit_converters.verification.verifier import Verifier
-from edgekit_zoo.checkpoints.provenance import note_paths
+from edgekit_zoo.origins.provenance import note_paths
 from edgekit_zoo.vision.readers import form_by_name, form_of
 from edgekit_zoo.vision.source import WithExample
 

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgekit.blocks import KvCache, RecurrentState
 from edgekit.bundle.text import KvCacheRecord, Text
 from edgekit.common.arrays import Array
 from edgekit.errors import InputError
@@ -13,7 +12,6 @@ from edgekit.files.schema import changed
 from edgekit.files.text import digest_of
 from edgekit.llm.prompts.chat import Chat
 from edgekit.llm.prompts.chat_template import ChatTemplate, template_of
-from edgekit.tasks import task_named
 from edgekit_converters.calibration import corpus
 from edgekit_converters.calibration.corpus import Calibration, Windows, read_corpus
 from edgekit_converters.models.float_decoder import Pass
@@ -27,9 +25,11 @@ from edgekit_converters.recipe import (
     unused_options,
 )
 from edgekit_converters.targets import DecoderBackend, Target, all_targets
+from edgekit_converters.tasks.bars import BARS
 from edgekit_converters.verification.decoder import VERIFICATION_WINDOWS
-from edgekit_zoo.checkpoints.checkpoint import Checkpoint
+from edgekit_zoo.blocks import KvCache, RecurrentState
 from edgekit_zoo.language_model import LanguageModel
+from edgekit_zoo.text.checkpoint import Checkpoint
 
 DEFAULT_CHUNK = 128
 
@@ -73,7 +73,7 @@ def settle(recipe: Recipe, target: Target, spec: LanguageModel) -> DecoderSettin
     quantization = QUANTIZATIONS[quant]
     # An int8 cache rounds too, so not even float weights meet a stricter bar than w8's.
     rounds_anyway = recipe.kv_cache == "int8" and quantization.bits > 8
-    bar = task_named("text").bars["w8" if rounds_anyway else quant]
+    bar = BARS["text"]["w8" if rounds_anyway else quant]
     # A picture takes up to some 1,100 tokens.
     context = DEFAULT_CONTEXT * (2 if spec.encoder else 1)
     rotate = recipe.rotate is not False and may_rotate

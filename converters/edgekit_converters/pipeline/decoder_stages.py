@@ -10,18 +10,18 @@ from typing import Any
 from edgekit.bundle.folder import CompiledDecoder
 from edgekit.bundle.text import CacheShape, Text
 from edgekit.files.schema import changed
-from edgekit.files.workspace import Workspace
 from edgekit.llm.prompts.chat_template import template_of
 from edgekit_converters.calibration.scratch import Scratch
-from edgekit_converters.calibration.sensitivity import MatrixScheme
 from edgekit_converters.models.float_decoder import FloatDecoder
+from edgekit_converters.models.formats import MatrixScheme
 from edgekit_converters.passes.quantize_cache import QuantizeCache
 from edgekit_converters.pipeline import decoder_settings
-from edgekit_converters.pipeline.cache import Cache
 from edgekit_converters.pipeline.decoder_settings import describe_text
 from edgekit_converters.pipeline.stages import Verified
 from edgekit_converters.recipe import GRAPH_KEYS, QUANTIZATIONS, Recipe, unused_options
 from edgekit_converters.schemes.decoder import SCHEMES, DecoderConversion, with_ternary
+from edgekit_converters.storage.cache import Cache
+from edgekit_converters.storage.workspace import Workspace
 from edgekit_converters.targets import Compiled, Target
 from edgekit_converters.verification.chunk_sizes import passage_for
 from edgekit_converters.verification.conversation import with_conversation
@@ -38,7 +38,7 @@ from edgekit_converters.verification.gate import judged
 from edgekit_converters.verification.pictured_answers import with_pictures
 from edgekit_converters.verification.text_library.tokens import start_for_language_model
 from edgekit_converters.verification.verifier import Verifier
-from edgekit_zoo.checkpoints.checkpoint import open_checkpoint
+from edgekit_zoo.text.checkpoint import open_checkpoint
 
 _Quantized = tuple[DecoderConversion, MatrixScheme]
 

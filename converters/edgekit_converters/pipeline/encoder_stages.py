@@ -5,29 +5,28 @@ from typing import Any
 
 import numpy as np
 
-from edgekit.blocks import Linear
 from edgekit.bundle.verification import Verification
 from edgekit.bundle.vision import Expected, Probe
 from edgekit.common.host import default_threads
 from edgekit.errors import InputError
-from edgekit.files.workspace import Workspace
-from edgekit.tasks import task_named
+from edgekit.runner.references import probe_error
 from edgekit.tasks.embedding import open_embedder
-from edgekit.vision.distance import probe_error
 from edgekit_converters.calibration.corpus import BUILT_IN_VERIFICATION
-from edgekit_converters.calibration.sensitivity import MatrixScheme
 from edgekit_converters.models.float_encoder import float_embedder, vectors_of
-from edgekit_converters.pipeline.cache import Cache
+from edgekit_converters.models.formats import FloatMatrix, Matrix, MatrixScheme, WeightGrid
 from edgekit_converters.pipeline.stages import Verified
 from edgekit_converters.quantizers.blocks import round_to_nearest
-from edgekit_converters.quantizers.formats import FloatMatrix, Matrix, WeightGrid
 from edgekit_converters.recipe import GIVEN_DATA, GRAPH_KEYS, TEXT_KEYS, Recipe
+from edgekit_converters.storage.cache import Cache
+from edgekit_converters.storage.workspace import Workspace
 from edgekit_converters.targets import Compiled, Target
+from edgekit_converters.tasks.bars import BARS
 from edgekit_converters.verification.embeddings import figures_of, texts_of
 from edgekit_converters.verification.gate import judged
 from edgekit_converters.verification.text_library.vectors import start_for_embedder
 from edgekit_converters.verification.verifier import Verifier
-from edgekit_zoo.embedding.checkpoint import open_encoder
+from edgekit_zoo.blocks import Linear
+from edgekit_zoo.text.embedding_checkpoint import open_encoder
 
 _IDLE = (GRAPH_KEYS | TEXT_KEYS | {"calibration", "max_kl", "max_wide_share"}) - {
     "block_size",
@@ -83,7 +82,7 @@ class EncoderStages:
         reference, texts = float_embedder(checkpoint), [*self._texts, _PROBE]
         *ours, our_probe = vectors_of(embedder, texts, "Verifying")
         *truths, true_probe = vectors_of(reference, texts, "Running the float model")
-        bar = recipe.bar(task_named("embedding").bars[str(recipe.quant)])
+        bar = recipe.bar(BARS["embedding"][str(recipe.quant)])
         result = Verification(
             status="failed",
             method=verifier.method,

@@ -10,29 +10,30 @@ from edgekit.bundle.manifest import LayerRecord
 from edgekit.common.shapes import parse_shapes
 from edgekit.errors import InputError, warn, without_warnings
 from edgekit.files.schema import changed
-from edgekit.files.workspace import Workspace
-from edgekit.tasks import Bar, Task
 from edgekit.vision.array_files import write_arrays
-from edgekit.vision.evidence import Claims
 from edgekit_converters.calibration.samples import InputMaker, gather
-from edgekit_converters.emitters.onnx.graph_file import ports
 from edgekit_converters.emitters.onnx.small_graph import with_small_graph
 from edgekit_converters.models import nodes
-from edgekit_converters.models.float_graph import input_maker, shared_source, simplified
 from edgekit_converters.models.graph_layers import find_layers
+from edgekit_converters.models.onnx_format import ports
+from edgekit_converters.models.placement import FLOAT_BITS
 from edgekit_converters.models.workbench import Run, Workbench
-from edgekit_converters.pipeline.cache import Cache
+from edgekit_converters.passes.float_graph import input_maker, shared_source, simplified
 from edgekit_converters.pipeline.meaning import find_task
 from edgekit_converters.pipeline.stages import Verified
 from edgekit_converters.recipe import TEXT_KEYS, Recipe
 from edgekit_converters.schemes.graph import GraphConversion, QuantizedGraph, float_scheme
 from edgekit_converters.schemes.half import half_scheme
-from edgekit_converters.schemes.placement import FLOAT_BITS
 from edgekit_converters.schemes.repair import repair
 from edgekit_converters.schemes.shortfall import shortfall
 from edgekit_converters.schemes.static import static_scheme
 from edgekit_converters.schemes.weight_only import four_bit_scheme, weight_only_scheme
+from edgekit_converters.storage.cache import Cache
+from edgekit_converters.storage.workspace import Workspace
 from edgekit_converters.targets import Compiled, Target, plan_of
+from edgekit_converters.tasks import GraphTask
+from edgekit_converters.tasks.bars import Bar
+from edgekit_converters.tasks.recognising.evidence import Claims
 from edgekit_converters.toolchains import contained
 from edgekit_converters.verification.gate import judged
 from edgekit_converters.verification.graph import still_narrow, verify_graph
@@ -122,7 +123,7 @@ class GraphStages:
         job = GraphConversion(model, task, meaning, samples, bench, writer, recipe.equalise)
         return Transformed(job, source, maker, bar)
 
-    def _bar(self, task: Task) -> Bar:
+    def _bar(self, task: GraphTask) -> Bar:
         own = task.bars[self.quant]
         used = [key for key, limit in vars(own).items() if limit is not None]
         flags = " or ".join(f"`{key}=`" for key in used)

@@ -4,15 +4,15 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgekit.engines.onnx_files import external_files
-from edgekit.files.folders import files_under
+from edgekit.files.models.onnx_files import external_files
 from edgekit.files.text import digest_of, read_json_object, sha256_of
 from edgekit_converters.recipe import Recipe
 from edgekit_zoo.catalog import catalog
-from edgekit_zoo.checkpoints.chat_templates import TEMPLATE_FILES
-from edgekit_zoo.checkpoints.locate import locate
 from edgekit_zoo.checkpoints.lora import ADAPTER_CONFIG
+from edgekit_zoo.checkpoints.tokenizer.chat_templates import TEMPLATE_FILES
 from edgekit_zoo.embedding.modules import MODULE_FILES
+from edgekit_zoo.files.folders import files_under
+from edgekit_zoo.origins.locate import locate
 
 _CHECKPOINT_SUFFIXES = {".json", ".jinja", ".model", ".txt"}
 _CHECKPOINT_SUFFIXES |= {".safetensors", ".pth", ".pt", ".bin", ".ckpt", ".tar"}

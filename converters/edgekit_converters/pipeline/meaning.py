@@ -9,12 +9,12 @@ import numpy as np
 from edgekit.bundle.vision import Meaning
 from edgekit.common.arrays import Array
 from edgekit.errors import InputError, without_warnings
-from edgekit.tasks import Task, task_named, tasks_of_form
-from edgekit.vision.distance import are_equal
-from edgekit.vision.evidence import Claims, Evidence, Outputs
 from edgekit_converters.calibration.samples import InputMaker
 from edgekit_converters.models.workbench import Run
 from edgekit_converters.recipe import Recipe
+from edgekit_converters.tasks import GraphTask, graph_task, graph_tasks
+from edgekit_converters.tasks.recognising.evidence import Claims, Evidence, Outputs
+from edgekit_converters.tasks.scoring.distance import are_equal
 from edgekit_zoo.vision.drawings import drawing
 from edgekit_zoo.vision.source import GraphSource
 
@@ -26,13 +26,13 @@ _CLAIMS = {"labels", "scores", "class_axis", "boxes", "output_pixels"}
 
 def find_task(
     run: Run, maker: InputMaker, source: GraphSource, user: Claims, recipe: Recipe
-) -> tuple[Task, Meaning]:
+) -> tuple[GraphTask, Meaning]:
     """Returns the graph's task, and what its inputs and outputs stand for."""
-    plain, pixels = task_named("tensors"), maker.recipe
+    plain, pixels = graph_task("tensors"), maker.recipe
     claimed = {key for key in _CLAIMS if getattr(user, key) is not None}
-    tasks = [task for task in tasks_of_form("graph") if claimed <= task.claims]
+    tasks = [task for task in graph_tasks() if claimed <= task.claims]
     if recipe.task:
-        tasks = [task_named(recipe.task)]
+        tasks = [graph_task(recipe.task)]
         recipe.refuse(claimed - tasks[0].claims, tasks[0].noun)
     said = f"`{min(claimed)}=`" if claimed else recipe.task and "`task=`"
     is_plain = pixels is None or source.gives == "features" or source.unread

@@ -13,12 +13,12 @@ from edgekit.bundle.text import Text
 from edgekit.bundle.verification import Harm, Reference, Verification
 from edgekit.bundle.vision import Boxes, Classes, PictureOutput, Preprocess, Probe
 from edgekit.files.text import sha256_of
-from edgekit.files.workspace import Workspace
 from edgekit.version import tool_versions
-from edgekit_converters.pipeline.cache import Cache
+from edgekit_converters.storage.cache import Cache
+from edgekit_converters.storage.workspace import Workspace
 from edgekit_converters.targets import Compiled
 from edgekit_converters.verification.verifier import Verifier
-from edgekit_zoo.checkpoints.provenance import for_a_bundle
+from edgekit_zoo.origins.provenance import for_a_bundle
 
 _Transformed = TypeVar("_Transformed")
 _Quantized = TypeVar("_Quantized")

@@ -7,8 +7,8 @@ import ml_dtypes
 import numpy as np
 
 from edgekit.common.arrays import Array
+from edgekit_converters.models.formats import BlockMatrix, WeightGrid, in_blocks, safe_divisor
 from edgekit_converters.quantizers.compensation import Compensation, round_compensated
-from edgekit_converters.quantizers.formats import BlockMatrix, WeightGrid, in_blocks, safe_divisor
 
 _ROWS_AT_ONCE = 1024  # Keeps temporary arrays small beside a large vocabulary.
 # Where a block's largest weight may land, as a share of the grid's long side.

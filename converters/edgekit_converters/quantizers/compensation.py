@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgekit.common.arrays import Array
-from edgekit_converters.quantizers.formats import safe_divisor
+from edgekit_converters.models.formats import safe_divisor
 
 _COLUMNS_AT_ONCE = 64
 _LARGEST_HALF = 65504

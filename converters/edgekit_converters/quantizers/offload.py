@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgekit.common.arrays import Array
+from edgekit_converters.models.formats import StaticMatrix
 from edgekit_converters.quantizers.blocks import round_rows
-from edgekit_converters.quantizers.formats import StaticMatrix
 from edgekit_converters.quantizers.statistics import BIN_EDGES, InputStatistics
 
 _LIMIT = 127

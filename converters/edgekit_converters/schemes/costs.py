@@ -10,9 +10,8 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from edgekit_converters.models import nodes
+from edgekit_converters.models import nodes, placement
 from edgekit_converters.models.graph_layers import GraphLayer, find_layers
-from edgekit_converters.schemes import placement
 
 _DEPTHWISE_MAC = 4
 #: Reading a weight from memory, which is all that a layer with one position does.

@@ -5,16 +5,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from edgekit.blocks import Linear
 from edgekit.bundle.text import Text
 from edgekit_converters.calibration.corpus import Calibration
 from edgekit_converters.calibration.decoder_statistics import calibrate
 from edgekit_converters.calibration.scratch import Scratch
-from edgekit_converters.calibration.sensitivity import MatrixScheme, measure_harm
+from edgekit_converters.calibration.sensitivity import measure_harm
 from edgekit_converters.models.float_decoder import FloatDecoder
-from edgekit_converters.pipeline.cache import Cache
+from edgekit_converters.models.formats import (
+    PORTABLE_4_BITS,
+    FloatMatrix,
+    Matrix,
+    MatrixScheme,
+    WeightGrid,
+)
 from edgekit_converters.quantizers.blocks import round_to_nearest, ternary_matrix
-from edgekit_converters.quantizers.formats import PORTABLE_4_BITS, FloatMatrix, Matrix, WeightGrid
 from edgekit_converters.recipe import DecoderSettings
 from edgekit_converters.schemes.allocation import Rung, allocate
 from edgekit_converters.schemes.ladders import (
@@ -25,7 +29,9 @@ from edgekit_converters.schemes.ladders import (
     half,
     in_a_layer,
 )
-from edgekit_zoo.checkpoints.checkpoint import Checkpoint
+from edgekit_converters.storage.cache import Cache
+from edgekit_zoo.blocks import Linear
+from edgekit_zoo.text.checkpoint import Checkpoint
 
 _WIDE = WeightGrid(8, 128)
 _ROWS = WeightGrid(8, 128, per_row=True)

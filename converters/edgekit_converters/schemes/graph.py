@@ -9,15 +9,15 @@ import onnx_ir as ir
 from edgekit.bundle.verification import Harm
 from edgekit.bundle.vision import Meaning
 from edgekit.common.arrays import Array
-from edgekit.tasks import Task
-from edgekit.vision.distance import Distance
 from edgekit_converters.calibration.samples import Sample, Samples, SampleSet
+from edgekit_converters.models.formats import BlockMatrix
 from edgekit_converters.models.graph_layers import GraphLayer, find_layers
+from edgekit_converters.models.placement import FLOAT_BITS
 from edgekit_converters.models.workbench import Workbench
-from edgekit_converters.quantizers.formats import BlockMatrix
 from edgekit_converters.schemes.costs import CostModel
-from edgekit_converters.schemes.placement import FLOAT_BITS
 from edgekit_converters.schemes.qdq import QdqWriter
+from edgekit_converters.tasks import GraphTask
+from edgekit_converters.tasks.scoring.distance import Distance
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class GraphConversion:
     """Holds all that a scheme needs to quantize a graph."""
 
     model: ir.Model
-    task: Task
+    task: GraphTask
     meaning: Meaning
     samples: Samples
     bench: Workbench

@@ -6,9 +6,8 @@ import numpy as np
 import onnx_ir as ir
 
 from edgekit_converters.calibration import graph_statistics as calibration
-from edgekit_converters.models import nodes
+from edgekit_converters.models import nodes, placement
 from edgekit_converters.models.graph_layers import find_layers
-from edgekit_converters.schemes import placement
 from edgekit_converters.schemes.graph import GraphConversion, GraphScheme
 from edgekit_converters.schemes.qdq import RAW
 

@@ -6,13 +6,13 @@ from typing import Protocol
 
 import numpy as np
 
-from edgekit.blocks import Linear
 from edgekit_converters.calibration.scratch import Scratch
+from edgekit_converters.models.formats import FloatMatrix, Matrix, WeightGrid
 from edgekit_converters.quantizers.blocks import round_calibrated, round_to_nearest
 from edgekit_converters.quantizers.compensation import Compensation
-from edgekit_converters.quantizers.formats import FloatMatrix, Matrix, WeightGrid
 from edgekit_converters.quantizers.offload import quantize_static
 from edgekit_converters.quantizers.statistics import InputStatistics
+from edgekit_zoo.blocks import Linear
 
 _HOT_COUNTS = (0, 32, 128, 256)
 _SAMPLED_ROWS = 64

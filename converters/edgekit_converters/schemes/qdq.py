@@ -11,12 +11,11 @@ import numpy as np
 import onnx_ir as ir
 
 from edgekit.common.arrays import Array
-from edgekit_converters.models import nodes
+from edgekit_converters.models import nodes, placement
 from edgekit_converters.models.graph_layers import GraphLayer, find_layers
 from edgekit_converters.models.workbench import Run, Workbench
 from edgekit_converters.quantizers.blocks import EIGHT_BITS
 from edgekit_converters.quantizers.ranges import ActivationGrid
-from edgekit_converters.schemes import placement
 from edgekit_converters.schemes.costs import ValueCosts
 
 RAW = ":raw"

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from edgekit.bundle.verification import Harm
 from edgekit.common.progress import report, track
-from edgekit.tasks import Bar
+from edgekit_converters.models.placement import FLOAT_BITS
 from edgekit_converters.schemes.graph import GraphConversion, GraphScheme, QuantizedGraph
-from edgekit_converters.schemes.placement import FLOAT_BITS
+from edgekit_converters.tasks.bars import Bar
 
 # Repair measures on other samples than the gate does, so it aims at this share of the bar.
 _AIM = 0.6

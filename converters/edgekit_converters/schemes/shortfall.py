@@ -8,8 +8,8 @@ import onnx_ir as ir
 
 from edgekit.bundle.manifest import LayerRecord
 from edgekit_converters.models import nodes
+from edgekit_converters.models.placement import FLOAT_BITS
 from edgekit_converters.schemes.graph import QuantizedGraph
-from edgekit_converters.schemes.placement import FLOAT_BITS
 
 _MOST_WIDE, _WORTH_NAMING = 0.5, 0.01
 _RECURRENT = ("LSTM", "GRU", "RNN")

@@ -13,12 +13,11 @@ from edgekit.common.progress import report
 from edgekit.errors import InputError
 from edgekit_converters.calibration import graph_statistics as calibration
 from edgekit_converters.calibration.samples import SampleSet
-from edgekit_converters.models import nodes
+from edgekit_converters.models import nodes, placement
 from edgekit_converters.models.graph_layers import GraphLayer, find_layers
 from edgekit_converters.passes.equalise import equalised
 from edgekit_converters.quantizers.blocks import round_rows
 from edgekit_converters.quantizers.ranges import ActivationGrid
-from edgekit_converters.schemes import placement
 from edgekit_converters.schemes.costs import CostModel
 from edgekit_converters.schemes.graph import GraphConversion, GraphScheme
 from edgekit_converters.schemes.qdq import Rounded

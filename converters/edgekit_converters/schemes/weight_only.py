@@ -11,12 +11,12 @@ from edgekit.common.arrays import Array
 from edgekit.common.progress import report
 from edgekit_converters.calibration import graph_statistics as calibration
 from edgekit_converters.models import nodes
+from edgekit_converters.models.formats import PORTABLE_4_BITS, BlockMatrix
 from edgekit_converters.models.graph_layers import GraphLayer, find_layers
+from edgekit_converters.models.placement import FLOAT_BITS
 from edgekit_converters.quantizers.blocks import round_calibrated, row_matrix
 from edgekit_converters.quantizers.compensation import Compensation
-from edgekit_converters.quantizers.formats import PORTABLE_4_BITS, BlockMatrix
 from edgekit_converters.schemes.graph import GraphConversion, GraphScheme
-from edgekit_converters.schemes.placement import FLOAT_BITS
 
 
 def weight_only_scheme(job: GraphConversion) -> GraphScheme:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
 
-from edgekit_converters.plots import new_figure, save_figure
+from edgekit_converters.evaluation.plots import new_figure, save_figure
 from edgekit_converters.splitting.ranking import Way
 
 _MOST_NAMED, _LOWEST_AGREEMENT_PCT = 4, 70

@@ -11,8 +11,6 @@ from PIL import Image
 from edgekit.bundle.manifest import Depth
 from edgekit.common.arrays import Array
 from edgekit.split import wire
-from edgekit.tasks import Bar
-from edgekit.vision.distance import Figures
 from edgekit.vision.pictures import open_picture
 from edgekit.vision.preprocess import levels_of, normalized
 from edgekit_converters.calibration.samples import Sample, SampleSet
@@ -21,6 +19,8 @@ from edgekit_converters.models.workbench import Run
 from edgekit_converters.quantizers.ranges import Histogram
 from edgekit_converters.schemes.graph import GraphConversion
 from edgekit_converters.splitting.cuts import Halves
+from edgekit_converters.tasks.bars import Bar
+from edgekit_converters.tasks.scoring.distance import Figures
 from edgekit_converters.verification.timing import latency_s
 
 DEPTHS, JPEG_QUALITIES = (8, 6, 4, 2), (95, 75, 50, 25)

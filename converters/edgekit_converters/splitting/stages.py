@@ -17,11 +17,9 @@ from edgekit.common.progress import track
 from edgekit.errors import InputError, VerificationError
 from edgekit.files.schema import changed
 from edgekit.files.text import digest_of, sha256_of
-from edgekit.files.workspace import Workspace, check_replaceable, workspace
 from edgekit.split.graph import DEVICE, SERVER, SplitGraph
 from edgekit_converters.calibration.samples import Sample
 from edgekit_converters.emitters.onnx.graph_file import has_fixed_shapes, save_graph
-from edgekit_converters.pipeline.cache import Cache
 from edgekit_converters.pipeline.conversion import (
     Conversion,
     check_before_any_download,
@@ -41,6 +39,8 @@ from edgekit_converters.schemes.graph import QuantizedGraph
 from edgekit_converters.splitting import ranking
 from edgekit_converters.splitting.cuts import Cut, Halves, cut_at, cut_named, find_cuts
 from edgekit_converters.splitting.ranking import Candidate, Kind, Network, Scorer, Way
+from edgekit_converters.storage.cache import Cache
+from edgekit_converters.storage.workspace import Workspace, check_replaceable, workspace
 from edgekit_converters.targets import Compiled, Target, plan_of
 from edgekit_converters.verification.gate import faults
 from edgekit_converters.verification.probe import write_probe

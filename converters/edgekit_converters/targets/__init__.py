@@ -7,21 +7,20 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from edgekit.blocks import Attention, Feature
 from edgekit.bundle.manifest import LayerRecord, Part, Step, StockRunner
 from edgekit.bundle.verification import Method
 from edgekit.common.plugins import load_plugin, registered
 from edgekit.errors import InputError
-from edgekit.files.workspace import Workspace
 from edgekit.tasks import task_named, tasks_of_form
-from edgekit_converters.calibration.sensitivity import MatrixScheme
-from edgekit_converters.quantizers.formats import WeightGrid
+from edgekit_converters.models.formats import MatrixScheme, WeightGrid
 from edgekit_converters.recipe import TARGET_KEYS, Recipe
 from edgekit_converters.schemes.decoder import DecoderConversion, DecoderScheme
 from edgekit_converters.schemes.graph import GraphConversion, GraphScheme, QuantizedGraph
 from edgekit_converters.schemes.qdq import QdqWriter
-from edgekit_zoo.embedding.checkpoint import EncoderCheckpoint
+from edgekit_converters.storage.workspace import Workspace
+from edgekit_zoo.blocks import Attention, Feature
 from edgekit_zoo.language_model import LanguageModel
+from edgekit_zoo.text.embedding_checkpoint import EncoderCheckpoint
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from edgekit.blocks import Linear
 from edgekit.native.binding import RUNTIME
-from edgekit_converters.calibration.sensitivity import MatrixScheme
 from edgekit_converters.emitters.native.models import (
     ring_slots,
     write_decoder,
@@ -13,12 +11,13 @@ from edgekit_converters.emitters.native.models import (
     write_text_encoder,
 )
 from edgekit_converters.models.float_encoder import loaded_blocks
+from edgekit_converters.models.formats import FloatMatrix, Matrix, MatrixScheme, WeightGrid
 from edgekit_converters.quantizers.blocks import round_to_nearest
-from edgekit_converters.quantizers.formats import FloatMatrix, Matrix, WeightGrid
 from edgekit_converters.schemes.decoder import DecoderConversion, any_width, whole_rows
 from edgekit_converters.targets import Capability, Compiled, onnx, plan_of
-from edgekit_zoo.embedding.checkpoint import EncoderCheckpoint
+from edgekit_zoo.blocks import Linear
 from edgekit_zoo.language_model import LanguageModel
+from edgekit_zoo.text.embedding_checkpoint import EncoderCheckpoint
 
 #: AVX2 multiplies 7 bits a third faster than 8. Activations are rounded in the same blocks.
 _ENCODER_GRID = WeightGrid(7, 256)

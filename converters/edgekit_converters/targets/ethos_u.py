@@ -12,15 +12,14 @@ from edgekit.bundle.manifest import Part
 from edgekit.common.progress import report
 from edgekit.errors import EdgekitError
 from edgekit.files.schema import changed
-from edgekit.files.workspace import Workspace
-from edgekit_converters.models import nodes
+from edgekit_converters.models import nodes, placement
 from edgekit_converters.models.graph_layers import GraphLayer
 from edgekit_converters.models.operands import PYTORCH_REHEARSAL, TRANSLATED
 from edgekit_converters.quantizers.ranges import ActivationGrid
 from edgekit_converters.recipe import Recipe
-from edgekit_converters.schemes import placement
 from edgekit_converters.schemes.graph import QuantizedGraph
 from edgekit_converters.schemes.qdq import QdqWriter
+from edgekit_converters.storage.workspace import Workspace
 from edgekit_converters.targets import GraphBackend, Target, cells, litert
 from edgekit_converters.targets.onnx.integer_graphs import FIXED_GRIDS
 from edgekit_converters.toolchains import contained

@@ -7,26 +7,26 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from edgekit.blocks import Attention
 from edgekit.bundle.manifest import Part
 from edgekit.common.arrays import Array
 from edgekit.files.schema import changed
-from edgekit.files.workspace import Workspace
-from edgekit_converters.calibration.overflow import overflowing
-from edgekit_converters.calibration.sensitivity import MatrixScheme
-from edgekit_converters.emitters.onnx.builder import CONTRIB
 from edgekit_converters.emitters.onnx.graph_file import save_graph
 from edgekit_converters.emitters.onnx.ops import OnnxOps
 from edgekit_converters.emitters.onnx.products import Products
+from edgekit_converters.models.formats import MatrixScheme
 from edgekit_converters.models.graph_layers import GraphLayer
+from edgekit_converters.models.onnx_format import CONTRIB
+from edgekit_converters.models.placement import FLOAT_BITS
 from edgekit_converters.quantizers.ranges import ActivationGrid
 from edgekit_converters.recipe import Recipe
 from edgekit_converters.schemes.decoder import PORTABLE_SCHEMES, DecoderConversion
 from edgekit_converters.schemes.graph import QuantizedGraph
-from edgekit_converters.schemes.placement import FLOAT_BITS
+from edgekit_converters.schemes.overflow import overflowing
 from edgekit_converters.schemes.qdq import QdqWriter
+from edgekit_converters.storage.workspace import Workspace
 from edgekit_converters.targets import Compiled, DecoderBackend, GraphBackend, Target, cells, onnx
 from edgekit_converters.targets.onnx.genai import add_genai_files
+from edgekit_zoo.blocks import Attention
 
 _CUDA, _TENSORRT, _WEBGPU = (f"onnxruntime-{name}" for name in ("cuda", "tensorrt", "webgpu"))
 _SOFTWARE_MACS = 4e10  # A few minutes on a software adapter.

@@ -8,14 +8,13 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
-from edgekit.blocks import Linear
 from edgekit.bundle.manifest import Part
-from edgekit_converters.calibration.sensitivity import MatrixScheme
 from edgekit_converters.emitters.onnx.builder import Builder, WeightFile
 from edgekit_converters.emitters.onnx.split import Integers, NpuProduct, split_prefill
-from edgekit_converters.quantizers.formats import Matrix, StaticMatrix
+from edgekit_converters.models.formats import Matrix, MatrixScheme, StaticMatrix
 from edgekit_converters.schemes.decoder import DecoderConversion
 from edgekit_converters.targets import Compiled, Target, cells, onnx
+from edgekit_zoo.blocks import Linear
 
 DEFAULTS = {"chunk": 256}
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from edgekit.bundle.manifest import Part, Port, StockRunner
-from edgekit_converters.calibration.sensitivity import MatrixScheme
+from edgekit_converters.models.formats import MatrixScheme
 from edgekit_converters.models.stored_decoder import StoredDecoder
 from edgekit_converters.schemes.decoder import PORTABLE_SCHEMES, DecoderConversion
 from edgekit_converters.targets import Compiled, DecoderBackend

@@ -13,7 +13,7 @@ import numpy as np
 from edgekit.common.arrays import Array
 from edgekit.common.progress import track
 from edgekit.llm.decoders.chunked import ChunkedDecoder
-from edgekit.llm.quality import Quality
+from edgekit_converters.tasks.scoring.quality import Quality
 
 SCORED_TOKENS = 16
 

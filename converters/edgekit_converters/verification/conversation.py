@@ -21,8 +21,8 @@ from edgekit.llm.prompts.chat import chat_of, stop_ids_of
 from edgekit.llm.prompts.tokenizer import Tokenizer
 from edgekit.version import installed_versions
 from edgekit_converters.toolchains import contained
+from edgekit_converters.toolchains.stock_runners import RUNNERS, Answer, Turn
 from edgekit_converters.verification.gate import judged
-from edgekit_converters.verification.stock_runners import RUNNERS, Answer, Turn
 from edgekit_converters.verification.verifier import Verifier
 
 NEW_TOKENS = 8

@@ -12,19 +12,21 @@ from edgekit.bundle.verification import Harm, Reference, Verification
 from edgekit.common.arrays import Array
 from edgekit.common.host import default_threads
 from edgekit.common.progress import report
-from edgekit.engines.onnx_decoders import GrowingCacheDecoder
+from edgekit.engines.onnxruntime.decoders import GrowingCacheDecoder
 from edgekit.files.schema import changed
 from edgekit.llm.decoders.stateful import StatefulDecoder
 from edgekit.llm.loading import open_decoder
-from edgekit.llm.quality import Quality, log_softmax, logits_hash
+from edgekit.llm.quality import log_softmax, logits_hash
 from edgekit.native.binding import ARITHMETIC, RUNTIME
 from edgekit_converters.calibration.corpus import BUILT_IN_VERIFICATION, Windows, read_corpus
 from edgekit_converters.calibration.scratch import Scratch
-from edgekit_converters.calibration.sensitivity import MatrixScheme, measure_harm
-from edgekit_converters.emitters.numpy import NumpyOps, final_states, logits_from
+from edgekit_converters.calibration.sensitivity import measure_harm
 from edgekit_converters.models.float_decoder import FloatDecoder
+from edgekit_converters.models.formats import MatrixScheme
+from edgekit_converters.models.reference.ops import NumpyOps, final_states, logits_from
 from edgekit_converters.recipe import GIVEN_DATA
 from edgekit_converters.schemes.decoder import DecoderConversion
+from edgekit_converters.tasks.scoring.quality import Quality
 from edgekit_converters.verification.chunk_sizes import SCORED_TOKENS, AtSize, logits_at_each_size
 from edgekit_converters.verification.gate import BLAMED, judged
 from edgekit_converters.verification.verifier import Verifier

@@ -8,8 +8,8 @@ import numpy as np
 from edgekit.common.arrays import Array
 from edgekit.errors import InputError
 from edgekit.tasks.embedding import of_unit_length
-from edgekit.vision.distance import RelativeError
 from edgekit_converters.calibration.corpus import read_corpus
+from edgekit_converters.tasks.scoring.distance import RelativeError
 
 NEIGHBOURS, _MOST_TEXTS = 10, 160
 #: Two neighbours that the float model puts nearer together than this have no order.

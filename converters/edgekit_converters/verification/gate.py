@@ -6,7 +6,7 @@ from pathlib import Path
 from edgekit.bundle.verification import Harm, Verification
 from edgekit.errors import VerificationError
 from edgekit.files.schema import changed
-from edgekit.tasks import Bar
+from edgekit_converters.tasks.bars import Bar
 
 BLAMED = 5
 

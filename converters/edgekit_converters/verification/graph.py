@@ -11,13 +11,13 @@ from edgekit.bundle.vision import Probe
 from edgekit.common.host import default_threads
 from edgekit.common.progress import report
 from edgekit.engines.engine import open_engine
-from edgekit.tasks import Bar
 from edgekit_converters.calibration.samples import InputMaker, Sample, SampleSet
 from edgekit_converters.models import nodes
+from edgekit_converters.models.placement import FLOAT_BITS
 from edgekit_converters.models.workbench import Run
 from edgekit_converters.schemes.graph import QuantizedGraph
-from edgekit_converters.schemes.placement import FLOAT_BITS
 from edgekit_converters.schemes.repair import rank
+from edgekit_converters.tasks.bars import Bar
 from edgekit_converters.verification.gate import BLAMED, judged
 from edgekit_converters.verification.probe import probe_input, write_probe
 from edgekit_converters.verification.verifier import Verifier

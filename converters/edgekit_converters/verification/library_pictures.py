@@ -19,8 +19,8 @@ from edgekit.errors import InputError
 from edgekit.vision.boxes import Found, boxes_in_photo
 from edgekit.vision.scores import by_class, scores_of
 from edgekit_converters.calibration.samples import InputMaker
-from edgekit_converters.models.float_graph import are_close
 from edgekit_converters.models.workbench import Run
+from edgekit_converters.passes.float_graph import are_close
 from edgekit_converters.recipe import Recipe
 from edgekit_zoo.checkpoints.source_libraries import installed, loading
 from edgekit_zoo.vision.library_answers import Answer, pixel_fault, trial_photos

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 from PIL import Image
 
-from edgekit.blocks import apply_blocks
 from edgekit.bundle.folder import CompiledDecoder
 from edgekit.bundle.verification import Verification
 from edgekit.common.arrays import Array
@@ -17,13 +16,14 @@ from edgekit.llm.loading import open_decoder
 from edgekit.llm.prompts.chat import chat_of
 from edgekit.llm.prompts.pictured import PicturedChat, TileEncoder
 from edgekit.llm.prompts.tokenizer import Tokenizer
-from edgekit.llm.quality import Quality
 from edgekit.llm.session import Session
 from edgekit.vision.pictures import Picture
 from edgekit.vision.preprocess import normalized
-from edgekit_converters.emitters.numpy import NumpyOps
 from edgekit_converters.models.float_decoder import FloatDecoder
+from edgekit_converters.models.reference.ops import NumpyOps
+from edgekit_converters.tasks.scoring.quality import Quality
 from edgekit_converters.verification.gate import judged
+from edgekit_zoo.blocks import apply_blocks
 from edgekit_zoo.vision.drawings import drawing
 
 _QUESTION = [{"role": "user", "content": "Describe this picture."}]

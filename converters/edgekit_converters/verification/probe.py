@@ -11,8 +11,8 @@ from PIL import Image
 from edgekit.bundle.vision import Expected, Probe
 from edgekit.common.arrays import Array
 from edgekit.errors import InputError
+from edgekit.runner.references import probe_error
 from edgekit.vision.array_files import write_arrays
-from edgekit.vision.distance import probe_error
 from edgekit_converters.calibration.samples import InputMaker, Item
 from edgekit_converters.models.workbench import Run
 

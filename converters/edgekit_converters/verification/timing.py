@@ -11,10 +11,10 @@ from edgekit.bundle.manifest import Part
 from edgekit.common.host import default_threads
 from edgekit.engines.engine import open_engine
 from edgekit.errors import warn
-from edgekit.files.workspace import Workspace
 from edgekit_converters.calibration.samples import Sample
 from edgekit_converters.emitters.onnx.graph_file import save_graph
 from edgekit_converters.schemes.graph import QuantizedGraph
+from edgekit_converters.storage.workspace import Workspace
 
 _Input = TypeVar("_Input")
 

@@ -8,7 +8,7 @@ from typing import Any
 from edgekit.bundle.manifest import Part
 from edgekit.bundle.verification import Method
 from edgekit.engines.engine import open_engine, with_stand_ins
-from edgekit.engines.gpu import GpuEngine
+from edgekit.engines.onnxruntime.gpu import GpuEngine
 from edgekit.files.schema import changed
 from edgekit_converters.targets import Compiled, Target
 from edgekit_converters.toolchains import contained

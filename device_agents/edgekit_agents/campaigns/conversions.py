@@ -13,7 +13,6 @@ from edgekit.errors import BundleError, EdgekitError, InputError, VerificationEr
 from edgekit.files.schema import Place, changed
 from edgekit.files.text import digest_of, read_json_object, sha256_of
 from edgekit.files.writing import write_text
-from edgekit.files.yaml_documents import Document
 from edgekit.loading import open_to_run
 from edgekit.loose.files import read_loose
 from edgekit.tasks import task_named
@@ -27,6 +26,8 @@ from edgekit_converters.pipeline.conversion import convert
 from edgekit_converters.pipeline.inputs import Inputs, inputs_of
 from edgekit_converters.recipe import QUANTIZATIONS, read_recipe, recipe_values
 from edgekit_converters.targets import Target
+from edgekit_converters.tasks import graph_task
+from edgekit_zoo.files.yaml_documents import Document
 from edgekit_zoo.vision.readers import form_of
 
 
@@ -134,9 +135,11 @@ def recipe_options(path: Path | None, calibration: Path | None) -> dict[str, Any
 def score_on(bundle: Path, data: Path) -> tuple[str, float]:
     """Scores a bundle on this host, and returns its task's main figure with its name."""
     opened = open_to_run(bundle, allow_fallback=True)
-    if not (task := task_named(opened.manifest.task)).metrics:
+    task = task_named(opened.manifest.task)
+    metrics = graph_task(task.name).metrics if task.form == "graph" else ()
+    if not metrics:
         raise InputError(f"--data cannot score {task.noun}. Tune one model at a time.")
-    found, key = evaluation.evaluate(opened, data), task.metrics[0]
+    found, key = evaluation.evaluate(opened, data), metrics[0]
     if found[key] is None:
         raise InputError(f"{data} gives no {key}: {found['unmeasured'][key]}.")
     return key, float(found[key])

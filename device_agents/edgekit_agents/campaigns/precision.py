@@ -6,7 +6,7 @@ from statistics import fmean
 
 from edgekit_agents.campaigns.planning import Campaign, PlannedTrial
 from edgekit_agents.campaigns.store import Record, Store
-from edgekit_agents.measuring.intervals import margin_of
+from edgekit_agents.measuring.figures.intervals import margin_of
 
 _SPEEDS = {"text": ("decode_tokens_per_s", "prefill_tokens_per_s")}
 _OTHERWISE = ("latency_ms",)

@@ -13,7 +13,6 @@ from pydantic import BeforeValidator
 from edgekit.errors import InputError
 from edgekit.files.schema import Place, Strict, changed
 from edgekit.files.text import read_text
-from edgekit.files.yaml_documents import Document, parse_document
 from edgekit.loose.options import LooseOptions
 from edgekit_agents.campaigns import conversations
 from edgekit_agents.campaigns.planning import Campaign, CampaignFile, FloatSource
@@ -30,6 +29,7 @@ from edgekit_agents.measuring.measurement import (
 from edgekit_agents.measuring.outcomes import METER
 from edgekit_agents.measuring.programs import obstacle
 from edgekit_agents.sensors.kinds import KINDS
+from edgekit_zoo.files.yaml_documents import Document, parse_document
 
 if TYPE_CHECKING:
     from edgekit_agents.campaigns.conversions import PlannedConversion

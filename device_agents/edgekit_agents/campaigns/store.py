@@ -18,13 +18,13 @@ from pydantic import BaseModel
 
 from edgekit.errors import InputError, warn
 from edgekit.files.schema import Model, validate
-from edgekit.files.tables import as_csv
 from edgekit.files.text import read_json_object
 from edgekit.files.writing import FileKind, check_writable, write_text
 from edgekit_agents.campaigns.released import timed_bundle
+from edgekit_agents.measuring.figures.results import BenchResult
 from edgekit_agents.measuring.outcomes import METER, Notes, Timeline
-from edgekit_agents.measuring.results import BenchResult
 from edgekit_agents.sensors.kinds import KINDS
+from edgekit_zoo.files.tables import as_csv
 
 FORMAT_VERSION = 1
 

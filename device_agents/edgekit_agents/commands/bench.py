@@ -21,8 +21,8 @@ from edgekit.cli.terminal import megabytes, memory_text, print_table, progress_b
 from edgekit.common.units import counted
 
 if TYPE_CHECKING:
-    from edgekit_agents.measuring.comparison import Comparison
-    from edgekit_agents.measuring.results import BenchResult
+    from edgekit_agents.measuring.figures.comparison import Comparison
+    from edgekit_agents.measuring.figures.results import BenchResult
 
 #: By a comparison's key: its title, and how many of its own units make the one that is shown.
 _COMPARED = {

@@ -8,7 +8,7 @@ from edgekit.cli.terminal import print_table
 @click.argument("urls", nargs=-1)
 def devices(urls: tuple[str, ...], as_json: bool) -> None:
     """List this machine and attached phones, or the devices at URLS."""
-    from edgekit_agents.devices.discovery import attached, describe_all
+    from edgekit_agents.measuring.discovery import attached, describe_all
 
     found = describe_all(urls or attached())
     if as_json:

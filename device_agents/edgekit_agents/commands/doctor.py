@@ -31,8 +31,8 @@ def _brought() -> Path:
 @click.option("--apk", type=PATH, help="Exit 3 unless this APK's libraries suit 16 KB pages.")
 def doctor(urls: tuple[str, ...], apk: Path | None, as_json: bool) -> None:
     """Say what is missing, here and on the devices at URLS, and how to get it."""
-    from edgekit_agents.devices.discovery import describe_all
     from edgekit_agents.devices.page_alignment import misaligned
+    from edgekit_agents.measuring.discovery import describe_all
 
     checks: list[tuple[str, str | None]] = []
     for extra, (use, modules) in _EXTRAS.items():

@@ -78,8 +78,8 @@ def split(
     both parts, and `device` only the first.
     """
     from edgekit_agents.measuring.bench import bench
+    from edgekit_converters.evaluation.plots import check_drawable
     from edgekit_converters.pipeline.conversion import short_name
-    from edgekit_converters.plots import check_drawable
     from edgekit_converters.recipe import read_recipe
     from edgekit_converters.splitting.plot import draw
     from edgekit_converters.splitting.ranking import Network

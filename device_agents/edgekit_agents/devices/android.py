@@ -11,7 +11,7 @@ from edgekit.errors import InputError
 from edgekit.files.text import sha256_of
 from edgekit_agents.devices import DeviceSpec, Run, Runner, Settings
 from edgekit_agents.devices.shell import ShellDevice
-from edgekit_agents.sensors.android import APP
+from edgekit_agents.sensors.parsers.android import APP
 from edgekit_agents.status import DeviceError
 from edgekit_agents.transports.adb_server import AdbServerTransport
 from edgekit_agents.transports.adb_tcp import AdbTcpTransport

@@ -15,7 +15,7 @@ from edgekit.files.writing import check_writable
 from edgekit.loose.options import LooseOptions
 from edgekit.runner.protocol import Inferences, Loaded, Trial, parse_events
 from edgekit_agents.devices import DeviceSpec, Settings
-from edgekit_agents.measuring.comparison import compare, running_order
+from edgekit_agents.measuring.figures.comparison import compare, running_order
 from edgekit_agents.measuring.measurement import (
     Conditions,
     Generation,

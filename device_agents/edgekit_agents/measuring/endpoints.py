@@ -17,9 +17,9 @@ from edgekit.files.schema import Strict, changed
 from edgekit.files.text import digest_of
 from edgekit.runner.protocol import Loaded, Trial
 from edgekit_agents.devices import Facts
+from edgekit_agents.measuring.figures.results import summarize, timings_of
 from edgekit_agents.measuring.measurement import Measurement, Subject
 from edgekit_agents.measuring.outcomes import Outcome
-from edgekit_agents.measuring.results import summarize, timings_of
 from edgekit_agents.status import DeviceError
 
 #: Takes the place of a device's name in the trials of an endpoint.

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from edgekit.common.arrays import Array
 from edgekit.errors import InputError
-from edgekit.loose.probe import check_time_limit, crash_advice
+from edgekit.runner.probe import check_time_limit, crash_advice
 from edgekit.runner.protocol import (
     Event,
     Failed,
@@ -23,9 +23,9 @@ from edgekit.runner.protocol import (
 )
 from edgekit_agents.devices import DeviceSpec, Facts, Settings, knobs, scripts
 from edgekit_agents.measuring import peers
-from edgekit_agents.measuring.energy import NoEnergy, measure_energy
+from edgekit_agents.measuring.figures.energy import NoEnergy, measure_energy
+from edgekit_agents.measuring.figures.results import BenchResult, Timings, summarize, timings_of
 from edgekit_agents.measuring.measurement import Measurement
-from edgekit_agents.measuring.results import BenchResult, Timings, summarize, timings_of
 from edgekit_agents.sensors.gauge import CHARGING
 from edgekit_agents.sensors.kinds import KINDS
 from edgekit_agents.sensors.telemetry import Telemetry, parse_log

@@ -13,9 +13,9 @@ from pydantic import BaseModel, Field, TypeAdapter
 
 from edgekit.runner.protocol import Loaded, Phase
 from edgekit_agents.devices.scripts import MEMORY
+from edgekit_agents.measuring.figures.results import BenchResult, Sample, Timings, text_sample
 from edgekit_agents.measuring.measurement import Measurement
 from edgekit_agents.measuring.programs import prefill_tokens
-from edgekit_agents.measuring.results import BenchResult, Sample, Timings, text_sample
 from edgekit_agents.sensors.reading import number, scaled
 from edgekit_agents.status import DeviceError
 

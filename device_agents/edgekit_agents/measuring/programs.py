@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from edgekit.common.host import cache_folder
-from edgekit.engines import litertlm_file
 from edgekit.errors import InputError
+from edgekit.files.models import litertlm_file
 from edgekit.files.schema import changed
 from edgekit.files.text import digest_of, sha256_of
 from edgekit.loose.files import signatures_of

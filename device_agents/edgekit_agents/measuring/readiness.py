@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from edgekit_agents.devices import DeviceSpec
 from edgekit_agents.measuring.measurement import Conditions
 from edgekit_agents.measuring.outcomes import METER
-from edgekit_agents.sensors.android import APP
 from edgekit_agents.sensors.gauge import CHARGING
+from edgekit_agents.sensors.parsers.android import APP
 from edgekit_agents.sensors.telemetry import Telemetry
 from edgekit_agents.status import DeviceError
 

@@ -17,12 +17,12 @@ from edgekit.files.text import digest_of
 from edgekit.runner.protocol import Started, parse_events
 from edgekit_agents.devices import Clock, DeviceSpec, Facts, Run, Runner, open_device
 from edgekit_agents.measuring import peers
+from edgekit_agents.measuring.figures.results import BenchResult
 from edgekit_agents.measuring.jobs import job_for
 from edgekit_agents.measuring.measurement import Measurement
 from edgekit_agents.measuring.outcomes import METER, Notes, Outcome, check_battery_saver, interpret
 from edgekit_agents.measuring.programs import obstacle, through_program
 from edgekit_agents.measuring.readiness import Cooler, power_source
-from edgekit_agents.measuring.results import BenchResult
 from edgekit_agents.sensors.host import HostSensor
 from edgekit_agents.status import DeviceError
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from statistics import fmean
 
 from edgekit.common.units import counted
-from edgekit_agents.measuring.intervals import MOST_TRIALS, differ, trials_to_differ
+from edgekit_agents.measuring.figures.intervals import MOST_TRIALS, differ, trials_to_differ
 from edgekit_agents.reports.cells import BY_KEY, CellSummary, Metric
 
 _QUESTIONS = {

@@ -9,9 +9,9 @@ from statistics import fmean
 from typing import Any
 
 from edgekit_agents.campaigns.store import Record
-from edgekit_agents.measuring.intervals import margin_of
-from edgekit_agents.measuring.results import BenchResult
-from edgekit_agents.measuring.trends import drift_flags
+from edgekit_agents.measuring.figures.intervals import margin_of
+from edgekit_agents.measuring.figures.results import BenchResult
+from edgekit_agents.measuring.figures.trends import drift_flags
 from edgekit_agents.sensors.reading import scaled
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from edgekit_agents.sensors.gauge import Hints
-from edgekit_agents.sensors.meters import read_capture
+from edgekit_agents.sensors.parsers.meters import read_capture
 from edgekit_agents.sensors.telemetry import Telemetry, from_capture
 from edgekit_agents.status import DeviceError
 

@@ -4,7 +4,14 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from edgekit_agents.sensors import android, batteries, jetson, linux, powermetrics, raspberry
+from edgekit_agents.sensors.parsers import (
+    android,
+    batteries,
+    jetson,
+    linux,
+    powermetrics,
+    raspberry,
+)
 from edgekit_agents.sensors.reading import Reading
 
 

@@ -11,10 +11,10 @@ import numpy as np
 from edgekit.common.arrays import Array
 from edgekit.errors import InputError
 from edgekit.files.text import read_text
-from edgekit_agents.sensors import meters
 from edgekit_agents.sensors.gaps import Gap, gap_steps, gaps_in, sample_durations_s
 from edgekit_agents.sensors.gauge import Hints, Unreadable, read_gauge
 from edgekit_agents.sensors.kinds import KINDS, Kind, kind_of
+from edgekit_agents.sensors.parsers import meters
 from edgekit_agents.sensors.reading import NUMBER, Reading
 
 

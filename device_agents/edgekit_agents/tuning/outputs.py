@@ -10,9 +10,7 @@ import yaml
 
 from edgekit.bundle.folder import open_bundle
 from edgekit.errors import InputError
-from edgekit.files.folders import link_or_copy
 from edgekit.files.text import read_json_object, read_text
-from edgekit.files.workspace import check_replaceable, workspace
 from edgekit.files.writing import FileKind, check_writable, not_ours, write_text
 from edgekit_agents.campaigns.store import REPORT, STORED, read_results
 from edgekit_agents.reports.cells import cells_of
@@ -20,6 +18,8 @@ from edgekit_agents.reports.charts import colours_of
 from edgekit_agents.reports.page import write_page
 from edgekit_agents.tuning import summary
 from edgekit_agents.tuning.search import Search
+from edgekit_converters.storage.workspace import check_replaceable, workspace
+from edgekit_zoo.files.folders import link_or_copy
 
 BUNDLE, RECIPE, SUMMARY = "bundle", "recipe.yaml", "tune.json"
 

@@ -3,8 +3,8 @@
 from dataclasses import replace
 from typing import TypeVar
 
-from edgekit.blocks import Branch, Layer, Linear, NormedLinear
 from edgekit_zoo.architectures.parts import Parts
+from edgekit_zoo.blocks import Branch, Layer, Linear, NormedLinear
 from edgekit_zoo.checkpoints.config import Config
 from edgekit_zoo.checkpoints.rope import rope_settings
 from edgekit_zoo.checkpoints.ternary import ternary_storage

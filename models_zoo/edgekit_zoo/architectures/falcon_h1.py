@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from edgekit.blocks import Attention, GatedMlp, Layer, RecurrentMixer, Residual
 from edgekit_zoo.architectures import mamba2
 from edgekit_zoo.architectures.parts import Parts
+from edgekit_zoo.blocks import Attention, GatedMlp, Layer, RecurrentMixer, Residual
 from edgekit_zoo.checkpoints.config import Config
 from edgekit_zoo.language_model import LanguageModel
 

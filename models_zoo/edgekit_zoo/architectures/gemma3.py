@@ -3,9 +3,9 @@
 from dataclasses import replace
 from typing import Any
 
-from edgekit.blocks import Layer
 from edgekit_zoo.architectures.gemma2 import DEFAULTS, layer_between_norms
 from edgekit_zoo.architectures.parts import Parts, text_model_of
+from edgekit_zoo.blocks import Layer
 from edgekit_zoo.checkpoints.config import Config
 from edgekit_zoo.checkpoints.rope import read_rope
 from edgekit_zoo.language_model import LanguageModel

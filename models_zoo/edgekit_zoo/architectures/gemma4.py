@@ -3,7 +3,9 @@
 from dataclasses import replace
 from typing import Any
 
-from edgekit.blocks import (
+from edgekit_zoo.architectures.gemma2 import DEFAULTS, layer_between_norms
+from edgekit_zoo.architectures.parts import Parts, text_model_of
+from edgekit_zoo.blocks import (
     Attention,
     BorrowingAttention,
     Layer,
@@ -14,8 +16,6 @@ from edgekit.blocks import (
     SlicedLinear,
     UnitNorm,
 )
-from edgekit_zoo.architectures.gemma2 import DEFAULTS, layer_between_norms
-from edgekit_zoo.architectures.parts import Parts, text_model_of
 from edgekit_zoo.checkpoints.config import Config
 from edgekit_zoo.language_model import LanguageModel
 

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from edgekit.blocks import Attention, Branch
 from edgekit_zoo.architectures import llama
+from edgekit_zoo.blocks import Attention, Branch
 from edgekit_zoo.checkpoints.config import Config
 from edgekit_zoo.language_model import LanguageModel
 

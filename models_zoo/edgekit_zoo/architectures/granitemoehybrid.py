@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from edgekit.blocks import Branch, Layer
 from edgekit_zoo.architectures import mamba2
 from edgekit_zoo.architectures.granite import with_multipliers
 from edgekit_zoo.architectures.parts import Parts
+from edgekit_zoo.blocks import Branch, Layer
 from edgekit_zoo.checkpoints.config import Config
 from edgekit_zoo.language_model import LanguageModel
 

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from edgekit.blocks import Siglip
 from edgekit_zoo.architectures import llama
 from edgekit_zoo.architectures.parts import MAX_LAYERS
+from edgekit_zoo.blocks import Siglip
 from edgekit_zoo.checkpoints.config import Config
 from edgekit_zoo.language_model import LanguageModel
 

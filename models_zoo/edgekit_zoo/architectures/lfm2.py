@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from edgekit.blocks import Branch, Convolution, GatedMlp, Layer, Residual, ShortConvolution
 from edgekit_zoo.architectures.parts import Parts
+from edgekit_zoo.blocks import Branch, Convolution, GatedMlp, Layer, Residual, ShortConvolution
 from edgekit_zoo.checkpoints.config import Config
 from edgekit_zoo.checkpoints.rope import rope_settings
 from edgekit_zoo.language_model import LanguageModel

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from edgekit.blocks import GatedMlp
 from edgekit_zoo.architectures import lfm2
+from edgekit_zoo.blocks import GatedMlp
 from edgekit_zoo.checkpoints.config import Config
 from edgekit_zoo.language_model import LanguageModel
 

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Mapping
 
-from edgekit.blocks import (
+from edgekit_zoo.architectures.parts import layer_indices
+from edgekit_zoo.blocks import (
     Convolution,
     GroupedNorm,
     Layer,
@@ -13,7 +14,6 @@ from edgekit.blocks import (
     Residual,
     RmsNorm,
 )
-from edgekit_zoo.architectures.parts import layer_indices
 from edgekit_zoo.checkpoints.config import Config
 from edgekit_zoo.language_model import LanguageModel
 

@@ -1,7 +1,7 @@
 """Ministral: Mistral in which only some layers have the window."""
 
-from edgekit.blocks import Layer
 from edgekit_zoo.architectures.parts import Parts
+from edgekit_zoo.blocks import Layer
 from edgekit_zoo.checkpoints.config import Config
 from edgekit_zoo.language_model import LanguageModel
 

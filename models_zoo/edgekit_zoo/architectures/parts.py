@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from edgekit.blocks import (
+from edgekit_zoo.blocks import (
     Activation,
     Attention,
     Branch,
@@ -17,7 +17,7 @@ from edgekit.blocks import (
     Router,
     StackedLinear,
 )
-from edgekit.blocks.experts import Sharing
+from edgekit_zoo.blocks.experts import Sharing
 from edgekit_zoo.checkpoints.config import Config
 from edgekit_zoo.checkpoints.rope import read_rope, rope_settings
 from edgekit_zoo.language_model import LanguageModel

@@ -3,8 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
-from edgekit.blocks import Layer
 from edgekit_zoo.architectures.parts import Parts
+from edgekit_zoo.blocks import Layer
 from edgekit_zoo.checkpoints.config import Config
 from edgekit_zoo.checkpoints.rope import rope_settings, rotary_share
 from edgekit_zoo.language_model import LanguageModel

@@ -1,7 +1,7 @@
 """Qwen2 and 2.5: Llama with biases on Q, K and V, and an optional window in the upper layers."""
 
-from edgekit.blocks import Layer
 from edgekit_zoo.architectures.parts import Parts
+from edgekit_zoo.blocks import Layer
 from edgekit_zoo.checkpoints.config import Config
 from edgekit_zoo.language_model import LanguageModel
 

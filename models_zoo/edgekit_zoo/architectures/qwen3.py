@@ -1,8 +1,8 @@
 """Qwen3: Qwen2 with a norm on each head of queries and keys, in place of the biases."""
 
-from edgekit.blocks import Layer
 from edgekit_zoo.architectures.parts import Parts
 from edgekit_zoo.architectures.qwen2 import upper_windows
+from edgekit_zoo.blocks import Layer
 from edgekit_zoo.checkpoints.config import Config
 from edgekit_zoo.language_model import LanguageModel
 

@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from edgekit.blocks import (
+from edgekit_zoo.architectures.parts import Parts, text_model_of
+from edgekit_zoo.blocks import (
     Attention,
     Convolution,
     GatedAttention,
@@ -11,7 +12,6 @@ from edgekit.blocks import (
     Recurrence,
     RecurrentMixer,
 )
-from edgekit_zoo.architectures.parts import Parts, text_model_of
 from edgekit_zoo.checkpoints.config import Config
 from edgekit_zoo.checkpoints.rope import rope_settings, rotary_share
 from edgekit_zoo.language_model import LanguageModel

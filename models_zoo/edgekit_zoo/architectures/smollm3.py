@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from edgekit.blocks import Layer
 from edgekit_zoo.architectures.parts import Parts
+from edgekit_zoo.blocks import Layer
 from edgekit_zoo.checkpoints.config import Config
 from edgekit_zoo.checkpoints.rope import rope_settings
 from edgekit_zoo.language_model import LanguageModel

@@ -6,7 +6,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from edgekit.files.text import read_text
-from edgekit.files.yaml_documents import parse_document
+from edgekit_zoo.files.yaml_documents import parse_document
 
 
 class Entry(BaseModel, frozen=True, extra="forbid"):

@@ -1,1 +1,1 @@
-"""Finding a checkpoint, and reading its config, weights and tokenizer."""
+"""Reading a checkpoint's config, weights and tokenizer."""

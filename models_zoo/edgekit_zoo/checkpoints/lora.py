@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from edgekit.blocks import Shape
 from edgekit.common.arrays import Array
 from edgekit.errors import InputError
 from edgekit.files.text import read_json_object
+from edgekit_zoo.blocks import Shape
 from edgekit_zoo.checkpoints.config import Config
 from edgekit_zoo.checkpoints.weights import SafetensorsWeights, Weights, no_weights_error
 from edgekit_zoo.language_model import EMBEDDING, HEAD

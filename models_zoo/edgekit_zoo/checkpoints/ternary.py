@@ -5,9 +5,9 @@ from typing import Literal
 
 import numpy as np
 
-from edgekit.blocks import Shape
 from edgekit.common.arrays import Array
 from edgekit.errors import InputError
+from edgekit_zoo.blocks import Shape
 from edgekit_zoo.checkpoints.config import Config
 from edgekit_zoo.checkpoints.weights import Weights
 

@@ -10,10 +10,10 @@ import ml_dtypes  # noqa: F401 (importing it teaches NumPy bfloat16)
 import numpy as np
 import safetensors
 
-from edgekit.blocks import Shape
 from edgekit.common.arrays import Array
 from edgekit.errors import InputError
 from edgekit.files.text import read_json_object, refuse_lfs_pointer
+from edgekit_zoo.blocks import Shape
 
 WEIGHTS_FILE = "model.safetensors"
 INDEX_FILE = "model.safetensors.index.json"

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from edgekit.blocks import Activation, Attention, Block, LayerNorm, Linear
-from edgekit.blocks.post_norm import PositionedEmbedding, PostNormed
-from edgekit.blocks.residual import Mlp
 from edgekit.errors import InputError
 from edgekit_zoo.architectures.parts import layer_indices
+from edgekit_zoo.blocks import Activation, Attention, Block, LayerNorm, Linear
+from edgekit_zoo.blocks.post_norm import PositionedEmbedding, PostNormed
+from edgekit_zoo.blocks.residual import Mlp
 from edgekit_zoo.checkpoints.config import ENCODER_TYPES, Config
 
 MAX_TOKENS = 8192

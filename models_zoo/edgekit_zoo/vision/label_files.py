@@ -10,10 +10,10 @@ from typing import Any
 
 from edgekit.common.plugins import need
 from edgekit.errors import InputError
-from edgekit.files.literals import parse_literal
-from edgekit.files.tables import Row, read_table
 from edgekit.files.text import read_text
-from edgekit.files.yaml_documents import parse_document
+from edgekit_zoo.files.literals import parse_literal
+from edgekit_zoo.files.tables import Row, read_table
+from edgekit_zoo.files.yaml_documents import parse_document
 
 _MOST_TITLE_ROWS = 3
 #: The keys under which a larger file keeps its names.

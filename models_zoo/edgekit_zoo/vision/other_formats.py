@@ -5,12 +5,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from edgekit.bundle.manifest import MANIFEST_NAME
-from edgekit.engines.genai_config import GENAI_CONFIG
 from edgekit.errors import InputError
+from edgekit.files.models.genai_config import GENAI_CONFIG
 from edgekit.files.text import optional_json
 from edgekit_zoo.architectures import ARCHITECTURES
 from edgekit_zoo.catalog import catalog
-from edgekit_zoo.checkpoints.locate import Location
+from edgekit_zoo.origins.locate import Location
 
 _FLOAT_SOURCES = "a checkpoint, an .onnx or .pt2 file, or a PyTorch module"
 #: By suffix, the runtimes whose files edgekit measures as they are.

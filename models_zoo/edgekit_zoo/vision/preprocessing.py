@@ -12,7 +12,7 @@ from edgekit.bundle.vision import Filter, Fit, Preprocess, Side
 from edgekit.errors import InputError
 from edgekit.files.schema import Strict, validate
 from edgekit.files.text import parse_json_object, read_text
-from edgekit.files.yaml_documents import parse_document
+from edgekit_zoo.files.yaml_documents import parse_document
 from edgekit_zoo.vision.processors import as_loaded, kind_of
 
 MAX_BYTES = 16 << 20

@@ -8,13 +8,13 @@ from edgekit.common.plugins import need
 from edgekit.errors import InputError
 from edgekit_zoo.catalog import catalog
 from edgekit_zoo.checkpoints.config import folder_kind
-from edgekit_zoo.checkpoints.locate import locate
-from edgekit_zoo.vision.libraries import Architecture, Timm, Torchvision, architecture_named
+from edgekit_zoo.origins.locate import locate
 from edgekit_zoo.vision.other_formats import (
     pickle_error,
     refuse_other_formats,
     refuse_other_picture_models,
 )
+from edgekit_zoo.vision.pytorch.libraries import Architecture, Timm, Torchvision, architecture_named
 from edgekit_zoo.vision.source import GraphSource, ReadOptions, WithExample
 
 #: The tasks that are not graphs.
@@ -60,7 +60,7 @@ def open_graph_source(source: Any, options: ReadOptions) -> GraphSource:
     if options.open_sizes and (options.preprocess or (name and not (is_onnx or is_pt2))):
         raise InputError("`dynamic_shapes=` is for models of plain tensors, and not of pictures.")
     if name and is_onnx:
-        from edgekit_zoo.vision.onnx_file import open_onnx
+        from edgekit_zoo.vision.onnx.onnx_file import open_onnx
 
         return open_onnx(Path(name).expanduser(), options)
     if name and options.shapes and not is_pt2:
@@ -69,12 +69,12 @@ def open_graph_source(source: Any, options: ReadOptions) -> GraphSource:
         raise pickle_error(Path(name).expanduser())
     need("torch", "vision")
     if name is None:
-        from edgekit_zoo.vision.modules import from_module
+        from edgekit_zoo.vision.pytorch.modules import from_module
 
         given = source if isinstance(source, WithExample) else WithExample(source, None)
         return from_module(given.module, given.inputs, options)
     if is_pt2:
-        from edgekit_zoo.vision.pt2_file import open_pt2
+        from edgekit_zoo.vision.pytorch.pt2_file import open_pt2
 
         return open_pt2(Path(name).expanduser(), options)
     return _from_checkpoint(name, options)
@@ -82,7 +82,7 @@ def open_graph_source(source: Any, options: ReadOptions) -> GraphSource:
 
 def _from_checkpoint(name: str, options: ReadOptions) -> GraphSource:
     need("torchvision", "vision")
-    from edgekit_zoo.vision import torch_models
+    from edgekit_zoo.vision.pytorch import torch_models
 
     if options.arch or _from_a_library(name):
         bare, at, revision = name.partition("@")
@@ -100,7 +100,7 @@ def _from_checkpoint(name: str, options: ReadOptions) -> GraphSource:
     location = locate(name, offline=options.offline, weights=not options.random_weights)
     if folder_kind(location.folder) == "timm":
         return torch_models.in_timm_folder(location, options)
-    from edgekit_zoo.vision.transformers_models import open_transformers
+    from edgekit_zoo.vision.pytorch.transformers_models import open_transformers
 
     return open_transformers(location, options)
 

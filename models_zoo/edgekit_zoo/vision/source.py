@@ -14,6 +14,8 @@ from edgekit_zoo.vision.open_sizes import OpenSizes
 from edgekit_zoo.vision.preprocessing import PartialPreprocess
 from edgekit_zoo.vision.proportions import fixed_size_error
 
+ULTRALYTICS = "ultralytics"
+
 
 @dataclass(frozen=True)
 class ReadOptions:

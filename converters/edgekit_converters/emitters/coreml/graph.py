@@ -11,9 +11,9 @@ from coremltools.converters.mil.mil import Function, types
 
 from edgekit_converters.emitters.coreml import package
 from edgekit_converters.models import nodes, operands
+from edgekit_converters.models.formats import BlockMatrix
 from edgekit_converters.models.nodes import attribute, shape_of
 from edgekit_converters.models.operands import Window
-from edgekit_converters.quantizers.formats import BlockMatrix
 
 
 def _float(like: Any, value: Any) -> Any:

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 from coremltools.converters.mil import Builder as mb
 
-from edgekit.blocks import Activation, Attention, Linear, RmsNorm, RotatedGain, apply_blocks
 from edgekit.bundle.text import Rope
 from edgekit.common.arrays import Array
 from edgekit.common.progress import track
 from edgekit.llm.decoders.arrays import rope_tables
 from edgekit_converters.emitters.coreml import package
 from edgekit_converters.models.stored_decoder import StoredDecoder
+from edgekit_zoo.blocks import Activation, Attention, Linear, RmsNorm, RotatedGain, apply_blocks
 
 _half = np.float16
 HIDDEN = _half(-3e4)

@@ -9,8 +9,8 @@ from coremltools.converters.mil.mil import Function, Program, types
 
 from edgekit.common.progress import report
 from edgekit_converters.emitters import placement_fields
+from edgekit_converters.models.formats import BlockMatrix
 from edgekit_converters.models.stored_decoder import Weight
-from edgekit_converters.quantizers.formats import BlockMatrix
 
 OPSET = coremltools.target.iOS18
 

@@ -12,8 +12,8 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.tools import flatbuffer_utils
 
 from edgekit.common.arrays import Array
+from edgekit_converters.models.formats import BlockMatrix
 from edgekit_converters.models.stored_decoder import Weight
-from edgekit_converters.quantizers.formats import BlockMatrix
 
 TYPES = schema.TensorType
 

@@ -11,13 +11,13 @@ from pathlib import Path
 
 import numpy as np
 
-from edgekit.blocks import Activation, Attention, Linear, RmsNorm, RotatedGain, apply_blocks
 from edgekit.bundle.text import Rope
 from edgekit.common.arrays import Array
 from edgekit.common.progress import track
 from edgekit_converters.emitters.litert.builder import TYPES, ModelFile, Signature, Tensor
 from edgekit_converters.models.stored_decoder import StoredDecoder
 from edgekit_converters.recipe import DecoderSettings
+from edgekit_zoo.blocks import Activation, Attention, Linear, RmsNorm, RotatedGain, apply_blocks
 
 _HEAD_ROWS = 16
 _HIDDEN = -1e4  # It fits the float16 of a GPU delegate.

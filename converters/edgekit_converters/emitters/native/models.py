@@ -7,11 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from edgekit.blocks import Attention, Block, apply_blocks
 from edgekit.bundle.manifest import LayerRecord, Part, Port
 from edgekit.common.arrays import Array
 from edgekit.native.binding import ARITHMETIC, RUNTIME
-from edgekit_converters.calibration.sensitivity import MatrixScheme
 from edgekit_converters.emitters.native.ops import NativeOps
 from edgekit_converters.emitters.native.program import (
     CACHE_ELEMENTS,
@@ -23,6 +21,8 @@ from edgekit_converters.emitters.native.program import (
 )
 from edgekit_converters.emitters.native.rows import Step, Value, placed
 from edgekit_converters.models.float_decoder import FloatDecoder
+from edgekit_converters.models.formats import MatrixScheme
+from edgekit_zoo.blocks import Attention, Block, apply_blocks
 from edgekit_zoo.embedding.bert import TextEncoder
 from edgekit_zoo.language_model import LanguageModel
 

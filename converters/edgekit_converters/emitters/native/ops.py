@@ -6,7 +6,22 @@ from typing import get_args
 
 import numpy as np
 
-from edgekit.blocks import (
+from edgekit.bundle.manifest import LayerRecord
+from edgekit.bundle.text import Rope
+from edgekit.common.arrays import Array
+from edgekit.files.schema import changed
+from edgekit_converters.emitters.native.program import (
+    Header,
+    Kind,
+    Operand,
+    ProgramFile,
+    Space,
+    product_name,
+)
+from edgekit_converters.emitters.native.rows import Step, Value
+from edgekit_converters.emitters.native.tiles import tiled
+from edgekit_converters.models.formats import FloatMatrix, MatrixScheme, StaticMatrix
+from edgekit_zoo.blocks import (
     Activation,
     Attention,
     Convolution,
@@ -19,23 +34,7 @@ from edgekit.blocks import (
     RotatedGain,
     Router,
 )
-from edgekit.blocks.experts import Sharing
-from edgekit.bundle.manifest import LayerRecord
-from edgekit.bundle.text import Rope
-from edgekit.common.arrays import Array
-from edgekit.files.schema import changed
-from edgekit_converters.calibration.sensitivity import MatrixScheme
-from edgekit_converters.emitters.native.program import (
-    Header,
-    Kind,
-    Operand,
-    ProgramFile,
-    Space,
-    product_name,
-)
-from edgekit_converters.emitters.native.rows import Step, Value
-from edgekit_converters.emitters.native.tiles import tiled
-from edgekit_converters.quantizers.formats import FloatMatrix, StaticMatrix
+from edgekit_zoo.blocks.experts import Sharing
 
 _ACTIVATIONS = {
     "silu": Kind.SILU,

@@ -1,4 +1,4 @@
-"""The engine's file: a header, weights and instructions. edgekit/native/engine/program.h defines it."""
+"""The engine's file: a header, weights and instructions. The engine's program.h defines it."""
 
 import os
 import struct

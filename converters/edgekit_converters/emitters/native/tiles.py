@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from edgekit.common.arrays import Array
-from edgekit_converters.quantizers.formats import BlockMatrix, FloatMatrix, Matrix
+from edgekit_converters.models.formats import BlockMatrix, FloatMatrix, Matrix
 
 _LANES, _LINE, _STRIP, _GROUP = 16, 64, 32, 4
 _LONGEST_BLOCK = 1 << 15

@@ -3,8 +3,8 @@
 import numpy as np
 from onnx_ir import Value
 
-from edgekit.blocks import Attention
 from edgekit_converters.emitters.onnx.builder import Builder, noted
+from edgekit_zoo.blocks import Attention
 
 
 def attend_borrowed(

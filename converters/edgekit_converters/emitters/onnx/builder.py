@@ -16,18 +16,14 @@ from edgekit.bundle.manifest import Part, Port
 from edgekit.common.arrays import Array
 from edgekit.version import __version__
 from edgekit_converters.emitters import tally
+from edgekit_converters.models.onnx_format import (
+    INLINE_BYTES,
+    IR_VERSION,
+    MIN_RUNTIME_VERSION,
+    OPSETS,
+)
 from edgekit_zoo.vision.open_sizes import open_up
 
-CONTRIB = "com.microsoft"
-
-# Pinned, so that a bundle loads in the older runtimes that boards ship with.
-IR_VERSION = 10
-OPSETS = {"": 21, CONTRIB: 1}
-MIN_RUNTIME_VERSION = "1.23"
-#: The settings of a part whose integer sums are exact on every CPU.
-CANNOT_SATURATE = {"saturation": "impossible"}
-
-INLINE_BYTES = 1024
 _SHARED_BYTES = 16_384  # Equal constants up to this size are stored once.
 _ALIGNMENT = 64
 _Shape = Sequence[int | str]

@@ -7,10 +7,11 @@ are inputs, so the context is chosen at load time.
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from edgekit.blocks import apply_blocks
-from edgekit_converters.emitters.onnx.builder import IR_VERSION, Builder
+from edgekit_converters.emitters.onnx.builder import Builder
 from edgekit_converters.emitters.onnx.ops import OnnxOps
 from edgekit_converters.models.float_decoder import FloatDecoder
+from edgekit_converters.models.onnx_format import IR_VERSION
+from edgekit_zoo.blocks import apply_blocks
 
 
 def emit_decoder(ops: OnnxOps, model: FloatDecoder) -> None:

@@ -9,13 +9,14 @@ from collections.abc import Sequence
 import numpy as np
 from onnx_ir import Value
 
-from edgekit.blocks import Attention, LayerNorm, Linear, apply_blocks
 from edgekit.bundle.manifest import LayerRecord
-from edgekit_converters.emitters.onnx.builder import CONTRIB, Builder
+from edgekit_converters.emitters.onnx.builder import Builder
 from edgekit_converters.emitters.onnx.ops import OnnxOps
 from edgekit_converters.models.float_decoder import FloatDecoder
+from edgekit_converters.models.formats import FloatMatrix
+from edgekit_converters.models.onnx_format import CONTRIB
 from edgekit_converters.quantizers.blocks import SEVEN_BITS, round_rows
-from edgekit_converters.quantizers.formats import FloatMatrix
+from edgekit_zoo.blocks import Attention, LayerNorm, Linear, apply_blocks
 
 
 def emit_encoder(graph: Builder, model: FloatDecoder, *, integer: bool) -> list[LayerRecord]:

@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from onnx_ir import Value
 
-from edgekit.blocks import Linear, Router
-from edgekit.blocks.experts import SUM_EPSILON
-from edgekit_converters.emitters.numpy import expert_rows
 from edgekit_converters.emitters.onnx.builder import Builder, noted
 from edgekit_converters.emitters.onnx.products import Products
-from edgekit_converters.quantizers.formats import Matrix, StaticMatrix
+from edgekit_converters.models.formats import Matrix, StaticMatrix
+from edgekit_converters.models.reference.ops import expert_rows
+from edgekit_zoo.blocks import Linear, Router
+from edgekit_zoo.blocks.experts import SUM_EPSILON
 
 
 @dataclass(frozen=True)

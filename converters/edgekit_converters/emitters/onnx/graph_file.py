@@ -1,49 +1,29 @@
 """Saving a graph as a bundle's part."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from edgekit.bundle.manifest import Part, Port
+from edgekit.bundle.manifest import Part
 from edgekit.engines.onnxruntime import onnxruntime
 from edgekit_converters.emitters import tally
-from edgekit_converters.emitters.onnx.builder import (
+from edgekit_converters.emitters.onnx.builder import WeightFile, write_model
+from edgekit_converters.models import nodes
+from edgekit_converters.models.onnx_format import (
     CANNOT_SATURATE,
     INLINE_BYTES,
     IR_VERSION,
     MIN_RUNTIME_VERSION,
     OPSETS,
-    WeightFile,
-    write_model,
+    ports,
 )
-from edgekit_converters.models import nodes
-from edgekit_zoo.vision.open_sizes import marked, open_sizes_of
+from edgekit_zoo.vision.open_sizes import open_sizes_of
 
 PART = "model"
 
 _SHAPED_BY_VALUES = {"NonZero", "NonMaxSuppression", "Unique", "Compress", "If", "Loop"}
-
-
-def ports(values: Sequence[ir.Value], role: str, *, fixed: bool = True) -> list[Port]:
-    found = []
-    for index, value in enumerate(values):
-        opened = marked(value) if role == "input" else {}
-        sizes = (
-            opened[n].name if n in opened else size for n, size in enumerate(nodes.shape_of(value))
-        )
-        port = Port(
-            name=str(value.name),
-            role=role,
-            index=index,
-            dtype=np.dtype(value.dtype.numpy() if value.dtype else None).name,
-            shape=[size if fixed else "any" for size in sizes],
-            limits={size.name: (size.least, size.most) for size in opened.values()},
-        )
-        found.append(port)
-    return found
 
 
 def has_fixed_shapes(model: ir.Model) -> bool:

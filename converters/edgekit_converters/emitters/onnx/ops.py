@@ -9,7 +9,18 @@ from itertools import count, islice
 import numpy as np
 from onnx_ir import Node, Value
 
-from edgekit.blocks import (
+from edgekit.bundle.manifest import LayerRecord
+from edgekit.bundle.text import Rope
+from edgekit.common.arrays import Array
+from edgekit.files.schema import changed
+from edgekit_converters.emitters.onnx import experts
+from edgekit_converters.emitters.onnx.borrowed import attend_borrowed
+from edgekit_converters.emitters.onnx.builder import Builder, noted
+from edgekit_converters.emitters.onnx.products import Products
+from edgekit_converters.emitters.onnx.recurrence import recur
+from edgekit_converters.models.formats import Matrix, MatrixScheme
+from edgekit_converters.models.onnx_format import CONTRIB
+from edgekit_zoo.blocks import (
     Activation,
     Attention,
     Convolution,
@@ -20,17 +31,6 @@ from edgekit.blocks import (
     RotatedGain,
     Router,
 )
-from edgekit.bundle.manifest import LayerRecord
-from edgekit.bundle.text import Rope
-from edgekit.common.arrays import Array
-from edgekit.files.schema import changed
-from edgekit_converters.calibration.sensitivity import MatrixScheme
-from edgekit_converters.emitters.onnx import experts
-from edgekit_converters.emitters.onnx.borrowed import attend_borrowed
-from edgekit_converters.emitters.onnx.builder import CONTRIB, Builder, noted
-from edgekit_converters.emitters.onnx.products import Products
-from edgekit_converters.emitters.onnx.recurrence import recur
-from edgekit_converters.quantizers.formats import Matrix
 from edgekit_zoo.language_model import LanguageModel
 
 HEAD_DIM_MULTIPLE = 8  # Of GroupQueryAttention.

@@ -4,10 +4,11 @@ import ml_dtypes
 import numpy as np
 from onnx_ir import Value
 
-from edgekit.blocks import Linear
 from edgekit.common.arrays import Array
-from edgekit_converters.emitters.onnx.builder import CONTRIB, Builder, StoredArray, noted
-from edgekit_converters.quantizers.formats import BlockMatrix, Matrix, StaticMatrix
+from edgekit_converters.emitters.onnx.builder import Builder, StoredArray, noted
+from edgekit_converters.models.formats import BlockMatrix, Matrix, StaticMatrix
+from edgekit_converters.models.onnx_format import CONTRIB
+from edgekit_zoo.blocks import Linear
 
 _INT8_ARITHMETIC = 4  # MatMulNBits' accuracy_level.
 _UNSIGNED_ZERO = 128

@@ -3,9 +3,10 @@
 import numpy as np
 from onnx_ir import Value
 
-from edgekit.blocks import Recurrence
-from edgekit.blocks.recurrence import LENGTH_EPSILON
-from edgekit_converters.emitters.onnx.builder import CONTRIB, Builder, noted
+from edgekit_converters.emitters.onnx.builder import Builder, noted
+from edgekit_converters.models.onnx_format import CONTRIB
+from edgekit_zoo.blocks import Recurrence
+from edgekit_zoo.blocks.recurrence import LENGTH_EPSILON
 
 _FIRST_WITH_OPERATOR = "1.25"
 

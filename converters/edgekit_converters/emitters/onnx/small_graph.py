@@ -14,10 +14,11 @@ from edgekit.bundle.manifest import Part
 from edgekit.engines.engine import open_engine
 from edgekit.errors import EdgekitError
 from edgekit.files.schema import changed
-from edgekit.tasks.image_to_image import SMALL_GRAPH, psnr_db, small_part
+from edgekit.tasks.image_to_image import SMALL_GRAPH, small_part
 from edgekit.vision.preprocess import levels_of, normalized
 from edgekit_converters.models import nodes
 from edgekit_converters.schemes.graph import GraphConversion
+from edgekit_converters.tasks.image_to_image import psnr_db
 from edgekit_zoo.vision.drawings import drawing
 from edgekit_zoo.vision.open_sizes import OpenSize, mark, open_up
 

@@ -14,17 +14,16 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir import Value
 
-from edgekit.blocks import Linear
 from edgekit.bundle.manifest import Part, Step
 from edgekit.common.arrays import Array
 from edgekit.llm.lanes.lanes import ACTIVATION
-from edgekit_converters.calibration.sensitivity import MatrixScheme
 from edgekit_converters.emitters.onnx.builder import Builder, noted
 from edgekit_converters.emitters.onnx.decoder import activations_of
 from edgekit_converters.emitters.onnx.ops import OnnxOps
 from edgekit_converters.emitters.onnx.products import Products
 from edgekit_converters.models.float_decoder import FloatDecoder
-from edgekit_converters.quantizers.formats import Matrix, StaticMatrix
+from edgekit_converters.models.formats import Matrix, MatrixScheme, StaticMatrix
+from edgekit_zoo.blocks import Linear
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from edgekit.blocks import Activation, Linear, RmsNorm, RotatedGain, apply_blocks
 from edgekit.bundle.text import Rope
 from edgekit.common.arrays import Array
 from edgekit.llm.decoders.arrays import rope_tables
 from edgekit_converters.emitters.pytorch.constants import WithConstants
 from edgekit_converters.models.stored_decoder import StoredDecoder
+from edgekit_zoo.blocks import Activation, Linear, RmsNorm, RotatedGain, apply_blocks
 
 
 class TorchDecoder(WithConstants):

@@ -15,10 +15,9 @@ from torch.nn import functional
 from edgekit.common.arrays import Array
 from edgekit_converters.emitters.pytorch import operators
 from edgekit_converters.emitters.pytorch.constants import WithConstants
-from edgekit_converters.models import nodes, operands
+from edgekit_converters.models import nodes, operands, placement
+from edgekit_converters.models.formats import BlockMatrix
 from edgekit_converters.models.graph_layers import GraphLayer, bias_of
-from edgekit_converters.quantizers.formats import BlockMatrix
-from edgekit_converters.schemes import placement
 
 QDQ = torch.ops.quantized_decomposed
 _INT8 = -128, 127, torch.int8

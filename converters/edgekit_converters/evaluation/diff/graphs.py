@@ -15,9 +15,9 @@ from edgekit_converters.calibration.samples import InputMaker
 from edgekit_converters.evaluation.diff.comparison import Comparison
 from edgekit_converters.evaluation.diff.errors import LayerError
 from edgekit_converters.evaluation.recorded_source import recorded_source
-from edgekit_converters.models.float_graph import simplified
+from edgekit_converters.models.placement import rectified_addends
 from edgekit_converters.models.workbench import Workbench
-from edgekit_converters.schemes.placement import rectified_addends
+from edgekit_converters.passes.float_graph import simplified
 
 _FIRST_SEED = 50_000
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from edgekit_converters.evaluation.diff.errors import LayerError
-from edgekit_converters.plots import new_figure, save_figure
+from edgekit_converters.evaluation.plots import new_figure, save_figure
 
 _NAMED = 3
 

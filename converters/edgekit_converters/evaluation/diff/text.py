@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from edgekit.blocks import Linear, apply_blocks
 from edgekit.bundle.folder import Bundle
 from edgekit.bundle.manifest import LayerRecord
 from edgekit.common.arrays import Array
@@ -17,14 +16,15 @@ from edgekit.llm.prompts.prompter import tokenizer_of
 from edgekit.native.binding import RUNTIME
 from edgekit.vision.preprocess import normalized
 from edgekit_converters.calibration import corpus
-from edgekit_converters.emitters.numpy import NumpyOps, exact, final_states
 from edgekit_converters.evaluation.diff.comparison import Comparison
 from edgekit_converters.evaluation.diff.errors import LayerError
 from edgekit_converters.evaluation.diff.programs import ProgramComparison
 from edgekit_converters.evaluation.text import float_source
 from edgekit_converters.models.float_decoder import FloatDecoder
+from edgekit_converters.models.reference.ops import NumpyOps, exact, final_states
 from edgekit_converters.pipeline import decoder_settings as planning
 from edgekit_converters.recipe import DecoderSettings
+from edgekit_zoo.blocks import Linear, apply_blocks
 from edgekit_zoo.vision.drawings import drawing
 
 _WINDOW_TOKENS = 128

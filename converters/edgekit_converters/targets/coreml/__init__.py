@@ -7,7 +7,6 @@ from typing import Any
 
 from edgekit.bundle.manifest import Part, StockRunner
 from edgekit.engines.coreml import COMPUTE_UNITS
-from edgekit.files.workspace import Workspace
 from edgekit.llm.prompts.chat import chat_of
 from edgekit_converters.emitters.onnx.graph_file import native_part
 from edgekit_converters.models.operands import TRANSLATED
@@ -16,12 +15,13 @@ from edgekit_converters.recipe import Recipe
 from edgekit_converters.schemes.decoder import DecoderConversion
 from edgekit_converters.schemes.graph import QuantizedGraph, half_elsewhere
 from edgekit_converters.schemes.half import fitting_nodes
+from edgekit_converters.storage.workspace import Workspace
 from edgekit_converters.targets import GraphBackend, Target, cells
+from edgekit_converters.targets.chat.tokenizer_config import write_tokenizer_config
 from edgekit_converters.targets.stateful import stateful_backend
-from edgekit_converters.targets.tokenizer_config import write_tokenizer_config
 from edgekit_converters.toolchains import contained
-from edgekit_converters.verification.stock_runners import SWIFT_TRANSFORMERS
-from edgekit_zoo.checkpoints.tokenizer_files import TokenizerFiles
+from edgekit_converters.toolchains.stock_runners import SWIFT_TRANSFORMERS
+from edgekit_zoo.checkpoints.tokenizer.tokenizer_files import TokenizerFiles
 
 _TOOLCHAIN, _PACKAGE = "coremltools", "model.mlpackage"
 _RANGED, _FIXED = "swift-transformers", "fixed-shapes"

@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Any
 
 from edgekit.bundle.manifest import Part, StockRunner
-from edgekit.files.workspace import Workspace
 from edgekit.llm.prompts.chat import chat_of, stop_ids_of
 from edgekit_converters.emitters.onnx.graph_file import native_part
 from edgekit_converters.models.operands import (
@@ -16,11 +15,12 @@ from edgekit_converters.models.stored_decoder import StoredDecoder
 from edgekit_converters.recipe import Recipe
 from edgekit_converters.schemes.decoder import DecoderConversion
 from edgekit_converters.schemes.graph import QuantizedGraph
+from edgekit_converters.storage.workspace import Workspace
 from edgekit_converters.targets import GraphBackend, Target, cells
 from edgekit_converters.targets.onnx.integer_graphs import XnnpackWriter
 from edgekit_converters.targets.stateful import release_of, stateful_backend
 from edgekit_converters.toolchains import contained
-from edgekit_converters.verification.stock_runners import TEXT_LLM_RUNNER
+from edgekit_converters.toolchains.stock_runners import TEXT_LLM_RUNNER
 
 _TOOLCHAIN = "ExecuTorch"
 _PROCESSORS = {"xnnpack": "cpu", "vulkan": "gpu", "coreml": "auto"}

@@ -16,7 +16,6 @@ from executorch.exir.passes.sym_shape_eval_pass import ConstraintBasedSymShapeEv
 from torch import Tensor
 from torch.nn import functional
 
-from edgekit.blocks import Attention, Linear
 from edgekit.bundle.text import Text
 from edgekit.common.arrays import Array
 from edgekit.common.progress import report
@@ -24,9 +23,10 @@ from edgekit_converters.emitters import placement_fields
 from edgekit_converters.emitters.pytorch.constants import WithConstants
 from edgekit_converters.emitters.pytorch.decoder import TorchDecoder
 from edgekit_converters.emitters.pytorch.graph import QDQ, TorchGraph
+from edgekit_converters.models.formats import BlockMatrix
 from edgekit_converters.models.stored_decoder import StoredDecoder
-from edgekit_converters.quantizers.formats import BlockMatrix
 from edgekit_converters.targets.executorch.shared_table import store_once
+from edgekit_zoo.blocks import Attention, Linear
 
 _AO = torch.ops.torchao
 _BOOKKEEPING = ("getitem", "executorch_call_delegate", "sym_size", "_assert", "ge", "le", "alloc")

@@ -7,7 +7,7 @@ its own. ExecuTorch's writer cannot share them, but its format lets one segment 
 import struct
 from pathlib import Path
 
-from edgekit.files.flat_tables import FlatTable
+from edgekit.files.models.flat_tables import FlatTable
 
 # From program.fbs, and the extended header that follows the file's first eight bytes.
 _SEGMENTS, _OFFSET, _SIZE = 4, 0, 1

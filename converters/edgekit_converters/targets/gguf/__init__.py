@@ -5,16 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from edgekit.bundle.manifest import StockRunner
-from edgekit_converters.calibration.sensitivity import MatrixScheme
 from edgekit_converters.emitters.llama_layout import FEATURES
+from edgekit_converters.models.formats import MatrixScheme, WeightGrid
 from edgekit_converters.models.stored_decoder import StoredDecoder
-from edgekit_converters.quantizers.formats import WeightGrid
 from edgekit_converters.schemes.decoder import DecoderConversion, laddered, rounded
 from edgekit_converters.targets import Target, cells
 from edgekit_converters.targets.gguf.families import dialect_of
 from edgekit_converters.targets.stateful import own_layers_part, stateful_backend
 from edgekit_converters.toolchains import contained
-from edgekit_converters.verification.stock_runners import LLAMA_CPP
+from edgekit_converters.toolchains.stock_runners import LLAMA_CPP
 from edgekit_zoo.language_model import LanguageModel
 
 _FILE, _TOOLCHAIN = "model.gguf", "llama.cpp"

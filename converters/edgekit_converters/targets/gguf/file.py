@@ -12,8 +12,8 @@ import numpy as np
 from edgekit.common.arrays import Array
 from edgekit_converters.emitters.checkpoint_tensors import EXPERTS, tensors
 from edgekit_converters.emitters.llama_layout import mlp_of
+from edgekit_converters.models.formats import BlockMatrix, FloatMatrix
 from edgekit_converters.models.stored_decoder import StoredDecoder
-from edgekit_converters.quantizers.formats import BlockMatrix, FloatMatrix
 from edgekit_converters.targets.gguf.dialect import Dialect
 from edgekit_converters.targets.gguf.families import dialect_of
 from edgekit_zoo.language_model import LanguageModel

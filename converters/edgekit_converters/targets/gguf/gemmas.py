@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from edgekit.blocks import Attention, GatedMlp, PerLayerEmbedding
 from edgekit_converters.emitters import llama_layout as layout
 from edgekit_converters.emitters.checkpoint_tensors import renamed
 from edgekit_converters.targets.gguf.dialect import Dialect
+from edgekit_zoo.blocks import Attention, GatedMlp, PerLayerEmbedding
 from edgekit_zoo.language_model import LanguageModel
 
 # Many releases of llama.cpp have these built in for Gemma 3, and ignore what a file says.

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from edgekit.blocks import Convolution, Experts, Linear, RecurrentMixer
 from edgekit.common.arrays import Array
 from edgekit_converters.emitters import llama_layout as layout
 from edgekit_converters.emitters.checkpoint_tensors import Tensors, renamed
+from edgekit_converters.models.formats import FloatMatrix
 from edgekit_converters.models.stored_decoder import StoredDecoder, Weight
-from edgekit_converters.quantizers.formats import FloatMatrix
 from edgekit_converters.targets.gguf.dialect import Dialect
+from edgekit_zoo.blocks import Convolution, Experts, Linear, RecurrentMixer
 from edgekit_zoo.language_model import LanguageModel
 
 _BLOCK = 32

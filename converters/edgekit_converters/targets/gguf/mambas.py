@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from edgekit.blocks import Experts, RecurrentMixer
 from edgekit_converters.emitters import llama_layout as layout
 from edgekit_converters.emitters.checkpoint_tensors import (
     Tensors,
@@ -10,10 +9,11 @@ from edgekit_converters.emitters.checkpoint_tensors import (
     with_split_mlps,
     with_table_scaled,
 )
+from edgekit_converters.models.formats import FloatMatrix
 from edgekit_converters.models.stored_decoder import StoredDecoder
-from edgekit_converters.quantizers.formats import FloatMatrix
 from edgekit_converters.targets.gguf.dialect import Dialect
 from edgekit_converters.targets.gguf.hybrids import hybrid_keys, kv_heads_of_layers, recurrence_keys
+from edgekit_zoo.blocks import Experts, RecurrentMixer
 from edgekit_zoo.language_model import LanguageModel
 
 

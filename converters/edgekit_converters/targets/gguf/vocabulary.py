@@ -16,7 +16,7 @@ from edgekit.llm.prompts.tokenizer import Tokenizer
 from edgekit_converters.calibration.corpus import BUILT_IN_CALIBRATION
 from edgekit_converters.targets.gguf.file import Vocabulary, described
 from edgekit_converters.targets.gguf.splitters import PROBE, splitters_for
-from edgekit_zoo.checkpoints.tokenizer_files import TokenizerFiles
+from edgekit_zoo.checkpoints.tokenizer.tokenizer_files import TokenizerFiles
 from edgekit_zoo.language_model import LanguageModel
 
 _ADVICE = "Another target, such as cpu, takes this model."

@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Any
 
 from edgekit.bundle.manifest import Part, StockRunner
-from edgekit.files.workspace import Workspace
 from edgekit_converters.emitters.onnx.graph_file import native_part
 from edgekit_converters.models.operands import (
     PYTORCH_INPUTS,
@@ -16,13 +15,14 @@ from edgekit_converters.passes.fillings import with_fillings_added
 from edgekit_converters.recipe import Recipe
 from edgekit_converters.schemes.decoder import DecoderConversion
 from edgekit_converters.schemes.graph import QuantizedGraph, half_elsewhere
+from edgekit_converters.storage.workspace import Workspace
 from edgekit_converters.targets import GraphBackend, Target, cells
 from edgekit_converters.targets.litert.prompting import prompting_of
 from edgekit_converters.targets.litert.sixteen_bits import disguised
 from edgekit_converters.targets.onnx.integer_graphs import XnnpackWriter
 from edgekit_converters.targets.stateful import stateful_backend
 from edgekit_converters.toolchains import contained
-from edgekit_converters.verification.stock_runners import LITERT_LM
+from edgekit_converters.toolchains.stock_runners import LITERT_LM
 
 TOOLCHAIN, FILE, _CONTAINER = "LiteRT", "model.tflite", "model.litertlm"
 

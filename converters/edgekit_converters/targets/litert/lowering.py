@@ -12,9 +12,9 @@ from litert_torch.quantize.quant_config import QuantConfig
 from edgekit.common.arrays import Array
 from edgekit.common.progress import report
 from edgekit_converters.emitters.pytorch.graph import TorchGraph
+from edgekit_converters.models.formats import BlockMatrix, FloatMatrix
 from edgekit_converters.models.stored_decoder import Weight
 from edgekit_converters.quantizers.blocks import row_matrix
-from edgekit_converters.quantizers.formats import BlockMatrix, FloatMatrix
 from edgekit_converters.targets.litert.placement import placement_of
 from edgekit_converters.targets.litert.weights import FlatModel
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from edgekit.bundle.text import Text
 from edgekit.llm.prompts.chat import chat_of, stop_ids_of
-from edgekit_converters.targets.portable_template import portable_template
-from edgekit_zoo.checkpoints.checkpoint import Checkpoint
+from edgekit_converters.targets.chat.portable_template import portable_template
+from edgekit_zoo.text.checkpoint import Checkpoint
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,9 @@ import numpy as np
 import onnx_ir as ir
 
 from edgekit.common.arrays import Array
-from edgekit_converters.models import nodes
+from edgekit_converters.models import nodes, placement
 from edgekit_converters.models.nodes import constant_beside, maker_of, node_beside
 from edgekit_converters.quantizers.ranges import ActivationGrid
-from edgekit_converters.schemes import placement
 
 _ROUNDINGS = "QuantizeLinear", "DequantizeLinear"
 _MIDDLE = 128

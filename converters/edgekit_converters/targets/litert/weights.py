@@ -10,8 +10,8 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.tools import flatbuffer_utils
 
 from edgekit.common.arrays import Array
+from edgekit_converters.models.formats import BlockMatrix
 from edgekit_converters.models.stored_decoder import Weight
-from edgekit_converters.quantizers.formats import BlockMatrix
 
 _OPS, _TYPES = schema.BuiltinOperator, schema.TensorType
 #: For each operator whose second input is a weight, the axis of its outputs.

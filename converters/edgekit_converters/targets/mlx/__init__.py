@@ -9,20 +9,23 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import save_file
 
-from edgekit.blocks import LayerNorm, Linear, Router
 from edgekit.bundle.manifest import Part, Port, StockRunner
 from edgekit.common.arrays import Array
 from edgekit_converters.emitters.checkpoint_tensors import tensors
 from edgekit_converters.emitters.llama_layout import FEATURES, family_of
+from edgekit_converters.models.formats import BlockMatrix, FloatMatrix, WeightGrid
 from edgekit_converters.models.stored_decoder import StoredDecoder, Weight
-from edgekit_converters.quantizers.formats import BlockMatrix, FloatMatrix, WeightGrid
 from edgekit_converters.schemes.decoder import SCHEMES, DecoderConversion, laddered, rounded
 from edgekit_converters.targets import Compiled, Target, cells
+from edgekit_converters.targets.chat.tokenizer_config import (
+    TOKENIZER_CONFIG,
+    write_tokenizer_config,
+)
 from edgekit_converters.targets.mlx.config import check_model, config_of
 from edgekit_converters.targets.mlx.families import FAMILIES
 from edgekit_converters.targets.stateful import own_layers_part, stateful_backend
-from edgekit_converters.targets.tokenizer_config import TOKENIZER_CONFIG, write_tokenizer_config
-from edgekit_converters.verification.stock_runners import MLX_LM
+from edgekit_converters.toolchains.stock_runners import MLX_LM
+from edgekit_zoo.blocks import LayerNorm, Linear, Router
 from edgekit_zoo.language_model import EMBEDDING
 
 _CONFIG, _WEIGHTS = "config.json", "model.safetensors"

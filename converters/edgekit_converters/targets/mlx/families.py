@@ -4,14 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from edgekit.blocks import (
-    Attention,
-    Convolution,
-    Experts,
-    GatedMlp,
-    PerLayerEmbedding,
-    RecurrentMixer,
-)
 from edgekit_converters.emitters import llama_layout as layout
 from edgekit_converters.emitters.checkpoint_tensors import (
     Tensors,
@@ -21,6 +13,14 @@ from edgekit_converters.emitters.checkpoint_tensors import (
 )
 from edgekit_converters.models.stored_decoder import StoredDecoder
 from edgekit_zoo.architectures.mamba2 import HYBRID_KEYS
+from edgekit_zoo.blocks import (
+    Attention,
+    Convolution,
+    Experts,
+    GatedMlp,
+    PerLayerEmbedding,
+    RecurrentMixer,
+)
 from edgekit_zoo.language_model import LanguageModel
 
 #: JSON has no infinity, and mlx-lm's own default would clip small steps.

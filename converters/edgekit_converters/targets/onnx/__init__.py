@@ -7,22 +7,22 @@ from functools import partial
 from pathlib import Path
 from typing import get_args
 
-from edgekit.blocks import Feature
 from edgekit.errors import InputError
 from edgekit.files.schema import changed
-from edgekit_converters.calibration.sensitivity import MatrixScheme
-from edgekit_converters.emitters.onnx.builder import CANNOT_SATURATE, Builder, WeightFile
+from edgekit_converters.emitters.onnx.builder import Builder, WeightFile
 from edgekit_converters.emitters.onnx.decoder import emit_decoder, select_rows_early
 from edgekit_converters.emitters.onnx.encoder import emit_encoder
 from edgekit_converters.emitters.onnx.graph_file import save_graph
 from edgekit_converters.emitters.onnx.mixed_precision import keep_in_float32
 from edgekit_converters.emitters.onnx.ops import HEAD_DIM_MULTIPLE, OnnxOps
-from edgekit_converters.quantizers.formats import WeightGrid
+from edgekit_converters.models.formats import MatrixScheme, WeightGrid
+from edgekit_converters.models.onnx_format import CANNOT_SATURATE
 from edgekit_converters.schemes.decoder import DecoderConversion
 from edgekit_converters.schemes.half import half_scheme
 from edgekit_converters.targets import Compiled, DecoderBackend, GraphBackend, Target, cells
 from edgekit_converters.targets.onnx.genai import add_genai_files
 from edgekit_converters.targets.onnx.integer_graphs import OnnxRuntimeWriter
+from edgekit_zoo.blocks import Feature
 from edgekit_zoo.language_model import LanguageModel
 
 _HALF_SCOPE = "a CPU without float16 kernels, such as x86, computes this graph in float32"

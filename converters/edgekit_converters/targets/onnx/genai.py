@@ -16,15 +16,16 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from edgekit.bundle.manifest import StockRunner
-from edgekit.engines.genai_config import GENAI_CONFIG
+from edgekit.files.models.genai_config import GENAI_CONFIG
 from edgekit.llm.decoders.arrays import rope_tables
 from edgekit.llm.prompts.chat import chat_of, stop_ids_of
-from edgekit_converters.emitters.onnx.builder import IR_VERSION, Builder, write_model
+from edgekit_converters.emitters.onnx.builder import Builder, write_model
+from edgekit_converters.models.onnx_format import IR_VERSION
 from edgekit_converters.schemes.decoder import DecoderConversion
-from edgekit_converters.targets.portable_template import portable_template
-from edgekit_converters.targets.tokenizer_config import write_tokenizer_config
+from edgekit_converters.targets.chat.portable_template import portable_template
+from edgekit_converters.targets.chat.tokenizer_config import write_tokenizer_config
 from edgekit_converters.toolchains import contained
-from edgekit_converters.verification.stock_runners import GENAI, RUNNERS, genai_renders
+from edgekit_converters.toolchains.stock_runners import GENAI, RUNNERS, genai_renders
 
 _FILE = "model.onnx"
 _CACHE_NAMES = {"keys": "%d.key", "values": "%d.value"}

@@ -5,13 +5,12 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
-from edgekit_converters.emitters.onnx.builder import CONTRIB, OPSETS
-from edgekit_converters.models import nodes
+from edgekit_converters.models import nodes, placement
 from edgekit_converters.models.graph_layers import GraphLayer
+from edgekit_converters.models.onnx_format import CONTRIB, OPSETS
 from edgekit_converters.models.workbench import Run, Workbench
 from edgekit_converters.quantizers.blocks import EIGHT_BITS, SEVEN_BITS
 from edgekit_converters.quantizers.ranges import ActivationGrid
-from edgekit_converters.schemes import placement
 from edgekit_converters.schemes.costs import ValueCosts
 from edgekit_converters.schemes.qdq import QdqWriter, Rounded
 from edgekit_zoo.vision.open_sizes import open_sizes_of

@@ -6,16 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from edgekit.blocks import Linear
 from edgekit.bundle.manifest import Part
 from edgekit.files.schema import changed
-from edgekit.files.workspace import Workspace
 from edgekit_converters.calibration.decoder_statistics import walk
-from edgekit_converters.calibration.sensitivity import MatrixScheme
 from edgekit_converters.emitters.onnx.graph_file import save_graph
+from edgekit_converters.models.formats import MatrixScheme
 from edgekit_converters.recipe import Recipe
 from edgekit_converters.schemes.decoder import DecoderConversion
 from edgekit_converters.schemes.graph import QuantizedGraph
+from edgekit_converters.storage.workspace import Workspace
 from edgekit_converters.targets import (
     Capability,
     Compiled,
@@ -28,6 +27,7 @@ from edgekit_converters.targets import (
 )
 from edgekit_converters.targets.qnn.products import QdqProduct, Ranges
 from edgekit_converters.toolchains import contained
+from edgekit_zoo.blocks import Linear
 
 #: The chips that the compiler knows, and its settings for each.
 SOCS = {

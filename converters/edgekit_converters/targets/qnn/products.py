@@ -10,7 +10,7 @@ from edgekit.bundle.manifest import Part
 from edgekit.common.arrays import Array
 from edgekit_converters.emitters.onnx.builder import Builder
 from edgekit_converters.emitters.onnx.split import Integers
-from edgekit_converters.quantizers.formats import BlockMatrix, Matrix, StaticMatrix
+from edgekit_converters.models.formats import BlockMatrix, Matrix, StaticMatrix
 
 # Room above the largest calibration value. Sixteen bits can afford more.
 _HEADROOM = {"uint8": 1.1, "uint16": 1.5}

@@ -10,7 +10,7 @@ from edgekit.common.progress import track
 from edgekit.engines.onnxruntime import session_options, strict_session
 from edgekit.engines.qnn import QnnEngine, use_qnn
 from edgekit.errors import EdgekitError
-from edgekit_converters.emitters.onnx.builder import IR_VERSION
+from edgekit_converters.models.onnx_format import IR_VERSION
 
 _LOG_WARNINGS = 2
 

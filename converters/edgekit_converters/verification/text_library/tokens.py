@@ -32,11 +32,11 @@ from edgekit_converters.verification.text_library.inputs import (
     TEXTS,
     TEXTS_WITH_MARGINS,
 )
-from edgekit_zoo.checkpoints.chat_templates import read_chat_template
-from edgekit_zoo.checkpoints.checkpoint import Checkpoint
 from edgekit_zoo.checkpoints.sampling import generation_file
 from edgekit_zoo.checkpoints.source_libraries import installed
-from edgekit_zoo.checkpoints.tokenizer_files import TokenizerFiles
+from edgekit_zoo.checkpoints.tokenizer.chat_templates import read_chat_template
+from edgekit_zoo.checkpoints.tokenizer.tokenizer_files import TokenizerFiles
+from edgekit_zoo.text.checkpoint import Checkpoint
 from edgekit_zoo.vision.drawings import drawing
 
 #: A comparison that has begun. Its result is ``None`` if there was nothing to compare with.

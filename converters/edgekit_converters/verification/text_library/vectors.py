@@ -13,7 +13,7 @@ from edgekit_converters.verification.text_library.answers import of_sentence_tra
 from edgekit_converters.verification.text_library.asking import ask
 from edgekit_converters.verification.text_library.inputs import TEXTS
 from edgekit_zoo.checkpoints.source_libraries import installed
-from edgekit_zoo.embedding.checkpoint import EncoderCheckpoint
+from edgekit_zoo.text.embedding_checkpoint import EncoderCheckpoint
 
 _LIBRARY = "sentence-transformers"
 #: Both sides compute in float32. The gate holds the bundle to edgekit's side.

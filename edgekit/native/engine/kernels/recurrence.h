@@ -1,4 +1,4 @@
-// One token of a recurrence. edgekit/blocks/recurrence.py has the equations.
+// One token of a recurrence. models_zoo/edgekit_zoo/blocks/recurrence.py has the equations.
 #pragma once
 
 #include "rows.h"

@@ -1,0 +1,1 @@
+"""Targets, runners and sensors, and what the commands themselves cost."""

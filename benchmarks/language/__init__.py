@@ -1,0 +1,1 @@
+"""Speed, quality and memory of language models."""

@@ -1,0 +1,1 @@
+"""The other tools that edgekit is measured against."""

@@ -1,0 +1,1 @@
+"""Speed and quality of models that take pictures."""

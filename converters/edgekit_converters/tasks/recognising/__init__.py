@@ -1,0 +1,1 @@
+"""Telling from a picture model's outputs what they mean."""

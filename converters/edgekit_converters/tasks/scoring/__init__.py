@@ -1,0 +1,1 @@
+"""Scoring a graph's outputs against the right answers, and against the float model's."""

@@ -1,0 +1,1 @@
+"""From a run's events and logs to speeds, energies and their confidence intervals."""

@@ -1,0 +1,1 @@
+"""One file for the logs of each family of devices or meters."""

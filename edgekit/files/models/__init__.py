@@ -1,0 +1,1 @@
+"""Reading a few facts from other runtimes' model files, without those runtimes."""

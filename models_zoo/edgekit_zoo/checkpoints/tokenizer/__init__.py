@@ -1,0 +1,1 @@
+"""A checkpoint's tokenizer and chat template, read as transformers reads them."""

@@ -1,0 +1,1 @@
+"""Reading the files that people write, for the zoo, the converters and the agents alike."""

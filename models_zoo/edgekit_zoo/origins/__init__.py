@@ -1,0 +1,1 @@
+"""Where a model comes from: a path, a zoo name or the Hub."""

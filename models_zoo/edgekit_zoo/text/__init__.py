@@ -1,0 +1,1 @@
+"""Opening the checkpoint of a language model or an embedding model."""

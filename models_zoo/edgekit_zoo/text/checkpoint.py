@@ -1,0 +1,163 @@
+"""Opening a checkpoint: its description, weights and tokenizer, checked against each other."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edgekit.bundle.source import Source
+from edgekit.bundle.text import SamplingRecord
+from edgekit.bundle.vision import Tiling
+from edgekit.common.arrays import Array
+from edgekit.errors import InputError, warn
+from edgekit.files.text import optional_json, read_json_object
+from edgekit.llm.prompts.chat import Chat
+from edgekit.llm.prompts.chat_template import ChatTemplate
+from edgekit.llm.prompts.tokenizer import Tokenizer
+from edgekit_zoo.architectures import describe
+from edgekit_zoo.blocks import Shape
+from edgekit_zoo.checkpoints.config import Config
+from edgekit_zoo.checkpoints.lora import ADAPTER_CONFIG, Adapter, MergedWeights
+from edgekit_zoo.checkpoints.rope import rope_settings
+from edgekit_zoo.checkpoints.sampling import read_sampling
+from edgekit_zoo.checkpoints.ternary import TernaryWeights, ternary_storage
+from edgekit_zoo.checkpoints.tokenizer.tokenizer_files import TokenizerFiles, read_tokenizer
+from edgekit_zoo.checkpoints.weights import SafetensorsWeights, Weights, check_tensors, weight_files
+from edgekit_zoo.language_model import EMBEDDING, HEAD, LanguageModel
+from edgekit_zoo.origins.locate import Location, locate
+from edgekit_zoo.origins.provenance import source_at
+from edgekit_zoo.text.tiling import read_tiling
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    spec: LanguageModel
+    weights: Weights
+    tokenizer: Tokenizer
+    tokenizer_files: TokenizerFiles
+    stop_ids: list[int]
+    source: Source
+    tiling: Tiling | None
+    #: ``rope_theta``, and the scaling as its config has it.
+    rope: dict[str, Any]
+    #: An adapter's folder, if there is one, and then the model's.
+    folders: list[Path]
+
+    @property
+    def sampling(self) -> SamplingRecord:
+        """Only conversion reads this, so settings that no bundle can apply stop nothing else."""
+        return read_sampling(self.folders, self.spec.vocab_size)
+
+
+def open_checkpoint(source: str, base: str | None = None, *, offline: bool = False) -> Checkpoint:
+    """Opens a checkpoint.
+
+    ``source`` and ``base`` are each a folder, a zoo name or a Hub id with optional @revision.
+    """
+    given = locate(source, offline=offline)
+    adapter = Adapter(given.folder) if (given.folder / ADAPTER_CONFIG).is_file() else None
+    if base and not adapter:
+        raise InputError(f"`base=` is for LoRA adapters, and {source} has no {ADAPTER_CONFIG}.")
+    model = _base_of(adapter, base, offline) if adapter else given
+
+    config_file = model.folder / "config.json"
+    config = read_json_object(config_file)
+    spec = describe(config, str(config_file))
+    if config.get("vision_config") and not spec.encoder:
+        warn(f"Only the text model of {source} is converted, so it will take no pictures.")
+    files = weight_files(model.folder)
+    storage = ternary_storage(Config(config, str(config_file)))
+    weights: Weights = SafetensorsWeights(files, may_be_packed=bool(storage))
+    if storage and adapter:
+        raise InputError(f"{source} cannot be merged: its base's weights must stay ternary.")
+    if storage:
+        weights = TernaryWeights(weights, storage, spec.tensors())
+    if spec.tied:
+        weights = _TiedWeights(weights)
+    origin = source_at(model, spec.architecture, [config_file, *files])
+    if adapter:
+        weights = MergedWeights(weights, adapter, tied=HEAD not in weights.shapes)
+        spec = replace(spec, vocab_size=weights.shapes.get(EMBEDDING, (spec.vocab_size,))[0])
+        files = [given.folder / ADAPTER_CONFIG, adapter.path]
+        origin = source_at(given, spec.architecture, files, base=origin)
+    spec = replace(spec, tied=spec.tied and HEAD not in weights.shapes)
+    check_tensors(spec.tensors(), weights, model.folder, spec.architecture, spec.idle_modules)
+
+    folders = list(dict.fromkeys([given.folder, model.folder]))
+    tokenizer_files = read_tokenizer(*folders, takes_pictures=spec.encoder is not None)
+    tokenizer = Tokenizer(tokenizer_files.definition, f"The tokenizer of {source}")
+    # SmolVLM's text_config keeps the ids of the base model, which mean other things in it.
+    declared = [config] if spec.encoder else [config, config.get("text_config") or {}]
+    generation = [optional_json(folder / "generation_config.json") for folder in folders]
+    stop_ids = _stop_ids(declared, generation, tokenizer, tokenizer_files, spec)
+    tiling = read_tiling(model.folder, spec, tokenizer)
+    rope = rope_settings(Config(config.get("text_config") or config, str(config_file)), 10_000)
+    return Checkpoint(
+        spec,
+        weights,
+        tokenizer,
+        tokenizer_files,
+        stop_ids,
+        origin,
+        tiling,
+        rope,
+        folders,
+    )
+
+
+def _base_of(adapter: Adapter, base: str | None, offline: bool) -> Location:
+    if base:
+        return locate(base, offline=offline)
+    try:
+        return locate(adapter.base or "(none)", adapter.base_revision, offline=offline)
+    except InputError as error:
+        raise InputError(
+            f"Cannot find the adapter's base; name it with `base=`. {error}"
+        ) from error
+
+
+class _TiedWeights:
+    """A tied pair may be saved under either name or both. Two that differ are not tied."""
+
+    def __init__(self, stored: Weights) -> None:
+        self._stored = stored
+        self.shapes: dict[str, Shape] = dict(stored.shapes)
+        if HEAD in self.shapes and (
+            EMBEDDING not in self.shapes
+            or np.array_equal(stored.read(HEAD), stored.read(EMBEDDING))
+        ):
+            self.shapes[EMBEDDING] = self.shapes.pop(HEAD)
+
+    def read(self, name: str, part: tuple[slice, ...] = ()) -> Array:
+        return self._stored.read(name if name in self._stored.shapes else HEAD, part)
+
+
+def _stop_ids(
+    configs: Sequence[dict[str, Any]],
+    generation_configs: Sequence[dict[str, Any]],
+    tokenizer: Tokenizer,
+    files: TokenizerFiles,
+    spec: LanguageModel,
+) -> list[int]:
+    """Returns every end token that any file declares or uses: fine-tunes often update only one
+    file.
+
+    transformers prefers ``generation_config.json``, so beside it an id in ``config.json`` may be
+    left from another vocabulary. Such an id counts only if its token is special.
+    """
+    ids = [tokenizer.vocabulary().get(files.special_tokens.get("eos_token", ""))]
+    if files.chat_template:
+        template = ChatTemplate(files.chat_template, files.special_tokens, spec.encoder is not None)
+        ids.append(Chat(template, tokenizer).end_of_turn.token)
+    preferred = _end_ids(generation_configs)
+    special = {token.id for token in tokenizer.added_tokens if token.special}
+    ids += preferred + [token for token in _end_ids(configs) if token in special or not preferred]
+    return sorted({token for token in ids if token is not None and 0 <= token < spec.vocab_size})
+
+
+def _end_ids(configs: Sequence[dict[str, Any]]) -> list[int]:
+    stated = (config.get("eos_token_id") for config in configs)
+    ids = (token for each in stated for token in (each if isinstance(each, list) else [each]))
+    return [token for token in ids if type(token) is int]

@@ -1,0 +1,1 @@
+"""Sources in PyTorch: timm, torchvision, transformers, modules and ``.pt2`` files."""
