@@ -48,3 +48,5 @@ static inline bool has_form(const struct request *request) {
 // Checks an object with "prompt" and the options, and fills in the bundle's defaults. It asks no
 // question, so `language` need not be loaded.
 struct request read_request(scope *s, const json *options, const struct language *language);
+// Says whether `read_request` takes a key.
+bool is_request_key(const char *key);
