@@ -7,4 +7,4 @@
 // and their calls are as `call_for_templates` gives them. `tools` is NULL, or an array of what
 // `tool_for_templates` gives. The template gets that array only if the format `shows_tools`.
 json *messages_as_shown(scope *s, const json *messages, const json *tools,
-                        const struct tool_format *format, bool takes_system);
+                        const struct tool_format *syntax, bool takes_system);

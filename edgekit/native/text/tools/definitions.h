@@ -3,6 +3,9 @@
 
 #include "base/json.h"
 
+#define ASCII_LETTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
+#define LETTERS_AND_DIGITS ASCII_LETTERS "0123456789"
+
 struct tool {
     const char *name, *description;
     const json *parameters;
@@ -20,6 +23,10 @@ typedef LIST(struct tool_call) call_list;
 
 // `given` is an array, or NULL.
 tool_list checked_tools(scope *s, const json *given);
+// Returns NULL if there is no such tool.
+const struct tool *tool_named(const tool_list *tools, const char *name);
+// Returns what a refusal calls a tool's schema.
+const char *name_of_schema(scope *s, const char *tool_name);
 // Reads the calls of an earlier reply. `place` is such as "message 3".
 call_list checked_calls(scope *s, const json *given, const char *place);
 json *tool_for_templates(scope *s, const struct tool *tool);

@@ -3,6 +3,7 @@
 
 #include "definitions.h"
 #include "text/language.h"
+#include "text/schemas/rules/notations.h"
 
 // In a format's text, this stands for a call's id or number, which the model chooses.
 #define CALL_LABEL "probe0001"
@@ -16,8 +17,8 @@ struct argument_pairs {
     const char *quote;
     bool sorts_keys, nests;
     string_list words;
-    // An object of strings, by the name of a JSON type.
-    const json *before_kinds;
+    // By the name of every JSON type but "integer", what comes before such a value.
+    json *before_kinds;
     // Both are NULL if no string is wrapped.
     const char *wrap_open, *wrap_close;
 };
@@ -38,13 +39,24 @@ const struct tool_format *tool_format_of(scope *s, const struct language *langua
 const struct tool_format *read_tool_format(scope *s, const json *record);
 
 // Returns the tag after which a reply is calls. Without one, calls are a whole reply.
-const char *opening_tag_of(scope *s, const struct tool_format *format);
-// Returns how a reply that calls a tool begins.
-const char *head_of_call(scope *s, const struct tool_format *format, const char *name);
+const char *opening_tag_of(scope *s, const struct tool_format *syntax);
+// Returns how a reply that calls each tool begins.
+string_list heads_of_calls(scope *s, const struct tool_format *syntax, const tool_list *tools);
+// Returns how values are written, apart from a string that is itself an argument.
+struct notation notation_of(const struct tool_format *syntax);
+
 // Returns what comes between a key and a value of a JSON type, such as "string".
-const char *markup_before(const struct argument_pairs *pairs, const char *kind);
-// Returns the characters that may follow an argument's closing quote.
-string_list after_quotes(scope *s, const struct tool_format *format);
+static inline const char *markup_before(const struct argument_pairs *pairs, const char *kind) {
+    return json_text(json_get(pairs->before_kinds, kind));
+}
+
+// Says whether strings have quotes that they may also hold, with nothing escaped.
+static inline bool has_common_quote(const struct argument_pairs *pairs) {
+    return IS_AMONG(pairs->quote, "'", "\"");
+}
+
+// Returns that quote with each character that may follow it at the end of an argument.
+string_list ends_of_quotation(scope *s, const struct tool_format *syntax);
 
 // Writes calls as the model would. Each is as `call_for_templates` gives it.
-const char *written_calls(scope *s, const struct tool_format *format, const json *calls);
+const char *written_calls(scope *s, const struct tool_format *syntax, const json *calls);
