@@ -2,7 +2,7 @@
 //
 //   arm_kernels COLUMNS TOKENS KERNELS BITS BLOCK
 //   arm_kernels COLUMNS TOKENS LIBRARY FUNCTION
-#include "engine/kernels.h"
+#include "engine/kernels/kernels.h"
 
 #include <dlfcn.h>
 #include <stdlib.h>

@@ -1,61 +1,90 @@
-// The engine's interface. It runs the program in one file, and knows no architecture. Only
-// edgekit's own code calls it. Apps use api/edgekit.h.
+// The engine's interface. The engine runs the program in one file, and knows no architecture. Only
+// edgekit's own code calls it, and apps use include/edgekit.h.
 //
-// A function that can fail returns NULL, or a static message that says why. After a failure the
-// engine stays usable. Calls on one engine must not overlap, except for edgekit_engine_cancel.
+// Weights are read-only and shared. A sequence has a cache and a recurrent state. A pool has the
+// threads, and the memory in which a step works. Calls on one pool, or on one sequence, must not
+// overlap.
+//
+// A function that can fail returns NULL, or a static message that says why. After a failure every
+// object stays usable. Each function that closes an object takes NULL too.
 #pragma once
 
 #include "include/edgekit.h"
 
-#include <stddef.h>
+struct weights;
+struct pool;
+struct sequence;
 
-struct edgekit_engine;
+enum { MOST_THREADS = 256, MOST_CALLS = 256 };
 
 // These messages can be told from the others by their address.
 extern const char CANCELLED[], FILE_CHANGED[], OUT_OF_MEMORY[];
 
-// Maps a program, checks all of it, and makes a cache for `capacity` tokens. `kernels` names an
-// instruction set, or is NULL for the best one that this CPU has.
-EDGEKIT_API const char *edgekit_engine_open(const char *path, uint32_t threads, uint32_t capacity,
-                                            const char *kernels, struct edgekit_engine **opened);
-EDGEKIT_API void edgekit_engine_close(struct edgekit_engine *engine);
-// While it is guarded, a run survives its file being cut short under it. This handles SIGBUS for
-// the whole process, and only the library for Linux has it. Lift the guard before closing.
-EDGEKIT_API void edgekit_engine_guard(struct edgekit_engine *engine, int is_guarded);
+// ---- Weights ----
+
+// Returns the name of the instruction set that weights_open takes for this choice, or NULL if this
+// CPU cannot run it.
+const char *kernels_named(const char *wanted);
+// Maps a program and checks all of it. `kernels` names an instruction set, or is NULL for the best
+// one that this CPU has.
+const char *weights_open(const char *path, const char *kernels, struct weights **opened);
+// Close the weights' sequences first.
+void weights_close(struct weights *weights);
+// While the weights are guarded, a step survives their file being cut short under it. The guard
+// handles SIGBUS for the whole process, and does nothing outside the library for Linux.
+void weights_guard(struct weights *weights, int is_guarded);
+
+// ---- Pools ----
 
 // Returns the number of threads that every language starts unless it is told another.
-EDGEKIT_API uint32_t edgekit_engine_default_threads(void);
+uint32_t default_threads(void);
+// One pool can serve any number of weights.
+const char *pool_open(uint32_t threads, struct pool **opened);
+void pool_close(struct pool *pool);
 
-// A run fails for good once its file has been written over.
-EDGEKIT_API const char *edgekit_engine_run(struct edgekit_engine *engine,
-                                           const struct edgekit_call *call);
+// ---- Sequences ----
+
+// Makes an empty sequence, with a cache for `capacity` tokens.
+const char *sequence_open(struct weights *weights, uint32_t capacity, struct sequence **opened);
+void sequence_close(struct sequence *sequence);
+
 // Returns the earliest `first_slot` for which window layers need compute nothing again.
-EDGEKIT_API uint32_t edgekit_engine_earliest_slot(struct edgekit_engine *engine);
-// While this is set, a run stops at its next instruction and fails. Any thread may call it.
-EDGEKIT_API void edgekit_engine_cancel(struct edgekit_engine *engine, int cancelled);
-
-// Returns the name of the instruction set that edgekit_engine_open takes for this choice, or NULL
-// if this CPU cannot run it.
-EDGEKIT_API const char *edgekit_engine_kernels(const char *kernels);
+uint32_t sequence_earliest_slot(const struct sequence *sequence);
 // Returns the recurrent state, which may be edited.
-EDGEKIT_API void *edgekit_engine_state(struct edgekit_engine *engine, uint64_t *size_bytes);
+void *sequence_state(struct sequence *sequence, uint64_t *size_bytes);
 
-// These copy what the engine holds of the first `tokens`, which its recurrent state must have seen
-// exactly. The size is 0 if they do not fit, or after edgekit_engine_keep_all.
-EDGEKIT_API uint64_t edgekit_engine_saved_bytes(struct edgekit_engine *engine, uint32_t tokens);
-EDGEKIT_API const char *edgekit_engine_save(struct edgekit_engine *engine, uint32_t tokens,
-                                            void *out, uint64_t size_bytes);
-// If it fails, nothing has changed.
-EDGEKIT_API const char *edgekit_engine_restore(struct edgekit_engine *engine, uint32_t tokens,
-                                               const void *in, uint64_t size_bytes);
+// These copy what a sequence holds of the first `tokens`, which its recurrent state must have seen
+// exactly. The size is 0 if the tokens do not fit, or after sequence_keep_all.
+uint64_t sequence_saved_bytes(const struct sequence *sequence, uint32_t tokens);
+// The pool computes again what window layers have lost of those tokens.
+const char *sequence_save(struct pool *pool, struct sequence *sequence, uint32_t tokens, void *out,
+                          uint64_t size_bytes);
+// A failure leaves the sequence as it was.
+const char *sequence_restore(struct sequence *sequence, uint32_t tokens, const void *in,
+                             uint64_t size_bytes);
 
-// Makes window layers keep all entries, as eviction needs. Call it before the first run.
-EDGEKIT_API void edgekit_engine_keep_all(struct edgekit_engine *engine);
+// ---- Steps ----
+
+struct sequence_call {
+    struct sequence *sequence;
+    edgekit_call call;
+};
+
+// Computes up to MOST_CALLS calls, each for another sequence of the same weights. Each matrix is
+// read once for all of them, and each gives the bits that it would give alone. A call that does not
+// fit its decoder fails the step before any sequence has changed.
+//
+// While `*cancelled` is set, the step stops at its next instruction and fails. The pointer may be
+// NULL. Steps fail for good once the weights' file has been written over.
+const char *run_step(struct pool *pool, const struct sequence_call *calls, uint32_t count,
+                     const _Atomic int *cancelled);
+
+// ---- Eviction ----
 
 // What stays in one layer of a full cache: the first entries, the latest, and for each head those
 // in between whose keys are the most distinctive.
-struct edgekit_eviction {
-    // Those of the layer's rope. It has no pairs if its keys are not turned.
+struct eviction {
+    // The frequencies of the layer's rope. A layer whose keys are not turned has no pairs.
     const double *frequencies;
     uint32_t pairs;
     // The layer's number among those with a cache, and how many they are.
@@ -63,5 +92,22 @@ struct edgekit_eviction {
     uint32_t sinks, scored, recent;
 };
 
-EDGEKIT_API const char *edgekit_engine_evict(struct edgekit_engine *engine,
-                                             const struct edgekit_eviction *asked);
+// Makes window layers keep all entries, as eviction needs. Call it before the first step.
+void sequence_keep_all(struct sequence *sequence);
+// Moves the entries that stay to the front of the layer's cache, and their positions with them.
+const char *sequence_evict(struct pool *pool, struct sequence *sequence,
+                           const struct eviction *asked);
+
+// Programs hold these numbers.
+enum element { FLOAT32, FLOAT16, INT8 };
+
+// One layer's cache in another runtime. Its keys and its values are each [heads][slots][head_dim].
+struct plain_cache {
+    void *keys, *values;
+    uint32_t heads, slots, head_dim;
+    enum element element;
+};
+
+// Does to a plain cache what sequence_evict does, on the caller's thread. The layer's number is
+// not used.
+const char *evict_plain(const struct plain_cache *cache, const struct eviction *asked);

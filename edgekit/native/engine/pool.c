@@ -1,7 +1,5 @@
 #include "pool.h"
 
-#include "engine.h"
-
 #include <stdatomic.h>
 
 // A thread spins through the pause between two tokens, and sleeps through any longer one.
@@ -9,7 +7,7 @@ enum { AWAKE_NS = 1000000, SPINS_PER_YIELD = 256 };
 // Decode is bound by memory, and more threads than this only wait for each other.
 enum { MOST_DEFAULT_THREADS = 8 };
 
-uint32_t edgekit_engine_default_threads(void) {
+uint32_t default_threads(void) {
     uint32_t cores = fast_cores();
     if (cores > MOST_DEFAULT_THREADS) {
         return MOST_DEFAULT_THREADS;
@@ -94,7 +92,15 @@ static void wake_sleepers(struct pool *pool) {
     }
 }
 
-int pool_open(struct pool *pool, uint32_t threads) {
+const char *pool_open(uint32_t threads, struct pool **opened) {
+    *opened = NULL;
+    if (!threads || threads > MOST_THREADS) {
+        return "the number of threads is out of range";
+    }
+    struct pool *pool = reserve_memory(sizeof *pool); // Unlike malloc, this aligns it to a line.
+    if (!pool) {
+        return OUT_OF_MEMORY;
+    }
     pool->threads = threads;
     pool->grain = 1;
     pool->process = process_id();
@@ -102,22 +108,34 @@ int pool_open(struct pool *pool, uint32_t threads) {
     for (; pool->started + 1 < threads; pool->started++) {
         pool->workers[pool->started] = (struct thread){serve, pool, NULL};
         if (!start_thread(&pool->workers[pool->started])) {
-            return 0;
+            pool_close(pool);
+            return "its threads cannot be started";
         }
     }
-    return 1;
+    *opened = pool;
+    return NULL;
 }
 
-void pool_close(struct pool *pool) {
-    if (process_id() != pool->process) {
-        return;
-    }
+static void stop_threads(struct pool *pool) {
     atomic_store(&pool->stopping, 1);
     wake_sleepers(pool);
     for (uint32_t i = 0; i < pool->started; i++) {
         join_thread(&pool->workers[i]);
     }
     monitor_close(&pool->monitor);
+}
+
+void pool_close(struct pool *pool) {
+    if (!pool) {
+        return;
+    }
+    if (process_id() == pool->process) {
+        stop_threads(pool);
+    }
+    for (size_t n = 0; n < STEP_AREAS; n++) {
+        release_area(pool->areas + n);
+    }
+    release_memory(pool, sizeof *pool);
 }
 
 void pool_run(struct pool *pool, work_on *work, void *job, uint32_t items, uint32_t grain) {

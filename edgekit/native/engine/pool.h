@@ -2,9 +2,8 @@
 // run. One that is done helps the others, so a slow core delays nobody for long.
 #pragma once
 
-#include "platform/platform.h"
-
-enum { MOST_THREADS = 256 };
+#include "engine.h"
+#include "memory.h"
 
 // Does the items [first, end) of a job. `thread` numbers the caller, for its scratch memory.
 typedef void work_on(void *job, uint32_t first, uint32_t end, uint32_t thread);
@@ -13,6 +12,9 @@ typedef void work_on(void *job, uint32_t first, uint32_t end, uint32_t thread);
 struct range {
     _Alignas(64) _Atomic uint64_t untaken;
 };
+
+// The memory in which a step works. Each area grows to the most that any step has needed.
+enum { ROWS, MEMBER_OF_ROW, CODES, BLOCKS, RUNS_BY_EXPERT, SCRATCH, SEGMENT_RESULTS, STEP_AREAS };
 
 struct pool {
     // A thread reads the job only after it has taken items, which keeps the job from ending.
@@ -23,14 +25,12 @@ struct pool {
     _Alignas(64) _Atomic uint32_t sleepers, stopping, numbered;
     uint32_t threads, started;
     int32_t process;
+    struct area areas[STEP_AREAS];
     struct range ranges[MOST_THREADS];
     struct monitor monitor;
     struct thread workers[MOST_THREADS];
 };
 
-// `pool` must be zeros. Returns 0 if the threads cannot be started; it must still be closed.
-int pool_open(struct pool *pool, uint32_t threads);
-void pool_close(struct pool *pool);
 // Returns when all items are done. The caller works too, as thread 0. As far as possible,
 // items are taken in multiples of `grain`.
 void pool_run(struct pool *pool, work_on *work, void *job, uint32_t items, uint32_t grain);

@@ -1,14 +1,14 @@
 // Counting the cores that are worth a thread, on Linux and Android.
 #include "base/libc.h"
 #include "platform.h"
-#include "words.h"
 
 int64_t read(int file, void *buffer, size_t size);
 int sched_getaffinity(int process, size_t size, void *mask);
 
 enum { MOST_CORES = 1024, NUMBERS_BYTES = 48 };
 
-// Fills `text` with the start of the file whose path a pattern gives. It stays empty on failure.
+// Fills `text` with the start of the file whose path a pattern gives. The text stays empty on
+// failure.
 PRINTF_LIKE(3) static void read_text(char *text, size_t room, const char *pattern, ...) {
     char path[PATH_BYTES];
     va_list values;
@@ -58,6 +58,12 @@ static uint32_t allowed_fast_cores(void) {
         count += 2 * capacities[core] >= best;
     }
     return count;
+}
+
+// Returns what follows the first `part` in a text, or NULL if the text has none.
+static const char *text_beyond(const char *text, const char *part) {
+    const char *found = strstr(text, part);
+    return found ? found + strlen(part) : NULL;
 }
 
 // Returns the whole cores that one control group's quota pays for. No quota is "max" or -1.

@@ -3,7 +3,7 @@
 // Reading a mapped page that its file has lost raises SIGBUS. The handler here puts zeros in the
 // place of that mapping, so the run ends, finds its file changed, and fails. A signal's handler
 // belongs to the whole process, so Python asks for this one and an app's library never does.
-#include "engine/model.h"
+#include "platform.h"
 
 #include <stdatomic.h>
 
@@ -27,7 +27,7 @@ void *mmap(void *hint, size_t size, int protection, int flags, int file, int64_t
 enum { BUS_ERROR = 7, WITH_FAULT = 4, READ = 1, PRIVATE_FIXED_ANONYMOUS = 0x32 };
 enum { MOST_GUARDED = 1024 };
 
-// A slot is taken by setting its start. The handler reads no engine, which may be closing.
+// A slot is taken by setting its start. The handler reads no weights, which may be closing.
 static struct {
     uint8_t *_Atomic start;
     _Atomic size_t size_bytes;
@@ -45,22 +45,22 @@ static void on_bus_error(int signal, struct fault *fault, void *context) {
             return;
         }
     }
-    sigaction(signal, &earlier, NULL); // It is not ours, and goes where it would have gone.
+    sigaction(signal, &earlier, NULL); // Another's fault goes where it would have gone.
     (void)raise(signal);
 }
 
-void edgekit_engine_guard(struct edgekit_engine *e, int is_guarded) {
+void guard_mapping(void *start, size_t size_bytes, int is_guarded) {
     if (!atomic_flag_test_and_set(&is_installed)) {
         sigaction(BUS_ERROR, &(struct action){.handle = on_bus_error, .flags = WITH_FAULT},
                   &earlier);
     }
     for (size_t n = 0; n < MOST_GUARDED; n++) {
         uint8_t *unused = NULL;
-        if (is_guarded && atomic_compare_exchange_strong(&guarded[n].start, &unused, e->file)) {
-            guarded[n].size_bytes = e->file_bytes;
+        if (is_guarded && atomic_compare_exchange_strong(&guarded[n].start, &unused, start)) {
+            guarded[n].size_bytes = size_bytes;
             return;
         }
-        if (!is_guarded && guarded[n].start == e->file) {
+        if (!is_guarded && guarded[n].start == start) {
             guarded[n].size_bytes = 0;
             guarded[n].start = NULL;
             return;

@@ -23,8 +23,8 @@ uint64_t use_ieee_floats(void);
 void restore_floats(uint64_t before);
 void spin_once(void);
 // Counts the physical cores that this process may use, within its quota of time, and without those
-// of under half the best one's speed. Every operation waits for its slowest thread. It may return
-// 0.
+// of under half the best one's speed. Every operation waits for its slowest thread. The count may
+// be 0.
 uint32_t fast_cores(void);
 
 // Gives the absolute path with no links in it, or returns 0 if there is no such file.
@@ -41,6 +41,8 @@ void *map_open_file(intptr_t file, size_t size_bytes);
 void unmap_file(void *start, size_t size_bytes);
 void *reserve_memory(size_t size_bytes);
 void release_memory(void *start, size_t size_bytes);
+// While a file's mapping is guarded, reading what the file has lost gives zeros. See guard.c.
+void guard_mapping(void *start, size_t size_bytes, int is_guarded);
 
 // Leaves `size_bytes` as it was if the file cannot be opened.
 static inline void *map_file(const char *path, size_t *size_bytes) {
@@ -76,7 +78,7 @@ uint64_t now_ns(void);
 int64_t unix_time_s(void);
 // Returns bits that nobody can guess.
 uint64_t random_bits(void);
-// It differs in a forked child, which has none of its parent's threads.
+// The id differs in a forked child, which has none of its parent's threads.
 int32_t process_id(void);
 
 // A lock and a condition variable, in more room than any system's own types take.

@@ -62,5 +62,21 @@ void spin_once(void) {
 }
 
 #else
-#error "The engine runs on x86-64 and on 64-bit Arm."
+
+// Any other processor has only the plain kernels, and computes in its caller's rounding mode.
+uint32_t cpu_features(void) {
+    return 0;
+}
+
+uint64_t use_ieee_floats(void) {
+    return 0;
+}
+
+void restore_floats(uint64_t before) {
+    (void)before;
+}
+
+void spin_once(void) {
+}
+
 #endif

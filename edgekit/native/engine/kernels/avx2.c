@@ -1,5 +1,5 @@
 // x86 with AVX2, FMA and F16C.
-#include "lines.h"
+#include "shared/lines.h"
 #include <immintrin.h>
 
 enum { TOKENS = 4, OFFSET_8 = 0, SIGNED = 0 };
@@ -61,6 +61,6 @@ INLINE i32x16 total(const struct sums *sums, size_t token, size_t tokens) {
     return (union halves){.half = {sums->of[token][0], sums->of[token][1]}}.sums;
 }
 
-#include "product.h"
+#include "shared/product.h"
 
 const struct kernels avx2_kernels = KERNELS("avx2");

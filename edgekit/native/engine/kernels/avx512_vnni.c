@@ -1,5 +1,5 @@
 // x86 with AVX-512 and its instruction for sums of four byte products.
-#include "lines.h"
+#include "shared/lines.h"
 #ifndef INTRINSICS // A test on an older CPU names an emulation of them.
 #define INTRINSICS <immintrin.h>
 #endif
@@ -38,6 +38,6 @@ INLINE i32x16 total(const struct sums *sums, size_t token, size_t tokens) {
     return sums->of[token][0] + sums->of[token][1];
 }
 
-#include "product.h"
+#include "shared/product.h"
 
 const struct kernels avx512_vnni_kernels = KERNELS("avx512-vnni");

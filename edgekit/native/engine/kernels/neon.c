@@ -1,5 +1,5 @@
 // Any 64-bit Arm, such as the Cortex-A53 and the Cortex-A72 of a Raspberry Pi 4.
-#include "quarters.h"
+#include "shared/quarters.h"
 
 enum { TOKENS = 2, OFFSET_8 = 0, SIGNED = 1 };
 
@@ -50,6 +50,6 @@ INLINE i32x16 total(const struct sums *sums, size_t token, size_t tokens) {
     return joined(rows);
 }
 
-#include "product.h"
+#include "shared/product.h"
 
 const struct kernels neon_kernels = KERNELS("neon");

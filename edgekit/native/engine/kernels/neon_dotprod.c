@@ -1,5 +1,5 @@
 // Arm with sdot, which sums four byte products: the Cortex-A55, the Cortex-A76 and later.
-#include "quarters.h"
+#include "shared/quarters.h"
 
 enum { TOKENS = 4, OFFSET_8 = 0, SIGNED = 1 };
 
@@ -18,6 +18,6 @@ INLINE i32x16 total(const struct sums *sums, size_t token, size_t tokens) {
     return joined(sums->of[token]);
 }
 
-#include "product.h"
+#include "shared/product.h"
 
 const struct kernels neon_dotprod_kernels = KERNELS("neon-dotprod");

@@ -1,5 +1,5 @@
 // Arm with smmla, which multiplies two tokens by two rows over eight columns. One token uses sdot.
-#include "quarters.h"
+#include "shared/quarters.h"
 
 enum { TOKENS = 4, OFFSET_8 = 0, SIGNED = 1 };
 
@@ -53,6 +53,6 @@ INLINE i32x16 total(const struct sums *sums, size_t token, size_t tokens) {
     return joined(rows);
 }
 
-#include "product.h"
+#include "shared/product.h"
 
 const struct kernels neon_i8mm_kernels = KERNELS("neon-i8mm");

@@ -1,9 +1,9 @@
 // Plain C, for any CPU. It is the reference that the other kernels are checked against.
 #define SOFTWARE_FLOATS
 
-#include "floats.h"
-#include "recurrence.h"
-#include "rows.h"
+#include "shared/floats.h"
+#include "shared/recurrence.h"
+#include "shared/rows.h"
 
 static void round_row(const struct matrix *m, const float *x, int8_t *codes,
                       struct rounded_block *blocks) {

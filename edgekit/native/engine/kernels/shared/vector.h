@@ -1,7 +1,7 @@
 // Vectors of 16 lanes on every CPU, so that sums have one order whatever its registers' width.
 #pragma once
 
-#include "engine/kernels.h"
+#include "engine/kernels/kernels.h"
 
 #define INLINE static inline __attribute__((always_inline))
 #define NOT_UNROLLED _Pragma("nounroll")

@@ -1,18 +1,20 @@
 // Making room in a full cache. The entries that stay move to its front, and their positions too.
 //
-// It is plain C with sums in a fixed order, so Python and Kotlin keep the same entries, bit for
-// bit.
-#include "angles.h"
+// This is plain C with sums in a fixed order, so every CPU keeps the same entries, bit for bit.
 #include "cache.h"
+#include "engine/instructions/angles.h"
+#include "engine/pool.h"
 
 // A fact is of use only with the words around it, so a score is spread over this many on each side.
 enum { NEIGHBOURS = 14 };
 
 struct job {
-    const struct edgekit_engine *engine;
-    const struct edgekit_eviction *asked;
+    const struct eviction *asked;
+    // The layer is either a sequence's cache or a plain one.
+    const struct sequence *sequence;
     const struct cache *cache;
-    size_t dim, slots, floats_per_thread;
+    const struct plain_cache *plain;
+    size_t heads, dim, slots, floats_per_thread;
     // For each distance, the cosines and then the sines.
     float *turns;
     float *scratch;
@@ -23,6 +25,48 @@ struct room {
     float *key, *value, *ones, *covariance, *keys, *distances;
     uint32_t *scores;
 };
+
+// ---- The two layouts ----
+
+static uint8_t *plain_entry(const struct job *job, void *array, size_t head, size_t slot) {
+    return (uint8_t *)array +
+           (head * job->slots + slot) * job->dim * element_bytes(job->plain->element);
+}
+
+// `value` may be NULL.
+static void read_entry(const struct job *job, size_t head, size_t slot, float *key, float *value) {
+    const struct plain_cache *plain = job->plain;
+    if (!plain) {
+        load_entry((struct entry){job->sequence, job->cache, head, slot}, key, value);
+        return;
+    }
+    for (size_t channel = 0; channel < job->dim; channel++) {
+        key[channel] =
+            element_at(plain->element, plain_entry(job, plain->keys, head, slot), channel);
+    }
+}
+
+// Writes the room's key into the slot `to`, with the value of the slot `from` that was just read.
+static void write_entry(const struct job *job, struct room room, size_t head, size_t from,
+                        size_t to) {
+    const struct plain_cache *plain = job->plain;
+    if (!plain) {
+        struct entry entry = {job->sequence, job->cache, head, to};
+        store_entry(entry, room.key, room.value, room.ones, room.ones);
+        return;
+    }
+    size_t size = element_bytes(plain->element);
+    for (size_t channel = 0; channel < job->dim; channel += LANES) {
+        uint32_t count = (uint32_t)MIN(job->dim - channel, LANES);
+        _Alignas(float) uint8_t some[LINE];
+        plain_kernels.narrow(plain->element, room.key + channel, room.ones, count, some);
+        memcpy(plain_entry(job, plain->keys, head, to) + channel * size, some, count * size);
+    }
+    memmove(plain_entry(job, plain->values, head, to), plain_entry(job, plain->values, head, from),
+            job->dim * size);
+}
+
+// ---- Choosing and moving ----
 
 static void fill_turns(void *shared, uint32_t first, uint32_t end, uint32_t thread) {
     (void)thread;
@@ -60,17 +104,17 @@ static void add_multiple(float *restrict to, const float *restrict from, float f
 }
 
 // Reads a head's keys without their positions and their mean, and sums their covariance.
-static void gather_keys(const struct job *job, struct room room, struct entry entry) {
+static void gather_keys(const struct job *job, struct room room, size_t head) {
     size_t dim = job->dim;
     float share = 1.0F / (float)job->slots;
-    float *mean = __builtin_memset(room.key, 0, dim * sizeof(float));
-    for (entry.slot = 0; entry.slot < job->slots; entry.slot++) {
-        float *key = room.keys + entry.slot * dim;
-        load_entry(job->engine, entry, key, NULL);
-        move_back(job, key, entry.slot);
+    float *mean = memset(room.key, 0, dim * sizeof(float));
+    for (size_t slot = 0; slot < job->slots; slot++) {
+        float *key = room.keys + slot * dim;
+        read_entry(job, head, slot, key, NULL);
+        move_back(job, key, slot);
         add_multiple(mean, key, share, dim);
     }
-    __builtin_memset(room.covariance, 0, dim * dim * sizeof(float));
+    memset(room.covariance, 0, dim * dim * sizeof(float));
     for (float *key = room.keys; key < room.keys + job->slots * dim; key += dim) {
         add_multiple(key, mean, -1, dim);
         for (size_t i = 0; i < dim; i++) {
@@ -107,7 +151,7 @@ static void measure_keys(const struct job *job, struct room room) {
 
 // The bits of positive floats have the floats' order, and unlike those they are never unordered.
 static void score_slots(const struct job *job, struct room room) {
-    size_t reach = job->asked->scored / 4 < NEIGHBOURS ? job->asked->scored / 4 : NEIGHBOURS;
+    size_t reach = MIN(job->asked->scored / 4, NEIGHBOURS);
     for (size_t slot = 0; slot < job->slots; slot++) {
         float sum = 0;
         for (size_t shifted = slot; shifted <= slot + 2 * reach; shifted++) {
@@ -127,13 +171,13 @@ static size_t count_from(const struct job *job, const uint32_t *scores, uint32_t
     return count;
 }
 
-static void evict_head(const struct job *job, struct room room, struct entry from) {
-    const struct edgekit_eviction *asked = job->asked;
+static void evict_head(const struct job *job, struct room room, size_t head) {
+    const struct eviction *asked = job->asked;
     // Scores above the bar stay, and so do the first few of those that equal it.
     uint32_t bar = 0;
     size_t ties = 0;
     if (asked->scored) {
-        gather_keys(job, room, from);
+        gather_keys(job, room, head);
         measure_keys(job, room);
         score_slots(job, room);
         for (uint32_t bit = 1U << 30; bit; bit >>= 1) {
@@ -141,18 +185,18 @@ static void evict_head(const struct job *job, struct room room, struct entry fro
         }
         ties = asked->scored - count_from(job, room.scores, bar + 1);
     }
-    struct entry to = {from.cache, from.head, asked->sinks};
-    for (from.slot = asked->sinks; from.slot < job->slots; from.slot++) {
-        int stays = from.slot >= job->slots - asked->recent || room.scores[from.slot] > bar;
-        if (!stays && ties && room.scores[from.slot] == bar) {
-            stays = 1;
+    size_t to = asked->sinks;
+    for (size_t from = asked->sinks; from < job->slots; from++) {
+        bool stays = from >= job->slots - asked->recent || room.scores[from] > bar;
+        if (!stays && ties && room.scores[from] == bar) {
+            stays = true;
             ties--;
         }
         if (stays) {
-            load_entry(job->engine, from, room.key, room.value);
-            move_back(job, room.key, from.slot - to.slot);
-            store_entry(job->engine, to, room.key, room.value, room.ones, room.ones);
-            to.slot++;
+            read_entry(job, head, from, room.key, room.value);
+            move_back(job, room.key, from - to);
+            write_entry(job, room, head, from, to);
+            to++;
         }
     }
 }
@@ -170,35 +214,56 @@ static void evict_heads(void *shared, uint32_t first, uint32_t end, uint32_t thr
         room.ones[channel] = 1;
     }
     for (size_t head = first; head < end; head++) {
-        evict_head(job, room, (struct entry){job->cache, head, 0});
+        evict_head(job, room, head);
     }
 }
 
-const char *edgekit_engine_evict(struct edgekit_engine *e, const struct edgekit_eviction *asked) {
-    if (asked->caches != e->header.caches || asked->cache >= asked->caches ||
-        asked->pairs > e->needs.caches[asked->cache].head_dim / 2) {
-        return "it has another KV cache than the manifest declares";
+static const char ANOTHER_CACHE[] = "it has another KV cache than the manifest declares";
+
+static const char *evict_layer(struct pool *pool, struct job job) {
+    const struct eviction *asked = job.asked;
+    if (asked->pairs > job.dim / 2) {
+        return ANOTHER_CACHE;
     }
-    const struct cache *cache = e->needs.caches + asked->cache;
-    if (cache->slots && !e->keeps_all) {
-        return "its window layers were not told to keep all entries";
-    }
-    struct job job = {e, asked, cache, .dim = cache->head_dim, .slots = e->capacity};
     if ((uint64_t)asked->sinks + asked->scored + asked->recent > job.slots) {
         return "more entries would stay than the cache has";
     }
-    size_t turn_floats = 2 * job.slots * asked->pairs;
-    job.floats_per_thread = (3 + job.dim + job.slots) * job.dim + 2 * job.slots;
-    size_t size_bytes = (turn_floats + e->pool.threads * job.floats_per_thread) * sizeof(float);
-    job.turns = reserve_memory(size_bytes);
+    uint64_t turn_floats = (uint64_t)2 * job.slots * asked->pairs;
+    uint64_t floats_per_thread = ((uint64_t)3 + job.dim + job.slots) * job.dim + 2 * job.slots;
+    struct area area = {0};
+    job.turns =
+        reserve_area(&area, (turn_floats + pool->threads * floats_per_thread) * sizeof(float));
     if (!job.turns) {
         return OUT_OF_MEMORY;
     }
     job.scratch = job.turns + turn_floats;
+    job.floats_per_thread = (size_t)floats_per_thread;
     uint64_t callers_floats = use_ieee_floats();
-    pool_run(&e->pool, fill_turns, &job, e->capacity, 1);
-    pool_run(&e->pool, evict_heads, &job, cache->heads, 1);
+    pool_run(pool, fill_turns, &job, (uint32_t)job.slots, 1);
+    pool_run(pool, evict_heads, &job, (uint32_t)job.heads, 1);
     restore_floats(callers_floats);
-    release_memory(job.turns, size_bytes);
+    release_area(&area);
     return NULL;
+}
+
+const char *sequence_evict(struct pool *pool, struct sequence *s, const struct eviction *asked) {
+    if (asked->caches != s->weights->header.caches || asked->cache >= asked->caches) {
+        return ANOTHER_CACHE;
+    }
+    const struct cache *cache = s->weights->needs.caches + asked->cache;
+    if (wraps_around(s, cache)) {
+        return "its window layers were not told to keep all entries";
+    }
+    return evict_layer(pool, (struct job){asked, s, cache, .heads = cache->heads,
+                                          .dim = cache->head_dim, .slots = s->capacity});
+}
+
+const char *evict_plain(const struct plain_cache *cache, const struct eviction *asked) {
+    struct job job = {asked, .plain = cache, .heads = cache->heads, .dim = cache->head_dim,
+                      .slots = cache->slots};
+    struct pool *pool = NULL;
+    const char *fault = pool_open(1, &pool);
+    fault = fault ? fault : evict_layer(pool, job);
+    pool_close(pool);
+    return fault;
 }

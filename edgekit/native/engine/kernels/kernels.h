@@ -1,8 +1,9 @@
 // The functions that each instruction set provides. All sets give the same bits.
 #pragma once
 
-#include "matrix.h"
-#include "program.h"
+#include "base/libc.h"
+#include "engine/program/format.h"
+#include "engine/program/matrix.h"
 
 enum {
     // A product takes at most this many tokens, whose activations then stay in the CPU's cache.
@@ -70,7 +71,7 @@ enum { HIGHEST, WEIGHT };
 
 struct kernels {
     const char *name;
-    // Computes one token of an instruction for which is_row_arithmetic holds.
+    // Computes one token of an instruction that the table computes `by_kernels`.
     void (*row)(const struct instruction *instruction, struct row_operands at);
     // Rounds one token's activations for a product with this matrix.
     void (*round)(const struct matrix *m, const float *x, int8_t *codes,

@@ -1,7 +1,6 @@
 // Choosing the kernels for this CPU. A set is used only after it has given the bits of plain C.
 #include "kernels.h"
 #include "platform/platform.h"
-#include "platform/words.h"
 
 enum { COLUMNS = 64, TOKENS = 5, WIDTH = 32 };
 
@@ -54,7 +53,7 @@ static uint64_t fingerprint(const struct kernels *k) {
         struct rounded x = {(int8_t *)t.codes, (void *)t.blocks, COLUMNS, COLUMNS / STRIP};
         k->product(&m, t.tile, x, TOKENS, out, t.scratch);
         hash = hashed(hash, out, (size_t)TOKENS * LANES);
-        if (k->decode) { // It must give the first token's sums again.
+        if (k->decode) { // Decoding must give the first token's sums again.
             k->decode(&m, (const uint8_t *[]){t.tile}, 1, x, out);
         }
         hash = hashed(hash, out, LANES);
@@ -96,11 +95,15 @@ const struct kernels *choose_kernels(const char *name) {
     uint64_t right = fingerprint(&plain_kernels);
     for (size_t i = 0; i < sizeof best_first / sizeof *best_first; i++) {
         const struct kernels *kernels = best_first[i].kernels;
-        int may_use =
-            !(best_first[i].needs & ~features) && (!name || same_text(name, kernels->name));
+        int may_use = !(best_first[i].needs & ~features) && (!name || !strcmp(name, kernels->name));
         if (may_use && fingerprint(kernels) == right) {
             return kernels;
         }
     }
     return NULL;
+}
+
+const char *kernels_named(const char *wanted) {
+    const struct kernels *kernels = choose_kernels(wanted);
+    return kernels ? kernels->name : NULL;
 }

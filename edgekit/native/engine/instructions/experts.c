@@ -2,7 +2,7 @@
 //
 // A token has one run of inputs for each expert that it chose. The runs are sorted by expert, so
 // that a chosen expert's weights are read once, and those of the others never.
-#include "model.h"
+#include "engine/step.h"
 
 struct job {
     const struct step *step;
@@ -15,14 +15,14 @@ struct job {
 // Returns a run's place, among runs of `width` floats.
 static float *run_at(const struct job *job, struct operand operand, size_t run, size_t width) {
     const struct step *step = job->step;
-    return place_of(step, operand, step->first + run / job->chosen) + run % job->chosen * width;
+    return place_of(step, operand, run / job->chosen) + run % job->chosen * width;
 }
 
 // An untrusted program can put anything in the place of an index.
 static uint32_t expert_of(const struct job *job, uint32_t run) {
     const struct instruction *i = job->step->instruction;
     float index = *run_at(job, i->c, run, 1);
-    return index >= 0 && index < (float)i->size[4] ? (uint32_t)index : 0;
+    return index >= 0 && index < (float)i->EXPERTS.experts ? (uint32_t)index : 0;
 }
 
 static void sort_runs(struct job *job, uint32_t runs) {
@@ -30,7 +30,7 @@ static void sort_runs(struct job *job, uint32_t runs) {
     for (uint32_t run = 0; run < runs; run++) {
         next[expert_of(job, run)]++;
     }
-    for (uint32_t expert = 0; expert < job->step->instruction->size[4]; expert++) {
+    for (uint32_t expert = 0; expert < job->step->instruction->EXPERTS.experts; expert++) {
         uint32_t count = next[expert];
         next[expert] = job->start[job->used];
         if (count) {
@@ -39,30 +39,30 @@ static void sort_runs(struct job *job, uint32_t runs) {
         }
     }
     for (uint32_t run = 0; run < runs; run++) {
-        job->step->engine->runs_by_expert[next[expert_of(job, run)]++] = run;
+        job->step->runs_by_expert[next[expert_of(job, run)]++] = run;
     }
 }
 
 static const float *inputs_at(const struct job *job, size_t sorted) {
     const struct step *step = job->step;
-    uint32_t run = step->engine->runs_by_expert[sorted];
+    uint32_t run = step->runs_by_expert[sorted];
     return run_at(job, step->instruction->a, run, job->matrix.columns);
 }
 
 static void round_runs(void *shared, uint32_t first, uint32_t end, uint32_t thread) {
     (void)thread;
     const struct job *job = shared;
-    const struct edgekit_engine *e = job->step->engine;
+    const struct step *step = job->step;
     for (size_t sorted = first; sorted < end; sorted++) {
-        struct rounded x = from_token(e->rounded, sorted);
-        e->kernels->round(&job->matrix, inputs_at(job, sorted), x.codes, x.blocks);
+        struct rounded x = from_token(step->rounded, sorted);
+        step->weights->kernels->round(&job->matrix, inputs_at(job, sorted), x.codes, x.blocks);
     }
 }
 
 static void write_tile(const struct job *job, const float *sums, size_t tile, size_t sorted) {
     const struct step *step = job->step;
     size_t rows = job->matrix.rows;
-    float *out = run_at(job, step->instruction->out, step->engine->runs_by_expert[sorted], rows);
+    float *out = run_at(job, step->instruction->out, step->runs_by_expert[sorted], rows);
     for (size_t row = tile * LANES; row < rows && row < (tile + 1) * LANES; row++) {
         out[row] = sums[row % LANES];
     }
@@ -71,16 +71,16 @@ static void write_tile(const struct job *job, const float *sums, size_t tile, si
 // Multiplies the sorted runs [first, end) by one tile of their expert.
 static void multiply_tile(const struct job *job, const uint8_t *data, size_t tile, size_t first,
                           size_t end, float *sums) {
-    const struct edgekit_engine *e = job->step->engine;
+    const struct step *step = job->step;
     const struct matrix *m = &job->matrix;
     size_t most = m->bits == 32 ? 1 : TOKENS_AT_ONCE; // Float runs do not lie evenly apart.
     for (; first < end; first += most) {
-        uint32_t count = (uint32_t)(end - first < most ? end - first : most);
+        uint32_t count = (uint32_t)MIN(end - first, most);
         if (m->bits == 32) {
-            e->kernels->float_product(m, data, inputs_at(job, first), 0, count, sums);
+            step->weights->kernels->float_product(m, data, inputs_at(job, first), 0, count, sums);
         } else {
-            struct rounded x = from_token(e->rounded, first);
-            e->kernels->product(m, data, x, count, sums, after_sums(sums));
+            struct rounded x = from_token(step->rounded, first);
+            step->weights->kernels->product(m, data, x, count, sums, after_sums(sums));
         }
         for (size_t n = 0; n < count; n++) {
             write_tile(job, sums + n * LANES, tile, first + n);
@@ -91,9 +91,9 @@ static void multiply_tile(const struct job *job, const uint8_t *data, size_t til
 // An item is one tile from each of STREAMS stretches of an expert's matrix.
 static void multiply_items(void *shared, uint32_t first, uint32_t end, uint32_t thread) {
     const struct job *job = shared;
-    const struct edgekit_engine *e = job->step->engine;
+    const struct step *step = job->step;
     const struct matrix *m = &job->matrix;
-    float *sums = scratch_of(e, thread);
+    float *sums = scratch_of(step, thread);
     for (size_t item = first; item < end; item++) {
         size_t used = item / job->items_per_expert;
         const uint8_t *data[STREAMS];
@@ -105,14 +105,14 @@ static void multiply_items(void *shared, uint32_t first, uint32_t end, uint32_t 
                 m->data + ((size_t)job->expert[used] * tile_count(m) + tile) * m->tile_bytes;
             tiles[count++] = tile;
         }
-        if (!can_decode(e, m) || job->start[used + 1] - job->start[used] > MOST_DECODED) {
+        if (!can_decode(step, m) || job->start[used + 1] - job->start[used] > MOST_DECODED) {
             for (size_t n = 0; n < count; n++) {
                 multiply_tile(job, data[n], tiles[n], job->start[used], job->start[used + 1], sums);
             }
             continue;
         }
         for (size_t sorted = job->start[used]; sorted < job->start[used + 1]; sorted++) {
-            e->kernels->decode(m, data, count, from_token(e->rounded, sorted), sums);
+            step->weights->kernels->decode(m, data, count, from_token(step->rounded, sorted), sums);
             for (size_t n = 0; n < count; n++) {
                 write_tile(job, sums + n * LANES, tiles[n], sorted);
             }
@@ -120,14 +120,14 @@ static void multiply_items(void *shared, uint32_t first, uint32_t end, uint32_t 
     }
 }
 
-void consult_all(struct step *step) {
+void consult_experts(struct step *step) {
     const struct instruction *i = step->instruction;
-    struct job job = {.step = step, .matrix = matrix_of(step, i), .chosen = i->size[5]};
+    struct job job = {.step = step, .matrix = matrix_of(step, i), .chosen = i->EXPERTS.chosen};
     job.items_per_expert = (tile_count(&job.matrix) + STREAMS - 1) / STREAMS;
-    uint32_t runs = (step->end - step->first) * job.chosen;
+    uint32_t runs = step->row_count * job.chosen;
     sort_runs(&job, runs);
     if (job.matrix.bits < 32) {
-        pool_run(&step->engine->pool, round_runs, &job, runs, job.chosen);
+        pool_run(step->pool, round_runs, &job, runs, job.chosen);
     }
-    pool_run(&step->engine->pool, multiply_items, &job, job.used * job.items_per_expert, 1);
+    pool_run(step->pool, multiply_items, &job, job.used * job.items_per_expert, 1);
 }

@@ -1,0 +1,96 @@
+#include "weights.h"
+
+#include "platform/platform.h"
+
+enum { MARKED_PLACES = 32 };
+
+const char OUT_OF_MEMORY[] = "its context does not fit in memory";
+const char FILE_CHANGED[] = "its file changed after it was loaded. Load the bundle again";
+
+// Mixes a few words from all over the file. Any other model's weights give another result.
+static uint64_t mark_of_file(const struct weights *w) {
+    uint64_t mark = 0;
+    for (size_t place = 0; place < MARKED_PLACES; place++) {
+        uint64_t word;
+        size_t offset = (w->file_bytes - sizeof word) / (MARKED_PLACES - 1) * place;
+        memcpy(&word, w->file + offset, sizeof word);
+        mark = (mark ^ word) * 0x100000001B3U;
+    }
+    return mark;
+}
+
+// The size comes first, as reading a mapping past its file's end kills the process.
+const char *check_file_is_same(struct weights *w) {
+    if (!w->has_changed &&
+        (file_size(w->open_file) != w->file_bytes || mark_of_file(w) != w->file_mark)) {
+        w->has_changed = true;
+    }
+    return w->has_changed ? FILE_CHANGED : NULL;
+}
+
+static const char *read_program(struct weights *w, const char *path) {
+    w->open_file = open_file(path);
+    if (w->open_file != NO_FILE) {
+        w->file_bytes = file_size(w->open_file);
+        w->file = map_open_file(w->open_file, w->file_bytes);
+    }
+    if (!w->file || w->file_bytes < sizeof w->header) {
+        return "it cannot be read, or is too short";
+    }
+    w->file_mark = mark_of_file(w);
+    memcpy(&w->header, w->file, sizeof w->header);
+    const char *fault = check_header(&w->header, w->file_bytes);
+    if (fault) {
+        return fault;
+    }
+    size_t size_bytes = w->header.instructions * sizeof(struct instruction);
+    w->instructions = size_bytes ? malloc(size_bytes) : NULL;
+    if (!w->instructions) {
+        return "it has no instructions, or there is no memory for them";
+    }
+    memcpy(w->instructions, w->file + w->header.instructions_at, size_bytes);
+    return check_instructions(&w->header, w->instructions, w->file_bytes, &w->needs);
+}
+
+const char *weights_open(const char *path, const char *kernels, struct weights **opened) {
+    *opened = NULL;
+    struct weights *w = calloc(1, sizeof *w);
+    if (!w) {
+        return OUT_OF_MEMORY;
+    }
+    const char *fault = read_program(w, path);
+    w->kernels = fault ? NULL : choose_kernels(kernels);
+    if (!w->kernels) {
+        weights_close(w);
+        return fault ? fault : "this CPU cannot run the kernels that were named";
+    }
+    *opened = w;
+    return NULL;
+}
+
+// A build with platform/guard.c takes that file's function in the place of this one.
+__attribute__((weak)) void guard_mapping(void *start, size_t size_bytes, int is_guarded) {
+    (void)start, (void)size_bytes, (void)is_guarded;
+}
+
+void weights_guard(struct weights *w, int is_guarded) {
+    if (w->is_guarded != (is_guarded != 0)) {
+        w->is_guarded = is_guarded;
+        guard_mapping(w->file, w->file_bytes, is_guarded);
+    }
+}
+
+void weights_close(struct weights *w) {
+    if (!w) {
+        return;
+    }
+    weights_guard(w, false);
+    if (w->file) {
+        unmap_file(w->file, w->file_bytes);
+    }
+    if (w->open_file != NO_FILE) {
+        close_file(w->open_file);
+    }
+    free(w->instructions);
+    free(w);
+}

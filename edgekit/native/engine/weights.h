@@ -1,0 +1,27 @@
+// A program's file, mapped and checked.
+#pragma once
+
+#include "kernels/kernels.h"
+#include "program/check.h"
+
+struct weights {
+    const struct kernels *kernels;
+    uint8_t *file;
+    size_t file_bytes;
+    // The mapped file stays open, so that a step can tell whether it was written over.
+    intptr_t open_file;
+    uint64_t file_mark;
+    _Atomic bool has_changed;
+    bool is_guarded;
+    // These are copies, so that they stay as they were checked.
+    struct header header;
+    struct instruction *instructions;
+    struct needs needs;
+};
+
+static inline const struct instruction *end_of_program(const struct weights *weights) {
+    return weights->instructions + weights->header.instructions;
+}
+
+// Returns FILE_CHANGED from when the file was first seen to differ, and else NULL.
+const char *check_file_is_same(struct weights *weights);
