@@ -11,8 +11,7 @@ struct answer {
     bool depends_on_tokens;
     // The rest belongs to answer.c.
     const struct vocabulary *vocabulary;
-    struct checker *checker;
-    const char *pattern;
+    const struct checker *checker;
 };
 
 // Takes the request's schema, pattern or grammar, and returns NULL if it has none. The answer lies

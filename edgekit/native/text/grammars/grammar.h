@@ -31,7 +31,7 @@ const char *json_value(scope *s, const json *schema, const json *options);
 // A collection of rules. Each function below returns an expression that stands for what it added.
 struct grammar {
     const struct vocabulary *vocabulary;
-    // The length of all rules so far, in bytes.
+    // The length of all rules so far.
     size_t characters;
     // The rest belongs to grammar.c.
     builder rules;
