@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from edgekit.native.binding import Program
 from edgekit_converters.emitters.native.ops import NativeOps
-from edgekit_converters.emitters.native.program import Header, Kind, Operand, ProgramFile, Space
+from edgekit_converters.emitters.native.program import Header, Operand, ProgramFile, Space
 from edgekit_converters.emitters.native.rows import Step, Value, placed
 from edgekit_converters.models.formats import WeightGrid
 from edgekit_converters.quantizers.blocks import round_to_nearest
@@ -24,7 +24,7 @@ def computed(path, matrix, write, inputs):
         ops = NativeOps(program := ProgramFile(file), lambda linear: matrix, Header(1), {})
         width = write(ops, ops.with_embeddings(Value(inputs.shape[-1]))).width
         ops.steps[-1].out = Operand(Space.IN_OUTPUT)
-        instructions, row_floats = placed([Step(Kind.SELECT), *ops.steps])
+        instructions, row_floats = placed([Step("SELECT"), *ops.steps])
         program.finish(Header(len(inputs), row_floats, width), instructions)
     result = np.empty((len(inputs), width), np.float32)
     Program(path, threads=2, capacity=len(inputs)).run(inputs, result, len(inputs))

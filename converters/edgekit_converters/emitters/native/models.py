@@ -14,7 +14,6 @@ from edgekit_converters.emitters.native.ops import NativeOps
 from edgekit_converters.emitters.native.program import (
     CACHE_ELEMENTS,
     Header,
-    Kind,
     Operand,
     ProgramFile,
     Space,
@@ -80,14 +79,14 @@ def write_encoder(model: FloatDecoder, scheme: MatrixScheme, path: Path, kv_dtyp
 def write_text_encoder(
     blocks: Iterable[Block], spec: TextEncoder, scheme: MatrixScheme, path: Path, kv_dtype: str
 ) -> _Written:
-    """Its program gives the last layer's output for every token of one text."""
+    """The program gives the last layer's output for every token of one text."""
     cache = {"kv_heads": spec.heads, "head_dim": spec.hidden_size // spec.heads}
     header = Header(spec.max_tokens, cache_element=CACHE_ELEMENTS.index(kv_dtype), **cache)
     with path.open("wb") as file:
         ops = NativeOps(program := ProgramFile(file), scheme, header, {})
         apply_blocks(blocks, ops, Value(0))
         ops.steps[-1].out = Operand(Space.IN_OUTPUT)
-        instructions, row_floats = placed([Step(Kind.SELECT), *ops.steps])
+        instructions, row_floats = placed([Step("SELECT"), *ops.steps])
         sizes = {"row_floats": row_floats, "output_floats": spec.hidden_size, "caches": 1}
         program.finish(replace(header, **sizes), instructions)
     states = _port("states", "float32", "tokens", spec.hidden_size)
@@ -111,22 +110,22 @@ class _PictureOps(NativeOps):
             source, width, x = x, x.width, np.arange(self._tokens * x.width)
         offsets, self._tokens = x.reshape(shape).transpose(order).reshape(rows, -1), rows
         tables = (self._constant(table, "<u4") for table in (offsets[:, 0], offsets[0]))
-        columns = offsets.shape[1]
-        return self._step(Kind.GATHER, (columns, rows, width), columns, source, *tables)
+        sizes = {"width": offsets.shape[1], "tokens": rows, "source_width": width}
+        return self._step("GATHER", source, *tables, **sizes)
 
 
 def _finish(program: ProgramFile, ops: NativeOps, header: Header) -> None:
-    def last(*kinds: Kind) -> int:
+    def last(*kinds: str) -> int:
         return max(number for number, step in enumerate(ops.steps) if step.kind in kinds)
 
     steps, output = ops.steps, ops.steps[-1].out
     assert isinstance(output, Value)
     # The last product writes into the caller's array, and what follows it works there.
-    in_output = {step.out: Operand(Space.IN_OUTPUT) for step in steps[last(Kind.PRODUCT) :]}
-    for step in steps[last(Kind.PRODUCT) :]:
+    in_output = {step.out: Operand(Space.IN_OUTPUT) for step in steps[last("PRODUCT") :]}
+    for step in steps[last("PRODUCT") :]:
         step.out, step.inputs = in_output[step.out], [in_output.get(v, v) for v in step.inputs]
     # From here on, a token matters only if its own output is wanted.
-    steps.insert(last(Kind.STORE, Kind.CONVOLVE, Kind.RECUR, Kind.GATHER) + 1, Step(Kind.SELECT))
+    steps.insert(last("STORE", "CONVOLVE", "RECUR", "GATHER") + 1, Step("SELECT"))
     instructions, row_floats = placed(steps)
     sizes = {"row_floats": row_floats, "output_floats": output.width, "caches": len(ops.caches)}
     program.finish(replace(header, state_floats=ops.state_floats, **sizes), instructions)
@@ -145,7 +144,7 @@ def _written(path: Path, ops: NativeOps, inputs: list[Port], output: Port) -> _W
         files=[path.name],
         inputs=inputs,
         outputs=[output],
-        ops=Counter(step.kind.name.lower() for step in ops.steps),
+        ops=Counter(step.kind.lower() for step in ops.steps),
         verification="executed",
     )
     return part, list(ops.records.values())

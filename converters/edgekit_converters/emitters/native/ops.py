@@ -1,7 +1,7 @@
 """``Ops`` as instructions of the engine. Heads lie side by side, so splitting them is free."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import get_args
 
 import numpy as np
@@ -10,9 +10,9 @@ from edgekit.bundle.manifest import LayerRecord
 from edgekit.bundle.text import Rope
 from edgekit.common.arrays import Array
 from edgekit.files.schema import changed
+from edgekit_converters.emitters.native.instructions import KINDS
 from edgekit_converters.emitters.native.program import (
     Header,
-    Kind,
     Operand,
     ProgramFile,
     Space,
@@ -37,11 +37,11 @@ from edgekit_zoo.blocks import (
 from edgekit_zoo.blocks.experts import Sharing
 
 _ACTIVATIONS = {
-    "silu": Kind.SILU,
-    "gelu": Kind.GELU_ERF,
-    "gelu_tanh": Kind.GELU,
-    "tanh": Kind.TANH,
-    "relu2": Kind.RELU2,
+    "silu": "SILU",
+    "gelu": "GELU_ERF",
+    "gelu_tanh": "GELU",
+    "tanh": "TANH",
+    "relu2": "RELU2",
 }
 
 
@@ -58,18 +58,18 @@ class NativeOps:
         #: The number of each cache, by the name of its attention.
         self.caches: dict[str, int] = {}
         self.state_floats = 0
-        self._matrices: dict[str, tuple[Operand, Sequence[int]]] = {}
+        self._matrices: dict[str, tuple[Operand, Mapping[str, int]]] = {}
         self._constants: dict[bytes, Operand] = {}
         self._angles: dict[str, Value] = {}
         self._head_dims: dict[Value, int] = {}
 
     def look_up(self, ids: Value, table: Linear) -> Value:
         matrix, sizes = self._matrix(table)
-        return self._step(Kind.LOOK_UP, sizes, table.inputs, Operand(), matrix)
+        return self._step("LOOK_UP", Operand(), matrix, **sizes)
 
     def with_embeddings(self, tokens: Value) -> Value:
         """A call that gives embeddings has them replace those of its token ids."""
-        self.steps.append(Step(Kind.EMBEDDINGS, [tokens.width], tokens))
+        self.steps.append(Step("EMBEDDINGS", {"width": tokens.width}, tokens))
         return tokens
 
     def linear(self, x: Value, linear: Linear) -> Value:
@@ -78,7 +78,7 @@ class NativeOps:
             bias = bias._replace(stride=linear.bias.shape[1])
         names = {"inputs": [f"{linear.name}:input"], "outputs": [product_name(matrix)]}
         self.records[linear.name] = changed(self.records[linear.name], **names)
-        return self._step(Kind.PRODUCT, sizes, sum(linear.widths), x, matrix, bias)
+        return self._step("PRODUCT", x, matrix, bias, **sizes)
 
     def project(self, x: Value, linear: Linear) -> list[Value]:
         outputs = self.linear(x, linear)
@@ -86,39 +86,38 @@ class NativeOps:
         return outputs.pieces
 
     def rms_norm(self, x: Value, norm: RmsNorm) -> Value:
-        sizes, gain = (norm.size, x.width // norm.size), self._constant(norm.gain)
-        normed = self._step(Kind.RMS_NORM, sizes, x.width, x, gain, number=norm.epsilon)
-        return self.split_heads(normed, sizes[1], norm.size)
+        runs, gain = x.width // norm.size, self._constant(norm.gain)
+        normed = self._step("RMS_NORM", x, gain, width=norm.size, runs=runs, number=norm.epsilon)
+        return self.split_heads(normed, runs, norm.size)
 
     def layer_norm(self, x: Value, norm: LayerNorm) -> Value:
         weights = map(self._constant, (norm.gain, norm.bias))
-        return self._each_value(Kind.LAYER_NORM, x, *weights, number=norm.epsilon)
+        return self._each_value("LAYER_NORM", x, *weights, number=norm.epsilon)
 
     def add(self, residual: Value, update: Value | Operand) -> Value:
-        return self._each_value(Kind.ADD, residual, update)
+        return self._each_value("ADD", residual, update)
 
     def add_positions(self, x: Value, table: Array) -> Value:
         return self.add(x, self._constant(table)._replace(stride=x.width))
 
     def multiply(self, x: Value, y: Value | Operand) -> Value:
-        return self._each_value(Kind.MULTIPLY, x, y)
+        return self._each_value("MULTIPLY", x, y)
 
     def scale(self, x: Value, factor: float) -> Value:
-        return self._each_value(Kind.SCALE, x, number=factor)
+        return self._each_value("SCALE", x, number=factor)
 
     def activate(self, x: Value, activation: Activation) -> Value:
         return self._each_value(_ACTIVATIONS[activation], x)
 
     def mix(self, x: Value, matrix: Array, width: int) -> Value:
-        sizes = x.width // len(matrix), *matrix.shape
-        return self._step(Kind.MIX, sizes, x.width, x, self._constant(matrix))
+        return self._mix(x, self._constant(matrix), x.width // len(matrix), *matrix.shape)
 
     def apply_gain(self, x: Value, gain: RotatedGain) -> Value:
         left, right = gain.basis.left, gain.basis.right
 
         def rotated(rows: Value) -> Value:
             operands = self._constant(left), self.mix(rows, right, x.width)
-            return self._step(Kind.MIX, (*left.shape, len(right)), x.width, *operands)
+            return self._mix(*operands, len(left), len(left), len(right))
 
         return rotated(self.multiply(rotated(x), self._constant(gain.gain)))
 
@@ -131,12 +130,11 @@ class NativeOps:
         if (key := rope.model_dump_json()) not in self._angles:
             tables = rope.frequencies, rope.long_frequencies or rope.frequencies
             doubles = (self._file.store(np.array(table, "<f8")) for table in tables)
-            sizes = pairs, rope.long_above or 0
             self._angles[key] = self._step(
-                Kind.ANGLES, sizes, 2 * pairs, *doubles, number=rope.scale
+                "ANGLES", *doubles, pairs=pairs, long_above=rope.long_above or 0, number=rope.scale
             )
-        shape = head_dim, heads.width // head_dim, pairs
-        return self._step(Kind.ROTATE, shape, heads.width, heads, self._angles[key])
+        sizes = {"head_dim": head_dim, "heads": heads.width // head_dim, "pairs": pairs}
+        return self._step("ROTATE", heads, self._angles[key], **sizes)
 
     def attend(self, queries: Value, keys: Value, values: Value, attention: Attention) -> Value:
         """An encoder keeps nothing from call to call, so all its layers use the same cache."""
@@ -146,26 +144,29 @@ class NativeOps:
         scales = self._constant(np.stack(attention.kv_scales) if attention.kv_scales else None)
         if attention.cache_name == attention.name:
             shape = attention.kv_heads, attention.head_dim
-            own = (0, 0) if shape == (self._header.kv_heads, self._header.head_dim) else shape
-            stored = cache, *own, self._slots.get(attention.name, 0)
-            self.steps.append(Step(Kind.STORE, stored, inputs=(keys, values, scales)))
-        sizes = cache, attention.heads, attention.window or 0, attention.causal
+            is_usual = shape == (self._header.kv_heads, self._header.head_dim)
+            heads, head_dim = (0, 0) if is_usual else shape
+            slots = self._slots.get(attention.name, 0)
+            stored = {"cache": cache, "heads": heads, "head_dim": head_dim, "slots": slots}
+            self.steps.append(Step("STORE", stored, inputs=(keys, values, scales)))
         cap = self._constant(np.array([attention.softcap]) if attention.softcap else None)
-        operands = queries, cap, scales
-        return self._step(Kind.ATTEND, sizes, queries.width, *operands, number=attention.scale)
+        sizes = {"cache": cache, "heads": attention.heads, "head_dim": attention.head_dim}
+        sizes |= {"window": attention.window or 0, "is_causal": attention.causal}
+        return self._step("ATTEND", queries, cap, scales, number=attention.scale, **sizes)
 
     def convolve(self, x: Value, convolution: Convolution) -> Value:
-        sizes, taps = (x.width, convolution.length), self._constant(convolution.taps)
-        sums = self._step(Kind.CONVOLVE, sizes, x.width, x, taps, self._kept(convolution.state))
+        operands = x, self._constant(convolution.taps), self._kept(convolution.state)
+        sums = self._step("CONVOLVE", *operands, width=x.width, length=convolution.length)
         bias = convolution.bias
         return sums if bias is None else self.add(sums, self._constant(bias))
 
     def recur(self, x: Value, controls: Value, recurrence: Recurrence) -> Value:
         r = recurrence
         constants = self._constant(np.stack([r.step_bias, r.rate, r.skip]))
-        gates = self._step(Kind.GATES, (r.heads, r.is_delta), 3 * r.heads, controls, constants)
-        sizes = r.heads, r.key_heads, r.key_dim, r.value_dim, r.is_delta
-        return self._step(Kind.RECUR, sizes, r.heads * r.value_dim, x, gates, self._kept(r.state))
+        sizes = {"heads": r.heads, "is_delta": r.is_delta}
+        gates = self._step("GATES", controls, constants, **sizes)
+        sizes |= {"key_heads": r.key_heads, "key_dim": r.key_dim, "value_dim": r.value_dim}
+        return self._step("RECUR", x, gates, self._kept(r.state), **sizes)
 
     def grouped_norm(self, x: Value, norm: GroupedNorm) -> Value:
         return self.multiply(self.rms_norm(x, norm.of_one_run), self._constant(norm.gain))
@@ -173,15 +174,14 @@ class NativeOps:
     def dispatch(self, x: Value, router: Router) -> tuple[Value, Value]:
         """A token's copies lie side by side. The choice has their experts, then their shares."""
         (tiles, sizes), chosen = tiled(FloatMatrix(router.weight)), router.chosen
-        logits = self._step(Kind.PRODUCT, sizes, router.experts, x, self._file.store(tiles))
-        sizes_of_choice = router.experts, chosen, get_args(Sharing).index(router.sharing)
+        logits = self._step("PRODUCT", x, self._file.store(tiles), **sizes)
+        sharing = get_args(Sharing).index(router.sharing)
+        sizes = {"experts": router.experts, "chosen": chosen, "sharing": sharing}
         operands = logits, self._constant(router.bias)
-        choice = self._step(
-            Kind.CHOOSE, sizes_of_choice, 2 * chosen, *operands, number=router.factor
-        )
+        choice = self._step("CHOOSE", *operands, number=router.factor, **sizes)
         choice.pieces = [Value(chosen), Value(chosen)]
         ones = self._constant(np.ones(chosen))
-        return self._step(Kind.MIX, (chosen, 1, x.width), chosen * x.width, ones, x), choice
+        return self._mix(ones, x, chosen, 1, x.width), choice
 
     def project_chosen(self, x: Value, linear: Linear, choice: Value) -> list[Value]:
         matrix, experts = self._scheme(linear), choice.pieces[0]
@@ -190,15 +190,14 @@ class NativeOps:
         pieces = []
         for of_each in zip(*map(linear.rows_of, range(linear.experts)), strict=True):
             tiles, formats = zip(*(tiled(matrix.part(rows)) for rows in of_each), strict=True)
-            sizes, stored = (*formats[0], linear.experts, experts.width), np.concatenate(tiles)
-            operands = x, self._file.store(stored), experts
-            pieces.append(self._step(Kind.EXPERTS, sizes, experts.width * sizes[1], *operands))
+            sizes = formats[0] | {"experts": linear.experts, "chosen": experts.width}
+            stored = self._file.store(np.concatenate(tiles))
+            pieces.append(self._step("EXPERTS", x, stored, experts, **sizes))
         return pieces
 
     def combine(self, x: Value, choice: Value) -> Value:
         shares = choice.pieces[1]
-        width = x.width // shares.width
-        return self._step(Kind.MIX, (1, shares.width, width), width, shares, x)
+        return self._mix(shares, x, 1, shares.width, x.width // shares.width)
 
     def select_rows(self, x: Value) -> Value:
         """Once the whole program is known, the selection goes in as early as it can."""
@@ -209,18 +208,17 @@ class NativeOps:
         self.state_floats += floats
         return Operand(Space.IN_STATE, 0, start) if floats else Operand()
 
-    def _each_value(self, kind: Kind, x: Value, *more: Value | Operand, number: float = 0) -> Value:
-        return self._step(kind, [x.width], x.width, x, *more, number=number)
+    def _each_value(self, kind: str, x: Value, *more: Value | Operand, number: float = 0) -> Value:
+        return self._step(kind, x, *more, width=x.width, number=number)
 
-    def _step(
-        self,
-        kind: Kind,
-        sizes: Sequence[int],
-        width: int,
-        *inputs: Value | Operand,
-        number: float = 0,
-    ) -> Value:
-        self.steps.append(Step(kind, sizes, out := Value(width), inputs, number))
+    def _mix(self, a: Value | Operand, b: Value | Operand, *shape: int) -> Value:
+        rows, inner, columns = shape
+        return self._step("MIX", a, b, rows=rows, inner=inner, columns=columns)
+
+    def _step(self, kind: str, *inputs: Value | Operand, number: float = 0, **sizes: int) -> Value:
+        """Adds an instruction, and returns its output, whose width the table gives."""
+        out = Value(KINDS[kind].out_floats(sizes))
+        self.steps.append(Step(kind, sizes, out, inputs, number))
         return out
 
     def _constant(self, array: Array | None, dtype: str = "<f4") -> Operand:
@@ -231,7 +229,7 @@ class NativeOps:
             self._constants[key] = self._file.store(array)
         return self._constants[key]
 
-    def _matrix(self, linear: Linear) -> tuple[Operand, Sequence[int]]:
+    def _matrix(self, linear: Linear) -> tuple[Operand, Mapping[str, int]]:
         """A tied table is stored once, for the embedding and the head."""
         if linear.name not in self._matrices:
             matrix = self._scheme(linear)

@@ -1,9 +1,9 @@
-"""The engine's file: a header, weights and instructions. The engine's program.h defines it."""
+"""The engine's file, which edgekit/native/engine/program/format.h defines."""
 
 import os
 import struct
-from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import astuple, dataclass, field
 from enum import IntEnum
 from typing import BinaryIO, NamedTuple
 
@@ -11,13 +11,8 @@ import numpy as np
 
 from edgekit.common.arrays import Array
 from edgekit.native.binding import ARITHMETIC
+from edgekit_converters.emitters.native.instructions import KINDS
 
-Kind = IntEnum(
-    "Kind",
-    "RMS_NORM LAYER_NORM ADD MULTIPLY SCALE SILU GELU TANH MIX ROTATE ANGLES LOOK_UP EMBEDDINGS "
-    "STORE PRODUCT ATTEND CONVOLVE GATHER SELECT GATES RECUR RELU2 CHOOSE EXPERTS GELU_ERF",
-    start=0,
-)
 Space = IntEnum("Space", "NOWHERE IN_ROW IN_FILE IN_OUTPUT IN_STATE", start=0)
 CACHE_ELEMENTS = "float32", "float16", "int8"
 
@@ -40,17 +35,19 @@ def product_name(matrix: Operand) -> str:
 
 @dataclass(frozen=True)
 class Instruction:
-    kind: int
-    sizes: Sequence[int] = ()
+    #: The kind and its sizes have the names that the table of instructions gives them.
+    kind: str
+    sizes: Mapping[str, int] = field(default_factory=dict)
     #: The output, and then up to three inputs.
     operands: Sequence[Operand] = ()
     number: float = 0
 
     def packed(self) -> bytes:
-        sizes = [*self.sizes, *[0] * 6][:6]
+        kind = KINDS[self.kind]
+        sizes = [*(self.sizes[name] for name in kind.sizes), *[0] * 6][:6]
         operands = [*self.operands, *[Operand()] * 4][:4]
-        fields = (field for operand in operands for field in operand)
-        return _INSTRUCTION.pack(self.kind, self.number, *sizes, *fields)
+        fields = (number for operand in operands for number in operand)
+        return _INSTRUCTION.pack(kind.number, self.number, *sizes, *fields)
 
 
 @dataclass(frozen=True)
@@ -89,12 +86,13 @@ class ProgramFile:
         self._file.seek(0)
         _, _, count, *header, start = _HEADER.unpack(self._file.read(_HEADER.size))
         self._file.seek(start)
-        instructions = []
+        kinds, instructions = list(KINDS.values()), []
         for kind, number, *fields in _INSTRUCTION.iter_unpack(
             self._file.read(count * _INSTRUCTION.size)
         ):
             operands = [Operand(*fields[n : n + 3]) for n in range(6, 18, 3)]
-            instructions.append(Instruction(kind, fields[:6], operands, number))
+            sizes = dict(zip(kinds[kind].sizes, fields, strict=False))
+            instructions.append(Instruction(kinds[kind].name, sizes, operands, number))
         return Header(*header), instructions
 
     def _aligned_end(self) -> int:

@@ -4,16 +4,12 @@ A place is used again once its value has been read for the last time, which keep
 for a CPU's nearest cache.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from edgekit_converters.emitters.native.program import Instruction, Kind, Operand, Space
+from edgekit_converters.emitters.native.instructions import KINDS
+from edgekit_converters.emitters.native.program import Instruction, Operand, Space
 
-#: These read each float before they write its result, so both may lie in the same place.
-_IN_PLACE = {
-    *(Kind.RMS_NORM, Kind.LAYER_NORM, Kind.ADD, Kind.MULTIPLY, Kind.SCALE),
-    *(Kind.SILU, Kind.GELU, Kind.TANH, Kind.RELU2, Kind.GELU_ERF, Kind.ROTATE),
-}
 _LINE_FLOATS = 16
 
 
@@ -30,8 +26,8 @@ class Value:
 class Step:
     """An instruction whose values have no places yet."""
 
-    kind: Kind
-    sizes: Sequence[int] = ()
+    kind: str
+    sizes: Mapping[str, int] = field(default_factory=dict)
     out: Value | Operand = field(default_factory=Operand)
     inputs: Sequence[Value | Operand] = ()
     number: float = 0
@@ -46,7 +42,7 @@ def placed(steps: Sequence[Step]) -> tuple[list[Instruction], int]:
         live = [value for value in live if last_read.get(value, -1) >= number]
         if not isinstance(step.out, Value) or step.out in starts:
             continue
-        first = step.inputs[0] if step.kind in _IN_PLACE else None
+        first = step.inputs[0] if KINDS[step.kind].is_in_place else None
         if isinstance(first, Value) and last_read[first] == number:
             start = starts[first]
         else:

@@ -1,4 +1,4 @@
-"""Weights in the engine's one layout, which edgekit/native/engine/matrix.h describes."""
+"""The weights' one layout, which edgekit/native/engine/program/matrix.h describes."""
 
 import math
 
@@ -11,16 +11,12 @@ _LANES, _LINE, _STRIP, _GROUP = 16, 64, 32, 4
 _LONGEST_BLOCK = 1 << 15
 
 
-def tiled(matrix: Matrix) -> tuple[Array, tuple[int, int, int, int]]:
-    """Returns a matrix's tiles, and its columns, rows, bits and block as instructions give them."""
+def tiled(matrix: Matrix) -> tuple[Array, dict[str, int]]:
+    """Returns a matrix's tiles, and the sizes by which an instruction describes them."""
     if isinstance(matrix, FloatMatrix):
         rows, columns = matrix.weight.shape
-        return _in_tiles(matrix.weight.astype("<f4"), columns).swapaxes(1, 2), (
-            columns,
-            rows,
-            32,
-            0,
-        )
+        sizes = {"columns": columns, "rows": rows, "bits": 32, "block": 0}
+        return _in_tiles(matrix.weight.astype("<f4"), columns).swapaxes(1, 2), sizes
     assert isinstance(matrix, BlockMatrix) and matrix.offsets is None
     block, scales = matrix.codes.shape[2], matrix.scales
     if matrix.per_row:
@@ -33,7 +29,12 @@ def tiled(matrix: Matrix) -> tuple[Array, tuple[int, int, int, int]]:
     code_lines = _lines(_in_tiles(matrix.rows, padded), matrix.bits)
     pieces = [np.ascontiguousarray(lines).view(np.uint8) for lines in (scale_lines, code_lines)]
     tiles = np.hstack([piece.reshape(len(piece), -1) for piece in pieces])
-    return tiles, (matrix.inputs, len(scales), matrix.bits, block)
+    return tiles, {
+        "columns": matrix.inputs,
+        "rows": len(scales),
+        "bits": matrix.bits,
+        "block": block,
+    }
 
 
 def _rounded_up(size: int, step: int) -> int:

@@ -18,7 +18,6 @@ from edgekit.errors import BundleError
 from edgekit.native.binding import Program
 from edgekit_converters.emitters.native.program import (
     Instruction,
-    Kind,
     Operand,
     ProgramFile,
     Space,
@@ -26,7 +25,7 @@ from edgekit_converters.emitters.native.program import (
 )
 from edgekit_converters.evaluation.diff.errors import ErrorSums
 
-_SELECT = Instruction(Kind.SELECT)
+_SELECT = Instruction("SELECT")
 
 
 class ProgramComparison:
@@ -34,7 +33,7 @@ class ProgramComparison:
         self, folder: Path, part: Part, layers: Sequence[LayerRecord], scratch: Path, capacity: int
     ) -> None:
         original = folder / part.files[0]
-        Program(original, threads=1, capacity=capacity)  # It refuses a damaged file.
+        Program(original, threads=1, capacity=capacity)  # Opening refuses a damaged file.
         self._copy, self._capacity = Path(shutil.copyfile(original, scratch / "watched")), capacity
         with self._copy.open("rb") as file:
             self._header, self._instructions = ProgramFile(file).read()
@@ -57,41 +56,45 @@ class ProgramComparison:
 
     def _whole(self) -> list[Instruction]:
         """Returns the program up to the last watched product, with a copy after each."""
-        places = dict(zip(map(id, self._products), self._places(1, Space.IN_OUTPUT), strict=True))
+        outputs = self._places("rows", Space.IN_OUTPUT)
+        places = dict(zip(map(id, self._products), outputs, strict=True))
         watched: list[Instruction] = []
-        for instruction in (i for i in self._instructions if i.kind != Kind.SELECT):
+        for instruction in (i for i in self._instructions if i.kind != "SELECT"):
             if not places:
                 break
             if (place := places.pop(id(instruction), None)) is None:
                 watched.append(instruction)
                 continue
-            copy = Instruction(
-                Kind.SCALE, instruction.sizes[1:2], (place, instruction.operands[0]), 1
-            )
+            sizes = {"width": instruction.sizes["rows"]}
+            copy = Instruction("SCALE", sizes, (place, instruction.operands[0]), 1)
             watched += [instruction, copy] if _SELECT in watched else [_SELECT, instruction, copy]
         return watched
 
     def _each_alone(self) -> list[Instruction]:
         """Returns a program that takes the inputs of all products, side by side."""
-        ends = zip(self._places(1, Space.IN_OUTPUT), self._places(0, Space.IN_ROW), strict=True)
+        ends = zip(
+            self._places("rows", Space.IN_OUTPUT),
+            self._places("columns", Space.IN_ROW),
+            strict=True,
+        )
         products = (
             replace(product, operands=(*places, *product.operands[2:]))
             for product, places in zip(self._products, ends, strict=True)
         )
-        width = sum(product.sizes[0] for product in self._products)
-        return [_SELECT, Instruction(Kind.EMBEDDINGS, [width], [Operand(Space.IN_ROW)]), *products]
+        sizes = {"width": self._ends("columns")[-1]}
+        return [_SELECT, Instruction("EMBEDDINGS", sizes, [Operand(Space.IN_ROW)]), *products]
 
-    def _ends(self, size: int) -> list[int]:
-        """Adds up the products' inputs (size 0) or outputs (size 1)."""
+    def _ends(self, size: str) -> list[int]:
+        """Adds up the products' ``columns``, which are inputs, or their ``rows``."""
         return list(accumulate(product.sizes[size] for product in self._products))
 
-    def _places(self, size: int, space: Space) -> list[Operand]:
+    def _places(self, size: str, space: Space) -> list[Operand]:
         return [Operand(space, 0, start) for start in [0, *self._ends(size)[:-1]]]
 
     def _outputs(
         self, instructions: list[Instruction], row_floats: int, inputs: Array, rows: int
     ) -> list[Array]:
-        *cuts, width = self._ends(1)
+        *cuts, width = self._ends("rows")
         header = replace(self._header, chunk=rows, row_floats=row_floats, output_floats=width)
         with self._copy.open("r+b") as file:
             ProgramFile(file).finish(header, instructions)
@@ -101,4 +104,4 @@ class ProgramComparison:
 
 
 def _is_product(instruction: Instruction) -> bool:
-    return instruction.kind == Kind.PRODUCT
+    return instruction.kind == "PRODUCT"

@@ -69,6 +69,7 @@ struct signature {
 #define DOUBLES(...) OPERAND(OF_DOUBLES, __VA_ARGS__)
 #define INDICES(...) OPERAND(OF_INDICES, __VA_ARGS__)
 #define MATRICES(...) OPERAND(OF_MATRICES, __VA_ARGS__)
+#define IN_PLACE(operand) operand
 #define WHEN(condition, operand) ((condition) ? (operand) : (struct operand_rule){.type = ABSENT})
 #define GIVEN(operand) (i->operand.space != NOWHERE)
 #define REQUIRES(rule) .breaks_rule = !(rule)

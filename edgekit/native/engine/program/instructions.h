@@ -8,43 +8,52 @@
 // ../instructions, and `by_kernels` leaves the arithmetic to ../kernels/shared/rows.h.
 //
 // The operands are `out`, `a`, `b` and `c`. Each is TYPE(where it may lie, its shape for one
-// token), and check.c defines these words. An instruction also has one float, its `number`.
+// token), and check.c defines these words. An output is IN_PLACE if the instruction reads each float
+// of a before it writes that float's result. An instruction also has one float, its `number`.
 // clang-format off
 
 // Each run of a, normalised with the epsilon `number`, times b.
 INSTRUCTION(RMS_NORM, (width, runs), EACH_TOKEN(by_kernels),
-    .out = FLOATS(ANYWHERE, runs, width),
+    .out = IN_PLACE(FLOATS(ANYWHERE, runs, width)),
     .a = FLOATS(ANYWHERE, runs, width),
     .b = FLOATS(ANYWHERE, width))
 
 // a, centred and normalised with the epsilon `number`, times b, plus c.
 INSTRUCTION(LAYER_NORM, (width), EACH_TOKEN(by_kernels),
-    .out = FLOATS(ANYWHERE, width),
+    .out = IN_PLACE(FLOATS(ANYWHERE, width)),
     .a = FLOATS(ANYWHERE, width),
     .b = FLOATS(ANYWHERE, width),
     .c = FLOATS(ANYWHERE, width))
 
 // a + b
 INSTRUCTION(ADD, (width), EACH_TOKEN(by_kernels),
-    .out = FLOATS(ANYWHERE, width), .a = FLOATS(ANYWHERE, width), .b = FLOATS(ANYWHERE, width))
+    .out = IN_PLACE(FLOATS(ANYWHERE, width)),
+    .a = FLOATS(ANYWHERE, width),
+    .b = FLOATS(ANYWHERE, width))
 
 // a * b
 INSTRUCTION(MULTIPLY, (width), EACH_TOKEN(by_kernels),
-    .out = FLOATS(ANYWHERE, width), .a = FLOATS(ANYWHERE, width), .b = FLOATS(ANYWHERE, width))
+    .out = IN_PLACE(FLOATS(ANYWHERE, width)),
+    .a = FLOATS(ANYWHERE, width),
+    .b = FLOATS(ANYWHERE, width))
 
 // a * number
 INSTRUCTION(SCALE, (width), EACH_TOKEN(by_kernels),
-    .out = FLOATS(ANYWHERE, width), .a = FLOATS(ANYWHERE, width))
+    .out = IN_PLACE(FLOATS(ANYWHERE, width)),
+    .a = FLOATS(ANYWHERE, width))
 
 INSTRUCTION(SILU, (width), EACH_TOKEN(by_kernels),
-    .out = FLOATS(ANYWHERE, width), .a = FLOATS(ANYWHERE, width))
+    .out = IN_PLACE(FLOATS(ANYWHERE, width)),
+    .a = FLOATS(ANYWHERE, width))
 
 // GELU's approximation by tanh.
 INSTRUCTION(GELU, (width), EACH_TOKEN(by_kernels),
-    .out = FLOATS(ANYWHERE, width), .a = FLOATS(ANYWHERE, width))
+    .out = IN_PLACE(FLOATS(ANYWHERE, width)),
+    .a = FLOATS(ANYWHERE, width))
 
 INSTRUCTION(TANH, (width), EACH_TOKEN(by_kernels),
-    .out = FLOATS(ANYWHERE, width), .a = FLOATS(ANYWHERE, width))
+    .out = IN_PLACE(FLOATS(ANYWHERE, width)),
+    .a = FLOATS(ANYWHERE, width))
 
 // The matrix a times the matrix b.
 INSTRUCTION(MIX, (rows, inner, columns), EACH_TOKEN(by_kernels),
@@ -54,7 +63,7 @@ INSTRUCTION(MIX, (rows, inner, columns), EACH_TOKEN(by_kernels),
 
 // Each head of a, turned by the cosines and sines in b.
 INSTRUCTION(ROTATE, (head_dim, heads, pairs), EACH_TOKEN(by_kernels),
-    .out = FLOATS(ANYWHERE, heads, head_dim),
+    .out = IN_PLACE(FLOATS(ANYWHERE, heads, head_dim)),
     .a = FLOATS(ANYWHERE, heads, head_dim),
     .b = FLOATS(ANYWHERE, 2, pairs),
     REQUIRES(2 * pairs <= head_dim))
@@ -141,7 +150,8 @@ INSTRUCTION(RECUR, (heads, key_heads, key_dim, value_dim, is_delta), ALL_TOKENS(
 
 // The square of a, where a is positive.
 INSTRUCTION(RELU2, (width), EACH_TOKEN(by_kernels),
-    .out = FLOATS(ANYWHERE, width), .a = FLOATS(ANYWHERE, width))
+    .out = IN_PLACE(FLOATS(ANYWHERE, width)),
+    .a = FLOATS(ANYWHERE, width))
 
 // The chosen experts' indices, and then their shares times `number`, by the logits a and biases b.
 INSTRUCTION(CHOOSE, (experts, chosen, sharing), EACH_TOKEN(by_kernels),
@@ -160,7 +170,8 @@ INSTRUCTION(EXPERTS, (columns, rows, bits, block, experts, chosen), ALL_TOKENS(c
 
 // The exact GELU.
 INSTRUCTION(GELU_ERF, (width), EACH_TOKEN(by_kernels),
-    .out = FLOATS(ANYWHERE, width), .a = FLOATS(ANYWHERE, width))
+    .out = IN_PLACE(FLOATS(ANYWHERE, width)),
+    .a = FLOATS(ANYWHERE, width))
 
 // clang-format on
 #undef INSTRUCTION
