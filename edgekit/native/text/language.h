@@ -16,6 +16,8 @@ struct language {
     struct tokenizer *tokenizer;
     // NULL if the model has no chat template.
     struct chat *chat;
+    // The tokens that a user's text cannot spell.
+    const struct control_tokens *controls;
     // The tokens that end a reply: the model's own, and the one that ends a turn.
     id_list stop_ids;
     // NULL, or the plain text that ends a turn in a template that has no token for it.

@@ -17,6 +17,8 @@ struct tile {
 
 struct prompt {
     id_list ids;
+    // What was tokenized, or NULL if the ids were given.
+    const char *text;
     // The ids, but with a tile's key wherever its embeddings take a token's place.
     key_list keys;
     LIST(struct tile) tiles;
@@ -36,10 +38,14 @@ struct prompt prompt_of(scope *s, struct language *language, const struct reques
 // Checks an array of token ids. `room` is the number of tokens that must still fit after them.
 struct prompt prompt_of_ids(scope *s, const struct language *language, const json *ids,
                             size_t room);
+// Returns the sorted names that `template_variables=` may give. This loads the language.
+string_list template_variables_of(scope *s, struct language *language);
+
 // Says how many tokens at a prompt's start depend on nothing but its first `count` messages.
 size_t tokens_of_messages(scope *s, struct language *language, const struct request *request,
                           const struct prompt *prompt, size_t count);
-// Returns the digest that a reply will have when it comes back as a message.
+// Returns the digest that a reply will have when it comes back as a message. Its calls must be as
+// `call_for_templates` gives them, and it must have no empty reasoning or calls.
 struct digest digest_of_message(scope *s, const json *message);
 
 // The start of conversations, which a state file keeps.
