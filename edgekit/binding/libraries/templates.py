@@ -10,8 +10,6 @@ from typing import Any, NoReturn
 
 #: An indent or a separator is repeated for each value, and costs no fuel until the end.
 _WIDEST_SPACING = 16
-_TOO_LARGE = "it builds too large a value"
-_KINDS = {"SyntaxError": "syntax", "BadEscape": "syntax", "OutOfFuel": "fuel"}
 
 
 def render(source: str, fuel: int) -> dict[str, Any]:
@@ -30,42 +28,47 @@ def undeclared(source: str) -> dict[str, Any]:
 
 def _environment(fuel: int) -> Any:
     environment = import_module("minijinja").Environment(
-        filters={"tojson": _to_json},
-        globals={"raise_exception": _raise_exception, "strftime_now": _strftime_now},
+        filters={"_edgekit_json": _as_python_writes},
+        globals={"_edgekit_raise": _raise, "_edgekit_now": _now},
         fuel=fuel,
         debug=False,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.remove_filter("wordwrap")  # The crate is built without it.
+    for name in ("filesizeformat", "pluralize", "striptags", "wordwrap"):  # The crate lacks them.
+        environment.remove_filter(name)
     environment.remove_global("debug")  # It prints every value, past the runtime's guards.
     return environment
 
 
 def _refusal(error: Exception) -> dict[str, Any]:
-    kind = _KINDS.get(getattr(error, "kind", ""), "other")
-    return {"error": getattr(error, "detail", None) or str(error), "kind": kind}
+    reason = getattr(error, "detail", None) or str(error).partition(" (in <string>:")[0]
+    return {"error": reason, "is_out_of_fuel": getattr(error, "kind", "") == "OutOfFuel"}
 
 
-def _raise_exception(reason: Any) -> NoReturn:
+def _raise(reason: str) -> NoReturn:
     raise ValueError(reason)
 
 
-def _strftime_now(pattern: str) -> str:
+def _now(pattern: str) -> str:
     return datetime.now().strftime(pattern)
 
 
-def _to_json(
-    value: Any,
+def _as_python_writes(
+    text: str,
     ensure_ascii: bool = False,
     indent: int | str | None = None,
     separators: tuple[str, str] | None = None,
     sort_keys: bool = False,
 ) -> str:
-    """Jinja's own filter escapes HTML and sorts keys."""
+    """Rewrites JSON as transformers' ``tojson`` gives it.
+
+    It takes text, as the wheel would hand over the value 1.0 as an integer.
+    """
     widths = [indent if isinstance(indent, int) else len(indent or ""), *map(len, separators or ())]
     if max(widths) > _WIDEST_SPACING:
-        raise ValueError(_TOO_LARGE)
+        raise ValueError("it builds too large a value")
+    value = json.loads(text)
     return json.dumps(
         value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
     )
