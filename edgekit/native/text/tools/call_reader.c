@@ -1,5 +1,7 @@
 #include "call_reader.h"
 
+#include "text/scanning.h"
+
 struct cursor {
     const struct toolbox *toolbox;
     const struct tool_format *syntax;
@@ -24,7 +26,7 @@ static const char *end_of(const char *text, const char *markup) {
         markup += strlen(CALL_LABEL);
         const char *next_label = strstr(markup, CALL_LABEL);
         size_t after = next_label ? (size_t)(next_label - markup) : strlen(markup);
-        size_t label = strspn(text, LETTERS_AND_DIGITS);
+        size_t label = strspn(text, LETTERS DIGITS);
         for (label = MIN(label, MOST_IN_LABEL);
              label && strncmp(text + label, markup, after) != 0;) {
             label--;

@@ -1,5 +1,6 @@
 #include "definitions.h"
 
+#include "text/scanning.h"
 #include "text/schemas/schemas.h"
 
 enum { MOST_TOOLS = 128, LONGEST_NAME = 64 };
@@ -13,7 +14,7 @@ static const json *filled(const json *object, const char *key) {
 }
 
 static bool is_name(const char *text) {
-    size_t length = text ? strspn(text, LETTERS_AND_DIGITS "_.-") : 0;
+    size_t length = text ? strspn(text, LETTERS DIGITS "_.-") : 0;
     return length && length <= LONGEST_NAME && !text[length];
 }
 

@@ -3,9 +3,6 @@
 
 #include "base/json.h"
 
-#define ASCII_LETTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
-#define LETTERS_AND_DIGITS ASCII_LETTERS "0123456789"
-
 struct tool {
     const char *name, *description;
     const json *parameters;

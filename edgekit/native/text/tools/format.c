@@ -1,6 +1,7 @@
 #include "format.h"
 
 #include "text/questions.h"
+#include "text/scanning.h"
 
 enum { LONGEST_MARKUP_BYTES = 4096 };
 
@@ -85,7 +86,7 @@ const struct tool_format *tool_format_of(scope *s, const struct language *langua
 // Returns the length of the tag that a text begins with, such as <call> or [TOOL_CALLS], or 0.
 static size_t tag_length(const char *text) {
     if (*text == '[') {
-        size_t inside = strspn(text + 1, "ABCDEFGHIJKLMNOPQRSTUVWXYZ_");
+        size_t inside = strspn(text + 1, UPPER_CASE "_");
         return inside && text[1 + inside] == ']' ? inside + 2 : 0;
     }
     size_t inside = *text == '<' ? strcspn(text + 1, "<> \t\n\v\f\r") : 0;
