@@ -36,15 +36,24 @@ static id_list stop_ids_of(scope *s, const json *record, const struct chat *chat
     return ids;
 }
 
+const struct chat_template *template_of(scope *s, struct language *language) {
+    if (!language->template) {
+        clear_arena(&language->template_arena); // This holds what was made before the last wait.
+        language->template = read_chat_template(IN_ARENA(s, &language->template_arena), language->record);
+    }
+    return language->template;
+}
+
 void load_language(scope *s, struct language *language) {
     if (language->is_loaded) {
         return;
     }
-    clear_arena(&language->arena); // This holds what was made before the last wait.
+    const struct chat_template *template = template_of(s, language);
+    clear_arena(&language->arena);
     scope *lasting = IN_ARENA(s, &language->arena);
     struct tokenizer *tokenizer = read_tokenizer(lasting);
     struct chat *chat =
-        read_chat(lasting, language->record, tokenizer, picture_markup(s, language));
+        template ? read_chat(lasting, template, tokenizer, picture_markup(s, language)) : NULL;
     language->stop_ids = stop_ids_of(lasting, language->record, chat);
     language->controls = chat ? chat->controls : new_control_tokens(lasting, tokenizer, "");
     language->tokenizer = tokenizer;
@@ -52,4 +61,10 @@ void load_language(scope *s, struct language *language) {
     language->end_of_turn = chat ? chat->end_text : NULL;
     language->reasoning_tags = chat ? reasoning_tags_in(chat->template->source) : NULL;
     language->is_loaded = true;
+}
+
+void clear_language(struct language *language) {
+    clear_arena(&language->vocabulary_arena);
+    clear_arena(&language->arena);
+    clear_arena(&language->template_arena);
 }

@@ -10,6 +10,10 @@ struct language {
     // The most tokens in a prompt and its reply.
     uint32_t context;
 
+    // `template_of` makes this, in its own arena.
+    struct arena template_arena;
+    const struct chat_template *template;
+
     // `load_language` fills in these, in this arena.
     struct arena arena;
     bool is_loaded;
@@ -34,5 +38,9 @@ struct reasoning_tags {
     const char *open, *close;
 };
 
+// Returns the chat template, or NULL if the model has none. The tokenizer is not read.
+const struct chat_template *template_of(scope *s, struct language *language);
+// Frees what the functions here have made.
+void clear_language(struct language *language);
 // Reads the tokenizer and the template, the first time that it is called.
 void load_language(scope *s, struct language *language);

@@ -82,8 +82,23 @@ static const json *tokenized(scope *s, const char *text, id_list ids) {
     return JSON_OBJECT_OF(s, {"text", json_string(s, text)}, {"ids", array_of_ids(s, ids)});
 }
 
+static void write_tiles(scope *s, job *job, const struct prompt *prompt) {
+    const json *tiling = json_get(language_of(job)->record, "tiling");
+    for (size_t n = 0; n < prompt->tiles.count; n++) {
+        size_t count = 0;
+        const float *floats = tile_floats(s, tiling, &prompt->tiles.items[n], &count);
+        if (count * prompt->tiles.count > job->work.output_count) {
+            refuse(s, "The output needs room for %zu floats.", count * prompt->tiles.count);
+        }
+        copy_bytes(job->work.output + n * count, floats, count * sizeof *floats);
+    }
+}
+
 const json *prompt_result(scope *s, job *job) {
     struct prompt prompt = prompt_of(s, language_of(job), request_of_job(s, job, job->request));
+    if (job->work.output) {
+        write_tiles(s, job, &prompt);
+    }
     return tokenized(s, prompt.text, prompt.ids);
 }
 
@@ -109,7 +124,7 @@ const json *prompt_pieces_result(scope *s, job *job) {
 
 const json *render_result(scope *s, job *job) {
     struct fields in = {job->request, NULL};
-    const struct chat_template *template = read_chat_template(s, language_of(job)->record);
+    const struct chat_template *template = template_of(s, language_of(job));
     if (!template) {
         refuse(s, "This model has no chat template.");
     }

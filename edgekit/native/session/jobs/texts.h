@@ -11,6 +11,7 @@ const json *detokenize_result(scope *s, job *job);
 // "describe": {} gives what the tokenizer and the template say of the model.
 const json *describe_result(scope *s, job *job);
 // "prompt": a request of "generate" gives {"text", "ids"}. The text is null for a prompt of ids.
+// If there is an output, it receives the encoder's input for each tile of the pictures.
 const json *prompt_result(scope *s, job *job);
 // "prompt_pieces": {"messages", "separator"} gives {"pieces": [{"text", "ids"}]}. The prompt's text
 // is cut at each separator, so that a runner without a tokenizer can put its own replies between.

@@ -34,14 +34,10 @@ static void find_end_of_turn(scope *s, struct chat *chat, const char *after_repl
     chat->end_text = !controls.count && count ? first_bytes(s, after_reply, count) : NULL;
 }
 
-struct chat *read_chat(scope *s, const json *record, const struct tokenizer *tokenizer,
-                       const char *markup) {
+struct chat *read_chat(scope *s, const struct chat_template *template,
+                       const struct tokenizer *tokenizer, const char *markup) {
     static const char *const TURNS[] = {"user", "assistant", "user"};
     static const char *const OPENING[] = {"system", "user"};
-    const struct chat_template *template = read_chat_template(s, record);
-    if (!template) {
-        return NULL;
-    }
     struct chat *chat = NEW(s, struct chat);
     string_list turns = separators_later(s, template, TURNS, COUNT_OF(TURNS));
     string_list opening = separators_later(s, template, OPENING, COUNT_OF(OPENING));

@@ -18,10 +18,9 @@ struct chat {
     const char *end_text;
 };
 
-// Returns NULL if the record has no chat template. `markup` is what goes into prompts besides the
-// template's own text.
-struct chat *read_chat(scope *s, const json *record, const struct tokenizer *tokenizer,
-                       const char *markup);
+// `markup` is what goes into prompts besides the template's own text.
+struct chat *read_chat(scope *s, const struct chat_template *template,
+                       const struct tokenizer *tokenizer, const char *markup);
 
 // Renders checked messages, with the request's tools and variables. Whatever any of them spells
 // stays plain text.

@@ -6,7 +6,8 @@
 // Returns the request's messages, checked and with a part for each picture. A string is a user's
 // message. For raw text and token ids, this returns NULL. Otherwise it loads the language.
 const json *messages_of(scope *s, struct language *language, const struct request *request);
-// The messages have been checked. Their picture parts stand for the request's first pictures.
+// The messages have been checked. Their picture parts stand for the request's first pictures,
+// which are not yet cut into tiles.
 struct prompt prompt_of_messages(scope *s, const struct language *language,
                                  const struct request *request, const json *messages);
 // Tokenizes a text that cannot spell control tokens. One far longer than `context` is refused.

@@ -3,31 +3,43 @@
 #include "chat.h"
 #include "messages.h"
 
-enum { MOST_TILES = 8 };
+enum { MOST_TILES = 8, MOST_TOKENS_PER_TILE = 1 << 16 };
 
-static const json *in_tiling(const struct language *language, const char *key) {
-    return json_get(json_get(language->record, "tiling"), key);
+static const json *tiling_of(const struct language *language) {
+    return json_get(language->record, "tiling");
 }
 
 static const char *tiling_token(scope *s, const struct language *language, const char *key) {
-    const char *token = json_text(in_tiling(language, key));
-    if (!token || (!*token && equal(key, "image_token"))) {
-        fail(s, EDGEKIT_BAD_BUNDLE, "The manifest's tiling has no %s.", key);
+    const char *token = json_text(json_get(tiling_of(language), key));
+    if (!token || (!*token && equal(key, "image_token")) || strlen(token) > MOST_PHRASE_BYTES) {
+        fail(s, EDGEKIT_BAD_BUNDLE, "The manifest's tiling has no usable %s.", key);
     }
     return token;
 }
 
-static uint32_t most_tiles(scope *s, const struct language *language) {
-    int64_t count = 0;
-    if (!json_whole(in_tiling(language, "max_tiles"), 1, MOST_TILES, &count)) {
-        fail(s, EDGEKIT_BAD_BUNDLE, "The manifest's max_tiles is not from 1 to %d.", MOST_TILES);
+static uint32_t tiling_number(scope *s, const struct language *language, const char *key,
+                              uint32_t least, uint32_t most) {
+    int64_t number = 0;
+    if (!json_whole(json_get(tiling_of(language), key), least, most, &number)) {
+        fail(s, EDGEKIT_BAD_BUNDLE, "The manifest's %s is not from %u to %u.", key, least, most);
     }
-    return (uint32_t)count;
+    return (uint32_t)number;
+}
+
+static uint32_t most_tiles(scope *s, const struct language *language) {
+    return tiling_number(s, language, "max_tiles", 1, MOST_TILES);
+}
+
+static uint32_t tokens_per_tile(scope *s, const struct language *language) {
+    return tiling_number(s, language, "tokens_per_tile", 1, MOST_TOKENS_PER_TILE);
+}
+
+static const char *place_label(scope *s, uint32_t row, uint32_t column) {
+    return format(s, "<row_%u_col_%u>", row, column);
 }
 
 bool takes_pictures(const struct language *language) {
-    const json *record = language->record;
-    return json_is_given(json_get(record, "tiling")) && has_chat_template(record);
+    return json_is_given(tiling_of(language)) && has_chat_template(language->record);
 }
 
 const char *picture_markup(scope *s, const struct language *language) {
@@ -37,7 +49,7 @@ const char *picture_markup(scope *s, const struct language *language) {
     builder markup = {0};
     uint32_t side = most_tiles(s, language);
     for (uint32_t place = 0; place < side * side; place++) {
-        append_format(s, &markup, "<row_%u_col_%u>\n", place / side + 1, place % side + 1);
+        append_format(s, &markup, "%s\n", place_label(s, place / side + 1, place % side + 1));
     }
     append_format(s, &markup, "%s\n%s\n%s", tiling_token(s, language, "image_token"),
                   tiling_token(s, language, "boundary_token"),
@@ -83,14 +95,6 @@ const json *with_picture_parts(scope *s, const json *messages, size_t picture_co
     return placed;
 }
 
-// A picture, and the number of tiles along its longer side. 0 leaves that to its size.
-struct placed_picture {
-    const edgekit_picture *picture;
-    uint32_t tiles;
-};
-
-typedef LIST(struct placed_picture) picture_list;
-
 static uint32_t checked_tiles(scope *s, const struct language *language, const json *tiles) {
     int64_t count = 0;
     if (tiles && !json_whole(tiles, 1, most_tiles(s, language), &count)) {
@@ -100,51 +104,110 @@ static uint32_t checked_tiles(scope *s, const struct language *language, const j
     return (uint32_t)count;
 }
 
-// Returns a message as a template may see it, and lists its pictures.
+// Returns a message as a template may see it, and lists its pictures in the prompt.
 static const json *with_bare_parts(scope *s, const struct language *language,
                                    const struct request *request, const json *message,
-                                   picture_list *pictures) {
+                                   struct prompt *prompt) {
     json *parts = json_array(s);
     FOR_EACH(part, as_parts(s, json_get(message, "content"))) {
         json_push(s, parts, is_picture_part(part) ? picture_part(s) : part);
         if (is_picture_part(part)) {
             uint32_t own = checked_tiles(s, language, json_get(part, "tiles"));
-            const edgekit_picture *picture = &request->pictures[pictures->count];
-            PUSH(s, pictures, (struct placed_picture){picture, own ? own : request->tiles});
+            const edgekit_picture *picture = &request->pictures[prompt->pictures.count];
+            struct grid grid = grid_of(s, tiling_of(language), picture, own ? own : request->tiles);
+            PUSH(s, &prompt->pictures, (struct gridded_picture){picture, grid});
         }
     }
     return with_content(s, message, parts);
 }
 
-// Adds a picture's tiles to the prompt, and returns the text that stands for them.
-static const char *add_tiles(scope *s, const struct language *language,
-                             struct placed_picture picture, struct prompt *prompt) {
-    (void)language, (void)picture, (void)prompt;
-    fail(s, EDGEKIT_UNSUPPORTED, "This library cannot cut a picture into tiles.");
+static size_t tiles_in(const struct prompt *prompt) {
+    size_t count = 0;
+    for (size_t n = 0; n < prompt->pictures.count; n++) {
+        count += tile_count(prompt->pictures.items[n].grid);
+    }
+    return count;
+}
+
+static void append_tile(scope *s, builder *to, const struct language *language, const char *label) {
+    append(s, to, tiling_token(s, language, "boundary_token"));
+    append(s, to, label);
+    const char *slot = tiling_token(s, language, "image_token");
+    for (uint32_t count = tokens_per_tile(s, language); count; count--) {
+        append(s, to, slot);
+    }
+}
+
+// Writes the tiles row by row, and last the whole picture, as Idefics3 and SmolVLM do.
+static void append_picture(scope *s, builder *to, const struct language *language,
+                           struct grid grid) {
+    if (tile_count(grid) > 1) {
+        for (uint32_t row = 1; row <= grid.rows; row++) {
+            for (uint32_t column = 1; column <= grid.columns; column++) {
+                append_tile(s, to, language, place_label(s, row, column));
+            }
+            append(s, to, "\n");
+        }
+        append(s, to, "\n");
+    }
+    append_tile(s, to, language, tiling_token(s, language, "overview_token"));
+    append(s, to, tiling_token(s, language, "boundary_token"));
 }
 
 struct prompt pictured_prompt(scope *s, const struct language *language,
                               const struct request *request, const json *messages) {
-    picture_list pictures = {0};
+    struct prompt prompt = {0};
     checked_tiles(s, language, request->tiles ? json_integer(s, request->tiles) : NULL);
     json *shown = json_array(s);
     FOR_EACH(message, messages) {
-        json_push(s, shown, with_bare_parts(s, language, request, message, &pictures));
+        json_push(s, shown, with_bare_parts(s, language, request, message, &prompt));
+    }
+    size_t slots = tiles_in(&prompt) * tokens_per_tile(s, language);
+    if (slots > language->context) {
+        refuse_length(s, slots, language->context, true);
     }
     struct prompt_text text = chat_text(s, language, shown, request);
     string_list passages = split_at(s, text.text, tiling_token(s, language, "image_token"));
-    if (passages.count - 1 != pictures.count) {
+    if (passages.count - 1 != prompt.pictures.count) {
         refuse(s, "The chat template made %zu places for %zu pictures.", passages.count - 1,
-               pictures.count);
+               prompt.pictures.count);
     }
-    struct prompt prompt = {0};
     builder whole = {0};
-    for (size_t n = 0; n < passages.count; n++) {
-        append(s, &whole, n ? add_tiles(s, language, pictures.items[n - 1], &prompt) : "");
-        append(s, &whole, passages.items[n]);
+    append(s, &whole, passages.items[0]);
+    for (size_t n = 0; n < prompt.pictures.count; n++) {
+        append_picture(s, &whole, language, prompt.pictures.items[n].grid);
+        append(s, &whole, passages.items[n + 1]);
     }
     text.text = built(&whole);
     prompt.ids = encode_prompt(s, language->controls, text, language->context);
     prompt.text = as_written(s, language->controls, text);
     return prompt;
+}
+
+void add_tiles(scope *s, const struct language *language, struct prompt *prompt) {
+    if (!takes_pictures(language) || !prompt->is_chat) {
+        return;
+    }
+    int32_t slot_id = (int32_t)tiling_number(s, language, "image_token_id", 0, INT32_MAX);
+    size_t per_tile = tokens_per_tile(s, language);
+    size_t slots = 0;
+    for (size_t n = 0; n < prompt->ids.count; n++) {
+        slots += prompt->ids.items[n] == slot_id;
+    }
+    if (slots != tiles_in(prompt) * per_tile) {
+        fail(s, EDGEKIT_BAD_BUNDLE, "The tokenizer does not keep %s as one token.",
+             shortened(s, tiling_token(s, language, "image_token"), 80));
+    }
+    RESERVE(s, &prompt->tiles, tiles_in(prompt));
+    for (size_t n = 0; n < prompt->pictures.count; n++) {
+        struct gridded_picture each = prompt->pictures.items[n];
+        cut_into_tiles(s, tiling_of(language), each.picture, each.grid,
+                       prompt->tiles.items + prompt->tiles.count);
+        prompt->tiles.count += tile_count(each.grid);
+    }
+    for (size_t n = 0, slot = 0; n < prompt->ids.count; n++) {
+        if (prompt->ids.items[n] == slot_id) {
+            prompt->keys.items[n] = prompt->tiles.items[slot++ / per_tile].key;
+        }
+    }
 }

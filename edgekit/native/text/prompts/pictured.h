@@ -13,7 +13,10 @@ size_t pictures_in(const json *message);
 // before the text of the last user message.
 const json *with_picture_parts(scope *s, const json *messages, size_t picture_count);
 
-// Fills in a prompt's ids, text, keys and tiles. The messages' picture parts stand for the
+// Fills in a prompt's ids, text and pictures. The messages' picture parts stand for the
 // request's first pictures.
 struct prompt pictured_prompt(scope *s, const struct language *language,
                               const struct request *request, const json *messages);
+// Cuts a checked prompt's pictures into tiles, and gives their tokens the tiles' keys. That is slow
+// for a photo, so it comes after the last question.
+void add_tiles(scope *s, const struct language *language, struct prompt *prompt);

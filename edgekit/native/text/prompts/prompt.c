@@ -149,6 +149,7 @@ struct prompt prompt_of(scope *s, struct language *language, const struct reques
     if (text && !messages && !request->is_raw) {
         prompt.warning = "This model has no chat template, so it continues the text.";
     }
+    add_tiles(s, language, &prompt);
     if (request->reuse == REUSE_MESSAGES) {
         prompt.messages = digests_of(s, request, messages, prompt.ids);
     }

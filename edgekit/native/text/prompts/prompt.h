@@ -2,17 +2,15 @@
 #pragma once
 
 #include "base/sha256.h"
+#include "pictures/tiles.h"
 #include "text/request.h"
 
 typedef LIST(int64_t) key_list;
 typedef LIST(struct digest) digest_list;
 
-// A piece of a picture, whose embeddings take the place of a run of tokens.
-struct tile {
-    // It is negative, and only equal tiles have equal keys.
-    int64_t key;
-    // RGB, row after row.
-    const uint8_t *pixels;
+struct gridded_picture {
+    const edgekit_picture *picture;
+    struct grid grid;
 };
 
 struct prompt {
@@ -21,6 +19,7 @@ struct prompt {
     const char *text;
     // The ids, but with a tile's key wherever its embeddings take a token's place.
     key_list keys;
+    LIST(struct gridded_picture) pictures;
     LIST(struct tile) tiles;
     // It was made of messages by the chat template. Otherwise it is raw text or ids.
     bool is_chat;

@@ -74,10 +74,11 @@ digest_list digests_of(scope *s, const struct request *request, const json *mess
     return digests;
 }
 
-static size_t shared_keys(const struct prompt *one, const struct prompt *other, size_t most) {
-    most = MIN(most, MIN(one->keys.count, other->keys.count));
+// The prompts come of the same request, so the same tokens stand for the same pictures in both.
+static size_t shared_ids(const struct prompt *one, const struct prompt *other, size_t most) {
+    most = MIN(most, MIN(one->ids.count, other->ids.count));
     size_t count = 0;
-    while (count < most && one->keys.items[count] == other->keys.items[count]) {
+    while (count < most && one->ids.items[count] == other->ids.items[count]) {
         count++;
     }
     return count;
@@ -119,7 +120,7 @@ static void find_shared_start(scope *s, void *context) {
     settle(s);
     size_t count = SIZE_MAX;
     for (size_t n = 1; n < COUNT_OF(TEXTS); n++) {
-        count = shared_keys(&prompts[0], &prompts[n], count);
+        count = shared_ids(&prompts[0], &prompts[n], count);
     }
     family->prompt = (struct prompt){prompts[0].ids, .keys = prompts[0].keys};
     family->prompt.ids.count = family->prompt.keys.count = count;
@@ -139,7 +140,7 @@ size_t tokens_of_messages(scope *s, struct language *language, const struct requ
     struct family family = {language, *request, opening, follower, NULL, {}};
     // The template may take no conversation that ends there.
     bool is_refused = attempt(s, find_shared_start, &family).code != EDGEKIT_OK;
-    return is_refused ? 0 : shared_keys(prompt, &family.prompt, SIZE_MAX);
+    return is_refused ? 0 : shared_ids(prompt, &family.prompt, SIZE_MAX);
 }
 
 struct opening opening_of(scope *s, struct language *language, const struct request *request) {
@@ -162,5 +163,5 @@ struct opening opening_of(scope *s, struct language *language, const struct requ
     }
     // Such an opening may come as a whole prompt too.
     struct prompt asked = prompt_of_messages(s, language, &family.request, messages);
-    return (struct opening){shared, shared_keys(&asked, &shared, asked.keys.count - 1) + 1};
+    return (struct opening){shared, shared_ids(&asked, &shared, asked.keys.count - 1) + 1};
 }
