@@ -3,7 +3,7 @@
 // Every call here may wait for an answer. None changes a checker, so a later phase may use one.
 #pragma once
 
-#include "base/json.h"
+#include "nodes.h"
 
 struct checker {
     const struct node *root;
@@ -13,6 +13,8 @@ struct checker {
 // `schema` has passed `plain_schema`, and lasts as long as the checker. A schema that cannot be
 // checked is refused at once.
 const struct checker *new_checker(scope *s, const json *schema, const char *name);
+// Refuses a node with a pattern that cannot be searched with. `settle` afterwards.
+void check_patterns(scope *s, const struct node *node, const char *name);
 // Says why a value is not known to fit the schema, or returns "".
 const char *fault_of_value(scope *s, const struct checker *checker, const json *value);
 // Does the same for a whole text, which must be JSON that all readers agree on.
@@ -22,6 +24,7 @@ const char *fault_of_json(scope *s, const struct checker *checker, const char *t
 struct index faulty_keys(scope *s, const struct checker *checker, const json *object);
 
 // Returns those of a schema's own values, such as an `enum`, that fit one of its nodes. Until the
-// answer is there all of them do, so `settle` afterwards. `steps` counts the work of all such calls.
+// answer is there all of them do, so `settle` afterwards. `steps` counts the work of all such
+// calls.
 json *fitting_values(scope *s, const struct checker *checker, const struct node *node,
                      const json *values, size_t *steps);

@@ -40,6 +40,9 @@ static inline bool holds_table(enum applicator applicator) {
 
 typedef LIST(const struct node *) node_list;
 
+// Adding NULL does nothing.
+void add_node(scope *s, node_list *nodes, const struct node *node);
+
 // The schemas under one keyword, with their keys if they have any.
 struct inner_nodes {
     node_list nodes;
@@ -72,7 +75,7 @@ bool allows_anything(const struct node *node);
 // These take a keyword that a node lacks for one that holds nothing.
 node_list inner_nodes(const struct node *node, enum applicator applicator);
 string_list inner_keys(const struct node *node, enum applicator applicator);
-const struct node *inner_at(const struct node *node, enum applicator applicator, size_t position);
+const struct node *inner_node(const struct node *node, enum applicator applicator, size_t position);
 const struct node *inner_named(const struct node *node, enum applicator applicator,
                                const char *key);
 

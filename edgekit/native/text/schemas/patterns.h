@@ -14,5 +14,9 @@ enum pattern_use {
 
 // Returns a pattern in Rust's syntax, whose matches the user's own engine also finds.
 const char *portable_pattern(scope *s, const char *pattern, enum pattern_use use);
+// Says whether the checker may search with a pattern by backtracking, as look-around needs.
+bool may_backtrack(const char *pattern);
 // Returns the pattern of a format that can be forced, or else NULL.
-const char *pattern_of_format(scope *s, const char *name);
+const char *pattern_of_format(const char *name);
+// Rewords the checker's message about a text that does not match such a pattern.
+const char *with_names_of_formats(scope *s, const char *message);

@@ -15,6 +15,7 @@ struct member_rule {
 
 typedef LIST(struct member_rule) member_list;
 
+size_t required_count(const member_list *members);
 // Returns a run of such members as one. `most` is not 0.
 struct member_rule repeated_member(scope *s, struct member_rule member, int64_t least,
                                    int64_t most);

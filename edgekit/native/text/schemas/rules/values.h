@@ -15,7 +15,7 @@ struct values {
     struct notation notation;
     // What cannot be forced is refused, and not left to the last check.
     bool is_strict;
-    // The rest belongs to this folder.
+    // The rest belongs to this folder: rules by their nodes, and terminals by their patterns.
     struct table rules, searches;
     size_t steps, checking_steps, depth, start_bytes;
 };
