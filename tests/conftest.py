@@ -7,7 +7,11 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 import edgekit
+from edgekit.native.build.rust import rust_cache
 from tests.support import shapes, tiny, tiny_encoders
+
+# Each test process has an empty cache, but a build of the Rust crate takes minutes.
+os.environ["EDGEKIT_RUST_CACHE"] = str(rust_cache())
 
 settings.register_profile(
     "seeded",

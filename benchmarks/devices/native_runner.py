@@ -19,7 +19,7 @@ from benchmarks.harness.bundles import WORK, bundle_at
 from benchmarks.harness.timing import interleaved, ratio
 from edgekit.common.host import cpu_name
 from edgekit.native import build
-from edgekit.native.binaries import runner_for
+from edgekit.native.build.binaries import runner_for
 from edgekit.runner.protocol import Job, Trial, parse_events
 
 

@@ -14,13 +14,19 @@ from edgekit.native.build import LIBRARY_PLATFORMS
     help=f"One of {', '.join(LIBRARY_PLATFORMS)}.",
     show_default=True,
 )
+@click.option(
+    "--text",
+    is_flag=True,
+    help="Add the tokenizer, chat templates, JSON and tools. This needs Rust, which is fetched if "
+    "it is missing.",
+)
 @click.option("-o", "--output", type=PATH, required=True, help="The folder to write into.")
-def library(platform: str, output: Path, as_json: bool) -> None:
+def library(platform: str, text: bool, output: Path, as_json: bool) -> None:
     """Write the C header and the engine's library, for an app in any language."""
-    from edgekit.native.library import write_library
+    from edgekit.native.build.folder import write_library
 
     with progress_bars():
-        paths = write_library(platform.strip().lower(), output.expanduser())
+        paths = write_library(platform.strip().lower(), output.expanduser(), text=text)
     if as_json:
         print_json({"folder": str(output), "files": list(map(str, paths))})
     else:

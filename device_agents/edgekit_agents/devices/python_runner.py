@@ -18,8 +18,7 @@ from edgekit.common.host import cache_folder
 from edgekit.common.plugins import need, registered
 from edgekit.files.text import digest_of
 from edgekit.native import build
-from edgekit.native.binaries import library_for
-from edgekit.native.binding import LIBRARY_FOLDER
+from edgekit.native.build.binaries import library_for
 from edgekit.version import version_numbers
 from edgekit_agents.status import DeviceError
 
@@ -67,7 +66,7 @@ def zipped_runner(board: Mapping[str, Any]) -> Path:
     root = Path(runtime_version.__file__).parent
     files = {p.relative_to(root.parent).as_posix(): p.read_bytes() for p in root.rglob("*.py")}
     if (machine := build.platform_named(board["system"], board["machine"])) in build.PLATFORMS:
-        place = LIBRARY_FOLDER.relative_to(root.parent) / build.library_name(machine)
+        place = build.LIBRARY_FOLDER.relative_to(root.parent) / build.library_name(machine)
         files[place.as_posix()] = library_for(machine).read_bytes()
     points = "".join(f"{name} = {registered('engine')[name].value}\n" for name in ENGINES)
     info = f"edgekit-{runtime_version.__version__}.dist-info"

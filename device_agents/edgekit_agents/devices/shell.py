@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from edgekit.files.text import sha256_of
-from edgekit.native.binaries import runner_for
+from edgekit.native.build.binaries import runner_for
 from edgekit_agents.devices import (
     Clock,
     Device,

@@ -10,8 +10,9 @@ from edgekit.errors import InputError
 from edgekit.files.schema import validate
 from edgekit.files.text import read_json_object, sha256_of
 from edgekit.files.writing import FileKind, not_ours, replacing, write_error
-from edgekit.native import apple, build
-from edgekit.native.binaries import library_for, runner_for
+from edgekit.native import build
+from edgekit.native.build import apple
+from edgekit.native.build.binaries import library_for, runner_for
 
 _RECORD = "edgekit-library.json"
 # The record says which files are edgekit's own.
@@ -26,7 +27,7 @@ class _Written(Record):
     files: dict[BundlePath, str]
 
 
-def write_library(platform: str, folder: Path) -> list[Path]:
+def write_library(platform: str, folder: Path, *, text: bool = False) -> list[Path]:
     """Writes a platform's files, and returns their paths.
 
     It replaces those that it wrote before, and touches no other file of the folder.
@@ -36,7 +37,7 @@ def write_library(platform: str, folder: Path) -> list[Path]:
         raise InputError(f"The platforms are {', '.join(build.LIBRARY_PLATFORMS)}, and not {name}.")
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file, and this writes a folder. Choose another name.")
-    earlier, files = _earlier_files(folder), _files_for(name)
+    earlier, files = _earlier_files(folder), _files_for(name, text)
     hashes = {path: hashlib.sha256(content).hexdigest() for path, content in files.items()}
     for path in (path for path in files if (folder / path).exists()):
         if path not in earlier and not _has_hash(folder / path, hashes[path]):
@@ -51,9 +52,9 @@ def write_library(platform: str, folder: Path) -> list[Path]:
     return [folder / path for path in files]
 
 
-def _files_for(platform: str) -> dict[str, bytes]:
+def _files_for(platform: str, text: bool) -> dict[str, bytes]:
     system, header = build.PLATFORMS[platform].system, build.SOURCES / "include/edgekit.h"
-    library, declarations = library_for(platform).read_bytes(), header.read_bytes()
+    library, declarations = library_for(platform, text=text).read_bytes(), header.read_bytes()
     files = {"include/edgekit.h": declarations}
     files[f"lib/{_NAMES.get(system, 'libedgekit.dylib')}"] = library
     if system == "linux":
@@ -61,7 +62,9 @@ def _files_for(platform: str) -> dict[str, bytes]:
     elif system != "windows":
         files["include/module.modulemap"] = apple.MODULE_MAP
         if system == "ios":
-            simulators = (library_for(f"ios-{cpu}-simulator") for cpu in ("arm64", "x86_64"))
+            simulators = (
+                library_for(f"ios-{cpu}-simulator", text=text) for cpu in ("arm64", "x86_64")
+            )
             framework = apple.for_ios(library, list(map(Path.read_bytes, simulators)), declarations)
         else:
             framework = apple.for_macos(library, declarations, platform.partition("-")[2])

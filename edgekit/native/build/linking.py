@@ -1,0 +1,121 @@
+"""Linking the shared library and the runner."""
+
+import os
+import struct
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from edgekit.native.build.compiling import FLAGS, compile_objects, compiler, zig
+from edgekit.native.build.platforms import (
+    PAGE_BYTES,
+    PLATFORMS,
+    SOURCES,
+    Platform,
+    host_platform,
+    target_of,
+)
+from edgekit.native.build.rust import built_crate
+from edgekit.native.build.stubs import android_stubs, ios_sdk
+from edgekit.native.build.unwinding import unwinder_for
+
+RUNNER = "edgekit-runner"
+
+_ALIGNED = f"max-page-size={PAGE_BYTES}"
+_MACH_HEADER_BYTES, _SEGMENT, _ENCRYPTION = 32, 0x19, 0x2C
+#: The crates' own C names stay inside, where they cannot clash with an app's.
+_EXPORTS = """{
+    global: edgekit_*; Java_*; JNI_*;
+    local: edgekit_text_open; edgekit_text_close; edgekit_text_answer; *;
+};"""
+
+
+def library_name(platform_name: str) -> str:
+    """Every system loads a library by its path, whatever its suffix."""
+    return f"{platform_name}.so"
+
+
+def build_library(
+    name: str, folder: Path, *, text: bool = False, sources: Sequence[Path] = ()
+) -> Path:
+    """Writes the shared library for a platform, or for ``host``, and returns its path.
+
+    With ``text`` it holds the Rust crate. ``sources`` are more C files, such as a binding's glue.
+    """
+    name = host_platform() if name == "host" else name
+    target = target_of(name)
+    crate = [built_crate(target.rust_triple)] if text else []
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder) as temporary:
+        work = Path(temporary)
+        # A Windows library holds the name by which programs will look for it.
+        library = work / ("edgekit.dll" if target.system == "windows" else "libedgekit.so")
+        inputs = [*compile_objects(name, work, text=text, sources=sources), *crate]
+        unwinder = unwinder_for(target, work) if text else []
+        machine = "-target", target.triple, f"-mcpu={target.cpu}"
+        sdk = ios_sdk(target, work, text) if target.system == "ios" else {}
+        flags = _link_flags(target, work, text)
+        compiler(*machine, "-shared", "-s", *inputs, *unwinder, *flags, "-o", library, **sdk)
+        if name == "ios-arm64":
+            library.write_bytes(_in_whole_pages(library.read_bytes()))
+        return library.replace(folder / library_name(name))
+
+
+def _in_whole_pages(library: bytes) -> bytes:
+    """Rounds an unsigned Mach-O file's segments, and its encrypted range, up to whole pages.
+
+    Apple's linker writes them so, and the App Store refuses others as ITMS-90209. Zig starts each
+    segment on a page but ends it with its content, so the padding is in the file already.
+    """
+    image, at = bytearray(library), _MACH_HEADER_BYTES
+
+    def round_up(layout: str, offset: int) -> None:
+        [size] = struct.unpack_from(layout, image, offset)
+        struct.pack_into(layout, image, offset, size + -size % PAGE_BYTES)
+
+    for _ in range(struct.unpack_from("<I", image, 16)[0]):
+        command, command_bytes = struct.unpack_from("<2I", image, at)
+        if command == _SEGMENT and not image.startswith(b"__LINKEDIT", at + 8):
+            round_up("<Q", at + 32)  # vmsize
+            round_up("<Q", at + 48)  # filesize
+        elif command == _ENCRYPTION:
+            round_up("<I", at + 12)  # cryptsize
+        at += command_bytes
+    return bytes(image)
+
+
+def _link_flags(target: Platform, work: Path, text: bool) -> list[str | Path]:
+    if target.system in ("ios", "macos"):
+        inside = "edgekit.framework/edgekit" if target.system == "ios" else "libedgekit.dylib"
+        # Xcode signs the library and may rename it, which needs room in its header.
+        named = f"-Wl,-install_name,@rpath/{inside}", "-Wl,-headerpad_max_install_names"
+        return [*named, "-Wl,-dead_strip", f"-L{work}"]
+    if target.system == "windows":
+        return []
+    (exports := work / "exports.map").write_text(_EXPORTS, "utf-8")
+    flags: list[str | Path] = ["-Wl,-soname,libedgekit.so", "-Wl,-z,defs", "-Wl,--gc-sections"]
+    flags += [f"-Wl,--version-script={exports}", "-Wl,--undefined-version"]
+    if target.is_android:
+        flags += ["-nostdlib", *android_stubs(target, work, text), f"-Wl,-z,{_ALIGNED}"]
+    return flags
+
+
+def build_runner(name: str, folder: Path) -> Path:
+    """Writes the runner for Linux or Android, and returns its path.
+
+    It has the library's own objects, and is static with musl, so it needs nothing of the system's.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder) as temporary:
+        target, work = PLATFORMS[name], Path(temporary)
+        objects, sources = compile_objects(name, work), sorted(SOURCES.glob("runner/*.c"))
+        # Building musl takes most of the time, and Android's build of it serves Linux too.
+        cpu = PLATFORMS[f"android-{name.partition('-')[2]}"].cpu
+        machine = "-target", f"{target.processor}-linux-musl", f"-mcpu={cpu}"
+        # Unlike `cc`, this command can be told to use every core.
+        jobs = f"-j{2 * (os.cpu_count() or 1)}"
+        output = "-OReleaseFast", "-fstrip", "-z", _ALIGNED, f"-femit-bin={work / RUNNER}"
+        zig(
+            "build-exe", jobs, *machine, *output, *objects, "-cflags", *FLAGS, "--", *sources, "-lc"
+        )
+        return (work / RUNNER).replace(folder / RUNNER)

@@ -1,0 +1,60 @@
+"""Stubs of the phones' system libraries, so that a build needs no vendor's SDK.
+
+A name that is missing here fails the link, and not the load on a phone.
+"""
+
+from pathlib import Path
+
+from edgekit.native.build.compiling import compiler
+from edgekit.native.build.platforms import Platform
+
+_LIBC = (
+    *("clock_gettime", "close", "getpid", "lseek", "memcpy", "memmove", "memset", "mmap", "munmap"),
+    *("_longjmp", "_setjmp", "calloc", "free", "malloc", "memchr", "memcmp", "qsort"),
+    *("snprintf", "strchr", "strcmp", "strcspn", "strlen", "strncmp", "strrchr", "strspn"),
+    *("strstr", "strtod", "vsnprintf"),
+    *("flock", "fsync", "open", "read", "realpath", "rename", "unlink", "write"),
+    *("sched_yield", "pthread_create", "pthread_join"),
+    *(f"pthread_cond_{name}" for name in ("broadcast", "destroy", "init", "wait")),
+    *(f"pthread_mutex_{name}" for name in ("destroy", "init", "lock", "unlock")),
+)
+_ANDROID = {"libc.so": (*_LIBC, "getauxval", "sched_getaffinity")}
+_IOS = *_LIBC, "bzero", "__bzero", "memset_pattern16", "sysctlbyname"
+
+#: What Rust's standard library, the crates and the unwinder call besides.
+_TEXT_LIBC = ()
+_TEXT_LIBM = ()
+_TEXT_ANDROID = {
+    "libc.so": (*_ANDROID["libc.so"], *_TEXT_LIBC),
+    "libm.so": _TEXT_LIBM,
+    "libdl.so": ("dl_iterate_phdr",),
+}
+_TEXT_IOS = (*_IOS, *_TEXT_LIBC, *_TEXT_LIBM)
+
+
+def android_stubs(target: Platform, work: Path, text: bool) -> list[Path]:
+    libraries = _TEXT_ANDROID if text else _ANDROID
+    for library, names in libraries.items():
+        source = work / f"{library}.c"
+        source.write_text("".join(f"void {name}(void) {{}}\n" for name in names), "utf-8")
+        bare = "-target", target.triple, "-shared", "-nostdlib", "-fno-builtin", "-w"
+        compiler(*bare, f"-Wl,-soname,{library}", source, "-o", work / library)
+    return [work / library for library in libraries]
+
+
+def ios_sdk(target: Platform, work: Path, text: bool) -> dict[str, str]:
+    """Returns the environment for a stub of an SDK. The compiler's own serves only macOS."""
+    simulator = "-simulator" if "simulator" in target.triple else ""
+    targets = f"targets: [ {target.processor.replace('aarch64', 'arm64')}-ios{simulator} ]"
+    symbols = ", ".join(f"_{name}" for name in (_TEXT_IOS if text else _IOS))
+    (work / "libSystem.tbd").write_text(
+        f"--- !tapi-tbd\ntbd-version: 4\n{targets}\ninstall-name: '/usr/lib/libSystem.B.dylib'\n"
+        f"exports:\n  - {targets}\n    symbols: [ {symbols}, dyld_stub_binder ]\n...\n",
+        "utf-8",
+    )
+    (work / "SDKSettings.json").write_text('{"Version": "27.0"}', "utf-8")
+    used = "include_dir", "sys_include_dir", "crt_dir", "darwin_sdk_dir"
+    unused = "cc_dir", "msvc_lib_dir", "kernel32_lib_dir"
+    lines = [*(f"{key}={work.absolute()}" for key in used), *(f"{key}=" for key in unused)]
+    (work / "sdk.txt").write_text("\n".join(lines), "utf-8")
+    return {"ZIG_LIBC": str(work / "sdk.txt")}
