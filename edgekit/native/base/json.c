@@ -2,7 +2,8 @@
 #include "json.h"
 
 json *json_get(const json *object, const char *key) {
-    return json_is(object, JSON_OBJECT) ? json_at(object, position_in(object->index, key)) : NULL;
+    bool can_have = key && json_is(object, JSON_OBJECT);
+    return can_have ? json_at(object, position_in(object->index, key)) : NULL;
 }
 
 // strtod follows the locale in what it takes for a point, so it is given digits without one.

@@ -28,3 +28,14 @@ _Noreturn void lacks_key(scope *s, const char *key);
 // These return a key of one of the manifest's records, or fail so.
 uint32_t whole_in(scope *s, const json *record, const char *key, uint32_t least, uint32_t most);
 const char *text_in(scope *s, const json *record, const char *key);
+
+struct mapping {
+    // NULL if the file cannot be read, or is empty.
+    const char *bytes;
+    size_t size_bytes;
+};
+
+#define NO_MAPPING ((struct mapping){0})
+
+// Maps a file until the scope's arena is cleared.
+struct mapping mapped(scope *s, const char *path);

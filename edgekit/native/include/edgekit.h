@@ -84,7 +84,7 @@ typedef struct edgekit_info {
     const char *kernels;
     // NULL, or a reason not to trust the model's answers. Show it.
     const char *warning;
-    // NULL, or lines that say what the memory budget has cost.
+    // NULL, or lines that say what the memory budget has cost, or else a call's latest warning.
     const char *notice;
     // The length of an embedding model's vectors. It is 0 for a language model.
     uint32_t embedding_size;
@@ -124,7 +124,7 @@ EDGEKIT_API edgekit_code edgekit_clone(edgekit_model *model, edgekit_model **clo
 // ---- Text ----
 //
 // These need a library that was built with `--text`. What one returns through a pointer holds until
-// the model's next call.
+// another of them, or edgekit_run, has returned on the same model.
 
 // Answers a request for a chat completion. The request, the chunks and the reply are OpenAI's JSON,
 // as `edgekit serve` takes and gives them. `on_chunk` and `reply` may be NULL. If `on_chunk`
@@ -217,7 +217,7 @@ typedef struct edgekit_picture {
     uint32_t reserved[4];
 } edgekit_picture;
 
-// Start from all zeros. The pictures and the output must last as long as the job.
+// Start from all zeros. The pixels and the output must last as long as the job.
 typedef struct edgekit_work {
     // Such as "chat".
     const char *kind;
@@ -229,6 +229,10 @@ typedef struct edgekit_work {
     // Receives the floats of a job that gives logits or vectors.
     float *output;
     uint64_t output_count;
+    // The file of a job that saves or loads a state. A request cannot name one.
+    const char *path;
+    // NULL, or the address of a server's client. Nothing cached is shared between two of them.
+    const char *client;
     uint64_t reserved[4];
 } edgekit_work;
 
@@ -272,7 +276,8 @@ typedef enum edgekit_event_kind {
     // `text` is a sentence for a person.
     EDGEKIT_WARNING,
     // Only a host gets these two. It gives edgekit_answer the answer to the question in `text`, or
-    // computes `call` on the runtime that it attached as `role`, and then gives NULL.
+    // computes `call` on the runtime that it attached as `role`, and then gives NULL, or else
+    // {"seconds": ...} with the time that this took. After edgekit_stop it may leave a call undone.
     EDGEKIT_QUESTION,
     EDGEKIT_COMPUTE,
 } edgekit_event_kind;
@@ -306,6 +311,8 @@ EDGEKIT_API void edgekit_free_job(edgekit_job *job);
 typedef struct edgekit_host {
     // NULL, or the manifests of the bundle and of its draft, whose files the host has checked.
     const char *manifest, *draft_manifest;
+    // The folder that goes with `draft_manifest`, in the place of the setting "draft".
+    const char *draft_folder;
     // What the host itself takes of a memory budget.
     uint64_t own_bytes;
     // The host answers questions, in the place of the library's own text libraries.

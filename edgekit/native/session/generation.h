@@ -4,18 +4,6 @@
 #include "job.h"
 #include "text/replies/reader.h"
 
-struct scored_token {
-    int32_t token;
-    double logprob;
-};
-
-// What the model itself gave at one place, before any penalty, grammar or temperature.
-struct logprobs {
-    struct scored_token chosen;
-    // The likeliest comes first.
-    LIST(struct scored_token) top;
-};
-
 struct reply {
     struct ending ending;
     // What the model produced, without the stop id.
@@ -42,5 +30,7 @@ struct generation;
 // on to the phase `then`. The request must last as long as the job.
 struct generation *prepare_generation(scope *s, job *job, const struct request *request,
                                       phase *then);
+// Makes a generation that has no text. Its prompt is token ids, and only its length ends it.
+struct generation *generation_of_ids(scope *s, job *job, const struct request *request);
 // Generates the reply in the job's next phases. The first event is a pause, before any computing.
 void run_generation(job *job, struct generation *generation, const struct listener *listener);

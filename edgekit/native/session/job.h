@@ -22,8 +22,14 @@ struct edgekit_job {
     // The phases keep what they like here, in this arena.
     void *state;
     struct arena arena;
+    // NULL, or the reply that is being generated.
+    struct generation *generation;
     // Set by edgekit_stop.
     _Atomic int is_stopped;
+    // The phases look at `is_cancelled` themselves. Otherwise cancelling fails the job.
+    bool takes_cancel;
+    // No two jobs of a model have the same, and none has 0.
+    uint64_t serial;
     // A fault's message passes through this, if it is set.
     const char *(*reword)(scope *s, const char *message);
 
@@ -33,7 +39,9 @@ struct edgekit_job {
     LIST(edgekit_event) events;
     size_t events_given;
     bool has_ended;
+    // NULL, or the lent part that the caller is computing, and when it was given the call.
     struct part *running;
+    uint64_t running_since_ns;
 };
 
 // Says whether the caller has stopped the job, or has cancelled all of the model's work.
@@ -44,6 +52,8 @@ void emit_chunk(scope *s, job *job, const json *chunk);
 void emit_warning(scope *s, job *job, const char *message);
 // Lets the caller look up from its loop, as between two chunks of a long prompt.
 void emit_pause(scope *s, job *job);
+// Does so unless the phase has something else for the caller.
+void emit_pause_if_silent(scope *s, job *job);
 void finish_job(scope *s, job *job, const json *result);
 
 // Computes a call on a part of the model. The output is there when the next phase runs. The call's
@@ -64,3 +74,9 @@ struct job_kind {
 };
 
 const struct job_kind *job_kind_named(const char *name);
+
+// Runs phases until there is an event. After a fault the job has ended, and the event has its JSON.
+struct fault step_job(job *job, edgekit_event *event);
+// Takes the answer to the latest event, which was a question or a call.
+void answer_job(scope *s, job *job, const char *answer);
+void free_job(job *job);

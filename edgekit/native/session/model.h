@@ -1,38 +1,51 @@
 // An open model: what its clones share, and what each has for itself.
 #pragma once
 
-#include "bundle/bundle.h"
+#include "bundle/shapes.h"
 #include "engine/engine.h"
 #include "platform/platform.h"
+#include "settings.h"
 #include "text/language.h"
+
+enum { MOST_VOCABULARY = 1 << 21 };
 
 // One network of a model, with its cache. The engine runs it, or else a runtime of the caller's.
 struct part {
     edgekit_role role;
     // The manifest's record, or NULL if the model has no such part.
     const json *record;
-    // The program's file, and the sequence on it. They are NULL unless the engine runs the part.
+    // The most tokens in its cache, and in one call.
+    uint32_t slots, chunk;
+
+    // A decoder has its manifest's `text`, and what that says of its cache.
+    const json *text;
+    struct shapes shapes;
+    LIST(float) frequencies;
+
+    // These are NULL unless the engine runs the part.
     const char *path;
+    struct weights *weights;
+    struct pool *pool;
     struct sequence *sequence;
     // Otherwise, what the caller has lent.
     bool is_lent;
     edgekit_runtime lent;
-    // The tokens that its cache holds.
-    uint32_t slots;
+
     // A call was handed out, and has not come back whole.
     bool is_interrupted;
+    uint64_t computed_tokens;
 };
 
 struct shared {
     struct arena arena;
-    // Each call on any of the clones holds this.
+    // Each step of a job on any of the clones holds this.
     struct monitor turn;
-    int32_t process;
-    uint32_t users;
+    _Atomic uint32_t users;
     struct bundle bundle, draft;
-    const json *settings;
-    struct weights *weights[EDGEKIT_ROLES];
-    struct pool *pool;
+    struct settings settings;
+    // Each clone starts with a copy of these, which have no sequence and nothing lent.
+    edgekit_info info;
+    struct part parts[EDGEKIT_ROLES];
     bool caller_answers;
     struct text_crate *crate;
     struct language language;
@@ -43,9 +56,24 @@ struct edgekit_model {
     struct arena arena;
     struct shared *shared;
     struct part parts[EDGEKIT_ROLES];
-    // NULL unless it is a language model.
+    // NULL unless it is a language model with weights.
     struct session *session;
     _Atomic int is_cancelled;
-    // What the latest call has returned to its caller lies here.
+    uint64_t jobs_started;
+    // The serial of the job whose call a host is computing, or 0.
+    uint64_t computing;
+    // The time of all calls so far.
+    double computed_s;
+    // What the latest text call has returned to its caller lies here.
     struct arena returned;
 };
+
+// Reads a bundle, and maps what the engine runs of it. `shared` lies in its own arena.
+void load_shared(scope *s, struct shared *shared, const char *folder, const edgekit_options *options);
+// Opens a bundle and its draft, if it has one, and returns the settings that were given.
+const json *open_bundles(scope *s, const char *folder, const edgekit_options *options,
+                         struct bundle *bundle, struct bundle *draft);
+// Gives a model its own sequences, in its own arena.
+void start_model(scope *s, edgekit_model *model);
+// Refuses unless the engine runs the part, or a runtime has been attached.
+void check_can_compute(scope *s, const struct part *part);

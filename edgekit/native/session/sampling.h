@@ -23,3 +23,40 @@ struct sampling {
     double top_p, min_p;
     uint64_t seed;
 };
+
+struct scored_token {
+    int32_t token;
+    double logprob;
+};
+
+// What the model itself gave at one place, before any penalty, grammar or temperature.
+struct logprobs {
+    struct scored_token chosen;
+    // The likeliest comes first.
+    LIST(struct scored_token) top;
+};
+
+// The memory in which rows of logits are worked on. Its content lasts for one token.
+struct sampler;
+
+struct sampler *new_sampler(scope *s, uint32_t vocab_size);
+
+// Takes a row of logits, and applies the biases and the penalties. `seen` is the sequence so far,
+// of which the first `prompt_length` tokens are the prompt. `mask` is NULL, or has a bit for each
+// token that is allowed.
+void load_logits(struct sampler *sampler, const float *logits, const struct sampling *sampling,
+                 const id_list *seen, size_t prompt_length, const uint32_t *mask);
+// Rules out one more token of the loaded row, and says whether any is left.
+bool rule_out(struct sampler *sampler, int32_t token);
+// Picks a token of the loaded row. `random` is any 64 bits.
+int32_t draw_token(scope *s, struct sampler *sampler, const struct sampling *sampling,
+                   uint64_t random);
+// Returns the bits that belong to a place in a sequence. So no guess, batch or going back changes
+// a sampled reply.
+uint64_t random_at(uint64_t seed, uint64_t place);
+
+// Returns the likeliest of the first `count` logits with its probability, or -1 if one is a NaN.
+int32_t likeliest_token(struct sampler *sampler, const float *logits, uint32_t count,
+                        double *probability);
+struct logprobs logprobs_of(scope *s, struct sampler *sampler, const float *logits, int32_t chosen,
+                            uint32_t top_count);

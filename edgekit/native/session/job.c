@@ -1,0 +1,183 @@
+#include "job.h"
+
+bool is_cancelled(const job *job) {
+    return job->is_stopped || job->model->is_cancelled;
+}
+
+static void emit(scope *s, job *job, edgekit_event event) {
+    scope *outbox = IN_ARENA(s, &job->outbox);
+    event.text = event.text ? copied(outbox, event.text) : NULL;
+    PUSH(outbox, &job->events, event);
+}
+
+void emit_chunk(scope *s, job *job, const json *chunk) {
+    emit(s, job, (edgekit_event){.kind = EDGEKIT_CHUNK, .text = json_write(s, chunk)});
+}
+
+void emit_warning(scope *s, job *job, const char *message) {
+    emit(s, job, (edgekit_event){.kind = EDGEKIT_WARNING, .text = message});
+}
+
+void emit_pause(scope *s, job *job) {
+    emit(s, job, (edgekit_event){.kind = EDGEKIT_PAUSE});
+}
+
+void emit_pause_if_silent(scope *s, job *job) {
+    if (!job->events.count) {
+        emit_pause(s, job);
+    }
+}
+
+void finish_job(scope *s, job *job, const json *result) {
+    emit(s, job, (edgekit_event){.kind = EDGEKIT_DONE, .text = json_write(s, result)});
+    job->next = NULL;
+}
+
+// A call's output is missing once it was cancelled, so the job stays stopped even if the model's
+// cancelling is taken back.
+static void give_up_call(scope *s, job *job) {
+    job->is_stopped = true;
+    if (!job->takes_cancel) {
+        fail(s, EDGEKIT_CANCELLED, "The model did not compute this: it was cancelled.");
+    }
+}
+
+static double seconds_since(uint64_t start_ns) {
+    return (double)(now_ns() - start_ns) / 1e9;
+}
+
+void compute(scope *s, job *job, struct part *part, const edgekit_call *call) {
+    edgekit_model *model = job->model;
+    part->is_interrupted = true;
+    check_can_compute(s, part);
+    if (is_cancelled(job)) {
+        give_up_call(s, job);
+        return;
+    }
+    part->computed_tokens += call->tokens;
+    if (part->is_lent) {
+        emit(s, job, (edgekit_event){.kind = EDGEKIT_COMPUTE, .role = part->role, .call = *call});
+        return;
+    }
+    uint64_t start_ns = now_ns();
+    const char *fault = run_step(part->pool, &(struct sequence_call){part->sequence, *call}, 1,
+                                 &model->is_cancelled);
+    model->computed_s += seconds_since(start_ns);
+    part->is_interrupted = fault != NULL;
+    if (fault == CANCELLED) {
+        give_up_call(s, job);
+    } else if (fault) {
+        fail(s, fault == OUT_OF_MEMORY ? EDGEKIT_OUT_OF_MEMORY : EDGEKIT_BAD_BUNDLE,
+             "%s cannot compute this: %s.", part->path, fault);
+    }
+}
+
+void answer_job(scope *s, job *job, const char *answer) {
+    if (!job->running) {
+        if (!answer || !open_question(&job->questions)) {
+            refuse(s, "The job has asked nothing that this answers.");
+        }
+        note_answer(&(scope){s->arena, s->catcher, &job->questions}, answer);
+        return;
+    }
+    if (job->model->computing != job->serial) {
+        refuse(s, "Another job was stepped while this one's call was being computed.");
+    }
+    const json *told =
+        answer ? json_read(s, answer, strlen(answer), (struct json_rules){.name = "The answer"})
+               : NULL;
+    job->model->computed_s +=
+        json_double(json_get(told, "seconds"), seconds_since(job->running_since_ns));
+    job->running->is_interrupted = false;
+    job->running = NULL;
+}
+
+static void run_phase(scope *s, void *context) {
+    job *job = context;
+    if (job->running) {
+        job->running = NULL;
+        if (!is_cancelled(job)) {
+            refuse(s, "The job was stepped before its call had been answered.");
+        }
+        give_up_call(s, job);
+    }
+    job->next(s, job);
+}
+
+struct failure {
+    job *job;
+    struct fault fault;
+    const char *text;
+};
+
+static void write_failure(scope *s, void *context) {
+    struct failure *failure = context;
+    struct fault *fault = &failure->fault;
+    if (failure->job->reword) {
+        fault->message = failure->job->reword(s, fault->message);
+    }
+    json *object = fault->details ? json_copy(s, fault->details, NULL) : json_object(s);
+    json_set(s, object, "message", json_string(s, fault->message));
+    failure->text = json_write(s, object);
+}
+
+// The scratch arena, in which the fault lies, is not cleared again until the job is freed.
+static struct fault end_with(job *job, struct fault fault, edgekit_event *event) {
+    struct failure failure = {job, fault, "{\"message\":\"There is not enough memory for this.\"}"};
+    attempt_all(&(scope){.arena = &job->scratch}, write_failure, &failure);
+    *event = (edgekit_event){.kind = EDGEKIT_DONE, .text = failure.text};
+    job->has_ended = true;
+    return failure.fault;
+}
+
+static struct fault run_phases(job *job) {
+    clear_arena(&job->outbox);
+    job->events = (__typeof__(job->events)){0};
+    job->events_given = 0;
+    while (!job->events.count && !open_question(&job->questions)) {
+        clear_arena(&job->scratch);
+        struct fault fault = attempt_all(
+            &(scope){.arena = &job->scratch, .questions = &job->questions}, run_phase, job);
+        if (fault.code && fault.code != WAITS_FOR_ANSWER) {
+            return fault;
+        }
+        if (!fault.code) {
+            forget_answers(&job->questions);
+        }
+    }
+    return (struct fault){0};
+}
+
+struct fault step_job(job *job, edgekit_event *event) {
+    edgekit_model *model = job->model;
+    struct fault fault = {0};
+    monitor_enter(&model->shared->turn);
+    uint64_t floats = use_ieee_floats();
+    model->computing = 0;
+    if (job->events_given == job->events.count) {
+        fault = run_phases(job);
+    }
+    restore_floats(floats);
+    monitor_leave(&model->shared->turn);
+    if (fault.code) {
+        return end_with(job, fault, event);
+    }
+    *event = job->events_given < job->events.count
+                 ? job->events.items[job->events_given++]
+                 : (edgekit_event){.kind = EDGEKIT_QUESTION, .text = open_question(&job->questions)};
+    job->has_ended = event->kind == EDGEKIT_DONE;
+    if (event->kind == EDGEKIT_COMPUTE) {
+        model->computing = job->serial;
+        job->running = &model->parts[event->role];
+        job->running_since_ns = now_ns();
+    }
+    return fault;
+}
+
+void free_job(job *job) {
+    forget_answers(&job->questions);
+    clear_arena(&job->scratch);
+    clear_arena(&job->outbox);
+    clear_arena(&job->arena);
+    free(job);
+}

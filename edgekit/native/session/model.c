@@ -1,0 +1,255 @@
+#include "model.h"
+
+#include "session.h"
+#include "text/crate.h"
+
+static const char ENGINE[] = "edgekit";
+
+const json *open_bundles(scope *s, const char *folder, const edgekit_options *options,
+                         struct bundle *bundle, struct bundle *draft) {
+    edgekit_host host = options->host ? *options->host : (edgekit_host){0};
+    const json *given = given_settings(s, options);
+    const json *draft_folder = json_get(given, "draft");
+    if (json_is_given(draft_folder) && !json_text(draft_folder)) {
+        refuse(s, "`draft=` must be a bundle's folder.");
+    }
+    *bundle = host.manifest ? vouched_bundle(s, folder, host.manifest)
+                            : open_bundle(s, folder, !options->skip_hashes);
+    if (host.draft_manifest && host.draft_folder) {
+        *draft = vouched_bundle(s, host.draft_folder, host.draft_manifest);
+    } else if (json_text(draft_folder)) {
+        *draft = open_bundle(s, json_text(draft_folder), !options->skip_hashes);
+    }
+    return given;
+}
+
+static void close_weights(void *weights) {
+    weights_guard(weights, false);
+    weights_close(weights);
+}
+
+static void close_pool(void *pool) {
+    pool_close(pool);
+}
+
+static void close_sequence(void *sequence) {
+    sequence_close(sequence);
+}
+
+static void check_loaded(scope *s, const struct part *part, const char *fault) {
+    if (fault) {
+        fail(s, fault == OUT_OF_MEMORY ? EDGEKIT_OUT_OF_MEMORY : EDGEKIT_BAD_BUNDLE,
+             "Cannot load %s: %s.", part->path, fault);
+    }
+}
+
+// One pool of threads serves a model, its draft and its encoder.
+static struct pool *pool_for(scope *s, const struct shared *shared, const struct part *part) {
+    struct pool *pool = NULL;
+    for (size_t role = 0; role < EDGEKIT_ROLES && !pool; role++) {
+        pool = shared->parts[role].pool;
+    }
+    if (!pool) {
+        check_loaded(s, part, pool_open(shared->info.threads, &pool));
+        defer(s, close_pool, pool);
+    }
+    return pool;
+}
+
+static struct part *add_part(scope *s, struct shared *shared, const edgekit_options *options,
+                             const struct bundle *bundle, struct part wanted) {
+    struct part *part = &shared->parts[wanted.role];
+    *part = wanted;
+    shared->info.slots[part->role] = part->slots;
+    if (!equal(json_text(json_get(part->record, "runtime")), ENGINE)) {
+        if (!options->host) {
+            fail(s, EDGEKIT_UNSUPPORTED,
+                 "%s is not a language model for edgekit's CPU engine. Convert it with "
+                 "`--target cpu`.",
+                 bundle->folder);
+        }
+        return part;
+    }
+    if (!equal(json_text(json_get(part->record, "processor")), "cpu")) {
+        lacks_key(s, "processor");
+    }
+    part->path = bundle_file(s, bundle, json_at(json_get(part->record, "files"), 0));
+    check_loaded(s, part, weights_open(part->path, options->kernels, &part->weights));
+    defer(s, close_weights, part->weights);
+    weights_guard(part->weights, options->host && options->host->guards_files);
+    part->pool = pool_for(s, shared, part);
+    return part;
+}
+
+static void add_decoder(scope *s, struct shared *shared, const edgekit_options *options,
+                        edgekit_role role, uint32_t slots) {
+    const struct bundle *bundle = role == EDGEKIT_DRAFT ? &shared->draft : &shared->bundle;
+    const json *text = json_get(bundle->manifest, "text");
+    struct part wanted = {
+        .role = role,
+        .record = bundle_part(bundle, "decode"),
+        .slots = slots,
+        .chunk = whole_in(s, text, "chunk", 1, INT32_MAX),
+        .text = text,
+        .shapes = shapes_of(s, text),
+    };
+    if (!wanted.record) {
+        lacks_key(s, "plan for decode");
+    }
+    rope_list ropes = ropes_of(s, text, slots);
+    for (size_t n = 0; n < ropes.count; n++) {
+        for (size_t pair = 0; pair < ropes.items[n].pairs; pair++) {
+            PUSH(s, &wanted.frequencies, (float)ropes.items[n].frequencies[pair]);
+        }
+    }
+    add_part(s, shared, options, bundle, wanted);
+}
+
+static void add_picture_encoder(scope *s, struct shared *shared, const edgekit_options *options) {
+    struct part wanted = {.role = EDGEKIT_ENCODER,
+                          .record = bundle_part(&shared->bundle, "encode_tile")};
+    if (!wanted.record) {
+        return;
+    }
+    const char *tokens = json_text(json_get(json_get(wanted.record, "settings"), "tokens"));
+    double slots = tokens ? strtod(tokens, NULL) : 1;
+    wanted.slots = slots >= 1 && slots <= INT32_MAX ? (uint32_t)slots : 1;
+    add_part(s, shared, options, &shared->bundle, wanted);
+}
+
+static void note_stop_ids(scope *s, struct shared *shared) {
+    id_list ids = {0};
+    FOR_EACH(item, json_get(shared->language.record, "stop_ids")) {
+        int64_t id = 0;
+        if (!json_whole(item, 0, INT32_MAX, &id)) {
+            lacks_key(s, "stop_ids");
+        }
+        PUSH(s, &ids, (int32_t)id);
+    }
+    shared->info.stop_ids = ids.items;
+    shared->info.stop_id_count = (uint32_t)ids.count;
+}
+
+static void load_language_model(scope *s, struct shared *shared, const edgekit_options *options,
+                                const json *given) {
+    struct language *language = &shared->language;
+    struct settings settings = settings_of(s, options, given, &shared->bundle, &shared->draft);
+    shared->settings = settings;
+    shared->info.notice = settings.notice;
+    language->context = settings.context;
+    language->vocab_size = whole_in(s, language->record, "vocab_size", 1, MOST_VOCABULARY);
+    note_stop_ids(s, shared);
+    add_decoder(s, shared, options, EDGEKIT_DECODER, settings.slots);
+    if (settings.draft_slots) {
+        add_decoder(s, shared, options, EDGEKIT_DRAFT, settings.draft_slots);
+    }
+    add_picture_encoder(s, shared, options);
+}
+
+static void load_embedding_model(scope *s, struct shared *shared, const edgekit_options *options,
+                                 const json *given) {
+    if (json_count(given)) {
+        refuse(s, "`%s=` is for language models, and %s is an embedding model.", json_key(given, 0),
+               shared->bundle.folder);
+    }
+    struct language *language = &shared->language;
+    language->context = whole_in(s, language->record, "max_tokens", 1, INT32_MAX);
+    shared->info.embedding_size = whole_in(s, language->record, "size", 1, 1 << 16);
+    struct part wanted = {.role = EDGEKIT_ENCODER,
+                          .record = json_at(json_get(shared->bundle.manifest, "parts"), 0),
+                          .slots = language->context};
+    add_part(s, shared, options, &shared->bundle, wanted);
+}
+
+// A host may give a manifest without parts, for jobs that need only a model's text.
+static void load_text_alone(struct language *language) {
+    int64_t vocab_size = INT32_MAX;
+    int64_t context = INT32_MAX;
+    json_whole(json_get(language->record, "vocab_size"), 1, INT32_MAX, &vocab_size);
+    json_whole(json_get(language->record, "context_length"), 1, INT32_MAX, &context);
+    language->vocab_size = (uint32_t)vocab_size;
+    language->context = (uint32_t)context;
+}
+
+static void close_crate(void *crate) {
+    edgekit_text_close(crate);
+}
+
+static void open_crate(scope *s, struct shared *shared) {
+    const char *path = shared->info.tokenizer_path;
+    size_t size_bytes = 0;
+    char *content = map_file(path, &size_bytes);
+    if (!content) {
+        fail(s, EDGEKIT_BAD_BUNDLE, "%s cannot be read, or is empty.", path);
+    }
+    shared->crate = edgekit_text_open(content, size_bytes);
+    unmap_file(content, size_bytes);
+    if (shared->crate) {
+        defer(s, close_crate, shared->crate);
+    }
+}
+
+static void forget_language(void *language) {
+    clear_arena(&((struct language *)language)->vocabulary_arena);
+    clear_arena(&((struct language *)language)->arena);
+}
+
+static const char *warning_of(const json *manifest) {
+    if (json_is_true(json_get(json_get(manifest, "source"), "random_weights"))) {
+        return "This bundle has random weights: its answers mean nothing.";
+    }
+    if (!equal(json_text(json_get(json_get(manifest, "verification"), "status")), "passed")) {
+        return "This bundle failed its verification and was kept anyway.";
+    }
+    return NULL;
+}
+
+void load_shared(scope *s, struct shared *shared, const char *folder,
+                 const edgekit_options *options) {
+    const json *given = open_bundles(s, folder, options, &shared->bundle, &shared->draft);
+    const json *manifest = shared->bundle.manifest;
+    bool embeds = equal(text_in(s, manifest, "task"), "embedding");
+    struct language *language = &shared->language;
+    edgekit_info *info = &shared->info;
+    language->record = json_get(manifest, embeds ? "embedding" : "text");
+    info->threads = options->threads ? options->threads : default_threads();
+    info->kernels = kernels_named(options->kernels);
+    info->warning = warning_of(manifest);
+    if (shared->bundle.is_vouched_for && !json_get(manifest, "parts")) {
+        load_text_alone(language);
+    } else {
+        (embeds ? load_embedding_model : load_language_model)(s, shared, options, given);
+    }
+    info->vocab_size = language->vocab_size;
+    info->context = language->context;
+    shared->caller_answers = options->host && options->host->answers_questions;
+    if (!shared->caller_answers) {
+        info->tokenizer_path =
+            bundle_file(s, &shared->bundle, json_get(language->record, "tokenizer"));
+        open_crate(s, shared);
+    }
+    defer(s, forget_language, language);
+}
+
+void start_model(scope *s, edgekit_model *model) {
+    model->info = model->shared->info;
+    for (size_t role = 0; role < EDGEKIT_ROLES; role++) {
+        struct part *part = &model->parts[role];
+        *part = model->shared->parts[role];
+        if (part->weights) {
+            check_loaded(s, part, sequence_open(part->weights, part->slots, &part->sequence));
+            defer(s, close_sequence, part->sequence);
+        }
+    }
+    if (model->parts[EDGEKIT_DECODER].record) {
+        start_session(s, model);
+    }
+}
+
+void check_can_compute(scope *s, const struct part *part) {
+    if (!part->sequence && !part->is_lent) {
+        fail(s, EDGEKIT_UNSUPPORTED,
+             "This needs a part of the model that edgekit's CPU engine does not run, and no other "
+             "runtime has been attached for it.");
+    }
+}
