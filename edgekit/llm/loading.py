@@ -1,136 +1,156 @@
-"""Putting a language model together: its decoder, its eviction and its drafters."""
+"""Opening a language model in the native session, and lending that the runtimes of its parts."""
 
 import re
-from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from edgekit.binding import library as c
+from edgekit.binding.libraries import Libraries
+from edgekit.binding.libraries.tokenizer import Tokenizer
+from edgekit.binding.library import RUNTIME, Role
+from edgekit.binding.model import Json, LentRuntime, libraries_of, options_for
 from edgekit.bundle.folder import Bundle, CompiledDecoder
 from edgekit.common.host import checked_threads
 from edgekit.common.units import BYTES, parse_amount
-from edgekit.errors import InputError, warn
-from edgekit.llm.decoders.chunked import ChunkedDecoder, Decoder
-from edgekit.llm.decoders.eviction import MAX_TOKENS, MIN_BUDGET, POLICIES, EvictingDecoder
-from edgekit.llm.decoders.native import NativeDecoder
-from edgekit.llm.decoders.recurrent import RecurrentDecoder
+from edgekit.engines.engine import StockDecoder
+from edgekit.errors import warn
 from edgekit.llm.decoders.single_graph import GraphDecoder
 from edgekit.llm.decoders.split import SplitDecoder
-from edgekit.llm.decoders.stateful import open_stateful
-from edgekit.llm.drafters import Drafter, DraftModel, PromptLookup
-from edgekit.llm.memory import Slots, fitted
+from edgekit.llm.decoders.stateful import StatefulDecoder, open_stateful
+from edgekit.llm.decoders.tile_encoder import TileEncoder
 from edgekit.llm.options import LoadOptions
 from edgekit.llm.session import Session
-from edgekit.llm.speculation import Speculator
-from edgekit.llm.states.pool import PrefixPool
-from edgekit.native.binding import RUNTIME
 
-
-def _checked(name: str, value: object, least: int, most: int) -> int:
-    if not isinstance(value, int) or not least <= value <= most:
-        raise InputError(
-            f"The {name} must be from {least} to this model's {most} tokens, not {value!r}."
-        )
-    return value
-
-
-def open_decoder(
-    model: CompiledDecoder, *, threads: int | None = None, context: int | None = None
-) -> ChunkedDecoder:
-    text, threads = model.text, checked_threads(threads)
-    context = text.context_length if context is None else context
-    _checked("context", context, 2, text.max_context_length)
-    decoder = _opener(model)(model, threads=threads, capacity=context)
-    return RecurrentDecoder(decoder) if text.recurrent_states else decoder
-
-
-def _opener(model: CompiledDecoder) -> Callable[..., ChunkedDecoder]:
-    part = model.part_for("decode")
-    if part.runtime == RUNTIME:
-        return NativeDecoder
-    if part.is_stateful:
-        return open_stateful
-    return SplitDecoder if len(model.plans.get("prefill", ())) > 1 else GraphDecoder
+#: By runtime, Python with NumPy and that runtime's library.
+_PYTHON_BYTES = {RUNTIME: 60_000_000, "onnxruntime": 75_000_000}
+_TILES = "encode_tile"
 
 
 def open_session(bundle: Bundle, threads: int, options: LoadOptions) -> Session:
-    slots = _slots(bundle, options)
-    model = bundle.decoder
-    drafters = list[Drafter]([PromptLookup()] if options.prompt_lookup else [])
-    if options.draft and slots.draft:
+    model, manifest = bundle.decoder, manifest_of(bundle)
+    definition = (bundle.folder / model.text.tokenizer).read_text("utf-8-sig", errors="replace")
+    given = native_options(bundle, threads, options)
+    session = Session(bundle.folder, manifest, Libraries(definition), given)
+    if options.draft and session.info.slots[Role.DRAFT]:
         model = _sharing_threads(model)
-    decoder: Decoder
-    decoder = plain = open_decoder(model, threads=threads, context=slots.model)
-    if options.kv_budget:
-        limit = MAX_TOKENS if options.context is None else options.context
-        limit = _checked("context", limit, 2, MAX_TOKENS)
-        decoder = EvictingDecoder(plain, options.kv_policy or POLICIES[0], limit)
-    if options.draft and slots.draft:
-        draft = _sharing_threads(options.draft.decoder)
-        small = open_decoder(draft, threads=threads, context=slots.draft)
-        fits = slots.draft >= decoder.capacity
-        follower = small if fits else EvictingDecoder(small, "window", only_guesses=True)
-        drafters.append(DraftModel(follower, min(model.text.vocab_size, draft.text.vocab_size)))
-    session = Session(decoder, Speculator(drafters), longest_reply=slots.model)
-    session.kernels = plain.kernels
+        _lend_decoder(session, Role.DRAFT, _sharing_threads(options.draft.decoder), threads)
+    _lend_parts(session, model, threads)
     for loaded in filter(None, (bundle, options.draft)):
         session.lock.watch(loaded)
-    if options.prefix_memory and decoder is plain and plain.saved_bytes(1):
-        session.pool = PrefixPool(
-            session.cache, parse_bytes(options.prefix_memory, "prefix_memory")
-        )
-    if session.near_ties_may_differ and bundle.manifest.quant != "f32":
-        _warn_if_batches_differ(bundle, plain)
+    guesses = options.prompt_lookup or session.info.slots[Role.DRAFT]
+    if guesses and Role.DECODER in session.runtimes and bundle.manifest.quant != "f32":
+        _warn_if_batches_differ(bundle, session)
     return session
 
 
-def _slots(bundle: Bundle, options: LoadOptions) -> Slots:
-    """It refuses what it can before anything is loaded."""
-    text, draft = bundle.decoder.text, options.draft and options.draft.decoder.text
-    if options.kv_policy not in (None, *POLICIES):
-        raise InputError(f"The KV policy is {' or '.join(POLICIES)}, not {options.kv_policy!r}.")
-    if options.kv_budget is not None:
-        wanted = _checked("KV budget", options.kv_budget, MIN_BUDGET, text.max_context_length)
-    elif options.kv_policy:
-        raise InputError("`kv_policy=` chooses what to evict, so it needs `kv_budget=`.")
-    else:
-        wanted = text.context_length if options.context is None else options.context
-        _checked("context", wanted, 2, text.max_context_length)
-    if options.draft and draft and draft.vocab_sha256 != text.vocab_sha256:
-        raise InputError(
-            f"{options.draft.folder} has another vocabulary than {bundle.folder}, so it cannot be "
-            "its draft. Take a smaller model of the same family, or use `prompt_lookup=`."
-        )
-    slots = Slots(wanted, min(max(wanted, MIN_BUDGET), draft.max_context_length) if draft else 0)
-    if (budget := options.memory_budget) is None:
-        return slots
-    limit = parse_bytes(budget, "memory_budget")
-    return fitted(bundle, options.draft, slots, limit, evicts=bool(options.kv_budget))
+def open_decoder(
+    model: CompiledDecoder,
+    *,
+    threads: int | None = None,
+    tokenizer: Tokenizer | None = None,
+    **settings: Any,
+) -> Session:
+    """Opens what may not be a bundle yet. Without a tokenizer it takes only token ids.
+
+    ``settings`` are those of ``edgekit_options``, such as ``context``.
+    """
+    threads = checked_threads(threads)
+    if tokenizer is None:
+        model = replace(model, plans={n: plan for n, plan in model.plans.items() if n != _TILES})
+    manifest = {
+        "task": "text",
+        "text": model.text.model_dump(mode="json"),
+        "parts": [part.model_dump(mode="json") for part in model.parts],
+        "plans": {name: [{"part": s.part} for s in steps] for name, steps in model.plans.items()},
+    }
+    given = options_for(manifest, settings, threads=threads)
+    session = Session(model.folder, manifest, libraries_of(tokenizer), given)
+    _lend_parts(session, model, threads)
+    return session
 
 
-def parse_bytes(given: int | str, option: str) -> float:
-    if re.fullmatch(r"\s*0+\s*([kmg]i?)?b?\s*", str(given), re.IGNORECASE):
-        return 0
-    return given if type(given) is int else parse_amount(str(given), BYTES, f"`{option}=`")
+def session_on(runtime: LentRuntime, vocab_size: int, context: int, **settings: Any) -> Session:
+    """Opens a runtime that has no manifest, and hides its cache."""
+    sizes = {"vocab_size": vocab_size, "chunk": runtime.chunk}
+    manifest = {
+        "task": "text",
+        "text": {**sizes, "context_length": context, "max_context_length": context},
+        "parts": [{"name": "decoder", "runtime": "lent"}],
+        "plans": {"decode": [{"part": "decoder"}]},
+    }
+    session = Session(Path(), manifest, Libraries(None), options_for(manifest, settings))
+    session.attach(Role.DECODER, runtime)
+    return session
+
+
+def open_stock_decoder(engine: StockDecoder) -> Session:
+    return session_on(StatefulDecoder(engine, engine.chunk), engine.vocab_size, engine.context)
+
+
+def manifest_of(bundle: Bundle) -> Json:
+    return bundle.manifest.model_dump(mode="json", exclude={"reference", "verification"})
+
+
+def python_bytes(bundle: Bundle) -> int:
+    return _PYTHON_BYTES.get(bundle.manifest.parts[0].runtime, 0)
+
+
+def native_options(bundle: Bundle, threads: int, options: LoadOptions) -> c.Options:
+    settings = {
+        "context": options.context,
+        "prompt_lookup": bool(options.prompt_lookup),
+        "kv_budget": options.kv_budget,
+        "kv_policy": options.kv_policy,
+        "memory_budget": parse_bytes(options.memory_budget, "memory_budget"),
+        "prefix_memory": parse_bytes(options.prefix_memory, "prefix_memory"),
+    }
+    draft = (options.draft.folder, manifest_of(options.draft)) if options.draft else None
+    return options_for(
+        manifest_of(bundle), settings, threads=threads, draft=draft, own_bytes=python_bytes(bundle)
+    )
+
+
+def parse_bytes(given: int | str | None, option: str) -> float | None:
+    if given is None or type(given) is int:
+        return given
+    is_zero = re.fullmatch(r"\s*0+\s*([kmg]i?)?b?\s*", str(given), re.IGNORECASE)
+    return 0 if is_zero else parse_amount(str(given), BYTES, f"`{option}=`")
+
+
+def _lend_parts(session: Session, model: CompiledDecoder, threads: int) -> None:
+    _lend_decoder(session, Role.DECODER, model, threads)
+    if _TILES in model.plans and model.part_for(_TILES).runtime != RUNTIME:
+        session.attach(Role.ENCODER, TileEncoder(model, threads=threads))
+
+
+def _lend_decoder(session: Session, role: Role, model: CompiledDecoder, threads: int) -> None:
+    if (part := model.part_for("decode")).runtime == RUNTIME:
+        return
+    is_split = len(model.plans.get("prefill", ())) > 1
+    opened = open_stateful if part.is_stateful else SplitDecoder if is_split else GraphDecoder
+    session.attach(role, opened(model, threads=threads, capacity=session.info.slots[role]))
 
 
 def _sharing_threads(model: CompiledDecoder) -> CompiledDecoder:
     return replace(model, parts=[part.with_settings(threads="shared") for part in model.parts])
 
 
-def _warn_if_batches_differ(bundle: Bundle, decoder: Decoder) -> None:
+def _warn_if_batches_differ(bundle: Bundle, session: Session) -> None:
     """Warns if speculation could change a reply.
 
     Rounded activations turn the last bit of a float into a visible change of the logits.
     """
     assert bundle.manifest.reference is not None
-    ids = np.resize(bundle.manifest.reference.prompt_ids, min(8, decoder.capacity))
-    together = decoder.extend(ids)
-    decoder.truncate(len(ids) - 1)
-    if not np.array_equal(together, decoder.extend(ids[-1:])):
+    ids = np.resize(bundle.manifest.reference.prompt_ids, min(8, session.context))
+    together = session.extend(ids)
+    session.truncate(len(ids) - 1)
+    if not np.array_equal(together, session.extend(ids[-1:])):
         warn(
             f"{bundle.folder} rounds differently when it takes several tokens at once, so "
             "speculation breaks some near ties differently, and a reply may take another course. "
             "A bundle converted for the cpu target by this edgekit gives the same replies."
         )
-    decoder.truncate(0)
+    session.reset()

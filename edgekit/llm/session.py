@@ -1,143 +1,86 @@
-"""The one loop that generates tokens. Replies, the server and the timed runner all use it."""
+"""A language model in the native session, by its token ids."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from threading import Event
+from typing import Any
 
-from edgekit.bundle.watching import ModelLock
+import numpy as np
+
+from edgekit.binding.library import Role, library
+from edgekit.binding.model import Model
 from edgekit.common.arrays import Array
-from edgekit.errors import Cancelled
-from edgekit.llm.decoders.chunked import Decoder, Saved
-from edgekit.llm.decoders.prefix_cache import PrefixCache, shared_length
-from edgekit.llm.reuse import COMMON, EarlierSequence, Origin, reusable_lengths
-from edgekit.llm.sampling import GREEDY, Sampler
-from edgekit.llm.speculation import Speculator
-from edgekit.llm.states.pool import PrefixPool
+from edgekit.files.writing import FileKind, check_writable
+
+STATE_FILE = FileKind("a saved state", (".state",), b"^edgekitS", is_private=True)
+
+Ids = Sequence[int] | Array
 
 
-@dataclass(frozen=True)
-class EncodedPrompt:
-    ids: list[int]
-    #: The ids, but with a negative key wherever an embedding takes a token's place.
-    keys: list[int]
-    #: Gives the embeddings that a negative key stands for, such as those of a picture's tile.
-    embed: Callable[[int], Array] | None = None
-    origin: Origin = COMMON
-    #: Says how many tokens at the prompt's start depend on nothing but its first so many messages.
-    tokens_of_messages: Callable[[int], int] = lambda count: 0
-
-    @staticmethod
-    def of(ids: list[int]) -> "EncodedPrompt":
-        return EncodedPrompt(ids, ids)
-
-
-class Session:
-    """A session owns a decoder's sequence: it reuses the cache, samples, and checks guesses."""
-
-    def __init__(
-        self,
-        decoder: Decoder,
-        speculator: Speculator | None = None,
-        longest_reply: int | None = None,
-    ) -> None:
-        self.decoder, self.cache = decoder, PrefixCache(decoder)
-        self._speculator = speculator or Speculator(())
-        self._longest_reply = longest_reply or decoder.capacity
-        #: Calls from several threads take turns on this.
-        self.lock = ModelLock(recover=self.reset)
-        #: The instruction set in use, if the decoder runs on edgekit's own engine.
-        self.kernels: str | None = None
-        self.pool: PrefixPool | None = None
-        #: Where the decoder's sequence came from, and how many of its tokens were the prompt.
-        self._origin, self.prompt_length = COMMON, 0
+class Session(Model):
+    @property
+    def context(self) -> int:
+        """The longest sequence that the model takes."""
+        return int(self.info.context)
 
     @property
-    def near_ties_may_differ(self) -> bool:
-        """Other runtimes round differently when they check several guesses at once."""
-        return self._speculator.guesses and self.kernels is None
+    def vocab_size(self) -> int:
+        return int(self.info.vocab_size)
 
-    def tokens(
-        self,
-        prompt: EncodedPrompt,
-        max_tokens: int | None,
-        sampler: Sampler | None = None,
-        cancel: Event | None = None,
-    ) -> Iterator[tuple[int, int]]:
-        """Yields each new token, and how many tokens before it had been evicted.
+    @property
+    def processor(self) -> str:
+        """Where decoding really runs."""
+        lent = self.runtimes.get(Role.DECODER)
+        return lent.processor if lent else "cpu"
 
-        A token is picked as if there were no guesses. A right guess only saves a step.
+    @property
+    def chunk(self) -> int:
+        """The most tokens that a kernel takes at once."""
+        lent = self.runtimes.get(Role.DECODER)
+        return min(int(self._text["chunk"]), lent.chunk if lent else self.context)
+
+    @property
+    def length(self) -> int:
+        """How many tokens the sequence has so far."""
+        return int(library().edgekit_length(self._handle))
+
+    def logits(self, ids: Ids, rows: int | None = None) -> Array:
+        """Returns float32 ``[rows, vocab]`` after the last ids of a sequence, or after each.
+
+        Only what the cache lacks of the sequence is computed.
         """
-        sampler, speculator = sampler or Sampler(GREEDY), self._speculator
-        with self.lock:
-            cached = self.cache.keys
-        # Every step compares the keys with the cache's, which is fast where they are its objects.
-        shared = shared_length(prompt.keys, cached)
-        ids, keys = list(prompt.ids), cached[:shared] + prompt.keys[shared:]
-        longest = self._longest_reply if max_tokens is None else max_tokens
-        end = min(self.decoder.capacity, len(ids) + longest)
-        while len(ids) < end:
-            # Each step names its whole sequence, so streams that interleave stay right.
-            with self.lock:
-                if self._origin is not prompt.origin:
-                    self.prepare(prompt)
-                room = self.cache.room_after(keys)
-                step = speculator.propose(ids, min(room, end - len(ids) - 1))
-                start_s, tokens = speculator.clock(), []
-                guessed = keys + step.tokens if step.tokens else keys
-                rows = self.cache.logits(
-                    guessed, rows=1 + len(step.tokens), cancel=cancel, embed=prompt.embed
-                )
-                seconds, evicted = speculator.clock() - start_s, self.decoder.evicted
-                for row, guess in zip(rows, [*step.tokens, None], strict=True):
-                    tokens.append(sampler.pick(row, ids))
-                    ids.append(tokens[-1])
-                    if tokens[-1] != guess or sampler.has_ended:
-                        break
-                if room >= 0:
-                    speculator.learn(step, tokens, seconds)
-            forced = sampler.forced(end - len(ids))  # The next step computes them at once.
-            ids += forced
-            tokens += forced
-            keys += tokens
-            for token in tokens:
-                if cancel and cancel.is_set():
-                    raise Cancelled
-                yield token, evicted
+        return self.scored({"ids": ids}, len(ids) if rows is None else rows)
 
-    def prepare(self, prompt: EncodedPrompt) -> int:
-        """Gives the decoder all that a prompt may reuse, and returns the tokens that this saves."""
+    def extend(self, ids: Ids, *, logits: int = 1, cancel: Event | None = None) -> Array:
+        """Appends token ids, and returns the logits after the last few. A failure appends none."""
         with self.lock:
-            live = EarlierSequence(self.cache.keys, self._origin, self.decoder.resumes_at)
-            earlier = [live, *(self.pool.sequences if self.pool else ())]
-            length, *pooled = reusable_lengths(
-                prompt.keys, prompt.origin, earlier, prompt.tokens_of_messages
-            )
-            self._speculator.forget(kept=length)
-            if self.pool:
-                length = self.pool.exchange(live, length, pooled) or length
-            self.cache.truncate(length)
-            self._origin, self.prompt_length = prompt.origin, len(prompt.keys)
-            return length
+            length = self.length
+            try:
+                return self.scored({"ids": ids, "keep": length}, logits, cancel=cancel)
+            except BaseException:
+                self.truncate(min(length, self.length))
+                raise
 
-    def logits(self, ids: list[int], rows: int = 1) -> Array:
-        """Returns the logits after the last ``rows`` of some token ids of the common origin."""
-        with self.lock:
-            if self._origin is not COMMON:
-                self.prepare(EncodedPrompt.of(ids))
-            self.prompt_length = len(ids)
-            return self.cache.logits(ids, rows=rows)
+    def scored(self, request: Mapping[str, Any], rows: int, **work: Any) -> Array:
+        """Runs the job ``logits``."""
+        output = np.empty((min(rows, self.context), self.vocab_size), np.float32)
+        self.run("logits", {**request, "rows": rows}, output=output, **work)
+        return output
 
-    def restore(self, ids: list[int], saved: Saved) -> None:
-        """Makes a saved state the decoder's sequence."""
+    def truncate(self, length: int) -> None:
+        """Forgets all but the first ``length`` tokens."""
         with self.lock:
-            self.cache.restore(ids, saved)
-            self._speculator.forget()
-            self._origin, self.prompt_length = COMMON, min(saved.snapshots, default=0) + 1
+            self.call("truncate", length)
 
     def reset(self) -> None:
         """Forgets every cached token, the draft's too."""
-        with self.lock:
-            self.cache.clear()
-            if self.pool:
-                self.pool.clear()
-            self._speculator.forget()
+        self.run("reset", {})
+
+    def save_state(self, path: str | os.PathLike[str], request: Mapping[str, Any]) -> int:
+        """Reads the request's prompt, if it has one, and returns the number of tokens saved."""
+        check_writable(Path(path), STATE_FILE)
+        return int(self.run("save_state", request, path=path)["tokens"])
+
+    def load_state(self, path: str | os.PathLike[str]) -> int:
+        return int(self.run("load_state", {}, path=path)["tokens"])

@@ -1,1 +1,1 @@
-"""Decoders: they compute a language model's logits, and keep its state between calls."""
+"""The runtimes that Python lends the native session, for parts that are not for its engine."""

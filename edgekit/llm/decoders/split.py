@@ -1,23 +1,23 @@
 """A decoder whose prefill is a plan of NPU and CPU steps. Decode is one graph on the CPU."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from threading import Event
 from time import perf_counter
 
+import numpy as np
+
 from edgekit.bundle.folder import CompiledDecoder
-from edgekit.engines.engine import open_binding_engine
+from edgekit.bundle.manifest import Part
+from edgekit.common.arrays import Array
+from edgekit.engines.engine import BindingEngine, open_binding_engine
 from edgekit.errors import BundleError
 from edgekit.llm.decoders.arrays import Chunk, by_name
-from edgekit.llm.decoders.chunked import Piece
 from edgekit.llm.decoders.single_graph import GraphDecoder
 from edgekit.llm.lanes.lanes import ACTIVATION, Activations, run_lanes
 from edgekit.llm.lanes.schedule import ChunkStep, Plan, Schedule, Span
 
 
 class SplitDecoder(GraphDecoder):
-    overlaps_chunks = True
-
     def __init__(self, model: CompiledDecoder, *, threads: int, capacity: int) -> None:
         self.plan = plan = Plan(model.plans["prefill"], model.parts)
         _check_wiring(plan)
@@ -25,9 +25,8 @@ class SplitDecoder(GraphDecoder):
         pooled = (part.with_settings(memory="shared") for part in plan.parts)
         self._graphs = [open_binding_engine(model.folder, part, threads=1) for part in pooled]
         super().__init__(model, threads=threads, capacity=capacity)
-        lasting = self._lasting
-        for part, graph in zip(plan.parts, self._graphs, strict=True):
-            graph.pin(by_name(part.inputs, lasting), by_name(part.outputs, lasting))
+        # The lanes work on several chunks at the same time, so a call takes a whole prompt.
+        self._tokens_per_chunk, self.chunk = self.chunk, capacity
         self._activations = Activations(plan.parts, model.text.chunk)
         #: Each step's latest time, which guides the scheduler.
         self._seconds = [1e-3] * len(plan.steps)
@@ -38,21 +37,29 @@ class SplitDecoder(GraphDecoder):
         #: When each step of the latest prefill ran.
         self.timeline: list[Span] = []
 
-    def compute(self, pieces: Sequence[Piece], cancel: Event | None) -> None:
-        if sum(len(inputs) for inputs, _, _ in pieces) <= 1:
-            super().compute(pieces, cancel)
+    def _further_graphs(self) -> list[tuple[Part, BindingEngine]]:
+        return list(zip(self.plan.parts, self._graphs, strict=True))
+
+    def compute(
+        self, inputs: Array, first_slot: int, output: Array, is_cancelled: Callable[[], bool]
+    ) -> None:
+        if len(inputs) == 1:
+            super().compute(inputs, first_slot, output, is_cancelled)
             return
-        chunks = []
-        for inputs, first_slot, logits in pieces:
-            chunks.append(Chunk(self._text, inputs.shape, len(logits)))
-            chunks[-1].fill(inputs, first_slot)
+        self._pinned.pin(self._lasting)
+        chunks, first_wanted = [], len(inputs) - len(output)
+        for start in range(0, len(inputs), self._tokens_per_chunk):
+            piece = inputs[start : start + self._tokens_per_chunk]
+            rows = min(max(start + len(piece) - first_wanted, 0), len(piece))
+            chunks.append(Chunk(self._text, piece.shape, rows))
+            chunks[-1].fill(piece, first_slot + start)
         schedule = Schedule(
             self.plan, len(chunks), lambda item: self._seconds[item.step], in_order=self.in_order
         )
         self._activations.clear()  # Of what a failed prefill left.
-        self.timeline = run_lanes(schedule, partial(self._run_item, chunks), cancel)
-        for chunk, (_, _, logits) in zip(chunks, pieces, strict=True):
-            logits[...] = chunk.logits
+        self.timeline = run_lanes(schedule, partial(self._run_item, chunks), is_cancelled)
+        if len(output):
+            np.concatenate([chunk.logits for chunk in chunks], out=output)
 
     def _run_item(self, chunks: Sequence[Chunk], item: ChunkStep) -> None:
         start = perf_counter()

@@ -14,7 +14,7 @@ from edgekit.llm.lanes.schedule import CPU, ChunkStep, Schedule, Span
 
 
 def run_lanes(
-    schedule: Schedule, work: Callable[[ChunkStep], None], cancel: Event | None
+    schedule: Schedule, work: Callable[[ChunkStep], None], is_cancelled: Callable[[], bool]
 ) -> list[Span]:
     """Runs a schedule, with a thread for each lane.
 
@@ -27,7 +27,7 @@ def run_lanes(
     def take(lane: str) -> ChunkStep | None:
         with changed:
             while not failures and schedule.has_work(lane):
-                if cancel is not None and cancel.is_set():
+                if is_cancelled():
                     raise Cancelled
                 if item := schedule.pick(lane):
                     return item

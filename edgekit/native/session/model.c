@@ -190,8 +190,7 @@ static void open_crate(scope *s, struct shared *shared) {
 }
 
 static void forget_language(void *language) {
-    clear_arena(&((struct language *)language)->vocabulary_arena);
-    clear_arena(&((struct language *)language)->arena);
+    clear_language(language);
 }
 
 static const char *warning_of(const json *manifest) {
