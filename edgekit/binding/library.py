@@ -16,7 +16,6 @@ from ctypes import (
 )
 from enum import IntEnum
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 from edgekit.errors import (
@@ -27,12 +26,10 @@ from edgekit.errors import (
     InputError,
     warn,
 )
-from edgekit.native.build import host_platform, library_name
+from edgekit.native.build import LIBRARY_FOLDER, host_platform, library_name
 
 #: The name of edgekit's own CPU engine in a manifest.
 RUNTIME = "edgekit"
-#: Installing edgekit builds the library into this folder.
-LIBRARY_FOLDER = Path(__file__).parents[1] / "native" / "lib"
 
 
 class Role(IntEnum):

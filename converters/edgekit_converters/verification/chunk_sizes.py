@@ -12,7 +12,7 @@ import numpy as np
 
 from edgekit.common.arrays import Array
 from edgekit.common.progress import track
-from edgekit.llm.decoders.chunked import ChunkedDecoder
+from edgekit.llm.session import Session
 from edgekit_converters.tasks.scoring.quality import Quality
 
 SCORED_TOKENS = 16
@@ -44,7 +44,7 @@ def sizes_up_to(chunk: int) -> list[int]:
 
 
 def logits_at_each_size(
-    decoder: ChunkedDecoder, passage: Array, *, extremes_only: bool
+    decoder: Session, passage: Array, *, extremes_only: bool
 ) -> Iterator[AtSize]:
     """Computes the passage with each size of chunk.
 

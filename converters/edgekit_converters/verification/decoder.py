@@ -14,8 +14,7 @@ from edgekit.common.host import default_threads
 from edgekit.common.progress import report
 from edgekit.engines.onnxruntime.decoders import GrowingCacheDecoder
 from edgekit.files.schema import changed
-from edgekit.llm.decoders.stateful import StatefulDecoder
-from edgekit.llm.loading import open_decoder
+from edgekit.llm.loading import open_decoder, open_stock_decoder
 from edgekit.llm.quality import log_softmax, logits_hash
 from edgekit.native.binding import ARITHMETIC, RUNTIME
 from edgekit_converters.calibration.corpus import BUILT_IN_VERIFICATION, Windows, read_corpus
@@ -163,7 +162,7 @@ def logits_of(
 def logits_of_graph(path: Path, passage: Array) -> Iterator[AtSize]:
     """Yields the passage's logits from the graph that was written for a stock runner."""
     engine = GrowingCacheDecoder(path, threads=default_threads(), context=len(passage))
-    for found in logits_at_each_size(StatefulDecoder.of(engine), passage, extremes_only=True):
+    for found in logits_at_each_size(open_stock_decoder(engine), passage, extremes_only=True):
         if found.figure == "chunk_kl":
             yield replace(found, figure="runner_kl")
 

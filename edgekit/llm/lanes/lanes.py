@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from threading import Condition, Event, Lock, Thread
+from threading import Condition, Lock, Thread
 from time import perf_counter
 
 import numpy as np

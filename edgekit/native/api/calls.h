@@ -5,7 +5,8 @@
 
 // Runs `work` in a scope of its own, and reports its fault.
 edgekit_code api_call(edgekit_error *error, void (*work)(scope *s, void *context), void *context);
-// Does the same on a model, which may be NULL. What `work` allocates lasts until the next such call.
+// Does the same on a model, which may be NULL. What `work` allocates lasts until the next such
+// call.
 edgekit_code returning_call(edgekit_model *model, edgekit_error *error,
                             void (*work)(scope *s, void *context), void *context);
 edgekit_code report(edgekit_error *error, struct fault fault);

@@ -51,8 +51,9 @@ edgekit_code edgekit_step(edgekit_job *job, edgekit_event *event, edgekit_error 
         *event = (edgekit_event){0};
     }
     if (!job || !event || job->has_ended) {
-        return report(error, (struct fault){EDGEKIT_BAD_ARGUMENT,
-                                            "This needs a job that has not ended, and an event.", 0});
+        return report(error,
+                      (struct fault){EDGEKIT_BAD_ARGUMENT,
+                                     "This needs a job that has not ended, and an event.", 0});
     }
     return report(error, step_job(job, event));
 }

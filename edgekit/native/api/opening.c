@@ -128,8 +128,8 @@ static void predict(scope *s, void *context) {
     call->options.skip_hashes = true;
     const json *given = open_bundles(s, call->folder, &call->options, &bundle, &draft);
     if (!equal(text_in(s, bundle.manifest, "task"), "text")) {
-        fail(s, EDGEKIT_UNSUPPORTED, "Memory is predicted only for language models, and %s is none.",
-             bundle.folder);
+        fail(s, EDGEKIT_UNSUPPORTED,
+             "Memory is predicted only for language models, and %s is none.", bundle.folder);
     }
     struct settings settings = settings_of(s, &call->options, given, &bundle, &draft);
     *call->memory = predicted_memory(s, &bundle, &draft, &settings);
@@ -137,7 +137,8 @@ static void predict(scope *s, void *context) {
 
 edgekit_code edgekit_predict_memory(const char *folder, const edgekit_options *options,
                                     edgekit_memory *memory, edgekit_error *error) {
-    struct opening_call call = {folder, options ? *options : (edgekit_options){0}, .memory = memory};
+    struct opening_call call = {folder, options ? *options : (edgekit_options){0},
+                                .memory = memory};
     return api_call(error, predict, &call);
 }
 

@@ -1,79 +1,78 @@
-// One program with one sequence, for Python.
+// The engine without a bundle or a session, for bindings and their tools.
 #include "base/libc.h"
 #include "engine/engine.h"
 
-struct edgekit_engine {
+struct edgekit_program {
     struct weights *weights;
     struct pool *pool;
     struct sequence *sequence;
 };
 
-EDGEKIT_API void edgekit_engine_close(struct edgekit_engine *e) {
-    sequence_close(e->sequence);
-    pool_close(e->pool);
-    weights_close(e->weights);
-    free(e);
-}
-
-EDGEKIT_API const char *edgekit_engine_open(const char *path, uint32_t threads, uint32_t capacity,
-                                            const char *kernels, struct edgekit_engine **opened) {
-    struct edgekit_engine *e = calloc(1, sizeof *e);
-    if (!e) {
-        return OUT_OF_MEMORY;
-    }
-    const char *fault = weights_open(path, kernels, &e->weights);
-    fault = fault ? fault : sequence_open(e->weights, capacity, &e->sequence);
-    fault = fault ? fault : pool_open(threads, &e->pool);
-    if (fault) {
-        edgekit_engine_close(e);
-    }
-    *opened = fault ? NULL : e;
-    return fault;
-}
-
-EDGEKIT_API void edgekit_engine_guard(struct edgekit_engine *e, int is_guarded) {
-    weights_guard(e->weights, is_guarded);
-}
-
-EDGEKIT_API uint32_t edgekit_engine_default_threads(void) {
+uint32_t edgekit_default_threads(void) {
     return default_threads();
 }
 
-EDGEKIT_API const char *edgekit_engine_run(struct edgekit_engine *e, const edgekit_call *call) {
-    return run_step(e->pool, &(struct sequence_call){e->sequence, *call}, 1, NULL);
+const char *edgekit_kernels(const char *wanted) {
+    return kernels_named(wanted);
 }
 
-EDGEKIT_API uint32_t edgekit_engine_earliest_slot(struct edgekit_engine *e) {
-    return sequence_earliest_slot(e->sequence);
+// `code` is that of any fault which has no code of its own.
+static edgekit_code outcome(const char *fault, edgekit_code code, const char *failure,
+                            edgekit_error *error) {
+    if (!fault) {
+        return EDGEKIT_OK;
+    }
+    code = fault == FILE_CHANGED ? EDGEKIT_BAD_BUNDLE : code;
+    code = fault == OUT_OF_MEMORY ? EDGEKIT_OUT_OF_MEMORY : code;
+    if (error) {
+        error->code = code;
+        (void)snprintf(error->message, sizeof error->message, "The program %s: %s.", failure,
+                       fault);
+    }
+    return code;
 }
 
-EDGEKIT_API const char *edgekit_engine_kernels(const char *kernels) {
-    return kernels_named(kernels);
+static const char *open_parts(edgekit_program *program, const char *path,
+                              const edgekit_options *options) {
+    const char *fault = weights_open(path, options->kernels, &program->weights);
+    if (fault) {
+        return fault;
+    }
+    weights_guard(program->weights, options->host && options->host->guards_files);
+    fault = sequence_open(program->weights, options->context, &program->sequence);
+    uint32_t threads = options->threads ? options->threads : default_threads();
+    return fault ? fault : pool_open(threads, &program->pool);
 }
 
-EDGEKIT_API void *edgekit_engine_state(struct edgekit_engine *e, uint64_t *size_bytes) {
-    return sequence_state(e->sequence, size_bytes);
+edgekit_code edgekit_open_program(const char *path, const edgekit_options *options,
+                                  edgekit_program **program, edgekit_error *error) {
+    const char *failure = "cannot be loaded";
+    if (!path || !options || !program) {
+        return outcome("an argument is NULL", EDGEKIT_BAD_ARGUMENT, failure, error);
+    }
+    *program = calloc(1, sizeof **program);
+    const char *fault = *program ? open_parts(*program, path, options) : OUT_OF_MEMORY;
+    if (fault) {
+        edgekit_close_program(*program);
+        *program = NULL;
+    }
+    return outcome(fault, EDGEKIT_BAD_BUNDLE, failure, error);
 }
 
-EDGEKIT_API uint64_t edgekit_engine_saved_bytes(struct edgekit_engine *e, uint32_t tokens) {
-    return sequence_saved_bytes(e->sequence, tokens);
+edgekit_code edgekit_run_program(edgekit_program *program, const edgekit_call *call,
+                                 edgekit_error *error) {
+    const char *fault = "an argument is NULL";
+    if (program && call && (call->output || !call->output_count)) {
+        fault = run_step(program->pool, &(struct sequence_call){program->sequence, *call}, 1, NULL);
+    }
+    return outcome(fault, EDGEKIT_BAD_ARGUMENT, "cannot compute this", error);
 }
 
-EDGEKIT_API const char *edgekit_engine_save(struct edgekit_engine *e, uint32_t tokens, void *out,
-                                            uint64_t size_bytes) {
-    return sequence_save(e->pool, e->sequence, tokens, out, size_bytes);
-}
-
-EDGEKIT_API const char *edgekit_engine_restore(struct edgekit_engine *e, uint32_t tokens,
-                                               const void *in, uint64_t size_bytes) {
-    return sequence_restore(e->sequence, tokens, in, size_bytes);
-}
-
-EDGEKIT_API void edgekit_engine_keep_all(struct edgekit_engine *e) {
-    sequence_keep_all(e->sequence);
-}
-
-EDGEKIT_API const char *edgekit_engine_evict(struct edgekit_engine *e,
-                                             const struct eviction *asked) {
-    return sequence_evict(e->pool, e->sequence, asked);
+void edgekit_close_program(edgekit_program *program) {
+    if (program) {
+        sequence_close(program->sequence);
+        pool_close(program->pool);
+        weights_close(program->weights);
+        free(program);
+    }
 }

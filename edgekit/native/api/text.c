@@ -80,15 +80,16 @@ static const json *at_path(scope *s, const json *value, const char *path) {
         const char *key = first_bytes(s, path, strcspn(path, "."));
         path += strlen(key) + (path[strlen(key)] == '.');
         bool is_index = json_is(value, JSON_ARRAY) && *key && !key[strspn(key, "0123456789")];
-        value = is_index ? json_at(value, (size_t)MIN(strtod(key, NULL), 1e15))
-                         : json_get(value, key);
+        value =
+            is_index ? json_at(value, (size_t)MIN(strtod(key, NULL), 1e15)) : json_get(value, key);
     }
     return value;
 }
 
 static void get(scope *s, void *context) {
     struct getting *call = context;
-    const json *whole = json_read(s, call->text, strlen(call->text), (struct json_rules){.name = ""});
+    const json *whole =
+        json_read(s, call->text, strlen(call->text), (struct json_rules){.name = ""});
     const json *value = at_path(s, whole, call->path);
     const char *text = !json_is_given(value) ? ""
                        : json_text(value)

@@ -147,7 +147,8 @@ struct bundle open_bundle(scope *s, const char *folder, bool with_hashes) {
     struct mapping file = exists ? mapped(s, format(s, "%s/%s", real, MANIFEST)) : NO_MAPPING;
     if (!file.bytes) {
         fail(s, EDGEKIT_BAD_BUNDLE, "%s is not a bundle: %s. Make one with `edgekit convert`.",
-             folder, exists ? "it has no edgekit.json that can be read" : "there is no such folder");
+             folder,
+             exists ? "it has no edgekit.json that can be read" : "there is no such folder");
     }
     struct bundle bundle = {.folder = copied(s, real)};
     bundle.manifest = manifest_in(s, &bundle, file.bytes, file.size_bytes);

@@ -347,6 +347,27 @@ typedef struct edgekit_runtime {
 EDGEKIT_API edgekit_code edgekit_attach(edgekit_model *model, edgekit_role role,
                                         const edgekit_runtime *runtime, edgekit_error *error);
 
+// Returns the number of threads that a model gets unless it is told another.
+EDGEKIT_API uint32_t edgekit_default_threads(void);
+// Returns the instruction set that a model gets for the option `kernels`, or NULL if this CPU
+// cannot run the one that it names.
+EDGEKIT_API const char *edgekit_kernels(const char *kernels);
+
+// One file of the CPU engine with one sequence, and no bundle around it. This is for tools that
+// write programs or look inside them. Nothing keeps track of what the sequence holds.
+typedef struct edgekit_program edgekit_program;
+
+// Checks the whole program. Of the options it takes `threads`, `kernels`, the host's `guards_files`
+// and `context`, which must be set. On failure, `*program` is NULL.
+EDGEKIT_API edgekit_code edgekit_open_program(const char *path, const edgekit_options *options,
+                                              edgekit_program **program, edgekit_error *error);
+// Computes at most one chunk of tokens. A recurrent state goes on from the call before, whatever
+// `first_slot` is.
+EDGEKIT_API edgekit_code edgekit_run_program(edgekit_program *program, const edgekit_call *call,
+                                             edgekit_error *error);
+// It takes NULL too.
+EDGEKIT_API void edgekit_close_program(edgekit_program *program);
+
 #ifdef __cplusplus
 }
 #endif

@@ -189,7 +189,8 @@ static int32_t drawn(scope *s, struct generation *g, struct sampler *sampler, co
     load_logits(sampler, logits, sampling, &seen, g->prompt.ids.count, mask);
     uint64_t random = random_at(sampling->seed, g->tokens.count);
     int32_t token = draw_token(s, sampler, sampling, random);
-    while (g->constraint && constraint_refuses(s, g->constraint, token) && rule_out(sampler, token)) {
+    while (g->constraint && constraint_refuses(s, g->constraint, token) &&
+           rule_out(sampler, token)) {
         random = random_at(random, 0);
         token = draw_token(s, sampler, sampling, random);
     }
@@ -280,7 +281,8 @@ static void force(scope *s, job *job) {
     }
 }
 
-// Takes wrong guesses back, and notes the reply so that the conversation's next prompt can reuse it.
+// Takes wrong guesses back, and notes the reply so that the conversation's next prompt can reuse
+// it.
 static void leave_decoder(scope *s, job *job) {
     struct generation *g = job->generation;
     struct prefixes *prefixes = &job->model->session->prefixes;

@@ -162,9 +162,10 @@ struct fault step_job(job *job, edgekit_event *event) {
     if (fault.code) {
         return end_with(job, fault, event);
     }
-    *event = job->events_given < job->events.count
-                 ? job->events.items[job->events_given++]
-                 : (edgekit_event){.kind = EDGEKIT_QUESTION, .text = open_question(&job->questions)};
+    *event =
+        job->events_given < job->events.count
+            ? job->events.items[job->events_given++]
+            : (edgekit_event){.kind = EDGEKIT_QUESTION, .text = open_question(&job->questions)};
     job->has_ended = event->kind == EDGEKIT_DONE;
     if (event->kind == EDGEKIT_COMPUTE) {
         model->computing = job->serial;

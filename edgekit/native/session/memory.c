@@ -123,8 +123,8 @@ edgekit_memory predicted_memory(scope *s, const struct bundle *bundle, const str
         shapes = shapes_in(s, draft);
         cache += cache_bytes(&shapes, settings->draft_slots, true);
     }
-    double peak = own + drafts + tokenizer_bytes(bundle) + cache +
-                  MAX(settings->prefix_memory_bytes, 0);
+    double peak =
+        own + drafts + tokenizer_bytes(bundle) + cache + MAX(settings->prefix_memory_bytes, 0);
     return (edgekit_memory){
         .context = settings->context,
         .kv_cache_bytes = whole_bytes(cache),
@@ -166,7 +166,8 @@ void fit_to_budget(scope *s, struct settings *settings, const struct bundle *bun
                     with_commas(s, wanted)));
     }
     if (settings->draft_slots) {
-        free_bytes -= cache_bytes(&shapes, settings->slots, settings->evicts) + known_bytes(s, draft);
+        free_bytes -=
+            cache_bytes(&shapes, settings->slots, settings->evicts) + known_bytes(s, draft);
         shapes = shapes_in(s, draft);
         fewest = MIN(settings->draft_slots, (uint32_t)FEWEST_DRAFT_SLOTS);
         settings->draft_slots = tokens_within(free_bytes, &shapes, settings->draft_slots, true);

@@ -69,7 +69,8 @@ struct edgekit_model {
 };
 
 // Reads a bundle, and maps what the engine runs of it. `shared` lies in its own arena.
-void load_shared(scope *s, struct shared *shared, const char *folder, const edgekit_options *options);
+void load_shared(scope *s, struct shared *shared, const char *folder,
+                 const edgekit_options *options);
 // Opens a bundle and its draft, if it has one, and returns the settings that were given.
 const json *open_bundles(scope *s, const char *folder, const edgekit_options *options,
                          struct bundle *bundle, struct bundle *draft);

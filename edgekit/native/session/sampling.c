@@ -165,7 +165,8 @@ static size_t keep_likeliest(struct sampler *sampler, size_t count, double wante
 // Makes candidates of the tokens whose weight is at least `least`, and above 0.
 static size_t gather(struct sampler *sampler, float least, float largest, double temperature) {
     // A block whose peak is further below the largest logit than this has none.
-    double reach = least > 0 ? (natural_log(1 / (double)MIN(least, 1)) + 0.01) * temperature : 1e300;
+    double reach =
+        least > 0 ? (natural_log(1 / (double)MIN(least, 1)) + 0.01) * temperature : 1e300;
     least = MAX(least, 1e-37F);
     size_t count = 0;
     for (uint32_t first = 0; first < sampler->vocab_size; first += BLOCK) {

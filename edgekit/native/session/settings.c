@@ -62,9 +62,8 @@ static void choose_cache(scope *s, struct settings *settings, const json *given,
     } else if (json_is_given(policy)) {
         refuse(s, "`kv_policy=` chooses what to evict, so it needs `kv_budget=`.");
     } else {
-        settings->slots = json_is_given(context)
-                              ? tokens_in(s, context, "context", 2, longest)
-                              : whole_in(s, text, "context_length", 1, longest);
+        settings->slots = json_is_given(context) ? tokens_in(s, context, "context", 2, longest)
+                                                 : whole_in(s, text, "context_length", 1, longest);
     }
 }
 

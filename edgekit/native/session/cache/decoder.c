@@ -190,7 +190,8 @@ static size_t end_of_call(const struct decoder *decoder, const struct goal *goal
     size_t most = MIN(last_slot - decoder->held, decoder->part->chunk);
     const int64_t *keys = goal->tokens.keys;
     size_t end = first + 1;
-    while (end < MIN(first + most, goal->tokens.count) && MIN(keys[end], 0) == MIN(keys[first], 0)) {
+    while (end < MIN(first + most, goal->tokens.count) &&
+           MIN(keys[end], 0) == MIN(keys[first], 0)) {
         end++;
     }
     return end;
@@ -266,7 +267,8 @@ static void compute_next(scope *s, job *job, struct decoder *decoder, struct goa
         call.output_count = (uint64_t)call.rows * decoder->vocab_size;
         goal->next_row = end;
     }
-    size_t since_snapshot = decoder->held - latest_snapshot(&decoder->snapshots, decoder->held).seen;
+    size_t since_snapshot =
+        decoder->held - latest_snapshot(&decoder->snapshots, decoder->held).seen;
     if (decoder->is_recurrent && (call.tokens > 1 || since_snapshot >= TOKENS_PER_SNAPSHOT)) {
         take_snapshot(s, decoder);
     }
@@ -301,7 +303,8 @@ bool reach(scope *s, job *job, struct decoder *decoder, struct goal *goal) {
         settle_decoder(decoder);
     }
     compute_next(s, job, decoder, goal);
-    if (!decoder->part->is_lent && !goal->is_urgent && next_position(decoder) < goal->tokens.count) {
+    if (!decoder->part->is_lent && !goal->is_urgent &&
+        next_position(decoder) < goal->tokens.count) {
         emit_pause(s, job);
     }
     return false;

@@ -116,7 +116,8 @@ static void copy_lent_caches(const struct part *part, uint32_t tokens, uint8_t *
 
 void copy_entries_out(scope *s, const struct part *part, uint32_t tokens, uint8_t *to) {
     if (part->sequence) {
-        const char *fault = sequence_save(part->pool, part->sequence, tokens, to, entry_bytes(part, tokens));
+        const char *fault =
+            sequence_save(part->pool, part->sequence, tokens, to, entry_bytes(part, tokens));
         if (fault) {
             fail(s, EDGEKIT_BAD_STATE, "The state cannot be saved: %s.", fault);
         }
@@ -137,7 +138,8 @@ void copy_entries_in(scope *s, struct part *part, uint32_t tokens, const uint8_t
         }
         return;
     }
-    if (frequency_bytes(part) && memcmp(from, part->frequencies.items, frequency_bytes(part)) != 0) {
+    if (frequency_bytes(part) &&
+        memcmp(from, part->frequencies.items, frequency_bytes(part)) != 0) {
         fail(s, EDGEKIT_BAD_STATE,
              "The state was saved with a context in which LongRoPE has its other factors.");
     }
@@ -154,12 +156,13 @@ static struct plain_cache lent_cache(const struct part *part, size_t layer) {
         .heads = part->shapes.caches.items[layer].heads,
         .slots = part->slots,
         .head_dim = part->shapes.caches.items[layer].head_dim,
-        .element = width == 1 ? INT8 : width == 2 ? FLOAT16 : FLOAT32,
+        .element = width == 1   ? INT8
+                   : width == 2 ? FLOAT16
+                                : FLOAT32,
     };
 }
 
-void move_entries(scope *s, struct part *part, const rope_list *ropes,
-                  struct kept kept) {
+void move_entries(scope *s, struct part *part, const rope_list *ropes, struct kept kept) {
     if (ropes->count != part->shapes.caches.count) {
         lacks_key(s, "kv_cache");
     }
@@ -173,7 +176,8 @@ void move_entries(scope *s, struct part *part, const rope_list *ropes,
             .scored = kept.scored,
             .recent = kept.recent,
         };
-        struct plain_cache lent = part->sequence ? (struct plain_cache){0} : lent_cache(part, layer);
+        struct plain_cache lent =
+            part->sequence ? (struct plain_cache){0} : lent_cache(part, layer);
         const char *fault = part->sequence ? sequence_evict(part->pool, part->sequence, &asked)
                                            : evict_plain(&lent, &asked);
         if (fault) {

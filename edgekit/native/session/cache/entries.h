@@ -4,7 +4,8 @@
 #include "bundle/shapes.h"
 #include "session/model.h"
 
-// How many entries stay in a full cache: the first, the most distinctive in between, and the latest.
+// How many entries stay in a full cache: the first, the most distinctive in between, and the
+// latest.
 struct kept {
     uint32_t sinks, scored, recent;
 };
@@ -29,5 +30,4 @@ void copy_entries_in(scope *s, struct part *part, uint32_t tokens, const uint8_t
 
 // Moves the entries that stay to the front of a full cache. Their positions move too, so no
 // position is ever larger than the cache, however long the sequence grows.
-void move_entries(scope *s, struct part *part, const rope_list *ropes,
-                  struct kept kept);
+void move_entries(scope *s, struct part *part, const rope_list *ropes, struct kept kept);

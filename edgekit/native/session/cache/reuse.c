@@ -32,7 +32,8 @@ static bool may_share(const struct origin *one, const struct origin *other) {
 static size_t equal_messages(const struct origin *one, const struct origin *other) {
     size_t most = may_share(one, other) ? MIN(one->messages.count, other->messages.count) : 0;
     size_t count = 0;
-    while (count < most && equal(one->messages.items[count].hex, other->messages.items[count].hex)) {
+    while (count < most &&
+           equal(one->messages.items[count].hex, other->messages.items[count].hex)) {
         count++;
     }
     return count;
@@ -162,7 +163,8 @@ size_t reuse_prefix(scope *s, struct prefixes *prefixes, const struct tokens *to
         keep_live(s, prefixes);
     }
     if (chosen) {
-        length = attempt_all(s, restore, &(struct restoring){decoder, &chosen->copy}).code ? 0 : length;
+        length =
+            attempt_all(s, restore, &(struct restoring){decoder, &chosen->copy}).code ? 0 : length;
         if (chosen->copy.tokens.count - length >= FEWEST_TOKENS) { // Much of it is left unused.
             put_last(prefixes, chosen);
             make_room(prefixes, 0);

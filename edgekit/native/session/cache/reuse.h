@@ -1,7 +1,7 @@
 // What a prompt may reuse of the sequences that were computed before it.
 //
-// Reuse shows, in the count of cached tokens and in the time. A caller who is allowed to reuse token
-// by token can therefore read an earlier prompt, by guessing one token after another.
+// Reuse shows, in the count of cached tokens and in the time. A caller who is allowed to reuse
+// token by token can therefore read an earlier prompt, by guessing one token after another.
 #pragma once
 
 #include "copies.h"

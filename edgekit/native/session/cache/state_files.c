@@ -105,7 +105,8 @@ void write_state_file(scope *s, const char *path, struct digest identity, struct
     check_may_replace(s, path);
     const char *spare = spare_for(s, path);
     if (!spare || !replace_file(path, spare, file, size_bytes)) {
-        refuse_state(s, "%s cannot be written. Check its folder, and that the disk has room.", path);
+        refuse_state(s, "%s cannot be written. Check its folder, and that the disk has room.",
+                     path);
     }
 }
 

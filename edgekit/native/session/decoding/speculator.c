@@ -112,7 +112,8 @@ static bool weigh_guess(const struct speculator *speculator, struct round *round
     struct drafter *drafter = round->drafter;
     round->guesses[round->guessed++] = guess;
     size_t count = round->guessed;
-    round->probability *= drafter->odds[guess.kind].seen ? drafter->odds[guess.kind].share : guess.prior;
+    round->probability *=
+        drafter->odds[guess.kind].seen ? drafter->odds[guess.kind].share : guess.prior;
     round->expected += round->probability;
     double gain = round->expected - cost_of(speculator, count);
     if (gain > round->best_gain) {
@@ -143,8 +144,8 @@ bool propose(scope *s, job *job, struct round *round, struct drafting *drafting,
         if (round->is_guessing) {
             sequence->ids[sequence->count + round->guessed] = guess.token;
             sequence->keys[sequence->count + round->guessed] = guess.token;
-            round->is_guessing = weigh_guess(&job->model->session->speculator, round, guess,
-                                             job->model->computed_s);
+            round->is_guessing =
+                weigh_guess(&job->model->session->speculator, round, guess, job->model->computed_s);
         }
     }
     return true;

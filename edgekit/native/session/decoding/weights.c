@@ -69,7 +69,8 @@ double weigh(const float *logits, size_t count, float largest, double temperatur
         const floats *values = block_at(logits, count, first, spare);
         floats sum = {0};
         for (size_t n = 0; n < BLOCK / WIDTH; n++) {
-            sum += ((floats *)(weights + first))[n] = exponential((values[n] - largest) * sharpness);
+            sum += ((floats *)(weights + first))[n] =
+                exponential((values[n] - largest) * sharpness);
         }
         total += (double)sum[0] + sum[1] + sum[2] + sum[3];
     }

@@ -64,11 +64,12 @@ static void plan_snapshots(scope *s, job *job) {
     }
     for (size_t n = 0; n < count; n++) {
         if (decoder->tokens.keys[n] < 0) {
-            refuse(s, "A state with pictures cannot be saved. Give `prompt=` the text before them.");
+            refuse(s,
+                   "A state with pictures cannot be saved. Give `prompt=` the text before them.");
         }
     }
-    size_t ends[MOST_SAVED_SNAPSHOTS] = {session->prompt_length < count ? session->prompt_length : 0,
-                                         count};
+    size_t ends[MOST_SAVED_SNAPSHOTS] = {
+        session->prompt_length < count ? session->prompt_length : 0, count};
     for (size_t n = 0; n < MOST_SAVED_SNAPSHOTS && state_bytes_of(decoder->part); n++) {
         if (ends[n] > 1) {
             saving->snapshots.items[saving->snapshots.count++].seen = ends[n] - 1;

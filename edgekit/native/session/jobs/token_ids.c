@@ -48,7 +48,8 @@ void start_logits(scope *s, job *job) {
     }
     size_t rows = (size_t)whole_field(s, in, "rows", 0, (int64_t)count, 1);
     if (job->work.output_count != rows * decoder->vocab_size) {
-        refuse(s, "The output must have room for %zu rows of %u logits.", rows, decoder->vocab_size);
+        refuse(s, "The output must have room for %zu rows of %u logits.", rows,
+               decoder->vocab_size);
     }
     struct tokens tokens = new_tokens(lasting, count);
     copy_tokens(&tokens, &before, 0, before.count);
