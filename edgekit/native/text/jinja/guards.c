@@ -1,42 +1,7 @@
 #include "guards.h"
 
+#include "base/table.h"
 #include "lexer.h"
-
-// A macro returns only text, so each of these leaves its result in a namespace, and a guarded
-// expression reads `(macro(value) or namespace.value)`.
-const char JINJA_GUARDS[] =
-    "{% set _edgekit_last = namespace() %}"
-
-    "{% macro _edgekit_walk(value) %}"
-    "{% if value is string %}{% if value | length %}{% endif %}"
-    "{% elif value is mapping %}"
-    "{% for key in value %}{{ _edgekit_walk(key) }}{{ _edgekit_walk(value[key]) }}{% endfor %}"
-    "{% elif value is iterable %}{% for item in value %}{{ _edgekit_walk(item) }}{% endfor %}"
-    "{% endif %}{% endmacro %}"
-
-    "{% macro _edgekit_whole(value) %}"
-    "{% if value is not string %}{{ _edgekit_walk(value) }}{% endif %}"
-    "{% set _edgekit_last.value = value %}{% endmacro %}"
-
-    // A slice or a repetition is a view of a list, and views of views would nest without limit.
-    "{% macro _edgekit_copy(value) %}{% set _edgekit_last.value ="
-    " value | list if value is iterable and value is not string and value else value %}"
-    "{% endmacro %}"
-
-    // The method `format` pads and repeats its arguments before the engine charges for that.
-    "{% macro _edgekit_pattern(value) %}{% if value is string %}"
-    "{% set zeros = namespace(text=value) %}{% for digit in '123456789' %}"
-    "{% set zeros.text = zeros.text | replace(digit, '0') %}{% endfor %}"
-    "{% if '00000' in zeros.text or value.count('{') > 16 %}"
-    "{{ _edgekit_raise('it builds too large a value') }}{% endif %}{% endif %}"
-    "{% set _edgekit_last.value = value %}{% endmacro %}"
-
-    "{% macro raise_exception(reason) %}"
-    "{{ _edgekit_walk(reason) }}{{ _edgekit_raise(reason | string) }}{% endmacro %}"
-    "{% macro strftime_now(pattern) %}{{ _edgekit_walk(pattern) }}"
-    "{% if pattern | length > 256 %}{{ _edgekit_raise('it builds too large a value') }}{% endif %}"
-    "{{ _edgekit_time.replace('{}', pattern) if _edgekit_time else _edgekit_now(pattern) }}"
-    "{% endmacro %}";
 
 // The engine recurses once for each `elif`, and for each operator, filter or key in a row.
 enum { MOST_BRANCHES = 1000, MOST_HEIGHT = 500, MOST_BRACKETS = 32 };
@@ -52,6 +17,10 @@ struct reader {
     jinja_words words;
     struct edit *edits;
     size_t at, open_brackets, branches;
+    // The names that have been met, and the one that the tag at hand sets for the first time.
+    struct index met;
+    const char *being_set;
+    string_list *overlooked;
 };
 
 // An expression, from its first word to the last that was read.
@@ -86,6 +55,17 @@ static void guard(struct reader *r, struct operand operand, const char *macro) {
         PUSH(r->s, &r->edits[operand.first].before, format(r->s, " (" OWN_PREFIX "%s(", macro));
         PUSH(r->s, &r->edits[r->at - 1].after, ") or " OWN_PREFIX "last.value) ");
     }
+}
+
+// Notes the name at hand, and says whether it is new.
+static bool meet(struct reader *r) {
+    const char *name = word_at(r, 0).text;
+    bool is_new =
+        word_at(r, 0).kind == WORD_NAME && position_in(&r->met, name) == r->met.keys.count;
+    if (is_new) {
+        add_to_index(r->s, &r->met, name);
+    }
+    return is_new;
 }
 
 static struct operand read_expression(struct reader *r);
@@ -139,7 +119,12 @@ static struct operand read_primary(struct reader *r) {
             r->at++;
         }
     } else if (word_at(r, 0).kind != WORD_SIGN && !is_at_end(r)) {
+        const char *name = word_at(r, 0).text;
+        bool is_new = meet(r);
         r->at++;
+        if (equal(name, r->being_set) ? !SEES(r, "=") : is_new && SEES(r, "[")) {
+            PUSH(r->s, r->overlooked, name);
+        }
     }
     return value;
 }
@@ -161,6 +146,10 @@ static struct operand read_value(struct reader *r) {
             if (equal(word_at(r, 1).text, "format") && equal(word_at(r, 2).text, "(")) {
                 guard(r, (struct operand){.first = inner.first}, "pattern");
             }
+            if (IS_AMONG(word_at(r, 1).text, "strip", "lstrip", "rstrip") &&
+                equal(word_at(r, 2).text, "(") && equal(word_at(r, 3).text, ")")) {
+                r->edits[r->at + 2].instead = "(" OWN_PREFIX "spaces";
+            }
             r->at += word_at(r, 1).kind == WORD_CLOSES_TAG ? 1 : 2;
             grow(r, &inner, 0);
             keeps_arguments = true;
@@ -179,6 +168,8 @@ static void read_filter(struct reader *r, struct operand *value) {
                             "lower", "upper", "capitalize", "title", "indent", "int", "float");
     if (SEES(r, "tojson")) {
         r->edits[r->at].instead = "tojson | " OWN_PREFIX "json";
+    } else if (SEES(r, "trim") && !equal(word_at(r, 1).text, "(")) {
+        r->edits[r->at].instead = "trim(" OWN_PREFIX "spaces)";
     } else if (SEES(r, "map") && IS_AMONG(word_at(r, 2).text, "'tojson'", "\"tojson\"")) {
         r->edits[r->at + 2].instead = "'tojson') | map('" OWN_PREFIX "json'";
     }
@@ -205,12 +196,15 @@ static struct operand read_filtered(struct reader *r) {
     struct operand value = read_value(r);
     while (SEES(r, "|", "is")) {
         size_t ahead = SEES(r, "is") && equal(word_at(r, 1).text, "not") ? 2 : 1;
-        bool looks_inside =
-            !IS_AMONG(word_at(r, ahead).text, "length", "count", "first", "last", "default", "d",
-                      "list", "items", "defined", "undefined", "none", "mapping", "iterable",
-                      "sequence", "number", "boolean", "true", "false");
+        const char *name = word_at(r, ahead).text;
         bool is_test = SEES(r, "is");
-        if (looks_inside && !(is_test && equal(word_at(r, ahead).text, "string"))) {
+        if (is_test && IS_AMONG(name, "iterable", "sequence", "number")) {
+            guard(r, (struct operand){.first = value.first}, name);
+        } else if (equal(name, "string")) {
+            guard(r, (struct operand){.first = value.first, .is_scalar = is_test}, "shown");
+        } else if (!IS_AMONG(name, "length", "count", "first", "last", "default", "d", "list",
+                             "items", "defined", "undefined", "none", "mapping", "boolean", "true",
+                             "false")) {
             guard(r, value, "whole");
         }
         r->at += ahead;
@@ -237,12 +231,12 @@ static struct operand read_product(struct reader *r) {
 static struct operand read_concatenation(struct reader *r) {
     struct operand whole = read_product(r);
     if (SEES(r, "~")) {
-        guard(r, whole, "whole");
+        guard(r, whole, "shown");
         whole.is_scalar = true;
     }
     while (TAKES(r, "~")) {
         struct operand part = read_product(r);
-        guard(r, part, "whole");
+        guard(r, part, "shown");
         grow(r, &whole, part.height);
     }
     return whole;
@@ -293,6 +287,7 @@ static void read_head(struct reader *r) {
     r->at += !is_at_end(r);
     if (IS_AMONG(keyword, "for", "set")) {
         while (!is_at_end(r) && !SEES(r, "in", "=", "|")) {
+            r->being_set = meet(r) && equal(word_at(r, 1).text, "=") ? word_at(r, 0).text : NULL;
             r->at++;
         }
         (void)TAKES(r, "in");
@@ -305,6 +300,7 @@ static void read_head(struct reader *r) {
 
 static void read_tag(struct reader *r) {
     bool prints = SEES(r, "{{");
+    r->being_set = NULL;
     r->at++;
     if (!prints) {
         read_head(r);
@@ -317,7 +313,7 @@ static void read_tag(struct reader *r) {
         if (r->at == value.first) {
             r->at++;
         } else if (prints) {
-            guard(r, value, "whole");
+            guard(r, value, "shown");
         }
     }
     r->at++;
@@ -343,8 +339,8 @@ static const char *with_edits(struct reader *r, const char *source) {
     return built(&edited);
 }
 
-const char *guarded_jinja(scope *s, const char *source) {
-    struct reader r = {.s = s, .words = words_of_jinja(s, source)};
+const char *guarded_jinja(scope *s, const char *source, string_list *overlooked) {
+    struct reader r = {.s = s, .words = words_of_jinja(s, source), .overlooked = overlooked};
     r.edits = NEW_ARRAY(s, struct edit, r.words.count);
     while (r.at < r.words.count) {
         read_tag(&r);

@@ -14,6 +14,9 @@
 // What goes before a guarded source.
 extern const char JINJA_GUARDS[];
 
-// Returns the source with its guards. It also spells `generation` and `tojson` as minijinja needs
-// them. A fault of syntax is mostly left for the engine to name.
-const char *guarded_jinja(scope *s, const char *source);
+// Returns the source with its guards. Where minijinja differs from Jinja2 as transformers sets it
+// up, the guards also mend that. A fault of syntax is mostly left for the engine to name.
+//
+// `overlooked` gains the undeclared names that minijinja does not report: one that is sliced, and
+// one that is read to set itself.
+const char *guarded_jinja(scope *s, const char *source, string_list *overlooked);

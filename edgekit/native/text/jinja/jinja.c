@@ -15,6 +15,10 @@ struct reading {
     struct jinja_template template;
 };
 
+static int by_spelling(const void *one, const void *other) {
+    return strcmp(*(const char *const *)one, *(const char *const *)other);
+}
+
 static void read_source(scope *s, void *context) {
     struct reading *reading = context;
     if (character_count(reading->source) > MOST_TEMPLATE_CHARACTERS) {
@@ -22,7 +26,8 @@ static void read_source(scope *s, void *context) {
     }
     // Jinja2 gives every line the same ending, and minijinja does not.
     const char *source = replaced(s, replaced(s, reading->source, "\r\n", "\n"), "\r", "\n");
-    reading->template.guarded = guarded_jinja(s, source);
+    string_list names = {0};
+    reading->template.guarded = guarded_jinja(s, source, &names);
     const json *answer =
         ask(s, JSON_OBJECT_OF(s, {"ask", json_string(s, "undeclared")},
                               {"source", json_string(s, reading->template.guarded)}));
@@ -30,10 +35,20 @@ static void read_source(scope *s, void *context) {
         refuse(s, "%s", json_text(json_get(answer, "error")));
     }
     FOR_EACH(name, json_get(answer, "names")) {
-        if (!starts_with(name->text, OWN_PREFIX) &&
-            !IS_AMONG(name->text, "range", "dict", "namespace", "cycler", "joiner",
-                      "raise_exception", "strftime_now")) {
-            PUSH(s, &reading->template.undeclared, copied(s, name->text));
+        // A macro may be called from one that stands before it.
+        if (!strstr(source, format(s, "macro %s(", name->text))) {
+            PUSH(s, &names, name->text);
+        }
+    }
+    if (names.count) {
+        qsort((void *)names.items, names.count, sizeof *names.items, by_spelling);
+    }
+    for (size_t n = 0; n < names.count; n++) {
+        const char *name = names.items[n];
+        if (!(n && equal(name, names.items[n - 1])) && !starts_with(name, OWN_PREFIX) &&
+            !IS_AMONG(name, "range", "dict", "namespace", "cycler", "joiner", "raise_exception",
+                      "strftime_now")) {
+            PUSH(s, &reading->template.undeclared, copied(s, name));
         }
     }
 }
@@ -84,6 +99,7 @@ static uint64_t append_variable(scope *s, builder *to, const char *name, const j
 static json *question_of(scope *s, const struct jinja_template *template, const json *variables,
                          const char *time) {
     builder source = {0};
+    append(s, &source, JINJA_GUARDS);
     uint64_t values = append_variable(s, &source, OWN_PREFIX "time", json_string(s, time));
     FOR_EACH(value, variables) {
         const char *name = json_key(variables, value_at);
@@ -94,7 +110,7 @@ static json *question_of(scope *s, const struct jinja_template *template, const 
     }
     uint64_t fuel = FUEL + FUEL_PER_VALUE * values + FUEL_PER_BYTE * (uint64_t)source.count;
     // The engine trims this newline, and the template then starts at the start of a line.
-    append_format(s, &source, "%s\n%s", JINJA_GUARDS, template->guarded);
+    append_format(s, &source, "\n%s", template->guarded);
     return JSON_OBJECT_OF(s, {"ask", json_string(s, "render")},
                           {"source", json_string(s, built(&source))},
                           {"fuel", json_integer(s, (int64_t)MIN(fuel, MOST_FUEL))});
