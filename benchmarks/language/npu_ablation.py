@@ -14,11 +14,11 @@ import click
 import numpy as np
 
 import edgekit
+from edgekit.binding.chat import template_of
 from edgekit.bundle import manifest
 from edgekit.bundle.folder import CompiledDecoder, open_bundle
 from edgekit.common.arrays import Array
 from edgekit.llm.loading import open_decoder
-from edgekit.llm.prompts.chat_template import template_of
 from edgekit_converters.calibration.corpus import Windows, read_corpus
 from edgekit_converters.calibration.decoder_statistics import calibrate
 from edgekit_converters.calibration.scratch import Scratch

@@ -15,13 +15,10 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 import edgekit
 from benchmarks.outside.findings import Finding
+from edgekit.binding.chat import chat_of, tokenizer_of
 from edgekit.bundle.folder import open_bundle
 from edgekit.engines.litert import lm as litert_lm
 from edgekit.engines.onnxruntime import decoders as onnx_decoders
-from edgekit.llm.prompts import tokenizer
-from edgekit.llm.prompts.chat import Framing, chat_of
-from edgekit.llm.prompts.chat_template import checked_messages
-from edgekit.llm.tools.definitions import checked_tools
 from edgekit_converters.targets.chat.portable_prompt import render
 from edgekit_converters.targets.chat.portable_template import portable_template
 
@@ -111,17 +108,15 @@ def _compared(theirs: Any, bundle: Path) -> Finding:
 
 def _comparisons(bundle: Path) -> Iterator[tuple[str, Writer, Messages, Any, bool]]:
     """Yields a subject, its writer, the messages, the tools, and whether a refusal is allowed."""
-    text = open_bundle(bundle).manifest.text
-    assert text is not None
-    definition = (bundle / text.tokenizer).read_text(encoding="utf-8")
-    chat = chat_of(text, tokenizer.Tokenizer(definition, text.tokenizer))
-    assert chat is not None
+    text = (opened := open_bundle(bundle)).decoder.text
+    chat = chat_of(text, tokenizer_of(opened))
+    assert chat is not None and text.tool_format is not None
     genai = onnx_decoders.library().Tokenizer(str(bundle))
 
-    def in_python(messages: Messages, tools: Any = ()) -> str:
-        return chat.render(checked_messages(messages), Framing(tools=checked_tools(tools)))
+    def in_python(messages: Messages, tools: Any = None) -> str:
+        return chat.prompt(messages, tools=tools).text
 
-    def in_kotlin(messages: Messages) -> str:
+    def by_format(messages: Messages) -> str:
         if text.chat_format is None:
             raise edgekit.InputError("The template has no chat format.")
         return render(text.chat_format, messages)
@@ -129,16 +124,16 @@ def _comparisons(bundle: Path) -> Iterator[tuple[str, Writer, Messages, Any, boo
     litert_template = portable_template(text, chat)
     writers: dict[str, Writer] = {
         "Python": in_python,
-        "The chat format": in_kotlin,
+        "The chat format": by_format,
         "LiteRT-LM": lambda messages: _in_litert_lm(litert_template, messages),
         "GenAI": lambda messages: genai.apply_chat_template(json.dumps(messages)),
     }
     for name, messages in (_ORDINARY | _AWKWARD | _ODD_REPLIES).items():
-        is_kept = name in _ODD_REPLIES and _is_refused(in_kotlin, messages)
+        is_kept = name in _ODD_REPLIES and _is_refused(by_format, messages)
         for runner in ["Python"] if is_kept else writers:
             may_refuse = runner != "Python" and name not in _ORDINARY
             yield f"{runner}, with {name}", writers[runner], messages, None, may_refuse
-    shown = chat.tool_format
+    shown = text.tool_format
     is_whole = shown.shows_calls and shown.shows_results
     if shown.shows_tools:  # Otherwise edgekit shows them in its own words.
         loop = _TOOL_LOOP if is_whole else _TOOL_LOOP[:2]

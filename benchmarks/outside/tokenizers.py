@@ -7,9 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.outside.findings import Finding
+from edgekit.binding.libraries.tokenizer import Tokenizer
 from edgekit.engines.llama_cpp import token_ids
 from edgekit.errors import InputError
-from edgekit.llm.prompts.tokenizer import Tokenizer
 from edgekit_converters.toolchains import contained
 from edgekit_converters.verification.text_library.answers import of_transformers
 from edgekit_converters.verification.text_library.inputs import TEXTS

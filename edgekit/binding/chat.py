@@ -5,10 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from edgekit.binding.libraries.tokenizer import Tokenizer
 from edgekit.binding.model import Model
 from edgekit.bundle.folder import Bundle
 from edgekit.bundle.text import Text
+from edgekit.bundle.vision import Tiling
+from edgekit.common.arrays import Array
 
 Message = Mapping[str, Any]
 
@@ -70,7 +74,7 @@ class Chat:
     def __init__(self, record: Mapping[str, Any], tokenizer: Tokenizer) -> None:
         """``record`` is all or a part of a manifest's ``text``, and has a chat template."""
         self._model = Model.of_text({**record, "context_length": None}, tokenizer)
-        described = self._model.run("describe", {})
+        self._record, described = record, self._model.run("describe", {})
         chat = described["chat"]
         #: The tokens that end a reply: the model's own, and the one that ends a turn.
         self.stop_ids: list[int] = described["stop_ids"]
@@ -87,10 +91,31 @@ class Chat:
         """Returns the prompt that ``generate`` makes with these options."""
         return Tokenized(**self._model.run("prompt", {"prompt": messages, **options}))
 
+    def pictured(
+        self, messages: Sequence[Message], pixels: Array, tiles: int
+    ) -> tuple[list[int], Array]:
+        """Returns the ids of messages with one picture, and the encoder's input for each tile."""
+        tiling = Tiling.model_validate(self._record["tiling"])
+        floats = np.empty((tiles * tiles + 1, 3, tiling.tile_size, tiling.tile_size), np.float32)
+        request = {"prompt": messages, "tiles": tiles}
+        ids = self._model.run("prompt", request, pictures=[pixels], output=floats)["ids"]
+        return ids, floats[: ids.count(tiling.image_token_id) // tiling.tokens_per_tile]
+
     def pieces(self, messages: Sequence[Message], separator: str) -> list[Tokenized]:
         """Cuts the prompt's text at a separator, and tokenizes each piece by itself."""
         result = self._model.run("prompt_pieces", {"messages": messages, "separator": separator})
         return [Tokenized(**piece) for piece in result["pieces"]]
+
+
+class PlainTokenizer:
+    """Tokenizes texts in which a control token's spelling is plain text."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._model = Model.of_text({}, tokenizer)
+        self.start_ids = tokenizer.start_ids()
+
+    def encode(self, text: str) -> list[int]:
+        return list(self._model.run("tokenize", {"text": text, "is_plain": True})["ids"])
 
 
 def template_of(text: Text) -> ChatTemplate | None:

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import edgekit
-from edgekit.llm.prompts.chat_template import ChatTemplate
+from edgekit.binding.chat import ChatTemplate
 from edgekit_converters.calibration import corpus
 from edgekit_converters.emitters.native.program import ProgramFile
 from edgekit_converters.pipeline import chat_format

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import edgekit
-from edgekit.llm.prompts.chat_template import ChatTemplate
+from edgekit.binding.chat import ChatTemplate
 from edgekit_converters.calibration.corpus import Windows, parse_documents, read_corpus
 from edgekit_converters.recipe import Recipe, parse_recipe, read_recipe
 from edgekit_converters.tasks.bars import BARS

@@ -261,7 +261,7 @@ HOSTILE = [
 ]
 RENDER = """
 import resource, sys, json, edgekit
-from edgekit.llm.prompts.chat_template import ChatTemplate
+from edgekit.binding.chat import ChatTemplate
 resource.setrlimit(resource.RLIMIT_AS, (1 << 30,) * 2)
 resource.setrlimit(resource.RLIMIT_CPU, (60,) * 2)
 for source in json.load(sys.stdin):
@@ -283,7 +283,7 @@ def test_a_template_has_limits_on_steps_and_size():
 
 @pytest.mark.parametrize("family", tiny.TEMPLATES)
 def test_those_limits_are_above_a_long_conversation(family):
-    from edgekit.llm.prompts.chat_template import ChatTemplate
+    from edgekit.binding.chat import ChatTemplate
 
     turns = [{"role": role, "content": "word " * 200} for role in ("user", "assistant") * 2048]
     rendered = ChatTemplate(tiny.TEMPLATES[family], {"eos_token": "."}).render(turns)

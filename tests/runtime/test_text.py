@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import edgekit
+from edgekit.binding.chat import ChatTemplate
 from edgekit.files.text import decode_text, parse_json_object, read_text
-from edgekit.llm.prompts.chat_template import ChatTemplate
 from edgekit.llm.text_stream import Detokenizer, StopStrings
 from tests.support import tiny
 

@@ -9,11 +9,11 @@ import pytest
 import transformers
 
 import edgekit
+from edgekit.binding.chat import chat_of
+from edgekit.binding.libraries.tokenizer import Tokenizer
 from edgekit.bundle.folder import open_bundle
 from edgekit.engines.litert import lm as litert_lm
 from edgekit.engines.onnxruntime import decoders as onnx_decoders
-from edgekit.llm.prompts.chat import chat_of
-from edgekit.llm.prompts.tokenizer import Tokenizer
 from edgekit_converters.targets.chat.portable_template import portable_template
 from edgekit_converters.targets.litert import prompting
 from tests.support import chat_templates, stock_apps, tiny

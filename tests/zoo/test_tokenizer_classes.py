@@ -17,7 +17,7 @@ from tokenizers import (
     trainers,
 )
 
-from edgekit.llm.prompts.tokenizer import Tokenizer as Ours
+from edgekit.binding.libraries.tokenizer import Tokenizer as Ours
 from edgekit_zoo.checkpoints.tokenizer.tokenizer_files import read_tokenizer
 from tests.support import tiny
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import edgekit
-from edgekit.llm.prompts.tokenizer import Tokenizer
+from edgekit.binding.libraries.tokenizer import Tokenizer
 from edgekit_zoo.checkpoints.tokenizer.tokenizer_files import read_tokenizer
 from tests.support import tiny, tiny_encoders
 

@@ -7,10 +7,10 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 
+from edgekit.binding.chat import ChatTemplate
 from edgekit.common.arrays import Array
 from edgekit.errors import InputError
 from edgekit.files.text import MAX_TEXT_BYTES, parse_json_lines, read_text
-from edgekit.llm.prompts.chat_template import ChatTemplate, checked_messages
 from edgekit_zoo.files.folders import data_files
 
 BUILT_IN_CALIBRATION = Path(__file__).with_name("texts") / "calibration"
@@ -25,6 +25,7 @@ _SUFFIXES = (".txt", ".md", ".jsonl")
 # Tokenizing takes hundreds of bytes for each token, so long texts go through in passages.
 _PASSAGE_CHARACTERS = 1 << 20
 _MOST_CHARACTERS_PER_TOKEN = 8
+_CONTENTS_ALONE = r"{{ messages | map(attribute='content') | join('\n\n') }}"
 
 _Item = TypeVar("_Item")
 
@@ -64,9 +65,8 @@ def parse_documents(content: str, name: str, template: ChatTemplate | None) -> s
             documents.append(record["text"])
         elif isinstance(record.get("messages"), list):
             try:
-                messages = checked_messages(record["messages"])
-                plain = "\n\n".join(message["content"] for message in messages)
-                documents.append(template.render(messages, reply=False) if template else plain)
+                template = template or ChatTemplate(_CONTENTS_ALONE, {})
+                documents.append(template.render(record["messages"], reply=False, checks=True))
             except InputError as error:
                 raise InputError(f"{place}: {error}") from error
         else:

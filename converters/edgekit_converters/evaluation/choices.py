@@ -11,15 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from edgekit.binding.chat import PlainTokenizer, tokenizer_of
 from edgekit.bundle.folder import Bundle
 from edgekit.common.arrays import Array
 from edgekit.common.progress import track
 from edgekit.errors import EdgekitError, InputError
 from edgekit.files.writing import FileKind, write_text
-from edgekit.llm.decoders.prefix_cache import PrefixCache
 from edgekit.llm.loading import open_decoder
-from edgekit.llm.prompts.control_tokens import ControlTokens
-from edgekit.llm.prompts.prompter import tokenizer_of
 from edgekit.llm.quality import log_softmax
 from edgekit_converters.evaluation.answers import LETTERS
 from edgekit_converters.evaluation.questions import Question
@@ -42,19 +40,7 @@ class Pick:
     order_free: int
 
 
-@dataclass(frozen=True)
-class _PlainTokenizer:
-    """A question that spells a control token, such as HTML's ``<s>``, means the text."""
-
-    controls: ControlTokens
-    start_ids: list[int]
-    context: int
-
-    def encode(self, text: str) -> list[int]:
-        return self.controls.encode(self.controls.escape(text), self.context)
-
-
-def _ended(tokenizer: _PlainTokenizer, prompt: str, endings: Sequence[str]) -> list[_Ended]:
+def _ended(tokenizer: PlainTokenizer, prompt: str, endings: Sequence[str]) -> list[_Ended]:
     start = tokenizer.encode(prompt)
     wholes = [tokenizer.encode(f"{prompt} {ending}") for ending in endings]
     alike = takewhile(lambda ids: len(set(ids)) == 1, zip(start, *wholes, strict=False))
@@ -62,7 +48,7 @@ def _ended(tokenizer: _PlainTokenizer, prompt: str, endings: Sequence[str]) -> l
     return [([*tokenizer.start_ids, *ids], len(ids) - shared) for ids in wholes]
 
 
-def _prompts(tokenizer: _PlainTokenizer, question: Question) -> tuple[list[_Ended], list[_Ended]]:
+def _prompts(tokenizer: PlainTokenizer, question: Question) -> tuple[list[_Ended], list[_Ended]]:
     """Returns the prompts for letters, and those for texts.
 
     The latter sort their options, so that not even rounding depends on the order.
@@ -76,8 +62,8 @@ def _prompts(tokenizer: _PlainTokenizer, question: Question) -> tuple[list[_Ende
 
 def answer(bundle: Bundle, questions: Sequence[Question], threads: int | None) -> list[Pick]:
     text = bundle.decoder.text
-    own = tokenizer_of(bundle)
-    tokenizer = _PlainTokenizer(ControlTokens(own), own.start_ids(), text.max_context_length)
+    # A question that spells a control token, such as HTML's <s>, means the text.
+    tokenizer = PlainTokenizer(tokenizer_of(bundle))
     context = text.context_length
     for question in questions:
         longest = max(len(ids) for side in _prompts(tokenizer, question) for ids, _ in side)
@@ -86,14 +72,14 @@ def answer(bundle: Bundle, questions: Sequence[Question], threads: int | None) -
                 f"{question.id} has {longest} tokens, and this model takes "
                 f"{text.max_context_length}. Leave it out, or convert with a longer --context."
             )
-    cache = PrefixCache(open_decoder(bundle.decoder, threads=threads, context=context))
+    session = open_decoder(bundle.decoder, threads=threads, context=context)
 
     @lru_cache(1)  # The letters all follow the same ids.
     def predicted(ids: tuple[int, ...], rows: int) -> Array:
-        return log_softmax(cache.logits(list(ids), rows=rows))
+        return log_softmax(session.logits(ids, rows))
 
     def log_probs(endings: list[_Ended]) -> Array:
-        cache.clear()
+        session.reset()
         counts = ((ids, max(count, 1)) for ids, count in endings)
         sums = [predicted(tuple(ids[:-1]), n)[np.arange(n), ids[-n:]].sum() for ids, n in counts]
         if not np.isfinite(sums).all():

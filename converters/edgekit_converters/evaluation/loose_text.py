@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+from edgekit.binding.chat import ChatTemplate
+from edgekit.binding.libraries.tokenizer import Tokenizer
 from edgekit.common.host import checked_threads
 from edgekit.common.progress import track
 from edgekit.engines.engine import StockDecoder, UnknownSignature
@@ -10,9 +12,7 @@ from edgekit.engines.llama_cpp import LlamaCppEngine
 from edgekit.errors import InputError
 from edgekit.files.models import litertlm_file
 from edgekit.files.text import read_text
-from edgekit.llm.decoders.stateful import StatefulDecoder
-from edgekit.llm.prompts.chat_template import ChatTemplate
-from edgekit.llm.prompts.tokenizer import Tokenizer
+from edgekit.llm.loading import open_stock_decoder
 from edgekit.loose.files import LooseFile
 from edgekit.loose.opening import open_loose_decoder
 from edgekit.runner.probe import probe
@@ -52,7 +52,7 @@ def evaluate(
     text = read_corpus(data, _template_of(checkpoint) if checkpoint else None)
     cut = Windows(tokenizer, engine.vocab_size, size).leading(text, str(data), windows)
     model = FloatDecoder(checkpoint.spec, checkpoint.weights) if checkpoint else None
-    return scores(StatefulDecoder.of(engine), cut, model, None if model else _NO_SOURCE, size)
+    return scores(open_stock_decoder(engine), cut, model, None if model else _NO_SOURCE, size)
 
 
 def as_the_gate_scores(file: LooseFile, source: str, data: Path | None) -> Quality:
@@ -62,7 +62,7 @@ def as_the_gate_scores(file: LooseFile, source: str, data: Path | None) -> Quali
     cutter = Windows(checkpoint.tokenizer, engine.vocab_size, min(WINDOW_TOKENS, engine.context))
     windows = verification_windows(cutter, data, _template_of(checkpoint))
     truths = float_logits(FloatDecoder(checkpoint.spec, checkpoint.weights), windows, cutter.size)
-    decoder, quality = StatefulDecoder.of(engine), Quality()
+    decoder, quality = open_stock_decoder(engine), Quality()
     for window, truth in zip(track(windows, f"Scoring {file.path.name}"), truths, strict=True):
         decoder.truncate(0)
         quality.add(decoder.extend(window[:-1], logits=len(window) - 1), truth, window[1:])

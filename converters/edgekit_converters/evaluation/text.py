@@ -5,14 +5,13 @@ from itertools import repeat
 from pathlib import Path
 from typing import Any
 
+from edgekit.binding.chat import template_of, tokenizer_of
 from edgekit.bundle.folder import Bundle
 from edgekit.bundle.source import Source
 from edgekit.common.arrays import Array
 from edgekit.common.progress import report
-from edgekit.llm.decoders.chunked import Decoder
 from edgekit.llm.loading import open_decoder
-from edgekit.llm.prompts.chat_template import template_of
-from edgekit.llm.prompts.prompter import tokenizer_of
+from edgekit.llm.session import Session
 from edgekit_converters.calibration.corpus import WINDOW_TOKENS, Windows, read_corpus
 from edgekit_converters.evaluation.recorded_source import if_at_hand
 from edgekit_converters.models.float_decoder import FloatDecoder
@@ -46,7 +45,7 @@ def evaluate(
 
 
 def scores(
-    decoder: Decoder,
+    decoder: Session,
     cut: list[Array],
     model: FloatDecoder | None,
     no_float: str | None,
@@ -69,7 +68,7 @@ def scores(
     return {**sizes, **figures, "unmeasured": unmeasured}
 
 
-def score_window(quality: Quality, decoder: Decoder, window: Array, truth: Array | None) -> None:
+def score_window(quality: Quality, decoder: Session, window: Array, truth: Array | None) -> None:
     """Only the second half is scored, so that every token has some context."""
     first = len(window) // 2
     decoder.truncate(0)

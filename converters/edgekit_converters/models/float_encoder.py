@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from edgekit.binding.libraries.tokenizer import Tokenizer
 from edgekit.common.arrays import Array
 from edgekit.common.progress import track
-from edgekit.llm.prompts.tokenizer import Tokenizer
 from edgekit.tasks.embedding import Embedder
 from edgekit_converters.models.reference.ops import NumpyOps
 from edgekit_zoo.blocks import Block, apply_blocks

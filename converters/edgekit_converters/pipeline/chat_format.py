@@ -6,22 +6,25 @@ A content that the format cannot write as the template does is recorded, so that
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
 from typing import Any, get_args
 
+from edgekit.binding.chat import ChatTemplate, Message
 from edgekit.bundle.text import ChatFormat, MessageRule, Place, Trim
 from edgekit.errors import InputError
 from edgekit.files.schema import changed
-from edgekit.llm.prompts.chat_template import STAND_IN, ChatTemplate, Message
-from edgekit.llm.reasoning import KNOWN_TAGS
+from edgekit_converters.pipeline.template_marks import marks_in
 from edgekit_converters.targets.chat.portable_prompt import DATE, render
 
 #: A template that looks for more texts than this gets no format, and further switches are refused.
 _MOST_MARKS, _MOST_SWITCHES = 100, 4
 
-_OPEN, _CLOSE = KNOWN_TAGS[0]
+#: These private-use characters stand for a content, and enclose a date's pattern.
+_STAND_IN, _DATE_EDGE = "\ue000", "\ue001"
+_OPEN, _CLOSE = "<think>", "</think>"
 _ROLES = "system", "user", "assistant"
 _MESSAGE_PLACES: tuple[Place, ...] = "system", "user", "after_system", "assistant"
 _PADDED = "  spaces around \n", "\n \nlines around\n \n", "\tHello "
@@ -37,12 +40,12 @@ class _Evidence:
     template: ChatTemplate
     switch: str = ""
 
-    def render(self, messages: Sequence[Message], now: Callable[[str], str] = str) -> str:
+    def render(self, messages: Sequence[Message], time: str = "{}") -> str:
         if self.switch:
             system = "".join(m["content"] for m in messages if m["role"] == "system")
             turns = [message for message in messages if message["role"] != "system"]
             messages = [{"role": "system", "content": self.switch + system}, *turns]
-        return self.template.render(messages, now=now)
+        return self.template.render(messages, time=time)
 
     def confirms(
         self, chat: ChatFormat, conversations: Iterable[list[Any]], image_token: str = ""
@@ -65,14 +68,13 @@ def derive(template: ChatTemplate, image_token: str = "") -> ChatFormat | None:
     """Returns the format that gives the template's text on every probe conversation, if there is
     one.
     """
-    if len(template.marks) > _MOST_MARKS:
+    if len(marks_in(template.source)) > _MOST_MARKS:
         return None
     return _derived(_Evidence(template), image_token)
 
 
 def thinking_variants(template: ChatTemplate, image_token: str = "") -> dict[str, ChatFormat]:
-    if "enable_thinking" not in template.variables:
-        return {}
+    """Returns the formats of a template that has the variable ``enable_thinking``."""
     formats = {
         name: derive(template.given({"enable_thinking": is_on}), image_token)
         for name, is_on in (("thinking", True), ("no_thinking", False))
@@ -95,18 +97,15 @@ def _derived(evidence: _Evidence, image_token: str) -> ChatFormat | None:
 
 def _joints(evidence: _Evidence) -> Iterator[ChatFormat]:
     """Yields the template's joints with a system message, and then without one."""
-    date_formats: list[str] = []
-
-    def date(pattern: str) -> str:
-        date_formats.append(pattern)
-        return DATE
 
     def between(roles: str, order: str = "") -> list[str] | None:
         """Returns nothing unless each message appears once, and in this order."""
         names = roles.split()
-        messages = [{"role": r, "content": f"{STAND_IN}{n}{STAND_IN}"} for n, r in enumerate(names)]
+        messages = [
+            {"role": r, "content": f"{_STAND_IN}{n}{_STAND_IN}"} for n, r in enumerate(names)
+        ]
         try:
-            pieces = re.split(f"{STAND_IN}(\\d){STAND_IN}", evidence.render(messages, date))
+            pieces = re.split(f"{_STAND_IN}(\\d){_STAND_IN}", evidence.render(messages, DATE))
         except InputError:
             return None
         return pieces[::2] if "".join(pieces[1::2]) == (order or "0123"[: len(names)]) else []
@@ -123,12 +122,23 @@ def _joints(evidence: _Evidence) -> Iterator[ChatFormat]:
         user_to_assistant=turns[1] if turns else None,
         assistant_to_user=turns[2] if turns else None,
         user_to_reply=alone[1],
-        date_format=next(iter(date_formats), None),
+        date_format=_date_format(evidence),
     )
     if system:
         joints = {"start_to_system": system[0], "system_to_user": system[1]}
         yield changed(chat, **joints, assistant_to_system=moved[2] if moved else None)
     yield chat
+
+
+def _date_format(evidence: _Evidence) -> str | None:
+    """Returns the pattern of the first date that the template writes."""
+    for roles in (["user"], ["system", "user"]):
+        messages = [{"role": role, "content": _STAND_IN} for role in roles]
+        with suppress(InputError):
+            _, *dated = evidence.render(messages, f"{_DATE_EDGE}{{}}{_DATE_EDGE}").split(_DATE_EDGE)
+            if dated:
+                return dated[0]
+    return None
 
 
 def _with_rules(chat: ChatFormat, evidence: _Evidence, image_token: str) -> ChatFormat | None:
@@ -156,9 +166,9 @@ def _with_blanks(chat: ChatFormat, evidence: _Evidence, place: Place) -> ChatFor
     refusing = _ruled(chat, place, refuses_blank=True)
     if place != "system":
         return refusing
-    messages = [{"role": "system", "content": ""}, {"role": "user", "content": STAND_IN}]
+    messages = [{"role": "system", "content": ""}, {"role": "user", "content": _STAND_IN}]
     try:
-        opening = evidence.render(messages, lambda pattern: DATE).partition(STAND_IN)[0]
+        opening = evidence.render(messages, DATE).partition(_STAND_IN)[0]
     except InputError:
         return refusing
     guesses = (changed(guess, start_past_empty_system=opening) for guess in (chat, refusing))
@@ -169,7 +179,7 @@ def _with_marks(
     chat: ChatFormat, evidence: _Evidence, place: Place, image_token: str
 ) -> ChatFormat:
     """Makes a switch or a refusal of each text that the template treats specially."""
-    for mark in dict.fromkeys([*evidence.template.marks, _CLOSE]):
+    for mark in dict.fromkeys([*marks_in(evidence.template.source), _CLOSE]):
         texts = [mark, f"{mark} Hi", f"Hi {mark}", f"a {mark}\n\nb {mark} c"]
         texts += _REASONED if mark == _CLOSE else ()
         if mark == evidence.switch or evidence.confirms(chat, _placed(chat, place, texts)):
@@ -224,7 +234,7 @@ def _placed(chat: ChatFormat, place: Place, texts: Sequence[str]) -> Iterator[li
             yield [
                 {
                     "role": "user" if other == "after_system" else other,
-                    "content": text if other == place else STAND_IN,
+                    "content": text if other == place else _STAND_IN,
                 }
                 for other in places
             ]

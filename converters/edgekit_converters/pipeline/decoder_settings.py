@@ -5,13 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from edgekit.binding.chat import ChatTemplate, chat_of, template_of
+from edgekit.binding.tool_formats import learn_format
 from edgekit.bundle.text import KvCacheRecord, Text
 from edgekit.common.arrays import Array
 from edgekit.errors import InputError
 from edgekit.files.schema import changed
 from edgekit.files.text import digest_of
-from edgekit.llm.prompts.chat import Chat
-from edgekit.llm.prompts.chat_template import ChatTemplate, template_of
 from edgekit_converters.calibration import corpus
 from edgekit_converters.calibration.corpus import Calibration, Windows, read_corpus
 from edgekit_converters.models.float_decoder import Pass
@@ -27,6 +27,7 @@ from edgekit_converters.recipe import (
 from edgekit_converters.targets import DecoderBackend, Target, all_targets
 from edgekit_converters.tasks.bars import BARS
 from edgekit_converters.verification.decoder import VERIFICATION_WINDOWS
+from edgekit_converters.verification.text_library.templates import checked_prompts
 from edgekit_zoo.blocks import KvCache, RecurrentState
 from edgekit_zoo.language_model import LanguageModel
 from edgekit_zoo.text.checkpoint import Checkpoint
@@ -193,12 +194,17 @@ def describe_text(checkpoint: Checkpoint, settings: DecoderSettings, longest: in
         recurrent_states=[list(s.shape) for s in spec.states if isinstance(s, RecurrentState)],
         tiling=tiling,
     )
-    template = template_of(text)
+    template, chat = template_of(text), chat_of(text, checkpoint.tokenizer)
     if tiling and not template:
         raise InputError("The checkpoint has no chat template, so pictures have no place.")
-    if template is None:
+    if template is None or chat is None:
         return text
+    checked_prompts(template)
     image_token = tiling.image_token if tiling else ""
-    variants = thinking_variants(template, image_token)
-    text = changed(text, chat_format=derive(template, image_token), chat_variants=variants)
-    return changed(text, tool_format=Chat(template, checkpoint.tokenizer, text=text).tool_format)
+    may_think = "enable_thinking" in chat.template_variables
+    return changed(
+        text,
+        chat_format=derive(template, image_token),
+        chat_variants=thinking_variants(template, image_token) if may_think else {},
+        tool_format=learn_format(text.model_dump(mode="json"), checkpoint.tokenizer),
+    )

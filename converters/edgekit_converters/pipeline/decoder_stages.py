@@ -7,10 +7,10 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
+from edgekit.binding.chat import template_of
 from edgekit.bundle.folder import CompiledDecoder
 from edgekit.bundle.text import CacheShape, Text
 from edgekit.files.schema import changed
-from edgekit.llm.prompts.chat_template import template_of
 from edgekit_converters.calibration.scratch import Scratch
 from edgekit_converters.models.float_decoder import FloatDecoder
 from edgekit_converters.models.formats import MatrixScheme

@@ -11,14 +11,14 @@ from importlib.util import find_spec
 
 import numpy as np
 
+from edgekit.binding.chat import chat_of, stop_ids_of
+from edgekit.binding.libraries.tokenizer import Tokenizer
 from edgekit.bundle.folder import CompiledDecoder
 from edgekit.bundle.manifest import StockRunner
 from edgekit.bundle.verification import Conversation, Verification
 from edgekit.common.progress import report
 from edgekit.files.schema import changed
 from edgekit.llm.loading import open_decoder
-from edgekit.llm.prompts.chat import chat_of, stop_ids_of
-from edgekit.llm.prompts.tokenizer import Tokenizer
 from edgekit.version import installed_versions
 from edgekit_converters.toolchains import contained
 from edgekit_converters.toolchains.stock_runners import RUNNERS, Answer, Turn
@@ -60,9 +60,9 @@ def with_conversation(
     turns = []
     instructed = [[_SYSTEM, _MESSAGES[0]]] if chat.takes_system else []
     for messages in (_MESSAGES[:1], _MESSAGES, *instructed):
-        ids = chat.controls.encode(prompt := chat.render(messages), 1 << 20)
-        if len(ids) + NEW_TOKENS < model.text.context_length:
-            turns.append(Turn(messages, prompt, ids, NEW_TOKENS, model.text.context_length))
+        prompt, context = chat.prompt(messages), model.text.context_length
+        if len(prompt.ids) + NEW_TOKENS < context:
+            turns.append(Turn(messages, prompt.text, prompt.ids, NEW_TOKENS, context))
     if not turns:
         return result
     report(f"Talking through {runner.name}", 0, 1)

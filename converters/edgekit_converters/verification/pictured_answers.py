@@ -1,24 +1,18 @@
 """The gate for a model that sees: its answers about pictures, scored by the float model too."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
-from PIL import Image
 
+from edgekit.binding.chat import chat_of
+from edgekit.binding.libraries.tokenizer import Tokenizer
 from edgekit.bundle.folder import CompiledDecoder
 from edgekit.bundle.verification import Verification
 from edgekit.common.arrays import Array
-from edgekit.common.host import checked_threads
 from edgekit.common.progress import track
 from edgekit.files.schema import changed
 from edgekit.llm.loading import open_decoder
-from edgekit.llm.prompts.chat import chat_of
-from edgekit.llm.prompts.pictured import PicturedChat, TileEncoder
-from edgekit.llm.prompts.tokenizer import Tokenizer
-from edgekit.llm.session import Session
-from edgekit.vision.pictures import Picture
-from edgekit.vision.preprocess import normalized
+from edgekit.vision.pictures import Picture, open_picture
 from edgekit_converters.models.float_decoder import FloatDecoder
 from edgekit_converters.models.reference.ops import NumpyOps
 from edgekit_converters.tasks.scoring.quality import Quality
@@ -43,34 +37,34 @@ class Answers:
     ) -> None:
         text, chat = model.text, chat_of(model.text, tokenizer)
         assert text.tiling and chat
-        encoder = TileEncoder(model, threads=checked_threads(threads))
-        self._chat = PicturedChat(text.tiling, chat, encoder, text.context_length)
-        decoder = open_decoder(model, threads=threads)
-        self._session, self.processor = Session(decoder), decoder.processor
+        self._chat, self._tiling = chat, text.tiling
+        self._session = open_decoder(model, threads=threads, tokenizer=tokenizer)
+        self.processor = self._session.processor
         self._source, self._ops = source, NumpyOps(source.spec, text.context_length)
         self._stop_ids, self.quality = text.stop_ids, Quality()
 
     def add(self, picture: Picture) -> None:
-        prompt, answer = self._chat.prompt(_QUESTION, [picture], 1), []
-        for token, _ in self._session.tokens(prompt, _ANSWER_TOKENS):
-            answer.append(token)
-            if token in self._stop_ids:
+        pixels = np.asarray(open_picture(picture, self._tiling.tile_size))
+        session = self._session
+
+        def logits_after(ids: list[int]) -> Array:
+            request = {"after": {"prompt": _QUESTION, "tiles": 1}, "ids": ids}
+            return session.scored(request, len(ids) + 1, pictures=[pixels])
+
+        answer = [int(logits_after([]).argmax())]
+        while len(answer) < _ANSWER_TOKENS and answer[-1] not in self._stop_ids:
+            if session.length + 1 >= session.context:
                 break
-        keys = prompt.keys + answer[:-1]
-        logits = self._session.cache.logits(keys, rows=len(answer), embed=prompt.embed)
-        self.quality.add(logits, self._float_logits(picture, answer), np.array(answer))
+            answer.append(int(session.extend(answer[-1:]).argmax()))
+        logits = logits_after(answer[:-1])
+        self.quality.add(logits, self._float_logits(pixels, answer), np.array(answer))
 
-    def _float_logits(self, picture: Picture, answer: list[int]) -> Array:
+    def _float_logits(self, pixels: Array, answer: list[int]) -> Array:
         source, ops = self._source, self._ops
-
-        def encode(tile: Image.Image) -> Array:
-            blocks = source.encoder_blocks("Running the float encoder")
-            return apply_blocks(blocks, ops, normalized(tile, self._chat.tiling))
-
-        prompt = replace(self._chat, encoder=encode).prompt(_QUESTION, [picture], 1)
-        assert prompt.embed is not None
-        hidden = source.embedding()(ops, np.array([prompt.ids + answer[:-1]]))
-        hidden[0, np.flatnonzero(np.array(prompt.keys) < 0)] = prompt.embed(min(prompt.keys))[0]
+        ids, tile = self._chat.pictured(_QUESTION, pixels, 1)
+        embeddings = apply_blocks(source.encoder_blocks("Running the float encoder"), ops, tile)
+        hidden = source.embedding()(ops, np.array([ids + answer[:-1]]))
+        hidden[0, np.flatnonzero(np.array(ids) == self._tiling.image_token_id)] = embeddings[0]
         hidden = apply_blocks(source.layers("Running the float model"), ops, hidden)
         return np.asarray(source.head()(ops, hidden[:, -len(answer) :])[0])
 

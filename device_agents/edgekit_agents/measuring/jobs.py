@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 
+from edgekit.binding.chat import Chat, Tokenized, chat_of, stop_ids_of, tokenizer_of
 from edgekit.bundle.folder import open_bundle
 from edgekit.bundle.manifest import MANIFEST_NAME
 from edgekit.errors import ContextOverflowError, InputError
 from edgekit.files.schema import changed
 from edgekit.files.text import digest_of, sha256_of
-from edgekit.llm.prompts.chat import Chat, chat_of, stop_ids_of
-from edgekit.llm.prompts.prompter import tokenizer_of
 from edgekit.runner.protocol import Job
 from edgekit_agents.devices import Runner
 from edgekit_agents.measuring.measurement import Measurement
@@ -46,15 +45,16 @@ def _pieces(chat: Chat, turns: Sequence[str], context: int) -> list[list[list[in
     """
     reply = f"reply{digest_of(*turns)[:16]}"  # No turn spells this.
     messages: list[dict[str, str]] = []
-    prompts, endings = [], list[str]()
+    prompts, endings = [], list[Tokenized]()
     for turn in turns:
         messages.append({"role": "user", "content": turn})
-        *earlier, last = chat.render(messages).split(reply)
+        *earlier, last = chat.pieces(messages, reply)
         if len(earlier) != len(endings):
             raise InputError("This model's chat template does not repeat each reply once.")
         # A space that the template puts before a reply is part of the reply's first token.
-        same = (a if a.rstrip() == b.rstrip() else b for a, b in zip(endings, earlier, strict=True))
-        prompts.append([chat.controls.encode(piece, context) for piece in (*same, last)])
+        pairs = zip(endings, earlier, strict=True)
+        same = (old if old.text.rstrip() == new.text.rstrip() else new for old, new in pairs)
+        prompts.append([piece.ids for piece in (*same, last)])
         if (least := sum(map(len, prompts[-1]))) >= context:
             raise ContextOverflowError(least, context)
         endings.append(last)

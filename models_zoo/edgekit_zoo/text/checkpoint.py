@@ -7,15 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from edgekit.binding.chat import Chat, ChatTemplate
+from edgekit.binding.libraries.tokenizer import Tokenizer
 from edgekit.bundle.source import Source
 from edgekit.bundle.text import SamplingRecord
 from edgekit.bundle.vision import Tiling
 from edgekit.common.arrays import Array
 from edgekit.errors import InputError, warn
 from edgekit.files.text import optional_json, read_json_object
-from edgekit.llm.prompts.chat import Chat
-from edgekit.llm.prompts.chat_template import ChatTemplate
-from edgekit.llm.prompts.tokenizer import Tokenizer
 from edgekit_zoo.architectures import describe
 from edgekit_zoo.blocks import Shape
 from edgekit_zoo.checkpoints.config import Config
@@ -150,7 +149,7 @@ def _stop_ids(
     ids = [tokenizer.vocabulary().get(files.special_tokens.get("eos_token", ""))]
     if files.chat_template:
         template = ChatTemplate(files.chat_template, files.special_tokens, spec.encoder is not None)
-        ids.append(Chat(template, tokenizer).end_of_turn.token)
+        ids.append(Chat(template.record, tokenizer).end_token)
     preferred = _end_ids(generation_configs)
     special = {token.id for token in tokenizer.added_tokens if token.special}
     ids += preferred + [token for token in _end_ids(configs) if token in special or not preferred]

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
+from edgekit.binding.libraries.tokenizer import Tokenizer
 from edgekit.bundle.vision import MAX_TILES, Tiling
 from edgekit.errors import InputError
 from edgekit.files.schema import validate
 from edgekit.files.text import optional_json
-from edgekit.llm.prompts.tokenizer import Tokenizer
 from edgekit_zoo.checkpoints.config import Config
 from edgekit_zoo.language_model import LanguageModel
 from edgekit_zoo.vision.preprocessing import pixels_of_transformers

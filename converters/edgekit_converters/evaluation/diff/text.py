@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from edgekit.binding.chat import template_of, tokenizer_of
 from edgekit.bundle.folder import Bundle
 from edgekit.bundle.manifest import LayerRecord
 from edgekit.common.arrays import Array
@@ -11,8 +12,6 @@ from edgekit.common.progress import track
 from edgekit.errors import BundleError
 from edgekit.files.schema import validate
 from edgekit.llm.decoders.arrays import Chunk, by_name, lasting_arrays
-from edgekit.llm.prompts.chat_template import template_of
-from edgekit.llm.prompts.prompter import tokenizer_of
 from edgekit.native.binding import RUNTIME
 from edgekit.vision.preprocess import normalized
 from edgekit_converters.calibration import corpus

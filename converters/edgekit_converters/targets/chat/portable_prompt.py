@@ -1,11 +1,12 @@
-"""The prompt that a chat format describes. The Kotlin runtime writes it in the same way."""
+"""The prompt that a chat format describes. Programs without Jinja write it in this way."""
 
 from collections.abc import Callable, Sequence
+from datetime import datetime
 from typing import cast
 
+from edgekit.binding.chat import Message
 from edgekit.bundle.text import ChatFormat, Place, Trim
 from edgekit.errors import InputError
-from edgekit.llm.prompts.chat_template import Message, format_now
 
 DATE = "{{date}}"
 
@@ -13,10 +14,14 @@ DATE = "{{date}}"
 TRIMMED: dict[Trim, str | None] = {"nothing": "", "spaces": None, "newlines": "\n"}
 
 
+def _format_now(pattern: str) -> str:
+    return datetime.now().strftime(pattern)
+
+
 def render(
     chat: ChatFormat,
     messages: Sequence[Message],
-    now: Callable[[str], str] = format_now,
+    now: Callable[[str], str] = _format_now,
     image_token: str = "",
 ) -> str:
     """Writes the prompt for an optional system message, and turns that start and end with

@@ -9,8 +9,8 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from edgekit.binding.chat import Chat
 from edgekit.bundle.text import ChatFormat, Place, Text
-from edgekit.llm.prompts.chat import Chat
 from edgekit_converters.targets.chat.portable_prompt import DATE, TRIMMED
 
 _TEXT_OF = (
@@ -124,7 +124,7 @@ class _Writer:
         rendered with the first part, and the second belongs to the next turn.
         """
         joint = self.format.assistant_to_user or ""
-        end = self.chat.end_of_turn.text or next(iter(self.chat.controls.spelled_in(joint)), "")
+        end = self.chat.end_text or self.chat.end_spelling or ""
         sampled = joint.index(end) + len(end) if end in joint else 0
         return joint[:sampled], joint[sampled:]
 

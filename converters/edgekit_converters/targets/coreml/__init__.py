@@ -5,9 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from edgekit.binding.chat import chat_of
 from edgekit.bundle.manifest import Part, StockRunner
 from edgekit.engines.coreml import COMPUTE_UNITS
-from edgekit.llm.prompts.chat import chat_of
 from edgekit_converters.emitters.onnx.graph_file import native_part
 from edgekit_converters.models.operands import TRANSLATED
 from edgekit_converters.models.stored_decoder import StoredDecoder
@@ -68,9 +68,8 @@ def _ending_with_the_turn(job: DecoderConversion) -> TokenizerFiles:
     files, tokenizer = job.checkpoint.tokenizer_files, job.checkpoint.tokenizer
     if not (files.chat_template and (chat := chat_of(job.text, tokenizer))):
         return files
-    ends = (t.spelling for t in tokenizer.added_tokens if t.id == chat.end_of_turn.token)
     own_end = files.special_tokens.get("eos_token", "")
-    if (end := next(ends, own_end)) == own_end:
+    if (end := chat.end_spelling or own_end) == own_end:
         return files
     # The template must still write the checkpoint's own token by that name.
     naming = f"{{% set eos_token = {json.dumps(own_end, ensure_ascii=False)} %}}\n"

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+from edgekit.binding.chat import chat_of, stop_ids_of
 from edgekit.bundle.manifest import Part, StockRunner
-from edgekit.llm.prompts.chat import chat_of, stop_ids_of
 from edgekit_converters.emitters.onnx.graph_file import native_part
 from edgekit_converters.models.operands import (
     PYTORCH_INPUTS,

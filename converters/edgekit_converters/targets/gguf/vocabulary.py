@@ -9,10 +9,10 @@ from typing import Any
 
 import gguf
 
+from edgekit.binding.libraries.tokenizer import Tokenizer
 from edgekit.common.progress import report
 from edgekit.engines.llama_cpp import library, token_ids
 from edgekit.errors import InputError
-from edgekit.llm.prompts.tokenizer import Tokenizer
 from edgekit_converters.calibration.corpus import BUILT_IN_CALIBRATION
 from edgekit_converters.targets.gguf.file import Vocabulary, described
 from edgekit_converters.targets.gguf.splitters import PROBE, splitters_for

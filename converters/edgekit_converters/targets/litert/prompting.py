@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from edgekit.binding.chat import chat_of, stop_ids_of
 from edgekit.bundle.text import Text
-from edgekit.llm.prompts.chat import chat_of, stop_ids_of
 from edgekit_converters.targets.chat.portable_template import portable_template
 from edgekit_zoo.text.checkpoint import Checkpoint
 
@@ -25,6 +25,6 @@ def prompting_of(checkpoint: Checkpoint, text: Text) -> Prompting:
         checkpoint.tokenizer_files.definition,
         portable_template(text, chat),
         stop_ids_of(text, chat),
-        chat.end_of_turn.text if chat else None,
+        chat.end_text if chat else None,
         [] if chat else checkpoint.tokenizer.start_ids(),
     )

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from edgekit.llm.prompts.chat import chat_of, stop_ids_of
+from edgekit.binding.chat import chat_of, stop_ids_of
 from edgekit_converters.emitters import llama_layout as layout
 from edgekit_converters.schemes.decoder import DecoderConversion
 from edgekit_converters.targets.mlx.families import FAMILIES, granite_factors

@@ -15,10 +15,10 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common
 
+from edgekit.binding.chat import chat_of, stop_ids_of
 from edgekit.bundle.manifest import StockRunner
 from edgekit.files.models.genai_config import GENAI_CONFIG
 from edgekit.llm.decoders.arrays import rope_tables
-from edgekit.llm.prompts.chat import chat_of, stop_ids_of
 from edgekit_converters.emitters.onnx.builder import Builder, write_model
 from edgekit_converters.models.onnx_format import IR_VERSION
 from edgekit_converters.schemes.decoder import DecoderConversion

@@ -24,10 +24,22 @@ _CLOCK = {
         "required": ["town"],
     },
 }
+_TOOLS = [{"type": "function", "function": _CLOCK}]
+_CALL = {"name": "clock", "arguments": {"town": 'Troms\xf8 <"N">'}}
+_TOOL_LOOP = [
+    _QUESTION,
+    {
+        "role": "assistant",
+        "content": "",
+        "tool_calls": [{"id": "a1b2c3d4e", "type": "function", "function": _CALL}],
+    },
+    {"role": "tool", "tool_call_id": "a1b2c3d4e", "name": "clock", "content": "9:10"},
+]
 #: By name, the messages of a conversation and its tools.
 CONVERSATIONS: dict[str, tuple[list[dict[str, Any]], list[Any] | None]] = {
     "one question": ([_QUESTION], None),
     "three turns": (_TURNS, None),
     "a system message": ([{"role": "system", "content": "Be brief."}, _QUESTION], None),
-    "a question with a tool": ([_QUESTION], [{"type": "function", "function": _CLOCK}]),
+    "a question with a tool": ([_QUESTION], _TOOLS),
+    "a tool's call and its result": (_TOOL_LOOP, _TOOLS),
 }

@@ -1,26 +1,20 @@
 """Comparing with transformers: text and messages to tokens, stop ids, and a photo to its tiles."""
 
-import sys
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from PIL.Image import Image
 
+from edgekit.binding.chat import ChatTemplate, chat_of
+from edgekit.binding.libraries.tokenizer import Tokenizer
 from edgekit.bundle.text import Text
 from edgekit.bundle.verification import LibraryCheck
 from edgekit.common.arrays import Array
 from edgekit.errors import InputError
-from edgekit.llm.decoders.prefix_cache import shared_length
-from edgekit.llm.prompts.chat import chat_of
-from edgekit.llm.prompts.chat_template import ChatTemplate
-from edgekit.llm.prompts.pictured import PicturedChat
-from edgekit.llm.prompts.tokenizer import Tokenizer
 from edgekit.version import version_numbers
-from edgekit.vision.preprocess import normalized
 from edgekit_converters.verification.text_library.answers import (
     TokenAnswers,
     TokenQuestions,
@@ -28,10 +22,11 @@ from edgekit_converters.verification.text_library.answers import (
 )
 from edgekit_converters.verification.text_library.asking import ask
 from edgekit_converters.verification.text_library.inputs import (
-    CONVERSATIONS,
     TEXTS,
     TEXTS_WITH_MARGINS,
 )
+from edgekit_converters.verification.text_library.parting import parting
+from edgekit_converters.verification.text_library.templates import checked_prompts
 from edgekit_zoo.checkpoints.sampling import generation_file
 from edgekit_zoo.checkpoints.source_libraries import installed
 from edgekit_zoo.checkpoints.tokenizer.chat_templates import read_chat_template
@@ -60,7 +55,10 @@ class Reading:
 
 def start_for_language_model(checkpoint: Checkpoint, text: Text) -> PendingCheck:
     def reading() -> Reading:
-        ours = read(checkpoint.tokenizer_files, checkpoint.folders[-1], text.vocab_size)
+        files = checkpoint.tokenizer_files
+        if checkpoint.tiling:  # Only the processor gives such a template the parts that it reads.
+            files = replace(files, chat_template=None)
+        ours = read(files, checkpoint.folders[-1], text.vocab_size)
         asked = replace(ours.questions, generation_file=generation_file(checkpoint.folders))
         answers = replace(ours.answers, stop_ids=text.stop_ids)
         if (tiling := checkpoint.tiling) is None:
@@ -70,8 +68,8 @@ def start_for_language_model(checkpoint: Checkpoint, text: Text) -> PendingCheck
         messages = [{"role": "user", "content": parts}]
         return replace(
             ours,
-            questions=replace(asked, conversations=(), pictured=messages),
-            answers=replace(answers, pictured=_pictured(checkpoint, text, messages)),
+            questions=replace(asked, pictured=messages),
+            answers=replace(answers, pictured=_pictured(checkpoint, text, picture)),
             grey_level=1 / (255 * min(tiling.std)),
         )
 
@@ -135,24 +133,17 @@ def _conversations(files: TokenizerFiles, tokenizer: Tokenizer) -> dict[str, lis
 
     The library gets no other, as its own sandbox sets no limit on time or memory.
     """
-    found: dict[str, list[int]] = {}
     # An adapter may bring a template and no tokenizer.
-    if (source := files.chat_template) and source == read_chat_template(files.folder):
-        for name, (messages, tools) in CONVERSATIONS.items():
-            with suppress(InputError):
-                template = ChatTemplate(source, files.special_tokens)
-                found[name] = tokenizer.encode(template.render(messages, tools=tools, now=str))
-    return found
+    if not (source := files.chat_template) or source != read_chat_template(files.folder):
+        return {}
+    prompts = checked_prompts(ChatTemplate(source, files.special_tokens))
+    return {name: tokenizer.encode(prompt) for name, prompt in prompts.items()}
 
 
-def _pictured(checkpoint: Checkpoint, text: Text, messages: list[Any]) -> tuple[list[int], Array]:
+def _pictured(checkpoint: Checkpoint, text: Text, picture: Image) -> tuple[list[int], Array]:
     tiling, chat = checkpoint.tiling, chat_of(text, checkpoint.tokenizer)
     assert tiling and chat
-    pictured = PicturedChat(tiling, chat, lambda tile: normalized(tile, tiling), sys.maxsize)
-    prompt = pictured.prompt(messages, [], tiling.tiles)
-    assert prompt.embed is not None
-    tile_keys = [key for key in prompt.keys if key < 0][:: tiling.tokens_per_tile]
-    return prompt.ids, np.concatenate(list(map(prompt.embed, tile_keys)))
+    return chat.pictured([{"role": "user", "content": TEXTS[0]}], np.asarray(picture), tiling.tiles)
 
 
 def faults(ours: Reading, theirs: TokenAnswers) -> Iterator[str]:
@@ -160,7 +151,7 @@ def faults(ours: Reading, theirs: TokenAnswers) -> Iterator[str]:
     compared = zip(ours.questions.texts, ours.answers.texts, theirs.texts, strict=True)
     for text, (our_ids, our_text), (their_ids, their_text) in compared:
         if our_ids != their_ids:
-            yield f"tokenizes {text[:40]!r} differently: {_parting(our_ids, their_ids)}"
+            yield f"tokenizes {text[:40]!r} differently: {parting(our_ids, their_ids)}"
         elif our_text != their_text:
             yield f"decodes the tokens of {text[:40]!r} as {their_text[:40]!r}"
     for spelling, number in theirs.added.items():
@@ -168,19 +159,13 @@ def faults(ours: Reading, theirs: TokenAnswers) -> Iterator[str]:
             yield f"has the added token {spelling[:40]!r} at {number}"
     for name, ids in theirs.conversations.items():
         if (our_ids := ours.answers.conversations[name]) != ids:
-            yield f"has another prompt for {name}: {_parting(our_ids, ids)}"
+            yield f"has another prompt for {name}: {parting(our_ids, ids)}"
     for number in theirs.stop_ids:
         if 0 <= number < ours.vocab_size and number not in ours.answers.stop_ids:
             yield f"also ends a reply at token {number}"
     if theirs.pictured and ours.answers.pictured:
         (our_ids, our_tiles), (ids, tiles) = ours.answers.pictured, theirs.pictured
         if our_ids != ids or our_tiles.shape != tiles.shape:
-            yield f"has another prompt for a picture: {_parting(our_ids, ids)}"
+            yield f"has another prompt for a picture: {parting(our_ids, ids)}"
         elif (levels := np.abs(our_tiles - tiles).mean() / ours.grey_level) > _MOST_GREY_LEVELS:
             yield f"cuts a picture into tiles that differ by {levels:.1f} grey levels"
-
-
-def _parting(ours: list[int], theirs: list[int]) -> str:
-    start = shared_length(ours, theirs)
-    shown = slice(start, start + 3)
-    return f"from position {start} it has {theirs[shown]}, and edgekit {ours[shown]}"
