@@ -57,7 +57,8 @@ int compare_decimals(struct decimal one, struct decimal other) {
     }
     int order = (int)strlen(one.whole) - (int)strlen(other.whole);
     order = order ? order : strcmp(one.whole, other.whole);
-    return sign * (order ? order : strcmp(one.fraction, other.fraction));
+    order = order ? order : strcmp(one.fraction, other.fraction);
+    return sign * order;
 }
 
 struct decimal negated(struct decimal number) {

@@ -172,7 +172,7 @@ static const json *written_node(scope *s, struct walk *walk, const struct node *
     if (json_get(schema, "pattern")) {
         json_set(s, schema, "pattern", pattern_for_checker(s, json_get(schema, "pattern")->text));
     }
-    const char *pattern = pattern_of_format(json_text(json_get(schema, "format")));
+    const char *pattern = named_pattern_of_format(s, json_text(json_get(schema, "format")));
     if (pattern) {
         schema = json_copy(s, schema, "format");
         json *all = json_get(schema, "allOf") ? json_get(schema, "allOf") : json_array(s);

@@ -64,10 +64,18 @@ const char *pattern_of_format(const char *name) {
     return NULL;
 }
 
+// A message is cut short, so the pattern begins with its format's name, which it matches no times.
+const char *named_pattern_of_format(scope *s, const char *name) {
+    const char *pattern = pattern_of_format(name);
+    return pattern ? format(s, "(?:%s){0}%s", name, pattern) : NULL;
+}
+
 const char *with_names_of_formats(scope *s, const char *message) {
     for (size_t n = 0; n < COUNT_OF(FORMATS); n++) {
-        message = replaced(s, message, format(s, "does not match \"%s\"", FORMATS[n].pattern),
-                           format(s, "is not a %s", FORMATS[n].name));
+        const char *end = strstr(message, format(s, "does not match \"(?:%s){0}", FORMATS[n].name));
+        if (end) {
+            return format(s, "%.*sis not a valid %s", (int)(end - message), message, FORMATS[n].name);
+        }
     }
     return message;
 }

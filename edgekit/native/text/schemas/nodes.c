@@ -26,6 +26,14 @@ const char *applicator_name(enum applicator applicator) {
     return NAMES[applicator];
 }
 
+enum applicator applicator_named(const char *keyword) {
+    enum applicator each = 0;
+    while (each < APPLICATOR_COUNT && !equal(keyword, applicator_name(each))) {
+        each++;
+    }
+    return each;
+}
+
 void add_node(scope *s, node_list *nodes, const struct node *node) {
     if (node) {
         PUSH(s, nodes, node);
@@ -195,10 +203,9 @@ static void read_keywords(scope *s, struct schema_reader *reader, struct reading
     const json *schema = in_latest_draft(s, given);
     node->keywords = plain_keywords(s, schema, reader->name, node->place);
     FOR_EACH(value, schema) {
-        for (enum applicator each = 0; each < APPLICATOR_COUNT; each++) {
-            if (equal(json_key(schema, value_at), applicator_name(each))) {
-                read_applicator(s, reader, reading, each, value);
-            }
+        enum applicator applicator = applicator_named(json_key(schema, value_at));
+        if (applicator < APPLICATOR_COUNT) {
+            read_applicator(s, reader, reading, applicator, value);
         }
     }
     if (json_get(schema, "const")) {

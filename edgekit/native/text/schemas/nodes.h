@@ -29,6 +29,8 @@ enum applicator {
 };
 
 const char *applicator_name(enum applicator applicator);
+// Returns APPLICATOR_COUNT for any other keyword.
+enum applicator applicator_named(const char *keyword);
 
 static inline bool holds_list(enum applicator applicator) {
     return applicator < PROPERTIES;

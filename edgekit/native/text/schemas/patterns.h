@@ -18,5 +18,7 @@ const char *portable_pattern(scope *s, const char *pattern, enum pattern_use use
 bool may_backtrack(const char *pattern);
 // Returns the pattern of a format that can be forced, or else NULL.
 const char *pattern_of_format(const char *name);
+// Returns the same for the checker.
+const char *named_pattern_of_format(scope *s, const char *name);
 // Rewords the checker's message about a text that does not match such a pattern.
 const char *with_names_of_formats(scope *s, const char *message);

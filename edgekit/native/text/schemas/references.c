@@ -47,33 +47,42 @@ static void note_target(scope *s, struct references *references, const char *add
 }
 
 // Notes a schema's own names, and returns the base of all that is inside it.
-static const char *note_schema(scope *s, struct references *references, const json *schema,
-                               const char *base) {
+static const char *note_names(scope *s, struct references *references, const json *schema,
+                              const char *base) {
     const char *id = json_text(json_get(schema, references->id_keyword));
-    if (id && strlen(base) + strlen(id) <= MOST_ADDRESS_BYTES) {
+    // Many a root has a name beside its reference, and uses that name.
+    bool is_hidden = references->link_hides_id && json_get(schema, "$ref") && *base;
+    if (id && !is_hidden && strlen(base) + strlen(id) <= MOST_ADDRESS_BYTES) {
         base = resolved(s, base, id);
         note_target(s, references, base, fragment_of(id), schema);
     }
     note_target(s, references, base, json_text(json_get(schema, "$anchor")), schema);
     note_target(s, references, base, json_text(json_get(schema, "$dynamicAnchor")), schema);
-    if (json_get(schema, "$ref")) {
-        table_set(s, &references->bases, identity_of(s, schema), (void *)base);
-    }
     return base;
 }
 
-// The keys of a table, unlike those of a schema, are no keywords.
+// A list of schemas has the role of its items. A pointer may lead into data, but no name does.
+enum role { SCHEMA, TABLE_OF_SCHEMAS, DATA };
+
+static enum role role_under(const char *keyword) {
+    enum applicator applicator = applicator_named(keyword);
+    if (holds_table(applicator) || IS_AMONG(keyword, "$defs", "definitions", "dependencies")) {
+        return TABLE_OF_SCHEMAS;
+    }
+    return applicator < APPLICATOR_COUNT || equal(keyword, "additionalItems") ? SCHEMA : DATA;
+}
+
 static void crawl(scope *s, struct references *references, const json *value, const char *base,
-                  bool is_table) {
-    bool is_schema = json_is(value, JSON_OBJECT) && !is_table;
-    base = is_schema ? note_schema(s, references, value, base) : base;
+                  enum role role) {
+    bool is_schema = json_is(value, JSON_OBJECT) && role == SCHEMA;
+    base = is_schema ? note_names(s, references, value, base) : base;
+    if (json_get(value, "$ref")) {
+        table_set(s, &references->bases, identity_of(s, value), (void *)base);
+    }
     FOR_EACH(inner, value) {
-        const char *keyword = is_schema ? json_key(value, inner_at) : "";
-        if (!IS_AMONG(keyword, "const", "enum", "default", "examples")) {
-            crawl(s, references, inner, base,
-                  IS_AMONG(keyword, "properties", "patternProperties", "dependentSchemas",
-                           "dependencies", "$defs", "definitions"));
-        }
+        enum role inherited = role == DATA ? DATA : SCHEMA;
+        crawl(s, references, inner, base,
+              is_schema ? role_under(json_key(value, inner_at)) : inherited);
     }
 }
 
@@ -82,8 +91,9 @@ struct references *references_in(scope *s, const json *root) {
     const char *draft = json_text(json_get(root, "$schema"));
     bool is_early = draft && (strstr(draft, "/draft-03/") || strstr(draft, "/draft-04/"));
     references->id_keyword = is_early ? "id" : "$id";
+    references->link_hides_id = draft && strstr(draft, "/draft-0");
     note_target(s, references, "", "", root);
-    crawl(s, references, root, "", false);
+    crawl(s, references, root, "", SCHEMA);
     return references;
 }
 
@@ -118,7 +128,7 @@ const json *target_of(scope *s, const struct references *references, const json 
         return NULL;
     }
     const char *base = table_get(&references->bases, identity_of(s, schema));
-    const char *address = resolved(s, base ? base : "", link);
+    const char *address = resolved(s, base, link);
     const char *fragment = fragment_of(link);
     bool is_pointer = *fragment == '/';
     const char *key = format(s, "%s#%s", address, is_pointer ? "" : fragment);

@@ -10,6 +10,8 @@ struct references {
     struct table bases;
     // Drafts 3 and 4 say `id`.
     const char *id_keyword;
+    // Up to draft 7, an `$id` beside a `$ref` means nothing.
+    bool link_hides_id;
 };
 
 struct references *references_in(scope *s, const json *root);
