@@ -5,40 +5,58 @@
 #include "text/grammars/sizes.h"
 #include "text/questions.h"
 
+// The library holds all patterns of a schema at once.
+enum { MOST_PATTERNS_KB = 100 << 10 };
+
 // Returns NULL until the answer is there.
 static const json *validated(scope *s, const json *schema, const json *value) {
     return ask_later(s, JSON_OBJECT_OF(s, {"ask", json_string(s, "validate")}, {"schema", schema},
                                        {"value", value}));
 }
 
-static void check_pattern(scope *s, const char *pattern, const char *name, const char *place) {
+struct pattern_check {
+    const char *name;
+    struct index seen;
+    double size_kb;
+};
+
+static void check_pattern(scope *s, struct pattern_check *check, const char *pattern,
+                          const char *place) {
+    if (!pattern || position_in(&check->seen, pattern) < check->seen.keys.count) {
+        return;
+    }
+    add_to_index(s, &check->seen, pattern);
     const char *fault = fault_in_regex_size(s, pattern);
     if (*fault) {
-        refuse_schema(s, name, place, format(s, "its pattern is too large: %s", fault));
+        refuse_schema(s, check->name, place, format(s, "its pattern is too large: %s", fault));
+    }
+    check->size_kb += compiled_size_kb(s, pattern);
+    if (check->size_kb > MOST_PATTERNS_KB) {
+        refuse_schema(s, check->name, place, "its patterns are too large, so lower their counts");
     }
     const json *schema = JSON_OBJECT_OF(s, {"pattern", pattern_for_checker(s, pattern)});
     if (json_get(validated(s, schema, json_null(s)), "error")) {
-        refuse_schema(s, name, place, format(s, "its pattern is not valid: %s", pattern));
+        refuse_schema(s, check->name, place,
+                      format(s, "its pattern is not valid, or is too large: %s", pattern));
     }
 }
 
-void check_patterns(scope *s, const struct node *node, const char *name) {
-    const char *own = json_text(json_get(node->keywords, "pattern"));
-    if (own) {
-        check_pattern(s, own, name, node->place);
+void check_patterns(scope *s, node_list nodes, const char *name) {
+    struct pattern_check check = {.name = name};
+    for (size_t at = 0; at < nodes.count; at++) {
+        const struct node *node = nodes.items[at];
+        check_pattern(s, &check, json_text(json_get(node->keywords, "pattern")), node->place);
+        string_list patterns = inner_keys(node, PATTERN_PROPERTIES);
+        for (size_t n = 0; n < patterns.count; n++) {
+            check_pattern(s, &check, patterns.items[n], node->place);
+        }
     }
-    string_list patterns = inner_keys(node, PATTERN_PROPERTIES);
-    for (size_t n = 0; n < patterns.count; n++) {
-        check_pattern(s, patterns.items[n], name, node->place);
-    }
+    settle(s);
 }
 
 const struct checker *new_checker(scope *s, const json *schema, const char *name) {
     node_list nodes = read_schema(s, schema, name);
-    for (size_t n = 0; n < nodes.count; n++) {
-        check_patterns(s, nodes.items[n], name);
-    }
-    settle(s);
+    check_patterns(s, nodes, name);
     struct checker *checker = NEW(s, struct checker);
     *checker = (struct checker){nodes.items[0], copied(s, name)};
     return checker;

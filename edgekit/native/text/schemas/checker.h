@@ -13,8 +13,8 @@ struct checker {
 // `schema` has passed `plain_schema`, and lasts as long as the checker. A schema that cannot be
 // checked is refused at once.
 const struct checker *new_checker(scope *s, const json *schema, const char *name);
-// Refuses a node with a pattern that cannot be searched with. `settle` afterwards.
-void check_patterns(scope *s, const struct node *node, const char *name);
+// Refuses a schema's nodes if the library cannot search with their patterns.
+void check_patterns(scope *s, node_list nodes, const char *name);
 // Says why a value is not known to fit the schema, or returns "".
 const char *fault_of_value(scope *s, const struct checker *checker, const json *value);
 // Does the same for a whole text, which must be JSON that all readers agree on.

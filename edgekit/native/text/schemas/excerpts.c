@@ -15,6 +15,8 @@ struct walk {
     struct table reached;
     json *searches, *texts;
     size_t steps, depth;
+    // How many `anyOf` and `oneOf` lie around a node. The error of each holds those inside it.
+    size_t choices;
     bool is_too_deep;
 };
 
@@ -88,7 +90,10 @@ static void visit_members(scope *s, struct walk *walk, const struct node *node,
 static void visit_inner(scope *s, struct walk *walk, const struct node *node, const json *value) {
     static const enum applicator IN_PLACE[] = {ALL_OF, ANY_OF, ONE_OF, NOT, IF, THEN, ELSE};
     for (size_t n = 0; n < COUNT_OF(IN_PLACE); n++) {
+        bool is_choice = IN_PLACE[n] == ANY_OF || IN_PLACE[n] == ONE_OF;
+        walk->choices += is_choice;
         visit_all(s, walk, node, IN_PLACE[n], value);
+        walk->choices -= is_choice;
     }
     if (json_is(value, JSON_OBJECT)) {
         visit_members(s, walk, node, value);
@@ -105,8 +110,9 @@ static void visit(scope *s, struct walk *walk, const struct node *node, const js
     }
     table_set(s, &walk->reached, identity_of(s, node), (void *)node);
     // Each key that is missing makes an error of its own.
-    walk->steps += 1 + json_count(json_get(node->keywords, "required")) +
-                   (length_of(value) + length_of(node->keywords)) / PRINTED_BYTES;
+    size_t errors = 1 + json_count(json_get(node->keywords, "required"));
+    walk->steps +=
+        errors + walk->choices + (length_of(value) + length_of(node->keywords)) / PRINTED_BYTES;
     note_search(s, walk, json_text(json_get(node->keywords, "pattern")), json_text(value));
     walk->depth++;
     visit_inner(s, walk, node, value);

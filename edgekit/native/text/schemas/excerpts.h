@@ -6,7 +6,7 @@
 
 #include "nodes.h"
 
-enum { MOST_CHECKING_STEPS = 500000 };
+enum { MOST_CHECKING_STEPS = 250000 };
 
 struct excerpt {
     // A schema of draft 2020-12, or NULL if the check is given up.

@@ -74,7 +74,8 @@ const char *with_names_of_formats(scope *s, const char *message) {
     for (size_t n = 0; n < COUNT_OF(FORMATS); n++) {
         const char *end = strstr(message, format(s, "does not match \"(?:%s){0}", FORMATS[n].name));
         if (end) {
-            return format(s, "%.*sis not a valid %s", (int)(end - message), message, FORMATS[n].name);
+            return format(s, "%.*sis not a valid %s", (int)(end - message), message,
+                          FORMATS[n].name);
         }
     }
     return message;

@@ -38,6 +38,7 @@ static const char *next_piece(scope *s, const char **at) {
         *at += **at == ']';
     } else if (*start == '\\' && is_one_of(start[1], "pPxub") && start[2] == '{') {
         *at += strcspn(start, "}");
+        skips(at, "}");
     } else {
         *at += *start == '\\' && start[1];
         next_character(at);
@@ -182,4 +183,41 @@ bool may_backtrack(const char *pattern) {
         }
     }
     return false;
+}
+
+// Reads what follows the brace of a count, and returns its greater number.
+static double take_count(const char **at) {
+    double least = take_digits(at);
+    double most = skips(at, ",") ? take_digits(at) : 0;
+    skips(at, "}");
+    return MAX(MAX(least, most), 1);
+}
+
+double compiled_size_kb(scope *s, const char *pattern) {
+    // The library refuses a pattern above its own limit.
+    enum { UNICODE_CLASS_KB = 50, LARGEST_KB = 10 << 10 };
+    // For each open group and class, the size of all that came before it.
+    LIST(double) starts = {0};
+    double size = 0;
+    double last = 0;
+    bool is_in_class = false;
+    while (*pattern && size < LARGEST_KB) {
+        const char *piece = next_piece(s, &pattern);
+        if (!is_in_class && is_one_of(*piece, "([")) {
+            is_in_class = *piece == '[';
+            PUSH(s, &starts, size);
+        } else if (starts.count && *piece == (is_in_class ? ']' : ')')) {
+            is_in_class = false;
+            last = size - starts.items[--starts.count];
+        } else if (!is_in_class && *piece == '{') {
+            double count = take_count(&pattern);
+            size += last * (MIN(count, 1e9) - 1);
+            last *= MIN(count, 1e9);
+        } else {
+            bool is_unicode = *piece == '\\' && is_one_of(piece[1], "pP");
+            last = is_unicode ? UNICODE_CLASS_KB : *piece == '.' || is_shorthand(piece) ? 1 : 0.1;
+            size += last;
+        }
+    }
+    return MIN(size, LARGEST_KB);
 }

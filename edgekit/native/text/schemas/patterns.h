@@ -16,6 +16,8 @@ enum pattern_use {
 const char *portable_pattern(scope *s, const char *pattern, enum pattern_use use);
 // Says whether the checker may search with a pattern by backtracking, as look-around needs.
 bool may_backtrack(const char *pattern);
+// Returns about the memory that the checker needs for a pattern, whose counts it spells out.
+double compiled_size_kb(scope *s, const char *pattern);
 // Returns the pattern of a format that can be forced, or else NULL.
 const char *pattern_of_format(const char *name);
 // Returns the same for the checker.

@@ -16,6 +16,9 @@ static size_t origin_bytes(const char *address) {
 // Returns the address that a link means, without the link's fragment.
 static const char *resolved(scope *s, const char *base, const char *link) {
     link = first_bytes(s, link, strcspn(link, "#"));
+    if (starts_with(link, "//")) {
+        return format(s, "%.*s%s", (int)strcspn(base, "/"), base, link);
+    }
     if (!*link || origin_bytes(link)) {
         return *link ? link : base;
     }

@@ -3,7 +3,6 @@
 #include "checker.h"
 #include "decimals.h"
 #include "nodes.h"
-#include "text/questions.h"
 
 enum { MOST_CHARACTERS = 1 << 18, MOST_DEPTH = 48 };
 // llguidance recurses for each key of an object. Far past this many, it overflows the stack.
@@ -97,8 +96,5 @@ void check_lark_schema(scope *s, const json *schema, const char *name) {
         refuse(s, "%s has more than %s keys and schemas.", name,
                with_commas(s, MOST_PARTS_IN_LARK));
     }
-    for (size_t n = 0; n < nodes.count; n++) {
-        check_patterns(s, nodes.items[n], name);
-    }
-    settle(s);
+    check_patterns(s, nodes, name);
 }

@@ -196,11 +196,22 @@ static const char *multiples_in(scope *s, const struct values *values, struct ra
                                                                                    : multiples;
 }
 
+// Many values of a schema have the same range.
+static const char *known_numbers_in(scope *s, struct values *values, struct range range,
+                                    bool is_whole) {
+    const char *key = format(s, "%d %s %s", is_whole, json_of_decimal(s, range.least)->text,
+                             json_of_decimal(s, range.most)->text);
+    if (!table_get(&values->numbers, key)) {
+        table_set(s, &values->numbers, key, (void *)numbers_in(s, range, is_whole));
+    }
+    return table_get(&values->numbers, key);
+}
+
 void add_numbers(scope *s, struct values *values, struct choices *choices, const node_list *nodes,
                  bool is_whole) {
     struct range range = {tightest(s, nodes, false, is_whole),
                           negated(tightest(s, nodes, true, is_whole))};
-    const char *terminal = is_empty(range) ? "" : numbers_in(s, range, is_whole);
+    const char *terminal = is_empty(range) ? "" : known_numbers_in(s, values, range, is_whole);
     if (!*terminal) {
         return;
     }

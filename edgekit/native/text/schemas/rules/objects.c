@@ -102,6 +102,7 @@ static struct index fitting_keys(scope *s, const struct objects *objects, const 
 static void add_value_nodes(scope *s, const struct objects *objects, const struct node *node,
                             node_list *lists) {
     string_list patterns = inner_keys(node, PATTERN_PROPERTIES);
+    spend(s, objects->values, patterns.count * objects->keys.keys.count * 4, objects->nodes);
     struct index *found = NEW_ARRAY(s, struct index, patterns.count);
     for (size_t n = 0; n < patterns.count; n++) {
         const json *pattern = JSON_OBJECT_OF(s, {"pattern", json_string(s, patterns.items[n])});

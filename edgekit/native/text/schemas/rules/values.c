@@ -3,6 +3,8 @@
 #include "kinds.h"
 #include "text/questions.h"
 
+enum { BYTES_IN_A_STEP = 64 };
+
 struct values *new_values(scope *s, struct grammar *grammar, const struct checker *checker,
                           struct notation notation, bool is_strict) {
     struct values *values = NEW(s, struct values);
@@ -117,6 +119,7 @@ struct choices choices_of(scope *s, struct values *values, const node_list *node
             }
         }
         FOR_EACH(value, listed) {
+            spend(s, values, value->text ? strlen(value->text) / BYTES_IN_A_STEP : 0, each);
             add_listed(s, values, &choices, &texts, value, place_of_case(each));
         }
     }

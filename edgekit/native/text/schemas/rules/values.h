@@ -15,8 +15,9 @@ struct values {
     struct notation notation;
     // What cannot be forced is refused, and not left to the last check.
     bool is_strict;
-    // The rest belongs to this folder: rules by their nodes, and terminals by their patterns.
-    struct table rules, searches;
+    // The rest belongs to this folder. The tables hold expressions by their nodes, pattern or
+    // range.
+    struct table rules, searches, numbers;
     size_t steps, checking_steps, depth, start_bytes;
 };
 
