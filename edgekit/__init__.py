@@ -18,8 +18,7 @@ from edgekit.errors import (
 from edgekit.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from edgekit.llm.replies import Reply
-    from edgekit.llm.tools.definitions import ToolCall
+    from edgekit.llm.replies import Reply, ToolCall
     from edgekit.loading import load
     from edgekit.tasks.classification import Classifier, Prediction
     from edgekit.tasks.detection import Detection, Detector
@@ -57,8 +56,7 @@ __all__ = [
 
 #: The module of each name that is not loaded yet.
 _HOMES = {
-    "edgekit.llm.replies": ["Reply"],
-    "edgekit.llm.tools.definitions": ["ToolCall"],
+    "edgekit.llm.replies": ["Reply", "ToolCall"],
     "edgekit.tasks.embedding": ["Embedder"],
     "edgekit.loading": ["load"],
     "edgekit.tasks.classification": ["Classifier", "Prediction"],

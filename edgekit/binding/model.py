@@ -8,13 +8,14 @@ import copy
 import json
 import os
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from ctypes import byref, c_float, c_int32, c_void_p
 from pathlib import Path
 from threading import Event, RLock
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
+from pydantic import BaseModel
 
 from edgekit.binding import library as c
 from edgekit.binding.libraries import Libraries
@@ -51,11 +52,13 @@ class LentRuntime(Protocol):
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, np.ndarray | np.generic):
+    if isinstance(value, type) and issubclass(value, BaseModel):
+        return value.model_json_schema()
+    if hasattr(value, "tolist"):
         return value.tolist()
     if isinstance(value, Mapping):
         return dict(value)
-    if isinstance(value, Sequence) and not isinstance(value, bytes):
+    if isinstance(value, Iterable) and not isinstance(value, bytes | BaseModel):
         return list(value)
     raise TypeError(f"a {type(value).__name__} is none of JSON's values")
 
@@ -63,11 +66,22 @@ def _plain(value: Any) -> Any:
 _encoder = json.JSONEncoder(separators=(",", ":"), allow_nan=False, default=_plain)
 
 
-def encoded(value: Any) -> bytes:
+def encoded(value: Any, name: str = "The value") -> bytes:
+    """Writes JSON. Arrays and other iterables become lists, and a pydantic class its schema."""
     try:
         return _encoder.encode(value).encode()
-    except (TypeError, ValueError, RecursionError) as error:
-        raise InputError(f"The request cannot be used: {error}.") from error
+    except RecursionError as error:
+        raise InputError(f"{name} is nested too deeply.") from error
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} is not JSON: {error}.") from error
+
+
+def _encoded_request(request: Mapping[str, Any]) -> bytes:
+    members = (
+        encoded(str(key)) + b":" + encoded(value, f"The request's {str(key)[:80]}")
+        for key, value in request.items()
+    )
+    return b"{" + b",".join(members) + b"}"
 
 
 def options_for(
@@ -211,7 +225,7 @@ class Job(Iterator[bytes]):
         """The arguments are those of ``edgekit_work``. Pictures are uint8 ``[height, width, 3]``."""
         self._model, self._cancel, self._is_stopped, self._turn = model, cancel, False, RLock()
         self._event, self._error, self.result = c.Event(), c.Error(), b""
-        text = request if isinstance(request, bytes) else encoded(request)
+        text = request if isinstance(request, bytes) else _encoded_request(request)
         if b"\0" in text:
             raise InputError("The request is not JSON: it has a zero byte.")
         pixels = [np.ascontiguousarray(picture) for picture in pictures]

@@ -12,7 +12,7 @@ from edgekit.cli.command import PATH, Decorator, printable, together
 from edgekit.cli.loading import loading_options
 
 if TYPE_CHECKING:
-    from edgekit.llm.prompts.prompter import Prompt
+    from edgekit.llm.arguments import Prompt
     from edgekit.llm.replies import Reply
     from edgekit.tasks.text import TextModel
 

@@ -1,24 +1,42 @@
-"""What ``generate`` and ``stream`` take and give."""
+"""What ``generate`` and ``stream`` give."""
 
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+import json
+import secrets
+import string
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from threading import Event, Lock
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias, TypedDict
-
-from pydantic import BaseModel, Field, field_validator
-
-from edgekit.bundle.text import SamplingRecord
-from edgekit.files.schema import changed, validate
-from edgekit.llm.reuse import Reuse
-from edgekit.llm.sampling import LogProbs, Sampling
-from edgekit.llm.tools.definitions import ToolCall
+from threading import Lock
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 if TYPE_CHECKING:
-    from edgekit.vision.pictures import Picture
-    from edgekit.vision.videos import Video
+    from edgekit.binding.model import Job
 
-Variable: TypeAlias = bool | int | float | Annotated[str, Field(max_length=16_384)] | None
 FinishReason: TypeAlias = Literal["stop", "tool_calls", "length", "cancelled"]
+
+
+@dataclass(frozen=True)
+class LogProbs:
+    """What the model itself gave at one position, before any penalty, grammar or temperature."""
+
+    chosen: float
+    #: By token id, the likeliest first.
+    top: dict[int, float]
+
+
+def _new_id() -> str:
+    """Mistral's templates take only nine letters or digits."""
+    return "".join(secrets.choice(string.ascii_letters) for _ in range(9))
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    name: str
+    arguments: dict[str, Any]
+    id: str = field(default_factory=_new_id, compare=False)
+
+    def for_templates(self) -> dict[str, Any]:
+        function = {"name": self.name, "arguments": self.arguments}
+        return {"id": self.id, "type": "function", "function": function}
 
 
 @dataclass(frozen=True)
@@ -52,124 +70,50 @@ class Reply:
         return {"role": "assistant", "content": self.text, **reasoning, **calls}
 
 
-class Options(TypedDict, total=False):
-    """The keyword arguments of ``generate`` and ``stream``. docs/reference/generating.md
-    has the defaults.
-    """
-
-    max_tokens: int | None
-    temperature: float | None
-    top_k: int | None
-    top_p: float | None
-    min_p: float | None
-    repetition_penalty: float | None
-    presence_penalty: float | None
-    frequency_penalty: float | None
-    seed: int | None
-    logit_bias: Mapping[int, float] | None
-    logprobs: int | None
-    json_schema: Mapping[str, Any] | type[BaseModel] | None
-    regex: str | None
-    grammar: str | None
-    tools: Sequence[Mapping[str, Any]] | None
-    tool_choice: str | None
-    parallel_tool_calls: bool | None
-    continue_final_message: bool | None
-    stop: str | Sequence[str] | None
-    ignore_eos: bool
-    raw: bool
-    cancel: Event | None
-    images: "Sequence[Picture] | Picture | None"
-    video: "Video | None"
-    tiles: int | None
-    template_variables: Mapping[str, Variable] | None
-    on_reasoning: Callable[[str], object] | None
-    on_token: Callable[[int, LogProbs | None], object] | None
-    cache_salt: str | None
-    reuse: Reuse | None
-
-
-class Request(Sampling, arbitrary_types_allowed=True):
-    max_tokens: int | None = Field(default=None, ge=0)
-    stop: tuple[str, ...] = ()
-    logprobs: int | None = Field(default=None, ge=0, le=20)
-    json_schema: Any = None
-    regex: str | None = None
-    grammar: str | None = None
-    tools: tuple[Any, ...] = ()
-    tool_choice: str = "auto"
-    parallel_tool_calls: bool = True
-    continue_final_message: bool = False
-    ignore_eos: bool = False
-    raw: bool = False
-    cancel: Event | None = None
-    images: tuple[Any, ...] = ()
-    video: Any = None
-    tiles: int | None = Field(default=None, ge=1)
-    template_variables: dict[str, Variable] = Field(default={}, max_length=64)
-    on_reasoning: Callable[[str], object] | None = None
-    on_token: Callable[[int, LogProbs | None], object] | None = None
-    cache_salt: str = ""
-    reuse: Reuse = "tokens"
-
-    @field_validator("images", mode="before")
-    @classmethod
-    def _several(cls, images: Any) -> Any:
-        return images if isinstance(images, list | tuple) else () if images is None else (images,)
-
-    @field_validator("stop", mode="before")
-    @classmethod
-    def _listed(cls, stop: Any) -> Any:
-        stops = [stop] if isinstance(stop, str) else stop or []
-        if isinstance(stops, Sequence) and "" in stops:
-            raise ValueError("a stop string cannot be empty")
-        return stops
-
-
-def request_of(options: Mapping[str, Any], recommended: SamplingRecord) -> Request:
-    """The bundle's settings fill in what is missing or ``None``. ``temperature=0`` takes none.
-
-    The bundle's biases always hold, but for the tokens that the request has its own for.
-    """
-    known = Request.model_fields
-    given = {key: value for key, value in options.items() if value is not None or key not in known}
-    defaults = recommended.model_dump(exclude={"logit_bias", "stop"})
-    settings = given if given.get("temperature") == 0 else defaults | given
-    request = validate(Request, settings, "The request")
-    return changed(request, logit_bias=recommended.logit_bias | request.logit_bias)
-
-
-class Cancellation(Event):
-    """It counts as set when the caller's own event is, and never sets that."""
-
-    def __init__(self, callers: Event | None) -> None:
-        super().__init__()
-        self._callers = callers
-
-    def is_set(self) -> bool:
-        return super().is_set() or (self._callers is not None and self._callers.is_set())
+OnReasoning: TypeAlias = Callable[[str], object]
+OnToken: TypeAlias = Callable[[int, LogProbs | None], object]
 
 
 class Stream(Iterator[str]):
     """Pieces of a reply. ``reply`` is set once they have run out."""
 
-    def __init__(self, pieces: Generator[str, None, Reply], cancellation: Cancellation) -> None:
-        self._pieces, self._cancellation, self._turn = pieces, cancellation, Lock()
+    def __init__(
+        self, job: "Job", on_reasoning: OnReasoning | None, on_token: OnToken | None
+    ) -> None:
+        self._job, self._turn = job, Lock()
+        self._on_reasoning, self._on_token = on_reasoning, on_token
         self._closed = False
         self.reply: Reply | None = None
 
     def __next__(self) -> str:
         with self._turn:
-            try:
-                while True:
-                    piece = next(self._pieces)
-                    if not self._closed:
-                        return piece
-            except StopIteration as end:
-                self.reply = self.reply or end.value
-                raise
+            for chunk in map(json.loads, self._job):
+                if self._on_token and "token" in chunk:
+                    scores = chunk.get("logprobs")
+                    self._on_token(chunk["token"], scores and _logprobs_of(scores))
+                if self._on_reasoning and "reasoning" in chunk:
+                    self._on_reasoning(chunk["reasoning"])
+                if "text" in chunk and not self._closed:
+                    return str(chunk["text"])
+            if self.reply is None and self._job.result:
+                self.reply = _reply_of(json.loads(self._job.result))
+            raise StopIteration
 
     def close(self) -> None:
         """Cancels the reply. Any thread may call this, and it does not wait."""
         self._closed = True
-        self._cancellation.set()
+        self._job.stop()
+
+
+def _logprobs_of(scores: Mapping[str, Any]) -> LogProbs:
+    def number(logprob: float | None) -> float:
+        return float("-inf") if logprob is None else float(logprob)
+
+    return LogProbs(number(scores["chosen"]), {token: number(p) for token, p in scores["top"]})
+
+
+def _reply_of(result: Mapping[str, Any]) -> Reply:
+    fields = {key: value for key, value in result.items() if key != "message"}
+    fields["tool_calls"] = [ToolCall(**call) for call in result["tool_calls"]]
+    fields["logprobs"] = list(map(_logprobs_of, result["logprobs"]))
+    return Reply(**fields)

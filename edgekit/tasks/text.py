@@ -1,75 +1,55 @@
 """The task ``text``: a language model that continues a text or answers messages."""
 
+import json
 import os
-from collections.abc import Generator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Mapping, Sequence
 from threading import Event
 from typing import TYPE_CHECKING, Any
 
+from edgekit.binding.model import Json, encoded
 from edgekit.bundle.folder import Bundle
-from edgekit.bundle.text import SamplingRecord
+from edgekit.bundle.text import Text
+from edgekit.bundle.vision import Tiling
 from edgekit.common.arrays import Array
-from edgekit.errors import Cancelled, InputError, warn
-from edgekit.files.writing import check_writable
-from edgekit.llm.decoders.prefix_cache import shared_length
+from edgekit.errors import InputError
+from edgekit.llm.arguments import Options, Prompt, Variable, request_of
 from edgekit.llm.loading import open_session
 from edgekit.llm.options import LoadOptions
-from edgekit.llm.prompts.chat import Framing
-from edgekit.llm.prompts.chat_template import as_parts, checked_messages
-from edgekit.llm.prompts.prompter import Prompt, Prompter
-from edgekit.llm.reading import ReplyReader
-from edgekit.llm.replies import (
-    Cancellation,
-    FinishReason,
-    Options,
-    Reply,
-    Request,
-    Stream,
-    Variable,
-    request_of,
-)
-from edgekit.llm.sampling import Sampler
-from edgekit.llm.session import EncodedPrompt, Session
-from edgekit.llm.shaping import Toolbox, has_form
-from edgekit.llm.states.files import STATE_FILE, identity_of, read_state, write_state
-from edgekit.llm.tools.definitions import checked_tools
+from edgekit.llm.replies import Reply, Stream
+from edgekit.llm.session import Session
 from edgekit.tasks import Task
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
+    from edgekit.vision.pictures import Picture
+
 
 class TextModel:
     """A loaded language model. Calls from several threads take turns."""
 
-    def __init__(
-        self,
-        session: Session,
-        prompter: Prompter,
-        sampling: SamplingRecord | None = None,
-        identity: bytes = b"",
-    ) -> None:
-        self._session, self._prompter, self._identity = session, prompter, identity
-        self._sampling = sampling or SamplingRecord()
+    def __init__(self, session: Session, text: Text) -> None:
+        self._session, self._text = session, text
 
     @property
     def context_length(self) -> int:
         """The most tokens that a prompt and its reply can have together."""
-        return self._session.decoder.capacity
+        return self._session.context
 
     @property
     def takes_pictures(self) -> bool:
-        return self._prompter.pictured is not None
+        return bool(self._text.tiling and self._text.chat_template)
 
     @property
     def template_variables(self) -> set[str]:
         """The names that the chat template reads, and that ``template_variables=`` may give."""
-        return set(self._prompter.chat.template_variables if self._prompter.chat else ())
+        chat = self._session.run("describe", {})["chat"]
+        return set(chat["template_variables"] if chat else ())
 
     def token_bytes(self, token_id: int) -> bytes:
         """Returns what a token spells, which may be a part of a UTF-8 character."""
-        [token_id] = self._prompter.of_ids([token_id], room=0).ids
-        return self._prompter.vocabulary.bytes_of(token_id)
+        result = self._session.run("token_bytes", {"ids": [token_id]})
+        return bytes(result["bytes"][0])
 
     def generate(self, prompt: Prompt, **options: "Unpack[Options]") -> Reply:
         """Answers a user message, a list of messages, or token ids."""
@@ -85,40 +65,50 @@ class TextModel:
 
         Bad input is refused here, before any piece.
         """
-        request, prompter = request_of(options, self._sampling), self._prompter
-        is_held, tools = has_form(request), checked_tools(request.tools)
-        if max(request.logit_bias, default=0) >= prompter.vocab_size:
-            raise InputError(
-                f"`logit_bias=` names a token outside the vocabulary of {prompter.vocab_size}."
-            )
-        is_text = isinstance(prompt, str) and (request.raw or prompter.chat is None)
-        messages = None if is_text else _as_messages(prompt)
-        framing = Framing(request.template_variables, tools, request.continue_final_message)
-        encoded = self._encoded(prompt, messages, request, framing)
-        encoded = prompter.with_origin(encoded, messages, request, framing)
-
-        chat = prompter.chat if messages else None
-        tags = chat.reasoning_tags if chat else None
-        toolbox = Toolbox(chat.tool_format, tools) if chat and tools else None
-        own_stops = [*self._sampling.stop, *filter(None, [chat.end_of_turn.text if chat else None])]
-        reader = ReplyReader(
-            prompter.tokenizer,
-            encoded.ids,
-            continues=is_text or framing.continues,
-            stops=request.stop if is_held or request.ignore_eos else [*request.stop, *own_stops],
-            tags=tags,
-            toolbox=toolbox,
-            on_reasoning=request.on_reasoning,
+        prompt, pictures = self._lifted(prompt, options)
+        request = request_of(prompt, options)
+        pixels = self._decoded(pictures, request)
+        job = self._session.start(
+            "generate", request, pictures=pixels, cancel=options.get("cancel")
         )
-        constraint = reader.hold(request, prompter.vocabulary) if is_held or toolbox else None
-        sampler = Sampler(request, len(encoded.ids), constraint, request.logprobs)
-        cancellation = Cancellation(request.cancel)
-        return Stream(self._pieces(encoded, request, sampler, reader, cancellation), cancellation)
+        return Stream(job, options.get("on_reasoning"), options.get("on_token"))
+
+    def chat(
+        self,
+        request: Mapping[str, Any],
+        *,
+        images: Sequence["Picture"] = (),
+        on_chunk: Callable[[Json], object] | None = None,
+        cancel: Event | None = None,
+        client: str | None = None,
+    ) -> Json:
+        """Answers a request for a chat completion, in OpenAI's JSON as ``edgekit serve`` has it.
+
+        ``on_chunk`` gets the chunks of a stream, unless the request's ``stream`` is false.
+        The parts ``{"type": "image"}`` stand for ``images``. A server gives the caller's address
+        as ``client``, which keeps the cached prompts of its clients apart.
+        """
+        return self._completion("chat", request, images, on_chunk, cancel, client)
+
+    def complete(
+        self,
+        request: Mapping[str, Any],
+        *,
+        on_chunk: Callable[[Json], object] | None = None,
+        cancel: Event | None = None,
+        client: str | None = None,
+    ) -> Json:
+        """Does what ``chat`` does, for OpenAI's completions of raw text."""
+        return self._completion("completion", request, (), on_chunk, cancel, client)
 
     def logits(self, token_ids: Sequence[int] | Array) -> Array:
         """Returns float32 ``[len(token_ids), vocab]``, from the same graphs as generation."""
-        ids = self._prompter.of_ids(token_ids, room=0).ids
-        return self._session.logits(ids, rows=len(ids))
+        ids = json.loads(encoded(token_ids, "A list of token ids"))
+        return self._session.logits(ids, None if isinstance(ids, list) else 1)
+
+    def clone(self) -> "TextModel":
+        """Returns another conversation on the same weights, with all that this one has read."""
+        return TextModel(self._session.clone(), self._text)
 
     def reset(self) -> None:
         """Forgets the cached prefix, so that the next call computes its whole prompt."""
@@ -137,126 +127,68 @@ class TextModel:
         It first reads ``prompt``: token ids, raw text, or the opening of conversations, such as a
         system message. An opening is read as far as all of them will share it.
         """
-        check_writable(Path(path), STATE_FILE)
-        session = self._session
-        with session.lock:
-            session.cache.saver  # noqa: B018 (it refuses before the work)
-            if prompt is not None:
-                self._read(prompt, Framing(template_variables or {}, checked_tools(tools or ())))
-            return write_state(Path(path), session.cache, self._identity, session.prompt_length)
+        request = request_of(prompt, {"tools": tools, "template_variables": template_variables})
+        return self._session.save_state(path, request)
 
     def load_state(self, path: str | os.PathLike[str]) -> int:
         """Makes a saved state the cached prefix, and returns its number of tokens."""
-        with self._session.lock:
-            ids, saved = read_state(Path(path), self._session.cache.saver, self._identity)
-            self._session.restore(ids, saved)
-        return len(ids)
+        return self._session.load_state(path)
 
-    def _read(self, prompt: Prompt, framing: Framing) -> None:
-        prompter, session = self._prompter, self._session
-        if isinstance(prompt, str):
-            session.logits(prompter.of_text(prompt, raw=True).ids)
-        elif opening := _as_messages(prompt):
-            session.logits(ids := prompter.of_ids(prompter.shared_start(opening, framing)).ids)
-            if opening[-1]["role"] == "user":  # Such an opening may come as a whole prompt too.
-                asked = prompter.of_messages(opening, framing=framing).ids
-                session.prompt_length = shared_length(asked[:-1], ids) + 1
-        else:
-            session.logits(prompter.of_ids(prompt).ids)
-
-    def _encoded(
-        self, prompt: Prompt, messages: Sequence[Any] | None, request: Request, framing: Framing
-    ) -> EncodedPrompt:
-        prompter = self._prompter
-        if (request.images or request.video or request.tiles) and not (
-            messages and prompter.pictured
-        ):
-            raise InputError(
-                "Pictures go with a message, not with raw text or token ids."
-                if prompter.pictured
-                else "This model takes no pictures."
-            )
-        if messages:
-            messages = _with_video(messages, request.video) if request.video else messages
-            with self._session.lock:
-                return prompter.of_messages(messages, request.images, request.tiles, framing)
-        if framing.variables or framing.tools or framing.continues:
-            raise InputError(
-                "Template variables, tools and continuing go with messages, "
-                "and need a chat template."
-            )
-        if not isinstance(prompt, str):
-            return prompter.of_ids(prompt)
-        if not request.raw:
-            warn("This model has no chat template, so it continues the text.")
-        return prompter.of_text(prompt, raw=request.raw)
-
-    def _pieces(
+    def _completion(
         self,
-        prompt: EncodedPrompt,
-        request: Request,
-        sampler: Sampler,
-        reader: ReplyReader,
-        cancel: Event,
-    ) -> Generator[str, None, Reply]:
-        stop_ids = set() if request.ignore_eos else self._prompter.stop_ids
-        ids, evicted, cached = list[int](), 0, self._session.prepare(prompt)
-        reason: FinishReason = "length"
-        try:
-            for token, evicted in self._session.tokens(prompt, request.max_tokens, sampler, cancel):  # noqa: B007
-                if token in stop_ids:
-                    reason = "stop"
-                    break
-                if request.on_token:
-                    has_scores = request.logprobs is not None
-                    request.on_token(token, sampler.logprobs[len(ids)] if has_scores else None)
-                ids.append(token)
-                yield from reader.push(token)
-                if reader.has_stopped:
-                    break
-        except Cancelled:
-            reason = "cancelled"
-        yield from reader.flush()
-        ending = reader.ending(reason)
-        reply = Reply(
-            "".join(reader.pieces),
-            ids,
-            prompt.ids,
-            ending.reason,
-            evicted_tokens=evicted,
-            near_ties_may_differ=self._session.near_ties_may_differ,
-            reasoning="".join(reader.thoughts),
-            tool_calls=ending.calls,
-            fault=ending.fault,
-            cached_tokens=cached,
-            logprobs=sampler.logprobs[: len(ids)],
-        )
-        prompt.origin.add_reply(reply.message)
-        return reply
+        kind: str,
+        request: Mapping[str, Any],
+        images: Sequence["Picture"],
+        on_chunk: Callable[[Json], object] | None,
+        cancel: Event | None,
+        client: str | None,
+    ) -> Json:
+        pixels = self._decoded(images, request)
+        work = {"pictures": pixels, "cancel": cancel, "client": client}
+        with self._session.lock, self._session.start(kind, request, **work) as job:
+            for chunk in job:
+                if on_chunk:
+                    on_chunk(json.loads(chunk))
+        whole: Json = json.loads(job.result)
+        return whole
 
+    def _lifted(self, prompt: Any, options: Options) -> tuple[Any, list[Any]]:
+        """Returns a prompt without its pictures and videos, and the pictures that they are."""
+        given, video = options.get("images"), options.get("video")
+        images = given if isinstance(given, list | tuple) else [] if given is None else [given]
+        has_pictures = bool(images) or video is not None
+        if has_pictures and isinstance(prompt, str) and not options.get("raw"):
+            prompt = [{"role": "user", "content": prompt}]
+        is_chat = isinstance(prompt, Sequence) and prompt and isinstance(prompt[0], Mapping)
+        if not (has_pictures or (is_chat and self.takes_pictures)):
+            return prompt, []
+        tiling = self._tiling()
+        if not is_chat:
+            raise InputError("Pictures go with a message, not with raw text or token ids.")
+        from edgekit.llm.pictures import lift_pictures  # It needs Pillow.
 
-def _as_messages(prompt: Any) -> Sequence[Any] | None:
-    if isinstance(prompt, str):
-        return [{"role": "user", "content": prompt}]
-    is_chat = isinstance(prompt, Sequence) and prompt and isinstance(prompt[0], Mapping)
-    return list(prompt) if is_chat else None
+        return lift_pictures(prompt, images, video, tiling, self.context_length)
 
+    def _decoded(self, pictures: Sequence[Any], request: Mapping[str, Any]) -> list[Array]:
+        if not pictures:
+            return []
+        tiling = self._tiling()
+        from edgekit.llm.pictures import decoded
 
-def _with_video(messages: Sequence[Any], video: Any) -> list[Any]:
-    """Puts it before the content of the last message."""
-    *earlier, last = checked_messages(messages, pictures=True)
-    parts = [{"type": "video", "video": video}, *as_parts(last["content"])]
-    return [*earlier, {**last, "content": parts}]
+        return decoded(pictures, tiling, request.get("tiles"))
+
+    def _tiling(self) -> Tiling:
+        if not (self._text.tiling and self.takes_pictures):
+            raise InputError("This model takes no pictures.")
+        return self._text.tiling
 
 
 class TextTask(Task):
     name, noun, form = "text", "a language model", "decoder"
-    run_options = frozenset({*Request.model_fields, *vars(LoadOptions()), "system"})
+    run_options = frozenset({*Options.__annotations__, *vars(LoadOptions()), "system"})
 
     def load(self, bundle: Bundle, threads: int, options: LoadOptions) -> TextModel:
-        session = open_session(bundle, threads, options)
-        prompter = Prompter(bundle, session.decoder.capacity, threads)
-        return TextModel(session, prompter, bundle.decoder.text.sampling, identity_of(bundle))
+        return TextModel(open_session(bundle, threads, options), bundle.decoder.text)
 
 
 TASK = TextTask()

@@ -141,11 +141,11 @@ static json *shared_options(scope *s, struct fields in, const char *client) {
 // Makes `n` choices of each prompt. Their seeds count up from the request's.
 static struct choices choices_of(scope *s, struct fields in, const json *prompts,
                                  const json *options) {
-    flag_field(s, in, "stream", false);
     struct choices choices = {
         .options = json_array(s),
         .per_prompt = (size_t)whole_field(s, in, "n", 1, MOST_CHOICES, 1),
         .model = text_field(s, in, "model"),
+        .streams = flag_field(s, in, "stream", true),
         .streams_usage =
             flag_field(s, inner_fields(s, in, "stream_options"), "include_usage", false),
     };

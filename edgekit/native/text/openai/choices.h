@@ -9,6 +9,8 @@ struct choices {
     size_t per_prompt;
     // NULL, or what the request calls the model.
     const char *model;
+    // Chunks are given unless the request says otherwise, since a caller may just ignore them.
+    bool streams;
     // The stream ends with a chunk that has the counts of tokens.
     bool streams_usage;
 };

@@ -117,7 +117,6 @@ void emit_closing(scope *s, job *job, struct completion *completion, const struc
     json_set(s, chunk, "evicted_tokens",
              completion->is_chat ? count_of(s, reply->evicted_tokens) : NULL);
     emit_chunk(s, job, chunk);
-    PUSH(s, &completion->replies, reply);
 }
 
 void note_logprobs(scope *s, struct completion *completion, const struct logprobs *logprobs) {

@@ -23,7 +23,7 @@ struct completion {
 struct completion new_completion(scope *s, bool is_chat, const char *model,
                                  size_t choices_per_prompt);
 
-// These emit the chunks of one choice. The last of them adds the reply to `replies`.
+// These emit the chunks of one choice.
 void emit_opening(scope *s, job *job, struct completion *completion);
 void emit_piece(scope *s, job *job, struct completion *completion, struct piece piece);
 void emit_closing(scope *s, job *job, struct completion *completion, const struct reply *reply);
