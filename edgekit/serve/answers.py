@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from threading import Event
 from typing import Any
 
 from edgekit.errors import Cancelled, InputError
-from edgekit.serve.completions import Completion, TextCompletion, as_json, embeddings_object
+from edgekit.serve.objects import LAST_EVENT, as_json, embeddings_object, event
 from edgekit.serve.requests import ChatRequest, EmbeddingRequest, Generation
 from edgekit.split import wire
 from edgekit.split.graph import ServerPart
@@ -27,41 +28,29 @@ class Answer:
         self,
         model: TextModel,
         request: Generation,
-        caching: dict[str, Any],
+        client: str,
+        reuses: bool,
         send: Callable[[bytes], None],
         cancel: Event,
     ) -> None:
-        kind = Completion if isinstance(request, ChatRequest) else TextCompletion
-        completion = kind(self.name, request.n, model.token_bytes)
-        write: Callable[[bytes], None] = send if request.stream else lambda chunk: None
-        on_token = completion.note_token if request.stream else None
-        replies = []
-        for index, arguments in enumerate(request.choices(model.template_variables)):
-
-            def think(text: str, index: int = index) -> None:
-                write(completion.piece(index, text, is_reasoning=True))
-
-            stream = model.stream(
-                **arguments, **caching, cancel=cancel, on_reasoning=think, on_token=on_token
-            )
-            write(completion.opening(index))
-            for text in stream:
-                write(completion.piece(index, text, is_reasoning=False))
-            assert stream.reply is not None
-            replies.append(stream.reply)
-            write(completion.closing(index, stream.reply))
-            usage = completion.usage(replies)
-            self.facts = {
-                "prompt": usage["prompt_tokens"],
-                "cached": usage["prompt_tokens_details"]["cached_tokens"],
-            }
-            self.facts |= {"new": usage["completion_tokens"], "finish": stream.reply.finish_reason}
-            if cancel.is_set():
-                return
-        if request.stream:
-            send(completion.ending(replies, bool(request.stream_options.include_usage)))
-        else:
-            send(as_json(completion.whole(replies)))
+        body = request.body | {"model": self.name, "stream": request.stream}
+        body |= {} if reuses else {"cache_prompt": False}
+        complete = (
+            partial(model.chat, images=request.pictures)
+            if isinstance(request, ChatRequest)
+            else model.complete
+        )
+        whole = complete(
+            body, on_chunk=lambda chunk: send(event(chunk)), cancel=cancel, client=client
+        )
+        usage = whole["usage"]
+        self.facts = {
+            "prompt": usage["prompt_tokens"],
+            "cached": usage["prompt_tokens_details"]["cached_tokens"],
+            "new": usage["completion_tokens"],
+            "finish": whole["choices"][-1]["finish_reason"],
+        }
+        send(LAST_EVENT if request.stream else as_json(whole))
 
     def embed(
         self,

@@ -2,6 +2,7 @@
 
 import asyncio
 import hmac
+import json
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -23,13 +24,12 @@ from edgekit.common.host import is_loopback
 from edgekit.errors import BundleError, ContextOverflowError, InputError, with_flags
 from edgekit.llm.options import LoadOptions
 from edgekit.serve.answers import Answer
-from edgekit.serve.completions import as_json, error_object, event
+from edgekit.serve.objects import as_json, error_object, event
 from edgekit.serve.requests import (
     Addressed,
     ChatRequest,
     EmbeddingRequest,
     Generation,
-    TextRequest,
     parse_request,
 )
 from edgekit.serve.turns import Turns, Work
@@ -47,7 +47,7 @@ _STREAM_HEADERS = [(b"content-type", b"text/event-stream"), (b"cache-control", b
 _STREAM_START = {"type": "http.response.start", "status": 200}
 _KINDS: dict[str, type[Addressed]] = {
     "/v1/chat/completions": ChatRequest,
-    "/v1/completions": TextRequest,
+    "/v1/completions": Generation,
     "/v1/embeddings": EmbeddingRequest,
 }
 _LOGGED_PATHS = {*_KINDS, wire.PATH, "/v1/models", "/health"}
@@ -68,13 +68,13 @@ def _content_type(request: Request) -> str:
     return wire.CONTENT_TYPE if request.scope["path"] == wire.PATH else "application/json"
 
 
-def _address(request: Request) -> list[str]:
+def _client(request: Request) -> str:
     """Returns the peer's address, and those that a proxy says it forwards for.
 
     Anybody can write such a header, so it only ever sets a client further apart.
     """
     forwarded = map(request.headers.getlist, ("x-forwarded-for", "x-real-ip", "forwarded"))
-    return [request.client.host if request.client else "", *map(",".join, forwarded)]
+    return json.dumps([request.client.host if request.client else "", *map(",".join, forwarded)])
 
 
 def _explained(error: Exception) -> tuple[dict[str, Any], int]:
@@ -133,7 +133,7 @@ class _Server:
         self._check_caller(request := Request(scope, receive))
         try:
             asked = await self._read(request)
-            scope["answer"], work = self._work_for(asked, _address(request))
+            scope["answer"], work = self._work_for(asked, _client(request))
             is_stream = isinstance(asked, Generation) and asked.stream
             answer = asyncio.create_task(self._answer(work, is_stream, request, send))
             left = asyncio.ensure_future(receive())  # After the body, only a disconnect comes.
@@ -163,9 +163,7 @@ class _Server:
                 return (answer := Answer(name)), partial(answer.finish, model, message)
         raise _UnknownModel("This server lacks the other part of that bundle. Both need one split.")
 
-    def _work_for(
-        self, asked: Addressed | wire.Message, address: Sequence[str]
-    ) -> tuple[Answer, Work]:
+    def _work_for(self, asked: Addressed | wire.Message, client: str) -> tuple[Answer, Work]:
         """Where only one model could answer, a request may give it any name."""
         if isinstance(asked, wire.Message):
             return self._work_for_tensor(asked)
@@ -183,9 +181,7 @@ class _Server:
             assert isinstance(asked, EmbeddingRequest)
             return answer, partial(answer.embed, model, asked)
         assert isinstance(asked, Generation) and isinstance(model, TextModel)
-        if isinstance(asked, ChatRequest) and asked.pictures and not model.takes_pictures:
-            raise InputError("This model takes no pictures.")
-        return answer, partial(answer.generate, model, asked, asked.caching(address, self._reuses))
+        return answer, partial(answer.generate, model, asked, client, self._reuses)
 
     async def _answer(self, work: Work, is_stream: bool, request: Request, send: Send) -> None:
         has_begun = False

@@ -101,8 +101,12 @@ def test_a_client_that_leaves_cancels_its_work_and_its_place(url, stream):
     assert chat(url, max_tokens=2, timeout=20).usage.completion_tokens == 2
 
 
+def parted(part):
+    return {"messages": [{"role": "user", "content": [part]}]}
+
+
 def picture(url):
-    return [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": url}}]}]
+    return parted({"type": "image_url", "image_url": {"url": url}})["messages"]
 
 
 @pytest.mark.parametrize(
@@ -119,6 +123,8 @@ def picture(url):
         ({"messages": HELLO, "best_of": 2}, JSON, 400, "does not support best_of"),
         ({"messages": HELLO, "tools": [{}]}, JSON, 400, "needs a name"),
         ({"messages": picture("data:image/png;base64,")}, JSON, 400, "takes no pictures"),
+        (parted({"type": "image", "image": "a.png"}), JSON, 400, "of the type image_url"),
+        (parted({"type": "video", "video": "a.mp4"}), JSON, 400, "messages.0.content.0.type"),
         ({"messages": HELLO}, {"Content-Type": "text/plain"}, 415, "application/json"),
         ({"messages": HELLO}, JSON | {"Host": "elsewhere.example"}, 403, "only as localhost"),
         (b" " * (MAX_BODY_BYTES + 1), JSON, 413, "32 MiB"),
@@ -172,12 +178,21 @@ _VALUES = st.recursive(
 )
 
 
-@given(st.dictionaries(_KEYS, _VALUES, max_size=2), st.text() | _VALUES)
-def test_any_request_is_understood_or_refused(more, content):
-    body = json.dumps({"messages": [{"role": "user", "content": content}], **more}).encode()
+@pytest.fixture(scope="module")
+def model(talker):
+    return edgekit.load(talker)
+
+
+@given(more=st.dictionaries(_KEYS, _VALUES, max_size=2), content=st.text(max_size=20) | _VALUES)
+def test_any_request_is_understood_or_refused(model, more, content):
+    messages = [{"role": "user", "content": content}]
+    body = json.dumps({"messages": messages, "max_tokens": 1, **more}).encode()
     try:
-        [message] = parse_request(body, ChatRequest).choices()[0]["prompt"]
+        request = parse_request(body, ChatRequest)
+        usage = model.chat(request.body, images=request.pictures)["usage"]
     except edgekit.InputError:
         assert more or not isinstance(content, str)
     else:
-        assert message["content"] == content or isinstance(content, list)
+        if not isinstance(content, list):
+            truth = model.generate(messages, max_tokens=0).prompt_token_ids
+            assert usage["prompt_tokens"] == len(truth)
