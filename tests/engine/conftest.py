@@ -1,15 +1,12 @@
 """Programs that use every instruction and format between them, and a driver in C that runs them."""
 
-import platform
 import zlib
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from edgekit.native import build
 from edgekit_converters.emitters.native.models import (
     write_decoder,
     write_encoder,
@@ -23,8 +20,7 @@ from edgekit_converters.passes.rotate import MixInner, Rotate
 from edgekit_converters.quantizers.blocks import round_to_nearest
 from edgekit_zoo.text.checkpoint import open_checkpoint
 from edgekit_zoo.text.embedding_checkpoint import open_encoder
-from tests.support import tiny, tiny_encoders, tiny_idefics
-from tests.support.tools import program, run
+from tests.support import sanitizers, tiny, tiny_encoders, tiny_idefics
 
 DRIVER = Path(__file__).with_name("driver.c")
 GRIDS = [WeightGrid(bits, block) for bits in (2, *range(4, 9)) for block in (16, 32, 64)]
@@ -42,6 +38,10 @@ def two_bits(linear):
 
 def floats(linear):
     return FloatMatrix(linear.weight)
+
+
+def is_of_the_engine(source):
+    return sanitizers.room_of(source) in ("engine", "platform")
 
 
 def float_decoder(folder):
@@ -87,26 +87,7 @@ def programs(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def sanitized(tmp_path_factory):
-    """The driver under sanitizers, beside the runner. On x86, SIMDe stands in for AVX-512."""
-    folder, clang = tmp_path_factory.mktemp("sanitized"), program("clang-19")
-    checks = "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-g1", "-O1"
-    flags = *build.FLAGS, *checks, f"-I{build.SOURCES}"
-    simde = "-DINTRINSICS=<simde/x86/avx512.h>", "-DSIMDE_ENABLE_NATIVE_ALIASES"
-    heap = "-Dmmap=heap_mmap", "-Dmunmap=heap_munmap"
-
-    def compiled(source, cpu):
-        extensions = cpu.split("+")[1:]
-        if platform.machine() == "x86_64":
-            machine = [f"-m{name}" for name in extensions if "512" not in name]
-        else:
-            machine = ["+".join(["-march=armv8-a", *extensions])]
-        run(clang, *flags, *simde, *heap, *machine, "-c", source, "-o", folder / f"{source.stem}.o")
-
-    units = build.PLATFORMS[build.host_platform()].units()
-    with ThreadPoolExecutor(2) as pool:
-        list(pool.map(compiled, units, units.values()))
-    shared = *folder.glob("*.o"), DRIVER.with_name("heap.c"), "-lm"
-    run(clang, *flags, DRIVER, *shared, "-o", folder / "driver")
-    run(clang, *flags, *build.SOURCES.glob("runner/*.c"), *shared, "-o", folder / build.RUNNER)
-    return folder / "driver"
+def driver(tmp_path_factory):
+    """The driver under sanitizers."""
+    path = tmp_path_factory.mktemp("driver") / "driver"
+    return sanitizers.link(path, DRIVER, uses=is_of_the_engine)

@@ -15,7 +15,7 @@ import edgekit
 from edgekit.native import build
 from edgekit.native.binding import Program, kernels_in_use
 from edgekit_converters.emitters.native.program import ProgramFile
-from tests.engine.conftest import DRIVER
+from tests.engine.conftest import DRIVER, is_of_the_engine
 from tests.support import tiny
 from tests.support.tools import ARM_LIBC, cli_json, program, run, unavailable
 
@@ -55,7 +55,7 @@ def expected(programs):
 
 def assert_driver_agrees(command, kernels, programs, expected, ways):
     for threads, chunk in ways:
-        said = run(*command, kernels, threads, chunk, TOKENS, *programs)
+        said = run(*command, kernels, threads, chunk, TOKENS, 1, *programs)
         assert said.splitlines() == ["ran"] * len(programs)
         assert [Path(f"{path}.{kernels}").read_bytes() for path in programs] == expected
 
@@ -72,15 +72,17 @@ def test_threads_and_chunks_change_no_bit(programs, expected, kernels, monkeypat
 
 @pytest.fixture(scope="module")
 def arm_driver(tmp_path_factory):
-    """It loads the very library that goes to a phone, with Debian's libc in the place of bionic."""
+    """The driver has the very objects that go to a phone, with Debian's libc for bionic."""
     if not ARM_LIBC.is_dir():
         unavailable("libc6-arm64-cross is not installed")
-    folder = tmp_path_factory.mktemp("arm")
-    library = build.build_library("android-arm64", folder).rename(folder / "libedgekit.so")
-    target = "-target", build.PLATFORMS["linux-arm64"].triple
-    build.compiler(*target, f"-I{build.SOURCES}", DRIVER, library, "-o", folder / "driver")
-    (folder / "libc.so").symlink_to(ARM_LIBC / "lib/libc.so.6")
-    return "-L", ARM_LIBC, "-E", f"LD_LIBRARY_PATH={folder}", folder / "driver"
+    folder, phone = tmp_path_factory.mktemp("arm"), "android-arm64"
+    compiled = zip(
+        build.PLATFORMS[phone].units(), build.compile_objects(phone, folder), strict=True
+    )
+    objects = [path for source, path in compiled if is_of_the_engine(source)]
+    target = "-target", build.PLATFORMS["linux-arm64"].triple, "-O1", f"-I{build.SOURCES}"
+    build.compiler(*target, DRIVER, *objects, "-o", folder / "driver")
+    return "-L", ARM_LIBC, folder / "driver"
 
 
 @pytest.mark.slow
@@ -95,16 +97,28 @@ def arm_driver(tmp_path_factory):
 def test_arm_gives_the_same_bits(arm_driver, programs, expected, cpu, kernels, too_new):
     command = program("qemu-aarch64"), "-cpu", cpu, *arm_driver
     assert_driver_agrees(command, kernels, programs, expected, [(1, 1), (2, 2), (3, 7), (2, 128)])
-    assert "cannot run the kernels" in run(*command, too_new, 1, 1, 1, programs[0])
+    assert run(*command, kernels, 2, 9, 20, 3, *programs).split() == ["ran"] * len(programs)
+    assert "cannot run the kernels" in run(*command, too_new, 1, 1, 1, 1, programs[0])
 
 
 @pytest.mark.slow
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="these are x86's kernels")
 @pytest.mark.parametrize("kernels", ["avx2", "avx512-vnni"])
-def test_x86_gives_the_same_bits_under_sanitizers(sanitized, programs, expected, kernels):
-    assert_driver_agrees(
-        [sanitized], kernels, programs, expected, [(1, 1), (2, 2), (3, 7), (2, 128)]
-    )
+def test_x86_gives_the_same_bits_under_sanitizers(driver, programs, expected, kernels):
+    assert_driver_agrees([driver], kernels, programs, expected, [(1, 1), (2, 2), (3, 7), (2, 128)])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("threads", "chunk", "tokens", "sequences"), [(1, 3, 20, 8), (3, 90, 400, 3)]
+)
+def test_a_step_gives_each_sequence_the_bits_that_it_gives_alone(
+    driver, programs, threads, chunk, tokens, sequences
+):
+    """400 tokens outgrow a window layer's ring, so going back fills it again."""
+    kernels = kernels_in_use().replace("avx512-vnni", "avx2")  # SIMDe is slow.
+    said = run(driver, kernels, threads, chunk, tokens, sequences, *programs)
+    assert said.splitlines() == ["ran"] * len(programs)
 
 
 def test_a_callers_rounding_mode_changes_nothing_and_is_kept(programs, expected):

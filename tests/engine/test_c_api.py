@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 import edgekit
 from edgekit.llm.sampling import Sampling, distribution
 from edgekit.native import build
-from edgekit.native.binaries import library_for
+from edgekit.native.build.binaries import library_for
 from tests.support import tiny
 from tests.support.hub_cache import in_hub_cache
 from tests.support.tools import ROOT, cli_json, program, run, smollm_folder

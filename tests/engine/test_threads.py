@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from edgekit.native.binaries import library_for
 from edgekit.native.build import host_platform
+from edgekit.native.build.binaries import library_for
 from tests.support.tools import program, run
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="These are Linux's files.")

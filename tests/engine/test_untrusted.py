@@ -31,14 +31,15 @@ def mutated(content, chance):
 
 
 @pytest.mark.slow
-def test_a_seeded_fuzz_of_the_loader_under_sanitizers(sanitized, programs, tmp_path):
+def test_a_seeded_fuzz_of_the_loader_under_sanitizers(driver, programs, tmp_path):
     chance, outcomes = random.Random(0), Counter()
     for program in programs:
         content = program.read_bytes()
         paths = [tmp_path / f"{n}-{program.name}" for n in range(250)]
         for path in paths:
             path.write_bytes(mutated(content, chance))
-        outcomes.update(run(sanitized, kernels_in_use(), 2, 5, 16, *paths).splitlines())
+        for sequences, some in (1, paths[:200]), (2, paths[200:]):
+            outcomes.update(run(driver, kernels_in_use(), 2, 5, 16, sequences, *some).splitlines())
         list(map(os.remove, paths))
     assert outcomes["ran"] > 200 and len(outcomes) > 10, outcomes
 
