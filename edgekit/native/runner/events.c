@@ -1,70 +1,38 @@
 // Printing events, the last of which may say why the job failed.
 #include "runner.h"
 
-#include <stdarg.h>
-#include <stdio.h>
-#include <stdlib.h>
+enum { FAILED = 1, BAD_INPUT = 2 };
 
-void begin_event(const char *name) {
-    printf("{\"event\":\"%s\"", name);
-}
-
-void put_text(const char *key, const char *text) {
-    printf(",\"%s\":\"", key);
-    for (; *text; text++) {
-        if ((uint8_t)*text < ' ' || *text == '"' || *text == '\\') {
-            printf("\\u%04x", *text);
-        } else {
-            printf("%c", *text);
-        }
-    }
-    printf("\"");
-}
-
-void put_number(const char *key, double number) {
-    printf(",\"%s\":%.17g", key, number);
-}
-
-void put_value(const char *key, const char *value) {
-    printf(",\"%s\":%s", key, value);
-}
-
-void end_event(void) {
-    if (puts("}") == EOF || fflush(stdout)) {
+void print_event(scope *s, const json *event) {
+    if (puts(json_write(s, event)) == EOF || fflush(stdout)) {
         perror("The runner cannot write its results");
         exit(FAILED);
     }
 }
 
-void give_up(int exit_code, const char *cause, const char *format, ...) {
-    char message[2 * PATH_BYTES];
-    va_list values;
-    va_start(values, format);
-    (void)vsnprintf(message, sizeof message, format, values);
-    va_end(values);
-    begin_event("failed");
-    put_text("message", message);
-    put_number("exit_code", exit_code);
-    if (cause) {
-        put_text("cause", cause);
-    }
-    end_event();
-    exit(exit_code);
+void fail_as_wrong(scope *s, const char *bundle, const char *how) {
+    static const json CAUSE = {.kind = JSON_STRING, .text = "wrong-results"};
+    const char *message = format(
+        s, "%s computes wrong results on this machine, so it was not timed: %s.", bundle, how);
+    fail_with(s, (struct fault){EDGEKIT_NOT_FINITE, message, &CAUSE});
 }
 
-void expect(edgekit_code code, const edgekit_error *error) {
-    if (code == EDGEKIT_OUT_OF_MEMORY) {
-        give_up(FAILED, "out-of-memory", "%s", error->message);
-    }
-    if (code) {
-        give_up(code == EDGEKIT_NOT_FINITE ? FAILED : BAD_INPUT, NULL, "%s", error->message);
-    }
+static int exit_code_of(const struct fault *fault) {
+    bool is_failure = fault->code == EDGEKIT_OUT_OF_MEMORY || fault->code == EDGEKIT_NOT_FINITE;
+    return is_failure ? FAILED : BAD_INPUT;
 }
 
-void *allocated(size_t count, size_t size_bytes) {
-    void *memory = calloc(count, size_bytes);
-    if (!memory) {
-        give_up(FAILED, "out-of-memory", "The runner ran out of memory.");
-    }
-    return memory;
+static void say_failed(scope *s, void *context) {
+    const struct fault *fault = context;
+    bool lacks_memory = fault->code == EDGEKIT_OUT_OF_MEMORY;
+    SAY(s, "failed", {"message", json_string(s, fault->message)},
+        {"exit_code", json_integer(s, exit_code_of(fault))},
+        {"cause", lacks_memory ? json_string(s, "out-of-memory") : fault->details});
+}
+
+int print_failure(struct fault fault) {
+    struct arena arena = {0};
+    attempt_all(&(scope){.arena = &arena}, say_failed, &fault);
+    clear_arena(&arena);
+    return exit_code_of(&fault);
 }

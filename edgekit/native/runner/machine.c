@@ -1,11 +1,12 @@
-// Linux's clocks, and what it says of this process.
+// Linux's clocks and files, and what it says of this process.
 #include "runner.h"
 
 #include <errno.h>
-#include <stdio.h>
-#include <string.h>
+#include <sys/stat.h>
 #include <sys/utsname.h>
 #include <time.h>
+
+enum { MOST_FILE_BYTES = 64 << 20 };
 
 static double seconds_on(clockid_t clock) {
     struct timespec now = {0};
@@ -32,31 +33,43 @@ void rest(double seconds) {
 }
 
 // Returns what follows the colon, on the first line that starts with the key.
-static struct fact value_in(const char *path, const char *key) {
-    struct fact found = {{0}};
+static const char *value_in(scope *s, const char *path, const char *key) {
+    char found[256] = "";
     char line[4096];
     FILE *file = fopen(path, "re");
-    while (file && !found.text[0] && fgets(line, sizeof line, file)) {
-        if (!strncmp(line, key, strlen(key))) {
-            (void)sscanf(line + strlen(key), " : %255[^\n]", found.text);
+    while (file && !*found && fgets(line, sizeof line, file)) {
+        if (starts_with(line, key)) {
+            (void)sscanf(line + strlen(key), " : %255[^\n]", found);
         }
     }
     if (file) {
         (void)fclose(file);
     }
-    return found;
+    return copied(s, found);
 }
 
-struct fact cpu_name(void) {
-    struct fact name = value_in("/proc/cpuinfo", "model name");
-    name = name.text[0] ? name : value_in("/proc/cpuinfo", "Model");
+const char *cpu_name(scope *s) {
+    const char *name = value_in(s, "/proc/cpuinfo", "model name");
+    name = *name ? name : value_in(s, "/proc/cpuinfo", "Model");
     struct utsname system;
-    if (!name.text[0] && !uname(&system)) {
-        join(name.text, sizeof name.text, WORDS(system.machine));
-    }
-    return name;
+    return *name || uname(&system) ? name : copied(s, system.machine);
 }
 
-struct fact own_status(const char *key) {
-    return value_in("/proc/self/status", key);
+const char *own_status(scope *s, const char *key) {
+    return value_in(s, "/proc/self/status", key);
+}
+
+struct content content_of(scope *s, const char *path) {
+    struct stat status;
+    if (stat(path, &status) || !S_ISREG(status.st_mode) || status.st_size > MOST_FILE_BYTES) {
+        return (struct content){0};
+    }
+    size_t size_bytes = (size_t)status.st_size;
+    char *bytes = NEW_ARRAY(s, char, size_bytes);
+    FILE *file = fopen(path, "re");
+    bool is_whole = file && fread(bytes, 1, size_bytes, file) == size_bytes;
+    if (file) {
+        (void)fclose(file);
+    }
+    return (struct content){is_whole ? bytes : NULL, size_bytes};
 }

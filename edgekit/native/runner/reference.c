@@ -3,20 +3,13 @@
 #include "runner.h"
 
 #include <math.h>
-#include <stdlib.h>
-#include <string.h>
-
-static _Noreturn void wrong(const char *name, const char *how) {
-    give_up(FAILED, "wrong-results",
-            "%s computes wrong results on this machine, so it was not timed: %s.", name, how);
-}
 
 static double kl_term(double theirs, double ours) {
     return fmax(theirs, 1e-9) * log(fmax(theirs, 1e-9) / fmax(ours, 1e-9));
 }
 
 // Returns the KL from the float model over its likeliest tokens, with all others as one outcome.
-static double kl_of(const float *logits, uint32_t count, struct json ids, struct json log_probs) {
+static double kl_of(const float *logits, uint32_t count, const json *ids, const json *log_probs) {
     float best = logits[0];
     for (size_t id = 0; id < count; id++) {
         best = fmaxf(best, logits[id]);
@@ -25,91 +18,96 @@ static double kl_of(const float *logits, uint32_t count, struct json ids, struct
     for (size_t id = 0; id < count; id++) {
         total += exp((double)logits[id] - best);
     }
-    double kl = isfinite(total) && ids.at ? 0 : NAN;
+    double kl = isfinite(total) && ids ? 0 : NAN;
     double their_rest = 1;
     double our_rest = 1;
-    struct json listed = json_first(log_probs);
     FOR_EACH(item, ids) {
-        uint32_t id = 0;
-        double log_prob = 0;
-        if (!json_whole(item, 0, count - 1, &id) || !json_number(listed, &log_prob)) {
+        int64_t id = 0;
+        double theirs = exp(json_double(json_at(log_probs, item_at), NAN));
+        if (!json_whole(item, 0, count - 1, &id) || isnan(theirs)) {
             return NAN;
         }
         double ours = exp((double)logits[id] - best) / total;
-        kl += kl_term(exp(log_prob), ours);
-        their_rest -= exp(log_prob);
+        kl += kl_term(theirs, ours);
+        their_rest -= theirs;
         our_rest -= ours;
-        listed = json_next(listed);
     }
     return kl + kl_term(their_rest, our_rest);
 }
 
 // The recorded bits are those of the default context, and LongRoPE turns otherwise in a long one.
-static int has_recorded_ropes(struct json text, uint32_t context) {
-    uint32_t recorded = 0;
-    json_whole(json_member(text, "context_length"), 0, UINT32_MAX, &recorded);
-    FOR_EACH(rope, json_member(text, "ropes")) {
-        uint32_t limit = 0;
-        if (json_whole(json_member(rope, "long_above"), 0, UINT32_MAX, &limit) &&
-            (context > limit) != (recorded > limit)) {
-            return 0;
+static bool has_recorded_ropes(const json *text, uint32_t slots) {
+    double recorded = json_double(json_get(text, "context_length"), 0);
+    FOR_EACH(rope, json_get(text, "ropes")) {
+        double limit = json_double(json_get(rope, "long_above"), INFINITY);
+        if ((slots > limit) != (recorded > limit)) {
+            return false;
         }
     }
-    return 1;
+    return true;
+}
+
+// Returns as many of the reference's ids as the cache holds.
+static id_list reference_prompt(scope *s, const struct subject *subject, const json *reference) {
+    uint32_t slots = edgekit_describe(subject->model)->slots[EDGEKIT_DECODER];
+    id_list prompt = {0};
+    FOR_EACH(item, json_get(reference, "prompt_ids")) {
+        int64_t id = -1; // The library refuses this one.
+        json_whole(item, 0, INT32_MAX, &id);
+        PUSH(s, &prompt, (int32_t)id);
+    }
+    if (!prompt.count || !json_is(json_get(reference, "max_kl"), JSON_NUMBER)) {
+        refuse(s, "%s has no usable `reference` in its manifest.", subject->job->bundle);
+    }
+    prompt.count = MIN(prompt.count, slots);
+    return prompt;
 }
 
 // Computes the prompt token by token and then at once, as those take different kernels.
-static float *logits_of(edgekit_model *model, struct tokens prompt, const char *name) {
+static const float *logits_of(scope *s, const struct subject *subject, id_list prompt) {
+    edgekit_model *model = subject->model;
     edgekit_error error;
     size_t width = edgekit_describe(model)->vocab_size;
-    float *rows = allocated(prompt.count * width, sizeof(float));
+    float *rows = NEW_ARRAY(s, float, prompt.count *width);
     for (size_t n = 0; n < prompt.count; n++) {
-        expect(edgekit_extend(model, prompt.ids + n, 1, &error), &error);
+        expect_ok(s, edgekit_extend(model, prompt.items + n, 1, &error), &error);
         memcpy(rows + n * width, edgekit_logits(model), width * sizeof(float));
     }
-    expect(edgekit_truncate(model, 0, &error), &error);
-    expect(edgekit_extend(model, prompt.ids, prompt.count, &error), &error);
+    reset_model(s, model);
+    expect_ok(s, edgekit_extend(model, prompt.items, (uint32_t)prompt.count, &error), &error);
     const void *last_row = rows + (prompt.count - 1) * width;
     if (memcmp(last_row, (const void *)edgekit_logits(model), width * sizeof(float)) != 0) {
-        wrong(name, "a whole prompt gives other bits than its tokens one by one");
+        fail_as_wrong(s, subject->job->bundle,
+                      "a whole prompt gives other bits than its tokens one by one");
     }
-    expect(edgekit_truncate(model, 0, &error), &error);
     return rows;
 }
 
-struct verdict check_reference(edgekit_model *model, const struct bundle *bundle,
-                               const char *name) {
-    const edgekit_info *info = edgekit_describe(model);
-    struct json reference = json_member(bundle->manifest, "reference");
-    struct tokens prompt = no_tokens(model);
-    int is_whole = append_ids(&prompt, json_member(reference, "prompt_ids"));
-    double max_kl = 0;
-    if (!prompt.count || !json_number(json_member(reference, "max_kl"), &max_kl)) {
-        edgekit_error error;
-        bundle_lacks(bundle, "reference", &error);
-        give_up(BAD_INPUT, NULL, "%s", error.message);
-    }
-    float *rows = logits_of(model, prompt, name);
+struct verdict check_reference(scope *s, const struct subject *subject) {
+    reset_model(s, subject->model); // The library refuses this of any but a language model.
+    const edgekit_info *info = edgekit_describe(subject->model);
+    const json *reference = json_get(subject->manifest, "reference");
+    id_list prompt = reference_prompt(s, subject, reference);
+    const float *rows = logits_of(s, subject, prompt);
     struct verdict verdict = {0};
-    struct json ids = json_first(json_member(reference, "top_ids"));
-    struct json log_probs = json_first(json_member(reference, "top_log_probs"));
     for (size_t n = 0; n < prompt.count; n++) {
+        const json *ids = json_at(json_get(reference, "top_ids"), n);
+        const json *log_probs = json_at(json_get(reference, "top_log_probs"), n);
         const float *row = rows + n * info->vocab_size;
-        verdict.kl += kl_of(row, info->vocab_size, ids, log_probs) / prompt.count;
-        ids = json_next(ids);
-        log_probs = json_next(log_probs);
+        verdict.kl += kl_of(row, info->vocab_size, ids, log_probs) / (double)prompt.count;
     }
-    if (!(verdict.kl <= max_kl)) {
-        wrong(name, "its reference outputs are too far from the float model's");
+    if (!isfinite(verdict.kl) || verdict.kl > json_double(json_get(reference, "max_kl"), 0)) {
+        fail_as_wrong(s, subject->job->bundle,
+                      "its reference outputs are too far from the float model's");
     }
-    struct json recorded = json_member(reference, "logits_sha256");
-    verdict.equal_bits = json_is_set(recorded) && is_whole &&
-                         has_recorded_ropes(json_member(bundle->manifest, "text"), info->context);
+    const json *recorded = json_get(reference, "logits_sha256");
+    verdict.equal_bits =
+        json_is_given(recorded) && prompt.count == json_count(json_get(reference, "prompt_ids")) &&
+        has_recorded_ropes(json_get(subject->manifest, "text"), info->slots[EDGEKIT_DECODER]);
     size_t size_bytes = sizeof(float) * prompt.count * info->vocab_size;
-    if (verdict.equal_bits && !json_equals(recorded, sha256(rows, size_bytes).hex)) {
-        wrong(name, "its reference outputs are off by some bits, and no difference is allowed");
+    if (verdict.equal_bits && !equal(json_text(recorded), sha256(rows, size_bytes).hex)) {
+        fail_as_wrong(s, subject->job->bundle,
+                      "its reference outputs are off by some bits, and no difference is allowed");
     }
-    free(rows);
-    free(prompt.ids);
     return verdict;
 }

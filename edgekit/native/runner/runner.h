@@ -1,103 +1,102 @@
 // The runner for phones and boards. docs/reference/runner.md describes what it reads and prints.
+//
+// The runner reaches a model through edgekit.h alone, as an app does. It borrows base/ for its own
+// memory, strings and JSON.
 #pragma once
 
-#include "api/bundle.h"
+#include "base/json.h"
+#include "base/text.h"
+#include "include/edgekit.h"
 
-// job.c
+// ---- job.c ----
 
 enum workload { FIXED, CONVERSATION, SUSTAINED, CHECK };
 
 struct job {
-    char bundle[PATH_BYTES];
+    const char *bundle;
     enum workload workload;
     uint32_t threads, prompt_tokens, new_tokens, warmup, repeats;
     // Without phases for energy, `phase_s` is 0.
     double duration_s, phase_s;
-    struct json manifest_sha256, conversation_ids, stop_ids;
+    // The draft, prompt lookup and the KV budget, as edgekit_options takes them.
+    const json *settings;
+    const json *manifest_sha256, *conversation_ids, *stop_ids;
 };
 
-void read_job(const char *path, struct job *job);
+struct job read_job(scope *s, const char *path);
 
-// events.c. An event is one line: its name, some fields, and its end.
+// ---- events.c ----
 
-void begin_event(const char *name);
-void put_text(const char *key, const char *text);
-void put_number(const char *key, double number);
-// `value` is JSON.
-void put_value(const char *key, const char *value);
-void end_event(void);
+// Prints an event as one line. SAY(s, "name", {"key", value}, ...) leaves out an absent value.
+#define SAY(s, name, ...)                                                                          \
+    print_event(s, JSON_OBJECT_OF(s, {"event", json_string(s, name)}, __VA_ARGS__))
+void print_event(scope *s, const json *event);
+// Prints the `failed` event, and returns the exit code.
+int print_failure(struct fault fault);
 
-enum { FAILED = 1, BAD_INPUT = 2 };
+// Ends the job because this device computes something else than the bundle has recorded.
+_Noreturn void fail_as_wrong(scope *s, const char *bundle, const char *how);
 
-// Prints a `failed` event, and exits. `cause` may be NULL.
-_Noreturn void give_up(int exit_code, const char *cause, const char *format, ...)
-    __attribute__((format(printf, 3, 4)));
-// Gives up unless the code is EDGEKIT_OK.
-void expect(edgekit_code code, const edgekit_error *error);
-// Returns zeros, or gives up.
-void *allocated(size_t count, size_t size_bytes);
-
-// machine.c
+// ---- machine.c ----
 
 double monotonic_s(void);
 double unix_s(void);
 // How long the system has been suspended since it booted. The monotonic clock leaves that out.
 double asleep_s(void);
 void rest(double seconds);
+const char *cpu_name(scope *s);
+// Returns a value of /proc/self/status, or an empty text.
+const char *own_status(scope *s, const char *key);
 
-struct fact {
-    char text[256];
+struct content {
+    // NULL unless it is a plain file of at most 64 MB that can be read.
+    const char *bytes;
+    size_t size_bytes;
 };
 
-struct fact cpu_name(void);
-// Returns a value of /proc/self/status, or an empty text.
-struct fact own_status(const char *key);
+struct content content_of(scope *s, const char *path);
 
-// reference.c
+// ---- model.c ----
+
+// What a job is done on.
+struct subject {
+    const struct job *job;
+    const json *manifest;
+    edgekit_model *model;
+    // The ids of a fixed prompt.
+    const json *prompt;
+};
+
+// Returns the manifest, or NULL if it cannot be read. Opening the model then says why.
+const json *read_manifest(scope *s, const struct job *job);
+// The model is closed with the arena of `s`.
+edgekit_model *open_for_job(scope *s, const struct job *job, const json *manifest);
+// Fails unless the code is EDGEKIT_OK.
+void expect_ok(scope *s, edgekit_code code, const edgekit_error *error);
+// Runs one of the library's jobs, and returns its result. `on_chunk` may be NULL.
+const json *result_of(scope *s, edgekit_model *model, const char *kind, const json *request,
+                      int (*on_chunk)(const char *chunk, void *context), void *context);
+// Makes the model forget every token.
+void reset_model(scope *s, edgekit_model *model);
+
+// ---- reference.c ----
 
 struct verdict {
     double kl;
-    int equal_bits;
+    bool equal_bits;
 };
 
-// Compares the model's logits with the manifest's reference, and gives up if they are wrong.
-struct verdict check_reference(edgekit_model *model, const struct bundle *bundle, const char *name);
+// Compares the model's logits with the manifest's reference, and fails if they are wrong.
+struct verdict check_reference(scope *s, const struct subject *subject);
 
-// work.c
-
-// The ids of some tokens, with room for a whole context.
-struct tokens {
-    int32_t *ids;
-    uint32_t count, room;
-};
-
-struct tokens no_tokens(const edgekit_model *model);
-// Appends an array of ids. It returns 0 if they do not all fit.
-int append_ids(struct tokens *tokens, struct json ids);
-
-// A picture encoder, with one tile for it.
-struct encoder {
-    struct edgekit_engine *engine;
-    struct edgekit_call call;
-};
-
-// A loaded bundle, and what a job does with it.
-struct work {
-    const struct job *job;
-    edgekit_model *model;
-    struct encoder encoder;
-    // `held` is what the model's sequence has.
-    struct tokens prompt, held;
-};
-
-void load_work(struct work *work, const struct bundle *bundle);
-void close_work(struct work *work);
-
-// trials.c
+// ---- trials.c ----
 
 // Does something once, and returns the tokens that it computed.
-typedef uint64_t step(void *subject);
+typedef uint64_t activity(scope *s, const struct subject *subject);
 
-// Repeats a step for at least this long, and prints that as a phase.
-void run_phase(const char *name, step *once, void *subject, double seconds);
-void run_trials(struct work *work, const struct bundle *bundle);
+// Repeats an activity for at least this long, and prints that as a phase.
+void time_phase(scope *s, const char *name, activity *once, const struct subject *subject,
+                double seconds);
+void run_trials(scope *s, struct subject *subject);
+// Returns an arena that is cleared with that of `s`, and that its user may clear before.
+struct arena *inner_arena(scope *s);
