@@ -22,6 +22,7 @@ from statistics import median
 
 import click
 import numpy as np
+from edgekit.llm.decoders.chunked import Decoder
 
 import edgekit
 from benchmarks.harness.scoring import quality_of, scored_windows
@@ -30,13 +31,12 @@ from benchmarks.peers import llama_cpp as llama_cpp_peer
 from benchmarks.peers.llama_cpp import CONTEXT, LlamaCppDecoder, PeerSettings
 from benchmarks.peers.vendor_exports import EXPORTERS
 from benchmarks.peers.vendor_runners import print_runners
+from edgekit.binding.library import kernels_in_use
 from edgekit.bundle.folder import open_bundle
 from edgekit.common.arrays import Array
 from edgekit.common.host import cpu_name
-from edgekit.llm.decoders.chunked import Decoder
 from edgekit.llm.loading import open_decoder
 from edgekit.llm.session import Session
-from edgekit.native.binding import kernels_in_use
 from edgekit_zoo.text.checkpoint import Checkpoint, open_checkpoint
 
 MODEL = "smollm2-135m"

@@ -24,10 +24,10 @@ def _system_file(path: str) -> str:
 
 def default_threads() -> int:
     """Returns one thread for each fast core that this process may use, by the CPU engine's rule."""
-    from edgekit.native.binding import engine_threads  # It needs NumPy, which help does not.
+    from edgekit.binding.library import library  # The build that it names imports this module.
 
     try:
-        return engine_threads()
+        return int(library().edgekit_default_threads())
     except EdgekitError:  # The other targets also run where the engine does not.
         return min(os.cpu_count() or 1, _THREADS_WITHOUT_ENGINE)
 

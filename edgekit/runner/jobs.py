@@ -12,6 +12,7 @@ from time import perf_counter
 
 import numpy as np
 
+from edgekit.binding.library import library
 from edgekit.bundle.folder import open_bundle
 from edgekit.bundle.manifest import MANIFEST_NAME
 from edgekit.common.host import allowed_cores, checked_threads, cpu_name, peak_rss_bytes
@@ -21,7 +22,6 @@ from edgekit.errors import BundleError
 from edgekit.files.text import sha256_of
 from edgekit.loading import open_to_run
 from edgekit.loose.files import is_loose, read_loose
-from edgekit.native.binding import engine_build
 from edgekit.runner.protocol import Event, Finished, Job, Loaded, Started
 from edgekit.runner.workloads import Work, idle, repeated, timed
 from edgekit.version import __version__, installed_versions
@@ -45,7 +45,7 @@ def _loaded_versions(on_engine: bool) -> dict[str, str]:
     if onnxruntime := sys.modules.get("onnxruntime"):  # Its distribution has many names.
         versions["onnxruntime"] = onnxruntime.__version__
     if on_engine:
-        versions["engine"] = engine_build()
+        versions["engine"] = library().edgekit_build().decode()
     return versions
 
 

@@ -13,8 +13,7 @@ from edgekit.common.shapes import OpenShape, described_input
 from edgekit.engines.engine import FailingAs
 from edgekit.engines.litert import lm as litert_lm
 from edgekit.errors import EdgekitError, InputError
-from edgekit.llm.decoders.stateful import StatefulDecoder
-from edgekit.llm.session import EncodedPrompt, Session
+from edgekit.llm.loading import open_stock_decoder
 from edgekit.loose.files import LooseFile
 from edgekit.loose.inputs import UnfitInputs, declared_shapes, fillings, made_up, shapes_for
 from edgekit.loose.opening import LooseGraph, loading, open_loose_decoder, open_loose_graph
@@ -96,15 +95,15 @@ def _decoder_work(job: Job, file: LooseFile, threads: int) -> Work:
     longest = 0 if job.workload == "check" else job.prompt_tokens + job.new_tokens
     load = partial(open_loose_decoder, file, threads, max(longest, _USUAL_CONTEXT))
     start_s, engine = perf_counter(), load()
-    load_s, session = perf_counter() - start_s, Session(StatefulDecoder.of(engine))
+    load_s, session = perf_counter() - start_s, open_stock_decoder(engine)
     _check_room(job, file, engine.context)
     ids = np.random.default_rng(0).integers(engine.vocab_size, size=job.prompt_tokens).tolist()
-    if _has_nan([session.cache.logits(ids[:2], rows=1)]):
+    if _has_nan([session.logits(ids[:2], rows=1)]):
         raise InputError(f"{file.path} gives NaN, so its weights are damaged. Export it again.")
 
     def repeat(number: int) -> list[Trial]:
         session.reset()
-        return [time_reply(session, EncodedPrompt.of(ids), job.new_tokens)[0]]
+        return [time_reply(session, ids, job.new_tokens)[0]]
 
     details = {"Vocabulary": f"{engine.vocab_size:,} tokens"}
     found = {
@@ -112,7 +111,7 @@ def _decoder_work(job: Job, file: LooseFile, threads: int) -> Work:
         "quant": getattr(engine, "description", ""),
         "details": details,
     }
-    return Work(load_s, found, repeat, fixed_steps(session, EncodedPrompt.of(ids), job), load)
+    return Work(load_s, found, repeat, fixed_steps(session, ids, job), load)
 
 
 def _in_litert_lm(job: Job, file: LooseFile, threads: int, held: ExitStack) -> Work:

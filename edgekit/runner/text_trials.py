@@ -1,5 +1,6 @@
 """Timing a language model, through the same session that replies come from."""
 
+import json
 from collections.abc import Callable, Collection
 from functools import partial
 from pathlib import Path
@@ -7,6 +8,7 @@ from time import perf_counter
 
 import numpy as np
 
+from edgekit.binding.library import Role
 from edgekit.bundle.folder import Bundle
 from edgekit.bundle.text import Text
 from edgekit.bundle.verification import Reference
@@ -15,10 +17,8 @@ from edgekit.files.schema import changed
 from edgekit.llm.decoders.split import SplitDecoder
 from edgekit.llm.loading import open_session
 from edgekit.llm.options import LoadOptions
-from edgekit.llm.prompts.prompter import Prompter
 from edgekit.llm.quality import logits_hash, reference_kl
-from edgekit.llm.sampling import Sampler, Sampling
-from edgekit.llm.session import EncodedPrompt, Session
+from edgekit.llm.session import Session
 from edgekit.loading import open_to_run
 from edgekit.runner.protocol import Job, Trial
 from edgekit.runner.workloads import Step, Work, WrongResults
@@ -35,7 +35,7 @@ def load_work(job: Job, bundle: Bundle, folder: Path, threads: int) -> Work:
             f"model's context of {text.max_context_length}. Ask for fewer, or give `kv_budget=`."
         )
 
-    def load() -> tuple[Session, Prompter]:
+    def load() -> Session:
         """The tokenizer is loaded too, so that time and memory are those of an app."""
         options = LoadOptions(
             context=None if job.kv_budget else max(text.context_length, longest),
@@ -43,11 +43,13 @@ def load_work(job: Job, bundle: Bundle, folder: Path, threads: int) -> Work:
             **job.model_dump(include={"prompt_lookup", "kv_budget", "kv_policy"}),
         )
         session = open_session(bundle, threads, options)
-        return session, Prompter(bundle, session.decoder.capacity, threads)
+        session.run("describe", {})
+        return session
 
-    start_s, (session, prompter) = perf_counter(), load()
-    load_s, context = perf_counter() - start_s, job.kv_budget or session.decoder.capacity
-    split = session.decoder if isinstance(session.decoder, SplitDecoder) else None
+    start_s, session = perf_counter(), load()
+    load_s, context = perf_counter() - start_s, session.info.slots[Role.DECODER]
+    lent = session.runtimes.get(Role.DECODER)
+    split = lent if isinstance(lent, SplitDecoder) else None
     if split:
         split.in_order = job.in_order
     kl, equal_bits = _checked(session, text, reference, context, job.bundle)
@@ -57,7 +59,7 @@ def load_work(job: Job, bundle: Bundle, folder: Path, threads: int) -> Work:
     if job.workload == "conversation":
         if not any(job.conversations):
             raise InputError("The job has no conversations.")
-        talk = partial(_conversations, session, prompter, job)
+        talk = partial(_conversations, session, job)
         steps = {"conversation": lambda: sum(trial.new_tokens for trial in talk(0))}
         return Work(load_s, found, talk, steps, load)
     prompt = _fixed_prompt(session, reference.prompt_ids, job)
@@ -67,14 +69,14 @@ def load_work(job: Job, bundle: Bundle, folder: Path, threads: int) -> Work:
         trial, _ = time_reply(session, prompt, job.new_tokens)
         if split:
             trial.timeline = [span for span in split.timeline if span.start_s >= trial.start_s]
-        if prompter.pictured and job.workload == "fixed":
-            trial.tile_s = prompter.pictured.seconds_per_tile()
+        if text.tiling and job.workload == "fixed":
+            trial.tile_s = session.run("encode_tile", {})["seconds"]
         return [trial]
 
     return Work(load_s, found, repeat, fixed_steps(session, prompt, job), load)
 
 
-def fixed_steps(session: Session, prompt: EncodedPrompt, job: Job) -> dict[str, Step]:
+def fixed_steps(session: Session, prompt: list[int], job: Job) -> dict[str, Step]:
     def prefill() -> int:
         session.reset()
         return time_reply(session, prompt, 1)[0].prompt_tokens
@@ -94,7 +96,7 @@ def _checked(
     It raises if this device computes something else.
     """
     ids = reference.prompt_ids[:context]
-    logits = session.cache.logits(ids, rows=len(ids))
+    logits = session.logits(ids)
     if not (kl := reference_kl(reference, logits)) <= reference.max_kl:
         raise WrongResults(name, f"KL {kl:.3g}", f"{reference.max_kl:.3g}")
     default = text.context_length
@@ -107,50 +109,52 @@ def _checked(
 
 def time_reply(
     session: Session,
-    prompt: EncodedPrompt,
+    prompt: list[int],
     max_tokens: int,
-    stop_ids: Collection[int | None] = (),
+    stop_ids: Collection[int] = (),
     clock: Callable[[], float] = perf_counter,
 ) -> tuple[Trial, list[int]]:
     """Times a greedy reply.
 
     Its prompt tokens are those that were not cached, and a stop id counts.
     """
-    computed = len(prompt.ids) - session.prepare(prompt)
     reply, times_s = [], [clock()]
-    for token, _ in session.tokens(prompt, max_tokens):
-        reply.append(token)
-        times_s.append(clock())
-        if token in stop_ids:
-            break
+    with session.start("tokens", {"prompt": prompt, "max_tokens": max_tokens}) as job:
+        for chunk in job:
+            times_s.append(clock())
+            reply.append(json.loads(chunk)["token"])
+            if reply[-1] in stop_ids:
+                job.stop()
+                break
+        for _ in job:  # A step that guessed may have given tokens beyond the stop id.
+            pass
+    computed = len(prompt) - json.loads(job.result)["cached_tokens"]
     times = {"start_s": times_s[0], "first_token_s": times_s[1], "end_s": times_s[-1]}
     return Trial(warmup=False, prompt_tokens=computed, new_tokens=len(reply), **times), reply
 
 
-def _fixed_prompt(session: Session, ids: list[int], job: Job) -> EncodedPrompt:
+def _fixed_prompt(session: Session, ids: list[int], job: Job) -> list[int]:
     """Repeats the ids to the prompt's length.
 
     That would make guessing too easy, so then the model writes the rest.
     """
-    if job.draft or job.prompt_lookup:
-        sampling, missing = Sampling(temperature=1, seed=0), job.prompt_tokens - len(ids)
-        ids = ids + [
-            token for token, _ in session.tokens(EncodedPrompt.of(ids), missing, Sampler(sampling))
-        ]
-    return EncodedPrompt.of(np.resize(ids, job.prompt_tokens).tolist())
+    if (job.draft or job.prompt_lookup) and (missing := job.prompt_tokens - len(ids)) > 0:
+        request = {"prompt": ids, "max_tokens": missing, "temperature": 1, "seed": 0}
+        ids = ids + session.run("tokens", request)["token_ids"]
+    return list(map(int, np.resize(ids, job.prompt_tokens)))
 
 
-def _conversations(session: Session, prompter: Prompter, job: Job, number: int) -> list[Trial]:
+def _conversations(session: Session, job: Job, number: int) -> list[Trial]:
     """Each conversation keeps its cache from turn to turn."""
-    trials = []
+    trials, stop_ids = [], session.run("describe", {})["stop_ids"]
     for turns in job.conversations:
         session.reset()
         messages = []
         for turn in turns:
             messages.append({"role": "user", "content": turn})
-            prompt = prompter.of_messages(messages)
-            trial, ids = time_reply(session, prompt, job.new_tokens, prompter.stop_ids)
-            reply = prompter.tokenizer.decode([n for n in ids if n not in prompter.stop_ids])
-            messages.append({"role": "assistant", "content": reply})
+            prompt = session.run("prompt", {"prompt": messages})["ids"]
+            trial, ids = time_reply(session, prompt, job.new_tokens, stop_ids)
+            reply = session.run("detokenize", {"ids": [n for n in ids if n not in stop_ids]})
+            messages.append({"role": "assistant", "content": reply["text"]})
             trials.append(changed(trial, repeat=number))
     return trials

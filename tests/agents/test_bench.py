@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import edgekit
-from edgekit.llm.session import EncodedPrompt, Session
-from edgekit.llm.speculation import Speculator
+from edgekit.binding.library import Role
+from edgekit.llm.loading import session_on
+from edgekit.runner import text_trials
 from edgekit.runner.jobs import run_job
 from edgekit.runner.protocol import Finished, Job, Loaded, Trial, parse_events
 from edgekit.runner.text_trials import time_reply
@@ -45,26 +46,17 @@ def test_one_new_token_has_no_decode_rate(bundle):
 class Clockwork:
     """A decoder on which each token takes one second."""
 
-    length = now = evicted = 0
-    capacity = room = 100
+    processor, chunk, caches, states, now = "cpu", 8, (), (), 0
 
-    def extend(self, inputs, **options):
-        self.length += len(inputs)
+    def compute(self, inputs, first_slot, output, is_cancelled):
         self.now += len(inputs)
-        return np.zeros((1, 4))
-
-    def resumes_at(self, length):
-        return length
-
-    def truncate(self, length):
-        self.length = length
+        output[:] = 0
 
 
 def test_a_trial_counts_prefill_apart_and_only_the_tokens_that_it_computed():
-    session = Session(decoder := Clockwork())
-    for prompt, computed in ((range(10), 10), (range(13), 3)):
-        encoded = EncodedPrompt.of([token + 1 for token in prompt])
-        trial, _ = time_reply(session, encoded, 4, clock=lambda: decoder.now)
+    session = session_on(decoder := Clockwork(), vocab_size=16, context=100)
+    for length, computed in ((10, 10), (13, 3)):
+        trial, _ = time_reply(session, list(range(1, length + 1)), 4, clock=lambda: decoder.now)
         assert (trial.first_token_s - trial.start_s, trial.prompt_tokens) == (computed, computed)
         assert (trial.end_s - trial.first_token_s, trial.new_tokens) == (3, 4)
 
@@ -76,16 +68,15 @@ def test_every_repeat_computes_its_whole_prompt(bundle, tmp_path):
 
 
 def test_the_runner_speculates_as_generate_does(bundle, float_bundle, tmp_path, monkeypatch):
-    guesses, real = [], Speculator.learn
+    sessions, real = [], text_trials.open_session
     monkeypatch.setattr(
-        Speculator, "learn", lambda *a: guesses.append(len(a[1].guesses)) or real(*a)
+        text_trials, "open_session", lambda *a: sessions.append(real(*a)) or sessions[-1]
     )
     sizes = {"prompt_tokens": 60, "new_tokens": 40, "repeats": 1, "warmup": 0}
     for options, guessed in (({}, False), ({"draft": str(bundle)}, True)):
-        guesses.clear()
         events = run_job(Job(bundle=str(float_bundle), **sizes, **options), tmp_path)
         assert [e.new_tokens for e in events if type(e) is Trial] == [40]
-        assert any(guesses) == guessed
+        assert bool(sessions[-1].run("status", {})["computed_tokens"][Role.DRAFT]) == guessed
 
 
 def test_bench_takes_a_draft_prompt_lookup_and_a_kv_budget(bundle, float_bundle):

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from edgekit.native.binding import Program
+from edgekit.binding.program import Program
 from edgekit_converters.emitters.native.ops import NativeOps
 from edgekit_converters.emitters.native.program import Header, Operand, ProgramFile, Space
 from edgekit_converters.emitters.native.rows import Step, Value, placed

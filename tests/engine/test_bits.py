@@ -12,8 +12,9 @@ import numpy as np
 import pytest
 
 import edgekit
+from edgekit.binding.library import kernels_in_use
+from edgekit.binding.program import Program
 from edgekit.native import build
-from edgekit.native.binding import Program, kernels_in_use
 from edgekit_converters.emitters.native.program import ProgramFile
 from tests.engine.conftest import DRIVER, is_of_the_engine
 from tests.support import tiny

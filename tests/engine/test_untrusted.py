@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 
 import edgekit
+from edgekit.binding.library import kernels_in_use
+from edgekit.binding.program import Program
 from edgekit.bundle import hashes
 from edgekit.files.text import sha256_of
-from edgekit.native.binding import Program, kernels_in_use
 from tests.support import tiny
 from tests.support.tools import cli_json, run, wait_until
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from edgekit.native.binding import RUNTIME
+from edgekit.binding.library import RUNTIME
 from edgekit_converters.emitters.native.models import (
     ring_slots,
     write_decoder,

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from edgekit.binding.library import RUNTIME
+from edgekit.binding.program import ARITHMETIC
 from edgekit.bundle.folder import CompiledDecoder
 from edgekit.bundle.verification import Harm, Reference, Verification
 from edgekit.common.arrays import Array
@@ -16,7 +18,6 @@ from edgekit.engines.onnxruntime.decoders import GrowingCacheDecoder
 from edgekit.files.schema import changed
 from edgekit.llm.loading import open_decoder, open_stock_decoder
 from edgekit.llm.quality import log_softmax, logits_hash
-from edgekit.native.binding import ARITHMETIC, RUNTIME
 from edgekit_converters.calibration.corpus import BUILT_IN_VERIFICATION, Windows, read_corpus
 from edgekit_converters.calibration.scratch import Scratch
 from edgekit_converters.calibration.sensitivity import measure_harm

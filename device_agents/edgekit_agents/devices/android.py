@@ -59,8 +59,8 @@ class AndroidDevice(ShellDevice):
         if spec.launch == "shell" and not native_suits:
             raise DeviceError(
                 "no-runner",
-                "A shell runs language models for the cpu target, without a draft, prompt lookup "
-                "or a KV budget. For this one, leave out launch=shell.",
+                "A shell runs language models for the cpu target, whose draft is for it too. "
+                "For this one, leave out launch=shell.",
             )
         names_the_app = spec.app_file or spec.power_source == APP
         in_shell = spec.launch == "shell" if spec.launch else not names_the_app

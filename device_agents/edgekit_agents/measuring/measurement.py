@@ -6,19 +6,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+from edgekit.llm.decoders.eviction import MIN_BUDGET
 from pydantic import Field
 
+from edgekit.binding.library import RUNTIME
 from edgekit.bundle.folder import open_bundle
 from edgekit.bundle.manifest import MANIFEST_NAME, Manifest
 from edgekit.common.shapes import Shapes
 from edgekit.errors import InputError
 from edgekit.files.schema import Lowered, Strict, changed
 from edgekit.files.text import digest_of, sha256_of
-from edgekit.llm.decoders.eviction import MIN_BUDGET
 from edgekit.loose.files import is_loose, read_loose
 from edgekit.loose.inputs import shapes_for
 from edgekit.loose.options import LooseOptions
-from edgekit.native.binding import RUNTIME
 from edgekit_agents.devices import Settings
 
 _DRAFT = Path(".draft")
@@ -88,7 +88,7 @@ class Subject(Strict):
 
     @property
     def suits_native_runner(self) -> bool:
-        return self.on_own_engine and self.is_text and not self.generation.given
+        return self.on_own_engine and self.is_text
 
     def generating(self, generation: Generation) -> "Subject":
         """Returns the same bundle with other options for generating. Its draft travels with it."""

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
+from edgekit.binding.library import RUNTIME
+from edgekit.binding.program import ARITHMETIC
 from edgekit.bundle.manifest import LayerRecord, Part, Port
 from edgekit.common.arrays import Array
-from edgekit.native.binding import ARITHMETIC, RUNTIME
 from edgekit_converters.emitters.native.ops import NativeOps
 from edgekit_converters.emitters.native.program import (
     CACHE_ELEMENTS,

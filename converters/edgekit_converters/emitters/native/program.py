@@ -9,8 +9,8 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
+from edgekit.binding.program import ARITHMETIC
 from edgekit.common.arrays import Array
-from edgekit.native.binding import ARITHMETIC
 from edgekit_converters.emitters.native.instructions import KINDS
 
 Space = IntEnum("Space", "NOWHERE IN_ROW IN_FILE IN_OUTPUT IN_STATE", start=0)

@@ -11,11 +11,11 @@ from pathlib import Path
 
 import numpy as np
 
+from edgekit.binding.program import Program
 from edgekit.bundle.manifest import LayerRecord, Part
 from edgekit.common.arrays import Array
 from edgekit.common.host import default_threads
 from edgekit.errors import BundleError
-from edgekit.native.binding import Program
 from edgekit_converters.emitters.native.program import (
     Instruction,
     Operand,

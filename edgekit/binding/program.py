@@ -1,0 +1,48 @@
+"""One file of the CPU engine without a bundle, for tools that write programs or look into them."""
+
+import os
+import weakref
+from ctypes import byref, c_void_p, pointer
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edgekit.binding import library as c
+from edgekit.binding.library import library
+from edgekit.common.arrays import Array
+from edgekit.errors import BundleError, InputError
+
+#: The version of the arithmetic that programs are written for. engine/program/format.h has it too.
+ARITHMETIC = 1
+
+
+class Program:
+    """A program's file, mapped and checked, with its threads and one sequence's cache."""
+
+    def __init__(self, path: Path, *, threads: int, capacity: int) -> None:
+        self._path, self._handle = path, c_void_p()
+        options = c.Options(threads, min(capacity, 2**32 - 1), c.kernels_in_use().encode())
+        options.host = pointer(c.Host(guards_files=1))
+        self._call(library().edgekit_open_program, os.fsencode(path), options, byref(self._handle))
+        # At exit, another thread may still be in a call.
+        weakref.finalize(self, library().edgekit_close_program, self._handle).atexit = False
+
+    def run(self, inputs: Array, output: Array, tokens: int, first_slot: int = 0) -> None:
+        """Computes token ids or floats, and fills the float32 rows of ``output``."""
+        assert output.dtype == np.float32 and output.flags.c_contiguous
+        call = c.Call(tokens=tokens, rows=len(output), first_slot=first_slot)
+        call.output, call.output_count = output.ctypes.data, output.size
+        if inputs.dtype.kind == "f":
+            given = np.ascontiguousarray(inputs, np.float32)
+            call.floats, call.float_count = given.ctypes.data, given.size
+        else:
+            given = inputs.astype(np.int32)
+            if given.shape != (tokens,) or (given != inputs).any():
+                raise InputError("A token id is outside the vocabulary.")
+            call.ids = given.ctypes.data
+        self._call(library().edgekit_run_program, self._handle, call)
+
+    def _call(self, function: Any, *arguments: Any) -> None:
+        if function(*arguments, error := c.Error()):
+            raise BundleError(f"{self._path}: {error.message.decode()}")
