@@ -146,7 +146,7 @@ def _summary(bundle: "Bundle") -> Iterator[tuple[str, str]]:
 
 
 def _kernels(manifest: "Manifest") -> str | None:
-    from edgekit.native.binding import RUNTIME, kernels_in_use
+    from edgekit.binding.library import RUNTIME, kernels_in_use
 
     return kernels_in_use() if any(part.runtime == RUNTIME for part in manifest.parts) else None
 
