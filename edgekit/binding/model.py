@@ -222,7 +222,7 @@ class Job(Iterator[bytes]):
         client: str | None = None,
         cancel: Event | None = None,
     ) -> None:
-        """The arguments are those of ``edgekit_work``. Pictures are uint8 ``[height, width, 3]``."""
+        """The arguments are ``edgekit_work``'s. Pictures are uint8 ``[height, width, 3]``."""
         self._model, self._cancel, self._is_stopped, self._turn = model, cancel, False, RLock()
         self._event, self._error, self.result = c.Event(), c.Error(), b""
         text = request if isinstance(request, bytes) else _encoded_request(request)

@@ -11,6 +11,7 @@ import numpy as np
 from edgekit.binding.library import Role, library
 from edgekit.binding.model import Model
 from edgekit.common.arrays import Array
+from edgekit.errors import InputError
 from edgekit.files.writing import FileKind, check_writable
 
 STATE_FILE = FileKind("a saved state", (".state",), b"^edgekitS", is_private=True)
@@ -79,7 +80,9 @@ class Session(Model):
 
     def save_state(self, path: str | os.PathLike[str], request: Mapping[str, Any]) -> int:
         """Reads the request's prompt, if it has one, and returns the number of tokens saved."""
-        check_writable(Path(path), STATE_FILE)
+        check_writable(place := Path(path), STATE_FILE)
+        if place.exists() and not place.is_file():
+            raise InputError(f"{path} is a pipe or a device, and a state must go into a file.")
         return int(self.run("save_state", request, path=path)["tokens"])
 
     def load_state(self, path: str | os.PathLike[str]) -> int:

@@ -1,6 +1,6 @@
 """Earlier calls and saved states change no reply, and the count of what they save is true."""
 
-import os
+import fcntl
 import signal
 import stat
 import subprocess
@@ -36,7 +36,7 @@ def hybrid(tmp_path_factory):
 
 def counted(model, prompt, **options):
     """Returns a reply of one token, after it has checked its count against the engine's work."""
-    with counting_tokens() as computed:
+    with counting_tokens(model) as computed:
         reply = model.generate(prompt, **SCORED | {"max_tokens": 1}, **options)
     assert sum(computed) == len(reply.prompt_token_ids) - reply.cached_tokens
     return reply
@@ -115,10 +115,10 @@ def test_a_hybrid_counts_only_work_that_it_saved(hybrid, options, asked):
     model, fresh = edgekit.load(hybrid, **options), edgekit.load(hybrid, **options)
     for start, length in asked:
         prompt = IDS[start : start + length]
-        with counting_tokens() as warm:
+        with counting_tokens(model) as warm:
             reply = model.generate(prompt, **SCORED)
         fresh.reset()
-        with counting_tokens() as cold:
+        with counting_tokens(fresh) as cold:
             assert reply == fresh.generate(prompt, **SCORED)
         saved = sum(cold) - sum(warm)  # Eviction computes again, so a budget may save more.
         assert reply.cached_tokens == saved or (
@@ -145,11 +145,14 @@ def test_only_its_owner_reads_a_state(talker, earlier, tmp_path):
     assert stat.S_IMODE((tmp_path / "a.state").stat().st_mode) == 0o600
 
 
-#: It stops where a save has written all, and is about to put the file in place.
-STOPPED_SAVE = """
-import os, signal, sys, edgekit
-os.fsync = lambda file: os.kill(os.getpid(), signal.SIGSTOP)
-edgekit.load(sys.argv[1]).save_state(sys.argv[2], [5, 6, 7])
+#: The system kills this process in the middle of the file.
+KILLED_SAVE = """
+import resource, signal, sys, edgekit
+model = edgekit.load(sys.argv[1])
+signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+model.save_state(sys.argv[2], [5, 6, 7])
 """
 
 
@@ -157,15 +160,14 @@ def test_the_next_write_removes_what_a_killed_save_left_but_not_a_running_ones(
     talker, embedder, tmp_path
 ):
     model, path = edgekit.load(talker), tmp_path / "a.state"
-    with subprocess.Popen([sys.executable, "-c", STOPPED_SAVE, talker, path]) as saver:
-        try:
-            os.waitpid(saver.pid, os.WUNTRACED)
-            [spare] = tmp_path.glob(".*")
-            assert stat.S_IMODE(spare.stat().st_mode) == 0o600
-            model.save_state(path, tiny.IDS)
-            assert spare.exists()
-        finally:
-            saver.send_signal(signal.SIGKILL)
+    killed = subprocess.run([sys.executable, "-B", "-c", KILLED_SAVE, talker, path])
+    assert killed.returncode == -signal.SIGXFSZ and not path.exists()
+    [spare] = tmp_path.glob(".*")
+    assert stat.S_IMODE(spare.stat().st_mode) == 0o600
+    with spare.open() as file:
+        fcntl.flock(file, fcntl.LOCK_EX)  # A save holds this for as long as it runs.
+        model.save_state(path, tiny.IDS)
+        assert spare.exists()
     content = spare.read_bytes()
     model.save_state(path, tiny.IDS)
     assert not list(tmp_path.glob(".*"))

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import edgekit
+from edgekit.binding.library import Role
 from edgekit.bundle.folder import open_bundle
 from edgekit.errors import Cancelled
 from edgekit.llm.decoders import split as split_decoder
@@ -29,7 +30,7 @@ def logits(decoder, ids=IDS):
 @pytest.fixture(scope="module")
 def in_order(npu_bundle):
     plain = open_decoder(open_bundle(npu_bundle).decoder)
-    plain.in_order = True
+    plain.runtimes[Role.DECODER].in_order = True
     return logits(plain)
 
 
@@ -55,7 +56,7 @@ def test_threads_give_the_in_order_result_bit_for_bit(decoder, in_order):
 @settings(max_examples=25)
 @given(st.randoms(use_true_random=True))
 def test_any_legal_order_gives_the_same_logits(decoder, in_order, random):
-    def shuffled(schedule, work, cancel):
+    def shuffled(schedule, work, is_cancelled):
         while ready := sorted(set().union(*schedule.ready.values())):
             task = random.choice(ready)
             schedule.start(task)
@@ -71,7 +72,7 @@ def test_any_legal_order_gives_the_same_logits(decoder, in_order, random):
 @pytest.mark.parametrize("length", [2, 7, 8, 9, 25])
 def test_padding_changes_nothing(decoder, length):
     clean = logits(decoder, IDS[:length])
-    for arrays in decoder._activations._free.values():
+    for arrays in decoder.runtimes[Role.DECODER]._activations._free.values():
         for array in arrays:
             array.fill(np.nan if array.dtype == np.float32 else 255)
     np.testing.assert_array_equal(logits(decoder, IDS[:length]), clean)
@@ -89,12 +90,13 @@ def test_decode_and_further_turns_use_the_same_cache(decoder, checkpoint):
 def test_an_error_or_a_cancel_in_one_lane_stops_both(
     decoder, in_order, step, cancelled, monkeypatch
 ):
-    cancel, ran, run_item = threading.Event(), [], decoder._run_item
+    split = decoder.runtimes[Role.DECODER]
+    cancel, ran, run_item = threading.Event(), [], split._run_item
 
     def faulty(chunks, task):
         ran.append(task)
         run_item(chunks, task)
-        if decoder.plan.steps[task.step].name == step:
+        if split.plan.steps[task.step].name == step:
             if not cancelled:
                 raise RuntimeError("lane down")
             cancel.set()
@@ -102,10 +104,10 @@ def test_an_error_or_a_cancel_in_one_lane_stops_both(
     threads = threading.active_count()
     decoder.truncate(0)
     with monkeypatch.context() as patch, pytest.raises(Cancelled if cancelled else RuntimeError):
-        patch.setattr(decoder, "_run_item", faulty)
+        patch.setattr(split, "_run_item", faulty)
         decoder.extend(IDS, cancel=cancel)
     assert (decoder.length, threading.active_count()) == (0, threads)
-    assert len(ran) < 0.8 * 8 * len(decoder.plan.steps)
+    assert len(ran) < 0.8 * 8 * len(split.plan.steps)
     np.testing.assert_array_equal(logits(decoder), in_order)
 
 

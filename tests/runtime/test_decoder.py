@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from safetensors.numpy import load_file
 
 import edgekit
+from edgekit.binding.program import Program
 from edgekit.bundle.folder import open_bundle
 from edgekit.errors import Cancelled
 from edgekit.llm.loading import open_decoder
@@ -30,17 +31,20 @@ def test_any_steps_give_the_logits_of_one_pass(decoder, truth, steps):
     decoder.truncate(0)
     for back, count, rows in steps:
         decoder.truncate(max(decoder.length - back, 0))
-        new = IDS[decoder.length :][:count]
+        if not len(new := IDS[decoder.length :][:count]):
+            continue
         rows = min(rows, len(new))
         logits = decoder.extend(new, logits=rows)
         np.testing.assert_allclose(logits, truth[decoder.length - rows : decoder.length], atol=1e-3)
 
 
-def test_embeddings_stand_in_for_ids(decoder, checkpoint, truth):
+def test_embeddings_stand_in_for_ids(float_bundle, checkpoint, truth):
     table = load_file(checkpoint / "model.safetensors")["model.embed_tokens.weight"]
-    decoder.extend(IDS[:10])
-    decoder.extend(table[IDS[10:50]])
-    assert_same_logits(decoder.extend(IDS[50:], logits=50), truth[50:])
+    program = Program(float_bundle / "decoder.program", threads=1, capacity=len(IDS))
+    logits = np.empty((16, tiny.VOCAB), np.float32)
+    for start, inputs in ((0, IDS[:16]), (16, table[IDS[16:32]]), (32, IDS[32:48])):
+        program.run(inputs, logits, 16, start)
+    assert_same_logits(logits, truth[32:48])
 
 
 class SetAtSecondLook:

@@ -1,3 +1,4 @@
+import json
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 
@@ -7,12 +8,9 @@ import torch
 import transformers
 
 import edgekit
-from edgekit.bundle.folder import open_bundle
-from edgekit.llm.loading import open_decoder
-from edgekit.llm.prompts.prompter import Prompter
-from edgekit.llm.session import Session
 from tests.support import tiny
 from tests.support.tools import assert_same_logits
+from tests.support.work import counting_tokens, session_of
 
 PROMPT = tiny.IDS[:20]
 # A tiny random model repeats itself without this.
@@ -22,20 +20,6 @@ VARIED = {"repetition_penalty": 5.0, "ignore_eos": True}
 @pytest.fixture
 def model(float_bundle):
     return edgekit.load(float_bundle)
-
-
-class Counting:
-    """A real decoder that records how many tokens each call was given."""
-
-    def __init__(self, decoder):
-        self.decoder, self.fed = decoder, []
-
-    def __getattr__(self, name):
-        return getattr(self.decoder, name)
-
-    def extend(self, inputs, **options):
-        self.fed.append(len(inputs))
-        return self.decoder.extend(inputs, **options)
 
 
 def test_repetition_penalty_matches_transformers(model, checkpoint):
@@ -106,17 +90,16 @@ def test_load_can_raise_the_context_up_to_the_models(checkpoint, tmp_path):
 
 
 def test_a_shared_prefix_is_computed_once(model, float_bundle):
-    opened = open_bundle(float_bundle)
-    decoder = Counting(open_decoder(opened.decoder))
-    counted = edgekit.TextModel(Session(decoder), Prompter(opened, decoder.capacity, 1))
-    for prompt in (tiny.IDS[:50], tiny.IDS[:40] + tiny.IDS[:5], tiny.IDS[:30], tiny.IDS[1:9]):
-        model.reset()
-        assert counted.generate(prompt, max_tokens=3, **VARIED) == model.generate(
-            prompt, max_tokens=3, **VARIED
-        )
-    counted.reset()
-    counted.generate(tiny.IDS[1:9], max_tokens=1)
-    assert decoder.fed == [50, 1, 1, 5, 1, 1, 1, 1, 1, 8, 1, 1, 8]
+    counted = edgekit.load(float_bundle)
+    with counting_tokens(counted) as computed:
+        for prompt in (tiny.IDS[:50], tiny.IDS[:40] + tiny.IDS[:5], tiny.IDS[:30], tiny.IDS[1:9]):
+            model.reset()
+            assert counted.generate(prompt, max_tokens=3, **VARIED) == model.generate(
+                prompt, max_tokens=3, **VARIED
+            )
+        counted.reset()
+        counted.generate(tiny.IDS[1:9], max_tokens=1)
+    assert computed == [(50 + 2) + (5 + 2) + (1 + 2) + (8 + 2) + 8]
 
 
 def test_cancelling(model):
@@ -148,6 +131,18 @@ def test_interleaved_streams_and_threads_stay_right(model):
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(text, prompts)) == expected
     assert start + "".join(paused) == expected[0]
+
+
+def test_two_long_prompts_that_interleave_both_end(model):
+    """Each takes several chunks, and pauses between them."""
+    requests = [{"prompt": prompt, "max_tokens": 4} for prompt in (tiny.IDS, tiny.IDS[::-1])]
+    session = session_of(model)
+    expected = [session.run("tokens", request)["token_ids"] for request in requests]
+    session.reset()
+    jobs = [session.start("tokens", request) for request in requests]
+    for job in jobs * 20:
+        job._advance()
+    assert [json.loads(job.result)["token_ids"] for job in jobs] == expected
 
 
 def test_raw_text_gets_bos_and_no_template(model):

@@ -6,11 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import edgekit
+from edgekit.binding.library import Role
 from edgekit.bundle.folder import open_bundle
 from edgekit.common.units import BYTES, JOULES, MILLISECONDS, parse_amount
-from edgekit.llm.decoders.eviction import EvictingDecoder
-from edgekit.llm.loading import open_decoder
+from edgekit.llm.loading import open_decoder, session_on
 from tests.support import tiny
+from tests.support.runtimes import Hidden
 from tests.support.tools import assert_same_logits, cli_json, kl, manifest
 
 BUDGET, SINKS = 32, 4
@@ -49,15 +50,16 @@ def test_what_stays_acts_as_if_nothing_had_been_between(family, options, hidden,
     no_rope = {"no_rope_layer_interval": 1} if family == "smollm3" else {}
     source = tiny.save(tmp_path / "source", family, num_hidden_layers=1, **no_rope)
     made = edgekit.convert(source, output=tmp_path / "out", quant="f32", chunk=8, **options)
-    inner = open_decoder(open_bundle(made.bundle).decoder, context=BUDGET)
     if hidden:
-        inner.evictor = lambda: None
-    decoder = EvictingDecoder(inner, "window")
+        decoder = session_on(Hidden(made.bundle), tiny.VOCAB, 256, kv_budget=BUDGET)
+    else:
+        decoder = open_decoder(open_bundle(made.bundle).decoder, kv_budget=BUDGET)
     decoder.extend(np.array(tiny.IDS[:90] + tiny.IDS[:2]), logits=0)
     decoder.truncate(90)
     ours = decoder.extend(np.array(tiny.IDS[90:91]))
-    kept = tiny.IDS[:SINKS] + tiny.IDS[91 - inner.length + SINKS : 91]
-    assert (decoder.length, len(kept)) == (91, inner.length)
+    evicted = decoder.run("status", {})["evicted_tokens"]
+    kept = tiny.IDS[:SINKS] + tiny.IDS[SINKS + evicted : 91]
+    assert decoder.length == 91 and BUDGET // 2 < len(kept) <= BUDGET
     if "kv_cache" in options:
         assert kl(tiny.logits(source, kept)[-1:], ours) < 0.003
     else:
@@ -72,20 +74,20 @@ def float_graph(checkpoint, tmp_path_factory):
 
 def test_only_the_scored_policy_keeps_what_stands_out(float_graph):
     def kept(policy):
-        inner = open_decoder(open_bundle(float_graph).decoder, context=64)
-        decoder, ids = EvictingDecoder(inner, policy), np.full(200, 7)
-        decoder.extend(np.where(np.arange(200) == 30, 9, ids))
-        values = inner._lasting["values", 0][0, 0, : inner.length]
+        decoder = open_decoder(open_bundle(float_graph).decoder, kv_budget=64, kv_policy=policy)
+        decoder.extend(np.where(np.arange(200) == 30, 9, 7))
+        held = 200 - decoder.run("status", {})["evicted_tokens"]
+        values = decoder.runtimes[Role.DECODER].caches[1][0, 0, :held]
         return int((np.abs(values - values[0]).max(axis=1) > 1e-3).sum())
 
     assert (kept("window"), kept("scored")) == (0, 1)
 
 
 @pytest.mark.parametrize("budget", [32, 150])
-def test_the_engine_keeps_the_entries_that_numpy_keeps(float_bundle, float_graph, budget):
+def test_the_engine_keeps_the_entries_that_a_plain_cache_keeps(float_bundle, float_graph, budget):
     def logits(folder, policy, threads=1):
-        inner = open_decoder(open_bundle(folder).decoder, context=budget, threads=threads)
-        return EvictingDecoder(inner, policy).extend(ids, logits=20)
+        options = {"kv_budget": budget, "kv_policy": policy, "threads": threads}
+        return open_decoder(open_bundle(folder).decoder, **options).extend(ids, logits=20)
 
     ids = np.random.default_rng(0).permutation(300)
     scored = logits(float_bundle, "scored")

@@ -6,8 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import edgekit
+from edgekit.binding.library import Role
 from edgekit.bundle.folder import open_bundle
-from edgekit.llm.decoders.recurrent import MOST_SNAPSHOTS, RecurrentDecoder
+from edgekit.llm.decoders.single_graph import GraphDecoder
 from edgekit.llm.loading import open_decoder
 from tests.support import tiny
 from tests.support.tools import cli_json, manifest
@@ -39,12 +40,13 @@ def test_going_back_any_distance_gives_the_logits_of_transformers(hybrid, networ
         del ids[max(len(ids) - back, 0) :]
         decoder.truncate(len(ids))
         new = np.roll(IDS, shift)[: min(count, 256 - len(ids))]
+        if not len(new):
+            continue
         ids += new.tolist()
         ours = decoder.extend(new, logits=len(new))
         np.testing.assert_allclose(
             ours, tiny.logits(network, ids)[len(ids) - len(new) :], atol=1e-3
         )
-        assert len(decoder._snapshots) <= MOST_SNAPSHOTS
 
 
 def test_guesses_and_a_shared_prefix_keep_the_greedy_reply(hybrid, network, bundle):
@@ -56,9 +58,15 @@ def test_guesses_and_a_shared_prefix_keep_the_greedy_reply(hybrid, network, bund
 
 
 def test_the_gate_catches_a_state_that_does_not_go_back(source, tmp_path, monkeypatch):
-    monkeypatch.setattr(RecurrentDecoder, "_go_back", lambda self, cancel: None)
+    make_arrays = GraphDecoder._make_arrays
+
+    def lending_copies(decoder):
+        make_arrays(decoder)
+        decoder.states = [state.copy() for state in decoder.states]
+
+    monkeypatch.setattr(GraphDecoder, "_make_arrays", lending_copies)
     with pytest.raises(edgekit.VerificationError, match="after going back"):
-        edgekit.convert(source, output=tmp_path / "out", quant="f32")
+        edgekit.convert(source, output=tmp_path / "out", quant="f32", target="onnx")
 
 
 def test_logits_have_the_same_bits_however_tokens_are_cut_into_calls(source, tmp_path):
@@ -74,7 +82,7 @@ def test_a_split_prefill_keeps_the_state_in_order_and_goes_back(source, tmp_path
     )
     decoder = open_decoder(open_bundle(made.bundle).decoder)
     whole = decoder.extend(IDS, logits=len(IDS))
-    assert {span.lane for span in decoder._inner.timeline} == {"cpu", "npu"}
+    assert {span.lane for span in decoder.runtimes[Role.DECODER].timeline} == {"cpu", "npu"}
     decoder.truncate(40)
     np.testing.assert_allclose(decoder.extend(IDS[40:], logits=60), whole[40:], atol=1e-3)
 

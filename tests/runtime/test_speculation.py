@@ -1,78 +1,48 @@
 """Guesses may save time, and must change nothing else."""
 
-from itertools import islice
-
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import edgekit
-from edgekit.bundle.folder import open_bundle
-from edgekit.llm.drafters import DraftModel, Guess, PromptLookup
-from edgekit.llm.loading import open_decoder
-from edgekit.llm.prompts.prompter import Prompter
-from edgekit.llm.session import Session
-from edgekit.llm.speculation import MOST_GUESSES, Speculator
 from tests.support import tiny
+from tests.support.runtimes import Hidden, Scripted, lent_session
 from tests.support.tools import cli_json
 
+MOST_GUESSES = 15
 PROMPT = tiny.IDS[:20]
 SAMPLINGS = [{}, {"repetition_penalty": 1.3}, {"temperature": 0.7, "top_k": 5, "seed": 3}]
 
 
-class Paced:
-    """A real decoder on a made-up clock, where a step takes 1 and each further token ``each``."""
-
-    def __init__(self, bundle, each=0.05):
-        self.decoder, self.each = open_decoder(open_bundle(bundle).decoder), each
-        self.now, self.fed = 0, []
-
-    def __getattr__(self, name):
-        return getattr(self.decoder, name)
-
-    def extend(self, inputs, **options):
-        self.fed.append(len(inputs))
-        self.now += 1 + self.each * (len(inputs) - 1)
-        return self.decoder.extend(inputs, **options)
-
-
-class Oracle:
-    """It knows the reply, and is wrong at the places for which ``errs`` holds."""
-
-    is_costly = True
-
-    def __init__(self, paced, whole, errs, cost):
-        self.paced, self.whole, self.errs, self.cost = paced, whole, errs, cost
-
-    def guesses(self, ids):
-        for place in range(len(ids), len(self.whole)):
-            self.paced.now += self.cost
-            yield Guess((self.whole[place] + self.errs(place)) % tiny.VOCAB, 0.7)
-
-
-def speculating(bundle, paced, drafter):
-    session = Session(paced, Speculator([drafter], lambda: paced.now))
-    session.kernels = paced.kernels
-    return edgekit.TextModel(session, Prompter(open_bundle(bundle), paced.capacity, 1))
-
-
 def time_with_oracle(bundle, errs, cost, each=0.05):
-    """Over that of plain decoding."""
-    options = {"max_tokens": 230, "ignore_eos": True, "repetition_penalty": 1.3}
-    plain, paced = edgekit.load(bundle).generate(PROMPT, **options), Paced(bundle, each)
-    oracle = Oracle(paced, PROMPT + plain.token_ids, errs, cost)
-    assert speculating(bundle, paced, oracle).generate(PROMPT, **options) == plain
-    return paced.now / (230 + each * (len(PROMPT) - 1)), paced.fed[1:]
+    """Returns the time over that of plain decoding, and the tokens of each step after the prompt.
+
+    The draft knows the reply, and is wrong at the places for which ``errs`` holds.
+    """
+    options = {"max_tokens": 230, "repetition_penalty": 1.3}
+    plain = edgekit.load(bundle).generate(PROMPT, ignore_eos=True, **options).token_ids
+    whole, decoder = PROMPT + plain, Hidden(bundle, chunk=32, each_s=each)
+
+    def guess(ids):
+        logits = np.zeros(tiny.VOCAB)
+        logits[(whole[len(ids)] + errs(len(ids))) % tiny.VOCAB] = np.log(1.5 * tiny.VOCAB)
+        return logits
+
+    draft = Scripted(guess, chunk=256, step_s=cost)
+    reply = lent_session(decoder, draft).run("tokens", {"prompt": PROMPT, **options})
+    assert reply["token_ids"] == plain
+    return (decoder.spent_s + draft.spent_s) / (230 + each * (len(PROMPT) - 1)), decoder.fed[1:]
 
 
 @pytest.mark.parametrize("sampling", SAMPLINGS)
 def test_a_draft_gives_the_models_own_reply_in_fewer_steps(float_bundle, bundle, sampling):
     """With one seed even a sample is the same, so its distribution is too."""
-    options, paced = {"max_tokens": 100, "ignore_eos": True, **sampling}, Paced(float_bundle)
-    drafter = DraftModel(open_decoder(open_bundle(bundle).decoder), tiny.VOCAB)
-    reply = speculating(float_bundle, paced, drafter).generate(PROMPT, **options)
-    assert reply == edgekit.load(float_bundle).generate(PROMPT, **options)
-    assert len(paced.fed) < 90
+    options, decoder = {"max_tokens": 100, **sampling}, Hidden(float_bundle, each_s=0.05)
+    session = lent_session(decoder, Hidden(bundle, step_s=0))
+    plain = edgekit.load(float_bundle).generate(PROMPT, ignore_eos=True, **options)
+    assert session.run("tokens", {"prompt": PROMPT, **options})["token_ids"] == plain.token_ids
+    assert len(decoder.fed) < 90
 
 
 @pytest.mark.parametrize("sampling", SAMPLINGS)
@@ -111,7 +81,7 @@ def test_it_backs_off_when_it_does_not_pay(float_bundle, errs, cost, each):
     assert time_with_oracle(float_bundle, lambda place: errs, cost, each)[0] < 1.08
 
 
-@given(st.lists(st.integers(0, 3).map(lambda n: n * 50_000), min_size=1, max_size=12))
+@given(st.lists(st.integers(0, 3), min_size=2, max_size=12))
 def test_prompt_lookup_goes_on_from_the_latest_of_the_longest_matches(ids):
     matches = [
         (length, end)
@@ -119,8 +89,15 @@ def test_prompt_lookup_goes_on_from_the_latest_of_the_longest_matches(ids):
         for length in range(1, end + 1)
         if ids[end - length : end] == ids[-length:]
     ]
-    guessed = [guess.token for guess in islice(PromptLookup().guesses(ids), 4)]
-    assert guessed == (ids[max(matches)[1] :] * 4)[:4] if matches else not guessed
+    decoder = Scripted(lambda seen: np.eye(tiny.VOCAB)[ids[-1]])
+    session = lent_session(decoder, prompt_lookup=True)
+    session.run("tokens", {"prompt": [9], "max_tokens": 1})  # This times a plain step.
+    session.run("tokens", {"prompt": ids[:-1], "max_tokens": 1})
+    steps = len(decoder.calls)
+    session.run("tokens", {"prompt": ids, "max_tokens": 16})
+    guessed = decoder.calls[steps][1:]
+    assert bool(guessed) == bool(matches)
+    assert not matches or guessed == (ids[max(matches)[1] :] * 16)[: len(guessed)]
 
 
 def test_a_draft_with_another_vocabulary_is_refused(bundle, classifier, checkpoint, tmp_path):

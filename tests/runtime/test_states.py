@@ -74,6 +74,14 @@ def test_what_cannot_be_loaded_or_saved_is_refused(saved, talker, bundle, tmp_pa
     assert notes.read_text() == "Mine"
 
 
+def test_a_link_keeps_leading_to_its_state(saved, tmp_path):
+    model, path = saved[0], tmp_path / "a.state"
+    model.save_state(path, [5, 6])
+    (link := tmp_path / "link.state").symlink_to(path)
+    model.save_state(link, [5, 6, 7])
+    assert link.is_symlink() and model.load_state(path) == 3
+
+
 @pytest.mark.parametrize(("memory", "cached"), [(None, 0), ("1MB", 99), ("60kB", 0)])
 def test_prefixes_are_kept_within_a_budget(talker, memory, cached):
     """Each of these takes 51 kB."""

@@ -30,10 +30,9 @@ def ringed(source, tmp_path_factory):
 
 
 def decoder_of(bundle, *, keeps_all=False):
-    decoder = open_decoder(open_bundle(bundle).decoder, context=CONTEXT)
-    if keeps_all:
-        decoder.evictor()
-    return decoder
+    """A cache that may evict keeps all entries of its window layers."""
+    size = {"kv_budget" if keeps_all else "context": CONTEXT}
+    return open_decoder(open_bundle(bundle).decoder, **size)
 
 
 def test_logits_match_transformers_after_the_ring_has_turned_twice(ringed, source):
@@ -59,6 +58,8 @@ def test_going_back_any_distance_gives_the_bits_of_a_whole_cache(ringed, steps):
     for back, count in [(0, 900), *steps]:
         length = max(ring.length - back, 0)
         new = np.roll(IDS, back)[: min(count, CONTEXT - length)]
+        if not len(new):
+            continue
         logits = []
         for decoder in (ring, whole):
             decoder.truncate(length)

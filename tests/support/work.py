@@ -1,19 +1,19 @@
-"""Counting the tokens that the CPU engine is really given."""
+"""Counting the tokens that a model's decoder is really given."""
 
 from contextlib import contextmanager
-from unittest.mock import patch
 
-from edgekit.native.binding import Program
+
+def session_of(model):
+    return model.session
 
 
 @contextmanager
-def counting_tokens():
-    """Gives a list that gets the number of tokens of each run."""
-    counts, run = [], Program.run
+def counting_tokens(model):
+    """Gives a list, which at the end of the block gets the number of tokens computed in it."""
 
-    def counted(self, inputs, output, tokens, first_slot=0):
-        counts.append(tokens)
-        run(self, inputs, output, tokens, first_slot)
+    def computed():
+        return session_of(model).run("status", {})["computed_tokens"][0]
 
-    with patch.object(Program, "run", counted):
-        yield counts
+    counts, before = [], computed()
+    yield counts
+    counts.append(computed() - before)

@@ -46,10 +46,14 @@ static bool is_marked(struct mapping file) {
 
 void check_may_replace(scope *s, const char *path) {
     char real[PATH_BYTES];
+    if (!real_path(path, real)) {
+        return;
+    }
     size_t size_bytes = SIZE_MAX;
-    char *content = map_file(path, &size_bytes);
-    bool may_replace = content ? is_marked((struct mapping){content, size_bytes})
-                               : !size_bytes || !real_path(path, real);
+    char *content = map_file(real, &size_bytes);
+    bool is_device = starts_with(real, "/dev/") && !starts_with(real, "/dev/shm/");
+    bool may_replace =
+        content ? is_marked((struct mapping){content, size_bytes}) : !size_bytes && !is_device;
     if (content) {
         unmap_file(content, size_bytes);
     }
@@ -60,12 +64,19 @@ void check_may_replace(scope *s, const char *path) {
 }
 
 // Removes what killed saves left beside the path, as that holds their tokens, and names a spare
-// file that no other save is using. Returns NULL if there is none.
+// file that no other save is using. Returns NULL if there is none. Python's writers know such
+// names, and remove them too.
 static const char *spare_for(scope *s, const char *path) {
+    const char *name = path + strlen(path);
+    while (name > path && name[-1] != '/' && name[-1] != SEPARATOR) {
+        name--;
+    }
+    struct digest of_name = sha256(name, strlen(name));
     const char *spare = NULL;
     for (uint32_t n = MOST_SAVES_AT_ONCE; n-- > 0;) {
-        const char *name = format(s, "%s.edgekit-%u.new", path, n);
-        spare = remove_abandoned(name) ? name : spare;
+        const char *each =
+            format(s, "%.*s.edgekit-%.11s%u.new", (int)(name - path), path, of_name.hex, n);
+        spare = remove_abandoned(each) ? each : spare;
     }
     return spare;
 }
@@ -103,8 +114,10 @@ void write_state_file(scope *s, const char *path, struct digest identity, struct
     }
     put(at, &(uint32_t){checksum(file, (size_t)(at - file))}, sizeof(uint32_t));
     check_may_replace(s, path);
-    const char *spare = spare_for(s, path);
-    if (!spare || !replace_file(path, spare, file, size_bytes)) {
+    char real[PATH_BYTES];
+    const char *place = real_path(path, real) ? real : path; // A link keeps leading to the file.
+    const char *spare = spare_for(s, place);
+    if (!spare || !replace_file(place, spare, file, size_bytes)) {
         refuse_state(s, "%s cannot be written. Check its folder, and that the disk has room.",
                      path);
     }
