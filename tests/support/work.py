@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 
 def session_of(model):
-    return model.session
+    return model._session
 
 
 @contextmanager
