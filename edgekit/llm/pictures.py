@@ -8,7 +8,7 @@ import numpy as np
 from edgekit.bundle.vision import Tiling
 from edgekit.common.arrays import Array
 from edgekit.errors import InputError
-from edgekit.llm.prompts.video_parts import Frame, video_parts
+from edgekit.llm.video_parts import Frame, video_parts
 from edgekit.vision.pictures import open_picture
 
 #: A prompt's pictures are all held at once. Past this many pixels they are kept only at the size

@@ -1,1 +1,0 @@
-"""From messages and pictures to token ids."""
