@@ -1,0 +1,88 @@
+"""A model without weights that means to write a given text, as far as its grammar lets it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edgekit.binding.libraries.tokenizer import Tokenizer
+from edgekit.binding.library import Role
+from edgekit.binding.model import libraries_of, options_for
+from edgekit.common.arrays import Array
+from edgekit.llm.session import Session
+
+_OF_WEIGHTS = "kv_cache", "recurrent_states", "tiling"
+#: Gives a bonus to some tokens' logits, after the tokens of the reply so far.
+Wish = Callable[[Sequence[int]], Mapping[int, float]]
+
+
+class _Decoder:
+    """A lent runtime whose logits are seeded noise, and what is wished for."""
+
+    processor, chunk = "cpu", 1 << 16
+    caches: Sequence[Array] = ()
+    states: Sequence[Array] = ()
+
+    def __init__(self) -> None:
+        self.wish: Wish = lambda said: {}
+        self.prompt_length = 0
+        self._ids: list[int] = []
+
+    def compute(self, inputs: Array, first_slot: int, output: Array, is_cancelled: Any) -> None:
+        self._ids[first_slot:] = inputs.tolist()
+        if output.size:
+            output[:] = np.random.default_rng(len(self._ids)).random(output.shape)
+            for token, bonus in self.wish(self._ids[self.prompt_length :]).items():
+                output[-1, token] += bonus
+
+    def another(self) -> "_Decoder":
+        return _Decoder()
+
+
+class SteeredSession(Session):
+    def __init__(
+        self, text: Mapping[str, Any], tokenizer: Tokenizer | Path, **settings: Any
+    ) -> None:
+        """``text`` is a manifest's. With the path of a tokenizer, the library's crate answers."""
+        in_crate = isinstance(tokenizer, Path)
+        path = tokenizer if isinstance(tokenizer, Path) else Path("tokenizer.json")
+        shown = {key: value for key, value in text.items() if key not in _OF_WEIGHTS}
+        manifest = {
+            "task": "text",
+            "text": {**shown, "tokenizer": path.name},
+            "parts": [{"name": "decoder", "runtime": "lent"}],
+            "plans": {"decode": [{"part": "decoder"}]},
+        }
+        options = options_for(manifest, settings)
+        options.host.contents.answers_questions = not in_crate
+        libraries = libraries_of(None if isinstance(tokenizer, Path) else tokenizer)
+        super().__init__(path.parent, manifest, libraries, options)
+        self._decoder = _Decoder()
+        self.attach(Role.DECODER, self._decoder)
+        self._stop_ids = self.run("describe", {})["stop_ids"]
+        self._spellings = [
+            bytes(self.run("token_bytes", {"ids": [token]})["bytes"][0])
+            for token in range(self.vocab_size)
+        ]
+
+    def mean_text(self, text: str, request: Mapping[str, Any]) -> None:
+        """Makes the reply to a request prefer the longest token that goes on with the text."""
+        whole = text.encode()
+
+        def wish(tokens: Sequence[int]) -> dict[int, float]:
+            said = b"".join(self._spellings[token] for token in tokens)
+            rest = whole[len(said) :] if whole.startswith(said) else b""
+            fitting = ((n, each) for n, each in enumerate(self._spellings) if rest.startswith(each))
+            return {token: 1000 * (1 + len(spelling)) for token, spelling in fitting}
+
+        self._steer(wish, request)
+
+    def mean_tokens(self, tokens: Sequence[int], request: Mapping[str, Any]) -> None:
+        self._steer(lambda said: dict.fromkeys(tokens[len(said) : len(said) + 1], 1000), request)
+
+    def _steer(self, wish: Wish, request: Mapping[str, Any]) -> None:
+        """With nothing left to wish for, the model ends its reply if it may."""
+        self.reset()
+        self._decoder.prompt_length = len(self.run("prompt", request)["ids"])
+        self._decoder.wish = lambda said: {**dict.fromkeys(self._stop_ids, 500), **wish(said)}
