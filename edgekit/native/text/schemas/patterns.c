@@ -190,12 +190,19 @@ static double take_count(const char **at) {
     double least = take_digits(at);
     double most = skips(at, ",") ? take_digits(at) : 0;
     skips(at, "}");
-    return MAX(MAX(least, most), 1);
+    double count = MAX(least, most);
+    return count < 1 ? 1 : MIN(count, 1e9);
+}
+
+static double piece_size_kb(const char *piece) {
+    if (*piece == '\\' && is_one_of(piece[1], "pP")) {
+        return 50;
+    }
+    return *piece == '.' || is_shorthand(piece) ? 1 : 0.1;
 }
 
 double compiled_size_kb(scope *s, const char *pattern) {
-    // The library refuses a pattern above its own limit.
-    enum { UNICODE_CLASS_KB = 50, LARGEST_KB = 10 << 10 };
+    enum { LARGEST_KB = 10 << 10 }; // The library refuses a pattern above this.
     // For each open group and class, the size of all that came before it.
     LIST(double) starts = {0};
     double size = 0;
@@ -211,11 +218,10 @@ double compiled_size_kb(scope *s, const char *pattern) {
             last = size - starts.items[--starts.count];
         } else if (!is_in_class && *piece == '{') {
             double count = take_count(&pattern);
-            size += last * (MIN(count, 1e9) - 1);
-            last *= MIN(count, 1e9);
+            size += last * (count - 1);
+            last *= count;
         } else {
-            bool is_unicode = *piece == '\\' && is_one_of(piece[1], "pP");
-            last = is_unicode ? UNICODE_CLASS_KB : *piece == '.' || is_shorthand(piece) ? 1 : 0.1;
+            last = piece_size_kb(piece);
             size += last;
         }
     }

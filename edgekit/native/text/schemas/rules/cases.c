@@ -76,6 +76,14 @@ static bool take(scope *s, struct taken *taken, const struct node *node) {
     return true;
 }
 
+static node_list copy_of(scope *s, const node_list *nodes) {
+    node_list copy = {0};
+    for (size_t n = 0; n < nodes->count; n++) {
+        add_node(s, &copy, nodes->items[n]);
+    }
+    return copy;
+}
+
 // A way to go back to: how many nodes it had taken, and the choices that it had left.
 struct way {
     size_t taken_count;
@@ -101,9 +109,7 @@ case_list cases_of(scope *s, struct values *values, const node_list *nodes) {
         }
         spend(s, values, 1 + taken.nodes.count, &taken.nodes);
         if (!next) { // Else the way has met an empty choice, which allows nothing.
-            node_list copy = {0};
-            PUSH_ALL(s, &copy, taken.nodes.items, taken.nodes.count);
-            PUSH(s, &cases, copy);
+            PUSH(s, &cases, copy_of(s, &taken.nodes));
         }
     }
     return cases;

@@ -16,6 +16,32 @@ struct values *new_values(scope *s, struct grammar *grammar, const struct checke
     return values;
 }
 
+static struct member_rule in_notation(scope *s, struct values *values, const char *key,
+                                      const node_list *nodes) {
+    const char *value = value_rule(s, values, nodes);
+    if (!*value) {
+        return (struct member_rule){0};
+    }
+    const char *first = format(s, "%s %s", key, value);
+    return (struct member_rule){first, notation_separated(s, &values->notation, first), false};
+}
+
+static struct member_rule own_member(scope *s, struct values *values, const void *context,
+                                     const char *key, const node_list *nodes) {
+    (void)context;
+    return in_notation(s, values, notation_key(s, &values->notation, values->grammar, key), nodes);
+}
+
+static struct member_rule own_other_member(scope *s, struct values *values, const void *context,
+                                           const char *names, const string_list *taken,
+                                           const node_list *nodes) {
+    (void)context;
+    const char *key = notation_other_key(s, &values->notation, values->grammar, names, taken);
+    return in_notation(s, values, key, nodes);
+}
+
+const struct object_style NOTATION_OBJECTS = {own_member, own_other_member, true, NULL};
+
 // Returns a keyword of a node that concerns this kind of value and that no grammar can follow.
 static const char *unforced_keyword(const struct node *node, const char *kind) {
     bool is_array = equal(kind, "array");
