@@ -20,6 +20,7 @@
 
 #define LABEL "[A-Za-z0-9](?:[A-Za-z0-9-]{0,61}[A-Za-z0-9])?"
 #define HOST LABEL "(?:\\." LABEL ")*"
+#define ANY_HOST "[^ .@/:]+(?:\\.[^ .@/:]+)*"
 #define ATOM "[A-Za-z0-9!#$%&'*+/=?^_`{|}~-]+"
 #define BYTE "(?:25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])"
 #define HEX "[0-9A-Fa-f]"
@@ -67,16 +68,19 @@ const char *pattern_of_format(const char *name) {
 // A message is cut short, so the pattern begins with its format's name, which it matches no times.
 const char *named_pattern_of_format(scope *s, const char *name) {
     const char *pattern = pattern_of_format(name);
+    // The crate has no tables for international names, so only their outline is checked.
+    pattern = equal(name, "idn-hostname") ? WHOLE(ANY_HOST) : pattern;
+    pattern = equal(name, "idn-email") ? WHOLE(".+@" ANY_HOST) : pattern;
     return pattern ? format(s, "(?:%s){0}%s", name, pattern) : NULL;
 }
 
 const char *with_names_of_formats(scope *s, const char *message) {
-    for (size_t n = 0; n < COUNT_OF(FORMATS); n++) {
-        const char *end = strstr(message, format(s, "does not match \"(?:%s){0}", FORMATS[n].name));
-        if (end) {
-            return format(s, "%.*sis not a valid %s", (int)(end - message), message,
-                          FORMATS[n].name);
-        }
+    static const char START[] = "does not match \"(?:";
+    const char *start = strstr(message, START);
+    const char *rest = start ? start + strlen(START) : "";
+    const char *name = first_bytes(s, rest, strcspn(rest, ")"));
+    if (!starts_with(rest + strlen(name), "){0}")) {
+        return message;
     }
-    return message;
+    return format(s, "%.*sis not a valid %s", (int)(start - message), message, name);
 }
