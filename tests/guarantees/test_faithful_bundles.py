@@ -9,7 +9,7 @@ import torch
 import transformers
 
 import edgekit
-from edgekit.llm.decoders.chunked import ChunkedDecoder
+from edgekit.llm.session import Session
 from edgekit_zoo.vision.drawings import drawing
 from tests.support import graphs, tiny
 from tests.support.tools import cli_json, manifest
@@ -207,14 +207,14 @@ def test_a_librarys_file_serves_as_preprocess(load, tmp_path):
 def test_a_kernel_that_is_wrong_for_some_chunks_fails_the_gate(
     checkpoint, tmp_path, monkeypatch, faulty_sizes
 ):
-    compute = ChunkedDecoder.compute
+    scored = Session.scored
 
-    def slightly_wrong(self, pieces, cancel):
-        compute(self, pieces, cancel)
-        for inputs, _, logits in pieces:
-            logits[:, ::2] += 0.02 if len(inputs) in faulty_sizes else 0
+    def slightly_wrong(self, request, rows, **work):
+        logits = scored(self, request, rows, **work)
+        logits[:, ::2] += 0.02 if len(request["ids"]) in faulty_sizes else 0
+        return logits
 
-    monkeypatch.setattr(ChunkedDecoder, "compute", slightly_wrong)
+    monkeypatch.setattr(Session, "scored", slightly_wrong)
     failure = cli_json("convert", checkpoint, "--quant", "f32", "-o", tmp_path / "b", exit_code=3)
     assert f"chunks of {faulty_sizes[0]} tokens" in failure["error"]
     assert failure["verification"]["kl"] < failure["verification"]["max_kl"]

@@ -9,6 +9,8 @@ import pytest
 import transformers
 
 import edgekit
+from edgekit.binding.chat import ChatTemplate
+from edgekit_converters.verification.text_library.templates import checked_prompts
 from tests.support import tiny, tiny_idefics
 
 
@@ -103,3 +105,28 @@ def test_a_library_that_fails_has_confirmed_nothing(checkpoint, tmp_path):
     tiny.edit_json(source / "tokenizer_config.json", padding_side="middle")
     with pytest.warns(UserWarning, match="was not compared"):
         assert recorded(convert(source, tmp_path).bundle) is None
+
+
+@pytest.mark.parametrize("hidden", ["transformers", "nothing"])
+@pytest.mark.parametrize(
+    ("part", "fault"),
+    [
+        ("{{ 'a'.zfill(3) }}", "one question: only edgekit fails.* zfill"),
+        ("{{ '<' | safe + '&' if tools }}", "a question with a tool: .*'amp;"),
+        ("{{ 1 if messages[-1].role == 'tool' and 'a'.zfill(3) }}", "a tool's call and its result"),
+    ],
+)
+def test_a_template_that_an_app_would_render_otherwise_is_refused(
+    checkpoint, part, fault, hidden, tmp_path, monkeypatch
+):
+    hide(monkeypatch, hidden)
+    source = tiny.copy_of(checkpoint, tmp_path)
+    (source / "chat_template.jinja").write_text(part + tiny.TEMPLATES["llama"])
+    with pytest.raises(edgekit.InputError, match=f"another prompt for {fault}"):
+        convert(source, tmp_path)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux limits a process's memory.")
+def test_jinja2_has_a_limit_on_memory_too():
+    template = ChatTemplate("{{ ('a'.zfill(1) * 2000000000) | length }}", {})
+    assert checked_prompts(template) == {}

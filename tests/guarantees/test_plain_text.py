@@ -18,7 +18,11 @@ from hypothesis import strategies as st
 from PIL import Image, JpegImagePlugin
 
 import edgekit
-from edgekit.llm.sampling import Sampler
+from benchmarks.outside.steering import SteeredSession
+from edgekit.binding.chat import ChatTemplate, tokenizer_of
+from edgekit.binding.library import Role
+from edgekit.bundle.folder import open_bundle
+from edgekit.tasks.text import TextModel
 from edgekit_zoo.vision.drawings import drawing
 from tests.runtime.test_serve import HELLO, answer
 from tests.support import tiny, tiny_idefics
@@ -106,35 +110,30 @@ def test_text_about_a_picture_makes_no_place_for_one(tmp_path):
     assert (ids.count(processor.image_token_id), ids.count(TURN)) == (4, 2)
 
 
-@pytest.fixture
-def says(monkeypatch):
-    """Has every model reply with this text, and then with one letter for ever."""
-
-    def script(text):
-        ids = iter(tiny.tokenizer().encode(text, add_special_tokens=False))
-        monkeypatch.setattr(Sampler, "pick", lambda *_: next(ids, 70))
-
-    return script
+def saying(bundle, said):
+    """Returns a model whose reply to "Hi" is this text, and then one letter for long."""
+    text = (opened := open_bundle(bundle)).decoder.text
+    session = SteeredSession(text.model_dump(mode="json"), tokenizer_of(opened))
+    ids = tiny.tokenizer().encode(said, add_special_tokens=False)
+    session.mean_tokens(ids + [70] * text.context_length, {"prompt": "Hi"})
+    return TextModel(session, text)
 
 
 @pytest.mark.parametrize(
     ("stop", "text"), [("<|turn|>", "one"), ("<|turn|>user", "one two"), ("e<|turn|> t", "on")]
 )
-def test_a_stop_string_may_spell_a_special_token(model, says, stop, text):
-    says("one<|turn|> two<|turn|>user three")
+def test_a_stop_string_may_spell_a_special_token(talker, stop, text):
+    model = saying(talker, "one<|turn|> two<|turn|>user three")
     reply = model.generate("Hi", stop=stop, max_tokens=40)
     assert (reply.text, reply.finish_reason) == (text, "stop")
 
 
-def test_a_reply_ends_where_the_format_ends_a_turn(talker, tmp_path, says):
-    says("one<|end|> two")
-    assert edgekit.load(edited(talker, tmp_path / "a", stop_ids=[])).generate("Hi").text == "one"
-    says("one\nuser: two")
+def test_a_reply_ends_where_the_format_ends_a_turn(talker, tmp_path):
+    without_stop_ids = edited(talker, tmp_path / "a", stop_ids=[])
+    assert saying(without_stop_ids, "one<|end|> two").generate("Hi").text == "one"
     plain = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}assistant:"
-    assert (
-        edgekit.load(edited(talker, tmp_path / "b", chat_template=plain)).generate("Hi").text
-        == "one"
-    )
+    without_tokens = edited(talker, tmp_path / "b", chat_template=plain)
+    assert saying(without_tokens, "one\nuser: two").generate("Hi").text == "one"
 
 
 @pytest.mark.parametrize(
@@ -181,15 +180,17 @@ def test_a_reply_says_how_many_tokens_were_evicted(talker):
     assert f"evicted {cli_json(*arguments)['evicted_tokens']} " in cli(*arguments).stderr
 
 
-def test_another_thread_closes_a_stream(model, monkeypatch):
-    computing, closed, pick = threading.Event(), threading.Event(), Sampler.pick
+def test_another_thread_closes_a_stream(talker, monkeypatch):
+    model, computing, closed = saying(talker, "one"), threading.Event(), threading.Event()
+    decoder = model._session.runtimes[Role.DECODER]
+    compute = decoder.compute
 
     def waiting(*arguments):
         computing.set()
         closed.wait(5)
-        return pick(*arguments)
+        return compute(*arguments)
 
-    monkeypatch.setattr(Sampler, "pick", waiting)
+    monkeypatch.setattr(decoder, "compute", waiting)
     stream = model.stream("Hi", ignore_eos=True, cancel=(callers := threading.Event()))
     (reader := threading.Thread(target=list, args=(stream,))).start()
     try:
@@ -283,8 +284,6 @@ def test_a_template_has_limits_on_steps_and_size():
 
 @pytest.mark.parametrize("family", tiny.TEMPLATES)
 def test_those_limits_are_above_a_long_conversation(family):
-    from edgekit.binding.chat import ChatTemplate
-
     turns = [{"role": role, "content": "word " * 200} for role in ("user", "assistant") * 2048]
     rendered = ChatTemplate(tiny.TEMPLATES[family], {"eos_token": "."}).render(turns)
     assert rendered.count("word") == 200 * 4096

@@ -1,17 +1,13 @@
 """A checkpoint's own sampling, template variables, and reasoning apart from the answer."""
 
 import json
-from itertools import pairwise
+from types import SimpleNamespace
 
-import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from starlette.testclient import TestClient
 
 import edgekit
-from edgekit.llm.reasoning import ReasoningSplitter, Tags
-from edgekit.llm.sampling import Sampler, Sampling
+from edgekit.llm.loading import session_on
 from edgekit.serve.app import application
 from edgekit_zoo.checkpoints.sampling import read_sampling
 from tests.support import tiny
@@ -73,8 +69,12 @@ def test_a_setting_out_of_range_is_refused_by_name(tmp_path):
     ("settings", "best"), [({}, 1), ({"presence_penalty": 0.3}, 1), ({"frequency_penalty": 0.3}, 0)]
 )
 def test_presence_and_frequency_count_only_the_reply(settings, best):
-    logits, seen = np.array([1, 1.5, 0.9], np.float32), [0, 0, 0, 1, 1]
-    assert Sampler(Sampling(**settings), prompt_length=3).pick(logits, seen) == best
+    def compute(inputs, first_slot, output, is_cancelled):
+        output[:] = [1, 1.5, 0.9] if first_slot + len(inputs) == 5 else [0, 9, 0]
+
+    runtime = SimpleNamespace(chunk=8, caches=(), states=(), compute=compute)
+    request = {"prompt": [0, 0, 0], "max_tokens": 3, **settings}
+    assert session_on(runtime, 3, 16).run("tokens", request)["token_ids"] == [1, 1, best]
 
 
 def test_variables_give_the_prompt_of_transformers(model, source):
@@ -110,21 +110,6 @@ def test_reasoning_is_kept_apart(model):
     direct = model.generate("Hi", template_variables=OFF, temperature=0, **SHORT)
     assert direct.text
     assert not direct.reasoning
-
-
-@given(
-    st.lists(st.sampled_from(["<think>", "</think>", "</th", "<", "\n", " ", "a"]), max_size=9),
-    st.sets(st.integers(0, 60), max_size=9),
-    st.sampled_from(["", "<think>\n"]),
-)
-def test_pieces_join_to_the_split_of_the_whole_text(words, cuts, prompt_end):
-    text, splitter = "".join(words), ReasoningSplitter(Tags("<think>", "</think>"), prompt_end)
-    pieces = [splitter.push(text[start:end]) for start, end in pairwise([0, *sorted(cuts), None])]
-    expected = "", text
-    if (whole := (prompt_end + text).lstrip()).startswith("<think>"):
-        thought, _, answer = whole.removeprefix("<think>").partition("</think>")
-        expected = thought.strip(), answer.lstrip("\n")
-    assert tuple(map("".join, zip(*pieces, splitter.flush(), strict=True))) == expected
 
 
 def test_the_command_line_takes_variables(thinker, model):

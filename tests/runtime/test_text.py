@@ -1,60 +1,12 @@
 import json
 
 import pytest
-import tokenizers
 from hypothesis import given
 from hypothesis import strategies as st
 
 import edgekit
 from edgekit.binding.chat import ChatTemplate
 from edgekit.files.text import decode_text, parse_json_object, read_text
-from edgekit.llm.text_stream import Detokenizer, StopStrings
-from tests.support import tiny
-
-
-def byte_fallback():
-    """SentencePiece's ways: a text loses its first space, and rare characters become bytes."""
-    pieces = ["▁", "a", "b", "▁a", *(f"<0x{byte:02X}>" for byte in range(256))]
-    vocab = {piece: number for number, piece in enumerate(pieces)}
-    made = tokenizers.Tokenizer(tokenizers.models.BPE(vocab, [("▁", "a")], byte_fallback=True))
-    made.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace(split=False)
-    steps = tokenizers.decoders
-    made.decoder = steps.Sequence(
-        [steps.Replace("▁", " "), steps.ByteFallback(), steps.Fuse(), steps.Strip(" ", 1)]
-    )
-    return made
-
-
-TOKENIZERS = [tiny.tokenizer().backend_tokenizer, byte_fallback()]
-
-
-def streamed(tokenizer, ids, context=()):
-    detokenizer = Detokenizer(tokenizer.decode, context)
-    return [*map(detokenizer.push, ids), detokenizer.flush()]
-
-
-@given(st.sampled_from(TOKENIZERS), st.text("ab \n🙂語é"))
-def test_split_characters_stream_whole(tokenizer, text):
-    ids = tokenizer.encode(text).ids
-    assert "".join(streamed(tokenizer, ids)) == tokenizer.decode(ids)
-
-
-@pytest.mark.parametrize("tokenizer", TOKENIZERS)
-def test_a_character_cut_by_the_end_is_left_out(tokenizer):
-    assert "".join(streamed(tokenizer, tokenizer.encode("a🙂🙂").ids[:-1])) == "a🙂"
-
-
-def test_a_continuation_keeps_its_first_space():
-    tokenizer = TOKENIZERS[1]
-    *prompt, last = tokenizer.encode("b a").ids
-    assert streamed(tokenizer, [last], prompt) == [" a", ""]
-
-
-@given(st.lists(st.text("abc", max_size=3)), st.text("abc", min_size=1, max_size=4))
-def test_a_stop_string_cuts_wherever_the_pieces_fall(pieces, stop):
-    stops, whole = StopStrings([stop]), "".join(pieces)
-    assert "".join(map(stops.push, pieces)) + stops.flush() == whole.partition(stop)[0]
-    assert stops.stopped == (stop in whole)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import edgekit
-from edgekit.llm.prompts.pictured import TileEncoder
+from edgekit.binding.library import Role
 from edgekit_converters.targets import cpu
 from edgekit_zoo.vision.drawings import drawing
 from tests.support import tiny_idefics
@@ -57,15 +57,18 @@ def test_prompts_and_greedy_tokens_are_transformers(reference, exact, sizes, til
     assert reply.prompt_token_ids.count(processor.image_token_id) == 4 * pieces
 
 
-def test_a_picture_is_reused_only_if_it_is_the_same(exact, monkeypatch):
-    model, encoded, real = edgekit.load(exact), [], TileEncoder.__call__
-    monkeypatch.setattr(TileEncoder, "__call__", lambda s, tile: encoded.append(1) or real(s, tile))
+def test_a_picture_is_reused_only_if_it_is_the_same(exact):
+    model = edgekit.load(exact)
+
+    def encoded():
+        return model._session.run("status", {})["computed_tokens"][Role.ENCODER]
 
     def ask(question, seed):
         return model.generate(question, images=photo(40, 40, seed), tiles=1, max_tokens=8).token_ids
 
-    first, _, other = ask("What?", 0), ask("Where?", 0), ask("What?", 1)
-    assert (len(encoded), first == other) == (2, False)
+    first, for_one_tile = ask("What?", 0), encoded()
+    _, other = ask("Where?", 0), ask("What?", 1)
+    assert (encoded() / for_one_tile, first == other) == (2, False)
     model.reset()
     assert ask("What?", 1) == other
 
