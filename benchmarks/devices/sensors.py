@@ -21,7 +21,6 @@ from benchmarks.harness.commands import EDGEKIT, measure
 from benchmarks.harness.timing import Workload, interleaved
 from edgekit.bundle.folder import open_bundle
 from edgekit.llm.loading import open_decoder
-from edgekit.llm.session import Session
 from edgekit_agents.sensors import sampling
 
 _ROUNDS = 300
@@ -75,7 +74,7 @@ def overhead(bundle: Path, folder: Path) -> None:
 
         def rate(signal_number: int) -> float:
             os.killpg(sampler.pid, signal_number)
-            return workload.tokens_per_s(Session(decoder))
+            return workload.tokens_per_s(decoder)
 
         try:
             # Many short rounds, as the machine's speed drifts by more than the effect.

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from edgekit.common.arrays import Array
-from edgekit.llm.decoders.chunked import Decoder
+from edgekit.llm.session import Session
 from edgekit_converters.calibration.corpus import Windows, read_corpus
 from edgekit_converters.evaluation.text import score_window
 from edgekit_converters.models.float_decoder import FloatDecoder
@@ -22,7 +22,7 @@ def scored_windows(checkpoint: Checkpoint, data: Path) -> Scored:
     return list(zip(windows, truths, strict=True))
 
 
-def quality_of(decoder: Decoder, windows: Scored) -> Quality:
+def quality_of(decoder: Session, windows: Scored) -> Quality:
     quality = Quality()
     for window, truth in windows:
         score_window(quality, decoder, window, truth)

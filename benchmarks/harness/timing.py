@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import median, quantiles
 from typing import TypeVar
 
-from edgekit.llm.session import EncodedPrompt, Session
+from edgekit.llm.session import Session
 from edgekit.runner.text_trials import time_reply
 
 _Runner = TypeVar("_Runner")
@@ -30,7 +30,7 @@ class Workload:
     def tokens_per_s(self, session: Session) -> float:
         """The rate of decode if there is any, and otherwise that of prefill."""
         settle()
-        prompt = EncodedPrompt.of(list(range(100, 100 + self.prompt_tokens)))
+        prompt = list(range(100, 100 + self.prompt_tokens))
         if not self.decoded_tokens:  # Decode keeps its prompt in the cache from round to round.
             session.reset()
         trial, _ = time_reply(session, prompt, self.decoded_tokens + 1)

@@ -110,7 +110,7 @@ def _print_speed(work: Path, rounds: int) -> None:
 @cache
 def _session(bundle: Path, context: int) -> Session:
     model = open_bundle(bundle).decoder
-    return Session(open_decoder(model, threads=_THREADS, context=context + 100))
+    return open_decoder(model, threads=_THREADS, context=context + 100)
 
 
 def _rate_and_peak(bundle: Path, context: int) -> tuple[float, float]:

@@ -22,7 +22,6 @@ from statistics import median
 
 import click
 import numpy as np
-from edgekit.llm.decoders.chunked import Decoder
 
 import edgekit
 from benchmarks.harness.scoring import quality_of, scored_windows
@@ -35,7 +34,7 @@ from edgekit.binding.library import kernels_in_use
 from edgekit.bundle.folder import open_bundle
 from edgekit.common.arrays import Array
 from edgekit.common.host import cpu_name
-from edgekit.llm.loading import open_decoder
+from edgekit.llm.loading import open_decoder, session_on
 from edgekit.llm.session import Session
 from edgekit_zoo.text.checkpoint import Checkpoint, open_checkpoint
 
@@ -66,9 +65,10 @@ class Contest:
     threads: int
     rounds: int
 
-    def open(self, name: str, settings: PeerSettings = PEER_SETTINGS[0]) -> Decoder:
+    def open(self, name: str, settings: PeerSettings = PEER_SETTINGS[0]) -> Session:
         if name not in self.peers:
-            return LlamaCppDecoder(self.paths[name], self.threads, settings)
+            peer = LlamaCppDecoder(self.paths[name], self.threads, settings)
+            return session_on(peer, peer.vocab_size, CONTEXT)
         model = open_bundle(self.paths[name]).decoder
         return open_decoder(model, threads=self.threads, context=CONTEXT)
 
@@ -79,8 +79,8 @@ class Contest:
     def fastest(self, name: str, workload: Workload) -> Session:
         """Gives the peer its best settings for this workload."""
         if name in self.peers:
-            return Session(self.open(name))
-        tried = {str(settings): Session(self.open(name, settings)) for settings in PEER_SETTINGS}
+            return self.open(name)
+        tried = {str(settings): self.open(name, settings) for settings in PEER_SETTINGS}
         rates = interleaved(tried, workload.tokens_per_s, rounds=3)
         best = max(rates, key=lambda settings: median(rates[settings]))
         click.echo(f"{name}, {workload}: {best}", err=True)

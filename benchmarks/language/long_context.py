@@ -21,14 +21,14 @@ from benchmarks.harness.commands import EDGEKIT, measure
 from benchmarks.harness.scoring import quality_of, scored_windows
 from edgekit.bundle.folder import open_bundle
 from edgekit.common.arrays import Array
-from edgekit.llm.decoders.chunked import Decoder
-from edgekit.llm.decoders.eviction import POLICIES, EvictingDecoder
 from edgekit.llm.loading import open_decoder
 from edgekit.llm.quality import log_softmax
+from edgekit.llm.session import Session
 from edgekit_converters.calibration.corpus import read_corpus
 from edgekit_zoo.text.checkpoint import open_checkpoint
 
 MODEL, BUDGET, WINDOW, LONG = "smollm2-135m", 1024, 4096, 16_384
+POLICIES = "window", "scored"
 
 _STEP = 128
 _DEPTHS, _KEYS_PER_DEPTH = (0.1, 0.3, 0.5, 0.7, 0.9), 4
@@ -69,7 +69,7 @@ def _int8(work: Path, data: Path) -> Iterator[str]:
         yield f"| `{quant}` | {floats:.4f} | {rounded:.4f} | {rounded - floats:.4f} |"
 
 
-def _losses(decoder: Decoder, ids: Array) -> Iterator[float]:
+def _losses(decoder: Session, ids: Array) -> Iterator[float]:
     """Of each token but the first."""
     decoder.truncate(0)
     for start in range(0, len(ids) - 1, _STEP):
@@ -95,7 +95,7 @@ def _perplexity(work: Path, data: Path) -> Iterator[str]:
 
     yield row(f"Windows of {WINDOW:,}", full)
     for policy in POLICIES:
-        evicting = EvictingDecoder(open_decoder(model, context=BUDGET), policy)
+        evicting = open_decoder(model, kv_budget=BUDGET, kv_policy=policy)
         yield row(f"`{policy}`", np.array(list(_losses(evicting, ids))))
 
 

@@ -16,11 +16,12 @@ import matplotlib.pyplot as plt
 from matplotlib.patches import Patch
 
 from benchmarks.harness.timing import Workload, ratio
+from edgekit.binding.library import Role
 from edgekit.bundle.folder import open_bundle
 from edgekit.common.host import cpu_name
 from edgekit.llm.decoders.split import SplitDecoder
 from edgekit.llm.lanes.schedule import CPU, NPU, Span, idle_shares
-from edgekit.llm.session import Session
+from edgekit.llm.loading import open_decoder
 from edgekit_agents.measuring.simulation import npu_mac_share
 
 TOKENS = 1024
@@ -54,13 +55,15 @@ def _draw(timelines: dict[str, list[Span]], path: Path) -> None:
 @click.option("--rounds", default=15, type=click.IntRange(2))
 def main(bundle: Path, picture: Path | None, rounds: int) -> None:
     model = open_bundle(bundle).decoder
-    decoder = SplitDecoder(model, threads=1, capacity=TOKENS + 1)
+    session = open_decoder(model, threads=1, context=TOKENS + 1)
+    decoder = session.runtimes[Role.DECODER]
+    assert isinstance(decoder, SplitDecoder)
     runs: dict[str, list[tuple[float, list[Span]]]] = {"In order": [], "Out of order": []}
-    Workload(TOKENS).tokens_per_s(Session(decoder))
+    Workload(TOKENS).tokens_per_s(session)
     for number in range(rounds):
         for name in list(runs)[:: -1 if number % 2 else 1]:
             decoder.in_order = name == "In order"
-            runs[name].append((Workload(TOKENS).tokens_per_s(Session(decoder)), decoder.timeline))
+            runs[name].append((Workload(TOKENS).tokens_per_s(session), decoder.timeline))
     rates = {name: [rate for rate, _ in timed] for name, timed in runs.items()}
     click.echo(f"{cpu_name()}, {TOKENS} tokens")
     for name, timed in runs.items():

@@ -1,11 +1,11 @@
-"""llama.cpp behind edgekit's ``Decoder`` interface, so that one loop times and scores both."""
+"""llama.cpp as a runtime of edgekit's session, so that one loop times and scores both."""
 
 import ctypes
 import json
 import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from threading import Event
 
 import gguf
 import llama_cpp
@@ -89,7 +89,9 @@ def load_s(path: Path, threads: int) -> float:
 
 
 class LlamaCppDecoder:
-    evicted = 0
+    processor, chunk = "cpu", CONTEXT
+    caches: Sequence[Array] = ()
+    states: Sequence[Array] = ()
 
     def __init__(self, path: Path, threads: int, settings: PeerSettings) -> None:
         self._llama = llama_cpp.Llama(
@@ -112,29 +114,27 @@ class LlamaCppDecoder:
             np.ctypeslib.as_array(field, (CONTEXT,))
             for field in (self._batch.token, self._batch.pos, self._batch.logits)
         )
-        self._vocab_size = self._llama.n_vocab()
-        self.length, self.capacity = 0, CONTEXT
+        self.vocab_size: int = self._llama.n_vocab()
+        self._length = 0
 
-    @property
-    def room(self) -> int:
-        return self.capacity - self.length
-
-    def extend(self, inputs: Array, *, logits: int = 1, cancel: Event | None = None) -> Array:
+    def compute(
+        self, inputs: Array, first_slot: int, output: Array, is_cancelled: Callable[[], bool]
+    ) -> None:
+        memory = llama_cpp.llama_get_memory(self._llama.ctx)
+        if first_slot < self._length and not llama_cpp.llama_memory_seq_rm(
+            memory, 0, first_slot, -1
+        ):
+            raise RuntimeError("llama.cpp cannot take back tokens of a recurrent state")
         count = self._batch.n_tokens = len(inputs)
+        self._length = first_slot + count
         self._tokens[:count] = inputs
-        self._positions[:count] = np.arange(self.length, self.length + count)
-        self._wanted[:count] = np.arange(count) >= count - logits
+        self._positions[:count] = np.arange(first_slot, self._length)
+        self._wanted[:count] = np.arange(count) >= count - len(output)
         if llama_cpp.llama_decode(self._llama.ctx, self._batch):
             raise RuntimeError("llama_decode failed")
-        self.length += count
-        rows = llama_cpp.llama_get_logits(self._llama.ctx)
-        return np.ctypeslib.as_array(rows, (logits, self._vocab_size))
+        if len(output):
+            rows = llama_cpp.llama_get_logits(self._llama.ctx)
+            output[...] = np.ctypeslib.as_array(rows, output.shape)
 
-    def resumes_at(self, length: int) -> int:
-        return length
-
-    def truncate(self, length: int) -> None:
-        memory = llama_cpp.llama_get_memory(self._llama.ctx)
-        if not llama_cpp.llama_memory_seq_rm(memory, 0, length, -1):
-            raise RuntimeError("llama.cpp cannot take back tokens of a recurrent state")
-        self.length = length
+    def another(self) -> "LlamaCppDecoder":
+        raise NotImplementedError("No benchmark clones a peer.")

@@ -21,9 +21,7 @@ from edgekit.bundle.folder import open_bundle
 from edgekit.engines import executorch
 from edgekit.engines.litert import lm as litert_lm
 from edgekit.engines.onnxruntime import decoders as onnx_decoders
-from edgekit.llm.decoders.stateful import StatefulDecoder
-from edgekit.llm.loading import open_decoder
-from edgekit.llm.session import EncodedPrompt, Session
+from edgekit.llm.loading import open_decoder, open_stock_decoder
 from edgekit.loose.files import read_loose
 from edgekit.loose.opening import open_loose_decoder
 from edgekit.runner.text_trials import time_reply
@@ -95,11 +93,11 @@ def _genai(path: Path, threads: int, held: ExitStack) -> Timer:
 
 
 def _own_engine(bundle: Path, threads: int) -> Timer:
-    session = Session(open_decoder(open_bundle(bundle).decoder, threads=threads, context=CONTEXT))
+    session = open_decoder(open_bundle(bundle).decoder, threads=threads, context=CONTEXT)
 
     def timer() -> tuple[float, float]:
         session.reset()
-        prompt = EncodedPrompt.of(list(range(100, 100 + PROMPT_TOKENS)))
+        prompt = list(range(100, 100 + PROMPT_TOKENS))
         trial, _ = time_reply(session, prompt, NEW_TOKENS + 1)
         prefill_s, decode_s = trial.first_token_s - trial.start_s, trial.end_s - trial.first_token_s
         return PROMPT_TOKENS / prefill_s, NEW_TOKENS / decode_s
@@ -120,7 +118,7 @@ def our_file(hub_id: str, target: str, bits: int, work: Path) -> Path:
 
 def _size_and_kl(path: Path, windows: Scored, threads: int) -> str:
     file = read_loose(path)
-    decoder = StatefulDecoder.of(open_loose_decoder(file, threads, CONTEXT))
+    decoder = open_stock_decoder(open_loose_decoder(file, threads, CONTEXT))
     return f"{file.size_bytes / 1e6:.1f}, {quality_of(decoder, windows).kl:.4f}"
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from edgekit.binding import library as c
+from edgekit.binding.chat import tokenizer_of
 from edgekit.binding.libraries import Libraries
 from edgekit.binding.libraries.tokenizer import Tokenizer
 from edgekit.binding.library import RUNTIME, Role
@@ -31,9 +32,8 @@ _TILES = "encode_tile"
 
 def open_session(bundle: Bundle, threads: int, options: LoadOptions) -> Session:
     model, manifest = bundle.decoder, manifest_of(bundle)
-    definition = (bundle.folder / model.text.tokenizer).read_text("utf-8-sig", errors="replace")
     given = native_options(bundle, threads, options)
-    session = Session(bundle.folder, manifest, Libraries(definition), given)
+    session = Session(bundle.folder, manifest, libraries_of(tokenizer_of(bundle)), given)
     if options.draft and session.info.slots[Role.DRAFT]:
         model = _sharing_threads(model)
         _lend_decoder(session, Role.DRAFT, _sharing_threads(options.draft.decoder), threads)

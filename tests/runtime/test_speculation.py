@@ -96,7 +96,7 @@ def test_prompt_lookup_goes_on_from_the_latest_of_the_longest_matches(ids):
     steps = len(decoder.calls)
     session.run("tokens", {"prompt": ids, "max_tokens": 16})
     guessed = decoder.calls[steps][1:]
-    assert bool(guessed) == bool(matches)
+    assert bool(guessed) == (max(matches, default=(0,))[0] > 1)  # One token promises too little.
     assert not matches or guessed == (ids[max(matches)[1] :] * 16)[: len(guessed)]
 
 
