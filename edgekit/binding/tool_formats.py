@@ -141,6 +141,8 @@ class _Prober:
             {"role": "assistant", "content": _ANSWER},
         ]
         self._before, self._after = self._reply_part(answered).split(_ANSWER)
+        if self._after.lstrip().startswith(tuple(endings)):
+            self._after = self._after.lstrip()
 
     def format(self) -> ToolFormat:
         before_name, rest = self._calls({"key_a": 701, "key_b": 702}).split(_NAME)
@@ -225,10 +227,11 @@ class _Prober:
         """Returns the text that a model would write for calls with these arguments."""
         if not (text := self._reply_part(_turns(*arguments))).startswith(self._before):
             raise ValueError("calls open a turn differently than an answer does")
-        text = text.removeprefix(self._before).removesuffix(self._after)
-        for ending in self._endings:  # A template may not end the turn of calls, and yet go on.
-            text = text.removesuffix(self._after.removeprefix(ending))
-        text = text.strip()
+        # A template may not end the turn of calls, and yet go on.
+        tails = self._after, *map(self._after.removeprefix, self._endings)
+        text = text.removeprefix(self._before).removesuffix(next(filter(text.endswith, tails), ""))
+        # Spaces at the end stay, or a model that writes them would have to begin another call.
+        text = text.lstrip()
         for ending in self._endings:
             text = text.partition(ending)[0]
         return text

@@ -28,7 +28,10 @@ STYLES = {
         "",
         '<call>{\n "f": "{{ c.name }}",\n "with": {{ c.arguments | tojson(indent=2) }}\n}</call>',
     ),
-    "numbered": ("", "<call>{{ c.name }}:{{ loop.index0 }}<|q|>{{ c.arguments | tojson }}</call>"),
+    "numbered": (
+        "",
+        "<call>{{ c.name }}:{{ loop.index0 }}<|q|>{{ c.arguments | tojson }}</call>\n",
+    ),
     "with an id": ("", "<call>{{ c.name }}[ID]{{ id }}[ARGS]{{ c.arguments | tojson }}"),
     "bare": (
         "{{ v | tojson if v is iterable and v is not string else v }}",
