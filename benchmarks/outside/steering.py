@@ -1,10 +1,12 @@
 """A model without weights that means to write a given text, as far as its grammar lets it."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tokenizers
 
 from edgekit.binding.libraries.tokenizer import Tokenizer
 from edgekit.binding.library import Role
@@ -15,6 +17,18 @@ from edgekit.llm.session import Session
 _OF_WEIGHTS = "kv_cache", "recurrent_states", "tiling"
 #: Gives a bonus to some tokens' logits, after the tokens of the reply so far.
 Wish = Callable[[Sequence[int]], Mapping[int, float]]
+
+
+def text_record(
+    template: str, tokenizer: tokenizers.Tokenizer, stops: Sequence[str]
+) -> dict[str, Any]:
+    """Returns the least that a manifest's ``text`` needs. ``stops`` may name absent tokens."""
+    return {
+        "chat_template": template,
+        "stop_ids": [token for token in map(tokenizer.token_to_id, stops) if token is not None],
+        "vocab_size": tokenizer.get_vocab_size(),
+        **dict.fromkeys(("chunk", "context_length", "max_context_length"), 1 << 14),
+    }
 
 
 class _Decoder:
@@ -61,19 +75,20 @@ class SteeredSession(Session):
         self._decoder = _Decoder()
         self.attach(Role.DECODER, self._decoder)
         self._stop_ids = self.run("describe", {})["stop_ids"]
-        self._spellings = [
-            bytes(self.run("token_bytes", {"ids": [token]})["bytes"][0])
-            for token in range(self.vocab_size)
-        ]
+
+    @cached_property
+    def _spellings(self) -> list[bytes]:
+        each = (self.run("token_bytes", {"ids": [token]}) for token in range(self.vocab_size))
+        return [bytes(result["bytes"][0]) for result in each]
 
     def mean_text(self, text: str, request: Mapping[str, Any]) -> None:
         """Makes the reply to a request prefer the longest token that goes on with the text."""
-        whole = text.encode()
+        whole, spellings = text.encode(), self._spellings
 
         def wish(tokens: Sequence[int]) -> dict[int, float]:
-            said = b"".join(self._spellings[token] for token in tokens)
+            said = b"".join(spellings[token] for token in tokens)
             rest = whole[len(said) :] if whole.startswith(said) else b""
-            fitting = ((n, each) for n, each in enumerate(self._spellings) if rest.startswith(each))
+            fitting = ((n, each) for n, each in enumerate(spellings) if rest.startswith(each))
             return {token: 1000 * (1 + len(spelling)) for token, spelling in fitting}
 
         self._steer(wish, request)
