@@ -104,3 +104,12 @@ void fuzz(scope *s, const uint8_t *data, size_t size) {
         compare_with_tokenizer(s, &streamed, &request.stops);
     }
 }
+
+size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t room);
+
+// Most changes to the JSON only get it refused, so three in four go to the reply.
+size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t room, unsigned seed) {
+    const uint8_t *line_end = memchr(data, '\n', size);
+    size_t kept = line_end && seed % 4 ? (size_t)(line_end + 1 - data) : 0;
+    return kept < room ? kept + LLVMFuzzerMutate(data + kept, size - kept, room - kept) : size;
+}

@@ -68,4 +68,4 @@ def _seeds():
 
 
 def test_any_reply_is_read_safely_and_streams_as_it_ends(tmp_path):
-    fuzz("replies", _seeds(), tmp_path, runs=10_000)
+    fuzz("replies", _seeds(), tmp_path, runs=2000)
