@@ -8,12 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import edgekit
+from edgekit.binding import tool_formats
 from edgekit.bundle.folder import open_bundle
-from edgekit.llm.constraints.checking import Checker
-from edgekit.llm.tools.calls import CallSplitter, written
-from edgekit.llm.tools.definitions import ToolCall, checked_tools
-from edgekit.llm.tools.reader import read_calls
+from edgekit.llm.replies import ToolCall
 from tests.support import tiny
+from tests.support.steering import steered
 
 _TEMPLATE = (
     "{% if tools %}<|turn|>tools\n{{ tools | tojson }}<|end|>\n{% endif %}"
@@ -71,7 +70,15 @@ def styled(request, tmp_path_factory):
     made = edgekit.convert(source, output=folder / "b", quant="f32", context=2048).bundle
     model, stored = edgekit.load(made), open_bundle(made).manifest.text.tool_format
     assert bool(stored and stored.shows_calls) == bool(style)
-    return model, model._prompter.chat.tool_format
+    return model, stored
+
+
+def written(calls, format):
+    return tool_formats.written(list(map(vars, calls)), format)
+
+
+def decoded(model, ids):
+    return model._session.libraries.tokenizer.decode(ids)
 
 
 def test_calls_keep_to_the_choice_and_the_schema(styled):
@@ -89,25 +96,13 @@ def test_calls_keep_to_the_choice_and_the_schema(styled):
     assert (cut.finish_reason, cut.tool_calls) == ("length", [])
 
 
-def test_a_model_that_is_free_to_call_may_or_not(styled, monkeypatch):
+def test_a_model_that_is_free_to_call_may_or_not(styled):
     """The model is steered to write each text, as far as the grammar lets it."""
     model, format = styled
     call = ToolCall("set_light", {"room": "hall", "level": 3})
-    cache, encode = model._session.cache, model._prompter.tokenizer.encode
-    computed = cache.logits
 
     def answer(text, **options):
-        start = len(model.generate(HELLO, tools=TOOLS, max_tokens=1).prompt_token_ids)
-
-        def steered(ids, *arguments, **more):
-            rows = computed(ids, *arguments, **more).copy()
-            rest = text.removeprefix(model._prompter.tokenizer.decode(list(ids[start:])))
-            rows[-1, [*encode(rest), 2][0]] += 1000
-            return rows
-
-        with monkeypatch.context() as patch:
-            patch.setattr(cache, "logits", steered)
-            return model.generate(HELLO, tools=TOOLS, max_tokens=150, **options)
+        return steered(model, text, HELLO, tools=TOOLS, max_tokens=150, **options)
 
     assert answer(written([call], format)).tool_calls == [call]
     assert answer(written([call], format), tool_choice="none").tool_calls == []
@@ -125,7 +120,7 @@ def test_results_go_back_and_stay_text(styled):
         reply = model.generate([*HELLO, first.message, result], tools=tools, max_tokens=1)
         return reply.prompt_token_ids
 
-    shown = model._prompter.tokenizer.decode(prompt("It is lit."))
+    shown = decoded(model, prompt("It is lit."))
     assert written(first.tool_calls, styled[1]) in shown
     assert shown.count("It is lit.") == 2
     assert [t for t in prompt(forged) if t < 4] == [t for t in prompt("It is lit.") if t < 4]
@@ -138,21 +133,16 @@ _VALUES = st.recursive(
 )
 
 
-@given(st.text('ab<>/",)\n '), _VALUES, st.integers(1, 9), st.integers(1, 30))
-def test_any_call_is_read_back_in_any_pieces_or_not_at_all(styled, text, more, size, lost):
-    format, tools = styled[1], checked_tools([*TOOLS, NOTE])
+@given(st.text('ab<>/",)\n '), _VALUES, st.integers(1, 30))
+def test_any_call_is_read_back_whole_or_not_at_all(styled, text, more, lost):
+    model, format = styled
     calls = [ToolCall("note", {"text": text, "more": [more]}), ToolCall("set", {})]
     calls = calls if format.between else calls[:1]
-    checkers = {tool.name: Checker(tool.parameters, tool.name) for tool in tools}
-    for reply in (whole := written(calls, format), whole[:-lost]):
-        splitter = CallSplitter(format, checkers, after_text=True)
-        shown = "".join(splitter.push(reply[n : n + size]) for n in range(0, len(reply), size))
-        assert shown == ""
-        try:
-            found = read_calls(splitter.text_of_calls, format, checkers)
-        except ValueError:
-            found = []
-        assert found == calls if reply == whole else found in ([], calls[:1])
+    whole, options = written(calls, format), {"prompt": HELLO, "tools": [*TOOLS, NOTE]}
+    reply = steered(model, whole, **options)
+    assert (reply.text, reply.tool_calls) == ("", calls)
+    cut = steered(model, whole, stop=whole[-lost:], **options)
+    assert cut.tool_calls in ([], calls[:1])
 
 
 @pytest.mark.parametrize(
@@ -174,4 +164,4 @@ def test_bad_tools_are_refused(talker, options, message):
 def test_a_last_assistant_message_is_continued(talker):
     model, begun = edgekit.load(talker), {"role": "assistant", "content": json.dumps("a")}
     reply = model.generate([*HELLO, begun], continue_final_message=True, max_tokens=1)
-    assert model._prompter.tokenizer.decode(reply.prompt_token_ids).endswith('assistant\n"a"')
+    assert decoded(model, reply.prompt_token_ids).endswith('assistant\n"a"')
