@@ -18,7 +18,7 @@ import numpy as np
 import edgekit
 from benchmarks.harness.bundles import WORK, bundle_at
 from benchmarks.harness.timing import interleaved, settle
-from benchmarks.peers.llama_cpp import LlamaCppDecoder, PeerSettings
+from benchmarks.peers.llama_cpp import PeerSettings, open_peer
 from edgekit.common.arrays import Array
 from edgekit.common.plugins import need
 from edgekit.engines.litert import library
@@ -83,7 +83,7 @@ def _litert_text(folder: Path) -> Call:
 
 
 def _gguf_text(folder: Path) -> Call:
-    decoder = LlamaCppDecoder(folder / "model.gguf", _THREADS, PeerSettings())
+    decoder = open_peer(folder / "model.gguf", _THREADS, PeerSettings())
 
     def step(token: int, slot: int) -> Any:
         decoder.truncate(slot)

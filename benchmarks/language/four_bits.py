@@ -24,7 +24,7 @@ from benchmarks.harness.bundles import WORK, bundle_at
 from benchmarks.harness.scoring import Scored, quality_of, scored_windows
 from benchmarks.language.llm_cpu import MODEL
 from benchmarks.peers import llama_cpp as llama_cpp_peer
-from benchmarks.peers.llama_cpp import LlamaCppDecoder, PeerSettings
+from benchmarks.peers.llama_cpp import PeerSettings, open_peer
 from edgekit.common.arrays import Array
 from edgekit_converters.models.float_decoder import FloatDecoder
 from edgekit_converters.models.reference.ops import float_logits
@@ -41,7 +41,7 @@ _MLX_PEERS: dict[str, dict[str, Any]] = {
 
 
 def _gguf(path: Path, windows: Scored) -> tuple[int, Quality]:
-    quality = quality_of(LlamaCppDecoder(path, 2, PeerSettings()), windows)
+    quality = quality_of(open_peer(path, 2, PeerSettings()), windows)
     reader = gguf.GGUFReader(path)
     return sum(int(tensor.n_bytes) for tensor in reader.tensors), quality
 

@@ -27,14 +27,14 @@ import edgekit
 from benchmarks.harness.scoring import quality_of, scored_windows
 from benchmarks.harness.timing import Workload, interleaved, ratio, settle
 from benchmarks.peers import llama_cpp as llama_cpp_peer
-from benchmarks.peers.llama_cpp import CONTEXT, LlamaCppDecoder, PeerSettings
+from benchmarks.peers.llama_cpp import CONTEXT, PeerSettings, open_peer
 from benchmarks.peers.vendor_exports import EXPORTERS
 from benchmarks.peers.vendor_runners import print_runners
 from edgekit.binding.library import kernels_in_use
 from edgekit.bundle.folder import open_bundle
 from edgekit.common.arrays import Array
 from edgekit.common.host import cpu_name
-from edgekit.llm.loading import open_decoder, session_on
+from edgekit.llm.loading import open_decoder
 from edgekit.llm.session import Session
 from edgekit_zoo.text.checkpoint import Checkpoint, open_checkpoint
 
@@ -67,8 +67,7 @@ class Contest:
 
     def open(self, name: str, settings: PeerSettings = PEER_SETTINGS[0]) -> Session:
         if name not in self.peers:
-            peer = LlamaCppDecoder(self.paths[name], self.threads, settings)
-            return session_on(peer, peer.vocab_size, CONTEXT)
+            return open_peer(self.paths[name], self.threads, settings)
         model = open_bundle(self.paths[name]).decoder
         return open_decoder(model, threads=self.threads, context=CONTEXT)
 

@@ -12,6 +12,8 @@ import llama_cpp
 import numpy as np
 
 from edgekit.common.arrays import Array
+from edgekit.llm.loading import session_on
+from edgekit.llm.session import Session
 from edgekit_converters.emitters.llama_layout import mlp_of
 from edgekit_zoo.text.checkpoint import Checkpoint
 
@@ -88,7 +90,12 @@ def load_s(path: Path, threads: int) -> float:
     return seconds
 
 
-class LlamaCppDecoder:
+def open_peer(path: Path, threads: int, settings: PeerSettings) -> Session:
+    decoder = _Decoder(path, threads, settings)
+    return session_on(decoder, decoder.vocab_size, CONTEXT)
+
+
+class _Decoder:
     processor, chunk = "cpu", CONTEXT
     caches: Sequence[Array] = ()
     states: Sequence[Array] = ()
@@ -136,5 +143,5 @@ class LlamaCppDecoder:
             rows = llama_cpp.llama_get_logits(self._llama.ctx)
             output[...] = np.ctypeslib.as_array(rows, output.shape)
 
-    def another(self) -> "LlamaCppDecoder":
+    def another(self) -> "_Decoder":
         raise NotImplementedError("No benchmark clones a peer.")
