@@ -1,10 +1,13 @@
 """Runs real chat templates, tokenizers and ONNX files through conversion, beside their libraries.
 
-    python -m benchmarks.outside FOLDER
+    python -m benchmarks.outside FOLDER [--library PATH]
 
 Inputs that we write share our assumptions, and these do not. Anywhere in the folder, a ``.jinja``
 file is a chat template, a folder with ``tokenizer_config.json`` is a tokenizer, and an ``.onnx``
 file is a graph. The exit code is 1 if edgekit got any of them wrong, or nothing was compared.
+
+With ``--library``, a library from ``edgekit library host --text``, templates and tokenizers also go
+through the Rust crate, as they do in an app.
 """
 
 from collections import Counter
@@ -15,13 +18,14 @@ from typing import get_args
 import click
 
 from benchmarks.outside import graphs, templates, tokenizers
+from benchmarks.outside.crate import load_text_library
 from benchmarks.outside.findings import Finding, Verdict
 from edgekit.errors import without_warnings
 
-_CHECKS: dict[str, Callable[[Path], Finding]] = {
+_CHECKS: dict[str, Callable[[Path, bool], Finding]] = {
     "templates": templates.check,
     "tokenizers": tokenizers.check,
-    "graphs": graphs.check,
+    "graphs": lambda path, with_crate: graphs.check(path),
 }
 
 
@@ -36,20 +40,23 @@ def _inputs(folder: Path) -> Iterator[tuple[str, Path]]:
             yield "graphs", path
 
 
-def _finding(kind: str, path: Path) -> Finding:
+def _finding(kind: str, path: Path, with_crate: bool) -> Finding:
     try:
         with without_warnings():
-            return _CHECKS[kind](path)
+            return _CHECKS[kind](path, with_crate)
     except Exception as error:  # One crash must not hide what the other files show.
         return Finding("wrong", f"{type(error).__name__}: {error}")
 
 
 @click.command(help=__doc__)
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
-def main(folder: Path) -> None:
+@click.option("--library", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+def main(folder: Path, library: Path | None) -> None:
+    if library:
+        load_text_library(library)
     counts = Counter[tuple[str, Verdict]]()
     for kind, path in _inputs(folder):
-        found = _finding(kind, path)
+        found = _finding(kind, path, library is not None)
         counts[kind, found.verdict] += 1
         click.echo(f"{found.verdict:9}  {path.relative_to(folder)}: {found.detail}")
     for kind in _CHECKS:

@@ -5,7 +5,8 @@ transformers.
 import json
 import re
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, partial
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -14,6 +15,7 @@ import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 import edgekit
+from benchmarks.outside.crate import text_in_crate
 from benchmarks.outside.findings import Finding
 from edgekit.binding.chat import chat_of, tokenizer_of
 from edgekit.bundle.folder import open_bundle
@@ -54,11 +56,18 @@ _ODD_REPLIES = {
     "an empty reply": _conversation("One", "", "Three"),
     "reasoning in a reply": _conversation("One", "<think>\nHm.\n</think>\n\nTwo", "Three"),
 }
-_PLACE = {"type": "string", "description": "A town."}
-_PARAMETERS = {"type": "object", "properties": {"place": _PLACE}, "required": ["place"]}
-_FUNCTION = {"name": "weather", "description": "Gives the weather.", "parameters": _PARAMETERS}
-_TOOLS = [{"type": "function", "function": _FUNCTION}]
-_CALL = {"name": "weather", "arguments": {"place": "Oslo"}}
+_PROPERTIES = {
+    "place": {"type": "string", "description": "A town's name, as in <b>Tromsø</b>."},
+    "unit": {"type": "string", "description": "The scale.", "enum": ["C", "F"]},
+    "hours": {"type": "array", "description": "When.", "items": {"type": "number"}},
+    "is_exact": {"type": "boolean", "description": "Whether to round.", "default": False},
+}
+_PARAMETERS = {"type": "object", "properties": _PROPERTIES, "required": ["place"]}
+_TOOLS = [
+    {"type": "function", "function": {"name": n, "description": d, "parameters": _PARAMETERS}}
+    for n, d in (("weather", "Gives the weather."), ("tide", 'Says if the tide is "in".'))
+]
+_CALL = {"name": "weather", "arguments": {"place": "Oslo", "hours": [6, 7.5], "is_exact": True}}
 _TOOL_LOOP: Messages = [
     *_conversation("Is it warm in Oslo?", system="Be brief."),
     {
@@ -67,10 +76,12 @@ _TOOL_LOOP: Messages = [
         "tool_calls": [{"id": "a1b2c3d4e", "type": "function", "function": _CALL}],
     },
     {"role": "tool", "tool_call_id": "a1b2c3d4e", "name": "weather", "content": "12 degrees"},
+    {"role": "assistant", "content": "Not very."},
+    {"role": "user", "content": "And in Rome?"},
 ]
 
 
-def check(path: Path) -> Finding:
+def check(path: Path, with_crate: bool) -> Finding:
     """Compares the prompts of the template in a ``.jinja`` file."""
     source = path.read_text(encoding="utf-8")
     theirs = _tokenizer_for(source)
@@ -79,12 +90,12 @@ def check(path: Path) -> Finding:
             bundle = _converted(theirs, Path(folder), "onnx")
         except (edgekit.InputError, edgekit.VerificationError) as error:
             return Finding("refused", str(error))
-        return _compared(theirs, bundle)
+        return _compared(theirs, bundle, with_crate)
 
 
-def _compared(theirs: Any, bundle: Path) -> Finding:
-    compared, refusals = 0, []
-    for subject, write, messages, tools, may_refuse in _comparisons(bundle):
+def _compared(theirs: Any, bundle: Path, with_crate: bool) -> Finding:
+    compared, with_tools, refusals = 0, 0, []
+    for subject, write, messages, tools, may_refuse in _comparisons(bundle, with_crate):
         try:
             expected = theirs.apply_chat_template(
                 messages, tools, add_generation_prompt=True, tokenize=False
@@ -98,15 +109,17 @@ def _compared(theirs: Any, bundle: Path) -> Finding:
             continue
         if prompt != expected:
             return Finding("wrong", f"{subject}: {prompt!r}, and not {expected!r}")
-        compared += 1
+        compared, with_tools = compared + 1, with_tools + bool(tools)
     if refusals:
         return Finding("refused", refusals[0])
     if not compared:
         return Finding("unchecked", "transformers renders none of the conversations")
-    return Finding("equal", f"{compared} prompts")
+    return Finding("equal", f"{compared} prompts, {with_tools} with tools")
 
 
-def _comparisons(bundle: Path) -> Iterator[tuple[str, Writer, Messages, Any, bool]]:
+def _comparisons(
+    bundle: Path, with_crate: bool
+) -> Iterator[tuple[str, Writer, Messages, Any, bool]]:
     """Yields a subject, its writer, the messages, the tools, and whether a refusal is allowed."""
     text = (opened := open_bundle(bundle)).decoder.text
     chat = chat_of(text, tokenizer_of(opened))
@@ -116,34 +129,39 @@ def _comparisons(bundle: Path) -> Iterator[tuple[str, Writer, Messages, Any, boo
     def in_python(messages: Messages, tools: Any = None) -> str:
         return chat.prompt(messages, tools=tools).text
 
+    def in_crate(messages: Messages, tools: Any = None) -> str:
+        prompt = app.run("prompt", {"prompt": messages, "tools": tools})
+        if prompt["ids"] != chat.prompt(messages, tools=tools).ids:
+            return f"{prompt['text']}, with other ids than Python's"
+        return str(prompt["text"])
+
     def by_format(messages: Messages) -> str:
         if text.chat_format is None:
             raise edgekit.InputError("The template has no chat format.")
         return render(text.chat_format, messages)
 
     litert_template = portable_template(text, chat)
+    with_jinja = {"Python": in_python}
+    if with_crate:
+        record = text.model_dump(mode="json", exclude={"context_length"})
+        app, with_jinja["The crate"] = text_in_crate(record, bundle / text.tokenizer), in_crate
     writers: dict[str, Writer] = {
-        "Python": in_python,
+        **with_jinja,
         "The chat format": by_format,
         "LiteRT-LM": lambda messages: _in_litert_lm(litert_template, messages),
         "GenAI": lambda messages: genai.apply_chat_template(json.dumps(messages)),
     }
     for name, messages in (_ORDINARY | _AWKWARD | _ODD_REPLIES).items():
         is_kept = name in _ODD_REPLIES and _is_refused(by_format, messages)
-        for runner in ["Python"] if is_kept else writers:
-            may_refuse = runner != "Python" and name not in _ORDINARY
+        for runner in with_jinja if is_kept else writers:
+            may_refuse = runner not in with_jinja and name not in _ORDINARY
             yield f"{runner}, with {name}", writers[runner], messages, None, may_refuse
     shown = text.tool_format
     is_whole = shown.shows_calls and shown.shows_results
     if shown.shows_tools:  # Otherwise edgekit shows them in its own words.
-        loop = _TOOL_LOOP if is_whole else _TOOL_LOOP[:2]
-        yield (
-            "Python, with tools",
-            lambda messages: in_python(messages, _TOOLS),
-            loop,
-            _TOOLS,
-            False,
-        )
+        loops = [_TOOL_LOOP[1:2], _TOOL_LOOP[:2]] + [_TOOL_LOOP[:4], _TOOL_LOOP] * is_whole
+        for (runner, write), loop in product(with_jinja.items(), loops):
+            yield f"{runner}, with tools", partial(write, tools=_TOOLS), loop, _TOOLS, False
 
 
 def _is_refused(write: Writer, messages: Messages) -> bool:

@@ -3,17 +3,20 @@
 import random
 import tempfile
 import unicodedata
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from benchmarks.outside.crate import text_in_crate
 from benchmarks.outside.findings import Finding
 from edgekit.binding.libraries.tokenizer import Tokenizer
+from edgekit.binding.model import Model
 from edgekit.engines.llama_cpp import token_ids
 from edgekit.errors import InputError
 from edgekit_converters.toolchains import contained
 from edgekit_converters.verification.text_library.answers import of_transformers
 from edgekit_converters.verification.text_library.inputs import TEXTS
-from edgekit_converters.verification.text_library.tokens import faults, read
+from edgekit_converters.verification.text_library.tokens import Reading, faults, read
 from edgekit_zoo.architectures import describe
 from edgekit_zoo.checkpoints.source_libraries import installed, loading
 from edgekit_zoo.checkpoints.tokenizer.tokenizer_files import TokenizerFiles, read_tokenizer
@@ -29,7 +32,7 @@ _SIZES = {"hidden_size": 64, "intermediate_size": 64, "num_attention_heads": 2}
 _LLAMA = {"model_type": "llama", "num_hidden_layers": 1, **_SIZES}
 
 
-def check(folder: Path) -> Finding:
+def check(folder: Path, with_crate: bool) -> Finding:
     if not installed("transformers"):
         return Finding("unchecked", "transformers is not installed")
     try:
@@ -45,12 +48,31 @@ def check(folder: Path) -> Finding:
         return Finding("unchecked", str(error))
     if fault := next(faults(ours, theirs), None):
         return Finding("wrong", f"transformers {fault}")
+    if with_crate and (fault := next(_faults_of_crate(files, ours), None)):
+        return Finding("wrong", f"the crate {fault}")
     compared = f"{len(theirs.texts)} texts and {len(theirs.conversations)} conversations"
     if not (installed("gguf") and installed("llama-cpp-python")):
         return Finding("equal", f"{compared}; llama.cpp is not installed")
     truths = {text: ids for text, (ids, _) in zip(ours.questions.texts, theirs.texts, strict=True)}
     in_gguf: Finding = contained.call("llama.cpp", _in_gguf, files, ours.vocab_size, truths)
     return replace(in_gguf, detail=f"{compared}; {in_gguf.detail}")
+
+
+def _faults_of_crate(files: TokenizerFiles, ours: Reading) -> Iterator[str]:
+    """Compares with the wheels. Among the texts is one that spells control tokens."""
+    record = {"chat_template": files.chat_template, "special_tokens": files.special_tokens}
+    wheels = Model.of_text(record, ours.tokenizer)
+    with tempfile.TemporaryDirectory() as scratch:
+        (path := Path(scratch, "tokenizer.json")).write_text(files.definition, encoding="utf-8")
+        crate = text_in_crate(record, path)
+        for text, (ids, decoded) in zip(ours.questions.texts, ours.answers.texts, strict=True):
+            if crate.run("tokenize", {"text": text, "adds_special": True})["ids"] != ids:
+                yield f"tokenizes {text[:40]!r} differently"
+            if crate.run("detokenize", {"ids": ids})["text"] != decoded:
+                yield f"decodes the tokens of {text[:40]!r} differently"
+            request = {"prompt": f"Hi {text}"}
+            if crate.run("prompt", request) != wheels.run("prompt", request):
+                yield f"has another prompt for {text[:40]!r}"
 
 
 def _drawn_texts() -> tuple[str, ...]:
