@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from edgekit.llm.decoders.eviction import MIN_BUDGET
 from pydantic import Field
 
 from edgekit.binding.library import RUNTIME
@@ -31,7 +30,8 @@ class Generation(Strict):
 
     draft: Path | None = None
     prompt_lookup: bool = False
-    kv_budget: int | None = Field(default=None, ge=MIN_BUDGET)
+    #: The library takes no smaller budget. A campaign says so before it copies anything.
+    kv_budget: int | None = Field(default=None, ge=16)
     kv_policy: Literal["window", "scored"] | None = None
 
     @property
