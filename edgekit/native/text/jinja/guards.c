@@ -202,6 +202,8 @@ static struct operand read_filtered(struct reader *r) {
             guard(r, (struct operand){.first = value.first}, name);
         } else if (equal(name, "string")) {
             guard(r, (struct operand){.first = value.first, .is_scalar = is_test}, "shown");
+        } else if (equal(name, "indent")) {
+            guard(r, (struct operand){.first = value.first}, "ended");
         } else if (!IS_AMONG(name, "length", "count", "first", "last", "default", "d", "list",
                              "items", "defined", "undefined", "none", "mapping", "boolean", "true",
                              "false")) {

@@ -42,6 +42,10 @@ const char JINJA_GUARDS[] =
     "{% set _edgekit_last.value = value | tojson | _edgekit_json if value is float else value %}"
     "{% endmacro %}"
 
+    // minijinja's `indent` drops a last newline, which Jinja2's keeps.
+    "{% macro _edgekit_ended(value) %}{{ _edgekit_walk(value) }}"
+    "{% set _edgekit_last.value = value ~ '\\n' %}{% endmacro %}"
+
     // Each of these gives a value of which minijinja's test says what Jinja2's says of the first.
     "{% macro _edgekit_iterable(value) %}"
     "{% set _edgekit_last.value = 0 if value is none else value %}{% endmacro %}"
