@@ -76,5 +76,6 @@ def _flags_for(target: Platform, source: Path) -> list[str]:
     flags = [*FLAGS, "-g0", "-ffunction-sections", "-fdata-sections"]
     flags += ["-Os"] if any(source.is_relative_to(SOURCES / room) for room in _COLD_ROOMS) else []
     flags += _ARM_TUNING if target.processor == "aarch64" else []
-    has_headers = target.system == "windows" or target.is_portable
-    return flags if has_headers else [*flags, "-ffreestanding"]
+    if target.is_portable:  # No warning of a processor that we never tried may stop an install.
+        return [*flags, "-DPORTABLE", "-Wno-error"]
+    return flags if target.system == "windows" else [*flags, "-ffreestanding"]

@@ -51,14 +51,50 @@ def build_library(
         # A Windows library holds the name by which programs will look for it.
         library = work / ("edgekit.dll" if target.system == "windows" else "libedgekit.so")
         inputs = [*compile_objects(name, work, text=text, sources=sources), *crate]
-        unwinder = unwinder_for(target, work) if text else []
-        machine = "-target", target.triple, f"-mcpu={target.cpu}"
-        sdk = ios_sdk(target, work, text) if target.system == "ios" else {}
-        flags = _link_flags(target, work, text)
-        compiler(*machine, "-shared", "-s", *inputs, *unwinder, *flags, "-o", library, **sdk)
+        link = _link_for_android if target.is_android else _link
+        link(target, [*inputs, *(unwinder_for(target, work) if text else [])], library, text)
         if name == "ios-arm64":
             library.write_bytes(_in_whole_pages(library.read_bytes()))
         return library.replace(folder / library_name(name))
+
+
+def _link(target: Platform, inputs: list[str | Path], library: Path, text: bool) -> None:
+    work, flags = library.parent, []
+    if target.system in ("ios", "macos"):
+        inside = "edgekit.framework/edgekit" if target.system == "ios" else "libedgekit.dylib"
+        # Xcode signs the library and may rename it, which needs room in its header.
+        flags = [f"-Wl,-install_name,@rpath/{inside}", "-Wl,-headerpad_max_install_names"]
+        flags += ["-Wl,-dead_strip", f"-L{work}"]
+    elif target.system != "windows":
+        flags = [f"-Wl,{flag}" for flag in _elf_flags(work)]
+    sdk = ios_sdk(target, work, text) if target.system == "ios" else {}
+    machine = "-target", target.triple, f"-mcpu={target.cpu}"
+    compiler(*machine, "-shared", "-s", *inputs, *flags, "-o", library, **sdk)
+
+
+def _link_for_android(
+    target: Platform, inputs: list[str | Path], library: Path, text: bool
+) -> None:
+    """The linker is called itself, as ``zig cc`` passes on no option that shrinks the library."""
+    work = library.parent
+    small = "-O2", "--icf=all", "--pack-dyn-relocs=android", "--eh-frame-hdr"
+    flags = *_elf_flags(work), "-z", "now", "-z", _ALIGNED, *(small if text else ())
+    zig(
+        "ld.lld",
+        "-shared",
+        "-s",
+        *inputs,
+        *android_stubs(target, work, text),
+        *flags,
+        "-o",
+        library,
+    )
+
+
+def _elf_flags(work: Path) -> list[str]:
+    (exports := work / "exports.map").write_text(_EXPORTS, "utf-8")
+    named = ["-soname=libedgekit.so", f"--version-script={exports}", "--undefined-version"]
+    return [*named, "--no-undefined", "--gc-sections"]
 
 
 def _in_whole_pages(library: bytes) -> bytes:
@@ -82,22 +118,6 @@ def _in_whole_pages(library: bytes) -> bytes:
             round_up("<I", at + 12)  # cryptsize
         at += command_bytes
     return bytes(image)
-
-
-def _link_flags(target: Platform, work: Path, text: bool) -> list[str | Path]:
-    if target.system in ("ios", "macos"):
-        inside = "edgekit.framework/edgekit" if target.system == "ios" else "libedgekit.dylib"
-        # Xcode signs the library and may rename it, which needs room in its header.
-        named = f"-Wl,-install_name,@rpath/{inside}", "-Wl,-headerpad_max_install_names"
-        return [*named, "-Wl,-dead_strip", f"-L{work}"]
-    if target.system == "windows":
-        return []
-    (exports := work / "exports.map").write_text(_EXPORTS, "utf-8")
-    flags: list[str | Path] = ["-Wl,-soname,libedgekit.so", "-Wl,-z,defs", "-Wl,--gc-sections"]
-    flags += [f"-Wl,--version-script={exports}", "-Wl,--undefined-version"]
-    if target.is_android:
-        flags += ["-nostdlib", *android_stubs(target, work, text), f"-Wl,-z,{_ALIGNED}"]
-    return flags
 
 
 def build_runner(name: str, folder: Path) -> Path:

@@ -22,12 +22,24 @@ _ANDROID = {"libc.so": (*_LIBC, "getauxval", "sched_getaffinity")}
 _IOS = *_LIBC, "bzero", "__bzero", "memset_pattern16", "sysctlbyname"
 
 #: What Rust's standard library, the crates and the unwinder call besides.
-_TEXT_LIBC = ()
-_TEXT_LIBM = ()
+_TEXT_LIBC = (
+    *("abort", "closedir", "dirfd", "fcntl", "fdopendir", "fflush", "fprintf", "fstat", "fwrite"),
+    *("getcwd", "getenv", "isatty", "localtime_r", "lstat", "mkdir", "openat", "poll"),
+    *("posix_memalign", "readdir", "readlink", "realloc", "stat", "strerror_r", "sysconf", "time"),
+    *("unlinkat", "writev", "pthread_getspecific", "pthread_setspecific"),
+    *(f"pthread_attr_{name}" for name in ("destroy", "init", "setstacksize")),
+    *(f"pthread_key_{name}" for name in ("create", "delete")),
+    *(f"pthread_rwlock_{name}" for name in ("rdlock", "unlock", "wrlock")),
+)
+_TEXT_LIBM = "exp", "log", "logf", "pow"
 _TEXT_ANDROID = {
-    "libc.so": (*_ANDROID["libc.so"], *_TEXT_LIBC),
+    "libc.so": (
+        *_ANDROID["libc.so"],
+        *_TEXT_LIBC,
+        *("__errno", "lseek64", "prctl", "stderr", "syscall"),
+    ),
     "libm.so": _TEXT_LIBM,
-    "libdl.so": ("dl_iterate_phdr",),
+    "libdl.so": ("dl_iterate_phdr", "dladdr", "dlsym"),
 }
 _TEXT_IOS = (*_IOS, *_TEXT_LIBC, *_TEXT_LIBM)
 

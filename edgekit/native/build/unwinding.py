@@ -29,7 +29,8 @@ def _compiled(name: str, target: Platform, work: Path) -> Path:
     What libunwind uses of musl's headers has the same layout in bionic and in glibc.
     """
     root, output = zig_folder() / "lib/libunwind", work / f"{name}.o"
-    machine = "-target", f"{target.processor}-linux-musl", f"-mcpu={target.cpu}"
+    renamed = ["-D__errno_location=__errno"] if target.is_android else []
+    machine = "-target", f"{target.processor}-linux-musl", f"-mcpu={target.cpu}", *renamed
     compiler(
         *machine, *_LIBUNWIND_FLAGS, f"-I{root}/include", "-c", root / "src" / name, "-o", output
     )

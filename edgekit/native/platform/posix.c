@@ -1,42 +1,17 @@
-// The platform layer for 64-bit Linux, Android and Apple's systems.
-//
-// It declares the few functions of libc that it calls, so that it builds without a vendor's SDK.
-// None of them takes a structure whose layout differs between those systems.
+// The platform layer for every system but Windows.
+#include "posix.h"
+
 #include "platform.h"
 
-int open(const char *path, int flags, ...);
-int close(int file);
-int64_t read(int file, void *bytes, size_t count);
-int64_t write(int file, const void *bytes, size_t count);
-int flock(int file, int operation);
-int fsync(int file);
-int rename(const char *from, const char *to);
-int unlink(const char *path);
-char *realpath(const char *path, char *real);
-int64_t lseek(int file, int64_t offset, int whence);
-void *mmap(void *hint, size_t size, int protection, int flags, int file, int64_t offset);
-int munmap(void *start, size_t size);
-int getpid(void);
-int sched_yield(void);
-int clock_gettime(int clock, int64_t seconds_and_nanoseconds[2]);
-int pthread_create(void **thread, const void *attributes, void *(*work)(void *), void *argument);
-int pthread_join(void *thread, void **result);
-int pthread_mutex_init(void *lock, const void *attributes);
-int pthread_mutex_destroy(void *lock);
-int pthread_mutex_lock(void *lock);
-int pthread_mutex_unlock(void *lock);
-int pthread_cond_init(void *condition, const void *attributes);
-int pthread_cond_destroy(void *condition);
-int pthread_cond_wait(void *condition, void *lock);
-int pthread_cond_broadcast(void *condition);
+#if defined(PORTABLE)
+uint32_t arm_features(void) {
+    return 0;
+}
 
-enum { READ = 1, WRITE = 2, PRIVATE = 2, FROM_END = 2, REALTIME = 0 };
-enum { LOCK_AT_ONCE = 6 }; // LOCK_EX and LOCK_NB.
-
-#ifdef __APPLE__
-enum { ANONYMOUS = 0x1000, NOT_RESERVED = 0, CLOSE_ON_EXEC = 0x1000000, MONOTONIC = 6 };
-enum { NO_WAITING = 4, NEW_FILE = 0xA01 };
-
+uint32_t fast_cores(void) {
+    return (uint32_t)sysconf(_SC_NPROCESSORS_ONLN);
+}
+#elif defined(__APPLE__)
 int sysctlbyname(const char *name, void *value, size_t *size, void *new_value, size_t new_size);
 
 static uint32_t setting(const char *name) {
@@ -55,8 +30,6 @@ uint32_t fast_cores(void) {
     return performance_cores ? performance_cores : setting("hw.physicalcpu");
 }
 #else
-enum { ANONYMOUS = 0x20, NOT_RESERVED = 0x4000, CLOSE_ON_EXEC = 0x80000, MONOTONIC = 1 };
-enum { NO_WAITING = 0x800, NEW_FILE = 0xC1 }; // O_WRONLY, O_CREAT and O_EXCL.
 enum { HWCAP = 16, HWCAP2 = 26 };
 enum { HWCAP_SHA2 = 1 << 6, HWCAP_DOTPROD = 1 << 20, HWCAP2_I8MM = 1 << 13 };
 
@@ -142,11 +115,11 @@ static void *run_thread(void *started) {
 }
 
 int start_thread(struct thread *thread) {
-    return !pthread_create(&thread->handle, NULL, run_thread, thread);
+    return !pthread_create((pthread_t *)&thread->handle, NULL, run_thread, thread);
 }
 
 void join_thread(struct thread *thread) {
-    pthread_join(thread->handle, NULL);
+    pthread_join((pthread_t)thread->handle, NULL);
 }
 
 void yield_thread(void) {
@@ -154,15 +127,15 @@ void yield_thread(void) {
 }
 
 uint64_t now_ns(void) {
-    int64_t time[2] = {0};
-    (void)clock_gettime(MONOTONIC, time);
-    return (uint64_t)(time[0] * 1000000000 + time[1]);
+    struct timespec time = {0};
+    (void)clock_gettime(MONOTONIC, &time);
+    return (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
 }
 
 int64_t unix_time_s(void) {
-    int64_t time[2] = {0};
-    (void)clock_gettime(REALTIME, time);
-    return time[0];
+    struct timespec time = {0};
+    (void)clock_gettime(REALTIME, &time);
+    return time.tv_sec;
 }
 
 uint64_t random_bits(void) {
@@ -178,27 +151,27 @@ int32_t process_id(void) {
 }
 
 void monitor_open(struct monitor *monitor) {
-    pthread_mutex_init(monitor->lock, NULL);
-    pthread_cond_init(monitor->condition, NULL);
+    pthread_mutex_init((void *)monitor->lock, NULL);
+    pthread_cond_init((void *)monitor->condition, NULL);
 }
 
 void monitor_close(struct monitor *monitor) {
-    pthread_cond_destroy(monitor->condition);
-    pthread_mutex_destroy(monitor->lock);
+    pthread_cond_destroy((void *)monitor->condition);
+    pthread_mutex_destroy((void *)monitor->lock);
 }
 
 void monitor_enter(struct monitor *monitor) {
-    pthread_mutex_lock(monitor->lock);
+    pthread_mutex_lock((void *)monitor->lock);
 }
 
 void monitor_leave(struct monitor *monitor) {
-    pthread_mutex_unlock(monitor->lock);
+    pthread_mutex_unlock((void *)monitor->lock);
 }
 
 void monitor_wait(struct monitor *monitor) {
-    pthread_cond_wait(monitor->condition, monitor->lock);
+    pthread_cond_wait((void *)monitor->condition, (void *)monitor->lock);
 }
 
 void monitor_wake_all(struct monitor *monitor) {
-    pthread_cond_broadcast(monitor->condition);
+    pthread_cond_broadcast((void *)monitor->condition);
 }
