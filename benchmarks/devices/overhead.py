@@ -18,7 +18,7 @@ import numpy as np
 import edgekit
 from benchmarks.harness.bundles import WORK, bundle_at
 from benchmarks.harness.timing import interleaved, settle
-from benchmarks.peers.llama_cpp import PeerSettings, open_peer
+from benchmarks.peers.llama_cpp import LlamaCppDecoder, PeerSettings
 from edgekit.common.arrays import Array
 from edgekit.common.plugins import need
 from edgekit.engines.litert import library
@@ -83,11 +83,13 @@ def _litert_text(folder: Path) -> Call:
 
 
 def _gguf_text(folder: Path) -> Call:
-    decoder = open_peer(folder / "model.gguf", _THREADS, PeerSettings())
+    decoder = LlamaCppDecoder(folder / "model.gguf", _THREADS, PeerSettings())
+
+    logits = np.empty((1, decoder.vocab_size), np.float32)
 
     def step(token: int, slot: int) -> Any:
-        decoder.truncate(slot)
-        return decoder.extend(np.array([token]))
+        decoder.compute(np.array([token]), slot, logits, bool)
+        return logits
 
     return lambda: _greedy(step)
 

@@ -91,11 +91,11 @@ def load_s(path: Path, threads: int) -> float:
 
 
 def open_peer(path: Path, threads: int, settings: PeerSettings) -> Session:
-    decoder = _Decoder(path, threads, settings)
+    decoder = LlamaCppDecoder(path, threads, settings)
     return session_on(decoder, decoder.vocab_size, CONTEXT)
 
 
-class _Decoder:
+class LlamaCppDecoder:
     processor, chunk = "cpu", CONTEXT
     caches: Sequence[Array] = ()
     states: Sequence[Array] = ()
@@ -143,5 +143,5 @@ class _Decoder:
             rows = llama_cpp.llama_get_logits(self._llama.ctx)
             output[...] = np.ctypeslib.as_array(rows, output.shape)
 
-    def another(self) -> "_Decoder":
+    def another(self) -> "LlamaCppDecoder":
         raise NotImplementedError("No benchmark clones a peer.")
