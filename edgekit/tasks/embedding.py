@@ -3,20 +3,20 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
+from os.path import commonprefix
 from pathlib import Path
 
 import numpy as np
 
+from edgekit.binding.libraries.tokenizer import Tokenizer
+from edgekit.binding.program import Program
 from edgekit.bundle.embedding import EmbeddingRecord
 from edgekit.bundle.folder import Bundle
 from edgekit.bundle.manifest import Part
 from edgekit.bundle.watching import ModelLock
 from edgekit.common.arrays import Array
-from edgekit.engines.native import open_program
 from edgekit.errors import InputError
-from edgekit.llm.decoders.prefix_cache import shared_length
 from edgekit.llm.options import LoadOptions
-from edgekit.llm.prompts.tokenizer import Tokenizer
 from edgekit.tasks import Task
 
 #: No more of a text is tokenized at once than this for each token that fits.
@@ -121,7 +121,7 @@ class Embedder:
                 "embed all of it, or pass `truncate=True` to embed only its start."
             )
         # The prompt's last token may have merged with the text's first.
-        if (head := shared_length(opening, ids)) >= most:
+        if (head := len(commonprefix([opening, ids]))) >= most:
             raise InputError(f"The prompt leaves no room in this model's {self.max_tokens} tokens.")
         runs = chain([ids[head:]], (self._encoded(each, marked=False) for each in passages))
         return _Tokens(ids[:head], np.fromiter(chain.from_iterable(runs), np.int32), tail)
@@ -170,7 +170,7 @@ def of_unit_length(vectors: Array) -> Array:
 
 
 def open_embedder(folder: Path, part: Part, record: EmbeddingRecord, threads: int) -> Embedder:
-    program = open_program(folder, part, threads=threads, capacity=record.max_tokens)
+    program = Program(folder / part.files[0], threads=threads, capacity=record.max_tokens)
 
     def states_of(ids: Array) -> Array:
         program.run(ids, states := np.empty((len(ids), record.size), np.float32), len(ids))
