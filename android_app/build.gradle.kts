@@ -22,30 +22,36 @@ val release = Regex("__version__ = \"(.+)\"").find(file("../edgekit/version.py")
 val vectors = file(providers.gradleProperty("vectors").getOrElse("build/vectors"))
 val junit = libs.junit
 
-// The CPU engine is compiled by the ziglang package, in a Python environment of this build's own. It needs no NDK.
+// The native library is built in a Python environment of this build's own, by the ziglang package and Cargo. It needs
+// no NDK, and fetches Rust if the user has none for a platform.
 val onWindows = System.getProperty("os.name").startsWith("Windows")
 val venv = layout.buildDirectory.dir("compiler").get().asFile
 val python = venv.resolve(if (onWindows) "Scripts/python.exe" else "bin/python")
-val compiler = Regex("ziglang[^\"]+(?=\"])").find(file("../pyproject.toml").readText())!!.value
+val pyproject = file("../pyproject.toml").readText()
+val buildTools = listOf("ziglang", "py-rattler", "filelock").map { Regex("$it>[^\"]+").find(pyproject)!!.value }
 val makeEnvironment = tasks.register<Exec>("makeEnvironment") {
     outputs.file(venv.resolve("pyvenv.cfg"))
     commandLine(System.getenv("PYTHON") ?: if (onWindows) "python" else "python3", "-m", "venv", venv)
 }
-val installCompiler = tasks.register<Exec>("installCompiler") {
+val installBuildTools = tasks.register<Exec>("installBuildTools") {
     dependsOn(makeEnvironment)
-    commandLine(python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", compiler)
+    commandLine(listOf(python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check") + buildTools)
 }
 
-/** A task whose output is a folder with the engine's library, which is named for its platform. */
+/** A task whose output is a folder with the native library, which is named for its platform. */
 fun engineFor(platform: String) = tasks.register<Exec>("engine-$platform") {
     val folder = layout.buildDirectory.dir("engine/$platform").get().asFile
-    dependsOn(installCompiler)
-    inputs.files(fileTree("../edgekit/native") { include("build.py", "c/**") })
+    dependsOn(installBuildTools)
+    val glue = file("core/src/main/c/jni.c")
+    inputs.files(glue, fileTree("../edgekit/native") { exclude("lib", "crate/target", "**/__pycache__") })
     outputs.dir(folder)
-    commandLine(python, file("../edgekit/native/build.py"), platform, folder)
+    workingDir("..")
+    commandLine(python, "-m", "edgekit.native.build", platform, folder, "--text", "--source", glue)
 }
 
-val phoneEngines = mapOf("arm64-v8a" to engineFor("android-arm64"), "x86_64" to engineFor("android-x86_64"))
+val platformsByAbi = mapOf("arm64-v8a" to "android-arm64", "x86_64" to "android-x86_64")
+val abis = providers.gradleProperty("abis").orNull?.split(',') ?: platformsByAbi.keys
+val phoneEngines = abis.associateWith { engineFor(platformsByAbi[it] ?: error("abis takes ${platformsByAbi.keys}.")) }
 val desktopEngines = providers.gradleProperty("desktops").getOrElse("host").split(',').map(::engineFor)
 
 project(":core").tasks.withType<ProcessResources>().named { it == "processResources" }.configureEach {
@@ -54,7 +60,7 @@ project(":core").tasks.withType<ProcessResources>().named { it == "processResour
 
 subprojects {
     version = release
-    val isLibrary = name != "screens"
+    val isLibrary = name in setOf("core", "engine", "qnn")
     plugins.withId("org.jetbrains.kotlin.jvm") {
         configure<JavaPluginExtension> { targetCompatibility = JavaVersion.VERSION_1_8 }
         configure<KotlinJvmProjectExtension> {
@@ -78,15 +84,15 @@ subprojects {
     }
 }
 
-// These two have no resources, so their AARs need no SDK: each is a jar, a manifest and any libraries.
-configure(listOf(project(":android"), project(":qnn"))) {
+// These have no resources, so their AARs need no SDK: each is a jar, a manifest and any libraries.
+configure(listOf(":engine", ":android", ":qnn").map(::project)) {
     apply(plugin = "org.jetbrains.kotlin.jvm")
     apply(plugin = "maven-publish")
     val archive = tasks.register<Zip>("aar") {
         archiveExtension = "aar"
         from(tasks.named("jar")) { rename { "classes.jar" } }
         from("src/main/AndroidManifest.xml")
-        for ((abi, engine) in phoneEngines.takeIf { project.name == "android" }.orEmpty()) {
+        for ((abi, engine) in phoneEngines.takeIf { project.name == "engine" }.orEmpty()) {
             from(engine) {
                 into("jni/$abi")
                 rename { "libedgekit.so" }
@@ -144,7 +150,7 @@ val signOldestAndroid = tasks.register("signOldestAndroid") {
     val classes = oldestAndroid + files("${System.getProperty("java.home")}/jmods/java.base.jmod")
     sniff { "build-signatures"("destfile" to oldestSignature) { "path"("path" to classes.asPath) } }
 }
-configure(subprojects.filter { it.name != "app" }) {
+configure(subprojects.filter { it.name !in setOf("app", "android") }) {
     plugins.withId("org.jetbrains.kotlin.jvm") {
         val checkOldestAndroid = tasks.register("checkOldestAndroid") {
             val main = project.the<SourceSetContainer>()["main"]
@@ -170,6 +176,7 @@ for ((name, flags) in mapOf("ktlint" to emptyList(), "ktlintFormat" to listOf("-
     tasks.register<JavaExec>(name) {
         classpath = linter
         mainClass = "com.pinterest.ktlint.Main"
-        args(flags + listOf("--relative", "**/*.kt", "**/*.kts", "!**/build/**"))
+        val sources = listOf("**/*.kt", "**/*.kts", "../examples/**/*.kt", "../examples/**/*.kts", "!**/build/**")
+        args(flags + listOf("--relative", "--editorconfig=.editorconfig") + sources)
     }
 }

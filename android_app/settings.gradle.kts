@@ -7,7 +7,7 @@ dependencyResolutionManagement {
     }
 }
 
-include("core", "android", "qnn", "screens")
+include("core", "engine", "android", "qnn", "screens")
 
 // Only packaging the app needs the Android SDK. Android Studio writes local.properties.
 if (System.getenv("ANDROID_HOME") != null || file("local.properties").exists()) include("app")

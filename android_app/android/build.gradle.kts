@@ -1,10 +1,7 @@
+// edgekit-engine with ONNX Runtime. It has no code of its own.
 plugins { kotlin("jvm") }
 
-kotlin.explicitApi()
-
 dependencies {
-    compileOnly(libs.android.framework)
-    compileOnly(project(":core"))
-    "aar"(project(":core")) { exclude("com.microsoft.onnxruntime", "onnxruntime") }
+    "aar"(project(":engine", "aar"))
     "aar"(libs.onnxruntime.android)
 }

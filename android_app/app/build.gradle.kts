@@ -11,7 +11,7 @@ android {
         targetSdk = 36
         versionCode = 1
         versionName = "$version"
-        ndk.abiFilters += listOf("arm64-v8a", "x86_64")
+        ndk.abiFilters += providers.gradleProperty("abis").getOrElse("arm64-v8a,x86_64").split(',')
     }
     buildTypes.named("release") {
         isMinifyEnabled = true

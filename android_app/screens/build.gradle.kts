@@ -6,7 +6,7 @@ plugins { kotlin("jvm") }
 dependencies {
     compileOnly(libs.android.framework)
     testImplementation(libs.android.framework)
-    for (library in listOf(":core", ":android", ":qnn")) {
+    for (library in listOf(":core", ":engine", ":qnn")) {
         compileOnly(project(library))
         testImplementation(project(library))
     }

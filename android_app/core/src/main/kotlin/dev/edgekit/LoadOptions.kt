@@ -24,13 +24,26 @@ public class LoadOptions @JvmOverloads constructor(
     /** The depth at which a split model sends its tensor. The default is the one that `edgekit split` chose. */
     public var bits: Int? = null,
     /** Is told when the link has failed, and a bundle with both parts goes on without it for a while. */
-    public var onLinkFailure: LinkListener? = null
+    public var onLinkFailure: LinkListener? = null,
+    /** In bytes. The cache shrinks, and the draft is left out, until the model's predicted peak fits. */
+    public var memoryBudget: Long? = null,
+    /** In bytes. Earlier prompts are kept in this much memory, and the one that was used longest ago goes first. */
+    public var prefixMemory: Long? = null
 ) {
-    /** The name of an option that is set, and that only a language model on the CPU engine takes. */
-    internal val engineOption: String?
+    /** The name of an option that is set, and that only a language model takes. */
+    internal val languageOption: String?
         get() = mapOf("draft" to draft, "promptLookup" to promptLookup.takeIf { it }, "kvBudget" to kvBudget)
-            .plus("kvPolicy" to kvPolicy).entries.find { it.value != null }?.key
+            .plus(mapOf("kvPolicy" to kvPolicy, "memoryBudget" to memoryBudget, "prefixMemory" to prefixMemory))
+            .entries.find { it.value != null }?.key
 }
+
+/** What a language model will need when its cache is full. */
+public class MemoryPrediction internal constructor(
+    public val context: Int,
+    public val kvCacheBytes: Long,
+    /** All that the model adds to its process. Only `cpu` and `onnx` bundles without pictures have a figure. */
+    public val peakBytes: Long?
+)
 
 public fun interface LinkListener {
     public fun onFailure(error: LinkException)

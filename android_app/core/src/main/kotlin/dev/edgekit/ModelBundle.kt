@@ -1,5 +1,6 @@
 package dev.edgekit
 
+import dev.edgekit.binding.NativeModel
 import dev.edgekit.bundle.MANIFEST_NAME
 import dev.edgekit.bundle.Manifest
 import dev.edgekit.bundle.checkHashes
@@ -7,6 +8,8 @@ import dev.edgekit.bundle.checkSizes
 import dev.edgekit.bundle.parseManifest
 import dev.edgekit.bundle.readManifestBytes
 import dev.edgekit.bundle.readingFiles
+import dev.edgekit.text.Loading
+import dev.edgekit.text.settingsOf
 import java.io.File
 
 /** A bundle whose files have been checked. It holds no memory to speak of, and needs no closing. */
@@ -37,7 +40,7 @@ public class ModelBundle internal constructor(public val folder: File, internal 
     }
 
     @JvmOverloads
-    public fun loadText(options: LoadOptions = LoadOptions()): TextModel = TextModel(forTask("text"), options)
+    public fun loadText(options: LoadOptions = LoadOptions()): TextModel = TextModel(Loading(forTask("text"), options))
 
     @JvmOverloads
     public fun loadEmbedder(options: LoadOptions = LoadOptions()): Embedder = Embedder(forTask("embedding"), options)
@@ -60,6 +63,13 @@ public class ModelBundle internal constructor(public val folder: File, internal 
     @JvmOverloads
     public fun loadTensorModel(options: LoadOptions = LoadOptions()): TensorModel =
         TensorModel(forTask("tensors"), options)
+
+    /** Predicts a language model's memory from its manifest, and loads nothing. */
+    @JvmOverloads
+    public fun predictMemory(options: LoadOptions = LoadOptions()): MemoryPrediction {
+        val (context, cacheBytes, peakBytes) = NativeModel.predict(forTask("text").folder, settingsOf(options))
+        return MemoryPrediction(context.toInt(), cacheBytes, peakBytes.takeIf { it > 0 })
+    }
 
     private fun forTask(wanted: String): ModelBundle {
         requireBundle(task == wanted) { "$folder is for $task, and this call loads a model for $wanted." }

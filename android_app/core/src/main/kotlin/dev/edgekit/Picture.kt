@@ -1,8 +1,5 @@
 package dev.edgekit
 
-import java.nio.ByteBuffer
-import java.security.MessageDigest
-
 /**
  * An upright picture, row by row, as `Bitmap.getPixels` and `BufferedImage.getRGB` give it.
  * Transparent parts count as white, but an [ImageModel] keeps them. [argb] is not copied, so leave it as it is.
@@ -30,11 +27,6 @@ public class Picture(public val width: Int, public val height: Int, internal val
 
     internal fun crop(left: Int, top: Int, across: Int, down: Int) =
         Picture(across, down, IntArray(across * down) { argb[(top + it / across) * width + left + it % across] })
-
-    internal fun digest(): Long {
-        val bytes = ByteBuffer.allocate(argb.size * Int.SIZE_BYTES).apply { asIntBuffer().put(argb) }
-        return ByteBuffer.wrap(MessageDigest.getInstance("SHA-256").digest(bytes.array())).long
-    }
 }
 
 /** An opaque pixel, from the value of the channel at each shift. */

@@ -1,15 +1,19 @@
 package dev.edgekit
 
-import dev.edgekit.engine.EngineSettings
+import dev.edgekit.binding.Memory
+import dev.edgekit.binding.NativeModel
+import dev.edgekit.binding.PartRole
+import dev.edgekit.binding.Work
+import dev.edgekit.binding.run
+import dev.edgekit.bundle.json
 import dev.edgekit.engine.Gate
-import dev.edgekit.engine.checkPlacement
-import dev.edgekit.text.Arrangement
-import dev.edgekit.text.Chat
-import dev.edgekit.text.Generation
+import dev.edgekit.text.Loading
 import dev.edgekit.text.Prompt
-import dev.edgekit.text.Session
-import dev.edgekit.text.StateFile
-import dev.edgekit.tokenizer.Tokenizer
+import dev.edgekit.text.jsonOf
+import dev.edgekit.text.putFraming
+import dev.edgekit.text.reply
+import dev.edgekit.text.savingWork
+import dev.edgekit.text.workOf
 import java.io.File
 import kotlinx.coroutines.Dispatchers
 import kotlinx.coroutines.channels.Channel
@@ -17,32 +21,49 @@ import kotlinx.coroutines.flow.Flow
 import kotlinx.coroutines.flow.buffer
 import kotlinx.coroutines.flow.channelFlow
 import kotlinx.coroutines.launch
+import kotlinx.serialization.Serializable
+import kotlinx.serialization.json.decodeFromJsonElement
+import kotlinx.serialization.json.jsonObject
+import kotlinx.serialization.json.put
 
 /** A language model. A prompt that starts like the last one and its reply computes only the rest. */
-public class TextModel internal constructor(bundle: ModelBundle, options: LoadOptions) : Model(bundle) {
-    init {
-        checkPlacement(bundle.manifest, options)
-    }
-
-    internal val plan = Arrangement(bundle, options)
-    internal val text = plan.text
+public class TextModel internal constructor(private val loading: Loading, original: NativeModel? = null) :
+    Model(loading.bundle) {
+    internal val text = checkNotNull(bundle.manifest.text)
+    override val gate: Gate<NativeModel> =
+        Gate(bundle.folder, loading.engineSettings, openFirst = { loading.open(it, original) }) { loading.open(it) }
 
     /** Tokens that a prompt and its reply can have together. */
-    public val contextLength: Int = plan.context
+    public val contextLength: Int = gate.step { it.context }
     public val takesPictures: Boolean get() = text.tiling != null
 
-    internal val tokenizer = Tokenizer.read(File(bundle.folder, text.tokenizer))
-    internal val chat = Chat(text, tokenizer, contextLength)
-    override val gate = Gate(bundle.folder, EngineSettings(options)) { Session(it, plan) }
+    /** What [LoadOptions.memoryBudget] has cost, in sentences, or null if everything fitted. */
+    public val memoryNotice: String? = gate.step { it.notice }
+
+    /** The names that the chat template reads, and that [GenerateOptions.templateVariables] may give. */
+    public val templateVariables: Set<String> = try {
+        // This reads the tokenizer too, so that a bad one fails the load, and the first reply does not wait for it.
+        resultOf<Described?>(Work("describe"), "chat")?.templateVariables.orEmpty()
+    } catch (error: Throwable) {
+        close()
+        throw error
+    }
+
+    /** The tokens that the KV cache holds. */
+    internal val slots = gate.step { it.slotsOf(PartRole.DECODER) }
 
     /** The reply to a user's message, piece by piece. It is computed on a thread of its own, while it is collected. */
     @JvmOverloads
     public fun stream(prompt: String, options: GenerateOptions = GenerateOptions()): Flow<String> =
-        pieces(options) { promptOf(prompt, options) }
+        pieces(Prompt(prompt), options)
 
     @JvmOverloads
     public fun stream(messages: List<Message>, options: GenerateOptions = GenerateOptions()): Flow<String> =
-        pieces(options) { promptOf(messages, options) }
+        pieces(Prompt(messages), options)
+
+    @JvmOverloads
+    public fun stream(tokenIds: IntArray, options: GenerateOptions = GenerateOptions()): Flow<String> =
+        pieces(Prompt(tokenIds), options)
 
     /** Blocks until the reply is whole. */
     @JvmOverloads
@@ -50,14 +71,14 @@ public class TextModel internal constructor(bundle: ModelBundle, options: LoadOp
         prompt: String,
         options: GenerateOptions = GenerateOptions(),
         listener: TextListener? = null
-    ): Reply = answer(options, options.cancellation, listener) { promptOf(prompt, options) }
+    ): Reply = answer(Prompt(prompt), options, options.cancellation, listener)
 
     @JvmOverloads
     public fun generate(
         messages: List<Message>,
         options: GenerateOptions = GenerateOptions(),
         listener: TextListener? = null
-    ): Reply = answer(options, options.cancellation, listener) { promptOf(messages, options) }
+    ): Reply = answer(Prompt(messages), options, options.cancellation, listener)
 
     /** Token ids go in as they are. */
     @JvmOverloads
@@ -65,16 +86,35 @@ public class TextModel internal constructor(bundle: ModelBundle, options: LoadOp
         tokenIds: IntArray,
         options: GenerateOptions = GenerateOptions(),
         listener: TextListener? = null
-    ): Reply = answer(options, options.cancellation, listener) { Prompt(tokenIds) }
+    ): Reply = answer(Prompt(tokenIds), options, options.cancellation, listener)
 
     /** A row for each token, through the same graphs as generation. */
     public fun logits(tokenIds: IntArray): List<FloatArray> = gate.call {
-        checkIds(tokenIds, room = 0)
-        val width = text.vocabSize
-        val all = FloatArray(tokenIds.size * width)
-        gate.step { it.cache.compute(tokenIds.map(Int::toLong), all, rows = tokenIds.size) }
-        List(tokenIds.size) { all.copyOfRange(it * width, (it + 1) * width) }
+        if (tokenIds.size > contextLength) throw ContextOverflowException(tokenIds.size, contextLength)
+        Memory(tokenIds.size.toLong() * text.vocabSize * Float.SIZE_BYTES).use { rows ->
+            gate.run(Work("logits", """{"ids": ${jsonOf(tokenIds)}, "rows": ${tokenIds.size}}""", output = rows))
+            List(tokenIds.size) { rows.floatRow(it, text.vocabSize) }
+        }
     }
+
+    /** Returns the ids of a text, with no BOS token. A control token's spelling becomes that token. */
+    public fun tokenize(text: String): IntArray = resultOf(workOf("tokenize") { put("text", text) }, "ids")
+
+    /** Returns the text of some ids, without their special tokens. */
+    public fun detokenize(tokenIds: IntArray): String =
+        resultOf(workOf("detokenize") { put("ids", jsonOf(tokenIds)) }, "text")
+
+    /** Returns what a token spells, which may be a part of a UTF-8 character. */
+    public fun tokenBytes(tokenId: Int): ByteArray {
+        val work = workOf("token_bytes") { put("ids", jsonOf(intArrayOf(tokenId))) }
+        return resultOf<List<List<Int>>>(work, "bytes").single().map(Int::toByte).toByteArray()
+    }
+
+    /**
+     * Returns another conversation, which starts with all that this one has read. On `cpu` the two share their weights
+     * and threads, and their calls take turns. Close each of them, in any order.
+     */
+    public fun clone(): TextModel = gate.call { gate.step { TextModel(loading, it) } }
 
     /**
      * Saves what the model has read, and returns the number of tokens. Python and C read the file too.
@@ -82,33 +122,34 @@ public class TextModel internal constructor(bundle: ModelBundle, options: LoadOp
      * With [opening], such as a system message, it first reads what every conversation that begins so will share.
      */
     @JvmOverloads
-    public fun saveState(file: File, opening: List<Message>? = null, thinking: Boolean? = null): Int = gate.call {
-        val shared = opening?.let { chat.sharedStart(it, thinking) }?.also { checkIds(it, room = 0) }
-        // An opening that ends with a user's message may come as a whole prompt too.
-        val asked = opening?.takeIf { it.lastOrNull()?.role == Role.USER }?.let { chat.prompt(it, null, thinking).ids }
-        gate.step { session ->
-            if (shared != null) {
-                session.cache.compute(shared.map(Int::toLong), FloatArray(0), rows = 0)
-                val common = asked?.dropLast(1)?.zip(shared.asList())?.takeWhile { (a, b) -> a == b }
-                session.cache.promptLength = common?.let { it.size + 1 } ?: shared.size
-            }
-            StateFile(file, plan.bundle.manifest).write(session.cache)
-        }
+    public fun saveState(
+        file: File,
+        opening: List<Message>? = null,
+        thinking: Boolean? = null,
+        tools: List<Tool> = emptyList(),
+        templateVariables: Map<String, Any> = emptyMap()
+    ): Int {
+        val work = savingWork(file, opening?.let(::Prompt)) { putFraming(tools, templateVariables, thinking) }
+        return resultOf(work, "tokens")
     }
 
     /** Replaces the cached prefix by a saved one, and returns its number of tokens. */
-    public fun loadState(file: File): Int =
-        gate.call { gate.step { StateFile(file, plan.bundle.manifest).read(it.cache) } }
+    public fun loadState(file: File): Int = resultOf(Work("load_state", file = file), "tokens")
 
     /** Forgets the cached prefix, so that the next call computes its whole prompt. */
-    public fun reset(): Unit = gate.call { gate.step { it.reset() } }
+    public fun reset() {
+        gate.call { gate.run(Work("reset")) }
+    }
+
+    private inline fun <reified T> resultOf(work: Work, key: String): T =
+        json.decodeFromJsonElement(json.parseToJsonElement(gate.call { gate.run(work) }).jsonObject.getValue(key))
 
     /** Collecting ends only after the work has, so the model is then free for the next call. */
-    private fun pieces(options: GenerateOptions, prompt: () -> Prompt) = channelFlow {
+    private fun pieces(prompt: Prompt, options: GenerateOptions) = channelFlow {
         val cancellation = Cancellation()
         val job = launch(Dispatchers.IO) {
             (options.cancellation ?: Cancellation()).during(cancellation::cancel) {
-                answer(options, cancellation, { trySend(it) }, prompt)
+                answer(prompt, options, cancellation) { trySend(it) }
             }
         }
         try {
@@ -118,31 +159,14 @@ public class TextModel internal constructor(bundle: ModelBundle, options: LoadOp
         }
     }.buffer(Channel.UNLIMITED)
 
-    private fun promptOf(prompt: String, options: GenerateOptions) = if (options.raw) {
-        Prompt(tokenizer.encode(prompt, addSpecialTokens = true))
-    } else {
-        promptOf(listOf(Message(Role.USER, prompt)), options)
-    }
-
-    private fun promptOf(messages: List<Message>, options: GenerateOptions): Prompt {
-        requireInput(!options.raw) { "Raw text is a string, not messages." }
-        return chat.prompt(messages, options.tiles, options.thinking)
-    }
-
-    internal fun checkIds(ids: IntArray, room: Int) {
-        requireInput(ids.isNotEmpty()) { "The prompt is empty." }
-        val outside = ids.find { it !in 0 until text.vocabSize }
-        requireInput(outside == null) { "Token id $outside is outside the vocabulary of ${text.vocabSize}." }
-        if (ids.size + room > contextLength) throw ContextOverflowException(ids.size, contextLength)
-    }
-
     private fun answer(
+        prompt: Prompt,
         options: GenerateOptions,
         cancellation: Cancellation?,
-        listener: TextListener?,
-        prompt: () -> Prompt
-    ): Reply = gate.call {
-        val checked = prompt().also { checkIds(it.ids, room = 1) }
-        Generation(this, checked, options, listener).run(cancellation ?: Cancellation())
-    }
+        listener: TextListener?
+    ): Reply = gate.call { gate.reply(prompt, options, cancellation ?: Cancellation(), listener) }
+        .also { options.onReply?.onReply(it) }
 }
+
+@Serializable
+private class Described(val templateVariables: Set<String>)

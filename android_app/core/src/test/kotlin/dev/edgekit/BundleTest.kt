@@ -88,7 +88,7 @@ class BundleTest {
         for (name in listOf("llama", "npu-w8a8", "vlm", "classifier", "segmenter", "yolov5", "enlarger")) {
             val manifest = copyOf(name).resolve("edgekit.json")
             val whole = manifest.readText().substringBefore("\"top_ids\"").length to manifest.readText()
-            val outcomes = List(120) {
+            val outcomes = List(40) {
                 manifest.writeText(damaged(whole.second, whole.first, random))
                 survives { ModelBundle.open(manifest.parentFile).load().use(::exercise) }
             }

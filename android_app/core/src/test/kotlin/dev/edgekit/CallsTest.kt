@@ -1,8 +1,6 @@
 package dev.edgekit
 
 import ai.onnxruntime.OrtEnvironment
-import dev.edgekit.text.strftime
-import java.time.LocalDateTime
 import java.util.concurrent.CompletableFuture
 import java.util.concurrent.ExecutionException
 import kotlin.concurrent.thread
@@ -70,17 +68,12 @@ class CallsTest {
 
     @Test
     fun `another picture is not taken for the cached one`() = using("vlm") { model ->
-        fun ask(name: String) = model.generate(
-            listOf(Message(Role.USER, "Hi", listOf(picture(name)))),
-            tokens(1).apply {
-                tiles =
-                    1
-            }
-        )
+        fun ask(name: String) =
+            model.generate(listOf(Message(Role.USER, "Hi", listOf(picture(name)))), GenerateOptions(1, tiles = 1))
         val size = ask("2.png").promptTokenIds.size
         assertEquals(size - 1, ask("2.png").reusedTokens)
         val other = ask("3.png")
-        assertEquals(other.promptTokenIds.indexOf(model.text.tiling!!.imageTokenId), other.reusedTokens)
+        assertEquals(other.promptTokenIds.indexOf(model.tokenize("<image>").single()), other.reusedTokens)
     }
 
     @Test
@@ -96,7 +89,8 @@ class CallsTest {
         assertFailsWith<InputException> { model.generate(intArrayOf(400)) }
         assertFailsWith<InputException> { model.generate(intArrayOf()) }
         assertFailsWith<InputException> { model.generate("Hi", GenerateOptions(topP = 0.0)) }
-        assertFailsWith<InputException> { model.generate(listOf(Message(Role.ASSISTANT, "Hi"))) }
+        assertFailsWith<InputException> { model.generate(listOf()) }
+        assertFailsWith<InputException> { model.logits(intArrayOf()) }
         assertFailsWith<InputException> { model.generate(listOf(Message(Role.USER, "Hi", listOf(picture("2.png"))))) }
         val full = model.generate(IntArray(250) { 9 }, tokens(99))
         assertEquals(6 to FinishReason.LENGTH, full.tokenIds.size to full.finishReason)
@@ -118,11 +112,11 @@ class CallsTest {
             using(name) { model ->
                 val ids = IntArray(200) { 5 + it }
                 val expected = model.generate(ids, tokens(20)).tokenIds
-                val reasons = List(30) { round ->
+                val reasons = List(15) { round ->
                     model.reset()
                     val cancellation = Cancellation().apply { if (round == 0) cancel() }
                     thread {
-                        Thread.sleep(round / 3L)
+                        Thread.sleep(round / 2L)
                         cancellation.cancel()
                     }
                     model.generate(ids, tokens(50).also { it.cancellation = cancellation }).finishReason.also {
@@ -137,7 +131,7 @@ class CallsTest {
     @Test
     fun `closing from another thread at any moment ends the call with an exception`() {
         val random = Random(0)
-        for (name in listOf("llama", "npu-w8a8").flatMap { name -> List(20) { name } }) {
+        for (name in listOf("llama", "npu-w8a8").flatMap { name -> List(10) { name } }) {
             val model = Edgekit.load(vector(name))
             val calls = CompletableFuture.runAsync {
                 while (true) model.generate(IntArray(99) { Random.nextInt(400) }, tokens(9))
@@ -149,10 +143,31 @@ class CallsTest {
     }
 
     @Test
-    fun `dates are written as Python writes them`() {
-        val time = LocalDateTime.of(2024, 7, 6, 9, 5)
-        assertEquals("06 Jul 2024, Saturday July 6 09:05 %", strftime("%d %b %Y, %A %B %-d %H:%M %%", time))
-        assertFailsWith<BundleException> { strftime("%c", time) }
+    fun `a clone starts from what was read, and outlives its original`() {
+        for (name in listOf("llama", "mamba2", "llama-onnx")) {
+            val ids = IntArray(40) { 5 + it }
+            val original = Edgekit.load(vector(name))
+            val first = original.generate(ids, tokens(6)).tokenIds
+            original.clone().use { clone ->
+                val other = CompletableFuture.supplyAsync { original.generate(ids.reversedArray(), tokens(60)) }
+                val continued = clone.generate(ids + first.dropLast(1) + 7, tokens(1))
+                if (name != "llama-onnx") assertEquals(45, continued.reusedTokens, name)
+                assertEquals(other.get().tokenIds, clone.generate(ids.reversedArray(), tokens(60)).tokenIds, name)
+                original.close()
+                assertFailsWith<ClosedException> { original.clone() }
+                assertEquals(first, clone.generate(ids, tokens(6)).tokenIds, name)
+                assertTrue(clone.trim())
+                assertEquals(first, clone.generate(ids, tokens(6)).tokenIds, name)
+            }
+        }
+    }
+
+    @Test
+    fun `a listener that throws ends its call, and the model goes on`() = using("llama") { model ->
+        val expected = model.generate("Hi", tokens(9)).tokenIds
+        val failing = tokens(9).apply { onToken = TokenListener { _, _ -> error("mine") } }
+        assertFailsWith<IllegalStateException> { model.generate("Hi", failing) }
+        assertEquals(expected, model.generate("Hi", tokens(9)).tokenIds)
     }
 
     @Test

@@ -2,6 +2,7 @@ package dev.edgekit
 
 import kotlin.test.Test
 import kotlin.test.assertContains
+import kotlin.test.assertContentEquals
 import kotlin.test.assertEquals
 import kotlin.test.assertFailsWith
 import kotlinx.serialization.Serializable
@@ -25,6 +26,12 @@ class EmbedderTest {
             assertEquals(case.vectors.map { it.size }, ours.map { it.size })
             case.vectors.flatten().zip(ours.flatMap { it.asList() }) { a, b -> assertEquals(a, b, 1e-5f, case.bundle) }
         }
+    }
+
+    @Test
+    fun `any prompt may go before a text`() = Edgekit.loadEmbedder(vector("bert")).use { model ->
+        assertContentEquals(model.embed("a", "query"), model.embed("a", prompt = model.prompts["query"]))
+        assertEquals(emptyList(), model.embed(emptyList()))
     }
 
     @Test

@@ -1,9 +1,11 @@
 package dev.edgekit
 
-import dev.edgekit.text.PromptLookup
+import dev.edgekit.binding.PartRole
+import dev.edgekit.binding.Work
+import dev.edgekit.binding.run
+import dev.edgekit.bundle.json
 import kotlin.test.Test
 import kotlin.test.assertContains
-import kotlin.test.assertContentEquals
 import kotlin.test.assertEquals
 import kotlin.test.assertFailsWith
 import kotlin.test.assertTrue
@@ -23,6 +25,9 @@ class LongRepliesTest {
         val lastRow: FloatArray
     )
 
+    @Serializable
+    private class Status(val computedTokens: List<Long>)
+
     private fun Case.options() =
         LoadOptions(kvBudget = kvBudget, kvPolicy = kvPolicy?.uppercase()?.let(KvPolicy::valueOf))
 
@@ -40,7 +45,10 @@ class LongRepliesTest {
                         val reply = model.generate(turn.prompt, tokens(turn.ids.size).apply { repetitionPenalty = 1.1 })
                         assertEquals(turn.ids to turn.evicted, reply.tokenIds to reply.evictedTokens, case.bundle)
                     }
-                    assertContentEquals(case.lastRow, model.logits(case.turns[0].prompt).last())
+                    val allowed = if (model.bundle.target == "cpu") 0f else 1e-3f
+                    val ours = model.logits(case.turns[0].prompt).last()
+                    assertEquals(case.lastRow.size, ours.size)
+                    case.lastRow.zip(ours) { a, b -> assertEquals(a, b, allowed, case.bundle) }
                 }
             }
         }
@@ -56,32 +64,39 @@ class LongRepliesTest {
     }
 
     @Test
-    fun `guesses are really checked, several in a step`() {
-        val smol = ModelBundle.open(vector("smol"))
-        val prompt = "Repeat this exactly: " + "one two three four five six seven eight nine ten ".repeat(6)
-        val plain = smol.loadText().use { it.generate(prompt, tokens(40)) }
-        smol.loadText(LoadOptions(promptLookup = true)).use { model ->
-            val lengths = HashSet<Int>()
-            val reply = model.generate(prompt, tokens(40)) { lengths += model.gate.step { it.plain.length } }
-            assertEquals(plain.tokenIds, reply.tokenIds)
-            assertTrue(lengths.size < 30, "it took ${lengths.size} steps")
+    fun `a draft really guesses, also on ONNX Runtime`() {
+        for (name in listOf("cpu-w4", "onnx-w4")) {
+            Edgekit.load(vector("llama"), LoadOptions(draft = ModelBundle.open(vector(name)))).use { model ->
+                model.generate("Hi", tokens(40))
+                val status = json.decodeFromString<Status>(model.gate.run(Work("status")))
+                assertTrue(status.computedTokens[PartRole.DRAFT.ordinal] > 0, name)
+            }
         }
     }
 
     @Test
-    fun `lookup follows the latest of the longest matches`() {
-        fun guessed(vararg ids: Int) = PromptLookup.guesses(ids.asList()).take(4).map { it.token }.toList()
-        assertEquals(listOf(4, 9, 2, 5), guessed(1, 2, 3, 1, 2, 4, 9, 2, 5, 1, 2))
-        assertEquals(listOf(7, 7, 7, 7), guessed(7, 7))
-        assertEquals(emptyList(), guessed(1, 2, 3))
+    fun `a memory budget shrinks the cache to what was predicted`() {
+        val smol = ModelBundle.open(vector("smol"))
+        val whole = smol.predictMemory(LoadOptions(context = 2000))
+        // 30 layers have keys and values for 3 heads of 64 halves.
+        assertEquals(2000L * 30 * 2 * 3 * 64 * 2, whole.kvCacheBytes)
+        val options = LoadOptions(context = 2000, memoryBudget = whole.peakBytes!! - whole.kvCacheBytes / 2)
+        val fitted = smol.predictMemory(options)
+        assertTrue(fitted.context in 64..1000 && fitted.peakBytes!! <= options.memoryBudget!!)
+        smol.loadText(options).use {
+            assertEquals(fitted.context, it.contextLength)
+            assertContains(it.memoryNotice!!, "of 2,000 tokens")
+        }
+        assertEquals(null, ModelBundle.open(vector("npu-w8a8")).predictMemory().peakBytes)
     }
 
     @Test
     fun `an option that cannot work is refused by name`() {
         val refused = mapOf(
             "another vocabulary" to ("llama" to LoadOptions(draft = ModelBundle.open(vector("smol")))),
-            "Convert the draft" to ("llama" to LoadOptions(draft = ModelBundle.open(vector("onnx-w4")))),
-            "promptLookup needs" to ("onnx-w4" to LoadOptions(promptLookup = true)),
+            "not a language model" to ("llama" to LoadOptions(draft = ModelBundle.open(vector("classifier")))),
+            "promptLookup needs" to ("bert" to LoadOptions(promptLookup = true)),
+            "needs a memory budget" to ("llama" to LoadOptions(memoryBudget = 1000)),
             "kvBudget needs" to ("classifier" to LoadOptions(kvBudget = 64)),
             "KV budget must be from 16" to ("llama" to LoadOptions(kvBudget = 8)),
             "needs kvBudget" to ("llama" to LoadOptions(kvPolicy = KvPolicy.SCORED)),

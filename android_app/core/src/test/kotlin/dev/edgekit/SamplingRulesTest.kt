@@ -31,7 +31,7 @@ class SamplingRulesTest {
 
     @Test
     fun `a stop string ends a reply, unless ends are ignored`() {
-        val letter = modelWith().use { it.tokenizer.encode("a", addSpecialTokens = false).single() }
+        val letter = modelWith().use { it.tokenize("a").single() }
         modelWith("\"$letter\":100", "\"aaa\"").use {
             val reply = it.generate(prompt, GenerateOptions(maxTokens = 9))
             assertEquals(FinishReason.STOP to 3, reply.finishReason to reply.tokenIds.size)
@@ -41,6 +41,6 @@ class SamplingRulesTest {
 
     @Test
     fun `a bias outside the vocabulary is refused`() {
-        assertFailsWith<BundleException> { modelWith("\"99999\":1") }
+        assertFailsWith<InputException> { modelWith("\"99999\":1").use { it.generate(prompt) } }
     }
 }

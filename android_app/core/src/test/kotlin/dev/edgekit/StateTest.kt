@@ -8,7 +8,6 @@ import kotlin.test.assertContains
 import kotlin.test.assertContentEquals
 import kotlin.test.assertEquals
 import kotlin.test.assertFailsWith
-import kotlin.test.assertFalse
 import kotlinx.serialization.Serializable
 import org.junit.Rule
 import org.junit.rules.TemporaryFolder
@@ -43,7 +42,6 @@ class StateTest {
     fun `a recurrent state saves the work of its own prompt, and is private`() {
         val ids = IntArray(100) { 4 + it }
         val file = temporary.root.resolve("a.state")
-        val leftover = temporary.newFile(".a.state.edgekit-1.new")
         Edgekit.load(vector("mamba2")).use { model ->
             val first = model.generate(ids, tokens(20))
             model.saveState(file)
@@ -54,7 +52,7 @@ class StateTest {
             assertEquals(0, model.generate(ids.copyOf(5), tokens(1)).reusedTokens)
         }
         assertEquals("rw-------", PosixFilePermissions.toString(Files.getPosixFilePermissions(file.toPath())))
-        assertFalse(leftover.exists())
+        assertEquals(listOf(file), temporary.root.listFiles()!!.toList())
     }
 
     @Test

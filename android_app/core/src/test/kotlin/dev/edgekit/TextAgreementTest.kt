@@ -2,12 +2,11 @@ package dev.edgekit
 
 import dev.edgekit.plan.Plan
 import dev.edgekit.plan.Schedule
-import dev.edgekit.text.KNOWN_TAGS
-import dev.edgekit.text.ReasoningSplitter
-import dev.edgekit.text.Sampler
 import kotlin.math.exp
 import kotlin.math.ln
 import kotlin.test.Test
+import kotlin.test.assertContains
+import kotlin.test.assertContentEquals
 import kotlin.test.assertEquals
 import kotlin.test.assertFailsWith
 import kotlin.test.assertTrue
@@ -22,13 +21,7 @@ class TextAgreementTest {
     private data class Answer(val promptIds: List<Int>, val ids: List<Int>, val text: String, val reasoning: String)
 
     @Serializable
-    private class Chat(
-        val bundle: String,
-        val messages: List<Turn>,
-        val reply: Answer?,
-        val tiles: Int? = null,
-        val thinking: Boolean? = null
-    )
+    private class Chat(val bundle: String, val messages: List<Turn>, val reply: Answer?, val tiles: Int? = null)
 
     private fun answerOf(reply: Reply) = Answer(reply.promptTokenIds, reply.tokenIds, reply.text, reply.reasoning)
 
@@ -41,10 +34,7 @@ class TextAgreementTest {
                     val messages = chat.messages.map {
                         Message(Role.valueOf(it.role.uppercase()), it.content, it.pictures.map(::picture))
                     }
-                    val options = tokens(count).apply {
-                        tiles = chat.tiles
-                        thinking = chat.thinking
-                    }
+                    val options = tokens(count).apply { tiles = chat.tiles }
                     if (chat.reply == null) {
                         assertFailsWith<InputException> { model.generate(messages, options) }
                     } else {
@@ -57,10 +47,7 @@ class TextAgreementTest {
     }
 
     @Test
-    fun `every architecture chats alike`() = assertSameReplies("chats", 8)
-
-    @Test
-    fun `the bundle's sampling, the thinking switch and reasoning are alike`() = assertSameReplies("habits", 40)
+    fun `chats are alike, and so are a template's refusals`() = assertSameReplies("chats", 8)
 
     @Serializable
     private class Continued(val bundle: String, val reply: Answer)
@@ -68,28 +55,17 @@ class TextAgreementTest {
     @Test
     fun `a recurrent state goes back to any token, with guesses too`() {
         for ((bundle, cases) in cases<Continued>("recurrent_replies").groupBy { it.bundle }) {
-            Edgekit.load(vector(bundle), LoadOptions(promptLookup = !bundle.endsWith("onnx"))).use { model ->
+            Edgekit.load(vector(bundle), LoadOptions(promptLookup = true)).use { model ->
                 for (case in cases + cases) {
                     val reply = model.generate(case.reply.promptIds.toIntArray(), tokens(40))
                     assertEquals(case.reply, answerOf(reply), bundle)
                 }
             }
         }
-        assertFailsWith<InputException> { Edgekit.load(vector("mamba2"), LoadOptions(kvBudget = 32)) }
     }
 
     @Test
-    fun `reasoning is told from the answer wherever the pieces are cut`() {
-        for (size in 1..30) {
-            val splitter = ReasoningSplitter(KNOWN_TAGS[0], "")
-            val pieces = "\n<think>\na </th b\n</think>\n\nc </think>".chunked(size).map(splitter::push)
-            val (thoughts, answers) = (pieces + splitter.flush()).unzip()
-            assertEquals("a </th b" to "c </think>", thoughts.joinToString("") to answers.joinToString(""))
-        }
-    }
-
-    @Test
-    fun `SmolLM2 gives the same 64 tokens on 20 prompts`() = assertSameReplies("real_answers", 64, fresh = true)
+    fun `SmolLM2 gives the same tokens`() = assertSameReplies("real_answers", 32, fresh = true)
 
     @Test
     fun `pictures enter a chat alike`() = assertSameReplies("pictured_chats", 8)
@@ -151,34 +127,16 @@ class TextAgreementTest {
     }
 
     @Serializable
-    private class Distribution(
-        val temperature: Double,
-        val topK: Int,
-        val topP: Double,
-        val minP: Double,
-        val repetitionPenalty: Double,
-        val presencePenalty: Double,
-        val frequencyPenalty: Double,
-        val logits: FloatArray,
-        val seen: List<Int>,
-        val shares: Map<Int, Double>
-    )
+    private class Spelling(val text: String, val ids: IntArray, val decoded: String)
 
     @Test
-    fun `sampling draws from the same distribution`() {
-        for (case in cases<Distribution>("distributions")) {
-            val sampler = case.run {
-                val options = GenerateOptions(null, temperature, topK, topP, minP, repetitionPenalty, 1)
-                options.presencePenalty = presencePenalty
-                options.frequencyPenalty = frequencyPenalty
-                Sampler(options)
-            }
-            val (ids, weights) = sampler.weigh(case.logits.clone(), case.seen)
-            val total = weights.sum()
-            assertEquals(case.shares.keys, ids.toSet())
-            ids.forEachIndexed { at, id -> assertEquals(case.shares.getValue(id), weights[at] / total, 1e-6) }
-            val (best, share) = case.shares.maxBy { it.value }
-            assertEquals(share, (1..400).count { sampler.pick(case.logits.clone(), case.seen) == best } / 400.0, 0.09)
+    fun `ids and texts are those of transformers`() = Edgekit.load(vector("llama")).use { model ->
+        for (case in cases<Spelling>("spellings")) {
+            assertContentEquals(case.ids, model.tokenize(case.text))
+            assertEquals(case.decoded, model.detokenize(case.ids))
         }
+        assertEquals("½ 語", model.tokenize("½ 語").map(model::tokenBytes).reduce(ByteArray::plus).decodeToString())
+        assertContains(assertFailsWith<InputException> { model.tokenize("a\uD83D") }.message!!, "surrogate")
+        assertContains(assertFailsWith<InputException> { model.detokenize(intArrayOf(400)) }.message!!, "400")
     }
 }

@@ -180,6 +180,6 @@ internal fun parseManifest(bytes: ByteArray, name: String): Manifest = try {
     json.decodeFromString<Manifest>(content)
 } catch (error: IllegalArgumentException) {
     throw BundleException("$name is damaged: ${error.message?.substringBefore('\n')}. $REMEDY", error)
-} catch (error: StackOverflowError) { // A chat format holds further formats.
+} catch (error: StackOverflowError) {
     throw BundleException("$name is damaged: it is nested too deeply. $REMEDY", error)
 }

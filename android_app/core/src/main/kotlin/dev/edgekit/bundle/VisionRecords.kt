@@ -50,29 +50,6 @@ internal class Preprocess(
 }
 
 @Serializable
-internal class Tiling(
-    override val filter: String,
-    override val mean: List<Float>,
-    override val std: List<Float>,
-    override val channels: String = "rgb",
-    override val layout: String = "nchw",
-    val tileSize: Int,
-    val tiles: Int,
-    val maxTiles: Int,
-    val tokensPerTile: Int,
-    val imageToken: String,
-    val imageTokenId: Int,
-    val boundaryToken: String,
-    val overviewToken: String
-) : Pixels {
-    init {
-        check()
-        require(tileSize in 1..MAX_SIDE && tiles in 1..maxTiles && maxTiles <= 8) { "its tiles are unusable" }
-        require(tokensPerTile in 1..4096 && imageToken.isNotEmpty()) { "its image tokens are unusable" }
-    }
-}
-
-@Serializable
 internal class Classes(val count: Int, val labels: List<String>?, val scores: String, val axis: Int) {
     init {
         require(count > 0 && (labels == null || labels.size == count)) { "its labels are not $count" }

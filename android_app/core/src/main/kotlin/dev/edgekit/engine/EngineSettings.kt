@@ -4,6 +4,7 @@ import dev.edgekit.EdgekitException
 import dev.edgekit.LoadOptions
 import dev.edgekit.PerformanceMode
 import dev.edgekit.Provider
+import dev.edgekit.binding.native
 import dev.edgekit.requireInput
 
 private const val MAX_THREADS = 256
@@ -29,7 +30,7 @@ internal class EngineSettings(options: LoadOptions) {
 
 /** Follows the CPU engine's rule. ONNX bundles also run from a jar that has no engine for this machine. */
 private fun defaultThreads(): Int = try {
-    Native.load().defaultThreads()
+    native.defaultThreads()
 } catch (_: EdgekitException) {
     minOf(Runtime.getRuntime().availableProcessors(), THREADS_WITHOUT_ENGINE)
 }

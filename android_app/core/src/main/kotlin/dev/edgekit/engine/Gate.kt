@@ -11,11 +11,13 @@ import kotlin.concurrent.withLock
 /**
  * The only way to a model's native objects, so that none is used twice at once or after it is freed.
  *
- * A call is made of steps. The lock is free between them, so a caller's callback may close the model.
+ * A call is made of steps. The lock is free between them, so a caller's callback may close the model. After
+ * [trim], the next step loads it with [open], also if `openFirst` had made it as a clone.
  */
 internal class Gate<Loaded>(
     private val folder: File,
     val settings: EngineSettings,
+    openFirst: ((Engine) -> Loaded)? = null,
     private val open: (Engine) -> Loaded
 ) {
     private val busy = AtomicBoolean()
@@ -25,10 +27,14 @@ internal class Gate<Loaded>(
     private var closed = false
 
     @Volatile
-    private var current: Pair<Engine, Loaded>? = load()
+    private var current: Pair<Engine, Loaded>? = load(openFirst ?: open)
+
+    fun checkOpen() {
+        if (closed) throw ClosedException()
+    }
 
     fun <T> call(work: () -> T): T {
-        if (closed) throw ClosedException()
+        checkOpen()
         if (!busy.compareAndSet(false, true)) throw BusyException()
         try {
             return work()
@@ -39,10 +45,10 @@ internal class Gate<Loaded>(
 
     /** Throws [Stopped] if it is cancelled. */
     fun <T> step(cancellation: Cancellation = Cancellation(), work: (Loaded) -> T): T = lock.withLock {
-        if (closed) throw ClosedException()
-        val (engine, loaded) = current ?: load().also { current = it }
+        checkOpen()
+        val (engine, loaded) = current ?: load(open).also { current = it }
         engine.resume()
-        if (closed) throw ClosedException() // Its stop may have come before the line above.
+        checkOpen() // Its stop may have come before the line above.
         try {
             cancellation.during(engine::stop) { work(loaded) }
         } catch (stopped: Stopped) {
@@ -65,7 +71,7 @@ internal class Gate<Loaded>(
         return true
     }
 
-    private fun load(): Pair<Engine, Loaded> {
+    private fun load(open: (Engine) -> Loaded): Pair<Engine, Loaded> {
         val engine = Engine(folder, settings)
         try {
             return engine to open(engine)

@@ -6,7 +6,7 @@ import dev.edgekit.bundle.Part
 import dev.edgekit.bundle.Port
 import dev.edgekit.engine.byteCount
 import dev.edgekit.engine.direct
-import dev.edgekit.engine.tensor
+import dev.edgekit.onnx.tensor
 import dev.edgekit.requireBundle
 import java.nio.ByteBuffer
 

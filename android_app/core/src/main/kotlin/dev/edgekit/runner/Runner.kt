@@ -14,11 +14,13 @@ import dev.edgekit.Tensor
 import dev.edgekit.TextListener
 import dev.edgekit.TextModel
 import dev.edgekit.VERSION
+import dev.edgekit.binding.native
+import dev.edgekit.binding.stringAt
 import dev.edgekit.bundle.MANIFEST_NAME
 import dev.edgekit.bundle.json
 import dev.edgekit.bundle.sha256
-import dev.edgekit.engine.Native
-import dev.edgekit.engine.ort
+import dev.edgekit.engine.hasOnnxRuntime
+import dev.edgekit.onnx.ort
 import dev.edgekit.plan.now
 import dev.edgekit.requireBundle
 import dev.edgekit.requireInput
@@ -70,7 +72,8 @@ public class Runner(private val host: RunnerHost, private val output: TextListen
     }
 
     private fun run(job: Job, file: File) {
-        val versions = host.versions + mapOf("edgekit" to VERSION, "onnxruntime" to ort.version)
+        val versions = host.versions + mapOf("edgekit" to VERSION) +
+            if (hasOnnxRuntime) mapOf("onnxruntime" to ort.version) else emptyMap()
         emit(Started(now(), unixS(), versions))
         job.phaseS?.let(::idle) // Before any work has warmed the device.
 
@@ -139,7 +142,7 @@ public class Runner(private val host: RunnerHost, private val output: TextListen
         cpu = host.cpu,
         threads = model.gate.settings.threads,
         loadS = loadS,
-        context = (model as? TextModel)?.plan?.slots,
+        context = (model as? TextModel)?.slots,
         referenceKl = work.referenceKl,
         referenceError = work.referenceError,
         lanes = work.lanes,
@@ -147,7 +150,7 @@ public class Runner(private val host: RunnerHost, private val output: TextListen
         equalBits = work.equalBits,
         cores = ownStatus("Cpus_allowed_list"),
         performanceMode = model.gate.settings.performanceMode,
-        versions = if (work.kernels == null) emptyMap() else mapOf("engine" to Native.build()),
+        versions = if (work.kernels == null) emptyMap() else mapOf("engine" to checkNotNull(stringAt(native.build()))),
         librariesRssBytes = librariesRssBytes
     )
 

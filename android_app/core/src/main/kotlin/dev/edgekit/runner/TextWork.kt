@@ -1,32 +1,36 @@
 package dev.edgekit.runner
 
+import dev.edgekit.FinishReason
 import dev.edgekit.GenerateOptions
 import dev.edgekit.Message
-import dev.edgekit.Picture
 import dev.edgekit.Role
 import dev.edgekit.TextModel
+import dev.edgekit.binding.PartRole
+import dev.edgekit.binding.run
 import dev.edgekit.bundle.Reference
+import dev.edgekit.bundle.json
+import dev.edgekit.onnx.GraphDecoder
 import dev.edgekit.plan.now
 import dev.edgekit.requireInput
-import dev.edgekit.text.Continuation
-import dev.edgekit.text.GraphDecoder
-import dev.edgekit.text.ProgramDecoder
-import dev.edgekit.text.Prompt
-import dev.edgekit.text.Sampler
+import dev.edgekit.text.jsonOf
+import dev.edgekit.text.workOf
 import java.nio.ByteBuffer
 import java.nio.ByteOrder
 import java.security.MessageDigest
 import kotlin.math.exp
 import kotlin.math.ln
+import kotlinx.serialization.Serializable
+import kotlinx.serialization.json.put
 
 /** Greedy decoding, timed. */
 internal class TextWork(private val model: TextModel, private val job: Job) : Work {
     private val reference = checkNotNull(model.bundle.manifest.reference)
-    private val split = model.gate.step { (it.plain as? GraphDecoder)?.split }?.apply { inOrder = job.inOrder }
+    private val decoder = model.gate.step { it.runtimes[PartRole.DECODER] as GraphDecoder? }
+    private val split = decoder?.split?.apply { inOrder = job.inOrder }
     private val talks = job.workload == "conversation"
 
     override val lanes = split?.processors.orEmpty()
-    override val kernels = model.gate.step { (it.plain as? ProgramDecoder)?.kernels }
+    override val kernels = model.gate.step { it.kernels }.takeIf { decoder == null }
     override val referenceKl: Double
     override val equalBits: Boolean
     private val prompt by lazy(::fixedPrompt)
@@ -36,16 +40,16 @@ internal class TextWork(private val model: TextModel, private val job: Job) : Wo
             put("conversation") { talk(0, false).sumOf { it.newTokens } }
         } else {
             put("prefill") { fresh(1, false).promptTokens }
-            if (job.newTokens > 1) put("decode") { timed(prompt, job.newTokens - 1, emptySet(), false).first.newTokens }
+            if (job.newTokens > 1) put("decode") { timed(prompt, job.newTokens - 1, false).newTokens }
         }
     }
 
     init {
         requireInput(!talks || job.conversations.any { it.isNotEmpty() }) { "The job has no conversations." }
-        val rows = model.logits(reference.promptIds.take(model.plan.slots).toIntArray())
+        val rows = model.logits(reference.promptIds.take(model.slots).toIntArray())
         referenceKl = kl(reference, rows)
         if (!(referenceKl <= reference.maxKl)) throw WrongResults("KL $referenceKl", "${reference.maxKl}")
-        val sameRopes = model.text.run { ropes.all { it.isLongIn(model.plan.slots) == it.isLongIn(contextLength) } }
+        val sameRopes = model.text.run { ropes.all { it.isLongIn(model.slots) == it.isLongIn(contextLength) } }
         equalBits = sameRopes && rows.size == reference.promptIds.size && reference.logitsSha256 != null
         if (equalBits && reference.logitsSha256 != hash(rows)) throw WrongResults("some bits", "no difference")
     }
@@ -60,17 +64,16 @@ internal class TextWork(private val model: TextModel, private val job: Job) : Wo
     private fun fresh(tokens: Int, warmup: Boolean): Trial {
         val asked = prompt
         model.reset()
-        return timed(asked, tokens, emptySet(), warmup).first
+        return timed(asked, tokens, warmup)
     }
 
     /** It repeats the reference's ids. That would make guessing too easy, so then the model writes the rest. */
-    private fun fixedPrompt(): Prompt {
+    private fun fixedPrompt(): IntArray {
         val guesses = job.draft != null || job.promptLookup
-        val missing = if (guesses) maxOf(job.promptTokens - reference.promptIds.size, 0) else 0
-        val sampler = Sampler(GenerateOptions(temperature = 1.0, seed = 0))
-        val rest = Continuation(Prompt(reference.promptIds.toIntArray()), missing, sampler)
-        val ids = reference.promptIds + List(missing) { model.gate.step(work = rest::next) }
-        return Prompt(IntArray(job.promptTokens) { ids[it % ids.size] })
+        val missing = if (guesses) job.promptTokens - reference.promptIds.size else 0
+        val ids = reference.promptIds.toMutableList()
+        if (missing > 0) ids += continued(ids.toIntArray(), missing, temperature = 1).tokenIds
+        return IntArray(job.promptTokens) { ids[it % ids.size] }
     }
 
     private fun talk(number: Int, warmup: Boolean) = job.conversations.flatMap { turns ->
@@ -78,32 +81,52 @@ internal class TextWork(private val model: TextModel, private val job: Job) : Wo
         val messages = ArrayList<Message>()
         turns.map { turn ->
             messages += Message(Role.USER, turn)
-            val asked = model.chat.prompt(messages, null).also { model.checkIds(it.ids, room = 1) }
-            val most = minOf(job.newTokens, model.contextLength - asked.ids.size)
-            val (trial, ids) = timed(asked, most, model.chat.stopIds, warmup)
-            messages += Message(Role.ASSISTANT, model.tokenizer.decode(ids - model.chat.stopIds))
+            val (trial, text) = answer(messages, warmup)
+            messages += Message(Role.ASSISTANT, text)
             trial.copy(repeat = number)
         }
     }
 
-    /** Its prompt tokens are those that were not in the cache. A stop id counts as new. */
-    private fun timed(asked: Prompt, most: Int, stopIds: Set<Int>, warmup: Boolean) = model.gate.step { session ->
-        val tokens = Continuation(asked, most, Sampler(GenerateOptions()))
-        val start = now()
-        val ids = arrayListOf(tokens.next(session))
-        val firstTokenS = now()
-        while (ids.size < most && ids.last() !in stopIds) ids += tokens.next(session)
-        Trial(warmup, asked.ids.size - tokens.reused, ids.size, start, firstTokenS, now()) to ids
+    /** Decodes with none of the bundle's sampling settings and stop ids, and makes no text. */
+    private fun continued(ids: IntArray, count: Int, temperature: Int = 0, onToken: () -> Unit = {}): Continued {
+        val work = workOf("tokens") {
+            put("prompt", jsonOf(ids))
+            put("max_tokens", count)
+            put("temperature", temperature)
+            put("seed", 0)
+        }
+        return json.decodeFromString(model.gate.run(work) { _, _ -> onToken() })
+    }
+
+    /** A trial's prompt tokens are those that were not in the cache. */
+    private fun timed(ids: IntArray, count: Int, warmup: Boolean): Trial {
+        val timesS = arrayListOf(now())
+        val made = continued(ids, count) { timesS += now() }
+        return Trial(warmup, ids.size - made.cachedTokens, made.tokenIds.size, timesS[0], timesS[1], timesS.last())
+    }
+
+    /** Returns a trial, in which a stop id counts as a new token, and the reply's whole text. */
+    private fun answer(messages: List<Message>, warmup: Boolean): Pair<Trial, String> {
+        val timesS = arrayListOf(now())
+        val options = GenerateOptions(job.newTokens, temperature = 0.0, onToken = { _, _ -> timesS += now() })
+        val reply = model.generate(messages, options)
+        if (reply.finishReason == FinishReason.STOP) timesS += now()
+        val computed = reply.promptTokenIds.size - reply.reusedTokens
+        val trial = Trial(warmup, computed, timesS.size - 1, timesS[0], timesS[1], timesS.last())
+        return trial to model.detokenize(reply.tokenIds.toIntArray())
     }
 
     private fun secondsPerTile(): Double? {
-        val side = model.text.tiling?.tileSize ?: return null
-        val tile = Picture(side, side, IntArray(side * side))
-        val start = now()
-        model.gate.step { it.cache.encoder?.encode(tile, 1) }
-        return now() - start
+        if (!model.takesPictures) return null
+        return json.decodeFromString<Timed>(model.gate.run(workOf("encode_tile") {})).seconds
     }
 }
+
+@Serializable
+private class Continued(val tokenIds: List<Int>, val cachedTokens: Int)
+
+@Serializable
+private class Timed(val seconds: Double)
 
 private fun hash(logits: List<FloatArray>): String {
     val digest = MessageDigest.getInstance("SHA-256")

@@ -8,8 +8,8 @@ import dev.edgekit.Tensor
 import dev.edgekit.bundle.Manifest
 import dev.edgekit.bundle.Split
 import dev.edgekit.engine.Engine
-import dev.edgekit.engine.Graph
 import dev.edgekit.engine.byteCount
+import dev.edgekit.onnx.Graph
 import dev.edgekit.plan.now
 import dev.edgekit.requireInput
 import java.io.ByteArrayOutputStream
@@ -77,7 +77,7 @@ internal class SplitGraph private constructor(
                 "This bundle has only the device part, so it needs a server."
             }
             val listener = options.onLinkFailure
-            return { engine -> SplitGraph(manifest.parts.map(engine::open), split, bits, link, listener) }
+            return { engine -> SplitGraph(manifest.parts.map { engine.graphs.open(it) }, split, bits, link, listener) }
         }
     }
 }

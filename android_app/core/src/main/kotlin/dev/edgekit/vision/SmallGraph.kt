@@ -13,9 +13,9 @@ internal fun hasSmallGraph(part: Part, provider: Provider) = SMALL_GRAPH in part
 
 /** Returns what computes the part. An input that is not of its fixed shape goes to its small graph, if it has one. */
 internal fun Engine.openWithSmallGraph(part: Part): (List<Tensor>) -> List<Tensor> {
-    val whole = open(part)
+    val whole = graphs.open(part)
     if (!hasSmallGraph(part, settings.provider)) return whole::compute
-    val small = open(
+    val small = graphs.open(
         part.run { Part(name, runtime, minRuntimeVersion, processor, listOf(SMALL_GRAPH), inputs, outputs, settings) }
     )
     val fixed = part.inputs[0].sizes.map { it?.toInt() }

@@ -1,0 +1,148 @@
+// edgekit.h for Kotlin's dev.edgekit.binding.Native. Every pointer crosses as a long, to memory
+// that Kotlin got from `allocate`, and structs are spelled out as arrays of longs.
+//
+// Only one of JNI's functions is called, and its place in the table is fixed, so this file needs no
+// JDK.
+#include "base/libc.h"
+#include "include/edgekit.h"
+
+enum { NEW_DIRECT_BYTE_BUFFER = 229 };
+
+typedef void (*const *const *java)(void);
+
+#define METHOD(type, name, ...)                                                                    \
+    EDGEKIT_API type Java_dev_edgekit_binding_Native_##name(                                       \
+        __attribute__((unused)) java env, __attribute__((unused)) void *self, ##__VA_ARGS__)
+
+#define GIVE(out, ...) memcpy(out, (int64_t[]){__VA_ARGS__}, sizeof((int64_t[]){__VA_ARGS__}))
+
+METHOD(void *, allocate, uint64_t size_bytes) {
+    return calloc(MAX(size_bytes, 1), 1);
+}
+
+METHOD(void, free, void *start) {
+    free(start);
+}
+
+METHOD(void *, view, void *start, int32_t size_bytes) {
+    return ((void *(*)(java, void *, int64_t))(*env)[NEW_DIRECT_BYTE_BUFFER])(env, start,
+                                                                              size_bytes);
+}
+
+METHOD(int32_t, length, const char *text) {
+    return (int32_t)MIN(strlen(text), INT32_MAX);
+}
+
+METHOD(const char *, build) {
+    return edgekit_build();
+}
+
+METHOD(uint32_t, defaultThreads) {
+    return edgekit_default_threads();
+}
+
+// Kotlin has hashed the files, and as a host it may lend runtimes.
+static edgekit_options options_of(uint32_t threads, const char *settings) {
+    static const edgekit_host HOST = {0};
+    return (edgekit_options){
+        .threads = threads, .skip_hashes = 1, .settings = settings, .host = &HOST};
+}
+
+METHOD(void, predict, const char *folder, const char *settings, int64_t *out,
+       edgekit_error *error) {
+    edgekit_options options = options_of(0, settings);
+    edgekit_memory memory = {0};
+    edgekit_predict_memory(folder, &options, &memory, error);
+    GIVE(out, memory.context, (int64_t)memory.kv_cache_bytes, (int64_t)memory.peak_bytes);
+}
+
+METHOD(edgekit_model *, open, const char *folder, uint32_t threads, const char *settings,
+       edgekit_error *error) {
+    edgekit_options options = options_of(threads, settings);
+    edgekit_model *model = NULL;
+    edgekit_open(folder, &options, &model, error);
+    return model;
+}
+
+METHOD(edgekit_model *, clone, edgekit_model *model, edgekit_error *error) {
+    edgekit_model *clone = NULL;
+    edgekit_clone(model, &clone, error);
+    return clone;
+}
+
+METHOD(void, close, edgekit_model *model) {
+    edgekit_close(model);
+}
+
+METHOD(void, cancel, edgekit_model *model, uint8_t cancelled) {
+    edgekit_cancel(model, cancelled);
+}
+
+METHOD(void, describe, edgekit_model *model, int64_t *out) {
+    const edgekit_info *info = edgekit_describe(model);
+    GIVE(out, info->context, (intptr_t)info->kernels, (intptr_t)info->notice,
+         info->slots[EDGEKIT_DECODER], info->slots[EDGEKIT_DRAFT]);
+}
+
+// `ranges` has those of the caches, and then those of the states.
+METHOD(void, attach, edgekit_model *model, edgekit_role role, uint32_t chunk,
+       const edgekit_memory_range *ranges, uint32_t caches, uint32_t states, edgekit_error *error) {
+    edgekit_runtime runtime = {
+        .chunk = chunk,
+        .cache_count = caches,
+        .caches = ranges,
+        .state_count = states,
+        .states = ranges + caches,
+    };
+    edgekit_attach(model, role, &runtime, error);
+}
+
+METHOD(int32_t, pictureBytes) {
+    return sizeof(edgekit_picture);
+}
+
+// An int of ARGB lies in memory as BGRA, since every platform is little-endian.
+METHOD(void, setPicture, edgekit_picture *pictures, int32_t index, const uint8_t *pixels,
+       uint32_t width, uint32_t height) {
+    pictures[index] = (edgekit_picture){
+        .pixels = pixels,
+        .size_bytes = sizeof(int32_t) * width * height,
+        .width = width,
+        .height = height,
+        .format = EDGEKIT_BGRA,
+    };
+}
+
+METHOD(edgekit_job *, start, edgekit_model *model, const char *kind, const char *request,
+       const edgekit_picture *pictures, uint32_t picture_count, float *output,
+       uint64_t output_count, const char *path, edgekit_error *error) {
+    edgekit_work work = {
+        .kind = kind,
+        .request = request,
+        .pictures = pictures,
+        .picture_count = picture_count,
+        .output_count = output_count,
+        .path = path,
+    };
+    work.output = output;
+    edgekit_job *job = NULL;
+    edgekit_start(model, &work, &job, error);
+    return job;
+}
+
+METHOD(void, step, edgekit_job *job, int64_t *out, edgekit_error *error) {
+    edgekit_event event = {0};
+    edgekit_step(job, &event, error);
+    const edgekit_call *call = &event.call;
+    GIVE(out, event.kind, (intptr_t)event.text, event.role, (intptr_t)call->ids,
+         (intptr_t)call->floats, (int64_t)call->float_count, (intptr_t)call->output,
+         (int64_t)call->output_count, call->tokens, call->rows, call->first_slot);
+}
+
+METHOD(void, computed, edgekit_job *job, edgekit_error *error) {
+    edgekit_answer(job, NULL, error);
+}
+
+METHOD(void, freeJob, edgekit_job *job) {
+    edgekit_free_job(job);
+}

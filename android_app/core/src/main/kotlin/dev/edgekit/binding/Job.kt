@@ -1,0 +1,95 @@
+package dev.edgekit.binding
+
+import dev.edgekit.Cancellation
+import dev.edgekit.Picture
+import dev.edgekit.engine.Gate
+import dev.edgekit.engine.Owner
+import dev.edgekit.engine.Stopped
+import java.io.File
+
+/** `edgekit_event_kind`, in its order. */
+internal enum class EventKind { DONE, CHUNK, PAUSE, WARNING, QUESTION, COMPUTE }
+
+/** The longs that jni.c makes of an `edgekit_event`. */
+private enum class Field { KIND, TEXT, ROLE, IDS, FLOATS, FLOAT_COUNT, OUTPUT, OUTPUT_COUNT, TOKENS, ROWS, FIRST_SLOT }
+
+/** `edgekit_work`. The request is JSON, and docs/reference/runtime.md has the kinds. */
+internal class Work(
+    val kind: String,
+    val request: String = "{}",
+    val pictures: List<Picture> = emptyList(),
+    val output: Memory? = null,
+    val file: File? = null
+)
+
+/**
+ * Runs a job to its end, and returns its result. [listener] gets each chunk and each warning between the gate's
+ * steps, so it may close the model.
+ */
+internal fun Gate<NativeModel>.run(
+    work: Work,
+    cancellation: Cancellation = Cancellation(),
+    listener: (EventKind, String) -> Unit = { _, _ -> }
+): String = Owner().use { owner ->
+    val job = step { model -> owner.own(Job(model, work, owner)).also { model.job = it } }
+    val events = generateSequence { step(cancellation) { job.next() }.also { checkOpen() } }
+    events.first { (kind, text) -> (kind == EventKind.DONE).also { if (!it) listener(kind, text) } }.second
+}
+
+/** An `edgekit_job`. What it was given lies in the memory of [owner], which must outlast it. */
+internal class Job(private val model: NativeModel, work: Work, owner: Owner) : AutoCloseable {
+    private val event = owner.memory(Field.entries.size, Long.SIZE_BYTES)
+    private var handle = checked { error ->
+        val pictures = owner.memory(work.pictures.size, native.pictureBytes()).address
+        for ((index, picture) in work.pictures.withIndex()) {
+            val pixels = owner.memory(picture.argb.size, Int.SIZE_BYTES).apply { bytes.asIntBuffer().put(picture.argb) }
+            native.setPicture(pictures, index, pixels.address, picture.width, picture.height)
+        }
+        val (kind, request) = owner.stringOf(work.kind) to owner.stringOf(work.request)
+        val (output, floats) = work.output?.run { address to sizeBytes / Float.SIZE_BYTES } ?: (0L to 0L)
+        val path = work.file?.let { owner.stringOf(it.path) } ?: 0
+        native.start(model.handle, kind, request, pictures, work.pictures.size, output, floats, path, error)
+    }
+
+    /** Steps until there is a chunk, a warning or the result. */
+    fun next(): Pair<EventKind, String> {
+        while (true) {
+            checked(details = { stringAt(valueOf(Field.TEXT)) }) { native.step(handle, event.address, it) }
+            when (val kind = EventKind.entries[valueOf(Field.KIND).toInt()]) {
+                EventKind.PAUSE -> continue
+                EventKind.COMPUTE -> compute()
+                else -> return kind to checkNotNull(stringAt(valueOf(Field.TEXT)))
+            }
+        }
+    }
+
+    private fun valueOf(field: Field) = event.longAt(field.ordinal)
+
+    /** Ids and floats are both four bytes wide. */
+    private fun arrayAt(start: Field, count: Field) = viewOf(valueOf(start), valueOf(count) * Float.SIZE_BYTES)
+
+    private fun compute() {
+        val hasIds = valueOf(Field.IDS) != 0L
+        val call = Call(
+            ids = if (hasIds) arrayAt(Field.IDS, Field.TOKENS) else null,
+            floats = if (hasIds) null else arrayAt(Field.FLOATS, Field.FLOAT_COUNT),
+            output = arrayAt(Field.OUTPUT, Field.OUTPUT_COUNT),
+            tokens = valueOf(Field.TOKENS).toInt(),
+            rows = valueOf(Field.ROWS).toInt(),
+            firstSlot = valueOf(Field.FIRST_SLOT).toInt()
+        )
+        try {
+            model.runtimes.getValue(PartRole.entries[valueOf(Field.ROLE).toInt()]).compute(call)
+        } catch (_: Stopped) {
+            return // The model is cancelled too, so the next step ends the job.
+        }
+        checked { native.computed(handle, it) }
+    }
+
+    /** The call's own thread and one that closes the model may both get here. */
+    @Synchronized
+    override fun close() {
+        native.freeJob(handle)
+        handle = 0
+    }
+}

@@ -1,0 +1,56 @@
+package dev.edgekit.onnx
+
+import ai.onnxruntime.OnnxTensor
+import ai.onnxruntime.OrtException
+import ai.onnxruntime.OrtSession
+import dev.edgekit.EdgekitException
+import dev.edgekit.Tensor
+import dev.edgekit.bundle.Part
+import dev.edgekit.bundle.Port
+import dev.edgekit.engine.Engine
+import dev.edgekit.engine.Owner
+import dev.edgekit.engine.Stopped
+import dev.edgekit.engine.direct
+import dev.edgekit.requireBundle
+import java.nio.ByteBuffer
+import java.nio.ByteOrder
+
+internal class Graph(private val engine: Engine, private val session: OrtSession, val part: Part) {
+    private val unsignedInputs = part.inputs.filter { it.dtype == "uint16" }.map { it.name }
+    private val unsignedOutputs = part.outputs.filter { it.dtype == "uint16" }.mapTo(HashSet()) { it.name }
+
+    /** Computes from [inputs] into [outputs], in place. Only uint16 is copied, as Java cannot lend it. */
+    fun run(inputs: Map<String, OnnxTensor>, outputs: Map<String, OnnxTensor>): Unit = running { owner ->
+        val cast = unsignedInputs.associateWith { Operator.toUnsigned.run(owner, inputs.getValue(it)) }
+        val results = owner.own(
+            session.run(inputs + cast, unsignedOutputs, outputs - unsignedOutputs, engine.graphs.runOptions)
+        )
+        for (name in unsignedOutputs) {
+            val place = outputs.getValue(name).bufferRef.get() as ByteBuffer
+            place.put((results[name].get() as OnnxTensor).byteBuffer)
+        }
+    }
+
+    /** Takes and gives tensors in the order of the part's ports. */
+    fun compute(inputs: List<Tensor>): List<Tensor> = running { owner ->
+        val given = part.inputs.zip(inputs) { port, input ->
+            port.name to owner.own(input.bytes.tensor(input.type, *input.shape.map(Int::toLong).toLongArray()))
+        }
+        val results = owner.own(session.run(given.toMap(), engine.graphs.runOptions))
+        part.outputs.map { copied(results[it.name].orElse(null) as? OnnxTensor, it) }
+    }
+
+    private fun copied(tensor: OnnxTensor?, port: Port): Tensor {
+        requireBundle(tensor?.info?.type == javaType(port.dtype)) { "The output ${port.name} is not of ${port.dtype}." }
+        val shape = tensor!!.info.shape.map(Long::toInt)
+        val bytes = if (0 in shape) direct(0) else tensor.byteBuffer.order(ByteOrder.nativeOrder())
+        return Tensor(port.dtype, shape, bytes)
+    }
+
+    private inline fun <T> running(work: (Owner) -> T): T = try {
+        if (engine.stopped) throw Stopped()
+        Owner().use(work)
+    } catch (error: OrtException) {
+        throw if (engine.stopped) Stopped() else EdgekitException("Part ${part.name} failed: ${error.message}", error)
+    }
+}
