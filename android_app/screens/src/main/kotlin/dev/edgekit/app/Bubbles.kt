@@ -1,6 +1,7 @@
 package dev.edgekit.app
 
 import android.graphics.Bitmap
+import android.graphics.Typeface
 import android.graphics.drawable.ClipDrawable
 import android.view.Gravity
 import android.view.View
@@ -29,9 +30,9 @@ internal class Bubbles(private val look: Look) {
     fun show(bubbles: List<Bubble>): Boolean {
         if (bubbles == shown) return false
         val same = bubbles.zip(shown).takeWhile { (new, old) -> new == old }.size
-        val growing = bubbles.getOrNull(same) as? Bubble.Reply
-        if (growing != null && shown.getOrNull(same) is Bubble.Reply && bubbles.size == shown.size) {
-            (root.getChildAt(same) as TextView).text = textOf(growing)
+        val grown = textOf(bubbles.getOrNull(same))
+        if (grown != null && bubbles.size == shown.size && bubbles[same]::class == shown[same]::class) {
+            (root.getChildAt(same) as TextView).text = grown
         } else {
             root.removeViews(same, shown.size - same)
             bubbles.drop(same).forEach(::append)
@@ -40,13 +41,19 @@ internal class Bubbles(private val look: Look) {
         return true
     }
 
-    private fun textOf(reply: Bubble.Reply) = reply.text.trim().ifEmpty { "…" }
+    /** Returns null for a bubble that cannot grow. */
+    private fun textOf(bubble: Bubble?) =
+        ((bubble as? Bubble.Reply)?.text ?: (bubble as? Bubble.Json)?.text)?.trim()?.ifEmpty { "…" }
 
     private fun append(bubble: Bubble): Unit = with(look) {
         when (bubble) {
             is Bubble.Question -> root.add(speech(bubble.text, onAccent, accent), 8, side = Gravity.END)
 
             is Bubble.Reply -> root.add(speech(textOf(bubble), ink, card), 8, side = Gravity.START)
+
+            is Bubble.Json -> root.add(speech(textOf(bubble), ink, card).apply(::setAsCode), 8, side = Gravity.START)
+
+            is Bubble.Call -> root.add(toolCall(bubble), 8, side = Gravity.START)
 
             is Bubble.Notice -> root.add(
                 speech(bubble.text, bad, washed(bad)).apply {
@@ -70,13 +77,28 @@ internal class Bubbles(private val look: Look) {
         }
     }
 
-    private fun speech(text: String, colour: Int, ground: Int) = with(look) {
-        label(text, 16, colour).apply {
+    private fun speech(text: String?, colour: Int, ground: Int) = with(look) {
+        label(text.orEmpty(), 16, colour).apply {
             background = rounded(ground, 18)
             maxWidth = minOf(resources.displayMetrics.widthPixels * 4 / 5, dp(520))
             setLineSpacing(0f, 1.12f)
             setTextIsSelectable(true)
             pad(14, 10)
+        }
+    }
+
+    private fun setAsCode(view: TextView) {
+        view.typeface = Typeface.MONOSPACE
+        view.textSize = 13f
+    }
+
+    private fun toolCall(bubble: Bubble.Call) = with(look) {
+        column {
+            background = rounded(washed(accent), 18)
+            pad(14, 10)
+            add(label("Tool call", 12, accent, bold = true), side = Gravity.START)
+            add(label(bubble.call, 13).apply(::setAsCode), 4, side = Gravity.START)
+            add(label("→ ${bubble.result}", 13, faint).apply(::setAsCode), 2, side = Gravity.START)
         }
     }
 

@@ -19,6 +19,13 @@ internal class ChatScreen(private val look: Look) {
     val heat = look.label("", 12, look.faint)
     val bubbles = Bubbles(look)
     val preview = look.thumbnail(null)
+    val modes = Mode.entries.associateWith {
+        look.label(it.label, 14, bold = true).apply {
+            gravity = Gravity.CENTER
+            minHeight = look.dp(40)
+            with(look) { pad(16, 0) }
+        }
+    }
     val choosePhoto = look.label("Choose a photo", 16, look.onAccent, bold = true).apply {
         gravity = Gravity.CENTER
         background = look.pressable(look.accent, 24)
@@ -44,6 +51,12 @@ internal class ChatScreen(private val look: Look) {
         with(look) { pad(40, 0) }
     }
     private val scroll = ScrollView(look.context).apply { addView(bubbles.root) }
+    private val modeRow = with(look) {
+        row {
+            pad(6, 4)
+            modes.values.forEach { add(it, 6) }
+        }
+    }
     private val attachment = with(look) {
         row {
             pad(14, 4)
@@ -80,7 +93,7 @@ internal class ChatScreen(private val look: Look) {
             add(header)
             add(invitation, grows = true)
             add(scroll, grows = true)
-            listOf(statusLine, attachment, composer).forEach { add(it) }
+            listOf(statusLine, attachment, modeRow, composer).forEach { add(it) }
         }
     }
 
@@ -101,8 +114,8 @@ internal class ChatScreen(private val look: Look) {
             !state.isLoaded -> "Checking and loading the model…"
             summary?.task == "image-to-image" -> "Choose a photo, and the model makes a new one of it."
             summary?.task != "text" -> "Choose a photo, and the model says what it sees."
-            summary.takesPictures -> "Add a photo, and ask about it."
-            else -> "Ask anything. Nothing leaves this phone."
+            summary.takesPictures && state.mode == Mode.CHAT -> "Add a photo, and ask about it."
+            else -> state.mode.invitation
         }
         invitation.isShowing = state.bubbles.isEmpty()
         scroll.isShowing = !invitation.isShowing
@@ -121,6 +134,13 @@ internal class ChatScreen(private val look: Look) {
         photo.isShowing = takesText && takesPictures
         choosePhoto.isShowing = !takesText && takesPictures
         input.isShowing = takesText
+        modeRow.isShowing = takesText
+        for ((mode, button) in modes) {
+            button.isEnabled = isReady
+            button.isSelected = mode == state.mode
+            button.setTextColor(if (button.isSelected) look.accent else look.faint)
+            button.background = look.pressable(if (button.isSelected) look.washed(look.accent) else look.page, 20)
+        }
         stop.isShowing = state.isReplying
         send.isShowing = takesText && !state.isReplying
         listOf(photo, choosePhoto, send).forEach { it.isEnabled = isReady }

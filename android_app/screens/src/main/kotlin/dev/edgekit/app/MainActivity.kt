@@ -71,6 +71,7 @@ class MainActivity : Activity() {
         chat.send.setOnClickListener { send() }
         chat.stop.setOnClickListener { session?.stop() }
         chat.removePhoto.setOnClickListener { session?.removePhoto() }
+        for ((mode, button) in chat.modes) button.setOnClickListener { session?.setMode(mode) }
         for (button in listOf(chat.photo, chat.choosePhoto)) {
             button.setOnClickListener {
                 startActivityForResult(Intent(Intent.ACTION_GET_CONTENT).setType("image/*"), PICK_PHOTO)

@@ -16,6 +16,7 @@ import dev.edgekit.Message
 import dev.edgekit.Model
 import dev.edgekit.Picture
 import dev.edgekit.Prediction
+import dev.edgekit.Reply
 import dev.edgekit.Role
 import dev.edgekit.Segmenter
 import dev.edgekit.TextListener
@@ -23,6 +24,7 @@ import dev.edgekit.TextModel
 import dev.edgekit.android.MemoryPressure
 import dev.edgekit.android.Pictures
 import java.util.concurrent.Executors
+import org.json.JSONObject
 
 /** A file's name says enough on a phone's screen. */
 private val FOLDERS = Regex("""(?<!\S)/\S+/""")
@@ -67,16 +69,18 @@ internal class Session(private val context: Context, private val show: (State) -
     }
 
     fun send(text: String) {
-        val options = GenerateOptions(cancellation = Cancellation().also { cancellation = it })
+        val stopper = Cancellation().also { cancellation = it }
         work {
             val message = Message(Role.USER, text, listOfNotNull(attached))
             state.attached?.let { add(Bubble.Photo(it)) }
             attached = null
             add(Bubble.Question(text))
             state = state.copy(attached = null, isReplying = true, status = "Reading…")
-            reply(message, options)
+            answer(message, stopper)
         }
     }
+
+    fun setMode(mode: Mode) = work { state = state.copy(mode = mode) }
 
     fun look(photo: Uri) = work {
         val bitmap = Pictures.bitmap(context, photo)
@@ -120,30 +124,59 @@ internal class Session(private val context: Context, private val show: (State) -
         worker.shutdown()
     }
 
-    private fun reply(message: Message, options: GenerateOptions) {
+    /** Only the question and the last reply stay in the history, so that any mode can go on from it. */
+    private fun answer(message: Message, cancellation: Cancellation) {
+        val options = GenerateOptions(cancellation = cancellation)
+        var messages = history + message
+        if (state.mode == Mode.JSON) {
+            options.jsonSchema = ANSWER_SCHEMA
+            messages = history + Message(Role.USER, "${message.content}\n\n$ANSWER_REQUEST", message.pictures)
+        }
+        if (state.mode == Mode.TOOLS) {
+            options.tools = PHONE_TOOLS
+            options.toolChoice = "required"
+            options.parallelToolCalls = false
+            val asked = reply(messages, options)
+            val call = asked.toolCalls.firstOrNull() ?: return
+            val result = resultOf(call, context)
+            add(Bubble.Call("$call", result))
+            messages += listOf(asked.message, call.result(result))
+            options.toolChoice = "none"
+        }
+        val text = reply(messages, options).text
+        if (text.isNotBlank()) history += listOf(message, Message(Role.ASSISTANT, text))
+    }
+
+    private fun reply(messages: List<Message>, options: GenerateOptions): Reply {
+        val bubbleOf: (String) -> Bubble = if (options.jsonSchema == null) Bubble::Reply else Bubble::Json
         val earlier = state.bubbles
         val start = System.nanoTime()
         val written = StringBuilder()
         var firstS: Double? = null
-        add(Bubble.Reply(""))
+        add(bubbleOf(""))
         options.onReasoning = TextListener { state = state.copy(status = "Thinking") }
         val reply = try {
-            (model as TextModel).generate(history + message, options) { piece ->
+            (model as TextModel).generate(messages, options) { piece ->
                 firstS = firstS ?: secondsSince(start)
-                val grown = Bubble.Reply(written.append(piece).toString())
+                val grown = bubbleOf(written.append(piece).toString())
                 state = state.copy(bubbles = earlier + grown, status = "Writing · first token in %.1f s".format(firstS))
             }
         } finally {
             if (written.isBlank()) state = state.copy(bubbles = earlier)
         }
-        if (reply.text.isNotBlank()) history += listOf(message, Message(Role.ASSISTANT, reply.text))
-        if (reply.finishReason == FinishReason.LENGTH) add(Bubble.Notice("The context is full. Go back to start anew."))
+        if (options.jsonSchema != null && reply.finishReason == FinishReason.STOP) {
+            state = state.copy(bubbles = earlier + Bubble.Json(JSONObject(reply.text).toString(2)))
+        }
+        if (reply.finishReason == FinishReason.LENGTH) {
+            add(Bubble.Notice(reply.fault ?: "The context is full. Go back to start anew."))
+        }
         val figures = listOfNotNull(
             "Stopped".takeIf { reply.finishReason == FinishReason.CANCELLED },
             reply.tokensPerSecond?.let { "%.1f tokens/s".format(it) },
             firstS?.let { "first token in %.1f s".format(it) }
         )
         state = state.copy(status = figures.joinToString(" · "))
+        return reply
     }
 
     private fun predict(preview: Bitmap, predictions: () -> List<Prediction>) {

@@ -12,6 +12,7 @@ internal data class State(
     val bubbles: List<Bubble> = emptyList(),
     /** The preview of a photo that goes with the next message. */
     val attached: Bitmap? = null,
+    val mode: Mode = Mode.CHAT,
     val status: String = "",
     val isLoaded: Boolean = false,
     val isBusy: Boolean = false,
@@ -27,6 +28,12 @@ internal sealed interface Bubble {
     data class Result(val picture: Bitmap, val description: String) : Bubble
 
     data class Reply(val text: String) : Bubble
+
+    /** A reply that is held to a schema. */
+    data class Json(val text: String) : Bubble
+
+    /** A call that the model made, and what the tool gave it. */
+    data class Call(val call: String, val result: String) : Bubble
 
     data class Scores(val predictions: List<Prediction>) : Bubble
 

@@ -6,6 +6,7 @@ import android.graphics.Bitmap
 import android.graphics.Canvas
 import android.graphics.Color
 import android.net.Uri
+import android.os.BatteryManager
 import android.os.PowerManager
 import android.view.View
 import android.view.ViewGroup
@@ -17,6 +18,7 @@ import kotlin.test.assertContains
 import kotlin.test.assertEquals
 import kotlin.test.assertFalse
 import kotlin.test.assertTrue
+import org.json.JSONObject
 import org.junit.runner.RunWith
 import org.robolectric.Robolectric
 import org.robolectric.RobolectricTestRunner
@@ -75,6 +77,11 @@ class ScreensTest {
         app.chat.input.setText(text)
         app.chat.send.performClick()
         await { text in words }
+    }
+
+    private fun choose(mode: Mode) {
+        app.chat.modes.getValue(mode).performClick()
+        await { mode.invitation in words && !app.state.isBusy }
     }
 
     private fun pick(button: View, photo: String) {
@@ -156,6 +163,36 @@ class ScreensTest {
         draw("chat-dark")
         app.chat.back.performClick()
         await { "Verified" in words }
+    }
+
+    @Test
+    fun `it shows a tool call with its result, and a reply in JSON`() {
+        shadowOf(context.getSystemService(BatteryManager::class.java))
+            .setIntProperty(BatteryManager.BATTERY_PROPERTY_CAPACITY, 73)
+        shelve("smol", "smollm2-135m")
+        openFirst()
+        choose(Mode.TOOLS)
+        ask("How full is my battery?")
+        await { app.state.bubbles.size > 2 && (words.length > 400 || !app.state.isBusy) }
+        assertContains(words, "Tool call\nget_battery({})\n→ The battery is 73% full.")
+        draw("tool-call")
+        app.chat.stop.performClick()
+        await { !app.state.isBusy }
+
+        app.chat.back.performClick()
+        await { "Verified" in words }
+        app.models.cards.getChildAt(0).performClick()
+        await { app.state.isLoaded && !app.state.isBusy }
+        choose(Mode.JSON)
+        ask("What is the capital of France?")
+        await { "tokens/s" in words }
+        val shown = (app.state.bubbles.last() as Bubble.Json).text
+        assertContains(words, shown)
+        assertContains(JSONObject(shown).getString("answer"), "Paris")
+        assertTrue(JSONObject(shown).getJSONArray("topics").length() in 1..3)
+        draw("json")
+        goDark()
+        draw("json-dark")
     }
 
     @Test
