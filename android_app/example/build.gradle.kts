@@ -13,4 +13,4 @@ repositories {
 
 dependencies { implementation("dev.edgekit:edgekit:0.1.0") }
 
-application.mainClass = "MainKt"
+application.mainClass = providers.gradleProperty("main").orElse("MainKt")

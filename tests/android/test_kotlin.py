@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 import shutil
+import subprocess
 import zipfile
 from pathlib import Path
 
@@ -30,12 +31,13 @@ class Build:
         self.repository, self.jars = folder / "published", self.project / "core/build/jars"
         built = shutil.ignore_patterns("build", ".gradle", ".kotlin", "local.properties")
         shutil.copytree(ROOT / "android_app", self.project, ignore=built)
+        shutil.copytree(ROOT / "examples/notes", folder / "examples/notes", ignore=built)
         for name in ("edgekit", "pyproject.toml"):
             (folder / name).symlink_to(ROOT / name)
 
     def gradle(self, *arguments, **variables):
         env = {key: value for key, value in os.environ.items() if key != "ANDROID_HOME"}
-        flags = *DAEMON, "--quiet", f"-Dmaven.repo.local={self.repository}"
+        flags = *DAEMON, "--quiet", "-Pabis=arm64-v8a", f"-Dmaven.repo.local={self.repository}"
         return run(program("gradle"), *flags, *arguments, cwd=self.project, env=env | variables)
 
 
@@ -95,6 +97,27 @@ def test_the_linter_and_the_kotlin_tests_pass(build, bundles):
 def test_a_project_of_its_own_streams_from_the_published_library(build, bundles):
     question = shlex.join([str(bundles / "smol"), "What is the capital of France?"])
     assert "Paris" in build.gradle("-p", "example", "run", f"--args={question}")
+    in_json = build.gradle("-p", "example", "run", "-Pmain=JsonChatKt", f"--args={question}")
+    assert json.loads(in_json) == {"city": "Paris"}
+    assert (
+        len((build.project / "example/src/main/kotlin/JsonChat.kt").read_text().split("\n")) <= 10
+    )
+
+
+def test_the_notes_assistant_needs_no_onnx_runtime_and_says_when_a_bundle_does(build, bundles):
+    project = build.folder / "examples/notes/kotlin"
+    build.gradle("-p", project, "installDist")
+    installed = project / "build/install/notes"
+    assert not list(installed.glob("lib/onnxruntime*"))
+    (notes := build.folder / "notes").mkdir()
+    (notes / "flat.md").write_text("The lease ends on 31 March.")
+
+    def ask(name):
+        command = installed / "bin/notes", bundles / "bert", bundles / name, notes, "When?"
+        return subprocess.run(command, capture_output=True, text=True)
+
+    assert json.loads(ask("smol").stdout).keys() == {"answer", "file"}
+    assert "BundleException: Part decoder needs ONNX Runtime" in ask("onnx-w4").stderr
 
 
 def test_the_android_artifacts_bring_the_right_runtime(build):
@@ -102,17 +125,20 @@ def test_the_android_artifacts_bring_the_right_runtime(build):
         version = edgekit.__version__
         return build.repository / f"dev/edgekit/{name}/{version}/{name}-{version}.{suffix}"
 
-    android, qnn = (published(f"edgekit-{n}", "pom").read_text() for n in ("android", "qnn"))
+    engine, android, qnn = (
+        published(f"edgekit-{name}", "pom").read_text() for name in ("engine", "android", "qnn")
+    )
+    assert "<packaging>aar<" in engine and "onnxruntime" not in engine.partition("<exclusion>")[0]
+    assert ">onnxruntime<" in engine.partition("<exclusion>")[2]
     assert "<packaging>aar<" in android and ">onnxruntime-android<" in android
-    assert ">onnxruntime<" in android.partition("<exclusion>")[2]
+    assert ">edgekit-engine<" in android
     assert "qualcomm" not in android and "qualcomm" in qnn and ">edgekit-android<" in qnn
-    with zipfile.ZipFile(path := published("edgekit-android", "aar")) as aar:
-        engines = {
-            f"jni/{abi}/libedgekit.so": kind for abi, kind in (("arm64-v8a", 183), ("x86_64", 62))
-        }
+    with zipfile.ZipFile(path := published("edgekit-engine", "aar")) as aar:
+        library = "jni/arm64-v8a/libedgekit.so"
         files = {name for name in aar.namelist() if not name.endswith("/")}
-        assert files == {"AndroidManifest.xml", "classes.jar", *engines}
-        assert {name: aar.read(name)[18] for name in engines} == engines  # ELF's e_machine.
+        assert files == {"AndroidManifest.xml", "classes.jar", library}
+        assert aar.read(library)[18] == 183  # ELF's e_machine.
+        assert aar.getinfo(library).file_size <= 8e6
     assert cli_json("doctor", "--apk", path)["checks"][-1]["ok"]
 
 
@@ -195,7 +221,7 @@ def test_energy_from_the_apps_own_readings(url, bundles, write_campaign):
 def test_wrong_results_on_the_phone_are_not_timed(url, bundles, tmp_path):
     faults = {
         "llama": ("reference", {"max_kl": -1}),
-        "qwen2": ("reference", {"logits_sha256": "0" * 64}),
+        "mistral": ("reference", {"logits_sha256": "0" * 64}),
         "classifier": ("probe", {"max_error": -1}),
     }
     for name, (key, fault) in faults.items():

@@ -1,0 +1,3 @@
+rootProject.name = "notes"
+
+pluginManagement.repositories.mavenCentral()
