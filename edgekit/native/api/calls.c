@@ -12,7 +12,7 @@ edgekit_code report(edgekit_error *error, struct fault fault) {
         for (size_t n = 0; n < length; n++) { // A message may quote a file, and reach a terminal.
             uint8_t byte = (uint8_t)fault.message[n];
             bool is_control = (byte < ' ' && byte != '\n') || byte == 0x7F;
-            error->message[n] = is_control ? '?' : fault.message[n];
+            error->message[n] = (char)(is_control ? '?' : byte);
         }
         error->message[length] = 0;
     }
