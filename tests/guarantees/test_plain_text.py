@@ -238,24 +238,33 @@ def doubled(start, step, times=40):
 HOSTILE = [
     "{% set s = 'a' * 99999 %}{% for a in s %}{% for b in s %}{% endfor %}{% endfor %}",
     "{% set s = 'a' * 99999 %}{% for a in s %}{% for b in s if false %}{% endfor %}{% endfor %}",
-    "{% set s = 'a' * 99999 %}{% for a in s %}{{ '' if s | title | wordcount }}{% endfor %}",
+    "{% set s = 'a' * 99999 %}{% for a in s %}{{ '' if s | title | length > 1 }}{% endfor %}",
     "{% macro f(n) %}{{ f(n - 1) ~ f(n - 1) if n }}{% endmacro %}{{ f(60) }}",
     *(
         doubled("'a'", step)
         for step in (
             *("n.v + n.v", "n.v ~ n.v", "[n.v, n.v] | join", "n.v.replace('a', 'aa')"),
-            *("'%s%s' % (n.v, n.v)", "'{0}{0}'.format(n.v)", "[n.v, n.v]", "{1: n.v, 2: n.v}"),
+            *("'{0}{0}'.format(n.v)", "[n.v, n.v]", "{1: n.v, 2: n.v}"),
             "namespace(a=n.v, b=n.v)",
         )
     ),
     doubled("[1]", "n.v + n.v"),
+    *(
+        f"{{{{ {value} }}}}"
+        for value in (
+            *("'{:9999999999}'.format(1)", "[1] | batch(9999999999, 0) | list"),
+            *("('a' * 99999).join('b' * 99999)", "[[1]] | tojson(indent=9999999999)"),
+        )
+    ),
+]
+#: These would be as costly in Jinja2, and minijinja has no way to compute them.
+UNKNOWN = [
+    doubled("'a'", "'%s%s' % (n.v, n.v)"),
     doubled("3", "n.v * n.v"),
     *(
         f"{{{{ {value} }}}}"
         for value in (
             *("'a'.ljust(9999999999)", "'a' | center(9999999999)", "'%9999999999s' % 'a'"),
-            *("'{:9999999999}'.format(1)", "[1] | batch(9999999999, 0) | list"),
-            *("('a' * 99999).join('b' * 99999)", "[[1]] | tojson(indent=9999999999)"),
             *("range(99999) | map('center', 99999) | list", "'{:{}}'.format(1, 9999999999)"),
         )
     ),
@@ -275,11 +284,14 @@ for source in json.load(sys.stdin):
 
 
 def test_a_template_has_limits_on_steps_and_size():
+    sources = json.dumps(HOSTILE + UNKNOWN)
     done = subprocess.run(
-        [sys.executable, "-c", RENDER], input=json.dumps(HOSTILE), text=True, capture_output=True
+        [sys.executable, "-c", RENDER], input=sources, text=True, capture_output=True
     )
     assert done.returncode == 0, done.stderr
-    assert set(done.stdout.splitlines()) == {"it does too much work", "it builds too large a value"}
+    causes = done.stdout.splitlines()
+    assert set(causes[: len(HOSTILE)]) == {"it does too much work", "it builds too large a value"}
+    assert not any(cause.startswith("rendered") for cause in causes)
 
 
 @pytest.mark.parametrize("family", tiny.TEMPLATES)
