@@ -8,9 +8,6 @@
 #include "base/text.h"
 #include "include/edgekit.h"
 
-#include <stdio.h>
-#include <stdlib.h>
-
 // ---- job.c ----
 
 enum workload { FIXED, CONVERSATION, SUSTAINED, CHECK };
