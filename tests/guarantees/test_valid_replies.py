@@ -211,7 +211,7 @@ def test_no_key_comes_twice(model):
     meant = '{"a": false, "a": false}'
     assert not steered(model, meant, json_schema=schema).text.startswith(meant[:16])
     schema |= {"patternProperties": {"^[ab]$": {"const": 1}}, "additionalProperties": False}
-    reply = steered(model, '{"a": 1, "a": 1}', json_schema=schema)
+    reply = steered(model, '{"a": 1, "a": 1}', json_schema=schema | {"maxProperties": 2})
     assert (reply.text, reply.finish_reason) == ('{"a": 1, "b": 1}', "stop")
 
 
@@ -242,7 +242,7 @@ def test_what_the_grammar_lets_through_is_caught_by_the_last_check(model):
     assert allows(model, "1.5", json_schema=schema)
     reply = steered(model, "1", json_schema=schema)
     assert (reply.text, reply.finish_reason) == ("1", "length")
-    assert "valid under each" in reply.fault
+    assert "valid under more than one" in reply.fault
 
 
 def _tool(schema, **more):
@@ -285,19 +285,24 @@ def test_what_cannot_be_forced_on_a_call_is_checked_after_it(roomy, schema, good
         roomy.stream("Hi", tools=_tool(schema, strict=True))
 
 
-def test_the_last_check_ends_and_passes_nothing_unchecked(roomy, monkeypatch):
-    monkeypatch.setattr("edgekit.llm.constraints.checking.PATIENCE_S", 0.3, raising=False)
+def test_the_last_check_ends_and_passes_nothing_unchecked(roomy):
     text = "a" * 60 + "c"
     assert _call(roomy, {"type": "string", "pattern": "^(a+)+b|^a+c$"}, text).tool_calls
     doubling = {f"d{n}": {"allOf": [{"$ref": f"#/$defs/d{n + 1}"}] * 2} for n in range(40)}
     for schema in (
-        {"pattern": "^(?=a)(a+)+b|^a+c$"},
+        {"pattern": "^((?=a)a+)+b|^a+c$"},
+        {"not": {"pattern": "^((?=a)a+)+b|^a+c$"}},
         {"$id": "urn:a", "$ref": "#/$defs/d0", "$defs": doubling | {"d40": {}}},
         {"$ref": "#/properties/a"},
     ):
         reply = _call(roomy, schema, text)
         assert (reply.finish_reason, reply.tool_calls) == ("length", [])
         assert "checked" in reply.fault
+
+
+def test_a_fault_names_the_format_and_the_place(roomy):
+    schema = {"type": "array", "if": True, "then": {"items": {"format": "date-time"}}}
+    assert '$.a[0]: "noon" is not a valid date-time' in _call(roomy, schema, ["noon"]).fault
 
 
 def test_a_reference_is_never_fetched(roomy):

@@ -3,6 +3,7 @@
 import json
 import re
 from typing import Literal
+from unittest.mock import patch
 
 import jsonschema
 import pytest
@@ -11,6 +12,8 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, Field
 
 import edgekit
+from benchmarks.outside.steering import _Decoder
+from tests.support.steering import steered
 from tests.support.tools import cli_json
 
 WORD = {"type": "string", "maxLength": 6}
@@ -63,13 +66,11 @@ def test_speculation_and_other_runtimes_keep_to_the_schema(model, talker, bundle
     House.model_validate_json(reply.text)
 
 
-def test_forced_tokens_are_fed_in_one_step(talker, monkeypatch):
-    model, steps = edgekit.load(talker), []
-    cache = model._session.cache
-    computed = cache.logits
-    monkeypatch.setattr(cache, "logits", lambda *a, **k: steps.append(a) or computed(*a, **k))
-    reply = model.generate("Hi", regex="The answer to your question is (yes|no), I think")
-    assert 1 <= len(steps) <= 4 < len(reply.token_ids) / 3
+def test_forced_tokens_are_fed_in_one_step(model):
+    pattern = "The answer to your question is (yes|no), I think"
+    with patch.object(_Decoder, "compute", autospec=True, side_effect=_Decoder.compute) as compute:
+        reply = steered(model, "The answer to your question is no, I think", regex=pattern)
+    assert 1 <= compute.call_count <= 4 < len(reply.token_ids) / 3
 
 
 @pytest.mark.parametrize("cut", [{"max_tokens": 5}, {"stop": ["name"]}])

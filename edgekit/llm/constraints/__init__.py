@@ -1,1 +1,0 @@
-"""Holding a reply to a JSON schema, a regular expression or a grammar, with llguidance."""
