@@ -24,8 +24,8 @@ import edgekit
 from benchmarks.harness.timing import interleaved, ratio
 from edgekit.bundle.folder import open_bundle
 from edgekit.common.plugins import need
-from edgekit.tasks.embedding import of_unit_length
 from edgekit_converters.calibration.corpus import BUILT_IN_VERIFICATION, read_corpus
+from edgekit_converters.verification.embeddings import of_unit_length
 
 _INPUTS = yaml.safe_load(Path(__file__).with_name("app_inputs.yaml").read_text("utf-8"))
 _THREADS = 2

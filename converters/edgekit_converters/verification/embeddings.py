@@ -7,7 +7,6 @@ import numpy as np
 
 from edgekit.common.arrays import Array
 from edgekit.errors import InputError
-from edgekit.tasks.embedding import of_unit_length
 from edgekit_converters.calibration.corpus import read_corpus
 from edgekit_converters.tasks.scoring.distance import RelativeError
 
@@ -52,3 +51,7 @@ def _neighbour_order(ours: Array, truth: Array) -> float:
         for picked in (np.take_along_axis(side, nearest, axis=1) for side in (ours, truth))
     )
     return float(((our_gaps > 0) | (true_gaps < _TIE)).mean())
+
+
+def of_unit_length(vectors: Array) -> Array:
+    return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12))

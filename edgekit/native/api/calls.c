@@ -45,6 +45,17 @@ void require(scope *s, const void *pointer, const char *name) {
     }
 }
 
+void require_utf8(scope *s, const char *text, const char *name) {
+    require(s, text, name);
+    for (const char *at = text, *end = at + strlen(at); at < end;) {
+        size_t size_bytes = character_bytes(at, (size_t)(end - at));
+        if (!size_bytes) {
+            refuse(s, "The %s is not UTF-8 at byte %zu.", name, (size_t)(at - text));
+        }
+        at += size_bytes;
+    }
+}
+
 void require_zeros(scope *s, const void *reserved, size_t size_bytes, const char *name) {
     for (size_t n = 0; n < size_bytes; n++) {
         if (((const uint8_t *)reserved)[n]) {

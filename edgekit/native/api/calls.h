@@ -13,6 +13,8 @@ edgekit_code report(edgekit_error *error, struct fault fault);
 
 // Refuses a pointer that is NULL.
 void require(scope *s, const void *pointer, const char *name);
+// Also refuses a text that is not UTF-8.
+void require_utf8(scope *s, const char *text, const char *name);
 void require_zeros(scope *s, const void *reserved, size_t size_bytes, const char *name);
 
 // Makes a job, which is freed with the arena of `s` unless `*owned` is then set to NULL.

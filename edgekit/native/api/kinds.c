@@ -1,4 +1,5 @@
 // Every kind of job. docs/reference/runtime.md has their requests and results.
+#include "session/jobs/embedding.h"
 #include "session/jobs/replies.h"
 #include "session/jobs/states.h"
 #include "session/jobs/texts.h"
@@ -20,6 +21,7 @@ static const struct job_kind KINDS[] = {
     {"logits", start_logits, NULL, "text", MANY},
     {"tokens", start_tokens, NULL, "text", MANY},
     {"encode_tile", start_tile, NULL, "text", FEW},
+    {"embed", start_embedding, NULL, "embedding", MANY},
     {"tokenize", NULL, tokenize_result, NULL, FEW},
     {"detokenize", NULL, detokenize_result, NULL, MANY},
     {"token_bytes", NULL, spell_tokens, "text", MANY},

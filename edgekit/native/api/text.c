@@ -19,14 +19,8 @@ struct tokenizing {
 
 static void run_tokenize(scope *s, void *context) {
     struct tokenizing *call = context;
-    require(s, call->has_places ? call->text : NULL, "text, or the place for its ids,");
-    for (const char *at = call->text, *end = at + strlen(at); at < end;) {
-        size_t size_bytes = character_bytes(at, (size_t)(end - at));
-        if (!size_bytes) {
-            refuse(s, "The text is not UTF-8 at byte %zu.", (size_t)(at - call->text));
-        }
-        at += size_bytes;
-    }
+    require(s, call->has_places ? call : NULL, "place for the ids");
+    require_utf8(s, call->text, "text");
     const json *result = run_request(s, call->model, (edgekit_work){.kind = "tokenize"},
                                      JSON_OBJECT_OF(s, {"text", json_string(s, call->text)}));
     id_list ids = {0};

@@ -11,9 +11,6 @@ typedef int32_t i32x16 __attribute__((vector_size(64)));
 typedef int32_t i32x32 __attribute__((vector_size(128)));
 
 #define INLINE static inline __attribute__((always_inline))
-#define EVERY_OTHER(n)                                                                             \
-    (n), (n) + 2, (n) + 4, (n) + 6, (n) + 8, (n) + 10, (n) + 12, (n) + 14, (n) + 16, (n) + 18,     \
-        (n) + 20, (n) + 22, (n) + 24, (n) + 26, (n) + 28, (n) + 30
 
 INLINE i16x16 levels_at(const uint8_t *from, size_t count) {
     u8x16 bytes = {0};
@@ -21,11 +18,17 @@ INLINE i16x16 levels_at(const uint8_t *from, size_t count) {
     return __builtin_convertvector(bytes, i16x16);
 }
 
+#ifdef __x86_64__
+#define EVERY_OTHER(n)                                                                             \
+    (n), (n) + 2, (n) + 4, (n) + 6, (n) + 8, (n) + 10, (n) + 12, (n) + 14, (n) + 16, (n) + 18,     \
+        (n) + 20, (n) + 22, (n) + 24, (n) + 26, (n) + 28, (n) + 30
+
 INLINE i16x32 interleaved(i16x16 one, i16x16 other) {
     return __builtin_shufflevector(one, other, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7,
                                    23, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15,
                                    31);
 }
+#endif
 
 // Returns one * first + other * second. x86 has one instruction for it, when it is written so.
 INLINE i32x16 two_products(i16x16 one, i16x16 other, int32_t first, int32_t second) {

@@ -87,11 +87,6 @@ void cut_into_tiles(scope *s, const json *tiling, const edgekit_picture *picture
     clear_arena(scratch->arena);
 }
 
-struct tile blank_tile(scope *s, const json *tiling) {
-    size_t side = side_of(s, tiling);
-    return (struct tile){-1, allocate(s, side * side, CHANNELS)};
-}
-
 const float *tile_floats(scope *s, const json *tiling, const struct tile *tile, size_t *count) {
     uint32_t side = side_of(s, tiling);
     struct image image = {tile->pixels, side, side, (size_t)side * CHANNELS};

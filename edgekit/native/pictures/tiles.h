@@ -29,7 +29,5 @@ static inline size_t tile_count(struct grid grid) {
 // a phase should call it after its last question.
 void cut_into_tiles(scope *s, const json *tiling, const edgekit_picture *picture, struct grid grid,
                     struct tile *tiles);
-// Returns a black tile, with which the encoder can be timed.
-struct tile blank_tile(scope *s, const json *tiling);
 // Returns the encoder's input for a tile, and its length.
 const float *tile_floats(scope *s, const json *tiling, const struct tile *tile, size_t *count);
