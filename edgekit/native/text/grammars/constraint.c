@@ -34,7 +34,7 @@ struct constraint *new_constraint(scope *s, const struct vocabulary *vocabulary,
     constraint->vocabulary = vocabulary;
     constraint->guard = guard ? *guard : (struct token_guard){0};
     constraint->mask = NEW_ARRAY(s, uint32_t, mask_words(vocabulary));
-    constraint->matcher = new_llg_matcher(&vocabulary->llg, vocabulary->tokens, definition);
+    constraint->matcher = new_llg_matcher(s, &vocabulary->llg, vocabulary->tokens, definition);
     defer(s, vocabulary->llg.free_matcher, constraint->matcher);
     check_matcher(s, constraint);
     return constraint;

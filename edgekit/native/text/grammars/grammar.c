@@ -61,7 +61,8 @@ const char *json_value(scope *s, const json *schema, const json *options) {
 
 struct grammar *new_grammar(scope *s, const struct vocabulary *vocabulary) {
     struct grammar *grammar = NEW(s, struct grammar);
-    *grammar = (struct grammar){.vocabulary = vocabulary, .inner = json_array(s)};
+    *grammar = (struct grammar){
+        .vocabulary = vocabulary, .start_bytes = s->arena->size_bytes, .inner = json_array(s)};
     return grammar;
 }
 

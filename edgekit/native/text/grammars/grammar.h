@@ -33,6 +33,8 @@ struct grammar {
     const struct vocabulary *vocabulary;
     // The length of all rules so far.
     size_t characters;
+    // The size of its arena when the grammar was begun.
+    size_t start_bytes;
     // The rest belongs to grammar.c.
     builder rules;
     struct table names;

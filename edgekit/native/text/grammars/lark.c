@@ -17,7 +17,8 @@ bool matches_nothing(scope *s, const struct vocabulary *vocabulary, const char *
     const struct llguidance *llg = &vocabulary->llg;
     const char *lark =
         format(s, "start: EITHER\nEITHER: \"a\" | \"b\" (%s)\n%s", terminal, definitions);
-    llg_matcher *matcher = new_llg_matcher(llg, vocabulary->single_bytes, definition_of(s, lark));
+    llg_matcher *matcher =
+        new_llg_matcher(s, llg, vocabulary->single_bytes, definition_of(s, lark));
     uint32_t mask[BYTE_VALUES / 32];
     bool is_known = !llg->matcher_compute_mask_into(matcher, mask, sizeof mask);
     llg->free_matcher(matcher);
@@ -28,7 +29,7 @@ bool matches_nothing(scope *s, const struct vocabulary *vocabulary, const char *
 static llg_matcher *matcher_after(scope *s, const struct vocabulary *vocabulary, const char *lark,
                                   id_list tokens) {
     const struct llguidance *llg = &vocabulary->llg;
-    llg_matcher *matcher = new_llg_matcher(llg, vocabulary->tokens, definition_of(s, lark));
+    llg_matcher *matcher = new_llg_matcher(s, llg, vocabulary->tokens, definition_of(s, lark));
     defer(s, llg->free_matcher, matcher);
     return llg->matcher_consume_tokens(matcher, tokens.items, tokens.count) ? NULL : matcher;
 }

@@ -5,8 +5,7 @@
 
 enum {
     // llguidance recurses for each rule and bracket that it enters. Far past this many, it
-    // overflows
-    // the stack and ends the process.
+    // overflows the stack and ends the process.
     MOST_LEVELS = 1000,
     // The sizes of recursive rules settle in a few passes. This bounds the work on any others.
     MOST_PASSES = 30,

@@ -31,6 +31,11 @@ static struct llg_constraint_init init_for(const llg_tokenizer *tokenizer) {
     };
 }
 
+// The crate compiles on a thread with a deep stack, which may fail to start.
+_Noreturn static void lacks_stack(scope *s) {
+    fail(s, EDGEKIT_OUT_OF_MEMORY, "There is not enough memory to compile a grammar.");
+}
+
 struct llguidance find_llguidance(scope *s) {
     // These are in the order of the members.
     static const char *const NAMES[] = {
@@ -70,6 +75,9 @@ llg_tokenizer *new_llg_tokenizer(scope *s, const struct llguidance *llg,
     char message[MESSAGE_BYTES] = "";
     init.struct_size = sizeof init;
     llg_tokenizer *tokenizer = llg->new_tokenizer_v2(&init, message, sizeof message);
+    if (!tokenizer && !*message) {
+        lacks_stack(s);
+    }
     if (!tokenizer) {
         refuse(s, "This model's tokenizer cannot follow a grammar: %s.",
                cause_in_llg_message(s, message));
@@ -78,10 +86,14 @@ llg_tokenizer *new_llg_tokenizer(scope *s, const struct llguidance *llg,
     return tokenizer;
 }
 
-llg_matcher *new_llg_matcher(const struct llguidance *llg, const llg_tokenizer *tokenizer,
+llg_matcher *new_llg_matcher(scope *s, const struct llguidance *llg, const llg_tokenizer *tokenizer,
                              const char *definition) {
     struct llg_constraint_init init = init_for(tokenizer);
-    return llg->new_matcher(&init, "llguidance", definition);
+    llg_matcher *matcher = llg->new_matcher(&init, "llguidance", definition);
+    if (!matcher) {
+        lacks_stack(s);
+    }
+    return matcher;
 }
 
 const char *fault_of_definition(scope *s, const struct llguidance *llg,
@@ -92,7 +104,9 @@ const char *fault_of_definition(scope *s, const struct llguidance *llg,
     // cause.
     size_t room = MESSAGE_BYTES + 4 * strlen(definition);
     char *message = NEW_ARRAY(s, char, room);
-    llg->validate_grammar(&init, "llguidance", definition, message, room);
+    if (llg->validate_grammar(&init, "llguidance", definition, message, room) < 0 && !*message) {
+        lacks_stack(s);
+    }
     return cause_in_llg_message(s, message + (starts_with(message, WARNING) ? strlen(WARNING) : 0));
 }
 

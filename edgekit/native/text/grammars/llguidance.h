@@ -57,7 +57,7 @@ struct llguidance find_llguidance(scope *s);
 llg_tokenizer *new_llg_tokenizer(scope *s, const struct llguidance *llg,
                                  struct llg_tokenizer_init init);
 // The caller frees the matcher. A bad definition gives one that has an error.
-llg_matcher *new_llg_matcher(const struct llguidance *llg, const llg_tokenizer *tokenizer,
+llg_matcher *new_llg_matcher(scope *s, const struct llguidance *llg, const llg_tokenizer *tokenizer,
                              const char *definition);
 // Returns the first error or warning about a definition, or "".
 const char *fault_of_definition(scope *s, const struct llguidance *llg,
