@@ -50,7 +50,7 @@ def test_both_drafters_with_stops_and_the_edge_of_the_context(float_bundle, bund
     plain = edgekit.load(float_bundle, context=70)
     fast = edgekit.load(float_bundle, context=70, draft=bundle, prompt_lookup=True)
     whole = plain.generate(PROMPT, ignore_eos=True, **sampling)
-    for options in ({}, {"max_tokens": 9}, {"stop": whole.text[20:24]}):
+    for options in ({}, {"max_tokens": 9}, {"stop": whole.text[len(whole.text) // 2 :][:4]}):
         options |= {"ignore_eos": True, **sampling}
         assert fast.generate(PROMPT, **options) == plain.generate(PROMPT, **options)
 

@@ -12,7 +12,7 @@
 #include "base/json.h"
 
 // The code of the fault that ends a phase which waits. No caller of the API sees it.
-#define WAITS_FOR_ANSWER ((edgekit_code)15)
+#define WAITS_FOR_ANSWER 15
 
 struct questions {
     // Unless the job's caller answers, the crate does. It is NULL in a library without one.
