@@ -8,6 +8,7 @@ import tokenizers
 from hypothesis import given
 from hypothesis import strategies as st
 
+import edgekit
 from benchmarks.outside.steering import SteeredSession, text_record
 from edgekit.binding.libraries.tokenizer import Tokenizer
 from tests.support import tiny
@@ -73,6 +74,13 @@ def test_a_stop_string_cuts_wherever_the_pieces_fall(pieces, stop):
     reply, whole = said_in([*pieces, "."], stop=stop), "".join(pieces) + "."
     assert reply["text"] == whole.partition(stop)[0]
     assert (len(reply["token_ids"]) <= len(pieces)) == (stop in whole)
+
+
+@pytest.mark.parametrize(("count", "size"), [(1, 1024), (16384, 4)])
+def test_stop_strings_have_limits(count, size):
+    assert said_in(["a", "b"], stop=["b" * size] * count)["text"] == "ab"
+    with pytest.raises(edgekit.InputError, match="stop string may have 1,024 bytes"):
+        said_in(["a"], stop=["b" * (size + 1)] * count)
 
 
 @given(

@@ -5,6 +5,8 @@
 // No UTF-8 has these bytes. A mark is its token's id in octal, between its own first and last byte.
 enum { MARK_START = 0xF5, MARK_END = 0xF6, MARK_ZERO = 0xF8 };
 
+enum { LONGEST_STOP_BYTES = 1024, MOST_STOP_BYTES = 1 << 16 };
+
 // A stop string is followed byte by byte, in the way of Knuth, Morris and Pratt.
 struct stop {
     const char *text;
@@ -71,8 +73,14 @@ static token_list special_tokens_in(scope *s, const char *text, const struct tok
 struct stop_finder new_stop_finder(scope *s, const string_list *stops,
                                    const struct tokenizer *tokenizer) {
     struct stop_finder finder = {.text.arena = s->arena};
+    size_t size_bytes = 0;
     for (size_t n = 0; n < stops->count; n++) {
         const char *marked = stops->items[n];
+        size_bytes += strlen(marked);
+        if (strlen(marked) > LONGEST_STOP_BYTES || size_bytes > MOST_STOP_BYTES) {
+            refuse(s, "A stop string may have %s bytes, and all of them together %s.",
+                   with_commas(s, LONGEST_STOP_BYTES), with_commas(s, MOST_STOP_BYTES));
+        }
         PUSH(s, &finder.stops, new_stop(s, marked));
         token_list named = special_tokens_in(s, marked, tokenizer);
         for (size_t k = 0; k < named.count; k++) {
