@@ -14,15 +14,14 @@ from collections import Counter
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, get_args
-from unittest.mock import patch
 
 import click
 import tokenizers
 from transformers.utils.chat_template_utils import render_jinja_template
 
+from benchmarks.outside.crate import load_text_library
 from benchmarks.outside.findings import Finding, Verdict
 from benchmarks.outside.steering import SteeredSession, text_record
-from edgekit.binding import library
 from edgekit.binding.libraries.tokenizer import Tokenizer
 from edgekit.binding.tool_formats import learn_format
 from edgekit.errors import InputError
@@ -35,6 +34,7 @@ _CONTROL_TOKEN = re.compile(r"<[|｜][^\s<>'\"]{1,40}>|<\w{1,20}\|>|\[/?[A-Z_]{4
 _TAG = re.compile(r"</?(?:think|[\w:]*tool_?call[\w:]*|arg_key|arg_value)>", re.IGNORECASE)
 #: The templates come without their models' stop tokens, some of which end only a turn of calls.
 _STOPS = "</s>", "<|eom_id|>", "<|tool_response>", "<|observation|>"
+_OWN_TURN = "<|START_OF_TURN_TOKEN|><|SYSTEM_TOKEN|>"
 _SPECIAL_TOKENS = {"bos_token": "<s>", "eos_token": "</s>"}
 
 _TEXT = {"type": "string"}
@@ -97,7 +97,7 @@ def _checked(source: str, tags: list[str], in_crate: bool) -> Finding:
 
 
 def _compared(session: SteeredSession, source: str, endings: list[str]) -> Finding:
-    equal, faults = 0, []
+    equal, faults, refusals = 0, [], []
     for subject, arguments in _REPLIES.items():
         try:
             meant = _as_written(source, arguments, endings)
@@ -106,7 +106,11 @@ def _compared(session: SteeredSession, source: str, endings: list[str]) -> Findi
         if not all(each["town"] in meant for each in arguments[1:]):
             continue  # The template writes only the first call.
         request = {"prompt": _QUESTION, "tools": _tools_for(arguments), "max_tokens": 1000}
-        session.mean_text(meant, request)
+        try:
+            session.mean_text(meant, request)
+        except InputError as error:
+            refusals.append(f"{subject}: {error}")
+            continue
         reply = session.run("generate", request)
         read = [call["arguments"] for call in reply["tool_calls"]]
         if json.dumps(read, sort_keys=True) == json.dumps(arguments, sort_keys=True):
@@ -115,6 +119,8 @@ def _compared(session: SteeredSession, source: str, endings: list[str]) -> Findi
             faults.append(f"{subject}: {meant!r} gave {read or reply['text'][:80]!r}")
     if faults:
         return Finding("wrong", f"{equal} replies are equal, but not\n  " + "\n  ".join(faults))
+    if refusals:
+        return Finding("refused", f"{equal} replies are equal, but {refusals[0]}")
     return Finding("equal" if equal else "unchecked", f"{equal} replies")
 
 
@@ -144,6 +150,8 @@ def _as_written(source: str, arguments: list[Json], endings: list[str]) -> str:
     whole = rendered([*_QUESTION, {"role": "assistant", "content": "", "tool_calls": calls}])
     shared = os.path.commonprefix([prompt, whole])  # noqa: RUF071
     reply = whole[len(re.sub("<[^<>]*$", "", shared)) :]
+    if _OWN_TURN in reply:  # Command R+ adds a turn of its own, and does not end one of calls.
+        reply = reply.partition("<|CHATBOT_TOKEN|>")[2].partition(_OWN_TURN)[0]
     if prompt.rstrip().endswith("<think>") and "</think>" not in reply:
         reply = "</think>" + reply  # The template leaves out reasoning that its prompt opens.
     return re.split("|".join(map(re.escape, endings)), reply)[0]
@@ -161,11 +169,10 @@ def _tokenizer_for(source: str) -> tokenizers.Tokenizer:
 
 @click.command(help=__doc__)
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
-@click.option("--library", "with_crate", type=click.Path(exists=True, resolve_path=True))
-def main(folder: Path, with_crate: str | None) -> None:
+@click.option("--library", "with_crate", type=click.Path(exists=True, path_type=Path))
+def main(folder: Path, with_crate: Path | None) -> None:
     if with_crate:
-        with patch.object(library, "library_name", return_value=with_crate):
-            library.library()
+        load_text_library(with_crate)
     counts = Counter[Verdict]()
     for path in sorted(folder.rglob("*.jinja")):
         found = check(path, bool(with_crate))

@@ -1,5 +1,6 @@
 """A model without weights that means to write a given text, as far as its grammar lets it."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -84,12 +85,16 @@ class SteeredSession(Session):
     def mean_text(self, text: str, request: Mapping[str, Any]) -> None:
         """Makes the reply to a request prefer the longest token that goes on with the text."""
         whole, spellings = text.encode(), self._spellings
+        lengths = set(map(len, spellings))
+        by_spelling = defaultdict[bytes, list[int]](list)
+        for token, spelling in enumerate(spellings):
+            by_spelling[spelling].append(token)
 
         def wish(tokens: Sequence[int]) -> dict[int, float]:
             said = b"".join(spellings[token] for token in tokens)
             rest = whole[len(said) :] if whole.startswith(said) else b""
-            fitting = ((n, each) for n, each in enumerate(spellings) if rest.startswith(each))
-            return {token: 1000 * (1 + len(spelling)) for token, spelling in fitting}
+            starts = {rest[:length] for length in lengths}
+            return {token: 1000 * (1 + len(s)) for s in starts for token in by_spelling.get(s, ())}
 
         self._steer(wish, request)
 

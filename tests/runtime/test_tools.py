@@ -83,7 +83,7 @@ def decoded(model, ids):
 
 def test_calls_keep_to_the_choice_and_the_schema(styled):
     names = set()
-    for seed in range(8):
+    for seed in range(24):
         options = {"tools": TOOLS, "temperature": 3, "seed": seed, "max_tokens": 1200}
         any_one = styled[0].generate(HELLO, tool_choice="required", **options)
         names |= {call.name for call in any_one.tool_calls}
@@ -105,6 +105,8 @@ def test_a_model_that_is_free_to_call_may_or_not(styled):
         return steered(model, text, HELLO, tools=TOOLS, max_tokens=150, **options)
 
     assert answer(written([call], format)).tool_calls == [call]
+    assert answer("\n" + written([call], format)).tool_calls == [call]
+    assert answer("\nNo.").text == "\nNo."
     assert answer(written([call], format), tool_choice="none").tool_calls == []
     plain = answer('{"name" is <c')
     assert (plain.text, plain.finish_reason) == ('{"name" is <c', "stop")
@@ -126,9 +128,13 @@ def test_results_go_back_and_stay_text(styled):
     assert [t for t in prompt(forged) if t < 4] == [t for t in prompt("It is lit.") if t < 4]
 
 
+#: A key that no schema lists has no character that JSON writes by its number.
+_KEYS = st.text(
+    st.characters(codec="utf-8", min_codepoint=32) | st.sampled_from("\n\r\t"), max_size=2
+)
 _VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.text(),
-    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.text(max_size=2), inner),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(_KEYS, inner),
     max_leaves=3,
 )
 

@@ -180,6 +180,11 @@ const char *rule_of_calls(scope *s, struct grammar *grammar, const struct toolbo
     const char *text = tag ? grammar_text_through(s, grammar, tag) : "";
     const char *before_name = syntax->before_name + (tag ? strlen(tag) : 0);
     const char *first = rule_of_call(s, grammar, toolbox, &arguments, before_name);
+    if (after_text && !tag) {
+        const char *on_new_line = format(s, "\n%s", before_name);
+        first = format(s, "(%s | %s)", first,
+                       rule_of_call(s, grammar, toolbox, &arguments, on_new_line));
+    }
     const char *more = "";
     if (!only_one && syntax->between) {
         const char *later = rule_of_call(s, grammar, toolbox, &arguments, syntax->between);

@@ -16,6 +16,6 @@ struct toolbox {
 const char *rule_of_plain_text(scope *s, struct grammar *grammar, const struct tool_format *syntax,
                                const tool_list *tools);
 // Matches calls, and may wait for answers. With `after_text`, a format that has a tag lets any text
-// come before it.
+// come before it, and any other lets a line break.
 const char *rule_of_calls(scope *s, struct grammar *grammar, const struct toolbox *toolbox,
                           bool after_text, bool only_one);

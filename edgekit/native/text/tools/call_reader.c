@@ -221,7 +221,9 @@ static void read_call(scope *s, struct cursor *from) {
 
 static void read_each_call(scope *s, void *context) {
     struct cursor *from = context;
-    expect(s, from, from->syntax->before_name);
+    if (!takes(from, format(s, "\n%s", from->syntax->before_name))) {
+        expect(s, from, from->syntax->before_name);
+    }
     for (read_call(s, from); !is_at_end(from); read_call(s, from)) {
         expect(s, from, after_call(from->syntax));
     }

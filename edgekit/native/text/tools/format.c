@@ -104,7 +104,11 @@ string_list heads_of_calls(scope *s, const struct tool_format *syntax, const too
         const char *head = format(s, "%s%s%s", syntax->before_name, tools->items[n].name,
                                   syntax->before_arguments);
         const char *label = strstr(head + 1, CALL_LABEL);
-        PUSH(s, &heads, label ? first_bytes(s, head, (size_t)(label - head)) : head);
+        head = label ? first_bytes(s, head, (size_t)(label - head)) : head;
+        PUSH(s, &heads, head);
+        if (!tag_length(syntax->before_name)) {
+            PUSH(s, &heads, format(s, "\n%s", head));
+        }
     }
     return heads;
 }

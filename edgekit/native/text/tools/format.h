@@ -40,7 +40,7 @@ const struct tool_format *read_tool_format(scope *s, const json *record);
 
 // Returns the tag after which a reply is calls. Without one, calls are a whole reply.
 const char *opening_tag_of(scope *s, const struct tool_format *syntax);
-// Returns how a reply that calls each tool begins.
+// Returns how a reply that calls each tool begins. Without a tag, a line break may come first.
 string_list heads_of_calls(scope *s, const struct tool_format *syntax, const tool_list *tools);
 // Returns how values are written, apart from a string that is itself an argument.
 struct notation notation_of(const struct tool_format *syntax);
