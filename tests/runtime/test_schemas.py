@@ -78,6 +78,11 @@ def test_a_reference_leads_where_the_jsonschema_package_goes(model, keys, data):
     jsonschema.validate(int(reply.text), schema)
 
 
+def test_a_key_that_is_not_listed_may_hold_any_control_character(model):
+    meant = json.dumps({"".join(map(chr, range(32))): 1})
+    assert allows(model, meant, json_schema={"type": "object"})
+
+
 def test_data_gives_no_schema_a_name(model):
     decoy = {"$id": "urn:a", "const": 1}
     schema = {"x-sample": decoy, "default": decoy, "$defs": {"a": decoy | {"const": 2}}}

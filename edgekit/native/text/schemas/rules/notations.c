@@ -1,6 +1,10 @@
 #include "notations.h"
 
 #define NEW_LINE "/\\n[ \\t]{0,64}/"
+// What follows the backslash of the other control characters. Each has one spelling, so that no key
+// hides that it is taken.
+#define JSON_CONTROLS "[bf]|u00(0[0-7bef]|1[0-9a-f])"
+#define PYTHON_CONTROLS "x(0[0-8bcef]|1[0-9a-f])"
 
 const char *notation_separated(scope *s, const struct notation *notation, const char *item) {
     const char *separator =
@@ -72,7 +76,9 @@ const char *notation_other_key(scope *s, const struct notation *notation, struct
     for (const char *each = notation->has_python ? "\"'" : "\""; *each; each++) {
         const char *quote = first_bytes(s, each, 1);
         // A pattern cannot see through an escape.
-        const char *escapes = names ? "" : format(s, "|\\\\[%s\\\\nrt]", quote);
+        const char *escapes = names ? ""
+                                    : format(s, "|\\\\([%s\\\\nrt]|" JSON_CONTROLS "%s)", quote,
+                                             notation->has_python ? "|" PYTHON_CONTROLS : "");
         const char *content = format(s, "/([^%s\\\\\\x00-\\x1f]%s)*/", quote, escapes);
         PUSH(s, &keys,
              grammar_around(s, grammar, quote, narrowed_keys(s, content, names, &spelled), quote));
