@@ -4,6 +4,7 @@ import base64
 import http.client
 import io
 import json
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from urllib.parse import urlsplit
@@ -19,7 +20,7 @@ from edgekit.serve.uploads import MAX_BODY_BYTES
 from edgekit_zoo.vision.drawings import drawing
 from tests.support import tiny_idefics
 from tests.support.serving import served
-from tests.support.tools import cli_json, wait_until
+from tests.support.tools import cli_json, run, wait_until
 
 HELLO = [{"role": "user", "content": "Hello"}]
 ENDLESS = {"messages": HELLO, "max_tokens": 10**6, "ignore_eos": True}
@@ -196,3 +197,20 @@ def test_any_request_is_understood_or_refused(model, more, content):
         if not isinstance(content, list):
             truth = model.generate(messages, max_tokens=0).prompt_token_ids
             assert usage["prompt_tokens"] == len(truth)
+
+
+_MANY_CHOICES = """
+import re, sys, edgekit
+model = edgekit.load(sys.argv[1], threads=1)
+schema = {"properties": {f"k{n}": {"type": "string", "maxLength": 50} for n in range(200)}}
+form = {"type": "json_object", "schema": schema}
+for n in (1, 16):
+    model.complete({"prompt": ["a", "b"], "n": n, "max_tokens": 1, "response_format": form})
+    print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc.")
+def test_memory_does_not_grow_with_the_number_of_choices(talker):
+    few, many = map(int, run(sys.executable, "-c", _MANY_CHOICES, talker).split())
+    assert many < 1.2 * few

@@ -118,7 +118,7 @@ job **new_job(scope *s, edgekit_model *model, const edgekit_work *work) {
     if (!job) {
         fail(s, EDGEKIT_OUT_OF_MEMORY, "There is not enough memory for this.");
     }
-    scope *lasting = IN_ARENA(s, &job->arena);
+    scope *lasting = IN_ARENA(s, &job->request_arena);
     job->request = read_work(lasting, work, kind);
     job->work = (edgekit_work){
         .kind = kind->name,

@@ -180,5 +180,6 @@ void free_job(job *job) {
     clear_arena(&job->scratch);
     clear_arena(&job->outbox);
     clear_arena(&job->arena);
+    clear_arena(&job->request_arena);
     free(job);
 }

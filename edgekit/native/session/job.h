@@ -16,10 +16,12 @@ typedef void phase(scope *s, job *job);
 struct edgekit_job {
     edgekit_model *model;
     phase *next;
-    // What the caller gave, with the request read. Both last as long as the job.
+    // What the caller gave, with the request read. Both lie in this arena.
     edgekit_work work;
     const json *request;
-    // The phases keep what they like here, in this arena.
+    struct arena request_arena;
+    // The phases keep what they like here, in this arena. A job of several replies clears the arena
+    // between them, and keeps its own state beside the request.
     void *state;
     struct arena arena;
     // NULL, or the reply that is being generated.

@@ -12,7 +12,7 @@ struct completion new_completion(scope *s, bool is_chat, const char *model,
         .model = model,
         .created_s = unix_time_s(),
         .choices_per_prompt = choices_per_prompt,
-        .replies.arena = s->arena,
+        .choices = json_array(s),
         .unsent.arena = s->arena,
     };
 }
@@ -55,7 +55,7 @@ static json *choice_with(scope *s, const struct completion *completion, size_t i
 // Returns the choice of the next chunk, which takes the log probabilities that are unsent.
 static json *next_choice(scope *s, struct completion *completion, const char *key,
                          const json *value) {
-    json *choice = choice_with(s, completion, completion->replies.count, completion->unsent.items,
+    json *choice = choice_with(s, completion, completion->choices->count, completion->unsent.items,
                                completion->unsent.count, &completion->offset);
     completion->unsent.count = 0;
     json_set(s, choice, key, value);
@@ -120,24 +120,11 @@ void emit_closing(scope *s, job *job, struct completion *completion, const struc
 }
 
 void note_logprobs(scope *s, struct completion *completion, const struct logprobs *logprobs) {
-    struct logprobs kept = {.chosen = logprobs->chosen, .top.arena = completion->unsent.arena};
-    PUSH_ALL(s, &kept.top, logprobs->top.items, logprobs->top.count);
-    PUSH(s, &completion->unsent, kept);
+    PUSH(s, &completion->unsent, *logprobs);
 }
 
 static json *usage_of(scope *s, const struct completion *completion) {
-    struct {
-        size_t prompt, cached, new, evicted;
-    } tokens = {0};
-    for (size_t n = 0; n < completion->replies.count; n++) {
-        const struct reply *reply = completion->replies.items[n];
-        if (n % completion->choices_per_prompt == 0) {
-            tokens.prompt += reply->prompt->ids.count;
-            tokens.cached += reply->cached_tokens;
-        }
-        tokens.new += reply->token_ids.count;
-        tokens.evicted = MAX(tokens.evicted, reply->evicted_tokens);
-    }
+    __typeof__(completion->tokens) tokens = completion->tokens;
     json *details = JSON_OBJECT_OF(s, {"cached_tokens", count_of(s, tokens.cached)});
     return JSON_OBJECT_OF(s, {"prompt_tokens", count_of(s, tokens.prompt)},
                           {"completion_tokens", count_of(s, tokens.new)},
@@ -164,21 +151,33 @@ static json *message_of(scope *s, const struct ending *ending) {
                           {"reasoning_content", json_unless_empty(s, ending->whole.reasoning)});
 }
 
-const json *whole_completion(scope *s, const struct completion *completion) {
-    json *choices = json_array(s);
-    for (size_t n = 0; n < completion->replies.count; n++) {
-        const struct reply *reply = completion->replies.items[n];
-        json *choice = choice_with(s, completion, n, reply->logprobs.items, reply->logprobs.count,
-                                   &(size_t){0});
-        set_ending(s, choice, &reply->ending);
-        if (completion->is_chat) {
-            json_set(s, choice, "message", message_of(s, &reply->ending));
-        } else {
-            json_set(s, choice, "text", json_string(s, reply->ending.whole.text));
-        }
-        json_push(s, choices, choice);
+void add_choice(scope *s, struct completion *completion, const struct reply *reply) {
+    size_t index = completion->choices->count;
+    if (index % completion->choices_per_prompt == 0) {
+        completion->tokens.prompt += reply->prompt->ids.count;
+        completion->tokens.cached += reply->cached_tokens;
     }
-    json *whole = object_with(s, completion, "chat.completion", choices);
+    completion->tokens.new += reply->token_ids.count;
+    completion->tokens.evicted = MAX(completion->tokens.evicted, reply->evicted_tokens);
+
+    json *choice = choice_with(s, completion, index, reply->logprobs.items, reply->logprobs.count,
+                               &(size_t){0});
+    set_ending(s, choice, &reply->ending);
+    if (completion->is_chat) {
+        json_set(s, choice, "message", message_of(s, &reply->ending));
+    } else {
+        json_set(s, choice, "text", json_string(s, reply->ending.whole.text));
+    }
+    // The choice is kept as text, which is far smaller than its tree. The writer copies the
+    // spelling of a number as it is.
+    scope *lasting = IN_ARENA(s, completion->choices->arena);
+    json *written = NEW(lasting, json);
+    *written = (json){.kind = JSON_NUMBER, .text = copied(lasting, json_write(s, choice))};
+    json_push(s, completion->choices, written);
+}
+
+const json *whole_completion(scope *s, const struct completion *completion) {
+    json *whole = object_with(s, completion, "chat.completion", completion->choices);
     json_set(s, whole, "usage", usage_of(s, completion));
     return whole;
 }

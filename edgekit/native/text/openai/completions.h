@@ -12,8 +12,11 @@ struct completion {
     size_t choices_per_prompt;
     // NULL unless log probabilities were asked for.
     const struct vocabulary *vocabulary;
-    // The choices that have ended. The stream is at the next.
-    LIST(const struct reply *) replies;
+    // The choices that have ended, and their tokens. The stream is at the next.
+    json *choices;
+    struct {
+        size_t prompt, cached, new, evicted;
+    } tokens;
     // The tokens that no chunk has carried yet, and the characters of those before them.
     LIST(struct logprobs) unsent;
     size_t offset;
@@ -27,8 +30,10 @@ struct completion new_completion(scope *s, bool is_chat, const char *model,
 void emit_opening(scope *s, job *job, struct completion *completion);
 void emit_piece(scope *s, job *job, struct completion *completion, struct piece piece);
 void emit_closing(scope *s, job *job, struct completion *completion, const struct reply *reply);
-// The next chunk will carry these log probabilities.
+// The next chunk will carry these log probabilities. They must last until `emit_closing`.
 void note_logprobs(scope *s, struct completion *completion, const struct logprobs *logprobs);
 
+// Keeps what the whole completion needs of a reply that has ended.
+void add_choice(scope *s, struct completion *completion, const struct reply *reply);
 void emit_usage(scope *s, job *job, const struct completion *completion);
 const json *whole_completion(scope *s, const struct completion *completion);

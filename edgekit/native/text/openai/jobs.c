@@ -34,8 +34,8 @@ static void on_reply(scope *s, job *job, const struct reply *reply) {
     if (answering->choices.streams) {
         emit_closing(s, job, completion, reply);
     }
-    PUSH(s, &completion->replies, reply);
-    if (completion->replies.count < answering->choices.options->count &&
+    add_choice(s, completion, reply);
+    if (completion->choices->count < answering->choices.options->count &&
         reply->ending.reason != FINISH_CANCELLED) {
         job->next = prepare_choice;
         return;
@@ -62,12 +62,15 @@ static void run_choice(scope *s, job *job) {
 
 static void prepare_choice(scope *s, job *job) {
     struct answering *answering = job->state;
-    const json *options = json_at(answering->choices.options, answering->completion.replies.count);
+    // A request may have 256 choices, and each one's grammar and biases may take megabytes.
+    job->generation = NULL;
+    clear_arena(&job->arena);
+    const json *options = json_at(answering->choices.options, answering->completion.choices->count);
     answering->request = request_of_job(s, job, options);
     answering->generation = prepare_generation(s, job, answering->request, run_choice);
 }
 
-// The choices lie in the job's arena, which is that of `lasting`.
+// The choices lie in the arena of `lasting`.
 static void answer_choices(scope *lasting, job *job, struct choices choices, bool is_chat) {
     struct answering *answering = NEW(lasting, struct answering);
     answering->choices = choices;
@@ -80,13 +83,13 @@ static void answer_choices(scope *lasting, job *job, struct choices choices, boo
 void start_chat(scope *s, job *job) {
     job->reword = with_request_keys;
     string_list variables = template_variables_of(s, &job->model->shared->language);
-    scope *lasting = IN_ARENA(s, &job->arena);
+    scope *lasting = IN_ARENA(s, &job->request_arena);
     answer_choices(lasting, job,
                    read_chat_choices(lasting, job->request, job->work.client, &variables), true);
 }
 
 void start_completion(scope *s, job *job) {
     job->reword = with_request_keys;
-    scope *lasting = IN_ARENA(s, &job->arena);
+    scope *lasting = IN_ARENA(s, &job->request_arena);
     answer_choices(lasting, job, read_text_choices(lasting, job->request, job->work.client), false);
 }
