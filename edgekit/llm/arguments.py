@@ -1,6 +1,6 @@
 """What ``generate`` and ``stream`` take."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from threading import Event
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict
 
@@ -76,6 +76,8 @@ def request_of(prompt: Any, options: Mapping[str, Any]) -> dict[str, Any]:
     request = {key: value for key, value in options.items() if key not in _PYTHONS_OWN}
     if isinstance(biases := request.get("logit_bias"), Mapping):
         request["logit_bias"] = {str(token): bias for token, bias in biases.items()}
+    if isinstance(prompt, bytes) or not isinstance(prompt, Iterable | None):
+        prompt = {}  # The runtime refuses this, and says what a prompt is.
     return {"prompt": prompt, **request}
 
 
