@@ -14,7 +14,7 @@ import edgekit
 from edgekit_zoo.vision.drawings import drawing
 from tests.support import tiny, tiny_idefics
 from tests.support.serving import served
-from tests.support.work import counting_tokens
+from tests.support.work import session_of
 
 TAIL = tiny.TEXT[:120]
 SYSTEM = {"role": "system", "content": tiny.TEXT[300:420]}
@@ -162,12 +162,11 @@ def test_a_picture_is_shared_only_with_its_whole_message(tmp_path):
 
 def test_a_draft_reads_again_what_it_read_for_another(talker, bundle):
     """Otherwise the time of a reply would tell what the count no longer does."""
-    model, work = edgekit.load(talker, draft=bundle), []
+    model, totals = edgekit.load(talker, draft=bundle), []
     for salt in ("a", "b"):
-        with counting_tokens() as computed:
-            model.generate(tiny.IDS, max_tokens=5, ignore_eos=True, cache_salt=salt)
-        work.append(sum(computed))
-    assert min(work) > 2 * len(tiny.IDS)
+        model.generate(tiny.IDS, max_tokens=5, ignore_eos=True, cache_salt=salt)
+        totals.append(sum(session_of(model).run("status", {})["computed_tokens"]))
+    assert min(totals[0], totals[1] - totals[0]) > 2 * len(tiny.IDS)
 
 
 def test_streams_of_two_salts_that_interleave_stay_apart_and_right(talker):

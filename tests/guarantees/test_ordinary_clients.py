@@ -10,7 +10,7 @@ import torch
 from starlette.testclient import TestClient
 
 import edgekit
-from edgekit.native.binding import Program
+from edgekit.llm.decoders.single_graph import GraphDecoder
 from edgekit.serve.app import application
 from tests.support import tiny, tiny_encoders
 from tests.support.serving import served
@@ -76,7 +76,7 @@ def test_a_reply_that_fails_its_last_check_says_why(client, talker):
     form = {"type": "json_schema", "json_schema": {"name": "one", "schema": both}}
     [choice] = chat(client, talker, response_format=form).choices
     assert (choice.message.content, choice.finish_reason) == ("1", "length")
-    assert "valid under each of" in choice.fault
+    assert "valid under more than one" in choice.fault
 
 
 def test_raw_text_without_a_limit_and_a_random_seed(client, talker):
@@ -171,22 +171,24 @@ def test_streamed_raw_text_has_running_offsets(client, talker):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_no_response_holds_nan_or_infinity(talker, embedder, stream, monkeypatch):
-    def run(self, inputs, output, tokens, first_slot=0):
+def test_no_response_holds_nan_or_infinity(onnx_bundle, embedder, stream, monkeypatch):
+    def compute(self, inputs, first_slot, output, is_cancelled):
         output[:] = filling
-        output[:, 70 % output.shape[1]] = 0
+        output[:, 70:71] = 0
 
     def post(path, **body):
         said = TestClient(app, "http://localhost").post(f"/v1/{path}", json=body)
         assert "NaN" not in said.text and "Infinity" not in said.text
         return said
 
-    app = application({"a": edgekit.load(talker), "b": edgekit.load(embedder)}, None, 4)
-    monkeypatch.setattr(Program, "run", run)
+    app = application({"a": edgekit.load(onnx_bundle), "b": edgekit.load(embedder)}, None, 4)
+    monkeypatch.setattr(GraphDecoder, "compute", compute)
     filling, asked = -np.inf, {"max_tokens": 2, "stream": stream}
     assert "-9999" in post("completions", prompt="Hi", logprobs=2, **asked).text
     assert "-9999" in post("chat/completions", messages=HELLO, top_logprobs=2, **asked).text
     filling = np.nan
+    assert "not finite" in post("completions", prompt="Ho", logprobs=2, **asked).text
+    monkeypatch.setattr(edgekit.Embedder, "embed", lambda *_, **options: np.full((1, 8), np.nan))
     for encoding in ("float", "base64"):
         assert post("embeddings", input="Hi", encoding_format=encoding).status_code == 500
 
