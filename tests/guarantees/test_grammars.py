@@ -105,6 +105,32 @@ def test_gbnf_matches_the_texts_that_it_derives(model, root, x, texts):
         assert allows(model, text, grammar=grammar, max_tokens=6) == (text in derived)
 
 
+_BRACKETS = st.lists(st.sampled_from(["({})", '({} | "y")', "[{}]"]), max_size=3)
+#: Each has one character, and looks like something that the limits count.
+_DECOYS = st.sampled_from(['"{"', r'"\""', "/[{99999}]/", r"/\//", '"#"', '"a"i', r'"\u0028"'])
+
+
+@given(
+    st.lists(st.tuples(_DECOYS, st.sampled_from(["~{}", "{{{}}}", "{{{},}}"])), min_size=3),
+    _BRACKETS,
+)
+def test_lark_is_refused_just_past_the_length_that_it_may_demand(model, pieces, brackets):
+    """Three rules of 64 times each demand 262,144 characters, wherever they stand."""
+    start = "R0"
+    for around in brackets:
+        start = around.format(start)
+
+    def grammar(more):
+        rules = (f"R{n}: R{n + 1}{times.format(64)}" for n, (_, times) in enumerate(pieces[:3]))
+        first, *others = rules
+        lines = [first + more, "// R3~999999", *others, f"R3: {' | '.join(p[0] for p in pieces)}"]
+        return "\n".join([f"start: {start}", *lines])
+
+    model.stream("Hi", grammar=grammar("")).close()
+    with pytest.raises(edgekit.InputError, match="more than 262,144 characters"):
+        model.stream("Hi", grammar=grammar(" " + pieces[0][0]))
+
+
 @given(st.sampled_from(["root ::= ", "start: "]), st.text('ab"[]()|*{}1,\\^-.:/%\n #', max_size=12))
 def test_any_grammar_is_followed_or_refused(model, head, rest):
     with suppress(edgekit.InputError):
@@ -129,24 +155,42 @@ def test_any_schema_is_followed_or_refused(model, schema):
 
 
 _ASKING = """
-import json, sys, edgekit
+import json, sys, threading, edgekit
 model = edgekit.load(sys.argv[1])
-for options in json.load(sys.stdin):
-    try:
-        print(model.generate("Hi", max_tokens=2, **options).finish_reason, flush=True)
-    except edgekit.InputError as error:
-        print(error, flush=True)
+def ask():
+    for options in json.load(sys.stdin):
+        try:
+            print(model.generate("Hi", max_tokens=2, **options).finish_reason, flush=True)
+        except edgekit.InputError as error:
+            print(error, flush=True)
+threading.stack_size(int(sys.argv[2]))
+(thread := threading.Thread(target=ask)).start()
+thread.join()
 """
 
 
-def _outcomes(bundle, requests):
+def _outcomes(bundle, requests, stack_bytes=8 << 20):
     """Asks in a process of its own, which an overflowing stack or an endless loop would end."""
-    command = [sys.executable, "-c", _ASKING, bundle]
+    command = [sys.executable, "-c", _ASKING, bundle, str(stack_bytes)]
     done = subprocess.run(
         command, input=json.dumps(requests), text=True, capture_output=True, timeout=120
     )
     assert done.returncode == 0
     return done.stdout.splitlines()
+
+
+def test_the_deepest_grammars_are_read_on_a_phones_stack(talker):
+    """Each is refused at its end, as llguidance's wheel would need a deeper stack of its own."""
+    array = '{"items": ' * 250 + "{}" + "}" * 250
+    deepest = [
+        "root ::= " + '("a" ' * 256 + ")" * 256 + " missing",
+        "start: " + "(" * 100_000 + "a" + ")" * 100_000,
+        "start: " + "%lark { start: " * 20_000 + "a",
+        "start: /" + "(" * 100_000 + "a{999999}" + ")" * 100_000 + "/",
+        f"start: %json {array} /a{{999999}}/",
+    ]
+    outcomes = _outcomes(talker, [{"grammar": each} for each in deepest], stack_bytes=512 << 10)
+    assert ["`grammar=`" in line for line in outcomes] == [True] * len(deepest)
 
 
 def test_depth_counts_through_references(talker):
