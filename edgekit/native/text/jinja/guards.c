@@ -21,6 +21,8 @@ struct reader {
     struct index met;
     const char *being_set;
     string_list *overlooked;
+    // A namespace may have a member named `items`, and minijinja cannot tell one from a dict.
+    bool sets_items;
 };
 
 // An expression, from its first word to the last that was read.
@@ -146,6 +148,10 @@ static struct operand read_value(struct reader *r) {
             if (equal(word_at(r, 1).text, "format") && equal(word_at(r, 2).text, "(")) {
                 guard(r, (struct operand){.first = inner.first}, "pattern");
             }
+            if (equal(word_at(r, 1).text, "items") && !equal(word_at(r, 2).text, "(") &&
+                !r->sets_items) {
+                guard(r, (struct operand){.first = inner.first}, "method");
+            }
             if (IS_AMONG(word_at(r, 1).text, "strip", "lstrip", "rstrip") &&
                 equal(word_at(r, 2).text, "(") && equal(word_at(r, 3).text, ")")) {
                 r->edits[r->at + 2].instead = "(" OWN_PREFIX "spaces";
@@ -250,6 +256,7 @@ static struct operand read_sum(struct reader *r) {
         struct operand term = read_concatenation(r);
         grow(r, &sum, term.height);
         sum.is_scalar |= term.is_scalar;
+        guard(r, sum, "copy");
     }
     return sum;
 }
@@ -344,6 +351,9 @@ static const char *with_edits(struct reader *r, const char *source) {
 const char *guarded_jinja(scope *s, const char *source, string_list *overlooked) {
     struct reader r = {.s = s, .words = words_of_jinja(s, source), .overlooked = overlooked};
     r.edits = NEW_ARRAY(s, struct edit, r.words.count);
+    for (size_t n = 0; n < r.words.count; n++) {
+        r.sets_items |= equal(word_at(&r, n).text, "items") && equal(word_at(&r, n + 1).text, "=");
+    }
     while (r.at < r.words.count) {
         read_tag(&r);
     }

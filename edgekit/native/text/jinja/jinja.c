@@ -6,7 +6,7 @@
 
 // One fuel pays for an instruction, or for 64 bytes that are made or read. A rendering has an
 // allowance, and more in proportion to its variables.
-enum { FUEL = 4 << 20, FUEL_PER_VALUE = 1000, FUEL_PER_BYTE = 4, MOST_FUEL = 64 << 20 };
+enum { FUEL = 1 << 20, FUEL_PER_VALUE = 1000, FUEL_PER_BYTE = 4, MOST_FUEL = 32 << 20 };
 // minijinja's integers have 128 bits.
 enum { MOST_INTEGER_DIGITS = 38 };
 

@@ -23,9 +23,11 @@ const char JINJA_GUARDS[] =
     "{% if value is not string %}{{ _edgekit_walk(value) }}{% endif %}"
     "{% set _edgekit_last.value = value %}{% endmacro %}"
 
-    // A slice or a repetition is a view of a list, and views of views would nest without limit.
+    // A slice, a sum or a repetition is a view of lists, and views of views would nest without
+    // limit.
     "{% macro _edgekit_copy(value) %}{% set _edgekit_last.value ="
-    " value | list if value is iterable and value is not string and value else value %}"
+    " value | list if value is iterable and value is not string and value is not none"
+    " and value is defined else value %}"
     "{% endmacro %}"
 
     // The method `format` pads and repeats its arguments before the engine charges for that.
@@ -45,6 +47,11 @@ const char JINJA_GUARDS[] =
     // minijinja's `indent` drops a last newline, which Jinja2's keeps.
     "{% macro _edgekit_ended(value) %}{{ _edgekit_walk(value) }}"
     "{% set _edgekit_last.value = value ~ '\\n' %}{% endmacro %}"
+
+    // In Jinja2, `schema.items` is the dict's method and not its member. Any function stands for
+    // it.
+    "{% macro _edgekit_method(value) %}"
+    "{% set _edgekit_last.value = {'items': range} if value is mapping else value %}{% endmacro %}"
 
     // Each of these gives a value of which minijinja's test says what Jinja2's says of the first.
     "{% macro _edgekit_iterable(value) %}"
