@@ -91,7 +91,7 @@ def test_a_board_without_python(board, bundle):
 
 def test_a_boards_own_runtime_is_never_replaced():
     wanted = requirements({"onnxruntime": "1.20.0", "pydantic": "1.10", "PIL": "11.0"})
-    assert wanted == ["numpy>=1.26,<2", "tokenizers>=0.20", "pydantic>=2.7", "jinja2>=3.1.6"]
+    assert wanted == ["numpy>=1.26,<2", "tokenizers>=0.20", "pydantic>=2.7", "minijinja>=3.1"]
 
 
 def python_3_10(tmp_path):

@@ -13,7 +13,7 @@ import transformers
 from PIL import Image, ImageDraw
 
 import edgekit
-from edgekit.native.binding import kernels_in_use
+from edgekit.binding.library import kernels_in_use
 from edgekit_zoo.origins.locate import locate
 from tests.support import graphs, shapes, tiny
 from tests.support.tools import (
@@ -37,7 +37,7 @@ ids, bundles = json.loads(sys.argv[1]), sys.argv[2:]
 for bundle in bundles:
     model = edgekit.load(bundle, threads=1)
     model.generate("Hi", max_tokens=2)
-    last = [model._session.cache.logits(ids[:end]) for end in range(len(ids) - 3, len(ids) + 1)]
+    last = [model._session.logits(ids[:end], 1) for end in range(len(ids) - 3, len(ids) + 1)]
     numpy.save(bundle + ".npy", numpy.concatenate([model.logits(ids)[:-4], *last]))
 """
 BEST = """
@@ -185,8 +185,8 @@ def assert_same_scores(classifier, tmp_path, *python):
 
 
 def test_the_runtime_alone_on_a_boards_older_libraries(bundles, classifier, wheel, tmp_path):
-    libraries = ["numpy==1.26.4", "onnxruntime==1.23.*", "tokenizers==0.20.*", "pydantic", "jinja2"]
-    scripts = environment(tmp_path / "env", libraries, ["--no-deps", wheel])
+    libraries = ["numpy==1.26.4", "onnxruntime==1.23.*", "tokenizers==0.20.*", "pydantic"]
+    scripts = environment(tmp_path / "env", [*libraries, "minijinja"], ["--no-deps", wheel])
     assert_as_right_as_here(bundles, scripts / "python")
     run(*UV, "pip", "install", "--python", scripts / "python", "pillow==10.1.*")
     assert_same_scores(classifier, tmp_path, scripts / "python")

@@ -36,20 +36,21 @@ _NEEDED = {
     "tokenizers": ("tokenizers", "0.20"),
     "PIL": ("pillow", "10.1"),
     "pydantic": ("pydantic", "2.7"),
-    "jinja2": ("jinja2", "3.1.6"),
+    "minijinja": ("minijinja", "3.1"),
 }
 # The others declare dependencies that the runner never imports.
-_WITH_DEPENDENCIES = ("pydantic", "jinja2")
+_WITH_DEPENDENCIES = ("pydantic",)
 
 PROBE = f"""import json, os, platform, sys
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-import importlib.util
+import importlib.metadata, importlib.util
 found = {{}}
 for name in {list(_NEEDED)}:
     if importlib.util.find_spec(name):
         print("importing", name, flush=True)
         try:
-            found[name] = __import__(name).__version__
+            version = getattr(__import__(name), "__version__", None)
+            found[name] = version or importlib.metadata.version(name)
         except Exception:
             found[name] = "0"
 print(json.dumps({{"python": list(sys.version_info[:2]), "machine": platform.machine(),
