@@ -30,6 +30,13 @@ class Libraries:
             return self._answer(question)
         except InputError as error:
             return {"error": str(error)}
+        except BaseException as error:
+            # tokenizers raises the bare Exception, and each wheel has its own class for a panic.
+            if type(error) is Exception:
+                return {"error": str(error)}
+            if type(error).__name__ == "PanicException":
+                return {"error": f"a text library failed: {error}"}
+            raise
 
     def _answer(self, question: Question) -> Answer:
         match question["ask"]:

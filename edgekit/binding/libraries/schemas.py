@@ -1,5 +1,6 @@
 """Checking a value against a JSON schema, with the wheel of the ``jsonschema`` crate."""
 
+import json
 from importlib import import_module
 from typing import Any
 
@@ -13,16 +14,21 @@ class Validator:
         library = import_module("jsonschema_rs")
         try:
             self._compiled = library.Draft202012Validator(
-                schema, validate_formats=True, offline=True
+                _sorted(schema), validate_formats=True, offline=True
             )
         except (ValueError, library.ReferencingError) as error:
             raise InputError(_message_of(error)) from error
 
     def errors(self, value: Any) -> list[dict[str, Any]]:
         try:
-            return list(map(_described, self._compiled.iter_errors(value)))
+            return list(map(_described, self._compiled.iter_errors(_sorted(value))))
         except ValueError as error:
             raise InputError(_message_of(error)) from error
+
+
+def _sorted(value: Any) -> Any:
+    """The order of keys decides which fault comes first, and must be the same in the crate."""
+    return json.loads(json.dumps(value, sort_keys=True))
 
 
 def _message_of(error: Exception) -> str:

@@ -8,12 +8,8 @@ from typing import Any
 
 import tokenizers
 
-from edgekit.errors import ContextOverflowError, InputError
+from edgekit.errors import InputError
 
-# Tokenizing takes up to a kilobyte for each character, so a long text is first counted in passages.
-_PASSAGE_CHARACTERS = 1 << 15
-#: The most tokens that cutting a text in two can add.
-_TOKENS_PER_CUT = 32
 _MOST_IDS = 1 << 22
 
 
@@ -46,16 +42,6 @@ class Tokenizer:
     def encode(self, text: str, *, add_special_tokens: bool = False) -> list[int]:
         check_unicode(text)
         return list(self._tokenizer.encode(text, add_special_tokens=add_special_tokens).ids)
-
-    def check_length(self, text: str, context: int) -> None:
-        """Refuses a text that is far too long, at a cost that follows ``context`` and not it."""
-        if len(text) <= max(2 * _PASSAGE_CHARACTERS, context // 4):
-            return
-        least = 0
-        for start in range(0, len(text), _PASSAGE_CHARACTERS):
-            least += len(self.encode(text[start : start + _PASSAGE_CHARACTERS])) - _TOKENS_PER_CUT
-            if least > context:
-                raise ContextOverflowError(least, context, counted_in_part=True)
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self._tokenizer.decode(list(ids), skip_special_tokens=True))

@@ -29,7 +29,7 @@ pub struct Libraries {
     definition: Vec<u8>,
     tokenizer: Option<Tokenizer>,
     respelled: Option<(Value, Tokenizer)>,
-    validator: Option<(String, Validator)>,
+    validator: Option<(Value, Validator)>,
     last_answer: String,
 }
 
@@ -55,7 +55,7 @@ impl Libraries {
             }
             "vocabulary" => {
                 let tokenizer = self.tokenizer()?;
-                json!({"tokens": tokenizer.spellings()?, "decoder": tokenizer.decoder()})
+                json!({"tokens": tokenizer.spellings(), "decoder": tokenizer.decoder()})
             }
             "lower_case" => json!({"text": text("text")?.to_lowercase()}),
             "render" => {
@@ -99,12 +99,11 @@ impl Libraries {
     }
 
     fn validator_for(&mut self, schema: &Value) -> Result<&Validator> {
-        let key = schema.to_string(); // As values, objects would be equal in any order.
-        let validator = match self.validator.take().filter(|(known, _)| *known == key) {
+        let validator = match self.validator.take().filter(|(key, _)| key == schema) {
             Some((_, validator)) => validator,
             None => Validator::new(schema)?,
         };
-        Ok(&self.validator.insert((key, validator)).1)
+        Ok(&self.validator.insert((schema.clone(), validator)).1)
     }
 }
 

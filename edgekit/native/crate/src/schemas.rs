@@ -14,14 +14,22 @@ pub struct Validator(jsonschema::Validator);
 impl Validator {
     pub fn new(schema: &Value) -> Result<Self> {
         let options = jsonschema::draft202012::options().should_validate_formats(true);
-        let compiled = options.offline().build(schema);
+        let compiled = options.offline().build(&sorted(schema));
         Ok(Self(compiled.map_err(|error| message_of(&error))?))
     }
 
     pub fn errors(&self, value: &Value) -> Vec<Value> {
-        let errors = self.0.iter_errors(value);
+        let value = sorted(value);
+        let errors = self.0.iter_errors(&value);
         errors.map(|error| described(&error)).collect()
     }
+}
+
+/// The wheel keeps no order of keys, and the order decides which fault comes first.
+fn sorted(value: &Value) -> Value {
+    let mut copy = value.clone();
+    copy.sort_all_objects();
+    copy
 }
 
 fn message_of(error: &ValidationError) -> String {

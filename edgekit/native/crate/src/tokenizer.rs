@@ -6,10 +6,11 @@ use tokenizers::{DecodeOptions, EncodeOptions};
 
 use crate::Result;
 
-const MOST_IDS: u32 = 1 << 22;
+const MOST_IDS: f64 = 4_194_304.0;
 
 #[derive(Deserialize)]
 struct AddedToken {
+    id: u32,
     content: String,
     special: bool,
 }
@@ -19,6 +20,31 @@ struct Parts {
     added_tokens: Option<Vec<AddedToken>>,
     #[serde(default)]
     decoder: Value,
+    model: Option<Model>,
+}
+
+#[derive(Deserialize)]
+struct Model {
+    /// This is an object of ids, or a list.
+    vocab: Option<Value>,
+}
+
+impl Parts {
+    /// The library makes a table up to the highest id, and a failed allocation ends the process.
+    fn check_ids(&mut self) -> Result<()> {
+        let vocabulary = self.model.take().and_then(|model| model.vocab);
+        let by_token = vocabulary.as_ref().and_then(Value::as_object).into_iter();
+        let own = by_token.flat_map(|ids| ids.values().filter_map(Value::as_f64));
+        let added = self
+            .added_tokens
+            .iter()
+            .flatten()
+            .map(|token| token.id.into());
+        if own.chain(added).any(|id| id >= MOST_IDS) {
+            return Err("it has an id above the limit of 4,194,304.".into());
+        }
+        Ok(())
+    }
 }
 
 pub struct Tokenizer {
@@ -30,7 +56,8 @@ impl Tokenizer {
     pub fn new(definition: &[u8]) -> Result<Self> {
         let read = || -> Result<Self> {
             // serde limits the depth, so the library gets no file that is nested without end.
-            let parts = serde_json::from_slice(definition)?;
+            let mut parts: Parts = serde_json::from_slice(definition)?;
+            parts.check_ids()?;
             let inner = tokenizers::from_bytes(definition)?;
             Ok(Self { inner, parts })
         };
@@ -50,7 +77,10 @@ impl Tokenizer {
     }
 
     pub fn encode(&self, text: &str, adds_special: bool) -> Result<Vec<u32>> {
-        let options = EncodeOptions::default().with_add_special_tokens(adds_special);
+        let whole = EncodeOptions::default()
+            .without_padding()
+            .without_truncation();
+        let options = whole.with_add_special_tokens(adds_special);
         let encodings = self.inner.encode(text, &options).wait()?;
         Ok(encodings[0].ids().to_vec())
     }
@@ -74,13 +104,10 @@ impl Tokenizer {
     }
 
     /// Returns the token of each id up to the highest.
-    pub fn spellings(&self) -> Result<Vec<Option<String>>> {
+    pub fn spellings(&self) -> Vec<Option<String>> {
         let highest = self.inner.get_vocab(true).map(|(_, id)| id).max();
-        if highest >= Some(MOST_IDS) {
-            return Err("tokenizer.json has an id above the limit of 4,194,304.".into());
-        }
         let ids = 0..highest.map_or(0, |id| id + 1);
-        Ok(ids.map(|id| self.inner.id_to_token(id)).collect())
+        ids.map(|id| self.inner.id_to_token(id)).collect()
     }
 
     pub fn decoder(&self) -> &Value {
