@@ -39,7 +39,8 @@ static id_list stop_ids_of(scope *s, const json *record, const struct chat *chat
 const struct chat_template *template_of(scope *s, struct language *language) {
     if (!language->template) {
         clear_arena(&language->template_arena); // This holds what was made before the last wait.
-        language->template = read_chat_template(IN_ARENA(s, &language->template_arena), language->record);
+        language->template =
+            read_chat_template(IN_ARENA(s, &language->template_arena), language->record);
     }
     return language->template;
 }

@@ -11,7 +11,7 @@ enum { AFTER_REPLY = 2, MOST_TAG_NAME_BYTES = 40 };
 
 // Finds tags such as <think> and </think>, but for those that spell a control token.
 static struct phrases plain_tags_in(scope *s, const char *source,
-                                      const struct control_tokens *controls) {
+                                    const struct control_tokens *controls) {
     struct phrases tags = {0};
     for (const char *at = strchr(source, '<'); at; at = strchr(at + 1, '<')) {
         const char *name = at + (at[1] == '/' ? 2 : 1);

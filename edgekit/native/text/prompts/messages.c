@@ -71,6 +71,11 @@ static void check_content(scope *s, const json *content, size_t number, bool tak
     if (json_text(content)) {
         return;
     }
+    FOR_EACH(part, content) {
+        if (!takes_pictures && is_picture_part(part)) {
+            refuse(s, "This model takes no pictures, and message %zu has one.", number);
+        }
+    }
     if (!takes_pictures || !json_is(content, JSON_ARRAY)) {
         refuse(s, "Message %zu must look like {\"role\": \"user\", \"content\": \"…\"}.", number);
     }

@@ -17,7 +17,7 @@ void sort_phrases(struct phrases *phrases) {
 
 // Of sorted phrases that are equal before `depth`, returns the first with at least `byte` there.
 static const struct phrase *first_from(const struct phrase *low, const struct phrase *high,
-                                         size_t depth, int byte) {
+                                       size_t depth, int byte) {
     while (low < high) {
         const struct phrase *middle = low + (high - low) / 2;
         if ((uint8_t)middle->text[depth] < byte) {
@@ -29,8 +29,7 @@ static const struct phrase *first_from(const struct phrase *low, const struct ph
     return low;
 }
 
-const struct phrase *phrase_at(const struct phrases *phrases, const char *text,
-                                   size_t most_bytes) {
+const struct phrase *phrase_at(const struct phrases *phrases, const char *text, size_t most_bytes) {
     if (!phrases->is_first_byte[(uint8_t)*text]) {
         return NULL;
     }

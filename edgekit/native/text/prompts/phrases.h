@@ -25,8 +25,7 @@ void add_phrase(scope *s, struct phrases *phrases, const char *text, int32_t id)
 void sort_phrases(struct phrases *phrases);
 
 // Returns the longest phrase of at most `most_bytes` that `text` begins with, or NULL.
-const struct phrase *phrase_at(const struct phrases *phrases, const char *text,
-                                   size_t most_bytes);
+const struct phrase *phrase_at(const struct phrases *phrases, const char *text, size_t most_bytes);
 // Returns the first phrase in `*text`, or NULL. If there is one, `*text` moves to its start.
 const struct phrase *next_phrase(const struct phrases *phrases, const char **text);
 

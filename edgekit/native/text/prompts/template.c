@@ -107,7 +107,8 @@ struct chat_template *read_chat_template(scope *s, const json *record) {
     const json *special_tokens = json_get(record, "special_tokens");
     template->special_tokens = json_is(special_tokens, JSON_OBJECT) ? special_tokens : NULL;
     // A converter may ask before it has a tiling to give.
-    template->takes_parts = json_is_given(json_get(record, "tiling")) || json_is_true(json_get(record, "takes_parts"));
+    template->takes_parts =
+        json_is_given(json_get(record, "tiling")) || json_is_true(json_get(record, "takes_parts"));
     struct source_names names = names_in(s, template->source);
     template->variables = variables_of(s, template, &names);
     template->reasoning_key = reasoning_key_of(&names);

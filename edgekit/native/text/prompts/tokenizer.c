@@ -1,7 +1,7 @@
 #include "tokenizer.h"
 
-#include "prompt.h"
 #include "phrases.h"
+#include "prompt.h"
 #include "text/questions.h"
 
 // Tokenizing takes up to a kilobyte for each character, so a long text is first counted in
