@@ -11,7 +11,7 @@ enum { ENDLESS = 1 << 24 };
 void spend(scope *s, struct values *values, size_t steps, const node_list *nodes) {
     values->steps += steps;
     if (values->steps > MOST_STEPS || values->grammar->characters > MOST_CHARACTERS ||
-        s->arena->size_bytes - values->start_bytes > MOST_BYTES) {
+        s->arena->size_bytes - values->grammar->start_bytes > MOST_BYTES) {
         settle(s);
         refuse_schema(s, values->checker->name, place_of_case(nodes),
                       "it has too many cases, so simplify it");

@@ -8,11 +8,8 @@ enum { BYTES_IN_A_STEP = 64 };
 struct values *new_values(scope *s, struct grammar *grammar, const struct checker *checker,
                           struct notation notation, bool is_strict) {
     struct values *values = NEW(s, struct values);
-    *values = (struct values){.grammar = grammar,
-                              .checker = checker,
-                              .notation = notation,
-                              .is_strict = is_strict,
-                              .start_bytes = s->arena->size_bytes};
+    *values = (struct values){
+        .grammar = grammar, .checker = checker, .notation = notation, .is_strict = is_strict};
     return values;
 }
 

@@ -18,7 +18,7 @@ struct values {
     // The rest belongs to this folder. The tables hold expressions by their nodes, pattern or
     // range.
     struct table rules, searches, numbers;
-    size_t steps, checking_steps, depth, start_bytes;
+    size_t steps, checking_steps, depth;
 };
 
 // How the members of an object are spelled. Both functions take the nodes that the value must fit.
