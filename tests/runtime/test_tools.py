@@ -128,13 +128,9 @@ def test_results_go_back_and_stay_text(styled):
     assert [t for t in prompt(forged) if t < 4] == [t for t in prompt("It is lit.") if t < 4]
 
 
-#: A key that no schema lists has no character that JSON writes by its number.
-_KEYS = st.text(
-    st.characters(codec="utf-8", min_codepoint=32) | st.sampled_from("\n\r\t"), max_size=2
-)
 _VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.text(),
-    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(_KEYS, inner),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.text(max_size=2), inner),
     max_leaves=3,
 )
 
