@@ -56,6 +56,15 @@ def test_what_a_grammar_cannot_have_is_named(model, grammar, message):
         model.stream("Hi", grammar=grammar)
 
 
+@pytest.mark.parametrize(
+    ("pattern", "message"),
+    [("a/^b", "enforced: . and . may stand only at the ends"), ("a\\\\\\", "lone backslash")],
+)
+def test_a_fault_in_a_regex_is_named(model, pattern, message):
+    with pytest.raises(edgekit.InputError, match=message):
+        model.stream("Hi", regex=pattern)
+
+
 def test_lark_may_name_a_token(model):
     assert allows(model, "a<|turn|>b", grammar='start: "a" <|turn|> "b"')
     assert allows(model, "a", grammar='start: "a" <|end|>')

@@ -13,15 +13,21 @@ struct text_ids {
     id_list head, body, tail;
 };
 
+// What the tokenizer and the prompt put around every text.
+struct frame {
+    // The ids of the prompt alone, with the special ones before it.
+    id_list opening;
+    // How many special tokens follow a text.
+    size_t ends;
+};
+
 struct embedding {
     const json *record, *texts, *truncates;
     size_t size, max_tokens;
     enum pooling pooling;
     const char *prompt;
-    // The ids of the prompt alone, with the special ones before it.
-    id_list opening;
-    // How many special tokens follow a text, and how many at a window's start are not pooled.
-    size_t ends, skipped;
+    // How many tokens at a window's start are not pooled.
+    size_t skipped;
 
     // Every text is tokenized before any is computed, so that a refusal comes early.
     LIST(struct text_ids) tokenized;
@@ -43,11 +49,23 @@ static id_list encoded(scope *s, const struct embedding *work, const char *text,
         const json *question = JSON_OBJECT_OF(s, {"ask", json_string(s, "lower_case")},
                                               {"text", json_string(s, text)});
         const json *answer = ask(s, question);
-        if (!(text = json_text(json_get(answer, "text")))) {
+        text = json_text(json_get(answer, "text"));
+        if (!text) {
             refuse(s, "The text cannot be put in lower case: %s", text_in(s, answer, "error"));
         }
     }
     return tokenize(s, text, is_marked);
+}
+
+static struct frame frame_of(scope *s, const struct embedding *work) {
+    id_list bare = tokenize(s, "", true);
+    size_t ends = bare.count - MIN(start_ids(s).count, bare.count);
+    if (ends >= work->max_tokens) {
+        lacks_key(s, "max_tokens");
+    }
+    id_list opening = encoded(s, work, work->prompt, true);
+    opening.count -= MIN(ends, opening.count);
+    return (struct frame){opening, ends};
 }
 
 static const char *prompt_of_request(scope *s, struct fields in, const json *record) {
@@ -83,7 +101,9 @@ static enum pooling pooling_in(scope *s, const json *record) {
 
 static id_list slice(scope *s, id_list ids, size_t first, size_t end) {
     id_list part = {0};
-    PUSH_ALL(s, &part, first < end ? ids.items + first : NULL, first < end ? end - first : 0);
+    if (first < end) {
+        PUSH_ALL(s, &part, ids.items + first, end - first);
+    }
     return part;
 }
 
@@ -116,18 +136,11 @@ void start_embedding(scope *s, job *job) {
         .prompt = prompt_of_request(s, in, language->record),
     };
     check_texts(s, job, work.texts);
-    id_list bare = tokenize(s, "", true);
-    work.ends = bare.count - MIN(start_ids(s).count, bare.count);
-    id_list opening = encoded(s, &work, work.prompt, true);
-    if (work.ends >= work.max_tokens) {
-        lacks_key(s, "max_tokens");
-    }
-
     scope *lasting = IN_ARENA(s, &job->arena);
-    work.opening = slice(lasting, opening, 0, opening.count - MIN(work.ends, opening.count));
     const json *pools_prompt = json_get(work.record, "pools_prompt");
-    bool skips_prompt = *work.prompt && pools_prompt && !json_is_true(pools_prompt);
-    work.skipped = skips_prompt ? work.opening.count : 0;
+    if (*work.prompt && pools_prompt && !json_is_true(pools_prompt)) {
+        work.skipped = frame_of(s, &work).opening.count;
+    }
     work.total = NEW_ARRAY(lasting, double, work.size);
     work.rest = "";
     job->state = memcpy(NEW(lasting, struct embedding), &work, sizeof work);
@@ -150,11 +163,14 @@ static void begin_text(scope *s, scope *lasting, struct embedding *work, const c
     const char *passage = first_passage(s, text, MOST_CHARACTERS_PER_TOKEN * work->max_tokens);
     const char *rest = text + strlen(passage);
     id_list ids = encoded(s, work, format(s, "%s%s", work->prompt, passage), true);
-    size_t end = ids.count - MIN(work->ends, ids.count);
+    // A text that fits is one window, and so is spared the questions about its frame.
+    bool fits = ids.count <= work->max_tokens && !*rest;
+    struct frame frame = fits ? (struct frame){0} : frame_of(s, work);
+    size_t end = ids.count - MIN(frame.ends, ids.count);
     id_list tail = slice(lasting, ids, end, ids.count);
     size_t most = work->max_tokens - tail.count;
     size_t head = 0;
-    if (json_is_true(work->truncates) || (end <= most && !*rest)) {
+    if (fits || json_is_true(work->truncates)) {
         end = MIN(end, most);
         rest = "";
     } else if (work->truncates) {
@@ -164,8 +180,8 @@ static void begin_text(scope *s, scope *lasting, struct embedding *work, const c
                work->tokenized.count, work->max_tokens);
     } else {
         // The prompt's last token may have merged with the text's first.
-        while (head < MIN(work->opening.count, end) &&
-               work->opening.items[head] == ids.items[head]) {
+        while (head < MIN(frame.opening.count, end) &&
+               frame.opening.items[head] == ids.items[head]) {
             head++;
         }
         if (head >= most) {
@@ -209,8 +225,8 @@ static void open_window(scope *s, job *job) {
     work->run_count = MIN(room, text->body.count - work->run_start);
     work->window.count = 0;
     PUSH_ALL(lasting, &work->window, text->head.items, text->head.count);
-    PUSH_ALL(lasting, &work->window, work->run_count ? text->body.items + work->run_start : NULL,
-             work->run_count);
+    id_list run = slice(s, text->body, work->run_start, work->run_start + work->run_count);
+    PUSH_ALL(lasting, &work->window, run.items, run.count);
     PUSH_ALL(lasting, &work->window, text->tail.items, text->tail.count);
     if (!work->window.count) {
         refuse(s, "The text at index %zu has no tokens.", work->index);

@@ -37,6 +37,9 @@ static const char *fault_as_written(scope *s, const struct vocabulary *vocabular
 static struct answer of_regex(scope *s, const struct vocabulary *vocabulary, const char *pattern) {
     const char *name = "`regex=`";
     check_size(s, pattern, name);
+    if (ends_with(replaced(s, pattern, "\\\\", ""), "\\")) {
+        refuse(s, "%s is not valid: it ends with a lone backslash.", name);
+    }
     const char *lark = lark_of_regex(s, portable_pattern(s, pattern, FORCED_IN_ANY_SCRIPT));
     check_limits(s, lark, name, false);
     const char *fault = fault_of_lark(s, vocabulary, lark);

@@ -157,10 +157,13 @@ static struct gbnf_item take_terminal(scope *s, struct gbnf_reader *reader) {
     if (skips(&reader->at, "\"")) {
         return take_text(s, reader);
     }
-    refuse_here(s, reader,
-                is_one_of(*reader->at, "<!")
-                    ? "tokens, such as <think> or <[7]>, are supported only in Lark"
-                    : format(s, "'%s' has no meaning here", shortened(s, reader->at, 1)));
+    if (is_one_of(*reader->at, "<!")) {
+        refuse_here(s, reader, "tokens, such as <think> or <[7]>, are supported only in Lark");
+    }
+    uint32_t code = next_character(&(const char *){reader->at});
+    const char *shown =
+        code > ' ' && code <= '~' ? format(s, "'%c'", (char)code) : format(s, "U+%04X", code);
+    refuse_here(s, reader, format(s, "%s has no meaning here", shown));
 }
 
 // Reads a number with the spaces around it, or returns NO_MOST if it has no digits or too many.

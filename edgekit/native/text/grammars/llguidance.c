@@ -130,11 +130,29 @@ static const char *cause_in_regex(scope *s, const char *message) {
                   (int)strcspn(cause, "\n"), cause, position);
 }
 
+// Returns a message without the regular expression that it spells twice, as that is not the user's
+// own spelling. Returns NULL if the message has no such form.
+static const char *without_regex(scope *s, const char *message) {
+    static const char BEFORE[] = "\" (in regex): ";
+    const char *regex = strstr(message, "invalid regex \"");
+    const char *cause = regex ? strstr(regex, BEFORE) : NULL;
+    const char *end = cause ? strstr(cause + strlen(BEFORE), " in regex /") : NULL;
+    if (!end) {
+        return NULL;
+    }
+    cause += strlen(BEFORE);
+    bool is_anchor = strstr(cause, "; Start in regex /") || strstr(cause, "; End in regex /");
+    cause = is_anchor ? "^ and $ may stand only at the ends of a regex"
+                      : first_bytes(s, cause, (size_t)(end - cause));
+    return format(s, "%.*s%s", (int)(regex - message), message, cause);
+}
+
 const char *cause_in_llg_message(scope *s, const char *message) {
     if (strstr(message, "symbols.len()")) { // The library states this limit only as an assertion.
         return "it needs more than 65,000 rules";
     }
     const char *in_regex = cause_in_regex(s, message);
+    in_regex = in_regex ? in_regex : without_regex(s, message);
     const char *start = shortened(s, in_regex ? in_regex : after_spaces(message), CAUSE_CHARACTERS);
     size_t length = before_spaces(start, strcspn(start, "\n"));
     while (length && start[length - 1] == '.') {
