@@ -6,6 +6,7 @@ own. To start quickly, it imports nothing of edgekit.
 
 import json
 import sys
+from pathlib import Path
 from typing import Any, NoReturn
 
 from jinja2 import Template, TemplateError
@@ -66,7 +67,9 @@ def main() -> None:
     if sys.platform == "linux":  # Elsewhere the caller's timeout is the only limit.
         import resource
 
-        resource.setrlimit(resource.RLIMIT_AS, (_MOST_BYTES,) * 2)
+        # An allocator may already have reserved far more addresses than it uses.
+        pages = int(Path("/proc/self/statm").read_bytes().split()[0])
+        resource.setrlimit(resource.RLIMIT_AS, (pages * resource.getpagesize() + _MOST_BYTES,) * 2)
         resource.setrlimit(resource.RLIMIT_CPU, (MOST_CPU_S,) * 2)
     source, cases = json.load(sys.stdin)
     template = environment().from_string(source)
