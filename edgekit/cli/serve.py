@@ -61,8 +61,7 @@ def serve(
             "Set EDGEKIT_API_KEY, or give --api-key."
         )
     origins = tuple(_checked_origin(origin, api_key) for origin in origins)
-    memory = options["prefix_memory"]
-    reuses = memory is None or parse_bytes(memory, "prefix_memory") > 0
+    reuses = parse_bytes(options["prefix_memory"], "prefix_memory") != 0
     opened = _by_name([open_to_run(bundle, options["allow_fallback"]) for bundle in bundles])
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:

@@ -64,7 +64,7 @@ static void read_by_kind(scope *s, void *context) {
                                  ? read_text_choices(s, reading->given, NULL)
                                  : read_chat_choices(s, reading->given, "client", &variables);
     EXPECT(choices.options->count && choices.options->count % choices.per_prompt == 0);
-    EXPECT(choices.options->count <= 16 * 16);
+    EXPECT(choices.options->count <= 256);
     // A server's client never shares the cache of callers who give no salt.
     EXPECT(reading->kind == 't' || json_text(json_get(json_at(choices.options, 0), "cache_salt")));
     read_options(s, json_at(choices.options, choices.options->count - 1));

@@ -13,8 +13,11 @@ import openai
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 import edgekit
+from edgekit.bundle.vision import Tiling
+from edgekit.llm import pictures
 from edgekit.serve.requests import ChatRequest, parse_request
 from edgekit.serve.uploads import MAX_BODY_BYTES
 from edgekit_zoo.vision.drawings import drawing
@@ -155,10 +158,18 @@ def test_pictures_a_key_and_a_full_context(tmp_path):
             (picture(f"{url}/a.png"), "fetches nothing"),
             (picture(str(tmp_path)), "fetches nothing"),
             (picture("data:image/png;base64,AAAA"), "picture"),
+            (messages * 33, "32 pictures"),
             ([{"role": "user", "content": "word " * 9000}], "context_length_exceeded"),
         ]:
             with pytest.raises(openai.BadRequestError, match=message):
                 chat(url, asked, "secret", stream=True)
+
+
+def test_many_large_pictures_are_held_only_as_large_as_the_model_sees_them(monkeypatch):
+    monkeypatch.setattr(pictures, "_MOST_WHOLE_PIXELS", 100_000)
+    tiling, large = Tiling.model_construct(tile_size=32, tiles=4), Image.new("RGB", (400, 200))
+    shapes = [array.shape for array in pictures.decoded([large] * 3, tiling, None)]
+    assert (shapes, large.size) == ([(200, 400, 3), (64, 128, 3), (64, 128, 3)], (400, 200))
 
 
 def test_it_does_not_start_without_a_key_elsewhere_or_on_a_taken_port(url, tmp_path, bundle):
