@@ -1,100 +1,32 @@
-"""The C API, as an app calls it, against Python."""
+"""The calls of API 2, as an app makes them, against Python."""
 
-import ctypes
-import json
 import os
 import random
 import resource
 import signal
-import subprocess
 import threading
-from collections import Counter
-from ctypes import POINTER, byref, c_char_p, c_float, c_int32, c_uint32, c_uint64, c_void_p
+from ctypes import byref, c_int32
 
 import numpy as np
 import pytest
+import torch
+import transformers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import edgekit
-from edgekit.llm.sampling import Sampling, distribution
-from edgekit.native import build
-from edgekit.native.build.binaries import library_for
+from tests.c_api.app import (
+    BAD_ARGUMENT,
+    BAD_BUNDLE,
+    CANCELLED,
+    CONTEXT_FULL,
+    OK,
+    UNSUPPORTED,
+    Draw,
+    Model,
+)
 from tests.support import tiny
 from tests.support.hub_cache import in_hub_cache
-from tests.support.tools import ROOT, cli_json, program, run, smollm_folder
-
-OK, BAD_ARGUMENT, BAD_BUNDLE, UNSUPPORTED, _, CONTEXT_FULL, CANCELLED = range(7)
-
-
-class Error(ctypes.Structure):
-    _fields_ = ("code", c_int32), ("message", ctypes.c_char * 508)
-
-
-class Options(ctypes.Structure):
-    _fields_ = (
-        *(("threads", c_uint32), ("context", c_uint32), ("kernels", c_char_p)),
-        *(("skip_hashes", c_uint32), ("reserved", c_uint32 * 7)),
-    )
-
-
-class Draw(ctypes.Structure):
-    _fields_ = (
-        *(("repetition_penalty", c_float), ("temperature", c_float), ("top_k", c_uint32)),
-        *(("top_p", c_float), ("min_p", c_float), ("reserved", c_uint32 * 7)),
-        ("random_state", c_uint64),
-    )
-
-
-class Model:
-    def __init__(self, folder, **options):
-        self.c = ctypes.CDLL(str(library_for(build.host_platform())))
-        self.c.edgekit_logits.restype = POINTER(c_float * tiny.VOCAB)
-        self.handle, self.error = c_void_p(), Error()
-        arguments = os.fsencode(folder), byref(Options(**options)), byref(self.handle)
-        self.opened = self.c.edgekit_open(*arguments, byref(self.error))
-
-    def __del__(self):
-        self.c.edgekit_close(self.handle)
-
-    def call(self, name, *arguments):
-        return getattr(self.c, f"edgekit_{name}")(self.handle, *arguments, byref(self.error))
-
-    def extend(self, ids):
-        return self.call("extend", (c_int32 * len(ids))(*ids), len(ids))
-
-    def sample(self, draw):
-        token = c_int32()
-        assert self.call("sample", byref(draw), byref(token)) == OK
-        return token.value
-
-    @property
-    def logits(self):
-        rows = self.c.edgekit_logits(self.handle)
-        return np.array(rows.contents) if rows else None
-
-
-@pytest.fixture(scope="module")
-def recurrent(tmp_path_factory):
-    source = tiny.save(tmp_path_factory.mktemp("lfm2"), "lfm2", max_position_embeddings=1024)
-    return edgekit.convert(source, output=tmp_path_factory.mktemp("made"), chunk=16).bundle
-
-
-@pytest.mark.slow
-def test_the_example_gives_pythons_tokens(tmp_path):
-    cli_json("library", "--platform", "host", "-o", kit := tmp_path / "kit")
-    strict = "-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror"
-    linking = f"-I{kit}/include", f"-L{kit}/lib", "-ledgekit", f"-Wl,-rpath,{kit}/lib"
-    run(program("cc"), *strict, ROOT / "examples/generate.c", *linking, "-o", tmp_path / "generate")
-    run(program("clang-19"), "-fsyntax-only", "-Werror", "-xc++", kit / "include/edgekit.h")
-    made = edgekit.convert(smollm_folder(), output=tmp_path / "smol")
-    for question, reason in (
-        ("What is the capital of France?", "stop"),
-        ("Tell a story.", "length"),
-    ):
-        reply = edgekit.load(made).generate(question, max_tokens=40)
-        printed = run(tmp_path / "generate", made.bundle, 40, *reply.prompt_token_ids)
-        assert (list(map(int, printed.split())), reason) == (reply.token_ids, reply.finish_reason)
 
 
 @pytest.mark.parametrize("kind", ["bundle", "recurrent"])
@@ -152,6 +84,20 @@ def test_another_thread_cancels_in_the_middle_of_a_call(recurrent):
     assert (model.extend(ids[100:]), model.logits.tobytes()) == (OK, whole.tobytes())
 
 
+def shares_of(logits, *, repetition_penalty=1, temperature=0, top_k=0, top_p=1, min_p=0):
+    """Returns each token's probability, by transformers' processors."""
+    scores = torch.tensor(logits[None], dtype=torch.float64)
+    for processor in (
+        transformers.RepetitionPenaltyLogitsProcessor(float(repetition_penalty)),
+        transformers.TemperatureLogitsWarper(float(temperature or 1)),
+        transformers.TopKLogitsWarper((top_k or len(logits)) if temperature else 1),
+        transformers.TopPLogitsWarper(top_p),
+        transformers.MinPLogitsWarper(min_p),
+    ):
+        scores = processor(torch.tensor([tiny.IDS]), scores)
+    return scores.softmax(1)[0].numpy()
+
+
 @pytest.mark.parametrize(
     "keys",
     [
@@ -165,14 +111,13 @@ def test_another_thread_cancels_in_the_middle_of_a_call(recurrent):
     ],
     ids=str,
 )
-def test_sampling_draws_from_pythons_distribution(talker, keys):
+def test_sampling_draws_from_transformers_distribution(talker, keys):
     model, draw = Model(talker), Draw(**keys, random_state=1)
     model.extend(tiny.IDS)
-    ids, shares = distribution(model.logits, tiny.IDS, Sampling(**keys))
+    shares = shares_of(model.logits, **keys)
     drawn = [model.sample(draw) for _ in range(20_000)]
-    counts = Counter(drawn)
-    assert counts.keys() <= set(ids)
-    found = np.array([counts[n] for n in ids]) / len(drawn)
+    assert shares[drawn].all()
+    found = np.bincount(drawn, minlength=len(shares)) / len(drawn)
     assert (np.abs(found - shares) <= 5 * np.sqrt(shares / len(drawn)) + 1e-4).all()
     draw.random_state = 1
     assert [model.sample(draw) for _ in range(20)] == drawn[:20]
@@ -184,8 +129,8 @@ def test_a_bad_call_says_why_and_changes_nothing(bundle):
     model.extend([5, 6])
     before = model.logits
     calls = {
-        "index 1 is outside": lambda: model.extend([1, tiny.VOCAB]),
-        "index 0 is outside": lambda: model.extend([-1]),
+        "id 400 is outside": lambda: model.extend([1, tiny.VOCAB]),
+        "id -1 is outside": lambda: model.extend([-1]),
         "at least one id": lambda: model.extend([]),
         "9 tokens do not fit in the context of 8": lambda: model.extend([1] * 7),
         "truncated to 3": lambda: model.call("truncate", 3),
@@ -248,14 +193,16 @@ def test_a_bad_bundle_is_refused_by_name(bundle, tmp_path, damage, code, cause):
     assert (Model(copy, skip_hashes=1).opened == OK) == (damage is overwrite)
 
 
-@pytest.mark.parametrize(
-    ("kind", "task"), [("embedder", "embedding"), ("float_classifier", "classification")]
-)
-def test_a_bundle_of_another_task_is_sent_to_the_languages_that_run_it(request, kind, task):
-    model = Model(request.getfixturevalue(kind))
-    message = model.error.message.decode()
-    assert model.opened == UNSUPPORTED and "--target" not in message
-    assert f"its task is {task}" in message and "Python or Kotlin" in message
+def test_a_bundle_of_another_task_is_sent_to_the_languages_that_run_it(float_classifier):
+    model = Model(float_classifier)
+    assert model.opened == UNSUPPORTED and "--target" not in model.message
+    assert "its task is classification" in model.message and "Python or Kotlin" in model.message
+
+
+def test_an_embedding_model_has_no_sequence(embedder):
+    model = Model(embedder)
+    assert (model.opened, model.extend([5]), model.logits) == (OK, UNSUPPORTED, None)
+    assert "its task is embedding" in model.message
 
 
 def test_a_bundle_in_the_hubs_cache_opens_if_its_hashes_match(bundle, tmp_path):
@@ -288,41 +235,3 @@ def test_the_next_save_removes_what_a_killed_one_left(bundle, tmp_path):
     [left] = tmp_path.iterdir()
     assert left != path and model.call("save_state", os.fsencode(path)) == OK
     assert list(tmp_path.iterdir()) == [path]
-
-
-def mutated(value, chance):
-    """Replaces one value, anywhere in a document."""
-    if isinstance(value, dict | list) and value and chance.random() < 0.9:
-        key = chance.choice(list(value) if isinstance(value, dict) else range(len(value)))
-        value[key] = mutated(value[key], chance)
-        return value
-    numbers = 0, 1, 2, 3, -1, 17, 399, 400, 2**21, 2**31, 2**32 - 1, 0.5, 1e300
-    return chance.choice([*numbers, None, True, "", "x" * 5000, [], [[]], {}, [value], [0] * 999])
-
-
-@pytest.mark.slow
-def test_a_seeded_fuzz_of_manifests_and_jobs_under_sanitizers(sanitized, recurrent, tmp_path):
-    copy, chance, endings = tiny.copy_of(recurrent, tmp_path), random.Random(0), Counter()
-    manifest = json.loads((copy / "edgekit.json").read_text())
-    manifest["reference"] |= {
-        "prompt_ids": manifest["reference"]["prompt_ids"][:3],
-        "logits_sha256": None,
-    }
-    unread = dict.fromkeys(["layers", "recipe", "tools", "source"])
-    job = {"bundle": "copy", "prompt_tokens": 5, "new_tokens": 3, "repeats": 1, "threads": 2}
-    job |= {"conversation_ids": [[[[5, 6]], [[5, 6], [7]]]], "stop_ids": [2]}
-    whole = json.dumps([{k: v for k, v in manifest.items() if k not in unread}, job])
-    for _ in range(300):
-        documents = json.loads(whole)
-        documents[1]["workload"] = chance.choice(["fixed", "conversation", "check"])
-        which = chance.randrange(3) // 2
-        documents[which] = mutated(documents[which], chance)
-        for path, value in zip((copy / "edgekit.json", tmp_path / "job"), documents, strict=True):
-            path.write_text(json.dumps(value)[: None if chance.random() < 0.97 else -5])
-        command = sanitized.with_name(build.RUNNER), tmp_path / "job"
-        env = {"ASAN_OPTIONS": "detect_leaks=0"}
-        done = subprocess.run(command, capture_output=True, text=True, errors="replace", env=env)
-        assert not done.stderr, done.stderr
-        last = json.loads(done.stdout.splitlines()[-1])
-        endings[last.get("message", last["event"])[-60:]] += 1
-    assert endings["finished"] > 30 and len(endings) > 12, endings
