@@ -12,6 +12,9 @@ from edgekit.runner.protocol import Job
 from edgekit_agents.devices import Runner
 from edgekit_agents.measuring.measurement import Measurement
 
+#: The longest sequence that the library takes with a KV budget.
+_EVICTING_CONTEXT = 2**20
+
 
 def job_for(measurement: Measurement, runner: Runner, folder: str, phase_s: float | None) -> Job:
     """``folder`` holds the bundle or the loose file on the device."""
@@ -34,7 +37,8 @@ def job_for(measurement: Measurement, runner: Runner, folder: str, phase_s: floa
     text = bundle.decoder.text
     if (chat := chat_of(text, tokenizer_of(bundle))) is None:
         raise InputError("This model has no chat template, so it cannot hold a conversation.")
-    turns = [_pieces(chat, turns, text.context_length) for turns in job.conversations]
+    context = _EVICTING_CONTEXT if job.kv_budget else text.context_length
+    turns = [_pieces(chat, turns, context) for turns in job.conversations]
     return changed(job, conversation_ids=turns, stop_ids=sorted(stop_ids_of(text, chat)))
 
 
