@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from edgekit.binding.chat import template_of, tokenizer_of
+from edgekit.binding.library import RUNTIME
 from edgekit.bundle.folder import Bundle
 from edgekit.bundle.manifest import LayerRecord
 from edgekit.common.arrays import Array
@@ -12,7 +13,6 @@ from edgekit.common.progress import track
 from edgekit.errors import BundleError
 from edgekit.files.schema import validate
 from edgekit.llm.decoders.arrays import Chunk, by_name, lasting_arrays
-from edgekit.native.binding import RUNTIME
 from edgekit.vision.preprocess import normalized
 from edgekit_converters.calibration import corpus
 from edgekit_converters.evaluation.diff.comparison import Comparison
