@@ -1,7 +1,7 @@
 """The task ``embedding``: a text in, one vector out."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,10 +32,11 @@ class _LentFunction:
     """An encoder in Python, as a runtime that the native library can borrow."""
 
     processor = "cpu"
+    caches: Sequence[Array] = ()
+    states: Sequence[Array] = ()
 
     def __init__(self, states_of: Callable[[Array], Array], chunk: int) -> None:
         self._states_of, self.chunk = states_of, chunk
-        self.caches = self.states = list[Array]()
 
     def compute(
         self, inputs: Array, first_slot: int, output: Array, is_cancelled: Callable[[], bool]
