@@ -1,0 +1,35 @@
+/// Why a call failed. These are the codes of `edgekit.h`, in its order.
+enum Failure {
+  badArgument,
+
+  /// A file is missing or damaged.
+  badBundle,
+
+  /// The bundle is for another task or runtime, or the library was built without `--text`.
+  unsupported,
+  outOfMemory,
+  contextFull,
+  cancelled,
+
+  /// The logits hold an infinity or a NaN.
+  notFinite,
+
+  /// A state file cannot be written or read, is damaged, or is of another bundle.
+  badState,
+
+  /// The code of a later library.
+  other,
+}
+
+/// A call has failed. Its model stays usable.
+final class EdgekitException implements Exception {
+  const EdgekitException(this.failure, this.message);
+
+  final Failure failure;
+
+  /// Sentences for a person, which name the cause.
+  final String message;
+
+  @override
+  String toString() => 'EdgekitException: $message';
+}

@@ -1,0 +1,159 @@
+import 'messages.dart';
+
+/// What stays in a full cache.
+enum KvPolicy { window, scored }
+
+/// What of an earlier sequence a prompt may reuse.
+enum Reuse { tokens, messages, none }
+
+/// How a bundle is opened. The options are those of Python's `load`.
+final class LoadOptions {
+  const LoadOptions({
+    this.threads,
+    this.context,
+    this.draft,
+    this.promptLookup,
+    this.kvBudget,
+    this.kvPolicy,
+    this.memoryBudgetBytes,
+    this.prefixMemoryBytes,
+    this.skipHashes = false,
+    this.library,
+  });
+
+  /// The default is one for each fast core, and at most 8.
+  final int? threads;
+
+  /// The most tokens in a prompt and its reply. The default is the one chosen at conversion.
+  final int? context;
+
+  /// The folder of a smaller bundle with the same vocabulary, which guesses tokens ahead.
+  final String? draft;
+
+  /// Whether to guess tokens ahead from the text so far.
+  final bool? promptLookup;
+
+  /// The tokens that the cache holds. It then evicts to go on.
+  final int? kvBudget;
+  final KvPolicy? kvPolicy;
+
+  /// The caches shrink to fit this.
+  final int? memoryBudgetBytes;
+
+  /// So much more memory keeps earlier prompts, in case others begin like them.
+  final int? prefixMemoryBytes;
+
+  /// Opening reads every file to check its SHA-256. Set this once these files have passed.
+  final bool skipHashes;
+
+  /// The native library's path, if the system does not find it by its name.
+  final String? library;
+
+  /// The `settings` of `edgekit_options`.
+  Json toJson() => {
+    'context': ?context,
+    'draft': ?draft,
+    'prompt_lookup': ?promptLookup,
+    'kv_budget': ?kvBudget,
+    'kv_policy': ?kvPolicy?.name,
+    'memory_budget': ?memoryBudgetBytes,
+    'prefix_memory': ?prefixMemoryBytes,
+  };
+}
+
+/// How a reply is made. The options are those of Python's `generate`, and null is the default.
+final class Options {
+  const Options({
+    this.maxTokens,
+    this.temperature,
+    this.topK,
+    this.topP,
+    this.minP,
+    this.repetitionPenalty,
+    this.presencePenalty,
+    this.frequencyPenalty,
+    this.seed,
+    this.logitBias,
+    this.logprobs,
+    this.stop,
+    this.jsonSchema,
+    this.regex,
+    this.grammar,
+    this.tools,
+    this.toolChoice,
+    this.parallelToolCalls,
+    this.raw,
+    this.ignoreEos,
+    this.continueFinalMessage,
+    this.templateVariables,
+    this.tiles,
+    this.cacheSalt,
+    this.reuse,
+  });
+
+  final int? maxTokens, topK;
+  final double? temperature, topP, minP;
+  final double? repetitionPenalty, presencePenalty, frequencyPenalty;
+
+  /// One seed gives one reply in every language. Its 64 bits are read as unsigned.
+  final int? seed;
+
+  /// By token id, an amount from -100 to 100.
+  final Map<int, double>? logitBias;
+
+  /// How many of the likeliest tokens to report at each place.
+  final int? logprobs;
+  final List<String>? stop;
+
+  /// The reply is held to one of these three. A grammar is in Lark or GBNF.
+  final Json? jsonSchema;
+  final String? regex, grammar;
+
+  final List<Tool>? tools;
+
+  /// `auto`, `none`, `required` or a tool's name.
+  final String? toolChoice;
+  final bool? parallelToolCalls;
+
+  /// Whether a string is continued as it is, without the chat template.
+  final bool? raw;
+  final bool? ignoreEos, continueFinalMessage;
+
+  /// Such as `{'enable_thinking': false}`.
+  final Json? templateVariables;
+
+  /// The tiles along a picture's longer side.
+  final int? tiles;
+
+  /// Only prompts with equal salts share anything that is cached.
+  final String? cacheSalt;
+  final Reuse? reuse;
+
+  /// The request of the job `generate`, but for its prompt and its seed.
+  Json toJson() => {
+    'max_tokens': ?maxTokens,
+    'temperature': ?temperature,
+    'top_k': ?topK,
+    'top_p': ?topP,
+    'min_p': ?minP,
+    'repetition_penalty': ?repetitionPenalty,
+    'presence_penalty': ?presencePenalty,
+    'frequency_penalty': ?frequencyPenalty,
+    'logit_bias': ?logitBias?.map((token, amount) => MapEntry('$token', amount)),
+    'logprobs': ?logprobs,
+    'stop': ?stop,
+    'json_schema': ?jsonSchema,
+    'regex': ?regex,
+    'grammar': ?grammar,
+    'tools': ?tools,
+    'tool_choice': ?toolChoice,
+    'parallel_tool_calls': ?parallelToolCalls,
+    'raw': ?raw,
+    'ignore_eos': ?ignoreEos,
+    'continue_final_message': ?continueFinalMessage,
+    'template_variables': ?templateVariables,
+    'tiles': ?tiles,
+    'cache_salt': ?cacheSalt,
+    'reuse': ?reuse?.name,
+  };
+}

@@ -1,0 +1,204 @@
+/// Checks the package against Python's results. tests/dart writes the folder, and runs this.
+library;
+
+import 'dart:async';
+import 'dart:convert';
+import 'dart:io';
+
+import 'package:edgekit/edgekit.dart';
+
+late final String folder;
+final expected = _read('expected.json') as Json;
+const endless = Options(maxTokens: 1500, ignoreEos: true, temperature: 0);
+const brief = Options(maxTokens: 12, ignoreEos: true, temperature: 0);
+
+/// Dart has the bits of the largest seed as -1.
+Object? _read(String name) =>
+    jsonDecode(File('$folder/$name').readAsStringSync().replaceAll('18446744073709551615', '-1'));
+
+void same(Object? found, Object? wanted, [String what = '']) {
+  if (jsonEncode(found) != jsonEncode(wanted)) throw StateError('$what: $found is not $wanted');
+}
+
+Future<void> fails(Future<void> call, Failure failure, String cause) async {
+  try {
+    await call;
+  } on EdgekitException catch (error) {
+    return same(
+      [error.failure.name, error.message.contains(cause)],
+      [failure.name, true],
+      '$error',
+    );
+  }
+  throw StateError('Nothing failed with "$cause".');
+}
+
+Options optionsOf(Json request) {
+  double? number(String key) => (request[key] as num?)?.toDouble();
+  return Options(
+    maxTokens: request['max_tokens'] as int?,
+    temperature: number('temperature'),
+    topK: request['top_k'] as int?,
+    topP: number('top_p'),
+    minP: number('min_p'),
+    repetitionPenalty: number('repetition_penalty'),
+    presencePenalty: number('presence_penalty'),
+    frequencyPenalty: number('frequency_penalty'),
+    seed: request['seed'] as int?,
+    logitBias: (request['logit_bias'] as Json?)?.map(
+      (token, amount) => MapEntry(int.parse(token), (amount as num).toDouble()),
+    ),
+    stop: (request['stop'] as List<Object?>?)?.cast(),
+    jsonSchema: request['json_schema'] as Json?,
+    regex: request['regex'] as String?,
+    grammar: request['grammar'] as String?,
+    tools: (request['tools'] as List<Object?>?)?.map((tool) {
+      final function = (tool as Json)['function'] as Json;
+      return Tool(
+        function['name'] as String,
+        description: function['description'] as String,
+        parameters: function['parameters'] as Json,
+      );
+    }).toList(),
+    toolChoice: request['tool_choice'] as String?,
+    parallelToolCalls: request['parallel_tool_calls'] as bool?,
+    ignoreEos: request['ignore_eos'] as bool?,
+    continueFinalMessage: request['continue_final_message'] as bool?,
+    templateVariables: request['template_variables'] as Json?,
+  );
+}
+
+Future<void> givesPythonsTokens(TextModel model) async {
+  final guessing = await TextModel.open('$folder/model', LoadOptions(draft: '$folder/draft'));
+  final cases = (_read('cases.json') as List).cast<Json>();
+  for (final each in cases) {
+    final request = each['request'] as Json, thoughts = StringBuffer();
+    final messages = [...(request['prompt'] as List).cast<Json>().map(Message.fromJson)];
+    final asked = each['has_draft'] == true ? guessing : model;
+    final stream = asked.stream(messages, optionsOf(request), thoughts.write);
+    final text = await stream.join(), reply = await stream.reply;
+    same([text, '$thoughts'], [reply.text, reply.reasoning], '${each['name']}');
+    final found = {
+      'prompt_token_ids': reply.promptTokenIds,
+      'token_ids': reply.tokenIds,
+      'text': reply.text,
+      'reasoning': reply.reasoning,
+      'finish_reason': reply.finishReason.name.replaceAll('Calls', '_calls'),
+      'tool_calls': [
+        for (final call in reply.toolCalls) {'name': call.name, 'arguments': call.arguments},
+      ],
+    };
+    same(found, each['reply'], '${each['name']}');
+  }
+  same(cases.length, 50);
+  await guessing.close();
+}
+
+Future<void> takesOpenAisJson(TextModel model) async {
+  final first = (_read('cases.json') as List).first as Json, chunks = <Json>[];
+  final whole = await model.chat(first['chat'] as Json, onChunk: chunks.add);
+  final message = ((whole['choices'] as List).first as Json)['message'] as Json;
+  same(message['content'], (first['reply'] as Json)['text']);
+  same(chunks.first['object'], 'chat.completion.chunk');
+}
+
+Future<void> leavesTheCallersIsolateFree(TextModel model) async {
+  var turns = 0, isDone = false;
+  unawaited(model.logits(List.filled(2000, 5)).whenComplete(() => isDone = true));
+  for (; !isDone; turns++) {
+    await Future<void>.delayed(Duration.zero);
+  }
+  same(turns > 10, true);
+}
+
+Future<void> stopsAndGoesOn(TextModel model) async {
+  final truth = await model.generate('Hi', brief);
+  final running = model.stream('Hi', endless), waiting = model.stream('Hi', endless)..stop();
+  await running.first;
+  for (final stream in [running, waiting]) {
+    same((await stream.reply).finishReason.name, 'cancelled');
+  }
+  same((await waiting.reply).tokenIds, <int>[]);
+  same((await model.generate('Hi', brief)).tokenIds, truth.tokenIds);
+}
+
+Future<void> clonesOutliveTheirModel(TextModel _) async {
+  final model = await TextModel.open('$folder/model'), truth = await model.generate('Hi', brief);
+  final clones = [await model.clone(), await model.clone()], cut = model.stream('Hi', endless);
+  await model.close();
+  await model.close();
+  same((await cut.reply).finishReason.name, 'cancelled');
+  same(await model.generate('Hi').then((_) => false, onError: (Object e) => e is StateError), true);
+  for (final reply in await Future.wait(clones.map((clone) => clone.generate('Hi', brief)))) {
+    same([reply.tokenIds, reply.cachedTokens], [truth.tokenIds, truth.promptTokenIds.length - 1]);
+  }
+}
+
+Future<void> sharesStatesWithPython(TextModel model) async {
+  same(await model.loadState('$folder/python.state'), expected['state_tokens']);
+  await model.reset();
+  await model.saveState('$folder/dart.state', [Message.system('Be brief.')]);
+  same(
+    File('$folder/dart.state').readAsBytesSync(),
+    File('$folder/python.state').readAsBytesSync(),
+  );
+}
+
+Future<void> givesPythonsNumbers(TextModel model) async {
+  final ids = await model.tokenize('x² ½ ٣');
+  same([ids, await model.detokenize(ids)], [expected['ids'], 'x² ½ ٣']);
+  same(await model.logits(ids), expected['logits']);
+  final scored = await model.generate(
+    ids,
+    const Options(maxTokens: 1, logprobs: 2, temperature: 0),
+  );
+  same([...scored.logprobs.single.top.values], expected['logprobs']);
+  final memory = await TextModel.predictMemory('$folder/model', const LoadOptions(context: 100));
+  same([memory.context, memory.kvCacheBytes], [100, expected['kv_cache_bytes']]);
+  final embedder = await Embedder.open('$folder/embedder');
+  same(await embedder.embed(['One note.', 'x² ½ ٣']), expected['vectors']);
+  same(await embedder.embed([]), <int>[]);
+}
+
+Future<void> seesPictures(TextModel _) async {
+  final model = await TextModel.open('$folder/seeing');
+  final picture = Picture(File('$folder/picture.rgba').readAsBytesSync(), 40, 30);
+  final message = Message.user('What is this?', pictures: [picture]);
+  same((await model.generate([message], brief)).tokenIds, expected['seen']);
+  final cutShort = Message.user('And this?', pictures: [Picture(picture.pixels, 40, 31)]);
+  await fails(model.generate([cutShort]), Failure.badArgument, 'icture');
+}
+
+Future<void> namesWhatIsWrong(TextModel model) async {
+  await fails(TextModel.open('$folder/absent'), Failure.badBundle, 'no such folder');
+  await fails(TextModel.open('$folder/embedder'), Failure.unsupported, 'Embedder');
+  await fails(Embedder.open('$folder/model'), Failure.unsupported, 'TextModel');
+  const elsewhere = LoadOptions(library: 'absent.so');
+  await fails(TextModel.open('$folder/model', elsewhere), Failure.unsupported, 'library --text');
+  await fails(model.generate('Hi', const Options(topP: 2)), Failure.badArgument, 'top_p');
+  await fails(model.stream('Hi', const Options(regex: '(')).join(), Failure.badArgument, '');
+  await fails(model.generate(List.filled(5000, 5)), Failure.contextFull, '5000 tokens');
+  await fails(model.loadState('$folder/cases.json'), Failure.badState, 'not a state');
+  same((await model.generate('Hi', brief)).tokenIds.length, 12);
+}
+
+Future<void> main(List<String> arguments) async {
+  folder = arguments.single;
+  final model = await TextModel.open('$folder/model', const LoadOptions(threads: 1));
+  final checks = {
+    'tokens': givesPythonsTokens,
+    'chat': takesOpenAisJson,
+    'isolate': leavesTheCallersIsolateFree,
+    'stopping': stopsAndGoesOn,
+    'clones': clonesOutliveTheirModel,
+    'states': sharesStatesWithPython,
+    'numbers': givesPythonsNumbers,
+    'pictures': seesPictures,
+    'errors': namesWhatIsWrong,
+  };
+  final outcomes = <String, String>{};
+  for (final MapEntry(key: name, value: check) in checks.entries) {
+    outcomes[name] = await check(model).then((_) => 'passed', onError: (Object error) => '$error');
+  }
+  print(jsonEncode(outcomes));
+}

@@ -1,0 +1,1 @@
+include: ../../bindings/dart/analysis_options.yaml

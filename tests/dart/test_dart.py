@@ -1,0 +1,84 @@
+"""The Dart package on the Dart VM, against Python."""
+
+import json
+import os
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import edgekit
+from tests.support import parity, tiny_idefics
+from tests.support.libraries import text_library
+from tests.support.tools import ROOT, cli_json, program, run
+
+pytestmark = pytest.mark.slow
+
+PACKAGE, EXAMPLE = "bindings/dart", "examples/chat_dart"
+CHECKS = "tokens chat isolate stopping clones states numbers pictures errors"
+BRIEF = {"max_tokens": 12, "ignore_eos": True, "temperature": 0}
+
+
+@pytest.fixture(scope="module")
+def dart(tmp_path_factory):
+    """Runs Dart in a copy of one of the repository's folders, with the library where it looks."""
+    command, copy = program("dart"), tmp_path_factory.mktemp("dart")
+    shutil.copy(text_library(), copy / "libedgekit.so")
+    variables = os.environ | {"LD_LIBRARY_PATH": str(copy), "DASH__SUPPRESS_ANALYTICS": "true"}
+
+    def in_folder(folder, *arguments):
+        return run(command, "--suppress-analytics", *arguments, cwd=copy / folder, env=variables)
+
+    for folder in (PACKAGE, EXAMPLE):
+        shutil.copytree(ROOT / folder, copy / folder, ignore=shutil.ignore_patterns(".dart_tool"))
+        in_folder(folder, "pub", "get", "--offline")
+    return in_folder
+
+
+@pytest.fixture(scope="module")
+def folder(embedder, tmp_path_factory):
+    parity.write(folder := tmp_path_factory.mktemp("expected"))
+    shutil.copytree(embedder, folder / "embedder")
+    seeing = edgekit.convert(tiny_idefics.save(folder / "vlm")[0], output=folder / "seeing")
+    pixels = np.random.default_rng(0).integers(0, 256, (30, 40, 3), np.uint8)
+    (folder / "picture.rgba").write_bytes(Image.fromarray(pixels).convert("RGBA").tobytes())
+    model, system = edgekit.load(folder / "model"), [{"role": "system", "content": "Be brief."}]
+    ids = model._session.libraries.tokenizer.encode("x² ½ ٣")
+    [scores] = model.generate(ids, max_tokens=1, logprobs=2, temperature=0).logprobs
+    memory = cli_json("inspect", folder / "model", "--context", 100)["predicted_memory"]
+    seen = edgekit.load(seeing).generate("What is this?", images=Image.fromarray(pixels), **BRIEF)
+    expected = {
+        "state_tokens": model.save_state(folder / "python.state", system),
+        "ids": ids,
+        "logits": model.logits(ids)[-1].tolist(),
+        "logprobs": list(scores.top.values()),
+        "kv_cache_bytes": memory["kv_cache_bytes"],
+        "vectors": edgekit.load(embedder).embed(["One note.", "x² ½ ٣"]).tolist(),
+        "seen": seen.token_ids,
+    }
+    (folder / "expected.json").write_text(json.dumps(expected), "utf-8")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def outcomes(dart, folder):
+    return json.loads(dart(PACKAGE, "run", "test/edgekit_check.dart", folder))
+
+
+@pytest.mark.parametrize("check", CHECKS.split())
+def test_the_package(outcomes, check):
+    assert outcomes[check] == "passed"
+
+
+def test_the_example_is_short_and_streams_its_schema(dart, folder):
+    assert len((ROOT / EXAMPLE / "bin/chat.dart").read_text("utf-8").splitlines()) <= 10
+    messages = [{"role": "system", "content": "Answer in JSON."}, {"role": "user", "content": "Hi"}]
+    schema = {"type": "object", "properties": {"city": {"type": "string"}}}
+    reply = edgekit.load(folder / "model").generate(messages, json_schema=schema)
+    assert dart(EXAMPLE, "run", "bin/chat.dart", folder / "model", "Hi") == reply.text != ""
+
+
+def test_the_analyzer_and_the_formatter_find_nothing(dart):
+    dart(".", "format", "--output=none", "--set-exit-if-changed", PACKAGE, EXAMPLE)
+    assert "No issues found" in dart(".", "analyze", "--fatal-infos", PACKAGE, EXAMPLE)
