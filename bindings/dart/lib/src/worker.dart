@@ -88,7 +88,7 @@ Future<T> _answered<T>(
   try {
     await send(port.sendPort);
     await for (final message in port) {
-      if (message case (:final value, :final error)) {
+      if (message case (:final Object? value, :final Object? error)) {
         return error == null ? value as T : Error.throwWithStackTrace(error, StackTrace.current);
       }
       onChunk?.call(message as Json);
