@@ -38,10 +38,11 @@ def test_the_linter_finds_nothing(name):
     ("name", "magic"),
     [
         pytest.param("macos-x86_64", b"\xcf\xfa\xed\xfe", marks=pytest.mark.long),
-        pytest.param("windows-x86_64", b"MZ", marks=pytest.mark.long),
+        pytest.param("linux-armv7l", b"\x7fELF", marks=pytest.mark.long),
+        pytest.param("linux-riscv64", b"\x7fELF", marks=pytest.mark.long),
         pytest.param("windows-arm64", b"MZ", marks=pytest.mark.long),
     ],
 )
 def test_it_builds_for_systems_that_cannot_run_here(name, magic, tmp_path):
     content = build.build_library(name, tmp_path).read_bytes()
-    assert content.startswith(magic) and b"edgekit_engine_run" in content
+    assert content.startswith(magic) and b"edgekit_chat" in content

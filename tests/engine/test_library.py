@@ -20,6 +20,21 @@ BIONIC = {
     *(f"pthread_cond_{name}" for name in ("broadcast", "destroy", "init", "wait")),
     *(f"pthread_mutex_{name}" for name in ("destroy", "init", "lock", "unlock")),
     *("pthread_create", "pthread_join", "flock", "fsync", "rename", "unlink", "write"),
+    *("_longjmp", "_setjmp", "calloc", "free", "malloc", "memchr", "memcmp", "qsort", "snprintf"),
+    *("strchr", "strcmp", "strcspn", "strlen", "strncmp", "strrchr", "strspn", "strstr", "strtod"),
+    "vsnprintf",
+}
+#: bionic's maps of libc, libm and libdl have each of these at API level 28, the AAR's lowest.
+BIONIC_FOR_TEXT = {
+    *("__errno", "abort", "closedir", "dirfd", "fcntl", "fdopendir", "fflush", "fprintf", "fstat"),
+    *("fwrite", "getcwd", "getenv", "getrandom", "gettid", "isatty", "localtime_r", "lseek64"),
+    *("lstat", "mkdir", "openat", "poll", "posix_memalign", "prctl", "readdir", "readlink"),
+    *("realloc", "stat", "stderr", "strerror_r", "syscall", "sysconf", "time", "unlinkat"),
+    *("writev", "pthread_getspecific", "pthread_setspecific"),
+    *(f"pthread_attr_{name}" for name in ("destroy", "init", "setstacksize")),
+    *(f"pthread_key_{name}" for name in ("create", "delete")),
+    *(f"pthread_rwlock_{name}" for name in ("rdlock", "unlock", "wrlock")),
+    *("exp", "log", "logf", "pow", "dl_iterate_phdr", "dladdr", "dlsym"),
 }
 
 
@@ -27,8 +42,8 @@ def llvm(tool, *arguments):
     return run(program(f"llvm-{tool}-19"), *arguments)
 
 
-def written(platform, folder):
-    cli_json("library", "--platform", platform, "-o", folder)
+def written(platform, folder, *options):
+    cli_json("library", "--platform", platform, "-o", folder, *options)
     return folder
 
 
@@ -66,6 +81,36 @@ def test_android(abi, machine, tmp_path):
     )
     assert "mmap" in imported and imported <= BIONIC
     assert declared(folder) <= exported
+
+
+@pytest.mark.parametrize("abi", ["arm64", pytest.param("x86_64", marks=pytest.mark.long)])
+def test_android_with_text(abi, tmp_path):
+    folder = written(f"android-{abi}", tmp_path, "--text")
+    library = folder / "lib/libedgekit.so"
+    assert 1e6 < library.stat().st_size <= 8e6 and library_fault(library.read_bytes()) is None
+    dynamic = llvm("readelf", "--dynamic", library)
+    assert re.findall(r"NEEDED.*\[(.*)\]", dynamic) == ["libc.so", "libm.so", "libdl.so"]
+    # Android has thread-local segments only from API level 29 on.
+    assert not re.search("TEXTREL|VERNEED| TLS ", dynamic + llvm("readelf", "--segments", library))
+    imported, exported = (
+        set(llvm("nm", "--dynamic", "-j", kind, library).split())
+        for kind in ("--undefined-only", "--defined-only")
+    )
+    assert imported <= BIONIC | BIONIC_FOR_TEXT
+    assert declared(folder) <= exported and all(name.startswith("edgekit_") for name in exported)
+
+
+def test_a_target_that_rust_lacks_names_the_remedy(monkeypatch, tmp_path):
+    def offline(*arguments, **options):
+        raise OSError("the network is down")
+
+    monkeypatch.setenv("EDGEKIT_RUST_CACHE", str(tmp_path / "rust"))
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr("rattler.Gateway.query", offline)
+    result = cli("library", "--platform", "macos-arm64", "--text", "-o", tmp_path / "kit")
+    assert result.exit_code and "rustup target add aarch64-apple-darwin" in result.output
+    assert "the network is down" in " ".join(result.output.split())
+    assert not (tmp_path / "kit").exists()
 
 
 def assert_suits_apple(path, architecture, platform, least, install_name, names):

@@ -66,7 +66,8 @@ def zipped_runner(board: Mapping[str, Any]) -> Path:
     """
     root = Path(runtime_version.__file__).parent
     files = {p.relative_to(root.parent).as_posix(): p.read_bytes() for p in root.rglob("*.py")}
-    if (machine := build.platform_named(board["system"], board["machine"])) in build.PLATFORMS:
+    machine = build.platform_named(board["system"], board["machine"])
+    if machine in build.PLATFORMS | build.PORTABLE_PLATFORMS:
         place = build.LIBRARY_FOLDER.relative_to(root.parent) / build.library_name(machine)
         files[place.as_posix()] = library_for(machine).read_bytes()
     points = "".join(f"{name} = {registered('engine')[name].value}\n" for name in ENGINES)

@@ -77,5 +77,5 @@ def _flags_for(target: Platform, source: Path) -> list[str]:
     flags += ["-Os"] if any(source.is_relative_to(SOURCES / room) for room in _COLD_ROOMS) else []
     flags += _ARM_TUNING if target.processor == "aarch64" else []
     if target.is_portable:  # No warning of a processor that we never tried may stop an install.
-        return [*flags, "-DPORTABLE", "-Wno-error"]
+        return [*flags, "-DPORTABLE", "-D_FILE_OFFSET_BITS=64", "-Wno-error"]
     return flags if target.system == "windows" else [*flags, "-ffreestanding"]

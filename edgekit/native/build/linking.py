@@ -77,7 +77,7 @@ def _link_for_android(
 ) -> None:
     """The linker is called itself, as ``zig cc`` passes on no option that shrinks the library."""
     work = library.parent
-    small = "-O2", "--icf=all", "--pack-dyn-relocs=android", "--eh-frame-hdr"
+    small = "-O2", "--icf=all", "--eh-frame-hdr"
     flags = *_elf_flags(work), "-z", "now", "-z", _ALIGNED, *(small if text else ())
     zig(
         "ld.lld",

@@ -87,7 +87,14 @@ PLATFORMS = {
 }
 #: What ``edgekit library`` offers. The one for iOS holds the simulators' too.
 LIBRARY_PLATFORMS = ["host", *(name for name in PLATFORMS if "simulator" not in name)]
-_PORTABLE = Platform("native-windows" if os.name == "nt" else "native-native")
+#: These boards get the portable library, as does any other machine that installs edgekit itself.
+PORTABLE_PLATFORMS = {
+    "linux-armv7l": Platform("arm-linux-gnueabihf"),
+    "linux-i686": Platform("x86-linux-gnu"),
+    "linux-ppc64le": Platform("powerpc64le-linux-gnu"),
+    "linux-riscv64": Platform("riscv64-linux-gnu"),
+}
+_PORTABLE_HOST = Platform("native-windows" if os.name == "nt" else "native-native")
 
 
 def platform_named(system: str, machine: str) -> str:
@@ -102,4 +109,6 @@ def host_platform() -> str:
 
 def target_of(name: str) -> Platform:
     """A host that the engine has no kernels for gets the portable library."""
-    return PLATFORMS.get(name, _PORTABLE) if name == host_platform() else PLATFORMS[name]
+    if name == host_platform():
+        return PLATFORMS.get(name, _PORTABLE_HOST)
+    return (PLATFORMS | PORTABLE_PLATFORMS)[name]

@@ -3,9 +3,10 @@
 A name that is missing here fails the link, and not the load on a phone.
 """
 
+import re
 from pathlib import Path
 
-from edgekit.native.build.compiling import compiler
+from edgekit.native.build.compiling import compiler, zig_folder
 from edgekit.native.build.platforms import Platform
 
 _LIBC = (
@@ -21,27 +22,21 @@ _LIBC = (
 _ANDROID = {"libc.so": (*_LIBC, "getauxval", "sched_getaffinity")}
 _IOS = *_LIBC, "bzero", "__bzero", "memset_pattern16", "sysctlbyname"
 
-#: What Rust's standard library, the crates and the unwinder call besides.
+#: What Rust's standard library, the crates and the unwinder call besides. API level 23 has all.
 _TEXT_LIBC = (
-    *("abort", "closedir", "dirfd", "fcntl", "fdopendir", "fflush", "fprintf", "fstat", "fwrite"),
-    *("getcwd", "getenv", "isatty", "localtime_r", "lstat", "mkdir", "openat", "poll"),
-    *("posix_memalign", "readdir", "readlink", "realloc", "stat", "strerror_r", "sysconf", "time"),
-    *("unlinkat", "writev", "pthread_getspecific", "pthread_setspecific"),
+    *("__errno", "abort", "closedir", "dirfd", "fcntl", "fdopendir", "fflush", "fprintf", "fstat"),
+    *("fwrite", "getcwd", "getenv", "isatty", "localtime_r", "lseek64", "lstat", "mkdir", "openat"),
+    *("poll", "posix_memalign", "prctl", "readdir", "readlink", "realloc", "stat", "stderr"),
+    *("strerror_r", "syscall", "sysconf", "time", "unlinkat", "writev"),
     *(f"pthread_attr_{name}" for name in ("destroy", "init", "setstacksize")),
-    *(f"pthread_key_{name}" for name in ("create", "delete")),
+    *(f"pthread_{name}" for name in ("getspecific", "setspecific", "key_create", "key_delete")),
     *(f"pthread_rwlock_{name}" for name in ("rdlock", "unlock", "wrlock")),
 )
-_TEXT_LIBM = "exp", "log", "logf", "pow"
 _TEXT_ANDROID = {
-    "libc.so": (
-        *_ANDROID["libc.so"],
-        *_TEXT_LIBC,
-        *("__errno", "lseek64", "prctl", "stderr", "syscall"),
-    ),
-    "libm.so": _TEXT_LIBM,
+    "libc.so": (*_ANDROID["libc.so"], *_TEXT_LIBC),
+    "libm.so": ("exp", "log", "logf", "pow"),
     "libdl.so": ("dl_iterate_phdr", "dladdr", "dlsym"),
 }
-_TEXT_IOS = (*_IOS, *_TEXT_LIBC, *_TEXT_LIBM)
 
 
 def android_stubs(target: Platform, work: Path, text: bool) -> list[Path]:
@@ -54,11 +49,17 @@ def android_stubs(target: Platform, work: Path, text: bool) -> list[Path]:
     return [work / library for library in libraries]
 
 
+def _names_of_macos() -> list[str]:
+    """Rust's standard library for iOS keeps to what iOS has, which is a part of these."""
+    listing = (zig_folder() / "lib/libc/darwin/libSystem.tbd").read_text("utf-8")
+    return sorted({*re.findall(r"(?<=\s_)\w+(?=[,\s])", listing), *_IOS})
+
+
 def ios_sdk(target: Platform, work: Path, text: bool) -> dict[str, str]:
     """Returns the environment for a stub of an SDK. The compiler's own serves only macOS."""
     simulator = "-simulator" if "simulator" in target.triple else ""
     targets = f"targets: [ {target.processor.replace('aarch64', 'arm64')}-ios{simulator} ]"
-    symbols = ", ".join(f"_{name}" for name in (_TEXT_IOS if text else _IOS))
+    symbols = ", ".join(f"_{name}" for name in (_names_of_macos() if text else _IOS))
     (work / "libSystem.tbd").write_text(
         f"--- !tapi-tbd\ntbd-version: 4\n{targets}\ninstall-name: '/usr/lib/libSystem.B.dylib'\n"
         f"exports:\n  - {targets}\n    symbols: [ {symbols}, dyld_stub_binder ]\n...\n",

@@ -14,13 +14,22 @@ _LIBUNWIND_FLAGS = (
     *("-funwind-tables", "-fno-exceptions", "-fno-rtti", "-ffunction-sections", "-w"),
     *("-D_LIBUNWIND_IS_NATIVE_ONLY", "-D_LIBUNWIND_HIDE_SYMBOLS"),
 )
+#: Windows unwinds a panic as an exception of C++, whose type points at this table of Visual
+#: Studio's static library. Nothing reads the table.
+_TYPE_INFO = 'const void *const type_info[2] __asm__("??_7type_info@@6B@") = {0};'
 
 
 def unwinder_for(target: Platform, work: Path) -> list[str | Path]:
     """Returns inputs for the linker. Apple's systems have an unwinder in libSystem."""
     if target.system == "linux":
         return [_compiled(name, target, work) for name in _LIBUNWIND]
-    return []
+    return [_msvc_names(target, work)] if target.system == "windows" else []
+
+
+def _msvc_names(target: Platform, work: Path) -> Path:
+    (source := work / "msvc.c").write_text(_TYPE_INFO, "utf-8")
+    compiler("-target", target.triple, "-O2", "-c", source, "-o", output := work / "msvc.o")
+    return output
 
 
 def _compiled(name: str, target: Platform, work: Path) -> Path:
