@@ -54,6 +54,9 @@ static const char *read_program(struct weights *w, const char *path) {
 
 const char *weights_open(const char *path, const char *kernels, struct weights **opened) {
     *opened = NULL;
+#ifdef PORTABLE // Such a machine may have 32 bits or another byte order, and nobody has tried it.
+    return "edgekit's CPU engine does not run on this machine. Convert with --target onnx";
+#endif
     struct weights *w = calloc(1, sizeof *w);
     if (!w) {
         return OUT_OF_MEMORY;
