@@ -64,5 +64,5 @@ def link(output, *arguments, uses=lambda source: True):
     sources = list(filter(uses, units))
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         objects = list(pool.map(_compiled, sources, map(units.get, sources)))
-    clang(*arguments, *objects, _HEAP, "-lm", "-Wl,--gc-sections", "-o", output)
+    clang(*objects, *arguments, _HEAP, "-lm", "-Wl,--gc-sections", "-o", output)
     return output
