@@ -17,6 +17,7 @@ from tests.support import chat_templates, tiny
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("crate_agrees")]
 
 MESSAGES = chat_templates.conversation(" x² ½ ٣\x1c", "<think>a</think>\n'b' \"c\"", "c")
+TOKENS = {"bos_token": "<s>", "eos_token": "</s>"}
 VARIABLES = {"schema": {"type": "array", "items": {"type": "string"}}, "nothing": None}
 
 #: minijinja by itself gives another text for most of these.
@@ -38,7 +39,9 @@ HABITS = [
     "  {% generation %}\r\n a {# b #}\n {% endgeneration %}\n{% raw %}{{ a[1:] }}{% endraw %}",
     "{% for m in messages %}{% if loop.first %}{% continue %}{% endif %}a{% break %}{% endfor %}",
     "{% set c = cycler(1, 2) %}{% set j = joiner('-') %}{{ j() }}{{ c.next() }}{{ j() }}",
-    "{{ '%s: %d' % ('a', 2) }}{{ '{}!'.format('b') }}{{ 'ab' * 2 }}{{ 2 ** 5 // 3 }}",
+    "{{ '%s: %d' % ('a', 2) }}{{ '%03d' % 7 ~ 7 % 4 }}{{ '%s' % [1, 'a'] }}{{ '%s' % '(a)' }}",
+    "{{ '%(a)s' % {'a': 1} }}{{ '%s-%s' | format(1, 'a') }}{{ '{}!'.format('b') }}",
+    "{{ 'ab' * 2 }}{{ 2 ** 5 // 3 }}{{ ['a'] | map('replace', 'a', 'b') | join }}",
     "{{ strftime_now('%Y, %B, %%') }}",
 ]
 
@@ -57,7 +60,10 @@ def test_a_habit_of_real_templates(source):
 
 def test_the_families_templates():
     for source in tiny.TEMPLATES.values():
-        assert_as_jinja2(source)
+        expected = _compile_jinja_template(source).render(
+            messages=MESSAGES, add_generation_prompt=True, tools=None, **TOKENS
+        )
+        assert ChatTemplate(source, TOKENS).render(MESSAGES) == expected
 
 
 SCALARS = st.none() | st.booleans() | st.integers(-(10**30), 10**30) | st.text(max_size=6)
@@ -125,6 +131,11 @@ def grown(step):
         ("{% set n = namespace() %}{% set n.v = n %}{{ n }}", "recursion"),
         (grown("[n.v]"), "recursion"),
         (grown("n.v + n.v"), "too much work"),
+        ("{{ '%9999999999s' % 'a' }}", "too much work"),
+        ("{{ ('%(a)s' * 9999) | format({'a': 'x' * 9999}) }}", "too large"),
+        ("{% filter format({'a': 1}) %}%(a)s{% endfilter %}", "not a block"),
+        ("{{ ['%s'] | map('format', 1) | join }}", "items of a list"),
+        ("{{ ['%s'] | map('for' ~ 'mat', 1) | join }}", "plain string"),
         ("{{ _edgekit_last }}", "_edgekit_"),
         ("{{ [1] | tojson(indent=99) }}", "too large"),
         ("{{ raise_exception('Roles must alternate.') }}", "Roles must alternate"),

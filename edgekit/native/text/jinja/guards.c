@@ -25,10 +25,10 @@ struct reader {
     bool sets_items;
 };
 
-// An expression, from its first word to the last that was read.
+// An expression, from its first word to the last that was read. All zeros stand for a block's text.
 struct operand {
     size_t first, height;
-    // It is known to be a string, a number or a truth, and so needs no guard.
+    // The value is known to be a string, a number or a boolean, and so needs no guard.
     bool is_scalar;
 };
 
@@ -138,8 +138,14 @@ static struct operand read_value(struct reader *r) {
         grow(r, &value, 0);
     }
     // What a macro does with its arguments is guarded inside it.
-    bool keeps_arguments = SEES(r, "namespace", "dict", "cycler", "joiner");
+    bool keeps_arguments = SEES(r, "namespace", "dict", "joiner");
+    bool cycles = SEES(r, "cycler") && equal(word_at(r, 1).text, "(");
     struct operand inner = read_primary(r);
+    if (cycles) { // minijinja's takes a list.
+        r->edits[r->at].instead = "([";
+        grow(r, &inner, read_items(r, true));
+        r->edits[r->at - 1].instead = "])";
+    }
     for (; SEES(r, ".", "[", "("); inner.is_scalar = false) {
         bool is_slice = SEES(r, "[") && brackets_hold(r, ":");
         if (!SEES(r, ".")) {
@@ -168,8 +174,22 @@ static struct operand read_value(struct reader *r) {
     return (struct operand){value.first, inner.height, inner.is_scalar};
 }
 
+// No guard sees the pattern that `format` gets from a block or from `map`, so both are refused.
+static void check_filter(const struct reader *r, bool is_of_block) {
+    bool maps = SEES(r, "map") && equal(word_at(r, 1).text, "(") && !equal(word_at(r, 3).text, "=");
+    const char *mapped = word_at(r, 2).text;
+    if (maps && (word_at(r, 2).kind != WORD_STRING || strchr(mapped, '\\') ||
+                 !IS_AMONG(word_at(r, 3).text, ",", ")"))) {
+        refuse(r->s, "`map` needs a filter's name as a plain string");
+    }
+    if (maps ? IS_AMONG(mapped, "'format'", "\"format\"") : is_of_block && SEES(r, "format")) {
+        refuse(r->s, "`format` filters only a value, and not a block or the items of a list");
+    }
+}
+
 // Reads a filter from its name. minijinja's `tojson` is exact, and ours gives it Python's spacing.
 static void read_filter(struct reader *r, struct operand *value) {
+    check_filter(r, !value->first);
     value->is_scalar = SEES(r, "length", "count", "tojson", "string", "join", "replace", "trim",
                             "lower", "upper", "capitalize", "title", "indent", "int", "float");
     if (SEES(r, "tojson")) {
@@ -208,6 +228,8 @@ static struct operand read_filtered(struct reader *r) {
             guard(r, (struct operand){.first = value.first}, name);
         } else if (equal(name, "string")) {
             guard(r, (struct operand){.first = value.first, .is_scalar = is_test}, "shown");
+        } else if (equal(name, "format")) {
+            guard(r, (struct operand){.first = value.first}, "percents");
         } else if (equal(name, "indent")) {
             guard(r, (struct operand){.first = value.first}, "ended");
         } else if (!IS_AMONG(name, "length", "count", "first", "last", "default", "d", "list",
@@ -225,8 +247,18 @@ static struct operand read_product(struct reader *r) {
     struct operand product = read_filtered(r);
     while (product.first < r->at && SEES(r, "*", "/", "//", "%", "**")) {
         bool repeats = SEES(r, "*");
-        r->at++;
+        bool formats = SEES(r, "%") && r->words.items[product.first].kind == WORD_STRING &&
+                       r->words.items[r->at - 1].kind == WORD_STRING;
+        if (formats) {
+            guard(r, (struct operand){.first = product.first}, "percents");
+        }
+        size_t sign = r->at++;
         struct operand factor = read_filtered(r);
+        if (formats && factor.first < r->at) { // minijinja has this operator only as a filter.
+            r->edits[sign].instead = "| format(*";
+            guard(r, (struct operand){.first = factor.first}, "arguments");
+            PUSH(r->s, &r->edits[r->at - 1].after, ")");
+        }
         grow(r, &product, factor.height);
         product.is_scalar &= factor.is_scalar;
         if (repeats) {
@@ -286,7 +318,7 @@ static struct operand read_expression(struct reader *r) {
 
 // Reads a statement up to its expressions.
 static void read_head(struct reader *r) {
-    if (SEES(r, "generation", "endgeneration")) { // They mark spans for training.
+    if (SEES(r, "generation", "endgeneration")) { // These tags mark spans for training.
         r->edits[r->at].instead = SEES(r, "generation") ? "if true" : "endif";
     }
     if (SEES(r, "elif") && ++r->branches > MOST_BRANCHES) {

@@ -38,6 +38,12 @@ const char JINJA_GUARDS[] =
     "{{ _edgekit_raise('it builds too large a value') }}{% endif %}{% endif %}"
     "{% set _edgekit_last.value = value %}{% endmacro %}"
 
+    // The filter `format` is charged for padding, but repeats a named argument before that.
+    "{% macro _edgekit_percents(value) %}{{ _edgekit_walk(value) }}"
+    "{% if (value | string).count('%(') > 16 %}"
+    "{{ _edgekit_raise('it builds too large a value') }}{% endif %}"
+    "{% set _edgekit_last.value = value %}{% endmacro %}"
+
     // Python prints a very small or large float with an exponent.
     "{% macro _edgekit_shown(value) %}"
     "{% if value is not string %}{{ _edgekit_walk(value) }}{% endif %}"
@@ -52,6 +58,11 @@ const char JINJA_GUARDS[] =
     // it.
     "{% macro _edgekit_method(value) %}"
     "{% set _edgekit_last.value = {'items': range} if value is mapping else value %}{% endmacro %}"
+
+    // The operator `%` spreads a tuple, which differs from a list only in how it is printed.
+    "{% macro _edgekit_arguments(value) %}{{ _edgekit_walk(value) }}{% set _edgekit_last.value ="
+    " value if value is sequence and (value | string).startswith('(') else [value] %}"
+    "{% endmacro %}"
 
     // Each of these gives a value of which minijinja's test says what Jinja2's says of the first.
     "{% macro _edgekit_iterable(value) %}"
