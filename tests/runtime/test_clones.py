@@ -50,5 +50,8 @@ def test_a_clone_shares_with_no_more_callers_than_its_original(talker):
     model = edgekit.load(talker)
     model.generate(PROMPT, max_tokens=1, cache_salt="mine")
     clones = model.clone(), model.clone()
-    replies = [c.generate(PROMPT, max_tokens=1, cache_salt=s) for c, s in zip(clones, ["mine", ""], strict=True)]
+    replies = [
+        c.generate(PROMPT, max_tokens=1, cache_salt=s)
+        for c, s in zip(clones, ["mine", ""], strict=True)
+    ]
     assert [reply.cached_tokens for reply in replies] == [59, 0]

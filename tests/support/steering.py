@@ -2,9 +2,8 @@
 
 from weakref import WeakKeyDictionary
 
-from edgekit.llm.arguments import request_of
-
 from benchmarks.outside.steering import SteeredSession
+from edgekit.llm.arguments import request_of
 from edgekit.tasks.text import TextModel
 
 _TWINS = WeakKeyDictionary()

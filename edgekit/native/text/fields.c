@@ -1,5 +1,7 @@
 #include "fields.h"
 
+#include "scanning.h"
+
 static const char *const KINDS[] = {
     [JSON_BOOL] = "boolean", [JSON_NUMBER] = "number",     [JSON_STRING] = "string",
     [JSON_ARRAY] = "list",   [JSON_OBJECT] = "dictionary",
@@ -76,7 +78,7 @@ double number_field(scope *s, struct fields in, const char *key, double least, d
 }
 
 static bool is_digits(const char *text) {
-    return *text && !text[strspn(text, "0123456789")];
+    return *text && !text[strspn(text, DIGITS)];
 }
 
 int64_t whole_field(scope *s, struct fields in, const char *key, int64_t least, int64_t most,

@@ -2,6 +2,7 @@
 
 #include "fields.h"
 #include "platform/platform.h"
+#include "scanning.h"
 
 enum { MOST_BIAS = 100, MOST_LOGPROBS = 20, MOST_VARIABLES = 64, MOST_VARIABLE_CHARACTERS = 16384 };
 
@@ -23,7 +24,7 @@ static void add_biases(scope *s, json *amounts, struct fields in, uint32_t vocab
     struct fields biases = inner_fields(s, in, "logit_bias");
     FOR_EACH(amount, biases.object) {
         const char *key = json_key(biases.object, amount_at);
-        if (!*key || key[strspn(key, "0123456789")]) {
+        if (!*key || key[strspn(key, DIGITS)]) {
             refuse_field(s, biases, key, "The key should be a token id");
         }
         require_field(s, biases, key);

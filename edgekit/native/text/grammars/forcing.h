@@ -6,7 +6,7 @@
 // What the library's calls of `on_forced_text` work with. A model's calls take turns, so one will
 // do.
 struct forcing {
-    // It is NULL outside `forced_tokens` and `forced_text`.
+    // The scope is NULL outside `forced_tokens` and `forced_text`.
     scope *s;
     // If this is set, the first text is kept there, and the tokenizer is not asked.
     struct token_bytes *first_text;

@@ -2,7 +2,7 @@
 //
 // GBNF speaks of characters. llguidance first cuts text into terminals, each as long as it can be,
 // and never goes back. So terminals have more than one character only where that hides no text.
-// They are worth the trouble, as a mask then takes a fraction of the time.
+// Longer terminals are worth the trouble, as a mask then takes a fraction of the time.
 #pragma once
 
 #include "gbnf_reading.h"

@@ -107,12 +107,7 @@ static const char *named(scope *s, struct grammar *grammar, const char *stem,
 }
 
 const char *grammar_rule(scope *s, struct grammar *grammar, const char *expression) {
-    return grammar_rule_with(s, grammar, expression, "");
-}
-
-const char *grammar_rule_with(scope *s, struct grammar *grammar, const char *expression,
-                              const char *attributes) {
-    return named(s, grammar, "rule", attributes, expression);
+    return named(s, grammar, "rule", "", expression);
 }
 
 const char *grammar_terminal(scope *s, struct grammar *grammar, const char *expression) {
@@ -186,7 +181,7 @@ const char *grammar_text_through(scope *s, struct grammar *grammar, const char *
         text = grammar_terminal(s, grammar, without(s, STRINGS(pieces.items[0].text)));
     } else {
         const char *first = quoted(s, take_first_text(&pieces));
-        text = grammar_rule_with(s, grammar, format(s, ANY_TEXT " %s", first), "[lazy]");
+        text = named(s, grammar, "rule", "[lazy]", format(s, ANY_TEXT " %s", first));
     }
     return format(s, "%s %s", text, literal_of(s, pieces));
 }

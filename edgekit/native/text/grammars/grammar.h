@@ -52,9 +52,6 @@ const char *grammar_definition(scope *s, const struct grammar *grammar, const ch
 const char *grammar_new_name(scope *s, struct grammar *grammar, const char *stem);
 void grammar_define(scope *s, struct grammar *grammar, const char *head, const char *expression);
 const char *grammar_rule(scope *s, struct grammar *grammar, const char *expression);
-// `attributes` is such as "[lazy]".
-const char *grammar_rule_with(scope *s, struct grammar *grammar, const char *expression,
-                              const char *attributes);
 const char *grammar_terminal(scope *s, struct grammar *grammar, const char *expression);
 // Matches a whole other grammar, whose names are its own.
 const char *grammar_nested(scope *s, struct grammar *grammar, const char *lark);

@@ -4,7 +4,7 @@
 #include "base/json.h"
 
 struct token_bytes {
-    // They may be a part of a character, and may hold zeros.
+    // The bytes may be a part of a character, and may hold zeros.
     const uint8_t *bytes;
     size_t count;
 };

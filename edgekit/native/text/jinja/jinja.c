@@ -126,11 +126,6 @@ static struct rendering rendering_in(scope *s, const json *answer) {
     return (struct rendering){.text = text ? copied(s, text) : NULL};
 }
 
-struct rendering render_jinja(scope *s, const struct jinja_template *template,
-                              const json *variables, const char *time) {
-    return rendering_in(s, ask(s, question_of(s, template, variables, time)));
-}
-
 struct rendering render_jinja_later(scope *s, const struct jinja_template *template,
                                     const json *variables, const char *time) {
     return rendering_in(s, ask_later(s, question_of(s, template, variables, time)));

@@ -26,9 +26,7 @@ struct rendering {
 };
 
 // `variables` is an object. If `time` is not NULL, `strftime_now` does not read the clock, but
-// gives that text with its pattern in the place of each "{}".
-struct rendering render_jinja(scope *s, const struct jinja_template *template,
-                              const json *variables, const char *time);
-// Like `ask_later`, this returns two NULLs in the place of waiting.
+// gives that text with its pattern in the place of each "{}". Like `ask_later`, this returns
+// two NULLs in the place of waiting.
 struct rendering render_jinja_later(scope *s, const struct jinja_template *template,
                                     const json *variables, const char *time);

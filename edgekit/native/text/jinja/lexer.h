@@ -7,7 +7,7 @@ enum word_kind { WORD_OPENS_TAG, WORD_CLOSES_TAG, WORD_NAME, WORD_NUMBER, WORD_S
 
 struct jinja_word {
     enum word_kind kind;
-    // Its place in the source, and a copy of it. A string has its quotes. What opens a tag is
+    // The word's place in the source, and a copy. A string has its quotes. What opens a tag is
     // spelled `{{` or `{%`, without any sign that controls spaces.
     const char *start, *text;
 };

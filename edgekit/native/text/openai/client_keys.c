@@ -1,6 +1,6 @@
 #include "client_keys.h"
 
-// Other servers' names for keys that this one serves.
+// Other servers' names for keys that edgekit serves.
 static const struct {
     const char *theirs, *ours;
 } OTHER_NAMES[] = {
@@ -105,7 +105,7 @@ const json *served_keys(scope *s, const json *given, bool (*is_served)(const cha
         if (is_served(key)) {
             json_set(s, served, key, value);
         } else if (!is_label(key) && !tunes_idle_sampler(request, key) && !is_idle(s, key, value)) {
-            refuse(s, "This server does not support %s. Leave it out.", shortened(s, key, 80));
+            refuse(s, "edgekit does not support %s. Leave it out.", shortened(s, key, 80));
         }
     }
     return served;

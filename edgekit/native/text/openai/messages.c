@@ -73,7 +73,7 @@ static json *read_message(scope *s, struct fields message, struct totals *totals
         const char *key = json_key(message.object, value_at);
         // Clients send back every key of a reply, most of them empty.
         if (!is_read(key) && !is_label(key) && has_content(value)) {
-            refuse_field(s, message, NULL, "this server does not support %s in a message",
+            refuse_field(s, message, NULL, "edgekit does not support %s in a message",
                          shortened(s, key, 80));
         }
     }

@@ -14,7 +14,7 @@ struct phrase {
     int32_t id;
 };
 
-// It starts as zeros. Add the phrases, and sort them before the first search.
+// A set of phrases starts as zeros. Add the phrases, and sort them before the first search.
 struct phrases {
     LIST(struct phrase) list;
     bool is_first_byte[256];

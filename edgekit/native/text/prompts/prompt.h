@@ -21,7 +21,7 @@ struct prompt {
     key_list keys;
     LIST(struct gridded_picture) pictures;
     LIST(struct tile) tiles;
-    // It was made of messages by the chat template. Otherwise it is raw text or ids.
+    // The chat template made the prompt of messages. Otherwise it is raw text or ids.
     bool is_chat;
     // The reply goes on from the prompt's own text.
     bool continues;

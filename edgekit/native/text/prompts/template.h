@@ -10,9 +10,9 @@ struct chat_template {
     const json *special_tokens;
     // The template is given each content as a list of typed parts.
     bool takes_parts;
-    // The names that it reads from outside, and that a caller may therefore give. They are sorted.
+    // The sorted names that the template reads from outside, which a caller may therefore give.
     string_list variables;
-    // Its name for the key of a reply's reasoning.
+    // The template's name for the key of a reply's reasoning.
     const char *reasoning_key;
 };
 

@@ -14,7 +14,8 @@ enum { TOKENS_PER_CUT = 32 };
 static const json *answered(scope *s, const json *answer, const char *key) {
     const char *error = json_text(json_get(answer, "error"));
     if (error) {
-        refuse(s, "The tokenizer is not usable: %s", error);
+        bool names_file = starts_with(error, "tokenizer.json ");
+        refuse(s, "%s%s", names_file ? "" : "The tokenizer is not usable: ", error);
     }
     return json_get(answer, key);
 }

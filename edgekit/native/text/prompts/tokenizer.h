@@ -6,7 +6,7 @@
 // A token that is looked for in a text before the text is split into words.
 struct added_token {
     int32_t id;
-    // It is not empty.
+    // A spelling is never empty.
     const char *spelling;
     bool is_special;
 };

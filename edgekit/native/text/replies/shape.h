@@ -12,7 +12,7 @@ struct shape {
     struct constraint *constraint;
     // NULL if an answer may be any text.
     const struct answer *answer;
-    // It has no tools if none may be called.
+    // The toolbox has no tools if none may be called.
     struct toolbox toolbox;
     bool needs_call;
     // Unless it is -1, a reply that begins with another token has no reasoning.

@@ -1,5 +1,6 @@
 #include "definitions.h"
 
+#include "text/fields.h"
 #include "text/scanning.h"
 #include "text/schemas/schemas.h"
 
@@ -8,9 +9,7 @@ enum { MOST_TOOLS = 128, LONGEST_NAME = 64 };
 // Returns a member, or NULL if it is null, false, zero or empty.
 static const json *filled(const json *object, const char *key) {
     const json *value = json_get(object, key);
-    bool has_text = json_text(value) && *json_text(value);
-    bool is_filled = has_text || json_count(value) || json_is_true(value) || json_double(value, 0);
-    return is_filled ? value : NULL;
+    return has_content(value) ? value : NULL;
 }
 
 static bool is_name(const char *text) {
