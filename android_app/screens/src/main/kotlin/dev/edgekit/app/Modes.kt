@@ -21,12 +21,15 @@ internal const val ANSWER_SCHEMA = """{"type": "object", "required": ["answer", 
     "answer": {"type": "string", "maxLength": 300},
     "topics": {"type": "array", "minItems": 1, "maxItems": 3, "items": {"type": "string", "maxLength": 30}}}}"""
 
+/** After a tool's result, a small model would write its call once more as its answer. */
+internal const val PROSE = """\p{L}[^{}]*"""
+
 /** Neither needs a permission, or changes anything. */
 internal val PHONE_TOOLS = listOf(
     Tool("get_battery", "Says how full the phone's battery is."),
     Tool(
-        "get_clock",
-        "Gives the time of day, or the date.",
+        "get_time",
+        "Says what time it is, or what date.",
         """{"type": "object", "properties": {"part": {"enum": ["time", "date"]}}, "required": ["part"]}"""
     )
 )

@@ -142,6 +142,7 @@ internal class Session(private val context: Context, private val show: (State) -
             add(Bubble.Call("$call", result))
             messages += listOf(asked.message, call.result(result))
             options.toolChoice = "none"
+            options.regex = PROSE
         }
         val text = reply(messages, options).text
         if (text.isNotBlank()) history += listOf(message, Message(Role.ASSISTANT, text))

@@ -173,11 +173,10 @@ class ScreensTest {
         openFirst()
         choose(Mode.TOOLS)
         ask("How full is my battery?")
-        await { app.state.bubbles.size > 2 && (words.length > 400 || !app.state.isBusy) }
+        await { app.state.bubbles.size > 2 && !app.state.isBusy }
         assertContains(words, "Tool call\nget_battery({})\n→ The battery is 73% full.")
+        assertContains((app.state.bubbles.last() as Bubble.Reply).text, "73%")
         draw("tool-call")
-        app.chat.stop.performClick()
-        await { !app.state.isBusy }
 
         app.chat.back.performClick()
         await { "Verified" in words }
