@@ -35,7 +35,7 @@ final class Message {
 
 /// A function that the model may call.
 final class Tool {
-  const Tool(this.name, {this.description, this.parameters});
+  const Tool(this.name, {this.description, this.parameters, this.strict});
 
   final String name;
   final String? description;
@@ -43,9 +43,17 @@ final class Tool {
   /// The JSON schema of its arguments.
   final Json? parameters;
 
+  /// Refuses a schema that cannot be forced whole. Otherwise such rules are checked after the call.
+  final bool? strict;
+
   Json toJson() => {
     'type': 'function',
-    'function': {'name': name, 'description': ?description, 'parameters': ?parameters},
+    'function': {
+      'name': name,
+      'description': ?description,
+      'parameters': ?parameters,
+      'strict': ?strict,
+    },
   };
 }
 

@@ -1,5 +1,6 @@
 package dev.edgekit
 
+import dev.edgekit.binding.EventKind
 import dev.edgekit.binding.Memory
 import dev.edgekit.binding.NativeModel
 import dev.edgekit.binding.PartRole
@@ -87,6 +88,22 @@ public class TextModel internal constructor(private val loading: Loading, origin
         options: GenerateOptions = GenerateOptions(),
         listener: TextListener? = null
     ): Reply = answer(Prompt(tokenIds), options, options.cancellation, listener)
+
+    /**
+     * Answers a request for a chat completion. The request, the chunks and the reply are OpenAI's JSON, as
+     * `edgekit serve` takes and gives them. The parts `{"type": "image"}` stand for [pictures], in their order.
+     */
+    @JvmOverloads
+    public fun chat(
+        request: String,
+        pictures: List<Picture> = emptyList(),
+        cancellation: Cancellation? = null,
+        onChunk: TextListener? = null
+    ): String = gate.call {
+        gate.run(Work("chat", request, pictures), cancellation ?: Cancellation()) { kind, chunk ->
+            if (kind == EventKind.CHUNK) onChunk?.onText(chunk)
+        }
+    }
 
     /** A row for each token, through the same graphs as generation. */
     public fun logits(tokenIds: IntArray): List<FloatArray> = gate.call {

@@ -7,7 +7,7 @@ import kotlinx.serialization.Serializable
 import kotlinx.serialization.json.JsonObject
 import kotlinx.serialization.json.jsonObject
 
-/** The requests of tests/support/parity.py, through the typed options. */
+/** The requests of tests/support/parity.py, through the typed options and as OpenAI's JSON. */
 class ParityTest {
     @Serializable
     private class Function(val name: String, val arguments: String)
@@ -89,7 +89,22 @@ class ParityTest {
     )
 
     @Serializable
-    private class Case(val name: String, val request: Request, val hasDraft: Boolean, val reply: Answer)
+    private class Case(
+        val name: String,
+        val request: Request,
+        val chat: JsonObject,
+        val hasDraft: Boolean,
+        val reply: Answer
+    )
+
+    @Serializable
+    private class Said(val content: String? = null)
+
+    @Serializable
+    private class Choice(val message: Said? = null, val delta: Said? = null, val finishReason: String? = null)
+
+    @Serializable
+    private class Completion(val choices: List<Choice>)
 
     private fun answerOf(reply: Reply) = with(reply) {
         val calls = toolCalls.map { Called(it.name, json.parseToJsonElement(it.argumentsJson).jsonObject) }
@@ -103,6 +118,19 @@ class ParityTest {
         for ((hasDraft, cases) in all.groupBy { it.hasDraft }) {
             val options = LoadOptions(draft = ModelBundle.open(vector("parity/draft")).takeIf { hasDraft })
             Edgekit.load(vector("parity/model"), options).use { model -> cases.forEach { check(model, it) } }
+        }
+    }
+
+    @Test
+    fun `OpenAI's JSON gives the same text, whole and in chunks`() = Edgekit.load(vector("parity/model")).use { model ->
+        fun choicesOf(text: String) = json.decodeFromString<Completion>(text).choices
+
+        for (case in cases<Case>("parity/cases").filterNot { it.hasDraft }) {
+            val pieces = ArrayList<Choice>()
+            val whole = choicesOf(model.chat("${case.chat}") { pieces += choicesOf(it) }).single()
+            val found = listOf(whole.message?.content.orEmpty(), pieces.joinToString("") { it.delta?.content ?: "" })
+            assertEquals(List(2) { case.reply.text }, found, case.name)
+            assertEquals(case.reply.finishReason, whole.finishReason, case.name)
         }
     }
 
