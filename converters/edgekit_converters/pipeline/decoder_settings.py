@@ -49,11 +49,14 @@ def settle(recipe: Recipe, target: Target, spec: LanguageModel) -> DecoderSettin
     if spec.encoder:
         require("picture encoder", lambda backend: backend.add_encoder)
     if spec.is_recurrent:
-        require("recurrent state", lambda backend: "recurrent" in backend.states)
+        require("recurrent state", lambda backend: "recurrent" in backend.state.kinds)
     for feature in sorted(spec.needs - backend.features):
         require(feature, lambda backend: spec.needs <= backend.features)
     if recipe.kv_cache:
-        require(f"{recipe.kv_cache} KV cache", lambda backend: recipe.kv_cache in backend.kv_caches)
+        require(
+            f"{recipe.kv_cache} KV cache",
+            lambda backend: recipe.kv_cache in backend.state.kv_caches,
+        )
     backend.check(spec)
     longest = longest_context(spec, backend)
     if recipe.context and recipe.context > longest:
@@ -90,8 +93,8 @@ def settle(recipe: Recipe, target: Target, spec: LanguageModel) -> DecoderSettin
         "block_size": long_block if rotate and quantization.bits == 8 else 32,
         "inner_mix": quantization.inner_mix,
         "target_kl": quantization.target_kl,
-        **backend.defaults,
-        **(backend.rotated_defaults(spec, quant) if rotate else {}),
+        **backend.formats.defaults,
+        **(backend.formats.rotated_defaults(spec, quant) if rotate else {}),
     }
     decided = {"rotate": rotate} | ({"inner_mix": 0} if backend.own_layers else {})
     given = recipe.model_dump(exclude_none=True, exclude_unset=True)
@@ -99,7 +102,7 @@ def settle(recipe: Recipe, target: Target, spec: LanguageModel) -> DecoderSettin
 
 
 def longest_context(spec: LanguageModel, backend: DecoderBackend) -> int:
-    slides = "window" in backend.states or backend.slides(spec)
+    slides = "window" in backend.state.kinds or backend.state.slides(spec)
     return spec.max_context if slides else spec.unwindowed_context
 
 

@@ -69,13 +69,15 @@ class DecoderStages:
         model = replace(self._source, passes=decoder_settings.passes(spec, settings))
         texts, scratch = self._texts.calibration, Scratch(work.scratch)
         is_integer = QUANTIZATIONS[settings.quant].bits <= 8
-        ternary_grid = self._backend.ternary_grid if spec.is_ternary and is_integer else None
+        ternary_grid = (
+            self._backend.formats.ternary_grid if spec.is_ternary and is_integer else None
+        )
         return DecoderConversion(
             self._checkpoint, model, settings, self._text, texts, scratch, cache, ternary_grid
         )
 
     def quantize(self, job: DecoderConversion) -> _Quantized:
-        scheme = {**SCHEMES, **self._backend.schemes}[job.settings.quant](job)
+        scheme = {**SCHEMES, **self._backend.formats.schemes}[job.settings.quant](job)
         if job.settings.kv_cache == "int8" and job.calibration:
             rounding = QuantizeCache(job.model, job.calibration.windows, job.settings.context)
             job = replace(job, model=replace(job.model, passes=[*job.model.passes, rounding]))
@@ -101,15 +103,15 @@ class DecoderStages:
         self, model: _Quantized, compiled: Compiled, verifier: Verifier, work: Workspace
     ) -> Verified:
         (job, scheme), settings, windows = model, self._settings, self._texts.verification
-        limit = self._backend.tokens_to_verify
+        limit = self._backend.limits.tokens_to_verify
         most_tokens = limit(job.model.spec.parameters) if limit else math.inf
         text = self._described(compiled)
         decoder = CompiledDecoder(work.bundle, verifier.parts, compiled.plans, text)
-        if limit and not self._backend.fixed_chunk:
+        if limit and not self._backend.limits.fixed_chunk:
             decoder = self._with_verifiable_chunk(decoder, verifier, most_tokens)
         inputs = [window[:-1] for window in windows]
         passage = passage_for(windows, decoder.text.chunk, settings.context)
-        at_each_size = None if self._backend.fixed_chunk else passage
+        at_each_size = None if self._backend.limits.fixed_chunk else passage
         outputs = verifier.stream(logits_of, decoder, inputs, at_each_size, most_tokens)
         if (runner := compiled.stock_runner) and runner.graph:
             second = verifier.stream(logits_of_graph, work.bundle / runner.graph, passage)
@@ -135,9 +137,9 @@ class DecoderStages:
         )
 
     def _described(self, compiled: Compiled) -> Text:
-        text, dtype = self._text, compiled.kv_dtype or self._backend.kv_dtype
+        text, dtype = self._text, compiled.kv_dtype or self._backend.state.kv_dtype
         kv_cache = changed(text.kv_cache, dtype=dtype, by_layer=self._cache_shapes())
-        is_fixed = self._backend.fixed_context(self._source.spec)
+        is_fixed = self._backend.limits.fixed_context(self._source.spec)
         longest = text.context_length if is_fixed else text.max_context_length
         return changed(text, kv_cache=kv_cache, max_context_length=longest)
 
@@ -146,7 +148,9 @@ class DecoderStages:
         spec, chunk = self._source.spec, self._settings.chunk
         shapes = [
             CacheShape(
-                heads=a.kv_heads, head_dim=a.head_dim, slots=self._backend.slots(spec, a, chunk)
+                heads=a.kv_heads,
+                head_dim=a.head_dim,
+                slots=self._backend.state.slots(spec, a, chunk),
             )
             for a in spec.attentions
         ]
@@ -166,4 +170,4 @@ class DecoderStages:
 def _idle(recipe: Recipe, quant: str, target: Target) -> set[str]:
     """Returns the recipe keys that have no effect with this quantization on this target."""
     assert target.text is not None
-    return unused_options(quant, recipe.kv_cache) | set(target.text.idle)
+    return unused_options(quant, recipe.kv_cache) | set(target.text.formats.idle)

@@ -12,13 +12,14 @@ from edgekit.bundle.verification import Method
 from edgekit.common.plugins import load_plugin, registered
 from edgekit.errors import InputError
 from edgekit.tasks import task_named, tasks_of_form
-from edgekit_converters.models.formats import MatrixScheme, WeightGrid
+from edgekit_converters.models.formats import MatrixScheme
 from edgekit_converters.recipe import TARGET_KEYS, Recipe
-from edgekit_converters.schemes.decoder import DecoderConversion, DecoderScheme
+from edgekit_converters.schemes.decoder import DecoderConversion
 from edgekit_converters.schemes.graph import GraphConversion, GraphScheme, QuantizedGraph
 from edgekit_converters.schemes.qdq import QdqWriter
 from edgekit_converters.storage.workspace import Workspace
-from edgekit_zoo.blocks import Attention, Feature
+from edgekit_converters.targets.decoder_traits import Formats, KeptState, Limits
+from edgekit_zoo.blocks import Feature
 from edgekit_zoo.language_model import LanguageModel
 from edgekit_zoo.text.embedding_checkpoint import EncoderCheckpoint
 
@@ -81,36 +82,15 @@ class DecoderBackend:
     compile: Callable[[DecoderConversion, MatrixScheme, Path], Compiled]
     #: Raises ``InputError`` for a model that the target cannot serve, before any work.
     check: Callable[[LanguageModel], None] = lambda spec: None
-    #: The quantizations in which its formats differ from ONNX Runtime's.
-    schemes: Mapping[str, DecoderScheme] = field(default_factory=dict)
-    #: Its own defaults for recipe keys.
-    defaults: Mapping[str, Any] = field(default_factory=dict)
-    #: Gives its further defaults for a rotated model, which has few outliers, and a quantization.
-    rotated_defaults: Callable[[LanguageModel, str], Mapping[str, Any]] = lambda spec, quant: {}
-    #: Recipe keys that its formats leave no choice in.
-    idle: Set[str] = frozenset()
     #: Adds a vision-language model's picture encoder.
     add_encoder: Callable[[Compiled, DecoderConversion, Path], Compiled] | None = None
-    #: Its runtime has its own layers, so a pass must fold wholly into the weights.
-    own_layers: bool = False
-    #: The kinds of state that it keeps. Without windows, the context ends where one would slide.
-    states: Set[str] = frozenset({"full"})
-    #: Says whether a runtime that has windows for only some families has them for this model.
-    slides: Callable[[LanguageModel], bool] = lambda spec: False
-    #: Gives the most tokens that a layer keeps, for a size of chunk. ``None`` is all.
-    slots: Callable[[LanguageModel, Attention, int], int | None] = lambda *_: None
+    #: What the target computes beyond a Llama's operations.
     features: Set[Feature] = frozenset()
-    #: Its narrowest grid that holds ternary weights exactly.
-    ternary_grid: WeightGrid | None = None
-    kv_caches: Set[str] = frozenset({"float"})
-    #: The type of a float KV cache, unless ``compile`` chooses another.
-    kv_dtype: str = "float32"
-    #: Says whether its files serve no longer context than the one that they were compiled for.
-    fixed_context: Callable[[LanguageModel], bool] = lambda spec: False
-    #: Its files compute a whole chunk, however few tokens they are given.
-    fixed_chunk: bool = False
-    #: For a runtime that is very slow on a CPU: given the parameters, the tokens to verify there.
-    tokens_to_verify: Callable[[int], float] | None = None
+    #: Whether the runtime has its own layers, so that a pass must fold wholly into the weights.
+    own_layers: bool = False
+    formats: Formats = field(default_factory=Formats)
+    state: KeptState = field(default_factory=KeptState)
+    limits: Limits = field(default_factory=Limits)
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from edgekit_converters.models.formats import FloatMatrix, Matrix, MatrixScheme,
 from edgekit_converters.quantizers.blocks import round_to_nearest
 from edgekit_converters.schemes.decoder import DecoderConversion, any_width, whole_rows
 from edgekit_converters.targets import Capability, Compiled, onnx, plan_of
+from edgekit_converters.targets.decoder_traits import Formats
 from edgekit_zoo.blocks import Linear
 from edgekit_zoo.language_model import LanguageModel
 from edgekit_zoo.text.embedding_checkpoint import EncoderCheckpoint
@@ -74,11 +75,13 @@ TARGET = replace(
         compile=_compile,
         check=lambda spec: None,
         add_encoder=_add_encoder,
-        schemes={"w4": any_width, "w8a8": whole_rows},
-        rotated_defaults=_rotated_defaults,
-        slots=ring_slots,
-        ternary_grid=WeightGrid(2, 32, per_row=True),
-        idle={"max_hot_share"},
+        formats=Formats(
+            schemes={"w4": any_width, "w8a8": whole_rows},
+            rotated_defaults=_rotated_defaults,
+            ternary_grid=WeightGrid(2, 32, per_row=True),
+            idle={"max_hot_share"},
+        ),
+        state=replace(onnx.DECODERS.state, slots=ring_slots),
     ),
     runtimes=(RUNTIME, "onnxruntime"),
 )

@@ -19,12 +19,13 @@ from edgekit_converters.models.onnx_format import CONTRIB
 from edgekit_converters.models.placement import FLOAT_BITS
 from edgekit_converters.quantizers.ranges import ActivationGrid
 from edgekit_converters.recipe import Recipe
-from edgekit_converters.schemes.decoder import PORTABLE_SCHEMES, DecoderConversion
+from edgekit_converters.schemes.decoder import DecoderConversion
 from edgekit_converters.schemes.graph import QuantizedGraph
 from edgekit_converters.schemes.overflow import overflowing
 from edgekit_converters.schemes.qdq import QdqWriter
 from edgekit_converters.storage.workspace import Workspace
 from edgekit_converters.targets import Compiled, DecoderBackend, GraphBackend, Target, cells, onnx
+from edgekit_converters.targets.decoder_traits import PORTABLE_FORMATS
 from edgekit_converters.targets.onnx.genai import add_genai_files
 from edgekit_zoo.blocks import Attention
 
@@ -105,9 +106,8 @@ def _text(runtime: str) -> DecoderBackend:
     return DecoderBackend(
         compile,
         onnx.check_model,
-        PORTABLE_SCHEMES,
-        idle={"block_size"},
         features={"cap on attention's scores"},
+        formats=PORTABLE_FORMATS,
     )
 
 

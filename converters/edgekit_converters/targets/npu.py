@@ -14,6 +14,7 @@ from edgekit_converters.emitters.onnx.split import Integers, NpuProduct, split_p
 from edgekit_converters.models.formats import Matrix, MatrixScheme, StaticMatrix
 from edgekit_converters.schemes.decoder import DecoderConversion
 from edgekit_converters.targets import Compiled, Target, cells, onnx
+from edgekit_converters.targets.decoder_traits import Formats
 from edgekit_zoo.blocks import Linear
 
 DEFAULTS = {"chunk": 256}
@@ -67,6 +68,10 @@ TARGET = Target(
     devices="The reference for any NPU",
     file=".onnx",
     cells=cells("executed", text=["w8a8"]),
-    text=replace(onnx.DECODERS, compile=_compile, defaults=DEFAULTS, ternary_grid=None),
+    text=replace(
+        onnx.DECODERS,
+        compile=_compile,
+        formats=Formats(defaults=DEFAULTS),
+    ),
     runtimes=("onnxruntime", "onnxruntime-reference"),
 )

@@ -9,8 +9,8 @@ from typing import Any
 from edgekit.bundle.manifest import Part, Port, StockRunner
 from edgekit_converters.models.formats import MatrixScheme
 from edgekit_converters.models.stored_decoder import StoredDecoder
-from edgekit_converters.schemes.decoder import PORTABLE_SCHEMES, DecoderConversion
-from edgekit_converters.targets import Compiled, DecoderBackend
+from edgekit_converters.schemes.decoder import DecoderConversion
+from edgekit_converters.targets import Compiled
 
 #: Writes the runtime's files into the folder, and returns the fields of their ``Part``.
 WriteDecoder = Callable[[DecoderConversion, StoredDecoder, Path], dict[str, Any]]
@@ -26,15 +26,11 @@ def own_layers_part(runtime: str, package: str, files: list[str]) -> dict[str, A
     return named | {"processor": "auto", "files": files, "ops": {}}
 
 
-def stateful_backend(
+def stateful_compiler(
     write: WriteDecoder,
     runner: StockRunner | Callable[[DecoderConversion], StockRunner | None],
-    **declared: Any,
-) -> DecoderBackend:
-    """Makes the backend of such a target.
-
-    ``declared`` are the other fields of the backend. Such formats fix their size of block.
-    """
+) -> Callable[[DecoderConversion, MatrixScheme, Path], Compiled]:
+    """Makes the ``compile`` of such a target's backend."""
 
     def port(role: str, dtype: str, *shape: int | str) -> Port:
         return Port(name=role, role=role, dtype=dtype, shape=list(shape))
@@ -56,5 +52,4 @@ def stateful_backend(
         more = ["stock-signature"] if "signature" in part.settings else []
         return replace(made, requires=[*made.requires, *more])
 
-    defaults: dict[str, Any] = {"schemes": PORTABLE_SCHEMES, "idle": {"block_size"}}
-    return DecoderBackend(compile, **defaults | declared)
+    return compile

@@ -16,9 +16,10 @@ from edgekit_converters.schemes.decoder import DecoderConversion
 from edgekit_converters.schemes.graph import QuantizedGraph, half_elsewhere
 from edgekit_converters.schemes.half import fitting_nodes
 from edgekit_converters.storage.workspace import Workspace
-from edgekit_converters.targets import GraphBackend, Target, cells
+from edgekit_converters.targets import DecoderBackend, GraphBackend, Target, cells
 from edgekit_converters.targets.chat.tokenizer_config import write_tokenizer_config
-from edgekit_converters.targets.stateful import stateful_backend
+from edgekit_converters.targets.decoder_traits import FIXED_CONTEXT, PORTABLE_FORMATS, KeptState
+from edgekit_converters.targets.stateful import stateful_compiler
 from edgekit_converters.toolchains import contained
 from edgekit_converters.toolchains.stock_runners import SWIFT_TRANSFORMERS
 from edgekit_zoo.checkpoints.tokenizer.tokenizer_files import TokenizerFiles
@@ -88,12 +89,11 @@ TARGET = Target(
     devices="iPhones, iPads and Macs",
     file=".mlpackage",
     cells=cells("simulated", text=("w8", "w4", "f16"), graphs=("f16", "w8", "w4")),
-    text=stateful_backend(
-        _write_decoder,
-        _runner,
-        states={"full", "window"},
-        kv_dtype="float16",
-        fixed_context=lambda spec: True,
+    text=DecoderBackend(
+        stateful_compiler(_write_decoder, _runner),
+        formats=PORTABLE_FORMATS,
+        state=KeptState(kinds={"full", "window"}, kv_dtype="float16"),
+        limits=FIXED_CONTEXT,
     ),
     graphs=GraphBackend(
         _compile_graph,

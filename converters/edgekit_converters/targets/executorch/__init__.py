@@ -16,9 +16,10 @@ from edgekit_converters.recipe import Recipe
 from edgekit_converters.schemes.decoder import DecoderConversion
 from edgekit_converters.schemes.graph import QuantizedGraph
 from edgekit_converters.storage.workspace import Workspace
-from edgekit_converters.targets import GraphBackend, Target, cells
+from edgekit_converters.targets import DecoderBackend, GraphBackend, Target, cells
+from edgekit_converters.targets.decoder_traits import FIXED_CONTEXT, PORTABLE_FORMATS
 from edgekit_converters.targets.onnx.integer_graphs import XnnpackWriter
-from edgekit_converters.targets.stateful import release_of, stateful_backend
+from edgekit_converters.targets.stateful import release_of, stateful_compiler
 from edgekit_converters.toolchains import contained
 from edgekit_converters.toolchains.stock_runners import TEXT_LLM_RUNNER
 
@@ -64,10 +65,10 @@ TARGET = Target(
     devices="Android and iOS apps built on PyTorch",
     file=".pte",
     cells=cells("executed", text=("w8a8", "w4", "f32"), graphs=("f32", "w8a8", "w4")),
-    text=stateful_backend(
-        _write_decoder,
-        StockRunner(name=TEXT_LLM_RUNNER, loads="model.pte"),
-        fixed_context=lambda spec: True,
+    text=DecoderBackend(
+        stateful_compiler(_write_decoder, StockRunner(name=TEXT_LLM_RUNNER, loads="model.pte")),
+        formats=PORTABLE_FORMATS,
+        limits=FIXED_CONTEXT,
     ),
     graphs=GraphBackend(
         _compile_graph,

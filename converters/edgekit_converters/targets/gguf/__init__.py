@@ -9,9 +9,10 @@ from edgekit_converters.emitters.llama_layout import FEATURES
 from edgekit_converters.models.formats import MatrixScheme, WeightGrid
 from edgekit_converters.models.stored_decoder import StoredDecoder
 from edgekit_converters.schemes.decoder import DecoderConversion, laddered, rounded
-from edgekit_converters.targets import Target, cells
+from edgekit_converters.targets import DecoderBackend, Target, cells
+from edgekit_converters.targets.decoder_traits import Formats, KeptState
 from edgekit_converters.targets.gguf.families import dialect_of
-from edgekit_converters.targets.stateful import own_layers_part, stateful_backend
+from edgekit_converters.targets.stateful import own_layers_part, stateful_compiler
 from edgekit_converters.toolchains import contained
 from edgekit_converters.toolchains.stock_runners import LLAMA_CPP
 from edgekit_zoo.language_model import LanguageModel
@@ -49,17 +50,20 @@ TARGET = Target(
     devices="Apps and servers built on llama.cpp",
     file=".gguf",
     cells=cells("executed", text=("w8", "w4", "f16")),
-    text=stateful_backend(
-        _write_decoder,
-        StockRunner(name=LLAMA_CPP, loads=_FILE),
+    text=DecoderBackend(
+        stateful_compiler(_write_decoder, StockRunner(name=LLAMA_CPP, loads=_FILE)),
         check=_check,
-        slides=lambda spec: dialect_of(spec).architecture.startswith("gemma"),
         features=FEATURES,
-        states={"full", "recurrent"},
-        schemes={"w8": partial(rounded, _GRIDS[-1]), "w4": _four_bits},
-        defaults={"chunk": 512, "max_wide_share": 0.41},
-        idle={"block_size", "inner_mix"},
         own_layers=True,
+        formats=Formats(
+            schemes={"w8": partial(rounded, _GRIDS[-1]), "w4": _four_bits},
+            defaults={"chunk": 512, "max_wide_share": 0.41},
+            idle={"block_size", "inner_mix"},
+        ),
+        state=KeptState(
+            slides=lambda spec: dialect_of(spec).architecture.startswith("gemma"),
+            kinds={"full", "recurrent"},
+        ),
     ),
     runtimes=("llama.cpp",),
     modules=("gguf", "llama_cpp"),

@@ -16,11 +16,12 @@ from edgekit_converters.recipe import Recipe
 from edgekit_converters.schemes.decoder import DecoderConversion
 from edgekit_converters.schemes.graph import QuantizedGraph, half_elsewhere
 from edgekit_converters.storage.workspace import Workspace
-from edgekit_converters.targets import GraphBackend, Target, cells
+from edgekit_converters.targets import DecoderBackend, GraphBackend, Target, cells
+from edgekit_converters.targets.decoder_traits import FIXED_CONTEXT, PORTABLE_FORMATS, KeptState
 from edgekit_converters.targets.litert.prompting import prompting_of
 from edgekit_converters.targets.litert.sixteen_bits import disguised
 from edgekit_converters.targets.onnx.integer_graphs import XnnpackWriter
-from edgekit_converters.targets.stateful import stateful_backend
+from edgekit_converters.targets.stateful import stateful_compiler
 from edgekit_converters.toolchains import contained
 from edgekit_converters.toolchains.stock_runners import LITERT_LM
 
@@ -59,11 +60,11 @@ TARGET = Target(
     cells=cells(
         "executed", text=("w8a8", "w4", "w8", "f16", "f32"), graphs=("w8", "w8a8", "f16", "f32")
     ),
-    text=stateful_backend(
-        _write_decoder,
-        StockRunner(name=LITERT_LM, loads=_CONTAINER),
-        states={"full", "window"},
-        fixed_context=lambda spec: True,
+    text=DecoderBackend(
+        stateful_compiler(_write_decoder, StockRunner(name=LITERT_LM, loads=_CONTAINER)),
+        formats=PORTABLE_FORMATS,
+        state=KeptState(kinds={"full", "window"}),
+        limits=FIXED_CONTEXT,
     ),
     graphs=GraphBackend(
         compile_graph,

@@ -16,14 +16,15 @@ from edgekit_converters.emitters.llama_layout import FEATURES, family_of
 from edgekit_converters.models.formats import BlockMatrix, FloatMatrix, WeightGrid
 from edgekit_converters.models.stored_decoder import StoredDecoder, Weight
 from edgekit_converters.schemes.decoder import SCHEMES, DecoderConversion, laddered, rounded
-from edgekit_converters.targets import Compiled, Target, cells
+from edgekit_converters.targets import Compiled, DecoderBackend, Target, cells
 from edgekit_converters.targets.chat.tokenizer_config import (
     TOKENIZER_CONFIG,
     write_tokenizer_config,
 )
+from edgekit_converters.targets.decoder_traits import Formats, KeptState, Limits
 from edgekit_converters.targets.mlx.config import check_model, config_of
 from edgekit_converters.targets.mlx.families import FAMILIES
-from edgekit_converters.targets.stateful import own_layers_part, stateful_backend
+from edgekit_converters.targets.stateful import own_layers_part, stateful_compiler
 from edgekit_converters.toolchains.stock_runners import MLX_LM
 from edgekit_zoo.blocks import LayerNorm, Linear, Router
 from edgekit_zoo.language_model import EMBEDDING
@@ -134,20 +135,24 @@ TARGET = Target(
     devices="Macs with Apple silicon",
     file=".safetensors",
     cells=cells("executed", text=("w8", "w4", "f16")),
-    text=stateful_backend(
-        _write_decoder,
-        StockRunner(name=MLX_LM),
+    text=DecoderBackend(
+        stateful_compiler(_write_decoder, StockRunner(name=MLX_LM)),
         check=check_model,
-        slides=lambda spec: family_of(spec) in ("gemma3", "gemma4"),
-        states={"full", "recurrent"},
         features=FEATURES,
-        fixed_context=lambda spec: any(rope.long_frequencies for rope in spec.ropes),
-        schemes={"w8": partial(rounded, _GRIDS[-1]), "w4": partial(laddered, _GRIDS)},
-        defaults={"chunk": 512, "max_wide_share": 0.24},
-        idle={"block_size", "inner_mix"},
         add_encoder=_add_encoder,
         own_layers=True,
-        tokens_to_verify=lambda parameters: _MACS_ON_A_CPU / parameters,
+        formats=Formats(
+            schemes={"w8": partial(rounded, _GRIDS[-1]), "w4": partial(laddered, _GRIDS)},
+            defaults={"chunk": 512, "max_wide_share": 0.24},
+            idle={"block_size", "inner_mix"},
+        ),
+        state=KeptState(
+            slides=lambda spec: family_of(spec) in ("gemma3", "gemma4"), kinds={"full", "recurrent"}
+        ),
+        limits=Limits(
+            fixed_context=lambda spec: any(rope.long_frequencies for rope in spec.ropes),
+            tokens_to_verify=lambda parameters: _MACS_ON_A_CPU / parameters,
+        ),
     ),
     runtimes=("mlx",),
     modules=("mlx", "mlx_lm"),

@@ -20,6 +20,7 @@ from edgekit_converters.models.onnx_format import CANNOT_SATURATE
 from edgekit_converters.schemes.decoder import DecoderConversion
 from edgekit_converters.schemes.half import half_scheme
 from edgekit_converters.targets import Compiled, DecoderBackend, GraphBackend, Target, cells
+from edgekit_converters.targets.decoder_traits import Formats, KeptState
 from edgekit_converters.targets.onnx.genai import add_genai_files
 from edgekit_converters.targets.onnx.integer_graphs import OnnxRuntimeWriter
 from edgekit_zoo.blocks import Feature
@@ -78,10 +79,9 @@ DECODERS = DecoderBackend(
     _compile,
     check_model,
     add_encoder=_add_encoder,
-    states={"full", "window", "recurrent"},
     features=set(get_args(Feature)),
-    ternary_grid=WeightGrid(4, 128),
-    kv_caches={"float", "int8"},
+    formats=Formats(ternary_grid=WeightGrid(4, 128)),
+    state=KeptState(kinds={"full", "window", "recurrent"}, kv_caches={"float", "int8"}),
 )
 TARGET = Target(
     name="onnx",

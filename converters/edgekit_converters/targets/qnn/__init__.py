@@ -25,6 +25,7 @@ from edgekit_converters.targets import (
     npu,
     onnx,
 )
+from edgekit_converters.targets.decoder_traits import Formats, KeptState, Limits
 from edgekit_converters.targets.qnn.products import QdqProduct, Ranges
 from edgekit_converters.toolchains import contained
 from edgekit_zoo.blocks import Linear
@@ -102,10 +103,9 @@ TARGET = Target(
     text=DecoderBackend(
         _compile,
         onnx.check_model,
-        defaults=npu.DEFAULTS,
-        states={"full", "window"},
-        fixed_chunk=True,
-        tokens_to_verify=lambda parameters: _EMULATED_TOKENS,
+        formats=Formats(defaults=npu.DEFAULTS),
+        state=KeptState(kinds={"full", "window"}),
+        limits=Limits(fixed_chunk=True, tokens_to_verify=lambda parameters: _EMULATED_TOKENS),
     ),
     graphs=GraphBackend(
         _compile_graph,
