@@ -106,9 +106,7 @@ def test_every_point_has_a_label_of_its_own_and_no_axis_goes_below_zero():
 
 def test_the_t_quantiles_are_scipys():
     for freedom in (*range(1, 70), 2.5, 500):
-        assert t_quantile(freedom) == pytest.approx(
-            stats.t.ppf(0.975, freedom), 0.08 if freedom % 1 else 1e-3
-        )
+        assert t_quantile(freedom) == pytest.approx(stats.t.ppf(0.975, freedom), 1e-9)
 
 
 def answers(folder, *groups, flags=()):

@@ -2,20 +2,27 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from statistics import fmean, stdev, variance
+from typing import Any
 
-import numpy as np
+import mpmath
 
-#: Student's t at 97.5%, by degrees of freedom. Between them it is nearly linear in their inverse.
-_T = {1: 12.7062, 2: 4.3027, 3: 3.1824, 4: 2.7764, 5: 2.5706, 6: 2.4469, 7: 2.3646, 8: 2.306}
-_T |= {10: 2.2281, 12: 2.1788, 15: 2.1314, 20: 2.086, 30: 2.0423, 60: 2.0003, 10**9: 1.96}
+#: The quantile lies between the normal distribution's and that for one degree of freedom.
+_QUANTILE_BOUNDS = (1.9, 13)
 #: With this many more standard errors, a real difference shows four times in five.
 _POWER = 0.84
 MOST_TRIALS = 200
 
 
+@cache
 def t_quantile(freedom: float) -> float:
-    return float(np.interp(-1 / freedom, [-1 / n for n in _T], list(_T.values())))
+    """Returns Student's t at 97.5%. SciPy has it too, but would add 120 MB to the base install."""
+
+    def both_tails(t: float) -> Any:
+        return mpmath.betainc(freedom / 2, 0.5, 0, freedom / (freedom + t * t), regularized=True)
+
+    return float(mpmath.findroot(lambda t: both_tails(t) - 0.05, _QUANTILE_BOUNDS, solver="ridder"))
 
 
 def margin_of(values: Sequence[float]) -> float:
