@@ -44,3 +44,18 @@ def task_named(name: str) -> Task:
 
 def tasks_of_form(form: str) -> list[Task]:
     return [task for task in map(task_named, get_args(TaskName)) if task.form == form]
+
+
+def generates_text(name: str) -> bool:
+    """Says whether a task's work is counted in tokens, without importing the task's libraries."""
+    return name == "text"
+
+
+def has_known_work(name: str) -> bool:
+    """Says whether a task tells what its model does. Plain tensors may stand for any other task."""
+    return name != "tensors"
+
+
+def task_of_loose_file(*, is_text: bool) -> TaskName:
+    """A loose file has no manifest, so only a language model's task is known."""
+    return "text" if is_text else "tensors"

@@ -8,8 +8,8 @@ from edgekit_agents.campaigns.planning import Campaign, PlannedTrial
 from edgekit_agents.campaigns.store import Record, Store
 from edgekit_agents.measuring.figures.intervals import margin_of
 
-_SPEEDS = {"text": ("decode_tokens_per_s", "prefill_tokens_per_s")}
-_OTHERWISE = ("latency_ms",)
+_TEXT_SPEEDS = ("decode_tokens_per_s", "prefill_tokens_per_s")
+_OTHER_SPEEDS = ("latency_ms",)
 #: Two trials that happen to agree would end the rounds too soon.
 _LEAST_TRIALS = 3
 
@@ -23,7 +23,7 @@ def wide_workloads(records: Iterable[Record], precision: float) -> set[tuple[str
         if record.result is None:
             failing.add(cell)
             continue
-        for key in _SPEEDS.get(record.result.task, _OTHERWISE):
+        for key in _TEXT_SPEEDS if record.result.is_text else _OTHER_SPEEDS:
             if value := getattr(record.result, key):
                 series[(*cell, key)].append(value)
     return {

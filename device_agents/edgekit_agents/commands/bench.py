@@ -19,6 +19,7 @@ from edgekit.cli.loading import performance_option, speedup_options
 from edgekit.cli.loose_options import loose_options
 from edgekit.cli.terminal import megabytes, memory_text, print_table, progress_bars
 from edgekit.common.units import counted
+from edgekit.tasks import has_known_work
 
 if TYPE_CHECKING:
     from edgekit_agents.measuring.figures.comparison import Comparison
@@ -153,8 +154,8 @@ def _print_comparison(comparison: "Comparison") -> None:
     click.echo(
         printable(f"\nMedians of {comparison.rounds} rounds on {where}. Ratios have 95% intervals.")
     )
-    # A loose graph's task is unknown, so it may be of any kind.
-    if len(kinds := {model.results[0].kind for model in models} - {"tensors"}) > 1:
+    firsts = (model.results[0] for model in models)
+    if len(kinds := {result.kind for result in firsts if has_known_work(result.task)}) > 1:
         click.echo(f"The models do different work ({', '.join(sorted(kinds))}), so none is better.")
     for name, model in zip(names, models, strict=True):
         if model.disqualified:

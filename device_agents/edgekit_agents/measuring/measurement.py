@@ -18,6 +18,7 @@ from edgekit.files.text import digest_of, sha256_of
 from edgekit.loose.files import is_loose, read_loose
 from edgekit.loose.inputs import shapes_for
 from edgekit.loose.options import LooseOptions
+from edgekit.tasks import generates_text
 from edgekit_agents.devices import Settings
 
 _DRAFT = Path(".draft")
@@ -131,7 +132,7 @@ def manifest_subject(manifest: Manifest, sha256: str) -> Subject:
     pixels = manifest.preprocess if manifest.picture_output else None
     return Subject(
         kind="bundle",
-        is_text=manifest.task == "text",
+        is_text=generates_text(manifest.task),
         sha256=sha256,
         runtimes=sorted({part.runtime for part in manifest.parts}),
         **gate.model_dump(include={"kl", "top1_agreement", "relative_error", "shortfall"}),

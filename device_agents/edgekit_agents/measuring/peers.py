@@ -12,6 +12,7 @@ from typing import Any
 from pydantic import BaseModel, Field, TypeAdapter
 
 from edgekit.runner.protocol import Loaded, Phase
+from edgekit.tasks import task_of_loose_file
 from edgekit_agents.devices.scripts import MEMORY
 from edgekit_agents.measuring.figures.results import BenchResult, Sample, Timings, text_sample
 from edgekit_agents.measuring.measurement import Measurement
@@ -226,7 +227,7 @@ def _litert(
 ) -> Timings:
     run, is_text = runs[0], measurement.subject.is_text
     loaded = Loaded(
-        task="text" if is_text else "tensors",
+        task=task_of_loose_file(is_text=is_text),
         target=f"LiteRT {run.delegate or 'CPU'}",
         quant="",
         cpu="",

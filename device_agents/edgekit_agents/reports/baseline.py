@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from edgekit.errors import InputError
+from edgekit.tasks import has_known_work
 from edgekit_agents.reports.cells import HEADLINE, CellSummary, Metric
 from edgekit_agents.reports.ratios import CONFIDENCE, Growth, growths
 from edgekit_agents.status import DEVICE_IS_LOST
@@ -144,7 +145,7 @@ def _twin(old: CellSummary, cells: Sequence[CellSummary]) -> CellSummary | None:
 def _same_work(old: CellSummary, new: CellSummary) -> bool:
     """A loose graph may be of any task, and its inputs are part of its workload."""
     before, after = old.results[0], new.results[0]
-    if before.kind != after.kind and "tensors" not in (before.task, after.task):
+    if before.kind != after.kind and has_known_work(before.task) and has_known_work(after.task):
         return False
     are_loose = all(r.target.startswith(".") and r.input_shapes for r in (before, after))
     sizes = [sorted(map(math.prod, r.input_shapes.values())) for r in (before, after)]

@@ -34,7 +34,7 @@ def _energy(key: str, figure: str, phases: Sequence[str]) -> Metric:
         found = result.energy.phases if result.energy else {}
         values = (getattr(found[name], figure) for name in phases if name in found)
         joules = next((value for value in values if value is not None), None)
-        return None if joules is None or per_token != (result.task == "text") else 1000 * joules
+        return None if joules is None or per_token != result.is_text else 1000 * joules
 
     title = "Energy" if figure.startswith("gross") else "Above idle"
     return Metric(key, title, "mJ/token" if per_token else "mJ", of, is_energy=True)
@@ -52,7 +52,7 @@ _DECODING, _INFERRING = ("decode", "conversation", "sustained"), ("inference", "
 METRICS = (
     Metric("decode_tokens_per_s", "Decode", "tokens/s", lambda r: r.decode_tokens_per_s, True),
     Metric("prefill_tokens_per_s", "Prefill", "tokens/s", lambda r: r.prefill_tokens_per_s, True),
-    Metric("latency_ms", "Latency", "ms", lambda r: None if r.task == "text" else r.latency_ms),
+    Metric("latency_ms", "Latency", "ms", lambda r: None if r.is_text else r.latency_ms),
     Metric("latency_p90_ms", "p90", "ms", _percentile("p90")),
     Metric("latency_p99_ms", "p99", "ms", _percentile("p99")),
     _sustained("time_to_throttle_s", "Throttles after", "s"),

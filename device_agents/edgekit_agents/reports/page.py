@@ -102,7 +102,7 @@ def _section(cells: Sequence[CellSummary], colours: Mapping[str, str]) -> dict[s
         metrics.remove(BY_KEY["peak_rss_mb"])
     covered = list(dict.fromkeys(cell.covers for cell in cells if cell.covers))
     reasons = (r.unmeasured.get("energy_j") for c in cells if not c.covers for r in c.results[:1])
-    is_text = cells[0].results[0].task == "text"
+    is_text = cells[0].results[0].is_text
     return {
         "name": cells[0].workload,
         "task": cells[0].kind,

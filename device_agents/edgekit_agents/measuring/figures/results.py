@@ -13,6 +13,7 @@ from edgekit.common.shapes import Shapes, described_input
 from edgekit.files.schema import changed
 from edgekit.llm.lanes.schedule import idle_shares
 from edgekit.runner.protocol import Event, Finished, Inferences, Loaded, Phase, Started, Trial
+from edgekit.tasks import generates_text
 from edgekit_agents.devices import Facts
 from edgekit_agents.measuring.figures.energy import Energy
 from edgekit_agents.measuring.figures.trends import Sustained, drift_flags, throttling
@@ -129,6 +130,10 @@ class BenchResult(BaseModel):
         return "; ".join(described_input(n, shape, self.input_fills.get(n)) for n, shape in shapes)
 
     @property
+    def is_text(self) -> bool:
+        return generates_text(self.task)
+
+    @property
     def kind(self) -> str:
         return kind_of(self.task, self.tile)
 
@@ -234,7 +239,7 @@ def summarize(name: str, device: str, workload: Workload, timings: Timings) -> B
     if loaded.fallback:
         flags.append(f"It fell back to {loaded.fallback}, so these are not the target's figures.")
     series = {k: [v for s in samples if (v := getattr(s, k)) is not None] for k in _FIGURES}
-    fixed_sizes = loaded.task == "text" and workload.kind != "conversation"
+    fixed_sizes = generates_text(loaded.task) and workload.kind != "conversation"
     figures = {
         **{key: median(values) if values else None for key, values in series.items()},
         "context": loaded.context,
@@ -270,13 +275,13 @@ def summarize(name: str, device: str, workload: Workload, timings: Timings) -> B
 
 def _why_not(key: str, loaded: Loaded) -> str:
     if key in ("peak_rss_bytes", "libraries_rss_bytes", "load_ms") or (
-        key == "context" and loaded.task == "text"
+        key == "context" and generates_text(loaded.task)
     ):
         return "this runner does not report it"
     if key == "size_bytes":
         return "the model is not on this host"
     if key == "kernels":
         return "the bundle does not run on edgekit's own engine"
-    if key == "decode_tokens_per_s" and loaded.task == "text":
+    if key == "decode_tokens_per_s" and generates_text(loaded.task):
         return "the only new token came out of prefill"
     return "this model or workload has no such figure"
