@@ -14,6 +14,6 @@ class EngineHook(BuildHookInterface[Any]):
 
         library = build.build_library("host", build.LIBRARY_FOLDER)
         build_data["artifacts"].append(library.relative_to(self.root).as_posix())
-        # It is loaded through ctypes, so one wheel serves every version of Python.
+        # The library is loaded through ctypes, so one wheel serves every version of Python.
         system = sysconfig.get_platform().replace("-", "_").replace(".", "_")
         build_data |= {"pure_python": False, "tag": f"py3-none-{system}"}

@@ -5,7 +5,7 @@ val withQnn = providers.gradleProperty("qnn").isPresent
 android {
     namespace = "dev.edgekit.app"
     compileSdk = 36
-    enableKotlin = false // Its code is in :screens.
+    enableKotlin = false // The app's code is in :screens.
     defaultConfig {
         minSdk = 28
         targetSdk = 36
@@ -20,7 +20,7 @@ android {
         signingConfig = signingConfigs["debug"]
     }
     packaging.jniLibs.useLegacyPackaging = withQnn
-    lint.checkReleaseBuilds = false // It has no sources of its own.
+    lint.checkReleaseBuilds = false // The app has no sources of its own.
 }
 
 dependencies {

@@ -120,7 +120,10 @@ def _tool(name: str, description: str, argument: str) -> dict[str, Any]:
 
 
 def _chooser_in_transformers(source: str, tools: list[Any]) -> Callable[[Any], str | None]:
-    """It is greedy and free, and stops after the name. The shared start is computed once."""
+    """Makes a greedy, unconstrained chooser that stops after the tool's name.
+
+    The prompts' shared start is computed once.
+    """
     torch, transformers = need("torch", "test"), need("transformers", "test")
     tokenizer = transformers.AutoTokenizer.from_pretrained(source)
     network = transformers.AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)

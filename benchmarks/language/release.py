@@ -19,7 +19,7 @@ import click
 from benchmarks.harness.timing import interleaved, ratio
 from edgekit.common.host import cpu_name
 
-#: It reads the name of a workload, and prints its rate. `bits` prints a hash of some logits.
+#: A program that reads a workload's name, and prints its rate. `bits` prints a hash of some logits.
 _WORKER = """
 import hashlib, sys, time, edgekit
 model = edgekit.load(sys.argv[1], threads=2)

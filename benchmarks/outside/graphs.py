@@ -33,7 +33,7 @@ def check(path: Path) -> Finding:
     quiet.log_severity_level = 4
     try:
         original = onnxruntime.InferenceSession(str(path), quiet, ["CPUExecutionProvider"])
-    except Exception as error:  # Its exceptions share no narrower base.
+    except Exception as error:  # ONNX Runtime's exceptions share no narrower base.
         return Finding("unchecked", f"ONNX Runtime cannot load it: {error}")
     if not (cases := _cases(path, original)):
         return Finding("unchecked", "ONNX Runtime runs it on none of the made-up inputs.")

@@ -52,7 +52,8 @@ def write_gguf(checkpoint: Checkpoint, path: Path) -> None:
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, len(spec.layers))
     for name, shape in spec.tensors().items():
         values = checkpoint.weights.read(name)
-        if name.endswith(("q_proj.weight", "k_proj.weight")):  # It rotates neighbours, not halves.
+        # llama.cpp rotates neighbours, not halves.
+        if name.endswith(("q_proj.weight", "k_proj.weight")):
             values = values.reshape(-1, 2, attention.head_dim // 2, shape[1]).swapaxes(1, 2)
         writer.add_tensor(names.get_name(name, (".weight",)), values.reshape(shape))
     writer.write_header_to_file()

@@ -25,7 +25,7 @@ def main(bundle: Path, photos: Path, output: Path) -> None:
         "per_channel": True,
         "activation_type": q.QuantType.QUInt8,
         "calibrate_method": q.CalibrationMethod.Percentile,
-        "reduce_range": saturates(),  # Its advice for x86 without VNNI.
+        "reduce_range": saturates(),  # ONNX Runtime's advice for x86 without VNNI.
     }
     if b"LayerNormalization" in graph.read_bytes():
         options["op_types_to_quantize"] = ["MatMul", "Conv"]

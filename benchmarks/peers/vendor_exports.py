@@ -49,7 +49,7 @@ def _onnx(source: Path, bits: int, folder: Path) -> None:
 
 
 def _executorch(source: Path, bits: int, folder: Path) -> None:
-    """It follows the vendor's `llama_xnnpack.yaml`, with groups that divide the model's widths."""
+    """Exports as the vendor's `llama_xnnpack.yaml` does, with groups that divide the widths."""
     import torch
     from safetensors.torch import load_file
 

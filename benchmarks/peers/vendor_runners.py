@@ -64,7 +64,7 @@ def _text_llm_runner(path: Path, threads: int, held: ExitStack) -> Timer:
     config = llm.GenerationConfig(echo=False, max_new_tokens=NEW_TOKENS + 1, temperature=0)
 
     def timer() -> tuple[float, float]:
-        """It cannot ignore a stop token, and a model goes on repeating this prompt."""
+        """Times a prompt that a model repeats, as the runner cannot ignore a stop token."""
         stamps: list[float] = []
         runner.reset()
         start = time.perf_counter()

@@ -59,7 +59,7 @@ def _centre(photo: Image.Image, across: int, down: int) -> Image.Image:
 
 
 def _found_again(wanted: list[edgekit.Detection], offered: list[edgekit.Detection]) -> list[bool]:
-    """It shares no code with the gate. Each offered box serves once."""
+    """Matches boxes without the gate's code. Each offered box serves once."""
     found, left = [], list(offered)
     for box in wanted:
         overlaps = {

@@ -177,7 +177,8 @@ class Model:
     def answer(self, question: Json) -> Json:
         if question["ask"] != "tool_format":
             return self.libraries.answer(question)
-        from edgekit.binding.tool_formats import learn_format  # It opens models of its own.
+        # That module opens models of its own.
+        from edgekit.binding.tool_formats import learn_format
 
         try:
             return learn_format(self._text, self.libraries.tokenizer).model_dump(mode="json")

@@ -24,7 +24,7 @@ class KvCacheRecord(Record):
     head_dim: PositiveInt
     #: For each layer, the index of its rope or ``None``. It may be empty if all have the first.
     ropes: list[NonNegativeInt | None] = []
-    #: It may be empty if all layers have the shape above, and keep every token.
+    #: Each layer's shape. The list may be empty if all have the shape above, and keep every token.
     by_layer: list[CacheShape] = []
 
     @property

@@ -29,7 +29,7 @@ class Conversation(Record):
 class LibraryCheck(Record):
     """Describes a comparison with the source's own library, from text or photo to result."""
 
-    #: Its name and version, such as ``transformers 5.0.0``.
+    #: The library's name and version, such as ``transformers 5.0.0``.
     library: str
     inputs: PositiveInt
     #: How edgekit differed, if it did. It continues a sentence that starts with the library.

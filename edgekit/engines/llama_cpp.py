@@ -33,7 +33,7 @@ def _library_and_logger() -> tuple[Any, Any]:
 
 
 def library() -> Any:
-    """It prints nothing."""
+    """Returns llama.cpp's binding, with its log silenced."""
     return _library_and_logger()[0]
 
 

@@ -7,7 +7,7 @@ from edgekit.bundle.folder import Bundle
 
 @dataclass(frozen=True)
 class LoadOptions:
-    """They are arguments of ``edgekit.load``, which describes them."""
+    """Holds the arguments of ``edgekit.load``, which describes them."""
 
     context: int | None = None
     draft: Bundle | None = None

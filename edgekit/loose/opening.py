@@ -38,7 +38,10 @@ def loading(file: LooseFile) -> FailingAs:
 
 
 def open_loose_decoder(file: LooseFile, threads: int, context: int) -> StockDecoder:
-    """Its own ``context`` may be smaller than the one asked for, or in a fixed cache larger."""
+    """Opens a language model's file.
+
+    The decoder's ``context`` may be smaller than the one asked for, or in a fixed cache larger.
+    """
     with loading(file):
         if file.format == "gguf":
             from edgekit.engines.llama_cpp import LlamaCppEngine

@@ -27,7 +27,7 @@ def load_work(job: Job, bundle: Bundle, folder: Path, threads: int) -> Work:
         infer = partial(model.embed, read_text(bundle.folder / probe.input))
         error = probe_error(probe.expected, [infer()])
     else:
-        from edgekit.tasks.tensors import fitted_inputs, probe_inputs  # It needs Pillow.
+        from edgekit.tasks.tensors import fitted_inputs, probe_inputs  # This import needs Pillow.
 
         inputs = probe_inputs(bundle.folder, probe, model)
         named = fitted_inputs(bundle.manifest.parts[0].inputs, inputs)

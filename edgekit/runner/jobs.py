@@ -42,7 +42,7 @@ _RUNTIMES = {
 
 def _loaded_versions(on_engine: bool) -> dict[str, str]:
     versions = installed_versions(_RUNTIMES[m] for m in _RUNTIMES if m in sys.modules)
-    if onnxruntime := sys.modules.get("onnxruntime"):  # Its distribution has many names.
+    if onnxruntime := sys.modules.get("onnxruntime"):  # The distribution has many names.
         versions["onnxruntime"] = onnxruntime.__version__
     if on_engine:
         versions["engine"] = library().edgekit_build().decode()

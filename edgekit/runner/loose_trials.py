@@ -122,7 +122,7 @@ def _in_litert_lm(job: Job, file: LooseFile, threads: int, held: ExitStack) -> W
     opened = partial(runner.Benchmark, str(file.path), prefill_tokens=prompt, decode_tokens=new)
 
     def trial_of(benchmark: Any) -> Trial:
-        """Its prefill gives no token, so the first comes one step of decode later."""
+        """Runs one trial. The prefill gives no token, so the first comes a step of decode later."""
         with FailingAs(InputError, f"LiteRT-LM cannot run {file.path}"):
             rates, end_s = benchmark.run(), perf_counter()
         step_s = 1 / rates.last_decode_tokens_per_second
@@ -135,6 +135,6 @@ def _in_litert_lm(job: Job, file: LooseFile, threads: int, held: ExitStack) -> W
         context = facts.max_context_tokens or None
     _check_room(job, file, context)
     start_s, benchmark = perf_counter(), held.enter_context(opened(**options))
-    load_s = trial_of(benchmark).start_s - start_s  # It loads on its first run.
+    load_s = trial_of(benchmark).start_s - start_s  # LiteRT-LM loads on its first run.
     steps = {"reply": lambda: trial_of(benchmark).new_tokens}
     return Work(load_s, {"context": context}, lambda _: [trial_of(benchmark)], steps, None)

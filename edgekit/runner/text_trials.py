@@ -82,7 +82,7 @@ def fixed_steps(session: Session, prompt: list[int], job: Job) -> dict[str, Step
         return time_reply(session, prompt, 1)[0].prompt_tokens
 
     def decode() -> int:
-        """It follows the prompt, which prefill has left in the cache."""
+        """Decodes after the prompt, which prefill has left in the cache."""
         return time_reply(session, prompt, job.new_tokens - 1)[0].new_tokens
 
     return {"prefill": prefill, "decode": decode} if job.new_tokens > 1 else {"prefill": prefill}

@@ -18,7 +18,7 @@ from edgekit.tasks.text import TextModel
 
 @dataclass
 class Answer:
-    """Its methods run in the model's turn. They send nothing until the request is found good."""
+    """Answers one request, in the model's turn. Nothing is sent until the request is found good."""
 
     name: str
     #: What the log says of it: counts, and never text.

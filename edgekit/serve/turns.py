@@ -7,7 +7,7 @@ from contextlib import suppress
 from threading import Event
 from typing import Any
 
-#: It is given a function that sends an item to the request, and an event that says to stop.
+#: The work is given a function that sends an item to the request, and an event that says to stop.
 Work = Callable[[Callable[[Any], None], Event], None]
 
 _END = object()

@@ -165,7 +165,7 @@ class TextModel:
         tiling = self._tiling()
         if not is_chat:
             raise InputError("Pictures go with a message, not with raw text or token ids.")
-        from edgekit.llm.pictures import lift_pictures  # It needs Pillow.
+        from edgekit.llm.pictures import lift_pictures  # This import needs Pillow.
 
         return lift_pictures(prompt, images, video, tiling, self.context_length)
 

@@ -80,7 +80,7 @@ def _moments(starts_s: Array, duration_s: float, most: int) -> tuple[list[float]
     is_even = unevenness < 0.5 and count >= round(duration_s)
     ticks = count if is_even else max(round(duration_s * _SCREEN_HZ), 1)
     rate_hz, first, last = ticks / duration_s, 0, ticks - 1
-    if duration_s - 2 * _SKIPPED_S > most + ROUNDING_S:  # Its ends are often a fade or a shake.
+    if duration_s - 2 * _SKIPPED_S > most + ROUNDING_S:  # A video's ends often fade or shake.
         ends_s = np.array([_SKIPPED_S, duration_s - _SKIPPED_S]) + ROUNDING_S
         first, last = np.minimum((ends_s * rate_hz).astype(int), last)
     chosen = np.unique(np.linspace(first, last, min(max(round(duration_s), 1), most), dtype=int))

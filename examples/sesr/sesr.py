@@ -40,7 +40,7 @@ class LinearBlock(nn.Module):
 
 
 class Sesr(nn.Module):
-    """It takes and gives brightness, from -1 to 1."""
+    """A super-resolution network that takes and gives brightness, from -1 to 1."""
 
     def __init__(self) -> None:
         super().__init__()

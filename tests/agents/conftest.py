@@ -115,7 +115,7 @@ def board(tmp_path, home, monkeypatch):
 
 @pytest.fixture
 def write_campaign(tmp_path):
-    """Its default model is a fake llama-bench. ``mood`` is how that behaves."""
+    """Writes a campaign whose default model is a fake llama-bench. ``mood`` is how that behaves."""
     write_programs(tmp_path, {"llama-bench": LLAMA_BENCH})
 
     def write(devices, mood="instant", **keys):

@@ -307,7 +307,7 @@ def test_rounds_go_on_until_the_intervals_are_as_narrow_as_asked(
     write_campaign, tmp_path, precision, rounds, too_wide
 ):
     file, _, results = write_campaign({"here": "local"}, precision=precision, max_repeats=6)
-    # Its prompts take 48, 52, 50, 50, 50 and 50 ms.
+    # The fake's prompts take 48, 52, 50, 50, 50 and 50 ms.
     counting = f'f="{tmp_path}/$p"; echo >>"$f"\n'
     counting += 'case $(($(wc -l <"$f"))) in 1) t=48;; 2) t=52;; *) t=50;; esac'
     script = tmp_path / "llama-bench"

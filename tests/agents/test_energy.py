@@ -22,7 +22,7 @@ CURVE = CURVE * (1 + 0.1 * np.sin(FINE * 2.3) + 0.0005 * FINE)
 
 
 def gauge(seed, period_s=1.0, clock_s=5.0):
-    """It shows the mean of the second before last. It is read at an uneven 10 Hz."""
+    """Reads, at an uneven 10 Hz, a gauge that shows the mean of the second before last."""
     random = np.random.default_rng(seed)
     updates = np.cumsum(random.uniform(0.9, 1.1, 140) * period_s) - 7
     updates = updates[updates < 125]

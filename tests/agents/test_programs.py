@@ -15,7 +15,7 @@ from tests.support.tools import ROOT, cli_json, unavailable
 pytestmark = pytest.mark.slow
 
 SMALL = ("--prompt-tokens", 40, "--new-tokens", 5, "--repeats", 2)
-#: It takes 8 ms for a chunk and 2 ms for a token, and refuses anything but a bare model.
+#: The fake takes 8 ms for a chunk and 2 ms for a token, and refuses anything but a bare model.
 BENCHMARK_MODEL = r"""echo "$@" >>"$ROOT/arguments"; us=2000
 for a in "$@"; do case $a in
   --graph=*) head -c 8 "${a#*=}" | grep -q TFL3 || exit 1;; *=prefill_16) us=8000;; esac; done

@@ -88,7 +88,8 @@ def test_the_winner_its_recipe_a_resume_and_the_nearest(checkpoint, tmp_path):
     found = cli_json(*arguments, "--max-kl", 1e-4, "--max-memory", "2GiB")
     assert (found["winner"]["recipe"]["quant"], manifest(out / "bundle")["quant"]) == ("f32", "f32")
     assert "KL of" in found["candidates"][0]["outcome"]
-    assert found["candidates"][0]["latency_ms"] is None  # It was pruned before the device.
+    # The candidate was pruned before the device.
+    assert found["candidates"][0]["latency_ms"] is None
     assert [name.split()[-1] for name in found["skipped"]] == ["w8a8", "w4"]
     again = edgekit.convert(checkpoint, output=tmp_path / "again", recipe=out / "recipe.yaml")
     assert manifest(again.bundle)["recipe"] == manifest(out / "bundle")["recipe"]

@@ -18,7 +18,7 @@ from tests.support.tools import ROOT, cli_json, counted_work, program, run, tria
 pytestmark = pytest.mark.slow
 
 GRADLE_HOME = Path(os.environ.get("GRADLE_USER_HOME") or Path.home() / ".gradle")
-# It lives for a few builds, which is too short for the optimizing compiler to pay.
+# The daemon lives for a few builds, which is too short for the optimizing compiler to pay.
 DAEMON = (
     "-Dorg.gradle.jvmargs=-Xmx3g -XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=400m",
     "-Dorg.gradle.daemon.idletimeout=240000",

@@ -68,7 +68,7 @@ def options_of(settings=None, **options):
 
 
 class Model:
-    """Its calls return codes. The library is the one without text, unless another is given."""
+    """A model whose calls return codes, in the library without text unless another is given."""
 
     def __init__(self, folder, library=None, **options):
         self.c = ctypes.CDLL(str(library or library_for(build.host_platform())))

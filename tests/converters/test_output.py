@@ -57,7 +57,7 @@ def test_a_signal_leaves_the_earlier_bundle_whole(checkpoint, bundle, earlier, n
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode in (128 + number, -number), done.stderr
     assert contents(earlier) == contents(bundle)
-    if number == signal.SIGKILL:  # It had no chance to tidy up, so the next conversion does.
+    if number == signal.SIGKILL:  # The process could not tidy up, so the next conversion does.
         assert len(list(earlier.parent.iterdir())) == 2
         edgekit.convert(checkpoint, output=earlier)
     assert list(earlier.parent.iterdir()) == [earlier]

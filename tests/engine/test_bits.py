@@ -20,7 +20,7 @@ from tests.engine.conftest import DRIVER, is_of_the_engine
 from tests.support import tiny
 from tests.support.tools import ARM_LIBC, cli_json, program, run, unavailable
 
-TOKENS = 140  # They cross a segment of the cache.
+TOKENS = 140  # These cross a segment of the cache.
 WHOLE_TOKENS = 13  # An embedding model reads them in one call.
 IDS = np.arange(TOKENS) ** 2 % 397
 PIXELS = (np.arange(3 * 32 * 32) * 37 % 101 / 64 - 1).astype(np.float32)

@@ -12,7 +12,7 @@ from tests.support.tools import program, run
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="These are Linux's files.")
 
-#: It counts the threads that each language has started for a model, and adds its own.
+#: A program that counts the threads that each language has started for a model, and adds its own.
 COUNTING = """
 import ctypes, os, sys, edgekit
 def threads_of(load):

@@ -112,7 +112,8 @@ def test_a_right_guess_is_not_dropped_from_the_cache_for_the_prompt_that_it_gues
 def test_clients_that_differ_share_nothing_and_keep_their_own(url, one, other):
     text = fresh() + TAIL
     tokens = ask(url, text, **one)["usage"]["prompt_tokens"]
-    assert cached(url, text, **other) < 30  # Its own earlier prompts start with the same template.
+    # The client's earlier prompts share the template's start.
+    assert cached(url, text, **other) < 30
     assert cached(url, text, **one) == cached(url, text, **other) == tokens - 1
 
 

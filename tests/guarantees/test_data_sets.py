@@ -113,7 +113,7 @@ def test_a_detector_that_misses_gets_its_low_figure(detectors, tmp_path):
 
 
 def classifier_of(folder, count):
-    """Its class is the number of the grey level, in steps of 20."""
+    """Makes a classifier whose class is the number of the grey level, in steps of 20."""
     text = f"""(float[1, 1, 8, 8] x) => (float[1, {count}] y) {{
         mean = GlobalAveragePool (x)
         flat = Flatten (mean)

@@ -35,7 +35,7 @@ def logs_of(text):
 
 
 def test_without_a_current_the_charge_counter_gives_energy():
-    """It counts whole milliampere-hours, at 1 W for 500 s and then at 6 W."""
+    """The counter counts whole milliampere-hours, at 1 W for 500 s and then at 6 W."""
     joules = (min(second, 500) + 6 * max(second - 500, 0) for second in range(1000))
     counts = (1000 * round(3000 - spent / 4 / 3.6) for spent in joules)
     logs = logs_of("".join(f"@ {second}\n{dump(count)}" for second, count in enumerate(counts)))

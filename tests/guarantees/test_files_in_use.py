@@ -19,7 +19,7 @@ CHAT = {"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 3}
 
 @pytest.fixture(scope="module")
 def other(checkpoint, tmp_path_factory):
-    """Its program has the size of ``bundle``'s, and other weights."""
+    """A bundle whose program has the size of ``bundle``'s, and other weights."""
     source = tiny.copy_of(checkpoint, tmp_path_factory.mktemp("other"))
     tiny.edit_json(source / "config.json", rms_norm_eps=0.1)
     weights = source / "model.safetensors"

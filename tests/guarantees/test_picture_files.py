@@ -185,7 +185,7 @@ def test_odd_tags_leave_a_tiff_readable(read, tag, entry):
     [count] = struct.unpack_from("<H", plain, 8)
     entries = [*struct.iter_unpack("<HHII", plain[10 : 10 + 12 * count]), (tag, *entry)]
     table = b"".join(struct.pack("<HHII", *each) for each in sorted(entries))
-    directory = struct.pack("<H", count + 1) + table + b"\xff" * 4  # Its link leads nowhere.
+    directory = struct.pack("<H", count + 1) + table + b"\xff" * 4  # The link leads nowhere.
     assert read(plain[:4] + struct.pack("<I", len(plain)) + plain[8:] + directory) == PHOTO
 
 

@@ -50,7 +50,7 @@ def test_no_folder_of_photos_is_named(home, tmp_path):
 
 
 class Tagger(torch.nn.Module):
-    """Its logarithm is not finite for plain noise."""
+    """A model whose logarithm is not finite for plain noise."""
 
     def __init__(self):
         super().__init__()

@@ -79,7 +79,7 @@ def test_a_bundle_of_one_size_is_refused_until_the_size_is_stated(detr, photos, 
 
 @pytest.fixture(scope="module")
 def timm_folder(tmp_path_factory):
-    """Its arguments overrule the size in its ``pretrained_cfg``, which is that of its base."""
+    """A folder whose arguments overrule the size in ``pretrained_cfg``, which is its base's."""
     folder = tmp_path_factory.mktemp("timm")
     torch.manual_seed(0)
     arguments = {"img_size": 32, "depth": 1}
@@ -134,7 +134,7 @@ KINDS += ["Pvt", "RTDetr", "Segformer", "Siglip", "ViT", "Yolos"]
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_what_a_processors_file_leaves_out_is_what_transformers_fills_in(kind, tmp_path):
-    read, size = 0, [288, 96] if kind == "RTDetr" else 288  # It takes no shorter side alone.
+    read, size = 0, [288, 96] if kind == "RTDetr" else 288  # RT-DETR takes no shorter side alone.
     for settings in (
         {},
         {"size": size},

@@ -60,7 +60,7 @@ def smollm():
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
     folder = tmp_path_factory.mktemp("dist")
-    # It goes by way of the source distribution, and no system compiler is on the path.
+    # The build goes by way of the source distribution, and no system compiler is on the path.
     run(*UV, "build", "--out-dir", folder, ROOT, env=os.environ | {"PATH": str(folder)})
     return next(folder.glob("*.whl"))
 

@@ -185,7 +185,7 @@ def test_any_text_is_an_amount_or_refused(text):
 
 def test_with_an_int8_cache_no_bit_depends_on_the_tokens_in_a_step(tmp_path):
     source = tiny.save(tmp_path / "wide", "llama", hidden_size=256, intermediate_size=512)
-    options = {"kv_cache": "int8", "max_kl": 5, "min_agreement": 0}  # It is random.
+    options = {"kv_cache": "int8", "max_kl": 5, "min_agreement": 0}  # The model is random.
     made = edgekit.convert(source, output=tmp_path / "out", **options)
     decoder, ids = open_decoder(open_bundle(made.bundle).decoder), np.array(tiny.IDS[:7])
     together = decoder.extend(ids, logits=len(ids))

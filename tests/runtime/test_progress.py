@@ -37,7 +37,8 @@ def test_a_pipe_gets_the_count_of_each_stage(encoder_checkpoint, tmp_path):
 @pytest.mark.parametrize("name", ["t/listed", "t/unlisted"])
 def test_a_pipe_gets_the_megabytes_of_a_download(name, checkpoint, tmp_path):
     source = tiny.copy_of(checkpoint, tmp_path)
-    (source / "model.safetensors").write_bytes(bytes(30_000_000))  # It is refused once it is there.
+    # The file is refused once it is there.
+    (source / "model.safetensors").write_bytes(bytes(30_000_000))
     with fake_hub({name: source}) as hub:
         env = {key: value for key, value in os.environ.items() if not key.startswith("HF_")}
         env |= {"HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "HF_HOME": str(tmp_path)}

@@ -37,7 +37,7 @@ app "$ROOT${3#content://dev.edgekit.app.runner}"; true""",
     "df": '[ -e "$ROOT/full" ] && echo "/dev/x 900 890 10 99% /data" || exec toybox df "$@"',
 }
 
-#: It takes 50 ms for a prompt and 10 ms for a token. Its model file can tell it to misbehave.
+#: The fake takes 50 ms for a prompt and 10 ms for a token. Its model file can tell it to misbehave.
 LLAMA_BENCH = r"""#!/bin/sh
 while [ $# -gt 0 ]; do
   case $1 in -m) m=$2;; -p) p=$2;; -n) n=$2;; -r) r=$2;; esac; shift

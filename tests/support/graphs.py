@@ -165,7 +165,7 @@ class Detector:
 
 
 class Enlarger:
-    """It doubles a picture's size and nearly keeps it, as an ONNX file and in PyTorch."""
+    """A model that doubles a picture's size and nearly keeps it, as an ONNX file and in PyTorch."""
 
     first, second = normal(32, 3, 3, 3) / 50, normal(12, 32, 1, 1) / 50
     first[:6, :, 1, 1] += np.vstack([np.eye(3), -np.eye(3)])

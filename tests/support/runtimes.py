@@ -45,7 +45,7 @@ class Hidden(Paced):
 
 
 class Scripted(Paced):
-    """Its logits are a function of the ids so far."""
+    """A runtime whose logits are a function of the ids so far."""
 
     def __init__(self, logits_after, **pace):
         super().__init__(**pace)

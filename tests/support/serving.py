@@ -10,7 +10,7 @@ from tests.support.tools import EDGEKIT
 
 @contextmanager
 def served(bundle, *flags, **environment):
-    """Gives its URL."""
+    """Serves a bundle, and gives the URL."""
     command = [*EDGEKIT, "serve", bundle, "--port", "0", "--threads", "1", *map(str, flags)]
     options = {"stdout": subprocess.PIPE, "text": True, "env": os.environ | environment}
     with subprocess.Popen(command, **options) as server:

@@ -15,7 +15,7 @@ PREPROCESS = f"symmetric size={SIDE} crop_pct=1"
 
 
 def picture(seed):
-    """Its class is the seed modulo 4."""
+    """Draws a picture whose class is the seed modulo 4."""
     random = np.random.RandomState(seed)
     noise = random.normal(random.uniform(30, 110, 3), 12, (SIDE, SIDE, 3))
     image = Image.fromarray(noise.clip(0, 255).astype(np.uint8))
@@ -55,7 +55,7 @@ def trained():
     options["se_layer"] = partial(SqueezeExcite, gate_layer="hard_sigmoid")
     torch.manual_seed(0)
     network, steps = MobileNetV3(decode_arch_def(stages), **options), 150
-    network.to(memory_format=torch.channels_last)  # It trains twice as fast.
+    network.to(memory_format=torch.channels_last)  # This layout trains twice as fast.
     optimizer = torch.optim.AdamW(network.parameters())
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-2, total_steps=steps)
     for step in range(steps):

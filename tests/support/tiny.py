@@ -207,7 +207,7 @@ def tokenizer(family="llama"):
 
 
 def model(family="llama", **overrides):
-    """Its weights are large enough that the logits depend on every part, norms and biases too."""
+    """Makes a model with weights so large that the logits depend on every norm and bias too."""
     sizes = {
         "vocab_size": VOCAB,
         "hidden_size": 64,
@@ -275,7 +275,7 @@ def save_ternary(folder, linear_class="autobitlinear", **overrides):
 
 
 def save_thinker(folder, **generation):
-    """Its template opens the reasoning itself, unless ``enable_thinking`` is false."""
+    """Saves a model whose template opens the reasoning, unless ``enable_thinking`` is false."""
     opening = (
         "{% if add_generation_prompt %}<think>\n"
         "{% if enable_thinking is false %}\n</think>\n\n{% endif %}{% endif %}"

@@ -37,7 +37,7 @@ def short_text(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def decoder(tmp_path_factory):
-    """Its widths suit every format's blocks."""
+    """A decoder whose widths suit every format's blocks."""
     return tiny.save(tmp_path_factory.mktemp("decoder"), intermediate_size=128)
 
 

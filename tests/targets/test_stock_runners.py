@@ -140,7 +140,7 @@ def core_ml_function(package):
 def test_core_ml_answers_when_it_is_called_as_swift_transformers_calls_it(
     convert, decoder, short_text
 ):
-    """Its LanguageModel.swift gives the whole prompt, and a mask one wider than all the tokens."""
+    """LanguageModel.swift gives the whole prompt, and a mask one wider than all the tokens."""
     import coremltools
 
     package = convert(decoder, "coreml", quant="f16", **short_text).bundle / "model.mlpackage"

@@ -163,7 +163,7 @@ def ends_turns_otherwise(tmp_path_factory):
 
 
 def test_swift_transformers_stops_at_the_end_of_a_turn(convert, ends_turns_otherwise, short_text):
-    """Its Generation.swift stops only at the ``eos_token`` of ``tokenizer_config.json``."""
+    """Generation.swift stops only at the ``eos_token`` of ``tokenizer_config.json``."""
     made = convert(ends_turns_otherwise, "coreml", quant="f16", **short_text)
     source, bundled = map(
         transformers.AutoTokenizer.from_pretrained, (ends_turns_otherwise, made.bundle)

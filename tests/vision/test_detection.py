@@ -82,7 +82,8 @@ def test_ssdlite_with_its_own_classes_finds_the_boxes_of_torchvision(tmp_path):
 
 def test_mobiledet_has_the_size_of_the_paper_and_no_weights():
     network = architecture_named("mobiledet-edgetpu").build(None, (320, 320), [])
-    assert 4.0e6 < sum(p.numel() for p in network.parameters()) < 4.4e6  # It says 4.20 million.
+    # The paper says 4.20 million.
+    assert 4.0e6 < sum(p.numel() for p in network.parameters()) < 4.4e6
     with pytest.raises(edgekit.InputError, match="random_weights"):
         edgekit.convert("mobiledet-edgetpu")
 

@@ -134,7 +134,7 @@ def test_bias_correction_leaves_no_mean_error(tmp_path, attributes, group):
         y = Conv <group = {group}, {attributes}> (x, w)
     }}"""
     weight = graphs.normal(8, 8 // group, 3, 3) * 0.02
-    weight[:, 0, 1, 1] = 8  # It sets a step at which all the others round to zero.
+    weight[:, 0, 1, 1] = 8  # This sets a step at which all the others round to zero.
     samples = 5 + graphs.normal(60, 8, 9, 9)
     source = graphs.save(tmp_path / "m.onnx", text, w=np.abs(weight))
     made = edgekit.convert(source, output=tmp_path / "out", calibration=arrays(tmp_path, samples))

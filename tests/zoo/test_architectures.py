@@ -157,7 +157,7 @@ def test_text_of_a_multimodal_gemma(tmp_path):
 
 
 def test_gemma_4_as_it_is_published(tmp_path):
-    """It has other senses, another key for its wide heads, and keys that no layer reads."""
+    """The model has other senses, another key for its wide heads, and keys that no layer reads."""
     vision = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
     text = tiny.model("gemma4_text").config.to_dict()
     config = transformers.Gemma4Config(text_config=text, vision_config=vision)

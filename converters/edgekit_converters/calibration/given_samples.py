@@ -32,7 +32,7 @@ def samples_on_disk(options: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
 
 def _written(samples: Iterable[Any], key: str, folder: Path) -> Path:
     folder.mkdir()
-    every = [samples] if isinstance(samples, Mapping) else samples  # Its arrays are stacks.
+    every = [samples] if isinstance(samples, Mapping) else samples  # A mapping's arrays are stacks.
     for number, sample in enumerate(itertools.islice(every, MOST_SAMPLES)):
         row = sample if isinstance(sample, list | tuple) else [sample]
         named = (

@@ -112,7 +112,7 @@ def scaled(matrix: Weight, factor: float) -> Weight:
 
 
 def _side_by_side(matrices: Sequence[Weight]) -> Weight:
-    """They all have one format, with no padding."""
+    """Joins matrices side by side. All must have one format, with no padding."""
 
     def joined(field: str) -> Array:
         return np.concatenate([getattr(matrix, field) for matrix in matrices], axis=1)

@@ -56,7 +56,7 @@ def evaluate(
 
 
 def as_the_gate_scores(file: LooseFile, source: str, data: Path | None) -> Quality:
-    """Scores it on the text and by the method that a conversion's verification has."""
+    """Scores the file on the text and by the method that a conversion's verification has."""
     checkpoint = open_checkpoint(source)
     engine = _opened(file, None, WINDOW_TOKENS, checkpoint)
     cutter = Windows(checkpoint.tokenizer, engine.vocab_size, min(WINDOW_TOKENS, engine.context))

@@ -133,7 +133,7 @@ def _layout(name: str, rows: list[Row]) -> tuple[int, list[str]] | None:
         letters = list(LETTERS[: max(filled[-1] - filled[0] - 1, 0)])
         if len(letters) >= 2 and row.cells[filled[-1]].upper() in letters:
             return start, _keys_without_header(rows[start:], filled[0], filled[-1], name)
-        if len(filled) > 3:  # It is no title, and skipping it would lose a question.
+        if len(filled) > 3:  # The row is no title, and skipping it would lose a question.
             break
     return None
 

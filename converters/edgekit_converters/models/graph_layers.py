@@ -14,7 +14,7 @@ from edgekit_converters.models import nodes
 @dataclass(frozen=True)
 class GraphLayer:
     product: ir.Node
-    #: Its nodes in running order, the product included.
+    #: The layer's nodes in running order, the product included.
     members: list[ir.Node] = field(default_factory=list)
 
     @property

@@ -94,6 +94,6 @@ class Workbench:
 def _session(path: Path, options: Any, **more: Any) -> Any:
     try:
         return onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"], **more)
-    except Exception as error:  # Its exceptions share no narrower base.
+    except Exception as error:  # ONNX Runtime's exceptions share no narrower base.
         cause = str(error).rpartition(" failed:")[2].strip()
         raise InputError(f"ONNX Runtime cannot load this model: {cause}") from error

@@ -102,7 +102,7 @@ def _grow(
     if len(nodes.shape_of(group.tensors[0])) == 2:
         group.axis = 1
     borders = borders if group.axis == 1 else {}
-    for tensor in group.tensors:  # It grows on the way.
+    for tensor in group.tensors:  # The list grows on the way.
         last = group.axis in (-1, len(nodes.shape_of(tensor)) - 1)
         if (maker := tensor.producer()) is None or tensor.is_graph_output():
             return False

@@ -83,7 +83,7 @@ def shared_source(
 
 
 def input_maker(model: ir.Model, source: GraphSource, run: Run) -> InputMaker:
-    """Its made-up inputs are like the source's example, in each size that the graph takes."""
+    """Returns a maker of inputs like the source's example, in each size that the graph takes."""
     inputs, sizes = ports(model.graph.inputs, "input"), open_sizes_of(model.graph)
     if source.preprocess or not (source.example or sizes):
         return InputMaker(inputs, source.preprocess)
@@ -137,7 +137,7 @@ def simplified(
 
 
 def _forget_shapes(model: ir.Model) -> None:
-    """They may date from before the inputs' shapes were fixed."""
+    """Drops the recorded shapes, which may date from before the inputs' shapes were fixed."""
     for node in model.graph:
         for value in node.outputs:
             if value.is_graph_output() and value.shape is not None:

@@ -32,7 +32,7 @@ class QuantizeCache:
 
 
 class _Measuring(NumpyOps):
-    """It notes each attention's largest keys and values, as ``[2, heads, head_dim]``."""
+    """Notes each attention's largest keys and values, as ``[2, heads, head_dim]``."""
 
     def __init__(self, spec: LanguageModel, context: int) -> None:
         super().__init__(spec, context)

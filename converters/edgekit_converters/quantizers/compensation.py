@@ -65,7 +65,7 @@ def _feedback(gram: Array, order: Array, tokens: int) -> Array:
     # sets the level, because a few massive channels would own the mean.
     doubt = 0.01 + len(energy) / tokens
     np.fill_diagonal(damped, energy * 1.001 + doubt * np.median(energy) + 1e-20)
-    lower = np.linalg.cholesky(damped.T)  # It is symmetric, and LAPACK reads by columns.
+    lower = np.linalg.cholesky(damped.T)  # The matrix is symmetric, and LAPACK reads by columns.
     del damped
     lower /= np.diag(lower).copy()
     unit = lower.astype(np.float32).clip(-_LARGEST_HALF, _LARGEST_HALF)

@@ -24,7 +24,7 @@ CostsAndErrors = list[tuple[float, float]]
 
 
 class Ladders(Protocol):
-    """Its ``repr`` identifies its work in the cache."""
+    """Gives each matrix's ladder of formats. The ``repr`` identifies that work in the cache."""
 
     @property
     def needs_ranges(self) -> bool: ...

@@ -41,7 +41,7 @@ class _Listener(NumpyOps):
 
 
 def overflowing(job: DecoderConversion) -> set[str]:
-    """Returns their names, from a short run of the float model on calibration text."""
+    """Names what overflows float16, from a short run of the float model on calibration text."""
     spec, path = job.model.spec, job.settings.calibration or BUILT_IN_CALIBRATION
     size = min(_WINDOW_TOKENS, job.settings.context)
     cutter = Windows(job.checkpoint.tokenizer, spec.vocab_size, size)

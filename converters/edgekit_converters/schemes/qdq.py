@@ -31,7 +31,10 @@ class Rounded:
 
 
 class QdqWriter:
-    """It rounds every tensor, as an NPU needs. A target overrides where its kernels differ."""
+    """Writes a graph with every tensor rounded, as an NPU needs.
+
+    A target overrides the steps in which its kernels differ.
+    """
 
     #: Chooses the nodes that compute in integers, and the width of each.
     place = staticmethod(placement.on_npu)

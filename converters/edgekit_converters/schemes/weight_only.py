@@ -20,7 +20,7 @@ from edgekit_converters.schemes.graph import GraphConversion, GraphScheme
 
 
 def weight_only_scheme(job: GraphConversion) -> GraphScheme:
-    """It needs no calibration."""
+    """Returns the scheme that rounds only weights, and so needs no calibration."""
     matrices = {(name, 8): row_matrix(layer.weight()) for name, layer in job.layers.items()}
     return GraphScheme(_writer(job, matrices), 8, FLOAT_BITS, matrices=matrices)
 

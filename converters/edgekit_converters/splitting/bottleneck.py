@@ -28,7 +28,7 @@ _BATCH, _SAMPLES_FOR_COMPONENTS, _WIDENING = 4, 64, 4
 #: Running the server part is slow, so the second stage has this share of the first's steps.
 _SECOND_STAGE = 0.25
 _RATES = 1e-3, 3e-4
-#: It trains with the noise of each of these depths in turn, so one pair serves them all.
+#: Training adds the noise of each of these depths in turn, so one pair serves them all.
 _NOISY_BITS, _SPREADS_IN_RANGE = (8, 6, 4), 12
 
 

@@ -117,7 +117,7 @@ class Candidate:
 
 
 def _jpeg_codec(quality: int, job: GraphConversion, dtype: str) -> Codec:
-    """It sends the picture at the model's own size, which is the least that the server needs."""
+    """Sends the picture at the model's own size, which is the least that the server needs."""
     pixels = job.meaning.preprocess
     assert pixels is not None
 

@@ -103,12 +103,12 @@ class SplitStages:
         if self._options.cut is not None:
             self.cuts = [cut_named(self._options.cut, self.cuts)]
         self._narrowed = self._place_of_bottleneck() if self._options.bottleneck else None
-        if self._graph.quant == "f32":  # Its tensor is still sent as integers.
+        if self._graph.quant == "f32":  # The cut's tensor is still sent as integers.
             return replace(given, bar=self._recipe.bar(given.job.task.bars["w8a8"]))
         return given
 
     def _place_of_bottleneck(self) -> tuple[Cut, int]:
-        """Returns its cut and its channels."""
+        """Returns the bottleneck's cut and its channels."""
         if not (maps := [c for c in self.cuts if len(c.shape) == 4 and min(c.shape[2:]) > 1]):
             raise InputError("A bottleneck needs a cut whose tensor is a map of channels.")
         cut = min(maps, key=lambda each: abs(each.device_share - _BOTTLENECK_SHARE))
@@ -127,7 +127,8 @@ class SplitStages:
         device_ms, server_ms = (self._timed(made, made.model, sample, x) for x in (DEVICE, SERVER))
         self.ways = scorer.without_a_cut(made.job.bench.open(made.model), (device_ms, server_ms))
         if self._narrowed:
-            from edgekit_converters.splitting.bottleneck import with_bottleneck  # It needs PyTorch.
+            # This import needs PyTorch.
+            from edgekit_converters.splitting.bottleneck import with_bottleneck
 
             halves = with_bottleneck(made, *self._narrowed, options.steps)
             self._add(made, "bottleneck", self._narrowed[0], halves, scorer, sample)
@@ -158,7 +159,7 @@ class SplitStages:
     def _timed(self, made: QuantizedGraph, model: ir.Model, sample: Sample, end: str) -> float:
         """Makes a bundle of plain tensors from one part, and has it timed at that end."""
         bench = made.job.bench
-        # Its name stays the same, so that each replaces the one before it on a device.
+        # The folder's name stays the same, so that each bundle replaces the last one on a device.
         (folder := bench.folder / f"split-{end}").mkdir()
         part, outputs = _saved(model, folder, end), bench.open(model)(sample)
         probe = changed(write_probe(folder, sample, outputs, outputs), max_error=_GARBAGE)

@@ -58,7 +58,10 @@ def _link_files(source: Path, destination: Path) -> None:
 
 @dataclass(frozen=True)
 class Cache:
-    """It never fails a conversion: what cannot be read is made again, or is not kept."""
+    """Keeps work between conversions, and never fails one.
+
+    What cannot be read is made again, or is not kept.
+    """
 
     root: Path | None
     #: Whether it is the user's own, and so outlasts this command.

@@ -99,7 +99,7 @@ class GraphBackend:
 
     #: Writes the part into the bundle.
     compile: Callable[[QuantizedGraph, Recipe, Workspace], Part]
-    #: It writes an integer graph in the form that the runtime's kernels take.
+    #: Writes an integer graph with the patterns that the runtime's kernels take.
     writer: type[QdqWriter] = QdqWriter
     #: For each static quantization, the bits of a narrow and of a wide activation.
     activation_bits: Mapping[str, tuple[int, int]] = field(default_factory=dict)
@@ -166,7 +166,7 @@ class Target:
             )
 
     def quants(self, kind: str | None) -> list[str]:
-        """Lists its quantizations, the default first.
+        """Lists the target's quantizations, the default first.
 
         ``kind`` names a task or a form, and ``None`` is any.
         """

@@ -67,7 +67,7 @@ class _EthosWriter(QdqWriter):
 
 
 def run_vela(source: Path, npu: str, scratch: Path) -> dict[str, Any]:
-    """It runs in a contained process."""
+    """Compiles a graph with Vela. This runs in a contained process."""
     from ai_edge_litert.tools import flatbuffer_utils
     from ethosu.vela import vela
 

@@ -78,7 +78,7 @@ def _class_axis(evidence: Evidence) -> int | None:
 def _is_plausible(outputs: list[Array], classes: Classes, pixels: Preprocess) -> bool:
     count = classes.count
     if outputs[0].size > count * math.prod(pixels.size) and count in (1, 3):
-        return False  # It enlarges its picture, and no segmenter's mask is finer than that.
+        return False  # The model enlarges its picture, and no segmenter's mask is finer than that.
     values = by_place(outputs, classes.axis)
     # One logit of a mask has both signs. A depth or a brightness has one.
     is_amount = count == 1 and classes.scores != "given" and values.min() >= 0

@@ -65,7 +65,7 @@ def _text_llm_runner(path: Path, turns: list[Turn]) -> list[Answer]:
             runner.generate(
                 turn.prompt, config, pieces.append, lambda s: counts.append(s.num_prompt_tokens)
             )
-        except UnicodeDecodeError:  # Its Python binding fails at a token that is half a character.
+        except UnicodeDecodeError:  # The binding fails at a token that is half a character.
             return Answer("".join(pieces), is_cut_short=True)
         return Answer("".join(pieces), prompt_tokens=counts[0])
 

@@ -28,7 +28,7 @@ def texts_of(path: Path, most: int = _MOST_TEXTS) -> list[str]:
 
 
 def figures_of(ours: Array, truth: Array) -> dict[str, float | None]:
-    """Returns them under the names that a verification has. All are ``None`` unless finite."""
+    """Returns the figures under a verification's names. All are ``None`` unless finite."""
     if not np.isfinite(ours).all():
         return dict.fromkeys(("cosine", "neighbour_order", "relative_error"))
     error = RelativeError()

@@ -173,7 +173,7 @@ def check_questions(path: Path, answers: AnswerForm | None) -> Path:
 def choice_scores(
     subject: Subject, path: Path, answers: AnswerForm | None, kept: Path
 ) -> dict[str, Any]:
-    """They are computed on this host, once for each bundle and set of questions."""
+    """Scores the questions on this host, once for each bundle and set of questions."""
     questions = read_questions(path, answers)
     file = kept / digest_of(f"{subject.sha256} {questions}")[:16]
     with suppress(InputError):

@@ -32,7 +32,7 @@ def _at_station(key: str, spec: DeviceSpec, method: str, *arguments: Any) -> Any
 
 
 def _copy_of(relative: str, digest: str) -> tuple[Path, bool]:
-    """Returns its place on the worker, and whether it is there already."""
+    """Returns a file's place on the worker, and whether it is there already."""
     path = cache_folder("lab") / relative
     return path, path.is_file() and sha256_of(path) == digest
 

@@ -121,9 +121,9 @@ class Device(Protocol):
     #: The runtimes of bundles that it has a runner for.
     runtimes: Set[str]
     runs_programs: bool
-    #: Its runner takes a model's file without a bundle.
+    #: Whether the device's runner takes a model's file without a bundle.
     runs_loose_files: bool = False
-    #: It is this host, so programs and their models run where they are.
+    #: Whether the device is this host, so programs and their models run where they are.
     shares_files: bool = False
     #: The runtimes for which its runner takes a draft, prompt lookup and a KV budget.
     generating_runtimes: Set[str]
@@ -134,7 +134,7 @@ class Device(Protocol):
         """Copies what has changed, and returns the folder on the device."""
 
     def choose_runner(self, native_suits: bool) -> Runner:
-        """Returns its runner for a job, which the native runner can do or cannot."""
+        """Returns the device's runner for a job, which the native runner can do or cannot."""
 
     def install_runner(self, runner: Runner) -> None:
         """Puts the runner on the device, unless it is there already."""

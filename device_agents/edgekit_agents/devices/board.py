@@ -64,7 +64,7 @@ class SshDevice(ShellDevice):
         )
 
     def _install_python_runner(self) -> None:
-        """Installs it beside the board's own packages, and changes none of those."""
+        """Installs the runner beside the board's own packages, and changes none of those."""
         board = self._probe_python()
         libraries = python_runner.zipped_libraries(board, self._spec.url)
         archives = filter(None, (python_runner.zipped_runner(board), libraries))

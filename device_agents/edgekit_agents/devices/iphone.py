@@ -61,7 +61,7 @@ class IphoneDevice(Device):
             except (DeviceError, FileNotFoundError) as error:
                 if isinstance(error, DeviceError) and error.status != "failed":
                     raise
-                self.facts()  # It raises if the phone has gone.
+                self.facts()  # This raises if the phone has gone.
                 return ""
 
     def _write(self, name: str, files: Mapping[str, Path | str]) -> None:

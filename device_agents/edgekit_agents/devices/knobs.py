@@ -24,7 +24,7 @@ class Knob:
     read: str
     #: The default fails, for a setting that can only be read.
     write: str = "false"
-    #: It steadies a measurement, and the user did not ask for it. So a run goes on without it.
+    #: Whether a run may go on without the setting, which only steadies it and was not asked for.
     is_optional: bool = False
 
 

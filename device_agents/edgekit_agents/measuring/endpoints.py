@@ -107,7 +107,7 @@ class EndpointStation:
     def run(self, measurement: Measurement) -> Outcome:
         workload, (url, model, _) = measurement.workload, measurement.subject.command
         try:
-            # It follows no redirect, which the key would go along with.
+            # The client follows no redirect, which the key would go along with.
             direct = needs_no_proxy(urlsplit(url).hostname or "")
             timeout_s = measurement.conditions.timeout_s
             with httpx.Client(timeout=timeout_s, trust_env=not direct) as client:
@@ -115,7 +115,7 @@ class EndpointStation:
                 runs = [list(self._run(client, measurement, number)) for number in range(count)]
         except DeviceError as error:
             return Outcome(error.status, str(error))
-        except httpx.LocalProtocolError:  # Its message would show the header.
+        except httpx.LocalProtocolError:  # The error's message would show the header.
             return Outcome("failed", f"The key for {url} holds characters that HTTP cannot send.")
         except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
             return Outcome("failed", f"{url} did not answer: {error}.")

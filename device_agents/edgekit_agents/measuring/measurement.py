@@ -47,7 +47,7 @@ class Subject(Strict):
     is_text: bool
     #: The files to copy, by their names on the device.
     files: dict[str, Path] = {}
-    #: Its folder there.
+    #: The subject's folder on the device.
     place: str = ""
     sha256: str
     runtimes: list[str] = []

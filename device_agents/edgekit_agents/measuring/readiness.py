@@ -29,7 +29,7 @@ def power_source(
         return METER, ""
     batteries = {n: r.battery for n, log in logs.items() for r in log.readings if r.battery}
     charging = not all(battery.drains for battery in batteries.values())
-    if spec.power_source == APP and not charging:  # It gives nothing until the app runs.
+    if spec.power_source == APP and not charging:  # The sensor gives nothing until the app runs.
         return APP, ""
     named = [name for name in logs if spec.power_source in (None, name)]
     for name in named:

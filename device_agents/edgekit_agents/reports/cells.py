@@ -22,7 +22,7 @@ class Metric:
     unit: str
     of: Callable[[BenchResult], float | None]
     higher_is_better: bool = False
-    #: It means nothing apart from the hardware that its sensor covers.
+    #: Whether the figure is energy, which means nothing apart from what its sensor covers.
     is_energy: bool = False
 
 
@@ -91,7 +91,7 @@ class CellSummary:
     settings: str
     launch: str | None
     covers: str | None
-    #: Its trials, in the order in which they ran.
+    #: The cell's trials, in the order in which they ran.
     records: list[Record]
     #: The trials of its configuration that did not finish.
     failures: list[Record]
@@ -106,12 +106,12 @@ class CellSummary:
 
     @property
     def name(self) -> str:
-        """Tells it from the others on its device."""
+        """Tells the cell from the others on its device."""
         return f"{self.model} ({self.settings})" if self.settings else self.model
 
     @property
     def kind(self) -> str | None:
-        """Names its task. Only cells of one kind are ranked against each other."""
+        """Names the cell's task. Only cells of one kind are ranked against each other."""
         return self.results[0].kind if self.results else None
 
     @property

@@ -173,7 +173,7 @@ def _label(axes: Any, points: Sequence[Point]) -> None:
             if frame.count_contains(extent.corners()) == 4 and not extent.count_overlaps(taken):
                 break
         taken.append(extent)
-        if abs(rise) > 14:  # It is too far away to be read as this point's without a line.
+        if abs(rise) > 14:  # The label is too far away to be read as this point's without a line.
             leader = {"arrowstyle": "-", "color": "#bbbbbb", "lw": 0.6, "shrinkA": 0}
             axes.annotate(
                 "",

@@ -35,7 +35,7 @@ class Hints(Strict):
     voltage: float | None = Field(default=None, gt=0, le=100)
     #: The decimal mark, for a capture whose numbers could be read in two ways.
     decimal: Decimal | None = None
-    #: It is 2 for a phone with two cells that reports one.
+    #: A factor on the power, which is 2 for a phone with two cells that reports one.
     power_multiplier: float = Field(default=1, gt=0, le=10)
 
 

@@ -21,7 +21,7 @@ _GRACE_S = 5
 
 
 class HostSensor:
-    """It keeps what the command prints, and when each piece arrived."""
+    """Runs a sensor's command, and keeps what it prints and when each piece arrived."""
 
     def __init__(self, command: Sequence[str]) -> None:
         self._pieces: list[tuple[float, bytes]] = []

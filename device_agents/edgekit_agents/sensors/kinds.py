@@ -30,7 +30,7 @@ class Kind:
     starts: str = "*"
     #: Whether it is sampled at the full rate, and not once a second.
     fast: bool = False
-    #: Its value stays the same until it is next refreshed, however often it is read.
+    #: Whether a value stays the same until it is next refreshed, however often it is read.
     holds: bool = False
 
 

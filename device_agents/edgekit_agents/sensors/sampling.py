@@ -27,7 +27,7 @@ if [ "${BASH_VERSINFO:-0}" -ge 4 ] && mkfifo .nap; then nap() { read -r -t "$1" 
 
 def _one_sample(kind: Kind) -> str:
     if kind.stream:
-        # It ends where the second sample starts.
+        # The output ends where the second sample starts.
         first = f'case $l in {kind.starts}) [ -n "$n" ] && break; n=1;; esac; echo "$l"'
         return f"MS=50; n=; {kind.stream} | while read -r l; do {first}; done"
     return f"show {kind.files}" if kind.files else str(kind.command)

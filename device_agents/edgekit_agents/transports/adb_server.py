@@ -51,7 +51,7 @@ def parse_devices(text: str) -> list[Listed]:
 
 @contextmanager
 def _client() -> Iterator[Any]:
-    """It follows ANDROID_ADB_SERVER_PORT, and starts a server if there is none."""
+    """Gives a client of the server at ANDROID_ADB_SERVER_PORT, and starts one if there is none."""
     adbutils = need("adbutils", "devices")
     try:
         yield adbutils.AdbClient(socket_timeout=COMMAND_S)

@@ -65,7 +65,7 @@ class AdbTcpTransport:
                 self._link = _new_link(*self._place)
                 self._link.connect([_signer()], auth_callback=asked.append)
             yield self._link
-        except Exception as error:  # Its exceptions share no base.
+        except Exception as error:  # adb-shell's exceptions share no base.
             self.close()
             if isinstance(error, DeviceError):
                 raise

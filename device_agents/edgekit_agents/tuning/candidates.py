@@ -15,7 +15,7 @@ class Family:
     source: str
     target: str
     input_size: int | None
-    #: Its quantizations in the order of the ladder, and the one to begin with.
+    #: The quantizations in the order of the ladder, and the one to begin with.
     quants: tuple[str, ...]
     first: str
 
@@ -39,7 +39,7 @@ class Finding:
     """Holds what is known of a candidate."""
 
     candidate: Candidate
-    #: Its figures, by the keys of the limits, and that of its task's quality.
+    #: The candidate's figures, by the keys of the limits, and that of its task's quality.
     figures: dict[str, float] = field(default_factory=dict)
     #: Lower is better, and a difference of 0.005 counts for nothing.
     loss: float | None = None

@@ -16,10 +16,10 @@ _GAIN_OF_CHUNK = {"latency_ms": 1.15, "energy_j": 1.15, "peak_rss_bytes": 1.05}
 
 class Prover(Protocol):
     def examine(self, candidate: Candidate) -> Finding:
-        """Converts it, and if size and quality leave it a chance, measures it briefly."""
+        """Converts a candidate, and measures it briefly if its size and quality may do."""
 
     def confirm(self, finding: Finding) -> None:
-        """Measures it in full, and replaces its figures."""
+        """Measures a candidate in full, and replaces its figures."""
 
 
 class Search:

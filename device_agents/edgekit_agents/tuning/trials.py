@@ -58,7 +58,7 @@ class Trials:
     say: Callable[[str], None]
     records: list[Record] = field(default_factory=list)
     _threads_of: dict[Candidate, int | None] = field(default_factory=dict)
-    #: Their calibration is in the cache, so another chunk needs no sketch.
+    #: The candidates whose calibration is in the cache, so that another chunk needs no sketch.
     _calibrated: set[Candidate] = field(default_factory=set)
     #: By each kind of work, the first candidate that did it.
     _kinds: dict[str, str] = field(default_factory=dict)

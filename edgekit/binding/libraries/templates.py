@@ -37,7 +37,7 @@ def _environment(fuel: int) -> Any:
     )
     for name in ("filesizeformat", "pluralize", "striptags", "wordwrap"):  # The crate lacks them.
         environment.remove_filter(name)
-    environment.remove_global("debug")  # It prints every value, past the runtime's guards.
+    environment.remove_global("debug")  # `debug` prints every value, past the runtime's guards.
     return environment
 
 

@@ -51,13 +51,13 @@ def tensors_of(interpreter: Any, part: Part) -> tuple[dict[str, Any], dict[str, 
 
 
 class LiteRtEngine:
-    """It calls the native interpreter, as the wrappers around that show in a small model's time."""
+    """Runs a graph through the native interpreter, whose wrappers show in a small model's time."""
 
     processor = "cpu"
 
     def __init__(self, interpreter: Any, inputs: dict[str, Any], outputs: dict[str, Any]) -> None:
         """``inputs`` and ``outputs`` have the interpreter's details of each tensor, by our name."""
-        self._interpreter = interpreter  # It keeps its delegates alive.
+        self._interpreter = interpreter  # The interpreter keeps its delegates alive.
         # An integer tensor has a scale and a zero point.
         self._inputs = [(n, d["index"], d["dtype"], *d["quantization"]) for n, d in inputs.items()]
         self._outputs = [(n, d["index"], *d["quantization"]) for n, d in outputs.items()]

@@ -25,7 +25,7 @@ def library() -> Any:
 
 
 def open_genai_model(folder: Path, threads: int) -> Any:
-    """Opens it on the CPU, whichever provider it asks for."""
+    """Opens the model on the CPU, whichever provider it asks for."""
     genai_graph(folder)
     config = library().Config(str(folder))
     config.clear_providers()
@@ -52,7 +52,7 @@ class GenAiDecoder:
             if first != self._length:
                 self._generator.rewind_to(first)
             self._length = -1  # After a failure, the next call rewinds.
-            for piece in np.split(ids, rows[:-1] + 1):  # It gives one token's logits at a time.
+            for piece in np.split(ids, rows[:-1] + 1):  # GenAI gives one token's logits at a time.
                 self._generator.append_tokens(piece)
                 logits.append(np.array(self._generator.get_logits(), np.float32).reshape(-1))
         self._length = first + len(ids)
@@ -60,7 +60,7 @@ class GenAiDecoder:
 
 
 class GrowingCacheDecoder:
-    """It runs on ONNX Runtime alone. Each call takes the whole cache, and gives a longer one."""
+    """A decoder on ONNX Runtime alone. Each call takes the whole cache, and gives a longer one."""
 
     processor, chunk = "cpu", _CHUNK
 

@@ -53,9 +53,9 @@ def decoder_of(path: Path) -> bytes:
 
 
 def tokenizer_of(path: Path) -> str | None:
-    """Returns its ``tokenizer.json``. A file may have a SentencePiece model instead."""
+    """Returns the file's ``tokenizer.json``. A file may have a SentencePiece model instead."""
     for section in (section for section in sections(path) if section.kind == _TOKENIZER):
-        packed = _content(path, section)[8:]  # Its unpacked size comes first.
+        packed = _content(path, section)[8:]  # The unpacked size comes first.
         try:
             return zlib.decompressobj().decompress(packed, MAX_TOKENIZER_BYTES).decode()
         except (zlib.error, UnicodeDecodeError) as error:

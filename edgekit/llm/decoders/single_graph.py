@@ -70,7 +70,7 @@ class GraphDecoder:
     ) -> None:
         self._pinned.pin(self._lasting)
         rows = len(output)
-        if self._part.processor == "gpu":  # It takes no empty tensor.
+        if self._part.processor == "gpu":  # A GPU takes no empty tensor.
             rows = max(rows, 1)
         # Decode refills the same arrays, which then need no binding again.
         if self._chunk.shape != (inputs.shape, rows):

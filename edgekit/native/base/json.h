@@ -69,7 +69,7 @@ bool json_equal(const json *one, const json *other);
 json *json_null(scope *s);
 json *json_bool(scope *s, bool value);
 json *json_integer(scope *s, int64_t value);
-// It is spelled with the fewest digits that give it back. One that is not finite is a fault.
+// A number gets the fewest digits that give it back. One that is not finite is a fault.
 json *json_number(scope *s, double value);
 json *json_string(scope *s, const char *text);
 json *json_array(scope *s);

@@ -5,7 +5,7 @@
 #include "base/sha256.h"
 
 struct bundle {
-    // It has no links in it.
+    // The bundle's path, with no symbolic links in it.
     const char *folder;
     const json *manifest;
     // The caller gave the manifest, and has checked the files itself.

@@ -72,7 +72,7 @@ typedef struct edgekit_options {
     const struct edgekit_host *host;
 } edgekit_options;
 
-// It and its pointers are valid until the model is closed.
+// Facts of a model. The struct and its pointers are valid until the model is closed.
 typedef struct edgekit_info {
     uint32_t vocab_size;
     uint32_t context;
@@ -157,7 +157,7 @@ EDGEKIT_API edgekit_code edgekit_embed(edgekit_model *model, const char *const *
 // Start from all zeros, which take the likeliest token. A zero turns its step off. The steps apply
 // in this order, as in Python.
 typedef struct edgekit_sampling {
-    // It applies to every token of the sequence.
+    // The penalty applies to every token of the sequence.
     float repetition_penalty;
     float temperature;
     uint32_t top_k;
@@ -282,7 +282,7 @@ typedef enum edgekit_event_kind {
     EDGEKIT_COMPUTE,
 } edgekit_event_kind;
 
-// Its pointers hold until the job's next step.
+// What a step of a job gives. The pointers hold until the job's next step.
 typedef struct edgekit_event {
     edgekit_event_kind kind;
     edgekit_role role;
@@ -365,7 +365,7 @@ EDGEKIT_API edgekit_code edgekit_open_program(const char *path, const edgekit_op
 // `first_slot` is.
 EDGEKIT_API edgekit_code edgekit_run_program(edgekit_program *program, const edgekit_call *call,
                                              edgekit_error *error);
-// It takes NULL too.
+// `program` may be NULL.
 EDGEKIT_API void edgekit_close_program(edgekit_program *program);
 
 #ifdef __cplusplus

@@ -13,7 +13,7 @@ const struct filter *filter_in(scope *s, const json *record);
 // A new pixel mixes `count` old ones in a line, from `first` on.
 struct taps {
     uint32_t first, count;
-    // They add up to about 1 << WEIGHT_BITS.
+    // The weights add up to about 1 << WEIGHT_BITS.
     const int32_t *weights;
 };
 

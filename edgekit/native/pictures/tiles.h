@@ -5,7 +5,7 @@
 
 // A piece of a picture, whose embeddings take the place of a run of tokens.
 struct tile {
-    // It is negative, and only equal tiles have equal keys.
+    // The key is negative, and only equal tiles have equal keys.
     int64_t key;
     // RGB, row after row.
     const uint8_t *pixels;

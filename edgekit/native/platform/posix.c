@@ -86,7 +86,7 @@ int replace_file(const char *path, const char *spare, const void *content, size_
     if (file < 0) {
         return 0;
     }
-    (void)flock(file, LOCK_AT_ONCE); // It tells remove_abandoned that this process lives.
+    (void)flock(file, LOCK_AT_ONCE); // The lock tells remove_abandoned that this process lives.
     int64_t count = 1;
     for (size_t done = 0; done < size_bytes && count > 0; done += (size_t)count) {
         size_t left = size_bytes - done;

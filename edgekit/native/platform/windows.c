@@ -29,7 +29,7 @@ static int widened(const char *path, wchar_t wide[PATH_BYTES]) {
     return 1;
 }
 
-// It opens folders too.
+// Opens a file or a folder.
 static HANDLE opened(const char *path, DWORD access) {
     wchar_t wide[PATH_BYTES];
     if (!widened(path, wide)) {

@@ -1,7 +1,7 @@
 // A job is one call's work, as a state machine that its caller steps.
 //
-// Its state is the phase that runs next. A step runs phases until one of them has something for the
-// caller: a chunk, the result, a question, or a call of a runtime that the caller has lent.
+// A job's state is the phase that runs next. A step runs phases until one of them has something for
+// the caller: a chunk, the result, a question, or a call of a runtime that the caller has lent.
 #pragma once
 
 #include "model.h"

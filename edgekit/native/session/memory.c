@@ -4,7 +4,7 @@
 #include "settings.h"
 
 enum { TOKENIZER_PER_FILE_BYTE = 17, LIVE_ACTIVATIONS = 4 };
-enum { BYTES_PER_BLOCK = 16 }; // Its scale as loaded, and the kernel's scale and sums.
+enum { BYTES_PER_BLOCK = 16 }; // A block's scale as loaded, and the kernel's scale and sums.
 enum { FEWEST_SLOTS = 64, FEWEST_DRAFT_SLOTS = 256 };
 // The share of a budget that is left for the error of the prediction.
 static const double SPARE = 0.05;

@@ -17,7 +17,7 @@ def describe(config: Config) -> LanguageModel:
     config.set_defaults(hidden_act="relu2", rms_norm_eps=1e-5, num_key_value_heads=5)
     parts, bias = Parts(config, rope=rope_settings(config, 500_000)), config.flag("attention_bias")
     is_ternary = ternary_storage(config) is not None
-    if bias and is_ternary:  # Its makers' two kinds of layer scale a bias differently.
+    if bias and is_ternary:  # BitNet's makers' two kinds of layer scale a bias differently.
         config.refuse("attention_bias")
 
     def normed(branch: _Branch, index: int, role: str, module: str) -> _Branch:

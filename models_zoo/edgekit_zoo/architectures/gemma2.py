@@ -28,7 +28,7 @@ def describe(config: Config) -> LanguageModel:
         attn_logit_softcapping=50,
         final_logit_softcapping=30,
     )
-    config.ignore("hidden_act", "sliding_window_size")  # They repeat other keys.
+    config.ignore("hidden_act", "sliding_window_size")  # These repeat other keys.
     parts = Parts(config, activation_key="hidden_activation", norm_offset=1)
     is_local = parts.layers_of_type("sliding_attention", lambda index: index % 2 == 0)
     bias, window = config.flag("attention_bias"), config.optional_size("sliding_window", 4096)

@@ -128,7 +128,10 @@ def _attention(
 
 
 def _per_layer_embedding(config: Config, parts: Parts, index: int) -> PerLayerEmbedding | None:
-    """Its sum of two terms is divided by the square root of two, which folds into both."""
+    """Reads a layer's own embedding, if the model has those.
+
+    The sum of its two terms is divided by the square root of two, which folds into both.
+    """
     vocabulary = config.size("vocab_size_per_layer_input", 262_144)
     if not config.get("hidden_size_per_layer_input"):
         return None

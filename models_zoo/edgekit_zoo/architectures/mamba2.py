@@ -17,7 +17,7 @@ from edgekit_zoo.blocks import (
 from edgekit_zoo.checkpoints.config import Config
 from edgekit_zoo.language_model import LanguageModel
 
-#: It has no positions, and so no limit of its own.
+#: Mamba-2 has no positions, and so no limit of its own.
 _LONGEST_CONTEXT = 1 << 20
 
 #: What the configs of hybrids call each of Mamba-2's keys.

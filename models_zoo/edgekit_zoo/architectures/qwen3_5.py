@@ -21,7 +21,7 @@ def describe(config: Config) -> LanguageModel:
     if config.get("model_type") == "qwen3_5":
         return text_model_of(config, "qwen3_5_text", describe, tied=False)
     config.set_defaults(head_dim=256, num_key_value_heads=4, max_position_embeddings=32_768)
-    config.ignore("mtp_num_hidden_layers")  # They only guess ahead, and change no logits.
+    config.ignore("mtp_num_hidden_layers")  # Those layers only guess ahead, and change no logits.
     if not config.flag("attn_output_gate", True):
         config.refuse("attn_output_gate")
     # For text, all three axes of the multimodal rope count the same positions.

@@ -84,7 +84,7 @@ class Attention(Branch):
 
 @dataclass(frozen=True)
 class GatedAttention(Attention):
-    """Its reader gives a fourth piece, whose sigmoid multiplies what the heads found."""
+    """Attention whose reader gives a fourth piece. Its sigmoid multiplies what the heads found."""
 
     def __call__(self, ops: Ops[T], x: T) -> T:
         *pieces, gate = ops.project(x, self.reader)
@@ -118,7 +118,7 @@ class LendingAttention(Attention):
 
 @dataclass(frozen=True)
 class BorrowingAttention(Attention):
-    """Its reader gives only queries, which attend to an earlier layer's cache."""
+    """Attention whose reader gives only queries, which attend to an earlier layer's cache."""
 
     lender: str = ""
     lent_heads: int = 1

@@ -15,7 +15,7 @@ from edgekit_zoo.blocks.ops import Ops, T
 
 @dataclass(frozen=True)
 class Linear(Block):
-    #: Its name in the bundle's manifest.
+    #: The layer's name in the bundle's manifest.
     name: str
     #: The checkpoint's modules whose ``weight`` rows, and ``bias``, are stacked into this matrix.
     modules: tuple[str, ...]
@@ -56,7 +56,7 @@ class Linear(Block):
         return np.concatenate(tensors) if len(tensors) > 1 else tensors[0]
 
     def scaled(self, *factors: float, widths: tuple[int, ...] = ()) -> "Linear":
-        """Returns it with a factor on each piece of its output, or on each of ``widths``."""
+        """Returns a copy with a factor on each piece of the output, or on each of ``widths``."""
         return replace(self, factors=tuple(zip(widths or self.widths, factors, strict=True)))
 
     @property
@@ -104,7 +104,7 @@ class StackedLinear(Linear):
 
 @dataclass(frozen=True)
 class NormedLinear(Linear):
-    """It normalises its inputs first."""
+    """A linear layer that normalises its inputs first."""
 
     norm: RmsNorm = field(kw_only=True)
 

@@ -39,7 +39,7 @@ class RmsNorm(Block):
 
 @dataclass(frozen=True)
 class UnitNorm(RmsNorm):
-    """It has no gain."""
+    """An RMS norm without a gain."""
 
     def tensors(self) -> Iterator[tuple[str, Shape]]:
         return iter(())
@@ -50,7 +50,7 @@ class UnitNorm(RmsNorm):
 
 @dataclass(frozen=True)
 class LayerNorm(RmsNorm):
-    """It subtracts the mean before it divides, and adds a bias after the gain."""
+    """A norm that subtracts the mean before it divides, and adds a bias after the gain."""
 
     bias: Array = weights()
 

@@ -40,7 +40,7 @@ class PerLayerEmbedding(Block):
 
 @dataclass(frozen=True)
 class ScaledLayer(Layer):
-    """It may add a per-layer embedding, and then multiplies the whole stream by a learnt factor."""
+    """A layer that may add its own embedding, and then scales the stream by a learnt factor."""
 
     embedding: PerLayerEmbedding | None = None
     #: The first layer's input is the tokens' embeddings.

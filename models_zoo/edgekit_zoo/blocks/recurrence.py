@@ -44,7 +44,7 @@ class Recurrence(Block):
 
     @property
     def widths(self) -> tuple[int, int, int]:
-        """Its input is queries, keys and values for the delta rule, and the reverse for Mamba-2."""
+        """Sizes of queries, keys and values for the delta rule, and the reverse for Mamba-2."""
         keys, values = self.key_heads * self.key_dim, self.heads * self.value_dim
         return (keys, keys, values) if self.is_delta else (values, keys, keys)
 
@@ -70,7 +70,7 @@ class Recurrence(Block):
 
 @dataclass(frozen=True)
 class RecurrentMixer(Branch):
-    """Its reader gives a gate, the convolution's input, and the recurrence's controls."""
+    """A branch whose reader gives a gate, the convolution's input and the recurrence's controls."""
 
     convolution: Convolution
     recurrence: Recurrence

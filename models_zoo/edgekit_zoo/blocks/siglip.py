@@ -47,7 +47,7 @@ class PatchEmbedding(Block):
 
 @dataclass(frozen=True)
 class Connector(Block):
-    """It merges each square of patches into one embedding for the decoder."""
+    """Merges each square of patches into one embedding for the decoder."""
 
     norm: LayerNorm
     linear: Linear

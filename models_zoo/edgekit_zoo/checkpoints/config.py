@@ -63,7 +63,7 @@ class Config:
         return None if value is None else float(value)
 
     def numbers(self, key: str, count: int) -> list[float]:
-        """They are all 1 if the key is missing."""
+        """Returns a list of ``count`` numbers, which are all 1 if the key is missing."""
         values = self.get(key) or [1] * count
         if not isinstance(values, list) or len(values) != count:
             self.refuse(key, f"must be {count} numbers")

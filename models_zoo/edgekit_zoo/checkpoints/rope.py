@@ -50,7 +50,7 @@ def read_rope(
         settings.refuse("partial_rotary_factor")
     for key in settings.unread():
         settings.refuse(key)
-    if kind in ("linear", "yarn"):  # Their configs often keep the length from before stretching.
+    if kind in ("linear", "yarn"):  # Such configs often keep the length from before stretching.
         max_context = max(max_context, int(original * settings.number("factor", 1.0)))
     return rope, max_context
 
@@ -60,7 +60,8 @@ def _plain(settings: Config, base: Array, original: int, longest: int) -> Rope:
 
 
 def _dynamic(settings: Config, base: Array, original: int, longest: int) -> Rope:
-    settings.ignore("factor")  # It acts only past max_position_embeddings, where contexts end.
+    # The factor acts only past max_position_embeddings, where contexts end.
+    settings.ignore("factor")
     return Rope(frequencies=base.tolist())
 
 

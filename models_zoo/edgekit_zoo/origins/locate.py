@@ -51,7 +51,7 @@ def locate(
             f"Unknown model {source!r}: it is not a folder, a zoo name or a Hugging Face id "
             f"(owner/name). {advice}"
         )
-    from edgekit_zoo.origins.hub import download  # Its client is slow to import.
+    from edgekit_zoo.origins.hub import download  # The Hub's client is slow to import.
 
     folder = download(name, pinned or revision, offline=offline, weights=weights)
     return Location(folder, "hub", name, folder.name)

@@ -60,7 +60,7 @@ def spelled(recorded: Source) -> str:
     try:
         return os.fsdecode(_note_of(recorded).read_bytes())
     except OSError as error:
-        if Path(recorded.name).exists():  # Its hash will tell whether it is the one.
+        if Path(recorded.name).exists():  # The hash will tell whether it is the one.
             return str(Path(recorded.name).absolute())
         raise InputError(f"This machine's cache has no path for {recorded.name}.") from error
 

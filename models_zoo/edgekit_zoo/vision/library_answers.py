@@ -34,7 +34,7 @@ Answerer = Callable[[Image.Image], Answer]
 
 @dataclass(frozen=True)
 class Library:
-    #: Its name on PyPI.
+    #: The library's name on PyPI.
     name: str
     #: Has the library load the source.
     load: Callable[[], Answerer]

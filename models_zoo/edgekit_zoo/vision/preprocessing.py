@@ -248,6 +248,7 @@ def from_transformers(config: Mapping[str, Any], name: str) -> PartialPreprocess
         values |= {"fit": "proportional", "longest": size.get("longest_edge"), "multiple": multiple}
     if kind == "MobileViT":
         values["channels"] = "bgr" if config.get("do_flip_channel_order") else "rgb"
-        config = {**config, "do_normalize": False}  # It has that setting, and no such step.
+        # The processor has the setting, but no such step.
+        config = {**config, "do_normalize": False}
     stated = validate(PartialPreprocess, values | {"crop_rounding": "down"}, name)
     return stated.over(pixels_of_transformers(config, name))

@@ -44,7 +44,7 @@ class ReadOptions:
         """Refuses an input that follows its picture, if the target has no open sizes."""
         if self.keeps_open or not recipe.is_proportional:
             return recipe
-        if self.random_weights:  # They have no results that stretching could spoil.
+        if self.random_weights:  # Random weights have no results that stretching could spoil.
             return recipe.uncropped("stretch")
         raise fixed_size_error(recipe, "this kind of bundle has an input of one size")
 
@@ -84,5 +84,5 @@ class GraphSource:
     has_open_sizes: bool = False
     #: If its library says that it gives what no task reads: a name for that, such as ``poses``.
     unread: str | None = None
-    #: Its own library, if that can say what a photo should give.
+    #: The source's own library, if that can say what a photo should give.
     library: Library | None = None

@@ -92,7 +92,7 @@ final class TextModel {
 
   /// Saves what the model has read to a file, and gives the number of tokens.
   ///
-  /// It first reads `prompt`, such as a system message, with the options' tools and variables.
+  /// First reads `prompt`, such as a system message, with the options' tools and variables.
   Future<int> saveState(String path, [Object? prompt, Options options = const Options()]) async =>
       (await _run('save_state', _request(prompt, options), path))['tokens'] as int;
 

@@ -55,7 +55,7 @@ class CoreMlOps(ABC):
         return mb.split(x=self.linear(x, linear), split_sizes=list(linear.widths), axis=1)
 
     def rms_norm(self, x: Any, norm: RmsNorm) -> Any:
-        """It first divides by the largest value, as a square would overflow float16."""
+        """Normalises after dividing by the largest value, as a square would overflow float16."""
         floor = _half(norm.epsilon**0.5)
         largest = mb.maximum(x=mb.reduce_max(x=mb.abs(x=x), axes=[-1], keep_dims=True), y=floor)
         x, epsilon = mb.real_div(x=x, y=largest), mb.square(x=mb.real_div(x=floor, y=largest))
@@ -108,7 +108,7 @@ class CoreMlOps(ABC):
             query=mb.reshape(x=grouped, shape=[1, attention.kv_heads, -1, head_dim]),
             key=self.cached("key", index, _heads_first(keys)),
             value=self.cached("value", index, _heads_first(values)),
-            # It has a copy of its rows for each of the query heads that share a head of keys.
+            # The mask has a copy of its rows for each of the query heads that share a head of keys.
             attn_mask=self._mask(attention.window, heads // attention.kv_heads),
         )
         by_token = mb.transpose(x=mb.reshape(x=mixed, shape=[heads, -1, head_dim]), perm=[1, 0, 2])

@@ -34,11 +34,11 @@ def save(
     program = Program()
     program.add_function("main", function)
     pipeline = coremltools.PassPipeline.DEFAULT
-    pipeline.remove_passes({"common::fuse_elementwise_to_batchnorm"})  # It fails on float16.
+    pipeline.remove_passes({"common::fuse_elementwise_to_batchnorm"})  # That pass fails on float16.
     model = coremltools.convert(
         program,
         minimum_deployment_target=OPSET,
-        compute_precision=coremltools.precision.FLOAT32,  # It leaves our own types as they are.
+        compute_precision=coremltools.precision.FLOAT32,  # This leaves our own types as they are.
         pass_pipeline=pipeline,
         skip_model_load=True,
         **interface,

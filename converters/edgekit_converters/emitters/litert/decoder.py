@@ -20,7 +20,7 @@ from edgekit_converters.recipe import DecoderSettings
 from edgekit_zoo.blocks import Activation, Attention, Linear, RmsNorm, RotatedGain, apply_blocks
 
 _HEAD_ROWS = 16
-_HIDDEN = -1e4  # It fits the float16 of a GPU delegate.
+_HIDDEN = -1e4  # This fits the float16 of a GPU delegate.
 
 
 class TokenwiseOps:
@@ -79,7 +79,7 @@ class TokenwiseOps:
         return graph.reshape(mixed, *x.shape)
 
     def apply_gain(self, x: Tensor, gain: RotatedGain) -> Tensor:
-        """It multiplies by the rotation's two small factors, which is cheaper than one matrix."""
+        """Multiplies by the rotation's two small factors, which is cheaper than one matrix."""
         graph, left, right = self.graph, gain.basis.left, gain.basis.right
 
         def along(grids: Tensor, factor: Array) -> Tensor:

@@ -50,7 +50,7 @@ class _EncoderOps(OnnxOps):
 
 
 class _IntegerEncoderOps(_EncoderOps):
-    """Its products round each patch with a scale of its own, so they need no calibration."""
+    """Operations whose products round each patch with its own scale, and need no calibration."""
 
     def product(self, x: Value, linear: Linear) -> Value:
         if linear.name == "encoder.patches":

@@ -158,7 +158,7 @@ class OnnxOps:
         return graph.reshape(noted(mixed, macs=width * len(matrix)), 1, -1, width)
 
     def apply_gain(self, x: Value, gain: RotatedGain) -> Value:
-        """It multiplies by the rotation's two small factors, which is cheaper than one matrix."""
+        """Multiplies by the rotation's two small factors, which is cheaper than one matrix."""
         graph, basis = self.graph, gain.basis
         rows, columns = len(basis.left), len(basis.right)
         left, right = graph.constant(basis.left), graph.constant(basis.right)

@@ -31,7 +31,8 @@ class Products:
             codes = graph.view(self._codes(matrix), rows, blocks, -1)
             sizes = {"K": matrix.inputs, "N": rows, "bits": matrix.bits, "block_size": size}
             return self.blockwise([x, codes, self._table(matrix, linear)], bias, sizes)
-        if linear.name == "head":  # It is laid out as the embedding, whose table it may share.
+        # The head is laid out as the embedding, whose table it may share.
+        if linear.name == "head":
             return self.times_transposed(x, self._table(matrix, linear))
         product = graph.op("MatMul", x, graph.constant(matrix.weight.T))
         return product if bias is None else graph.op("Add", product, bias)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 import torch
-import torch.ao.quantization.fx._decomposed  # It registers the operators.
+import torch.ao.quantization.fx._decomposed  # The import registers the operators.
 from torch import Tensor
 from torch.nn import functional
 

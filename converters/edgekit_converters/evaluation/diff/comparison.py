@@ -25,7 +25,7 @@ class Comparison:
                 f"A graph compiled for {part.runtime} has no layers left to look at. "
                 "Convert for --target cpu and compare that."
             )
-        open_engine(folder, part, threads=1)  # It refuses a graph that reads other files.
+        open_engine(folder, part, threads=1)  # Opening refuses a graph that reads other files.
         (scratch := scratch / "compiled").mkdir(exist_ok=True)
         for name in part.files:
             shutil.copyfile(folder / name, scratch / Path(name).name)

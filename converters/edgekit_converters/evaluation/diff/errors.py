@@ -16,7 +16,7 @@ class LayerError:
 
     name: str
     bits: int
-    #: Its error in the whole model, which includes what earlier layers have lost.
+    #: The layer's error in the whole model, which includes what earlier layers have lost.
     accumulated: float | None
     #: When it is given the float model's input.
     isolated: float | None

@@ -121,7 +121,8 @@ class GradientOps:
         return self._traced(mix(x.value, matrix, width), [x], lambda g: [mix(g, matrix.T, width)])
 
     def apply_gain(self, x: Traced, gain: RotatedGain) -> Traced:
-        return self._traced(gain(x.value), [x], lambda g: [gain(g)])  # Its matrix is symmetric.
+        # The gain's matrix is symmetric.
+        return self._traced(gain(x.value), [x], lambda g: [gain(g)])
 
     def split_heads(self, x: Traced, heads: int, head_dim: int) -> Traced:
         value = self._forward.split_heads(x.value, heads, head_dim)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import executorch.extension.llm.custom_ops.custom_ops  # It registers the attention operators.
+import executorch.extension.llm.custom_ops.custom_ops  # Registers the attention operators.
 import executorch.kernels.quantized  # noqa: F401
 import numpy as np
 import torch
@@ -162,7 +162,7 @@ def _partitioners(delegate: str) -> list[Any]:
         from executorch.backends.apple.coreml.compiler import CoreMLBackend
         from executorch.backends.apple.coreml.partition import CoreMLPartitioner
 
-        # Its float16 would overflow where nothing here could see it.
+        # Core ML's float16 would overflow where nothing here could see it.
         specs = CoreMLBackend.generate_compile_specs(
             minimum_deployment_target=coremltools.target.iOS18,
             compute_precision=coremltools.precision.FLOAT32,

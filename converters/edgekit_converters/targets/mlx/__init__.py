@@ -95,7 +95,7 @@ def _write_decoder(job: DecoderConversion, model: StoredDecoder, folder: Path) -
 
 
 def _add_encoder(decoder: Compiled, job: DecoderConversion, folder: Path) -> Compiled:
-    """It has 8 bits if the decoder is quantized at all."""
+    """Adds the picture encoder, in 8 bits if the decoder is quantized at all."""
     spec, records = job.model.spec.encoder, []
     assert spec is not None
     half = SCHEMES["f16"](job)

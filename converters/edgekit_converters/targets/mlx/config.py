@@ -100,7 +100,7 @@ def _phi3(job: DecoderConversion) -> dict[str, Any]:
     scaling = dict.fromkeys(("short_factor", "long_factor"), factors.tolist())
     return config | {
         "rope_scaling": {"type": "longrope", **scaling},
-        # It works out the tables' scale from these two.
+        # mlx-lm works out the tables' scale from these two.
         "max_position_embeddings": spec.max_context,
         "original_max_position_embeddings": rope.long_above or spec.max_context,
     }

@@ -151,7 +151,7 @@ def _qwen3_5(spec: LanguageModel) -> Family:
 
 
 def _mamba_keys(spec: LanguageModel) -> dict[str, Any]:
-    """Returns them under the names of Mamba-2's own config."""
+    """Returns the mixer's settings under the names of Mamba-2's own config."""
     mixer = next(spec.find(RecurrentMixer))
     layout.refuse_features(spec, {"a norm for each group": mixer.norm and mixer.norm.groups > 1})
     return {

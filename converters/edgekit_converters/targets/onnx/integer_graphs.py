@@ -48,8 +48,8 @@ class _CpuWriter(QdqWriter):
 
 class OnnxRuntimeWriter(_CpuWriter):
     gives_floats = frozenset({"MatMul"})
-    #: Its float and integer convolutions have different layouts, and only the float ones take in
-    #: the nodes that follow them.
+    #: ONNX Runtime's float and integer convolutions have different layouts, and only the float ones
+    #: take in the nodes that follow them.
     costs = ValueCosts(change=70, narrow=25, wide=10)
 
     @staticmethod

@@ -68,7 +68,7 @@ def _columns(rows: list[Row]) -> _Columns | None:
             return columns
         filled = [index for index, cell in enumerate(row.cells) if cell]
         if filled and _PICTURE.search(row.cells[filled[0]]):
-            # It is no title, and skipping it would lose a picture.
+            # The row is no title, and skipping it would lose a picture.
             return _Columns(start, filled[0], filled[1]) if len(filled) == 2 else None
     return None
 

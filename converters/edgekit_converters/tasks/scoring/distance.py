@@ -135,7 +135,7 @@ class ClassDistance(Distance):
         if classes.scores == "sigmoid" or not np.allclose(p.sum(axis=1), 1, atol=1e-3):
             p, q = np.hstack([p, 1 - p]), np.hstack([q, 1 - q])  # Each class is a yes or a no.
         self._kl += float((p * np.log((p + _LEAST_CHANCE) / (q + _LEAST_CHANCE))).sum(1).mean())
-        if classes.scores == "softmax":  # It ignores what all classes share.
+        if classes.scores == "softmax":  # Softmax ignores what all classes share.
             ours, truth = ours - ours.mean(1, keepdims=True), truth - truth.mean(1, keepdims=True)
         return pairs | {name: (ours, truth)}
 

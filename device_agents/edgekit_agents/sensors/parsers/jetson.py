@@ -44,7 +44,7 @@ def parse_tegrastats(text: str) -> list[Reading]:
             "ram_used_mb": int(ram[1]),
             "ram_total_mb": int(ram[2]),
         }
-        with suppress(ValueError):  # It names no zone, so only differences mean anything.
+        with suppress(ValueError):  # The stamp names no zone, so only differences mean anything.
             stamp = datetime.strptime(line[: ram.start()].strip(), "%m-%d-%Y %H:%M:%S")
             reading.time_s = stamp.replace(tzinfo=timezone.utc).timestamp()
         readings.append(reading)

@@ -8,7 +8,7 @@ struct copy {
     // What the part holds of them, as `copy_entries_out` writes it.
     const uint8_t *entries;
     uint64_t size_bytes;
-    // Their bytes lie with the rest, and are not freed one by one.
+    // The snapshots' bytes lie with the rest, and are not freed one by one.
     struct snapshots snapshots;
     bool is_recurrent;
     uint32_t earliest_slot;

@@ -26,7 +26,7 @@ struct decoder {
     size_t held, evicted;
     // The same before the latest call, to go back to if that call was interrupted.
     size_t held_before;
-    // It changes whenever the sequence does.
+    // The version changes whenever the sequence does.
     uint64_t version;
 
     bool evicts;

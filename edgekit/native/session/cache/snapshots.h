@@ -12,7 +12,7 @@ struct snapshot {
     uint8_t *bytes;
 };
 
-// They are in rising order. The start is zeros, and needs none.
+// The snapshots are in rising order. The start is zeros, and needs none.
 struct snapshots {
     size_t count;
     struct snapshot items[MOST_SNAPSHOTS];

@@ -18,14 +18,14 @@ struct ending {
     // What had been held back, and then the whole of each.
     struct piece last, whole;
     call_list calls;
-    // Empty, or why a reply that the model ended does not have its form.
+    // Empty, or why a reply that the model ended breaks its constraint.
     const char *fault;
 };
 
 // The reader lies and grows in the arena of `s`. The later calls get scopes that last one phase.
 struct reader *new_reader(scope *s, struct language *language, const struct request *request,
                           const struct prompt *prompt);
-// Returns NULL unless the reply is held to a form or to tools.
+// Returns NULL unless the reply is held to a constraint or to tools.
 struct constraint *constraint_of(const struct reader *reader);
 
 // These two may wait for an answer, and then have changed nothing. The token is not a stop id.

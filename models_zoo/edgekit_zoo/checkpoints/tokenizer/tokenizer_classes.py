@@ -40,7 +40,7 @@ class TokenizerClass:
     kind: str
     #: Returns the keys of ``tokenizer.json`` that it replaces, given that file and the settings.
     steps: Callable[[Json, Json], Json]
-    #: Its special tokens, unless the settings name others.
+    #: The class's special tokens, unless the settings name others.
     defaults: dict[str, str]
     #: The special tokens that it puts before and after a text. With ``None`` the file decides.
     around: tuple[tuple[str, ...], tuple[str, ...]] | None = None

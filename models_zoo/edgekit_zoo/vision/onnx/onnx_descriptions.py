@@ -53,7 +53,7 @@ def _by_ultralytics(
         return Description(user, {"unread": _UNREAD.get(task, f"the results of its task {task!r}")})
     shape = [size if isinstance(size, int) and size > 0 else None for size in picture.shape or ()]
     if not user and (len(shape) != 4 or shape[0] not in (1, None)):
-        return Description(user)  # It takes a batch of several pictures, as arrays.
+        return Description(user)  # The graph takes a batch of several pictures, as arrays.
     size = shape[2:] if all(shape[2:]) and shape[1:2] in ([1], [3]) else None
     stated = {"size": size or parse_literal(metadata.get("imgsz", "")), **PRESETS["unit"]}
     own = validate(PartialPreprocess, stated, f"The metadata of {path.name}")

@@ -92,7 +92,7 @@ def _evaluated(graph: Json, inputs: Sequence[Any]) -> list[Any]:
     for node in graph["nodes"]:
         target, ports = node["target"], node["outputs"]
         if target.startswith(f"{_ATEN}_assert_tensor_metadata"):
-            continue  # It would insist on the device and the type at the time of the export.
+            continue  # The check would insist on the device and the type at the time of the export.
         given = [(port, _value(port["arg"], known)) for port in node["inputs"]]
         row = [value for port, value in given if port["kind"] != _KEYWORD]
         if target in _WRAPPERS:
@@ -135,7 +135,7 @@ def _nested(tree: Json, leaves: Iterator[Any], tuples: Json) -> Any:
 
 
 class Program(torch.nn.Module):
-    """It takes the program's own inputs in a row."""
+    """A module that takes the exported program's own inputs in a row."""
 
     def __init__(self, module: Json, stored: Mapping[str, torch.Tensor]) -> None:
         """``module`` is the file's ``graph_module``, and ``stored`` has its tensors by name."""

@@ -96,7 +96,7 @@ def with_own_weights(architecture: Architecture, path: Path, options: ReadOption
         arch=options.arch,
         sha256=combined_sha256([file]),
     )
-    # They decide the head, also where the published weights have none.
+    # The weights decide the head, also where the published weights have none.
     return replace(_with_weights(architecture, file, origin, None, options), gives="classes")
 
 

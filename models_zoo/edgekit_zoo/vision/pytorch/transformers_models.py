@@ -87,7 +87,7 @@ def _trained(kind: Any, location: Location) -> Any:
     model, loaded = kind.from_pretrained(
         location.folder, use_safetensors=True, output_loading_info=True, **SAFELY, **_IN_FLOAT
     )
-    if missing := sorted(loaded["missing_keys"]):  # It would fill them at random.
+    if missing := sorted(loaded["missing_keys"]):  # transformers would fill them at random.
         raise InputError(f"{location.name} lacks the tensor {missing[0]}.")
     return model
 

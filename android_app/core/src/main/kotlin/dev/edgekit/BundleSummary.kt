@@ -20,7 +20,7 @@ public class BundleSummary private constructor(manifest: Manifest) {
     /** `executed`, `emulated`, `simulated` or `unverified`. */
     public val verificationMethod: String = manifest.verification.method
 
-    /** Its divergence from the float model, if that was measured. */
+    /** The bundle's divergence from the float model, if that was measured. */
     public val kl: Double? = manifest.verification.kl
 
     public companion object {

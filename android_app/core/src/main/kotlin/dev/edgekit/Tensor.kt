@@ -31,13 +31,13 @@ public class Tensor internal constructor(
 
     private val size = shape.fold(1, Int::times)
 
-    /** Its values, of whatever type. */
+    /** Returns the tensor's values as floats, whatever their type. */
     public fun toFloats(): FloatArray = when (type) {
         "float32" -> FloatArray(size).also { bytes.asFloatBuffer().get(it) }
         else -> FloatArray(size) { integerAt(it).toFloat() }
     }
 
-    /** Its values, if they are integers or booleans. */
+    /** Returns the values of a tensor of integers or booleans. */
     public fun toLongs(): LongArray {
         requireInput(type != "float32") { "This tensor holds floats." }
         return LongArray(size, ::integerAt)

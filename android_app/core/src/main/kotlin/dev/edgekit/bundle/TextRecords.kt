@@ -13,7 +13,7 @@ internal class KvCache(
     val layers: Int,
     val heads: Int,
     val headDim: Int,
-    /** It may be empty if all layers have the shape above. */
+    /** Each layer's shape. The list may be empty if all layers have the shape above. */
     val byLayer: List<CacheShape> = emptyList()
 ) {
     fun shapeOf(layer: Int) = byLayer.getOrNull(layer) ?: CacheShape(heads, headDim)

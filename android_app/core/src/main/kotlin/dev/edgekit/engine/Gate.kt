@@ -48,7 +48,7 @@ internal class Gate<Loaded>(
         checkOpen()
         val (engine, loaded) = current ?: load(open).also { current = it }
         engine.resume()
-        checkOpen() // Its stop may have come before the line above.
+        checkOpen() // The stop from closing may have come before the line above.
         try {
             cancellation.during(engine::stop) { work(loaded) }
         } catch (stopped: Stopped) {

@@ -67,7 +67,7 @@ internal class TextWork(private val model: TextModel, private val job: Job) : Wo
         return timed(asked, tokens, warmup)
     }
 
-    /** It repeats the reference's ids. That would make guessing too easy, so then the model writes the rest. */
+    /** Repeats the reference's ids. That would make guessing too easy, so with guesses the model writes the rest. */
     private fun fixedPrompt(): IntArray {
         val guesses = job.draft != null || job.promptLookup
         val missing = if (guesses) job.promptTokens - reference.promptIds.size else 0

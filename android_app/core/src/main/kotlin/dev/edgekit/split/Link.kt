@@ -40,7 +40,7 @@ internal class Link(server: String, private val key: String?) {
         } catch (error: ExecutionException) {
             throw error.cause ?: error
         } catch (error: TimeoutException) {
-            thread(isDaemon = true, block = connection::disconnect) // It can wait for the read that it ends.
+            thread(isDaemon = true, block = connection::disconnect) // Disconnecting can wait for the read that it ends.
             throw LinkException("$name gave no answer within ${DEADLINE_MS / 1000} s.", error)
         }
     } catch (error: IOException) {

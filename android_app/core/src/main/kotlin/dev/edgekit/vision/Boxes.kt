@@ -12,7 +12,7 @@ import kotlin.math.roundToInt
 private const val MOST_BOXES = 300
 private const val MOST_CANDIDATES = 3000
 
-/** Its [corners] are left, top, right and bottom, as shares of the input's sides. */
+/** A possible box. The [corners] are left, top, right and bottom, as shares of the input's sides. */
 internal class Candidate(val corners: List<Float>, val score: Float, val index: Int)
 
 /** The outputs as tables, with a row for each candidate. */

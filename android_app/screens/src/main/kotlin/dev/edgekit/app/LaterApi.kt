@@ -1,6 +1,6 @@
 package dev.edgekit.app
 
-/** It calls what Android 9 lacks, and asks for the phone's version first. The build's check of API level 28 skips it. */
+/** Marks a class that checks the phone's version before it calls what Android 9 lacks. The API check skips it. */
 @Retention(AnnotationRetention.BINARY)
 @Target(AnnotationTarget.CLASS)
 internal annotation class LaterApi

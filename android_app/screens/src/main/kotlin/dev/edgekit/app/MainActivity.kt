@@ -50,7 +50,7 @@ class MainActivity : Activity() {
         chat.input.text = written
     }
 
-    @Suppress("DEPRECATION", "OVERRIDE_DEPRECATION") // Its successor needs Android 13. The manifest keeps this one.
+    @Suppress("DEPRECATION", "OVERRIDE_DEPRECATION") // The successor needs Android 13. The manifest keeps this one.
     override fun onBackPressed() = if (state.chosen == null) super.onBackPressed() else leave()
 
     override fun onDestroy() {
@@ -88,7 +88,7 @@ class MainActivity : Activity() {
         show()
     }
 
-    @Suppress("DEPRECATION") // Their successors need Android 11 and 15.
+    @Suppress("DEPRECATION") // The successors need Android 11 and 15.
     private fun paintWindow(look: Look) = with(window) {
         setBackgroundDrawable(ColorDrawable(look.page))
         statusBarColor = look.page

@@ -24,7 +24,7 @@ private val PROPERTIES = mapOf(
 )
 private const val ABSENT = Int.MIN_VALUE
 
-/** It says which cores the system allows: top-app has all. The root means that the phone has no such groups. */
+/** Says which cores the system allows: top-app has all. The root means that the phone has no such groups. */
 private fun cpuset() = runCatching { File("/proc/self/cpuset").readText().trim() }.getOrNull()?.takeIf { it != "/" }
 
 @LaterApi
