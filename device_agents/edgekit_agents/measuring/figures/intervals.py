@@ -17,7 +17,7 @@ MOST_TRIALS = 200
 
 @cache
 def t_quantile(freedom: float) -> float:
-    """Returns Student's t at 97.5%. SciPy has it too, but would add 120 MB to the base install."""
+    """Returns Student's t at 97.5%. SciPy has it too, but is too large for the base install."""
 
     def both_tails(t: float) -> Any:
         return mpmath.betainc(freedom / 2, 0.5, 0, freedom / (freedom + t * t), regularized=True)
