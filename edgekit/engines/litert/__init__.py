@@ -11,7 +11,7 @@ from edgekit.bundle.manifest import Part, Port
 from edgekit.common.arrays import Array
 from edgekit.common.chatter import without_chatter
 from edgekit.common.plugins import need
-from edgekit.engines.engine import Engine, FailingAs
+from edgekit.engines.engine import Engine
 from edgekit.engines.litert.decoder import LiteRtDecoder
 from edgekit.engines.released import LiteRtTokenIdsDecoder
 from edgekit.errors import EdgekitError, InputError
