@@ -25,7 +25,7 @@ from edgekit_converters.schemes.overflow import overflowing
 from edgekit_converters.schemes.qdq import QdqWriter
 from edgekit_converters.storage.workspace import Workspace
 from edgekit_converters.targets import Compiled, DecoderBackend, GraphBackend, Target, cells, onnx
-from edgekit_converters.targets.decoder_traits import PORTABLE_FORMATS
+from edgekit_converters.targets.decoder_traits import PORTABLE_FORMATS, Limits
 from edgekit_converters.targets.onnx.genai import add_genai_files
 from edgekit_zoo.blocks import Attention
 
@@ -125,7 +125,10 @@ WEBGPU = Target(
     devices="Any GPU with Vulkan, Metal or Direct3D 12",
     file=".onnx",
     cells=cells("emulated", text=("f16", "w4", "f32"), graphs=("f16", "w4", "f32")),
-    text=replace(_text(_WEBGPU), tokens_to_verify=lambda parameters: _SOFTWARE_MACS / parameters),
+    text=replace(
+        _text(_WEBGPU),
+        limits=Limits(tokens_to_verify=lambda parameters: _SOFTWARE_MACS / parameters),
+    ),
     graphs=GraphBackend(partial(_compile_graph, _WEBGPU), open_sizes=True),
     runtimes=(_WEBGPU,),
     modules=("onnxruntime_ep_webgpu",),
