@@ -96,9 +96,9 @@ def assert_near_transformers(ours, truth, quant):
 def assert_decodes_like_transformers(model, source, quant):
     assert_near_transformers(model.logits(IDS), tiny.logits(source, IDS), quant)
     # Token by token after going back, and up to the last slot.
-    ids, decoder = [*IDS[:21], *tiny.IDS[-43:]], model._session.decoder
-    decoder.truncate(21)
-    ours = np.concatenate([decoder.extend(np.array([token])) for token in ids[21:]])
+    ids, session = [*IDS[:21], *tiny.IDS[-43:]], model._session
+    session.truncate(21)
+    ours = np.concatenate([session.extend([token]) for token in ids[21:]])
     assert_near_transformers(ours, tiny.logits(source, ids)[21:], quant)
     model.reset()
     reply = model.generate(ids[:-3], ignore_eos=True)

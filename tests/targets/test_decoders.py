@@ -155,7 +155,7 @@ def test_four_bits_throughout_on_litert_take_half_a_byte_each(convert, decoder, 
 
 def test_a_webgpu_decoder_offers_only_the_chunks_that_were_verified(convert, decoder, short_text):
     made = convert(decoder, "webgpu", quant="f16", **short_text | {"chunk": 48})
-    usable = edgekit.load(made, allow_fallback=True)._session.decoder.chunk
+    usable = edgekit.load(made, allow_fallback=True)._session.chunk
     assert manifest(made.bundle)["text"]["chunk"] == usable == max(made.verification.chunk_kl)
 
 
