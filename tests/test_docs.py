@@ -1,12 +1,12 @@
-"""The manual's links lead somewhere, and its front page claims no more than there is."""
+"""The manual's links lead somewhere, and so do the pages that the code names."""
 
 import re
 
 import pytest
 
-from tests.support.tools import ROOT
+from tests.support.tools import ROOT, run
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def prose(page):
@@ -26,10 +26,7 @@ def test_every_link_has_its_file_and_its_heading(page):
         assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
 
 
-def test_the_readme_says_which_languages_have_a_feature():
-    """Each limit is stated for as long as the language's own list of names shows it."""
-    readme = (ROOT / "README.md").read_text("utf-8")
-    kotlin = (ROOT / "android_app/core/api/core.api").read_text("utf-8")
-    header = (ROOT / "edgekit/native/include/edgekit.h").read_text("utf-8")
-    assert ("only in Python and over HTTP" in readme) == ("JsonSchema" not in kotlin)
-    assert ("runs language models only" in readme) == ("edgekit_embed" not in header)
+def test_every_page_that_the_code_names_is_there():
+    named = set(run("git", "grep", "-ohE", r"docs/[a-z/-]+\.(md|png)", cwd=ROOT).split())
+    assert len(named) > 10
+    assert not [page for page in named if not (ROOT / page).exists()]

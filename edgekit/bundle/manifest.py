@@ -1,4 +1,4 @@
-"""The schema of ``edgekit.json``. docs/reference/bundle.md describes every key."""
+"""The schema of ``edgekit.json``. docs/reference/bundle.md has the rules for its readers."""
 
 from typing import Annotated, Any, Literal
 
@@ -42,23 +42,35 @@ class Port(Record):
     role: str
     index: NonNegativeInt = 0
     dtype: str
-    #: A size that is open has a name.
+    #: A size that is open has a name, which in an output is ``any``.
     shape: list[int | str]
     #: By that name, the least and the most that it may be. ``None`` sets no limit.
     limits: dict[str, tuple[PositiveInt, PositiveInt | None]] = {}
 
 
 class Part(Record):
+    """One compiled graph. An ONNX one has IR version 10, opset 21 and ``com.microsoft`` 1."""
+
     name: str
+    #: ``edgekit``, ``litert``, ``ethos-u``, ``executorch``, ``coreml``, ``mlx`` or ``llama.cpp``.
+    #: Or ``onnxruntime``, alone or with ``-qnn``, ``-cuda``, ``-tensorrt``, ``-webgpu`` or
+    #: ``-reference``, which is an NPU's part that runs on the CPU.
     runtime: str
+    #: The version of edgekit's arithmetic, the oldest ONNX Runtime that runs the part, or the
+    #: version of any other runtime that it was made for.
     min_runtime_version: Annotated[str, Field(pattern=r"^\d+(\.\d+)*$")]
+    #: ``cpu``, ``gpu``, ``npu``, or ``auto`` where the runtime chooses.
     processor: str
+    #: The graph, then its data, and last the file of any stand-in. ``small.onnx`` is the graph once
+    #: more with an open height and width, for pictures that are smaller than a tile.
     files: Annotated[list[BundlePath], Field(min_length=1)]
     inputs: list[Port]
     outputs: list[Port]
+    #: How many operators of each type. It is empty where the runtime has its own layers.
     ops: dict[str, int]
     verification: Method
-    #: Settings for the runtime, such as the chip that the part was compiled for.
+    #: For the runtime: Qualcomm's ``soc_model`` and ``htp_arch``, a ``delegate`` or ``accelerator``,
+    #: ``compute_units``, a decoder's ``signature``, an encoder's sizes, and ``saturation``.
     settings: dict[str, str] = {}
     #: Multiply-accumulates for one token: a fixed number, and more for each token that it sees.
     macs_per_token: NonNegativeInt = 0
@@ -80,8 +92,11 @@ class Part(Record):
 
 
 class Step(Record):
+    """A run of one part. Any order that lets each step wait as it says gives the same result."""
+
     name: str
     part: str
+    #: The steps that it waits for, in its own chunk and in the one before.
     after: list[str] = []
     after_previous_chunk: list[str] = []
 
@@ -111,6 +126,7 @@ class LayerRecord(Record):
     """Describes how one weight matrix is stored."""
 
     name: str
+    #: Outputs, and inputs.
     shape: tuple[PositiveInt, PositiveInt]
     bits: PositiveInt
     block_size: PositiveInt | None = None
@@ -155,6 +171,7 @@ class Manifest(Record):
     quant: str
     files: dict[BundlePath, FileEntry]
     parts: Annotated[list[Part], Field(min_length=1)]
+    #: ``prefill`` and ``decode``, with ``encode_tile`` if the model sees. A graph has only ``run``.
     plans: dict[str, list[Step]]
     text: Text | None = None
     embedding: EmbeddingRecord | None = None
@@ -165,13 +182,15 @@ class Manifest(Record):
     picture_output: PictureOutput | None = None
     split: Split | None = None
     source: Source
+    #: With its defaults filled in. It names no data, and other paths are cut to their last step.
     recipe: dict[str, Any]
     layers: list[LayerRecord]
     verification: Verification
     reference: Reference | None = None
     probe: Probe | None = None
-    #: A file of the factors by which tensors' channels differ from the source's.
+    #: An ``.npz`` file for ``diff``. A tensor times its factors there is the source's tensor.
     equalisation: BundlePath | None = None
+    #: The versions of what made the bundle.
     tools: dict[str, str]
 
     @property

@@ -12,6 +12,7 @@ class Source(Record):
     revision: str | None = None
     license: str | None = None
     architecture: str
+    #: Over the config and the files of weights.
     sha256: Sha256
     #: For an adapter, the checkpoint that it was merged into.
     base: "Source | None" = None

@@ -19,6 +19,7 @@ class CacheShape(Record):
 class KvCacheRecord(Record):
     layout: Literal["batch,head,slot,channel"] = "batch,head,slot,channel"
     dtype: Literal["float32", "float16", "int8"] = "float32"
+    #: A layer that borrows another's cache is not counted. An int8 cache's scales are in the part.
     layers: Annotated[int, Field(ge=0, le=1024)]
     heads: PositiveInt
     head_dim: PositiveInt
@@ -62,21 +63,37 @@ class MessageRule(Record):
 
 
 class ChatFormat(Record):
-    """The text that a chat template puts between the contents of messages."""
+    """The separators that a chat template puts between messages, for runners without its Jinja.
 
+    It serves an optional system message, and then turns that start and end with the user. The
+    prompt is each content after its separator, and ``user_to_reply`` at the end. It is encoded
+    without adding special tokens.
+
+    Control tokens are the tokenizer's special ones, and any other added token that a separator or
+    the tiling spells, except ``<think>`` and ``</think>``. In a content their spelling is plain
+    text. The first one in ``assistant_to_user`` ends a reply. If there is none, that separator's
+    text does, without the white space at its end.
+    """
+
+    #: These two are ``None`` if the model takes no system message.
     start_to_system: str | None
     system_to_user: str | None
+    #: The opening without a system message. It includes any default system text.
     start_to_user: str
     #: These two are ``None`` if the template takes no earlier reply.
     user_to_assistant: str | None
     assistant_to_user: str | None
     user_to_reply: str
+    #: The roles whose content loses the white space at both ends.
     trimmed_roles: list[str] = []
+    #: If set, a reply first loses all up to the last of these marks, and the newlines after that.
     reasoning_end: str | None = None
+    #: If set, ``{{date}}`` in a separator is today's date in this ``strftime`` format.
     date_format: str | None = None
-    #: What a joint loses at its end when a picture follows. ``None`` if pictures need Jinja.
+    #: A user's pictures go before the text, each as the tiling's ``image_token``, and the separator
+    #: before them loses this at its end. ``None`` if pictures need Jinja.
     dropped_before_picture: str | None = None
-    #: If set, the system message goes before the user's last message, and not before the first.
+    #: If set, the system message goes before the user's last message, and this follows a reply.
     assistant_to_system: str | None = None
     #: If set, an empty system message is left out, and this replaces ``start_to_user``.
     start_past_empty_system: str | None = None
@@ -95,10 +112,10 @@ class ChatFormat(Record):
         return MessageRule(trims_start="newlines" if place == "after_reasoning" else "nothing")
 
     @property
-    def is_only_joints(self) -> bool:
+    def is_only_separators(self) -> bool:
         """Whether a runtime without the ``chat-rules`` capability writes its prompts rightly."""
-        joints = self.assistant_to_system, self.start_past_empty_system
-        has_rules = bool(self.rules or self.switches) or joints != (None, None)
+        optional = self.assistant_to_system, self.start_past_empty_system
+        has_rules = bool(self.rules or self.switches) or optional != (None, None)
         return self.assistant_to_user is not None and not has_rules
 
 
@@ -131,17 +148,23 @@ class SamplingRecord(Record):
 class Text(Record):
     tokenizer: BundlePath
     vocab_size: PositiveInt
+    #: Of the JSON list of ``[id, token]`` pairs in order. Bundles with one vocabulary share it.
     vocab_sha256: Sha256
     hidden_size: PositiveInt
+    #: The default context, and the limit of the model or of its compiled file.
     context_length: PositiveInt
     max_context_length: PositiveInt
+    #: The most tokens in one run. No larger size was verified.
     chunk: PositiveInt
     stop_ids: list[NonNegativeInt]
+    #: The variables that the Jinja template may read.
     special_tokens: dict[str, str]
     chat_template: str | None
+    #: Conversion proves it against the template. It is ``None`` if no format fits.
     chat_format: ChatFormat | None
     #: The formats with ``enable_thinking`` on and off, as ``thinking`` and ``no_thinking``.
     chat_variants: dict[str, ChatFormat] = {}
+    #: Without it, the model calls in plain JSON.
     tool_format: ToolFormat | None = None
     sampling: SamplingRecord = SamplingRecord()
     kv_cache: KvCacheRecord
@@ -154,4 +177,4 @@ class Text(Record):
     @property
     def has_chat_rules(self) -> bool:
         formats = filter(None, [self.chat_format, *self.chat_variants.values()])
-        return not all(chat.is_only_joints for chat in formats)
+        return not all(chat.is_only_separators for chat in formats)

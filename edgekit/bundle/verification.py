@@ -6,6 +6,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 
 from edgekit.bundle.record import Record, Sha256
 
+#: From the strongest to the weakest. A bundle has the weakest of its parts.
 Method = Literal["executed", "emulated", "simulated", "unverified"]
 
 
@@ -87,13 +88,17 @@ class Verification(Record):
 
 
 class Reference(Record):
-    """A prompt, and the float model's likeliest tokens after each of its positions."""
+    """A prompt, and the float model's eight likeliest tokens after each of its positions.
+
+    Those and "any other" are nine outcomes. The mean KL divergence from them to a device's
+    probabilities must not exceed ``max_kl``.
+    """
 
     prompt_ids: Annotated[list[NonNegativeInt], Field(min_length=1)]
     top_ids: list[list[NonNegativeInt]]
     top_log_probs: list[list[float]]
     max_kl: float
     #: On edgekit's own engine, the version of the arithmetic, and the hash of the bundle's own
-    #: logits for this prompt. Every CPU gives them, and so does every later engine.
+    #: logits for this prompt, as little-endian float32. Every CPU and every later engine gives them.
     arithmetic: PositiveInt | None = None
     logits_sha256: Sha256 | None = None

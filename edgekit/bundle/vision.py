@@ -15,9 +15,13 @@ MAX_SCALE = 8
 #: The others are Pillow's.
 Filter = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming", "linear"]
 Scores = Literal["softmax", "sigmoid", "given"]
-#: ``cover`` keeps the picture's proportions, so one side may come out longer. ``letterbox`` keeps
-#: them too, and fills the rest with grey. With ``proportional`` the input itself has them, and
-#: ``size`` is its shorter side. ``tile`` does not scale the picture at all.
+#: ``cover`` keeps the picture's proportions. The longer side is rounded down if ``resize`` is
+#: square, and to the nearest otherwise.
+#: ``letterbox`` scales the whole picture into ``size``, rounds its sides to the nearest, and
+#: centres it, rounding down, on a grey of 114.
+#: ``proportional`` makes the shorter side ``size``, or less until the longer fits ``longest``. It
+#: rounds the shorter and truncates the longer, but leaves a picture with that shorter side as it is.
+#: ``tile`` scales nothing, and repeats the last row and column of a picture that is too small.
 Fit = Literal["cover", "stretch", "letterbox", "proportional", "tile"]
 Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]
 
@@ -40,15 +44,17 @@ class Pixels(Record):
 
 
 class Preprocess(Pixels):
-    """How a picture is prepared: it is resized, and its centre is cropped.
+    """How an upright sRGB picture is prepared: it is resized, and its centre is cropped.
 
-    Pairs are height and width.
+    Pairs are height and width. Each of the two passes of resizing rounds to bytes. Pillow 13 makes
+    the vertical one first if the height shrinks, and by more than twice the pixels that the width
+    does. Other versions choose otherwise, which moves a few pixels by a level or two.
     """
 
     size: tuple[Side, Side]
     resize: tuple[Side, Side]
     fit: Fit
-    #: How the crop's corner is rounded: torchvision's way, or that of transformers.
+    #: How half of the spare pixels is rounded: torchvision's way, or that of transformers.
     crop_rounding: Literal["even", "down"] = "even"
     #: With ``proportional``: the most that the longer side may be, and the number to whose
     #: multiples both sides are rounded down.
@@ -85,6 +91,7 @@ class Classes(Record):
     labels: list[str] | None
     #: What turns the output into scores.
     scores: Scores
+    #: The axis of the first output that the classes lie along.
     axis: NonNegativeInt
 
     @model_validator(mode="after")
@@ -102,8 +109,15 @@ class Column(Record):
 
 
 class Boxes(Record):
-    """How a detector's outputs become boxes. Each output has a row for each candidate."""
+    """How a detector's outputs become boxes. Each output has a row for each candidate.
 
+    1. Make probabilities of the scores as ``Classes`` says, multiply them by the objectness, and
+       leave out the background.
+    2. Keep each candidate's best class, or all, from ``min_score`` up. Sort them, and keep 3,000.
+    3. Suppress by ``max_iou``, and keep 300. Undo the letterbox, and cut them to the photo.
+    """
+
+    #: Only a name.
     layout: str
     #: Four numbers: ``centre`` is x, y, width and height, and the others name the corners' order.
     place: Column
@@ -131,7 +145,12 @@ class Boxes(Record):
 
 
 class PictureOutput(Pixels):
-    """How an output becomes a picture, and how tiles are joined. Widths count input pixels."""
+    """How an output becomes a picture, and how tiles are joined. Widths count input pixels.
+
+    The last tile of a row or column ends at the edge. Along a side that is shorter than a tile, one
+    tile starts at its first edge and one ends at the other. They are filled by mirroring, and each
+    gives the half at its edge. ``filter`` enlarges the colours of a grey model.
+    """
 
     scale: Annotated[int, Field(ge=1, le=MAX_SCALE)]
     #: The rim of a tile that is left out, as the model saw too little around it.
@@ -155,10 +174,19 @@ class Meaning:
 
 
 class Tiling(Pixels):
-    """Describes how a vision-language model cuts a picture, and writes it into the prompt."""
+    """How a vision-language model cuts a picture, and writes it into the prompt.
+
+    The longer side is scaled to whole tiles, and the shorter in proportion, up to an even number.
+    Then the shorter is stretched to whole tiles too.
+
+    Each tile, row by row, is ``boundary_token``, ``<row_R_col_C>`` and its image tokens, with a
+    newline after each row and one more at the end. The whole picture follows as one tile:
+    ``boundary_token``, ``overview_token``, its image tokens and ``boundary_token``. With one tile
+    there is only that. The encoder's embeddings take the places of ``image_token_id``.
+    """
 
     tile_size: Side
-    #: The default number along a picture's longer side.
+    #: The default number along a picture's longer side, if its own pixels fill so many.
     tiles: Annotated[int, Field(ge=1, le=MAX_TILES)]
     max_tiles: Annotated[int, Field(ge=1, le=MAX_TILES)]
     tokens_per_tile: Annotated[int, Field(ge=1, le=4096)]
@@ -180,6 +208,8 @@ class Expected(Record):
 class Probe(Record):
     """An input, and what the float model gives for it."""
 
+    #: A text to embed, a PNG to preprocess, or an ``.npz`` of inputs.
     input: BundlePath
     expected: list[Expected]
+    #: The most for the norm of a device's error, over the norm of the expected values.
     max_error: float

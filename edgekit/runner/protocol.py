@@ -1,4 +1,9 @@
-"""What an agent and a runner say to each other. docs/reference/runner.md describes it."""
+"""What an agent and a runner say to each other.
+
+A runner reads a ``Job`` from a file, and writes one event for each line as JSON. Readers skip lines
+and keys that they do not know. Times are seconds on the runner's monotonic clock. A run that has
+said ``finished`` keeps its figures, whatever its exit status.
+"""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -38,7 +43,7 @@ class Job(BaseModel):
     #: The user's turns of each conversation. ``new_tokens`` is then the longest reply.
     conversations: list[list[str]] = []
     #: The same for a runner without a tokenizer. Each turn has the ids of its whole prompt, as the
-    #: pieces between which the earlier replies go. A reply ends at one of ``stop_ids``.
+    #: pieces between which the earlier replies go. A reply ends before one of ``stop_ids``.
     conversation_ids: list[list[list[list[int]]]] = []
     stop_ids: list[int] = []
     #: How long a sustained run lasts.
@@ -93,10 +98,10 @@ class Loaded(BaseModel):
 class Trial(BaseModel):
     event: Literal["trial"] = "trial"
     warmup: bool
+    #: Those that were computed.
     prompt_tokens: int
     #: Counts the first token, which comes out of prefill.
     new_tokens: int
-    #: These times are on the runner's monotonic clock.
     start_s: float
     first_token_s: float
     end_s: float
@@ -118,7 +123,12 @@ class Inferences(BaseModel):
 
 
 class Phase(BaseModel):
-    """A stretch of one kind of work."""
+    """A stretch of one kind of work.
+
+    With ``phase_s`` the order is ``idle``, the timed repeats, then ``prefill`` and ``decode`` (or
+    ``inference``, or ``conversation``), and last ``load``. A sustained run has ``idle`` and
+    ``sustained``.
+    """
 
     event: Literal["phase"] = "phase"
     name: str
@@ -130,7 +140,12 @@ class Phase(BaseModel):
 
 
 class Readings(BaseModel):
-    """What an Android app can read of its phone, in the system's own units."""
+    """What an Android app can read of its phone, twice a second, in the system's own units.
+
+    The keys are ``battery_`` with ``status``, ``plugged``, ``level``, ``voltage``, ``current``,
+    ``charge`` or ``temperature``; ``thermal_status``; and ``top_cpuset``, which is 1 while the app
+    may use every core.
+    """
 
     event: Literal["readings"] = "readings"
     unix_s: float

@@ -1,4 +1,9 @@
-"""What travels between a split model's two ends. docs/reference/split.md describes it."""
+"""What travels between a split model's two ends.
+
+A request's headers have the manifest's ``split.identity``, the tensor's shape as ``1,512,28,28``,
+and one of ``split.depths``. An unknown identity gets 404, and any other fault 400. The answer holds
+the values of ``split.outputs``, one after another, little-endian.
+"""
 
 import math
 import zlib

@@ -1,6 +1,6 @@
 """Answers a question from a folder of notes, offline, in JSON.
 
-edgekit convert minilm-l6 -o minilm && edgekit convert smollm3-3b --quant w4 -o smol3
+edgekit convert minilm-l6 -o minilm && edgekit convert smollm3-3b -o smol3
 python examples/notes/notes.py minilm smol3 ~/notes "When does the lease end?"
 """
 

@@ -135,10 +135,7 @@ def test_inspect_shows_text_as_text(copy):
     assert "[/b]\ufffd[2J" in cli("inspect", copy).stdout
 
 
-def test_the_docs_name_every_key():
+def test_the_docs_name_each_key_of_the_manifest():
+    """The page links to the schema, whose comments describe the keys inside these."""
     page = (ROOT / "docs/reference/bundle.md").read_text("utf-8")
-    schema = Manifest.model_json_schema()
-    records = [schema["$defs"][name] for name in schema["$defs"]] + [schema]
-    keys = {key for record in records for key in record.get("properties", ())}
-    assert len(keys) > 50
-    assert not {key for key in keys if f"`{key}`" not in page}
+    assert not [key for key in Manifest.model_fields if f"`{key}`" not in page]

@@ -21,7 +21,7 @@ def picker(logits, context=512):
 
 
 def uniform_at(seed, place):
-    """The number that the manual gives a seed and a place: SplitMix64, from a mixed seed."""
+    """The number that belongs to a seed and a place: SplitMix64, from a mixed seed."""
 
     def mixed(bits):
         bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9 % 2**64

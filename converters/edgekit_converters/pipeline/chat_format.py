@@ -1,6 +1,6 @@
 """A chat template as plain data, for runtimes that have no Jinja.
 
-The joints are read from conversations in which every message has text. What the template does to
+The separators are read from conversations in which every message has text. What the template does to
 a content is then learnt for one place at a time, and the whole is proven on mixed conversations.
 A content that the format cannot write as the template does is recorded, so that it is refused.
 """
@@ -83,8 +83,8 @@ def thinking_variants(template: ChatTemplate, image_token: str = "") -> dict[str
 
 
 def _derived(evidence: _Evidence, image_token: str) -> ChatFormat | None:
-    for joints in _joints(evidence):
-        chat = _with_rules(joints, evidence, image_token)
+    for separators in _separators(evidence):
+        chat = _with_rules(separators, evidence, image_token)
         if chat is None or not evidence.confirms(chat, _mixed()):
             continue
         ends = ("", " ", "\n") if image_token else ()
@@ -95,8 +95,8 @@ def _derived(evidence: _Evidence, image_token: str) -> ChatFormat | None:
     return None
 
 
-def _joints(evidence: _Evidence) -> Iterator[ChatFormat]:
-    """Yields the template's joints with a system message, and then without one."""
+def _separators(evidence: _Evidence) -> Iterator[ChatFormat]:
+    """Yields the template's separators with a system message, and then without one."""
 
     def between(roles: str, order: str = "") -> list[str] | None:
         """Returns nothing unless each message appears once, and in this order."""
@@ -125,8 +125,8 @@ def _joints(evidence: _Evidence) -> Iterator[ChatFormat]:
         date_format=_date_format(evidence),
     )
     if system:
-        joints = {"start_to_system": system[0], "system_to_user": system[1]}
-        yield changed(chat, **joints, assistant_to_system=moved[2] if moved else None)
+        separators = {"start_to_system": system[0], "system_to_user": system[1]}
+        yield changed(chat, **separators, assistant_to_system=moved[2] if moved else None)
     yield chat
 
 

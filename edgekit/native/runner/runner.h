@@ -1,4 +1,4 @@
-// The runner for phones and boards. docs/reference/runner.md describes what it reads and prints.
+// The runner for phones and boards. edgekit/runner/protocol.py defines its jobs and events.
 //
 // The runner reaches a model through edgekit.h alone, as an app does. It borrows base/ for its own
 // memory, strings and JSON.

@@ -1,6 +1,6 @@
 // Asking the text libraries: the tokenizer, the template engine and the schema checker.
 //
-// A question and its answer are JSON, which docs/reference/runtime.md lists. In an app the linked
+// A question and its answer are JSON, which edgekit/binding/libraries lists. In an app the linked
 // crate answers at once. In Python the wheels answer, and C never calls Python: a question without
 // an answer ends the job's phase, the step returns it, and the phase then runs again from its
 // start, now with that answer at hand.

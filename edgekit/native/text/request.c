@@ -110,8 +110,8 @@ static void read_constraints(scope *s, struct fields in, struct request *request
                request->json_schema && request->regex ? "regex" : "grammar");
     }
     const json *tools = typed_field(s, in, "tools", JSON_ARRAY);
-    if ((has_form(request) || json_count(tools)) && (request->ignores_eos || request->continues)) {
-        refuse(s, "A reply that is held to a form or to tools has a start and an end, so it takes "
+    if ((has_constraint(request) || json_count(tools)) && (request->ignores_eos || request->continues)) {
+        refuse(s, "A reply with a constraint or with tools has a start and an end, so it takes "
                   "neither `ignore_eos=True` nor `continue_final_message=True`.");
     }
     const char *choice = text_field(s, in, "tool_choice");
@@ -150,7 +150,7 @@ struct request read_request(scope *s, const json *options, const struct language
     read_constraints(s, in, &request);
     read_caching(s, in, &request);
     add_stops(s, &request.stops, in);
-    if (!has_form(&request) && !request.ignores_eos) {
+    if (!has_constraint(&request) && !request.ignores_eos) {
         add_stops(s, &request.stops, bundle);
     }
     return request;

@@ -41,7 +41,7 @@ struct request {
     enum reuse reuse;
 };
 
-static inline bool has_form(const struct request *request) {
+static inline bool has_constraint(const struct request *request) {
     return request->json_schema || request->regex || request->grammar;
 }
 

@@ -28,7 +28,7 @@ def render(
     the user. Raises ``InputError`` for a conversation that only Jinja can write.
     """
     chat, messages, start_to_user = _arranged(chat, list(messages))
-    joints = {
+    separators = {
         ("start", "system"): chat.start_to_system,
         ("assistant", "system"): chat.assistant_to_system,
         ("system", "user"): chat.system_to_user,
@@ -39,14 +39,14 @@ def render(
     }
     text, previous = "", "start"
     for role, content in [*((m["role"], m["content"]) for m in messages), ("reply", "")]:
-        if (joint := joints.get((previous, role))) is None:
+        if (separator := separators.get((previous, role))) is None:
             raise InputError(f"This chat format has no place for {role} after {previous}.")
         if chat.date_format is not None:
-            joint = joint.replace(DATE, now(chat.date_format))
+            separator = separator.replace(DATE, now(chat.date_format))
         if not isinstance(content, str):  # Pictures, and then a text.
-            joint = joint.removesuffix(chat.dropped_before_picture or "")
+            separator = separator.removesuffix(chat.dropped_before_picture or "")
             content = "".join(part.get("text", image_token) for part in content)
-        text += joint
+        text += separator
         if role != "reply":
             place = cast(Place, "after_system" if previous == "system" else role)
             text += _written(chat, place, content)

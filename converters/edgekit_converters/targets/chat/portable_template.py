@@ -76,18 +76,18 @@ class _Writer:
         ending, next_turn = self._after_reply()
         systems, users = self._around_system(ending)
         users["loop.first"] = self._question(self.format.start_to_user)
-        reply = self._joint(self.format.user_to_assistant) + self._content("assistant")
+        reply = self._separator(self.format.user_to_assistant) + self._content("assistant")
         roles = {
             "message['role'] == 'system' and loop.first": _first_of(systems, self._system()),
             "message['role'] == 'user'": _first_of(users, self._question(next_turn)),
-            "message['role'] in ['assistant', 'model']": reply + self._joint(ending),
+            "message['role'] in ['assistant', 'model']": reply + self._separator(ending),
         }
         return "".join(
             [
                 "{%- for message in messages -%}{%- set text = text_of(message['content']) -%}",
                 _first_of(roles, _refusal("such turn")),
                 "{%- endfor -%}",
-                _first_of({"add_generation_prompt": self._joint(self.format.user_to_reply)}, ""),
+                _first_of({"add_generation_prompt": self._separator(self.format.user_to_reply)}, ""),
             ]
         )
 
@@ -95,7 +95,7 @@ class _Writer:
         """Returns the cases that a system message makes: for itself, and for a user's message."""
         format, follows = self.format, "has_system and loop.index0 == 1"
         systems, users = {}, {}
-        instructed = self._joint(format.system_to_user) + self._content("after_system")
+        instructed = self._separator(format.system_to_user) + self._content("after_system")
         if format.start_past_empty_system is not None:
             systems[is_empty := f"{self._trimmed('system', 'system')} == ''"] = ""
             users[f"{follows} and {is_empty}"] = self._question(format.start_past_empty_system)
@@ -103,7 +103,7 @@ class _Writer:
             systems[is_moved := "messages | length > 2"] = ""
             users[f"{follows} and {is_moved}"] = self._question(format.start_to_user)
             users[f"has_system and loop.last and {is_moved}"] = (
-                self._joint(format.assistant_to_system.removeprefix(ending))
+                self._separator(format.assistant_to_system.removeprefix(ending))
                 + self._content("system", "system")
                 + instructed
             )
@@ -112,26 +112,26 @@ class _Writer:
     def _system(self) -> str:
         if self.format.start_to_system is None:
             return _refusal("system message")
-        return self._joint(self.format.start_to_system) + self._content("system", "system")
+        return self._separator(self.format.start_to_system) + self._content("system", "system")
 
-    def _question(self, joint: str) -> str:
-        return self._joint(joint) + self._content("user")
+    def _question(self, separator: str) -> str:
+        return self._separator(separator) + self._content("user")
 
     def _after_reply(self) -> tuple[str, str]:
-        """Splits the joint after a reply into what the model itself writes, and the rest.
+        """Splits the separator after a reply into what the model itself writes, and the rest.
 
         LiteRT-LM feeds the model only what a new turn adds to the rendered history. So a reply is
         rendered with the first part, and the second belongs to the next turn.
         """
-        joint = self.format.assistant_to_user or ""
+        separator = self.format.assistant_to_user or ""
         end = self.chat.end_text or self.chat.end_spelling or ""
-        sampled = joint.index(end) + len(end) if end in joint else 0
-        return joint[:sampled], joint[sampled:]
+        sampled = separator.index(end) + len(end) if end in separator else 0
+        return separator[:sampled], separator[sampled:]
 
-    def _joint(self, joint: str | None) -> str:
-        if joint is None:
+    def _separator(self, separator: str | None) -> str:
+        if separator is None:
             return _refusal("such turn")
-        pieces = joint.split(DATE) if self.format.date_format else [joint]
+        pieces = separator.split(DATE) if self.format.date_format else [separator]
         today = f" ~ strftime_now({_literal(self.format.date_format or '')}) ~ "
         return f"{{{{- {today.join(map(_literal, pieces))} -}}}}"
 

@@ -113,7 +113,7 @@ class _Outputs:
             is_box &= scores > 0 if scores.any() else True
         return np.asarray(places[is_box])
 
-    def has_form(self, boxes: Boxes) -> bool:
+    def has_constraint(self, boxes: Boxes) -> bool:
         """Says whether the four numbers can be boxes of this form, mostly inside the picture."""
         if not len(places := self.places(boxes)):
             return True
@@ -226,7 +226,7 @@ def read_layout(evidence: Evidence, is_detector: bool) -> tuple[Boxes, Classes] 
     is_ultralytics = library.boxes == ULTRALYTICS and not user.boxes
     stated = None if is_ultralytics else user.boxes or library.boxes
     if not stated or user.boxes:
-        readings = [reading for reading in readings if outputs.has_form(reading.boxes)]
+        readings = [reading for reading in readings if outputs.has_constraint(reading.boxes)]
     if is_ultralytics:
         readings = list(filter(_is_exported_by_ultralytics, readings)) or readings
     if stated and not (readings := [r for r in readings if r.boxes.layout == stated]):

@@ -1,4 +1,13 @@
-// A sequence and its cache as a file, which docs/reference/bundle.md describes.
+// A sequence and its cache as a file, whose numbers are little-endian. It holds:
+//
+//   8 bytes       "edgekitS"
+//   4 and 4       The version, and the number of tokens
+//   64            In hexadecimal, the SHA-256 of the joined "sha256" of the decode part's files
+//   4 for each    The tokens' ids
+//   Then          Their KV cache and the recurrent state after them, as the bundle implies
+//   In version 2  Up to twice, a smaller number of tokens in 4 bytes and the state after them. The
+//                 same prompt again needs the state before its last token.
+//   4             The CRC-32 of all the above
 #pragma once
 
 #include "copies.h"

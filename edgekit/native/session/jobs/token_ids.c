@@ -85,7 +85,7 @@ void start_tokens(scope *s, job *job) {
     struct request *request = NEW(lasting, struct request);
     *request = read_request(lasting, job->request,
                             &(struct language){.vocab_size = job->model->info.vocab_size});
-    if (has_form(request) || request->tools.count || request->stops.count) {
+    if (has_constraint(request) || request->tools.count || request->stops.count) {
         refuse(s, "A reply without text takes no form, tools or stop strings.");
     }
     run_generation(job, generation_of_ids(s, job, request), &LISTENER);

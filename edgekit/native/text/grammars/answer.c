@@ -79,7 +79,7 @@ static struct answer of_grammar(scope *s, const struct vocabulary *vocabulary, c
 
 struct answer *answer_of(scope *s, const struct vocabulary *vocabulary,
                          const struct request *request) {
-    if (!has_form(request)) {
+    if (!has_constraint(request)) {
         return NULL;
     }
     struct answer *answer = NEW(s, struct answer);

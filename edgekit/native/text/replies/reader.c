@@ -67,7 +67,7 @@ static string_list stops_of(scope *s, const struct language *language,
                             const struct request *request, const struct prompt *prompt) {
     string_list stops = {0};
     PUSH_ALL(s, &stops, request->stops.items, request->stops.count);
-    if (prompt->is_chat && language->end_of_turn && !has_form(request) && !request->ignores_eos) {
+    if (prompt->is_chat && language->end_of_turn && !has_constraint(request) && !request->ignores_eos) {
         PUSH(s, &stops, language->end_of_turn);
     }
     return stops;
@@ -89,7 +89,7 @@ struct reader *new_reader(scope *s, struct language *language, const struct requ
     bool is_open = tags && ends_with(prompt_end, tags->open);
     reader->parts =
         (struct reply_parts){tags, .has_gap = true, .stage = is_open ? IN_REASONING : AT_START};
-    if (has_form(request) || request->tools.count) {
+    if (has_constraint(request) || request->tools.count) {
         bool has_reasoned = tags && ends_with(prompt_end, tags->close);
         reader->shape = shape_of(s, language, request, reader->parts, has_reasoned);
         reader->parts = reader->shape->parts;

@@ -10,7 +10,7 @@ import kotlinx.serialization.json.JsonNamingStrategy
 import kotlinx.serialization.json.JsonPrimitive
 import kotlinx.serialization.json.longOrNull
 
-// The keys of edgekit.json that a runtime needs. docs/reference/bundle.md describes them.
+// The keys of edgekit.json that a runtime needs. The schema in edgekit/bundle describes them.
 
 internal const val MANIFEST_NAME = "edgekit.json"
 private const val FORMAT_VERSION = 1

@@ -4,7 +4,7 @@ import dev.edgekit.plan.Span
 import kotlinx.serialization.SerialName
 import kotlinx.serialization.Serializable
 
-// What an agent and a runner say to each other. docs/reference/runner.md describes it.
+// What an agent and a runner say to each other. edgekit/runner/protocol.py describes it.
 
 @Serializable
 internal class Job(

@@ -39,7 +39,7 @@ public interface RunnerHost {
 
     public fun provider(bundle: ModelBundle): Provider
 
-    /** The battery's and the thermal state's values, by the names in docs/reference/runner.md. */
+    /** The battery's and the thermal state's values, by the names in edgekit/runner/protocol.py. */
     public fun readings(): Map<String, Double>
 }
 

@@ -22,7 +22,7 @@ private val LASTING = (400..499) - setOf(407, 408, 429)
 private val THIS_MACHINE =
     Regex("""(.*\.)?localhost\.?|(127(\.\d+){1,3}|0\.0\.0\.0)|\[([0:]+1?|[0:]+ffff:127(\.\d+){3})]""")
 
-/** The connection to a split model's server. docs/reference/split.md describes what travels. */
+/** The connection to a split model's server. edgekit/split/wire.py describes what travels. */
 internal class Link(server: String, private val key: String?) {
     private val url = runCatching { URI(server.trimEnd('/').removeSuffix("/v1") + "/v1/split").toURL() }.getOrNull()
         ?.takeIf { it.protocol in setOf("http", "https") && it.host.isNotEmpty() && it.userInfo == null }
