@@ -129,7 +129,7 @@ def _answer(
             else read_json_object(Path(schema))
         )
     options["grammar"] = options["grammar"] and read_text(options["grammar"])
-    is_held = any(options[form] is not None for form in ("json_schema", "regex", "grammar"))
+    is_held = any(options[key] is not None for key in ("json_schema", "regex", "grammar"))
     messages = [*opening_messages(system), {"role": "user", "content": prompt}]
     reply = answer(model, prompt if system is None else messages, options, echo=not as_json)
     if as_json:
@@ -138,7 +138,7 @@ def _answer(
         sys.exit(INTERRUPTED)
     if is_held and reply.finish_reason == "length" and not as_json:
         raise EdgekitError(
-            f"The reply does not have its form: {reply.fault}."
+            f"The reply breaks its constraint: {reply.fault}."
             if reply.fault
-            else "The reply was cut short, so it does not have its form. Allow more tokens."
+            else "The reply was cut short, so it breaks its constraint. Allow more tokens."
         )

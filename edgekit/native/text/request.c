@@ -110,7 +110,8 @@ static void read_constraints(scope *s, struct fields in, struct request *request
                request->json_schema && request->regex ? "regex" : "grammar");
     }
     const json *tools = typed_field(s, in, "tools", JSON_ARRAY);
-    if ((has_constraint(request) || json_count(tools)) && (request->ignores_eos || request->continues)) {
+    if ((has_constraint(request) || json_count(tools)) &&
+        (request->ignores_eos || request->continues)) {
         refuse(s, "A reply with a constraint or with tools has a start and an end, so it takes "
                   "neither `ignore_eos=True` nor `continue_final_message=True`.");
     }

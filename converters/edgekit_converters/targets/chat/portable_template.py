@@ -87,7 +87,9 @@ class _Writer:
                 "{%- for message in messages -%}{%- set text = text_of(message['content']) -%}",
                 _first_of(roles, _refusal("such turn")),
                 "{%- endfor -%}",
-                _first_of({"add_generation_prompt": self._separator(self.format.user_to_reply)}, ""),
+                _first_of(
+                    {"add_generation_prompt": self._separator(self.format.user_to_reply)}, ""
+                ),
             ]
         )
 

@@ -8,8 +8,8 @@
 // ../instructions, and `by_kernels` leaves the arithmetic to ../kernels/shared/rows.h.
 //
 // The operands are `out`, `a`, `b` and `c`. Each is TYPE(where it may lie, its shape for one
-// token), and check.c defines these words. An output is IN_PLACE if the instruction reads each float
-// of a before it writes that float's result. An instruction also has one float, its `number`.
+// token), and check.c defines these words. An output is IN_PLACE if the instruction reads each
+// float of a before it writes that float's result. An instruction also has one float, its `number`.
 // clang-format off
 
 // Each run of a, normalised with the epsilon `number`, times b.

@@ -67,7 +67,8 @@ static string_list stops_of(scope *s, const struct language *language,
                             const struct request *request, const struct prompt *prompt) {
     string_list stops = {0};
     PUSH_ALL(s, &stops, request->stops.items, request->stops.count);
-    if (prompt->is_chat && language->end_of_turn && !has_constraint(request) && !request->ignores_eos) {
+    if (prompt->is_chat && language->end_of_turn && !has_constraint(request) &&
+        !request->ignores_eos) {
         PUSH(s, &stops, language->end_of_turn);
     }
     return stops;
