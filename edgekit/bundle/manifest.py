@@ -69,7 +69,7 @@ class Part(Record):
     #: How many operators of each type. It is empty where the runtime has its own layers.
     ops: dict[str, int]
     verification: Method
-    #: For the runtime: Qualcomm's ``soc_model`` and ``htp_arch``, a ``delegate`` or ``accelerator``,
+    #: These are Qualcomm's ``soc_model`` and ``htp_arch``, a ``delegate`` or ``accelerator``,
     #: ``compute_units``, a decoder's ``signature``, an encoder's sizes, and ``saturation``.
     settings: dict[str, str] = {}
     #: Multiply-accumulates for one token: a fixed number, and more for each token that it sees.

@@ -99,6 +99,6 @@ class Reference(Record):
     top_log_probs: list[list[float]]
     max_kl: float
     #: On edgekit's own engine, the version of the arithmetic, and the hash of the bundle's own
-    #: logits for this prompt, as little-endian float32. Every CPU and every later engine gives them.
+    #: logits for this prompt, as little-endian float32. Every CPU and later engine gives them.
     arithmetic: PositiveInt | None = None
     logits_sha256: Sha256 | None = None

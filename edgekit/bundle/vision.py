@@ -20,7 +20,7 @@ Scores = Literal["softmax", "sigmoid", "given"]
 #: ``letterbox`` scales the whole picture into ``size``, rounds its sides to the nearest, and
 #: centres it, rounding down, on a grey of 114.
 #: ``proportional`` makes the shorter side ``size``, or less until the longer fits ``longest``. It
-#: rounds the shorter and truncates the longer, but leaves a picture with that shorter side as it is.
+#: rounds the shorter and truncates the longer, but keeps a picture that has that shorter side.
 #: ``tile`` scales nothing, and repeats the last row and column of a picture that is too small.
 Fit = Literal["cover", "stretch", "letterbox", "proportional", "tile"]
 Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]

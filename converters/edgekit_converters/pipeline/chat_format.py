@@ -1,7 +1,7 @@
 """A chat template as plain data, for runtimes that have no Jinja.
 
-The separators are read from conversations in which every message has text. What the template does to
-a content is then learnt for one place at a time, and the whole is proven on mixed conversations.
+The separators are read from conversations in which every message has text. What the template does
+to a content is then learnt for one place at a time, and the whole is proven on mixed conversations.
 A content that the format cannot write as the template does is recorded, so that it is refused.
 """
 
