@@ -1,4 +1,8 @@
-"""Calling a vendor's toolchain in another process, where it may crash or talk without harm."""
+"""Calling a vendor's toolchain in another process, where it may crash or talk without harm.
+
+No pool of processes fits. ``multiprocessing`` runs the user's script again, and loky starts with
+``-m``, which would import from the working folder, and that may be an untrusted checkpoint's.
+"""
 
 import os
 import pickle
