@@ -1,4 +1,5 @@
 import os
+import re
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -26,20 +27,30 @@ settings.load_profile("seeded")
 SLOW_FILES = {"test_sources.py", "test_quantizing.py", "test_qnn.py", "test_choosing.py"}
 SLOW_FILES |= {"test_android.py", "test_ssh.py", "test_iphone.py", "test_tune.py"}
 SLOW_FIXTURES = {"network", "phone", "new_phone"}
+# Toolchains that are slow to start, and the words by which a test's name shows that it needs one.
+TOOLCHAINS = {
+    "executorch": r"executorch|\bpte\b",
+    "litert": "litert|tflite|ethos|vela",
+    "apple": "coreml|core_ml|mlx",
+}
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A file goes to one process, and so does a folder whose toolchains are slow to start.
+    """A file goes to one process, and so do the targets' tests of one toolchain.
 
     The longest groups start first, so that the processes end together.
     """
 
     def group(item):
         folder = item.path.parent.name
-        return folder if folder in ("targets", "engine") else item.path.name
+        if folder != "targets":
+            return item.path.name
+        named = (name for name, words in TOOLCHAINS.items() if re.search(words, item.name))
+        return next(named, folder)
 
-    first = ["test_kotlin.py", "targets", "test_elsewhere.py", "engine"]
+    first = ["test_kotlin.py", "test_builds.py", *TOOLCHAINS, "targets", "test_elsewhere.py"]
+    first += ["test_library.py", "test_ssh.py", "test_android.py", "test_sources.py"]
     items.sort(key=lambda item: [*first, group(item)].index(group(item)))
     for item in items:
         is_long = item.get_closest_marker("long")

@@ -106,7 +106,7 @@ def test_every_point_has_a_label_of_its_own_and_no_axis_goes_below_zero():
 
 def test_the_t_quantiles_are_scipys():
     for freedom in (*range(1, 70), 2.5, 500):
-        assert t_quantile(freedom) == pytest.approx(stats.t.ppf(0.975, freedom), 1e-9)
+        assert t_quantile(freedom) == round(stats.t.ppf(0.975, freedom), 4)
 
 
 def answers(folder, *groups, flags=()):

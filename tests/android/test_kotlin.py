@@ -198,10 +198,8 @@ def test_the_app_guesses_and_evicts_as_it_is_asked(url, bundles):
     flags = "--draft", bundles / "cpu-w4", "--prompt-lookup", "--kv-budget", 64, "--repeats", 1
     result = cli_json("bench", bundles / "llama", "--device", url, *flags, "--new-tokens", 20)
     assert (result["launch"], result["context"], result["prompt_tokens"]) == ("app", 64, 512)
-    failure = cli_json(
-        "bench", bundles / "onnx-w4", "--device", url, "--prompt-lookup", exit_code=2
-    )
-    assert "no prompt_lookup" in failure["error"]
+    lent = cli_json("bench", bundles / "onnx-w4", "--device", url, *flags[2:], "--new-tokens", 20)
+    assert (lent["launch"], lent["context"], lent["target"]) == ("app", 64, "onnx")
 
 
 def test_energy_from_the_apps_own_readings(url, bundles, write_campaign):

@@ -32,5 +32,7 @@ def fuzz(target, seeds, folder, *, runs):
     for number, seed in enumerate(seeds):
         (corpus / str(number)).write_bytes(seed)
     options = "-seed=1", f"-runs={os.environ.get('FUZZ_RUNS', runs)}", "-timeout=60", "-verbosity=0"
+    # libFuzzer reads the peak that it inherits from this process, so only allocations are limited.
+    options += "-rss_limit_mb=0", "-malloc_limit_mb=2048"
     done = subprocess.run([fuzzer, *options, corpus], cwd=folder, capture_output=True)
     assert done.returncode == 0, done.stderr.decode(errors="replace")

@@ -173,7 +173,7 @@ def test_a_model_without_a_template_continues_text(checkpoint, tmp_path):
         (b"bytes", {}, "token ids"),
         ("\udcff", {}, "not valid Unicode"),
         ([{"role": "User", "content": "Hi"}], {}, "role 'User'"),
-        ([{"role": "user", "content": [{"type": "image"}]}], {}, "Message 1"),
+        ([{"role": "user", "content": [{"type": "image"}]}], {}, "no pictures, and message 1"),
         ("Hi", {"temperature": -1}, "temperature"),
         ("Hi", {"temperature": float("nan")}, "temperature"),
         ("Hi", {"top_p": 0}, "top_p"),

@@ -1,4 +1,6 @@
+import shutil
 from contextvars import copy_context
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -64,3 +66,22 @@ def convert(with_workers, tmp_path):
         return with_workers.run(edgekit.convert, source, **options)
 
     return convert
+
+
+@pytest.fixture(scope="session")
+def conversions():
+    return {}
+
+
+@pytest.fixture
+def converted_decoder(convert, conversions, decoder, short_text, tmp_path_factory):
+    """Converts ``decoder`` once for each target and quantization, and gives each test a copy."""
+
+    def converted_decoder(target, quant, **choices):
+        if (key := (target, quant, *choices.items())) not in conversions:
+            options = {"quant": quant, "output": tmp_path_factory.mktemp(target), **choices}
+            conversions[key] = convert(decoder, target, **options, **short_text)
+        copy = shutil.copytree(conversions[key].bundle, tmp_path_factory.mktemp("copy") / "made")
+        return replace(conversions[key], bundle=copy)
+
+    return converted_decoder

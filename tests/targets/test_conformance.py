@@ -71,9 +71,11 @@ def graph_sources(shapes_onnx, photos, tmp_path_factory):
 
 
 @pytest.fixture
-def make(convert, decoder, short_text, graph_sources):
-    def make(target, task, quant, source=decoder, **more):
+def make(convert, converted_decoder, short_text, graph_sources):
+    def make(target, task, quant, source=None, **more):
         required = {key: first for key, (first, *_) in target.choices.items() if first}
+        if task == "text" and source is None:
+            return converted_decoder(target.name, quant, **required)
         if task == "text":
             return convert(source, target.name, quant=quant, **short_text, **required, **more)
         options = {**graph_sources[task], **required, **more}
@@ -233,7 +235,7 @@ def negate(folder, weight):
     ],
 )
 def test_a_damaged_weight_in_the_native_file_fails_the_gate(
-    name, task, quant, make, network, monkeypatch, tmp_path
+    name, task, quant, make, decoder, network, monkeypatch, tmp_path
 ):
     target, kind = load_plugin("target", name), "text" if task == "text" else "graphs"
     backend = getattr(target, kind)
@@ -247,8 +249,9 @@ def test_a_damaged_weight_in_the_native_file_fails_the_gate(
 
     damaging = replace(target, **{kind: replace(backend, compile=compile_and_damage)})
     monkeypatch.setattr(pipeline, "load_plugin", lambda kind, name: damaging)
+    unrotated = {"rotate": False} if (task, quant) == ("text", "f16") else {}
     with pytest.raises(edgekit.VerificationError):
-        make(target, task, quant, **({"rotate": False} if (task, quant) == ("text", "f16") else {}))
+        make(target, task, quant, decoder, **unrotated)
     assert not (tmp_path / "made").exists()
 
 

@@ -27,8 +27,8 @@ def test_gguf_reads_back_exactly_what_was_rounded(bits, size, seed):
     assert np.array_equal(theirs, matrix.weight)
 
 
-def test_llama_cpp_alone_tokenizes_and_continues_as_we_do(convert, decoder, short_text):
-    made = convert(decoder, "gguf", quant="f16", **short_text)
+def test_llama_cpp_alone_tokenizes_and_continues_as_we_do(converted_decoder):
+    made = converted_decoder("gguf", "f16")
     from llama_cpp import Llama
 
     reply = edgekit.load(made).generate("The 3 rivers", raw=True, max_tokens=1)

@@ -31,20 +31,13 @@ DECODERS = {
 DECODERS["tflite"] = DECODERS["litertlm"]
 
 
-@pytest.fixture(scope="module")
-def conversions():
-    return {}
-
-
 @pytest.fixture
-def loose(convert, conversions, decoder, short_text, tmp_path):
+def loose(converted_decoder, tmp_path):
     """Returns a language model's file in a folder of its own, and its conversion."""
 
     def loose(kind):
         target, quant, names = DECODERS[kind]
-        if target not in conversions:
-            conversions[target] = convert(decoder, target, quant=quant, **short_text)
-        made = conversions[target]
+        made = converted_decoder(target, quant)
         (folder := tmp_path / f"it's {kind}").mkdir()
         for name in names:
             shutil.copy(made.bundle / name, folder)

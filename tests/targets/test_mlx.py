@@ -27,8 +27,8 @@ def test_mlx_reads_back_what_was_rounded(bits, size, seed):
     assert np.abs(np.array(theirs) - matrix.weight).max() < 1e-5 * size + 1e-9
 
 
-def test_mlx_lm_alone_chats_as_we_do(convert, decoder, short_text):
-    made = convert(decoder, "mlx", quant="w4", **short_text)
+def test_mlx_lm_alone_chats_as_we_do(converted_decoder):
+    made = converted_decoder("mlx", "w4")
     import mlx_lm
 
     reply = edgekit.load(made).generate("Hi", max_tokens=4)
@@ -42,10 +42,10 @@ def test_mlx_lm_alone_chats_as_we_do(convert, decoder, short_text):
     ] == reply.token_ids
 
 
-def test_an_mlx_bundle_cannot_bring_code(convert, decoder, short_text, tmp_path):
+def test_an_mlx_bundle_cannot_bring_code(converted_decoder, tmp_path):
     from edgekit.files.text import sha256_of
 
-    bundle = convert(decoder, "mlx", **short_text).bundle
+    bundle = converted_decoder("mlx", "w8").bundle
     (bundle / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     tiny.edit_json(config := bundle / "config.json", model_file="own.py")
     entry = {"size_bytes": config.stat().st_size, "sha256": sha256_of(config)}

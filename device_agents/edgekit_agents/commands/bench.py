@@ -19,7 +19,6 @@ from edgekit.cli.loading import performance_option, speedup_options
 from edgekit.cli.loose_options import loose_options
 from edgekit.cli.terminal import megabytes, memory_text, print_table, progress_bars
 from edgekit.common.units import counted
-from edgekit.tasks import has_known_work
 
 if TYPE_CHECKING:
     from edgekit_agents.measuring.figures.comparison import Comparison
@@ -123,6 +122,8 @@ def _print_result(result: "BenchResult") -> None:
 
 
 def _print_comparison(comparison: "Comparison") -> None:
+    from edgekit.tasks import has_known_work
+
     first, *others = models = comparison.models
 
     def row(title: str, cells: Iterable[str], ratios: Iterable[str] = ()) -> list[str]:

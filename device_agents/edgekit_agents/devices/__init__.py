@@ -125,8 +125,8 @@ class Device(Protocol):
     runs_loose_files: bool = False
     #: Whether the device is this host, so programs and their models run where they are.
     shares_files: bool = False
-    #: The runtimes for which its runner takes a draft, prompt lookup and a KV budget.
-    generating_runtimes: Set[str]
+    #: Whether its runner takes a draft, prompt lookup and a KV budget.
+    takes_generation: bool
 
     def facts(self) -> Facts: ...
 

@@ -35,7 +35,6 @@ class AndroidDevice(ShellDevice):
         {"threads", "cores", "screen", "brightness", "power_mode", "performance_mode"}
     )
     runtimes = frozenset({"edgekit", "onnxruntime", "onnxruntime-reference", "onnxruntime-qnn"})
-    generating_runtimes = frozenset({"edgekit"})
     _end_app = f"am force-stop {PACKAGE}"
 
     def __init__(self, spec: DeviceSpec) -> None:

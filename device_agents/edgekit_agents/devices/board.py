@@ -15,7 +15,7 @@ from edgekit_agents.transports.ssh import SshTransport
 
 
 class SshDevice(ShellDevice):
-    runtimes = generating_runtimes = frozenset(python_runner.ENGINES)
+    runtimes = frozenset(python_runner.ENGINES)
     runs_loose_files = True
 
     def __init__(self, spec: DeviceSpec) -> None:

@@ -32,7 +32,7 @@ _FIRST_SAMPLE_S = 15
 class IphoneDevice(Device):
     fixable = frozenset({"threads"})
     runs_programs = False
-    generating_runtimes = frozenset[str]()
+    takes_generation = False
 
     def __init__(self, spec: DeviceSpec) -> None:
         if not re.fullmatch(r"\w[\w-]*", spec.address) or (spec.app or "").startswith("-"):

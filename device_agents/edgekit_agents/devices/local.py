@@ -20,7 +20,7 @@ class LocalDevice(ShellDevice):
         if spec.address:
             raise InputError("This machine is just `local`.")
         super().__init__(spec, LocalTransport())
-        self.runtimes = self.generating_runtimes = set(registered("engine"))
+        self.runtimes = set(registered("engine"))
 
     def _default_folder(self) -> str:
         return str(cache_folder("device"))

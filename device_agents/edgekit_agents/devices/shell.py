@@ -38,7 +38,7 @@ class ShellDevice(Device):
         {"threads", "cores", "power_mode", "fan", "jetson_clocks", "performance_mode"}
     )
     runtimes: Set[str] = frozenset()
-    generating_runtimes: Set[str] = frozenset()
+    takes_generation = True
     runs_programs = True
     #: The shell text that ends its app, which is no child of the command that started it.
     _end_app = "true"

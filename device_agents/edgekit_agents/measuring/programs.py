@@ -34,7 +34,7 @@ def obstacle(subject: Subject, workload: Workload, device: Device, spec: DeviceS
     )
     if subject.kind == "file" and not device.runs_loose_files:
         return f"its runner takes only bundles{way_in}"
-    if subject.generation.given and not set(subject.runtimes) & set(device.generating_runtimes):
+    if subject.generation.given and not device.takes_generation:
         return f"its app has no {min(subject.generation.given)} for this bundle"
     if missing := set(subject.runtimes) - set(device.runtimes):
         return f"it has no runner for {min(missing)} bundles{way_in}"

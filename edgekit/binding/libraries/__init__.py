@@ -15,7 +15,8 @@ from edgekit.binding.libraries.schemas import Validator
 from edgekit.binding.libraries.tokenizer import Tokenizer
 from edgekit.errors import InputError
 
-Question = Answer = dict[str, Any]
+Question = dict[str, Any]
+Answer = dict[str, Any]
 
 
 class Libraries:

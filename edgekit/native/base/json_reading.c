@@ -13,7 +13,7 @@ _Noreturn static void expected(scope *s, const struct source *from, const char *
 }
 
 static char peek(const struct source *from) {
-    return from->at < from->end ? *from->at : '\0';
+    return (char)(from->at < from->end ? *from->at : '\0');
 }
 
 static bool take(struct source *from, const char *word) {

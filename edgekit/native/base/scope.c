@@ -135,7 +135,7 @@ void *grown(scope *s, struct arena **arena, void *items, size_t count, size_t *c
     *arena = *arena ? *arena : s->arena;
     size_t larger = MAX(count + more, 2 * count + 4);
     void *moved = allocate(IN_ARENA(s, *arena), larger, item_bytes);
-    copy_bytes(moved, items, count * item_bytes);
+    copy_bytes(moved, items, items ? count * item_bytes : 0);
     *capacity = larger;
     return moved;
 }

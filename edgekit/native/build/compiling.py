@@ -39,13 +39,14 @@ def zig_folder() -> Path:
     return Path(need("ziglang", "devices").__file__).parent
 
 
-def zig(*arguments: str | Path, **variables: str) -> None:
+def zig(*arguments: str | Path, **variables: str) -> str:
     command = [zig_folder() / "zig", *arguments]
     done = subprocess.run(
         command, capture_output=True, text=True, errors="replace", env=os.environ | variables
     )
     if done.returncode:
         raise EdgekitError(f"The library does not compile:\n{done.stderr}")
+    return done.stdout
 
 
 def compiler(*arguments: str | Path, **variables: str) -> None:

@@ -1,6 +1,7 @@
 """Linking the shared library and the runner."""
 
 import os
+import shutil
 import struct
 import tempfile
 from collections.abc import Sequence
@@ -50,12 +51,22 @@ def build_library(
         work = Path(temporary)
         # A Windows library holds the name by which programs will look for it.
         library = work / ("edgekit.dll" if target.system == "windows" else "libedgekit.so")
+        if text and target.system == "windows":
+            crate = [_without_builtins(crate[0], work)]
         inputs = [*compile_objects(name, work, text=text, sources=sources), *crate]
         link = _link_for_android if target.is_android else _link
         link(target, [*inputs, *(unwinder_for(target, work) if text else [])], library, text)
         if name == "ios-arm64":
             library.write_bytes(_in_whole_pages(library.read_bytes()))
         return library.replace(folder / library_name(name))
+
+
+def _without_builtins(archive: Path, work: Path) -> Path:
+    """Zig brings its own 128-bit arithmetic, and a Windows linker refuses a second weak copy."""
+    copy = Path(shutil.copy(archive, work))
+    members = zig("ar", "t", copy).split()
+    zig("ar", "d", copy, *(name for name in members if name.startswith("compiler_builtins-")))
+    return copy
 
 
 def _link(target: Platform, inputs: list[str | Path], library: Path, text: bool) -> None:

@@ -37,7 +37,7 @@ def built_crate(triple: str) -> Path:
             toolchain = toolchain_for(triple, rust_cache())
             say(f"Building the text libraries for {triple}. The first time takes some minutes.")
             output = _run_cargo(toolchain, triple)
-            shutil.copy(output / name, archive.with_suffix(".part")).replace(archive)
+            Path(shutil.copy(output / name, archive.with_suffix(".part"))).replace(archive)
     return archive
 
 

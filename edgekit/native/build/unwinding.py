@@ -15,8 +15,8 @@ _LIBUNWIND_FLAGS = (
     *("-D_LIBUNWIND_IS_NATIVE_ONLY", "-D_LIBUNWIND_HIDE_SYMBOLS"),
 )
 #: Windows unwinds a panic as an exception of C++, whose type points at this table of Visual
-#: Studio's static library. Nothing reads the table.
-_TYPE_INFO = 'const void *const type_info[2] __asm__("??_7type_info@@6B@") = {0};'
+#: Studio's static library. Nothing reads the table, nor the mark of code that uses floats.
+_MSVC_NAMES = 'const void *const type_info[2] __asm__("??_7type_info@@6B@") = {0}; int _fltused;'
 
 
 def unwinder_for(target: Platform, work: Path) -> list[str | Path]:
@@ -27,7 +27,7 @@ def unwinder_for(target: Platform, work: Path) -> list[str | Path]:
 
 
 def _msvc_names(target: Platform, work: Path) -> Path:
-    (source := work / "msvc.c").write_text(_TYPE_INFO, "utf-8")
+    (source := work / "msvc.c").write_text(_MSVC_NAMES, "utf-8")
     compiler("-target", target.triple, "-O2", "-c", source, "-o", output := work / "msvc.o")
     return output
 

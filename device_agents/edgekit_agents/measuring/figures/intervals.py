@@ -17,12 +17,16 @@ MOST_TRIALS = 200
 
 @cache
 def t_quantile(freedom: float) -> float:
-    """Returns Student's t at 97.5%. SciPy has it too, but is too large for the base install."""
+    """Returns Student's t at 97.5%, to the four decimals of a printed table.
+
+    SciPy has it too, but is too large for the base install.
+    """
 
     def both_tails(t: float) -> Any:
         return mpmath.betainc(freedom / 2, 0.5, 0, freedom / (freedom + t * t), regularized=True)
 
-    return float(mpmath.findroot(lambda t: both_tails(t) - 0.05, _QUANTILE_BOUNDS, solver="ridder"))
+    root = mpmath.findroot(lambda t: both_tails(t) - 0.05, _QUANTILE_BOUNDS, solver="ridder")
+    return round(float(root), 4)
 
 
 def margin_of(values: Sequence[float]) -> float:

@@ -81,7 +81,8 @@ const struct kernels *choose_kernels(const char *name) {
         const struct kernels *kernels;
         uint32_t needs;
     } best_first[] = {
-#if defined(__x86_64__)
+#if defined(PORTABLE) // It has only the plain kernels.
+#elif defined(__x86_64__)
         {&avx512_vnni_kernels, HAS_AVX2 | HAS_AVX512_VNNI},
         {&avx2_kernels, HAS_AVX2},
 #elif defined(__aarch64__)

@@ -131,6 +131,21 @@ static struct operand read_primary(struct reader *r) {
     return value;
 }
 
+// Reads a dot and the name after it.
+static void read_attribute(struct reader *r, struct operand owner) {
+    const char *name = word_at(r, 1).text;
+    bool is_called = equal(word_at(r, 2).text, "(");
+    if (equal(name, "format") && is_called) {
+        guard(r, owner, "pattern");
+    } else if (equal(name, "items") && !is_called && !r->sets_items) {
+        guard(r, owner, "method");
+    } else if (IS_AMONG(name, "strip", "lstrip", "rstrip") && is_called &&
+               equal(word_at(r, 3).text, ")")) {
+        r->edits[r->at + 2].instead = "(" OWN_PREFIX "spaces";
+    }
+    r->at += word_at(r, 1).kind == WORD_CLOSES_TAG ? 1 : 2;
+}
+
 // Reads a value with its attributes, keys and calls.
 static struct operand read_value(struct reader *r) {
     struct operand value = {.first = r->at};
@@ -151,18 +166,7 @@ static struct operand read_value(struct reader *r) {
         if (!SEES(r, ".")) {
             grow(r, &inner, read_items(r, keeps_arguments || SEES(r, "[")));
         } else {
-            if (equal(word_at(r, 1).text, "format") && equal(word_at(r, 2).text, "(")) {
-                guard(r, (struct operand){.first = inner.first}, "pattern");
-            }
-            if (equal(word_at(r, 1).text, "items") && !equal(word_at(r, 2).text, "(") &&
-                !r->sets_items) {
-                guard(r, (struct operand){.first = inner.first}, "method");
-            }
-            if (IS_AMONG(word_at(r, 1).text, "strip", "lstrip", "rstrip") &&
-                equal(word_at(r, 2).text, "(") && equal(word_at(r, 3).text, ")")) {
-                r->edits[r->at + 2].instead = "(" OWN_PREFIX "spaces";
-            }
-            r->at += word_at(r, 1).kind == WORD_CLOSES_TAG ? 1 : 2;
+            read_attribute(r, (struct operand){.first = inner.first});
             grow(r, &inner, 0);
             keeps_arguments = true;
         }
