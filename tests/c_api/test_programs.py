@@ -86,11 +86,20 @@ def test_no_call_leaks_or_goes_wrong_when_an_allocation_fails(toured):
     assert "Hello x² ½ ٣".encode() in found and int(failures) > 200
 
 
+#: Rust takes its random seeds from this function of Windows, which Debian's Wine 8 lacks.
+PROCESS_PRNG = """
+char SystemFunction036(void *bytes, unsigned long size);
+__declspec(dllexport) int ProcessPrng(void *to, unsigned n) { return SystemFunction036(to, n); }
+"""
+
+
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="Wine emulates no processor.")
 def test_windows_gives_the_same_under_wine(smol, pythons_city, bundles, toured, tmp_path):
     library = shutil.copy(text_library("windows-x86_64"), tmp_path / "edgekit.dll")
     target = "-target", build.PLATFORMS["windows-x86_64"].triple
     includes = f"-I{build.SOURCES}", f"-I{build.SOURCES}/include"
+    (prng := tmp_path / "prng.c").write_text(PROCESS_PRNG)
+    build.compiler(*target, "-shared", prng, "-ladvapi32", "-o", tmp_path / "bcryptprimitives.dll")
     # Without its menus, browser and .NET, Wine sets up its folder sooner and fetches nothing.
     env = os.environ | {"WINEPREFIX": str(tmp_path / "wine"), "WINEDEBUG": "-all"}
     env["WINEDLLOVERRIDES"] = "mscoree,mshtml,winemenubuilder.exe="

@@ -26,7 +26,7 @@ _CLOCK = {
 }
 _TOOLS = [{"type": "function", "function": _CLOCK}]
 _CALL = {"name": "clock", "arguments": {"town": 'Troms\xf8 <"N">'}}
-_TOOL_LOOP = [
+_TOOL_LOOP: list[dict[str, Any]] = [
     _QUESTION,
     {
         "role": "assistant",
