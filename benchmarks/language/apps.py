@@ -67,7 +67,7 @@ def _print_schemas(bundle: Path) -> None:
 
 def _print_state(bundle: Path, rounds: int) -> None:
     model, text = edgekit.load(bundle, threads=_THREADS), read_corpus(BUILT_IN_VERIFICATION, None)
-    ids = model._prompter.tokenizer.encode(text)[:1501]
+    ids = model._session.libraries.tokenizer.encode(text)[:1501]
     truth = model.generate(ids, max_tokens=64).token_ids
     with tempfile.TemporaryDirectory() as folder:
         model.save_state(path := Path(folder, "prompt.state"), ids[:1500])

@@ -1,5 +1,7 @@
 #include "state_files.h"
 
+#include "base/crc32.h"
+
 // The versions of the format.
 enum { PLAIN = 1, WITH_SNAPSHOTS = 2 };
 enum { MOST_SAVES_AT_ONCE = 8 };
@@ -13,32 +15,6 @@ struct state_header {
 };
 
 #define refuse_state(s, ...) fail(s, EDGEKIT_BAD_STATE, __VA_ARGS__)
-
-// The CRC-32 of zlib, eight bytes at a time.
-static uint32_t checksum(const uint8_t *bytes, size_t count) {
-    uint32_t tables[8][256];
-    for (uint32_t n = 0; n < 8 * 256; n++) {
-        uint32_t value = n < 256 ? n : tables[n / 256 - 1][n % 256];
-        for (size_t bit = 0; bit < 8; bit++) {
-            value = value >> 1 ^ (value & 1 ? 0xEDB88320U : 0);
-        }
-        tables[n / 256][n % 256] = value;
-    }
-    uint32_t sum = UINT32_MAX;
-    for (; count >= 8; count -= 8, bytes += 8) {
-        uint64_t word = 0;
-        memcpy(&word, bytes, sizeof word);
-        word ^= sum;
-        sum = 0;
-        _Pragma("unroll") for (size_t n = 0; n < 8; n++) {
-            sum ^= tables[7 - n][word >> 8 * n & 0xFF];
-        }
-    }
-    for (; count; count--) {
-        sum = sum >> 8 ^ tables[0][(sum ^ *bytes++) & 0xFF];
-    }
-    return ~sum;
-}
 
 static bool is_marked(struct mapping file) {
     return file.size_bytes >= sizeof MARK && !memcmp(file.bytes, MARK, sizeof MARK);
@@ -112,7 +88,7 @@ void write_state_file(scope *s, const char *path, struct digest identity, struct
         at = put(at, &(uint32_t){(uint32_t)snapshots->items[n].seen}, sizeof(uint32_t));
         at = put(at, snapshots->items[n].bytes, state_bytes);
     }
-    put(at, &(uint32_t){checksum(file, (size_t)(at - file))}, sizeof(uint32_t));
+    put(at, &(uint32_t){crc32_of(file, (size_t)(at - file))}, sizeof(uint32_t));
     check_may_replace(s, path);
     char real[PATH_BYTES];
     const char *place = real_path(path, real) ? real : path; // A link keeps leading to the file.
@@ -179,7 +155,7 @@ struct copy read_state_file(scope *s, const char *path, struct digest identity,
     struct copy copy = {.tokens = new_tokens(s, header.tokens)};
     copy.tokens.count = header.tokens;
     if (end > summed || !read_snapshots(&copy, bytes + end, summed - end, most, state_bytes) ||
-        word_at(bytes + summed) != checksum(bytes, summed)) {
+        word_at(bytes + summed) != crc32_of(bytes, summed)) {
         refuse_state(s, "%s is damaged. Save it again.", path);
     }
     for (size_t n = 0; n < header.tokens; n++) {
