@@ -103,7 +103,7 @@ const json *read_openai_messages(scope *s, struct fields request) {
         refuse_field(s, request, "messages", "Input should have at least 1 item");
     }
     if (totals.characters > MOST_CHARACTERS || totals.pictures > MOST_PICTURES) {
-        refuse_field(s, request, NULL, "a request may have %s characters and %d pictures",
+        refuse_field(s, request, NULL, "It may have %s characters and %d pictures",
                      with_commas(s, MOST_CHARACTERS), MOST_PICTURES);
     }
     return messages;
