@@ -143,3 +143,11 @@ def test_every_place_of_a_chat_template(checkpoint, file, value, tmp_path):
     (folder / "chat_template.jinja").unlink()
     write_json(folder / file, {"chat_template": value})
     assert read_tokenizer(folder).chat_template == "T"
+
+
+def test_a_token_that_an_app_would_take_for_another_is_refused(checkpoint, tmp_path):
+    """A byte-level vocabulary spells the space as U+0120."""
+    folder = tiny.copy_of(checkpoint, tmp_path)
+    tiny.edit_json(folder / "tokenizer.json", lambda t: t["model"]["vocab"].update({" ": 9999}))
+    with pytest.raises(edgekit.InputError, match="has ' ' twice, as the ids 9999 and"):
+        edgekit.convert(folder, output=tmp_path / "made")

@@ -8,6 +8,7 @@ from pathlib import Path
 from edgekit.errors import InputError
 from edgekit.files.text import optional_json, read_json_object
 from edgekit_zoo.checkpoints.tokenizer.added_tokens import Tokens, read_tokens
+from edgekit_zoo.checkpoints.tokenizer.byte_level import refuse_twins
 from edgekit_zoo.checkpoints.tokenizer.chat_templates import TEMPLATE_FILES, read_chat_template
 from edgekit_zoo.checkpoints.tokenizer.slow_tokenizers import read_vocabulary
 from edgekit_zoo.checkpoints.tokenizer.tokenizer_classes import (
@@ -100,6 +101,7 @@ def _resolved(folder: Path, chat_template: str | None, config_file: Path) -> Tok
         definition["post_processor"] = _surrounding(*around, tokens)
     # Training leaves these set, and they would cut or pad every prompt without a word.
     definition["truncation"] = definition["padding"] = None
+    refuse_twins(definition)
     side = settings.get("truncation_side") or (stored.get("truncation") or {}).get("direction")
     return TokenizerFiles(
         json.dumps(definition, ensure_ascii=False, separators=(",", ":")),
