@@ -1,3 +1,4 @@
+import gc
 import os
 import re
 
@@ -57,6 +58,12 @@ def pytest_collection_modifyitems(items):
         if is_long or item.path.name in SLOW_FILES or SLOW_FIXTURES & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
         item.add_marker(pytest.mark.xdist_group(group(item)))
+
+
+def pytest_collection_finish():
+    """PyTorch and its kin hold millions of objects, and each full collection would visit them."""
+    gc.set_threshold(50_000)
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -18,11 +18,9 @@ from tests.support.tools import ROOT, cli_json, counted_work, program, run, tria
 pytestmark = pytest.mark.slow
 
 GRADLE_HOME = Path(os.environ.get("GRADLE_USER_HOME") or Path.home() / ".gradle")
-# The daemon lives for a few builds, which is too short for the optimizing compiler to pay.
-DAEMON = (
-    "-Dorg.gradle.jvmargs=-Xmx3g -XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=400m",
-    "-Dorg.gradle.daemon.idletimeout=240000",
-)
+DAEMON = "-Dorg.gradle.jvmargs=-Xmx3g", "-Dorg.gradle.daemon.idletimeout=240000"
+# No JVM here lives long enough for the optimizing compiler, or a concurrent collector, to pay.
+SHORT_LIVED = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=400m -XX:+UseSerialGC -Xmn256m"
 
 
 class Build:
@@ -37,6 +35,7 @@ class Build:
 
     def gradle(self, *arguments, **variables):
         env = {key: value for key, value in os.environ.items() if key != "ANDROID_HOME"}
+        env["JAVA_TOOL_OPTIONS"] = SHORT_LIVED
         flags = *DAEMON, "--quiet", "-Pabis=arm64-v8a", f"-Dmaven.repo.local={self.repository}"
         return run(program("gradle"), *flags, *arguments, cwd=self.project, env=env | variables)
 

@@ -13,7 +13,7 @@ import edgekit
 from edgekit.native import build
 from edgekit.native.build.rust import built_crate
 from tests.support import sanitizers
-from tests.support.libraries import text_library
+from tests.support.libraries import flags_for, text_library
 from tests.support.tools import ROOT, cli_json, program, run, smollm_folder
 
 pytestmark = pytest.mark.slow
@@ -96,7 +96,7 @@ __declspec(dllexport) int ProcessPrng(void *to, unsigned n) { return SystemFunct
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="Wine emulates no processor.")
 def test_windows_gives_the_same_under_wine(smol, pythons_city, bundles, toured, tmp_path):
     library = shutil.copy(text_library("windows-x86_64"), tmp_path / "edgekit.dll")
-    target = "-target", build.PLATFORMS["windows-x86_64"].triple
+    target = flags_for("windows-x86_64")
     includes = f"-I{build.SOURCES}", f"-I{build.SOURCES}/include"
     (prng := tmp_path / "prng.c").write_text(PROCESS_PRNG)
     build.compiler(*target, "-shared", prng, "-ladvapi32", "-o", tmp_path / "bcryptprimitives.dll")

@@ -18,6 +18,7 @@ from edgekit.native import build
 from edgekit_converters.emitters.native.program import ProgramFile
 from tests.engine.conftest import DRIVER, is_of_the_engine
 from tests.support import tiny
+from tests.support.libraries import flags_for
 from tests.support.tools import ARM_LIBC, cli_json, program, run, unavailable
 
 TOKENS = 140  # These cross a segment of the cache.
@@ -81,7 +82,7 @@ def arm_driver(tmp_path_factory):
         build.PLATFORMS[phone].units(), build.compile_objects(phone, folder), strict=True
     )
     objects = [path for source, path in compiled if is_of_the_engine(source)]
-    target = "-target", build.PLATFORMS["linux-arm64"].triple, "-O1", f"-I{build.SOURCES}"
+    target = *flags_for("linux-arm64"), f"-I{build.SOURCES}"
     build.compiler(*target, DRIVER, *objects, "-o", folder / "driver")
     return "-L", ARM_LIBC, folder / "driver"
 

@@ -10,7 +10,7 @@ import pytest
 
 import edgekit
 from edgekit.native import build
-from tests.support.libraries import text_library
+from tests.support.libraries import flags_for, text_library
 from tests.support.tools import ARM_LIBC, manifest, program, run
 
 pytestmark = pytest.mark.slow
@@ -28,9 +28,9 @@ REQUESTS = [
 def on_android(tmp_path_factory):
     folder = tmp_path_factory.mktemp("android")
     library = shutil.copy(text_library("android-arm64"), folder / "libedgekit.so")
-    target = "-target", build.PLATFORMS["linux-arm64"].triple
+    target = flags_for("linux-arm64")
     source = Path(__file__).with_name("bionic.c")
-    flags = f"-I{build.SOURCES}", "-O1", "-rdynamic", "-Wl,--allow-shlib-undefined"
+    flags = f"-I{build.SOURCES}", "-rdynamic", "-Wl,--allow-shlib-undefined"
     build.compiler(*target, *flags, source, library, "-o", folder / "bionic")
     (systems := folder / "system").mkdir()
     for name, number in (("libc.so", 6), ("libm.so", 6), ("libdl.so", 2)):

@@ -18,6 +18,12 @@ def text_library(platform=None):
     return library_for(platform or build.host_platform(), text=True)
 
 
+def flags_for(platform):
+    """With a library's own flags, Zig reuses the start-up code that it built for that."""
+    target = build.PLATFORMS[platform]
+    return "-target", target.triple, f"-mcpu={target.cpu}", "-O2", "-s"
+
+
 @cache
 def _crate_alone():
     """The library keeps the crate's face to itself, so this links the crate without it."""
@@ -25,7 +31,14 @@ def _crate_alone():
     with TemporaryDirectory() as folder:
         inputs = built_crate(target.rust_triple), *unwinder_for(target, Path(folder))
         kept = (f"-Wl,-u,edgekit_text_{name}" for name in ("open", "close", "answer"))
-        build.compiler("-shared", "-s", *kept, *inputs, "-o", path := f"{folder}/crate.so")
+        build.compiler(
+            *flags_for(build.host_platform()),
+            "-shared",
+            *kept,
+            *inputs,
+            "-o",
+            path := f"{folder}/crate.so",
+        )
         face = ctypes.CDLL(path)
     face.edgekit_text_open.argtypes = ctypes.c_char_p, ctypes.c_size_t
     face.edgekit_text_open.restype = ctypes.c_void_p
