@@ -20,7 +20,7 @@ pytestmark = pytest.mark.slow
 GRADLE_HOME = Path(os.environ.get("GRADLE_USER_HOME") or Path.home() / ".gradle")
 DAEMON = "-Dorg.gradle.jvmargs=-Xmx3g", "-Dorg.gradle.daemon.idletimeout=240000"
 # No JVM here lives long enough for the optimizing compiler, or a concurrent collector, to pay.
-SHORT_LIVED = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=400m -XX:+UseSerialGC -Xmn256m"
+SHORT_LIVED = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=400m -XX:+UseSerialGC"
 
 
 class Build:
