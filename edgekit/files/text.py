@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 from edgekit.errors import InputError
 
 MAX_TEXT_BYTES = 256 << 20
+_PIECE_BYTES = 1 << 18
 
 
 @contextmanager
@@ -53,9 +54,13 @@ def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES, *, nul_separates: boo
 
 
 def read_at_most(file: BinaryIO, max_bytes: int, name: str) -> bytes:
-    if len(data := file.read(max_bytes + 1)) > max_bytes:
-        raise InputError(f"{name} is larger than the limit of {max_bytes >> 20} MiB.")
-    return data
+    """Reads in pieces, because one ``read`` reserves all that it is asked for."""
+    data = io.BytesIO()
+    while piece := file.read(_PIECE_BYTES):
+        data.write(piece)
+        if data.tell() > max_bytes:
+            raise InputError(f"{name} is larger than the limit of {max_bytes >> 20} MiB.")
+    return data.getvalue()
 
 
 def refuse_lfs_pointer(path: Path, start: bytes) -> None:

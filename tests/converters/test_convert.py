@@ -1,4 +1,5 @@
 import math
+import sys
 import tracemalloc
 
 import numpy as np
@@ -136,7 +137,9 @@ def test_the_same_input_gives_the_same_files_and_a_changed_weight_does_not(tmp_p
     assert not set(convert(network)) & set(first)
 
 
-def test_calibration_memory_is_flat(checkpoint, tmp_path):
+def test_calibration_memory_is_flat(checkpoint, tmp_path, monkeypatch):
+    # pathlib interns each file's name. Now and then Python renews that table, of 15 MB.
+    monkeypatch.setattr(sys, "intern", str)
     (tmp_path / "text.txt").write_text(tiny.TEXT * 12, encoding="utf-8")
 
     def peak(windows):
@@ -147,9 +150,10 @@ def test_calibration_memory_is_flat(checkpoint, tmp_path):
         tracemalloc.stop()
         return peak_bytes
 
-    hidden_states_bytes = 512 * 128 * 64 * 4
-    few = peak(16)
-    assert peak(512) - few < hidden_states_bytes / 8
+    peak(4)  # The first conversion also counts what it imports.
+    few = peak(32)  # So many fill the statistics' buffer of 4,096 tokens.
+    added_hidden_states_bytes = (256 - 32) * 128 * 64 * 4
+    assert peak(256) - few < added_hidden_states_bytes / 8
 
 
 def test_verifying_on_the_calibration_text_is_refused(checkpoint, tmp_path):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from edgekit.bundle.text import Text
+from edgekit.files.text import digest_of
 from edgekit_converters.calibration.corpus import Calibration
 from edgekit_converters.calibration.decoder_statistics import calibrate
 from edgekit_converters.calibration.scratch import Scratch
@@ -169,7 +170,7 @@ def _calibrated(
         }
         record.write_text(json.dumps([full_cost, harms]), encoding="utf-8")
 
-    ids = [window.tolist() for window in (*texts.windows, texts.probe)]
+    ids = digest_of(repr([digest_of(str(each.tolist())) for each in (*texts.windows, texts.probe)]))
     key = source.sha256, job.model.passes, ladders, bool(share), ids, settings.context
     name = f"{settings.quant} weights of {source.name}"
     job.cache.fill(kept.folder, name, (*key, job.ternary_grid), measure)
