@@ -20,8 +20,9 @@ def load(
     threads: int | None = None,
     context: int | None = None,
     allow_fallback: bool = False,
-    draft: str | os.PathLike[str] | None = None,
-    prompt_lookup: bool = False,
+    draft: str | os.PathLike[str] | bool | None = None,
+    prompt_lookup: bool | None = None,
+    parallel: int | None = None,
     kv_budget: int | None = None,
     kv_policy: str | None = None,
     memory_budget: int | str | None = None,
@@ -38,8 +39,12 @@ def load(
         threads: CPU threads. The default is one for each fast core that it may use, up to 8.
         context: Tokens that the KV cache holds. The default is the one chosen at conversion.
         allow_fallback: If this machine lacks the bundle's processor, compute it on the CPU.
-        draft: A smaller bundle with the same vocabulary, which guesses tokens ahead.
-        prompt_lookup: Guess tokens ahead from the text so far.
+        draft: A smaller bundle with the same vocabulary, which guesses tokens ahead. The default is
+            the draft inside the bundle, if it has one. ``False`` takes none.
+        prompt_lookup: Guess tokens ahead from the text so far. On edgekit's engine that changes
+            no reply, and is the default.
+        parallel: How many replies ``generate_many`` computes at once. The default is 8, or as
+            many as memory allows.
         kv_budget: Hold this many tokens in the KV cache, and evict to go on.
         kv_policy: What stays then: ``window``, the default, or ``scored``.
         memory_budget: Bytes, or such as ``"800MB"``. The caches shrink to fit it.
@@ -55,9 +60,9 @@ def load(
         ``Detector``, ``ImageModel`` or ``TensorModel``.
     """
     opened = in_performance_mode(open_to_run(Path(bundle), allow_fallback), performance_mode)
-    small = None if draft is None else open_to_run(Path(draft), allow_fallback)
+    small = draft if isinstance(draft, bool | None) else open_to_run(Path(draft), allow_fallback)
     for_text = context, small, prompt_lookup, kv_budget, kv_policy, memory_budget, prefix_memory
-    options = LoadOptions(*for_text, server, api_key, bits)
+    options = LoadOptions(*for_text, parallel, server, api_key, bits)
     return open_model(opened, threads, options)
 
 

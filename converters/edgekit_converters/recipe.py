@@ -180,10 +180,10 @@ class DecoderSettings(Recipe):
     target_kl: float
 
 
-def unused_options(quant: str, kv_cache: str | None) -> set[str]:
+def unused_options(quant: str, calibrates_cache: bool) -> set[str]:
     everyones = {option for other in QUANTIZATIONS.values() for option in other.options}
     unused = everyones - set(QUANTIZATIONS[quant].options)
-    return unused - {"calibration"} if kv_cache == "int8" else unused
+    return unused - {"calibration"} if calibrates_cache else unused
 
 
 def read_recipe(path: Path | None, overrides: dict[str, Any]) -> Recipe:

@@ -53,7 +53,8 @@ class Host(Structure):
         *_of(c_char_p, "manifest draft_manifest draft_folder"),
         ("own_bytes", c_uint64),
         *_of(c_uint32, "answers_questions guards_files"),
-        ("reserved", c_uint64 * 4),
+        ("free_bytes", c_uint64),
+        ("reserved", c_uint64 * 3),
     )
 
 
@@ -75,6 +76,7 @@ class Info(Structure):
         *_of(c_char_p, "tokenizer_path kernels warning notice"),
         ("embedding_size", c_uint32),
         ("slots", c_uint32 * len(Role)),
+        ("parallel", c_uint32),
     )
 
 
@@ -146,6 +148,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "truncate": (c_int, c_void_p, c_uint32, _ERROR),
     "start": (c_int, c_void_p, POINTER(Work), _HANDLE, _ERROR),
     "step": (c_int, c_void_p, POINTER(Event), _ERROR),
+    "step_batch": (c_int, _HANDLE, c_uint32, POINTER(c_uint32), POINTER(Event), _ERROR),
     "answer": (c_int, c_void_p, c_char_p, _ERROR),
     "stop": (None, c_void_p),
     "free_job": (None, c_void_p),

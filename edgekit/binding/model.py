@@ -23,6 +23,7 @@ from edgekit.binding.libraries.tokenizer import Tokenizer
 from edgekit.binding.library import EventKind, Role, checked, library
 from edgekit.bundle.watching import ModelLock
 from edgekit.common.arrays import Array
+from edgekit.common.host import free_memory_bytes
 from edgekit.common.locks import ForkGuard
 from edgekit.errors import Cancelled, InputError, warn
 
@@ -97,6 +98,7 @@ def options_for(
     ``own_bytes`` is what Python itself takes of a memory budget.
     """
     host = c.Host(encoded(manifest), own_bytes=own_bytes, answers_questions=1, guards_files=1)
+    host.free_bytes = free_memory_bytes() or 0
     if draft:
         host.draft_folder, host.draft_manifest = os.fsencode(draft[0]), encoded(draft[1])
     options = c.Options(threads, settings=encoded(settings or {}))
@@ -117,7 +119,8 @@ class Model:
         self.libraries, self._text = libraries, manifest.get("text", {})
         #: A caller may hold this for as long as no other should use the model.
         self.lock = ModelLock()
-        self._in_library = ForkGuard()
+        #: Each call of the library holds this.
+        self.in_library = ForkGuard()
         options, handle = options or options_for(manifest), c_void_p()
         runs_engine = any(part["runtime"] == c.RUNTIME for part in manifest.get("parts", ()))
         #: The instruction set in use, if edgekit's own engine runs a part.
@@ -141,7 +144,7 @@ class Model:
 
     def call(self, name: str, *arguments: Any) -> None:
         """Calls a function of the library that takes the model first and an error last."""
-        with self._in_library.lock:
+        with self.in_library.lock:
             checked(getattr(library(), f"edgekit_{name}"), self._handle, *arguments)
 
     def attach(self, role: Role, runtime: LentRuntime) -> None:
@@ -237,9 +240,9 @@ class Job(Iterator[bytes]):
             work.output, work.output_count = output.ctypes.data, output.size
         work.path = None if path is None else os.fsencode(path)
         work.client = None if client is None else encoded(client)
-        self._handle = c_void_p()
-        model.call("start", work, byref(self._handle))
-        self._freeing = weakref.finalize(self, _free, self._handle, model, pixels, output)
+        self.handle = c_void_p()
+        model.call("start", work, byref(self.handle))
+        self._freeing = weakref.finalize(self, _free, self.handle, model, pixels, output)
         self._freeing.atexit = False
         self._first_chunk = self._advance()
 
@@ -266,6 +269,23 @@ class Job(Iterator[bytes]):
     def __exit__(self, *error: object) -> None:
         self.close()
 
+    def pass_on_stop(self) -> None:
+        """Tells the library if the job was stopped or cancelled."""
+        if self._is_cancelled():
+            library().edgekit_stop(self.handle)
+
+    def take(self, event: c.Event) -> None:
+        """Does what one of the job's events asks of its host."""
+        if event.kind == EventKind.QUESTION:
+            answer = encoded(self._model.answer(json.loads(event.text)))
+            checked(library().edgekit_answer, self.handle, answer)
+        elif event.kind == EventKind.COMPUTE:
+            self._compute(self._model.runtimes[event.role], event.call)
+        elif event.kind == EventKind.WARNING:
+            warn(event.text.decode())
+        elif event.kind == EventKind.DONE:
+            self.result = event.text
+
     def _is_cancelled(self) -> bool:
         return self._is_stopped or (self._cancel is not None and self._cancel.is_set())
 
@@ -280,28 +300,19 @@ class Job(Iterator[bytes]):
                 raise
 
     def _serve_events(self) -> bytes | None:
-        model, event, native = self._model, self._event, library()
+        event, step = self._event, library().edgekit_step
         while True:
-            if self._is_cancelled():
-                native.edgekit_stop(self._handle)
-            with model._in_library.lock:
-                failed = native.edgekit_step(self._handle, event, self._error)
-            kind, text = event.kind, event.text
+            self.pass_on_stop()
+            with self._model.in_library.lock:
+                failed = step(self.handle, event, self._error)
             if failed:
-                raise c.exception_of(self._error, text)
-            if kind == EventKind.QUESTION:
-                answer = encoded(model.answer(json.loads(text)))
-                checked(native.edgekit_answer, self._handle, answer)
-            elif kind == EventKind.COMPUTE:
-                self._compute(model.runtimes[event.role], event.call)
-            elif kind == EventKind.WARNING:
-                warn(text.decode())
-            elif kind == EventKind.DONE:
-                self.result = text
+                raise c.exception_of(self._error, event.text)
+            self.take(event)
+            if event.kind == EventKind.DONE:
                 self._freeing()
                 return None
-            else:
-                chunk: bytes | None = text
+            if event.kind in (EventKind.CHUNK, EventKind.PAUSE):
+                chunk: bytes | None = event.text
                 return chunk
 
     def _compute(self, runtime: LentRuntime, call: c.Call) -> None:
@@ -317,4 +328,4 @@ class Job(Iterator[bytes]):
             self.stop()
         else:
             told = None if seconds is None else encoded({"seconds": seconds})
-            checked(library().edgekit_answer, self._handle, told)
+            checked(library().edgekit_answer, self.handle, told)

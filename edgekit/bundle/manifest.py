@@ -22,6 +22,7 @@ CAPABILITIES = frozenset(
     | {"stateful-decoder", "int8-kv-cache", "recurrent-state", "engine-program", "stock-signature"}
     | {"caches-by-layer", "text-encoder", "boxes", "picture-output", "letterbox", "open-sizes"}
     | {"proportional", "linear-filter", "split-graph", "chat-rules", "sampling-rules"}
+    | {"engine-program-2"}
 )
 
 #: A graph is offered to the tasks in this order, and is of the first that recognises it.
@@ -152,6 +153,21 @@ class StockRunner(Record):
     graph: BundlePath | None = None
 
 
+class Draft(Record):
+    """A smaller language model inside the bundle, which guesses tokens ahead on the CPU engine.
+
+    Its keys are those of a manifest. Its files are listed with the bundle's.
+    """
+
+    source: Source
+    quant: str
+    parts: Annotated[list[Part], Field(min_length=1)]
+    plans: dict[str, list[Step]]
+    text: Text
+    #: It gives the logits of only so many of the first ids.
+    head_rows: PositiveInt
+
+
 _KEYS_OF_TASK = {
     "text": ("text", "reference"),
     "embedding": ("embedding", "probe"),
@@ -174,6 +190,7 @@ class Manifest(Record):
     #: ``prefill`` and ``decode``, with ``encode_tile`` if the model sees. A graph has only ``run``.
     plans: dict[str, list[Step]]
     text: Text | None = None
+    draft: Draft | None = None
     embedding: EmbeddingRecord | None = None
     stock_runner: StockRunner | None = None
     preprocess: Preprocess | None = None
@@ -198,6 +215,11 @@ class Manifest(Record):
         return Meaning(self.preprocess, self.classes, self.boxes, self.picture_output)
 
     @property
+    def all_parts(self) -> list[Part]:
+        """The model's parts, and those of its draft."""
+        return [*self.parts, *(self.draft.parts if self.draft else ())]
+
+    @property
     def outputs(self) -> list[Port]:
         """Those of a model that is one graph, or one that is split."""
         return self.split.outputs if self.split else self.parts[0].outputs
@@ -220,7 +242,11 @@ class Manifest(Record):
                 raise ValueError(f"{self.task} needs the key {key}")
         named = [record.tokenizer for record in (self.text, self.embedding) if record]
         named += [self.probe.input] if self.probe else []
-        for path in [*named, self.equalisation, *(f for part in self.parts for f in part.files)]:
+        for path in [
+            *named,
+            self.equalisation,
+            *(f for part in self.all_parts for f in part.files),
+        ]:
             if path is not None and path not in self.files:
                 raise ValueError(f"{path} is used but has no entry in files")
         parts = {part.name for part in self.parts}

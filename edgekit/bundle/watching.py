@@ -61,7 +61,7 @@ class ModelLock(ForkSafeLock):
         manifest = bundle.manifest
         if any(_LOST_BY_FORK.fullmatch(part.runtime) for part in manifest.parts):
             self._only_process = os.getpid()
-        names = {name for part in manifest.parts for name in part.files}
+        names = {name for part in manifest.all_parts for name in part.files}
         self._files += [
             _MappedFile(bundle.folder / name, manifest.files[name].sha256)
             for name in sorted(names)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from edgekit.cli.command import PATH, fallback_option, threads_option, together
+from edgekit.errors import InputError
 
 if TYPE_CHECKING:
     from edgekit.bundle.folder import Bundle
@@ -19,9 +20,15 @@ speedup_options = together(
         "checks in one step, which can speed up decoding.",
     ),
     click.option(
-        "--prompt-lookup",
-        is_flag=True,
-        help="Speed up decoding by guessing that text will repeat what came before.",
+        "--bundled-draft/--no-draft",
+        default=None,
+        help="Use the draft inside the bundle.  [default: if it has one, except in bench]",
+    ),
+    click.option(
+        "--prompt-lookup/--no-prompt-lookup",
+        default=None,
+        help="Speed up decoding by guessing that text will repeat what came before.  "
+        "[default: on edgekit's engine, except in bench]",
     ),
     click.option(
         "--kv-budget",
@@ -69,6 +76,9 @@ def load_with(bundle: "Bundle", options: dict[str, Any]) -> Any:
 
     chosen = {field.name: options.pop(field.name, None) for field in fields(LoadOptions)}
     allow_fallback, draft = options.pop("allow_fallback"), chosen["draft"]
-    chosen["draft"] = draft and open_to_run(draft, allow_fallback)
+    bundled = options.pop("bundled_draft", None)
+    if draft and bundled is not None:
+        raise InputError("--draft goes with neither --bundled-draft nor --no-draft.")
+    chosen["draft"] = open_to_run(draft, allow_fallback) if draft else bundled
     bundle = in_performance_mode(bundle, options.pop("performance_mode"))
     return open_model(bundle, options.pop("threads"), LoadOptions(**chosen))

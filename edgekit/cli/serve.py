@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from edgekit.bundle.folder import Bundle
 
 _PREFIX_MEMORY = "256MB"
-_QUEUE = "How many requests may wait while one runs."
+_QUEUE = "How many requests may wait for each model, beyond those that run."
 
 
 @click.command(cls=Command, context_settings={"show_default": True})
@@ -33,6 +33,12 @@ _QUEUE = "How many requests may wait while one runs."
     "origins",
     multiple=True,
     help="Let this web page call it, such as http://localhost:5173. May be repeated.",
+)
+@click.option(
+    "--parallel",
+    type=int,
+    help="How many replies a language model computes at once, each with a cache of its own.  "
+    "[default: 8, or as many as memory allows]",
 )
 @loading_options
 def serve(
@@ -128,7 +134,8 @@ def _loaded(bundle: "Bundle", options: dict[str, Any]) -> Any:
     if bundle.manifest.split:
         return open_server_part(bundle, checked_threads(options["threads"]))
     if bundle.manifest.embedding:
-        return load_with(bundle, options | vars(LoadOptions()) | {"performance_mode": None})
+        unused = dict.fromkeys([*vars(LoadOptions()), "bundled_draft", "performance_mode"])
+        return load_with(bundle, options | unused)
     if options["prefix_memory"] is None and not options["memory_budget"]:
         return load_with(bundle, options | {"prefix_memory": _PREFIX_MEMORY})
     return load_with(bundle, dict(options))

@@ -78,6 +78,15 @@ def peak_rss_bytes() -> int | None:
     return None
 
 
+def free_memory_bytes() -> int | None:
+    """Returns the memory that Linux could give this process, within its container's limit."""
+    free = re.search(r"^MemAvailable:\s*(\d+) kB", _system_file("/proc/meminfo"), re.M)
+    limit = _system_file("/sys/fs/cgroup/memory.max").strip()
+    if free is None:
+        return None
+    return min(int(free[1]) * 1024, int(limit) if limit.isdigit() else sys.maxsize)
+
+
 def cache_root() -> Path:
     base = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "edgekit")
     return Path(os.environ.get("EDGEKIT_CACHE") or base).expanduser().absolute()

@@ -34,11 +34,11 @@ def open_session(bundle: Bundle, threads: int, options: LoadOptions) -> Session:
     model, manifest = bundle.decoder, manifest_of(bundle)
     given = native_options(bundle, threads, options)
     session = Session(bundle.folder, manifest, libraries_of(tokenizer_of(bundle)), given)
-    if options.draft and session.info.slots[Role.DRAFT]:
+    if options.draft_bundle and session.info.slots[Role.DRAFT]:
         model = _sharing_threads(model)
-        _lend_decoder(session, Role.DRAFT, _sharing_threads(options.draft.decoder), threads)
+        _lend_decoder(session, Role.DRAFT, _sharing_threads(options.draft_bundle.decoder), threads)
     _lend_parts(session, model, threads)
-    for loaded in filter(None, (bundle, options.draft)):
+    for loaded in filter(None, (bundle, options.draft_bundle)):
         session.lock.watch(loaded)
     guesses = options.prompt_lookup or session.info.slots[Role.DRAFT]
     if guesses and Role.DECODER in session.runtimes and bundle.manifest.quant != "f32":
@@ -55,7 +55,7 @@ def open_decoder(
 ) -> Session:
     """Opens what may not be a bundle yet. Without a tokenizer it takes only token ids.
 
-    ``settings`` are those of ``edgekit_options``, such as ``context``.
+    ``settings`` are those of ``edgekit_options``, such as ``context``. It guesses only if asked.
     """
     threads = checked_threads(threads)
     if tokenizer is None:
@@ -66,7 +66,7 @@ def open_decoder(
         "parts": [part.model_dump(mode="json") for part in model.parts],
         "plans": {name: [{"part": s.part} for s in steps] for name, steps in model.plans.items()},
     }
-    given = options_for(manifest, settings, threads=threads)
+    given = options_for(manifest, {"prompt_lookup": False} | settings, threads=threads)
     session = Session(model.folder, manifest, libraries_of(tokenizer), given)
     _lend_parts(session, model, threads)
     return session
@@ -101,13 +101,16 @@ def python_bytes(bundle: Bundle) -> int:
 def native_options(bundle: Bundle, threads: int, options: LoadOptions) -> c.Options:
     settings = {
         "context": options.context,
-        "prompt_lookup": bool(options.prompt_lookup),
+        "draft": None if options.draft_bundle else options.draft,
+        "prompt_lookup": None if options.prompt_lookup is None else bool(options.prompt_lookup),
+        "parallel": options.parallel,
         "kv_budget": options.kv_budget,
         "kv_policy": options.kv_policy,
         "memory_budget": parse_bytes(options.memory_budget, "memory_budget"),
         "prefix_memory": parse_bytes(options.prefix_memory, "prefix_memory"),
     }
-    draft = (options.draft.folder, manifest_of(options.draft)) if options.draft else None
+    small = options.draft_bundle
+    draft = (small.folder, manifest_of(small)) if small else None
     return options_for(
         manifest_of(bundle), settings, threads=threads, draft=draft, own_bytes=python_bytes(bundle)
     )

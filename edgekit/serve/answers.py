@@ -1,12 +1,13 @@
 """The work that each kind of request gives a model, and the bytes that answer it."""
 
+import json
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
 from threading import Event
 from typing import Any
 
+from edgekit.binding.batch import Member
 from edgekit.errors import Cancelled, InputError
 from edgekit.serve.objects import LAST_EVENT, as_json, embeddings_object, event
 from edgekit.serve.requests import ChatRequest, EmbeddingRequest, Generation
@@ -32,25 +33,25 @@ class Answer:
         reuses: bool,
         send: Callable[[bytes], None],
         cancel: Event,
-    ) -> None:
+    ) -> Member:
+        def end(result: bytes) -> None:
+            whole = json.loads(result)
+            usage = whole["usage"]
+            self.facts = {
+                "prompt": usage["prompt_tokens"],
+                "cached": usage["prompt_tokens_details"]["cached_tokens"],
+                "new": usage["completion_tokens"],
+                "finish": whole["choices"][-1]["finish_reason"],
+            }
+            send(LAST_EVENT if request.stream else as_json(whole))
+
         body = request.body | {"model": self.name, "stream": request.stream}
         body |= {} if reuses else {"cache_prompt": False}
-        complete = (
-            partial(model.chat, images=request.pictures)
-            if isinstance(request, ChatRequest)
-            else model.complete
+        kind, pictures = (
+            ("chat", request.pictures) if isinstance(request, ChatRequest) else ("completion", [])
         )
-        whole = complete(
-            body, on_chunk=lambda chunk: send(event(chunk)), cancel=cancel, client=client
-        )
-        usage = whole["usage"]
-        self.facts = {
-            "prompt": usage["prompt_tokens"],
-            "cached": usage["prompt_tokens_details"]["cached_tokens"],
-            "new": usage["completion_tokens"],
-            "finish": whole["choices"][-1]["finish_reason"],
-        }
-        send(LAST_EVENT if request.stream else as_json(whole))
+        job = model._start_completion(kind, body, pictures, cancel, client)
+        return Member(job, end, lambda chunk: send(event(json.loads(chunk))))
 
     def embed(
         self,

@@ -32,7 +32,7 @@ from edgekit.serve.requests import (
     Generation,
     parse_request,
 )
-from edgekit.serve.turns import Turns, Work
+from edgekit.serve.turns import SharedTurns, Turns, Work
 from edgekit.serve.uploads import Uploads, busy
 from edgekit.split import wire
 from edgekit.split.graph import ServerPart
@@ -96,7 +96,11 @@ def _refusal(request: Request, error: Exception) -> Response:
 class _Server:
     def __init__(self, models: Models, key: str | None, queue: int, reuses: bool) -> None:
         self._models, self._key, self._queue, self._reuses = models, key, queue, reuses
-        self._turns, self._uploads = Turns(), Uploads()
+        self._turns = {
+            name: SharedTurns(model._new_batch()) if isinstance(model, TextModel) else Turns()
+            for name, model in models.items()
+        }
+        self._uploads = Uploads()
         #: Parses one body at a time, while the event loop answers others.
         self._parser = ThreadPoolExecutor(1, "edgekit-parse")
 
@@ -126,7 +130,7 @@ class _Server:
         return _json(entries[asked] if asked else {"object": "list", "data": [*entries.values()]})
 
     async def health(self, request: Request) -> Response:
-        return _json({"status": "ok", "requests": self._turns.count})
+        return _json({"status": "ok", "requests": sum(t.count for t in self._turns.values())})
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         """Answers a request that gives a model work."""
@@ -190,9 +194,10 @@ class _Server:
             await send({"type": "http.response.body", "body": body, "more_body": more})
 
         try:
-            if self._turns.count > self._queue:
+            turns = self._turns[request.scope["answer"].name]
+            if turns.count >= turns.places + self._queue:
                 raise busy(f"its queue of {self._queue} is full")
-            async with aclosing(self._turns.take(work)) as chunks:
+            async with aclosing(turns.take(work)) as chunks:
                 async for chunk in chunks:
                     if not is_stream:
                         whole = Response(chunk, media_type=_content_type(request))

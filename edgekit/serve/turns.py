@@ -1,19 +1,28 @@
-"""Requests take turns on one thread, in the order in which they came."""
+"""Each model has a thread, on which its requests take turns in the order in which they came."""
 
 import asyncio
+from collections import deque
 from collections.abc import AsyncGenerator, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from threading import Event
 from typing import Any
 
+from edgekit.binding.batch import Batch, Member
+
+Send = Callable[[Any], None]
 #: The work is given a function that sends an item to the request, and an event that says to stop.
-Work = Callable[[Callable[[Any], None], Event], None]
+#: That of a language model only starts its reply, and returns it.
+Work = Callable[[Send, Event], Any]
 
 _END = object()
 
 
 class Turns:
+    #: How many requests run at once.
+    places = 1
+
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(1, "edgekit-serve")
         self._unfinished: set[Future[None]] = set()
@@ -35,7 +44,7 @@ class Turns:
             with suppress(RuntimeError):  # The server has stopped.
                 loop.call_soon_threadsafe(items.put_nowait, item)
 
-        future = self._thread.submit(work, send, cancel)
+        future = self._submit(work, send, cancel)
         self._unfinished.add(future)
         future.add_done_callback(self._unfinished.discard)
         future.add_done_callback(lambda _: send(_END))
@@ -47,3 +56,45 @@ class Turns:
             cancel.set()
             future.cancel()
             self._unfinished.discard(future)
+
+    def _submit(self, work: Work, send: Send, cancel: Event) -> "Future[None]":
+        return self._thread.submit(work, send, cancel)
+
+
+class SharedTurns(Turns):
+    """The replies of a language model run together, and others join as places come free."""
+
+    def __init__(self, batch: Batch) -> None:
+        super().__init__()
+        self._batch, self.places = batch, batch.places
+        self._waiting = deque[tuple[Callable[[], Member], Future[None]]]()
+
+    def _submit(self, work: Work, send: Send, cancel: Event) -> "Future[None]":
+        future = Future[None]()
+        self._waiting.append((lambda: work(send, cancel), future))
+        self._thread.submit(self._run_all)
+        return future
+
+    def _run_all(self) -> None:
+        while self._waiting or self._batch:
+            while self._waiting and self._batch.has_room:
+                self._admit(*self._waiting.popleft())
+            if self._batch:
+                self._batch.step()
+
+    def _admit(self, start: Callable[[], Member], future: "Future[None]") -> None:
+        def end(result: bytes) -> None:
+            try:
+                member.on_result(result)
+                future.set_result(None)
+            except Exception as error:
+                future.set_exception(error)
+
+        if not future.set_running_or_notify_cancel():
+            return
+        try:
+            member = start()
+        except Exception as error:
+            future.set_exception(error)
+        else:
+            self._batch.add(replace(member, on_result=end, on_error=future.set_exception))

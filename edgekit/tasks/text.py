@@ -2,11 +2,12 @@
 
 import json
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from threading import Event
 from typing import TYPE_CHECKING, Any
 
-from edgekit.binding.model import Json, encoded
+from edgekit.binding.batch import Batch, run_together
+from edgekit.binding.model import Job, Json, encoded
 from edgekit.bundle.folder import Bundle
 from edgekit.bundle.text import Text
 from edgekit.bundle.vision import Tiling
@@ -15,7 +16,7 @@ from edgekit.errors import InputError
 from edgekit.llm.arguments import Options, Prompt, Variable, request_of
 from edgekit.llm.loading import open_session
 from edgekit.llm.options import LoadOptions
-from edgekit.llm.replies import Reply, Stream
+from edgekit.llm.replies import Reply, Stream, reply_of
 from edgekit.llm.session import Session
 from edgekit.tasks import Task
 
@@ -65,13 +66,33 @@ class TextModel:
 
         Bad input is refused here, before any piece.
         """
-        prompt, pictures = self._lifted(prompt, options)
-        request = request_of(prompt, options)
-        pixels = self._decoded(pictures, request)
-        job = self._session.start(
-            "generate", request, pictures=pixels, cancel=options.get("cancel")
-        )
+        job = self._start_reply(prompt, options)
         return Stream(job, options.get("on_reasoning"), options.get("on_token"))
+
+    def generate_many(self, prompts: Iterable[Prompt], **options: "Unpack[Options]") -> list[Reply]:
+        """Answers several prompts together, each exactly as ``generate`` would.
+
+        ``load``'s ``parallel`` of them run at once. A bad one is refused before any work.
+        """
+        if isinstance(prompts, str | bytes | Mapping) or not isinstance(prompts, Iterable):
+            raise InputError("generate_many takes a list of prompts. For one, use generate.")
+        for name in ("on_token", "on_reasoning"):
+            if options.get(name):
+                raise InputError(f"`{name}=` could not tell the replies apart. Use stream.")
+
+        def start(index: int) -> Job:
+            try:
+                return self._start_reply(listed[index], options)
+            except InputError as error:
+                error.args = (f"The prompt at index {index}: {error}",)
+                raise
+
+        listed = list(prompts)
+        with self._session.lock:
+            for index in range(self._session.info.parallel, len(listed)):
+                start(index).close()
+            results = run_together(self._session, map(start, range(len(listed))))
+        return list(map(reply_of, results))
 
     def chat(
         self,
@@ -88,7 +109,8 @@ class TextModel:
         The parts ``{"type": "image"}`` stand for ``images``. A server gives the caller's address
         as ``client``, which keeps the cached prompts of its clients apart.
         """
-        return self._completion("chat", request, images, on_chunk, cancel, client)
+        with self._session.lock:
+            return _whole(self._start_completion("chat", request, images, cancel, client), on_chunk)
 
     def complete(
         self,
@@ -99,7 +121,9 @@ class TextModel:
         client: str | None = None,
     ) -> Json:
         """Does what ``chat`` does, for OpenAI's completions of raw text."""
-        return self._completion("completion", request, (), on_chunk, cancel, client)
+        with self._session.lock:
+            job = self._start_completion("completion", request, (), cancel, client)
+            return _whole(job, on_chunk)
 
     def logits(self, token_ids: Sequence[int] | Array) -> Array:
         """Returns float32 ``[len(token_ids), vocab]``, from the same graphs as generation."""
@@ -134,23 +158,27 @@ class TextModel:
         """Makes a saved state the cached prefix, and returns its number of tokens."""
         return self._session.load_state(path)
 
-    def _completion(
+    def _start_reply(self, prompt: Prompt, options: Options) -> Job:
+        prompt, pictures = self._lifted(prompt, options)
+        request = request_of(prompt, options)
+        work = {"pictures": self._decoded(pictures, request), "cancel": options.get("cancel")}
+        return self._session.start("generate", request, **work)
+
+    # The server uses these two as well.
+
+    def _start_completion(
         self,
         kind: str,
         request: Mapping[str, Any],
         images: Sequence["Picture"],
-        on_chunk: Callable[[Json], object] | None,
         cancel: Event | None,
         client: str | None,
-    ) -> Json:
-        pixels = self._decoded(images, request)
-        work = {"pictures": pixels, "cancel": cancel, "client": client}
-        with self._session.lock, self._session.start(kind, request, **work) as job:
-            for chunk in job:
-                if on_chunk:
-                    on_chunk(json.loads(chunk))
-        whole: Json = json.loads(job.result)
-        return whole
+    ) -> Job:
+        work = {"pictures": self._decoded(images, request), "cancel": cancel, "client": client}
+        return self._session.start(kind, request, **work)
+
+    def _new_batch(self) -> Batch:
+        return Batch(self._session)
 
     def _lifted(self, prompt: Any, options: Options) -> tuple[Any, list[Any]]:
         """Returns a prompt without its pictures and videos, and the pictures that they are."""
@@ -183,9 +211,20 @@ class TextModel:
         return self._text.tiling
 
 
+def _whole(job: Job, on_chunk: Callable[[Json], object] | None) -> Json:
+    with job:
+        for chunk in job:
+            if on_chunk:
+                on_chunk(json.loads(chunk))
+    whole: Json = json.loads(job.result)
+    return whole
+
+
 class TextTask(Task):
     name, noun, form = "text", "a language model", "decoder"
-    run_options = frozenset({*Options.__annotations__, *vars(LoadOptions()), "system"})
+    run_options = frozenset(
+        {*Options.__annotations__, *vars(LoadOptions()), "bundled_draft", "system"}
+    )
 
     def load(self, bundle: Bundle, threads: int, options: LoadOptions) -> TextModel:
         return TextModel(open_session(bundle, threads, options), bundle.decoder.text)

@@ -23,7 +23,7 @@ from edgekit_zoo.text.embedding_checkpoint import open_encoder
 from tests.support import sanitizers, tiny, tiny_encoders, tiny_idefics
 
 DRIVER = Path(__file__).with_name("driver.c")
-GRIDS = [WeightGrid(bits, block) for bits in (2, *range(4, 9)) for block in (16, 32, 64)]
+GRIDS = [WeightGrid(bits, block) for bits in range(2, 9) for block in (16, 32, 64)]
 
 
 def mixed(linear):
@@ -60,19 +60,21 @@ def programs(tmp_path_factory):
     gemma = float_decoder(tiny.save(folder / "gemma", "gemma3_text", **odd))
     rounding = QuantizeCache(gemma, [np.array(tiny.IDS)], 256)
     decoders = {
-        "rotated": (rotated, mixed, "float16"),
+        "rotated": (rotated, mixed, "scaled-int8"),
+        "scaled": (gemma, mixed, "scaled-int8"),
         "windowed": (replace(gemma, passes=[rounding]), mixed, "int8"),
         "recurrent": (float_decoder(tiny.save(folder / "lfm2", "lfm2_moe")), mixed, "float16"),
         "experts": (float_decoder(tiny.save(folder / "moe", "granitemoehybrid")), mixed, "float16"),
         "shared": (
             float_decoder(tiny.save(folder / "gemma4", "gemma4_text", **long)),
             mixed,
-            "float16",
+            "scaled-int8",
         ),
         "squared": (float_decoder(tiny.save(folder / "bitnet", "bitnet")), two_bits, "float16"),
         "delta": (float_decoder(tiny.save(folder / "qwen", "qwen3_5_text")), mixed, "float16"),
         "mamba": (float_decoder(tiny.save(folder / "falcon", "falcon_h1")), mixed, "float16"),
         "capped": (float_decoder(tiny.save(folder / "gemma2", "gemma2")), mixed, "float16"),
+        "capped-scaled": (float_decoder(folder / "gemma2"), mixed, "scaled-int8"),
         "float": (float_decoder(tiny.save(folder / "phi3", "phi3")), floats, "float32"),
     }
     paths = [folder / f"{name}.program" for name in (*decoders, "encoder")]
@@ -82,7 +84,7 @@ def programs(tmp_path_factory):
     tiny_encoders.save(folder / "bert")
     bert = open_encoder(str(folder / "bert"))
     blocks = loaded_blocks(bert, "Reading")
-    write_text_encoder(blocks, bert.spec, mixed, folder / "whole.program", "float16")
+    write_text_encoder(blocks, bert.spec, mixed, folder / "whole.program", "scaled-int8")
     return [*paths, folder / "whole.program"]
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import edgekit
-from edgekit.binding.library import kernels_in_use
+from edgekit.binding.library import kernels_in_use, library
 from edgekit.binding.program import Program
 from edgekit.native import build
 from edgekit_converters.emitters.native.program import ProgramFile
@@ -62,10 +62,10 @@ def assert_driver_agrees(command, kernels, programs, expected, ways):
         assert [Path(f"{path}.{kernels}").read_bytes() for path in programs] == expected
 
 
-@pytest.mark.parametrize("kernels", ["", "avx2", "plain"])
+@pytest.mark.parametrize("kernels", ["", "avx-vnni", "avx2", "plain"])
 def test_threads_and_chunks_change_no_bit(programs, expected, kernels, monkeypatch):
-    if kernels == "avx2" and not kernels_in_use().startswith("avx"):
-        pytest.skip("this CPU has no AVX2")
+    if kernels and not library().edgekit_kernels(kernels.encode()):
+        pytest.skip(f"this CPU cannot run {kernels}")
     monkeypatch.setenv("EDGEKIT_KERNELS", kernels)
     ways = [(3, 7)] if kernels == "plain" else product((1, 2, 3), (1, 2, 7, 128))
     for threads, chunk in ways:
@@ -93,11 +93,14 @@ def arm_driver(tmp_path_factory):
     [
         ("cortex-a53", "neon", "neon-dotprod"),
         ("cortex-a76", "neon-dotprod", "neon-i8mm"),
-        ("max", "neon-i8mm", "avx2"),
+        ("max", "neon-i8mm", "sme"),  # Its matrix unit has shorter vectors.
+        ("max,sme-default-vector-length=64", "sme", "avx2"),
     ],
 )
 def test_arm_gives_the_same_bits(arm_driver, programs, expected, cpu, kernels, too_new):
-    command = program("qemu-aarch64"), "-cpu", cpu, *arm_driver
+    # qemu 7.2 computes SME's sums of byte products wrongly.
+    emulator = program("qemu-execve-aarch64" if kernels == "sme" else "qemu-aarch64")
+    command = emulator, "-cpu", cpu, *arm_driver
     assert_driver_agrees(command, kernels, programs, expected, [(1, 1), (2, 2), (3, 7), (2, 128)])
     assert run(*command, kernels, 2, 9, 20, 3, *programs).split() == ["ran"] * len(programs)
     assert "cannot run the kernels" in run(*command, too_new, 1, 1, 1, 1, programs[0])

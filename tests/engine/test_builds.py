@@ -25,7 +25,7 @@ def test_the_linter_finds_nothing(name):
         machine = ["+".join(["-march=armv8-a", *extensions])]
         if target.processor == "x86_64":
             machine = [f"-m{extension}" for extension in extensions]
-        elif not source.stem.startswith(("neon", "processor", "choice", "sha256")):
+        elif not source.stem.startswith(("neon", "sme", "processor", "choice", "sha256")):
             continue
         machine += [] if source in runner else ["-ffreestanding"]
         flags = *build.FLAGS, f"--target={target.processor}-linux-gnu", *machine

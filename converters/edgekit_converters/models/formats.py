@@ -1,5 +1,6 @@
 """What quantizers give and targets pack. Each ``apply`` does what the kernels will do."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -28,6 +29,8 @@ class WeightGrid:
     half_scales: bool = False
     #: Each block also has an offset. It and the scale are float16.
     affine: bool = False
+    #: Where ``block_size`` does not divide a row, a block may be half as long again.
+    stretches: bool = False
 
     @property
     def limits(self) -> tuple[int, int]:
@@ -42,6 +45,8 @@ class WeightGrid:
         smallest.
         """
         size = self.block_size
+        if self.stretches and inputs % size and size >= 64 and inputs % (3 * size // 2) == 0:
+            return replace(self, block_size=3 * size // 2)
         while size > SMALLEST_BLOCK and inputs % size:
             size //= 2
         return replace(self, block_size=size)
@@ -52,6 +57,14 @@ def in_blocks(rows: Array, size: int) -> Array:
     if padding := -rows.shape[1] % size:
         rows = np.pad(rows, ((0, 0), (0, padding)))
     return rows.reshape(len(rows), -1, size)
+
+
+def hadamard(channels: int, largest: int) -> Array:
+    """Returns the largest orthogonal Hadamard matrix whose size divides both numbers."""
+    matrix: Array = np.ones((1, 1))
+    while len(matrix) < math.gcd(channels, largest):
+        matrix = np.block([[matrix, matrix], [matrix, -matrix]]) / np.sqrt(2)
+    return matrix.astype(np.float32)
 
 
 def safe_divisor(scales: Array) -> Array:

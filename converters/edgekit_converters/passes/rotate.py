@@ -5,13 +5,13 @@ next matrix. In a basis where every axis mixes all the old ones equally, an outl
 over all channels, and integer steps can be finer. The change folds into the weights.
 """
 
-import math
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
 
 from edgekit.common.arrays import Array
+from edgekit_converters.models.formats import hadamard
 from edgekit_zoo.blocks import Block, Branch, GatedAttention, GatedMlp, NormedLinear, Router
 from edgekit_zoo.blocks.attention import Attention
 from edgekit_zoo.blocks.linear import Linear
@@ -22,14 +22,6 @@ from edgekit_zoo.language_model import LanguageModel
 
 _LARGEST_HADAMARD = 64
 _Reader = TypeVar("_Reader", Linear, Router)
-
-
-def hadamard(channels: int, largest: int) -> Array:
-    """Returns the largest orthogonal Hadamard matrix whose size divides both numbers."""
-    matrix: Array = np.ones((1, 1))
-    while len(matrix) < math.gcd(channels, largest):
-        matrix = np.block([[matrix, matrix], [matrix, -matrix]]) / np.sqrt(2)
-    return matrix.astype(np.float32)
 
 
 def flat_rotation(size: int) -> Rotation:

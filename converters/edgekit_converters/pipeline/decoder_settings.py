@@ -122,13 +122,20 @@ class Texts:
     verification: list[Array]
 
 
+def needs_cache_scales(recipe: Recipe, backend: DecoderBackend) -> bool:
+    return recipe.kv_cache == "int8" and not backend.state.scales_at_run_time
+
+
 def read_texts(
-    checkpoint: Checkpoint, settings: DecoderSettings, template: ChatTemplate | None
+    checkpoint: Checkpoint,
+    settings: DecoderSettings,
+    template: ChatTemplate | None,
+    calibrates_cache: bool = False,
 ) -> Texts:
     size = min(corpus.WINDOW_TOKENS, settings.context)
     windows = Windows(checkpoint.tokenizer, checkpoint.spec.vocab_size, size)
     verification = verification_windows(windows, settings.verify_data, template)
-    if "calibration" in unused_options(settings.quant, settings.kv_cache):
+    if "calibration" in unused_options(settings.quant, calibrates_cache):
         return Texts(None, verification)
 
     path = settings.calibration or corpus.BUILT_IN_CALIBRATION

@@ -19,6 +19,7 @@ from edgekit_converters.pipeline import decoder_settings
 from edgekit_converters.pipeline.decoder_settings import describe_text
 from edgekit_converters.pipeline.stages import Verified
 from edgekit_converters.recipe import GRAPH_KEYS, QUANTIZATIONS, Recipe, unused_options
+from edgekit_converters.schemes.attention import takes_scaled_cache
 from edgekit_converters.schemes.decoder import SCHEMES, DecoderConversion, with_ternary
 from edgekit_converters.storage.cache import Cache
 from edgekit_converters.storage.workspace import Workspace
@@ -60,7 +61,8 @@ class DecoderStages:
         longest = decoder_settings.longest_context(checkpoint.spec, target.text)
         self._text = describe_text(checkpoint, self._settings, longest)
         template = template_of(self._text)
-        self._texts = decoder_settings.read_texts(checkpoint, self._settings, template)
+        calibrates = decoder_settings.needs_cache_scales(recipe, target.text)
+        self._texts = decoder_settings.read_texts(checkpoint, self._settings, template, calibrates)
 
     def transform(self, work: Workspace, cache: Cache) -> DecoderConversion:
         spec, settings = self._source.spec, self._settings
@@ -78,7 +80,9 @@ class DecoderStages:
 
     def quantize(self, job: DecoderConversion) -> _Quantized:
         scheme = {**SCHEMES, **self._backend.formats.schemes}[job.settings.quant](job)
-        if job.settings.kv_cache == "int8" and job.calibration:
+        if self._backend.state.scales_at_run_time:
+            job = replace(job, has_scaled_cache=takes_scaled_cache(job))
+        elif job.settings.kv_cache == "int8" and job.calibration:
             rounding = QuantizeCache(job.model, job.calibration.windows, job.settings.context)
             job = replace(job, model=replace(job.model, passes=[*job.model.passes, rounding]))
         return job, with_ternary(scheme, job)
@@ -95,7 +99,7 @@ class DecoderStages:
         requires += ["chat-rules"] if self._text.has_chat_rules else []
         requires += ["sampling-rules"] if self._text.sampling.has_rules else []
         requires += ["caches-by-layer"] if self._cache_shapes() else []
-        if job.settings.kv_cache == "int8":
+        if job.settings.kv_cache == "int8" and not job.has_scaled_cache:
             return replace(compiled, requires=[*requires, "int8-kv-cache"], kv_dtype="int8")
         return replace(compiled, requires=requires)
 
@@ -170,4 +174,5 @@ class DecoderStages:
 def _idle(recipe: Recipe, quant: str, target: Target) -> set[str]:
     """Returns the recipe keys that have no effect with this quantization on this target."""
     assert target.text is not None
-    return unused_options(quant, recipe.kv_cache) | set(target.text.formats.idle)
+    calibrates = decoder_settings.needs_cache_scales(recipe, target.text)
+    return unused_options(quant, calibrates) | set(target.text.formats.idle)

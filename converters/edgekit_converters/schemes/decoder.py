@@ -49,6 +49,8 @@ class DecoderConversion:
     cache: Cache
     #: The grid of the target that holds ternary matrices as they are, whatever the scheme.
     ternary_grid: WeightGrid | None = None
+    #: The KV cache is int8 with scales that are made at run time.
+    has_scaled_cache: bool = False
 
 
 DecoderScheme = Callable[[DecoderConversion], MatrixScheme]
@@ -69,6 +71,12 @@ def _float(job: DecoderConversion) -> MatrixScheme:
 
 def _w8(job: DecoderConversion) -> MatrixScheme:
     return lambda linear: round_to_nearest(linear.weight, WeightGrid(8, job.settings.block_size))
+
+
+def long_blocks(job: DecoderConversion) -> MatrixScheme:
+    """Is ``w8`` for kernels that take blocks of any length, and are faster with longer ones."""
+    grid = WeightGrid(8, job.settings.block_size, stretches=True)
+    return lambda linear: round_to_nearest(linear.weight, grid)
 
 
 def rounded(grid: WeightGrid, job: DecoderConversion) -> MatrixScheme:

@@ -13,13 +13,15 @@ from edgekit_converters.emitters.native.models import (
 from edgekit_converters.models.float_encoder import loaded_blocks
 from edgekit_converters.models.formats import FloatMatrix, Matrix, MatrixScheme, WeightGrid
 from edgekit_converters.quantizers.blocks import round_to_nearest
-from edgekit_converters.schemes.decoder import DecoderConversion, any_width, whole_rows
+from edgekit_converters.schemes.decoder import DecoderConversion, any_width, long_blocks, whole_rows
 from edgekit_converters.targets import Capability, Compiled, onnx, plan_of
 from edgekit_converters.targets.decoder_traits import Formats
 from edgekit_zoo.blocks import Linear
 from edgekit_zoo.language_model import LanguageModel
 from edgekit_zoo.text.embedding_checkpoint import EncoderCheckpoint
 
+#: Programs may hold HADAMARD, weights of 3 bits and a scaled int8 cache.
+_PROGRAM_2 = "engine-program-2"
 #: AVX2 multiplies 7 bits a third faster than 8. Activations are rounded in the same blocks.
 _ENCODER_GRID = WeightGrid(7, 256)
 
@@ -32,15 +34,16 @@ def _rotated_defaults(spec: LanguageModel, quant: str) -> dict[str, float]:
     return {"block_size": 64, "target_kl": 0.02, **budget}
 
 
-def _float_cache(quant: str) -> str:
-    return "float32" if quant == "f32" else "float16"
+def _cache_dtype(quant: str, is_scaled: bool) -> str:
+    return "scaled-int8" if is_scaled else "float32" if quant == "f32" else "float16"
 
 
 def _compile(job: DecoderConversion, scheme: MatrixScheme, folder: Path) -> Compiled:
-    kv_dtype = "int8" if job.settings.kv_cache == "int8" else _float_cache(job.settings.quant)
+    kv_dtype = _cache_dtype(job.settings.quant, job.has_scaled_cache)
     path, chunk = folder / "decoder.program", job.settings.chunk
     part, layers = write_decoder(job.model, scheme, path, chunk, kv_dtype)
-    return Compiled.of_decoder(part, "engine-program", layers, kv_dtype=kv_dtype)
+    compiled = Compiled.of_decoder(part, "engine-program", layers, kv_dtype=kv_dtype)
+    return replace(compiled, requires=[*compiled.requires, _PROGRAM_2])
 
 
 def _add_encoder(decoder: Compiled, job: DecoderConversion, folder: Path) -> Compiled:
@@ -49,18 +52,19 @@ def _add_encoder(decoder: Compiled, job: DecoderConversion, folder: Path) -> Com
             return FloatMatrix(linear.weight)
         return round_to_nearest(linear.weight, _ENCODER_GRID)
 
-    path = folder / "encoder.program"
-    return decoder.with_encoder(
-        *write_encoder(job.model, scheme, path, _float_cache(job.settings.quant))
-    )
+    quant, path = job.settings.quant, folder / "encoder.program"
+    kv_dtype = _cache_dtype(quant, quant != "f32" and job.settings.kv_cache != "float")
+    return decoder.with_encoder(*write_encoder(job.model, scheme, path, kv_dtype))
 
 
 def _compile_encoder(
     checkpoint: EncoderCheckpoint, scheme: MatrixScheme, quant: str, folder: Path
 ) -> Compiled:
     blocks, path = loaded_blocks(checkpoint, "Packing weights"), folder / "encoder.program"
-    part, layers = write_text_encoder(blocks, checkpoint.spec, scheme, path, _float_cache(quant))
-    return Compiled([part], {"embed": plan_of(part)}, ["engine-program", "text-encoder"], layers)
+    kv_dtype = _cache_dtype(quant, quant != "f32")
+    part, layers = write_text_encoder(blocks, checkpoint.spec, scheme, path, kv_dtype)
+    requires = ["engine-program", _PROGRAM_2, "text-encoder"]
+    return Compiled([part], {"embed": plan_of(part)}, requires, layers)
 
 
 TARGET = replace(
@@ -76,12 +80,12 @@ TARGET = replace(
         check=lambda spec: None,
         add_encoder=_add_encoder,
         formats=Formats(
-            schemes={"w4": any_width, "w8a8": whole_rows},
+            schemes={"w8": long_blocks, "w4": any_width, "w8a8": whole_rows},
             rotated_defaults=_rotated_defaults,
             ternary_grid=WeightGrid(2, 32, per_row=True),
             idle={"max_hot_share"},
         ),
-        state=replace(onnx.DECODERS.state, slots=ring_slots),
+        state=replace(onnx.DECODERS.state, slots=ring_slots, scales_at_run_time=True),
     ),
     runtimes=(RUNTIME, "onnxruntime"),
 )

@@ -42,6 +42,8 @@ class KeptState:
     slots: Callable[[LanguageModel, Attention, int], int | None] = lambda *_: None
     #: The values that a recipe's ``kv_cache`` may have.
     kv_caches: Set[str] = frozenset({"float"})
+    #: An int8 cache makes its scales at run time. It then needs no calibration, and is the default.
+    scales_at_run_time: bool = False
     #: The type of a float KV cache, unless ``compile`` chooses another.
     kv_dtype: str = "float32"
 

@@ -131,7 +131,7 @@ job **new_job(scope *s, edgekit_model *model, const edgekit_work *work) {
     edgekit_picture *pictures = NEW_ARRAY(lasting, edgekit_picture, work->picture_count);
     copy_bytes(pictures, work->pictures, work->picture_count * sizeof *pictures);
     job->work.pictures = pictures;
-    job->model = model;
+    job->home = job->model = model;
     job->serial = ++model->jobs_started;
     job->next = kind->start ? kind->start : give_result;
     job->questions.caller_answers = model->shared->caller_answers;

@@ -1,5 +1,6 @@
 // Starting and stepping jobs.
 #include "calls.h"
+#include "session/batches/batch.h"
 
 struct running {
     edgekit_model *model;
@@ -56,6 +57,35 @@ edgekit_code edgekit_step(edgekit_job *job, edgekit_event *event, edgekit_error 
                                      "This needs a job that has not ended, and an event.", 0});
     }
     return report(error, step_job(job, event));
+}
+
+static bool is_batch(job *const *jobs, uint32_t count) {
+    bool is_good = jobs && count && count <= MOST_CALLS;
+    for (size_t n = 0; is_good && n < count; n++) {
+        is_good = jobs[n] && !jobs[n]->has_ended && jobs[n]->home == jobs[0]->home &&
+                  job_kind_named(jobs[n]->work.kind)->replies;
+        for (size_t other = 0; other < n; other++) {
+            is_good &= jobs[other] != jobs[n];
+        }
+    }
+    return is_good;
+}
+
+edgekit_code edgekit_step_batch(edgekit_job *const *jobs, uint32_t count, uint32_t *index,
+                                edgekit_event *event, edgekit_error *error) {
+    if (event) {
+        *event = (edgekit_event){0};
+    }
+    if (index) {
+        *index = count;
+    }
+    if (!index || !event || !is_batch(jobs, count)) {
+        return report(error, (struct fault){EDGEKIT_BAD_ARGUMENT,
+                                            "This needs an index, an event, and from 1 to 256 "
+                                            "replies of one model that have not ended.",
+                                            0});
+    }
+    return report(error, step_batch(jobs, count, index, event));
 }
 
 struct answering {

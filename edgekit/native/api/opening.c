@@ -1,5 +1,6 @@
 // From a bundle's folder to a model, and from a model to its clones.
 #include "calls.h"
+#include "session/batches/lanes.h"
 #include "session/session.h"
 
 #ifndef BUILD
@@ -105,6 +106,7 @@ void edgekit_close(edgekit_model *model) {
         return;
     }
     struct shared *shared = model->shared;
+    close_lanes(model, true);
     clear_arena(&model->returned);
     clear_arena(&model->arena);
     free(model);

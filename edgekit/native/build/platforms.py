@@ -15,9 +15,15 @@ PAGE_BYTES = 16384
 _KERNELS = {
     "x86_64": {
         "avx2": "+avx2+fma+f16c",
+        "avx_vnni": "+avx2+fma+f16c+avxvnni",
         "avx512_vnni": "+avx2+fma+f16c+avx512f+avx512bw+avx512dq+avx512vl+avx512vnni",
     },
-    "aarch64": {"neon": "", "neon_dotprod": "+dotprod", "neon_i8mm": "+dotprod+i8mm"},
+    "aarch64": {
+        "neon": "",
+        "neon_dotprod": "+dotprod",
+        "neon_i8mm": "+dotprod+i8mm",
+        "sme": "+dotprod",
+    },
 }
 #: Every C file in these folders is in each library, but for the kernels of other processors.
 _ROOMS = "engine", "base", "bundle", "session", "text", "pictures", "api"

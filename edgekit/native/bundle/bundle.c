@@ -108,7 +108,7 @@ static void check_kind(scope *s, const struct bundle *bundle) {
         // The first row is about the engine and the text, and the second about other runtimes.
         if (!IS_AMONG(json_text(capability), "text", "text-encoder", "engine-program",
                       "image-tiles", "int8-kv-cache", "recurrent-state", "caches-by-layer",
-                      "chat-rules", "sampling-rules", //
+                      "chat-rules", "sampling-rules", "engine-program-2", //
                       "single-graph-decoder", "split-prefill", "stateful-decoder",
                       "stock-signature")) {
             fail(s, EDGEKIT_UNSUPPORTED, "%s requires %s, which this library lacks. Upgrade it.",
@@ -167,6 +167,20 @@ struct bundle vouched_bundle(scope *s, const char *folder, const char *manifest)
     struct bundle bundle = {.folder = copied(s, folder), .is_vouched_for = true};
     bundle.manifest = manifest_in(s, &bundle, manifest, strlen(manifest));
     return bundle;
+}
+
+struct bundle bundled_draft(scope *s, const struct bundle *bundle) {
+    const json *record = json_get(bundle->manifest, "draft");
+    if (!json_is_given(record)) {
+        return (struct bundle){0};
+    }
+    if (!json_is(record, JSON_OBJECT)) {
+        lacks_key(s, "draft");
+    }
+    json *manifest = json_copy(s, record, NULL);
+    json_set(s, manifest, "files", json_get(bundle->manifest, "files"));
+    json_set(s, manifest, "task", json_string(s, "text"));
+    return (struct bundle){bundle->folder, manifest, bundle->is_vouched_for};
 }
 
 const char *bundle_file(scope *s, const struct bundle *bundle, const json *name) {

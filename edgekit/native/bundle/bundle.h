@@ -15,6 +15,8 @@ struct bundle {
 // Reads the manifest, and checks its version and every file that it lists.
 struct bundle open_bundle(scope *s, const char *folder, bool with_hashes);
 struct bundle vouched_bundle(scope *s, const char *folder, const char *manifest);
+// Returns the draft inside a bundle as a bundle of its own, which has no manifest if there is none.
+struct bundle bundled_draft(scope *s, const struct bundle *bundle);
 
 // Returns the path of a file that the manifest lists.
 const char *bundle_file(scope *s, const struct bundle *bundle, const json *name);

@@ -13,6 +13,8 @@ struct shapes {
     LIST(struct cache_shape) caches;
     // The bytes of one number in a cache.
     uint32_t element_bytes;
+    // Each entry also has scales, which only the engine knows.
+    bool is_scaled;
     // The bytes of each recurrent state, and of all together.
     LIST(uint64_t) states;
     uint64_t state_bytes;

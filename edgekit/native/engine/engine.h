@@ -98,8 +98,9 @@ void sequence_keep_all(struct sequence *sequence);
 const char *sequence_evict(struct pool *pool, struct sequence *sequence,
                            const struct eviction *asked);
 
-// Programs hold these numbers.
-enum element { FLOAT32, FLOAT16, INT8 };
+// Programs hold these numbers. INT8 has a fixed scale for each channel. SCALED_INT8 gives each
+// entry scales of its own as it is stored, and attention over it is in integers.
+enum element { FLOAT32, FLOAT16, INT8, SCALED_INT8 };
 
 // One layer's cache in another runtime. Its keys and its values are each [heads][slots][head_dim].
 struct plain_cache {

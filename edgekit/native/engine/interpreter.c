@@ -2,10 +2,7 @@
 //
 // Instructions on single tokens are fused: each thread takes a token through a whole run of them,
 // and rounds it for the product that follows, while its row is in the CPU's nearest cache.
-#include "step.h"
-
-// With fewer tokens than this, waking other threads for a row would cost more than it saves.
-enum { TOKENS_TO_SHARE = 4 };
+#include "instructions/multiplying.h"
 
 const char CANCELLED[] = "it was cancelled";
 
@@ -27,19 +24,21 @@ struct row_run {
     const struct instruction *product;
 };
 
+// Each item is TOKENS_TO_SHARE rows.
 static void compute_rows(void *job, uint32_t first, uint32_t end, uint32_t thread) {
     (void)thread;
     const struct row_run *run = job;
     const struct step *step = run->step;
-    for (uint32_t row = first; row < end; row++) {
+    struct matrix m = run->product ? matrix_of(step, run->product) : (struct matrix){0};
+    for (uint32_t row = first * TOKENS_TO_SHARE; row < MIN(end * TOKENS_TO_SHARE, step->row_count);
+         row++) {
         for (const struct instruction *i = step->instruction; i < run->end; i++) {
             WAYS[i->kind].each_token(step, i, row);
         }
         if (run->product) {
-            struct matrix m = matrix_of(step, run->product);
-            struct rounded x = from_token(step->rounded, row);
-            step->weights->kernels->round(&m, place_of(step, run->product->a, row), x.codes,
-                                          x.blocks);
+            uint32_t token = row % TOKENS_AT_ONCE;
+            struct rounded x = rounded_rows(step, &m, row - token);
+            step->weights->kernels->round(&m, place_of(step, run->product->a, row), &x, token);
         }
     }
 }
@@ -53,10 +52,9 @@ static void run_rows(struct step *step, const struct instruction *last) {
     if (run.end < last && run.end->kind == PRODUCT && run.end->PRODUCT.bits < 32) {
         run.product = run.end;
     }
-    if (step->row_count < TOKENS_TO_SHARE) {
-        compute_rows(&run, 0, step->row_count, 0);
-    } else if (run.product || run.end > step->instruction) {
-        pool_run(step->pool, compute_rows, &run, step->row_count, 1);
+    if (run.product || run.end > step->instruction) {
+        uint32_t items = (step->row_count + TOKENS_TO_SHARE - 1) / TOKENS_TO_SHARE;
+        pool_run(step->pool, compute_rows, &run, items, 1);
     }
     step->instruction = run.end;
 }

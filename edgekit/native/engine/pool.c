@@ -4,6 +4,8 @@
 
 // A thread spins through the pause between two tokens, and sleeps through any longer one.
 enum { AWAKE_NS = 1000000, SPINS_PER_YIELD = 256 };
+// While it spins, it fetches at most so much of each stream.
+enum { BYTES_PER_SPIN = 256, MOST_AHEAD_BYTES = 32768 };
 // Decode is bound by memory, and more threads than this only wait for each other.
 enum { MOST_DEFAULT_THREADS = 8 };
 
@@ -46,15 +48,43 @@ static void take_items(struct pool *pool, uint32_t thread) {
     atomic_fetch_sub(&pool->unfinished, done);
 }
 
+// How far one thread has fetched ahead, and for which product.
+struct fetching {
+    uintptr_t start;
+    size_t done_bytes;
+};
+
+// Takes the place of one spin.
+static void fetch_or_spin(const struct pool *pool, uint32_t thread, struct fetching *own) {
+    const struct ahead *ahead = &pool->ahead;
+    uintptr_t start = atomic_load_explicit(&ahead->start, memory_order_relaxed);
+    if (own->start != start) {
+        *own = (struct fetching){start, 0};
+    }
+    if (start && own->done_bytes < MOST_AHEAD_BYTES) {
+        size_t items = atomic_load_explicit(&ahead->items, memory_order_relaxed);
+        size_t item_bytes = atomic_load_explicit(&ahead->item_bytes, memory_order_relaxed);
+        uint32_t streams = atomic_load_explicit(&ahead->streams, memory_order_relaxed);
+        uintptr_t at = start + items * thread / pool->threads * item_bytes + own->done_bytes;
+        for (uint32_t n = 0; n < streams; n++, at += items * item_bytes) {
+            for (size_t byte = 0; byte < BYTES_PER_SPIN; byte += 64) {
+                __builtin_prefetch((const void *)(at + byte), 0, 2); // NOLINT(performance-*)
+            }
+        }
+        own->done_bytes += BYTES_PER_SPIN;
+    }
+    spin_once();
+}
+
 static int is_needed(struct pool *pool, uint32_t thread) {
     uint64_t range = atomic_load(&pool->ranges[thread].untaken);
     return (uint32_t)range < range >> 32 || atomic_load(&pool->stopping);
 }
 
-static void wait_until_needed(struct pool *pool, uint32_t thread) {
+static void wait_until_needed(struct pool *pool, uint32_t thread, struct fetching *fetching) {
     uint64_t sleep_at_ns = 0;
     for (uint32_t spins = 1; !is_needed(pool, thread); spins++) {
-        spin_once();
+        fetch_or_spin(pool, thread, fetching);
         if (spins % SPINS_PER_YIELD) {
             continue;
         }
@@ -76,10 +106,11 @@ static void wait_until_needed(struct pool *pool, uint32_t thread) {
 static void serve(void *shared) {
     struct pool *pool = shared;
     uint32_t thread = atomic_fetch_add(&pool->numbered, 1) + 1;
+    struct fetching fetching = {0};
     use_ieee_floats();
     while (!atomic_load(&pool->stopping)) {
         take_items(pool, thread);
-        wait_until_needed(pool, thread);
+        wait_until_needed(pool, thread, &fetching);
     }
 }
 
@@ -154,8 +185,9 @@ void pool_run(struct pool *pool, work_on *work, void *job, uint32_t items, uint3
     }
     wake_sleepers(pool);
     take_items(pool, 0);
+    struct fetching fetching = {0};
     for (uint32_t spins = 1; atomic_load(&pool->unfinished); spins++) {
-        spin_once();
+        fetch_or_spin(pool, 0, &fetching);
         if (spins % SPINS_PER_YIELD == 0) {
             yield_thread();
         }

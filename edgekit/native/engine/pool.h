@@ -13,6 +13,13 @@ struct range {
     _Alignas(64) _Atomic uint64_t untaken;
 };
 
+// What the next product will read, which threads fetch while they have nothing to do. Each has its
+// share of `items`, in each of `streams` runs. A stale mix of these fetches in vain, and no more.
+struct ahead {
+    _Alignas(64) _Atomic uintptr_t start;
+    _Atomic uint32_t items, item_bytes, streams;
+};
+
 // The memory in which a step works. Each area grows to the most that any step has needed.
 enum { ROWS, MEMBER_OF_ROW, CODES, BLOCKS, RUNS_BY_EXPERT, SCRATCH, SEGMENT_RESULTS, STEP_AREAS };
 
@@ -25,6 +32,7 @@ struct pool {
     _Alignas(64) _Atomic uint32_t sleepers, stopping, numbered;
     uint32_t threads, started;
     int32_t process;
+    struct ahead ahead;
     struct area areas[STEP_AREAS];
     struct range ranges[MOST_THREADS];
     struct monitor monitor;

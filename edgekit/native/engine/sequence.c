@@ -8,7 +8,7 @@ static void lay_out_caches(struct sequence *s) {
         const struct cache *cache = w->needs.caches + n;
         uint64_t *segment_bytes = &s->caches[kind_of(cache)].segment_bytes;
         s->cache_offsets[n] = *segment_bytes;
-        *segment_bytes += (uint64_t)cache->heads * 2 * panel_bytes(w, cache);
+        *segment_bytes += (uint64_t)cache->heads * head_bytes(w, cache);
     }
 }
 

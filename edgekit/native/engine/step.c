@@ -66,25 +66,23 @@ static bool reserve_rows(struct step *step) {
     // Whole chunks keep the areas from growing with each longer step, and GATHER may fill one.
     uint64_t rows = round_up(step->members[step->member_count - 1].end, w->header.chunk);
     uint64_t runs = rows * w->needs.chosen;
-    struct rounded *x = &step->rounded;
-    // The extra line keeps the tokens from all falling into the same set of the CPU's cache.
-    x->code_stride = round_up(w->needs.columns, LINE) + LINE;
-    x->block_stride = w->needs.columns / LANES + 1;
-    x->codes = reserve_area(areas + CODES, (runs + SPARE_TOKENS) * x->code_stride);
-    x->blocks =
-        reserve_area(areas + BLOCKS, (runs + SPARE_TOKENS) * x->block_stride * sizeof *x->blocks);
+    // Each expert's last panel may be all but empty.
+    uint64_t slots = runs + MIN(runs, w->needs.experts) * MOST_PANEL;
+    step->codes = reserve_area(areas + CODES, slots * w->needs.columns);
+    step->blocks =
+        reserve_area(areas + BLOCKS, slots * (w->needs.columns / LANES) * sizeof *step->blocks);
     step->rows = reserve_area(areas + ROWS, rows * w->header.row_floats * sizeof(float));
     step->member_of_row =
         (const struct member **)reserve_area(areas + MEMBER_OF_ROW, rows * sizeof(void *));
     step->runs_by_expert = reserve_area(areas + RUNS_BY_EXPERT, runs * sizeof(uint32_t));
-    return x->codes && x->blocks && step->rows && step->member_of_row && step->runs_by_expert;
+    return step->codes && step->blocks && step->rows && step->member_of_row && step->runs_by_expert;
 }
 
 static bool reserve_scratch(struct step *step) {
     const struct needs *needs = &step->weights->needs;
     size_t for_products =
-        ((TOKENS_AT_ONCE + SPARE_TOKENS) * sizeof(float) + needs->columns) * LANES;
-    size_t for_attention = result_floats(needs->head_dim) * sizeof(float) * 3 * QUERIES;
+        (sizeof(float) * 2 * TOKENS_AT_ONCE + needs->columns) * LANES * MOST_STREAMS;
+    size_t for_attention = result_floats(step, needs->head_dim) * sizeof(float) * 3 * QUERIES;
     step->scratch_bytes = round_up(MAX(for_products, for_attention), LINE);
     step->scratch = reserve_area(step->pool->areas + SCRATCH,
                                  (uint64_t)step->pool->threads * step->scratch_bytes);
@@ -100,7 +98,7 @@ static bool reserve_segment_results(struct step *step) {
     if (segments * needs->heads > INT32_MAX) { // Each may be an item of a job.
         return false;
     }
-    size_t segment_floats = needs->heads * result_floats(needs->head_dim);
+    size_t segment_floats = needs->heads * result_floats(step, needs->head_dim);
     float *results = reserve_area(step->pool->areas + SEGMENT_RESULTS,
                                   segments * segment_floats * sizeof(float));
     for (size_t n = 0; results && n < step->member_count; n++) {

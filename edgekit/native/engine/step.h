@@ -7,6 +7,10 @@
 #include "pool.h"
 #include "sequence.h"
 
+// Threads share rows in runs of so many. For fewer, waking a thread would cost more than it saves,
+// and two threads would write their codes into one line of memory.
+enum { TOKENS_TO_SHARE = 4 };
+
 // One call's part in a step.
 struct member {
     struct sequence *sequence;
@@ -30,7 +34,8 @@ struct step {
     // All that follows lies in the pool's areas.
     const struct member **member_of_row;
     float *rows;
-    struct rounded rounded;
+    int8_t *codes;
+    struct rounded_block *blocks;
     uint32_t *runs_by_expert;
     uint8_t *scratch;
     size_t scratch_bytes; // For each thread.
@@ -74,22 +79,13 @@ static inline struct matrix matrix_of(const struct step *step, const struct inst
     return matrix_at(constant_at(step, owner->b), owner->size);
 }
 
-static inline bool can_decode(const struct step *step, const struct matrix *m) {
-    return step->weights->kernels->decode && m->bits < 32 && m->block % STRIP == 0;
-}
-
 static inline void *scratch_of(const struct step *step, uint32_t thread) {
     return step->scratch + thread * step->scratch_bytes;
 }
 
-// A thread's scratch begins with a product's sums. This returns the room for a tile after them.
-static inline void *after_sums(float *sums) {
-    return sums + (size_t)(TOKENS_AT_ONCE + SPARE_TOKENS) * LANES;
-}
-
 // Returns the size of one query's result, as kernels.h describes it.
-static inline size_t result_floats(uint32_t head_dim) {
-    return LANES + round_up(head_dim, LANES);
+static inline size_t result_floats(const struct step *step, uint32_t head_dim) {
+    return LANES + cache_width(step->weights->header.cache_element, head_dim);
 }
 
 // ---- interpreter.c ----

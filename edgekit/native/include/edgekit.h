@@ -65,8 +65,9 @@ typedef struct edgekit_options {
     // Opening reads every file to check its SHA-256. Set this once these files have passed.
     uint32_t skip_hashes;
     uint32_t reserved[3];
-    // NULL, or a JSON object with further arguments of Python's `load`: "draft", which is a folder,
-    // "prompt_lookup", "kv_budget", "kv_policy", and in bytes "memory_budget" and "prefix_memory".
+    // NULL, or a JSON object with further arguments of Python's `load`: "draft", which is a folder
+    // or false, "prompt_lookup", "parallel", "kv_budget", "kv_policy", and in bytes "memory_budget"
+    // and "prefix_memory".
     const char *settings;
     // NULL, unless the caller is a binding for another language.
     const struct edgekit_host *host;
@@ -90,6 +91,8 @@ typedef struct edgekit_info {
     uint32_t embedding_size;
     // By edgekit_role, the tokens that each part's cache holds, or 0 if there is no such part.
     uint32_t slots[3];
+    // The most replies that run at once in a batch.
+    uint32_t parallel;
 } edgekit_info;
 
 // What a model will need when its cache is full.
@@ -296,6 +299,13 @@ EDGEKIT_API edgekit_code edgekit_start(edgekit_model *model, const edgekit_work 
 // Works until there is an event, which takes about one chunk of a prompt at most. A failure ends
 // the job. The event's `text` is then a JSON object with the whole "message", and its figures.
 EDGEKIT_API edgekit_code edgekit_step(edgekit_job *job, edgekit_event *event, edgekit_error *error);
+// Steps up to 256 replies of one model together, so that one pass over the weights serves them all.
+// Each reply is what it would be alone. The event, or the failure, is that of `jobs[*index]`. After
+// each pass comes a pause whose index is `count`. Between any two calls, jobs may join or leave.
+// Those beyond the model's `parallel` wait, the earliest first.
+EDGEKIT_API edgekit_code edgekit_step_batch(edgekit_job *const *jobs, uint32_t count,
+                                            uint32_t *index, edgekit_event *event,
+                                            edgekit_error *error);
 EDGEKIT_API edgekit_code edgekit_answer(edgekit_job *job, const char *answer, edgekit_error *error);
 // Makes a reply end as cancelled, with what it has. Any thread may call this.
 EDGEKIT_API void edgekit_stop(edgekit_job *job);
@@ -320,7 +330,9 @@ typedef struct edgekit_host {
     // A program's file that is cut short gives an error, and no SIGBUS. This takes over that signal
     // for the whole process, and only the library for Linux has it.
     uint32_t guards_files;
-    uint64_t reserved[4];
+    // 0, or the memory that the machine has free. Unless it is set, `parallel` takes at most half.
+    uint64_t free_bytes;
+    uint64_t reserved[3];
 } edgekit_host;
 
 typedef struct edgekit_memory_range {

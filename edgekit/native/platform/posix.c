@@ -22,7 +22,8 @@ static uint32_t setting(const char *name) {
 
 uint32_t arm_features(void) {
     return (setting("hw.optional.arm.FEAT_DotProd") ? HAS_DOTPROD : 0) |
-           (setting("hw.optional.arm.FEAT_I8MM") ? HAS_I8MM : 0) | HAS_SHA2;
+           (setting("hw.optional.arm.FEAT_I8MM") ? HAS_I8MM : 0) |
+           (setting("hw.optional.arm.FEAT_SME") ? HAS_SME : 0) | HAS_SHA2;
 }
 
 uint32_t fast_cores(void) {
@@ -31,14 +32,15 @@ uint32_t fast_cores(void) {
 }
 #else
 enum { HWCAP = 16, HWCAP2 = 26 };
-enum { HWCAP_SHA2 = 1 << 6, HWCAP_DOTPROD = 1 << 20, HWCAP2_I8MM = 1 << 13 };
+enum { HWCAP_SHA2 = 1 << 6, HWCAP_DOTPROD = 1 << 20, HWCAP2_I8MM = 1 << 13, HWCAP2_SME = 1 << 23 };
 
 unsigned long getauxval(unsigned long key);
 
 uint32_t arm_features(void) {
     return (getauxval(HWCAP) & HWCAP_DOTPROD ? HAS_DOTPROD : 0) |
            (getauxval(HWCAP) & HWCAP_SHA2 ? HAS_SHA2 : 0) |
-           (getauxval(HWCAP2) & HWCAP2_I8MM ? HAS_I8MM : 0);
+           (getauxval(HWCAP2) & HWCAP2_I8MM ? HAS_I8MM : 0) |
+           (getauxval(HWCAP2) & HWCAP2_SME ? HAS_SME : 0);
 }
 #endif
 

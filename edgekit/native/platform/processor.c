@@ -18,6 +18,10 @@ uint32_t cpu_features(void) {
     __asm__("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
     const uint32_t wide = bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL;
     uint32_t features = (saved & 0x06) == 0x06 && b & bit_AVX2 ? HAS_AVX2 : 0;
+    uint32_t more[4] = {0};
+    if (a >= 1 && __get_cpuid_count(7, 1, more, more + 1, more + 2, more + 3)) {
+        features |= more[0] & bit_AVXVNNI ? HAS_AVX_VNNI : 0;
+    }
 #ifndef INTRINSICS
     if ((saved & 0xE6) != 0xE6 || (b & wide) != wide || !(c & bit_AVX512VNNI)) {
         return features;
@@ -44,7 +48,12 @@ void spin_once(void) {
 #elif defined(__aarch64__)
 
 uint32_t cpu_features(void) {
-    return arm_features();
+    uint32_t features = arm_features();
+    uint64_t vector_bytes = 0;
+    if (features & HAS_SME) { // The kernels are written for the length that all such phones have.
+        __asm__ volatile(".arch_extension sme\nrdsvl %0, #1" : "=r"(vector_bytes));
+    }
+    return vector_bytes == 64 ? features : features & ~(uint32_t)HAS_SME;
 }
 
 uint64_t use_ieee_floats(void) {

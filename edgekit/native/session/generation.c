@@ -6,6 +6,7 @@
 // A token is picked as if there were no guesses. A right guess only saves a step.
 #include "generation.h"
 
+#include "batches/lanes.h"
 #include "jobs/replies.h"
 #include "session.h"
 
@@ -124,6 +125,13 @@ static size_t most_reused(scope *s, job *job) {
 
 static void claim(scope *s, job *job) {
     struct generation *g = job->generation;
+    if (is_cancelled(job)) {
+        finish_with(job, FINISH_CANCELLED);
+        return;
+    }
+    if (!take_lane(s, job, &g->tokens, &g->origin)) {
+        return;
+    }
     size_t reused = claim_decoder(s, job, &g->tokens, &g->origin, most_reused(s, job));
     job->model->session->prompt_length = g->prompt.ids.count;
     g->reply.cached_tokens = g->has_claimed ? g->reply.cached_tokens : reused;
@@ -138,7 +146,7 @@ static void claim(scope *s, job *job) {
 static bool may_compute(job *job) {
     if (is_cancelled(job)) {
         finish_with(job, FINISH_CANCELLED);
-    } else if (!holds_decoder(job)) {
+    } else if (!holds_decoder(job) || (job->batching.is_on && !job->batching.has_lane)) {
         job->next = claim;
     }
     return job->next != end_reply && job->next != claim;
@@ -151,8 +159,10 @@ static void plan(scope *s, job *job) {
     } else if (may_compute(job)) {
         int64_t room = room_after(decoder_of(s, job->model), &g->tokens);
         int64_t left = (int64_t)(g->end - g->tokens.count) - 1;
-        g->is_decoding = room >= 0;
-        g->round = new_round(&job->model->session->speculator, MIN(room, left));
+        // In a batch the other replies fill the step, and its time says nothing of guesses.
+        g->is_decoding = room >= 0 && !job->batching.is_crowded;
+        g->round =
+            new_round(&job->model->session->speculator, g->is_decoding ? MIN(room, left) : 0);
         job->next = guess;
     }
 }
@@ -240,7 +250,7 @@ static void pick(scope *s, job *job) {
     g->has_rows = g->rows_used < g->round.sent && token == g->round.guesses[g->rows_used].token;
     g->rows_used++;
     take_token(s, job, token);
-    if (!g->has_rows && g->is_decoding && job->next == tell) {
+    if (!g->has_rows && g->is_decoding && !job->batching.is_crowded && job->next == tell) {
         learn(&session->speculator, &g->round, g->tokens.ids + g->step_start, g->rows_used,
               g->step_s);
     }

@@ -1,7 +1,9 @@
 #include "job.h"
 
+#include "batches/lanes.h"
+
 bool is_cancelled(const job *job) {
-    return job->is_stopped || job->model->is_cancelled;
+    return job->is_stopped || job->home->is_cancelled;
 }
 
 static void emit(scope *s, job *job, edgekit_event event) {
@@ -47,7 +49,6 @@ static double seconds_since(uint64_t start_ns) {
 }
 
 void compute(scope *s, job *job, struct part *part, const edgekit_call *call) {
-    edgekit_model *model = job->model;
     part->is_interrupted = true;
     check_can_compute(s, part);
     if (is_cancelled(job)) {
@@ -59,16 +60,43 @@ void compute(scope *s, job *job, struct part *part, const edgekit_call *call) {
         emit(s, job, (edgekit_event){.kind = EDGEKIT_COMPUTE, .role = part->role, .call = *call});
         return;
     }
+    job->posted_part = part;
+    job->posted_call = *call;
+}
+
+// No job may suffer for another's call, so a step that refuses its calls is made again for each.
+// NOLINTNEXTLINE(misc-no-recursion)
+void compute_posted(job *const *jobs, uint32_t count) {
+    struct sequence_call calls[MOST_CALLS];
+    for (size_t n = 0; n < count; n++) {
+        calls[n] = (struct sequence_call){jobs[n]->posted_part->sequence, jobs[n]->posted_call};
+    }
     uint64_t start_ns = now_ns();
-    const char *fault = run_step(part->pool, &(struct sequence_call){part->sequence, *call}, 1,
-                                 &model->is_cancelled);
-    model->computed_s += seconds_since(start_ns);
-    part->is_interrupted = fault != NULL;
+    const char *fault =
+        run_step(jobs[0]->posted_part->pool, calls, count, &jobs[0]->home->is_cancelled);
+    double seconds = seconds_since(start_ns);
+    for (size_t n = 0; n < count; n++) {
+        job *job = jobs[n];
+        if (count > 1 && fault && fault != CANCELLED) {
+            compute_posted(jobs + n, 1);
+            continue;
+        }
+        job->model->computed_s += seconds;
+        job->posted_part->is_interrupted = fault != NULL;
+        job->engines_fault = fault;
+        job->failed_part = job->posted_part;
+        job->posted_part = NULL;
+    }
+}
+
+static void take_engines_fault(scope *s, job *job) {
+    const char *fault = job->engines_fault;
+    job->engines_fault = NULL;
     if (fault == CANCELLED) {
         give_up_call(s, job);
-    } else if (fault) {
+    } else {
         fail(s, fault == OUT_OF_MEMORY ? EDGEKIT_OUT_OF_MEMORY : EDGEKIT_BAD_BUNDLE,
-             "%s cannot compute this: %s.", part->path, fault);
+             "%s cannot compute this: %s.", job->failed_part->path, fault);
     }
 }
 
@@ -80,7 +108,7 @@ void answer_job(scope *s, job *job, const char *answer) {
         note_answer(&(scope){s->arena, s->catcher, &job->questions}, answer);
         return;
     }
-    if (job->model->computing != job->serial) {
+    if (job->home->computing != job->serial) {
         refuse(s, "Another job was stepped while this one's call was being computed.");
     }
     const json *told =
@@ -100,6 +128,9 @@ static void run_phase(scope *s, void *context) {
             refuse(s, "The job was stepped before its call had been answered.");
         }
         give_up_call(s, job);
+    }
+    if (job->engines_fault) {
+        take_engines_fault(s, job);
     }
     job->next(s, job);
 }
@@ -130,52 +161,77 @@ static struct fault end_with(job *job, struct fault fault, edgekit_event *event)
     return failure.fault;
 }
 
-static struct fault run_phases(job *job) {
+uint64_t begin_turn(edgekit_model *model) {
+    monitor_enter(&model->shared->turn);
+    model->computing = 0;
+    return use_ieee_floats();
+}
+
+void end_turn(edgekit_model *model, uint64_t callers_floats) {
+    restore_floats(callers_floats);
+    monitor_leave(&model->shared->turn);
+}
+
+bool has_news(const job *job) {
+    return job->fault.code || job->events_given < job->events.count ||
+           open_question(&job->questions);
+}
+
+void run_phases(job *job) {
     clear_arena(&job->outbox);
     job->events = (__typeof__(job->events)){0};
     job->events_given = 0;
-    while (!job->events.count && !open_question(&job->questions)) {
+    job->batching.waits = false;
+    job->batching.wanted = 0;
+    while (!has_news(job) && !job->batching.waits && !job->posted_part) {
         clear_arena(&job->scratch);
         struct fault fault = attempt_all(
             &(scope){.arena = &job->scratch, .questions = &job->questions}, run_phase, job);
-        if (fault.code && fault.code != WAITS_FOR_ANSWER) {
-            return fault;
-        }
         if (!fault.code) {
             forget_answers(&job->questions);
+        } else if (fault.code != WAITS_FOR_ANSWER) {
+            job->fault = fault;
+            job->posted_part = NULL;
         }
     }
-    return (struct fault){0};
 }
 
-struct fault step_job(job *job, edgekit_event *event) {
-    edgekit_model *model = job->model;
-    struct fault fault = {0};
-    monitor_enter(&model->shared->turn);
-    uint64_t floats = use_ieee_floats();
-    model->computing = 0;
-    if (job->events_given == job->events.count) {
-        fault = run_phases(job);
-    }
-    restore_floats(floats);
-    monitor_leave(&model->shared->turn);
-    if (fault.code) {
-        return end_with(job, fault, event);
+struct fault give_news(job *job, edgekit_event *event) {
+    if (job->fault.code) {
+        leave_lane(job);
+        return end_with(job, job->fault, event);
     }
     *event =
         job->events_given < job->events.count
             ? job->events.items[job->events_given++]
             : (edgekit_event){.kind = EDGEKIT_QUESTION, .text = open_question(&job->questions)};
     job->has_ended = event->kind == EDGEKIT_DONE;
+    if (job->has_ended) {
+        leave_lane(job);
+    }
     if (event->kind == EDGEKIT_COMPUTE) {
-        model->computing = job->serial;
-        job->running = &model->parts[event->role];
+        job->home->computing = job->serial;
+        job->running = &job->model->parts[event->role];
         job->running_since_ns = now_ns();
     }
-    return fault;
+    return (struct fault){0};
+}
+
+struct fault step_job(job *job, edgekit_event *event) {
+    uint64_t floats = begin_turn(job->home);
+    job->batching.is_on = job->batching.is_crowded = false;
+    while (!has_news(job)) {
+        run_phases(job);
+        if (job->posted_part) {
+            compute_posted(&job, 1);
+        }
+    }
+    end_turn(job->home, floats);
+    return give_news(job, event);
 }
 
 void free_job(job *job) {
+    leave_lane(job);
     forget_answers(&job->questions);
     clear_arena(&job->scratch);
     clear_arena(&job->outbox);

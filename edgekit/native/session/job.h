@@ -13,8 +13,21 @@ typedef struct edgekit_job job;
 // runs again from its start. One that returns without naming another runs again too.
 typedef void phase(scope *s, job *job);
 
+// A job's place in a batch, which batches/batch.h explains.
+struct batching {
+    // The job is being stepped in a batch, in which other replies may run too.
+    bool is_on, is_crowded;
+    bool has_lane;
+    // The job can do nothing until it has a lane, or tokens of the part `role`.
+    bool waits;
+    edgekit_role role;
+    uint32_t wanted, granted;
+};
+
 struct edgekit_job {
-    edgekit_model *model;
+    // The model that started the job, and the one on which it computes: that one, or a lane of it.
+    edgekit_model *home, *model;
+    struct batching batching;
     phase *next;
     // What the caller gave, with the request read. Both lie in this arena.
     edgekit_work work;
@@ -41,6 +54,12 @@ struct edgekit_job {
     LIST(edgekit_event) events;
     size_t events_given;
     bool has_ended;
+    // The fault that the caller has yet to get.
+    struct fault fault;
+    // NULL, or the engine's part for which a call waits. Then why that call failed, if it did.
+    struct part *posted_part, *failed_part;
+    edgekit_call posted_call;
+    const char *engines_fault;
     // NULL, or the lent part that the caller is computing, and when it was given the call.
     struct part *running;
     uint64_t running_since_ns;
@@ -73,9 +92,22 @@ struct job_kind {
     const char *task;
     // The most JSON values in its request.
     size_t most_values;
+    // It generates replies, and so can be stepped in a batch.
+    bool replies;
 };
 
 const struct job_kind *job_kind_named(const char *name);
+
+// These enclose all work on a model and its clones.
+uint64_t begin_turn(edgekit_model *model);
+void end_turn(edgekit_model *model, uint64_t callers_floats);
+// Says whether the job has an event, a question or a fault for the caller.
+bool has_news(const job *job);
+// Runs phases until the job has news, waits in its batch, or has posted a call.
+void run_phases(job *job);
+// Computes the calls that some jobs have posted for parts with the same weights.
+void compute_posted(job *const *jobs, uint32_t count);
+struct fault give_news(job *job, edgekit_event *event);
 
 // Runs phases until there is an event. After a fault the job has ended, and the event has its JSON.
 struct fault step_job(job *job, edgekit_event *event);

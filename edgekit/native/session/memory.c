@@ -1,9 +1,10 @@
 // A language model's peak memory, predicted from its manifest, and caches that fit a budget.
 #include "bundle/shapes.h"
 #include "cache/snapshots.h"
+#include "engine/kernels/kernels.h"
 #include "settings.h"
 
-enum { TOKENIZER_PER_FILE_BYTE = 17, LIVE_ACTIVATIONS = 4 };
+enum { TOKENIZER_PER_FILE_BYTE = 17, LIVE_ACTIVATIONS = 4, BYTES_TO_SAMPLE_A_TOKEN = 32 };
 enum { BYTES_PER_BLOCK = 16 }; // A block's scale as loaded, and the kernel's scale and sums.
 enum { FEWEST_SLOTS = 64, FEWEST_DRAFT_SLOTS = 256 };
 // The share of a budget that is left for the error of the prediction.
@@ -22,15 +23,22 @@ static struct shapes shapes_in(scope *s, const struct bundle *bundle) {
     return shapes_of(s, json_get(bundle->manifest, "text"));
 }
 
+// Returns what one head keeps of one token.
+static double entry_bytes_in(const struct shapes *shapes, struct cache_shape cache) {
+    return shapes->is_scaled ? 2.0 * cache_width(SCALED_INT8, cache.head_dim) +
+                                   (double)sizeof(struct entry_scales) / SEGMENT
+                             : 2.0 * cache.head_dim * shapes->element_bytes;
+}
+
 // A window layer on the CPU engine keeps only so many tokens, unless the cache evicts.
 static double cache_bytes(const struct shapes *shapes, uint32_t tokens, bool evicts) {
-    double numbers = 0;
+    double bytes = 0;
     for (size_t n = 0; n < shapes->caches.count; n++) {
         struct cache_shape cache = shapes->caches.items[n];
         uint32_t kept = evicts || !cache.slots ? tokens : MIN(tokens, cache.slots);
-        numbers += 2.0 * cache.heads * cache.head_dim * kept;
+        bytes += entry_bytes_in(shapes, cache) * cache.heads * kept;
     }
-    return numbers * shapes->element_bytes;
+    return bytes;
 }
 
 // Returns how many of the wanted tokens fit.
@@ -86,6 +94,11 @@ static double activation_bytes(scope *s, const json *manifest) {
     return sizeof(float) * LIVE_ACTIVATIONS * chunk * widest;
 }
 
+static double states_bytes(scope *s, const struct bundle *bundle) {
+    uint64_t state_bytes = shapes_in(s, bundle).state_bytes;
+    return (double)state_bytes * (double)(1 + most_snapshots(state_bytes));
+}
+
 // Returns all but the KV cache and the tokenizer, or UNKNOWN.
 static double model_bytes(scope *s, const struct bundle *bundle) {
     const json *parts = json_get(bundle->manifest, "parts");
@@ -95,8 +108,7 @@ static double model_bytes(scope *s, const struct bundle *bundle) {
         !IS_AMONG(runtime, "edgekit", "onnxruntime")) {
         return UNKNOWN;
     }
-    uint64_t state_bytes = shapes_in(s, bundle).state_bytes;
-    double states = (double)state_bytes * (double)(1 + most_snapshots(state_bytes));
+    double states = states_bytes(s, bundle);
     double activations = activation_bytes(s, bundle->manifest);
     if (equal(runtime, "edgekit")) { // The engine maps its file, and copies nothing.
         return file_bytes(bundle, json_at(json_get(part, "files"), 0)) + activations / 2 + states;
@@ -130,6 +142,17 @@ edgekit_memory predicted_memory(scope *s, const struct bundle *bundle, const str
         .kv_cache_bytes = whole_bytes(cache),
         .peak_bytes = own == UNKNOWN || drafts == UNKNOWN ? 0 : whole_bytes(peak),
     };
+}
+
+uint32_t sequences_within(scope *s, const struct bundle *bundle, const struct bundle *draft,
+                          const struct settings *settings, double bytes) {
+    edgekit_memory first = predicted_memory(s, bundle, draft, settings);
+    double vocab_size = number_in(json_get(bundle->manifest, "text"), "vocab_size");
+    double each = (double)first.kv_cache_bytes + states_bytes(s, bundle) +
+                  (settings->draft_slots ? states_bytes(s, draft) : 0) +
+                  BYTES_TO_SAMPLE_A_TOKEN * vocab_size;
+    double more = (bytes * (1 - SPARE) - (double)first.peak_bytes) / MAX(each, 1);
+    return 1 + (uint32_t)MIN(whole_bytes(more), (uint64_t)MOST_CALLS);
 }
 
 static double known_bytes(scope *s, const struct bundle *bundle) {

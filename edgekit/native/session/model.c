@@ -10,8 +10,9 @@ const json *open_bundles(scope *s, const char *folder, const edgekit_options *op
     edgekit_host host = options->host ? *options->host : (edgekit_host){0};
     const json *given = given_settings(s, options);
     const json *draft_folder = json_get(given, "draft");
-    if (json_is_given(draft_folder) && !json_text(draft_folder)) {
-        refuse(s, "`draft=` must be a bundle's folder.");
+    bool is_choice = json_is(draft_folder, JSON_BOOL);
+    if (json_is_given(draft_folder) && !json_text(draft_folder) && !is_choice) {
+        refuse(s, "`draft=` must be a bundle's folder, or true or false for the bundle's own.");
     }
     *bundle = host.manifest ? vouched_bundle(s, folder, host.manifest)
                             : open_bundle(s, folder, !options->skip_hashes);
@@ -19,6 +20,11 @@ const json *open_bundles(scope *s, const char *folder, const edgekit_options *op
         *draft = vouched_bundle(s, host.draft_folder, host.draft_manifest);
     } else if (json_text(draft_folder)) {
         *draft = open_bundle(s, json_text(draft_folder), !options->skip_hashes);
+    } else if (!is_choice || json_is_true(draft_folder)) {
+        *draft = bundled_draft(s, bundle);
+    }
+    if (json_is_true(draft_folder) && !draft->manifest) {
+        refuse(s, "%s has no draft inside it. Convert it with `bundle_draft=`.", bundle->folder);
     }
     return given;
 }
@@ -90,11 +96,15 @@ static void add_decoder(scope *s, struct shared *shared, const edgekit_options *
         .record = bundle_part(bundle, "decode"),
         .slots = slots,
         .chunk = whole_in(s, text, "chunk", 1, INT32_MAX),
+        .logits = whole_in(s, text, "vocab_size", 1, MOST_VOCABULARY),
         .text = text,
         .shapes = shapes_of(s, text),
     };
     if (!wanted.record) {
         lacks_key(s, "plan for decode");
+    }
+    if (role == EDGEKIT_DRAFT && json_get(bundle->manifest, "head_rows")) {
+        wanted.logits = whole_in(s, bundle->manifest, "head_rows", 1, wanted.logits);
     }
     rope_list ropes = ropes_of(s, text, slots);
     for (size_t n = 0; n < ropes.count; n++) {
@@ -136,6 +146,7 @@ static void load_language_model(scope *s, struct shared *shared, const edgekit_o
     struct settings settings = settings_of(s, options, given, &shared->bundle, &shared->draft);
     shared->settings = settings;
     shared->info.notice = settings.notice;
+    shared->info.parallel = settings.parallel;
     language->context = settings.context;
     language->vocab_size = whole_in(s, language->record, "vocab_size", 1, MOST_VOCABULARY);
     note_stop_ids(s, shared);

@@ -16,6 +16,8 @@ struct part {
     const json *record;
     // The most tokens in its cache, and in one call.
     uint32_t slots, chunk;
+    // The logits that a decoder gives for a token. A draft may give only those of the first ids.
+    uint32_t logits;
 
     // A decoder has its manifest's `text`, and what that says of its cache.
     const json *text;
@@ -66,6 +68,10 @@ struct edgekit_model {
     double computed_s;
     // What the latest text call has returned to its caller lies here.
     struct arena returned;
+    // The rest belongs to batches/lanes.c. The model counts how often a job has left a lane.
+    edgekit_model *next_lane;
+    bool is_taken;
+    uint64_t left_at, lanes_left;
 };
 
 // Reads a bundle, and maps what the engine runs of it. `shared` lies in its own arena.

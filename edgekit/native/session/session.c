@@ -25,7 +25,7 @@ static void start_draft(scope *s, edgekit_model *model) {
 
 static void end_session(void *ending) {
     struct session *session = ending;
-    forget_prefixes(&session->prefixes);
+    forget_prefixes(&session->kept);
     clear_arena(&session->prefixes.origin_arena);
     clear_arena(&session->inherited_arena);
 }
@@ -33,7 +33,8 @@ static void end_session(void *ending) {
 void start_session(scope *s, edgekit_model *model) {
     struct session *session = model->session = NEW(s, struct session);
     defer(s, end_session, session);
-    session->prefixes.budget_bytes = model->shared->settings.prefix_memory_bytes;
+    session->prefixes.kept = &session->kept;
+    session->kept.budget_bytes = model->shared->settings.prefix_memory_bytes;
     session->sampler = new_sampler(s, model->info.vocab_size);
     session->logits = NEW_ARRAY(s, float, model->info.vocab_size);
     session->spare_logits = NEW_ARRAY(s, float, model->info.vocab_size);

@@ -8,6 +8,8 @@
 struct session {
     // The decoder is NULL until its part can compute.
     struct prefixes prefixes;
+    // A lane uses those of its model in the place of these.
+    struct kept_prefixes kept;
     struct speculator speculator;
     struct sampler *sampler;
     // The serial of the job that the decoder's sequence belongs to, or 0.

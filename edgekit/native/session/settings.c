@@ -1,6 +1,17 @@
 #include "settings.h"
 
-enum { FEWEST_EVICTING_SLOTS = 16, MOST_EVICTING_TOKENS = 1 << 20 };
+#include "engine/engine.h"
+
+enum { FEWEST_EVICTING_SLOTS = 16, MOST_EVICTING_TOKENS = 1 << 20, USUAL_PARALLEL = 8 };
+
+bool is_for_the_engine(const struct bundle *bundle) {
+    FOR_EACH(part, json_get(bundle->manifest, "parts")) {
+        if (!equal(json_text(json_get(part, "runtime")), "edgekit")) {
+            return false;
+        }
+    }
+    return true;
+}
 
 const json *given_settings(scope *s, const edgekit_options *options) {
     const char *text = options->settings ? options->settings : "{}";
@@ -10,12 +21,13 @@ const json *given_settings(scope *s, const edgekit_options *options) {
     }
     FOR_EACH(value, given) {
         const char *key = json_key(given, value_at);
-        if (!IS_AMONG(key, "context", "draft", "prompt_lookup", "kv_budget", "kv_policy",
-                      "memory_budget", "prefix_memory")) {
-            refuse(s,
-                   "The settings have the unknown key %s. They may have context, draft, "
-                   "prompt_lookup, kv_budget, kv_policy, memory_budget and prefix_memory.",
-                   shortened(s, key, 80));
+        if (!IS_AMONG(key, "context", "draft", "prompt_lookup", "parallel", "kv_budget",
+                      "kv_policy", "memory_budget", "prefix_memory")) {
+            refuse(
+                s,
+                "The settings have the unknown key %s. They may have context, draft, "
+                "prompt_lookup, parallel, kv_budget, kv_policy, memory_budget and prefix_memory.",
+                shortened(s, key, 80));
         }
     }
     if (options->context) {
@@ -85,6 +97,31 @@ static uint32_t slots_of_draft(scope *s, const struct bundle *bundle, const stru
     return MIN(MAX(slots, (uint32_t)FEWEST_EVICTING_SLOTS), longest);
 }
 
+// Another runtime has one cache, and so one sequence.
+static uint32_t parallel_of(scope *s, const edgekit_options *options, const json *given,
+                            const struct bundle *bundle, const struct bundle *draft,
+                            const struct settings *settings) {
+    const json *asked = json_get(given, "parallel");
+    int64_t most = USUAL_PARALLEL;
+    if (json_is_given(asked) && !json_whole(asked, 1, MOST_CALLS, &most)) {
+        refuse(s, "`parallel=` must be from 1 to %d, not %s.", MOST_CALLS,
+               shortened(s, json_write(s, asked), 80));
+    }
+    if (!is_for_the_engine(bundle) || (settings->draft_slots && !is_for_the_engine(draft))) {
+        return 1;
+    }
+    edgekit_host host = options->host ? *options->host : (edgekit_host){0};
+    double bytes = bytes_in(s, given, "memory_budget");
+    if (bytes >= 0) {
+        bytes -= (double)host.own_bytes;
+    } else if (host.free_bytes && !json_is_given(asked)) {
+        bytes = (double)host.free_bytes / 2;
+    } else {
+        return (uint32_t)most;
+    }
+    return MIN((uint32_t)most, sequences_within(s, bundle, draft, settings, bytes));
+}
+
 struct settings settings_of(scope *s, const edgekit_options *options, const json *given,
                             const struct bundle *bundle, const struct bundle *draft) {
     const json *lookup = json_get(given, "prompt_lookup");
@@ -92,7 +129,9 @@ struct settings settings_of(scope *s, const edgekit_options *options, const json
         refuse(s, "`prompt_lookup=` must be true or false.");
     }
     struct settings settings = {
-        .has_prompt_lookup = json_is_true(lookup),
+        // Only on the engine does a guess never change a reply.
+        .has_prompt_lookup =
+            json_is_given(lookup) ? json_is_true(lookup) : is_for_the_engine(bundle),
         .prefix_memory_bytes = bytes_in(s, given, "prefix_memory"),
     };
     choose_cache(s, &settings, given, json_get(bundle->manifest, "text"));
@@ -105,5 +144,6 @@ struct settings settings_of(scope *s, const edgekit_options *options, const json
         fit_to_budget(s, &settings, bundle, draft, budget_bytes, host_bytes);
     }
     settings.context = settings.evicts ? settings.context : settings.slots;
+    settings.parallel = parallel_of(s, options, given, bundle, draft, &settings);
     return settings;
 }

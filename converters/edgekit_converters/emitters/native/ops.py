@@ -20,7 +20,7 @@ from edgekit_converters.emitters.native.program import (
 )
 from edgekit_converters.emitters.native.rows import Step, Value
 from edgekit_converters.emitters.native.tiles import tiled
-from edgekit_converters.models.formats import FloatMatrix, MatrixScheme, StaticMatrix
+from edgekit_converters.models.formats import FloatMatrix, MatrixScheme, StaticMatrix, hadamard
 from edgekit_zoo.blocks import (
     Activation,
     Attention,
@@ -36,6 +36,7 @@ from edgekit_zoo.blocks import (
 )
 from edgekit_zoo.blocks.experts import Sharing
 
+_LEAST_HADAMARD = 16
 _ACTIVATIONS = {
     "silu": "SILU",
     "gelu": "GELU_ERF",
@@ -110,6 +111,10 @@ class NativeOps:
         return self._each_value(_ACTIVATIONS[activation], x)
 
     def mix(self, x: Value, matrix: Array, width: int) -> Value:
+        size = len(matrix)
+        if size >= _LEAST_HADAMARD and np.array_equal(matrix, hadamard(size, 1 << 20)):
+            sizes = {"width": size, "runs": x.width // size}
+            return self._step("HADAMARD", x, number=float(matrix[0, 0]), **sizes)
         return self._mix(x, self._constant(matrix), x.width // len(matrix), *matrix.shape)
 
     def apply_gain(self, x: Value, gain: RotatedGain) -> Value:

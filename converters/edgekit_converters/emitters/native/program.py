@@ -14,7 +14,7 @@ from edgekit.common.arrays import Array
 from edgekit_converters.emitters.native.instructions import KINDS
 
 Space = IntEnum("Space", "NOWHERE IN_ROW IN_FILE IN_OUTPUT IN_STATE", start=0)
-CACHE_ELEMENTS = "float32", "float16", "int8"
+CACHE_ELEMENTS = "float32", "float16", "int8", "scaled-int8"
 
 _HEADER = struct.Struct("<8s10IQ8x")
 _INSTRUCTION = struct.Struct("<If6I" + "IIQ" * 4)

@@ -55,13 +55,8 @@ def _lines(codes: Array, bits: int) -> Array:
     if bits == 8:
         return groups
     unsigned = groups + np.uint8(1 << bits - 1)
-    if bits == 2:
-        return _plane(unsigned, lowest=0, count=2)
-    planes = [_plane(unsigned, lowest=0, count=4)]
-    if bits & 2:
-        planes.append(_plane(unsigned, lowest=4, count=2))
-    if bits & 1:
-        planes.append(_plane(unsigned, lowest=bits - 1, count=1))
+    # The counts of bits that add up to the width. Each lies above the larger ones.
+    planes = [_plane(unsigned, bits & -2 * count, count) for count in (4, 2, 1) if bits & count]
     return np.concatenate(planes, axis=2)
 
 

@@ -3,21 +3,30 @@
 // A sequence's caches are [segments][caches][heads][keys, values][SEGMENT * width], so that they
 // take memory from the start as they fill. Rings lie apart from the others, in the same order.
 // `width` is head_dim, rounded up to 16. Keys are [SEGMENT / 16][width][16 positions], and values
-// [width / 16][SEGMENT][16 channels].
+// [width / 16][SEGMENT][16 channels]. kernels.h has the layout of a head in SCALED_INT8.
 #pragma once
 
 #include "engine/sequence.h"
 
-static inline uint32_t width_of(const struct cache *cache) {
-    return (uint32_t)round_up(cache->head_dim, LANES);
+static inline uint32_t width_of(const struct weights *w, const struct cache *cache) {
+    return cache_width(w->header.cache_element, cache->head_dim);
+}
+
+static inline bool has_scaled_cache(const struct weights *w) {
+    return w->header.cache_element == SCALED_INT8;
 }
 
 static inline size_t element_bytes(enum element element) {
-    return sizeof(float) >> element;
+    return element == SCALED_INT8 ? 1 : sizeof(float) >> element;
 }
 
 static inline size_t panel_bytes(const struct weights *w, const struct cache *cache) {
-    return element_bytes(w->header.cache_element) * SEGMENT * width_of(cache);
+    return element_bytes(w->header.cache_element) * SEGMENT * width_of(w, cache);
+}
+
+// Returns the size of one head's segment.
+static inline size_t head_bytes(const struct weights *w, const struct cache *cache) {
+    return 2 * panel_bytes(w, cache) + (has_scaled_cache(w) ? sizeof(struct entry_scales) : 0);
 }
 
 static inline const struct cache *end_of_caches(const struct weights *w) {
@@ -38,7 +47,7 @@ static inline uint8_t *keys_at(const struct sequence *s, const struct cache *cac
     size_t place = wraps_around(s, cache) ? segment % (cache->slots / SEGMENT) : segment;
     return (uint8_t *)memory->area.start + place * memory->segment_bytes +
            s->cache_offsets[cache - s->weights->needs.caches] +
-           head * 2 * panel_bytes(s->weights, cache);
+           head * head_bytes(s->weights, cache);
 }
 
 // Returns an element of an array as a float. For int8, that is its code.
@@ -51,9 +60,9 @@ struct entry {
     size_t head, slot;
 };
 
-// An int8 cache divides by the scales. For the others they may be NULL.
+// An INT8 cache divides by the scales. For the others they may be NULL.
 void store_entry(struct entry entry, const float *key, const float *value, const float *key_scales,
                  const float *value_scales);
-// An int8 cache gives its codes. `value` may be NULL.
+// An INT8 cache gives its codes. `value` may be NULL.
 void load_entry(struct entry entry, float *key, float *value);
 void clear_entry(struct entry entry);

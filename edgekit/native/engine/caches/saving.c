@@ -43,8 +43,7 @@ static size_t copy_all(const struct sequence *s, uint32_t tokens, struct summary
          cache++) {
         uint32_t slots = cache->slots ? MIN(cache->slots, tokens) : tokens;
         for (size_t segment = 0; cache->heads && segment * SEGMENT < slots; segment++) {
-            copy(&c, keys_at(s, cache, segment, 0),
-                 panel_bytes(s->weights, cache) * 2 * cache->heads);
+            copy(&c, keys_at(s, cache, segment, 0), head_bytes(s->weights, cache) * cache->heads);
         }
     }
     return c.done;

@@ -22,8 +22,13 @@ static uint32_t heads_per_kv_head(const struct step *step) {
     return step->instruction->ATTEND.heads / attended(step)->heads;
 }
 
+static uint32_t most_queries(const struct step *step) {
+    return has_scaled_cache(step->weights) ? QUERIES : FLOAT_ROWS;
+}
+
 static uint32_t groups_per_kv_head(const struct step *step, const struct member *member) {
-    return ((member->end - member->first) * heads_per_kv_head(step) + QUERIES - 1) / QUERIES;
+    uint32_t queries = (member->end - member->first) * heads_per_kv_head(step);
+    return (queries + most_queries(step) - 1) / most_queries(step);
 }
 
 static uint32_t count_groups(const struct step *step, const struct member *member) {
@@ -36,8 +41,8 @@ static struct query_group group_at(const struct step *step, const struct member 
     uint32_t heads = heads_per_kv_head(step);
     uint32_t groups = groups_per_kv_head(step, member);
     struct query_group group = {member, .kv_head = index / groups};
-    for (uint32_t query = index % groups * QUERIES;
-         group.count < QUERIES && member->first + query / heads < member->end;
+    for (uint32_t query = index % groups * most_queries(step);
+         group.count < most_queries(step) && member->first + query / heads < member->end;
          query++, group.count++) {
         uint32_t row = member->first + query / heads;
         uint32_t to =
@@ -50,7 +55,7 @@ static struct query_group group_at(const struct step *step, const struct member 
     return group;
 }
 
-// Returns the scales of a head's keys (0) or values (1), or NULL if the cache holds floats.
+// Returns the scales of a head's keys (0) or values (1), or NULL unless the cache is INT8.
 static const float *scales_of(const struct step *step, const struct query_group *group,
                               size_t which) {
     const struct cache *cache = attended(step);
@@ -63,11 +68,16 @@ static void scale_queries(const struct step *step, const struct query_group *gro
     const struct cache *cache = attended(step);
     const float *scales = scales_of(step, group, 0);
     float scale = step->instruction->number;
-    for (size_t q = 0; q < group->count; q++, queries += width_of(cache)) {
+    size_t width = width_of(step->weights, cache);
+    for (size_t q = 0; q < group->count; q++) {
         const float *given = place_of(step, step->instruction->a, group->row[q]);
         given += (size_t)group->head[q] * cache->head_dim;
+        if (has_scaled_cache(step->weights)) {
+            step->weights->kernels->round_query(given, cache->head_dim, scale, queries, q);
+            continue;
+        }
         for (size_t i = 0, end = cache->head_dim; i < end; i++) {
-            queries[i] = scales ? given[i] * scale * scales[i] : given[i] * scale;
+            queries[q * width + i] = scales ? given[i] * scale * scales[i] : given[i] * scale;
         }
     }
 }
@@ -88,7 +98,7 @@ static void attend_segment(const struct step *step, const struct query_group *gr
                         keys + panel_bytes(w, cache),
                         w->header.cache_element,
                         cache->head_dim,
-                        width_of(cache),
+                        width_of(step->weights, cache),
                         group->count,
                         {0},
                         {0},
@@ -97,21 +107,27 @@ static void attend_segment(const struct step *step, const struct query_group *gr
         s.from[q] = within(group->from[q], segment);
         s.to[q] = within(group->to[q], segment);
     }
-    w->kernels->attend(&s, results);
+    (has_scaled_cache(w) ? w->kernels->attend_scaled : w->kernels->attend)(&s, results);
 }
 
 // Adds a segment's results to the totals of the queries that see any of it.
 static void add_results(const struct step *step, const struct query_group *group, uint32_t segment,
                         const float *results, float *totals) {
     const struct cache *cache = attended(step);
-    size_t stride = result_floats(cache->head_dim);
-    for (size_t q = 0; q < group->count; q++) {
+    size_t stride = result_floats(step, cache->head_dim);
+    // Later queries see later slots, so those that go on with their totals lie together.
+    uint32_t first = 0;
+    uint32_t count = 0;
+    for (uint32_t q = 0; q < group->count; q++) {
         if (segment == group->from[q] / SEGMENT) {
             memcpy(totals + q * stride, results + q * stride, stride * sizeof(float));
         } else if (segment > group->from[q] / SEGMENT && segment * SEGMENT < group->to[q]) {
-            step->weights->kernels->merge(totals + q * stride, results + q * stride,
-                                          width_of(cache));
+            first = count++ ? first : q;
         }
+    }
+    if (count) {
+        step->weights->kernels->merge(totals + first * stride, results + first * stride, stride,
+                                      width_of(step->weights, cache), count);
     }
 }
 
@@ -119,7 +135,7 @@ static void write_totals(const struct step *step, const struct query_group *grou
                          const float *total) {
     const struct cache *cache = attended(step);
     const float *scales = scales_of(step, group, 1);
-    for (size_t q = 0; q < group->count; q++, total += result_floats(cache->head_dim)) {
+    for (size_t q = 0; q < group->count; q++, total += result_floats(step, cache->head_dim)) {
         float *out = place_of(step, step->instruction->out, group->row[q]);
         out += (size_t)group->head[q] * cache->head_dim;
         float share = 1.0F / total[WEIGHT];
@@ -140,8 +156,8 @@ static uint32_t end_segment(const struct query_group *group) {
 static void attend_group(const struct step *step, const struct member *member, uint32_t item,
                          uint32_t thread) {
     float *queries = scratch_of(step, thread);
-    float *results = queries + QUERIES * result_floats(attended(step)->head_dim);
-    float *totals = results + QUERIES * result_floats(attended(step)->head_dim);
+    float *results = queries + QUERIES * result_floats(step, attended(step)->head_dim);
+    float *totals = results + QUERIES * result_floats(step, attended(step)->head_dim);
     struct query_group group = group_at(step, member, item);
     scale_queries(step, &group, queries);
     for (uint32_t segment = first_segment(&group); segment < end_segment(&group); segment++) {
@@ -160,7 +176,7 @@ static bool shares_segments(const struct member *member) {
 static float *kept_results(const struct step *step, const struct query_group *group,
                            size_t segment) {
     size_t query = segment * step->weights->needs.heads + group->head[0];
-    return group->member->segment_results + query * result_floats(attended(step)->head_dim);
+    return group->member->segment_results + query * result_floats(step, attended(step)->head_dim);
 }
 
 static uint32_t count_items(const struct step *step, const struct member *member) {

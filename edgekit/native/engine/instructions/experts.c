@@ -2,7 +2,7 @@
 //
 // A token has one run of inputs for each expert that it chose. The runs are sorted by expert, so
 // that a chosen expert's weights are read once, and those of the others never.
-#include "engine/step.h"
+#include "multiplying.h"
 
 struct job {
     const struct step *step;
@@ -10,6 +10,8 @@ struct job {
     uint32_t chosen, items_per_expert;
     // For each expert that was chosen, its index, and where its runs begin in the sorted list.
     uint32_t used, expert[MOST_EXPERTS], start[MOST_EXPERTS + 1];
+    // The slots of rounded activations that lie before each one's.
+    uint32_t first_slot[MOST_EXPERTS + 1];
 };
 
 // Returns a run's place, among runs of `width` floats.
@@ -36,6 +38,8 @@ static void sort_runs(struct job *job, uint32_t runs) {
         if (count) {
             job->expert[job->used++] = expert;
             job->start[job->used] = next[expert] + count;
+            job->first_slot[job->used] =
+                job->first_slot[job->used - 1] + slots_for(job->step->weights->kernels, count);
         }
     }
     for (uint32_t run = 0; run < runs; run++) {
@@ -49,73 +53,49 @@ static const float *inputs_at(const struct job *job, size_t sorted) {
     return run_at(job, step->instruction->a, run, job->matrix.columns);
 }
 
+// Returns the rounded activations of an expert's runs from the `first` of them on, which is a
+// multiple of TOKENS_AT_ONCE.
+static struct rounded rounded_runs(const struct job *job, size_t used, uint32_t first) {
+    uint32_t left = job->start[used + 1] - job->start[used] - first;
+    return rounded_at(job->step, &job->matrix, job->first_slot[used] + first,
+                      MIN(left, (uint32_t)TOKENS_AT_ONCE));
+}
+
 static void round_runs(void *shared, uint32_t first, uint32_t end, uint32_t thread) {
     (void)thread;
     const struct job *job = shared;
-    const struct step *step = job->step;
-    for (size_t sorted = first; sorted < end; sorted++) {
-        struct rounded x = from_token(step->rounded, sorted);
-        step->weights->kernels->round(&job->matrix, inputs_at(job, sorted), x.codes, x.blocks);
-    }
-}
-
-static void write_tile(const struct job *job, const float *sums, size_t tile, size_t sorted) {
-    const struct step *step = job->step;
-    size_t rows = job->matrix.rows;
-    float *out = run_at(job, step->instruction->out, step->runs_by_expert[sorted], rows);
-    for (size_t row = tile * LANES; row < rows && row < (tile + 1) * LANES; row++) {
-        out[row] = sums[row % LANES];
-    }
-}
-
-// Multiplies the sorted runs [first, end) by one tile of their expert.
-static void multiply_tile(const struct job *job, const uint8_t *data, size_t tile, size_t first,
-                          size_t end, float *sums) {
-    const struct step *step = job->step;
-    const struct matrix *m = &job->matrix;
-    size_t most = m->bits == 32 ? 1 : TOKENS_AT_ONCE; // Float runs do not lie evenly apart.
-    for (; first < end; first += most) {
-        uint32_t count = (uint32_t)MIN(end - first, most);
-        if (m->bits == 32) {
-            step->weights->kernels->float_product(m, data, inputs_at(job, first), 0, count, sums);
-        } else {
-            struct rounded x = from_token(step->rounded, first);
-            step->weights->kernels->product(m, data, x, count, sums, after_sums(sums));
+    size_t used = 0;
+    for (uint32_t sorted = first; sorted < end; sorted++) {
+        while (sorted >= job->start[used + 1]) {
+            used++;
         }
-        for (size_t n = 0; n < count; n++) {
-            write_tile(job, sums + n * LANES, tile, first + n);
-        }
+        uint32_t token = (sorted - job->start[used]) % TOKENS_AT_ONCE;
+        struct rounded x = rounded_runs(job, used, sorted - job->start[used] - token);
+        job->step->weights->kernels->round(&job->matrix, inputs_at(job, sorted), &x, token);
     }
 }
 
-// An item is one tile from each of STREAMS stretches of an expert's matrix.
 static void multiply_items(void *shared, uint32_t first, uint32_t end, uint32_t thread) {
     const struct job *job = shared;
     const struct step *step = job->step;
     const struct matrix *m = &job->matrix;
-    float *sums = scratch_of(step, thread);
-    for (size_t item = first; item < end; item++) {
+    struct multiplication work;
+    work.matrix = *m;
+    work.input_stride = 0;
+    for (uint32_t item = first; item < end; item++) {
         size_t used = item / job->items_per_expert;
-        const uint8_t *data[STREAMS];
-        size_t tiles[STREAMS];
-        uint32_t count = 0;
-        for (size_t tile = item % job->items_per_expert; count < STREAMS && tile < tile_count(m);
-             tile += job->items_per_expert) {
-            data[count] =
-                m->data + ((size_t)job->expert[used] * tile_count(m) + tile) * m->tile_bytes;
-            tiles[count++] = tile;
-        }
-        if (!can_decode(step, m) || job->start[used + 1] - job->start[used] > MOST_DECODED) {
-            for (size_t n = 0; n < count; n++) {
-                multiply_tile(job, data[n], tiles[n], job->start[used], job->start[used + 1], sums);
+        work.matrix.data = m->data + (size_t)job->expert[used] * tile_count(m) * m->tile_bytes;
+        for (uint32_t sorted = job->start[used]; sorted < job->start[used + 1];
+             sorted += work.x.tokens) {
+            // Runs of floats do not lie evenly apart, so they go one by one.
+            work.x = m->bits == 32 ? (struct rounded){.tokens = 1}
+                                   : rounded_runs(job, used, sorted - job->start[used]);
+            work.inputs = inputs_at(job, sorted);
+            for (size_t t = 0; t < work.x.tokens; t++) {
+                work.outs[t] =
+                    run_at(job, step->instruction->out, step->runs_by_expert[sorted + t], m->rows);
             }
-            continue;
-        }
-        for (size_t sorted = job->start[used]; sorted < job->start[used + 1]; sorted++) {
-            step->weights->kernels->decode(m, data, count, from_token(step->rounded, sorted), sums);
-            for (size_t n = 0; n < count; n++) {
-                write_tile(job, sums + n * LANES, tiles[n], sorted);
-            }
+            multiply_item(step, &work, item % job->items_per_expert, thread);
         }
     }
 }
@@ -123,11 +103,11 @@ static void multiply_items(void *shared, uint32_t first, uint32_t end, uint32_t 
 void consult_experts(struct step *step) {
     const struct instruction *i = step->instruction;
     struct job job = {.step = step, .matrix = matrix_of(step, i), .chosen = i->EXPERTS.chosen};
-    job.items_per_expert = (tile_count(&job.matrix) + STREAMS - 1) / STREAMS;
+    job.items_per_expert = items_in(step, &job.matrix);
     uint32_t runs = step->row_count * job.chosen;
     sort_runs(&job, runs);
     if (job.matrix.bits < 32) {
-        pool_run(step->pool, round_runs, &job, runs, job.chosen);
+        pool_run(step->pool, round_runs, &job, runs, MAX(job.chosen, (uint32_t)TOKENS_TO_SHARE));
     }
     pool_run(step->pool, multiply_items, &job, job.used * job.items_per_expert, 1);
 }

@@ -5,39 +5,40 @@
 #endif
 #include INTRINSICS
 
-enum { TOKENS = 8, OFFSET_8 = 128, SIGNED = 0 };
+enum { TILES = 3, TOKENS = 8, STREAMS = 3, PANEL = 8 };
+enum { OFFSET_8 = 128, SIGNED = 0, SUMS_IN_16_BITS = 0 };
 
-// Odd and even groups have sums of their own, so that one multiply-add need not wait for the one
-// before.
+// A single token's odd groups take the sums of the second, so that one multiply-add need not wait
+// for the one before.
 struct sums {
-    i32x16 of[TOKENS][2];
+    i32x16 of[TILES][TOKENS];
 };
 
-INLINE i32x16 plus_group(i32x16 sums, line_t w, const int8_t *x, uint32_t bits) {
-    int32_t codes;
-    __builtin_memcpy(&codes, x, sizeof codes);
-    line_t unsigned_codes = bits == 8 ? w ^ 0x80 : w;
-    __m512i before = __builtin_bit_cast(__m512i, sums);
-    __m512i weights = __builtin_bit_cast(__m512i, unsigned_codes);
-    return __builtin_bit_cast(i32x16,
-                              _mm512_dpbusd_epi32(before, weights, _mm512_set1_epi32(codes)));
-}
-
-INLINE void accumulate(struct sums *sums, struct codes w, const int8_t *x, size_t stride,
-                       size_t tokens, uint32_t bits) {
+INLINE void accumulate(struct sums *sums, const struct operands *of) {
     UNROLLED for (size_t g = 0; g < GROUPS; g++) {
-        UNROLLED for (size_t t = 0; t < tokens; t++) {
-            const int8_t *codes = x + t * stride + g * GROUP;
-            sums->of[t][g % 2] = plus_group(sums->of[t][g % 2], group_of(w, g), codes, bits);
+        __m512i weights[TILES];
+        UNROLLED for (size_t n = 0; n < of->tiles; n++) {
+            line_t codes = group_of(of, n, g);
+            codes = of->form == PACKED && of->bits == 8 ? codes ^ OFFSET_8 : codes;
+            weights[n] = __builtin_bit_cast(__m512i, codes);
+        }
+        UNROLLED for (size_t t = 0; t < of->tokens; t++) {
+            __m512i x = _mm512_set1_epi32(word_of(of, t, g));
+            UNROLLED for (size_t n = 0; n < of->tiles; n++) {
+                i32x16 *sum = &sums->of[n][of->tokens == 1 ? g % 2 : t];
+                __m512i before = __builtin_bit_cast(__m512i, *sum);
+                *sum = __builtin_bit_cast(i32x16, of->form == FOR_POSITIVE_TOKENS
+                                                      ? _mm512_dpbusd_epi32(before, x, weights[n])
+                                                      : _mm512_dpbusd_epi32(before, weights[n], x));
+            }
         }
     }
 }
 
-INLINE i32x16 total(const struct sums *sums, size_t token, size_t tokens) {
-    (void)tokens;
-    return sums->of[token][0] + sums->of[token][1];
+INLINE i32x16 total(const struct sums *sums, const struct operands *of, size_t tile, size_t token) {
+    return of->tokens == 1 ? sums->of[tile][0] + sums->of[tile][1] : sums->of[tile][token];
 }
 
-#include "shared/product.h"
+#include "shared/kernel_set.h"
 
-const struct kernels avx512_vnni_kernels = KERNELS("avx512-vnni");
+const struct kernels avx512_vnni_kernels = KERNELS("avx512-vnni", product);

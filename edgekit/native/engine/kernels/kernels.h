@@ -8,17 +8,14 @@
 enum {
     // A product takes at most this many tokens, whose activations then stay in the CPU's cache.
     TOKENS_AT_ONCE = 128,
-    // A product may read and write this many tokens more than it was asked for.
-    SPARE_TOKENS = 12,
-    // A CPU fetches each run of memory only so far ahead, so a core that reads several runs in
-    // turns gets more bytes in a second. One token's product reads this many.
-    STREAMS = 2,
-    // Up to this many tokens go through a tile one by one, without unpacking it first.
-    MOST_DECODED = 2,
-    // Attention works on this many positions at a time, from multiples of it, and on this many
-    // queries.
+    // These bound a set's `streams` and `panel`.
+    MOST_STREAMS = 4,
+    MOST_PANEL = 16,
+    // Attention works on this many positions at a time, from multiples of it, and on at most this
+    // many queries. In floats, registers hold fewer.
     SEGMENT = 128,
-    QUERIES = 6,
+    QUERIES = 8,
+    FLOAT_ROWS = 6,
 };
 
 // Activations are rounded to int8 in the same blocks as the weights that they meet.
@@ -28,17 +25,26 @@ struct rounded_block {
     uint32_t correction;
 };
 
+// The rounded activations of one product's tokens. The codes are [blocks][panels], and a panel has
+// its tokens interleaved, so that a kernel reads all of them in the order in which they lie.
 struct rounded {
     int8_t *codes;
-    struct rounded_block *blocks;
-    size_t code_stride, block_stride; // From one token to the next.
+    struct rounded_block *blocks; // [blocks][slots]
+    // The slots are the tokens and the rest of their last panel. One token has no panel.
+    uint32_t tokens, slots;
 };
 
-static inline struct rounded from_token(struct rounded x, size_t token) {
-    x.codes += token * x.code_stride;
-    x.blocks += token * x.block_stride;
-    return x;
-}
+// Some tokens times one tile of each stream. A token's sums for tile n go to `outs[token]` plus
+// `channels[n]`.
+struct product {
+    const struct matrix *matrix;
+    const uint8_t *tiles[MOST_STREAMS];
+    size_t channels[MOST_STREAMS];
+    struct rounded x;
+    float *const *outs;
+    // Room for the tiles in 8 bits, and for the sums of TOKENS_AT_ONCE.
+    uint8_t *scratch;
+};
 
 struct row_operands {
     float *out;
@@ -47,13 +53,44 @@ struct row_operands {
 
 // Some queries, and one segment of one head's cache.
 struct segment {
-    const float *queries; // [count][width]
+    // Floats [count][width], or for SCALED_INT8 what `round_query` wrote.
+    const void *queries;
     const void *keys, *values;
     uint32_t element, head_dim, width, count;
     // Each query sees these of the segment's positions, and may see none.
     uint32_t from[QUERIES], to[QUERIES];
     float cap; // Scores approach it and never pass it. 0 is none.
 };
+
+// One head's segment of a SCALED_INT8 cache has its keys, its values, and then these scales.
+//
+// Keys are [SEGMENT / 16][width / 4][16 positions][4 channels], and values are
+// [width / 16][SEGMENT / 4][16 channels][4 positions]. So both are tiles of an 8-bit matrix.
+struct entry_scales {
+    float of_key[SEGMENT];
+    // A value's scale is 2 to the `exponent`, and `inverse` is 1 over that.
+    float exponent[SEGMENT], inverse[SEGMENT];
+};
+
+// Queries and keys are rounded after a Hadamard turn of each run of so many channels. The turn
+// keeps their products, and spreads an outlier over its run.
+static inline uint32_t turned_channels(uint32_t width) {
+    return width % 64 ? 32 : 64;
+}
+
+static inline uint32_t cache_width(uint32_t element, uint32_t head_dim) {
+    return (uint32_t)round_up(head_dim, element == SCALED_INT8 ? 2 * LANES : LANES);
+}
+
+static inline size_t scaled_key_index(size_t width, size_t slot, size_t channel) {
+    return slot / LANES * width * LANES + channel / GROUP * LINE + slot % LANES * GROUP +
+           channel % GROUP;
+}
+
+static inline size_t scaled_value_index(size_t slot, size_t channel) {
+    return channel / LANES * SEGMENT * LANES + slot / GROUP * LINE + channel % LANES * GROUP +
+           slot % GROUP;
+}
 
 // One token, and up to 16 columns of one head's recurrent state.
 struct recurrence {
@@ -71,32 +108,45 @@ enum { HIGHEST, WEIGHT };
 
 struct kernels {
     const char *name;
+    // A CPU fetches each run of memory only so far ahead, so a core that reads several runs in
+    // turns gets more bytes in a second. A product reads a tile from each of so many runs.
+    uint32_t streams;
+    // The tokens in a panel of `struct rounded`. It divides TOKENS_AT_ONCE.
+    uint32_t panel;
+
     // Computes one token of an instruction that the table computes `by_kernels`.
     void (*row)(const struct instruction *instruction, struct row_operands at);
     // Rounds one token's activations for a product with this matrix.
-    void (*round)(const struct matrix *m, const float *x, int8_t *codes,
-                  struct rounded_block *blocks);
-    // Multiplies by one tile, into sums [tokens][16]. `scratch` has room for the tile in 8 bits.
-    void (*product)(const struct matrix *m, const uint8_t *tile, struct rounded x, uint32_t tokens,
-                    float *sums, void *scratch);
-    // Multiplies one token by up to STREAMS tiles, into sums [count][16]. Blocks are whole strips.
-    // Plain C has none.
-    void (*decode)(const struct matrix *m, const uint8_t *const *tiles, uint32_t count,
-                   struct rounded x, float *sums);
+    void (*round)(const struct matrix *m, const float *x, const struct rounded *to, size_t token);
+    void (*product)(const struct product *product);
+    // Multiplies by one tile, into sums [tokens][16].
     void (*float_product)(const struct matrix *m, const uint8_t *tile, const float *x,
                           size_t stride, uint32_t tokens, float *sums);
-    // Converts up to 16 floats to the cache's elements. Those of int8 are divided by `scales`.
+
+    // Converts up to 16 floats to the cache's elements. Those of INT8 are divided by `scales`.
     void (*narrow)(uint32_t element, const float *x, const float *scales, uint32_t count,
                    void *elements);
     void (*attend)(const struct segment *segment, float *results);
-    // Adds a later segment's result to a query's total.
-    void (*merge)(float *total, const float *result, uint32_t width);
+    // These three are for SCALED_INT8. `keys` is the start of a head's segment.
+    void (*store_scaled)(const float *key, const float *value, uint32_t head_dim, uint8_t *keys,
+                         size_t slot);
+    void (*round_query)(const float *query, uint32_t head_dim, float scale, void *queries,
+                        size_t index);
+    void (*attend_scaled)(const struct segment *segment, float *results);
+    // Adds a later segment's results to the totals of `count` queries, which lie `stride` apart.
+    void (*merge)(float *totals, const float *results, size_t stride, uint32_t width,
+                  uint32_t count);
+
     void (*recur)(const struct recurrence *recurrence);
 };
 
-extern const struct kernels plain_kernels, avx2_kernels, avx512_vnni_kernels;
-extern const struct kernels neon_kernels, neon_dotprod_kernels, neon_i8mm_kernels;
+extern const struct kernels plain_kernels, avx2_kernels, avx_vnni_kernels, avx512_vnni_kernels;
+extern const struct kernels neon_kernels, neon_dotprod_kernels, neon_i8mm_kernels, sme_kernels;
+
+static inline uint32_t slots_for(const struct kernels *kernels, uint32_t tokens) {
+    return tokens == 1 ? 1 : (uint32_t)round_up(tokens, kernels->panel);
+}
 
 // Returns the named set, or the best for NULL. A set counts only if this CPU has its instructions
-// and it gives the bits of plain C. Returns NULL if there is none.
+// and it gives the bits of plain C. SME must also win a race. Returns NULL if there is none.
 const struct kernels *choose_kernels(const char *name);

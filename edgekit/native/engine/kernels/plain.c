@@ -1,37 +1,59 @@
 // Plain C, for any CPU. It is the reference that the other kernels are checked against.
 #define SOFTWARE_FLOATS
 
-#include "shared/floats.h"
-#include "shared/recurrence.h"
-#include "shared/rows.h"
+#include "shared/lines.h"
 
-static void round_row(const struct matrix *m, const float *x, int8_t *codes,
-                      struct rounded_block *blocks) {
-    round_blocks(m, x, codes, blocks, 0);
-}
+enum { TILES = 1, TOKENS = 2, STREAMS = 1, PANEL = 1 };
+enum { OFFSET_8 = 0, SIGNED = 0, SUMS_IN_16_BITS = 0 };
 
-static void product(const struct matrix *m, const uint8_t *tile, struct rounded x, uint32_t tokens,
-                    float *sums, void *scratch) {
-    int8_t *codes = scratch;
-    for (size_t lane = 0; lane < LANES; lane++) {
-        for (size_t column = 0; column < m->padded; column++) {
-            codes[column] = (int8_t)code_at(m, tile, lane, column);
-        }
-        for (size_t t = 0; t < tokens; t++) {
-            struct rounded token = from_token(x, t);
-            float result = 0;
-            for (size_t block = 0; block < m->padded / m->block; block++) {
-                int32_t sum = 0;
-                for (size_t i = block * m->block; i < (block + 1) * m->block; i++) {
-                    sum += codes[i] * token.codes[i];
-                }
-                float scale = scale_at(tile, lane, block) * token.blocks[block].scale;
-                result = fused_one((float)sum, scale, result);
+struct sums {
+    int32_t of[TOKENS][LANES];
+};
+
+// Only attention calls this, with signed bytes on both sides.
+static void accumulate(struct sums *sums, const struct operands *of) {
+    for (size_t t = 0; t < of->tokens; t++) {
+        for (size_t g = 0; g < GROUPS; g++) {
+            const int8_t *line = (const int8_t *)of->strips[0] + g * LINE;
+            const int8_t *x = codes_of(of, t, g);
+            for (size_t i = 0; i < LINE; i++) {
+                sums->of[t][i / GROUP] += line[i] * x[i % GROUP];
             }
-            sums[t * LANES + lane] = result;
         }
     }
 }
 
-const struct kernels plain_kernels = {"plain",       row,    round_row, product, NULL,
-                                      float_product, narrow, attend,    merge,   recur};
+INLINE i32x16 total(const struct sums *sums, const struct operands *of, size_t tile, size_t token) {
+    (void)of, (void)tile;
+    i32x16 lanes;
+    __builtin_memcpy(&lanes, sums->of[token], sizeof lanes);
+    return lanes;
+}
+
+#include "shared/kernel_set.h"
+
+// This shares nothing with the other sets' loops.
+static void plain_product(const struct product *p) {
+    const struct matrix *m = p->matrix;
+    int8_t *codes = (int8_t *)p->scratch;
+    for (size_t lane = 0; lane < LANES; lane++) {
+        for (size_t column = 0; column < m->padded; column++) {
+            codes[column] = (int8_t)code_at(m, p->tiles[0], lane, column);
+        }
+        for (size_t t = 0; t < p->x.tokens; t++) {
+            float result = 0;
+            for (size_t block = 0; block < m->padded / m->block; block++) {
+                size_t slot = block * p->x.slots + t;
+                int32_t sum = 0;
+                for (size_t i = 0; i < m->block; i++) {
+                    sum += codes[block * m->block + i] * p->x.codes[slot * m->block + i];
+                }
+                float scale = scale_at(p->tiles[0], lane, block) * p->x.blocks[slot].scale;
+                result = fused_one((float)sum, scale, result);
+            }
+            p->outs[t][p->channels[0] + lane] = result;
+        }
+    }
+}
+
+const struct kernels plain_kernels = KERNELS("plain", plain_product);

@@ -8,7 +8,6 @@ enum {
     MOST_WIDTH = 1 << 21, // No product of three such sizes overflows 64 bits.
     MOST_BLOCK = 1 << 15, // A block's integer sum fits in 32 bits.
     MOST_HEADS = 1 << 10,
-    MOST_HEAD_DIM = 1 << 12,
 };
 
 struct checker {
@@ -30,8 +29,9 @@ const char *check_header(const struct header *h, size_t file_bytes) {
         return "its instructions do not fit in it";
     }
     if (!h->chunk || h->chunk > MOST_CHUNK || h->row_floats > MOST_WIDTH ||
-        h->output_floats > MOST_WIDTH || h->caches > MOST_CACHES || h->cache_element > INT8 ||
-        !h->kv_heads || h->kv_heads > MOST_HEADS || !h->head_dim || h->head_dim > MOST_HEAD_DIM) {
+        h->output_floats > MOST_WIDTH || h->caches > MOST_CACHES ||
+        h->cache_element > SCALED_INT8 || !h->kv_heads || h->kv_heads > MOST_HEADS ||
+        !h->head_dim || h->head_dim > MOST_HEAD_DIM) {
         return "a size in its header is out of range";
     }
     return NULL;
@@ -112,7 +112,7 @@ static struct signature signature_of(const struct checker *checker, const struct
 static uint64_t matrix_floats(const struct instruction *i) {
     uint32_t bits = i->PRODUCT.bits;
     uint32_t block = i->PRODUCT.block;
-    bool is_known = bits == 2 || (bits >= 4 && bits <= 8);
+    bool is_known = bits >= 2 && bits <= 8;
     bool is_integer = is_known && block && block % LANES == 0 && block <= MOST_BLOCK;
     if (!is_integer && bits != 32) {
         return 0;
@@ -228,6 +228,7 @@ static void add_needs(struct needs *needs, const struct instruction *i) {
     }
     if (i->kind == EXPERTS) {
         needs->chosen = MAX(needs->chosen, i->EXPERTS.chosen);
+        needs->experts = MAX(needs->experts, i->EXPERTS.experts);
     } else if (i->kind == LOOK_UP) {
         needs->vocabulary = MIN(needs->vocabulary, i->LOOK_UP.rows);
     } else if (i->kind == GATHER) {
@@ -239,8 +240,11 @@ static void add_needs(struct needs *needs, const struct instruction *i) {
 
 const char *check_instructions(const struct header *header, const struct instruction *instructions,
                                size_t file_bytes, struct needs *needs) {
-    *needs = (struct needs){
-        .chosen = 1, .ring_slots = NO_LIMIT, .ring_slack = NO_LIMIT, .vocabulary = NO_LIMIT};
+    *needs = (struct needs){.chosen = 1,
+                            .experts = 1,
+                            .ring_slots = NO_LIMIT,
+                            .ring_slack = NO_LIMIT,
+                            .vocabulary = NO_LIMIT};
     struct checker checker = {header, needs, file_bytes / sizeof(float), false};
     for (const struct instruction *i = instructions; i < instructions + header->instructions; i++) {
         if (i->kind == STORE) {

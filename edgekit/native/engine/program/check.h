@@ -16,7 +16,7 @@ struct cache {
 
 // The largest of each kind of size in a program, from which memory is planned.
 struct needs {
-    uint32_t columns, heads, head_dim, chosen;
+    uint32_t columns, heads, head_dim, experts, chosen;
     // The slots of the smallest ring, and how far a sequence can go back in every ring. Both are
     // NO_LIMIT in a program without rings.
     uint32_t ring_slots, ring_slack;

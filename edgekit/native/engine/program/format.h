@@ -42,7 +42,7 @@ enum kind {
 // How the chosen experts' logits become their shares. The bias counts only for the choice.
 enum sharing { SOFTMAX, SIGMOID, NORMALISED_SIGMOID };
 
-enum { MOST_EXPERTS = 1 << 10, MOST_CHOSEN = 1 << 6 };
+enum { MOST_EXPERTS = 1 << 10, MOST_CHOSEN = 1 << 6, MOST_HEAD_DIM = 1 << 12 };
 
 #define UNWRAPPED(...) __VA_ARGS__
 

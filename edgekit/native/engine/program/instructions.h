@@ -85,7 +85,7 @@ INSTRUCTION(EMBEDDINGS, (width), EACH_TOKEN(copy_embedding),
     .out = FLOATS(ANYWHERE, width))
 
 // The keys a and the values b go into a cache, whose first STORE gives it its shape. Zeros stand
-// for the header's sizes. With slots, the cache is a ring of so many. An int8 cache has the scales
+// for the header's sizes. With slots, the cache is a ring of so many. An INT8 cache has the scales
 // c. A ring cannot be filled again beside a recurrent state, which would see the tokens twice.
 INSTRUCTION(STORE, (cache, heads, head_dim, slots), EACH_TOKEN(store_entries),
     .a = FLOATS(ANYWHERE, KV(cache).heads, KV(cache).head_dim),
@@ -172,6 +172,12 @@ INSTRUCTION(EXPERTS, (columns, rows, bits, block, experts, chosen), ALL_TOKENS(c
 INSTRUCTION(GELU_ERF, (width), EACH_TOKEN(by_kernels),
     .out = IN_PLACE(FLOATS(ANYWHERE, width)),
     .a = FLOATS(ANYWHERE, width))
+
+// Each run of a times Sylvester's Hadamard matrix of ones, times `number`.
+INSTRUCTION(HADAMARD, (width, runs), EACH_TOKEN(by_kernels),
+    .out = IN_PLACE(FLOATS(ANYWHERE, runs, width)),
+    .a = FLOATS(ANYWHERE, runs, width),
+    REQUIRES(width >= LANES && !(width & (width - 1))))
 
 // clang-format on
 #undef INSTRUCTION

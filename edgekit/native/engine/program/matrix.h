@@ -5,10 +5,13 @@
 // strips of 32 columns. A strip is made of lines of 64 bytes, each [16 rows][4 columns]:
 //
 //   8 bits: 8 lines of signed codes, one for each group of 4 columns.
-//   4 bits: 4 lines of unsigned codes. Line n has group 2n in its low nibbles, and 2n + 1 above.
-//   6 and 7 bits add 2 lines with bits 4 and 5 of four groups each, the first group lowest.
-//   5 and 7 bits add 1 line with the top bit of all eight groups.
-//   2 bits: 2 lines of unsigned codes, with four groups each, the first group lowest.
+//
+// Codes of 2 to 7 bits are unsigned, and lie in up to three planes, from their lowest bits on. A
+// width has the planes that add up to it, and in a byte the first group lies lowest:
+//
+//   4 lines with four bits of two groups each,
+//   2 lines with two bits of four groups each,
+//   1 line with one bit of all eight groups.
 #pragma once
 
 #include <stddef.h>
@@ -52,12 +55,10 @@ static inline int32_t code_at(const struct matrix *m, const uint8_t *tile, size_
     if (m->bits == 8) {
         return (int8_t)byte[group * LINE];
     }
-    if (m->bits == 2) {
-        return (byte[group / 4 * LINE] >> group % 4 * 2 & 3) - 2;
-    }
-    int32_t code = byte[group / 2 * LINE] >> group % 2 * 4 & 15;
+    size_t nibble = m->bits & 4;
+    int32_t code = nibble ? byte[group / 2 * LINE] >> group % 2 * 4 & 15 : 0;
     if (m->bits & 2) {
-        code |= (byte[(4 + group / 4) * LINE] >> group % 4 * 2 & 3) << 4;
+        code |= (byte[(nibble + group / 4) * LINE] >> group % 4 * 2 & 3) << nibble;
     }
     size_t top_bit = (m->bits - 1) % 8;
     if (m->bits & 1) {

@@ -1,6 +1,7 @@
 #include "decoder.h"
 
 #include "pictures/tiles.h"
+#include "session/batches/batch.h"
 
 enum { MOST_HIDDEN_SIZE = 1 << 16, MOST_TILE_TOKENS = 1 << 14 };
 // Decoding takes a snapshot after this many tokens. A call with several tokens always takes one.
@@ -74,7 +75,7 @@ struct decoder *new_decoder(scope *s, struct part *part, size_t capacity,
     struct decoder *decoder = NEW(s, struct decoder);
     *decoder = (struct decoder){
         .part = part,
-        .vocab_size = whole_in(s, part->text, "vocab_size", 1, MOST_VOCABULARY),
+        .vocab_size = part->logits,
         .capacity = capacity,
         .tokens = new_tokens(s, capacity),
         .is_recurrent = part->shapes.states.count || state_bytes_of(part),
@@ -251,14 +252,21 @@ static void compute_next(scope *s, job *job, struct decoder *decoder, struct goa
     size_t first = next_position(decoder);
     size_t end = end_of_call(decoder, goal, first);
     int64_t key = goal->tokens.keys[first];
+    if (key < 0 && key != goal->embedded_key) {
+        if (granted_tokens(job, &job->model->parts[EDGEKIT_ENCODER], 1)) {
+            encode_tile(s, job, decoder->part->text, goal, key);
+        }
+        return;
+    }
+    end = first + granted_tokens(job, decoder->part, end - first);
+    if (end == first) {
+        return;
+    }
     edgekit_call call = {.first_slot = (uint32_t)decoder->held};
     if (key >= 0) {
         call.ids = goal->tokens.ids + first;
-    } else if (key == goal->embedded_key) {
-        end = first + give_embeddings(s, decoder->part->text, goal, first, end, &call);
     } else {
-        encode_tile(s, job, decoder->part->text, goal, key);
-        return;
+        end = first + give_embeddings(s, decoder->part->text, goal, first, end, &call);
     }
     call.tokens = (uint32_t)(end - first);
     if (end > goal->next_row) {
@@ -303,7 +311,7 @@ bool reach(scope *s, job *job, struct decoder *decoder, struct goal *goal) {
         settle_decoder(decoder);
     }
     compute_next(s, job, decoder, goal);
-    if (!decoder->part->is_lent && !goal->is_urgent &&
+    if (!decoder->part->is_lent && !goal->is_urgent && !job->batching.is_on &&
         next_position(decoder) < goal->tokens.count) {
         emit_pause(s, job);
     }

@@ -39,9 +39,18 @@ static size_t equal_messages(const struct origin *one, const struct origin *othe
     return count;
 }
 
+size_t in_common_with_live(const struct prefixes *prefixes, const struct tokens *tokens,
+                           const struct origin *origin) {
+    if (origin->reuse == REUSE_MESSAGES) {
+        return equal_messages(origin, &prefixes->origin);
+    }
+    return may_share(origin, &prefixes->origin) ? shared_length(tokens, &prefixes->decoder->tokens)
+                                                : 0;
+}
+
 size_t most_equal_messages(const struct prefixes *prefixes, const struct origin *origin) {
     size_t most = equal_messages(origin, &prefixes->origin);
-    for (const struct kept_prefix *each = prefixes->kept; each; each = each->next) {
+    for (const struct kept_prefix *each = prefixes->kept->first; each; each = each->next) {
         most = MAX(most, equal_messages(origin, &each->origin));
     }
     return most;
@@ -63,7 +72,7 @@ static struct kept_prefix *taken_out(struct kept_prefix **link) {
 }
 
 static void put_last(struct prefixes *prefixes, struct kept_prefix *entry) {
-    struct kept_prefix **link = &prefixes->kept;
+    struct kept_prefix **link = &prefixes->kept->first;
     while (*link) {
         link = &(*link)->next;
     }
@@ -74,19 +83,19 @@ static void drop(struct kept_prefix **link) {
     clear_arena(&taken_out(link)->arena);
 }
 
-void forget_prefixes(struct prefixes *prefixes) {
-    while (prefixes->kept) {
-        drop(&prefixes->kept);
+void forget_prefixes(struct kept_prefixes *kept) {
+    while (kept->first) {
+        drop(&kept->first);
     }
 }
 
 static void make_room(struct prefixes *prefixes, uint64_t size_bytes) {
-    for (const struct kept_prefix *each = prefixes->kept; each; each = each->next) {
+    for (const struct kept_prefix *each = prefixes->kept->first; each; each = each->next) {
         size_bytes += each->copy.size_bytes;
     }
-    while (prefixes->kept && (double)size_bytes > prefixes->budget_bytes) {
-        size_bytes -= prefixes->kept->copy.size_bytes;
-        drop(&prefixes->kept);
+    while (prefixes->kept->first && (double)size_bytes > prefixes->kept->budget_bytes) {
+        size_bytes -= prefixes->kept->first->copy.size_bytes;
+        drop(&prefixes->kept->first);
     }
 }
 
@@ -112,10 +121,10 @@ static void add_entry(scope *s, void *context) {
 // Keeping a sequence only saves time, so one that cannot be copied is let go.
 static void keep_live(scope *s, struct prefixes *prefixes) {
     uint64_t size_bytes = entry_bytes(prefixes->decoder->part, (uint32_t)prefixes->decoder->held);
-    if ((double)size_bytes > prefixes->budget_bytes) {
+    if ((double)size_bytes > prefixes->kept->budget_bytes) {
         return;
     }
-    for (struct kept_prefix **link = &prefixes->kept; *link;) {
+    for (struct kept_prefix **link = &prefixes->kept->first; *link;) {
         if (all_but_repeats(prefixes, *link)) {
             drop(link);
         } else {
@@ -148,7 +157,7 @@ size_t reuse_prefix(scope *s, struct prefixes *prefixes, const struct tokens *to
     size_t live = is_allowed(origin, &prefixes->origin, messages) ? resumes_at(decoder, shared) : 0;
     size_t length = live;
     struct kept_prefix **best = NULL;
-    for (struct kept_prefix **link = &prefixes->kept; *link; link = &(*link)->next) {
+    for (struct kept_prefix **link = &prefixes->kept->first; *link; link = &(*link)->next) {
         const struct copy *copy = &(*link)->copy;
         size_t saved = copy_resumes_at(copy, MIN(shared_length(tokens, &copy->tokens), most));
         if (is_allowed(origin, &(*link)->origin, messages) && saved > length &&

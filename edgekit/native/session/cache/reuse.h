@@ -15,17 +15,25 @@ struct origin {
     digest_list messages;
 };
 
-// The sequence that a decoder holds, and those that it had to drop, which are kept in memory in
-// case a prompt begins like one again.
+// The sequences that decoders had to drop, which stay in memory in case a prompt begins like one.
+struct kept_prefixes {
+    double budget_bytes;
+    // The one that was used longest ago.
+    struct kept_prefix *first;
+};
+
+// The sequence that a decoder holds, and the earlier ones.
 struct prefixes {
     struct decoder *decoder;
     struct origin origin;
     struct arena origin_arena;
-    double budget_bytes;
-    // The one that was used longest ago comes first.
-    struct kept_prefix *kept;
+    struct kept_prefixes *kept;
 };
 
+// Measures how much a prompt may reuse of the decoder's own sequence, in tokens. With
+// REUSE_MESSAGES it counts messages, so that nothing shows which tokens of a later one are equal.
+size_t in_common_with_live(const struct prefixes *prefixes, const struct tokens *tokens,
+                           const struct origin *origin);
 // Returns the most messages that any earlier sequence has in common with an origin.
 size_t most_equal_messages(const struct prefixes *prefixes, const struct origin *origin);
 // Gives the decoder all that a sequence may reuse, but no more than `most` tokens, and returns how
@@ -33,4 +41,4 @@ size_t most_equal_messages(const struct prefixes *prefixes, const struct origin 
 size_t reuse_prefix(scope *s, struct prefixes *prefixes, const struct tokens *tokens,
                     const struct origin *origin, size_t most, size_t *from_live);
 void set_origin(scope *s, struct prefixes *prefixes, const struct origin *origin);
-void forget_prefixes(struct prefixes *prefixes);
+void forget_prefixes(struct kept_prefixes *kept);

@@ -35,13 +35,15 @@ bool draft(scope *s, job *job, struct decoder *decoder, struct drafting *draftin
     // Two heads may be padded differently.
     uint32_t vocab_size = MIN(decoder->vocab_size, job->model->info.vocab_size);
     if (!drafting->logits) {
+        drafting->last_id =
+            (int32_t)whole_in(s, decoder->part->text, "vocab_size", 1, INT32_MAX) - 1;
         drafting->tokens = new_tokens(IN_ARENA(s, &job->arena), capacity);
         drafting->logits = NEW_ARRAY(IN_ARENA(s, &job->arena), float, decoder->vocab_size);
     }
     if (!drafting->is_aimed) {
         drafting->tokens.count = drafting->settled;
         for (size_t n = drafting->settled; n < sequence->count + guessed; n++) {
-            push_token(&drafting->tokens, MIN(sequence->ids[n], (int32_t)vocab_size - 1));
+            push_token(&drafting->tokens, MIN(sequence->ids[n], drafting->last_id));
         }
         drafting->settled = sequence->count;
         aim(&drafting->goal, drafting->tokens, drafting->logits, 1);

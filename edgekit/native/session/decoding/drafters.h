@@ -26,6 +26,8 @@ struct guess look_up(struct lookup *lookup, const int32_t *ids);
 // Guesses a smaller model's likeliest tokens. It starts as zeros, and serves one reply.
 struct drafting {
     struct tokens tokens;
+    // The highest id that the draft can read.
+    int32_t last_id;
     float *logits;
     struct goal goal;
     bool is_aimed;

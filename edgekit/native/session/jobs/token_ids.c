@@ -1,6 +1,7 @@
 #include "token_ids.h"
 
 #include "replies.h"
+#include "session/batches/lanes.h"
 #include "session/session.h"
 #include "text/fields.h"
 
@@ -115,7 +116,8 @@ void start_tile(scope *s, job *job) {
 const json *reset_result(scope *s, job *job) {
     struct session *session = job->model->session;
     truncate_decoder(decoder_of(s, job->model), 0);
-    forget_prefixes(&session->prefixes);
+    forget_prefixes(&session->kept);
+    close_lanes(job->model, false);
     disown_sequence(s, session, 0);
     return json_object(s);
 }

@@ -30,10 +30,10 @@ INLINE f32x16 load_elements(const uint8_t *from, uint32_t element) {
 }
 
 INLINE void panel_rows(struct panel p, uint32_t element, size_t rows) {
-    f32x16 sums[QUERIES] = {0};
+    f32x16 sums[FLOAT_ROWS] = {0};
     const uint8_t *line = p.b;
     for (size_t k = 0; k < p.length; k++, line += line_bytes(element)) {
-        if (rows < QUERIES) { // With few rows, memory sets the pace.
+        if (rows < FLOAT_ROWS) { // With few rows, memory sets the pace.
             __builtin_prefetch(line + 2048);
         }
         f32x16 b = load_elements(line, element);
@@ -48,10 +48,10 @@ INLINE void panel_rows(struct panel p, uint32_t element, size_t rows) {
 
 INLINE void panel_of(struct panel p, uint32_t element, size_t rows) {
     while (rows) {
-        size_t now = rows >= QUERIES ? QUERIES : rows == 5 ? 3 : rows;
+        size_t now = rows >= FLOAT_ROWS ? FLOAT_ROWS : rows == 5 ? 3 : rows;
         // clang-format off
         switch (now) {
-        case QUERIES: panel_rows(p, element, QUERIES); break;
+        case FLOAT_ROWS: panel_rows(p, element, FLOAT_ROWS); break;
         case 4: panel_rows(p, element, 4); break;
         case 3: panel_rows(p, element, 3); break;
         case 2: panel_rows(p, element, 2); break;
@@ -109,9 +109,9 @@ INLINE void softmax(float *scores, uint32_t start, uint32_t end, uint32_t from, 
             i32x16 seen = (lanes_from(i) >= (int32_t)from) & (lanes_from(i) < (int32_t)to);
             store(scores + i, some = where(seen, some, nothing));
         }
-        best = where(some > best, some, best);
+        best = larger(some, best);
     }
-    float highest = __builtin_reduce_max(best) + 0.0F; // The sum makes one zero of the two.
+    float highest = highest_lane(best) + 0.0F; // The sum makes one zero of the two.
     f32x16 weights = {0};
     for (uint32_t i = start; i < end; i += LANES) {
         f32x16 some = from < to ? exponential(load(scores + i) - highest) : splat(0.0F);
@@ -153,12 +153,24 @@ static void attend(const struct segment *s, float *results) {
     }
 }
 
-static void merge(float *total, const float *result, uint32_t width) {
-    float highest = result[HIGHEST] > total[HIGHEST] ? result[HIGHEST] : total[HIGHEST];
-    f32x16 factors = exponential((f32x16){total[HIGHEST] - highest, result[HIGHEST] - highest});
-    total[HIGHEST] = highest;
-    total[WEIGHT] = total[WEIGHT] * factors[0] + result[WEIGHT] * factors[1];
-    for (size_t i = LANES; i < LANES + width; i += LANES) {
-        store(total + i, fused(load(result + i), splat(factors[1]), load(total + i) * factors[0]));
+static void merge(float *totals, const float *results, size_t stride, uint32_t width,
+                  uint32_t count) {
+    // One vector has both sides of all queries.
+    float sides[2][QUERIES] = {0};
+    f32x16 own = {0};
+    UNROLLED for (size_t q = 0; q < QUERIES; q++) {
+        size_t at = (q < count ? q : 0) * stride + HIGHEST;
+        own[q] = totals[at];
+        own[QUERIES + q] = results[at];
+    }
+    f32x16 highest = larger(other_half(own), own);
+    store(&sides[0][0], exponential(own - highest));
+    for (size_t q = 0; q < count; q++, totals += stride, results += stride) {
+        totals[HIGHEST] = results[HIGHEST] > totals[HIGHEST] ? results[HIGHEST] : totals[HIGHEST];
+        totals[WEIGHT] = totals[WEIGHT] * sides[0][q] + results[WEIGHT] * sides[1][q];
+        for (size_t i = LANES; i < LANES + width; i += LANES) {
+            store(totals + i,
+                  fused(load(results + i), splat(sides[1][q]), load(totals + i) * sides[0][q]));
+        }
     }
 }

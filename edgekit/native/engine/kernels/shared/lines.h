@@ -1,4 +1,4 @@
-// Reading a tile's lines of codes, for the kernels that use vector instructions.
+// The two sides of an integer product: a tile's lines of codes, and a panel of tokens.
 #pragma once
 
 #include "vector.h"
@@ -7,11 +7,46 @@ typedef uint8_t line_t __attribute__((vector_size(LINE)));
 
 enum { GROUPS = 4, STEP = GROUPS * GROUP };
 
-// Sixteen columns of a tile's 16 rows. Each group is read only when it is used, to spare registers.
-struct codes {
-    const uint8_t *strip;
-    uint32_t bits, first_group;
+// A panel has so many codes of one token, and then as many of the next. Arm's smmla takes eight of
+// each of two tokens from one register.
+#ifdef __aarch64__
+enum { RUN = 8 };
+#else
+enum { RUN = 16 };
+#endif
+
+// How the weights' codes lie.
+enum form {
+    // As in a program's file.
+    PACKED,
+    // As product.h unpacks them, with a byte for each.
+    UNPACKED,
+    // Signed bytes, and none of the tokens' codes is negative. No offset is added to the weights.
+    FOR_POSITIVE_TOKENS,
 };
+
+// Sixteen columns of some tiles and some tokens. All but the pointers is known to the compiler.
+struct operands {
+    const uint8_t *strips[MOST_STREAMS];
+    const int8_t *x;
+    enum form form;
+    uint32_t bits, first_group;
+    size_t tiles, tokens, panel;
+};
+
+INLINE size_t index_in_panel(size_t panel, size_t token, size_t column) {
+    return column / RUN * panel * RUN + token * RUN + column % RUN;
+}
+
+INLINE const int8_t *codes_of(const struct operands *of, size_t token, size_t group) {
+    return of->x + index_in_panel(of->panel, token, group * GROUP);
+}
+
+INLINE int32_t word_of(const struct operands *of, size_t token, size_t group) {
+    int32_t codes;
+    __builtin_memcpy(&codes, codes_of(of, token, group), sizeof codes);
+    return codes;
+}
 
 INLINE line_t line_at(const uint8_t *strip, size_t index) {
     line_t line;
@@ -25,23 +60,26 @@ INLINE line_t field(line_t line, uint32_t count, uint32_t from, uint32_t to) {
     return (from > to ? line >> (uint8_t)(from - to) : line << (uint8_t)(to - from)) & mask;
 }
 
-// Returns four columns, with one byte for each code.
-INLINE line_t group_of(struct codes of, size_t index) {
-    const uint8_t *strip = of.strip;
-    uint32_t bits = of.bits;
-    uint32_t group = of.first_group + (uint32_t)index;
+// Returns four columns of a strip, with one byte for each code.
+INLINE line_t group_in(const uint8_t *strip, uint32_t bits, uint32_t group) {
     if (bits == 8) {
         return line_at(strip, group);
     }
-    if (bits == 2) {
-        return field(line_at(strip, group / 4), 2, group % 4 * 2, 0);
+    line_t codes = {0};
+    if (bits & 4) {
+        codes |= field(line_at(strip, group / 2), 4, group % 2 * 4, 0);
     }
-    line_t codes = field(line_at(strip, group / 2), 4, group % 2 * 4, 0);
     if (bits & 2) {
-        codes |= field(line_at(strip, 4 + group / 4), 2, group % 4 * 2, 4);
+        codes |= field(line_at(strip, (bits & 4) + group / 4), 2, group % 4 * 2, bits & 4);
     }
     if (bits & 1) {
         codes |= field(line_at(strip, bits - 1), 1, group, bits - 1);
     }
     return codes;
+}
+
+// Each group is read only when it is used, to spare registers.
+INLINE line_t group_of(const struct operands *of, size_t tile, size_t group) {
+    return group_in(of->strips[tile], of->form == PACKED ? of->bits : 8,
+                    of->first_group + (uint32_t)group);
 }

@@ -1,18 +1,7 @@
-// The loops of an integer product, around the multiply-adds of one instruction set.
-//
-// The file that includes this defines:
-//   TOKENS       how many tokens its registers hold sums for
-//   struct sums  those sums, which start as zeros
-//   accumulate   adds sixteen columns for 1 or TOKENS tokens
-//   total        gives one token's sums, a row in each lane
-//   OFFSET_8     what `accumulate` adds to an 8-bit code, if its instruction wants it unsigned
-//   SIGNED       1 if its instruction takes signed codes, so that unpacking removes their offset
-//   ARRANGE      if it needs one, a function that reorders two unpacked groups for TOKENS tokens
+// The loops of an integer product.
 #pragma once
 
-#include "floats.h"
-#include "recurrence.h"
-#include "rows.h"
+#include "rounding.h"
 
 #ifdef ARRANGE
 enum { ARRANGES = 1 };
@@ -21,7 +10,21 @@ enum { ARRANGES = 0 };
 #define ARRANGE(groups)
 #endif
 
-enum { PREFETCH_BYTES = 1024, LONGEST_SPAN = 128 };
+// Each stream is fetched so far ahead.
+enum { FETCHED_BYTES = 3072 };
+// Up to so many tokens, unpacking again for each panel costs less than storing what was unpacked.
+// On Arm, unpacking takes the units that multiply.
+enum { FEW_TOKENS = SIGNED ? TOKENS : 2 * TOKENS };
+
+// Each width gets its own copy of a function, in which the width is a constant.
+#define FOR_WIDTH(bits, function, ...)                                                             \
+    ((bits) == 8   ? function(__VA_ARGS__, 8)                                                      \
+     : (bits) == 7 ? function(__VA_ARGS__, 7)                                                      \
+     : (bits) == 6 ? function(__VA_ARGS__, 6)                                                      \
+     : (bits) == 5 ? function(__VA_ARGS__, 5)                                                      \
+     : (bits) == 4 ? function(__VA_ARGS__, 4)                                                      \
+     : (bits) == 3 ? function(__VA_ARGS__, 3)                                                      \
+                   : function(__VA_ARGS__, 2))
 
 INLINE f32x16 scales_at(const uint8_t *tile, size_t block) {
     u16x16 halves;
@@ -30,71 +33,120 @@ INLINE f32x16 scales_at(const uint8_t *tile, size_t block) {
 }
 
 // This is the only rounding in a product. Every instruction set does it alike, block after block.
-INLINE f32x16 add_block(f32x16 before, i32x16 sums, int has_offset, f32x16 scales,
-                        const struct rounded_block *x) {
+INLINE f32x16 add_block(f32x16 before, i32x16 sums, bool has_offset, f32x16 scales,
+                        const struct rounded_block *restrict x) {
     i32x16 exact = has_offset ? (i32x16)((u32x16)sums + x->correction) : sums;
     return fused(__builtin_convertvector(exact, f32x16), scales * x->scale, before);
 }
 
-INLINE uint32_t offset_of(uint32_t bits) {
-    return bits == 8 ? OFFSET_8 : 1U << (bits - 1);
+INLINE size_t offset_of_strip(const struct matrix *m, size_t column, uint32_t bits) {
+    return m->scale_bytes + column / STRIP * bits * LINE;
 }
 
-static void round_row(const struct matrix *m, const float *x, int8_t *codes,
-                      struct rounded_block *blocks) {
-    round_blocks(m, x, codes, blocks, offset_of(m->bits));
+// One block of TILES tiles and some tokens, by the first of each.
+struct place {
+    size_t block, tile, token;
+};
+
+INLINE struct operands operands_at(const struct product *p, struct place at, enum form form,
+                                   size_t tokens, uint32_t bits) {
+    size_t panel = tokens == 1 ? 1 : PANEL;
+    size_t slot = at.block * p->x.slots + at.token / panel * panel;
+    const int8_t *x = p->x.codes + slot * p->matrix->block + at.token % panel * RUN;
+    return (struct operands){{0}, x, form, bits, 0, TILES, tokens, panel};
 }
 
-INLINE i32x16 sums_of_span(const uint8_t *strip, const int8_t *x, size_t span, uint32_t bits) {
-    struct sums sums = {0};
-    const int8_t *end = x + span;
-    NOT_UNROLLED do {
-        UNROLLED for (size_t line = 0; line < bits; line++) {
-            __builtin_prefetch(strip + PREFETCH_BYTES + line * LINE);
-        }
-        accumulate(&sums, (struct codes){strip, bits, 0}, x, 0, 1, bits);
-        accumulate(&sums, (struct codes){strip, bits, GROUPS}, x + STEP, 0, 1, bits);
-        strip += (size_t)bits * LINE;
+// Adds a block's sums to the outputs, or for the first block writes them there.
+INLINE void add_blocks(const struct product *p, struct place at, const struct sums *sums,
+                       const struct operands *of, bool has_earlier) {
+    f32x16 scales[TILES];
+    size_t channels[TILES];
+    UNROLLED for (size_t n = 0; n < TILES; n++) {
+        scales[n] = scales_at(p->tiles[at.tile + n], at.block);
+        channels[n] = p->channels[at.tile + n];
     }
-    while ((x += STRIP) < end)
-        ;
-    return total(&sums, 0, 1);
+    const struct rounded_block *blocks = p->x.blocks + at.block * p->x.slots + at.token;
+    float *const *outs = p->outs + at.token;
+    size_t left = p->x.tokens - at.token;
+    UNROLLED for (size_t t = 0; t < of->tokens; t++) {
+        // More than half of the tokens are real, or else fewer would have been taken.
+        if (t >= left && (t > TOKENS / 2 || of->tokens < TOKENS)) {
+            continue;
+        }
+        float *out = outs[t];
+        f32x16 results[TILES];
+        UNROLLED for (size_t n = 0; n < TILES; n++) {
+            f32x16 before = has_earlier ? load(out + channels[n]) : splat(0.0F);
+            results[n] = add_block(before, total(sums, of, n, t), offset_of(of->bits) > 0,
+                                   scales[n], blocks + t);
+        }
+        UNROLLED for (size_t n = 0; n < TILES; n++) {
+            store(out + channels[n], results[n]);
+        }
+    }
 }
 
-// For one token, memory sets the pace, so the codes are unpacked as they stream through. The tiles
-// take turns, each with a span of a block.
-INLINE void one_token(struct matrix m, const uint8_t *const *tiles, size_t count, struct rounded x,
-                      float *out, uint32_t bits) {
-    i32x16 earlier[STREAMS];
-    __builtin_memset(out, 0, sizeof(float[STREAMS][LANES]));
-    for (size_t block = 0, column = 0; column < m.padded; block++) {
-        for (size_t left = m.block, span = 0; left; left -= span, column += span) {
-            span = left < LONGEST_SPAN ? left : LONGEST_SPAN;
-            size_t strips = m.scale_bytes + column / STRIP * bits * LINE;
-            NOT_UNROLLED for (size_t n = 0; n < count; n++) {
-                i32x16 sums = sums_of_span(tiles[n] + strips, x.codes + column, span, bits);
-                if (left < m.block) {
-                    sums += earlier[n];
+// Calls a function for as many tokens as registers hold, or for fewer if fewer are left.
+#define FOR_TOKENS(function, p, at, ...)                                                           \
+    ((p)->x.tokens - (at).token > TOKENS / 2 ? function(p, at, TOKENS, __VA_ARGS__)                \
+     : (p)->x.tokens > 1                     ? function(p, at, TOKENS / 2, __VA_ARGS__)            \
+                                             : function(p, at, 1, __VA_ARGS__))
+
+// ---- Few tokens ----
+//
+// Memory sets the pace, so the codes are unpacked in registers as they stream through, and each
+// line that is read has another fetched. Blocks are whole strips.
+
+INLINE void multiply_packed(const struct product *p, struct place at, size_t tokens,
+                            uint32_t bits) {
+    struct operands of = operands_at(p, at, PACKED, tokens, bits);
+    size_t size = p->matrix->block;
+    UNROLLED for (size_t n = 0; n < TILES; n++) {
+        of.strips[n] = p->tiles[at.tile + n] + offset_of_strip(p->matrix, at.block * size, bits);
+    }
+    struct sums sums = {0};
+    NOT_UNROLLED do {
+        UNROLLED for (of.first_group = 0; of.first_group < STRIP / GROUP;
+                      of.first_group += GROUPS) {
+            UNROLLED for (size_t line = of.first_group / GROUPS; line < bits; line += 2) {
+                UNROLLED for (size_t n = 0; n < TILES; n++) {
+                    __builtin_prefetch(of.strips[n] + FETCHED_BYTES + line * LINE);
                 }
-                if (span < left) {
-                    earlier[n] = sums;
-                    continue;
-                }
-                f32x16 scales = scales_at(tiles[n], block);
-                f32x16 before = load(out + n * LANES);
-                store(out + n * LANES,
-                      add_block(before, sums, offset_of(bits) > 0, scales, x.blocks + block));
+            }
+            accumulate(&sums, &of);
+            of.x += STEP * of.panel;
+        }
+        UNROLLED for (size_t n = 0; n < TILES; n++) {
+            of.strips[n] += (size_t)bits * LINE;
+        }
+    }
+    while (size -= STRIP)
+        ;
+    at.block ? add_blocks(p, at, &sums, &of, true) : add_blocks(p, at, &sums, &of, false);
+}
+
+INLINE void few_tokens(const struct product *p, uint32_t bits) {
+    size_t blocks = p->matrix->padded / p->matrix->block;
+    for (struct place at = {0}; at.block < blocks; at.block++) {
+        NOT_UNROLLED for (at.tile = 0; at.tile < STREAMS; at.tile += TILES) {
+            NOT_UNROLLED for (at.token = 0; at.token < p->x.tokens; at.token += TOKENS) {
+                FOR_TOKENS(multiply_packed, p, at, bits);
             }
         }
     }
 }
 
-INLINE void unpack(const struct matrix *m, const uint8_t *strip, uint8_t *bytes, uint32_t bits) {
-    for (size_t column = 0; column < m->padded; column += STRIP, strip += (size_t)bits * LINE) {
+// ---- Many tokens ----
+//
+// A few columns at a time are unpacked, and stay in the nearest cache for all tokens.
+
+INLINE void unpack_strips(const uint8_t *strip, size_t columns, uint8_t *bytes, uint32_t bits) {
+    // Unsigned codes of 8 bits gain their offset here, and signed ones of fewer lose theirs.
+    uint8_t change = (uint8_t)(bits == 8 || SIGNED ? offset_of(bits) : 0);
+    for (size_t column = 0; column < columns; column += STRIP, strip += (size_t)bits * LINE) {
         UNROLLED for (uint32_t first = 0; first < STRIP / GROUP; first += 2) {
-            struct codes codes = {strip, bits, first};
-            uint8_t offset = (uint8_t)(SIGNED ? offset_of(bits) : 0);
-            line_t groups[2] = {group_of(codes, 0) - offset, group_of(codes, 1) - offset};
+            line_t groups[2] = {group_in(strip, bits, first) - change,
+                                group_in(strip, bits, first + 1) - change};
             ARRANGE(groups);
             __builtin_memcpy(bytes, groups, sizeof groups);
             bytes += sizeof groups;
@@ -102,67 +154,95 @@ INLINE void unpack(const struct matrix *m, const uint8_t *strip, uint8_t *bytes,
     }
 }
 
-INLINE void many_tokens(const struct matrix *m, const uint8_t *tile, const uint8_t *bytes,
-                        struct rounded x, float *out, uint32_t bits) {
-    const int8_t *end = x.codes + m->padded;
-    __builtin_memset(out, 0, sizeof(float[TOKENS][LANES]));
-    for (size_t block = 0; x.codes < end; block++) {
-        struct sums sums = {0};
-        const int8_t *block_end = x.codes + m->block;
-        NOT_UNROLLED do {
-            accumulate(&sums, (struct codes){bytes, 8, 0}, x.codes, x.code_stride, TOKENS, bits);
-            bytes += sizeof(line_t[GROUPS]);
+// Returns some columns of a tile with a byte for each code, in `room` unless the file has them so.
+static __attribute__((noinline)) const uint8_t *
+unpacked(const struct matrix *m, const uint8_t *tile, size_t column, size_t count, uint8_t *room) {
+    const uint8_t *strip = tile + offset_of_strip(m, column, m->bits);
+    if (m->bits == 8 && !OFFSET_8 && !ARRANGES) {
+        return strip;
+    }
+    FOR_WIDTH(m->bits, unpack_strips, strip, count, room);
+    return room;
+}
+
+struct span {
+    // Each stream's codes of the current block.
+    const uint8_t *bytes[STREAMS];
+    // Each stream is fetched up to `fetched` bytes after its tile's start, and is to be up to
+    // `due`.
+    size_t fetched[STREAMS / TILES], due;
+};
+
+INLINE void multiply_unpacked(const struct product *p, struct place at, size_t tokens,
+                              struct span *span, uint32_t bits) {
+    struct operands of = operands_at(p, at, UNPACKED, tokens, bits);
+    size_t size = p->matrix->block;
+    size_t fetched = span->fetched[at.tile / TILES];
+    size_t column = 0;
+    struct sums sums = {0};
+    NOT_UNROLLED do {
+        // A line for each step keeps the memory busy, and never fills the CPU's queue for it.
+        UNROLLED for (size_t n = 0; n < TILES; n++) {
+            __builtin_prefetch(p->tiles[at.tile + n] + fetched);
+            of.strips[n] = span->bytes[at.tile + n] + column * LANES;
         }
-        while ((x.codes += STEP) < block_end)
-            ;
-        f32x16 scales = scales_at(tile, block);
-        UNROLLED for (size_t t = 0; t < TOKENS; t++) {
-            const struct rounded_block *of_token = x.blocks + t * x.block_stride + block;
-            f32x16 before = load(out + t * LANES);
-            i32x16 exact = total(&sums, t, TOKENS);
-            store(out + t * LANES, add_block(before, exact, offset_of(bits) > 0, scales, of_token));
+        fetched += fetched < span->due ? LINE : 0;
+        accumulate(&sums, &of);
+        of.x += STEP * of.panel;
+    }
+    while ((column += STEP) < size)
+        ;
+    span->fetched[at.tile / TILES] = fetched;
+    at.block ? add_blocks(p, at, &sums, &of, true) : add_blocks(p, at, &sums, &of, false);
+}
+
+INLINE void multiply_block(const struct product *p, size_t block, struct span *span,
+                           uint32_t bits) {
+    for (struct place at = {block, 0, 0}; at.token < p->x.tokens; at.token += TOKENS) {
+        NOT_UNROLLED for (at.tile = 0; at.tile < STREAMS; at.tile += TILES) {
+            FOR_TOKENS(multiply_unpacked, p, at, span, bits);
         }
     }
 }
 
-// Each width gets its own copy of a function, in which the width is a constant.
-#define FOR_WIDTH(bits, function, ...)                                                             \
-    ((bits) == 8   ? function(__VA_ARGS__, 8)                                                      \
-     : (bits) == 4 ? function(__VA_ARGS__, 4)                                                      \
-     : (bits) == 5 ? function(__VA_ARGS__, 5)                                                      \
-     : (bits) == 2 ? function(__VA_ARGS__, 2)                                                      \
-     : (bits) == 6 ? function(__VA_ARGS__, 6)                                                      \
-                   : function(__VA_ARGS__, 7))
-
-static void decode(const struct matrix *m, const uint8_t *const *tiles, uint32_t count,
-                   struct rounded x, float *sums) {
-    FOR_WIDTH(m->bits, one_token, *m, tiles, count, x, sums);
-}
-
-// Once unpacked, fewer bits are no different from 5, and signed codes of any width from 8 bits.
-static __attribute__((noinline)) void prefill(const struct matrix *m, const uint8_t *tile,
-                                              const uint8_t *bytes, struct rounded x, float *out) {
-    uint32_t bits = SIGNED ? 8 : m->bits < 5 ? 5 : m->bits;
-    FOR_WIDTH(bits, many_tokens, m, tile, bytes, x, out);
-}
-
-static void product(const struct matrix *m, const uint8_t *tile, struct rounded x, uint32_t tokens,
-                    float *sums, void *scratch) {
-    const uint8_t *bytes = tile + m->scale_bytes;
-    if (m->bits < 8 || ARRANGES) {
-        FOR_WIDTH(m->bits, unpack, m, bytes, scratch);
-        bytes = scratch;
+static __attribute__((noinline)) void many_tokens(const struct product *p) {
+    const struct matrix *m = p->matrix;
+    size_t most = m->block % STRIP ? 2 * m->block : m->block;
+    struct span span;
+    for (size_t n = 0; n < STREAMS / TILES; n++) {
+        span.fetched[n] = FETCHED_BYTES;
     }
-    // The next tile is fetched a share at a time, while this one is computed.
-    const uint8_t *next = tile + m->tile_bytes;
-    size_t share = m->tile_bytes / LINE / ((tokens + TOKENS - 1) / TOKENS) + 1;
-    for (size_t t = 0; t < tokens; t += TOKENS) {
-        for (size_t line = 0; line < share; line++, next += LINE) {
-            __builtin_prefetch(next, 0, 2);
+    for (size_t column = 0, block = 0; column < m->padded; column += most) {
+        for (size_t n = 0; n < STREAMS; n++) {
+            span.bytes[n] = unpacked(m, p->tiles[n], column, most, p->scratch + n * most * LANES);
         }
-        prefill(m, tile, bytes, from_token(x, t), sums + t * LANES);
+        span.due = offset_of_strip(m, column + most, m->bits) + FETCHED_BYTES;
+        for (size_t done = 0; done < most; done += m->block, block++) {
+            // Once unpacked, the width matters only to a kernel that sums in 16 bits.
+            if (SUMS_IN_16_BITS) {
+                FOR_WIDTH(MAX(m->bits, 5U), multiply_block, p, block, &span);
+            } else {
+                multiply_block(p, block, &span, 8);
+            }
+            for (size_t n = 0; n < STREAMS; n++) {
+                span.bytes[n] += (size_t)m->block * LANES;
+            }
+        }
+        for (size_t tile = 0; tile < STREAMS; tile += TILES) { // A few tokens have too few steps.
+            for (size_t *fetched = span.fetched + tile / TILES; *fetched < span.due;
+                 *fetched += LINE) {
+                UNROLLED for (size_t n = 0; n < TILES; n++) {
+                    __builtin_prefetch(p->tiles[tile + n] + *fetched);
+                }
+            }
+        }
     }
 }
 
-#define KERNELS(name)                                                                              \
-    {name, row, round_row, product, decode, float_product, narrow, attend, merge, recur}
+static inline void product(const struct product *p) {
+    if (p->x.tokens <= FEW_TOKENS && p->matrix->block % STRIP == 0) {
+        FOR_WIDTH(p->matrix->bits, few_tokens, p);
+    } else {
+        many_tokens(p);
+    }
+}

@@ -4,6 +4,8 @@
 #include "lines.h"
 #include <arm_neon.h>
 
+enum { TILES = 1, OFFSET_8 = 0, SIGNED = 1, SUMS_IN_16_BITS = 0 };
+
 union quarters {
     line_t line;
     i32x16 sums;
@@ -13,13 +15,12 @@ union quarters {
 
 #ifdef __ARM_FEATURE_DOTPROD
 // Eight columns at a time leave registers for the sums of several tokens.
-INLINE void add_dot_products(int32x4_t sums[][4], struct codes w, const int8_t *x, size_t stride,
-                             size_t tokens) {
+INLINE void add_dot_products(int32x4_t sums[][4], const struct operands *of) {
     UNROLLED for (size_t g = 0; g < GROUPS; g += 2) {
-        union quarters first = {group_of(w, g)};
-        union quarters second = {group_of(w, g + 1)};
-        UNROLLED for (size_t t = 0; t < tokens; t++) {
-            int8x8_t codes = vld1_s8(x + t * stride + g * GROUP);
+        union quarters first = {group_of(of, 0, g)};
+        union quarters second = {group_of(of, 0, g + 1)};
+        UNROLLED for (size_t t = 0; t < of->tokens; t++) {
+            int8x8_t codes = vld1_s8(codes_of(of, t, g));
             UNROLLED for (size_t q = 0; q < 4; q++) {
                 sums[t][q] = vdotq_lane_s32(sums[t][q], first.codes[q], codes, 0);
             }

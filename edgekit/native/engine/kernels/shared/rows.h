@@ -1,4 +1,4 @@
-// The instructions that work on one token, and the rounding of its activations.
+// The instructions that work on one token.
 #pragma once
 
 #include "vector.h"
@@ -114,6 +114,55 @@ static void mix(struct row_operands at, size_t rows, size_t inner, size_t column
     }
 }
 
+// Lanes whose index has the bit `distance` get their partner less themselves, and the others the
+// sum.
+#define BUTTERFLY(x, distance)                                                                     \
+    fused(x, where((lanes_from(0) & (distance)) != 0, splat(-1.0F), splat(1.0F)),                  \
+          PARTNERS(x, distance))
+
+// Turns `count` vectors, which lie in registers meanwhile.
+INLINE void turn_vectors(float *out, const float *a, size_t count, float factor) {
+    f32x16 x[4];
+    UNROLLED for (size_t n = 0; n < count; n++) {
+        x[n] = load(a + n * LANES) * factor;
+        x[n] = BUTTERFLY(x[n], 1);
+        x[n] = BUTTERFLY(x[n], 2);
+        x[n] = BUTTERFLY(x[n], 4);
+        x[n] = BUTTERFLY(x[n], 8);
+    }
+    UNROLLED for (size_t distance = 1; distance < count; distance *= 2) {
+        UNROLLED for (size_t n = 0; n < count; n++) {
+            if (n & distance) {
+                f32x16 earlier = x[n - distance];
+                x[n - distance] = earlier + x[n];
+                x[n] = earlier - x[n];
+            }
+        }
+    }
+    UNROLLED for (size_t n = 0; n < count; n++) {
+        store(out + n * LANES, x[n]);
+    }
+}
+
+static void hadamard(float *out, const float *a, size_t width, size_t runs, float factor) {
+    size_t first = MIN(width, (size_t)4 * LANES);
+    for (size_t i = 0; i < runs * width; i += first) {
+        first == LANES       ? turn_vectors(out + i, a + i, 1, factor)
+        : first == 2 * LANES ? turn_vectors(out + i, a + i, 2, factor)
+                             : turn_vectors(out + i, a + i, 4, factor);
+    }
+    for (size_t distance = first; distance < width; distance *= 2) {
+        for (size_t start = 0; start < runs * width; start += 2 * distance) {
+            for (float *x = out + start; x < out + start + distance; x += LANES) {
+                f32x16 earlier = load(x);
+                f32x16 later = load(x + distance);
+                store(x, earlier + later);
+                store(x + distance, earlier - later);
+            }
+        }
+    }
+}
+
 static void rotate(struct row_operands at, size_t head_dim, size_t heads, size_t pairs) {
     for (size_t start = 0; start < heads * head_dim; start += head_dim) {
         const float *head = at.a + start;
@@ -195,30 +244,9 @@ static void row(const struct instruction *instruction, struct row_operands at) {
     case GELU_ERF: each_value(GELU_ERF, at, size[0], number); break;
     case CHOOSE: choose(at, size[0], size[1], size[2], number); break;
     case MIX: mix(at, size[0], size[1], size[2]); break;
+    case HADAMARD: hadamard(at.out, at.a, size[0], size[1], number); break;
     case GATES: gates(at, size[0], size[1]); break;
     default: rotate(at, size[0], size[1], size[2]); break;
     }
     // clang-format on
-}
-
-// Sizes are compared by their bits, so that NaN wins, and reaches the output through the scale.
-INLINE void round_blocks(const struct matrix *m, const float *x, int8_t *codes,
-                         struct rounded_block *blocks, uint32_t offset) {
-    for (size_t start = 0; start < m->padded; start += m->block) {
-        size_t end = start + m->block < m->columns ? start + m->block : m->columns;
-        i32x16 sizes = {0};
-        for (size_t i = start; i < end; i += LANES) {
-            sizes = __builtin_elementwise_max(sizes, (i32x16)load_some(x + i, end - i) & INT32_MAX);
-        }
-        float largest = __builtin_bit_cast(float, __builtin_reduce_max(sizes));
-        float factor = largest > 1e-30F ? 127.0F / largest : 0.0F;
-        u32x16 sums = {0};
-        for (size_t i = start; i < start + m->block; i += LANES) {
-            i32x16 wide = i < end ? nearest(load_some(x + i, end - i) * factor) : (i32x16){0};
-            i8x16 narrow = __builtin_convertvector(wide, i8x16);
-            __builtin_memcpy(codes + i, &narrow, sizeof narrow);
-            sums += (u32x16) __builtin_convertvector(narrow, i32x16);
-        }
-        *blocks++ = (struct rounded_block){largest / 127.0F, -offset * __builtin_reduce_add(sums)};
-    }
 }

@@ -84,6 +84,27 @@ INLINE float sum_lanes(f32x16 x) {
     return (four[0] + four[2]) + (four[1] + four[3]);
 }
 
+// Gives each lane the value of that whose index differs in the bit `d`.
+#define PARTNERS(x, d)                                                                             \
+    __builtin_shufflevector(x, x, 0 ^ (d), 1 ^ (d), 2 ^ (d), 3 ^ (d), 4 ^ (d), 5 ^ (d), 6 ^ (d),   \
+                            7 ^ (d), 8 ^ (d), 9 ^ (d), 10 ^ (d), 11 ^ (d), 12 ^ (d), 13 ^ (d),     \
+                            14 ^ (d), 15 ^ (d))
+
+INLINE f32x16 other_half(f32x16 x) {
+    return PARTNERS(x, 8);
+}
+
+INLINE f32x16 larger(f32x16 one, f32x16 other) {
+    return where(one > other, one, other);
+}
+
+INLINE float highest_lane(f32x16 x) {
+    x = larger(x, PARTNERS(x, 8));
+    x = larger(x, PARTNERS(x, 4));
+    x = larger(x, PARTNERS(x, 2));
+    return x[0] > x[1] ? x[0] : x[1];
+}
+
 // Rounds to the nearest integer, and a tie to the even one. It holds below 2^22.
 INLINE i32x16 nearest(f32x16 x) {
     return (i32x16)((u32x16)(x + ROUNDER) - (u32x16)splat(ROUNDER));

@@ -17,7 +17,7 @@ private const val FORMAT_VERSION = 1
 private val CAPABILITIES = setOf("text", "single-graph-decoder", "split-prefill", "image-tiles", "single-graph") +
     setOf("engine-program", "int8-kv-cache", "recurrent-state", "caches-by-layer", "text-encoder") +
     setOf("boxes", "picture-output", "letterbox", "proportional", "linear-filter", "open-sizes", "split-graph") +
-    setOf("chat-rules", "sampling-rules")
+    setOf("chat-rules", "sampling-rules", "engine-program-2")
 private val PLAIN_NAME = Regex("""[\p{L}\p{N}_][\p{L}\p{N}_.+-]*""")
 
 internal val json = Json {
