@@ -22,7 +22,7 @@ DEFAULT_CONTEXT = 2048
 GIVEN_DATA = "the given data"
 
 _PATH_KEYS = ("calibration", "verify_data")
-_MAYBE_PATH_KEYS = ("labels", "preprocess")
+_MAYBE_PATH_KEYS = ("labels", "preprocess", "bundle_draft")
 
 _Name = Annotated[str, Lowered]
 _Spelled = BeforeValidator(lambda v: str(v) if isinstance(v, int | os.PathLike) else v)
@@ -107,6 +107,9 @@ class DecoderOptions(Strict):
     inner_mix: Literal[0, 16, 32, 64] | None = None
     target_kl: Annotated[float, Field(ge=0)] | None = None
     max_hot_share: _Share = 0.04
+    weight_bits: Annotated[float, Field(ge=3, le=8)] | None = None
+    #: A smaller model or its bundle, or ``auto`` for the one that the zoo names.
+    bundle_draft: Annotated[str, _Spelled] | None = None
 
 
 class GraphOptions(Strict):

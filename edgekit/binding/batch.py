@@ -1,16 +1,11 @@
-"""Replies of one model that are stepped together, so that one pass over the weights serves all."""
+"""Replies that come and go, stepped together so that one pass over the weights serves them all."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from ctypes import byref, c_uint32, c_void_p
 from dataclasses import dataclass
-from functools import partial
 
 from edgekit.binding import library as c
 from edgekit.binding.model import Job, Model
-
-
-def _raise(error: Exception) -> None:
-    raise error
 
 
 @dataclass(frozen=True)
@@ -19,12 +14,12 @@ class Member:
 
     job: Job
     on_result: Callable[[bytes], None]
-    on_chunk: Callable[[bytes], object] = lambda chunk: None
-    on_error: Callable[[Exception], object] = _raise
+    on_chunk: Callable[[bytes], None]
+    on_error: Callable[[Exception], None]
 
 
 class Batch:
-    """Only one thread may use it. Leaving its ``with`` block abandons the jobs that are left."""
+    """Only one thread may use it."""
 
     def __init__(self, model: Model) -> None:
         self._model, self._members = model, list[Member]()
@@ -53,9 +48,9 @@ class Batch:
             with self._model.lock:
                 ending = self._serve_events()
         except Exception as error:
-            members = self._members.copy()
-            self.close()
+            members, self._members = self._members, []
             for member in members:
+                member.job.close()
                 member.on_error(error)
             return
         if ending:
@@ -63,16 +58,6 @@ class Batch:
             (member := self._members.pop(index)).job.close()
             self._handles[index : len(self)] = [each.job.handle for each in self._members[index:]]
             member.on_error(fault) if fault else member.on_result(member.job.result)
-
-    def close(self) -> None:
-        while self._members:
-            self._members.pop().job.close()
-
-    def __enter__(self) -> "Batch":
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.close()
 
     def _serve_events(self) -> tuple[int, Exception | None] | None:
         """Goes on until a pass is done. If a job ends first, returns its index and its fault."""
@@ -97,16 +82,3 @@ class Batch:
                 return index.value, fault
             if event.kind == c.EventKind.DONE:
                 return index.value, None
-
-
-def run_together(model: Model, jobs: Iterable[Job]) -> list[bytes]:
-    """Returns each job's result. A job is taken from ``jobs`` only once there is room for it."""
-    results: dict[int, bytes] = {}
-    with Batch(model) as batch:
-        for index, job in enumerate(jobs):
-            batch.add(Member(job, partial(results.__setitem__, index)))
-            while not batch.has_room:
-                batch.step()
-        while batch:
-            batch.step()
-    return [results[index] for index in range(len(results))]

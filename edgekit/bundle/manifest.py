@@ -130,6 +130,8 @@ class LayerRecord(Record):
     #: Outputs, and inputs.
     shape: tuple[PositiveInt, PositiveInt]
     bits: PositiveInt
+    #: If its rows differ in their width: runs of them, each with its bits. ``bits`` is the widest.
+    bands: list[tuple[PositiveInt, PositiveInt]] = []
     block_size: PositiveInt | None = None
     padding: NonNegativeInt = 0
     activation_scale: float | None = None

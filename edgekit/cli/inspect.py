@@ -250,4 +250,5 @@ def _storage(layer: "LayerRecord") -> str:
             static = f", with static {layer.activation_bits}-bit activations"
         return f"{layer.bits} bits per row{static}"
     padded = f", padded by {layer.padding}" if layer.padding else ""
-    return f"{layer.bits} bits in blocks of {layer.block_size}{padded}"
+    bits = "/".join(str(bits) for _, bits in layer.bands) or layer.bits
+    return f"{bits} bits in blocks of {layer.block_size}{padded}"

@@ -96,7 +96,7 @@ class Stream(Iterator[str]):
                 if "text" in chunk and not self._closed:
                     return str(chunk["text"])
             if self.reply is None and self._job.result:
-                self.reply = reply_of(self._job.result)
+                self.reply = reply_of(json.loads(self._job.result))
             raise StopIteration
 
     def close(self) -> None:
@@ -112,9 +112,8 @@ def _logprobs_of(scores: Mapping[str, Any]) -> LogProbs:
     return LogProbs(number(scores["chosen"]), {token: number(p) for token, p in scores["top"]})
 
 
-def reply_of(text: bytes) -> Reply:
+def reply_of(result: Mapping[str, Any]) -> Reply:
     """Reads the result of the job ``generate``."""
-    result = json.loads(text)
     fields = {key: value for key, value in result.items() if key != "message"}
     fields["tool_calls"] = [ToolCall(**call) for call in result["tool_calls"]]
     fields["logprobs"] = list(map(_logprobs_of, result["logprobs"]))

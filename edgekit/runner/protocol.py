@@ -26,12 +26,16 @@ class Job(BaseModel):
     threads: int | None = None
     prompt_tokens: int = Field(default=512, ge=1)
     new_tokens: int = Field(default=128, ge=1)
+    #: So many prompts are read together, and then their replies are decoded together.
+    clients: int = Field(default=1, ge=1, le=256)
     warmup: int = Field(default=1, ge=0, le=10_000)
     repeats: int = Field(default=5, ge=1, le=10_000)
     in_order: bool = False
     allow_fallback: bool = False
-    #: These five are as in ``edgekit.load``. The draft's path is given like the bundle's.
+    #: These are as in ``edgekit.load``, but nothing is guessed unless it is asked for. The draft's
+    #: path is given like the bundle's.
     draft: str | None = None
+    bundled_draft: bool = False
     prompt_lookup: bool = False
     kv_budget: int | None = None
     kv_policy: str | None = None
@@ -100,11 +104,12 @@ class Trial(BaseModel):
     warmup: bool
     #: Those that were computed.
     prompt_tokens: int
-    #: Counts the first token, which comes out of prefill.
+    #: Counts the first token, which comes out of prefill. Both counts are of all clients.
     new_tokens: int
     start_s: float
     first_token_s: float
     end_s: float
+    clients: int = 1
     #: The tasks of a split prefill.
     timeline: list[Span] = []
     #: What a vision-language model then took to encode one tile.

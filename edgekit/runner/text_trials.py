@@ -39,7 +39,8 @@ def load_work(job: Job, bundle: Bundle, folder: Path, threads: int) -> Work:
         """The tokenizer is loaded too, so that time and memory are those of an app."""
         options = LoadOptions(
             context=None if job.kv_budget else max(text.context_length, longest),
-            draft=open_to_run(folder / job.draft, job.allow_fallback) if job.draft else None,
+            draft=open_to_run(folder / job.draft, job.allow_fallback) if job.draft else job.bundled_draft,
+            parallel=job.clients,
             **job.model_dump(include={"prompt_lookup", "kv_budget", "kv_policy"}),
         )
         session = open_session(bundle, threads, options)
@@ -66,7 +67,7 @@ def load_work(job: Job, bundle: Bundle, folder: Path, threads: int) -> Work:
 
     def repeat(number: int) -> list[Trial]:
         session.reset()
-        trial, _ = time_reply(session, prompt, job.new_tokens)
+        trial = _time_whole_replies(session, prompt, job)
         if split:
             trial.timeline = [span for span in split.timeline if span.start_s >= trial.start_s]
         if text.tiling and job.workload == "fixed":
@@ -79,11 +80,11 @@ def load_work(job: Job, bundle: Bundle, folder: Path, threads: int) -> Work:
 def fixed_steps(session: Session, prompt: list[int], job: Job) -> dict[str, Step]:
     def prefill() -> int:
         session.reset()
-        return time_reply(session, prompt, 1)[0].prompt_tokens
+        return time_clients(session, prompt, 1, job.clients).prompt_tokens
 
     def decode() -> int:
         """Decodes after the prompt, which prefill has left in the cache."""
-        return time_reply(session, prompt, job.new_tokens - 1)[0].new_tokens
+        return time_clients(session, prompt, job.new_tokens - 1, job.clients).new_tokens
 
     return {"prefill": prefill, "decode": decode} if job.new_tokens > 1 else {"prefill": prefill}
 
@@ -133,12 +134,42 @@ def time_reply(
     return Trial(warmup=False, prompt_tokens=computed, new_tokens=len(reply), **times), reply
 
 
+def time_clients(session: Session, prompt: list[int], max_tokens: int, clients: int) -> Trial:
+    """Each client has the prompt, turned by its number. The trial counts the tokens of all."""
+    if clients == 1:
+        return time_reply(session, prompt, max_tokens)[0]
+    requests = [
+        {"prompt": np.roll(prompt, -n).tolist(), "max_tokens": max_tokens, "cache_salt": str(n)}
+        for n in range(clients)
+    ]
+    many, start_s = {"kind": "tokens", "replies": [{"request": r} for r in requests]}, perf_counter()
+    replies, end_s = session.run("many", many)["replies"], perf_counter()
+    return Trial(
+        warmup=False,
+        clients=clients,
+        prompt_tokens=sum(len(prompt) - reply["cached_tokens"] for reply in replies),
+        new_tokens=sum(len(reply["token_ids"]) for reply in replies),
+        start_s=start_s,
+        first_token_s=end_s,
+        end_s=end_s,
+    )
+
+
+def _time_whole_replies(session: Session, prompt: list[int], job: Job) -> Trial:
+    """Several clients first read all their prompts, and then decode together."""
+    if job.clients == 1 or job.new_tokens == 1:
+        return time_clients(session, prompt, job.new_tokens, job.clients)
+    first = time_clients(session, prompt, 1, job.clients)
+    rest = time_clients(session, prompt, job.new_tokens - 1, job.clients)
+    return changed(first, new_tokens=first.new_tokens + rest.new_tokens, end_s=rest.end_s)
+
+
 def _fixed_prompt(session: Session, ids: list[int], job: Job) -> list[int]:
     """Repeats the ids to the prompt's length.
 
     That would make guessing too easy, so then the model writes the rest.
     """
-    if (job.draft or job.prompt_lookup) and (missing := job.prompt_tokens - len(ids)) > 0:
+    if (job.draft or job.bundled_draft or job.prompt_lookup) and (missing := job.prompt_tokens - len(ids)) > 0:
         request = {"prompt": ids, "max_tokens": missing, "temperature": 1, "seed": 0}
         ids = ids + session.run("tokens", request)["token_ids"]
     return list(map(int, np.resize(ids, job.prompt_tokens)))

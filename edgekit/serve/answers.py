@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from threading import Event
 from typing import Any
 
-from edgekit.binding.batch import Member
 from edgekit.errors import Cancelled, InputError
 from edgekit.serve.objects import LAST_EVENT, as_json, embeddings_object, event
 from edgekit.serve.requests import ChatRequest, EmbeddingRequest, Generation
+from edgekit.serve.turns import Started
 from edgekit.split import wire
 from edgekit.split.graph import ServerPart
 from edgekit.tasks.embedding import Embedder
@@ -33,7 +33,7 @@ class Answer:
         reuses: bool,
         send: Callable[[bytes], None],
         cancel: Event,
-    ) -> Member:
+    ) -> Started:
         def end(result: bytes) -> None:
             whole = json.loads(result)
             usage = whole["usage"]
@@ -51,7 +51,7 @@ class Answer:
             ("chat", request.pictures) if isinstance(request, ChatRequest) else ("completion", [])
         )
         job = model._start_completion(kind, body, pictures, cancel, client)
-        return Member(job, end, lambda chunk: send(event(json.loads(chunk))))
+        return job, lambda chunk: send(event(json.loads(chunk))), end
 
     def embed(
         self,

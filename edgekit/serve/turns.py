@@ -5,15 +5,17 @@ from collections import deque
 from collections.abc import AsyncGenerator, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import replace
 from threading import Event
 from typing import Any
 
 from edgekit.binding.batch import Batch, Member
+from edgekit.binding.model import Job
 
 Send = Callable[[Any], None]
+#: A reply's job, and the functions that take each of its chunks and its result.
+Started = tuple[Job, Send, Send]
 #: The work is given a function that sends an item to the request, and an event that says to stop.
-#: That of a language model only starts its reply, and returns it.
+#: That of a language model only starts its reply, and returns ``Started``.
 Work = Callable[[Send, Event], Any]
 
 _END = object()
@@ -67,7 +69,7 @@ class SharedTurns(Turns):
     def __init__(self, batch: Batch) -> None:
         super().__init__()
         self._batch, self.places = batch, batch.places
-        self._waiting = deque[tuple[Callable[[], Member], Future[None]]]()
+        self._waiting = deque[tuple[Callable[[], Started], Future[None]]]()
 
     def _submit(self, work: Work, send: Send, cancel: Event) -> "Future[None]":
         future = Future[None]()
@@ -82,10 +84,10 @@ class SharedTurns(Turns):
             if self._batch:
                 self._batch.step()
 
-    def _admit(self, start: Callable[[], Member], future: "Future[None]") -> None:
+    def _admit(self, start: Callable[[], Started], future: "Future[None]") -> None:
         def end(result: bytes) -> None:
             try:
-                member.on_result(result)
+                on_result(result)
                 future.set_result(None)
             except Exception as error:
                 future.set_exception(error)
@@ -93,8 +95,8 @@ class SharedTurns(Turns):
         if not future.set_running_or_notify_cancel():
             return
         try:
-            member = start()
+            job, on_chunk, on_result = start()
         except Exception as error:
             future.set_exception(error)
         else:
-            self._batch.add(replace(member, on_result=end, on_error=future.set_exception))
+            self._batch.add(Member(job, end, on_chunk, future.set_exception))

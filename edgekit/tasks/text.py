@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from threading import Event
 from typing import TYPE_CHECKING, Any
 
-from edgekit.binding.batch import Batch, run_together
+from edgekit.binding.batch import Batch
 from edgekit.binding.model import Job, Json, encoded
 from edgekit.bundle.folder import Bundle
 from edgekit.bundle.text import Text
@@ -66,7 +66,8 @@ class TextModel:
 
         Bad input is refused here, before any piece.
         """
-        job = self._start_reply(prompt, options)
+        request, pixels = self._asked(prompt, options)
+        job = self._session.start("generate", request, pictures=pixels, cancel=options.get("cancel"))
         return Stream(job, options.get("on_reasoning"), options.get("on_token"))
 
     def generate_many(self, prompts: Iterable[Prompt], **options: "Unpack[Options]") -> list[Reply]:
@@ -80,19 +81,11 @@ class TextModel:
             if options.get(name):
                 raise InputError(f"`{name}=` could not tell the replies apart. Use stream.")
 
-        def start(index: int) -> Job:
-            try:
-                return self._start_reply(listed[index], options)
-            except InputError as error:
-                error.args = (f"The prompt at index {index}: {error}",)
-                raise
-
-        listed = list(prompts)
-        with self._session.lock:
-            for index in range(self._session.info.parallel, len(listed)):
-                start(index).close()
-            results = run_together(self._session, map(start, range(len(listed))))
-        return list(map(reply_of, results))
+        asked = [self._asked(prompt, options) for prompt in prompts]
+        replies = [{"request": request, "pictures": len(pixels)} for request, pixels in asked]
+        work = {"pictures": [p for _, each in asked for p in each], "cancel": options.get("cancel")}
+        result = self._session.run("many", {"kind": "generate", "replies": replies}, **work)
+        return list(map(reply_of, result["replies"]))
 
     def chat(
         self,
@@ -158,11 +151,11 @@ class TextModel:
         """Makes a saved state the cached prefix, and returns its number of tokens."""
         return self._session.load_state(path)
 
-    def _start_reply(self, prompt: Prompt, options: Options) -> Job:
+    def _asked(self, prompt: Prompt, options: Options) -> tuple[Json, list[Array]]:
+        """Returns the request of one reply, and its pictures."""
         prompt, pictures = self._lifted(prompt, options)
         request = request_of(prompt, options)
-        work = {"pictures": self._decoded(pictures, request), "cancel": options.get("cancel")}
-        return self._session.start("generate", request, **work)
+        return request, self._decoded(pictures, request)
 
     # The server uses these two as well.
 

@@ -28,6 +28,7 @@ class Scratch:
     def put_fields(self, key: str, record: Matrix | Compensation) -> None:
         values = {f.name: getattr(record, f.name) for f in fields(record)}
         present = {name: value for name, value in values.items() if value is not None}
+        present.pop("bands", None)  # Only the last rounding, which is never kept, makes bands.
         np.savez(self._path(key), kind=type(record).__name__, **present)
 
     def get_fields(self, key: str) -> Any:

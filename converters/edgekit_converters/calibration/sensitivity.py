@@ -6,6 +6,7 @@ One pass back through the model gives every matrix's ``g``, so the work is linea
 """
 
 from collections import defaultdict
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -15,15 +16,22 @@ from edgekit.llm.quality import log_softmax
 from edgekit_converters.models.float_decoder import FloatDecoder
 from edgekit_converters.models.formats import Matrix, MatrixScheme, StaticMatrix
 from edgekit_converters.models.reference.gradients import GradientOps, Traced
-from edgekit_converters.models.reference.ops import NumpyOps
+from edgekit_converters.models.reference.ops import ALL_ROWS, NumpyOps
 from edgekit_zoo.blocks import Linear
 
 
 def measure_harm(
-    model: FloatDecoder, scheme: MatrixScheme, ids: Array, context: int
-) -> dict[str, float]:
-    """Estimates, for each matrix, the KL from float on ``ids`` when it alone is quantized."""
-    harm: dict[str, float] = defaultdict(float)
+    model: FloatDecoder,
+    scheme: MatrixScheme,
+    ids: Array,
+    context: int,
+    bands_of: Callable[[Linear], Sequence[slice]] = lambda linear: [ALL_ROWS],
+) -> dict[str, Array]:
+    """Estimates the KL from float on ``ids`` when one band of a matrix's rows is quantized alone.
+
+    The result has each matrix's bands. A matrix with experts must have only one.
+    """
+    harm: dict[str, Array] = defaultdict(lambda: np.zeros(1))
     # Early positions have little context, so they are left out.
     unscored = ids.shape[1] // 4
     scored_tokens = ids[:, unscored:].size
@@ -41,10 +49,12 @@ def measure_harm(
             matrix = matrix.part(rows)
         rounded = _outputs(linear, matrix, inputs).reshape(outputs.shape)
         terms = gradient * (rounded - outputs)
-        # Many short sums are steadier than one long one. Rounded activations err alike along a
-        # token's channels, and rounded weights along a channel's tokens. The worse of both counts.
-        squares = (np.square(terms.sum(axis), dtype=float).sum() for axis in (1, 2))
-        harm[linear.name] += float(max(squares)) / (2 * scored_tokens)
+        if inputs.dtype.kind == "i":  # A table's rows are tokens here, and not channels.
+            in_band = ((np.isin(inputs, np.arange(len(linear.weight))[band])) for band in bands_of(linear))
+            parts = [terms * mask[..., None] for mask in in_band]
+        else:
+            parts = [terms[..., band] for band in bands_of(linear)]
+        harm[linear.name] = harm[linear.name] + np.array(list(map(_squared, parts))) / (2 * scored_tokens)
 
     forward, states = NumpyOps(model.spec, context), [ids]
     for block in model.body("Running the float model"):
@@ -61,7 +71,16 @@ def measure_harm(
     for block in track([model.spec.embedding, *model.spec.layers][::-1], "Measuring sensitivity"):
         model.load(block)(ops, start := Traced(states.pop()))
         gradient = ops.gradient(gradient, start)
-    return dict(harm)
+    return harm
+
+
+def _squared(terms: Array) -> float:
+    """Many short sums are steadier than one long one.
+
+    Rounded activations err alike along a token's channels, and rounded weights along a channel's
+    tokens. The worse of both counts.
+    """
+    return max(float(np.square(terms.sum(axis), dtype=float).sum()) for axis in (1, 2))
 
 
 def _outputs(linear: Linear, matrix: Matrix, inputs: Array) -> Array:

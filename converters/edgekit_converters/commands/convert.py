@@ -27,7 +27,7 @@ are from the float model's: 0 is equal, and 0.01 is hard to notice.  [default: b
 _VERIFY = """Text, photos or arrays to check the converted model on. Keep them apart from
 --calibration. The bundle holds nothing of them."""
 _KV_CACHE = """Store keys and values as float, or as int8. That takes half the memory on the cpu
-target, whose floats have 16 bits."""
+target, and is faster there.  [default: on cpu, int8 if it adds at most 0.001 of KL; else float]"""
 _TASK = """What the outputs mean: classification, detection, segmentation, image-to-image or
 tensors.  [default: what fits]"""
 _BOXES = "A detector's layout: detr, rt-detr, ssd, ssd-nms, tf-ssd, yolov5, yolov8 or yolov10."
@@ -44,6 +44,14 @@ _BOXES = "A detector's layout: detr, rt-detr, ssd, ssd-nms, tf-ssd, yolov5, yolo
 )
 @click.option("--compute-units", help="For coreml: all, cpu-and-gpu, cpu-and-ne or cpu-only.")
 @click.option("--quant", help=_QUANTS)
+@click.option(
+    "--weight-bits", type=float, help="For cpu: a language model's average bits, from 3 to 8."
+)
+@click.option(
+    "--bundle-draft",
+    help="For cpu: a smaller model of the family, or its bundle, that goes inside and guesses "
+    "tokens ahead. `auto` takes the one that the zoo names.",
+)
 @click.option("--calibration", type=PATH, help="Typical text, photos or arrays to calibrate on.")
 @click.option("--context", type=int, help="Tokens in prompt plus reply.  [default: up to 2048]")
 @click.option("--chunk", type=int, help="How many tokens of a prompt are computed at once.")

@@ -29,8 +29,8 @@ class WeightGrid:
     half_scales: bool = False
     #: Each block also has an offset. It and the scale are float16.
     affine: bool = False
-    #: Where ``block_size`` does not divide a row, a block may be half as long again.
-    stretches: bool = False
+    #: If it is not 0, the size to try first where ``block_size`` does not divide a row.
+    spare_size: int = 0
 
     @property
     def limits(self) -> tuple[int, int]:
@@ -45,8 +45,8 @@ class WeightGrid:
         smallest.
         """
         size = self.block_size
-        if self.stretches and inputs % size and size >= 64 and inputs % (3 * size // 2) == 0:
-            return replace(self, block_size=3 * size // 2)
+        if self.spare_size and inputs % size and inputs % self.spare_size == 0:
+            return replace(self, block_size=self.spare_size)
         while size > SMALLEST_BLOCK and inputs % size:
             size //= 2
         return replace(self, block_size=size)
@@ -98,6 +98,8 @@ class BlockMatrix:
     inputs: int
     per_row: bool = False
     offsets: Array | None = None  # [outputs, blocks], added to a code times its scale
+    #: If its rows differ in their width: runs of them, each with its bits. ``bits`` is the widest.
+    bands: tuple[tuple[int, int], ...] = ()
 
     @cached_property
     def weight(self) -> Array:
@@ -118,7 +120,8 @@ class BlockMatrix:
 
     def part(self, rows: slice | Array) -> "BlockMatrix":
         offsets = None if self.offsets is None else self.offsets[rows]
-        return replace(self, codes=self.codes[rows], scales=self.scales[rows], offsets=offsets)
+        codes, scales = self.codes[rows], self.scales[rows]
+        return replace(self, codes=codes, scales=scales, offsets=offsets, bands=())
 
     def apply(self, inputs: Array) -> Array:
         blocks = in_blocks(inputs, self.codes.shape[2])
@@ -134,6 +137,7 @@ class BlockMatrix:
             bits=self.bits,
             block_size=None if self.per_row else size,
             padding=blocks * size - self.inputs,
+            bands=list(self.bands),
         )
 
 

@@ -57,6 +57,10 @@ def settle(recipe: Recipe, target: Target, spec: LanguageModel) -> DecoderSettin
             f"{recipe.kv_cache} KV cache",
             lambda backend: recipe.kv_cache in backend.state.kv_caches,
         )
+    if recipe.weight_bits:
+        require("`weight_bits=`", lambda backend: backend.formats.takes_any_width)
+    if recipe.bundle_draft and target.name != "cpu":
+        raise InputError("`bundle_draft=` is for the cpu target, where guesses change no reply.")
     backend.check(spec)
     longest = longest_context(spec, backend)
     if recipe.context and recipe.context > longest:
@@ -97,6 +101,7 @@ def settle(recipe: Recipe, target: Target, spec: LanguageModel) -> DecoderSettin
         **(backend.formats.rotated_defaults(spec, quant) if rotate else {}),
     }
     decided = {"rotate": rotate} | ({"inner_mix": 0} if backend.own_layers else {})
+    defaults |= {"target_kl": 0} if recipe.weight_bits else {}  # All the bits are spent.
     given = recipe.model_dump(exclude_none=True, exclude_unset=True)
     return DecoderSettings(**{**defaults, **given, **decided})
 

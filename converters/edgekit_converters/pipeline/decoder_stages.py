@@ -48,7 +48,11 @@ class DecoderStages:
     @staticmethod
     def choose_quant(recipe: Recipe, target: Target) -> str:
         recipe.refuse(GRAPH_KEYS, "a language model")
-        quant = target.checked_quant("decoder", recipe.quant)
+        if recipe.weight_bits and recipe.quant not in (None, "w4"):
+            raise InputError("`weight_bits=` chooses the widths itself. Leave out `quant=`.")
+        if recipe.weight_bits and "max_wide_share" in recipe.model_fields_set:
+            raise InputError("`weight_bits=` and `max_wide_share=` both set the size. Give one.")
+        quant = target.checked_quant("decoder", "w4" if recipe.weight_bits else recipe.quant)
         recipe.warn_of(_idle(recipe, quant, target), quant)
         return quant
 

@@ -24,11 +24,20 @@ class Compensation:
     order: Array
     #: ``U`` transposed, in float16, which halves what waits on disk.
     feedback: Array
+    #: ``D``: what a squared error costs in each column of that order, once it has been made up for.
+    harm: Array
+    #: The order keeps each block of so many columns together.
+    block_size: int = 1
 
     @staticmethod
-    def of(gram: Array, tokens: int) -> "Compensation":
-        order = np.argsort(-np.diag(gram), kind="stable")  # The loudest have the most help.
-        return Compensation(order, _feedback(gram, order, tokens).astype(np.float16))
+    def of(gram: Array, tokens: int, block_size: int = 1) -> "Compensation":
+        # The loudest have the most help. A last block that is not whole stays last.
+        energies, block_of = np.diag(gram), np.arange(len(gram)) // block_size
+        of_block = np.bincount(block_of, energies)
+        of_block[len(gram) // block_size :] = -np.inf
+        order = np.lexsort((-energies, block_of, -of_block[block_of]))
+        feedback, harm = _factors(gram, order, tokens)
+        return Compensation(order, feedback.astype(np.float16), harm, block_size)
 
 
 def round_compensated(
@@ -57,8 +66,8 @@ def round_compensated(
     return np.ascontiguousarray(codes.T)
 
 
-def _feedback(gram: Array, order: Array, tokens: int) -> Array:
-    """Returns ``U`` transposed. It is the Cholesky factor of the reversed order, reversed."""
+def _factors(gram: Array, order: Array, tokens: int) -> tuple[Array, Array]:
+    """Returns ``U`` transposed, and ``D``. They are Cholesky's for the reversed order, reversed."""
     damped = gram.take(order[::-1], axis=0).take(order[::-1], axis=1).astype(np.float64)
     energy = np.diag(damped).copy()
     # The fewer tokens a channel had, the less its correlations are to be believed. The median
@@ -67,6 +76,6 @@ def _feedback(gram: Array, order: Array, tokens: int) -> Array:
     np.fill_diagonal(damped, energy * 1.001 + doubt * np.median(energy) + 1e-20)
     lower = np.linalg.cholesky(damped.T)  # The matrix is symmetric, and LAPACK reads by columns.
     del damped
-    lower /= np.diag(lower).copy()
+    lower /= (pivots := np.diag(lower).copy())
     unit = lower.astype(np.float32).clip(-_LARGEST_HALF, _LARGEST_HALF)
-    return np.ascontiguousarray(unit[::-1, ::-1].T)
+    return np.ascontiguousarray(unit[::-1, ::-1].T), np.square(pivots[::-1] / pivots.max(), dtype="f4")

@@ -75,7 +75,7 @@ def _w8(job: DecoderConversion) -> MatrixScheme:
 
 def long_blocks(job: DecoderConversion) -> MatrixScheme:
     """Is ``w8`` for kernels that take blocks of any length, and are faster with longer ones."""
-    grid = WeightGrid(8, job.settings.block_size, stretches=True)
+    grid = WeightGrid(8, job.settings.block_size, spare_size=192 * (job.settings.block_size == 128))
     return lambda linear: round_to_nearest(linear.weight, grid)
 
 
@@ -108,12 +108,6 @@ def _w4(job: DecoderConversion, *, for_npu: bool = False) -> MatrixScheme:
     return _climbed(job, Widths(("w4", for_npu, job.settings.block_size), ladder), _w8(job))
 
 
-def any_width(job: DecoderConversion) -> MatrixScheme:
-    """Gives each matrix from 4 to 8 bits, with the same blocks at every width."""
-    grids = [WeightGrid(bits, job.settings.block_size) for bits in range(4, 9)]
-    return _climbed(job, Widths(grids, lambda linear: grids), _w8(job))
-
-
 def whole_rows(job: DecoderConversion) -> MatrixScheme:
     """Gives a matrix's rows one scale each, which leaves a product the least float work."""
     return _calibrated(job, WholeRows(_ROWS, WeightGrid(8, job.settings.block_size)), 0, _w8(job))
@@ -135,6 +129,15 @@ def _w8a8(job: DecoderConversion) -> MatrixScheme:
 
 def _climbed(job: DecoderConversion, widths: Widths, uncalibrated: MatrixScheme) -> MatrixScheme:
     return _calibrated(job, widths, job.settings.max_wide_share, uncalibrated)
+
+
+def calibration_key(job: DecoderConversion) -> tuple[object, ...]:
+    """Returns all that calibration's results depend on, but for the formats."""
+    texts = job.calibration
+    assert texts is not None
+    ids = digest_of(*(digest_of(str(each.tolist())) for each in (*texts.windows, texts.probe)))
+    source, context = job.checkpoint.source, job.settings.context
+    return source.sha256, job.model.passes, ids, context, job.ternary_grid
 
 
 def _calibrated(
@@ -171,17 +174,16 @@ def _calibrated(
         tried = {name: ladders.probed % len(ladder) for name, ladder in built.items()}
         harm = dict.fromkeys(built, 0.0)
         if full_cost and share:
-            harm = measure_harm(job.model, scheme(tried), texts.probe, settings.context)
+            by_band = measure_harm(job.model, scheme(tried), texts.probe, settings.context)
+            harm = {name: float(by_band[name].sum()) for name in built}
         harms = {
             name: [(cost, harm[name] * error / ladder[tried[name]][1]) for cost, error in ladder]
             for name, ladder in built.items()
         }
         record.write_text(json.dumps([full_cost, harms]), encoding="utf-8")
 
-    ids = digest_of(repr([digest_of(str(each.tolist())) for each in (*texts.windows, texts.probe)]))
-    key = source.sha256, job.model.passes, ladders, bool(share), ids, settings.context
     name = f"{settings.quant} weights of {source.name}"
-    job.cache.fill(kept.folder, name, (*key, job.ternary_grid), measure)
+    job.cache.fill(kept.folder, name, (*calibration_key(job), ladders, bool(share)), measure)
     full_cost, measured = json.loads(record.read_bytes())
     rungs = {name: [Rung(*rung) for rung in ladder] for name, ladder in measured.items()}
     return scheme(allocate(rungs, budget=share * full_cost, target_kl=settings.target_kl))

@@ -13,14 +13,15 @@ from edgekit_converters.emitters.native.models import (
 from edgekit_converters.models.float_encoder import loaded_blocks
 from edgekit_converters.models.formats import FloatMatrix, Matrix, MatrixScheme, WeightGrid
 from edgekit_converters.quantizers.blocks import round_to_nearest
-from edgekit_converters.schemes.decoder import DecoderConversion, any_width, long_blocks, whole_rows
+from edgekit_converters.schemes.any_width import any_width
+from edgekit_converters.schemes.decoder import DecoderConversion, long_blocks, whole_rows
 from edgekit_converters.targets import Capability, Compiled, onnx, plan_of
 from edgekit_converters.targets.decoder_traits import Formats
 from edgekit_zoo.blocks import Linear
 from edgekit_zoo.language_model import LanguageModel
 from edgekit_zoo.text.embedding_checkpoint import EncoderCheckpoint
 
-#: Programs may hold HADAMARD, weights of 3 bits and a scaled int8 cache.
+#: Programs may hold HADAMARD, weights of 3 bits, bands, and a scaled int8 cache.
 _PROGRAM_2 = "engine-program-2"
 #: AVX2 multiplies 7 bits a third faster than 8. Activations are rounded in the same blocks.
 _ENCODER_GRID = WeightGrid(7, 256)
@@ -31,7 +32,7 @@ def _rotated_defaults(spec: LanguageModel, quant: str) -> dict[str, float]:
         return {"block_size": 128, "inner_mix": 32}
     # A large model bears fewer bits, and needs the room more: it gets at most 4.9 for each weight.
     budget = {"max_wide_share": 0.16} if spec.parameters >= 10**9 else {}
-    return {"block_size": 64, "target_kl": 0.02, **budget}
+    return {"block_size": 128, "target_kl": 0.02, **budget}
 
 
 def _cache_dtype(quant: str, is_scaled: bool) -> str:
@@ -84,6 +85,7 @@ TARGET = replace(
             rotated_defaults=_rotated_defaults,
             ternary_grid=WeightGrid(2, 32, per_row=True),
             idle={"max_hot_share"},
+            takes_any_width=True,
         ),
         state=replace(onnx.DECODERS.state, slots=ring_slots, scales_at_run_time=True),
     ),

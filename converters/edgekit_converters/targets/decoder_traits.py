@@ -24,6 +24,8 @@ class Formats:
     idle: Set[str] = frozenset()
     #: The narrowest grid that holds ternary weights exactly.
     ternary_grid: WeightGrid | None = None
+    #: Its ``w4`` has every width from 3 to 8 bits, so a recipe may ask for any ``weight_bits``.
+    takes_any_width: bool = False
 
 
 #: The formats that most vendors' runtimes take, in which the size of a block is fixed.

@@ -42,6 +42,7 @@ _COMPARED = {
 @click.option("--energy", is_flag=True, help="Measure energy too. It adds two minutes or more.")
 @click.option("--prompt-tokens", default=512, help="How many tokens the prompt has.")
 @click.option("--new-tokens", default=128, help="How many tokens to generate after it.")
+@click.option("--clients", default=1, help="How many such replies are computed at once.")
 @click.option("--inferences", default=40, help="Calls of a vision or tensor model in each run.")
 @click.option("--repeats", default=5, help="How many runs are timed.")
 @click.option("--warmup", default=1, help="How many untimed runs come first.")
@@ -85,6 +86,7 @@ def _print_result(result: "BenchResult") -> None:
         speeds = [("Latency", figure("latency_ms", "ms")), ("Percentiles", each)]
     else:
         workload = f"{result.prompt_tokens} prompt tokens, then {result.new_tokens} new ones"
+        workload += f", of {result.clients} clients together" if result.clients > 1 else ""
         speeds = [
             ("First token", figure("time_to_first_token_ms", "ms")),
             ("Prefill", figure("prefill_tokens_per_s", "tokens/s")),

@@ -82,6 +82,7 @@ def bench(
     device: str = "local",
     prompt_tokens: int = 512,
     new_tokens: int = 128,
+    clients: int = 1,
     threads: int | None = None,
     cores: str | None = None,
     performance_mode: str | None = None,
@@ -102,7 +103,7 @@ def bench(
 
     A list of several gives a ``Comparison``, from ``rounds`` (5) in which each runs once. The
     attributes of both are the keys of ``--json``. ``generation`` may be ``draft``,
-    ``prompt_lookup``, ``kv_budget`` and ``kv_policy``. ``shape``, ``fill`` and
+    ``bundled_draft``, ``prompt_lookup``, ``kv_budget`` and ``kv_policy``. ``shape``, ``fill`` and
     ``probe_seconds`` are for loose files.
     """
     paths = [Path(p) for p in ([bundle] if isinstance(bundle, str | os.PathLike) else bundle)]
@@ -110,15 +111,18 @@ def bench(
     if not isinstance(repeats, int) or not 1 <= repeats <= 10_000:
         raise InputError(f"repeats must be from 1 to 10,000, not {repeats!r}.")
     sizes: dict[str, Any] = {"prompt_tokens": prompt_tokens, "new_tokens": new_tokens}
+    sizes["clients"] = clients
     sizes |= {"inferences": inferences, "warmup": warmup, "runs": repeats, "in_order": in_order}
     sizes["allow_fallback"] = allow_fallback
     workload = validate(Workload, {"kind": "fixed", **sizes}, "The benchmark")
     if trace is not None:
         check_writable(Path(trace), TRACE)
-    options = validate(Generation, generation, "The benchmark")
+    options = validate(Generation, {k: v for k, v in generation.items() if v is not None}, "The benchmark")
     loose = LooseOptions.of(shape=shape, fill=fill, probe_seconds=probe_seconds)
     subjects = [model_subject(path, loose).generating(options) for path in paths]
     _check_comparable(subjects, loose)
+    if clients > 1 and not all(map(workload.fits, subjects)):
+        raise InputError("`clients=` needs bundles of language models for the cpu target.")
     fixed = {"threads": threads, "cores": cores, "performance_mode": performance_mode}
     settings = validate(Settings, fixed, "The benchmark")
     outcomes = [list[Outcome]() for _ in paths]

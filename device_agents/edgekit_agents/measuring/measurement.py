@@ -27,9 +27,10 @@ Program = Literal["llama_bench", "benchmark_model"]
 
 
 class Generation(Strict):
-    """Describes how a language bundle generates. The keys are arguments of ``edgekit.load``."""
+    """Describes how a language bundle generates. Unlike ``edgekit.load``, it guesses only if asked."""
 
     draft: Path | None = None
+    bundled_draft: bool = False
     prompt_lookup: bool = False
     #: The library takes no smaller budget. A campaign says so before it copies anything.
     kv_budget: int | None = Field(default=None, ge=16)
@@ -200,6 +201,8 @@ class Workload(Strict):
     kind: Annotated[Literal["fixed", "conversation", "latency", "sustained", "check"], Lowered]
     prompt_tokens: int = Field(default=512, ge=1)
     new_tokens: int = Field(default=128, ge=1)
+    #: So many replies are computed at once. The counts of tokens above are each one's.
+    clients: int = Field(default=1, ge=1, le=256)
     inferences: int = Field(default=40, ge=1, le=100_000)
     duration_s: float = Field(default=600, gt=0, le=86_400)
     warmup: int = Field(default=1, ge=0, le=10_000)
@@ -210,6 +213,8 @@ class Workload(Strict):
     conversations: list[list[str]] = []
 
     def fits(self, subject: Subject) -> bool:
+        if self.clients > 1:
+            return self.kind in ("fixed", "sustained") and subject.suits_native_runner
         if self.kind in ("fixed", "latency"):
             return subject.is_text == (self.kind == "fixed")
         if subject.kind == "endpoint":

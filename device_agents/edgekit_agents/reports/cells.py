@@ -128,7 +128,7 @@ class CellSummary:
 
     @property
     def method(self) -> str:
-        return json.dumps(self.records[0].method["workload"], sort_keys=True)
+        return json.dumps({"clients": 1} | self.records[0].method["workload"], sort_keys=True)
 
     def values(self, metric: Metric) -> list[float]:
         return [value for result in self.results if (value := metric.of(result)) is not None]

@@ -139,6 +139,10 @@ job **new_job(scope *s, edgekit_model *model, const edgekit_work *work) {
     return owned;
 }
 
+struct fault step_any(job *job, edgekit_event *event) {
+    return equal(job->work.kind, "many") ? step_many(job, event) : step_job(job, event);
+}
+
 static void note_warning(scope *s, edgekit_model *model, const char *warning) {
     if (!equal(model->info.notice, warning)) {
         model->info.notice = copied(IN_ARENA(s, &model->arena), warning);
@@ -151,7 +155,7 @@ const char *run_work(scope *s, edgekit_model *model, const edgekit_work *work,
     job *job = *owned;
     edgekit_event event = {0};
     while (!job->has_ended) {
-        struct fault fault = step_job(job, &event);
+        struct fault fault = step_any(job, &event);
         if (fault.code) {
             fail(s, fault.code, "%s", fault.message);
         }

@@ -19,6 +19,9 @@ void require_zeros(scope *s, const void *reserved, size_t size_bytes, const char
 
 // Makes a job, which is freed with the arena of `s` unless `*owned` is then set to NULL.
 job **new_job(scope *s, edgekit_model *model, const edgekit_work *work);
+// Works until a job has an event. The second is for the kind "many", in many.c.
+struct fault step_any(job *job, edgekit_event *event);
+struct fault step_many(job *whole, edgekit_event *event);
 // Runs a job to its end, and returns its result. `on_chunk` may be NULL.
 const char *run_work(scope *s, edgekit_model *model, const edgekit_work *work,
                      int (*on_chunk)(const char *chunk, void *context), void *context);

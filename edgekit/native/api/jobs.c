@@ -56,7 +56,7 @@ edgekit_code edgekit_step(edgekit_job *job, edgekit_event *event, edgekit_error 
                       (struct fault){EDGEKIT_BAD_ARGUMENT,
                                      "This needs a job that has not ended, and an event.", 0});
     }
-    return report(error, step_job(job, event));
+    return report(error, step_any(job, event));
 }
 
 static bool is_batch(job *const *jobs, uint32_t count) {

@@ -14,6 +14,7 @@ static const struct job_kind KINDS[] = {
     {"chat", start_chat, NULL, "text", FEW, true},
     {"completion", start_completion, NULL, "text", FEW, true},
     {"generate", start_reply, NULL, "text", MANY, true},
+    {"many", NULL, NULL, "text", MANY, false},
     {"save_state", start_saving, NULL, "text", MANY, false},
     {"load_state", NULL, load_state_result, "text", FEW, false},
     {"reset", NULL, reset_result, "text", FEW, false},

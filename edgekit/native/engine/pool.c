@@ -4,7 +4,7 @@
 
 // A thread spins through the pause between two tokens, and sleeps through any longer one.
 enum { AWAKE_NS = 1000000, SPINS_PER_YIELD = 256 };
-// While it spins, it fetches at most so much of each stream.
+// While it spins, it fetches at most so much of each run.
 enum { BYTES_PER_SPIN = 256, MOST_AHEAD_BYTES = 32768 };
 // Decode is bound by memory, and more threads than this only wait for each other.
 enum { MOST_DEFAULT_THREADS = 8 };
@@ -48,7 +48,15 @@ static void take_items(struct pool *pool, uint32_t thread) {
     atomic_fetch_sub(&pool->unfinished, done);
 }
 
-// How far one thread has fetched ahead, and for which product.
+void pool_announce(struct pool *pool, uint32_t thread, const void *start, size_t apart_bytes,
+                   size_t runs) {
+    struct ahead *ahead = &pool->ahead[thread];
+    atomic_store_explicit(&ahead->apart_bytes, apart_bytes, memory_order_relaxed);
+    atomic_store_explicit(&ahead->runs, runs, memory_order_relaxed);
+    atomic_store_explicit(&ahead->start, (uintptr_t)start, memory_order_relaxed);
+}
+
+// How far one thread has fetched ahead, and from which start.
 struct fetching {
     uintptr_t start;
     size_t done_bytes;
@@ -56,17 +64,15 @@ struct fetching {
 
 // Takes the place of one spin.
 static void fetch_or_spin(const struct pool *pool, uint32_t thread, struct fetching *own) {
-    const struct ahead *ahead = &pool->ahead;
+    const struct ahead *ahead = &pool->ahead[thread];
     uintptr_t start = atomic_load_explicit(&ahead->start, memory_order_relaxed);
     if (own->start != start) {
         *own = (struct fetching){start, 0};
     }
     if (start && own->done_bytes < MOST_AHEAD_BYTES) {
-        size_t items = atomic_load_explicit(&ahead->items, memory_order_relaxed);
-        size_t item_bytes = atomic_load_explicit(&ahead->item_bytes, memory_order_relaxed);
-        uint32_t streams = atomic_load_explicit(&ahead->streams, memory_order_relaxed);
-        uintptr_t at = start + items * thread / pool->threads * item_bytes + own->done_bytes;
-        for (uint32_t n = 0; n < streams; n++, at += items * item_bytes) {
+        size_t apart_bytes = atomic_load_explicit(&ahead->apart_bytes, memory_order_relaxed);
+        size_t runs = atomic_load_explicit(&ahead->runs, memory_order_relaxed);
+        for (uintptr_t at = start + own->done_bytes; runs--; at += apart_bytes) {
             for (size_t byte = 0; byte < BYTES_PER_SPIN; byte += 64) {
                 __builtin_prefetch((const void *)(at + byte), 0, 2); // NOLINT(performance-*)
             }
@@ -178,9 +184,9 @@ void pool_run(struct pool *pool, work_on *work, void *job, uint32_t items, uint3
     pool->job = job;
     atomic_store_explicit(&pool->grain, grain, memory_order_relaxed);
     atomic_store_explicit(&pool->unfinished, items, memory_order_relaxed);
-    for (uint64_t thread = pool->threads; thread-- > 0;) {
-        uint64_t first = items * thread / pool->threads;
-        uint64_t end = items * (thread + 1) / pool->threads;
+    for (uint32_t thread = pool->threads; thread-- > 0;) {
+        uint64_t first = first_item_of(pool, thread, items);
+        uint64_t end = first_item_of(pool, thread + 1, items);
         atomic_store(&pool->ranges[thread].untaken, first | end << 32);
     }
     wake_sleepers(pool);

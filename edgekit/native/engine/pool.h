@@ -13,11 +13,11 @@ struct range {
     _Alignas(64) _Atomic uint64_t untaken;
 };
 
-// What the next product will read, which threads fetch while they have nothing to do. Each has its
-// share of `items`, in each of `streams` runs. A stale mix of these fetches in vain, and no more.
+// What a thread will read next, and fetches while it has nothing to do. A stale mix of these
+// fetches in vain, and no more.
 struct ahead {
     _Alignas(64) _Atomic uintptr_t start;
-    _Atomic uint32_t items, item_bytes, streams;
+    _Atomic size_t apart_bytes, runs;
 };
 
 // The memory in which a step works. Each area grows to the most that any step has needed.
@@ -32,7 +32,7 @@ struct pool {
     _Alignas(64) _Atomic uint32_t sleepers, stopping, numbered;
     uint32_t threads, started;
     int32_t process;
-    struct ahead ahead;
+    struct ahead ahead[MOST_THREADS];
     struct area areas[STEP_AREAS];
     struct range ranges[MOST_THREADS];
     struct monitor monitor;
@@ -42,3 +42,11 @@ struct pool {
 // Returns when all items are done. The caller works too, as thread 0. As far as possible,
 // items are taken in multiples of `grain`.
 void pool_run(struct pool *pool, work_on *work, void *job, uint32_t items, uint32_t grain);
+// Tells a thread of some runs of memory that it will soon read.
+void pool_announce(struct pool *pool, uint32_t thread, const void *start, size_t apart_bytes,
+                   size_t runs);
+
+// Returns where a thread's own range of a job's items begins.
+static inline uint32_t first_item_of(const struct pool *pool, uint32_t thread, uint32_t items) {
+    return (uint32_t)((uint64_t)items * thread / pool->threads);
+}

@@ -75,8 +75,13 @@ static inline float *place_of(const struct step *step, struct operand operand, s
     }
 }
 
+// Of a matrix with bands, this gives only what its inputs need: the columns and their blocks.
 static inline struct matrix matrix_of(const struct step *step, const struct instruction *owner) {
     return matrix_at(constant_at(step, owner->b), owner->size);
+}
+
+static inline struct bands bands_of(const struct step *step, const struct instruction *owner) {
+    return bands_at(constant_at(step, owner->b), owner->size);
 }
 
 static inline void *scratch_of(const struct step *step, uint32_t thread) {

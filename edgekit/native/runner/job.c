@@ -1,6 +1,8 @@
 // Reading a job's file.
 #include "runner.h"
 
+enum { MOST_CLIENTS = 256 };
+
 static _Noreturn void refuse_key(scope *s, const char *key) {
     refuse(s, "The job has no usable `%s`.", key);
 }
@@ -45,12 +47,16 @@ static const char *path_in(scope *s, const json *job, const char *key, const cha
     return format(s, "%.*s%s", start, job_path, given);
 }
 
-// The library checks these values.
+// The library checks these values. Nothing is guessed unless the job asks for it.
 static const json *settings_in(scope *s, const json *job, const char *job_path) {
     bool has_draft = json_is_given(json_get(job, "draft"));
+    const json *lookup = json_get(job, "prompt_lookup");
     return JSON_OBJECT_OF(
-        s, {"draft", has_draft ? json_string(s, path_in(s, job, "draft", job_path)) : NULL},
-        {"prompt_lookup", json_get(job, "prompt_lookup")},
+        s,
+        {"draft", has_draft ? json_string(s, path_in(s, job, "draft", job_path))
+                            : json_bool(s, json_is_true(json_get(job, "bundled_draft")))},
+        {"prompt_lookup", json_is_given(lookup) ? lookup : json_bool(s, false)},
+        {"parallel", json_integer(s, count_in(s, job, "clients", 1, 1, MOST_CLIENTS))},
         {"kv_budget", json_get(job, "kv_budget")}, {"kv_policy", json_get(job, "kv_policy")});
 }
 
@@ -70,6 +76,7 @@ struct job read_job(scope *s, const char *path) {
         .threads = count_in(s, root, "threads", 0, 1, UINT32_MAX),
         .prompt_tokens = count_in(s, root, "prompt_tokens", 512, 1, INT32_MAX),
         .new_tokens = count_in(s, root, "new_tokens", 128, 1, INT32_MAX),
+        .clients = count_in(s, root, "clients", 1, 1, MOST_CLIENTS),
         .warmup = count_in(s, root, "warmup", 1, 0, 10000),
         .repeats = count_in(s, root, "repeats", 5, 1, 10000),
         .duration_s = seconds_in(s, root, "duration_s", 600, 86400),

@@ -15,7 +15,7 @@ enum workload { FIXED, CONVERSATION, SUSTAINED, CHECK };
 struct job {
     const char *bundle;
     enum workload workload;
-    uint32_t threads, prompt_tokens, new_tokens, warmup, repeats;
+    uint32_t threads, prompt_tokens, new_tokens, clients, warmup, repeats;
     // Without phases for energy, `phase_s` is 0.
     double duration_s, phase_s;
     // The draft, prompt lookup and the KV budget, as edgekit_options takes them.

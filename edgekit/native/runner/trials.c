@@ -4,6 +4,8 @@
 struct trial {
     // Those of the prompt that were not cached, and those of the reply with its stop id.
     uint32_t prompt_tokens, new_tokens;
+    // 0 stands for a single one.
+    uint32_t clients;
     double start_s, first_token_s, end_s;
     const json *stop_ids;
     // The reply's ids without its stop id.
@@ -51,12 +53,56 @@ static struct trial time_reply(scope *s, const struct subject *subject, const js
     return trial;
 }
 
+// Each client has the prompt, turned by its number. The trial counts the tokens of all.
+static struct trial time_clients(scope *s, const struct subject *subject, uint32_t max_tokens) {
+    json *replies = json_array(s);
+    size_t length = json_count(subject->prompt);
+    for (uint32_t client = 0; client < subject->job->clients; client++) {
+        json *prompt = json_array(s);
+        for (size_t n = 0; n < length; n++) {
+            json_push(s, prompt, json_at(subject->prompt, (n + client) % length));
+        }
+        const json *request =
+            JSON_OBJECT_OF(s, {"prompt", prompt}, {"max_tokens", json_integer(s, max_tokens)},
+                           {"cache_salt", json_string(s, format(s, "%u", client))});
+        json_push(s, replies, JSON_OBJECT_OF(s, {"request", request}));
+    }
+    const json *many = JSON_OBJECT_OF(s, {"kind", json_string(s, "tokens")}, {"replies", replies});
+    struct trial trial = {.clients = subject->job->clients, .start_s = monotonic_s()};
+    const json *result = result_of(s, subject->model, "many", many, NULL, NULL);
+    trial.first_token_s = trial.end_s = monotonic_s();
+    FOR_EACH(reply, json_get(result, "replies")) {
+        double cached = json_double(json_get(reply, "cached_tokens"), 0);
+        trial.prompt_tokens += (uint32_t)((double)length - cached);
+        trial.new_tokens += (uint32_t)json_count(json_get(reply, "token_ids"));
+    }
+    return trial;
+}
+
+static struct trial time_fixed_prompt(scope *s, const struct subject *subject, uint32_t tokens) {
+    return subject->job->clients > 1 ? time_clients(s, subject, tokens)
+                                     : time_reply(s, subject, subject->prompt, tokens, NULL);
+}
+
+// Several clients first read all their prompts, and then decode together.
+static struct trial time_whole_replies(scope *s, const struct subject *subject) {
+    const struct job *job = subject->job;
+    struct trial trial = time_fixed_prompt(s, subject, job->clients > 1 ? 1 : job->new_tokens);
+    if (job->clients > 1 && job->new_tokens > 1) {
+        struct trial rest = time_clients(s, subject, job->new_tokens - 1);
+        trial.new_tokens += rest.new_tokens;
+        trial.end_s = rest.end_s;
+    }
+    return trial;
+}
+
 // `more` is one further field, whose value may be absent.
 static void say_trial(scope *s, struct trial trial, enum showing showing, struct member more) {
     if (showing != HIDDEN) {
         SAY(s, "trial", {"warmup", json_bool(s, showing == WARMUP)},
             {"prompt_tokens", json_integer(s, trial.prompt_tokens)},
             {"new_tokens", json_integer(s, trial.new_tokens)},
+            {"clients", trial.clients ? json_integer(s, trial.clients) : NULL},
             {"start_s", json_number(s, trial.start_s)},
             {"first_token_s", json_number(s, trial.first_token_s)},
             {"end_s", json_number(s, trial.end_s)}, more);
@@ -65,7 +111,7 @@ static void say_trial(scope *s, struct trial trial, enum showing showing, struct
 
 static uint64_t answer_fixed_prompt(scope *s, const struct subject *subject, enum showing showing) {
     reset_model(s, subject->model);
-    struct trial trial = time_reply(s, subject, subject->prompt, subject->job->new_tokens, NULL);
+    struct trial trial = time_whole_replies(s, subject);
     const json *tile = NULL;
     if (subject->job->workload == FIXED &&
         json_is_given(json_get(json_get(subject->manifest, "text"), "tiling"))) {
@@ -124,12 +170,12 @@ static uint64_t converse(scope *s, const struct subject *subject) {
 
 static uint64_t prefill(scope *s, const struct subject *subject) {
     reset_model(s, subject->model);
-    return time_reply(s, subject, subject->prompt, 1, NULL).prompt_tokens;
+    return time_fixed_prompt(s, subject, 1).prompt_tokens;
 }
 
 // Decode follows the prompt, which prefill has left in the cache.
 static uint64_t decode(scope *s, const struct subject *subject) {
-    return time_reply(s, subject, subject->prompt, subject->job->new_tokens - 1, NULL).new_tokens;
+    return time_fixed_prompt(s, subject, subject->job->new_tokens - 1).new_tokens;
 }
 
 void time_phase(scope *s, const char *name, activity *once, const struct subject *subject,
@@ -159,8 +205,8 @@ static const json *fixed_prompt(scope *s, const struct subject *subject) {
     }
     json *ids = json_array(s);
     push_ids(s, ids, json_get(json_get(subject->manifest, "reference"), "prompt_ids"));
-    bool guesses =
-        json_get(job->settings, "draft") || json_is_true(json_get(job->settings, "prompt_lookup"));
+    bool guesses = edgekit_describe(subject->model)->slots[EDGEKIT_DRAFT] ||
+        json_is_true(json_get(job->settings, "prompt_lookup"));
     if (guesses && ids->count < job->prompt_tokens) {
         const json *request = JSON_OBJECT_OF(
             s, {"prompt", ids}, {"temperature", json_integer(s, 1)}, {"seed", json_integer(s, 0)},

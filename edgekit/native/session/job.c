@@ -101,6 +101,7 @@ static void take_engines_fault(scope *s, job *job) {
 }
 
 void answer_job(scope *s, job *job, const char *answer) {
+    job = job->delegate ? job->delegate : job;
     if (!job->running) {
         if (!answer || !open_question(&job->questions)) {
             refuse(s, "The job has asked nothing that this answers.");

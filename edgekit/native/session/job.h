@@ -37,6 +37,8 @@ struct edgekit_job {
     // between them, and keeps its own state beside the request.
     void *state;
     struct arena arena;
+    // NULL, or another job whose event this one gave last, and which gets the answer.
+    job *delegate;
     // NULL, or the reply that is being generated.
     struct generation *generation;
     // Set by edgekit_stop.
@@ -81,7 +83,8 @@ void finish_job(scope *s, job *job, const json *result);
 // arrays must last until then, and so cannot lie in the phase's own arena.
 void compute(scope *s, job *job, struct part *part, const edgekit_call *call);
 
-// A kind of job, of which api/kinds.c has the table. It has one of the two functions.
+// A kind of job, of which api/kinds.c has the table. It has one of the two functions, unless it
+// steps other jobs.
 struct job_kind {
     const char *name;
     // The first phase.

@@ -108,6 +108,10 @@ static uint32_t parallel_of(scope *s, const edgekit_options *options, const json
                shortened(s, json_write(s, asked), 80));
     }
     if (!is_for_the_engine(bundle) || (settings->draft_slots && !is_for_the_engine(draft))) {
+        if (json_is_given(asked) && most > 1) {
+            refuse(s, "Only edgekit's CPU engine computes several replies at once, and not all of "
+                      "this model runs there. Convert it with `--target cpu`.");
+        }
         return 1;
     }
     edgekit_host host = options->host ? *options->host : (edgekit_host){0};

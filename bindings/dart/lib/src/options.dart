@@ -12,7 +12,9 @@ final class LoadOptions {
     this.threads,
     this.context,
     this.draft,
+    this.bundledDraft,
     this.promptLookup,
+    this.parallel,
     this.kvBudget,
     this.kvPolicy,
     this.memoryBudgetBytes,
@@ -30,8 +32,14 @@ final class LoadOptions {
   /// The folder of a smaller bundle with the same vocabulary, which guesses tokens ahead.
   final String? draft;
 
-  /// Whether to guess tokens ahead from the text so far.
+  /// Whether the draft inside the bundle guesses. By default it does, if there is no [draft].
+  final bool? bundledDraft;
+
+  /// Whether to guess tokens ahead from the text so far. That changes no reply, and is the default.
   final bool? promptLookup;
+
+  /// How many replies `generateMany` computes at once. The default is 8, or what the budget holds.
+  final int? parallel;
 
   /// The tokens that the cache holds. It then evicts to go on.
   final int? kvBudget;
@@ -52,7 +60,8 @@ final class LoadOptions {
   /// The `settings` of `edgekit_options`.
   Json toJson() => {
     'context': ?context,
-    'draft': ?draft,
+    'draft': ?(draft ?? bundledDraft),
+    'parallel': ?parallel,
     'prompt_lookup': ?promptLookup,
     'kv_budget': ?kvBudget,
     'kv_policy': ?kvPolicy?.name,

@@ -45,6 +45,18 @@ final class TextModel {
   Future<Reply> generate(Object prompt, [Options options = const Options()]) async =>
       stream(prompt, options).reply;
 
+  /// Answers several prompts together, each exactly as [generate] would.
+  Future<List<Reply>> generateMany(List<Object> prompts, [Options options = const Options()]) async {
+    final replies = prompts.map(
+      (prompt) => '{"request":${_request(prompt, options)},"pictures":${_pictures(prompt).length}}',
+    );
+    final request = '{"kind":"generate","replies":[${replies.join(',')}]}';
+    final done = await _worker.start('many', request, pictures: [...prompts.expand(_pictures)]).outcome;
+    return [
+      for (final reply in done.result['replies'] as List) Reply.fromJson(reply as Json, done.warnings),
+    ];
+  }
+
   /// Starts a reply. `onReasoning` gets the pieces of its reasoning, which come before its text.
   ReplyStream stream(
     Object prompt, [
@@ -55,7 +67,7 @@ final class TextModel {
     final task = _worker.start(
       'generate',
       _request(prompt, options),
-      pictures: [if (prompt is List<Message>) ...prompt.expand((message) => message.pictures)],
+      pictures: _pictures(prompt),
       onChunk: (chunk) {
         if (chunk['reasoning'] case final String piece) onReasoning?.call(piece);
         if (chunk['text'] case final String piece) pieces.add(piece);
@@ -112,6 +124,8 @@ final class TextModel {
   Future<Json> _run(String kind, String request, [String? path]) async =>
       (await _worker.start(kind, request, path: path).outcome).result;
 }
+
+List<Picture> _pictures(Object prompt) => [if (prompt is List<Message>) ...prompt.expand((message) => message.pictures)];
 
 String _request(Object? prompt, Options options) {
   final given = prompt is List<Message> ? [for (final message in prompt) message.json] : prompt;

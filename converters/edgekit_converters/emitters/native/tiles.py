@@ -1,11 +1,14 @@
 """The weights' one layout, which edgekit/native/engine/program/matrix.h describes."""
 
 import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from edgekit.common.arrays import Array
 from edgekit_converters.models.formats import BlockMatrix, FloatMatrix, Matrix
+from edgekit_zoo.blocks.linear import side_by_side
 
 _LANES, _LINE, _STRIP, _GROUP = 16, 64, 32, 4
 _LONGEST_BLOCK = 1 << 15
@@ -15,9 +18,30 @@ def tiled(matrix: Matrix) -> tuple[Array, dict[str, int]]:
     """Returns a matrix's tiles, and the sizes by which an instruction describes them."""
     if isinstance(matrix, FloatMatrix):
         rows, columns = matrix.weight.shape
-        sizes = {"columns": columns, "rows": rows, "bits": 32, "block": 0}
+        sizes = {"columns": columns, "rows": rows, "bits": 32, "block": 0} | band_sizes([])
         return _in_tiles(matrix.weight.astype("<f4"), columns).swapaxes(1, 2), sizes
     assert isinstance(matrix, BlockMatrix) and matrix.offsets is None
+    bands = matrix.bands or ((len(matrix.codes), matrix.bits),)
+    runs = zip(side_by_side(rows for rows, _ in bands), bands, strict=True)
+    tiles, blocks = zip(*(_band(replace(matrix.part(run), bits=bits)) for run, (_, bits) in runs), strict=True)
+    sizes = {"columns": matrix.inputs, "rows": len(matrix.codes), "bits": bands[-1][1], "block": blocks[0]}
+    return np.concatenate(tiles), sizes | band_sizes(bands[:-1])
+
+
+def band_sizes(leading: Sequence[tuple[int, int]]) -> dict[str, int]:
+    """Describes the rows and bits of the bands before the last."""
+    first, second = [*map(sum, leading), 0, 0][:2]
+    return {"first_band": first, "second_band": second}
+
+
+def leading_bands(sizes: Mapping[str, int]) -> list[tuple[int, int]]:
+    """Undoes ``band_sizes``."""
+    given = filter(None, (sizes["first_band"], sizes["second_band"]))
+    return [(band - band % _LANES, band % _LANES) for band in given]
+
+
+def _band(matrix: BlockMatrix) -> tuple[Array, int]:
+    """Returns the bytes of rows that have one width, and the length of their blocks."""
     block, scales = matrix.codes.shape[2], matrix.scales
     if matrix.per_row:
         block = min(_rounded_up(matrix.inputs, _STRIP), _LONGEST_BLOCK)
@@ -29,12 +53,7 @@ def tiled(matrix: Matrix) -> tuple[Array, dict[str, int]]:
     code_lines = _lines(_in_tiles(matrix.rows, padded), matrix.bits)
     pieces = [np.ascontiguousarray(lines).view(np.uint8) for lines in (scale_lines, code_lines)]
     tiles = np.hstack([piece.reshape(len(piece), -1) for piece in pieces])
-    return tiles, {
-        "columns": matrix.inputs,
-        "rows": len(scales),
-        "bits": matrix.bits,
-        "block": block,
-    }
+    return tiles.ravel(), block
 
 
 def _rounded_up(size: int, step: int) -> int:

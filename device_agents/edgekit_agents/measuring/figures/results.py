@@ -73,6 +73,8 @@ class BenchResult(BaseModel):
     context: int | None
     prompt_tokens: int | None
     new_tokens: int | None
+    #: So many replies ran at once. The counts above are each one's, and the rates those of all.
+    clients: int = 1
     #: Tokens in the cache when decode began.
     decode_depth: int | None
     load_ms: float | None
@@ -177,9 +179,9 @@ def _latencies_ms(trial: Inferences) -> list[float]:
     return [1000 * (end - start) for start, end in pairwise([trial.start_s, *trial.ends_s])]
 
 
-def text_sample(prompt: int, new: int, prefills_s: Sequence[float], decode_s: float) -> Sample:
-    """Works out the rates from counts of tokens. Each prefill gives one of the new tokens."""
-    decoded = new - len(prefills_s)
+def text_sample(prompt: int, new: int, prefills_s: Sequence[float], decode_s: float, clients: int = 1) -> Sample:
+    """Works out the rates from counts of tokens. Each prefill gives each client one new token."""
+    decoded = new - len(prefills_s) * clients
     return Sample(
         prompt_tokens=prompt,
         new_tokens=new,
@@ -196,15 +198,17 @@ def _sample_of(turns: Sequence[Trial]) -> Sample:
     decode_s = sum(turn.end_s - turn.first_token_s for turn in turns)
     prompt, new = sum(t.prompt_tokens for t in turns), sum(t.new_tokens for t in turns)
     tile_ms = turns[0].tile_s and 1000 * turns[0].tile_s
-    return changed(text_sample(prompt, new, prefills_s, decode_s), tile_ms=tile_ms)
+    return changed(text_sample(prompt, new, prefills_s, decode_s, turns[0].clients), tile_ms=tile_ms)
 
 
-def timings_of(events: Sequence[Event], sustained: bool = False) -> Timings:
+def timings_of(events: Sequence[Event], sustained: bool = False, clients: int = 1) -> Timings:
     trials = [event for event in events if isinstance(event, Trial) and not event.warmup]
     batches = [event for event in events if isinstance(event, Inferences) and not event.warmup]
     loaded = next((event for event in events if isinstance(event, Loaded)), None)
     if loaded is None or not (trials or batches):
         raise DeviceError("failed", "The runner timed nothing.")
+    if any(trial.clients != clients for trial in trials):
+        raise DeviceError("failed", f"The runner did not take {clients} clients. Install a newer app.")
     passes = groupby(trials, lambda trial: id(trial) if trial.repeat is None else trial.repeat)
     samples = [_sample_of(list(turns)) for _, turns in passes]
     for batch in batches:
@@ -261,6 +265,7 @@ def summarize(name: str, device: str, workload: Workload, timings: Timings) -> B
             **loaded.model_dump(),
             **figures,
             "bundle": name,
+            "clients": workload.clients,
             "device": device,
             "spread": {key: Spread(min=min(v), max=max(v)) for key, v in series.items() if v},
             "unmeasured": {k: _why_not(k, loaded) for k, value in figures.items() if value is None},

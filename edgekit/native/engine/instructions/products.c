@@ -1,8 +1,6 @@
 // Sharing a matrix product among threads.
 #include "multiplying.h"
 
-#include <stdatomic.h>
-
 // Copies one tile's sums to the outputs, as far as the matrix has rows.
 static void copy_sums(const struct multiplication *work, const float *sums, size_t stride,
                       size_t tile) {
@@ -56,12 +54,12 @@ void multiply_item(const struct step *step, const struct multiplication *work, u
 }
 
 static void add_biases(const struct step *step, const struct multiplication *work, size_t first_row,
-                       uint32_t item) {
+ size_t first_channel, uint32_t item) {
     typedef float line __attribute__((vector_size(LINE), aligned(4)));
     size_t rows = work->matrix.rows;
     size_t apart = (size_t)items_in(step, &work->matrix) * LANES;
     for (size_t t = 0; t < work->x.tokens; t++) {
-        const float *biases = place_of(step, step->instruction->c, first_row + t);
+        const float *biases = place_of(step, step->instruction->c, first_row + t) + first_channel;
         for (size_t channel = (size_t)item * LANES; channel < rows; channel += apart) {
             if (channel + LANES <= rows) {
                 *(line *)(work->outs[t] + channel) += *(const line *)(biases + channel);
@@ -74,43 +72,79 @@ static void add_biases(const struct step *step, const struct multiplication *wor
     }
 }
 
-static void multiply_items(void *job, uint32_t first, uint32_t end, uint32_t thread) {
-    const struct step *step = job;
+// The items of a matrix's bands follow each other.
+struct job {
+    const struct step *step;
+    struct bands bands;
+    uint32_t first_item[MOST_BANDS + 1];
+};
+
+static struct job job_for(const struct step *step, const struct instruction *product) {
+    struct job job = {step, bands_of(step, product), {0}};
+    for (size_t n = 0; n < job.bands.count; n++) {
+        job.first_item[n + 1] = job.first_item[n] + items_in(step, &job.bands.of[n]);
+    }
+    return job;
+}
+
+static void multiply_band(const struct job *job, size_t band, uint32_t first, uint32_t end,
+                          uint32_t thread) {
+    const struct step *step = job->step;
     const struct instruction *i = step->instruction;
+    size_t channel = job->bands.first_row[band];
     struct multiplication work;
-    work.matrix = matrix_of(step, i);
+    work.matrix = job->bands.of[band];
     work.input_stride = step->weights->header.row_floats;
     for (uint32_t row = 0; row < step->row_count; row += TOKENS_AT_ONCE) {
         work.x = rounded_rows(step, &work.matrix, row);
         work.inputs = place_of(step, i->a, row);
         for (size_t t = 0; t < work.x.tokens; t++) {
-            work.outs[t] = place_of(step, i->out, row + t);
+            work.outs[t] = place_of(step, i->out, row + t) + channel;
         }
         for (uint32_t item = first; item < end; item++) {
             multiply_item(step, &work, item, thread);
             if (i->c.space != NOWHERE) {
-                add_biases(step, &work, row, item);
+                add_biases(step, &work, row, channel, item);
             }
         }
     }
 }
 
+static void multiply_items(void *shared, uint32_t first, uint32_t end, uint32_t thread) {
+    const struct job *job = shared;
+    for (size_t band = 0; band < job->bands.count; band++) {
+        uint32_t start = job->first_item[band];
+        uint32_t from = MAX(first, start);
+        uint32_t to = MIN(end, job->first_item[band + 1]);
+        if (from < to) {
+            multiply_band(job, band, from - start, to - start, thread);
+        }
+    }
+}
+
+// Tells each thread where its share of the next product begins.
 static void announce_next_product(const struct step *step) {
     const struct instruction *next = step->instruction + 1;
     while (next < end_of_program(step->weights) && next->kind != PRODUCT) {
         next++;
     }
-    struct ahead *ahead = &step->pool->ahead;
-    struct matrix m =
-        next < end_of_program(step->weights) ? matrix_of(step, next) : (struct matrix){0};
-    atomic_store_explicit(&ahead->items, items_in(step, &m), memory_order_relaxed);
-    atomic_store_explicit(&ahead->item_bytes, (uint32_t)m.tile_bytes, memory_order_relaxed);
-    atomic_store_explicit(&ahead->streams, step->weights->kernels->streams, memory_order_relaxed);
-    atomic_store_explicit(&ahead->start, (uintptr_t)m.data, memory_order_relaxed);
+    if (next == end_of_program(step->weights)) {
+        return;
+    }
+    struct job job = job_for(step, next);
+    for (uint32_t thread = 0, band = 0; thread < step->pool->threads; thread++) {
+        uint32_t item = first_item_of(step->pool, thread, job.first_item[job.bands.count]);
+        while (item >= job.first_item[band + 1]) {
+            band++;
+        }
+        const struct matrix *m = &job.bands.of[band];
+        pool_announce(step->pool, thread, m->data + (item - job.first_item[band]) * m->tile_bytes,
+                      items_in(step, m) * m->tile_bytes, step->weights->kernels->streams);
+    }
 }
 
 void multiply_by_matrix(struct step *step) {
     announce_next_product(step);
-    struct matrix m = matrix_of(step, step->instruction);
-    pool_run(step->pool, multiply_items, step, items_in(step, &m), 1);
+    struct job job = job_for(step, step->instruction);
+    pool_run(step->pool, multiply_items, &job, job.first_item[job.bands.count], 1);
 }

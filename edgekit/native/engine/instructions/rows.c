@@ -24,9 +24,15 @@ void find_angles(const struct step *step, const struct instruction *i, uint32_t 
 }
 
 void look_up_row(const struct step *step, const struct instruction *i, uint32_t row) {
-    struct matrix m = matrix_of(step, i);
+    struct bands bands = bands_of(step, i);
     const int32_t *ids = step->member_of_row[row]->call->ids;
     size_t id = ids ? (size_t)ids[token_of(step, row)] : 0;
+    size_t band = bands.count - 1;
+    while (id < bands.first_row[band]) {
+        band--;
+    }
+    struct matrix m = bands.of[band];
+    id -= bands.first_row[band];
     const uint8_t *tile = m.data + id / LANES * m.tile_bytes;
     size_t lane = id % LANES;
     float *out = place_of(step, i->out, row);

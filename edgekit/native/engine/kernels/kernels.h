@@ -21,8 +21,9 @@ enum {
 // Activations are rounded to int8 in the same blocks as the weights that they meet.
 struct rounded_block {
     float scale;
-    // Adding this takes out of a block's sum what it gains where weights are read as unsigned.
-    uint32_t correction;
+    // The sum of its codes. Where weights are read as unsigned, a block's product gains that times
+    // their offset.
+    uint32_t sum;
 };
 
 // The rounded activations of one product's tokens. The codes are [blocks][panels], and a panel has

@@ -39,8 +39,9 @@ const char *check_header(const struct header *h, size_t file_bytes) {
 
 // ---- The words of the table ----
 
-// The tiles of one of MATRICES have the columns, rows, bits and block of the first four sizes.
-enum operand_type { ABSENT, OF_FLOATS, OF_DOUBLES, OF_INDICES, OF_MATRICES };
+// The tiles of one of MATRICES have the columns, rows, bits and block of the first four sizes. A
+// BANDED_MATRIX takes all six.
+enum operand_type { ABSENT, OF_FLOATS, OF_DOUBLES, OF_INDICES, OF_MATRICES, OF_BANDS };
 
 // A CONSTANT lies in the file, and is the same for every token.
 enum placement { ANYWHERE, ROW, STATE, CONSTANT };
@@ -69,6 +70,7 @@ struct signature {
 #define DOUBLES(...) OPERAND(OF_DOUBLES, __VA_ARGS__)
 #define INDICES(...) OPERAND(OF_INDICES, __VA_ARGS__)
 #define MATRICES(...) OPERAND(OF_MATRICES, __VA_ARGS__)
+#define BANDED_MATRIX(placement) OPERAND(OF_BANDS, placement, 1)
 #define IN_PLACE(operand) operand
 #define WHEN(condition, operand) ((condition) ? (operand) : (struct operand_rule){.type = ABSENT})
 #define GIVEN(operand) (i->operand.space != NOWHERE)
@@ -109,21 +111,34 @@ static struct signature signature_of(const struct checker *checker, const struct
 // ---- Operands ----
 
 // Returns the floats that a matrix takes in the file, or 0 if there is no such format.
-static uint64_t matrix_floats(const struct instruction *i) {
-    uint32_t bits = i->PRODUCT.bits;
-    uint32_t block = i->PRODUCT.block;
-    bool is_known = bits >= 2 && bits <= 8;
-    bool is_integer = is_known && block && block % LANES == 0 && block <= MOST_BLOCK;
+static uint64_t matrix_floats(const uint32_t size[4]) {
+    uint32_t bits = size[2];
+    uint32_t block = size[3];
+    bool is_integer = bits >= 2 && bits <= 8 && block && block % LANES == 0 && block <= MOST_BLOCK;
     if (!is_integer && bits != 32) {
         return 0;
     }
-    struct matrix m = matrix_at(NULL, i->size);
+    struct matrix m = matrix_at(NULL, size);
     return (uint64_t)tile_count(&m) * m.tile_bytes / sizeof(float);
+}
+
+static uint64_t banded_floats(const struct instruction *i) {
+    uint32_t last[4] = {i->size[0], i->size[1], i->size[2], i->size[3]};
+    uint64_t floats = 0;
+    for (size_t n = 4; n < COUNT_OF(i->size) && i->size[n]; n++) {
+        uint32_t band[4] = {last[0], i->size[n] / LANES * LANES, i->size[n] % LANES, last[3]};
+        if (last[2] == 32 || band[1] >= last[1] || !matrix_floats(band)) {
+            return 0;
+        }
+        floats += matrix_floats(band);
+        last[1] -= band[1];
+    }
+    return matrix_floats(last) ? floats + matrix_floats(last) : 0;
 }
 
 // Returns the floats that an operand takes for one token, or 0 if its shape is empty or too large.
 static uint64_t floats_of(const struct instruction *i, struct operand_rule rule) {
-    uint64_t floats = rule.type == OF_MATRICES ? matrix_floats(i) : rule.type == OF_DOUBLES ? 2 : 1;
+    uint64_t floats = rule.type == OF_BANDS ? banded_floats(i) : rule.type == OF_MATRICES ? matrix_floats(i->size) : rule.type == OF_DOUBLES ? 2 : 1;
     for (size_t n = 0; n < rule.rank; n++) {
         if (__builtin_mul_overflow(floats, rule.shape[n], &floats)) {
             return 0;
@@ -133,7 +148,7 @@ static uint64_t floats_of(const struct instruction *i, struct operand_rule rule)
 }
 
 static bool is_well_placed(struct operand operand, struct operand_rule rule) {
-    uint64_t alignment = rule.type == OF_MATRICES ? LANES : rule.type == OF_DOUBLES ? 2 : 1;
+    uint64_t alignment = rule.type >= OF_MATRICES ? LANES : rule.type == OF_DOUBLES ? 2 : 1;
     switch (rule.placement) {
     case ROW:
         return operand.space == IN_ROW;

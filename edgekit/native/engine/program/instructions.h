@@ -76,9 +76,10 @@ INSTRUCTION(ANGLES, (pairs, long_above), EACH_TOKEN(find_angles),
     .b = DOUBLES(CONSTANT, pairs))
 
 // The row of b for the token's id.
-INSTRUCTION(LOOK_UP, (columns, rows, bits, block), EACH_TOKEN(look_up_row),
+INSTRUCTION(LOOK_UP, (columns, rows, bits, block, first_band, second_band),
+    EACH_TOKEN(look_up_row),
     .out = FLOATS(ANYWHERE, columns),
-    .b = MATRICES(CONSTANT, 1))
+    .b = BANDED_MATRIX(CONSTANT))
 
 // The call's floats, if it gave any.
 INSTRUCTION(EMBEDDINGS, (width), EACH_TOKEN(copy_embedding),
@@ -98,10 +99,11 @@ INSTRUCTION(STORE, (cache, heads, head_dim, slots), EACH_TOKEN(store_entries),
              slots % SEGMENT == 0 && !(slots && HEADER.state_floats)))
 
 // a times the matrix b, plus c.
-INSTRUCTION(PRODUCT, (columns, rows, bits, block), ALL_TOKENS(multiply_by_matrix),
+INSTRUCTION(PRODUCT, (columns, rows, bits, block, first_band, second_band),
+    ALL_TOKENS(multiply_by_matrix),
     .out = FLOATS(ANYWHERE, rows),
     .a = FLOATS(ROW, columns),
-    .b = MATRICES(CONSTANT, 1),
+    .b = BANDED_MATRIX(CONSTANT),
     .c = WHEN(GIVEN(c), FLOATS(ANYWHERE, rows)))
 
 // The queries a, times `number`, attend to a cache. b caps the scores, and c is as for STORE.

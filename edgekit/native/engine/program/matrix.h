@@ -12,6 +12,8 @@
 //   4 lines with four bits of two groups each,
 //   2 lines with two bits of four groups each,
 //   1 line with one bit of all eight groups.
+//
+// A matrix of integers may be up to three bands of rows with different widths, one after the other.
 #pragma once
 
 #include <stddef.h>
@@ -44,6 +46,32 @@ static inline struct matrix matrix_at(const void *data, const uint32_t size[4]) 
 
 static inline uint32_t tile_count(const struct matrix *m) {
     return (m->rows + LANES - 1) / LANES;
+}
+
+enum { MOST_BANDS = 3 };
+
+struct bands {
+    uint32_t count, first_row[MOST_BANDS];
+    struct matrix of[MOST_BANDS];
+};
+
+// After the four sizes of matrix_at, `size` has two for the bands before the last, or zeros. Each
+// is the band's rows, which are whole tiles, plus its bits. The last band has the rest.
+static inline struct bands bands_at(const void *data, const uint32_t size[6]) {
+    struct bands bands = {0};
+    uintptr_t start = (uintptr_t)data;
+    for (uint32_t row = 0, is_last = 0; !is_last; bands.count++) {
+        uint32_t band = bands.count + 1 < MOST_BANDS ? size[4 + bands.count] : 0;
+        is_last = !band;
+        uint32_t rows = is_last ? size[1] - row : band / LANES * LANES;
+        struct matrix m = matrix_at((const void *)start, // NOLINT(performance-no-int-to-ptr)
+                                    (uint32_t[]){size[0], rows, is_last ? size[2] : band % LANES, size[3]});
+        bands.of[bands.count] = m;
+        bands.first_row[bands.count] = row;
+        start += tile_count(&m) * m.tile_bytes;
+        row += rows;
+    }
+    return bands;
 }
 
 // Returns the signed code at a column, for the row `lane` of a tile.

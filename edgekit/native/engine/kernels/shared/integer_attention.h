@@ -11,7 +11,7 @@
 enum { HALF = SEGMENT / 2, PAIR = TILES > 1 ? 2 : 1, CACHE_AHEAD_BYTES = 2048 };
 static const float LOG2_E = 1.44269504F, LN_2 = 0.693147181F, UNSEEN = -1e30F;
 
-// Scores are in powers of two, so each query's scale holds LOG2_E.
+// Scores are in powers of two, so each query's scale holds LOG2_E. Its sum holds OFFSET_8.
 struct rounded_queries {
     struct rounded_block of[QUERIES];
     int8_t codes[]; // One panel.
@@ -81,7 +81,8 @@ static void round_query(const float *query, uint32_t head_dim, float scale, void
     struct rounded_queries *queries = to;
     uint32_t width = turn_head(query, head_dim, turned);
     struct rounded_block block =
-        round_block(turned, width, width, queries->codes + index * RUN, QUERIES, OFFSET_8);
+        round_block(turned, width, width, queries->codes + index * RUN, QUERIES);
+    block.sum *= OFFSET_8;
     block.scale *= scale * LOG2_E / (float)turned_channels(width);
     queries->of[index] = block;
 }
@@ -135,7 +136,7 @@ INLINE void find_scores(struct attending *a, size_t first, size_t count) {
             f32x16 exponents = s->cap == 0.0F ? load(a->scales->exponent + at) : splat(0.0F);
             UNROLLED for (size_t q = 0; q < count; q++) {
                 struct rounded_block query = queries->of[first + q];
-                u32x16 exact = (u32x16)total(&sums, &of, n, q) + (OFFSET_8 ? query.correction : 0);
+                u32x16 exact = (u32x16)total(&sums, &of, n, q) - (OFFSET_8 ? query.sum : 0);
                 f32x16 scores = __builtin_convertvector((i32x16)exact, f32x16) * of_keys;
                 store(&a->scores[first + q][at], fused(scores, splat(query.scale), exponents));
             }

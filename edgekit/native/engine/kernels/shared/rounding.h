@@ -27,7 +27,7 @@ INLINE void put_codes(int8_t *to, size_t panel, i32x16 wide) {
 
 // Rounds `count` floats, and fills the rest of the block with zeros.
 INLINE struct rounded_block round_block(const float *x, size_t count, size_t block, int8_t *to,
-                                        size_t panel, uint32_t offset) {
+                                        size_t panel) {
     float largest = largest_of(x, count);
     float factor = factor_for(largest);
     u32x16 sums = {0};
@@ -36,7 +36,7 @@ INLINE struct rounded_block round_block(const float *x, size_t count, size_t blo
         put_codes(to, panel, wide);
         sums += (u32x16)wide;
     }
-    return (struct rounded_block){largest / 127.0F, -offset * __builtin_reduce_add(sums)};
+    return (struct rounded_block){largest / 127.0F, __builtin_reduce_add(sums)};
 }
 
 INLINE uint32_t offset_of(uint32_t bits) {
@@ -50,15 +50,14 @@ static void round_row(const struct matrix *m, const float *x, const struct round
     size_t panel = slots == 1 ? 1 : PANEL;
     int8_t *codes = to->codes + token / PANEL * PANEL * size + token % PANEL * RUN;
     struct rounded_block *block = to->blocks + token;
-    uint32_t offset = offset_of(m->bits);
     for (size_t start = 0, end = m->padded, columns = m->columns; start < end; start += size) {
         // The usual sizes get code of their own, which keeps a block in registers.
         size_t count = start < columns ? MIN(size, columns - start) : 0;
         const float *some = x + MIN(start, columns);
-        *block = count == 192 && size == 192   ? round_block(some, 192, 192, codes, panel, offset)
-                 : count == 128 && size == 128 ? round_block(some, 128, 128, codes, panel, offset)
-                 : count == 64 && size == 64   ? round_block(some, 64, 64, codes, panel, offset)
-                                             : round_block(some, count, size, codes, panel, offset);
+        *block = count == 192 && size == 192   ? round_block(some, 192, 192, codes, panel)
+                 : count == 128 && size == 128 ? round_block(some, 128, 128, codes, panel)
+                 : count == 64 && size == 64   ? round_block(some, 64, 64, codes, panel)
+                                             : round_block(some, count, size, codes, panel);
         codes += slots * size;
         block += slots;
     }

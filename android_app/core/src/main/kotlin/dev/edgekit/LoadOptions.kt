@@ -10,8 +10,8 @@ public class LoadOptions @JvmOverloads constructor(
     public var allowFallback: Boolean = false,
     /** A smaller bundle with the same vocabulary, which guesses tokens ahead. No reply changes. */
     public var draft: ModelBundle? = null,
-    /** Guesses tokens ahead from the text so far. No reply changes. */
-    public var promptLookup: Boolean = false,
+    /** Guesses tokens ahead from the text so far. On `cpu` that changes no reply, and is the default. */
+    public var promptLookup: Boolean? = null,
     /** Holds this many tokens in the KV cache, and evicts to go on. [context] then limits the whole sequence. */
     public var kvBudget: Int? = null,
     /** What stays when [kvBudget] evicts. The default is [KvPolicy.WINDOW]. */
@@ -28,12 +28,17 @@ public class LoadOptions @JvmOverloads constructor(
     /** In bytes. The cache shrinks, and the draft is left out, until the model's predicted peak fits. */
     public var memoryBudget: Long? = null,
     /** In bytes. Earlier prompts are kept in this much memory, and the one that was used longest ago goes first. */
-    public var prefixMemory: Long? = null
+    public var prefixMemory: Long? = null,
+    /** Whether the draft inside the bundle guesses tokens ahead. By default it does, if there is one and no [draft]. */
+    public var bundledDraft: Boolean? = null,
+    /** How many replies [TextModel.generateMany] computes at once. The default is 8, or what [memoryBudget] holds. */
+    public var parallel: Int? = null
 ) {
     /** The name of an option that is set, and that only a language model takes. */
     internal val languageOption: String?
-        get() = mapOf("draft" to draft, "promptLookup" to promptLookup.takeIf { it }, "kvBudget" to kvBudget)
+        get() = mapOf("draft" to draft, "promptLookup" to promptLookup.takeIf { it == true }, "kvBudget" to kvBudget)
             .plus(mapOf("kvPolicy" to kvPolicy, "memoryBudget" to memoryBudget, "prefixMemory" to prefixMemory))
+            .plus(mapOf("bundledDraft" to bundledDraft.takeIf { it == true }, "parallel" to parallel?.takeIf { it > 1 }))
             .entries.find { it.value != null }?.key
 }
 

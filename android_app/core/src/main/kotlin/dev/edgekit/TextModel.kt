@@ -12,6 +12,7 @@ import dev.edgekit.text.Loading
 import dev.edgekit.text.Prompt
 import dev.edgekit.text.jsonOf
 import dev.edgekit.text.putFraming
+import dev.edgekit.text.replies
 import dev.edgekit.text.reply
 import dev.edgekit.text.savingWork
 import dev.edgekit.text.workOf
@@ -88,6 +89,13 @@ public class TextModel internal constructor(private val loading: Loading, origin
         options: GenerateOptions = GenerateOptions(),
         listener: TextListener? = null
     ): Reply = answer(Prompt(tokenIds), options, options.cancellation, listener)
+
+    /** Answers several conversations together, each exactly as [generate] would. [LoadOptions.parallel] run at once. */
+    @JvmOverloads
+    public fun generateMany(
+        conversations: List<List<Message>>,
+        options: GenerateOptions = GenerateOptions()
+    ): List<Reply> = gate.call { gate.replies(conversations.map { Prompt(it) }, options) }
 
     /**
      * Answers a request for a chat completion. The request, the chunks and the reply are OpenAI's JSON, as

@@ -6,6 +6,7 @@ import dev.edgekit.engine.Gate
 import dev.edgekit.engine.Owner
 import dev.edgekit.engine.Stopped
 import java.io.File
+import kotlinx.serialization.Serializable
 
 /** `edgekit_event_kind`, in its order. */
 internal enum class EventKind { DONE, CHUNK, PAUSE, WARNING, QUESTION, COMPUTE }
@@ -21,6 +22,15 @@ internal class Work(
     val output: Memory? = null,
     val file: File? = null
 )
+
+/** The job "many", which runs replies of one kind as a batch. Its result is [Many]. */
+internal fun together(kind: String, works: List<Work>): Work {
+    val replies = works.joinToString(",") { """{"request": ${it.request}, "pictures": ${it.pictures.size}}""" }
+    return Work("many", """{"kind": "$kind", "replies": [$replies]}""", works.flatMap { it.pictures })
+}
+
+@Serializable
+internal class Many<Result>(val replies: List<Result>)
 
 /**
  * Runs a job to its end, and returns its result. [listener] gets each chunk and each warning between the gate's

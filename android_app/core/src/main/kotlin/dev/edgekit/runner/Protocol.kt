@@ -15,10 +15,12 @@ internal class Job(
     val threads: Int? = null,
     val promptTokens: Int = 512,
     val newTokens: Int = 128,
+    val clients: Int = 1,
     val warmup: Int = 1,
     val repeats: Int = 5,
     val inOrder: Boolean = false,
     val draft: String? = null,
+    val bundledDraft: Boolean = false,
     val promptLookup: Boolean = false,
     val kvBudget: Int? = null,
     val kvPolicy: String? = null,
@@ -31,7 +33,7 @@ internal class Job(
     init {
         require(version == 1) { "its version is $version, and this runner reads 1. Install a newer app" }
         require(workload in setOf("fixed", "conversation", "sustained", "check")) { "$workload is no workload" }
-        require(minOf(promptTokens, newTokens, repeats, inferences) >= 1) { "a count is below 1" }
+        require(minOf(promptTokens, newTokens, clients, repeats, inferences) >= 1) { "a count is below 1" }
     }
 }
 
@@ -74,7 +76,8 @@ internal data class Trial(
     val endS: Double,
     val timeline: List<Span> = emptyList(),
     val tileS: Double? = null,
-    val repeat: Int? = null
+    val repeat: Int? = null,
+    val clients: Int = 1
 ) : Event
 
 @Serializable

@@ -127,7 +127,9 @@ public class Runner(private val host: RunnerHost, private val output: TextListen
             context = context,
             provider = host.provider(bundle),
             draft = job.draft?.let { ModelBundle.open(file.resolveSibling(it)) },
+            bundledDraft = job.bundledDraft,
             promptLookup = job.promptLookup,
+            parallel = job.clients,
             kvBudget = job.kvBudget,
             kvPolicy = job.kvPolicy?.let { named<KvPolicy>(it) },
             performanceMode = job.performanceMode?.let { named<PerformanceMode>(it) }

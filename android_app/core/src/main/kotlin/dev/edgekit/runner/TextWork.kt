@@ -5,8 +5,10 @@ import dev.edgekit.GenerateOptions
 import dev.edgekit.Message
 import dev.edgekit.Role
 import dev.edgekit.TextModel
+import dev.edgekit.binding.Many
 import dev.edgekit.binding.PartRole
 import dev.edgekit.binding.run
+import dev.edgekit.binding.together
 import dev.edgekit.bundle.Reference
 import dev.edgekit.bundle.json
 import dev.edgekit.onnx.GraphDecoder
@@ -64,12 +66,15 @@ internal class TextWork(private val model: TextModel, private val job: Job) : Wo
     private fun fresh(tokens: Int, warmup: Boolean): Trial {
         val asked = prompt
         model.reset()
-        return timed(asked, tokens, warmup)
+        if (job.clients == 1 || tokens == 1) return timed(asked, tokens, warmup)
+        // Several clients first read all their prompts, and then decode together.
+        val (first, rest) = timed(asked, 1, warmup) to timed(asked, tokens - 1, warmup)
+        return first.copy(newTokens = first.newTokens + rest.newTokens, endS = rest.endS)
     }
 
     /** Repeats the reference's ids. That would make guessing too easy, so with guesses the model writes the rest. */
     private fun fixedPrompt(): IntArray {
-        val guesses = job.draft != null || job.promptLookup
+        val guesses = job.draft != null || job.bundledDraft || job.promptLookup
         val missing = if (guesses) job.promptTokens - reference.promptIds.size else 0
         val ids = reference.promptIds.toMutableList()
         if (missing > 0) ids += continued(ids.toIntArray(), missing, temperature = 1).tokenIds
@@ -100,9 +105,26 @@ internal class TextWork(private val model: TextModel, private val job: Job) : Wo
 
     /** A trial's prompt tokens are those that were not in the cache. */
     private fun timed(ids: IntArray, count: Int, warmup: Boolean): Trial {
+        if (job.clients > 1) return timedClients(ids, count, warmup)
         val timesS = arrayListOf(now())
         val made = continued(ids, count) { timesS += now() }
         return Trial(warmup, ids.size - made.cachedTokens, made.tokenIds.size, timesS[0], timesS[1], timesS.last())
+    }
+
+    /** Each client has the prompt, turned by its number. The trial counts the tokens of all. */
+    private fun timedClients(ids: IntArray, count: Int, warmup: Boolean): Trial {
+        val works = List(job.clients) { client ->
+            workOf("tokens") {
+                put("prompt", jsonOf(IntArray(ids.size) { ids[(it + client) % ids.size] }))
+                put("max_tokens", count)
+                put("cache_salt", "$client")
+            }
+        }
+        val startS = now()
+        val made = json.decodeFromString<Many<Continued>>(model.gate.run(together("tokens", works))).replies
+        val endS = now()
+        val computed = made.sumOf { ids.size - it.cachedTokens }
+        return Trial(warmup, computed, made.sumOf { it.tokenIds.size }, startS, endS, endS, clients = job.clients)
     }
 
     /** Returns a trial, in which a stop id counts as a new token, and the reply's whole text. */

@@ -11,13 +11,15 @@ import dev.edgekit.engine.Owner
 import dev.edgekit.engine.checkPlacement
 import dev.edgekit.onnx.GraphDecoder
 import dev.edgekit.onnx.TileEncoder
+import kotlinx.serialization.json.JsonPrimitive
 import kotlinx.serialization.json.buildJsonObject
 import kotlinx.serialization.json.put
 
 /** The JSON of `edgekit_options`, which the library checks. */
 internal fun settingsOf(options: LoadOptions): String = buildJsonObject {
     put("context", options.context)
-    put("draft", options.draft?.folder?.path)
+    put("draft", options.draft?.let { JsonPrimitive(it.folder.path) } ?: JsonPrimitive(options.bundledDraft))
+    put("parallel", options.parallel)
     put("prompt_lookup", options.promptLookup)
     put("kv_budget", options.kvBudget)
     put("kv_policy", options.kvPolicy?.name?.lowercase())

@@ -8,12 +8,15 @@ import dev.edgekit.Reply
 import dev.edgekit.TextListener
 import dev.edgekit.ToolCall
 import dev.edgekit.binding.EventKind
+import dev.edgekit.binding.Many
 import dev.edgekit.binding.NativeModel
 import dev.edgekit.binding.inKotlinWords
 import dev.edgekit.binding.run
+import dev.edgekit.binding.together
 import dev.edgekit.bundle.json
 import dev.edgekit.engine.Gate
 import dev.edgekit.plan.now
+import dev.edgekit.requireInput
 import kotlinx.serialization.Serializable
 import kotlinx.serialization.json.JsonObject
 
@@ -90,4 +93,15 @@ internal fun Gate<NativeModel>.reply(
     }
     val rate = if (timesS.size > 1) (timesS.size - 1) / (timesS.last() - timesS.first()) else null
     return json.decodeFromString<Ending>(result).typed(rate, warnings)
+}
+
+/** Runs several replies as one batch. Each is given the warnings of all. */
+internal fun Gate<NativeModel>.replies(prompts: List<Prompt>, options: GenerateOptions): List<Reply> {
+    requireInput(options.onToken == null && options.onReasoning == null) {
+        "onToken and onReasoning could not tell the replies apart. Use generate."
+    }
+    val warnings = LinkedHashSet<String>()
+    val work = together("generate", prompts.map { replyWork(it, options) })
+    val result = run(work, options.cancellation ?: Cancellation()) { _, text -> warnings += inKotlinWords(text) }
+    return json.decodeFromString<Many<Ending>>(result).replies.map { it.typed(null, warnings.toList()) }
 }
