@@ -9,6 +9,9 @@
 
 #define MARK() __asm__ volatile("hint #127" ::: "memory")
 
+// The NEON kernels take two tiles at a time.
+enum { ROWS = 2 * LANES };
+
 typedef void peer_product(int columns, float *sums, size_t stride, const void *weights,
                           const void *inputs, int tokens, int rows);
 
@@ -23,22 +26,22 @@ int main(int count, char **words) {
     if (count == 5) {
         peer_product *product = (peer_product *)dlsym(dlopen(words[3], RTLD_LAZY), words[4]);
         MARK();
-        product((int)columns, sums, LANES, weights, codes, (int)tokens,
-                tokens == 1 ? STREAMS * LANES : LANES);
+        product((int)columns, sums, ROWS, weights, codes, (int)tokens, ROWS);
         MARK();
         return 0;
     }
     const struct kernels *kernels = choose_kernels(words[3]);
     uint32_t size[] = {columns, LANES, (uint32_t)atoi(words[4]), (uint32_t)atoi(words[5])};
     struct matrix m = matrix_at(weights, size);
-    const uint8_t *tiles[STREAMS] = {weights, weights};
-    struct rounded x = {codes, blocks, columns, columns / LANES};
-    MARK();
-    if (tokens == 1) {
-        kernels->decode(&m, tiles, STREAMS, x, sums);
-    } else {
-        kernels->product(&m, weights, x, tokens, sums, scratch);
+    float *outs[TOKENS_AT_ONCE];
+    for (size_t token = 0; token < tokens; token++) {
+        outs[token] = sums + token * ROWS;
     }
+    struct product product = {&m,         {weights, weights},
+                              {0, LANES}, {codes, blocks, tokens, slots_for(kernels, tokens)},
+                              outs,       scratch};
+    MARK();
+    kernels->product(&product);
     MARK();
     return 0;
 }

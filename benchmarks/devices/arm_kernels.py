@@ -1,6 +1,6 @@
 """The multiply-adds per cycle that llvm-mca predicts for our Arm products, and for llama.cpp's.
 
-    python -m benchmarks.devices.arm_kernels DOTPROD_LIBRARY I8MM_LIBRARY
+    python -m benchmarks.devices.arm_kernels [DOTPROD_LIBRARY I8MM_LIBRARY]
 
 Those are llama.cpp's libggml-cpu.so for arm64, built without and with i8mm. Each product runs under
 qemu-user, and every instruction that it executes goes through the model of a core. So scales and
@@ -16,9 +16,9 @@ from pathlib import Path
 
 from edgekit.native import build
 
-_COLUMNS = 512
-#: The peer's name for it, and the tokens and rows that arm_kernels.c multiplies.
-_PHASES = {"Prefill": ("gemm", 128, 16), "Decode": ("gemv", 1, 32)}
+_COLUMNS, _ROWS = 512, 32
+#: The peer's name for it, and the tokens that arm_kernels.c multiplies.
+_PHASES = {"Prefill": ("gemm", 128), "Four tokens": ("gemm", 4), "Decode": ("gemv", 1)}
 #: Each core with our kernels for it, and the layout that llama.cpp chooses there.
 _CORES = {
     "cortex-a55": ("neon-dotprod", "4x4"),
@@ -27,7 +27,7 @@ _CORES = {
     "cortex-a710": ("neon-i8mm", "4x8"),
 }
 #: Our bits and block, by the peer's format.
-_FORMATS = {"q8_0": (8, 64), "q4_0": (4, 64)}
+_FORMATS = {"q8_0": (8, 128), "q4_0": (4, 128)}
 _MARK = "d5032fff"
 
 
@@ -85,19 +85,20 @@ def main(libraries: dict[str, str]) -> None:
         objects = build.compile_objects("linux-arm64", Path(folder))
         harness = f"-I{build.SOURCES}", Path(__file__).with_suffix(".c")
         build.compiler("-target", target.triple, "-O2", *harness, *objects, "-o", program)
-        print(f"| Core | Bits | {' | '.join(_PHASES)} | Our spills |\n|---|---|---|---|---|")
+        print(f"| Core | Bits | {' | '.join(_PHASES)} | Our spills |\n{'|---' * 6}|")
         for core, (kernels, layout) in _CORES.items():
             for kind, (bits, block) in _FORMATS.items():
                 cells, spilled = [], 0
-                for name, tokens, rows in _PHASES.values():
+                for name, tokens in _PHASES.values():
                     function = f"ggml_{name}_{kind}_{layout}_q8_0"
                     ours = traced(program, _COLUMNS, tokens, kernels, bits, block)
-                    theirs = traced(program, _COLUMNS, tokens, libraries[kernels], function)
-                    rates = (_COLUMNS * rows * tokens / cycles(t, core) for t in (ours, theirs))
-                    cells.append("{:.1f} / {:.1f}".format(*rates))
+                    peer = [libraries[kernels]] if libraries else []
+                    theirs = [traced(program, _COLUMNS, tokens, path, function) for path in peer]
+                    rates = (_COLUMNS * _ROWS * tokens / cycles(t, core) for t in (ours, *theirs))
+                    cells.append(" / ".join(f"{rate:.1f}" for rate in rates))
                     spilled += spills(ours)
                 print(f"| {core} | {bits} | {' | '.join(cells)} | {spilled} |", flush=True)
 
 
 if __name__ == "__main__":
-    main(dict(zip(("neon-dotprod", "neon-i8mm"), sys.argv[1:], strict=True)))
+    main(dict(zip(("neon-dotprod", "neon-i8mm"), sys.argv[1:], strict=False)))

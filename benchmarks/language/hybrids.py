@@ -20,7 +20,8 @@ import click
 
 import edgekit
 from benchmarks.harness.timing import Workload, interleaved, ratio
-from benchmarks.language.llm_cpu import MODEL, WORKLOADS, Contest
+from benchmarks.language.llm_cpu import MODEL
+from benchmarks.peers.contest import WORKLOADS, Contest
 from edgekit.bundle.folder import open_bundle
 from edgekit.common.host import peak_rss_bytes
 from edgekit.common.plugins import need

@@ -1,208 +1,234 @@
-"""edgekit against llama.cpp on SmolLM2: size, quality, speed and the time to load.
+"""edgekit's CPU engine against the fastest llama.cpp, on SmolLM2: size, quality and speed.
 
-The table `runners` has LiteRT-LM, ExecuTorch and ONNX Runtime GenAI. Their exports take an hour.
+    python -m benchmarks.language.llm_cpu --llama-bench PATH \\
+        --data wikitext2-test.txt --calibration wikitext2-valid.txt
 
-    python -m benchmarks.language.llm_cpu --data wikitext2-test.txt
-    python -m benchmarks.language.llm_cpu --data wikitext2-test.txt --model smollm2-1.7b --rounds 3
-    python -m benchmarks.language.llm_cpu runners --data wikitext2-test.txt --rounds 7
-
-Run it on an idle machine. Bundles and GGUF files are kept in the work folder and used again.
-To compare on AVX2 where the CPU has more, set EDGEKIT_KERNELS=avx2, and build llama-cpp-python with
-CMAKE_ARGS="-DGGML_NATIVE=OFF -DGGML_AVX2=ON".
+Give --llama-bench once for each build, such as llama.cpp and ik_llama.cpp. Beside each must lie its
+llama-quantize, llama-imatrix, llama-perplexity and llama-batched-bench. Each row takes the fastest
+build at its fastest settings. To compare on AVX2 where the CPU has more, set EDGEKIT_KERNELS=avx2,
+and give builds for AVX2. Run it on an idle machine. Models are kept in the work folder.
 """
 
-import ctypes
-import time
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import click
-import numpy as np
 
 import edgekit
+from benchmarks.harness.peaks import Peaks
 from benchmarks.harness.scoring import quality_of, scored_windows
-from benchmarks.harness.timing import Workload, interleaved, ratio, settle
-from benchmarks.peers import llama_cpp as llama_cpp_peer
-from benchmarks.peers.llama_cpp import CONTEXT, PeerSettings, open_peer
-from benchmarks.peers.vendor_exports import EXPORTERS
-from benchmarks.peers.vendor_runners import print_runners
+from benchmarks.harness.timing import Workload, interleaved, ratio
+from benchmarks.language.serving import served
+from benchmarks.language.speculation import chat_tokens_per_s
+from benchmarks.peers.llama_tools import SETTINGS, Peer
 from edgekit.binding.library import kernels_in_use
 from edgekit.bundle.folder import open_bundle
-from edgekit.common.arrays import Array
 from edgekit.common.host import cpu_name
 from edgekit.llm.loading import open_decoder
-from edgekit.llm.session import Session
-from edgekit_zoo.text.checkpoint import Checkpoint, open_checkpoint
+from edgekit_zoo.text.checkpoint import open_checkpoint
 
-MODEL = "smollm2-135m"
-#: By model, our quantizations and their peers. Of several peers, the faster one counts.
-PEERS = {
-    MODEL: {"w8": ["Q8_0"], "w8a8": ["Q8_0"], "w4": ["Q4_0", "Q4_K_M"]},
-    "smollm2-1.7b": {"w8": ["Q8_0"], "w4": ["Q4_K_M"]},
+MODEL, LARGE, WORK = "smollm2-135m", "smollm2-1.7b", "bundles/benchmark"
+_PREFILL, _LONG_PREFILL, _DECODE = Workload(512), Workload(2048), Workload(1, 128)
+_CONTEXT, _CLIENTS = 2304, 8
+_BATCHED_FLAGS = "-rtr -ctk q8_0", "-rtr -ctk bf16 -ctv bf16", "-rtr", ""
+
+#: By model, our bundles and their recipes.
+_BUNDLES: dict[str, dict[str, dict[str, Any]]] = {
+    MODEL: {
+        "w8": {},
+        "6.5 bits": {"weight_bits": 6.5},
+        "w4": {"quant": "w4"},
+        "4.4 bits": {"weight_bits": 4.4},
+    },
+    LARGE: {
+        "w8": {},
+        "6.3 bits": {"weight_bits": 6.3, "bundle_draft": "auto"},
+        "w4": {"quant": "w4"},
+        "3.5 bits": {"weight_bits": 3.5, "keep": True},
+    },
 }
-WORKLOADS = {
-    "Prefill": Workload(prompt_tokens=512),
-    "Decode": Workload(prompt_tokens=1, decoded_tokens=128),
-    "Decode after 2,000": Workload(prompt_tokens=2000, decoded_tokens=64),
+_PEERS_FILES = {MODEL: ("Q8_0", "Q5_0", "IQ4_NL"), LARGE: ("Q8_0", "IQ4_NL", "IQ3_K", "IQ3_S")}
+
+
+@dataclass(frozen=True)
+class Row:
+    """Our bundle, and the peer's file whose KL it matches, on one kind of work."""
+
+    ours: str
+    theirs: str
+    title: str
+    workload: Workload
+
+
+_ROWS = {
+    MODEL: [
+        Row("w8", "Q8_0", "Prefill of 512", _PREFILL),
+        Row("6.5 bits", "Q8_0", "Prefill of 512", _PREFILL),
+        Row("w8", "Q8_0", "Prefill of 2,048", _LONG_PREFILL),
+        Row("4.4 bits", "IQ4_NL", "Prefill of 512", _PREFILL),
+        Row("w8", "Q8_0", "Decode", _DECODE),
+        Row("6.5 bits", "Q8_0", "Decode", _DECODE),
+        Row("4.4 bits", "IQ4_NL", "Decode", _DECODE),
+        Row("6.5 bits", "Q8_0", "Sampled chat", _DECODE),
+        Row("6.5 bits", "Q8_0", "8 clients", _DECODE),
+    ],
+    LARGE: [
+        Row("w8", "Q8_0", "Prefill of 512", _PREFILL),
+        Row("6.3 bits", "Q8_0", "Prefill of 512", _PREFILL),
+        Row("w8", "Q8_0", "Decode", _DECODE),
+        Row("6.3 bits", "Q8_0", "Decode", _DECODE),
+        Row("6.3 bits", "Q8_0", "Chat with its draft", _DECODE),
+    ],
 }
-PEER_SETTINGS = (
-    PeerSettings(flash_attention=True, micro_batch=512, cache_type="F16"),
-    PeerSettings(flash_attention=False, micro_batch=128, cache_type="F16"),
-    PeerSettings(flash_attention=True, micro_batch=128, cache_type="F16"),
-    PeerSettings(flash_attention=False, micro_batch=512, cache_type="F32"),
-)
+Measure = Callable[[], float]
 
 
 @dataclass(frozen=True)
 class Contest:
-    peers: dict[str, list[str]]
-    #: Our bundles by their quantization, and the peer's files by their kind.
-    paths: dict[str, Path]
-    threads: int
+    model: str
+    folder: Path
+    peers: list[Peer]
+    calibration: Path
+    settings: tuple[str, ...]
     rounds: int
 
-    def open(self, name: str, settings: PeerSettings = PEER_SETTINGS[0]) -> Session:
-        if name not in self.peers:
-            return open_peer(self.paths[name], self.threads, settings)
-        model = open_bundle(self.paths[name]).decoder
-        return open_decoder(model, threads=self.threads, context=CONTEXT)
+    @property
+    def threads(self) -> int:
+        return self.peers[0].threads
 
-    def size_bytes(self, name: str) -> int:
-        path = self.paths[name]
-        return open_bundle(path).size_bytes if name in self.peers else path.stat().st_size
+    def bundle(self, name: str) -> Path:
+        if not (path := self.folder / name.replace(" ", "-")).exists():
+            edgekit.convert(self.model, output=path, **_BUNDLES[self.model][name])
+        return path
 
-    def fastest(self, name: str, workload: Workload) -> Session:
-        """Gives the peer its best settings for this workload."""
-        if name in self.peers:
-            return self.open(name)
-        tried = {str(settings): self.open(name, settings) for settings in PEER_SETTINGS}
-        rates = interleaved(tried, workload.tokens_per_s, rounds=3)
-        best = max(rates, key=lambda settings: median(rates[settings]))
-        click.echo(f"{name}, {workload}: {best}", err=True)
-        return tried[best]
+    def floats(self) -> Path:
+        if not (path := self.folder / "f16").exists():
+            edgekit.convert(self.model, output=path, target="gguf", quant="f16", rotate=False)
+        return path / "model.gguf"
+
+    def peers_file(self, kind: str) -> Path:
+        if not (path := self.folder / f"{kind}.gguf").exists():
+            self.peers[0].quantize(self.floats(), self.calibration, path, kind)
+        return path
+
+    def print_quality(self, data: Path) -> None:
+        windows = scored_windows(open_checkpoint(self.model), data)
+        click.echo("| Quantizer | MB | KL |\n|---|---|---|")
+        for name in _BUNDLES[self.model]:
+            manifest = (bundle := open_bundle(self.bundle(name))).manifest
+            draft = manifest.draft.parts[0].files if manifest.draft else []
+            size_bytes = bundle.size_bytes - sum(manifest.files[file].size_bytes for file in draft)
+            kl = quality_of(open_decoder(bundle.decoder), windows).kl
+            click.echo(f"| edgekit, {name} | {size_bytes / 1e6:,.1f} | {kl:.4f} |")
+        for kind in _PEERS_FILES[self.model]:
+            kl = self.peers[0].kl(self.floats(), data, file := self.peers_file(kind))
+            click.echo(f"| {kind} | {file.stat().st_size / 1e6:,.1f} | {kl:.4f} |")
+
+    def print_speed(self) -> None:
+        """Rows with the same peer and work share their rounds."""
+        peaks, groups = Peaks(self.folder, self.threads), dict[object, list[Row]]()
+        for row in _ROWS[self.model]:
+            groups.setdefault((row.theirs, row.workload, row.title == "8 clients"), []).append(row)
+        click.echo("| Work | Ours, theirs | Ratio | Tokens/s | Of the peak |\n" + "|---" * 5 + "|")
+        for rows in groups.values():
+            runners = {"peer": self._fastest_peer(rows[0])}
+            for number, row in enumerate(rows):
+                runners |= {f"{number}": self._ours(row), f"peak {number}": self._peak(row, peaks)}
+            rates = interleaved(runners, lambda measure: measure(), self.rounds)
+            for number, row in enumerate(rows):
+                click.echo(_line(row, rates[f"{number}"], rates["peer"], rates[f"peak {number}"]))
+
+    def _fastest_peer(self, row: Row) -> Measure:
+        file, tried = self.peers_file(row.theirs), dict[str, Measure]()
+        for peer in self.peers:
+            for flags in _BATCHED_FLAGS if row.title == "8 clients" else self.settings:
+                tried[f"{peer.llama_bench} {flags}"] = (
+                    partial(
+                        peer.batched_tokens_per_s, file, flags, _CLIENTS, _DECODE.decoded_tokens
+                    )
+                    if row.title == "8 clients"
+                    else partial(peer.tokens_per_s, file, flags, row.workload)
+                )
+        return _fastest(tried)
+
+    def _ours(self, row: Row) -> Measure:
+        path = self.bundle(row.ours)
+        if row.title == "8 clients":
+            return partial(served, path, self.threads, _CLIENTS, _DECODE.decoded_tokens)
+        if row.title == "Sampled chat":
+            plain = edgekit.load(path, threads=self.threads, prompt_lookup=False, draft=False)
+            return partial(chat_tokens_per_s, plain, temperature=0.8, top_p=0.95)
+        if row.title == "Chat with its draft":
+            return partial(chat_tokens_per_s, edgekit.load(path, threads=self.threads))
+        session = open_decoder(open_bundle(path).decoder, threads=self.threads, context=_CONTEXT)
+        return partial(row.workload.tokens_per_s, session)
+
+    def _peak(self, row: Row, peaks: Peaks) -> Measure:
+        """Measures the tokens per second that arithmetic, or else memory, would allow at most."""
+        bundle = open_bundle(self.bundle(row.ours))
+        if row.workload.decoded_tokens:
+            file = bundle.folder / bundle.decoder.part_for("decode").files[0]
+            sharing = _CLIENTS if row.title == "8 clients" else 1
+            return lambda: sharing * peaks.bytes_per_s(file) / file.stat().st_size
+        layers = (layer for layer in bundle.manifest.layers if layer.name.startswith("layers."))
+        text, tokens = bundle.decoder.text, row.workload.prompt_tokens
+        # A token meets half of the prompt on average, with its keys and with its values.
+        each = sum(a * b for a, b in (layer.shape for layer in layers))
+        each += text.kv_cache.layers * text.hidden_size * tokens
+        return lambda: peaks.multiply_adds_per_s() / each
 
 
-def _prepare(model: str, checkpoint: Checkpoint, work: Path) -> dict[str, Path]:
-    """Returns the files in an order in which each of ours is next to its peers."""
-    work.mkdir(parents=True, exist_ok=True)
-    paths, floats = dict[str, Path](), work / "F32.gguf"
-    for quant, kinds in PEERS[model].items():
-        paths |= {quant: work / quant} | {kind: work / f"{kind}.gguf" for kind in kinds}
-        if not paths[quant].exists():
-            edgekit.convert(model, output=paths[quant], quant=quant)
-        for kind in (kind for kind in kinds if not paths[kind].exists()):
-            if not floats.exists():
-                llama_cpp_peer.write_gguf(checkpoint, floats)
-            llama_cpp_peer.quantize(floats, paths[kind], kind)
-    floats.unlink(missing_ok=True)
-    return paths
+def _fastest(tried: Mapping[str, Measure]) -> Measure:
+    if len(tried) == 1:
+        return next(iter(tried.values()))
+    rates = interleaved(tried, lambda measure: measure(), rounds=3)
+    best = max(rates, key=lambda name: median(rates[name]))
+    click.echo(f"The fastest is {best}", err=True)
+    return tried[best]
 
 
-def _print_quality(contest: Contest, checkpoint: Checkpoint, data: Path) -> None:
-    windows = scored_windows(checkpoint, data)
-    click.echo("| Model | MB | Perplexity | KL | Top-1 agreement |\n|---|---|---|---|---|")
-    for name in contest.paths:
-        quality = quality_of(contest.open(name), windows)
-        title = f"edgekit `{name}`" if name in contest.peers else f"llama.cpp {name}"
-        click.echo(
-            f"| {title} | {contest.size_bytes(name) / 1e6:,.1f} "
-            f"| {quality.perplexity:.3f} | {quality.kl:.4f} | {quality.top1_agreement:.1%} |"
-        )
+def _line(row: Row, ours: list[float], theirs: list[float], peaks: list[float]) -> str:
+    share = median(rate / peak for rate, peak in zip(ours, peaks, strict=True))
+    bound = "memory" if row.workload.decoded_tokens else "arithmetic"
+    return (
+        f"| {row.title} | {row.ours}, {row.theirs} | {ratio(ours, theirs)} "
+        f"| {median(ours):,.1f} / {median(theirs):,.1f} | {share:.0%} of {bound} |"
+    )
 
 
-def _plain_read_per_s(size_bytes: int, threads: int) -> float:
-    """Times libc's search for a byte that is not there, in one run of memory for each thread."""
-    shares = np.array_split(np.ones(size_bytes, np.uint8), threads)
-    search = ctypes.CDLL(None).memchr
-    search.argtypes = ctypes.c_void_p, ctypes.c_int, ctypes.c_size_t
-    passes = max(10**10 // size_bytes, 1)
-
-    def read(share: Array) -> None:
-        for _ in range(passes):
-            search(share.ctypes.data, 0, share.size)
-
-    settle()
-    with ThreadPoolExecutor(threads) as pool:
-        start = time.perf_counter()
-        list(pool.map(read, shares))
-        return passes * size_bytes / (time.perf_counter() - start)
-
-
-def _print_speed(contest: Contest) -> None:
-    rates = {}
-    for title, workload in WORKLOADS.items():
-        sessions = {name: contest.fastest(name, workload) for name in contest.paths}
-        rates[title] = interleaved(sessions, workload.tokens_per_s, contest.rounds)
-    columns = "Ours", *WORKLOADS, "GB/s in decode, and in a plain read"
-    click.echo(f"| {' | '.join(columns)} |\n|{'---|' * len(columns)}")
-    for quant, kinds in contest.peers.items():
-        cells = []
-        for rate in rates.values():
-            theirs, kind = max((median(rate[kind]), kind) for kind in kinds)
-            speeds = f"{median(rate[quant]):,.1f} / {theirs:,.1f} of {kind}"
-            cells.append(f"{ratio(rate[quant], rate[kind])}; {speeds}")
-        size = (contest.paths[quant] / "decoder.program").stat().st_size
-        plain = median(_plain_read_per_s(size, contest.threads) for _ in range(3))
-        read = f"{median(rates['Decode'][quant]) * size / 1e9:.1f}, {plain / 1e9:.1f}"
-        click.echo(f"| `{quant}` | {' | '.join(cells)} | {read} |")
-
-
-def _print_loading(contest: Contest) -> None:
-    def ours(path: Path) -> float:
-        start = time.perf_counter()
-        model = edgekit.load(path, threads=contest.threads)  # noqa: F841 (closing is not timed)
-        return time.perf_counter() - start
-
-    loaders: dict[str, Callable[[], float]] = {
-        name: partial(ours, path)
-        if name in contest.peers
-        else partial(llama_cpp_peer.load_s, path, contest.threads)
-        for name, path in contest.paths.items()
-    }
-    times = interleaved(loaders, lambda load: load(), contest.rounds)
-    click.echo("Load, in ms: " + ", ".join(f"{n} {1000 * median(s):.0f}" for n, s in times.items()))
+_FILE = click.Path(exists=True, path_type=Path)
 
 
 @click.command(help=__doc__, context_settings={"show_default": True})
-@click.argument("tables", nargs=-1, type=click.Choice(["quality", "speed", "runners"]))
-@click.option("--data", required=True, type=click.Path(exists=True, path_type=Path))
-@click.option("--model", default=MODEL, type=click.Choice(list(PEERS)))
-@click.option("--work", default="bundles/benchmark", type=click.Path(path_type=Path))
+@click.argument("tables", nargs=-1, type=click.Choice(["quality", "speed"]))
+@click.option("--llama-bench", "builds", required=True, multiple=True, type=_FILE)
+@click.option("--data", required=True, type=_FILE, help="The text that is scored.")
+@click.option("--calibration", required=True, type=_FILE, help="For the importance matrix.")
+@click.option("--model", default=MODEL, type=click.Choice(list(_BUNDLES)))
+@click.option("--settings", multiple=True, default=SETTINGS, help="Flags of llama-bench to try.")
+@click.option("--work", default=WORK, type=click.Path(path_type=Path))
 @click.option("--threads", default=2)
-@click.option("--rounds", default=31, type=click.IntRange(2))
-@click.option(
-    "--runner",
-    "runners",
-    multiple=True,
-    default=list(EXPORTERS),
-    type=click.Choice(list(EXPORTERS)),
-)
+@click.option("--rounds", default=15, type=click.IntRange(2))
 def main(
     tables: list[str],
+    builds: list[Path],
     data: Path,
     model: str,
     work: Path,
     threads: int,
-    rounds: int,
-    runners: list[str],
+    **more: Any,
 ) -> None:
-    checkpoint = open_checkpoint(model)
-    contest = Contest(PEERS[model], _prepare(model, checkpoint, work / model), threads, rounds)
-    click.echo(f"{cpu_name()}, {threads} threads, {kernels_in_use()} kernels")
-    click.echo(f"{llama_cpp_peer.version()}\n")
+    (work / model).mkdir(parents=True, exist_ok=True)
+    contest = Contest(model, work / model, [Peer(build, threads) for build in builds], **more)
+    click.echo(f"{cpu_name()}, {threads} threads, {kernels_in_use()} kernels\n")
     if not tables or "quality" in tables:
-        _print_quality(contest, checkpoint, data)
-        click.echo()
+        contest.print_quality(data)
     if not tables or "speed" in tables:
-        _print_speed(contest)
-        _print_loading(contest)
-    if "runners" in tables:
-        windows = scored_windows(checkpoint, data)
-        print_runners(checkpoint.source.name, work / model, runners, windows, threads, rounds)
+        contest.print_speed()
 
 
 if __name__ == "__main__":

@@ -2,7 +2,6 @@
 
 import ctypes
 import json
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,7 +29,7 @@ def version() -> str:
 
 
 def write_gguf(checkpoint: Checkpoint, path: Path) -> None:
-    """A float32 file of a plain Llama. It has the tokenizer, whose loading takes time too."""
+    """A float32 file of a plain Llama."""
     spec = checkpoint.spec
     frequencies, attention = spec.ropes[0].frequencies, spec.attentions[0]
     writer = gguf.GGUFWriter(path, "llama")
@@ -74,21 +73,6 @@ class PeerSettings:
     flash_attention: bool = True
     micro_batch: int = 512
     cache_type: str = "F16"
-
-
-def load_s(path: Path, threads: int) -> float:
-    """Times loading a model and making its context, without the wrapper's own work."""
-    start = time.perf_counter()
-    model = llama_cpp.llama_model_load_from_file(
-        bytes(path), llama_cpp.llama_model_default_params()
-    )
-    options = llama_cpp.llama_context_default_params()
-    options.n_ctx, options.n_threads, options.n_threads_batch = 2048, threads, threads
-    context = llama_cpp.llama_init_from_model(model, options)
-    seconds = time.perf_counter() - start
-    llama_cpp.llama_free(context)
-    llama_cpp.llama_model_free(model)
-    return seconds
 
 
 def open_peer(path: Path, threads: int, settings: PeerSettings) -> Session:

@@ -130,6 +130,8 @@ def _summary(bundle: "Bundle") -> Iterator[tuple[str, str]]:
     yield "Target", f"{manifest.target}, {manifest.quant}"
     yield "Files", f"{len(manifest.files)}, {megabytes(bundle.size_bytes)}, all hashes match"
     yield from _text_rows(manifest.text) if manifest.text else _graph_rows(manifest)
+    if draft := manifest.draft:
+        yield "Draft", f"{_origin(draft.source)}, {draft.quant}. Licence: {_licence(draft.source)}"
     yield "Matrices", "\n".join(f"{count} as {kind}" for kind, count in kinds.most_common())
     if hot:
         yield "Hot channels", f"{sum(hot):,} in {len(hot)} matrices"

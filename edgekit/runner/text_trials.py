@@ -39,7 +39,9 @@ def load_work(job: Job, bundle: Bundle, folder: Path, threads: int) -> Work:
         """The tokenizer is loaded too, so that time and memory are those of an app."""
         options = LoadOptions(
             context=None if job.kv_budget else max(text.context_length, longest),
-            draft=open_to_run(folder / job.draft, job.allow_fallback) if job.draft else job.bundled_draft,
+            draft=open_to_run(folder / job.draft, job.allow_fallback)
+            if job.draft
+            else job.bundled_draft,
             parallel=job.clients,
             **job.model_dump(include={"prompt_lookup", "kv_budget", "kv_policy"}),
         )
@@ -142,7 +144,10 @@ def time_clients(session: Session, prompt: list[int], max_tokens: int, clients: 
         {"prompt": np.roll(prompt, -n).tolist(), "max_tokens": max_tokens, "cache_salt": str(n)}
         for n in range(clients)
     ]
-    many, start_s = {"kind": "tokens", "replies": [{"request": r} for r in requests]}, perf_counter()
+    many, start_s = (
+        {"kind": "tokens", "replies": [{"request": r} for r in requests]},
+        perf_counter(),
+    )
     replies, end_s = session.run("many", many)["replies"], perf_counter()
     return Trial(
         warmup=False,
@@ -169,7 +174,9 @@ def _fixed_prompt(session: Session, ids: list[int], job: Job) -> list[int]:
 
     That would make guessing too easy, so then the model writes the rest.
     """
-    if (job.draft or job.bundled_draft or job.prompt_lookup) and (missing := job.prompt_tokens - len(ids)) > 0:
+    if (job.draft or job.bundled_draft or job.prompt_lookup) and (
+        missing := job.prompt_tokens - len(ids)
+    ) > 0:
         request = {"prompt": ids, "max_tokens": missing, "temperature": 1, "seed": 0}
         ids = ids + session.run("tokens", request)["token_ids"]
     return list(map(int, np.resize(ids, job.prompt_tokens)))

@@ -67,7 +67,9 @@ class TextModel:
         Bad input is refused here, before any piece.
         """
         request, pixels = self._asked(prompt, options)
-        job = self._session.start("generate", request, pictures=pixels, cancel=options.get("cancel"))
+        job = self._session.start(
+            "generate", request, pictures=pixels, cancel=options.get("cancel")
+        )
         return Stream(job, options.get("on_reasoning"), options.get("on_token"))
 
     def generate_many(self, prompts: Iterable[Prompt], **options: "Unpack[Options]") -> list[Reply]:

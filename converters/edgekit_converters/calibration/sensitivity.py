@@ -50,11 +50,15 @@ def measure_harm(
         rounded = _outputs(linear, matrix, inputs).reshape(outputs.shape)
         terms = gradient * (rounded - outputs)
         if inputs.dtype.kind == "i":  # A table's rows are tokens here, and not channels.
-            in_band = ((np.isin(inputs, np.arange(len(linear.weight))[band])) for band in bands_of(linear))
+            in_band = (
+                (np.isin(inputs, np.arange(len(linear.weight))[band])) for band in bands_of(linear)
+            )
             parts = [terms * mask[..., None] for mask in in_band]
         else:
             parts = [terms[..., band] for band in bands_of(linear)]
-        harm[linear.name] = harm[linear.name] + np.array(list(map(_squared, parts))) / (2 * scored_tokens)
+        harm[linear.name] = harm[linear.name] + np.array(list(map(_squared, parts))) / (
+            2 * scored_tokens
+        )
 
     forward, states = NumpyOps(model.spec, context), [ids]
     for block in model.body("Running the float model"):

@@ -4,10 +4,11 @@ import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from edgekit.bundle.folder import Bundle, open_bundle
 from edgekit.bundle.manifest import MANIFEST_NAME, Manifest
 from edgekit.bundle.verification import Verification
 from edgekit.common.host import cache_root
@@ -18,6 +19,7 @@ from edgekit.files.schema import changed
 from edgekit.tasks import task_named, tasks_of_form
 from edgekit_converters.calibration.given_samples import samples_on_disk
 from edgekit_converters.pipeline.decoder_stages import DecoderStages
+from edgekit_converters.pipeline.draft import add_draft, read_draft
 from edgekit_converters.pipeline.encoder_stages import EncoderStages
 from edgekit_converters.pipeline.graph_stages import GraphStages
 from edgekit_converters.pipeline.stages import Stages, Verified, write_manifest
@@ -140,27 +142,42 @@ def convert_each(
     under = None if base is None else os.fspath(base)
     recipes = {name: changed(recipes[name], quant=q) for name, q in quants.items()}
     read = [_STAGES[form](source, under, recipes[target.name], target) for target in targets]
+    drafts = [
+        read_draft(recipe.bundle_draft, source, stages, target)
+        if recipe.bundle_draft and isinstance(stages, DecoderStages)
+        else None
+        for target, stages in zip(targets, read, strict=True)
+    ]
 
     outcomes: dict[str, Conversion | EdgekitError] = {}
     # A module's hash covers its weights and not its code.
     with open_cache(cache and isinstance(source, str | os.PathLike), len(targets)) as shared:
-        for target, stages in zip(targets, read, strict=True):
+        for target, stages, draft in zip(targets, read, drafts, strict=True):
             folder = folder_of(target, quants[target.name])
             try:
-                outcomes[target.name] = run_stages(stages, target, folder, shared, keep)
+                outcomes[target.name] = run_stages(stages, target, folder, shared, keep, draft)
             except EdgekitError as error:
                 outcomes[target.name] = error
     return outcomes
 
 
 def run_stages(
-    stages: Stages[Any, Any], target: Target, folder: Path, cache: Cache, keep: bool
+    stages: Stages[Any, Any],
+    target: Target,
+    folder: Path,
+    cache: Cache,
+    keep: bool,
+    draft: Bundle | DecoderStages | None = None,
 ) -> Conversion:
     """Runs the pipeline, which is the same for every task and target.
 
     The source has been read by now.
     """
     with reused_workers(), workspace(folder) as work:
+        if isinstance(draft, DecoderStages):
+            draft = open_bundle(
+                run_stages(draft, target, work.scratch / "draft", cache, False).bundle
+            )
         transformed = stages.transform(work, cache)
         quantized = stages.quantize(transformed)
         compiled = stages.compile(quantized, work)
@@ -169,6 +186,9 @@ def run_stages(
         result, quant = verified.verification, verified.recipe["quant"]
         if result.status == "failed" and not keep:
             raise gate_error(_blamed(verified), quant, None)
+        if draft:
+            compiled, record = add_draft(draft, compiled, work.bundle)
+            verified = replace(verified, draft=record)
         bundle = write_manifest(work.bundle, compiled, verifier, verified)
         made = Conversion(folder, target.name, quant, bundle.size_bytes, result)
         if cache.is_lasting:

@@ -63,15 +63,15 @@ class DecoderStages:
         self._source = FloatDecoder(checkpoint.spec, checkpoint.weights)
         self._settings = decoder_settings.settle(recipe, target, checkpoint.spec)
         longest = decoder_settings.longest_context(checkpoint.spec, target.text)
-        self._text = describe_text(checkpoint, self._settings, longest)
-        template = template_of(self._text)
+        self.text = describe_text(checkpoint, self._settings, longest)
+        template = template_of(self.text)
         calibrates = decoder_settings.needs_cache_scales(recipe, target.text)
         self._texts = decoder_settings.read_texts(checkpoint, self._settings, template, calibrates)
 
     def transform(self, work: Workspace, cache: Cache) -> DecoderConversion:
         spec, settings = self._source.spec, self._settings
         work.require_space(spec.parameters * QUANTIZATIONS[settings.quant].bits // 8)
-        self._library_check = start_for_language_model(self._checkpoint, self._text)
+        self._library_check = start_for_language_model(self._checkpoint, self.text)
         model = replace(self._source, passes=decoder_settings.passes(spec, settings))
         texts, scratch = self._texts.calibration, Scratch(work.scratch)
         is_integer = QUANTIZATIONS[settings.quant].bits <= 8
@@ -79,7 +79,7 @@ class DecoderStages:
             self._backend.formats.ternary_grid if spec.is_ternary and is_integer else None
         )
         return DecoderConversion(
-            self._checkpoint, model, settings, self._text, texts, scratch, cache, ternary_grid
+            self._checkpoint, model, settings, self.text, texts, scratch, cache, ternary_grid
         )
 
     def quantize(self, job: DecoderConversion) -> _Quantized:
@@ -97,11 +97,11 @@ class DecoderStages:
         if job.model.spec.encoder and backend.add_encoder:
             compiled = backend.add_encoder(compiled, job, work.bundle)
         tokenizer = job.checkpoint.tokenizer_files.definition
-        (work.bundle / self._text.tokenizer).write_text(tokenizer, encoding="utf-8")
+        (work.bundle / self.text.tokenizer).write_text(tokenizer, encoding="utf-8")
         requires = ["text", *compiled.requires]
-        requires += ["recurrent-state"] if self._text.recurrent_states else []
-        requires += ["chat-rules"] if self._text.has_chat_rules else []
-        requires += ["sampling-rules"] if self._text.sampling.has_rules else []
+        requires += ["recurrent-state"] if self.text.recurrent_states else []
+        requires += ["chat-rules"] if self.text.has_chat_rules else []
+        requires += ["sampling-rules"] if self.text.sampling.has_rules else []
         requires += ["caches-by-layer"] if self._cache_shapes() else []
         if job.settings.kv_cache == "int8" and not job.has_scaled_cache:
             return replace(compiled, requires=[*requires, "int8-kv-cache"], kv_dtype="int8")
@@ -145,7 +145,7 @@ class DecoderStages:
         )
 
     def _described(self, compiled: Compiled) -> Text:
-        text, dtype = self._text, compiled.kv_dtype or self._backend.state.kv_dtype
+        text, dtype = self.text, compiled.kv_dtype or self._backend.state.kv_dtype
         kv_cache = changed(text.kv_cache, dtype=dtype, by_layer=self._cache_shapes())
         is_fixed = self._backend.limits.fixed_context(self._source.spec)
         longest = text.context_length if is_fixed else text.max_context_length

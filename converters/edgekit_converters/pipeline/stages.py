@@ -7,7 +7,7 @@ from typing import Any, Protocol, TypeVar
 
 from edgekit.bundle.embedding import EmbeddingRecord
 from edgekit.bundle.folder import Bundle
-from edgekit.bundle.manifest import MANIFEST_NAME, FileEntry, Manifest, Split, TaskName
+from edgekit.bundle.manifest import MANIFEST_NAME, Draft, FileEntry, Manifest, Split, TaskName
 from edgekit.bundle.source import Source
 from edgekit.bundle.text import Text
 from edgekit.bundle.verification import Harm, Reference, Verification
@@ -33,6 +33,7 @@ class Verified:
     recipe: dict[str, Any]
     verification: Verification
     text: Text | None = None
+    draft: Draft | None = None
     reference: Reference | None = None
     preprocess: Preprocess | None = None
     classes: Classes | None = None

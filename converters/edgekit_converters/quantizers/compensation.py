@@ -78,4 +78,6 @@ def _factors(gram: Array, order: Array, tokens: int) -> tuple[Array, Array]:
     del damped
     lower /= (pivots := np.diag(lower).copy())
     unit = lower.astype(np.float32).clip(-_LARGEST_HALF, _LARGEST_HALF)
-    return np.ascontiguousarray(unit[::-1, ::-1].T), np.square(pivots[::-1] / pivots.max(), dtype="f4")
+    return np.ascontiguousarray(unit[::-1, ::-1].T), np.square(
+        pivots[::-1] / pivots.max(), dtype="f4"
+    )

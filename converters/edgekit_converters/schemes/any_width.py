@@ -35,7 +35,9 @@ _LEAST_SHARE_OF_VOCABULARY = 0.4
 def any_width(job: DecoderConversion) -> MatrixScheme:
     settings, kept = job.settings, Scratch(job.scratch.folder / "widths")
     record = kept.folder / "harms.json"
-    grid = WeightGrid(_PROBED_BITS, settings.block_size, spare_size=96 * (settings.block_size == 128))
+    grid = WeightGrid(
+        _PROBED_BITS, settings.block_size, spare_size=96 * (settings.block_size == 128)
+    )
 
     def measure() -> None:
         record.write_text(json.dumps(_measured(job, grid, kept)), encoding="utf-8")
@@ -87,7 +89,9 @@ def _measured(
     texts, context = job.calibration, job.settings.context
     assert texts is not None
     sizes, errors = dict[str, list[int]](), dict[str, list[list[float]]]()
-    for linear, seen in calibrate(job.model, texts.windows, context, job.scratch, with_ranges=False):
+    for linear, seen in calibrate(
+        job.model, texts.windows, context, job.scratch, with_ranges=False
+    ):
         if linear.is_ternary and job.ternary_grid:
             continue
         block_size = grid.fitted(linear.weight.shape[1]).block_size

@@ -32,7 +32,7 @@ def _rotated_defaults(spec: LanguageModel, quant: str) -> dict[str, float]:
         return {"block_size": 128, "inner_mix": 32}
     # A large model bears fewer bits, and needs the room more: it gets at most 4.9 for each weight.
     budget = {"max_wide_share": 0.16} if spec.parameters >= 10**9 else {}
-    return {"block_size": 128, "target_kl": 0.02, **budget}
+    return {"block_size": 128, "inner_mix": 64, "target_kl": 0.02, **budget}
 
 
 def _cache_dtype(quant: str, is_scaled: bool) -> str:

@@ -117,7 +117,9 @@ def bench(
     workload = validate(Workload, {"kind": "fixed", **sizes}, "The benchmark")
     if trace is not None:
         check_writable(Path(trace), TRACE)
-    options = validate(Generation, {k: v for k, v in generation.items() if v is not None}, "The benchmark")
+    options = validate(
+        Generation, {k: v for k, v in generation.items() if v is not None}, "The benchmark"
+    )
     loose = LooseOptions.of(shape=shape, fill=fill, probe_seconds=probe_seconds)
     subjects = [model_subject(path, loose).generating(options) for path in paths]
     _check_comparable(subjects, loose)

@@ -168,7 +168,9 @@ def interpret(
     _check_awake(events)
     notes = Notes.model_validate_json(files["notes.json"])
     if has_runner:
-        timings = timings_of(events, measurement.workload.kind == "sustained", measurement.workload.clients)
+        timings = timings_of(
+            events, measurement.workload.kind == "sustained", measurement.workload.clients
+        )
     else:
         marks = [float(mark) for mark in re.findall(r"@ (\S+)", files["marks"])]
         timings = peers.timings(measurement, files, marks)

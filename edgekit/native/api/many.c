@@ -45,7 +45,8 @@ static struct many *read_many(scope *s, job *whole) {
             refuse(s, "The reply at index %zu has no `request`.", entry_at);
         }
         many->first_picture[entry_at + 1] =
-            first + (size_t)whole_field(s, (struct fields){.object = entry}, "pictures", 0, left, 0);
+            first +
+            (size_t)whole_field(s, (struct fields){.object = entry}, "pictures", 0, left, 0);
     }
     // The first ones all get as far as their prompts before any of them is computed.
     many->checked = whole->home->info.parallel;

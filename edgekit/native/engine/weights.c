@@ -1,8 +1,6 @@
 #include "weights.h"
 
-#include "platform/platform.h"
-
-enum { MARKED_PLACES = 32 };
+enum { MARKED_PLACES = 32, LEAST_READ_AHEAD_BYTES = 4 << 20 };
 
 const char OUT_OF_MEMORY[] = "its context does not fit in memory";
 const char FILE_CHANGED[] = "its file changed after it was loaded. Load the bundle again";
@@ -52,6 +50,29 @@ static const char *read_program(struct weights *w, const char *path) {
     return check_instructions(&w->header, w->instructions, w->file_bytes, &w->needs);
 }
 
+// Every token needs these. Of experts and embeddings, only those in use are ever read.
+static void read_matrices(void *weights) {
+    struct weights *w = weights;
+    for (const struct instruction *i = w->instructions; i < end_of_program(w) && !w->is_closing;
+         i++) {
+        if (i->kind == PRODUCT) {
+            const uint8_t *start = w->file + i->b.offset * sizeof(float);
+            struct bands bands = bands_at(start, i->size);
+            const struct matrix *last = &bands.of[bands.count - 1];
+            size_t size_bytes = (size_t)(last->data - start) + tile_count(last) * last->tile_bytes;
+            read_ahead(w->file, (size_t)(start - w->file), size_bytes);
+        }
+    }
+}
+
+// Asking takes time even for pages that are in memory, so a thread does it beside the load.
+void weights_read_ahead(struct weights *w) {
+    w->reader = (struct thread){read_matrices, w, NULL};
+    if (w->file_bytes >= LEAST_READ_AHEAD_BYTES && start_thread(&w->reader)) {
+        w->readers_process = process_id();
+    }
+}
+
 const char *weights_open(const char *path, const char *kernels, struct weights **opened) {
     *opened = NULL;
 #ifdef PORTABLE // Such a machine may have 32 bits or another byte order, and nobody has tried it.
@@ -86,6 +107,10 @@ void weights_guard(struct weights *w, int is_guarded) {
 void weights_close(struct weights *w) {
     if (!w) {
         return;
+    }
+    w->is_closing = true;
+    if (w->readers_process == process_id()) {
+        join_thread(&w->reader);
     }
     weights_guard(w, false);
     if (w->file) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/kernels.h"
+#include "platform/platform.h"
 #include "program/check.h"
 
 struct weights {
@@ -13,6 +14,10 @@ struct weights {
     uint64_t file_mark;
     _Atomic bool has_changed;
     bool is_guarded;
+    // The thread that reads ahead, and the process that started it, or 0.
+    struct thread reader;
+    int32_t readers_process;
+    _Atomic bool is_closing;
     // These are copies, so that they stay as they were checked.
     struct header header;
     struct instruction *instructions;

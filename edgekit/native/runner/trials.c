@@ -206,7 +206,7 @@ static const json *fixed_prompt(scope *s, const struct subject *subject) {
     json *ids = json_array(s);
     push_ids(s, ids, json_get(json_get(subject->manifest, "reference"), "prompt_ids"));
     bool guesses = edgekit_describe(subject->model)->slots[EDGEKIT_DRAFT] ||
-        json_is_true(json_get(job->settings, "prompt_lookup"));
+                   json_is_true(json_get(job->settings, "prompt_lookup"));
     if (guesses && ids->count < job->prompt_tokens) {
         const json *request = JSON_OBJECT_OF(
             s, {"prompt", ids}, {"temperature", json_integer(s, 1)}, {"seed", json_integer(s, 0)},

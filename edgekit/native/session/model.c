@@ -83,6 +83,7 @@ static struct part *add_part(scope *s, struct shared *shared, const edgekit_opti
     check_loaded(s, part, weights_open(part->path, options->kernels, &part->weights));
     defer(s, close_weights, part->weights);
     weights_guard(part->weights, options->host && options->host->guards_files);
+    weights_read_ahead(part->weights);
     part->pool = pool_for(s, shared, part);
     return part;
 }

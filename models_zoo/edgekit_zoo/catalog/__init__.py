@@ -17,6 +17,8 @@ class Entry(BaseModel, frozen=True, extra="forbid"):
     million_parameters: float
     license: str
     gated: bool = False
+    #: A much smaller entry with the same vocabulary, for ``bundle_draft="auto"``.
+    draft: str | None = None
 
 
 @cache

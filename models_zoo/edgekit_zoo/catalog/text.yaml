@@ -14,6 +14,7 @@
   architecture: llama
   million_parameters: 1711
   license: apache-2.0
+  draft: smollm2-135m
 - name: tinyllama-1.1b
   hub_id: TinyLlama/TinyLlama-1.1B-Chat-v1.0
   architecture: llama
@@ -31,6 +32,7 @@
   million_parameters: 3213
   license: llama3.2
   gated: true
+  draft: llama3.2-1b
 - name: mistral-7b
   hub_id: mistralai/Mistral-7B-Instruct-v0.3
   architecture: mistral
@@ -56,6 +58,7 @@
   architecture: qwen2
   million_parameters: 1544
   license: apache-2.0
+  draft: qwen2.5-0.5b
 - name: qwen3-0.6b
   hub_id: Qwen/Qwen3-0.6B
   architecture: qwen3
@@ -66,6 +69,7 @@
   architecture: qwen3
   million_parameters: 1721
   license: apache-2.0
+  draft: qwen3-0.6b
 - name: qwen3.5-0.8b
   hub_id: Qwen/Qwen3.5-0.8B
   architecture: qwen3_5_text
@@ -89,6 +93,7 @@
   million_parameters: 1000
   license: gemma
   gated: true
+  draft: gemma3-270m
 - name: gemma4-e2b
   hub_id: google/gemma-4-E2B-it
   architecture: gemma4_text

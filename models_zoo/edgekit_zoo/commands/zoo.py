@@ -22,10 +22,11 @@ def zoo(as_json: bool) -> None:
                 f"{entry.million_parameters:,g}M",
                 entry.license + (", gated" if entry.gated else ""),
                 entry.hub_id or entry.architecture,
+                entry.draft or "",
             )
             for entry in entries
         ),
-        header=("Name", "Task", "Size", "Licence", "Source"),
+        header=("Name", "Task", "Size", "Licence", "Source", "Draft"),
     )
     click.echo()
     targets = list(dict.fromkeys(name for names in TARGETS_OF.values() for name in names))

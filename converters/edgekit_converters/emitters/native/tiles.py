@@ -23,8 +23,15 @@ def tiled(matrix: Matrix) -> tuple[Array, dict[str, int]]:
     assert isinstance(matrix, BlockMatrix) and matrix.offsets is None
     bands = matrix.bands or ((len(matrix.codes), matrix.bits),)
     runs = zip(side_by_side(rows for rows, _ in bands), bands, strict=True)
-    tiles, blocks = zip(*(_band(replace(matrix.part(run), bits=bits)) for run, (_, bits) in runs), strict=True)
-    sizes = {"columns": matrix.inputs, "rows": len(matrix.codes), "bits": bands[-1][1], "block": blocks[0]}
+    tiles, blocks = zip(
+        *(_band(replace(matrix.part(run), bits=bits)) for run, (_, bits) in runs), strict=True
+    )
+    sizes = {
+        "columns": matrix.inputs,
+        "rows": len(matrix.codes),
+        "bits": bands[-1][1],
+        "block": blocks[0],
+    }
     return np.concatenate(tiles), sizes | band_sizes(bands[:-1])
 
 

@@ -179,7 +179,9 @@ def _latencies_ms(trial: Inferences) -> list[float]:
     return [1000 * (end - start) for start, end in pairwise([trial.start_s, *trial.ends_s])]
 
 
-def text_sample(prompt: int, new: int, prefills_s: Sequence[float], decode_s: float, clients: int = 1) -> Sample:
+def text_sample(
+    prompt: int, new: int, prefills_s: Sequence[float], decode_s: float, clients: int = 1
+) -> Sample:
     """Works out the rates from counts of tokens. Each prefill gives each client one new token."""
     decoded = new - len(prefills_s) * clients
     return Sample(
@@ -198,7 +200,9 @@ def _sample_of(turns: Sequence[Trial]) -> Sample:
     decode_s = sum(turn.end_s - turn.first_token_s for turn in turns)
     prompt, new = sum(t.prompt_tokens for t in turns), sum(t.new_tokens for t in turns)
     tile_ms = turns[0].tile_s and 1000 * turns[0].tile_s
-    return changed(text_sample(prompt, new, prefills_s, decode_s, turns[0].clients), tile_ms=tile_ms)
+    return changed(
+        text_sample(prompt, new, prefills_s, decode_s, turns[0].clients), tile_ms=tile_ms
+    )
 
 
 def timings_of(events: Sequence[Event], sustained: bool = False, clients: int = 1) -> Timings:
@@ -208,7 +212,9 @@ def timings_of(events: Sequence[Event], sustained: bool = False, clients: int = 
     if loaded is None or not (trials or batches):
         raise DeviceError("failed", "The runner timed nothing.")
     if any(trial.clients != clients for trial in trials):
-        raise DeviceError("failed", f"The runner did not take {clients} clients. Install a newer app.")
+        raise DeviceError(
+            "failed", f"The runner did not take {clients} clients. Install a newer app."
+        )
     passes = groupby(trials, lambda trial: id(trial) if trial.repeat is None else trial.repeat)
     samples = [_sample_of(list(turns)) for _, turns in passes]
     for batch in batches:

@@ -54,7 +54,7 @@ void multiply_item(const struct step *step, const struct multiplication *work, u
 }
 
 static void add_biases(const struct step *step, const struct multiplication *work, size_t first_row,
- size_t first_channel, uint32_t item) {
+                       size_t first_channel, uint32_t item) {
     typedef float line __attribute__((vector_size(LINE), aligned(4)));
     size_t rows = work->matrix.rows;
     size_t apart = (size_t)items_in(step, &work->matrix) * LANES;

@@ -138,7 +138,10 @@ static uint64_t banded_floats(const struct instruction *i) {
 
 // Returns the floats that an operand takes for one token, or 0 if its shape is empty or too large.
 static uint64_t floats_of(const struct instruction *i, struct operand_rule rule) {
-    uint64_t floats = rule.type == OF_BANDS ? banded_floats(i) : rule.type == OF_MATRICES ? matrix_floats(i->size) : rule.type == OF_DOUBLES ? 2 : 1;
+    uint64_t floats = rule.type == OF_BANDS      ? banded_floats(i)
+                      : rule.type == OF_MATRICES ? matrix_floats(i->size)
+                      : rule.type == OF_DOUBLES  ? 2
+                                                 : 1;
     for (size_t n = 0; n < rule.rank; n++) {
         if (__builtin_mul_overflow(floats, rule.shape[n], &floats)) {
             return 0;

@@ -64,8 +64,9 @@ static inline struct bands bands_at(const void *data, const uint32_t size[6]) {
         uint32_t band = bands.count + 1 < MOST_BANDS ? size[4 + bands.count] : 0;
         is_last = !band;
         uint32_t rows = is_last ? size[1] - row : band / LANES * LANES;
-        struct matrix m = matrix_at((const void *)start, // NOLINT(performance-no-int-to-ptr)
-                                    (uint32_t[]){size[0], rows, is_last ? size[2] : band % LANES, size[3]});
+        struct matrix m =
+            matrix_at((const void *)start, // NOLINT(performance-no-int-to-ptr)
+                      (uint32_t[]){size[0], rows, is_last ? size[2] : band % LANES, size[3]});
         bands.of[bands.count] = m;
         bands.first_row[bands.count] = row;
         start += tile_count(&m) * m.tile_bytes;

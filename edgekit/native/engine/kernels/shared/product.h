@@ -35,7 +35,8 @@ INLINE f32x16 scales_at(const uint8_t *tile, size_t block) {
 // This is the only rounding in a product. Every instruction set does it alike, block after block.
 INLINE f32x16 add_block(f32x16 before, i32x16 sums, bool has_offset, uint32_t bits, f32x16 scales,
                         const struct rounded_block *restrict x) {
-    i32x16 exact = has_offset ? (i32x16)((u32x16)sums - (((u32x16){0} + x->sum) << (bits - 1))) : sums;
+    i32x16 exact =
+        has_offset ? (i32x16)((u32x16)sums - (((u32x16){0} + x->sum) << (bits - 1))) : sums;
     return fused(__builtin_convertvector(exact, f32x16), scales * x->scale, before);
 }
 
@@ -78,7 +79,8 @@ INLINE void add_blocks(const struct product *p, struct place at, const struct su
         f32x16 results[TILES];
         UNROLLED for (size_t n = 0; n < TILES; n++) {
             f32x16 before = has_earlier ? load(out + channels[n]) : splat(0.0F);
-            results[n] = add_block(before, total(sums, of, n, t), offset_of(of->bits) > 0, bits, scales[n], blocks + t);
+            results[n] = add_block(before, total(sums, of, n, t), offset_of(of->bits) > 0, bits,
+                                   scales[n], blocks + t);
         }
         UNROLLED for (size_t n = 0; n < TILES; n++) {
             store(out + channels[n], results[n]);

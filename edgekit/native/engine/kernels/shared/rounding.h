@@ -57,7 +57,7 @@ static void round_row(const struct matrix *m, const float *x, const struct round
         *block = count == 192 && size == 192   ? round_block(some, 192, 192, codes, panel)
                  : count == 128 && size == 128 ? round_block(some, 128, 128, codes, panel)
                  : count == 64 && size == 64   ? round_block(some, 64, 64, codes, panel)
-                                             : round_block(some, count, size, codes, panel);
+                                               : round_block(some, count, size, codes, panel);
         codes += slots * size;
         block += slots;
     }
