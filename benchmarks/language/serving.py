@@ -41,7 +41,7 @@ def _server(bundle: Path, threads: int) -> Iterator[int]:
 
 
 def _streamed(port: int, route: str, **request: Any) -> tuple[list[float], int]:
-    """Returns when each chunk came, and the tokens of the reply. It leaves the cores to the server."""
+    """Returns when each chunk came, and the tokens of the reply."""
     body = {"model": "", "stream": True, "stream_options": {"include_usage": True}, **request}
     connection = HTTPConnection("127.0.0.1", port)
     connection.request(

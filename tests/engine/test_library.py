@@ -16,7 +16,7 @@ pytestmark = pytest.mark.slow
 #: bionic's libc.map.txt has each of these in libc.so at API level 21.
 BIONIC = {
     *("clock_gettime", "close", "getauxval", "getpid", "lseek", "memcpy", "memmove", "memset"),
-    *("madvise", "mmap", "munmap", "open", "read", "realpath", "sched_getaffinity", "sched_yield"),
+    *("mmap", "munmap", "open", "read", "realpath", "sched_getaffinity", "sched_yield"),
     *(f"pthread_cond_{name}" for name in ("broadcast", "destroy", "init", "wait")),
     *(f"pthread_mutex_{name}" for name in ("destroy", "init", "lock", "unlock")),
     *("pthread_create", "pthread_join", "flock", "fsync", "rename", "unlink", "write"),

@@ -10,6 +10,7 @@ from typing import Any
 from edgekit.binding.chat import template_of
 from edgekit.bundle.folder import CompiledDecoder
 from edgekit.bundle.text import CacheShape, Text
+from edgekit.errors import InputError
 from edgekit.files.schema import changed
 from edgekit_converters.calibration.scratch import Scratch
 from edgekit_converters.models.float_decoder import FloatDecoder

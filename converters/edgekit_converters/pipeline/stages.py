@@ -33,7 +33,6 @@ class Verified:
     recipe: dict[str, Any]
     verification: Verification
     text: Text | None = None
-    draft: Draft | None = None
     reference: Reference | None = None
     preprocess: Preprocess | None = None
     classes: Classes | None = None
@@ -43,6 +42,7 @@ class Verified:
     probe: Probe | None = None
     equalisation: str | None = None
     embedding: EmbeddingRecord | None = None
+    draft: Draft | None = None
     #: No key, but what finds the ``worst_layers`` of a model that failed. That can take minutes.
     blame: Callable[[], list[Harm]] | None = None
 

@@ -27,7 +27,7 @@ Program = Literal["llama_bench", "benchmark_model"]
 
 
 class Generation(Strict):
-    """Describes how a language bundle generates. Unlike ``edgekit.load``, it guesses only if asked."""
+    """Describes how a language bundle generates. It guesses tokens only if it is asked to."""
 
     draft: Path | None = None
     bundled_draft: bool = False

@@ -10,18 +10,7 @@ from edgekit.native.build.compiling import compiler, zig_folder
 from edgekit.native.build.platforms import Platform
 
 _LIBC = (
-    *(
-        "clock_gettime",
-        "close",
-        "getpid",
-        "lseek",
-        "madvise",
-        "memcpy",
-        "memmove",
-        "memset",
-        "mmap",
-        "munmap",
-    ),
+    *("clock_gettime", "close", "getpid", "lseek", "memcpy", "memmove", "memset", "mmap", "munmap"),
     *("_longjmp", "_setjmp", "calloc", "free", "malloc", "memchr", "memcmp", "qsort"),
     *("snprintf", "strchr", "strcmp", "strcspn", "strlen", "strncmp", "strrchr", "strspn"),
     *("strstr", "strtod", "vsnprintf"),

@@ -28,7 +28,7 @@ const char *kernels_named(const char *wanted);
 // Maps a program and checks all of it. `kernels` names an instruction set, or is NULL for the best
 // one that this CPU has.
 const char *weights_open(const char *path, const char *kernels, struct weights **opened);
-// Has the system start to read the weights, so that a cold first step need not ask page by page.
+// Starts to read the weights, so that the first step need not wait for them page by page.
 // Call it at most once.
 void weights_read_ahead(struct weights *weights);
 // Close the weights' sequences first.

@@ -1,6 +1,6 @@
 #include "weights.h"
 
-enum { MARKED_PLACES = 32, LEAST_READ_AHEAD_BYTES = 4 << 20 };
+enum { MARKED_PLACES = 32, LEAST_READ_AHEAD_BYTES = 4 << 20, SMALLEST_PAGE_BYTES = 4096 };
 
 const char OUT_OF_MEMORY[] = "its context does not fit in memory";
 const char FILE_CHANGED[] = "its file changed after it was loaded. Load the bundle again";
@@ -59,13 +59,16 @@ static void read_matrices(void *weights) {
             const uint8_t *start = w->file + i->b.offset * sizeof(float);
             struct bands bands = bands_at(start, i->size);
             const struct matrix *last = &bands.of[bands.count - 1];
-            size_t size_bytes = (size_t)(last->data - start) + tile_count(last) * last->tile_bytes;
-            read_ahead(w->file, (size_t)(start - w->file), size_bytes);
+            const uint8_t *end = last->data + tile_count(last) * last->tile_bytes;
+            for (const uint8_t *at = start; at < end && !w->is_closing; at += SMALLEST_PAGE_BYTES) {
+                (void)*(const volatile uint8_t *)at;
+            }
         }
     }
 }
 
-// Asking takes time even for pages that are in memory, so a thread does it beside the load.
+// A step jumps between several runs of the file, which a system's own reading ahead follows badly.
+// So a thread touches the pages in their order, while the tokenizer is loaded.
 void weights_read_ahead(struct weights *w) {
     w->reader = (struct thread){read_matrices, w, NULL};
     if (w->file_bytes >= LEAST_READ_AHEAD_BYTES && start_thread(&w->reader)) {

@@ -42,8 +42,6 @@ void *map_open_file(intptr_t file, size_t size_bytes);
 void unmap_file(void *start, size_t size_bytes);
 void *reserve_memory(size_t size_bytes);
 void release_memory(void *start, size_t size_bytes);
-// Has the system start to read a part of a file's mapping, unless it has that in memory.
-void read_ahead(void *mapping, size_t first_byte, size_t size_bytes);
 // While a file's mapping is guarded, reading what the file has lost gives zeros. See guard.c.
 void guard_mapping(void *start, size_t size_bytes, int is_guarded);
 

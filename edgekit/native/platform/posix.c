@@ -73,16 +73,6 @@ void unmap_file(void *start, size_t size_bytes) {
     munmap(start, size_bytes);
 }
 
-// Linux reads only so much for one call. A piece starts at a page of any size.
-void read_ahead(void *mapping, size_t first_byte, size_t size_bytes) {
-    enum { PIECE_BYTES = 128 << 10 };
-    size_t end = first_byte + size_bytes;
-    for (size_t at = first_byte / PIECE_BYTES * PIECE_BYTES; at < end; at += PIECE_BYTES) {
-        (void)madvise((uint8_t *)mapping + at, end - at < PIECE_BYTES ? end - at : PIECE_BYTES,
-                      WILL_NEED);
-    }
-}
-
 int remove_abandoned(const char *spare) {
     intptr_t file = open_file(spare);
     if (file == NO_FILE) {

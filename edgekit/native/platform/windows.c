@@ -79,11 +79,6 @@ void unmap_file(void *start, size_t size_bytes) {
     UnmapViewOfFile(start);
 }
 
-void read_ahead(void *mapping, size_t first_byte, size_t size_bytes) {
-    WIN32_MEMORY_RANGE_ENTRY range = {(uint8_t *)mapping + first_byte, size_bytes};
-    (void)PrefetchVirtualMemory(GetCurrentProcess(), 1, &range, 0);
-}
-
 // A file that is being written is not shared, and so cannot be deleted.
 int remove_abandoned(const char *spare) {
     wchar_t wide[PATH_BYTES];
