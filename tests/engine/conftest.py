@@ -27,9 +27,16 @@ GRIDS = [WeightGrid(bits, block) for bits in range(2, 9) for block in (16, 32, 6
 
 
 def mixed(linear):
-    """Each matrix gets one of the formats, by its name."""
-    grids = [*GRIDS, WeightGrid(8, 128, per_row=True)]
-    return round_to_nearest(linear.weight, grids[zlib.crc32(linear.name.encode()) % len(grids)])
+    """Each matrix gets one of the formats, by its name. Some have wider bands at their start."""
+    grids, number = [*GRIDS, WeightGrid(8, 128, per_row=True)], zlib.crc32(linear.name.encode())
+    matrix = round_to_nearest(linear.weight, grids[number % len(grids)])
+    return in_bands(matrix) if number % 5 < 2 else matrix
+
+
+def in_bands(matrix):
+    rest, wider = len(matrix.codes) - 48, min(matrix.bits + 1, 8)
+    bands = (16, 8), (32, wider), (rest, matrix.bits)
+    return replace(matrix, bands=bands) if rest > 0 else matrix
 
 
 def two_bits(linear):

@@ -145,13 +145,13 @@ edgekit_memory predicted_memory(scope *s, const struct bundle *bundle, const str
 }
 
 uint32_t sequences_within(scope *s, const struct bundle *bundle, const struct bundle *draft,
-                          const struct settings *settings, double bytes) {
+                          const struct settings *settings, double bytes, double host_bytes) {
     edgekit_memory first = predicted_memory(s, bundle, draft, settings);
     double vocab_size = number_in(json_get(bundle->manifest, "text"), "vocab_size");
     double each = (double)first.kv_cache_bytes + states_bytes(s, bundle) +
                   (settings->draft_slots ? states_bytes(s, draft) : 0) +
                   BYTES_TO_SAMPLE_A_TOKEN * vocab_size;
-    double more = (bytes * (1 - SPARE) - (double)first.peak_bytes) / MAX(each, 1);
+    double more = (bytes * (1 - SPARE) - host_bytes - (double)first.peak_bytes) / MAX(each, 1);
     return 1 + (uint32_t)MIN(whole_bytes(more), (uint64_t)MOST_CALLS);
 }
 

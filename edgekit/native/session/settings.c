@@ -116,14 +116,11 @@ static uint32_t parallel_of(scope *s, const edgekit_options *options, const json
     }
     edgekit_host host = options->host ? *options->host : (edgekit_host){0};
     double bytes = bytes_in(s, given, "memory_budget");
-    if (bytes >= 0) {
-        bytes -= (double)host.own_bytes;
-    } else if (host.free_bytes && !json_is_given(asked)) {
-        bytes = (double)host.free_bytes / 2;
-    } else {
+    if (bytes < 0 && (!host.free_bytes || json_is_given(asked))) {
         return (uint32_t)most;
     }
-    return MIN((uint32_t)most, sequences_within(s, bundle, draft, settings, bytes));
+    bytes = bytes < 0 ? (double)host.free_bytes / 2 : bytes;
+    return MIN((uint32_t)most, sequences_within(s, bundle, draft, settings, bytes, (double)host.own_bytes));
 }
 
 struct settings settings_of(scope *s, const edgekit_options *options, const json *given,

@@ -29,7 +29,7 @@ edgekit_memory predicted_memory(scope *s, const struct bundle *bundle, const str
                                 const struct settings *settings);
 // Returns how many sequences fit in so much memory, with the model. It is at least 1.
 uint32_t sequences_within(scope *s, const struct bundle *bundle, const struct bundle *draft,
-                          const struct settings *settings, double bytes);
+                          const struct settings *settings, double bytes, double host_bytes);
 // Shrinks the caches. The model's own comes first, and the draft gets what is left or is dropped.
 void fit_to_budget(scope *s, struct settings *settings, const struct bundle *bundle,
                    const struct bundle *draft, double budget_bytes, double host_bytes);
