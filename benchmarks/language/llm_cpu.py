@@ -42,16 +42,17 @@ _BUNDLES: dict[str, dict[str, dict[str, Any]]] = {
         "w8": {},
         "6.5 bits": {"weight_bits": 6.5},
         "w4": {"quant": "w4"},
+        "5.5 bits": {"weight_bits": 5.5},
         "4.4 bits": {"weight_bits": 4.4},
     },
     LARGE: {
         "w8": {},
         "6.3 bits": {"weight_bits": 6.3, "bundle_draft": "auto"},
-        "w4": {"quant": "w4"},
+        "4.75 bits": {"weight_bits": 4.75},
         "3.5 bits": {"weight_bits": 3.5, "keep": True},
     },
 }
-_PEERS_FILES = {MODEL: ("Q8_0", "Q5_0", "IQ4_NL"), LARGE: ("Q8_0", "IQ4_NL", "IQ3_K", "IQ3_S")}
+_PEERS_FILES = {MODEL: ("Q8_0", "Q5_0", "IQ4_NL"), LARGE: ("Q8_0", "IQ3_K", "IQ3_S")}
 
 
 @dataclass(frozen=True)

@@ -201,6 +201,12 @@ def test_the_app_guesses_and_evicts_as_it_is_asked(url, bundles):
     assert (lent["launch"], lent["context"], lent["target"]) == ("app", 64, "onnx")
 
 
+def test_the_app_times_several_clients(url, bundles):
+    sizes = "--prompt-tokens", 20, "--new-tokens", 5, "--repeats", 1, "--clients", 3
+    [sample] = cli_json("bench", bundles / "llama", "--device", url, *sizes)["samples"]
+    assert (sample["prompt_tokens"], sample["new_tokens"]) == (60, 15)
+
+
 def test_energy_from_the_apps_own_readings(url, bundles, write_campaign):
     keys = {
         "energy": True,

@@ -226,7 +226,7 @@ def test_memory_is_predicted_without_the_weights_and_a_budget_is_kept(bundle, tm
     program = tiny.copy_of(bundle, tmp_path) / "decoder.program"
     program.write_bytes(bytes(program.stat().st_size))
     small, large = (predicted(program.parent, context=context) for context in (128, 256))
-    token_bytes = 2 * cache["layers"] * cache["heads"] * cache["head_dim"] * 2  # Of float16.
+    token_bytes = cache["layers"] * cache["heads"] * (2 * 32 + 12)  # Filled up, and with scales.
     assert (small.context, small.kv_cache_bytes) == (128, 128 * token_bytes)
     assert large.peak_bytes - small.peak_bytes >= 128 * token_bytes
     model = App(bundle, settings={"memory_budget": large.peak_bytes - 1})

@@ -33,17 +33,21 @@ def test_the_runner_reaches_the_library_through_its_header_alone():
     [
         {"draft": "draft", "phase_s": 0.001},
         {"prompt_lookup": True, "prompt_tokens": 3},
+        {"clients": 3, "draft": "draft", "phase_s": 0.001},
         {"kv_budget": 32, "kv_policy": "scored", "prompt_tokens": 300},
     ],
     ids=str,
 )
-def test_guessing_and_eviction_count_as_in_python(runner, talker, bundle, options, tmp_path):
+def test_guessing_clients_and_eviction_count_as_in_python(
+    runner, talker, bundle, options, tmp_path
+):
     tiny.copy_of(bundle, tmp_path, "draft")
     job = Job(
         **{"bundle": str(talker), "prompt_tokens": 90, "new_tokens": 9, "repeats": 1} | options
     )
     (tmp_path / "job").write_text(job.model_dump_json())
     counts = {"event", "name", "context", "equal_bits", "warmup", "prompt_tokens", "new_tokens"}
+    counts.add("clients")
     ours, pythons = (
         [event.model_dump(include=counts) for event in events]
         for events in (parse_events(run(runner, tmp_path / "job")), run_job(job, tmp_path))

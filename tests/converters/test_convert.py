@@ -95,7 +95,11 @@ def test_w4_widens_the_sensitive_layer(tmp_path):
     made = edgekit.convert(
         source, output=tmp_path / "out", quant="w4", max_wide_share=0.05, max_kl=1, min_agreement=0
     )
-    widths = {name: row["bits"] for name, row in layers(made).items()}
+    # The values that it reads are as sensitive, and are the last band of their matrix.
+    widths = {
+        name: (row["bands"] or [[0, row["bits"]]])[0][1] for name, row in layers(made).items()
+    }
+    assert layers(made)["layers.1.qkv"]["bands"][-1][1] > 4
     assert widths["layers.1.out"] == max(widths.values()) > 4 == min(widths.values())
 
 

@@ -8,6 +8,7 @@ import edgekit
 from edgekit_converters.models.formats import WeightGrid
 from edgekit_converters.quantizers.blocks import round_to_nearest
 from edgekit_converters.schemes.decoder import SCHEMES
+from edgekit_converters.targets import cpu
 from tests.support import tiny
 from tests.support.tools import cli, cli_json, kl
 
@@ -63,7 +64,8 @@ def test_diff_finds_a_damaged_matrix(checkpoint, target, tmp_path, monkeypatch):
 
         return scheme
 
-    monkeypatch.setitem(SCHEMES, "w8", damaged)
+    for schemes in (SCHEMES, cpu.TARGET.text.formats.schemes):
+        monkeypatch.setitem(schemes, "w8", damaged)
     edgekit.convert(checkpoint, output=tmp_path, target=target, max_kl=9, min_agreement=0)
     found = cli_json("diff", tmp_path)
     layers = {layer["name"]: layer for layer in found["layers"]}

@@ -63,5 +63,5 @@ def test_the_estimate_is_near_the_measured_kl_of_each_matrix(tmp_path):
 
     estimates, truth = measure_harm(model, scheme, ids, 64), logits(None)
     for name in (linear.name for block in blocks[1:] for linear in block.find(Linear)):
-        assert estimates[name] == pytest.approx(kl(truth, logits(name)), rel=0.35), name
+        assert estimates[name].sum() == pytest.approx(kl(truth, logits(name)), rel=0.35), name
     assert estimates["embedding"] > 0

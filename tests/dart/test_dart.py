@@ -16,7 +16,7 @@ from tests.support.tools import ROOT, cli_json, program, run
 pytestmark = pytest.mark.slow
 
 PACKAGE, EXAMPLE = "bindings/dart", "examples/chat_dart"
-CHECKS = "tokens chat isolate stopping clones states numbers pictures errors"
+CHECKS = "tokens many chat isolate stopping clones states numbers pictures errors"
 BRIEF = {"max_tokens": 12, "ignore_eos": True, "temperature": 0}
 
 

@@ -1,10 +1,10 @@
 """Programs that use every instruction and format between them, and a driver in C that runs them."""
 
+import shutil
 import zlib
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 from edgekit_converters.emitters.native.models import (
@@ -15,7 +15,6 @@ from edgekit_converters.emitters.native.models import (
 from edgekit_converters.models.float_decoder import FloatDecoder
 from edgekit_converters.models.float_encoder import loaded_blocks
 from edgekit_converters.models.formats import FloatMatrix, WeightGrid
-from edgekit_converters.passes.quantize_cache import QuantizeCache
 from edgekit_converters.passes.rotate import MixInner, Rotate
 from edgekit_converters.quantizers.blocks import round_to_nearest
 from edgekit_zoo.text.checkpoint import open_checkpoint
@@ -23,6 +22,7 @@ from edgekit_zoo.text.embedding_checkpoint import open_encoder
 from tests.support import sanitizers, tiny, tiny_encoders, tiny_idefics
 
 DRIVER = Path(__file__).with_name("driver.c")
+STORED = Path(__file__).with_name("stored")
 GRIDS = [WeightGrid(bits, block) for bits in range(2, 9) for block in (16, 32, 64)]
 
 
@@ -65,11 +65,10 @@ def programs(tmp_path_factory):
     llama = float_decoder(tiny.save(folder / "llama", **wide))
     rotated = replace(llama, passes=[Rotate(llama.spec), MixInner(32)])
     gemma = float_decoder(tiny.save(folder / "gemma", "gemma3_text", **odd))
-    rounding = QuantizeCache(gemma, [np.array(tiny.IDS)], 256)
     decoders = {
         "rotated": (rotated, mixed, "scaled-int8"),
         "scaled": (gemma, mixed, "scaled-int8"),
-        "windowed": (replace(gemma, passes=[rounding]), mixed, "int8"),
+        "windowed": (gemma, mixed, "float16"),
         "recurrent": (float_decoder(tiny.save(folder / "lfm2", "lfm2_moe")), mixed, "float16"),
         "experts": (float_decoder(tiny.save(folder / "moe", "granitemoehybrid")), mixed, "float16"),
         "shared": (
@@ -92,7 +91,9 @@ def programs(tmp_path_factory):
     bert = open_encoder(str(folder / "bert"))
     blocks = loaded_blocks(bert, "Reading")
     write_text_encoder(blocks, bert.spec, mixed, folder / "whole.program", "scaled-int8")
-    return [*paths, folder / "whole.program"]
+    # Only an earlier release writes an int8 cache with fixed scales.
+    fixed = shutil.copyfile(STORED / "fixed-int8-cache/decoder.program", folder / "fixed.program")
+    return [*paths, fixed, folder / "whole.program"]
 
 
 @pytest.fixture(scope="session")

@@ -16,7 +16,7 @@ from edgekit.binding.library import kernels_in_use, library
 from edgekit.binding.program import Program
 from edgekit.native import build
 from edgekit_converters.emitters.native.program import ProgramFile
-from tests.engine.conftest import DRIVER, is_of_the_engine
+from tests.engine.conftest import DRIVER, STORED, is_of_the_engine
 from tests.support import tiny
 from tests.support.libraries import flags_for
 from tests.support.tools import ARM_LIBC, cli_json, program, run, unavailable
@@ -178,6 +178,6 @@ def test_inspect_and_bench_name_the_kernels(bundle, monkeypatch):
 
 
 def test_a_bundle_of_the_first_arithmetic_still_gives_its_bits():
-    for stored in Path(__file__).with_name("stored").glob("*/"):
+    for stored in STORED.glob("*/"):
         assert cli_json("verify", stored)["status"] == "passed"
     assert stored

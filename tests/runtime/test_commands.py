@@ -27,15 +27,15 @@ def test_the_public_surface():
     )
     assert parameters(edgekit.load) == (
         "bundle threads context allow_fallback "
-        "draft prompt_lookup kv_budget kv_policy memory_budget prefix_memory performance_mode "
-        "server api_key bits"
+        "draft prompt_lookup parallel kv_budget kv_policy memory_budget prefix_memory "
+        "performance_mode server api_key bits"
     )
     assert (
         parameters(edgekit.convert) == "source example_inputs output base recipe keep cache options"
     )
     assert (
         parameters(edgekit.bench)
-        == "bundle device prompt_tokens new_tokens threads cores performance_mode "
+        == "bundle device prompt_tokens new_tokens clients threads cores performance_mode "
         "repeats warmup rounds trace in_order inferences energy allow_fallback "
         "shape fill probe_seconds generation"
     )

@@ -23,14 +23,15 @@ def int8_cache(checkpoint, tmp_path_factory):
     return edgekit.convert(checkpoint, output=output, quant="f32", kv_cache="INT8").bundle
 
 
-def test_an_int8_cache_is_a_quarter_and_stays_near_float(int8_cache, float_bundle, checkpoint):
+def test_an_int8_cache_is_smaller_and_stays_near_float(int8_cache, float_bundle, checkpoint):
     assert 1e-7 < kl(tiny.logits(checkpoint), edgekit.load(int8_cache).logits(tiny.IDS)) < 0.003
-    assert "int8-kv-cache" in manifest(int8_cache)["requires"]
+    assert "engine-program-2" in manifest(int8_cache)["requires"]
     sizes = [
         cli_json("inspect", folder, "--context", 100)["predicted_memory"]["kv_cache_bytes"]
         for folder in (int8_cache, float_bundle)
     ]
-    assert sizes == [2 * 2 * 2 * 16 * 100 * width for width in (1, 4)]
+    # A head's key and value are filled up to 32 channels, and have three floats of scales.
+    assert sizes == [2 * 2 * 100 * each for each in (2 * 32 + 12, 2 * 16 * 4)]
     with pytest.raises(edgekit.InputError, match=r"no int8 KV cache\. These have: cpu, npu"):
         edgekit.convert(checkpoint, output=int8_cache.parent / "no", target="cuda", kv_cache="int8")
 

@@ -32,7 +32,7 @@ JSON = {"Content-Type": "application/json"}
 
 @pytest.fixture(scope="module")
 def url(talker):
-    with served(talker, "--queue", 4, "--kv-budget", 128) as found:
+    with served(talker, "--queue", 4, "--parallel", 2, "--kv-budget", 128) as found:
         yield found
 
 
@@ -89,12 +89,20 @@ def test_twenty_clients_each_get_their_own_answer_or_429(url, talker):
     truths = [model.generate(f"Question {number}", max_tokens=40).text for number in range(20)]
     assert len(set(truths)) > 10
     with ThreadPoolExecutor(20) as pool:
-        with closing(sent(url, ENDLESS)):
-            wait_until(lambda: requests(url) == 1)
+        with closing(sent(url, ENDLESS)), closing(sent(url, ENDLESS)):
+            wait_until(lambda: requests(url) == 2)
             asked = [pool.submit(ask, number) for number in range(20)]
             wait_until(lambda: sum(future.done() for future in asked) == 16)
         pairs = [(f.result(), truth) for f, truth in zip(asked, truths, strict=True)]
     assert [ours == truth for ours, truth in pairs if ours is not None] == [True] * 4
+
+
+def test_a_reply_does_not_wait_for_an_endless_one(url, talker):
+    with closing(sent(url, ENDLESS)):
+        wait_until(lambda: requests(url) == 1)
+        reply = chat(url, max_tokens=40).choices[0].message.content
+    assert reply == edgekit.load(talker).generate(HELLO, max_tokens=40).text
+    wait_until(lambda: requests(url) == 0)
 
 
 @pytest.mark.parametrize("stream", [False, True])

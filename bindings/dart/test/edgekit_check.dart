@@ -68,6 +68,22 @@ Options optionsOf(Json request) {
   );
 }
 
+Future<void> answersManyAsOne(TextModel model) async {
+  const prompts = ['Hello', 'Count to three', 'Why?'];
+  final together = await model.generateMany(prompts, brief);
+  for (final (index, prompt) in prompts.indexed) {
+    same(together[index].tokenIds, (await model.generate(prompt, brief)).tokenIds, prompt);
+  }
+  await fails(
+    model.generateMany([
+      'Hello',
+      <int>[-1],
+    ]),
+    Failure.badArgument,
+    'index 1',
+  );
+}
+
 Future<void> givesPythonsTokens(TextModel model) async {
   final guessing = await TextModel.open('$folder/model', LoadOptions(draft: '$folder/draft'));
   final cases = (_read('cases.json') as List).cast<Json>();
@@ -187,6 +203,7 @@ Future<void> main(List<String> arguments) async {
   final model = await TextModel.open('$folder/model', const LoadOptions(threads: 1));
   final checks = {
     'tokens': givesPythonsTokens,
+    'many': answersManyAsOne,
     'chat': takesOpenAisJson,
     'isolate': leavesTheCallersIsolateFree,
     'stopping': stopsAndGoesOn,

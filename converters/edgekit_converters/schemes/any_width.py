@@ -45,26 +45,26 @@ def any_width(job: DecoderConversion) -> MatrixScheme:
     name = f"Widths of {job.checkpoint.source.name}"
     job.cache.fill(kept.folder, name, (*calibration_key(job), grid, "bands"), measure)
     bands = json.loads(record.read_bytes())
-    if settings.weight_bits is None and not settings.max_wide_share:
-        bits = dict.fromkeys(bands, 4)
-    else:
-        ladders = {
-            band: [Rung(size * (b - _WIDTHS[0]), kl) for b, kl in zip(_WIDTHS, kls, strict=True)]
-            for band, (size, kls) in bands.items()
-        }
-        average = settings.weight_bits or 4 + 4 * settings.max_wide_share
-        budget = (average - _WIDTHS[0]) * sum(size for size, _ in bands.values())
-        rungs = allocate(ladders, budget=budget, target_kl=settings.target_kl)
-        bits = {band: _WIDTHS[rung] for band, rung in rungs.items()}
+    # `w4` starts from 4 bits, and only an average that is asked for may take fewer.
+    widths = _WIDTHS if settings.weight_bits else _WIDTHS[1:]
+    ladders = {
+        band: [Rung(size * (bits - widths[0]), kls[_WIDTHS.index(bits)]) for bits in widths]
+        for band, (size, kls) in bands.items()
+    }
+    average = settings.weight_bits or 4 + 4 * settings.max_wide_share
+    budget = (average - widths[0]) * sum(size for size, _ in bands.values())
+    rungs = allocate(ladders, budget=budget, target_kl=settings.target_kl)
 
     def scheme(linear: Linear) -> Matrix:
-        if _band_name(linear.name, 0) not in bits:  # It is only looked up.
+        if _band_name(linear.name, 0) not in rungs:  # It is only looked up.
             return long_blocks(job)(linear)
         rows = [band.stop - band.start for band in _bands_of(linear)]
-        widths = [bits[_band_name(linear.name, number)] for number in range(len(rows))]
+        bits = [widths[rungs[_band_name(linear.name, number)]] for number in range(len(rows))]
         inputs = kept.get_fields(linear.name)
-        matrix = round_searched(linear.weight, np.repeat(widths, rows), inputs)
-        return replace(matrix, bands=tuple(zip(rows, widths, strict=True)) * (len(set(widths)) > 1))
+        matrix = round_searched(linear.weight, np.repeat(bits, rows), inputs)
+        return replace(
+            matrix, bands=tuple(zip(rows, bits, strict=True)) if len(set(bits)) > 1 else ()
+        )
 
     return scheme
 

@@ -133,7 +133,8 @@ def worst_layers(
     model: FloatDecoder, scheme: MatrixScheme, window: Array, context: int
 ) -> list[Harm]:
     with np.errstate(all="ignore"):
-        harm = measure_harm(model, scheme, window[None, :_BLAME_TOKENS], context)
+        by_band = measure_harm(model, scheme, window[None, :_BLAME_TOKENS], context)
+    harm = {name: float(bands.sum()) for name, bands in by_band.items()}
     ranked = sorted(harm, key=lambda name: -np.nan_to_num(harm[name], nan=np.inf))
     blamed = ((name, harm[name]) for name in ranked[:BLAMED] if harm[name] != 0)
     return [Harm(name=name, kl=kl if np.isfinite(kl) else None) for name, kl in blamed]

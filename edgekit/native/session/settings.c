@@ -120,7 +120,8 @@ static uint32_t parallel_of(scope *s, const edgekit_options *options, const json
         return (uint32_t)most;
     }
     bytes = bytes < 0 ? (double)host.free_bytes / 2 : bytes;
-    return MIN((uint32_t)most, sequences_within(s, bundle, draft, settings, bytes, (double)host.own_bytes));
+    return MIN((uint32_t)most,
+               sequences_within(s, bundle, draft, settings, bytes, (double)host.own_bytes));
 }
 
 struct settings settings_of(scope *s, const edgekit_options *options, const json *given,

@@ -46,14 +46,20 @@ final class TextModel {
       stream(prompt, options).reply;
 
   /// Answers several prompts together, each exactly as [generate] would.
-  Future<List<Reply>> generateMany(List<Object> prompts, [Options options = const Options()]) async {
+  Future<List<Reply>> generateMany(
+    List<Object> prompts, [
+    Options options = const Options(),
+  ]) async {
     final replies = prompts.map(
       (prompt) => '{"request":${_request(prompt, options)},"pictures":${_pictures(prompt).length}}',
     );
     final request = '{"kind":"generate","replies":[${replies.join(',')}]}';
-    final done = await _worker.start('many', request, pictures: [...prompts.expand(_pictures)]).outcome;
+    final done = await _worker
+        .start('many', request, pictures: [...prompts.expand(_pictures)])
+        .outcome;
     return [
-      for (final reply in done.result['replies'] as List) Reply.fromJson(reply as Json, done.warnings),
+      for (final reply in done.result['replies'] as List)
+        Reply.fromJson(reply as Json, done.warnings),
     ];
   }
 
@@ -125,7 +131,9 @@ final class TextModel {
       (await _worker.start(kind, request, path: path).outcome).result;
 }
 
-List<Picture> _pictures(Object prompt) => [if (prompt is List<Message>) ...prompt.expand((message) => message.pictures)];
+List<Picture> _pictures(Object prompt) => [
+  if (prompt is List<Message>) ...prompt.expand((message) => message.pictures),
+];
 
 String _request(Object? prompt, Options options) {
   final given = prompt is List<Message> ? [for (final message in prompt) message.json] : prompt;

@@ -146,18 +146,17 @@ class NativeOps:
         cache = self.caches.setdefault(
             attention.cache_name if attention.causal else "", len(self.caches)
         )
-        scales = self._constant(np.stack(attention.kv_scales) if attention.kv_scales else None)
         if attention.cache_name == attention.name:
             shape = attention.kv_heads, attention.head_dim
             is_usual = shape == (self._header.kv_heads, self._header.head_dim)
             heads, head_dim = (0, 0) if is_usual else shape
             slots = self._slots.get(attention.name, 0)
             stored = {"cache": cache, "heads": heads, "head_dim": head_dim, "slots": slots}
-            self.steps.append(Step("STORE", stored, inputs=(keys, values, scales)))
+            self.steps.append(Step("STORE", stored, inputs=(keys, values)))
         cap = self._constant(np.array([attention.softcap]) if attention.softcap else None)
         sizes = {"cache": cache, "heads": attention.heads, "head_dim": attention.head_dim}
         sizes |= {"window": attention.window or 0, "is_causal": attention.causal}
-        return self._step("ATTEND", queries, cap, scales, number=attention.scale, **sizes)
+        return self._step("ATTEND", queries, cap, number=attention.scale, **sizes)
 
     def convolve(self, x: Value, convolution: Convolution) -> Value:
         operands = x, self._constant(convolution.taps), self._kept(convolution.state)

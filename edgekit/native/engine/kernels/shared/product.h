@@ -50,8 +50,7 @@ struct place {
 };
 
 INLINE struct operands operands_at(const struct product *p, struct place at, enum form form,
-                                   size_t tokens, uint32_t bits) {
-    size_t panel = tokens == 1 ? 1 : PANEL;
+                                   size_t tokens, size_t panel, uint32_t bits) {
     size_t slot = at.block * p->x.slots + at.token / panel * panel;
     const int8_t *x = p->x.codes + slot * p->matrix->block + at.token % panel * RUN;
     return (struct operands){{0}, x, form, bits, 0, TILES, tokens, panel};
@@ -90,18 +89,18 @@ INLINE void add_blocks(const struct product *p, struct place at, const struct su
 
 // Calls a function for as many tokens as registers hold, or for fewer if fewer are left.
 #define FOR_TOKENS(function, p, at, ...)                                                           \
-    ((p)->x.tokens - (at).token > TOKENS / 2 ? function(p, at, TOKENS, __VA_ARGS__)                \
-     : (p)->x.tokens > 1                     ? function(p, at, TOKENS / 2, __VA_ARGS__)            \
-                                             : function(p, at, 1, __VA_ARGS__))
+    ((p)->x.tokens - (at).token > TOKENS / 2 ? function(p, at, TOKENS, PANEL, __VA_ARGS__)         \
+     : (p)->x.tokens > 1                     ? function(p, at, TOKENS / 2, PANEL, __VA_ARGS__)     \
+                                             : function(p, at, 1, 1, __VA_ARGS__))
 
 // ---- Few tokens ----
 //
 // Memory sets the pace, so the codes are unpacked in registers as they stream through, and each
 // line that is read has another fetched. Blocks are whole strips.
 
-INLINE void multiply_packed(const struct product *p, struct place at, size_t tokens,
+INLINE void multiply_packed(const struct product *p, struct place at, size_t tokens, size_t panel,
                             uint32_t bits) {
-    struct operands of = operands_at(p, at, PACKED, tokens, bits);
+    struct operands of = operands_at(p, at, PACKED, tokens, panel, bits);
     size_t size = p->matrix->block;
     UNROLLED for (size_t n = 0; n < TILES; n++) {
         of.strips[n] = p->tiles[at.tile + n] + offset_of_strip(p->matrix, at.block * size, bits);
@@ -175,9 +174,9 @@ struct span {
     size_t fetched[STREAMS / TILES], due;
 };
 
-INLINE void multiply_unpacked(const struct product *p, struct place at, size_t tokens,
+INLINE void multiply_unpacked(const struct product *p, struct place at, size_t tokens, size_t panel,
                               struct span *span, uint32_t bits) {
-    struct operands of = operands_at(p, at, UNPACKED, tokens, bits);
+    struct operands of = operands_at(p, at, UNPACKED, tokens, panel, bits);
     size_t size = p->matrix->block;
     size_t fetched = span->fetched[at.tile / TILES];
     size_t column = 0;

@@ -32,9 +32,21 @@ class LongRepliesTest {
         LoadOptions(kvBudget = kvBudget, kvPolicy = kvPolicy?.uppercase()?.let(KvPolicy::valueOf))
 
     @Test
+    fun `replies that are computed together are what they are alone`() {
+        val conversations = listOf("Hello", "Count to three", "Why?").map { listOf(Message(Role.USER, it)) }
+        for ((name, parallel) in mapOf("cpu-w4" to 2, "onnx-w4" to null)) {
+            Edgekit.load(vector(name), LoadOptions(parallel = parallel)).use { model ->
+                val options = GenerateOptions(12, temperature = 1.0, seed = 3)
+                val alone = conversations.map { model.generate(it, options).tokenIds }
+                assertEquals(alone, model.generateMany(conversations, options).map { it.tokenIds })
+            }
+        }
+    }
+
+    @Test
     fun `replies and logits are Python's, whatever guesses and whatever is evicted`() {
         val guessers = listOf<LoadOptions.() -> Unit>(
-            {},
+            { promptLookup = false },
             { promptLookup = true },
             { draft = ModelBundle.open(vector("cpu-w4")) }
         )
