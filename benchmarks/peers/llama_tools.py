@@ -51,7 +51,7 @@ class Peer:
         """Below 8 bits it uses an importance matrix, which is kept beside the float file."""
         matrix = floats.with_suffix(".imatrix")
         if kind != "Q8_0" and not matrix.exists():
-            self._run("imatrix", "-m", floats, "-f", calibration, "--chunks", 32, "-o", matrix)
+            self._run("imatrix", "-m", floats, "-f", calibration, "--chunks", 16, "-o", matrix)
         weighing = () if kind == "Q8_0" else ("--imatrix", matrix)
         command = self._program("quantize"), *weighing, floats, output.absolute(), kind
         subprocess.run(list(map(str, command)), capture_output=True, check=True)

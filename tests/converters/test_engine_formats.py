@@ -111,7 +111,7 @@ def test_a_bundled_draft_guesses_by_default_and_changes_no_reply(
     with pytest.raises(edgekit.InputError, match="no draft inside"):
         edgekit.load(bundle, draft=True)
     (made.bundle / "draft.program").write_bytes(b"")
-    with pytest.raises(edgekit.BundleError, match="draft.program is damaged"):
+    with pytest.raises(edgekit.BundleError, match=r"draft\.program is damaged"):
         edgekit.load(made)
 
 

@@ -84,7 +84,7 @@ def test_a_bad_prompt_is_named_before_any_work(quantized):
             model.generate_many([*PROMPTS[:index], tiny.IDS * 9, *PROMPTS[:2]])
     assert model._session.run("status", {})["computed_tokens"] == [0, 0, 0]
     for prompts, options in (("Hello", {}), (["Hello"], {"on_token": print})):
-        with pytest.raises(edgekit.InputError, match="Use stream|use generate"):
+        with pytest.raises(edgekit.InputError, match=r"Use stream|use generate"):
             model.generate_many(prompts, **options)
     assert model.generate_many([]) == []
     (cancel := threading.Event()).set()

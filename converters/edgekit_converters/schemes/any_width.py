@@ -44,15 +44,15 @@ def any_width(job: DecoderConversion) -> MatrixScheme:
 
     name = f"Widths of {job.checkpoint.source.name}"
     job.cache.fill(kept.folder, name, (*calibration_key(job), grid, "bands"), measure)
-    bands = json.loads(record.read_bytes())
+    measured = json.loads(record.read_bytes())
     # `w4` starts from 4 bits, and only an average that is asked for may take fewer.
     widths = _WIDTHS if settings.weight_bits else _WIDTHS[1:]
     ladders = {
         band: [Rung(size * (bits - widths[0]), kls[_WIDTHS.index(bits)]) for bits in widths]
-        for band, (size, kls) in bands.items()
+        for band, (size, kls) in measured.items()
     }
     average = settings.weight_bits or 4 + 4 * settings.max_wide_share
-    budget = (average - widths[0]) * sum(size for size, _ in bands.values())
+    budget = (average - widths[0]) * sum(size for size, _ in measured.values())
     rungs = allocate(ladders, budget=budget, target_kl=settings.target_kl)
 
     def scheme(linear: Linear) -> Matrix:
@@ -62,9 +62,8 @@ def any_width(job: DecoderConversion) -> MatrixScheme:
         bits = [widths[rungs[_band_name(linear.name, number)]] for number in range(len(rows))]
         inputs = kept.get_fields(linear.name)
         matrix = round_searched(linear.weight, np.repeat(bits, rows), inputs)
-        return replace(
-            matrix, bands=tuple(zip(rows, bits, strict=True)) if len(set(bits)) > 1 else ()
-        )
+        bands = tuple(zip(rows, bits, strict=True))
+        return replace(matrix, bands=bands) if len(set(bits)) > 1 else matrix
 
     return scheme
 
