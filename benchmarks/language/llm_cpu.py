@@ -52,7 +52,7 @@ _BUNDLES: dict[str, dict[str, dict[str, Any]]] = {
         "3.5 bits": {"weight_bits": 3.5, "keep": True},
     },
 }
-_PEERS_FILES = {MODEL: ("Q8_0", "Q5_0", "IQ4_NL"), LARGE: ("Q8_0", "IQ3_K")}
+_PEERS_FILES = {MODEL: ("Q8_0", "Q5_0", "IQ4_NL"), LARGE: ("Q8_0", "IQ3_K", "IQ3_M")}
 
 
 @dataclass(frozen=True)

@@ -23,4 +23,11 @@ def takes_scaled_cache(job: DecoderConversion) -> bool:
     size = min(WINDOW_TOKENS, settings.context)
     windows = Windows(checkpoint.tokenizer, checkpoint.spec.vocab_size, size)
     [ids] = windows.sampled(read_corpus(BUILT_IN_CALIBRATION, None), "the built-in text", 1)
-    return attention_kl(job.model, ids, settings.context) <= _MOST_KL
+    record = job.scratch.folder / "attention" / "kl.txt"
+
+    def measure() -> None:
+        record.write_text(repr(attention_kl(job.model, ids, settings.context)), encoding="utf-8")
+
+    key = "attention", checkpoint.source.sha256, job.model.passes, ids.tolist(), settings.context
+    job.cache.fill(record.parent, f"Integer attention of {checkpoint.source.name}", key, measure)
+    return float(record.read_bytes()) <= _MOST_KL
