@@ -49,7 +49,7 @@ _BUNDLES: dict[str, dict[str, dict[str, Any]]] = {
         "w8": {},
         "6.3 bits": {"weight_bits": 6.3, "bundle_draft": "auto"},
         "4.75 bits": {"weight_bits": 4.75},
-        "3.5 bits": {"weight_bits": 3.5, "keep": True},
+        "3.5 bits": {"weight_bits": 3.5},
     },
 }
 _PEERS_FILES = {MODEL: ("Q8_0", "Q5_0", "IQ4_NL"), LARGE: ("Q8_0", "IQ3_K", "IQ3_M")}

@@ -74,7 +74,8 @@ def test_the_docs_state_every_key_and_bar():
             ]
         )
     for name, bar in BARS["text"].items():
-        assert f"| `{name}` | {bar.max_kl:g} | {bar.min_agreement:.0%} |" in page
+        row = "`--weight-bits` below 4" if name == "w3" else f"`{name}`"
+        assert f"| {row} | {bar.max_kl:g} | {bar.min_agreement:.0%} |" in page
 
 
 def test_a_folder_of_texts_and_conversations(tmp_path):

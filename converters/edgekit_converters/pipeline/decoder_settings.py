@@ -82,6 +82,8 @@ def settle(recipe: Recipe, target: Target, spec: LanguageModel) -> DecoderSettin
     # An int8 cache rounds too, so not even float weights meet a stricter bar than w8's.
     rounds_anyway = recipe.kv_cache == "int8" and quantization.bits > 8
     bar = BARS["text"]["w8" if rounds_anyway else quant]
+    if recipe.weight_bits and recipe.weight_bits < 4:
+        bar = BARS["text"]["w3"]
     # A picture takes up to some 1,100 tokens.
     context = DEFAULT_CONTEXT * (2 if spec.encoder else 1)
     rotate = recipe.rotate is not False and may_rotate

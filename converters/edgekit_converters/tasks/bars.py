@@ -68,6 +68,7 @@ BARS: Mapping[str, Mapping[str, Bar]] = {
         "w8": Bar(0.02, 0.90),
         "w8a8": Bar(0.05, 0.85),
         "w4": Bar(0.10, 0.75),
+        "w3": Bar(0.30, 0.65),  # For `weight_bits` below 4.
         "w8a16": Bar(0.03, 0.88),
         "w4a16": Bar(0.10, 0.75),
     },
