@@ -12,6 +12,7 @@ from safetensors.numpy import load_file, save_file
 import edgekit
 from edgekit.common.host import cache_root
 from edgekit_converters.commands import targets as targets_command
+from edgekit_converters.schemes import any_width
 from edgekit_converters.schemes import decoder as schemes
 from edgekit_converters.storage import cache
 from edgekit_converters.targets import all_targets
@@ -112,7 +113,7 @@ def test_a_module_is_exported_once_for_a_list_of_targets(network, monkeypatch, t
 
 def test_the_cache_is_by_content_options_and_versions(decoder, monkeypatch, tmp_path):
     source = tiny.copy_of(decoder, tmp_path)
-    calibrations = counted(monkeypatch, schemes, "calibrate")
+    calibrations = counted(monkeypatch, any_width, "calibrate")
 
     def calibrates(**options):
         calibrations.clear()

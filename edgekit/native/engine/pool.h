@@ -32,11 +32,11 @@ struct pool {
     _Alignas(64) _Atomic uint32_t sleepers, stopping, numbered;
     uint32_t threads, started;
     int32_t process;
-    struct ahead ahead[MOST_THREADS];
     struct area areas[STEP_AREAS];
-    struct range ranges[MOST_THREADS];
     struct monitor monitor;
     struct thread workers[MOST_THREADS];
+    struct ahead ahead[MOST_THREADS];
+    struct range ranges[MOST_THREADS];
 };
 
 // Returns when all items are done. The caller works too, as thread 0. As far as possible,

@@ -9,7 +9,8 @@ enum { COLUMNS = 64, TOKENS = 5, WIDTH = 32 };
 struct trial {
     _Alignas(LINE) uint8_t tile[LINE + COLUMNS * LANES];
     _Alignas(LINE) uint8_t scratch[MOST_STREAMS * (COLUMNS + sizeof(float) * MOST_PANEL) * LANES];
-    _Alignas(LINE) uint16_t cache[SEGMENT * WIDTH + sizeof(struct entry_scales) / sizeof(uint16_t)];
+    _Alignas(LINE)
+        uint16_t cache[(size_t)SEGMENT * WIDTH + sizeof(struct entry_scales) / sizeof(uint16_t)];
     _Alignas(LINE) int8_t codes[MOST_PANEL * COLUMNS];
     struct rounded_block blocks[MOST_PANEL * COLUMNS / STRIP];
     float x[TOKENS][COLUMNS], out[TOKENS][COLUMNS];

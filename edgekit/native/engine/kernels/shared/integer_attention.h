@@ -110,7 +110,7 @@ INLINE void multiply_pair(struct sums *sums, struct operands *of, const uint8_t 
             of->strips[n] = tile + n * tile_bytes;
             // With few queries, memory sets the pace.
             UNROLLED for (size_t g = 0; g < (of->tokens < QUERIES ? GROUPS : 0); g++) {
-                __builtin_prefetch(of->strips[n] + PAIR * CACHE_AHEAD_BYTES + g * LINE);
+                __builtin_prefetch(of->strips[n] + (size_t)PAIR * CACHE_AHEAD_BYTES + g * LINE);
             }
         }
         accumulate(sums, of);

@@ -206,6 +206,32 @@ INLINE void multiply_block(const struct product *p, size_t block, struct span *s
     }
 }
 
+// Once unpacked, the width matters only to a kernel that sums in 16 bits, and only from 5 bits up.
+INLINE void multiply_block_of_any_width(const struct product *p, size_t block, struct span *span) {
+    uint32_t bits = SUMS_IN_16_BITS ? p->matrix->bits : 8;
+    if (bits == 8) {
+        multiply_block(p, block, span, 8);
+    } else if (bits == 7) {
+        multiply_block(p, block, span, 7);
+    } else if (bits == 6) {
+        multiply_block(p, block, span, 6);
+    } else {
+        multiply_block(p, block, span, 5);
+    }
+}
+
+// A few tokens have too few steps to fetch it all on the way.
+INLINE void fetch_what_is_due(const struct product *p, struct span *span) {
+    for (size_t tile = 0; tile < STREAMS; tile += TILES) {
+        for (size_t *fetched = span->fetched + tile / TILES; *fetched < span->due;
+             *fetched += LINE) {
+            UNROLLED for (size_t n = 0; n < TILES; n++) {
+                __builtin_prefetch(p->tiles[tile + n] + *fetched);
+            }
+        }
+    }
+}
+
 static __attribute__((noinline)) void many_tokens(const struct product *p) {
     const struct matrix *m = p->matrix;
     size_t most = m->block % STRIP ? 2 * m->block : m->block;
@@ -219,30 +245,22 @@ static __attribute__((noinline)) void many_tokens(const struct product *p) {
         }
         span.due = offset_of_strip(m, column + most, m->bits) + FETCHED_BYTES;
         for (size_t done = 0; done < most; done += m->block, block++) {
-            // Once unpacked, the width matters only to a kernel that sums in 16 bits.
-            if (SUMS_IN_16_BITS) {
-                FOR_WIDTH(MAX(m->bits, 5U), multiply_block, p, block, &span);
-            } else {
-                multiply_block(p, block, &span, 8);
-            }
+            multiply_block_of_any_width(p, block, &span);
             for (size_t n = 0; n < STREAMS; n++) {
                 span.bytes[n] += (size_t)m->block * LANES;
             }
         }
-        for (size_t tile = 0; tile < STREAMS; tile += TILES) { // A few tokens have too few steps.
-            for (size_t *fetched = span.fetched + tile / TILES; *fetched < span.due;
-                 *fetched += LINE) {
-                UNROLLED for (size_t n = 0; n < TILES; n++) {
-                    __builtin_prefetch(p->tiles[tile + n] + *fetched);
-                }
-            }
-        }
+        fetch_what_is_due(p, &span);
     }
+}
+
+INLINE void few_tokens_of_any_width(const struct product *p) {
+    FOR_WIDTH(p->matrix->bits, few_tokens, p);
 }
 
 static inline void product(const struct product *p) {
     if (p->x.tokens <= FEW_TOKENS && p->matrix->block % STRIP == 0) {
-        FOR_WIDTH(p->matrix->bits, few_tokens, p);
+        few_tokens_of_any_width(p);
     } else {
         many_tokens(p);
     }

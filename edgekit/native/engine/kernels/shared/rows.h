@@ -147,9 +147,9 @@ INLINE void turn_vectors(float *out, const float *a, size_t count, float factor)
 static void hadamard(float *out, const float *a, size_t width, size_t runs, float factor) {
     size_t first = MIN(width, (size_t)4 * LANES);
     for (size_t i = 0; i < runs * width; i += first) {
-        first == LANES       ? turn_vectors(out + i, a + i, 1, factor)
-        : first == 2 * LANES ? turn_vectors(out + i, a + i, 2, factor)
-                             : turn_vectors(out + i, a + i, 4, factor);
+        first == LANES               ? turn_vectors(out + i, a + i, 1, factor)
+        : first == 2 * (size_t)LANES ? turn_vectors(out + i, a + i, 2, factor)
+                                     : turn_vectors(out + i, a + i, 4, factor);
     }
     for (size_t distance = first; distance < width; distance *= 2) {
         for (size_t start = 0; start < runs * width; start += 2 * distance) {

@@ -3,9 +3,14 @@
 
 #include "engine/kernels/kernels.h"
 
+#ifdef SOFTWARE_FLOATS // Narrow registers make each copy long, and its calls set the pace anyway.
+#define INLINE static inline
+#define UNROLLED
+#else
 #define INLINE static inline __attribute__((always_inline))
-#define NOT_UNROLLED _Pragma("nounroll")
 #define UNROLLED _Pragma("clang loop unroll(full)")
+#endif
+#define NOT_UNROLLED _Pragma("nounroll")
 
 typedef float f32x16 __attribute__((vector_size(64)));
 typedef int32_t i32x16 __attribute__((vector_size(64)));

@@ -38,7 +38,8 @@ public class LoadOptions @JvmOverloads constructor(
     internal val languageOption: String?
         get() = mapOf("draft" to draft, "promptLookup" to promptLookup.takeIf { it == true }, "kvBudget" to kvBudget)
             .plus(mapOf("kvPolicy" to kvPolicy, "memoryBudget" to memoryBudget, "prefixMemory" to prefixMemory))
-            .plus(mapOf("bundledDraft" to bundledDraft.takeIf { it == true }, "parallel" to parallel?.takeIf { it > 1 }))
+            .plus("bundledDraft" to bundledDraft.takeIf { it == true })
+            .plus("parallel" to parallel?.takeIf { it > 1 })
             .entries.find { it.value != null }?.key
 }
 

@@ -90,8 +90,8 @@ class LongRepliesTest {
     fun `a memory budget shrinks the cache to what was predicted`() {
         val smol = ModelBundle.open(vector("smol"))
         val whole = smol.predictMemory(LoadOptions(context = 2000))
-        // 30 layers have keys and values for 3 heads of 64 halves.
-        assertEquals(2000L * 30 * 2 * 3 * 64 * 2, whole.kvCacheBytes)
+        // 30 layers have keys and values for 3 heads of 64 bytes, and 12 bytes of scales for each head.
+        assertEquals(2000L * 30 * 3 * (2 * 64 + 12), whole.kvCacheBytes)
         val options = LoadOptions(context = 2000, memoryBudget = whole.peakBytes!! - whole.kvCacheBytes / 2)
         val fitted = smol.predictMemory(options)
         assertTrue(fitted.context in 64..1000 && fitted.peakBytes!! <= options.memoryBudget!!)

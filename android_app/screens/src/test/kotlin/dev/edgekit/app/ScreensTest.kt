@@ -121,7 +121,7 @@ class ScreensTest {
         shelve("llama", "was-cut-short").resolve("edgekit.json").writeText("{")
         start()
         for (part in listOf(
-            "140 MB",
+            "138 MB",
             "Verified · KL 0.00",
             "Chat with photos",
             "Failed verification",
