@@ -91,6 +91,9 @@ def test_w4_widens_the_sensitive_layer(tmp_path):
     network = tiny.model()
     with torch.no_grad():
         network.model.layers[1].self_attn.o_proj.weight *= 8
+        # What the first layer adds reaches that attention too, and would be as sensitive.
+        network.model.layers[0].self_attn.o_proj.weight /= 64
+        network.model.layers[0].mlp.down_proj.weight /= 64
     source = tiny.save(tmp_path / "source", network=network)
     made = edgekit.convert(
         source, output=tmp_path / "out", quant="w4", max_wide_share=0.05, max_kl=1, min_agreement=0
@@ -100,7 +103,8 @@ def test_w4_widens_the_sensitive_layer(tmp_path):
         name: (row["bands"] or [[0, row["bits"]]])[0][1] for name, row in layers(made).items()
     }
     assert layers(made)["layers.1.qkv"]["bands"][-1][1] > 4
-    assert widths["layers.1.out"] == max(widths.values()) > 4 == min(widths.values())
+    assert {name for name, bits in widths.items() if bits != 4} == {"layers.1.out", "head"}
+    assert min(widths.values()) == 4
 
 
 @pytest.mark.parametrize("quant", ["w8", "w4"])
