@@ -10,7 +10,8 @@ from edgekit_converters.calibration.corpus import (
 from edgekit_converters.recipe import QUANTIZATIONS
 from edgekit_converters.schemes.decoder import DecoderConversion
 
-_MOST_KL = 0.001
+#: It may add 0.001. One window only estimates that, so a fifth is kept in hand.
+_MOST_KL = 0.0008
 
 
 def takes_scaled_cache(job: DecoderConversion) -> bool:
