@@ -47,12 +47,12 @@ _BUNDLES: dict[str, dict[str, dict[str, Any]]] = {
     },
     LARGE: {
         "w8": {},
-        "6.3 bits": {"weight_bits": 6.3, "bundle_draft": "auto"},
+        "6.6 bits": {"weight_bits": 6.6, "bundle_draft": "auto"},
         "4.75 bits": {"weight_bits": 4.75},
         "3.5 bits": {"weight_bits": 3.5},
     },
 }
-_PEERS_FILES = {MODEL: ("Q8_0", "Q5_0", "IQ4_NL"), LARGE: ("Q8_0", "IQ3_K", "IQ3_M")}
+_PEERS_FILES = {MODEL: ("Q8_0", "Q5_0", "IQ4_NL"), LARGE: ("Q8_0", "IQ3_K")}
 
 
 @dataclass(frozen=True)
@@ -79,10 +79,10 @@ _ROWS = {
     ],
     LARGE: [
         Row("w8", "Q8_0", "Prefill of 512", _PREFILL),
-        Row("6.3 bits", "Q8_0", "Prefill of 512", _PREFILL),
+        Row("6.6 bits", "Q8_0", "Prefill of 512", _PREFILL),
         Row("w8", "Q8_0", "Decode", _DECODE),
-        Row("6.3 bits", "Q8_0", "Decode", _DECODE),
-        Row("6.3 bits", "Q8_0", "Chat with its draft", _DECODE),
+        Row("6.6 bits", "Q8_0", "Decode", _DECODE),
+        Row("6.6 bits", "Q8_0", "Chat with its draft", _DECODE),
     ],
 }
 Measure = Callable[[], float]
