@@ -48,8 +48,8 @@ def test_the_public_surface():
     assert parameters(edgekit.Classifier.predict) == "self image top_k"
     assert parameters(edgekit.Segmentation).startswith("mask predictions")
     for kind, members in {
-        edgekit.TextModel: "chat clone complete context_length generate generate_many load_state logits reset "
-        "save_state stream takes_pictures template_variables token_bytes",
+        edgekit.TextModel: "chat clone complete context_length generate generate_many "
+        "load_state logits reset save_state stream takes_pictures template_variables token_bytes",
         edgekit.Embedder: "embed max_tokens prompts size",
         edgekit.TensorModel: "inputs outputs preprocess run",
         edgekit.Classifier: "inputs labels outputs predict preprocess run",
