@@ -12,9 +12,6 @@ enum { ARRANGES = 0 };
 
 // Each stream is fetched so far ahead.
 enum { FETCHED_BYTES = 3072 };
-// Up to so many tokens, unpacking again for each panel costs less than storing what was unpacked.
-// On Arm, unpacking takes the units that multiply.
-enum { FEW_TOKENS = SIGNED ? TOKENS : 2 * TOKENS };
 
 // Each width gets its own copy of a function, in which the width is a constant.
 #define FOR_WIDTH(bits, function, ...)                                                             \
@@ -258,8 +255,14 @@ INLINE void few_tokens_of_any_width(const struct product *p) {
     FOR_WIDTH(p->matrix->bits, few_tokens, p);
 }
 
+// Up to so many tokens, unpacking again for each panel costs less than storing what was unpacked.
+// On Arm, unpacking takes the units that multiply. On AVX2 it is dear for codes in several fields.
+INLINE size_t few_for(uint32_t bits) {
+    return SIGNED || (SUMS_IN_16_BITS && bits & (bits - 1)) ? TOKENS : 2 * TOKENS;
+}
+
 static inline void product(const struct product *p) {
-    if (p->x.tokens <= FEW_TOKENS && p->matrix->block % STRIP == 0) {
+    if (p->x.tokens <= few_for(p->matrix->bits) && p->matrix->block % STRIP == 0) {
         few_tokens_of_any_width(p);
     } else {
         many_tokens(p);
