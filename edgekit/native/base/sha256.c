@@ -3,6 +3,8 @@
 #include "platform/platform.h"
 
 enum { BLOCK = 64 };
+// In a virtual machine, asking the CPU what it has takes as long as hashing so many bytes.
+enum { LEAST_FOR_HARDWARE = 1 << 12 };
 
 // The fractions of the cube roots of the first 64 primes, and of the square roots of the first 8.
 static const uint32_t ROUND_KEYS[64] = {
@@ -55,8 +57,8 @@ static void add_block(uint32_t state[8], const uint8_t *block) {
 #include <arm_neon.h>
 
 // Nearly every phone has instructions for this.
-__attribute__((target("sha2"))) static void add_block_on_arm(uint32_t state[8],
-                                                             const uint8_t *block) {
+__attribute__((target("sha2"))) static void add_block_in_hardware(uint32_t state[8],
+                                                                  const uint8_t *block) {
     uint32x4_t low = vld1q_u32(state);
     uint32x4_t high = vld1q_u32(state + 4);
     uint32x4_t words[4];
@@ -74,13 +76,45 @@ __attribute__((target("sha2"))) static void add_block_on_arm(uint32_t state[8],
     vst1q_u32(state, low + vld1q_u32(state));
     vst1q_u32(state + 4, high + vld1q_u32(state + 4));
 }
+#elif defined(__x86_64__)
+typedef uint32_t words_t __attribute__((vector_size(16), aligned(1)));
+typedef uint8_t bytes_t __attribute__((vector_size(16), aligned(1)));
+typedef int32_t operand_t __attribute__((vector_size(16)));
+
+// x86 holds the state's words 0, 1, 4 and 5 in one register, from the top, and the rest in another.
+__attribute__((target("sha,ssse3"))) static void add_block_in_hardware(uint32_t state[8],
+                                                                       const uint8_t *block) {
+    words_t *halves = (words_t *)state;
+    words_t one = __builtin_shufflevector(halves[0], halves[1], 5, 4, 1, 0);
+    words_t other = __builtin_shufflevector(halves[0], halves[1], 7, 6, 3, 2);
+    words_t words[4];
+    for (size_t n = 0; n < 4; n++) {
+        bytes_t b = ((const bytes_t *)block)[n];
+        words[n] = (words_t)__builtin_shufflevector(b, b, 3, 2, 1, 0, 7, 6, 5, 4, 11, 10, 9, 8, 15,
+                                                    14, 13, 12);
+    }
+    _Pragma("unroll") for (size_t n = 0; n < 16; n++) {
+        operand_t keyed = (operand_t)(words[n % 4] + ((const words_t *)ROUND_KEYS)[n]);
+        other = (words_t)__builtin_ia32_sha256rnds2((operand_t)other, (operand_t)one, keyed);
+        keyed = __builtin_shufflevector(keyed, keyed, 2, 3, 2, 3);
+        one = (words_t)__builtin_ia32_sha256rnds2((operand_t)one, (operand_t)other, keyed);
+        words_t last = words[(n + 3) % 4];
+        words_t begun = (words_t)__builtin_ia32_sha256msg1((operand_t)words[n % 4],
+                                                           (operand_t)words[(n + 1) % 4]);
+        begun += __builtin_shufflevector(words[(n + 2) % 4], last, 1, 2, 3, 4);
+        words[n % 4] = (words_t)__builtin_ia32_sha256msg2((operand_t)begun, (operand_t)last);
+    }
+    halves[0] += __builtin_shufflevector(one, other, 3, 2, 7, 6);
+    halves[1] += __builtin_shufflevector(one, other, 1, 0, 5, 4);
+}
+#else
+#define add_block_in_hardware add_block
 #endif
 
 struct digest sha256(const void *data, size_t size_bytes) {
-    void (*add)(uint32_t *, const uint8_t *) = add_block;
-#ifdef __aarch64__
-    add = cpu_features() & HAS_SHA2 ? add_block_on_arm : add;
-#endif
+    void (*add)(uint32_t *, const uint8_t *) =
+        size_bytes >= LEAST_FOR_HARDWARE && cpu_features() & HAS_SHA2 ? add_block_in_hardware
+                                                                      : add_block;
     uint32_t state[8];
     __builtin_memcpy(state, FIRST_STATE, sizeof state);
     size_t done = 0;

@@ -5,7 +5,8 @@
 #include <stdint.h>
 
 enum { HAS_AVX2 = 1, HAS_AVX_VNNI = 2, HAS_AVX512_VNNI = 4 };
-enum { HAS_DOTPROD = 1, HAS_I8MM = 2, HAS_SHA2 = 4, HAS_SME = 8 };
+enum { HAS_DOTPROD = 1, HAS_I8MM = 2, HAS_SME = 4 };
+enum { HAS_SHA2 = 8 };
 enum { PATH_BYTES = 4096, NO_FILE = -1 };
 #ifdef _WIN32
 enum { SEPARATOR = '\\' };

@@ -18,6 +18,7 @@ uint32_t cpu_features(void) {
     __asm__("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
     const uint32_t wide = bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL;
     uint32_t features = (saved & 0x06) == 0x06 && b & bit_AVX2 ? HAS_AVX2 : 0;
+    features |= b & bit_SHA ? HAS_SHA2 : 0;
     uint32_t more[4] = {0};
     if (a >= 1 && __get_cpuid_count(7, 1, more, more + 1, more + 2, more + 3)) {
         features |= more[0] & bit_AVXVNNI ? HAS_AVX_VNNI : 0;
