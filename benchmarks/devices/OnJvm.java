@@ -2,14 +2,13 @@ import dev.edgekit.*;
 import java.io.File;
 import java.nio.file.*;
 import java.util.*;
-import java.util.stream.IntStream;
 
-/** The Kotlin side of benchmarks/devices/kotlin.py. */
+/** The Kotlin side of benchmarks/devices/kotlin.py and benchmarks/language/interfaces.py. */
 public class OnJvm {
     public static void main(String[] arguments) throws Exception {
         File file = new File(arguments[1]);
         switch (arguments[0]) {
-            case "timed" -> timed(file, new Scanner(System.in));
+            case "work" -> work(file, new File(arguments[2]), new Scanner(System.in, "UTF-8"));
             case "replies" -> replies(file, new Scanner(System.in, "UTF-8"));
             default -> memory(file);
         }
@@ -22,15 +21,19 @@ public class OnJvm {
         return options;
     }
 
-    static void timed(File bundle, Scanner counts) {
-        int[] prompt = IntStream.range(100, 612).toArray();
-        try (TextModel model = Edgekit.load(bundle, new LoadOptions(2, null, Provider.Cpu.INSTANCE, false))) {
-            while (counts.hasNextLine()) {
-                int count = Integer.parseInt(counts.nextLine());
-                if (count == 1) model.reset();
-                long start = System.nanoTime();
-                model.generate(prompt, tokens(count));
-                System.out.println((System.nanoTime() - start) / 1e9);
+    /** Does what each line asks, and then prints an empty one. */
+    static void work(File language, File embedding, Scanner lines) {
+        LoadOptions options = new LoadOptions(2);
+        try (TextModel model = Edgekit.load(language, options);
+                Embedder embedder = Edgekit.loadEmbedder(embedding, options)) {
+            while (lines.hasNextLine()) {
+                List<String> fields = List.of(lines.nextLine().split("\t"));
+                switch (fields.get(0)) {
+                    case "load" -> Edgekit.load(new File(fields.get(1)), options).close();
+                    case "chat" -> model.chat(fields.get(1));
+                    default -> embedder.embed(fields.subList(1, fields.size()));
+                }
+                System.out.println();
             }
         }
     }

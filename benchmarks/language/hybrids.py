@@ -6,7 +6,6 @@
 Seeded weights take as long as trained ones, and say nothing about quality.
 """
 
-import tempfile
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
@@ -18,16 +17,14 @@ from typing import Any
 
 import click
 
-import edgekit
+from benchmarks.harness.bundles import seeded_bundles
 from benchmarks.harness.timing import Workload, interleaved, ratio
-from benchmarks.language.llm_cpu import MODEL
 from benchmarks.peers.contest import WORKLOADS, Contest
 from edgekit.bundle.folder import open_bundle
 from edgekit.common.host import peak_rss_bytes
 from edgekit.common.plugins import need
 from edgekit.llm.loading import open_decoder
 from edgekit.llm.session import Session
-from edgekit_zoo.origins.locate import locate
 
 _ATTENDING = (2, 5, 8, 10, 12, 14)
 _SHAPES: dict[str, dict[str, Any]] = {
@@ -77,27 +74,10 @@ _CONTEXTS = 1000, 4000, 16_000
 _THREADS = 2
 
 
-def _bundles(name: str, shape: dict[str, Any], work: Path, *targets: str) -> list[Path]:
-    folders = [work / f"{name}-{target}" for target in targets]
-    if not all(map(Path.exists, folders)):
-        import torch
-        import transformers
-
-        torch.manual_seed(0)
-        config = transformers.AutoConfig.for_model(**shape, tie_word_embeddings=True)
-        with tempfile.TemporaryDirectory() as source:
-            build: Any = transformers.AutoModelForCausalLM.from_config
-            build(config, dtype=torch.bfloat16).save_pretrained(source)
-            transformers.AutoTokenizer.from_pretrained(locate(MODEL).folder).save_pretrained(source)
-            for target, folder in zip(targets, folders, strict=True):
-                edgekit.convert(source, output=folder, target=target, min_agreement=0)
-    return folders
-
-
 def _print_speed(work: Path, rounds: int) -> None:
     click.echo("| Shape | Prefill | Decode |\n|---|---|---|")
     for name, shape in _SHAPES.items():
-        ours, theirs = _bundles(name, shape, work, "cpu", "gguf")
+        ours, theirs = seeded_bundles(name, shape, work, "cpu", "gguf")
         paths = {"w8": ours, "Q8_0": theirs / "model.gguf"}
         contest, cells = Contest({"w8": ["Q8_0"]}, paths, _THREADS, rounds), []
         for workload in (WORKLOADS["Prefill"], Workload(1, 32)):
@@ -135,7 +115,7 @@ def _plot_contexts(work: Path, rounds: int) -> None:
     figure = need("matplotlib.figure", "plots").Figure((8, 3), layout="constrained")
     plots = figure.subplots(1, 2)
     for name, shape in _OF_ONE_SIZE.items():
-        [bundle] = _bundles(name, shape, work, "cpu")
+        [bundle] = seeded_bundles(name, shape, work, "cpu")
         points = _points(bundle, rounds)
         click.echo(f"| {name} | " + " | ".join(f"{r:.0f}, {mb:.0f}" for r, mb in points) + " |")
         for plot, values in zip(plots, zip(*points, strict=True), strict=True):

@@ -4,13 +4,14 @@
         --data wikitext2-test.txt --calibration wikitext2-valid.txt
 
 Give --llama-bench once for each build, such as llama.cpp and ik_llama.cpp. Beside each must lie its
-llama-quantize, llama-imatrix, llama-perplexity and llama-batched-bench. Each row takes the fastest
-build at its fastest settings. To compare on AVX2 where the CPU has more, set EDGEKIT_KERNELS=avx2,
-and give builds for AVX2. Run it on an idle machine. Models are kept in the work folder.
+llama-quantize, llama-imatrix, llama-perplexity, llama-batched-bench and llama-server. Each row
+takes the fastest build at its fastest settings. To compare on AVX2 where the CPU has more, set
+EDGEKIT_KERNELS=avx2, and give builds for AVX2. Run it on an idle machine. Models are kept in the
+work folder.
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -23,8 +24,8 @@ from benchmarks.harness.peaks import Peaks
 from benchmarks.harness.scoring import quality_of, scored_windows
 from benchmarks.harness.timing import Workload, interleaved, ratio
 from benchmarks.language.serving import served
-from benchmarks.language.speculation import chat_tokens_per_s
-from benchmarks.peers.llama_tools import SETTINGS, Peer
+from benchmarks.language.speculation import PROMPTS, chat_tokens_per_s
+from benchmarks.peers.llama_tools import DRAFT_SETTINGS, SETTINGS, Peer
 from edgekit.binding.library import kernels_in_use
 from edgekit.bundle.folder import open_bundle
 from edgekit.common.host import cpu_name
@@ -33,6 +34,7 @@ from edgekit_zoo.text.checkpoint import open_checkpoint
 
 MODEL, LARGE, WORK = "smollm2-135m", "smollm2-1.7b", "bundles/benchmark"
 _PREFILL, _LONG_PREFILL, _DECODE = Workload(512), Workload(2048), Workload(1, 128)
+_MANY, _BOTH_DRAFT = "8 clients", "Chat, both with the draft"
 _CONTEXT, _CLIENTS = 2304, 8
 _BATCHED_FLAGS = "-rtr -ctk q8_0", "-rtr -ctk bf16 -ctv bf16", "-rtr", ""
 
@@ -75,7 +77,7 @@ _ROWS = {
         Row("6.5 bits", "Q8_0", "Decode", _DECODE),
         Row("4.4 bits", "IQ4_NL", "Decode", _DECODE),
         Row("6.5 bits", "Q8_0", "Sampled chat", _DECODE),
-        Row("6.5 bits", "Q8_0", "8 clients", _DECODE),
+        Row("6.5 bits", "Q8_0", _MANY, _DECODE),
     ],
     LARGE: [
         Row("w8", "Q8_0", "Prefill of 512", _PREFILL),
@@ -83,6 +85,7 @@ _ROWS = {
         Row("w8", "Q8_0", "Decode", _DECODE),
         Row("6.6 bits", "Q8_0", "Decode", _DECODE),
         Row("6.6 bits", "Q8_0", "Chat with its draft", _DECODE),
+        Row("6.6 bits", "Q8_0", _BOTH_DRAFT, _DECODE),
     ],
 }
 Measure = Callable[[], float]
@@ -133,7 +136,8 @@ class Contest:
         """Rows with the same peer and work share their rounds."""
         peaks, groups = Peaks(self.folder, self.threads), dict[object, list[Row]]()
         for row in _ROWS[self.model]:
-            groups.setdefault((row.theirs, row.workload, row.title == "8 clients"), []).append(row)
+            own_peer = row.title in (_MANY, _BOTH_DRAFT) and row.title
+            groups.setdefault((row.theirs, row.workload, own_peer), []).append(row)
         click.echo("| Work | Ours, theirs | Ratio | Tokens/s | Of the peak |\n" + "|---" * 5 + "|")
         for rows in groups.values():
             runners = {"peer": self._fastest_peer(rows[0])}
@@ -146,24 +150,34 @@ class Contest:
     def _fastest_peer(self, row: Row) -> Measure:
         file, tried = self.peers_file(row.theirs), dict[str, Measure]()
         for peer in self.peers:
-            for flags in _BATCHED_FLAGS if row.title == "8 clients" else self.settings:
-                tried[f"{peer.llama_bench} {flags}"] = (
-                    partial(
-                        peer.batched_tokens_per_s, file, flags, _CLIENTS, _DECODE.decoded_tokens
-                    )
-                    if row.title == "8 clients"
-                    else partial(peer.tokens_per_s, file, flags, row.workload)
+            settings, measure = (
+                self.settings,
+                partial(peer.tokens_per_s, file, workload=row.workload),
+            )
+            if row.title == _MANY:
+                sizes: dict[str, Any] = {"clients": _CLIENTS, "tokens": _DECODE.decoded_tokens}
+                settings, measure = (
+                    _BATCHED_FLAGS,
+                    partial(peer.batched_tokens_per_s, file, **sizes),
                 )
+            elif row.title == _BOTH_DRAFT:
+                draft = replace(self, model=MODEL, folder=self.folder.with_name(MODEL))
+                chat = partial(peer.drafted_tokens_per_s, file, draft.peers_file("IQ4_NL"))
+                settings, measure = (
+                    DRAFT_SETTINGS,
+                    partial(chat, prompts=PROMPTS["chat"], tokens=64),
+                )
+            tried |= {f"{peer.llama_bench} {flags}": partial(measure, flags) for flags in settings}
         return _fastest(tried)
 
     def _ours(self, row: Row) -> Measure:
         path = self.bundle(row.ours)
-        if row.title == "8 clients":
+        if row.title == _MANY:
             return partial(served, path, self.threads, _CLIENTS, _DECODE.decoded_tokens)
         if row.title == "Sampled chat":
             plain = edgekit.load(path, threads=self.threads, prompt_lookup=False, draft=False)
             return partial(chat_tokens_per_s, plain, temperature=0.8, top_p=0.95)
-        if row.title == "Chat with its draft":
+        if row.title in ("Chat with its draft", _BOTH_DRAFT):
             return partial(chat_tokens_per_s, edgekit.load(path, threads=self.threads))
         session = open_decoder(open_bundle(path).decoder, threads=self.threads, context=_CONTEXT)
         return partial(row.workload.tokens_per_s, session)
@@ -173,7 +187,7 @@ class Contest:
         bundle = open_bundle(self.bundle(row.ours))
         if row.workload.decoded_tokens:
             file = bundle.folder / bundle.decoder.part_for("decode").files[0]
-            sharing = _CLIENTS if row.title == "8 clients" else 1
+            sharing = _CLIENTS if row.title == _MANY else 1
             return lambda: sharing * peaks.bytes_per_s(file) / file.stat().st_size
         layers = (layer for layer in bundle.manifest.layers if layer.name.startswith("layers."))
         text, tokens = bundle.decoder.text, row.workload.prompt_tokens

@@ -29,15 +29,15 @@ _LONG_PROMPT = list(range(100, 2100))
 
 
 @contextmanager
-def _server(bundle: Path, threads: int) -> Iterator[int]:
-    """Yields its port."""
+def server(bundle: Path, threads: int) -> Iterator[int]:
+    """Serves a bundle, and yields the port."""
     command = [EDGEKIT, "serve", str(bundle), "--port", "0", "--threads", str(threads)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
         try:
-            assert server.stdout is not None
-            yield int(re.findall(rb":(\d+)/v1", server.stdout.readline())[0])
+            assert process.stdout is not None
+            yield int(re.findall(rb":(\d+)/v1", process.stdout.readline())[0])
         finally:
-            server.terminate()
+            process.terminate()
 
 
 def _streamed(port: int, route: str, **request: Any) -> tuple[list[float], int]:
@@ -62,7 +62,7 @@ def _chat(port: int, number: int, tokens: int) -> tuple[list[float], int]:
 
 def served(bundle: Path, threads: int, clients: int, tokens: int) -> float:
     """Returns the new tokens per second of all clients, from the requests to the last chunk."""
-    with _server(bundle, threads) as port, ThreadPoolExecutor(clients) as pool:
+    with server(bundle, threads) as port, ThreadPoolExecutor(clients) as pool:
         list(pool.map(lambda number: _chat(port, -number, 4), range(clients)))
         settle()
         start_s = time.perf_counter()
@@ -71,7 +71,7 @@ def served(bundle: Path, threads: int, clients: int, tokens: int) -> float:
 
 
 def _longest_pause_s(bundle: Path, threads: int) -> float:
-    with _server(bundle, threads) as port, ThreadPoolExecutor(1) as pool:
+    with server(bundle, threads) as port, ThreadPoolExecutor(1) as pool:
         talking = pool.submit(_chat, port, 1, 600)
         time.sleep(0.5)
         start_s = time.perf_counter()

@@ -20,12 +20,12 @@ from benchmarks.harness.timing import settle
 from edgekit.bundle.folder import open_bundle
 
 _PIECES_PER_TURN = 12
-_PROMPTS = yaml.safe_load(Path(__file__).with_name("prompts.yaml").read_text("utf-8"))
+PROMPTS = yaml.safe_load(Path(__file__).with_name("prompts.yaml").read_text("utf-8"))
 
 
 def chat_tokens_per_s(model: edgekit.TextModel, **sampling: Any) -> float:
     """Returns the rate of decode over all the chat prompts."""
-    replies = [_decode({"": model}, prompt, 64, sampling, None)[""] for prompt in _PROMPTS["chat"]]
+    replies = [_decode({"": model}, prompt, 64, sampling, None)[""] for prompt in PROMPTS["chat"]]
     return sum(len(ids) - 1 for _, ids in replies) / sum(seconds for seconds, _ in replies)
 
 
@@ -95,7 +95,7 @@ def main(bundle: Path, tokens: int, temperatures: list[float]) -> None:
         "| Prompts | Temperature | With | Median | Of single replies | Tokens/s | Same reply |"
     )
     click.echo("|---" * 7 + "|")
-    for name, texts in _PROMPTS.items():
+    for name, texts in PROMPTS.items():
         for temperature in temperatures:
             _compare(name.capitalize(), models, texts, tokens, temperature)
 

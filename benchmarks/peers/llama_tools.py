@@ -2,9 +2,13 @@
 
 import json
 import re
+import socket
 import subprocess
+import time
 from dataclasses import dataclass
+from http.client import HTTPConnection
 from pathlib import Path
+from subprocess import DEVNULL
 
 from benchmarks.harness.timing import Workload
 
@@ -19,6 +23,7 @@ SETTINGS = (
     "-fa 1",
     "-fa 0",
 )
+DRAFT_SETTINGS = tuple(f"-rtr -ctk q8_0 --spec-type draft:n_max={n},p_min=0" for n in (2, 3))
 _WINDOWS = "-c", 512, "--chunks", 8
 
 
@@ -47,6 +52,26 @@ class Peer:
         *_, row = re.findall(r"^\|[\d\s.|]+$", done.stdout + done.stderr, re.MULTILINE)
         return float(row.split("|")[8])
 
+    def drafted_tokens_per_s(
+        self, file: Path, draft: Path, flags: str, prompts: list[str], tokens: int
+    ) -> float:
+        """Returns the rate of greedy decode in its server, as that reports it."""
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            port = free.getsockname()[1]
+        given = "-m", file, "-md", draft, "-t", self.threads, "-c", 1024, "--port", port
+        command = list(map(str, (self._program("server"), *given, *flags.split())))
+        with subprocess.Popen(command, stdout=DEVNULL, stderr=DEVNULL) as server:
+            try:
+                while server.poll() is None and not _is_ready(port):
+                    time.sleep(0.2)
+                if server.poll() is not None:
+                    return 0
+                timings = [_chat(port, prompt, tokens) for prompt in prompts]
+            finally:
+                server.kill()
+        count, ms = (sum(each[key] for each in timings) for key in ("predicted_n", "predicted_ms"))
+        return 1e3 * count / ms
+
     def quantize(self, floats: Path, calibration: Path, output: Path, kind: str) -> None:
         """Below 8 bits it uses an importance matrix, which is kept beside the float file."""
         matrix = floats.with_suffix(".imatrix")
@@ -71,3 +96,20 @@ class Peer:
     def _run(self, name: str, *arguments: object) -> "subprocess.CompletedProcess[str]":
         command = list(map(str, (self._program(name), "-t", self.threads, *arguments)))
         return subprocess.run(command, capture_output=True, text=True, errors="replace", check=True)
+
+
+def _is_ready(port: int) -> bool:
+    connection = HTTPConnection("127.0.0.1", port)
+    try:
+        connection.request("GET", "/health")
+        return connection.getresponse().status == 200
+    except ConnectionError:
+        return False
+
+
+def _chat(port: int, prompt: str, tokens: int) -> dict[str, float]:
+    body = {"messages": [{"role": "user", "content": prompt}], "max_tokens": tokens}
+    connection = HTTPConnection("127.0.0.1", port)
+    connection.request("POST", "/v1/chat/completions", json.dumps(body | {"temperature": 0}))
+    timings: dict[str, float] = json.load(connection.getresponse())["timings"]
+    return timings
