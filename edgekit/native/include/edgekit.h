@@ -380,6 +380,31 @@ EDGEKIT_API edgekit_code edgekit_run_program(edgekit_program *program, const edg
 // `program` may be NULL.
 EDGEKIT_API void edgekit_close_program(edgekit_program *program);
 
+// Floats in C's order, with no gaps.
+typedef struct edgekit_tensor {
+    const float *values;
+    uint32_t rank;
+    uint32_t shape[7];
+} edgekit_tensor;
+
+typedef struct edgekit_tensors {
+    const edgekit_tensor *items;
+    uint64_t count;
+} edgekit_tensors;
+
+// The program of a model that is one graph, with its threads and no bundle around it.
+typedef struct edgekit_graph edgekit_graph;
+
+// Checks the whole program. Of the options it takes `threads`, `kernels` and the host's
+// `guards_files`. On failure, `*graph` is NULL.
+EDGEKIT_API edgekit_code edgekit_open_graph(const char *path, const edgekit_options *options,
+                                            edgekit_graph **graph, edgekit_error *error);
+// Tensors come in the order of the part's ports. The outputs hold until the graph's next call.
+EDGEKIT_API edgekit_code edgekit_run_graph(edgekit_graph *graph, const edgekit_tensors *inputs,
+                                           edgekit_tensors *outputs, edgekit_error *error);
+// `graph` may be NULL.
+EDGEKIT_API void edgekit_close_graph(edgekit_graph *graph);
+
 #ifdef __cplusplus
 }
 #endif
