@@ -1,7 +1,7 @@
-// edgekit's C API. It runs a language model or an embedding model. Python, Kotlin and Dart stand on
+// edgekit's C API. It runs language, embedding and vision models. Python, Kotlin and Dart stand on
 // it too, so one request gives one reply in all of them.
 //
-// Most apps need three calls: edgekit_open, edgekit_chat and edgekit_close.
+// Most apps need three calls: edgekit_open, edgekit_chat or edgekit_predict, and edgekit_close.
 //
 // Every string is UTF-8. There is no global state. Calls on one model must not overlap, except for
 // edgekit_cancel and edgekit_stop. Calls on different models may, and those on clones take turns. A
@@ -37,7 +37,7 @@ typedef enum edgekit_code {
     EDGEKIT_OUT_OF_MEMORY = 4,
     EDGEKIT_CONTEXT_FULL = 5,
     EDGEKIT_CANCELLED = 6,
-    // The logits hold an infinity or a NaN.
+    // The logits, or a picture's outputs, hold an infinity or a NaN.
     EDGEKIT_NOT_FINITE = 7,
     // A state file cannot be written or read, is damaged, or is of another bundle.
     EDGEKIT_BAD_STATE = 8,
@@ -93,6 +93,12 @@ typedef struct edgekit_info {
     uint32_t slots[3];
     // The most replies that run at once in a batch.
     uint32_t parallel;
+    // The manifest's task, such as "text" or "classification".
+    const char *task;
+    // The bytes for each pixel of a segmenter's mask: 1, or 2 for over 256 classes. Otherwise 0.
+    uint32_t mask_bytes;
+    // How many times as wide and as high a picture-to-picture model's result is. Otherwise 0.
+    uint32_t scale;
 } edgekit_info;
 
 // What a model will need when its cache is full.
@@ -155,6 +161,74 @@ EDGEKIT_API edgekit_code edgekit_embed(edgekit_model *model, const char *const *
                                        uint32_t count, const char *prompt_name, float *vectors,
                                        edgekit_error *error);
 
+// ---- Pictures and tensors ----
+
+// The last three are YUV 4:2:0 with BT.601's colours. Their rows of Y are followed by rows of V and
+// U in turn (NV21), by rows of U and V in turn (NV12), or by all of U and then all of V (I420).
+typedef enum edgekit_pixels {
+    EDGEKIT_RGB,
+    EDGEKIT_RGBA,
+    EDGEKIT_BGRA,
+    EDGEKIT_NV21,
+    EDGEKIT_NV12,
+    EDGEKIT_I420,
+} edgekit_pixels;
+
+// Y goes from 0 to 255, as from Android's cameras, or from 16 to 235, as in most videos.
+typedef enum edgekit_range { EDGEKIT_FULL_RANGE, EDGEKIT_LIMITED_RANGE } edgekit_range;
+
+// U and V that lie apart from Y, as in android.media.Image or a CVPixelBuffer. Each has half the
+// picture's width and height, rounded up.
+typedef struct edgekit_chroma {
+    const uint8_t *u, *v;
+    // The bytes that may be read from each of the two pointers on.
+    uint64_t size_bytes;
+    // The bytes from one row to the next, and from one sample to the next, which is 1 or 2.
+    uint32_t stride, pixel_stride;
+} edgekit_chroma;
+
+// Pixels of one byte for each channel, row after row. Start from all zeros. They are not copied.
+typedef struct edgekit_picture {
+    const uint8_t *pixels;
+    uint64_t size_bytes;
+    // The size as it is stored, before it is turned.
+    uint32_t width, height;
+    // The bytes from one row to the next, or 0 if there is no gap. Rows of U and V have the same
+    // stride, or in I420 half of it. An odd one is rounded up for them.
+    uint32_t stride;
+    edgekit_pixels format;
+    // The degrees by which to turn it clockwise, so that it is upright: 0, 90, 180 or 270.
+    uint32_t rotation;
+    edgekit_range range;
+    // NULL, or U and V, whichever format of YUV is named. `pixels` then holds only Y.
+    const edgekit_chroma *chroma;
+} edgekit_picture;
+
+// Takes a picture or a camera's frame to a vision model's result, which is JSON for
+// edgekit_json_get, such as {"predictions": [{"index": 1, "label": "cat", "score": 0.9}]}. The
+// request is NULL, or such as {"top_k": 1}. The result holds as edgekit_chat's does. A mask or a
+// picture needs the `bytes` of the job "predict".
+EDGEKIT_API edgekit_code edgekit_predict(edgekit_model *model, const edgekit_picture *picture,
+                                         const char *request, const char **result,
+                                         edgekit_error *error);
+
+// Floats in C's order, with no gaps.
+typedef struct edgekit_tensor {
+    const float *values;
+    uint32_t rank;
+    uint32_t shape[7];
+} edgekit_tensor;
+
+typedef struct edgekit_tensors {
+    const edgekit_tensor *items;
+    uint64_t count;
+} edgekit_tensors;
+
+// Runs the graph of a vision model, or of a model of plain tensors. Tensors come in the order of
+// the part's ports. The outputs hold until the next call on the model or on a clone of it.
+EDGEKIT_API edgekit_code edgekit_run_tensors(edgekit_model *model, const edgekit_tensors *inputs,
+                                             edgekit_tensors *outputs, edgekit_error *error);
+
 // ---- Token ids ----
 
 // Start from all zeros, which take the likeliest token. A zero turns its step off. The steps apply
@@ -207,36 +281,29 @@ EDGEKIT_API void edgekit_cancel(edgekit_model *model, int cancelled);
 // Each call above is a job that has been run to its end. docs/reference/runtime.md has the kinds of
 // job, with their requests and results.
 
-typedef enum edgekit_pixels { EDGEKIT_RGB, EDGEKIT_RGBA, EDGEKIT_BGRA } edgekit_pixels;
-
-// Pixels of one byte for each channel, row after row.
-typedef struct edgekit_picture {
-    const uint8_t *pixels;
-    uint64_t size_bytes;
-    uint32_t width, height;
-    // The bytes from one row to the next, or 0 if there is no gap.
-    uint32_t stride;
-    edgekit_pixels format;
-    uint32_t reserved[4];
-} edgekit_picture;
-
-// Start from all zeros. The pixels and the output must last as long as the job.
+// Start from all zeros. The pixels, the tensors and the outputs must last as long as the job.
 typedef struct edgekit_work {
     // Such as "chat".
     const char *kind;
     // A JSON object.
     const char *request;
-    // The parts {"type": "image"} of a request's messages stand for these, in their order.
+    // The parts {"type": "image"} of a request's messages stand for these, in their order. A vision
+    // model's job takes one.
     const edgekit_picture *pictures;
     uint64_t picture_count;
-    // Receives the floats of a job that gives logits or vectors.
+    // Receives the floats of a job that gives logits, vectors or a model's input.
     float *output;
     uint64_t output_count;
     // The file of a job that saves or loads a state. A request cannot name one.
     const char *path;
     // NULL, or the address of a server's client. Nothing cached is shared between two of them.
     const char *client;
-    uint64_t reserved[4];
+    // Receives the mask or the picture that a vision model makes, row after row with no gaps.
+    uint8_t *bytes;
+    uint64_t byte_count;
+    // NULL, or the tensors of a job that takes some.
+    const edgekit_tensors *tensors;
+    uint64_t reserved[1];
 } edgekit_work;
 
 // Runs a job to its end, as edgekit_chat does. This is how a chat gets pictures.
@@ -246,7 +313,7 @@ EDGEKIT_API edgekit_code edgekit_run(edgekit_model *model, const edgekit_work *w
 
 typedef struct edgekit_job edgekit_job;
 
-// The parts of a model. The encoder is that of pictures, or the whole of an embedding model.
+// The parts of a model. The encoder is that of pictures, or the whole of any model with no decoder.
 typedef enum edgekit_role {
     EDGEKIT_DECODER,
     EDGEKIT_DRAFT,
@@ -281,6 +348,7 @@ typedef enum edgekit_event_kind {
     // Only a host gets these two. It gives edgekit_answer the answer to the question in `text`, or
     // computes `call` on the runtime that it attached as `role`, and then gives NULL, or else
     // {"seconds": ...} with the time that this took. After edgekit_stop it may leave a call undone.
+    // A vision model's call is answered with edgekit_answer_tensors.
     EDGEKIT_QUESTION,
     EDGEKIT_COMPUTE,
 } edgekit_event_kind;
@@ -307,6 +375,13 @@ EDGEKIT_API edgekit_code edgekit_step_batch(edgekit_job *const *jobs, uint32_t c
                                             uint32_t *index, edgekit_event *event,
                                             edgekit_error *error);
 EDGEKIT_API edgekit_code edgekit_answer(edgekit_job *job, const char *answer, edgekit_error *error);
+// Answers the EDGEKIT_COMPUTE of a vision model, for which nothing need be attached. The input is
+// the call's `floats`, and its shape is the event's `text`, such as [1,3,224,224]. An input of
+// uint8 comes as its levels. The outputs must last until the job's next step has returned. NULL
+// says that the runtime cannot take this shape: a picture that is smaller than a tile then fills a
+// whole one.
+EDGEKIT_API edgekit_code edgekit_answer_tensors(edgekit_job *job, const edgekit_tensors *outputs,
+                                                edgekit_error *error);
 // Makes a reply end as cancelled, with what it has. Any thread may call this.
 EDGEKIT_API void edgekit_stop(edgekit_job *job);
 // Frees a job, whether it has ended or not. Do so before its model is closed. It takes NULL too.
@@ -379,18 +454,6 @@ EDGEKIT_API edgekit_code edgekit_run_program(edgekit_program *program, const edg
                                              edgekit_error *error);
 // `program` may be NULL.
 EDGEKIT_API void edgekit_close_program(edgekit_program *program);
-
-// Floats in C's order, with no gaps.
-typedef struct edgekit_tensor {
-    const float *values;
-    uint32_t rank;
-    uint32_t shape[7];
-} edgekit_tensor;
-
-typedef struct edgekit_tensors {
-    const edgekit_tensor *items;
-    uint64_t count;
-} edgekit_tensors;
 
 // The program of a model that is one graph, with its threads and no bundle around it.
 typedef struct edgekit_graph edgekit_graph;

@@ -29,6 +29,8 @@ struct part {
     struct weights *weights;
     struct pool *pool;
     struct sequence *sequence;
+    // A model that is one graph has this in the place of weights and a sequence.
+    struct graph *graph;
     // Otherwise, what the caller has lent.
     bool is_lent;
     edgekit_runtime lent;
