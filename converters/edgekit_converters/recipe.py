@@ -132,6 +132,7 @@ class GraphOptions(Strict):
     equalise: bool | None = None
     max_error: Annotated[float, Field(ge=0)] | None = None
     min_psnr: Annotated[float, Field(ge=0)] | None = None
+    min_cosine: Annotated[float, Field(gt=0, le=1)] | None = None
 
 
 class Recipe(GraphOptions, DecoderOptions, QualityOptions, TargetOptions):

@@ -199,6 +199,8 @@ class Manifest(Record):
     classes: Classes | None = None
     boxes: Boxes | None = None
     picture_output: PictureOutput | None = None
+    #: Whether plain tensors are a backbone's features, which are compared by their cosine.
+    features: bool = False
     split: Split | None = None
     source: Source
     #: With its defaults filled in. It names no data, and other paths are cut to their last step.
@@ -214,7 +216,9 @@ class Manifest(Record):
 
     @property
     def meaning(self) -> Meaning:
-        return Meaning(self.preprocess, self.classes, self.boxes, self.picture_output)
+        return Meaning(
+            self.preprocess, self.classes, self.boxes, self.picture_output, self.features
+        )
 
     @property
     def all_parts(self) -> list[Part]:

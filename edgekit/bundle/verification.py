@@ -49,9 +49,9 @@ class Verification(Record):
     kl: float | None
     top1_agreement: float | None
     relative_error: float | None = None
-    #: Of embeddings: their mean cosine to the float model's, and the share of pairs among each
-    #: text's nearest neighbours that keep their order.
+    #: Of embeddings or features: their mean cosine to the float model's.
     cosine: float | None = None
+    #: Of embeddings: the share of pairs among each text's nearest neighbours that keep their order.
     neighbour_order: float | None = None
     #: Of a detector: the share of the float model's confident boxes that the bundle finds, the
     #: share of its own that the float model finds, and how many the float model had.

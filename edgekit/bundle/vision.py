@@ -171,6 +171,7 @@ class Meaning:
     classes: Classes | None = None
     boxes: Boxes | None = None
     picture_output: PictureOutput | None = None
+    features: bool = False
 
 
 class Tiling(Pixels):

@@ -190,7 +190,7 @@ def _text_rows(text: "Text") -> Iterator[tuple[str, str]]:
 
 
 def _graph_rows(manifest: "Manifest") -> Iterator[tuple[str, str]]:
-    yield "Task", manifest.task
+    yield "Task", f"{manifest.task}, which are features" if manifest.features else manifest.task
     for title, ports in (("Input", manifest.parts[0].inputs), ("Output", manifest.outputs)):
         yield from ((title, f"{port.name}: {port.dtype} {port.shape}") for port in ports)
     if e := manifest.embedding:

@@ -73,6 +73,8 @@ def test_the_docs_state_every_key_and_bar():
                 BARS["tensors"][quant].max_error,
             ]
         )
+    features = [BARS["features"][quant] for quant in ("w8a8", "f16", "f32", "w4")]
+    assert " | ".join(f"{b.min_cosine:g}, {100 * b.max_error:g}%" for b in features) in vision
     for name, bar in BARS["text"].items():
         row = "`--weight-bits` below 4" if name == "w3" else f"`{name}`"
         assert f"| {row} | {bar.max_kl:g} | {bar.min_agreement:.0%} |" in page

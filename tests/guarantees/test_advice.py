@@ -57,20 +57,22 @@ def test_a_pt_file_that_holds_more_than_weights_is_not_sent_to_arch(tmp_path):
     assert "`arch=`" in refusal(weights, tmp_path)
 
 
-def test_a_vision_backbone_converts_in_the_way_that_its_refusal_gives(tmp_path, monkeypatch):
+def test_a_vision_model_with_another_head_converts_in_the_way_that_its_refusal_gives(
+    tmp_path, monkeypatch
+):
     monkeypatch.chdir(tmp_path)
     torch.manual_seed(0)
-    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 28}
-    network = transformers.Dinov2Model(transformers.Dinov2Config(**sizes)).eval()
-    network.save_pretrained(tmp_path / "dino")
-    message = refusal(tmp_path / "dino", tmp_path)
-    assert "without a head" in message and "llama" not in message
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 32}
+    network = transformers.ViTForMaskedImageModeling(transformers.ViTConfig(**sizes)).eval()
+    network.save_pretrained(tmp_path / "painter")
+    message = refusal(tmp_path / "painter", tmp_path)
+    assert "only classifiers" in message and "llama" not in message
 
-    pixels = torch.randn(1, 3, 28, 28)
+    pixels = torch.randn(1, 3, 32, 32)
     advised = re.search(r"edgekit\.convert\(.*\)", message)[0]
     made = eval(advised, {"edgekit": edgekit, "transformers": transformers, "pixels": pixels})
-    truth = network(pixels).pooler_output.detach().numpy()
-    ours = edgekit.load(made).run(pixels.numpy())["pooler_output"]
+    truth = network(pixels).reconstruction.detach().numpy()
+    ours = edgekit.load(made).run(pixels.numpy())["reconstruction"]
     assert graphs.relative_error(ours, truth) < 1e-4
 
 

@@ -79,6 +79,7 @@ _BOXES = "A detector's layout: detr, rt-detr, ssd, ssd-nms, tf-ssd, yolov5, yolo
 @click.option(
     "--min-psnr", type=float, help="Fail if its pictures' PSNR to float is below this, in dB."
 )
+@click.option("--min-cosine", type=float, help="Fail if features' cosine to float is below this.")
 @click.option("--keep", is_flag=True, help="Write the bundle even if it fails verification.")
 @click.option("--no-cache", is_flag=True, help="Neither reuse nor keep calibration and exports.")
 def convert(

@@ -13,7 +13,7 @@ from edgekit.tasks import task_named
 from edgekit_converters.calibration.samples import InputMaker, Sample
 from edgekit_converters.evaluation.recorded_source import if_at_hand, recorded_source
 from edgekit_converters.models.workbench import Workbench
-from edgekit_converters.tasks import Example, graph_task
+from edgekit_converters.tasks import Example, task_of
 
 #: Every result has these keys, whatever its task.
 _ALWAYS = ("accuracy", "mean_iou")
@@ -33,7 +33,7 @@ def evaluate(
 
     With a ``rival``, that is what is scored, and the bundle is its float model.
     """
-    manifest, task = bundle.manifest, graph_task(bundle.manifest.task)
+    manifest, task = bundle.manifest, task_of(bundle.manifest)
     model = task_named(task.name).load(bundle, checked_threads(threads), LoadOptions())
     meaning = manifest.meaning
     maker = InputMaker(manifest.parts[0].inputs, manifest.preprocess)

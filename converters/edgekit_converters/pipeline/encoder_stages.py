@@ -1,6 +1,7 @@
 """The stages for a model that reads a whole text at once: an embedding model."""
 
 import os
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,7 @@ from edgekit_zoo.text.embedding_checkpoint import open_encoder
 _IDLE = (GRAPH_KEYS | TEXT_KEYS | {"calibration", "max_kl", "max_wide_share"}) - {
     "block_size",
     "max_error",
+    "min_cosine",
 }
 _BLOCK_SIZE = 128
 _PROBE_FILE = "probe.txt"
@@ -83,6 +85,8 @@ class EncoderStages:
         *ours, our_probe = vectors_of(embedder, texts, "Verifying")
         *truths, true_probe = vectors_of(reference, texts, "Running the float model")
         bar = recipe.bar(BARS["embedding"][str(recipe.quant)])
+        if bar.min_cosine is None:  # Vectors of length 1 that are so far apart have this cosine.
+            bar = replace(bar, min_cosine=max(1 - (bar.max_error or 0) ** 2 / 2 - 1e-6, 1e-6))
         result = Verification(
             status="failed",
             method=verifier.method,
@@ -91,8 +95,6 @@ class EncoderStages:
             kl=None,
             top1_agreement=None,
             library_check=self._library_check(reference),
-            # Vectors of length 1 that are so far apart have this cosine.
-            min_cosine=max(1 - (bar.max_error or 0) ** 2 / 2 - 1e-6, 1e-6),
             **vars(bar),
             **figures_of(np.array(ours), np.array(truths)),
         )

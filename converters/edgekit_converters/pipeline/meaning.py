@@ -28,7 +28,8 @@ def find_task(
     run: Run, maker: InputMaker, source: GraphSource, user: Claims, recipe: Recipe
 ) -> tuple[GraphTask, Meaning]:
     """Returns the graph's task, and what its inputs and outputs stand for."""
-    plain, pixels = graph_task("tensors"), maker.recipe
+    are_features = source.gives == "features" or recipe.min_cosine is not None
+    plain, pixels = graph_task("features" if are_features else "tensors"), maker.recipe
     claimed = {key for key in _CLAIMS if getattr(user, key) is not None}
     tasks = [task for task in graph_tasks() if claimed <= task.claims]
     if recipe.task:
@@ -37,7 +38,7 @@ def find_task(
     said = f"`{min(claimed)}=`" if claimed else recipe.task and "`task=`"
     is_plain = pixels is None or source.gives == "features" or source.unread
     if recipe.task == plain.name or (is_plain and not said):
-        return plain, Meaning(pixels)
+        return plain, Meaning(pixels, features=are_features)
     if source.unread:
         raise InputError(
             f"This model gives {source.unread}, which edgekit has no task for. Leave out {said}, "
@@ -76,7 +77,7 @@ def find_task(
         wanted = " or ".join(task.noun for task in tasks)
         shapes = " and ".join(str(list(output.shape)) for output in evidence.outputs[0].values())
         raise InputError(f"{said} is for {wanted}, and this model gives {shapes}.")
-    return plain, Meaning(pixels)
+    return plain, Meaning(pixels, features=are_features)
 
 
 def _trial_inputs(maker: InputMaker, recipe: Recipe) -> Iterator[Array]:

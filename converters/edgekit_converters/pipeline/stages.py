@@ -38,6 +38,7 @@ class Verified:
     classes: Classes | None = None
     boxes: Boxes | None = None
     picture_output: PictureOutput | None = None
+    features: bool = False
     split: Split | None = None
     probe: Probe | None = None
     equalisation: str | None = None

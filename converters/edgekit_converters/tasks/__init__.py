@@ -9,7 +9,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, Protocol
 
-from edgekit.bundle.manifest import Port, TaskName
+from edgekit.bundle.manifest import Manifest, Port, TaskName
 from edgekit.bundle.vision import Meaning
 from edgekit.common.arrays import Array
 from edgekit.tasks import Run, task_named, tasks_of_form
@@ -69,6 +69,10 @@ class GraphTask:
 def graph_task(name: str) -> GraphTask:
     task: GraphTask = import_module(f"{__name__}.{name.replace('-', '_')}").TASK
     return task
+
+
+def task_of(manifest: Manifest) -> GraphTask:
+    return graph_task("features" if manifest.features else manifest.task)
 
 
 def graph_tasks() -> list[GraphTask]:

@@ -16,6 +16,7 @@ class Bar:
     max_error: float | None = None
     #: In dB.
     min_psnr: float | None = None
+    min_cosine: float | None = None
 
     def tightened(self, share: float) -> "Bar":
         """Returns the bar that allows this share of the squared error."""
@@ -24,6 +25,7 @@ class Bar:
             self.min_agreement and 1 - (1 - self.min_agreement) * share,
             self.max_error and self.max_error * share**0.5,
             self.min_psnr and self.min_psnr - 10 * math.log10(share),
+            self.min_cosine and 1 - (1 - self.min_cosine) * share,
         )
 
     def faults(self, figures: Mapping[str, Any]) -> list[str]:
@@ -33,6 +35,7 @@ class Bar:
             ("kl", "KL from float", self.max_kl, ".3g", "above"),
             ("relative_error", "the relative error", self.max_error, ".2%", "above"),
             ("psnr_to_float_db", "the PSNR to float in dB", self.min_psnr, ".1f", "below"),
+            ("cosine", "its mean cosine to float", self.min_cosine, ".4f", "below"),
             *((key, name, self.min_agreement, ".1%", "below") for key, name in _SHARES.items()),
         ):
             figure = figures.get(key)
@@ -83,6 +86,15 @@ BARS: Mapping[str, Mapping[str, Bar]] = {
         "w4": Bar(max_error=0.10),
         "w8a8": Bar(max_error=0.10),
         "w8a16": Bar(max_error=0.05),
+    },
+    # Features that ignore the picture can have a high cosine, so their error has a limit too.
+    "features": {
+        "f32": Bar(max_error=0.001, min_cosine=0.9999),
+        "f16": Bar(max_error=0.05, min_cosine=0.999),
+        "w8": Bar(max_error=0.20, min_cosine=0.99),
+        "w4": Bar(max_error=0.30, min_cosine=0.98),
+        "w8a8": Bar(max_error=0.20, min_cosine=0.99),
+        "w8a16": Bar(max_error=0.15, min_cosine=0.995),
     },
     "classification": _CLASSES,
     "segmentation": _CLASSES,

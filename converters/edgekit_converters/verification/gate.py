@@ -19,14 +19,10 @@ _TIMES_THE_BEST, _SHARE_OF_BAR = 10, 0.01
 
 def faults(result: Verification) -> list[str]:
     """Describes each way in which the figures miss their bar, whatever the status says."""
-    bar = Bar(result.max_kl, result.min_agreement, result.max_error, result.min_psnr)
+    bar = Bar(**{key: getattr(result, key) for key in vars(Bar())})
     found = bar.faults(vars(result))
     if result.vacuous:
         found.append(f"there is nothing to compare, as its outputs for {result.data} are constant")
-    if result.cosine is not None and result.cosine < (result.min_cosine or 0):
-        found.append(
-            f"its mean cosine to float is {result.cosine:.4f}, below {result.min_cosine:.4f}"
-        )
     if (order := result.neighbour_order) is not None and order < (result.min_agreement or 0):
         found.append(
             f"{order:.1%} of neighbours keep their order, below {result.min_agreement:.1%}"

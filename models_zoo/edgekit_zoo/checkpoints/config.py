@@ -101,11 +101,30 @@ class Config:
         raise InputError(f"{self.name}: {key}{shown} {reason}.")
 
 
+def takes_only_pictures(folder: Path) -> bool:
+    """Says whether a checkpoint of transformers sees pictures, and reads and writes no text."""
+    config = optional_json(folder / "config.json")
+    processor = optional_json(folder / "preprocessor_config.json")
+    takes_text = "vocab_size" in config or "text_config" in config or "decoder" in config
+    return not takes_text and ("image_size" in config or "image_mean" in processor)
+
+
+def is_vision_backbone(folder: Path) -> bool:
+    """Says whether a checkpoint is a vision model without a head, such as a ``Dinov2Model``."""
+    classes = optional_json(folder / "config.json").get("architectures")
+    is_bare = isinstance(classes, list) and len(classes) == 1 and str(classes[0]).endswith("Model")
+    return is_bare and takes_only_pictures(folder)
+
+
 def folder_kind(folder: Path) -> Literal["timm", "transformers-vision", "embedding", "text"]:
     """Says which reader takes a checkpoint. A text model with a head for a task has none."""
     config = optional_json(folder / "config.json")
     heads = str(config.get("architectures"))
-    if "ForImageClassification" in heads or "ForObjectDetection" in heads:
+    if (
+        "ForImageClassification" in heads
+        or "ForObjectDetection" in heads
+        or is_vision_backbone(folder)
+    ):
         return "transformers-vision"
     modules = read_text(path) if (path := folder / "modules.json").is_file() else ""
     # With a pooling module, its makers mean it to give vectors, whatever it was trained from.

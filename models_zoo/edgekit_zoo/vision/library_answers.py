@@ -21,7 +21,7 @@ _MOST_GREY_LEVELS = 0.5
 class Answer:
     #: The batch of one that the library made of the photo.
     pixels: Array
-    #: A classifier's or a segmenter's output.
+    #: The first output of a classifier, a segmenter or a backbone.
     output: Array | None = None
     #: The classes' scores, best first, if the library has a rule for them.
     scores: Array | None = None

@@ -10,6 +10,7 @@ from edgekit.files.models.genai_config import GENAI_CONFIG
 from edgekit.files.text import optional_json
 from edgekit_zoo.architectures import ARCHITECTURES
 from edgekit_zoo.catalog import catalog
+from edgekit_zoo.checkpoints.config import takes_only_pictures
 from edgekit_zoo.origins.locate import Location
 
 _FLOAT_SOURCES = "a checkpoint, an .onnx or .pt2 file, or a PyTorch module"
@@ -126,18 +127,15 @@ def pickle_error(path: Path) -> InputError:
 
 
 def refuse_other_picture_models(location: Location) -> None:
-    """Raises ``InputError`` for a model of pictures alone that neither classifies nor detects."""
+    """Raises ``InputError`` for a model of pictures alone, with a head that has no reader."""
     config = optional_json(location.folder / "config.json")
-    processor = optional_json(location.folder / "preprocessor_config.json")
-    takes_text = "vocab_size" in config or "text_config" in config or "decoder" in config
-    takes_pictures = "image_size" in config or "image_mean" in processor
-    if takes_text or not takes_pictures or config.get("model_type") in ARCHITECTURES:
+    if not takes_only_pictures(location.folder) or config.get("model_type") in ARCHITECTURES:
         return
     classes = config.get("architectures")
     kind = str(classes[0]) if isinstance(classes, list) and classes else "AutoModel"
     raise InputError(
-        f"{location.name} is a vision model ({kind}) without a head that classifies or detects, "
-        "and only those convert by name. Convert it as a module, in Python: "
+        f"{location.name} is a vision model ({kind}), and only classifiers, detectors and "
+        "backbones without a head convert by name. Convert it as a module, in Python: "
         f"edgekit.convert(transformers.{kind}.from_pretrained({location.name!r}), "
         'example_inputs={"pixel_values": pixels}, quant="f32"), where pixels is what its image '
         "processor gives. Fewer bits need real samples to be judged on."

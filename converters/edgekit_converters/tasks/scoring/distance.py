@@ -23,6 +23,16 @@ def are_equal(some: Iterable[Array], others: Iterable[Array]) -> bool:
     return all(map(np.array_equal, some, others))
 
 
+def cosine(ours: Array, truth: Array) -> float:
+    """Returns the cosine of two arrays, each taken as one vector. Two of only zeros have 1."""
+    if ours.shape != truth.shape:
+        return 0.0
+    ours, truth = ours.astype(float).ravel(), truth.astype(float).ravel()
+    if not (lengths := np.linalg.norm(ours) * np.linalg.norm(truth)):
+        return float(np.array_equal(ours, truth))
+    return min(float(ours @ truth / lengths), 1.0)
+
+
 class RelativeError:
     """The error's size over that of what changes from one input to the next.
 
@@ -114,6 +124,22 @@ class Distance:
         found = {"relative_error": self.error, **self._own_figures()}
         is_finite = self.samples and math.isfinite(self.error)
         return {"kl": None, "top1_agreement": None} | (found if is_finite else dict.fromkeys(found))
+
+
+class FeatureDistance(Distance):
+    """Each output is one vector for its sample. The output with the lowest mean cosine counts."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._sums: dict[str, float] = {}
+
+    def _measured(self, pairs: Pairs) -> Pairs:
+        for name, pair in pairs.items():
+            self._sums[name] = self._sums.get(name, 0) + cosine(*pair)
+        return pairs
+
+    def _own_figures(self) -> Figures:
+        return {"cosine": min(self._sums.values(), default=0) / max(self.samples, 1)}
 
 
 class ClassDistance(Distance):

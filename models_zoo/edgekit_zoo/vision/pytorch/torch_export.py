@@ -40,13 +40,20 @@ class _Called(torch.nn.Module):
 
 
 def _main_output(model: torch.nn.Module, inputs: Sequence[torch.Tensor]) -> Any:
-    """Returns the logits of a library's model and any boxes, without what only training needs."""
+    """Returns a model's logits and any boxes, or its features, without what only training needs."""
     output = model(*inputs)
     if not isinstance(output, Mapping):
         return output
     if "pred_boxes" in output:
         return {key: output[key] for key in ("logits", "pred_boxes")}
+    if "last_hidden_state" in output and "logits" not in output:
+        return features_in(output)
     return next((output[key] for key in MAIN_OUTPUTS if key in output), output)
+
+
+def features_in(output: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """Returns a backbone's vector for the whole picture, if it has one, and those of the places."""
+    return {key: output[key] for key in ("pooler_output", "last_hidden_state") if key in output}
 
 
 def drawn_batch(recipe: Preprocess, seeds: range) -> torch.Tensor:
@@ -89,7 +96,7 @@ def example_picture(recipe: Preprocess) -> torch.Tensor:
 
 
 def export_for_pictures(model: torch.nn.Module, recipe: Preprocess) -> Exported:
-    """Exports a classifier, a segmenter or a detector of timm, torchvision or transformers."""
+    """Exports a model of pictures from timm, torchvision or transformers."""
     picture = {"image": example_picture(recipe)}
     return export(model, picture, _main_output, open_sides(recipe, "image"))
 

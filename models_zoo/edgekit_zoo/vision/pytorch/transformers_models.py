@@ -1,4 +1,4 @@
-"""Image classifiers and detectors of transformers. No code from the checkpoint is run."""
+"""Classifiers, detectors and backbones of transformers. No code from the checkpoint is run."""
 
 import re
 from functools import partial
@@ -12,6 +12,7 @@ from edgekit.common.plugins import need
 from edgekit.errors import InputError
 from edgekit.files.schema import changed
 from edgekit.files.text import optional_json, read_json_object
+from edgekit_zoo.checkpoints.config import is_vision_backbone
 from edgekit_zoo.checkpoints.source_libraries import SAFELY, loading
 from edgekit_zoo.checkpoints.weights import weight_files
 from edgekit_zoo.origins.locate import Location
@@ -27,7 +28,7 @@ from edgekit_zoo.vision.library_answers import (
 from edgekit_zoo.vision.model_configs import DETECTORS, labels_in, scores_in
 from edgekit_zoo.vision.preprocessing import PartialPreprocess, from_transformers
 from edgekit_zoo.vision.pytorch.libraries import Timm
-from edgekit_zoo.vision.pytorch.torch_export import export_for_pictures, randomize
+from edgekit_zoo.vision.pytorch.torch_export import export_for_pictures, features_in, randomize
 from edgekit_zoo.vision.source import Exported, GraphSource, ReadOptions
 
 _IN_FLOAT = {"attn_implementation": "eager", "dtype": torch.float32}
@@ -36,7 +37,8 @@ _IN_FLOAT = {"attn_implementation": "eager", "dtype": torch.float32}
 def open_transformers(location: Location, options: ReadOptions) -> GraphSource:
     transformers, folder = need("transformers", "vision"), location.folder
     config = read_json_object(folder / "config.json")
-    boxes = DETECTORS.get(str(config.get("model_type")))
+    is_backbone = is_vision_backbone(folder)
+    boxes = None if is_backbone else DETECTORS.get(str(config.get("model_type")))
     if not boxes and "ForObjectDetection" in str(config.get("architectures")):
         known = ", ".join(DETECTORS)
         raise InputError(f"{location.name} is none of the detectors that edgekit reads: {known}.")
@@ -47,9 +49,8 @@ def open_transformers(location: Location, options: ReadOptions) -> GraphSource:
         settings = transformers.AutoConfig.from_pretrained(folder, **SAFELY)
         stated = _stated(transformers, location, config, complete=not options.preprocess)
     recipe = options.recipe_over(stated)
-    kind = getattr(
-        transformers, f"AutoModelFor{'ObjectDetection' if boxes else 'ImageClassification'}"
-    )
+    head = "" if is_backbone else "ForObjectDetection" if boxes else "ForImageClassification"
+    kind = getattr(transformers, f"AutoModel{head}")
 
     def exported() -> Exported:
         with loading("transformers", location.name), torch.random.fork_rng(devices=[]):
@@ -64,8 +65,8 @@ def open_transformers(location: Location, options: ReadOptions) -> GraphSource:
     def answerer() -> Answerer:
         processor = transformers.AutoImageProcessor.from_pretrained(folder, **SAFELY)
         model = _trained(kind, location)
-        if boxes:
-            return partial(_detected, model, processor)
+        if boxes or is_backbone:
+            return partial(_detected if boxes else _described, model, processor)
         pipeline = transformers.ImageClassificationPipeline(
             model, image_processor=processor, device="cpu"
         )
@@ -77,7 +78,7 @@ def open_transformers(location: Location, options: ReadOptions) -> GraphSource:
         recipe,
         None if options.random_weights else labels_in(settings.to_dict()),
         scores_in(settings.to_dict()),
-        "classes",
+        "features" if is_backbone else "classes",
         boxes,
         library=Library("transformers", answerer),
     )
@@ -87,9 +88,19 @@ def _trained(kind: Any, location: Location) -> Any:
     model, loaded = kind.from_pretrained(
         location.folder, use_safetensors=True, output_loading_info=True, **SAFELY, **_IN_FLOAT
     )
-    if missing := sorted(loaded["missing_keys"]):  # transformers would fill them at random.
+    missing = sorted(loaded["missing_keys"])  # transformers has filled these at random.
+    if missing and all(key.startswith("pooler.") for key in missing):
+        model.pooler = None  # Backbones such as DINO's are published without this optional layer.
+    elif missing:
         raise InputError(f"{location.name} lacks the tensor {missing[0]}.")
     return model
+
+
+@torch.no_grad()
+def _described(model: Any, processor: Any, photo: Image.Image) -> Answer:
+    inputs = processor(images=photo, return_tensors="pt")
+    first, *_ = features_in(model(**inputs)).values()
+    return Answer(inputs.pixel_values.numpy(), first.numpy())
 
 
 @torch.no_grad()
