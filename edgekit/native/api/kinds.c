@@ -10,10 +10,20 @@
 // A prompt of ids has a value for each token. A server's client gets less room than an app.
 enum { MANY = 1 << 22, FEW = 100000 };
 
+#ifdef IDS_ONLY
+static void start_without_text(scope *s, job *job) {
+    (void)job;
+    fail_without_text(s);
+}
+#define WITH_TEXT(start, result) start_without_text, NULL
+#else
+#define WITH_TEXT(start, result) start, result
+#endif
+
 static const struct job_kind KINDS[] = {
-    {"chat", start_chat, NULL, "text", FEW, true},
-    {"completion", start_completion, NULL, "text", FEW, true},
-    {"generate", start_reply, NULL, "text", MANY, true},
+    {"chat", WITH_TEXT(start_chat, NULL), "text", FEW, true},
+    {"completion", WITH_TEXT(start_completion, NULL), "text", FEW, true},
+    {"generate", WITH_TEXT(start_reply, NULL), "text", MANY, true},
     {"many", NULL, NULL, "text", MANY, false},
     {"save_state", start_saving, NULL, "text", MANY, false},
     {"load_state", NULL, load_state_result, "text", FEW, false},
@@ -22,15 +32,15 @@ static const struct job_kind KINDS[] = {
     {"logits", start_logits, NULL, "text", MANY, false},
     {"tokens", start_tokens, NULL, "text", MANY, true},
     {"encode_tile", start_tile, NULL, "text", FEW, false},
-    {"embed", start_embedding, NULL, "embedding", MANY, false},
-    {"tokenize", NULL, tokenize_result, NULL, FEW, false},
-    {"detokenize", NULL, detokenize_result, NULL, MANY, false},
-    {"token_bytes", NULL, spell_tokens, "text", MANY, false},
-    {"describe", NULL, describe_result, "text", FEW, false},
-    {"prompt", NULL, prompt_result, "text", MANY, false},
-    {"prompt_pieces", NULL, prompt_pieces_result, "text", MANY, false},
-    {"render", NULL, render_result, "text", MANY, false},
-    {"write_calls", NULL, write_calls_result, "text", FEW, false},
+    {"embed", WITH_TEXT(start_embedding, NULL), "embedding", MANY, false},
+    {"tokenize", WITH_TEXT(NULL, tokenize_result), NULL, FEW, false},
+    {"detokenize", WITH_TEXT(NULL, detokenize_result), NULL, MANY, false},
+    {"token_bytes", WITH_TEXT(NULL, spell_tokens), "text", MANY, false},
+    {"describe", WITH_TEXT(NULL, describe_result), "text", FEW, false},
+    {"prompt", WITH_TEXT(NULL, prompt_result), "text", MANY, false},
+    {"prompt_pieces", WITH_TEXT(NULL, prompt_pieces_result), "text", MANY, false},
+    {"render", WITH_TEXT(NULL, render_result), "text", MANY, false},
+    {"write_calls", WITH_TEXT(NULL, write_calls_result), "text", FEW, false},
 };
 
 const struct job_kind *job_kind_named(const char *name) {

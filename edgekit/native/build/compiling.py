@@ -22,8 +22,12 @@ _ARM_TUNING = (
     *("-Xclang", "-tune-cpu", "-Xclang", "cortex-a55"),
     *("-Xclang", "-target-feature", "-Xclang", "+disable-ldp"),
 )
-#: These rooms loop over no weights, logits or pixels, so they are compiled for size.
-_COLD_ROOMS = "text", "bundle", "api"
+#: These rooms and files loop over no weights, logits or pixels, so they are compiled for size.
+_COLD = (
+    *("text", "bundle", "api", "engine/program", "session/batches", "session/jobs/states.c"),
+    *(f"session/{name}.c" for name in ("memory", "model", "settings", "session")),
+    "session/decoding/speculator.c",
+)
 
 
 def digest_of(files: Iterable[Path]) -> str:
@@ -54,7 +58,12 @@ def compiler(*arguments: str | Path, **variables: str) -> None:
 
 
 def compile_objects(
-    name: str, folder: Path, *, text: bool = False, sources: Sequence[Path] = ()
+    name: str,
+    folder: Path,
+    *,
+    text: bool = False,
+    sources: Sequence[Path] = (),
+    flags: Sequence[str] = (),
 ) -> list[Path]:
     """Compiles a platform's C files, and other ``sources``. With ``text`` they need the crate."""
     target = target_of(name)
@@ -66,7 +75,7 @@ def compile_objects(
         output = folder / f"{number}-{source.stem}.o"
         own = [f'-DBUILD="{name} {source_digest()}"'] if source.stem == "opening" else []
         machine = "-target", target.triple, f"-mcpu={units[source]}"
-        compiler(*machine, *_flags_for(target, source), *own, "-c", source, "-o", output)
+        compiler(*machine, *_flags_for(target, source), *flags, *own, "-c", source, "-o", output)
         return output
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
@@ -75,7 +84,7 @@ def compile_objects(
 
 def _flags_for(target: Platform, source: Path) -> list[str]:
     flags = [*FLAGS, "-g0", "-ffunction-sections", "-fdata-sections"]
-    flags += ["-Os"] if any(source.is_relative_to(SOURCES / room) for room in _COLD_ROOMS) else []
+    flags += ["-Os"] if any(source.is_relative_to(SOURCES / room) for room in _COLD) else []
     flags += _ARM_TUNING if target.processor == "aarch64" else []
     if target.is_portable:  # No warning of a processor that we never tried may stop an install.
         return [*flags, "-DPORTABLE", "-D_FILE_OFFSET_BITS=64", "-Wno-error"]

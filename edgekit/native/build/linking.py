@@ -22,6 +22,10 @@ from edgekit.native.build.unwinding import unwinder_for
 
 RUNNER = "edgekit-runner"
 
+#: Leaves out the code for text, which needs the crate or else Python as its host.
+_IDS_ONLY = "-DIDS_ONLY"
+#: Nothing unwinds the runner's stack: it is all C, and has no symbols.
+_RUNNER_FLAGS = _IDS_ONLY, "-fno-asynchronous-unwind-tables", "-fno-unwind-tables"
 _ALIGNED = f"max-page-size={PAGE_BYTES}"
 _MACH_HEADER_BYTES, _SEGMENT, _ENCRYPTION = 32, 0x19, 0x2C
 #: The crates' own C names stay inside, where they cannot clash with an app's.
@@ -53,7 +57,9 @@ def build_library(
         library = work / ("edgekit.dll" if target.system == "windows" else "libedgekit.so")
         if text and target.system == "windows":
             crate = [_without_builtins(crate[0], work)]
-        inputs = [*compile_objects(name, work, text=text, sources=sources), *crate]
+        is_for_an_app = (target.is_android or target.system == "ios") and name != host_platform()
+        flags = [_IDS_ONLY] if is_for_an_app and not text else []
+        inputs = [*compile_objects(name, work, text=text, sources=sources, flags=flags), *crate]
         link = _link_for_android if target.is_android else _link
         link(target, [*inputs, *(unwinder_for(target, work) if text else [])], library, text)
         if name == "ios-arm64":
@@ -89,7 +95,7 @@ def _link_for_android(
     """The linker is called itself, as ``zig cc`` passes on no option that shrinks the library."""
     work = library.parent
     small = "-O2", "--icf=all", "--eh-frame-hdr"
-    flags = *_elf_flags(work), "-z", "now", "-z", _ALIGNED, *(small if text else ())
+    flags = *_elf_flags(work), "-z", "now", "-z", _ALIGNED, *small
     zig(
         "ld.lld",
         "-shared",
@@ -134,19 +140,20 @@ def _in_whole_pages(library: bytes) -> bytes:
 def build_runner(name: str, folder: Path) -> Path:
     """Writes the runner for Linux or Android, and returns its path.
 
-    It has the library's own objects, and is static with musl, so it needs nothing of the system's.
+    It has the library's own code, and is static with musl, so it needs nothing of the system's.
     """
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as temporary:
         target, work = PLATFORMS[name], Path(temporary)
-        objects, sources = compile_objects(name, work), sorted(SOURCES.glob("runner/*.c"))
+        objects = compile_objects(name, work, flags=_RUNNER_FLAGS)
+        sources = sorted(SOURCES.glob("runner/*.c"))
         # Building musl takes most of the time, and Android's build of it serves Linux too.
         cpu = PLATFORMS[f"android-{name.partition('-')[2]}"].cpu
         machine = "-target", f"{target.processor}-linux-musl", f"-mcpu={cpu}"
         # Unlike `cc`, this command can be told to use every core.
         jobs = f"-j{2 * (os.cpu_count() or 1)}"
         output = "-OReleaseFast", "-fstrip", "-z", _ALIGNED, f"-femit-bin={work / RUNNER}"
-        zig(
-            "build-exe", jobs, *machine, *output, *objects, "-cflags", *FLAGS, "--", *sources, "-lc"
-        )
+        output += "-fno-unwind-tables", "--no-eh-frame-hdr"
+        own = "-cflags", *FLAGS, "-Os", *_RUNNER_FLAGS, "--", *sources
+        zig("build-exe", jobs, *machine, *output, *objects, *own, "-lc")
         return (work / RUNNER).replace(folder / RUNNER)

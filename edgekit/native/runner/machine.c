@@ -34,18 +34,19 @@ void rest(double seconds) {
 
 // Returns what follows the colon, on the first line that starts with the key.
 static const char *value_in(scope *s, const char *path, const char *key) {
-    char found[256] = "";
+    const char *found = NULL;
     char line[4096];
     FILE *file = fopen(path, "re");
-    while (file && !*found && fgets(line, sizeof line, file)) {
-        if (starts_with(line, key)) {
-            (void)sscanf(line + strlen(key), " : %255[^\n]", found);
+    while (file && !found && fgets(line, sizeof line, file)) {
+        const char *after_key = starts_with(line, key) ? line + strlen(key) : "";
+        if (after_key[strspn(after_key, " \t")] == ':') {
+            found = after_key + strspn(after_key, " \t:");
         }
     }
     if (file) {
         (void)fclose(file);
     }
-    return copied(s, found);
+    return found ? first_bytes(s, found, strcspn(found, "\n")) : "";
 }
 
 const char *cpu_name(scope *s) {

@@ -6,6 +6,12 @@ static json *answer_in(scope *s, const char *text) {
     return json_read(s, text, strlen(text), (struct json_rules){.name = "A library's answer"});
 }
 
+void fail_without_text(scope *s) {
+    fail(s, EDGEKIT_UNSUPPORTED,
+         "This library has no tokenizer, template engine or grammar engine, so it takes only "
+         "token ids. Build it with `edgekit library --text`.");
+}
+
 const json *ask_later(scope *s, const json *question) {
     struct questions *questions = s->questions;
     const char *text = json_write(s, question);
@@ -14,9 +20,7 @@ const json *ask_later(scope *s, const json *question) {
         return known;
     }
     if (!questions->caller_answers && !questions->crate) {
-        fail(s, EDGEKIT_UNSUPPORTED,
-             "This library has no tokenizer, template engine or grammar engine, so it takes only "
-             "token ids. Build it with `edgekit library --text`.");
+        fail_without_text(s);
     }
     scope *lasting = IN_ARENA(s, &questions->arena);
     text = copied(lasting, text);

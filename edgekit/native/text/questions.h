@@ -36,6 +36,17 @@ const json *ask_later(scope *s, const json *question);
 // Waits if any question is open.
 void settle(scope *s);
 
+_Noreturn void fail_without_text(scope *s);
+
+// A build with IDS_ONLY can get no answer. Its compiler drops whatever follows this call, and its
+// linker then drops most of this room.
+static inline void need_text(scope *s) {
+#ifdef IDS_ONLY
+    fail_without_text(s);
+#endif
+    (void)s;
+}
+
 // These are for the job that runs the phases.
 static inline const char *open_question(const struct questions *questions) {
     const string_list *asked = &questions->asked;

@@ -2,6 +2,7 @@
 #include "encoding.h"
 #include "messages.h"
 #include "pictured.h"
+#include "text/questions.h"
 
 void refuse_length(scope *s, size_t tokens, size_t context, bool is_partial) {
     const char *message =
@@ -77,6 +78,7 @@ id_list plain_ids(scope *s, struct language *language, const char *text, bool ad
 }
 
 struct prompt prompt_of_text(scope *s, struct language *language, const char *text, bool is_raw) {
+    need_text(s);
     load_language(s, language);
     struct prompt prompt = {.text = text, .continues = true};
     if (is_raw) {
@@ -90,6 +92,7 @@ struct prompt prompt_of_text(scope *s, struct language *language, const char *te
 
 struct prompt prompt_of_messages(scope *s, const struct language *language,
                                  const struct request *request, const json *messages) {
+    need_text(s);
     struct prompt prompt = {0};
     if (takes_pictures(language)) {
         prompt = pictured_prompt(s, language, request, messages);
@@ -135,6 +138,7 @@ const json *messages_of(scope *s, struct language *language, const struct reques
     if (!has_chat_template(language->record)) {
         refuse(s, "This model has no chat template. Give it plain text instead.");
     }
+    need_text(s);
     load_language(s, language);
     messages = checked_messages(s, messages, is_pictured);
     return is_pictured ? with_picture_parts(s, messages, request->picture_count) : messages;

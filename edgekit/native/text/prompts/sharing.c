@@ -104,6 +104,7 @@ static void encode_member(scope *s, void *context) {
 
 // Leaves in `prompt` the start that the whole family shares.
 static void find_shared_start(scope *s, void *context) {
+    need_text(s);
     static const char *const TEXTS[] = {"A", "1", " ", "\n\nA"};
     struct family *family = context;
     family->request.continues = false;

@@ -4,6 +4,7 @@
 #include "shape.h"
 #include "spelling.h"
 #include "stops.h"
+#include "text/questions.h"
 #include "text/scanning.h"
 #include "text/tools/call_reader.h"
 
@@ -140,6 +141,7 @@ static struct piece piece_since(scope *s, const builder *text, const struct repl
 }
 
 struct piece read_token(scope *s, struct reader *reader, int32_t token) {
+    need_text(s);
     const char *piece =
         reader->shape ? constrained_piece(s, reader, token) : free_piece(s, reader, token);
     append(s, &reader->text, text_before_stop(s, &reader->stops, piece, token));
@@ -191,6 +193,7 @@ static call_list identified(scope *s, const call_list *calls) {
 
 // Only a free reply changes the reader here, and it asks nothing after that.
 struct ending read_ending(scope *s, struct reader *reader, enum finish reason) {
+    need_text(s);
     builder text = {0};
     append(s, &text, built(&reader->text));
     if (!reader->shape) {

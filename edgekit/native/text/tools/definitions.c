@@ -1,6 +1,7 @@
 #include "definitions.h"
 
 #include "text/fields.h"
+#include "text/questions.h"
 #include "text/scanning.h"
 #include "text/schemas/schemas.h"
 
@@ -70,6 +71,7 @@ tool_list checked_tools(scope *s, const json *given) {
     }
     tool_list tools = {0};
     FOR_EACH(entry, given) {
+        need_text(s);
         const json *function = function_of(s, entry, format(s, "Tool %zu", entry_at + 1));
         PUSH(s, &tools, checked_tool(s, function, &tools));
     }
