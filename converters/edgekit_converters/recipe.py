@@ -27,6 +27,7 @@ _MAYBE_PATH_KEYS = ("labels", "preprocess", "bundle_draft")
 _Name = Annotated[str, Lowered]
 _Spelled = BeforeValidator(lambda v: str(v) if isinstance(v, int | os.PathLike) else v)
 _Joined = BeforeValidator(lambda v: ",".join(map(str, v)) if isinstance(v, list | tuple) else v)
+_Split = BeforeValidator(lambda v: v.split(",") if isinstance(v, str) else v)
 _Share = Annotated[float, Field(ge=0, le=1)]
 _Size = str | tuple[str, PositiveInt, PositiveInt | None]
 _Layout = Literal["detr", "rt-detr", "ssd", "ssd-nms", "tf-ssd", "yolov5", "yolov8", "yolov10"]
@@ -130,6 +131,8 @@ class GraphOptions(Strict):
     class_axis: Literal[1, 3] | None = None
     calibration_samples: Annotated[int, Field(ge=1, le=100_000)] = 256
     equalise: bool | None = None
+    #: Names of layers, or patterns with ``*``. As text, they are joined by commas.
+    keep_float: Annotated[list[str], _Split] | None = None
     max_error: Annotated[float, Field(ge=0)] | None = None
     min_psnr: Annotated[float, Field(ge=0)] | None = None
     min_cosine: Annotated[float, Field(gt=0, le=1)] | None = None

@@ -30,6 +30,7 @@ from edgekit.native.build import LIBRARY_FOLDER, host_platform, library_name
 
 #: The name of edgekit's own CPU engine in a manifest.
 RUNTIME = "edgekit"
+MOST_AXES = 7
 
 
 class Role(IntEnum):
@@ -92,6 +93,14 @@ class Picture(Structure):
         ("format", c_int),
         ("reserved", c_uint32 * 4),
     )
+
+
+class Tensor(Structure):
+    _fields_ = (("values", c_void_p), ("rank", c_uint32), ("shape", c_uint32 * MOST_AXES))
+
+
+class Tensors(Structure):
+    _fields_ = (("items", POINTER(Tensor)), ("count", c_uint64))
 
 
 class Work(Structure):
@@ -157,6 +166,9 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "open_program": (c_int, c_char_p, POINTER(Options), _HANDLE, _ERROR),
     "run_program": (c_int, c_void_p, POINTER(Call), _ERROR),
     "close_program": (None, c_void_p),
+    "open_graph": (c_int, c_char_p, POINTER(Options), _HANDLE, _ERROR),
+    "run_graph": (c_int, c_void_p, POINTER(Tensors), POINTER(Tensors), _ERROR),
+    "close_graph": (None, c_void_p),
 }
 _CONTEXT_FULL = 5
 #: By ``edgekit_code``. Any other is an ``EdgekitError``.

@@ -22,7 +22,7 @@ CAPABILITIES = frozenset(
     | {"stateful-decoder", "int8-kv-cache", "recurrent-state", "engine-program", "stock-signature"}
     | {"caches-by-layer", "text-encoder", "boxes", "picture-output", "letterbox", "open-sizes"}
     | {"proportional", "linear-filter", "split-graph", "chat-rules", "sampling-rules"}
-    | {"engine-program-2"}
+    | {"engine-program-2", "engine-graph"}
 )
 
 #: A graph is offered to the tasks in this order, and is of the first that recognises it.
@@ -138,7 +138,7 @@ class LayerRecord(Record):
     hot_channels: list[NonNegativeInt] = []
     #: The largest input that calibration saw, over the range of the integers.
     outlier_ratio: float | None = None
-    #: The bits of its activations, if they have a static scale.
+    #: The bits of its activations, if they have a static scale or one for each pixel.
     activation_bits: PositiveInt | None = None
     #: The names, in the graph, of the tensors that it reads from other layers and gives to them.
     inputs: list[str] = []

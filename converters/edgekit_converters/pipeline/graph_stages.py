@@ -1,6 +1,8 @@
 """The stages for a model that is one graph: a vision model or an ONNX file."""
 
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any
 
@@ -53,6 +55,7 @@ _SCHEMES = {
     "w4": four_bit_scheme,
 }
 _EQUALISATION = "equalisation.npz"
+_NEEDS_PHOTOS = "needs `calibration=`: a folder of photos."
 _MACS_TO_CALIBRATE, _FEWEST_SAMPLES = 2.2e12, 48
 #: Random weights magnify rounding. An output that ignores its input has an error of 1.
 RANDOM_WEIGHTS_BAR = Bar(max_error=0.8)
@@ -77,14 +80,9 @@ class GraphStages:
         preferred = "w8a8" if recipe.calibration and "w8a8" in target.quants("graph") else None
         quant = target.checked_quant("graph", recipe.quant or preferred)
         assert target.graphs is not None
-        is_static = quant in target.graphs.activation_bits
-        if not is_static:
-            idle = {"equalise"} if quant == "w4" else {"equalise", "calibration_samples"}
-            recipe.warn_of(idle, quant)
-        if (is_static or quant == "w4") and not (recipe.calibration or recipe.random_weights):
-            raise InputError(
-                f"In {quant}, the {target.name} target needs `calibration=`: a folder of photos."
-            )
+        is_static = quant in target.graphs.first_for(quant).activation_bits
+        if (is_static or quant == "w4") and not _has_samples(recipe):
+            raise InputError(f"In {quant}, the {target.name} target {_NEEDS_PHOTOS}")
         return quant
 
     def __init__(self, source: Any, base: str | None, recipe: Recipe, target: Target) -> None:
@@ -119,9 +117,23 @@ class GraphStages:
         self._recipe = recipe = _within_budget(recipe, model)
         maker = replace(maker, recipe=meaning.preprocess)
         bar, samples = self._bar(task), gather(maker, recipe, bench)
-        writer = self._backend.writer
-        job = GraphConversion(model, task, meaning, samples, bench, writer, recipe.equalise)
+        writer, floats = self._backend.writer, _named_layers(recipe.keep_float or [], model)
+        job = GraphConversion(model, task, meaning, samples, bench, writer, recipe.equalise, floats)
+        self._choose_backend(job)
         return Transformed(job, source, maker, bar)
+
+    def _choose_backend(self, job: GraphConversion) -> None:
+        first = self._backend.first_for(self.quant)
+        if lack := first.lack_in(job):
+            cause = f"edgekit's engine lacks {lack}, so this model runs on ONNX Runtime"
+            if self.quant in self._backend.activation_bits and not _has_samples(self._recipe):
+                raise InputError(f"{cause}. There, {self.quant} {_NEEDS_PHOTOS}")
+            warn(f"{cause}. C and Dart cannot load it.")
+        else:
+            self._backend = first
+        if self.quant not in self._backend.activation_bits:
+            idle = {"equalise"} if self.quant == "w4" else {"equalise", "calibration_samples"}
+            self._recipe.warn_of(idle, self.quant)
 
     def _bar(self, task: GraphTask) -> Bar:
         own = task.bars[self.quant]
@@ -139,6 +151,7 @@ class GraphStages:
             scheme = static_scheme(job, *widths)
         else:
             scheme = {**_SCHEMES, **backend.schemes}[self.quant](job)
+        scheme = replace(scheme, kept_float=scheme.kept_float | job.asked_float)
         wide_share = 0 if recipe.random_weights else recipe.max_wide_share
         return model, repair(job, scheme, model.bar, wide_share)
 
@@ -149,7 +162,7 @@ class GraphStages:
         if made.scheme.factors:
             write_arrays(work.bundle / _EQUALISATION, made.scheme.factors)
         plans = {"run": plan_of(part)}
-        requires = ["single-graph", *capabilities_for(made)]
+        requires = ["single-graph", *self._backend.requires, *capabilities_for(made)]
         return Compiled([part], plans, requires, layer_records(made), self._backend.scope)
 
     def verify(
@@ -202,6 +215,24 @@ class GraphStages:
                 f"The {self._target.name} target cannot translate {', '.join(sorted(strange))}. "
                 "The cpu, cuda and webgpu targets take every operator."
             )
+
+
+def _has_samples(recipe: Recipe) -> bool:
+    return bool(recipe.calibration or recipe.random_weights)
+
+
+def _named_layers(patterns: list[str], model: ir.Model) -> frozenset[str]:
+    """Returns the layers that ``keep_float`` names."""
+    names, found = [layer.name for layer in find_layers(model.graph)], set[str]()
+    for pattern in map(str.strip, patterns):
+        if not (own := [name for name in names if name == pattern or fnmatchcase(name, pattern)]):
+            near = get_close_matches(pattern, names, cutoff=0)
+            raise InputError(
+                f"`keep_float=` names {pattern!r}, and the model has no such layer. The nearest "
+                f"are {', '.join(near) or 'none'}. `edgekit diff` lists all of a bundle's."
+            )
+        found.update(own)
+    return frozenset(found)
 
 
 def _nothing_to_round(model: ir.Model, quant: str) -> InputError:
@@ -261,6 +292,8 @@ def layer_records(made: QuantizedGraph) -> list[LayerRecord]:
         bits = made.bits[name]
         if made.scheme.static and bits < FLOAT_BITS:
             widths = {"bits": 8, "activation_bits": bits}
+        elif made.scheme.rounds_pixels and bits < FLOAT_BITS:
+            widths = {"bits": bits, "activation_bits": bits}
         elif name in matrices:
             widths = matrices[name].record(name).model_dump(include={"bits", "block_size"})
         else:

@@ -13,7 +13,7 @@ from edgekit_converters.calibration.samples import Sample, Samples, SampleSet
 from edgekit_converters.models.formats import BlockMatrix
 from edgekit_converters.models.graph_layers import GraphLayer, find_layers
 from edgekit_converters.models.placement import FLOAT_BITS
-from edgekit_converters.models.workbench import Workbench
+from edgekit_converters.models.workbench import Run, Workbench
 from edgekit_converters.schemes.costs import CostModel
 from edgekit_converters.schemes.qdq import QdqWriter
 from edgekit_converters.tasks import GraphTask
@@ -32,6 +32,8 @@ class GraphConversion:
     #: The target's way of writing an integer graph.
     writer: type[QdqWriter]
     equalise: bool | None
+    #: The layers that the recipe keeps in float.
+    asked_float: Set[str] = frozenset()
 
     @cached_property
     def layers(self) -> dict[str, GraphLayer]:
@@ -49,10 +51,14 @@ class GraphConversion:
         """Returns the float model's outputs."""
         return SampleSet(self.bench, map(self.bench.open(self.model), samples))
 
-    def distance(self, candidate: ir.Model, most: int | None = None) -> Distance:
+    def distance(self, candidate: ir.Model | Run, most: int | None = None) -> Distance:
         """Measures a candidate's distance from the float model, on the samples for tuning."""
         truths = self._truths
-        run = self.writer.simulate(self.bench, candidate)
+        run = (
+            self.writer.simulate(self.bench, candidate)
+            if isinstance(candidate, ir.Model)
+            else candidate
+        )
         outputs = map(run, self.samples.tuning.first(most))
         return self.distance_of(outputs, truths)
 
@@ -80,6 +86,15 @@ class GraphScheme:
     costs: CostModel | None = None
     #: If it added nodes for the sake of narrow layers: itself without those of the named layers.
     leaner: "Callable[[Set[str]], GraphScheme] | None" = None
+    #: The layers that stay float whatever their error.
+    kept_float: Set[str] = frozenset()
+    #: Whether narrow layers round their activations as they run, each pixel by itself.
+    rounds_pixels: bool = False
+    #: If the widths show only in the compiled file: compiles the model with some, and opens it.
+    opener: Callable[[Mapping[str, int]], Run] | None = None
+
+    def candidate(self, bits: Mapping[str, int]) -> ir.Model | Run:
+        return (self.opener or self.write)(bits)
 
 
 @dataclass(frozen=True)

@@ -21,14 +21,15 @@ def rank(job: GraphConversion, scheme: GraphScheme) -> list[Harm]:
 
     In a model too large for that, neighbours are measured together, and share their harm evenly.
     """
-    names, affordable = list(job.layers), _MACS_FOR_RANKING / job.macs
+    names = [name for name in job.layers if name not in scheme.kept_float]
+    affordable = _MACS_FOR_RANKING / job.macs
     count = min(max(int(affordable / max(len(names), 1)), _FEWEST_SAMPLES), _MOST_SAMPLES)
     trials = max(int(affordable / count), _FEWEST_TRIALS)
     size, harms = -(-len(names) // trials) or 1, []
     for start in track(range(0, len(names), size), "Ranking layers"):
         group = names[start : start + size]
-        bits = dict.fromkeys(names, FLOAT_BITS) | dict.fromkeys(group, scheme.narrow)
-        model = scheme.write_only(set(group)) if scheme.write_only else scheme.write(bits)
+        bits = dict.fromkeys(job.layers, FLOAT_BITS) | dict.fromkeys(group, scheme.narrow)
+        model = scheme.write_only(set(group)) if scheme.write_only else scheme.candidate(bits)
         figures = job.distance(model, count).figures
         kl, error = figures["kl"], figures["relative_error"]
         shares = {"kl": kl and kl / len(group), "error": error and error / len(group) ** 0.5}
@@ -52,10 +53,11 @@ def repair(
     aim = bar.tightened(_AIM)
 
     def with_wide(names: Iterable[str]) -> dict[str, int]:
-        return dict.fromkeys(job.layers, scheme.narrow) | dict.fromkeys(names, scheme.wide)
+        bits = dict.fromkeys(job.layers, scheme.narrow) | dict.fromkeys(names, scheme.wide)
+        return bits | dict.fromkeys(scheme.kept_float, FLOAT_BITS)
 
     def holds(names: Iterable[str]) -> bool:
-        return not aim.faults(job.distance(scheme.write(with_wide(names))).figures)
+        return not aim.faults(job.distance(scheme.candidate(with_wide(names))).figures)
 
     if scheme.narrow == scheme.wide or not max_wide_share:
         return QuantizedGraph(job, scheme, with_wide([]), [])
@@ -69,7 +71,7 @@ def repair(
     while enough - too_few > 1:
         report("Repairing", most_trials - (enough - too_few - 1).bit_length(), most_trials)
         middle = (too_few + enough) // 2
-        is_enough = bool(choices[middle]) and holds(choices[middle])
+        is_enough = choices[middle] != scheme.kept_float and holds(choices[middle])
         too_few, enough = (too_few, middle) if is_enough else (middle, enough)
     report("Repairing", most_trials, most_trials)
     wide = choices[enough]
@@ -86,7 +88,7 @@ def _choices(
     of type only at its ends. Runs that save time are part of the step before them.
     """
     errors = dict.fromkeys(job.layers, 0.0) | {harm.name: _squared_error(harm) for harm in harms}
-    choices: list[frozenset[str]] = [frozenset()]
+    choices: list[frozenset[str]] = [frozenset(scheme.kept_float)]
     room = max_wide_share * job.macs
 
     def macs_of(run: Iterable[str]) -> int:

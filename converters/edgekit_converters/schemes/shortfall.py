@@ -27,7 +27,8 @@ def shortfall(made: QuantizedGraph, records: list[LayerRecord]) -> str | None:
         widths = job.writer.place(list(job.layers.values()), made.bits)
     else:
         widths = {job.layers[record.name].product: record.bits for record in records}
-    measure = _macs if scheme.static else _weights
+    rounds_activations = scheme.static or scheme.rounds_pixels
+    measure = _macs if rounds_activations else _weights
     sizes = {node: measure(node) for node in job.model.graph}
     causes: Counter[str] = Counter()
     for node, size in sizes.items():
@@ -36,7 +37,7 @@ def shortfall(made: QuantizedGraph, records: list[LayerRecord]) -> str | None:
     shares = {cause: size / max(sum(sizes.values()), 1) for cause, size in causes.most_common()}
     if (wide := sum(shares.values())) <= _MOST_WIDE:
         return None
-    what = "arithmetic" if scheme.static else "weights"
+    what = "arithmetic" if rounds_activations else "weights"
     state = "float" if scheme.wide == FLOAT_BITS else "wider"
     return f"int{scheme.narrow} did not work: {wide:.0%} of the {what} stayed {state}. " + _why(
         shares
@@ -54,9 +55,11 @@ def _cause(node: ir.Node, made: QuantizedGraph) -> str:
         if node.op_type == "MatMul":
             return "MatMul nodes without a constant matrix, which edgekit leaves in float"
         return f"{node.op_type} nodes, which edgekit leaves in float"
+    if node.name in made.job.asked_float:
+        return "layers that `keep_float` names"
     if made.bits[str(node.name)] == narrow:
         return f"layers whose shape has no {narrow}-bit kernel"
-    if not made.harms:
+    if not made.harms or node.name in made.scheme.kept_float:
         return f"layers that would be no faster in {narrow} bits"
     worst = next(harm.name for harm in made.harms if made.bits[harm.name] != narrow)
     return f"layers that were widened because the model missed its bar, above all {worst}"

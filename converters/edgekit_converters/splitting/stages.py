@@ -80,10 +80,11 @@ class SplitStages:
             raise InputError(f"`bits=` must be {' or '.join(map(str, ranking.DEPTHS))}.")
         if recipe.quant == "f16":
             raise InputError("A split model is in w8a8, w8 or f32, and not in f16.")
-        recipe = changed(recipe, quant=GraphStages.choose_quant(recipe, self.target))
         assert self.target.graphs
-        # The tensor that is sent has one shape.
-        fixed = replace(self.target, graphs=replace(self.target.graphs, open_sizes=False))
+        # The parts are cut from an ONNX graph, and the tensor that is sent has one shape.
+        graphs = replace(self.target.graphs, open_sizes=False, preferred=None)
+        fixed = replace(self.target, graphs=graphs)
+        recipe = changed(recipe, quant=GraphStages.choose_quant(recipe, fixed))
         self._graph, self._options = GraphStages(source, None, recipe, fixed), options
         self._recipe = recipe
         #: Once they are ranked: all ways, fastest first, and the one that the bundle takes.

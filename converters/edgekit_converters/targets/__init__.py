@@ -120,6 +120,15 @@ class GraphBackend:
     macs_to_verify: float = float("inf")
     #: Says what ran where, for the verification record.
     scope: str | None = None
+    #: What its bundles require of a runtime, beside what the task does.
+    requires: tuple[str, ...] = ()
+    #: A faster backend, which takes the quantizations of its ``schemes`` unless it lacks something.
+    preferred: "GraphBackend | None" = None
+    #: Names what it lacks for a graph, if anything.
+    lack_in: Callable[[GraphConversion], str | None] = lambda job: None
+
+    def first_for(self, quant: str) -> "GraphBackend":
+        return self.preferred if self.preferred and quant in self.preferred.schemes else self
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Any CPU. Models of text run on edgekit's own engine, and others on ONNX Runtime."""
+"""Any CPU, on edgekit's own engine. A graph that the engine cannot take runs on ONNX Runtime."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +15,7 @@ from edgekit_converters.models.formats import FloatMatrix, Matrix, MatrixScheme,
 from edgekit_converters.quantizers.blocks import round_to_nearest
 from edgekit_converters.schemes.any_width import any_width
 from edgekit_converters.schemes.decoder import DecoderConversion, long_blocks, whole_rows
-from edgekit_converters.targets import Capability, Compiled, onnx, plan_of
+from edgekit_converters.targets import Capability, Compiled, cpu_graphs, onnx, plan_of
 from edgekit_converters.targets.decoder_traits import Formats
 from edgekit_zoo.blocks import Linear
 from edgekit_zoo.language_model import LanguageModel
@@ -75,6 +75,7 @@ TARGET = replace(
     file=".program or .onnx",
     cells=[*onnx.TARGET.cells, *(Capability("embedding", q, "executed") for q in ("w8", "f32"))],
     encoders=_compile_encoder,
+    graphs=replace(onnx.GRAPHS, preferred=cpu_graphs.GRAPHS),
     text=replace(
         onnx.DECODERS,
         compile=_compile,

@@ -10,6 +10,7 @@ from edgekit.bundle.verification import Harm, Verification
 from edgekit.bundle.vision import Probe
 from edgekit.common.host import default_threads
 from edgekit.common.progress import report
+from edgekit.common.units import counted
 from edgekit.engines.engine import open_engine
 from edgekit_converters.calibration.samples import InputMaker, Sample, SampleSet
 from edgekit_converters.models import nodes
@@ -91,10 +92,16 @@ def still_narrow(made: QuantizedGraph) -> list[Harm]:
 def _scope(made: QuantizedGraph, verifier: Verifier, compared: str | None) -> str | None:
     job, scheme = made.job, made.scheme
     notes = [compared, verifier.scope, scheme.scope]
-    if wide := [name for name, bits in made.bits.items() if bits != scheme.narrow]:
+    if wide := [
+        name
+        for name, bits in made.bits.items()
+        if bits != scheme.narrow and name not in scheme.kept_float
+    ]:
         share = sum(job.layers[name].macs for name in wide) / job.macs
         notes.append(
             f"{len(wide)} of {len(job.layers)} layers, with {share:.1%} of the arithmetic, "
             f"were kept at {scheme.wide} bits"
         )
+    if job.asked_float:
+        notes.append(f"the recipe keeps {counted(len(job.asked_float), 'layer')} in float")
     return "; ".join(filter(None, notes)) or None

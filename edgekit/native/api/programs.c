@@ -1,6 +1,6 @@
 // The engine without a bundle or a session, for bindings and their tools.
 #include "base/libc.h"
-#include "engine/engine.h"
+#include "engine/graphs/graph.h"
 
 struct edgekit_program {
     struct weights *weights;
@@ -74,5 +74,52 @@ void edgekit_close_program(edgekit_program *program) {
         pool_close(program->pool);
         weights_close(program->weights);
         free(program);
+    }
+}
+
+struct edgekit_graph {
+    struct graph *graph;
+    struct pool *pool;
+};
+
+static const char *open_graph_parts(edgekit_graph *opened, const char *path,
+                                    const edgekit_options *options) {
+    const char *fault = graph_open(path, options->kernels, &opened->graph);
+    if (fault) {
+        return fault;
+    }
+    graph_guard(opened->graph, options->host && options->host->guards_files);
+    return pool_open(options->threads ? options->threads : default_threads(), &opened->pool);
+}
+
+edgekit_code edgekit_open_graph(const char *path, const edgekit_options *options,
+                                edgekit_graph **graph, edgekit_error *error) {
+    const char *failure = "cannot be loaded";
+    if (!path || !options || !graph) {
+        return outcome("an argument is NULL", EDGEKIT_BAD_ARGUMENT, failure, error);
+    }
+    *graph = calloc(1, sizeof **graph);
+    const char *fault = *graph ? open_graph_parts(*graph, path, options) : OUT_OF_MEMORY;
+    if (fault) {
+        edgekit_close_graph(*graph);
+        *graph = NULL;
+    }
+    return outcome(fault, EDGEKIT_BAD_BUNDLE, failure, error);
+}
+
+edgekit_code edgekit_run_graph(edgekit_graph *graph, const edgekit_tensors *inputs,
+                               edgekit_tensors *outputs, edgekit_error *error) {
+    const char *fault = "an argument is NULL";
+    if (graph && inputs && outputs) {
+        fault = graph_run(graph->pool, graph->graph, *inputs, outputs, NULL);
+    }
+    return outcome(fault, EDGEKIT_BAD_ARGUMENT, "cannot compute this", error);
+}
+
+void edgekit_close_graph(edgekit_graph *graph) {
+    if (graph) {
+        pool_close(graph->pool);
+        graph_close(graph->graph);
+        free(graph);
     }
 }

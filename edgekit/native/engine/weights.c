@@ -26,7 +26,7 @@ const char *check_file_is_same(struct weights *w) {
     return w->has_changed ? FILE_CHANGED : NULL;
 }
 
-static const char *read_program(struct weights *w, const char *path) {
+static const char *map_program(struct weights *w, const char *path, const char *kernels) {
     w->open_file = open_file(path);
     if (w->open_file != NO_FILE) {
         w->file_bytes = file_size(w->open_file);
@@ -36,6 +36,11 @@ static const char *read_program(struct weights *w, const char *path) {
         return "it cannot be read, or is too short";
     }
     w->file_mark = mark_of_file(w);
+    w->kernels = choose_kernels(kernels);
+    return w->kernels ? NULL : "this CPU cannot run the kernels that were named";
+}
+
+static const char *read_program(struct weights *w) {
     memcpy(&w->header, w->file, sizeof w->header);
     const char *fault = check_header(&w->header, w->file_bytes);
     if (fault) {
@@ -76,23 +81,26 @@ void weights_read_ahead(struct weights *w) {
     }
 }
 
-const char *weights_open(const char *path, const char *kernels, struct weights **opened) {
+static const char *closed_if(const char *fault, struct weights **opened) {
+    if (fault) {
+        weights_close(*opened);
+        *opened = NULL;
+    }
+    return fault;
+}
+
+const char *weights_map(const char *path, const char *kernels, struct weights **opened) {
     *opened = NULL;
 #ifdef PORTABLE // Such a machine may have 32 bits or another byte order, and nobody has tried it.
     return "edgekit's CPU engine does not run on this machine. Convert with --target onnx";
 #endif
-    struct weights *w = calloc(1, sizeof *w);
-    if (!w) {
-        return OUT_OF_MEMORY;
-    }
-    const char *fault = read_program(w, path);
-    w->kernels = fault ? NULL : choose_kernels(kernels);
-    if (!w->kernels) {
-        weights_close(w);
-        return fault ? fault : "this CPU cannot run the kernels that were named";
-    }
-    *opened = w;
-    return NULL;
+    *opened = calloc(1, sizeof **opened);
+    return *opened ? closed_if(map_program(*opened, path, kernels), opened) : OUT_OF_MEMORY;
+}
+
+const char *weights_open(const char *path, const char *kernels, struct weights **opened) {
+    const char *fault = weights_map(path, kernels, opened);
+    return fault ? fault : closed_if(read_program(*opened), opened);
 }
 
 // A build with platform/guard.c takes that file's function in the place of this one.

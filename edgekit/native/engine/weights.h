@@ -28,5 +28,7 @@ static inline const struct instruction *end_of_program(const struct weights *wei
     return weights->instructions + weights->header.instructions;
 }
 
+// Maps a file and chooses the kernels, and reads no instructions. A graph's program starts so too.
+const char *weights_map(const char *path, const char *kernels, struct weights **opened);
 // Returns FILE_CHANGED from when the file was first seen to differ, and else NULL.
 const char *check_file_is_same(struct weights *weights);

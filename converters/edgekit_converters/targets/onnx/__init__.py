@@ -83,18 +83,19 @@ DECODERS = DecoderBackend(
     formats=Formats(ternary_grid=WeightGrid(4, 128)),
     state=KeptState(kinds={"full", "window", "recurrent"}, kv_caches={"float", "int8"}),
 )
+GRAPHS = GraphBackend(
+    lambda made, recipe, work: save_graph(made.model, work.bundle),
+    OnnxRuntimeWriter,
+    {"w8a8": (8, 32)},
+    {"f16": partial(half_scheme, scope=_HALF_SCOPE)},
+    open_sizes=True,
+    timed={"w8a8", "f16"},
+)
 TARGET = Target(
     name="onnx",
     devices="Any CPU, through ONNX Runtime",
     file=".onnx",
     cells=cells("executed", text=("w8", "w8a8", "w4", "f32"), graphs=("w8", "w8a8", "f16", "f32")),
     text=DECODERS,
-    graphs=GraphBackend(
-        lambda made, recipe, work: save_graph(made.model, work.bundle),
-        OnnxRuntimeWriter,
-        {"w8a8": (8, 32)},
-        {"f16": partial(half_scheme, scope=_HALF_SCOPE)},
-        open_sizes=True,
-        timed={"w8a8", "f16"},
-    ),
+    graphs=GRAPHS,
 )

@@ -47,5 +47,7 @@ INLINE i32x16 total(const struct sums *sums, const struct operands *of, size_t t
 }
 
 #include "shared/kernel_set.h"
+#include "shared/pixel_floats.h"
 
-const struct kernels avx2_kernels = KERNELS("avx2", product);
+const struct pixel_floats avx2_floats = PIXEL_FLOATS;
+const struct kernels avx2_kernels = KERNELS("avx2", product, avx2_floats);

@@ -35,10 +35,14 @@ INLINE void accumulate(struct sums *sums, const struct operands *of) {
     }
 }
 
+#define START_SUM(sums, tile, token, value) ((sums)->of[tile][token] = (value))
+
 INLINE i32x16 total(const struct sums *sums, const struct operands *of, size_t tile, size_t token) {
     return of->tokens == 1 ? sums->of[tile][0] + sums->of[tile][1] : sums->of[tile][token];
 }
 
 #include "shared/kernel_set.h"
+#include "shared/pixel_floats.h"
 
-const struct kernels avx512_vnni_kernels = KERNELS("avx512-vnni", product);
+const struct pixel_floats avx512_floats = PIXEL_FLOATS;
+const struct kernels avx512_vnni_kernels = KERNELS("avx512-vnni", product, avx512_floats);

@@ -28,4 +28,4 @@ INLINE i32x16 total(const struct sums *sums, const struct operands *of, size_t t
 
 #include "shared/kernel_set.h"
 
-const struct kernels avx_vnni_kernels = KERNELS("avx-vnni", product);
+const struct kernels avx_vnni_kernels = KERNELS("avx-vnni", product, avx2_floats);

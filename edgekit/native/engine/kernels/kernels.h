@@ -4,6 +4,7 @@
 #include "base/libc.h"
 #include "engine/program/format.h"
 #include "engine/program/matrix.h"
+#include "pixels.h"
 
 enum {
     // A product takes at most this many tokens, whose activations then stay in the CPU's cache.
@@ -139,6 +140,8 @@ struct kernels {
                   uint32_t count);
 
     void (*recur)(const struct recurrence *recurrence);
+
+    struct pixel_kernels pixels;
 };
 
 extern const struct kernels plain_kernels, avx2_kernels, avx_vnni_kernels, avx512_vnni_kernels;

@@ -41,5 +41,7 @@ INLINE i32x16 total(const struct sums *sums, const struct operands *of, size_t t
 }
 
 #include "shared/kernel_set.h"
+#include "shared/pixel_floats.h"
 
-const struct kernels neon_kernels = KERNELS("neon", product);
+const struct pixel_floats neon_floats = PIXEL_FLOATS;
+const struct kernels neon_kernels = KERNELS("neon", product, neon_floats);

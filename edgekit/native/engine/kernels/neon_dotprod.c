@@ -5,4 +5,4 @@ enum { STREAMS = 2, PANEL = TOKENS };
 
 #include "shared/kernel_set.h"
 
-const struct kernels neon_dotprod_kernels = KERNELS("neon-dotprod", product);
+const struct kernels neon_dotprod_kernels = KERNELS("neon-dotprod", product, neon_floats);

@@ -65,4 +65,4 @@ INLINE i32x16 total(const struct sums *sums, const struct operands *of, size_t t
 
 #include "shared/kernel_set.h"
 
-const struct kernels neon_i8mm_kernels = KERNELS("neon-i8mm", product);
+const struct kernels neon_i8mm_kernels = KERNELS("neon-i8mm", product, neon_floats);

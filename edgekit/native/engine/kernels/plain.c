@@ -10,7 +10,7 @@ struct sums {
     int32_t of[TOKENS][LANES];
 };
 
-// Only attention calls this, with signed bytes on both sides.
+// Only attention and graphs call this, with signed bytes on both sides.
 static void accumulate(struct sums *sums, const struct operands *of) {
     for (size_t t = 0; t < of->tokens; t++) {
         for (size_t g = 0; g < GROUPS; g++) {
@@ -31,6 +31,7 @@ INLINE i32x16 total(const struct sums *sums, const struct operands *of, size_t t
 }
 
 #include "shared/kernel_set.h"
+#include "shared/pixel_floats.h"
 
 // This shares nothing with the other sets' loops.
 static void plain_product(const struct product *p) {
@@ -56,4 +57,5 @@ static void plain_product(const struct product *p) {
     }
 }
 
-const struct kernels plain_kernels = KERNELS("plain", plain_product);
+const struct pixel_floats plain_floats = PIXEL_FLOATS;
+const struct kernels plain_kernels = KERNELS("plain", plain_product, plain_floats);

@@ -111,4 +111,4 @@ static void sme_product(const struct product *p) {
     }
 }
 
-const struct kernels sme_kernels = KERNELS("sme", sme_product);
+const struct kernels sme_kernels = KERNELS("sme", sme_product, neon_floats);

@@ -19,3 +19,8 @@ struct sums {
 INLINE i32x16 joined(const __m256i sums[2]) {
     return (union halves){.half = {sums[0], sums[1]}}.sums;
 }
+
+INLINE void start_sum(struct sums *sums, size_t token, i32x16 value) {
+    __builtin_memcpy(sums->of[token], &value, sizeof value);
+}
+#define START_SUM(sums, tile, token, value) start_sum(sums, token, value)

@@ -9,14 +9,20 @@
 //   OFFSET_8       what `accumulate` adds to an 8-bit code, if its instruction wants it unsigned
 //   SIGNED         1 if its instruction takes signed codes, so that unpacking removes their offset
 //   ARRANGE        if it needs one, a function that reorders two groups as they are unpacked
+//   START_SUM      if its instruction wants a graph's codes unsigned, a function that sets one sum
 #pragma once
 
 #include "floats.h"
 #include "integer_attention.h"
+#include "pixel_integers.h"
 #include "product.h"
 #include "recurrence.h"
 #include "rows.h"
 
-#define KERNELS(name, product)                                                                     \
-    {name,   STREAMS, PANEL,        row,         round_row,     product, float_product,            \
-     narrow, attend,  store_scaled, round_query, attend_scaled, merge,   recur}
+#define KERNELS(name, product, pixel_floats)                                                       \
+    {                                                                                              \
+        name, STREAMS, PANEL, row, round_row, product, float_product, narrow, attend,              \
+            store_scaled, round_query, attend_scaled, merge, recur, {                              \
+            TILES, round_squad, multiply_integers, &(pixel_floats)                                 \
+        }                                                                                          \
+    }

@@ -21,7 +21,7 @@ enum form {
     PACKED,
     // As product.h unpacks them, with a byte for each.
     UNPACKED,
-    // Signed bytes, and none of the tokens' codes is negative. No offset is added to the weights.
+    // Signed bytes, with no offset. x86 reads the tokens' codes as unsigned, and others as signed.
     FOR_POSITIVE_TOKENS,
 };
 

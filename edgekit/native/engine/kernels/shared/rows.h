@@ -50,6 +50,14 @@ INLINE f32x16 normal_share(f32x16 x) {
     return where(x < 0.0F, tail, 1.0F - tail);
 }
 
+INLINE f32x16 silu(f32x16 x) {
+    return x / (1.0F + exponential(-x));
+}
+
+INLINE f32x16 gelu_by_tanh(f32x16 x) {
+    return x / (1.0F + exponential(x * fused(x * x, splat(-0.0713548163F), splat(-1.59576912F))));
+}
+
 INLINE void some_values(enum kind kind, struct row_operands at, size_t i, size_t count,
                         float number) {
     f32x16 x = load_some(at.a + i, count);
@@ -60,13 +68,13 @@ INLINE void some_values(enum kind kind, struct row_operands at, size_t i, size_t
     } else if (kind == SCALE) {
         x *= number;
     } else if (kind == SILU) {
-        x /= 1.0F + exponential(-x);
+        x = silu(x);
     } else if (kind == RELU2) {
         x = where(x < 0.0F, splat(0.0F), x * x);
     } else if (kind == GELU_ERF) {
         x *= normal_share(x);
     } else if (kind == GELU) {
-        x /= 1.0F + exponential(x * fused(x * x, splat(-0.0713548163F), splat(-1.59576912F)));
+        x = gelu_by_tanh(x);
     } else {
         x = hyperbolic_tangent(x);
     }

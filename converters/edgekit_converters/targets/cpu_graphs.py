@@ -1,0 +1,147 @@
+"""Models of one graph on edgekit's own engine, which rounds each pixel with a scale of its own."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import onnx_ir as ir
+
+from edgekit.binding.library import RUNTIME
+from edgekit.binding.program import GRAPH_ARITHMETIC
+from edgekit.bundle.manifest import Part
+from edgekit.common.host import default_threads
+from edgekit.engines.native import NativeEngine
+from edgekit_converters.emitters import tally
+from edgekit_converters.emitters.graphs import NotLowerable
+from edgekit_converters.emitters.graphs.lowering import lower
+from edgekit_converters.emitters.graphs.program import Program, ProgramFile
+from edgekit_converters.emitters.onnx.graph_file import PART
+from edgekit_converters.emitters.onnx.small_graph import is_right_when_smaller, side_axes
+from edgekit_converters.models import nodes
+from edgekit_converters.models.graph_layers import GraphLayer
+from edgekit_converters.models.onnx_format import ports
+from edgekit_converters.models.placement import FLOAT_BITS
+from edgekit_converters.models.workbench import Run
+from edgekit_converters.recipe import Recipe
+from edgekit_converters.schemes.graph import (
+    GraphConversion,
+    GraphScheme,
+    QuantizedGraph,
+    float_scheme,
+)
+from edgekit_converters.storage.workspace import Workspace
+from edgekit_converters.targets import GraphBackend
+from edgekit_zoo.vision.open_sizes import open_sizes_of
+
+_FILE = f"{PART}.program"
+#: A picture's own few channels round badly, and take longer to round than to multiply.
+_FEWEST_ROUNDED_CHANNELS = 5
+_MOST_INTEGER_COLUMNS = 1 << 16
+
+
+class Programs:
+    """Compiles and opens versions of one graph. They share their weights, in one file."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._file = path, ProgramFile(path)
+
+    def open(self, model: ir.Model, arithmetics: Mapping[str, str]) -> Run:
+        """Returns a function that runs the model, until the next is opened."""
+        return _opened(self._path, model, lower(model, self._file, arithmetics))
+
+
+def _part(model: ir.Model, program: Program, name: str = _FILE) -> Part:
+    return Part(
+        name=PART,
+        runtime=RUNTIME,
+        min_runtime_version=str(GRAPH_ARITHMETIC),
+        processor="cpu",
+        files=[name],
+        inputs=ports(model.graph.inputs, "input"),
+        outputs=ports(model.graph.outputs, "output", fixed=not open_sizes_of(model.graph)),
+        ops=tally(instruction.kind for instruction in program.instructions),
+        verification="executed",
+    )
+
+
+def _opened(path: Path, model: ir.Model, program: Program) -> Run:
+    part = _part(model, program, path.name)
+    return NativeEngine(path.parent, part, threads=default_threads()).compute
+
+
+def arithmetics_of(bits: Mapping[str, int], rounds_pixels: bool) -> dict[str, str]:
+    narrow = (name for name, width in bits.items() if width < FLOAT_BITS)
+    return dict.fromkeys(narrow, "INTEGERS" if rounds_pixels else "WIDENED")
+
+
+def _gains_from_integers(layer: GraphLayer) -> bool:
+    outputs, columns = layer.shape
+    if layer.is_convolution:
+        _, channels, *window = nodes.shape_of(layer.product.inputs[1])
+        overlap = any(
+            taps > step
+            for taps, step in zip(
+                window, nodes.attribute(layer.product, "strides", [1, 1]), strict=False
+            )
+        )
+        if overlap and channels < _FEWEST_ROUNDED_CHANNELS:
+            return False
+    return max(outputs, columns) > 16 and columns * layer.groups <= _MOST_INTEGER_COLUMNS
+
+
+def _scheme(job: GraphConversion, rounds_pixels: bool) -> GraphScheme:
+    """Depthwise filters have few weights and no integer kernel, so they stay float."""
+    programs = Programs(job.bench.path(".program"))
+    floats = {
+        name
+        for name, layer in job.layers.items()
+        if layer.is_depthwise or (rounds_pixels and not _gains_from_integers(layer))
+    }
+    return GraphScheme(
+        lambda _: job.model,
+        8,
+        FLOAT_BITS,
+        kept_float=floats,
+        rounds_pixels=rounds_pixels,
+        opener=lambda bits: programs.open(job.model, arithmetics_of(bits, rounds_pixels)),
+    )
+
+
+def _lack_in(job: GraphConversion) -> str | None:
+    try:
+        lower(job.model, ProgramFile(path := job.bench.path(".program")), {})
+        path.unlink()
+    except NotLowerable as lack:
+        return str(lack)
+    return None
+
+
+def _compile(made: QuantizedGraph, recipe: Recipe, work: Workspace) -> Part:
+    """A picture model takes smaller pictures too, if it then still computes what its graph does."""
+    job, path = made.job, work.bundle / _FILE
+    arithmetics = arithmetics_of(made.bits, made.scheme.rounds_pixels)
+
+    def compiled(open_axes: Sequence[int]) -> Program:
+        return lower(job.model, ProgramFile(path), arithmetics, open_axes)
+
+    if job.meaning.picture_output:
+        with suppress(NotLowerable):
+            program = compiled(side_axes(job.meaning))
+            if is_right_when_smaller(_opened(path, job.model, program), job, job.model):
+                return _part(job.model, program).with_settings(open_sides="true")
+    return _part(job.model, compiled(()))
+
+
+GRAPHS = GraphBackend(
+    _compile,
+    schemes={
+        "f32": float_scheme,
+        "w8": partial(_scheme, rounds_pixels=False),
+        "w8a8": partial(_scheme, rounds_pixels=True),
+    },
+    lack_in=_lack_in,
+    requires=("engine-graph",),
+    open_sizes=True,
+    timed={"w8a8"},
+)

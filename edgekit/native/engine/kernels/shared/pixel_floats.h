@@ -1,0 +1,275 @@
+// A graph's work in floats: products, depthwise filters, and functions of values and of rows.
+#pragma once
+
+#include "pixel_endings.h"
+#include "rows.h"
+
+// Registers hold the sums of so many pixels. Most models' widths are multiples of 7.
+enum { FLOAT_PIXELS = TILES > 1 ? 8 : 4, FILTER_RUN = TILES > 1 ? 7 : 4 };
+
+// ---- Products ----
+
+INLINE void end_floats(const struct pixel_product *p, size_t first, size_t pixels, size_t tiles,
+                       f32x16 sums[][FLOAT_PIXELS], enum ending ending) {
+    UNROLLED for (size_t n = 0; n < tiles; n++) {
+        f32x16 scale = term_of(p, n, TERM_SCALE);
+        f32x16 bias = term_of(p, n, TERM_BIAS);
+        UNROLLED for (size_t t = 0; t < pixels; t++) {
+            size_t place = p->places[first + t] + n * p->out_tile_floats;
+            end_output(p, ending, place, fused(sums[n][t], scale, bias));
+        }
+    }
+}
+
+INLINE void multiply_float_pixels(const struct pixel_product *p, size_t first, size_t pixels,
+                                  size_t tiles) {
+    f32x16 sums[TILES][FLOAT_PIXELS] = {0};
+    const size_t *offset = p->offsets[first / SQUAD];
+    const size_t *end = offset + p->columns;
+    const float *const *x = p->x + first;
+    const float *column = p->weights;
+    NOT_UNROLLED do {
+        f32x16 weights[TILES];
+        UNROLLED for (size_t n = 0; n < tiles; n++) {
+            weights[n] = load(column + n * p->tile_floats);
+        }
+        UNROLLED for (size_t t = 0; t < pixels; t++) {
+            f32x16 value = splat(x[t][*offset]);
+            UNROLLED for (size_t n = 0; n < tiles; n++) {
+                sums[n][t] = fused(value, weights[n], sums[n][t]);
+            }
+        }
+        column += p->column_floats;
+    }
+    while (++offset < end)
+        ;
+    FOR_ENDING(p, end_floats, p, first, pixels, tiles, sums);
+}
+
+INLINE void multiply_all_float_pixels(const struct pixel_product *p, size_t tiles) {
+    size_t first = 0;
+    NOT_UNROLLED for (; first + 1 < p->pixels; first += FLOAT_PIXELS) {
+        multiply_float_pixels(p, first, FLOAT_PIXELS, tiles);
+    }
+    if (first < p->pixels) {
+        multiply_float_pixels(p, first, 1, tiles);
+    }
+}
+
+static void multiply_floats(const struct pixel_product *given) {
+    struct pixel_product p = *given; // No store of outputs can change a copy.
+    FOR_TILES(&p, multiply_all_float_pixels, &p);
+}
+
+// `out` has room for a multiple of four columns.
+static void widen_tile(const float *tile, uint32_t columns, float *out) {
+    for (size_t column = 0; column < columns; column += GROUP, tile += LANES) {
+        u32x16 words = (u32x16)load(tile);
+        UNROLLED for (size_t n = 0; n < GROUP; n++) {
+            i32x16 codes = (i32x16)(words << (uint32_t)(24 - 8 * n)) >> 24;
+            store(out + (column + n) * LANES, __builtin_convertvector(codes, f32x16));
+        }
+    }
+}
+
+// ---- Depthwise filters ----
+
+static void gather_tile(const float *x, size_t pixel_floats, uint32_t pixels, float *out) {
+    for (size_t n = 0; n < pixels; n++) {
+        store(out + n * LANES, load(x + n * pixel_floats));
+    }
+}
+
+// Computes FILTER_RUN outputs of a row, from column `x` on. Returns `total` plus the real ones.
+INLINE f32x16 filter_run(const struct filtering *f, size_t y, size_t x, f32x16 total, size_t window,
+                         size_t stride, size_t dilation) {
+    f32x16 sums[FILTER_RUN];
+    UNROLLED for (size_t n = 0; n < FILTER_RUN; n++) {
+        sums[n] = load(f->taps + f->window_y * window * LANES);
+    }
+    const float *const *row = f->rows + y * f->stride_y;
+    const float *taps = f->taps;
+    NOT_UNROLLED for (size_t left = f->window_y; left--;
+                      row += f->dilation_y, taps += window * LANES) {
+        if (!*row) {
+            continue;
+        }
+        const float *first = *row + x * stride * LANES;
+        for (size_t tap = 0; tap < window; tap++) {
+            f32x16 weight = load(taps + tap * LANES);
+            UNROLLED for (size_t n = 0; n < FILTER_RUN; n++) {
+                sums[n] =
+                    fused(load(first + (n * stride + tap * dilation) * LANES), weight, sums[n]);
+            }
+        }
+    }
+    float *out = f->out + y * f->out_y_floats + x * f->out_x_floats;
+    UNROLLED for (size_t n = 0; n < FILTER_RUN; n++) {
+        if (n == 0 || x + n < f->out_width) {
+            f32x16 result = f->is_gated ? gated(sums[n], f->bounds) : clamped(sums[n], f->bounds);
+            store(out + n * f->out_x_floats, result);
+            total += result;
+        }
+    }
+    return total;
+}
+
+INLINE void filter_rows(const struct filtering *f, size_t window, size_t stride, size_t dilation) {
+    for (size_t y = 0; y < f->out_height; y++) {
+        f32x16 total = {0};
+        NOT_UNROLLED for (size_t x = 0; x < f->out_width; x += FILTER_RUN) {
+            total = filter_run(f, y, x, total, window, stride, dilation);
+        }
+        if (f->sums) {
+            store(f->sums + y * f->sums_y_floats, total);
+        }
+    }
+}
+
+// The usual filters get code of their own, which reads each value once for all its taps.
+static void filter(const struct filtering *given) {
+    struct filtering f = *given;
+    uint32_t window = f.dilation_x == 1 && f.stride_x <= 2 ? f.window_x : 0;
+    if (window == 3) {
+        f.stride_x == 1 ? filter_rows(&f, 3, 1, 1) : filter_rows(&f, 3, 2, 1);
+    } else if (window == 5) {
+        f.stride_x == 1 ? filter_rows(&f, 5, 1, 1) : filter_rows(&f, 5, 2, 1);
+    } else {
+        filter_rows(&f, f.window_x, f.stride_x, f.dilation_x);
+    }
+}
+
+// ---- Functions of values ----
+
+INLINE f32x16 square_root(f32x16 x) {
+    UNROLLED for (int lane = 0; lane < LANES; lane++) {
+        x[lane] = __builtin_sqrtf(x[lane]);
+    }
+    return x;
+}
+
+INLINE f32x16 function_of(enum function function, f32x16 a, f32x16 b, struct bounds bounds) {
+    switch (function) {
+    case OF_ADD:
+        return a + b;
+    case OF_SUBTRACT:
+        return a - b;
+    case OF_MULTIPLY:
+        return a * b;
+    case OF_DIVIDE:
+        return a / b;
+    case OF_MAXIMUM:
+        return where((a > b) | (a != a), a, b); // NOLINT(misc-redundant-expression)
+    case OF_MINIMUM:
+        return where((a < b) | (a != a), a, b); // NOLINT(misc-redundant-expression)
+    case OF_PRELU:
+        return where(a < 0.0F, a * b, a);
+    case OF_CLAMP:
+        return clamped(fused(a, splat(bounds.slope), splat(bounds.offset)), bounds);
+    case OF_GATE:
+        return gated(a, bounds);
+    case OF_SIGMOID:
+        return 1.0F / (1.0F + exponential(-a));
+    case OF_SILU:
+        return silu(a);
+    case OF_GELU:
+        return gelu_by_tanh(a);
+    case OF_GELU_ERF:
+        return a * normal_share(a);
+    case OF_TANH:
+        return hyperbolic_tangent(a);
+    case OF_ERF:
+        return fused(normal_share(a * 1.41421356F), splat(2.0F), splat(-1.0F));
+    case OF_EXP:
+        return exponential(a);
+    case OF_SQRT:
+        return square_root(a);
+    case OF_ABS:
+        return (f32x16)((i32x16)a & INT32_MAX);
+    default:
+        return a + 0.0F; // This turns -0 into 0.
+    }
+}
+
+INLINE f32x16 values_at(struct strided of, size_t row, size_t column, size_t count) {
+    const float *first = of.start + row * of.row_floats + column * of.column_floats;
+    if (of.column_floats <= 1) {
+        return of.column_floats ? load(first) : splat(*first);
+    }
+    f32x16 values;
+    UNROLLED for (size_t lane = 0; lane < LANES; lane++) {
+        values[lane] = first[MIN(lane, count - 1) * of.column_floats];
+    }
+    return values;
+}
+
+INLINE void put_values(struct strided of, size_t row, size_t column, size_t count, f32x16 values) {
+    float *first = of.start + row * of.row_floats + column * of.column_floats;
+    if (of.column_floats == 1) {
+        store_some(first, values, count);
+        return;
+    }
+    float lanes[LANES];
+    store(lanes, values);
+    for (size_t lane = 0; lane < MIN(count, (size_t)LANES); lane++) {
+        first[lane * of.column_floats] = lanes[lane];
+    }
+}
+
+static void map_rows(const struct mapping_rows *given) {
+    struct mapping_rows m = *given;
+    for (size_t row = 0; row < m.rows; row++) {
+        for (size_t column = 0; column < m.columns; column += LANES) {
+            size_t count = m.columns - column;
+            f32x16 a = values_at(m.a, row, column, count);
+            f32x16 b = m.b.start ? values_at(m.b, row, column, count) : a;
+            put_values(m.out, row, column, count, function_of(m.function, a, b, m.bounds));
+        }
+    }
+}
+
+// ---- Functions of rows ----
+
+// Reads a whole vector, with `rest` in the lanes past the row's end.
+INLINE f32x16 load_or(const float *x, size_t column, size_t count, float rest) {
+    return where(lanes_from((uint32_t)column) < (int32_t)count, load(x + column), splat(rest));
+}
+
+INLINE float largest_in(const float *x, size_t count) {
+    f32x16 most = splat(x[0]);
+    for (size_t column = 0; column < count; column += LANES) {
+        most = larger(most, load_or(x, column, count, x[0]));
+    }
+    return highest_lane(most);
+}
+
+// A softmax writes whole vectors.
+static void summarise(enum row_summary summary, float *out, const float *x, size_t count,
+                      const float *const gain_and_bias[2], float epsilon) {
+    f32x16 sums = {0};
+    if (summary == ROW_NORM) {
+        layer_norm((struct row_operands){out, x, gain_and_bias[0], gain_and_bias[1]}, count,
+                   epsilon);
+    } else if (summary == ROW_LARGEST) {
+        *out = largest_in(x, count);
+    } else if (summary == ROW_SOFTMAX) {
+        float largest = largest_in(x, count);
+        for (size_t column = 0; column < count; column += LANES) {
+            f32x16 odds = exponential(load_or(x, column, count, -__builtin_inff()) - largest);
+            store(out + column, odds);
+            sums += odds;
+        }
+        float factor = 1.0F / sum_lanes(sums);
+        for (size_t column = 0; column < count; column += LANES) {
+            store(out + column, load(out + column) * factor);
+        }
+    } else {
+        for (size_t column = 0; column < count; column += LANES) {
+            sums += load_or(x, column, count, 0.0F);
+        }
+        *out = sum_lanes(sums) / (summary == ROW_MEAN ? (float)count : 1.0F);
+    }
+}
+
+#define PIXEL_FLOATS                                                                               \
+    {FILTER_RUN, multiply_floats, widen_tile, gather_tile, filter, map_rows, summarise}
