@@ -18,6 +18,7 @@ from edgekit.errors import (
 from edgekit.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from edgekit.binding.frames import Frame
     from edgekit.llm.replies import Reply, ToolCall
     from edgekit.loading import load
     from edgekit.tasks.classification import Classifier, Prediction
@@ -38,6 +39,7 @@ __all__ = [
     "Detector",
     "EdgekitError",
     "Embedder",
+    "Frame",
     "ImageModel",
     "InputError",
     "LinkError",
@@ -56,6 +58,7 @@ __all__ = [
 
 #: The module of each name that is not loaded yet.
 _HOMES = {
+    "edgekit.binding.frames": ["Frame"],
     "edgekit.llm.replies": ["Reply", "ToolCall"],
     "edgekit.tasks.embedding": ["Embedder"],
     "edgekit.loading": ["load"],

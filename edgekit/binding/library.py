@@ -78,6 +78,8 @@ class Info(Structure):
         ("embedding_size", c_uint32),
         ("slots", c_uint32 * len(Role)),
         ("parallel", c_uint32),
+        ("task", c_char_p),
+        *_of(c_uint32, "mask_bytes scale"),
     )
 
 
@@ -85,13 +87,20 @@ class Memory(Structure):
     _fields_ = (("context", c_uint32), *_of(c_uint64, "kv_cache_bytes peak_bytes"))
 
 
+class Chroma(Structure):
+    _fields_ = (
+        *_of(c_void_p, "u v"),
+        ("size_bytes", c_uint64),
+        *_of(c_uint32, "stride pixel_stride"),
+    )
+
+
 class Picture(Structure):
     _fields_ = (
         ("pixels", c_void_p),
         ("size_bytes", c_uint64),
-        *_of(c_uint32, "width height stride"),
-        ("format", c_int),
-        ("reserved", c_uint32 * 4),
+        *_of(c_uint32, "width height stride format rotation range"),
+        ("chroma", POINTER(Chroma)),
     )
 
 
@@ -111,7 +120,10 @@ class Work(Structure):
         ("output", c_void_p),
         ("output_count", c_uint64),
         *_of(c_char_p, "path client"),
-        ("reserved", c_uint64 * 4),
+        ("bytes", c_void_p),
+        ("byte_count", c_uint64),
+        ("tensors", POINTER(Tensors)),
+        ("reserved", c_uint64),
     )
 
 
@@ -159,6 +171,8 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "step": (c_int, c_void_p, POINTER(Event), _ERROR),
     "step_batch": (c_int, _HANDLE, c_uint32, POINTER(c_uint32), POINTER(Event), _ERROR),
     "answer": (c_int, c_void_p, c_char_p, _ERROR),
+    "answer_tensors": (c_int, c_void_p, POINTER(Tensors), _ERROR),
+    "run_tensors": (c_int, c_void_p, POINTER(Tensors), POINTER(Tensors), _ERROR),
     "stop": (None, c_void_p),
     "free_job": (None, c_void_p),
     "default_threads": (c_uint32,),

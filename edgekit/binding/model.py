@@ -18,6 +18,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from edgekit.binding import library as c
+from edgekit.binding.frames import Frame, frame_of, picture_of
 from edgekit.binding.libraries import Libraries
 from edgekit.binding.libraries.tokenizer import Tokenizer
 from edgekit.binding.library import EventKind, Role, checked, library
@@ -196,12 +197,6 @@ def libraries_of(tokenizer: Tokenizer | None) -> Libraries:
     return libraries
 
 
-def _picture_of(pixels: Array) -> c.Picture:
-    height, width, channels = pixels.shape
-    assert pixels.dtype == np.uint8 and channels == 3
-    return c.Picture(pixels.ctypes.data, pixels.nbytes, width, height)
-
-
 def _array_at(address: int | None, kind: Any, count: int) -> Array:
     return np.frombuffer((kind * count).from_address(address or 0), kind) if count else np.empty(0)
 
@@ -220,21 +215,21 @@ class Job(Iterator[bytes]):
         kind: str,
         request: Mapping[str, Any] | bytes,
         *,
-        pictures: Sequence[Array] = (),
+        pictures: Sequence[Array | Frame] = (),
         output: Array | None = None,
         path: str | os.PathLike[str] | None = None,
         client: str | None = None,
         cancel: Event | None = None,
     ) -> None:
-        """The arguments are ``edgekit_work``'s. Pictures are uint8 ``[height, width, 3]``."""
+        """The arguments are ``edgekit_work``'s. Arrays are pictures in RGB."""
         self._model, self._cancel, self._is_stopped, self._turn = model, cancel, False, RLock()
         self._event, self._error, self.result = c.Event(), c.Error(), b""
         text = request if isinstance(request, bytes) else _encoded_request(request)
         if b"\0" in text:
             raise InputError("The request is not JSON: it has a zero byte.")
-        pixels = [np.ascontiguousarray(picture) for picture in pictures]
+        pixels = [frame_of(picture) for picture in pictures]
         work = c.Work(kind.encode(), text, picture_count=len(pixels))
-        work.pictures = (c.Picture * len(pixels))(*map(_picture_of, pixels))
+        work.pictures = (c.Picture * len(pixels))(*map(picture_of, pixels))
         if output is not None:
             assert output.dtype == np.float32 and output.flags.c_contiguous
             work.output, work.output_count = output.ctypes.data, output.size

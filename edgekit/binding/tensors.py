@@ -19,7 +19,7 @@ def tensors_of(arrays: Sequence[Array]) -> c.Tensors:
     return tensors
 
 
-def _copy_of(address: int | None, shape: Sequence[int]) -> Array:
+def copy_of(address: int | None, shape: Sequence[int]) -> Array:
     if not address:
         return np.empty(shape, np.float32)
     values = (c_float * math.prod(shape)).from_address(address)
@@ -29,4 +29,4 @@ def _copy_of(address: int | None, shape: Sequence[int]) -> Array:
 def arrays_of(tensors: c.Tensors) -> list[Array]:
     """Copies tensors out of the library's memory."""
     items = tensors.items[: tensors.count]
-    return [_copy_of(item.values, item.shape[: item.rank]) for item in items]
+    return [copy_of(item.values, item.shape[: item.rank]) for item in items]

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from edgekit.binding import frames
 from edgekit.bundle.vision import Tiling
-from edgekit.common.arrays import Array
 from edgekit.errors import InputError
 from edgekit.llm.video_parts import Frame, video_parts
 from edgekit.vision.pictures import open_picture
@@ -61,16 +61,19 @@ def lift_pictures(
     return bare, pictures
 
 
-def decoded(pictures: Iterable[Any], tiling: Tiling, tiles: object) -> list[Array]:
-    """Returns uint8 ``[height, width, 3]`` for each. ``tiles`` is the request's, unchecked."""
+def decoded(pictures: Iterable[Any], tiling: Tiling, tiles: object) -> list[frames.Frame]:
+    """Returns the pixels of each. ``tiles`` is the request's, unchecked."""
     side = (tiles if isinstance(tiles, int) and tiles > 0 else tiling.tiles) * tiling.tile_size
-    arrays, pixels = [], 0
+    opened, pixels = [], 0
     for picture in pictures:
+        if isinstance(picture, frames.Frame):
+            opened.append(picture)
+            continue
         image = open_picture(picture, side)
         if (pixels := pixels + image.width * image.height) > _MOST_WHOLE_PIXELS:
             image.thumbnail((side, side))
-        arrays.append(np.asarray(image))
-    return arrays
+        opened.append(frames.frame_of(np.asarray(image)))
+    return opened
 
 
 def _is_part(part: Any, kind: str) -> bool:

@@ -2,15 +2,12 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from edgekit.bundle.manifest import Manifest, TaskName
-from edgekit.common.arrays import Array
 from edgekit.engines.engine import Engine
 from edgekit.errors import InputError
-from edgekit.tasks.tensors import TensorModel, Tensors, finite
+from edgekit.tasks.tensors import TensorModel, Tensors
 from edgekit.vision.pictures import Picture
-from edgekit.vision.scores import by_class, label_of, scores_of
+from edgekit.vision.scores import label_of
 
 
 @dataclass(frozen=True)
@@ -32,22 +29,16 @@ class PictureModel(TensorModel):
     def labels(self) -> list[str]:
         return [label_of(index, self._classes) for index in range(self._classes.count)]
 
-    def _output(self, image: Picture) -> Array:
-        name, output = next(iter(self.run(self.preprocess(image)).items()))
-        return finite({name: output})[name]
-
 
 class Classifier(PictureModel):
     def predict(self, image: Picture, *, top_k: int | None = 5) -> list[Prediction]:
         """Returns the likeliest classes, best first. ``top_k=None`` gives all."""
         if top_k is not None and (not isinstance(top_k, int) or top_k < 1):
             raise InputError(f"top_k must be at least 1, not {top_k!r}.")
-        values = by_class(self._output(image), self._classes)
-        scores = scores_of(values, self._classes)
-        return [
-            Prediction(index, label_of(index, self._classes), float(scores[index]))
-            for index in np.argsort(-values.astype(float), kind="stable")[:top_k].tolist()
-        ]
+        found = self._predicted(
+            self._opened(image)[0], top_k=top_k and min(int(top_k), self._classes.count)
+        )
+        return [Prediction(**each) for each in found["predictions"]]
 
 
 class Classification(Tensors):

@@ -7,11 +7,9 @@ from PIL import Image
 
 from edgekit.errors import InputError
 from edgekit.tasks.classification import PictureModel
-from edgekit.tasks.tensors import Tensors, finite
-from edgekit.vision.boxes import boxes_in_photo
+from edgekit.tasks.tensors import Tensors
 from edgekit.vision.painting import Box, with_boxes
-from edgekit.vision.pictures import Picture, open_picture, open_reduced
-from edgekit.vision.scores import label_of
+from edgekit.vision.pictures import Picture, open_picture
 
 
 @dataclass(frozen=True)
@@ -26,18 +24,14 @@ class Detection:
 class Detector(PictureModel):
     def predict(self, image: Picture, *, min_score: float | None = None) -> list[Detection]:
         """Returns the objects, best first. The default of ``min_score`` is the bundle's."""
-        meaning = self._manifest.meaning
-        assert meaning.boxes and meaning.preprocess
-        least = meaning.boxes.min_score if min_score is None else min_score
-        if not isinstance(least, int | float) or not 0 <= least <= 1:
+        if min_score is not None and not (
+            isinstance(min_score, int | float) and 0 <= min_score <= 1
+        ):
             raise InputError(f"`min_score=` must be from 0 to 1, not {min_score!r}.")
-        picture, size = open_reduced(image, max(meaning.preprocess.resize))
-        outputs = finite(self.run(self.preprocess(picture)))
-        found = boxes_in_photo(list(outputs.values()), meaning, size, least)
-        rows = zip(
-            found.indices.tolist(), found.scores.tolist(), found.corners.tolist(), strict=True
-        )
-        return [Detection(n, label_of(n, self._classes), s, tuple(box)) for n, s, box in rows]
+        frame, size = self._opened(image)
+        least = None if min_score is None else float(min_score)
+        found = self._predicted(frame, min_score=least, size=size)["predictions"]
+        return [Detection(**each | {"box": tuple(each["box"])}) for each in found]
 
     @staticmethod
     def draw(image: Picture, detections: Sequence[Detection]) -> Image.Image:

@@ -1,23 +1,23 @@
 """The task ``image-to-image``: a picture from a picture, such as a larger or a cleaner one."""
 
 from contextlib import suppress
-from dataclasses import replace
 
+import numpy as np
 from PIL import Image
 
+from edgekit.binding.frames import Frame, frame_of
+from edgekit.binding.vision import GraphModel
 from edgekit.bundle.folder import Bundle
 from edgekit.bundle.manifest import Part, Port
 from edgekit.bundle.vision import Meaning
 from edgekit.common.arrays import Array
 from edgekit.engines.engine import Engine, open_engine
-from edgekit.errors import EdgekitError, warn
+from edgekit.errors import EdgekitError
 from edgekit.files.schema import changed
 from edgekit.llm.options import LoadOptions
 from edgekit.tasks import Run
-from edgekit.tasks.tensors import TensorModel, Tensors, finite
-from edgekit.vision.alpha import with_alpha_of, without_alpha
-from edgekit.vision.mosaic import in_tiles
-from edgekit.vision.pictures import Picture, open_with_alpha
+from edgekit.tasks.tensors import TensorModel, Tensors
+from edgekit.vision.pictures import Picture, open_with_alpha, room_for
 
 #: A part with this file has its graph once more, for a tile of any smaller height and width.
 SMALL_GRAPH = "small.onnx"
@@ -29,11 +29,24 @@ def small_part(part: Part) -> Part:
 
 
 def processed(picture: Image.Image, run: Run, meaning: Meaning, port: Port) -> Image.Image:
-    def compute(tile: Array) -> Array:
-        return next(iter(finite(run({port.name: tile})).values()))
-
+    """Returns what a graph without a bundle makes of an RGB picture, in whole tiles."""
     assert meaning.preprocess and meaning.picture_output
-    return in_tiles(picture, compute, meaning.preprocess, meaning.picture_output, port.dtype)
+    shape, scale = meaning.preprocess.input_shape, meaning.picture_output.scale
+
+    def compute(tile: Array) -> list[Array] | None:
+        is_whole = list(tile.shape) == shape
+        return list(run({port.name: tile.astype(port.dtype)}).values()) if is_whole else None
+
+    made = room_for((scale * picture.width, scale * picture.height), 3)
+    GraphModel.without_graph(ImageToImage.name, port.dtype, **vars(meaning)).run(
+        "predict",
+        {"format": "rgb"},
+        frame=frame_of(np.asarray(picture)),
+        output=made,
+        compute=compute,
+        on_warning=lambda _: None,
+    )
+    return Image.fromarray(made)
 
 
 class ImageModel(TensorModel):
@@ -50,26 +63,21 @@ class ImageModel(TensorModel):
 
         The result is RGB, or RGBA if the given picture has transparent parts.
         """
-        picture = open_with_alpha(image)
-        if picture.mode == "RGB":
-            return self._made_from(picture)
-        return with_alpha_of(picture, self._made_from(without_alpha(picture)))
+        frame = image if isinstance(image, Frame) else frame_of(np.asarray(open_with_alpha(image)))
+        (width, height), form = frame.size, "rgba" if frame.format in ("rgba", "bgra") else "rgb"
+        made = room_for((self.scale * width, self.scale * height), len(form))
+        is_transparent = self._predicted(frame, made, format=form)["is_transparent"]
+        return Image.fromarray(made if is_transparent else made[..., :3])
 
-    def _made_from(self, picture: Image.Image) -> Image.Image:
-        meaning, port = self._manifest.meaning, self._part.inputs[0]
-        assert meaning.preprocess and meaning.picture_output
-        height, width = meaning.preprocess.size
-        size = min(height, picture.height), min(width, picture.width)
-        if self._small_graph and size != (height, width):
-            smaller = replace(meaning, preprocess=changed(meaning.preprocess, size=size))
-            with self._lock, suppress(EdgekitError):  # A model with strides takes only some sizes.
-                return processed(picture, self._small_graph.compute, smaller, port)
-        if min(size) < (least := 2 * meaning.picture_output.margin):
-            warn(
-                f"This bundle cannot run on a side of under {least} pixels by itself, so the "
-                "picture is mirrored to fill a tile. The result is near the source's, not equal."
-            )
-        return processed(picture, self.run, meaning, port)
+    def _outputs_for(self, floats: Array) -> list[Array] | None:
+        assert self._recipe
+        if list(floats.shape) == self._recipe.input_shape:
+            return super()._outputs_for(floats)
+        if self._small_graph:
+            tile = floats.astype(self._part.inputs[0].dtype, copy=False)
+            with suppress(EdgekitError):  # A model with strides takes only some sizes.
+                return list(self._small_graph.compute({self._first: tile}).values())
+        return None
 
 
 class ImageToImage(Tensors):

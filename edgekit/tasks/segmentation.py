@@ -7,14 +7,15 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from edgekit.bundle.vision import Classes
+from edgekit.binding.frames import Frame, frame_of
+from edgekit.binding.vision import GraphModel
+from edgekit.bundle.vision import Classes, Meaning
 from edgekit.common.arrays import Array
 from edgekit.files.writing import FileKind
 from edgekit.tasks.classification import Classification, PictureModel, Prediction
 from edgekit.vision.painting import colour_of
 from edgekit.vision.picture_files import PICTURE, save_picture
-from edgekit.vision.pictures import Picture, open_picture
-from edgekit.vision.scores import best_class, by_class
+from edgekit.vision.pictures import Picture, open_picture, room_for
 
 MASK, OVERLAY = FileKind("a mask", (".png",)), replace(PICTURE, name="an overlay")
 
@@ -47,11 +48,17 @@ class Segmentation:
         save_picture(Image.composite(colours, self._picture, opacity), Path(path), OVERLAY)
 
 
-def mask_of(output: Array, classes: Classes, size: tuple[int, int]) -> Array:
+def _room_for_mask(size: tuple[int, int], classes: Classes) -> Array:
+    return room_for(size, dtype="uint8" if classes.count <= 256 else "uint16")
+
+
+def mask_of(output: Array, meaning: Meaning, size: tuple[int, int]) -> Array:
     """Returns the best classes, stretched to a picture's width and height."""
-    best = best_class(by_class(output, classes), classes)
-    small = Image.fromarray(best.astype(np.uint8 if classes.count <= 256 else np.uint16))
-    return np.array(small.resize(size, Image.Resampling.NEAREST))
+    assert meaning.classes
+    model = GraphModel.without_graph("segmentation", **vars(meaning))
+    mask = _room_for_mask(size, meaning.classes)
+    model.run("mask", {"size": size}, tensors=[output], output=mask)
+    return mask
 
 
 class Segmenter(PictureModel):
@@ -64,13 +71,9 @@ class Segmenter(PictureModel):
 
     def predict(self, image: Picture) -> Segmentation:
         picture = open_picture(image)
-        mask = mask_of(self._output(picture), self._classes, picture.size)
-        labels = self.labels
-        # Row by row, as counting widens each pixel to eight bytes.
-        shares = sum(np.bincount(row, minlength=len(labels)) for row in mask) / np.array(mask.size)
-        largest_first = np.argsort(-shares, kind="stable").tolist()
-        found = [Prediction(n, labels[n], float(shares[n])) for n in largest_first if shares[n]]
-        return Segmentation(mask, found, picture)
+        frame = image if isinstance(image, Frame) else frame_of(np.asarray(picture))
+        found = self._predicted(frame, mask := _room_for_mask(picture.size, self._classes))
+        return Segmentation(mask, [Prediction(**each) for each in found["predictions"]], picture)
 
 
 class SegmentationTask(Classification):

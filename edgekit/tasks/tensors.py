@@ -1,24 +1,45 @@
 """The task ``tensors``: named arrays in, named arrays out."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from edgekit.binding.frames import Frame
+from edgekit.binding.library import RUNTIME
+from edgekit.binding.vision import GraphModel
 from edgekit.bundle.folder import Bundle
 from edgekit.bundle.manifest import Manifest, Port, TaskName
 from edgekit.bundle.vision import Probe
 from edgekit.bundle.watching import ModelLock
 from edgekit.common.arrays import Array
 from edgekit.engines.engine import Engine, open_engine
-from edgekit.errors import EdgekitError, InputError
+from edgekit.errors import BundleError, InputError
 from edgekit.llm.options import LoadOptions
 from edgekit.split.graph import open_split
 from edgekit.tasks import Task
 from edgekit.vision.array_files import read_arrays
-from edgekit.vision.pictures import Picture, open_picture
-from edgekit.vision.preprocess import preprocess
+from edgekit.vision.pictures import Picture, open_frame
+
+
+class _NativeGraph:
+    """A bundle's graph on edgekit's engine, which shares its threads with the pictures' work."""
+
+    processor = "cpu"
+
+    def __init__(self, bundle: Bundle, threads: int) -> None:
+        manifest = bundle.manifest
+        self._part = manifest.parts[0]
+        described = {"task": manifest.task, "parts": [self._part], **vars(manifest.meaning)}
+        self.model = GraphModel(bundle.folder, described, threads)
+
+    def compute(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        outputs = self.model.run_tensors([inputs[port.name] for port in self._part.inputs])
+        if len(outputs) != len(self._part.outputs):
+            raise BundleError("The bundle's program has other outputs than its manifest names.")
+        return {port.name: output for port, output in zip(self._part.outputs, outputs, strict=True)}
 
 
 class TensorModel:
@@ -57,12 +78,36 @@ class TensorModel:
 
     def preprocess(self, image: Picture) -> Array:
         """Returns the input that the bundle's preprocessing makes of a picture."""
+        frame = self._opened(image)[0]
+        with self._lock:
+            return self._native.input_for(frame, self._part.inputs[0].dtype)
+
+    def _opened(self, image: Picture) -> tuple[Frame, tuple[int, int]]:
         if self._recipe is None:
             raise InputError(
                 "This bundle takes arrays. For pictures, convert it with `preprocess=`."
             )
-        picture = open_picture(image, max(self._recipe.resize))
-        return preprocess(picture, self._recipe, self._part.inputs[0].dtype)
+        return open_frame(image, max(self._recipe.resize))
+
+    @cached_property
+    def _native(self) -> GraphModel:
+        """The library's model, which does all that comes before and after the graph."""
+        if isinstance(self._graph, _NativeGraph):
+            return self._graph.model
+        manifest, dtype = self._manifest, self._part.inputs[0].dtype
+        return GraphModel.without_graph(manifest.task, dtype, **vars(manifest.meaning))
+
+    def _predicted(
+        self, frame: Frame, output: Array | None = None, **request: Any
+    ) -> dict[str, Any]:
+        with self._lock:
+            return self._native.run(
+                "predict", request, frame=frame, output=output, compute=self._outputs_for
+            )
+
+    def _outputs_for(self, floats: Array) -> list[Array] | None:
+        """Computes a picture's input, if the graph is on another runtime."""
+        return list(self.run(floats.astype(self._part.inputs[0].dtype, copy=False)).values())
 
 
 def probe_inputs(folder: Path, probe: Probe, model: TensorModel) -> Mapping[str, Array] | Array:
@@ -105,12 +150,6 @@ def _check_shape(port: Port, shape: list[int], open_sizes: dict[str, int]) -> No
             raise InputError(f"{problem}, where {name} is {open_sizes[name]} as elsewhere.")
 
 
-def finite(outputs: dict[str, Array]) -> dict[str, Array]:
-    if not all(np.isfinite(output).all() for output in outputs.values()):
-        raise EdgekitError("The model's output for this picture is not finite.")
-    return outputs
-
-
 class Tensors(Task):
     name: TaskName = "tensors"
     noun = "a model of plain tensors"
@@ -123,6 +162,8 @@ class Tensors(Task):
         engine: Engine
         if manifest.split:
             engine = open_split(bundle, threads, options)
+        elif manifest.parts[0].runtime == RUNTIME:
+            engine = _NativeGraph(bundle, threads)
         else:
             engine = open_engine(bundle.folder, manifest.parts[0], threads=threads)
         model = self.model_class(manifest, engine)

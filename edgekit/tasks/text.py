@@ -7,6 +7,7 @@ from threading import Event
 from typing import TYPE_CHECKING, Any
 
 from edgekit.binding.batch import Batch
+from edgekit.binding.frames import Frame
 from edgekit.binding.model import Job, Json, encoded
 from edgekit.bundle.folder import Bundle
 from edgekit.bundle.text import Text
@@ -153,7 +154,7 @@ class TextModel:
         """Makes a saved state the cached prefix, and returns its number of tokens."""
         return self._session.load_state(path)
 
-    def _asked(self, prompt: Prompt, options: Options) -> tuple[Json, list[Array]]:
+    def _asked(self, prompt: Prompt, options: Options) -> tuple[Json, list[Frame]]:
         """Returns the request of one reply, and its pictures."""
         prompt, pictures = self._lifted(prompt, options)
         request = request_of(prompt, options)
@@ -192,7 +193,7 @@ class TextModel:
 
         return lift_pictures(prompt, images, video, tiling, self.context_length)
 
-    def _decoded(self, pictures: Sequence[Any], request: Mapping[str, Any]) -> list[Array]:
+    def _decoded(self, pictures: Sequence[Any], request: Mapping[str, Any]) -> list[Frame]:
         if not pictures:
             return []
         tiling = self._tiling()

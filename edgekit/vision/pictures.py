@@ -12,6 +12,8 @@ from typing import BinaryIO, TypeAlias
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from edgekit.binding.frames import Frame, frame_of
+from edgekit.binding.vision import GraphModel
 from edgekit.common.arrays import Array
 from edgekit.common.locks import ForkSafeLock
 from edgekit.errors import InputError, without_warnings
@@ -44,7 +46,7 @@ _TURNS = {
 FORMATS = ("JPEG", "PNG", "WEBP", "HEIF", "AVIF", "GIF", "BMP", "TIFF", "PPM", "JPEG2000")
 
 PictureFile: TypeAlias = str | os.PathLike[str] | bytes | BinaryIO
-Picture: TypeAlias = PictureFile | Image.Image | Array
+Picture: TypeAlias = PictureFile | Image.Image | Array | Frame
 
 _pillow_limit = ForkSafeLock()
 
@@ -70,6 +72,20 @@ def open_reduced(picture: Picture, least_side: int | None) -> tuple[Image.Image,
         upright = Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright)
         upright = upright.convert("RGB")
     return upright, (long, short) if upright.width > upright.height else (short, long)
+
+
+def open_frame(picture: Picture, least_side: int | None = None) -> tuple[Frame, tuple[int, int]]:
+    """Does what ``open_reduced`` does for the native library, which takes a frame as it is."""
+    if isinstance(picture, Frame):
+        return picture, picture.size
+    image, size = open_reduced(picture, least_side)
+    return frame_of(np.asarray(image)), size
+
+
+def room_for(size: tuple[int, int], *channels: int, dtype: str = "uint8") -> Array:
+    """Returns memory for a result, or none if it is so large that the library will refuse it."""
+    width, height = size if size[0] * size[1] <= MAX_PIXELS else (0, 0)
+    return np.empty((height, width, *channels), dtype)
 
 
 def open_with_alpha(picture: Picture) -> Image.Image:
@@ -137,6 +153,8 @@ def opened_file(picture: PictureFile) -> Iterator[tuple[Image.Image, Stripped | 
 @contextmanager
 def _one_picture(picture: Picture) -> Iterator[Image.Image]:
     name = _name_of(picture)
+    if isinstance(picture, Frame):
+        picture = _upright_pixels(picture)
     if isinstance(picture, np.ndarray):
         picture = _from_array(picture)
     if isinstance(picture, Image.Image):
@@ -146,7 +164,7 @@ def _one_picture(picture: Picture) -> Iterator[Image.Image]:
         return
     if not (hasattr(picture, "read") or isinstance(picture, str | os.PathLike | bytes)):
         raise InputError(
-            "A picture is a path, bytes, an open file, a PIL image or a uint8 array, "
+            "A picture is a path, bytes, an open file, a PIL image, a uint8 array or a Frame, "
             f"not {type(picture).__name__}."
         )
     with opened_file(picture) as (image, stripped):
@@ -199,6 +217,13 @@ def _identified(file: BinaryIO) -> Image.Image:
             return Image.open(file, formats=_formats())
         finally:
             Image.MAX_IMAGE_PIXELS = limit
+
+
+def _upright_pixels(frame: Frame) -> Array:
+    """Returns RGB, in which what was transparent is white."""
+    pixels = room_for(frame.size, 3)
+    GraphModel.without_graph("tensors").run("pixels", frame=frame, output=pixels)
+    return pixels
 
 
 def _from_array(array: Array) -> Image.Image:

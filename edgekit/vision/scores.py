@@ -1,4 +1,4 @@
-"""From a model's output to the scores of its classes."""
+"""The scores of whole outputs, for tools that compare models, and the names of classes."""
 
 import numpy as np
 

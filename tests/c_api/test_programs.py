@@ -12,7 +12,7 @@ import pytest
 import edgekit
 from edgekit.native import build
 from edgekit.native.build.rust import built_crate
-from tests.support import sanitizers
+from tests.support import pictures, sanitizers, shapes
 from tests.support.libraries import flags_for, text_library
 from tests.support.tools import ROOT, cli_json, program, run, smollm_folder
 
@@ -64,9 +64,20 @@ def test_the_chat_takes_25_lines_and_gives_pythons_reply(smol, pythons_city, tmp
     assert json.loads(pythons_city) == {"city": "Paris"}
 
 
+def test_classifying_a_frame_takes_25_lines_and_gives_pythons_score(float_classifier, tmp_path):
+    assert len((ROOT / "examples/classify.c").read_text().splitlines()) <= 25
+    photo = shapes.picture(4).resize((720, 1280)).rotate(90, expand=True)
+    (file := tmp_path / "frame").write_bytes(pictures.packed(pictures.planes_of(photo), "nv21"))
+    label, score = run(built_example("classify", tmp_path), float_classifier, file).split()
+    best = edgekit.load(float_classifier).predict(
+        edgekit.Frame(file.read_bytes(), 1280, 720, "nv21", 90)
+    )[0]
+    assert (label, float(score)) == (best.label, best.score)
+
+
 @pytest.fixture(scope="module")
-def bundles(talker, bundle, picture_model, embedder):
-    return talker, bundle, picture_model, embedder
+def bundles(talker, bundle, picture_model, embedder, float_classifier):
+    return talker, bundle, picture_model, embedder, float_classifier
 
 
 @pytest.fixture(scope="module")

@@ -193,10 +193,10 @@ def test_a_bad_bundle_is_refused_by_name(bundle, tmp_path, damage, code, cause):
     assert (Model(copy, skip_hashes=1).opened == OK) == (damage is overwrite)
 
 
-def test_a_bundle_of_another_task_is_sent_to_the_languages_that_run_it(float_classifier):
+def test_a_vision_model_has_no_sequence(float_classifier):
     model = Model(float_classifier)
-    assert model.opened == UNSUPPORTED and "--target" not in model.message
-    assert "its task is classification" in model.message and "Python or Kotlin" in model.message
+    assert (model.opened, model.extend([5]), model.logits) == (OK, UNSUPPORTED, None)
+    assert "its task is classification" in model.message
 
 
 def test_an_embedding_model_has_no_sequence(embedder):

@@ -1,6 +1,6 @@
 // Makes each kind of call of the C API, and prints what it gives.
 //
-//   tour FOLDER_FOR_FILES GROWTH LANGUAGE_MODEL DRAFT PICTURE_MODEL EMBEDDER
+//   tour FOLDER_FOR_FILES GROWTH LANGUAGE_MODEL DRAFT PICTURE_MODEL EMBEDDER CLASSIFIER
 //
 // With tests/support/heap.c, it then makes the call again and again on new models, and each time a
 // later allocation fails. The call must say that memory ran out or else give the same, and the
@@ -15,7 +15,7 @@
 __attribute__((weak)) int64_t allocations_until_failure;
 
 enum { ROOM = 4096, SIDE = 40 };
-enum { FILES = 1, GROWTH, LANGUAGE_MODEL, DRAFT, PICTURE_MODEL, EMBEDDER };
+enum { FILES = 1, GROWTH, LANGUAGE_MODEL, DRAFT, PICTURE_MODEL, EMBEDDER, CLASSIFIER };
 
 static char **arguments;
 static const int32_t IDS[] = {5,  6,  7,  5,  6,  7,  5,  6,  9,  30,
@@ -162,6 +162,21 @@ static edgekit_code embed(edgekit_model *model, char *out, edgekit_error *error)
     return EDGEKIT_OK;
 }
 
+// The second frame needs other taps than the first.
+static edgekit_code frames(edgekit_model *model, char *out, edgekit_error *error) {
+    uint8_t pixels[SIDE * SIDE * 3 / 2];
+    for (size_t n = 0; n < sizeof pixels; n++) {
+        pixels[n] = (uint8_t)(n * n);
+    }
+    edgekit_picture frame = {pixels, sizeof pixels, SIDE, SIDE, .format = EDGEKIT_NV21};
+    for (; frame.rotation <= 90; frame.rotation += 90) {
+        const char *result = NULL;
+        TRY(edgekit_predict(model, &frame, "{\"top_k\": 2}", &result, error));
+        note(result, "predictions", out);
+    }
+    return EDGEKIT_OK;
+}
+
 struct stop {
     const char *name;
     visit *call;
@@ -204,10 +219,11 @@ int main(int count, char **words) {
         {"states", states, LANGUAGE_MODEL},   {"clones", clones, LANGUAGE_MODEL},
         {"tokens", tokens, LANGUAGE_MODEL},   {"steps", steps, LANGUAGE_MODEL},
         {"picture", picture, PICTURE_MODEL},  {"embed", embed, EMBEDDER},
+        {"frames", frames, CLASSIFIER},
     };
     arguments = words;
     int failures = 0;
-    for (size_t n = 0; count > EMBEDDER && n < sizeof STOPS / sizeof *STOPS; n++) {
+    for (size_t n = 0; count > CLASSIFIER && n < sizeof STOPS / sizeof *STOPS; n++) {
         char expected[ROOM];
         try_stop(STOPS + n, 0, expected);
         printf("%s: %s\n", STOPS[n].name, expected);

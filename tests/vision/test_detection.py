@@ -14,8 +14,8 @@ from PIL import Image
 
 import edgekit
 from edgekit.bundle.folder import open_bundle
-from edgekit.bundle.vision import Classes
-from edgekit.vision.boxes import Found, suppressed
+from edgekit.bundle.vision import Boxes, Classes, Column, Meaning, Preprocess
+from edgekit.vision.boxes import boxes_in_input
 from edgekit_converters.tasks.datasets.coco import parse_coco
 from edgekit_converters.tasks.scoring.box_distance import BoxDistance
 from edgekit_zoo.vision.drawings import drawing
@@ -169,13 +169,16 @@ def test_an_ambiguous_layout_is_refused_with_the_flag_that_states_it(tmp_path):
 def test_suppression_keeps_what_torchvision_keeps(seed, max_iou):
     random = np.random.RandomState(seed)
     low = random.rand(60, 2)
-    found = Found(
-        np.hstack([low, low + 0.3 + random.rand(60, 2)]),
-        np.linspace(1, 0.1, 60),
-        random.randint(3, size=60),
+    corners = np.hstack([low, low + 0.3 + random.rand(60, 2)])
+    table = [np.float32(each) for each in (corners, random.rand(60), random.randint(3, size=60))]
+    columns = {name: Column(output=n) for n, name in enumerate(["place", "scores", "index"])}
+    meaning = Meaning(
+        Preprocess(filter="box", mean=[0] * 3, std=[1] * 3, size=(1, 1), resize=(1, 1), fit="tile"),
+        Classes(count=3, labels=None, scores="given", axis=1),
+        Boxes(layout="ssd", form="xyxy", in_pixels=False, min_score=0, max_iou=max_iou, **columns),
     )
-    kept = torchvision.ops.batched_nms(*map(torch.tensor, vars(found).values()), max_iou)
-    assert suppressed(found, max_iou).scores.tolist() == found.scores[kept].tolist()
+    kept = torchvision.ops.batched_nms(*map(torch.tensor, table), max_iou)
+    assert boxes_in_input(table, meaning, 0).scores.tolist() == table[1][kept].tolist()
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,7 @@ from edgekit.binding import model as binding
 from edgekit.binding.libraries.tokenizer import Tokenizer
 from edgekit.binding.library import Picture
 from edgekit.bundle.vision import Tiling
-from edgekit.vision.preprocess import normalized
+from tests.support.pictures import noise, normalized
 
 RGB, RGBA, BGRA = range(3)
 FILTERS = ["nearest", "box", "bilinear", "hamming", "bicubic", "lanczos"]
@@ -35,9 +35,9 @@ def tile_of(picture, tiling):
     model = binding.Model.of_text(record, Tokenizer(words.to_str(), "words"))
     output = np.zeros(len(tiling.mean) * tiling.tile_size**2, np.float32)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(binding, "_picture_of", lambda _: picture)
+        patch.setattr(binding, "picture_of", lambda _: picture)
         request = {"prompt": [{"role": "user", "content": "?"}]}
-        model.run("prompt", request, pictures=[np.zeros(1)], output=output)
+        model.run("prompt", request, pictures=[noise(1, 1, 3)], output=output)
     return output
 
 
@@ -45,10 +45,6 @@ def view_of(pixels, kind=RGB):
     height, width, _ = pixels.shape
     size_bytes = pixels.strides[0] * (height - 1) + pixels[0].nbytes
     return Picture(pixels.ctypes.data, size_bytes, width, height, pixels.strides[0], kind)
-
-
-def noise(*shape):
-    return np.random.default_rng(shape).integers(0, 256, shape, np.uint8)
 
 
 @settings(max_examples=150)

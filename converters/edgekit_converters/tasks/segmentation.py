@@ -52,7 +52,7 @@ class SegmentationTask(Classification):
     def tally(self, meaning: Meaning, inputs: Sequence[Port]) -> Tally:
         classes = meaning.classes
         assert classes
-        return ClassTally(classes, lambda output, mask: mask_of(output, classes, mask.shape[::-1]))
+        return ClassTally(classes, lambda output, mask: mask_of(output, meaning, mask.shape[::-1]))
 
 
 def _class_axis(evidence: Evidence) -> int | None:

@@ -68,6 +68,13 @@ static void give_result(scope *s, job *job) {
     finish_job(s, job, job_kind_named(job->work.kind)->result(s, job));
 }
 
+static const char *noun_of(const char *task) {
+    if (IS_AMONG(task, "text", "words")) {
+        return "a language";
+    }
+    return equal(task, "embedding") ? "an embedding" : equal(task, "graph") ? "a vision" : "such a";
+}
+
 static const struct job_kind *checked_kind(scope *s, const edgekit_model *model,
                                            const edgekit_work *work) {
     require(s, work->kind, "kind of job");
@@ -75,11 +82,11 @@ static const struct job_kind *checked_kind(scope *s, const edgekit_model *model,
     if (!kind) {
         refuse(s, "There is no kind of job named %s.", shortened(s, work->kind, 80));
     }
-    const struct bundle *bundle = &model->shared->bundle;
-    const char *task = text_in(s, bundle->manifest, "task");
-    if (kind->task && !equal(kind->task, task)) {
-        fail(s, EDGEKIT_UNSUPPORTED, "%s is not %s model: its task is %s.", bundle->folder,
-             equal(kind->task, "text") ? "a language" : "an embedding", task);
+    const char *task = model->info.task;
+    const char *family = model->shared->meaning ? "graph" : "words";
+    if (kind->task && !IS_AMONG(kind->task, task, family)) {
+        fail(s, EDGEKIT_UNSUPPORTED, "%s is not %s model: its task is %s.",
+             model->shared->bundle.folder, noun_of(kind->task), task);
     }
     return kind;
 }
@@ -92,6 +99,7 @@ static const json *read_work(scope *s, const edgekit_work *work, const struct jo
     }
     require(s, work->picture_count ? (const void *)work->pictures : work, "array of pictures");
     require(s, work->output_count ? (const void *)work->output : work, "output");
+    require(s, work->byte_count ? (const void *)work->bytes : work, "array of bytes");
     size_t size_bytes = strlen(work->request);
     if (size_bytes > MOST_REQUEST_BYTES) {
         refuse(s, "The request is over %d MB.", MOST_REQUEST_BYTES >> 20);
@@ -125,11 +133,20 @@ job **new_job(scope *s, edgekit_model *model, const edgekit_work *work) {
         .picture_count = work->picture_count,
         .output = work->output,
         .output_count = work->output_count,
+        .bytes = work->bytes,
+        .byte_count = work->byte_count,
+        .tensors = work->tensors,
         .path = work->path ? copied(lasting, work->path) : NULL,
         .client = work->client ? copied(lasting, work->client) : NULL,
     };
     edgekit_picture *pictures = NEW_ARRAY(lasting, edgekit_picture, work->picture_count);
     copy_bytes(pictures, work->pictures, work->picture_count * sizeof *pictures);
+    for (size_t n = 0; n < work->picture_count; n++) {
+        if (pictures[n].chroma) {
+            pictures[n].chroma =
+                memcpy(NEW(lasting, edgekit_chroma), pictures[n].chroma, sizeof(edgekit_chroma));
+        }
+    }
     job->work.pictures = pictures;
     job->home = job->model = model;
     job->serial = ++model->jobs_started;

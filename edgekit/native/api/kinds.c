@@ -1,5 +1,6 @@
 // Every kind of job. docs/reference/runtime.md has their requests and results.
 #include "session/jobs/embedding.h"
+#include "session/jobs/predictions.h"
 #include "session/jobs/replies.h"
 #include "session/jobs/states.h"
 #include "session/jobs/texts.h"
@@ -33,8 +34,13 @@ static const struct job_kind KINDS[] = {
     {"tokens", start_tokens, NULL, "text", MANY, true},
     {"encode_tile", start_tile, NULL, "text", FEW, false},
     {"embed", WITH_TEXT(start_embedding, NULL), "embedding", MANY, false},
-    {"tokenize", WITH_TEXT(NULL, tokenize_result), NULL, FEW, false},
-    {"detokenize", WITH_TEXT(NULL, detokenize_result), NULL, MANY, false},
+    {"predict", start_prediction, NULL, "graph", FEW, false},
+    {"preprocess", NULL, preprocess_result, "graph", FEW, false},
+    {"pixels", NULL, pixels_result, "graph", FEW, false},
+    {"boxes", NULL, boxes_result, "detection", FEW, false},
+    {"mask", NULL, mask_result, "segmentation", FEW, false},
+    {"tokenize", WITH_TEXT(NULL, tokenize_result), "words", FEW, false},
+    {"detokenize", WITH_TEXT(NULL, detokenize_result), "words", MANY, false},
     {"token_bytes", WITH_TEXT(NULL, spell_tokens), "text", MANY, false},
     {"describe", WITH_TEXT(NULL, describe_result), "text", FEW, false},
     {"prompt", WITH_TEXT(NULL, prompt_result), "text", MANY, false},

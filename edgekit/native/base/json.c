@@ -108,21 +108,28 @@ json *json_integer(scope *s, int64_t value) {
     return new_value(s, JSON_NUMBER, copied(s, digits));
 }
 
-json *json_number(scope *s, double value) {
+static const char *with_digits(scope *s, double value, int digits) {
     if (!__builtin_isfinite(value)) {
         fail(s, EDGEKIT_NOT_FINITE,
              "The model's output is not finite. Convert it again with more bits.");
     }
+    const char *spelled = format(s, "%.*g", digits, value);
+    size_t whole = strspn(spelled, "-0123456789");
+    const char *rest = spelled + whole + strcspn(spelled + whole, "0123456789e");
+    // The locale's point, whatever it is, becomes JSON's.
+    return *rest == 'e' ? spelled : format(s, "%.*s.%s", (int)whole, spelled, *rest ? rest : "0");
+}
+
+json *json_number(scope *s, double value) {
     const char *spelled = NULL;
     for (int digits = 15; !spelled || (digits <= 17 && value_of(spelled) != value); digits++) {
-        spelled = format(s, "%.*g", digits, value);
-        size_t whole = strspn(spelled, "-0123456789");
-        const char *rest = spelled + whole + strcspn(spelled + whole, "0123456789e");
-        if (*rest != 'e') { // The locale's point, whatever it is, becomes JSON's.
-            spelled = format(s, "%.*s.%s", (int)whole, spelled, *rest ? rest : "0");
-        }
+        spelled = with_digits(s, value, digits);
     }
     return new_value(s, JSON_NUMBER, spelled);
+}
+
+json *json_float(scope *s, float value) {
+    return new_value(s, JSON_NUMBER, with_digits(s, value, 9));
 }
 
 json *json_string(scope *s, const char *text) {

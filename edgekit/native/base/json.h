@@ -71,6 +71,8 @@ json *json_bool(scope *s, bool value);
 json *json_integer(scope *s, int64_t value);
 // A number gets the fewest digits that give it back. One that is not finite is a fault.
 json *json_number(scope *s, double value);
+// A float gets nine digits, which give it back, and which take less time to find.
+json *json_float(scope *s, float value);
 json *json_string(scope *s, const char *text);
 json *json_array(scope *s);
 json *json_object(scope *s);

@@ -89,6 +89,16 @@ void clear_arena(struct arena *arena) {
     }
 }
 
+static void clear_inner(void *arena) {
+    clear_arena(arena);
+}
+
+struct arena *inner_arena(scope *s) {
+    struct arena *arena = NEW(s, struct arena);
+    defer(s, clear_inner, arena);
+    return arena;
+}
+
 void fail_with(scope *s, struct fault fault) {
     *s->catcher->fault = fault;
     longjmp(s->catcher->place, 1); // NOLINT(cert-err52-cpp)

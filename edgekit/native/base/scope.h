@@ -41,6 +41,8 @@ __attribute__((returns_nonnull)) void *allocate(scope *s, size_t count, size_t s
 void defer(scope *s, void (*release)(void *resource), void *resource);
 // Frees all that an arena holds. It can then be used again.
 void clear_arena(struct arena *arena);
+// Returns an arena that may be cleared early, and at the latest is cleared with that of `s`.
+struct arena *inner_arena(scope *s);
 
 // A scope like `s` that allocates in another arena. It lasts until the end of the caller's block.
 #define IN_ARENA(s, other) (&(scope){(other), (s)->catcher, (s)->questions})

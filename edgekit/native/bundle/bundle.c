@@ -27,6 +27,22 @@ const char *text_in(scope *s, const json *record, const char *key) {
     return text;
 }
 
+size_t choice_in(scope *s, const json *record, const char *key, const char *const *choices,
+                 size_t count) {
+    const char *choice = json_get(record, key) ? text_in(s, record, key) : choices[0];
+    for (size_t n = 0; n < count; n++) {
+        if (equal(choice, choices[n])) {
+            return n;
+        }
+    }
+    lacks_key(s, key);
+}
+
+bool is_graph_task(const char *task) {
+    return IS_AMONG(task, "tensors", "classification", "detection", "segmentation",
+                    "image-to-image");
+}
+
 _Noreturn static void damaged(scope *s, const struct bundle *bundle, const char *name,
                               const char *fault) {
     fail(s, EDGEKIT_BAD_BUNDLE, "%s/%s %s. %s", bundle->folder, shortened(s, name, 200), fault,
@@ -98,18 +114,18 @@ static void check_kind(scope *s, const struct bundle *bundle) {
              bundle->folder, version);
     }
     const char *task = text_in(s, bundle->manifest, "task");
-    if (!IS_AMONG(task, "text", "embedding")) {
-        fail(s, EDGEKIT_UNSUPPORTED,
-             "%s is not a language model: its task is %s. The C API runs language models and "
-             "embedding models. Load it in Python or Kotlin.",
+    if (!IS_AMONG(task, "text", "embedding") && !is_graph_task(task)) {
+        fail(s, EDGEKIT_UNSUPPORTED, "%s has the task %s, which this library lacks. Upgrade it.",
              bundle->folder, shortened(s, task, 80));
     }
     FOR_EACH(capability, json_get(bundle->manifest, "requires")) {
-        // The first row is about the engine and the text, and the second about other runtimes.
+        // The rows are about the engine and the text, about graphs, and about other runtimes.
         if (!IS_AMONG(json_text(capability), "text", "text-encoder", "engine-program",
                       "image-tiles", "int8-kv-cache", "recurrent-state", "caches-by-layer",
                       "chat-rules", "sampling-rules", "engine-program-2", //
-                      "single-graph-decoder", "split-prefill", "stateful-decoder",
+                      "single-graph", "engine-graph", "boxes", "picture-output", "letterbox",
+                      "open-sizes", "proportional", "linear-filter", //
+                      "split-graph", "single-graph-decoder", "split-prefill", "stateful-decoder",
                       "stock-signature")) {
             fail(s, EDGEKIT_UNSUPPORTED, "%s requires %s, which this library lacks. Upgrade it.",
                  bundle->folder, shortened(s, capability->text ? capability->text : "", 80));

@@ -18,6 +18,9 @@ struct bundle vouched_bundle(scope *s, const char *folder, const char *manifest)
 // Returns the draft inside a bundle as a bundle of its own, which has no manifest if there is none.
 struct bundle bundled_draft(scope *s, const struct bundle *bundle);
 
+// Says whether a task's model is one graph, as vision models are.
+bool is_graph_task(const char *task);
+
 // Returns the path of a file that the manifest lists.
 const char *bundle_file(scope *s, const struct bundle *bundle, const json *name);
 // Returns the part of a plan that has one step, such as "decode", or else NULL.
@@ -30,6 +33,12 @@ _Noreturn void lacks_key(scope *s, const char *key);
 // These return a key of one of the manifest's records, or fail so.
 uint32_t whole_in(scope *s, const json *record, const char *key, uint32_t least, uint32_t most);
 const char *text_in(scope *s, const json *record, const char *key);
+// Returns the place of a key's value among the choices. The first of them is the default.
+size_t choice_in(scope *s, const json *record, const char *key, const char *const *choices,
+                 size_t count);
+#define CHOICE_IN(s, record, key, ...)                                                             \
+    choice_in(s, record, key, (const char *const[]){__VA_ARGS__},                                  \
+              COUNT_OF(((const char *const[]){__VA_ARGS__})))
 
 struct mapping {
     // NULL if the file cannot be read, or is empty.

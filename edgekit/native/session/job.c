@@ -30,6 +30,10 @@ void emit_pause_if_silent(scope *s, job *job) {
     }
 }
 
+void emit_call(scope *s, job *job, edgekit_role role, edgekit_call call, const char *text) {
+    emit(s, job, (edgekit_event){EDGEKIT_COMPUTE, role, text, call});
+}
+
 void finish_job(scope *s, job *job, const json *result) {
     emit(s, job, (edgekit_event){.kind = EDGEKIT_DONE, .text = json_write(s, result)});
     job->next = NULL;
@@ -57,7 +61,7 @@ void compute(scope *s, job *job, struct part *part, const edgekit_call *call) {
     }
     part->computed_tokens += call->tokens;
     if (part->is_lent) {
-        emit(s, job, (edgekit_event){.kind = EDGEKIT_COMPUTE, .role = part->role, .call = *call});
+        emit_call(s, job, part->role, *call, NULL);
         return;
     }
     job->posted_part = part;

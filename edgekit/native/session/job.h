@@ -41,6 +41,8 @@ struct edgekit_job {
     job *delegate;
     // NULL, or the reply that is being generated.
     struct generation *generation;
+    // What a graph gave for the latest call.
+    edgekit_tensors outputs;
     // Set by edgekit_stop.
     _Atomic int is_stopped;
     // The phases look at `is_cancelled` themselves. Otherwise cancelling fails the job.
@@ -77,6 +79,8 @@ void emit_warning(scope *s, job *job, const char *message);
 void emit_pause(scope *s, job *job);
 // Does so unless the phase has something else for the caller.
 void emit_pause_if_silent(scope *s, job *job);
+// Asks the host to compute a call. `text` may be NULL.
+void emit_call(scope *s, job *job, edgekit_role role, edgekit_call call, const char *text);
 void finish_job(scope *s, job *job, const json *result);
 
 // Computes a call on a part of the model. The output is there when the next phase runs. The call's
@@ -91,7 +95,8 @@ struct job_kind {
     phase *start;
     // Or the whole job, if that is one phase which returns the result.
     const json *(*result)(scope *s, job *job);
-    // The manifest's task that it needs, or NULL for any.
+    // The manifest's task that it needs, or NULL for any. "words" stands for those with a
+    // tokenizer, and "graph" for all the others.
     const char *task;
     // The most JSON values in its request.
     size_t most_values;

@@ -1,5 +1,6 @@
 #include "model.h"
 
+#include "graphs.h"
 #include "session.h"
 #include "text/crate.h"
 
@@ -20,6 +21,9 @@ const json *open_bundles(scope *s, const char *folder, const edgekit_options *op
         *draft = vouched_bundle(s, host.draft_folder, host.draft_manifest);
     } else if (json_text(draft_folder)) {
         *draft = open_bundle(s, json_text(draft_folder), !options->skip_hashes);
+        if (is_graph_task(text_in(s, draft->manifest, "task"))) {
+            fail(s, EDGEKIT_UNSUPPORTED, "%s is not a language model.", draft->folder);
+        }
     } else if (!is_choice || json_is_true(draft_folder)) {
         *draft = bundled_draft(s, bundle);
     }
@@ -42,15 +46,14 @@ static void close_sequence(void *sequence) {
     sequence_close(sequence);
 }
 
-static void check_loaded(scope *s, const struct part *part, const char *fault) {
+void check_loaded(scope *s, const struct part *part, const char *fault) {
     if (fault) {
         fail(s, fault == OUT_OF_MEMORY ? EDGEKIT_OUT_OF_MEMORY : EDGEKIT_BAD_BUNDLE,
              "Cannot load %s: %s.", part->path, fault);
     }
 }
 
-// One pool of threads serves a model, its draft and its encoder.
-static struct pool *pool_for(scope *s, const struct shared *shared, const struct part *part) {
+struct pool *pool_for(scope *s, const struct shared *shared, const struct part *part) {
     struct pool *pool = NULL;
     for (size_t role = 0; role < EDGEKIT_ROLES && !pool; role++) {
         pool = shared->parts[role].pool;
@@ -158,12 +161,17 @@ static void load_language_model(scope *s, struct shared *shared, const edgekit_o
     add_picture_encoder(s, shared, options);
 }
 
+static void refuse_settings(scope *s, const struct shared *shared, const json *given,
+                            const char *kind) {
+    if (json_count(given)) {
+        refuse(s, "`%s=` is for language models, and %s is %s.", json_key(given, 0),
+               shared->bundle.folder, kind);
+    }
+}
+
 static void load_embedding_model(scope *s, struct shared *shared, const edgekit_options *options,
                                  const json *given) {
-    if (json_count(given)) {
-        refuse(s, "`%s=` is for language models, and %s is an embedding model.", json_key(given, 0),
-               shared->bundle.folder);
-    }
+    refuse_settings(s, shared, given, "an embedding model");
     struct language *language = &shared->language;
     language->context = whole_in(s, language->record, "max_tokens", 1, INT32_MAX);
     shared->info.embedding_size = whole_in(s, language->record, "size", 1, 1 << 16);
@@ -219,13 +227,19 @@ void load_shared(scope *s, struct shared *shared, const char *folder,
                  const edgekit_options *options) {
     const json *given = open_bundles(s, folder, options, &shared->bundle, &shared->draft);
     const json *manifest = shared->bundle.manifest;
-    bool embeds = equal(text_in(s, manifest, "task"), "embedding");
-    struct language *language = &shared->language;
     edgekit_info *info = &shared->info;
-    language->record = json_get(manifest, embeds ? "embedding" : "text");
+    info->task = text_in(s, manifest, "task");
     info->threads = options->threads ? options->threads : default_threads();
     info->kernels = kernels_named(options->kernels);
     info->warning = warning_of(manifest);
+    if (is_graph_task(info->task)) {
+        refuse_settings(s, shared, given, "none");
+        load_graph_model(s, shared, options);
+        return;
+    }
+    bool embeds = equal(info->task, "embedding");
+    struct language *language = &shared->language;
+    language->record = json_get(manifest, embeds ? "embedding" : "text");
     if (shared->bundle.is_vouched_for && !json_get(manifest, "parts")) {
         load_text_alone(language);
     } else {
@@ -254,6 +268,10 @@ void start_model(scope *s, edgekit_model *model) {
     }
     if (model->parts[EDGEKIT_DECODER].record) {
         start_session(s, model);
+    }
+    if (model->shared->meaning) {
+        model->preparation = NEW(s, struct preparation);
+        model->preparation->arena = inner_arena(s);
     }
 }
 

@@ -53,6 +53,8 @@ struct shared {
     bool caller_answers;
     struct text_crate *crate;
     struct language language;
+    // NULL unless the model is one graph.
+    const struct meaning *meaning;
 };
 
 struct edgekit_model {
@@ -62,6 +64,8 @@ struct edgekit_model {
     struct part parts[EDGEKIT_ROLES];
     // NULL unless it is a language model with weights.
     struct session *session;
+    // NULL unless the model is one graph.
+    struct preparation *preparation;
     _Atomic int is_cancelled;
     uint64_t jobs_started;
     // The serial of the job whose call a host is computing, or 0.
@@ -82,6 +86,10 @@ void load_shared(scope *s, struct shared *shared, const char *folder,
 // Opens a bundle and its draft, if it has one, and returns the settings that were given.
 const json *open_bundles(scope *s, const char *folder, const edgekit_options *options,
                          struct bundle *bundle, struct bundle *draft);
+// Fails with the engine's fault, if loading a part had one.
+void check_loaded(scope *s, const struct part *part, const char *fault);
+// Returns the one pool of threads that serves all of a model's parts.
+struct pool *pool_for(scope *s, const struct shared *shared, const struct part *part);
 // Gives a model its own sequences, in its own arena.
 void start_model(scope *s, edgekit_model *model);
 // Refuses unless the engine runs the part, or a runtime has been attached.

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from edgekit.bundle.vision import Meaning
-from edgekit.vision.boxes import Found, candidates, overlaps, suppressed
+from edgekit.vision.boxes import Found, boxes_in_input, candidates, overlaps
 from edgekit_converters.tasks.scoring.distance import Distance, Figures, Pairs
 
 SAME_PLACE_IOU = 0.75
@@ -39,13 +39,14 @@ class BoxDistance(Distance):
             self._squared_error = math.inf
             return {}
         every = [candidates(side, self._meaning, 0) for side in (truths, ours)]
-        shown = [suppressed(f[f.scores >= boxes.min_score], boxes.max_iou) for f in every]
+        kept = [boxes_in_input(side, self._meaning, 0) for side in (truths, ours)]
+        shown = [found[found.scores >= boxes.min_score] for found in kept]
         self._has_float_found |= bool(len(shown[0]))
         for own, other in ((0, 1), (1, 0)):
             confident = shown[own][shown[own].scores >= (1 + boxes.min_score) / 2]
             self._confident[own] += len(confident)
             self._matched[own] += _matches(confident, shown[other])
-            self._add_error(suppressed(every[own], boxes.max_iou, _BEST_FOR_ERROR), every[other])
+            self._add_error(kept[own][:_BEST_FOR_ERROR], every[other])
         read = used if any(map(len, every)) else set()
         return {name: pair for n, (name, pair) in enumerate(pairs.items()) if n not in read}
 

@@ -7,6 +7,7 @@
 #include "encoding.h"
 #include "messages.h"
 #include "pictured.h"
+#include "pictures/frames.h"
 #include "text/questions.h"
 
 // Returns a copy in which each object has its keys in order, so that equal values are spelled
@@ -43,11 +44,6 @@ static struct digest covering(scope *s, struct digest digest, const char *text) 
     return digest_of_text(format(s, "%s %s", digest.hex, text));
 }
 
-static const char *spelled_picture(scope *s, const edgekit_picture *picture) {
-    return format(s, "%u %u %u %d %s", picture->width, picture->height, picture->stride,
-                  (int)picture->format, sha256(picture->pixels, (size_t)picture->size_bytes).hex);
-}
-
 digest_list digests_of(scope *s, const struct request *request, const json *messages, id_list ids) {
     digest_list digests = {0};
     if (!messages) { // Raw text counts as one message.
@@ -58,7 +54,7 @@ digest_list digests_of(scope *s, const struct request *request, const json *mess
     FOR_EACH(message, messages) {
         struct digest digest = digest_of_message(s, message);
         for (size_t count = pictures_in(message); count; count--) {
-            digest = covering(s, digest, spelled_picture(s, picture++));
+            digest = covering(s, digest, picture_identity(s, picture++));
         }
         PUSH(s, &digests, digest);
     }

@@ -56,9 +56,12 @@ static double lanczos(double x) {
 }
 
 static const struct filter FILTERS[] = {
-    {"nearest", NULL, 0},    {"box", box, 0.5},     {"bilinear", triangle, 1},
-    {"hamming", hamming, 1}, {"bicubic", cubic, 2}, {"lanczos", lanczos, 3},
+    {"nearest", NULL, 0},      {"bicubic", cubic, 2}, {"linear", triangle, 1},
+    {"bilinear", triangle, 1}, {"box", box, 0.5},     {"hamming", hamming, 1},
+    {"lanczos", lanczos, 3},
 };
+const struct filter *const NEAREST = FILTERS, *const BICUBIC = FILTERS + 1;
+const struct filter *const LINEAR = FILTERS + 2;
 
 const struct filter *filter_in(scope *s, const json *record) {
     const char *name = text_in(s, record, "filter");
@@ -70,17 +73,21 @@ const struct filter *filter_in(scope *s, const json *record) {
     lacks_key(s, "filter");
 }
 
-static const struct taps *nearest_taps(scope *s, uint32_t from, uint32_t to) {
+struct taps copying_taps(uint32_t place) {
     static const int32_t WHOLE = 1 << WEIGHT_BITS;
-    struct taps *taps = NEW_ARRAY(s, struct taps, to);
+    return (struct taps){place, 1, &WHOLE};
+}
+
+static void fill_nearest(struct taps *taps, uint32_t from, uint32_t to, struct stretch wanted) {
     double step = (double)from / to;
     // Pillow adds up its steps, and their rounding decides a centre that lies between two pixels.
     double centre = step / 2;
-    for (size_t n = 0; n < to; n++) {
-        taps[n] = (struct taps){MIN((uint32_t)centre, from - 1), 1, &WHOLE};
+    for (size_t n = 0; n < wanted.end; n++) {
+        if (n >= wanted.first) {
+            *taps++ = copying_taps(MIN((uint32_t)centre, from - 1));
+        }
         centre += step;
     }
-    return taps;
 }
 
 static const int32_t *in_fixed_point(scope *s, const double *weights, size_t count) {
@@ -96,24 +103,36 @@ static const int32_t *in_fixed_point(scope *s, const double *weights, size_t cou
     return fixed;
 }
 
-const struct taps *taps_of(scope *s, const struct filter *filter, uint32_t from, uint32_t to) {
-    if (!filter->weight) {
-        return nearest_taps(s, from, to);
+struct side scaled_side(scope *s, const struct filter *filter, uint32_t from, uint32_t to,
+                        struct stretch wanted) {
+    uint32_t wanted_count = wanted.end - wanted.first;
+    struct side side = {NEW_ARRAY(s, struct taps, wanted_count), wanted_count};
+    if (!filter->weight || from == to) {
+        fill_nearest(side.taps, from, to, wanted);
+        return side;
     }
     double step = (double)from / to;
     // A filter is widened to shrink a picture, so that every old pixel counts.
-    double widening = MAX(step, 1);
+    double widening = filter == LINEAR ? 1 : MAX(step, 1);
     double radius = filter->radius * widening;
-    struct taps *taps = NEW_ARRAY(s, struct taps, to);
     double *weights = NEW_ARRAY(s, double, MIN((size_t)(2 * radius) + 2, from));
-    for (uint32_t n = 0; n < to; n++) {
-        double centre = (n + 0.5) * step;
+    for (uint32_t n = 0; n < side.count; n++) {
+        double centre = (wanted.first + n + 0.5) * step;
         uint32_t first = (uint32_t)MAX(centre - radius + 0.5, 0);
         uint32_t count = MIN((uint32_t)(centre + radius + 0.5), from) - first;
         for (uint32_t tap = 0; tap < count; tap++) {
             weights[tap] = filter->weight((first + tap - centre + 0.5) * (1 / widening));
         }
-        taps[n] = (struct taps){first, count, in_fixed_point(s, weights, count)};
+        side.taps[n] = (struct taps){first, count, in_fixed_point(s, weights, count)};
     }
-    return taps;
+    return side;
+}
+
+struct stretch reach_of(struct side side) {
+    struct stretch reach = {UINT32_MAX, 0};
+    for (const struct taps *taps = side.taps; taps < side.taps + side.count; taps++) {
+        reach.first = MIN(reach.first, taps->first);
+        reach.end = MAX(reach.end, taps->first + taps->count);
+    }
+    return reach;
 }
