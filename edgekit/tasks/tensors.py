@@ -32,7 +32,11 @@ class _NativeGraph:
     def __init__(self, bundle: Bundle, threads: int) -> None:
         manifest = bundle.manifest
         self._part = manifest.parts[0]
-        described = {"task": manifest.task, "parts": [self._part], **vars(manifest.meaning)}
+        described = {
+            "task": manifest.task,
+            "parts": [self._part.model_dump()],
+            **vars(manifest.meaning),
+        }
         self.model = GraphModel(bundle.folder, described, threads)
 
     def compute(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
