@@ -109,8 +109,10 @@ class Builder:
         self, shape: Sequence[Size], order: Sequence[int] | None = None, padded: bool = True
     ) -> Tensor:
         buffer = FILE + 1 + len(self.program.buffers)
-        self.program.buffers[buffer] = product(shape)
-        return Tensor.laid_out(buffer, shape, order, padded)
+        tensor = Tensor.laid_out(buffer, shape, order, padded)
+        sizes = (size * stride for size, stride in zip(shape, tensor.strides, strict=True))
+        self.program.buffers[buffer] = max(sizes, key=self.usual, default=1)
+        return tensor
 
     def emit(
         self,

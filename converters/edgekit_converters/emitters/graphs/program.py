@@ -4,6 +4,7 @@ import struct
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,12 +12,14 @@ from edgekit.binding.program import GRAPH_ARITHMETIC
 from edgekit.common.arrays import Array
 from edgekit_converters.emitters.graphs.sizes import InputSize, Open, Size, value_of
 from edgekit_converters.emitters.graphs.table import FORMULAS, OPERATIONS
-from edgekit_converters.emitters.graphs.tensors import FILE, Tensor
+from edgekit_converters.emitters.graphs.tensors import FILE, LANES, Tensor
 
 AXES, MOST_RANK = 5, 7
 
 _HEADER = struct.Struct("<8s8IQ16x")
 _MOST_SIZES, _MOST_OPERANDS, _ALIGNMENT_BYTES = 20, 7, 64
+#: Smaller activations are seldom shared by rows, and have buffers of their own.
+_SMALL_FLOATS = 4096
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,11 @@ class Program:
     conditions: list[tuple[Size, Size]] = field(default_factory=list)
     #: Each activation has a buffer of its own until the file is written. These are their floats.
     buffers: dict[int, Size] = field(default_factory=dict)
+
+
+class _Place(NamedTuple):
+    buffer: int
+    offset: int
 
 
 class ProgramFile:
@@ -80,7 +88,7 @@ class ProgramFile:
         )
         counts = [len(program.inputs), len(program.outputs), len(program.instructions)]
         counts += [len(formulas.rows), len(patches), len(text)]
-        buffers = max(places.values()) + 1
+        buffers = max(places.values()).buffer + 1
         self._write(0, _HEADER.pack(b"edgekitG", GRAPH_ARITHMETIC, buffers, *counts, self._end))
 
     def _write(self, start: int, content: bytes | memoryview) -> None:
@@ -93,11 +101,11 @@ def _filled(words: Sequence[Size], count: int) -> list[Size]:
     return [*words, *[0] * (count - len(words))]
 
 
-def _port(tensor: Tensor, places: Mapping[int, int]) -> list[Size]:
-    return [places[tensor.buffer], tensor.rank, *_filled(tensor.shape, MOST_RANK)]
+def _port(tensor: Tensor, places: Mapping[int, _Place]) -> list[Size]:
+    return [places[tensor.buffer].buffer, tensor.rank, *_filled(tensor.shape, MOST_RANK)]
 
 
-def _instruction(own: Instruction, name: int, places: Mapping[int, int]) -> Iterator[Size]:
+def _instruction(own: Instruction, name: int, places: Mapping[int, _Place]) -> Iterator[Size]:
     operation = OPERATIONS[own.kind]
     assert own.operands.keys() <= set(operation.operands) and own.sizes.keys() <= set(
         operation.sizes
@@ -105,8 +113,8 @@ def _instruction(own: Instruction, name: int, places: Mapping[int, int]) -> Iter
     yield from (operation.number, name, *np.array(own.numbers, "<f4").view("<u4").tolist())
     views: list[Size] = []
     for view in map(own.operands.get, operation.operands):
-        given = [] if view is None else [places[view.buffer], view.offset, *_strides(view)]
-        views += _filled(given, 2 + AXES)
+        buffer, offset = places[view.buffer] if view else (0, 0)
+        views += [buffer, offset + view.offset, *_strides(view)] if view else _filled([], 2 + AXES)
     yield from _filled(views, _MOST_OPERANDS * (2 + AXES))
     yield from _filled([own.sizes.get(size, 0) for size in operation.sizes], _MOST_SIZES)
 
@@ -117,21 +125,33 @@ def _strides(view: Tensor) -> list[Size]:
     return [*[0] * (AXES - 1 - len(outer)), *outer, 1 if view.shape[-1:] == (1,) else last]
 
 
-def _shared_buffers(program: Program) -> dict[int, int]:
-    """Gives each activation the place of an earlier one that is no longer needed, if any."""
+def _shared_buffers(program: Program) -> dict[int, _Place]:
+    """Gives each activation the place of an earlier one that is no longer needed, if any.
+
+    Each lies in the middle of its buffer. Threads share a picture by its rows, so the first and the
+    last then keep writing memory that is in their own core's cache.
+    """
     uses = [[view.buffer for view in i.operands.values() if view] for i in program.instructions]
     last_use = {buffer: number for number, used in enumerate(uses) for buffer in used}
     kept = dict.fromkeys([FILE, *(port.buffer for port in (*program.inputs, *program.outputs))])
-    places = {buffer: FILE + number for number, buffer in enumerate(kept)}
-    floats, free = dict.fromkeys(places.values(), 0), list[int]()
+    shared = {buffer: FILE + number for number, buffer in enumerate(kept)}
+    needs = {buffer: value_of(size, program.example) for buffer, size in program.buffers.items()}
+    floats, free = dict.fromkeys(shared.values(), 0), list[int]()
     for number, used in enumerate(uses):
-        for buffer in (buffer for buffer in dict.fromkeys(used) if buffer not in places):
-            needed = value_of(program.buffers[buffer], program.example)
-            free.sort(key=lambda place: abs(floats[place] - needed))
-            place = places[buffer] = free.pop(0) if free else FILE + len(floats)
-            floats[place] = max(floats.get(place, 0), needed)
-        free += [places[b] for b in dict.fromkeys(used) if last_use[b] == number and b not in kept]
-    return places
+        for buffer in (buffer for buffer in dict.fromkeys(used) if buffer not in shared):
+            is_small = needs[buffer] < _SMALL_FLOATS
+            alike = [place for place in free if (floats[place] < _SMALL_FLOATS) == is_small]
+            gaps = {place: abs(floats[place] - needs[buffer]) for place in alike}
+            place = shared[buffer] = min(gaps, key=gaps.__getitem__, default=FILE + len(floats))
+            free = [other for other in free if other != place]
+            floats[place] = max(floats.get(place, 0), needs[buffer])
+        free += [shared[b] for b in dict.fromkeys(used) if last_use[b] == number and b not in kept]
+    return {
+        buffer: _Place(
+            place, 0 if buffer in kept else (floats[place] - needs[buffer]) // 2 // LANES * LANES
+        )
+        for buffer, place in shared.items()
+    }
 
 
 class _Formulas:

@@ -7,36 +7,41 @@ enum {
     CHUNK_BYTES = 160 << 10,
     MOST_CHUNK_SQUADS = 32,
     // With fewer for each thread, reading the weights costs more than rounding the pixels twice.
-    FEWEST_SHARED_SQUADS = 6,
+    FEWEST_SHARED_SQUADS = 3,
     MOST_TILES = 3,
 };
 
 struct convolution {
-    const struct running *run;
+    struct running run;
     const struct CONVOLUTION_fields *own;
     struct patches patches;
     uint32_t pixels, squads, chunks, tiles, tile_runs;
+    // The items that each chunk is cut into, by its tiles. Each of them takes the chunk anew.
+    uint32_t shares;
     uint64_t places, plain_terms;
-    // By thread, the chunk that its scratch memory holds, counted from 1 over all pictures.
-    uint32_t held[MOST_THREADS];
 };
 
 struct chunk {
     uint32_t group, picture, first, end;
 };
 
+// Chunks are whole squads, but for the last, which also has the pixels that fill no squad.
+static uint32_t start_of_chunk(const struct convolution *c, uint32_t part) {
+    return part < c->chunks ? start_of_part(c->squads, c->chunks, part) * SQUAD : c->pixels;
+}
+
 static struct chunk chunk_numbered(const struct convolution *c, uint32_t number) {
     uint32_t picture = number / c->chunks;
     uint32_t part = number % c->chunks;
-    uint32_t end = MIN(start_of_part(c->squads, c->chunks, part + 1) * SQUAD, c->pixels);
-    return (struct chunk){picture / c->own->batch, picture % c->own->batch,
-                          start_of_part(c->squads, c->chunks, part) * SQUAD, end};
+    return (struct chunk){picture / c->own->batch, picture % c->own->batch, start_of_chunk(c, part),
+                          start_of_chunk(c, part + 1)};
 }
 
 static void take_chunk(const struct convolution *c, struct chunk at, uint8_t *scratch) {
     const struct CONVOLUTION_fields *own = c->own;
-    take_patches(c->run, &c->patches, scratch, view_at(c->run, &own->x, at.group, at.picture, 0, 0),
-                 view_at(c->run, &own->gate, at.group, at.picture, 0, 0), at.first, at.end);
+    take_patches(&c->run, &c->patches, scratch,
+                 view_at(&c->run, &own->x, at.group, at.picture, 0, 0),
+                 view_at(&c->run, &own->gate, at.group, at.picture, 0, 0), at.first, at.end);
     size_t *places = (size_t *)(scratch + c->places);
     size_t count = at.end - at.first;
     size_t place = 0;
@@ -59,14 +64,14 @@ static void apply_function(const struct convolution *c, const struct pixel_produ
         struct strided out = {product->out + n * LANES, row_floats, 1};
         struct strided operand = {(float *)product->terms + (n * TERMS + TERM_OPERAND) * LANES, 0,
                                   1};
-        c->run->kernels->pixels.floats->map(&(struct mapping_rows){
+        c->run.kernels->pixels.floats->map(&(struct mapping_rows){
             c->own->function, pixels, LANES, product->bounds, out, out, operand});
     }
 }
 
 static void multiply_chunk(const struct convolution *c, struct chunk at, uint32_t tile_run,
                            uint8_t *scratch) {
-    const struct running *run = c->run;
+    const struct running *run = &c->run;
     const struct CONVOLUTION_fields *own = c->own;
     size_t tile = start_of_part(c->tiles, c->tile_runs, tile_run);
     const float *terms = view_at(run, &own->terms, at.group, 0, 0, tile * TERMS);
@@ -92,16 +97,16 @@ static void multiply_chunk(const struct convolution *c, struct chunk at, uint32_
 }
 
 static void convolve_items(void *job, uint32_t first, uint32_t end, uint32_t thread) {
-    struct convolution *c = job;
-    uint8_t *scratch = c->run->scratch + thread * c->run->scratch_bytes;
+    const struct convolution copy = *(struct convolution *)job; // See share_items.
+    const struct convolution *c = &copy;
+    uint8_t *scratch = c->run.scratch + thread * c->run.scratch_bytes;
     for (uint32_t item = first; item < end; item++) {
-        uint32_t number = item / c->tile_runs;
-        struct chunk at = chunk_numbered(c, number);
-        if (c->held[thread] != number + 1) {
-            c->held[thread] = number + 1;
-            take_chunk(c, at, scratch);
+        struct chunk at = chunk_numbered(c, item / c->shares);
+        take_chunk(c, at, scratch);
+        uint32_t last = start_of_part(c->tile_runs, c->shares, item % c->shares + 1);
+        for (uint32_t n = start_of_part(c->tile_runs, c->shares, item % c->shares); n < last; n++) {
+            multiply_chunk(c, at, n, scratch);
         }
-        multiply_chunk(c, at, item % c->tile_runs, scratch);
     }
 }
 
@@ -119,11 +124,8 @@ void run_convolution(struct running *run) {
     const struct CONVOLUTION_fields *own = &run->instruction->CONVOLUTION;
     struct window window;
     memcpy(&window, run->instruction->size, sizeof window);
-    struct convolution c;
-    c.run = run;
-    c.own = own;
-    c.pixels = own->out_height * own->out_width;
-    c.squads = parts_in(c.pixels, SQUAD);
+    struct convolution c = {*run, own, .pixels = own->out_height * own->out_width};
+    c.squads = MAX(c.pixels / SQUAD, 1U);
     c.tiles = parts_in(own->outputs, LANES);
     c.tile_runs = parts_in(c.tiles, run->kernels->pixels.tiles);
     uint32_t pictures = own->groups * own->batch;
@@ -132,13 +134,14 @@ void run_convolution(struct running *run) {
     uint64_t operations = (uint64_t)pictures * (c.pixels + SQUAD) * c.tiles * columns;
     uint32_t threads = threads_for(run, operations / (own->arithmetic == INTEGERS ? GROUP : 1));
     c.chunks = count_chunks(&c, columns, threads);
-    uint32_t most_pixels = parts_in(c.squads, c.chunks) * SQUAD;
+    uint32_t most_pixels = (parts_in(c.squads, c.chunks) + 1) * SQUAD;
     uint64_t size_bytes = 0;
     c.places = lay_out(&size_bytes, most_pixels, sizeof(size_t));
     c.plain_terms = lay_out(&size_bytes, (uint64_t)MOST_TILES * TERMS * LANES, sizeof(float));
     c.patches = lay_out_patches(run, own->arithmetic, window, &own->x, most_pixels, &size_bytes);
-    memset(c.held, 0, threads * sizeof *c.held);
+    c.shares = shares_of(pictures * c.chunks, threads, c.tile_runs);
     if (reserve_scratch(run, size_bytes)) {
-        share_items(run, threads, convolve_items, &c, pictures * c.chunks * c.tile_runs);
+        c.run = *run;
+        share_items(run, threads, convolve_items, &c, pictures * c.chunks * c.shares);
     }
 }

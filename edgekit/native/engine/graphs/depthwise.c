@@ -13,16 +13,16 @@ enum {
 };
 
 struct depthwise {
-    const struct running *run;
+    struct running run;
     const struct DEPTHWISE_fields *own;
     struct patches patches;
     uint32_t bands, tiles, tile_runs, run_tiles;
+    // The items that each band is cut into, by its tiles. Each of them takes the band anew.
+    uint32_t shares;
     // The output rows that are filtered at a time, and the rows of the ring.
     uint32_t step_rows, ring_rows;
     size_t row_floats, tile_floats;
     uint64_t ring, rows, places;
-    // By thread, the band that its scratch memory holds, counted from 1 over all pictures.
-    uint32_t held[MOST_THREADS];
 };
 
 struct band {
@@ -87,8 +87,9 @@ static void take_band(const struct depthwise *d, struct band band, uint8_t *scra
         for (size_t n = pixels; n % SQUAD; n++) {
             places[n] = places[pixels - 1];
         }
-        take_patches(d->run, &d->patches, scratch, view_at(d->run, &own->x, 0, band.picture, 0, 0),
-                     NULL, band.first_input * own->width, band.end_input * own->width);
+        take_patches(&d->run, &d->patches, scratch,
+                     view_at(&d->run, &own->x, 0, band.picture, 0, 0), NULL,
+                     band.first_input * own->width, band.end_input * own->width);
     }
 }
 
@@ -97,9 +98,9 @@ static void copy_rows(const struct depthwise *d, struct band band, size_t tile,
                       const float *const *rows, uint32_t first, uint32_t end) {
     const struct DEPTHWISE_fields *own = d->own;
     for (size_t y = first; y < end; y++) {
-        const float *from = view_at(d->run, &own->x, 0, band.picture, y, 0) + tile * LANES;
+        const float *from = view_at(&d->run, &own->x, 0, band.picture, y, 0) + tile * LANES;
         float *to = (float *)rows[(int64_t)y - band.top] + (size_t)own->left * LANES;
-        d->run->kernels->pixels.floats->gather_tile(from, own->x.stride[3], own->width, to);
+        d->run.kernels->pixels.floats->gather_tile(from, own->x.stride[3], own->width, to);
     }
 }
 
@@ -109,30 +110,30 @@ static struct pixel_product expansion_of(const struct depthwise *d, size_t tile,
     struct pixel_product product = {
         .tiles = tiles,
         .is_gated = own->is_expansion_gated,
-        .weights = view_at(d->run, &own->weights, 0, 0, tile, 0),
-        .terms = view_at(d->run, &own->terms, 0, 0, 0, tile * TERMS),
+        .weights = view_at(&d->run, &own->weights, 0, 0, tile, 0),
+        .terms = view_at(&d->run, &own->terms, 0, 0, 0, tile * TERMS),
         .tile_floats = own->weights.stride[2],
         .column_floats = LANES,
         .out = (float *)(scratch + d->ring),
         .places = (size_t *)(scratch + d->places),
         .out_tile_floats = d->tile_floats,
     };
-    memcpy(&product.bounds, view_at(d->run, &own->limits, 0, 0, 0, 0), sizeof product.bounds);
-    prepare_weights(d->run, &d->patches, scratch, &product);
+    memcpy(&product.bounds, view_at(&d->run, &own->limits, 0, 0, 0, 0), sizeof product.bounds);
+    prepare_weights(&d->run, &d->patches, scratch, &product);
     return product;
 }
 
 static void filter_tile(const struct depthwise *d, uint32_t picture, size_t tile,
                         const float *const *rows, uint32_t first, uint32_t end) {
     const struct DEPTHWISE_fields *own = d->own;
-    float *sums = view_at(d->run, &own->sums, 0, picture, first, 0);
-    d->run->kernels->pixels.floats->filter(&(struct filtering){
-        rows, view_at(d->run, &own->taps, 0, 0, tile, 0),
-        view_at(d->run, &own->out, 0, picture, first, 0) + tile * LANES,
+    float *sums = view_at(&d->run, &own->sums, 0, picture, first, 0);
+    d->run.kernels->pixels.floats->filter(&(struct filtering){
+        rows, view_at(&d->run, &own->taps, 0, 0, tile, 0),
+        view_at(&d->run, &own->out, 0, picture, first, 0) + tile * LANES,
         sums ? sums + tile * LANES : NULL, own->out.stride[2], own->out.stride[3],
         own->sums.stride[2], end - first, own->out_width, own->window_y, own->window_x,
         own->stride_y, own->stride_x, own->dilation_y, own->dilation_x, own->is_gated,
-        d->run->instruction->numbers});
+        d->run.instruction->numbers});
 }
 
 static void filter_band(const struct depthwise *d, struct band band, uint32_t tile_run,
@@ -153,7 +154,7 @@ static void filter_band(const struct depthwise *d, struct band band, uint32_t ti
             MIN((uint32_t)round_up((size_t)(needed - band.first_input) * own->width, SQUAD),
                 all_pixels);
         if (own->inputs && due > expanded) {
-            multiply_patches(d->run, &d->patches, scratch, &expansion, expanded, due);
+            multiply_patches(&d->run, &d->patches, scratch, &expansion, expanded, due);
             expanded = due;
         }
         for (size_t n = 0; n < tiles; n++) {
@@ -169,26 +170,24 @@ static void filter_band(const struct depthwise *d, struct band band, uint32_t ti
 }
 
 static void filter_items(void *job, uint32_t first, uint32_t end, uint32_t thread) {
-    struct depthwise *d = job;
-    uint8_t *scratch = d->run->scratch + thread * d->run->scratch_bytes;
+    const struct depthwise copy = *(struct depthwise *)job; // See share_items.
+    const struct depthwise *d = &copy;
+    uint8_t *scratch = d->run.scratch + thread * d->run.scratch_bytes;
+    clear_sides(d, (float *)(scratch + d->ring));
     for (uint32_t item = first; item < end; item++) {
-        uint32_t number = item / d->tile_runs;
-        struct band band = band_numbered(d, number);
-        if (!d->held[thread]) {
-            clear_sides(d, (float *)(scratch + d->ring));
+        struct band band = band_numbered(d, item / d->shares);
+        take_band(d, band, scratch);
+        uint32_t last = start_of_part(d->tile_runs, d->shares, item % d->shares + 1);
+        for (uint32_t n = start_of_part(d->tile_runs, d->shares, item % d->shares); n < last; n++) {
+            filter_band(d, band, n, scratch);
         }
-        if (d->held[thread] != number + 1) {
-            d->held[thread] = number + 1;
-            take_band(d, band, scratch);
-        }
-        filter_band(d, band, item % d->tile_runs, scratch);
     }
 }
 
 // Returns the bytes of the ring.
 static uint64_t plan_ring(struct depthwise *d, uint32_t band_rows) {
     const struct DEPTHWISE_fields *own = d->own;
-    const struct pixel_kernels *kernels = &d->run->kernels->pixels;
+    const struct pixel_kernels *kernels = &d->run.kernels->pixels;
     uint64_t read =
         (round_up(own->out_width, kernels->floats->filter_run) - 1) * (uint64_t)own->stride_x +
         (uint64_t)(own->window_x - 1) * own->dilation_x + 1;
@@ -217,10 +216,7 @@ static uint32_t count_bands(const struct DEPTHWISE_fields *own, uint32_t threads
 
 void run_depthwise(struct running *run) {
     const struct DEPTHWISE_fields *own = &run->instruction->DEPTHWISE;
-    struct depthwise d;
-    d.run = run;
-    d.own = own;
-    d.tiles = parts_in(own->channels, LANES);
+    struct depthwise d = {*run, own, .tiles = parts_in(own->channels, LANES)};
     uint64_t vectors = (uint64_t)own->batch * own->height * own->width * d.tiles;
     uint32_t threads =
         threads_for(run, vectors * (own->window_y * own->window_x + own->inputs / GROUP));
@@ -238,8 +234,9 @@ void run_depthwise(struct running *run) {
             1,          1,           1,          1,           1,           0,          0};
         d.patches = lay_out_patches(run, own->arithmetic, pointwise, &own->x, pixels, &size_bytes);
     }
-    memset(d.held, 0, threads * sizeof *d.held);
+    d.shares = shares_of(own->batch * d.bands, threads, d.tile_runs);
     if (reserve_scratch(run, size_bytes)) {
-        share_items(run, threads, filter_items, &d, own->batch * d.bands * d.tile_runs);
+        d.run = *run;
+        share_items(run, threads, filter_items, &d, own->batch * d.bands * d.shares);
     }
 }

@@ -4,6 +4,12 @@
 struct patches lay_out_patches(const struct running *run, enum arithmetic arithmetic,
                                struct window w, const struct view *x, uint32_t pixels,
                                uint64_t *size_bytes) {
+    bool is_pointwise = w.window_y * w.window_x * w.stride_y * w.stride_x == 1 && !w.top &&
+                        !w.left && w.out_height == w.height && w.out_width == w.width;
+    if (is_pointwise && x->stride[2] == (uint64_t)w.width * x->stride[3]) { // It is one long row.
+        w.out_width = w.width *= w.height;
+        w.out_height = w.height = 1;
+    }
     struct patches p = {arithmetic, w, x, .columns = w.window_y * w.window_x * w.channels};
     uint64_t squads = parts_in(pixels, SQUAD);
     uint64_t padded = round_up(p.columns, LANES);

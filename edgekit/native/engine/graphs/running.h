@@ -36,6 +36,12 @@ static inline uint32_t start_of_part(uint32_t size, uint32_t parts, uint32_t par
     return (uint32_t)((uint64_t)size * part / parts);
 }
 
+// Returns how many items each of some pieces of work is cut into, so that every thread gets as
+// many.
+static inline uint32_t shares_of(uint32_t pieces, uint32_t threads, uint32_t most) {
+    return pieces % threads && pieces < 2 * threads ? MIN(threads, most) : 1;
+}
+
 // Adds an array to the layout of a thread's scratch memory, and returns its offset in bytes.
 static inline uint64_t lay_out(uint64_t *size_bytes, uint64_t count, size_t item_bytes) {
     uint64_t offset = *size_bytes;
@@ -48,6 +54,7 @@ bool reserve_scratch(struct running *run, uint64_t size_bytes);
 
 // Returns the number of threads that so many operations on vectors are worth.
 uint32_t threads_for(const struct running *run, uint64_t operations);
-// Does a job's items, with the pool's threads unless there is to be one.
+// Does a job's items, with the pool's threads unless there is to be one. A job lies on the caller's
+// stack, beside what that thread keeps writing, so others should work from a copy.
 void share_items(const struct running *run, uint32_t threads, work_on *work, void *job,
                  uint32_t items);

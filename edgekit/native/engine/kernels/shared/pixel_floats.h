@@ -114,8 +114,9 @@ INLINE f32x16 filter_run(const struct filtering *f, size_t y, size_t x, f32x16 t
     return total;
 }
 
+// Rows go upward. With even steps, a CPU would fetch ahead into the rows that another core writes.
 INLINE void filter_rows(const struct filtering *f, size_t window, size_t stride, size_t dilation) {
-    for (size_t y = 0; y < f->out_height; y++) {
+    for (size_t y = f->out_height; y--;) {
         f32x16 total = {0};
         NOT_UNROLLED for (size_t x = 0; x < f->out_width; x += FILTER_RUN) {
             total = filter_run(f, y, x, total, window, stride, dilation);
