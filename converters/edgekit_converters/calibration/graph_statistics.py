@@ -24,12 +24,12 @@ _GRAM_BYTES_AT_ONCE = 700 << 20
 class Moments:
     """Gathers the mean and the Gram matrix of the vectors that a layer's weights multiply."""
 
-    def __init__(self, layer: GraphLayer, samples: int) -> None:
+    def __init__(self, layer: GraphLayer, samples: int, widest: int = _WIDEST_GRAM) -> None:
         self._layer, self._each = layer, math.ceil(_ROWS / samples)
         self._random = np.random.RandomState(0)
         self._waiting: list[Array] = []
         self._sum = np.zeros(layer.groups * layer.shape[1])
-        self._gram = np.zeros((_gram_width(layer),) * 2, np.float32)
+        self._gram = np.zeros((_gram_width(layer, widest),) * 2, np.float32)
         self.rows = 0
 
     def add(self, tensor: Array) -> None:
@@ -68,8 +68,8 @@ class Moments:
         return rows[np.unravel_index(chosen, places)].reshape(len(chosen), len(self._sum))
 
 
-def _gram_width(layer: GraphLayer) -> int:
-    return layer.shape[1] if layer.groups == 1 and layer.shape[1] <= _WIDEST_GRAM else 0
+def _gram_width(layer: GraphLayer, widest: int) -> int:
+    return layer.shape[1] if layer.groups == 1 and layer.shape[1] <= widest else 0
 
 
 def _windows(tensor: Array, conv: ir.Node) -> Array:
@@ -121,11 +121,16 @@ def histograms(
 
 
 def moments(
-    model: ir.Model, layers: Sequence[GraphLayer], samples: SampleSet, bench: Workbench
+    model: ir.Model,
+    layers: Sequence[GraphLayer],
+    samples: SampleSet,
+    bench: Workbench,
+    widest: int = _WIDEST_GRAM,
 ) -> Iterator[tuple[GraphLayer, Moments]]:
     """Yields each layer with the moments of its inputs.
 
-    A large model takes several passes over the samples, each for some of its layers.
+    A layer with more inputs than ``widest`` gets no Gram matrix. A large model takes several
+    passes over the samples, each for some of its layers.
     """
     waiting = list(layers)
     while waiting:
@@ -134,8 +139,8 @@ def moments(
         while waiting and size_bytes < _GRAM_BYTES_AT_ONCE:
             batch.append(layer := waiting.pop(0))
             if (key := _shared_by(layer)) not in found:
-                found[key] = Moments(layer, len(samples))
-                size_bytes += 4 * _gram_width(layer) * (_gram_width(layer) + _ROWS_AT_ONCE)
+                found[key] = Moments(layer, len(samples), widest)
+                size_bytes += 4 * (width := _gram_width(layer, widest)) * (width + _ROWS_AT_ONCE)
         inputs = {_shared_by(layer): str(layer.input.name) for layer in batch}
         for seen in watch(model, inputs.values(), samples, bench, "Calibrating weights"):
             for key, name in inputs.items():

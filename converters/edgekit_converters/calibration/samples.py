@@ -192,6 +192,8 @@ class Samples:
     #: From files that gave nothing to the other two.
     verification: SampleSet
     verified_on: str
+    #: Whether they are random numbers, which tell nothing of the real inputs.
+    is_noise: bool = False
 
 
 def gather(maker: InputMaker, recipe: Recipe, bench: Workbench) -> Samples:
@@ -200,7 +202,8 @@ def gather(maker: InputMaker, recipe: Recipe, bench: Workbench) -> Samples:
     fit, tuning, held_out = SampleSet(bench), SampleSet(bench), SampleSet(bench)
     name = "drawn pictures" if maker.recipe else "random inputs"
     if calibration is None:
-        fit = tuning = SampleSet(bench, maker.made_up_samples(0, _MADE_UP))
+        fit = SampleSet(bench, maker.made_up_samples(0, _MADE_UP))
+        tuning = SampleSet(bench, maker.made_up_samples(_MADE_UP, _MADE_UP))
     else:
         name = "what was held out of the calibration data"
         crops, count = SampleSet(bench), 0
@@ -229,4 +232,4 @@ def gather(maker: InputMaker, recipe: Recipe, bench: Workbench) -> Samples:
         name = GIVEN_DATA
     elif calibration is None:
         held_out = SampleSet(bench, maker.made_up_for_the_gate())
-    return Samples(fit, tuning, held_out, name)
+    return Samples(fit, tuning, held_out, name, calibration is None and not maker.recipe)

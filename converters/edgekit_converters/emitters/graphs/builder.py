@@ -3,14 +3,21 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
 from edgekit.common.arrays import Array
 from edgekit_converters.emitters.graphs import NotLowerable
-from edgekit_converters.emitters.graphs.program import AXES, Instruction, Program, ProgramFile
+from edgekit_converters.emitters.graphs.matrices import Rounded
+from edgekit_converters.emitters.graphs.program import (
+    AXES,
+    UNBOUNDED,
+    Bounds,
+    Instruction,
+    Program,
+    ProgramFile,
+)
 from edgekit_converters.emitters.graphs.sizes import Size, product, rounded_up, value_of
 from edgekit_converters.emitters.graphs.table import FUNCTIONS
 from edgekit_converters.emitters.graphs.tensors import FILE, LANES, Tensor, merged_axes
@@ -21,20 +28,10 @@ _SHORTEST_ROW = 4
 _LARGEST_SIZE = 1 << 30
 
 
-class Bounds(NamedTuple):
-    slope: float = 1
-    offset: float = 0
-    low: float = -math.inf
-    high: float = math.inf
-
-
-UNBOUNDED = Bounds()
-
-
 class Builder:
-    def __init__(self, file: ProgramFile, program: Program, arithmetics: Mapping[str, str]) -> None:
-        """``arithmetics`` names that of each layer which does not compute in floats."""
-        self.file, self.program, self.arithmetics = file, program, arithmetics
+    def __init__(self, file: ProgramFile, program: Program, rounded: Mapping[str, Rounded]) -> None:
+        """``rounded`` has the weights of each layer that are not floats."""
+        self.file, self.program, self.rounded = file, program, rounded
         self.tensors: dict[ir.Value, Tensor] = {}
         #: Integers that follow from shapes, as arrays of ``Size``.
         self.sizes: dict[ir.Value, Array] = {}

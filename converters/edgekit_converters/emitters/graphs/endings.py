@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from edgekit.common.arrays import Array
 from edgekit_converters.emitters.graphs import NotLowerable
-from edgekit_converters.emitters.graphs.builder import UNBOUNDED, Bounds
+from edgekit_converters.emitters.graphs.program import UNBOUNDED, Bounds
 from edgekit_converters.models import nodes
 from edgekit_converters.models.operands import norm_as_affine
 

@@ -6,6 +6,7 @@ import onnx_ir as ir
 
 from edgekit_converters.emitters.graphs import NotLowerable, products, scaling, shaping, values
 from edgekit_converters.emitters.graphs.builder import Builder
+from edgekit_converters.emitters.graphs.matrices import Rounded
 from edgekit_converters.emitters.graphs.program import MOST_RANK, Program, ProgramFile
 from edgekit_converters.emitters.graphs.shape_arithmetic import sizes_from
 from edgekit_converters.emitters.graphs.sizes import InputSize, Open, Size
@@ -29,19 +30,19 @@ _MOST_NAMED = 5
 def lower(
     model: ir.Model,
     file: ProgramFile,
-    arithmetics: Mapping[str, str],
+    rounded: Mapping[str, Rounded],
     open_axes: Sequence[int] = (),
 ) -> Program:
     """Writes a program, and returns it.
 
-    ``arithmetics`` names that of each layer which does not compute in floats. ``open_axes`` are
+    ``rounded`` has the weights of each layer that are not floats. ``open_axes`` are
     opened in the first input, beside those that are marked.
     """
     graph = model.graph
     if strange := sorted({nodes.kind(node) for node in graph} - {*_RULES, "Shape", "Mod"}):
         raise NotLowerable(", ".join(strange[:_MOST_NAMED]))
     example: dict[InputSize, int] = {}
-    b = Builder(file, program := Program(example), arithmetics)
+    b = Builder(file, program := Program(example), rounded)
     shapes = _input_shapes(graph, open_axes, example)
     for value, shape in zip(graph.inputs, shapes, strict=True):
         program.inputs.append(b.fresh(shape, padded=False))

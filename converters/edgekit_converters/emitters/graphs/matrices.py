@@ -1,10 +1,48 @@
-"""Rounding a layer's weights, and laying them out as engine/kernels/pixels.h describes."""
+"""A layer's weights, laid out as engine/kernels/pixels.h describes."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
 from edgekit.common.arrays import Array
 from edgekit_converters.emitters.graphs.endings import Ending
 from edgekit_converters.emitters.graphs.tensors import LANES
+
+#: The most that the codes of two neighbouring columns add up to, in the arithmetic INTEGERS.
+MOST_PAIR = 128
+
+
+@dataclass(frozen=True)
+class Rounded:
+    """A layer's int8 weights."""
+
+    arithmetic: str
+    #: In the shape of the graph's own weight.
+    codes: Array
+    #: For each output: a code's value, and what makes up for the mean error of its sum.
+    steps: Array
+    shift: Array
+
+
+def engine_rows(weight: Array, groups: int = 1) -> Array:
+    """Turns a matrix or a convolution's weight into ``[groups, outputs, columns]``.
+
+    Groups are joined, with zeros between them, until each fills whole tiles.
+    """
+    if weight.ndim == 2:
+        return weight.T[None]
+    outputs, channels = len(weight) // groups, weight.shape[1]
+    fitting = (n for n in range(1, groups) if groups % n == 0 and n * outputs % LANES == 0)
+    joined = next(fitting, groups)
+    rows = np.moveaxis(weight, 1, -1).reshape(groups // joined, joined, outputs, -1, channels)
+    whole = np.zeros((*rows.shape[:4], joined, channels), weight.dtype)
+    for n in range(joined):
+        whole[:, n, :, :, n] = rows[:, n]
+    return whole.reshape(groups // joined, joined * outputs, -1)
+
+
+def in_whole_vectors(rows: Array) -> Array:
+    return np.pad(np.ascontiguousarray(rows), ((0, 0), (0, 0), (0, -rows.shape[2] % LANES)))
 
 
 def in_tiles(rows: Array) -> Array:
@@ -14,31 +52,19 @@ def in_tiles(rows: Array) -> Array:
     return filled.reshape(*outer, -1, LANES, columns).swapaxes(-1, -2)
 
 
-def packed(weight: Array, ending: Ending, arithmetic: str) -> tuple[Array, Array]:
-    """Returns the tiles of ``[groups, outputs, columns]``, and their terms, in four-byte items."""
-    if arithmetic == "FLOATS":
-        tiles, steps = in_tiles(weight.astype("<f4")), np.ones(weight.shape[:2])
-        sums = np.zeros(weight.shape[:2], "<i4")
-    else:
-        codes, steps = _rounded(weight, in_pairs=arithmetic == "INTEGERS")
-        tiles, sums = in_tiles(codes.view("<u4")), codes.sum(axis=-1, dtype="<i4")
-    scale, bias, operand = (
-        np.broadcast_to(values, steps.size).reshape(steps.shape)
-        for values in (ending.scale, ending.bias, ending.operand)
+def packed(rows: Array, rounded: Rounded | None, ending: Ending) -> tuple[Array, Array]:
+    """Returns the tiles of floats or of codes, and their terms, in four-byte items."""
+    scale, bias, sums = ending.scale, ending.bias, np.zeros(rows.shape[:2], "<i4")
+    if rounded:
+        rows = in_whole_vectors(rows)
+        if rounded.arithmetic == "INTEGERS":  # Rounding may have taken a few pairs just too far.
+            pairs = rows[..., ::2].astype(np.int16) + rows[..., 1::2]
+            rows[..., ::2] -= (pairs - pairs.clip(-MOST_PAIR, MOST_PAIR)).astype(np.int8)
+        scale, bias = scale * rounded.steps, bias + scale * rounded.shift
+        rows, sums = rows.view("<u4"), rows.sum(axis=-1, dtype="<i4")
+    scales, biases, float_sums, operands = (
+        np.broadcast_to(values, sums.size).astype("<f4").view("<i4").reshape(sums.shape)
+        for values in (scale, bias, sums.ravel(), ending.operand)
     )
-    floats = [values.astype("<f4").view("<i4") for values in (steps * scale, bias, sums, operand)]
-    terms = in_tiles(np.stack([*floats[:3], sums, floats[3]], axis=-1))
-    return tiles, terms.reshape(len(weight), -1, LANES)
-
-
-def _rounded(weight: Array, in_pairs: bool) -> tuple[Array, Array]:
-    """Returns int8 codes in whole vectors, and each row's step.
-
-    ``in_pairs`` keeps the sum of each two neighbours within int8 too.
-    """
-    weight = np.pad(weight, ((0, 0), (0, 0), (0, -weight.shape[2] % LANES)))
-    largest = np.abs(weight).max(axis=-1)
-    if in_pairs:
-        largest = np.maximum(largest, np.abs(weight[..., ::2] + weight[..., 1::2]).max(axis=-1))
-    steps = np.maximum(largest / 127, np.finfo(np.float32).tiny)
-    return np.rint(weight / steps[..., None]).astype(np.int8, order="C"), steps
+    terms = in_tiles(np.stack([scales, biases, float_sums, sums, operands], axis=-1))
+    return in_tiles(rows), terms.reshape(len(rows), -1, LANES)

@@ -17,7 +17,7 @@ from edgekit_converters.emitters.graphs.endings import (
     with_activation,
     with_affine,
 )
-from edgekit_converters.emitters.graphs.matrices import in_tiles, packed
+from edgekit_converters.emitters.graphs.matrices import engine_rows, in_tiles, packed
 from edgekit_converters.emitters.graphs.sizes import Size, product
 from edgekit_converters.emitters.graphs.table import ARITHMETICS, FUNCTIONS
 from edgekit_converters.emitters.graphs.tensors import LANES, Tensor, merged_axes
@@ -56,14 +56,14 @@ def _whole_ending(b: Builder, ending: Ending, axis: int, out: Tensor) -> Ending:
 def _stored(b: Builder, node: ir.Node, weight: Weight, ending: Ending) -> tuple[Tensor, Tensor]:
     """Returns the weights as ``[groups, tiles, lines, 16]`` and terms as ``[groups, n, 16]``."""
     key = node.name, arithmetic_of(b, node), len(ending.taken)
-    made = cache(lambda: packed(weight(), ending, key[1]))
+    made = cache(lambda: packed(weight(), b.rounded.get(str(node.name)), ending))
     return b.file.store((key, "tiles"), lambda: made()[0]), b.file.store(
         (key, "terms"), lambda: made()[1]
     )
 
 
 def arithmetic_of(b: Builder, node: ir.Node) -> str:
-    return b.arithmetics.get(str(node.name), "FLOATS")
+    return rounded.arithmetic if (rounded := b.rounded.get(str(node.name))) else "FLOATS"
 
 
 def _with_strides(tensor: Tensor, *strides: Size) -> Tensor:
@@ -112,27 +112,13 @@ def _check_window(sizes: dict[str, Size]) -> None:
 # ---- Convolutions ----
 
 
-def _rows_of(weight: Array, groups: int) -> Array:
-    """Puts a convolution's columns in the engine's order.
-
-    Groups are joined, with zeros between them, until each fills whole tiles.
-    """
-    outputs = len(weight) // groups
-    fitting = (n for n in range(1, groups) if groups % n == 0 and n * outputs % LANES == 0)
-    joined = next(fitting, groups)
-    rows = np.moveaxis(weight, 1, -1).reshape(
-        groups // joined, joined, outputs, -1, weight.shape[1]
-    )
-    whole = np.zeros((*rows.shape[:4], joined, weight.shape[1]), weight.dtype)
-    for n in range(joined):
-        whole[:, n, :, :, n] = rows[:, n]
-    return whole.reshape(groups // joined, joined * outputs, -1)
-
-
-def _weight_of(node: ir.Node) -> Weight:
+def _weight_of(b: Builder, node: ir.Node) -> Weight:
     if not nodes.is_constant(node.inputs[1]):
         raise NotLowerable("with computed weights")
-    return lambda: _rows_of(np.asarray(nodes.constant(node.inputs[1])), GraphLayer(node).groups)
+    rounded, groups = b.rounded.get(str(node.name)), GraphLayer(node).groups
+    return lambda: engine_rows(
+        rounded.codes if rounded else np.asarray(nodes.constant(node.inputs[1])), groups
+    )
 
 
 def _is_depthwise(node: ir.Node | None) -> bool:
@@ -140,7 +126,7 @@ def _is_depthwise(node: ir.Node | None) -> bool:
 
 
 def convolution(b: Builder, node: ir.Node) -> None:
-    given, weight = b.tensor(node.inputs[0]), _weight_of(node)
+    given, weight = b.tensor(node.inputs[0]), _weight_of(b, node)
     x, (outputs, _, *window) = as_picture(given), nodes.shape_of(node.inputs[1])
     if _is_depthwise(node):
         _depthwise(b, node, b.with_vectors(x))
@@ -179,7 +165,7 @@ def _depthwise(
         operands["sums"] = b.row_sums[ending.result] = b.fresh([*out.shape[:2], 1, channels])
     if expansion:
         layer, its = expansion
-        tiles, terms = _stored(b, layer, _weight_of(layer), its)
+        tiles, terms = _stored(b, layer, _weight_of(b, layer), its)
         operands |= {"weights": tiles, "terms": terms, "limits": b.constant(its.bounds)}
         sizes |= {"inputs": x.shape[3], "is_expansion_gated": int(its.is_gated)}
         sizes["arithmetic"] = ARITHMETICS[arithmetic_of(b, layer)]
@@ -227,7 +213,7 @@ def transposed_convolution(b: Builder, node: ir.Node) -> None:
     )
     mirrored = np.flip(stored, tuple(range(2, stored.ndim)))
     weight = mirrored.reshape(groups, -1, outputs, *window).swapaxes(1, 2)
-    rows = _rows_of(weight.reshape(groups * outputs, -1, *window), groups)
+    rows = engine_rows(weight.reshape(groups * outputs, -1, *window), groups)
     out = b.fresh(out_shape(sizes, groups * outputs))
     ending = with_activation(_first_ending(node, groups * outputs, 1), 1)
     _convolve(b, node, spread, sizes, lambda: rows, ending, out)
@@ -247,9 +233,7 @@ def matrix_product(b: Builder, node: ir.Node) -> None:
     out = b.fresh([*rows.shape[:3], stored[1]])
     result = Tensor.laid_out(out.buffer, [*outer, stored[1]], padded=True)
     ending = _whole_ending(b, _first_ending(node, stored[1], -1), -1, result)
-    _convolve(
-        b, node, rows, window_sizes(rows), lambda: GraphLayer(node).weight()[None], ending, out
-    )
+    _convolve(b, node, rows, window_sizes(rows), _weight_of(b, node), ending, out)
     b.tensors[ending.result] = result
 
 

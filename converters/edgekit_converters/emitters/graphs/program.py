@@ -1,5 +1,6 @@
 """A graph's program, and its file, which edgekit/native/engine/graphs/format.h defines."""
 
+import math
 import struct
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -22,6 +23,16 @@ _MOST_SIZES, _MOST_OPERANDS, _ALIGNMENT_BYTES = 20, 7, 64
 _SMALL_FLOATS = 4096
 
 
+class Bounds(NamedTuple):
+    slope: float = 1
+    offset: float = 0
+    low: float = -math.inf
+    high: float = math.inf
+
+
+UNBOUNDED = Bounds()
+
+
 @dataclass(frozen=True)
 class Instruction:
     #: The kind, its sizes and its operands have the names that the table of operations gives them.
@@ -29,7 +40,7 @@ class Instruction:
     layer: str
     sizes: Mapping[str, Size]
     operands: Mapping[str, Tensor | None]
-    numbers: Sequence[float]
+    numbers: Bounds
 
 
 @dataclass

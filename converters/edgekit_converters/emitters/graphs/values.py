@@ -7,9 +7,10 @@ import numpy as np
 import onnx_ir as ir
 
 from edgekit_converters.emitters.graphs import NotLowerable
-from edgekit_converters.emitters.graphs.builder import UNBOUNDED, Bounds, Builder
+from edgekit_converters.emitters.graphs.builder import Builder
 from edgekit_converters.emitters.graphs.endings import activation_from, constant_input
 from edgekit_converters.emitters.graphs.products import defers_gate
+from edgekit_converters.emitters.graphs.program import UNBOUNDED, Bounds
 from edgekit_converters.emitters.graphs.sizes import product
 from edgekit_converters.emitters.graphs.table import SUMMARIES
 from edgekit_converters.emitters.graphs.tensors import Tensor, merged_axes

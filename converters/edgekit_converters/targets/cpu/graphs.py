@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -15,11 +16,10 @@ from edgekit.engines.native import NativeEngine
 from edgekit_converters.emitters import tally
 from edgekit_converters.emitters.graphs import NotLowerable
 from edgekit_converters.emitters.graphs.lowering import lower
+from edgekit_converters.emitters.graphs.matrices import Rounded
 from edgekit_converters.emitters.graphs.program import Program, ProgramFile
 from edgekit_converters.emitters.onnx.graph_file import PART
 from edgekit_converters.emitters.onnx.small_graph import is_right_when_smaller, side_axes
-from edgekit_converters.models import nodes
-from edgekit_converters.models.graph_layers import GraphLayer
 from edgekit_converters.models.onnx_format import ports
 from edgekit_converters.models.placement import FLOAT_BITS
 from edgekit_converters.models.workbench import Run
@@ -32,12 +32,10 @@ from edgekit_converters.schemes.graph import (
 )
 from edgekit_converters.storage.workspace import Workspace
 from edgekit_converters.targets import GraphBackend
+from edgekit_converters.targets.cpu.graph_weights import can_round, round_layers
 from edgekit_zoo.vision.open_sizes import open_sizes_of
 
 _FILE = f"{PART}.program"
-#: A picture's own few channels round badly, and take longer to round than to multiply.
-_FEWEST_ROUNDED_CHANNELS = 5
-_MOST_INTEGER_COLUMNS = 1 << 16
 
 
 class Programs:
@@ -46,9 +44,9 @@ class Programs:
     def __init__(self, path: Path) -> None:
         self._path, self._file = path, ProgramFile(path)
 
-    def open(self, model: ir.Model, arithmetics: Mapping[str, str]) -> Run:
+    def open(self, model: ir.Model, rounded: Mapping[str, Rounded]) -> Run:
         """Returns a function that runs the model, until the next is opened."""
-        return _opened(self._path, model, lower(model, self._file, arithmetics))
+        return _opened(self._path, model, lower(model, self._file, rounded))
 
 
 def _part(model: ir.Model, program: Program, name: str = _FILE) -> Part:
@@ -70,41 +68,26 @@ def _opened(path: Path, model: ir.Model, program: Program) -> Run:
     return NativeEngine(path.parent, part, threads=default_threads()).compute
 
 
-def arithmetics_of(bits: Mapping[str, int], rounds_pixels: bool) -> dict[str, str]:
-    narrow = (name for name, width in bits.items() if width < FLOAT_BITS)
-    return dict.fromkeys(narrow, "INTEGERS" if rounds_pixels else "WIDENED")
+@dataclass(frozen=True)
+class _EngineScheme(GraphScheme):
+    rounded: Mapping[str, Rounded] = field(default_factory=dict)
 
 
-def _gains_from_integers(layer: GraphLayer) -> bool:
-    outputs, columns = layer.shape
-    if layer.is_convolution:
-        _, channels, *window = nodes.shape_of(layer.product.inputs[1])
-        overlap = any(
-            taps > step
-            for taps, step in zip(
-                window, nodes.attribute(layer.product, "strides", [1, 1]), strict=False
-            )
-        )
-        if overlap and channels < _FEWEST_ROUNDED_CHANNELS:
-            return False
-    return max(outputs, columns) > 16 and columns * layer.groups <= _MOST_INTEGER_COLUMNS
+def _narrow(rounded: Mapping[str, Rounded], bits: Mapping[str, int]) -> dict[str, Rounded]:
+    return {name: own for name, own in rounded.items() if bits[name] < FLOAT_BITS}
 
 
-def _scheme(job: GraphConversion, rounds_pixels: bool) -> GraphScheme:
-    """Depthwise filters have few weights and no integer kernel, so they stay float."""
-    programs = Programs(job.bench.path(".program"))
-    floats = {
-        name
-        for name, layer in job.layers.items()
-        if layer.is_depthwise or (rounds_pixels and not _gains_from_integers(layer))
-    }
-    return GraphScheme(
+def _scheme(job: GraphConversion, arithmetic: str) -> GraphScheme:
+    layers = [layer for layer in job.layers.values() if can_round(layer, arithmetic)]
+    rounded, programs = round_layers(job, layers, arithmetic), Programs(job.bench.path(".program"))
+    return _EngineScheme(
         lambda _: job.model,
         8,
         FLOAT_BITS,
-        kept_float=floats,
-        rounds_pixels=rounds_pixels,
-        opener=lambda bits: programs.open(job.model, arithmetics_of(bits, rounds_pixels)),
+        kept_float=job.layers.keys() - rounded.keys(),
+        rounds_pixels=arithmetic == "INTEGERS",
+        opener=lambda bits: programs.open(job.model, _narrow(rounded, bits)),
+        rounded=rounded,
     )
 
 
@@ -120,10 +103,12 @@ def _lack_in(job: GraphConversion) -> str | None:
 def _compile(made: QuantizedGraph, recipe: Recipe, work: Workspace) -> Part:
     """A picture model takes smaller pictures too, if it then still computes what its graph does."""
     job, path = made.job, work.bundle / _FILE
-    arithmetics = arithmetics_of(made.bits, made.scheme.rounds_pixels)
+    rounded = (
+        _narrow(made.scheme.rounded, made.bits) if isinstance(made.scheme, _EngineScheme) else {}
+    )
 
     def compiled(open_axes: Sequence[int]) -> Program:
-        return lower(job.model, ProgramFile(path), arithmetics, open_axes)
+        return lower(job.model, ProgramFile(path), rounded, open_axes)
 
     if job.meaning.picture_output:
         with suppress(NotLowerable):
@@ -137,8 +122,8 @@ GRAPHS = GraphBackend(
     _compile,
     schemes={
         "f32": float_scheme,
-        "w8": partial(_scheme, rounds_pixels=False),
-        "w8a8": partial(_scheme, rounds_pixels=True),
+        "w8": partial(_scheme, arithmetic="WIDENED"),
+        "w8a8": partial(_scheme, arithmetic="INTEGERS"),
     },
     lack_in=_lack_in,
     requires=("engine-graph",),

@@ -15,7 +15,8 @@ from edgekit_converters.models.formats import FloatMatrix, Matrix, MatrixScheme,
 from edgekit_converters.quantizers.blocks import round_to_nearest
 from edgekit_converters.schemes.any_width import any_width
 from edgekit_converters.schemes.decoder import DecoderConversion, long_blocks, whole_rows
-from edgekit_converters.targets import Capability, Compiled, cpu_graphs, onnx, plan_of
+from edgekit_converters.targets import Capability, Compiled, onnx, plan_of
+from edgekit_converters.targets.cpu import graphs
 from edgekit_converters.targets.decoder_traits import Formats
 from edgekit_zoo.blocks import Linear
 from edgekit_zoo.language_model import LanguageModel
@@ -75,7 +76,7 @@ TARGET = replace(
     file=".program or .onnx",
     cells=[*onnx.TARGET.cells, *(Capability("embedding", q, "executed") for q in ("w8", "f32"))],
     encoders=_compile_encoder,
-    graphs=replace(onnx.GRAPHS, preferred=cpu_graphs.GRAPHS),
+    graphs=replace(onnx.GRAPHS, preferred=graphs.GRAPHS),
     text=replace(
         onnx.DECODERS,
         compile=_compile,
