@@ -13,18 +13,29 @@ from edgekit_converters.recipe import Recipe
 from edgekit_converters.splitting.ranking import Network
 from edgekit_converters.splitting.stages import SplitOptions, SplitStages, write_bundles
 from tests.android.picture_vectors import small_and_clear_pictures
+from tests.android.runtimes import on_both_runtimes
 from tests.support import graphs, shapes
 
 PICTURES = ("0.png", "1.png", "3.png")
 
 
+def classifier(path):
+    text = """(float[1, 3, 64, 64] x) => (float[1, 4] y) {
+        a = Conv <strides = [4, 4]> (x, w)
+        b = Relu (a)
+        c = GlobalAveragePool (b)
+        d = Flatten (c)
+        y = MatMul (d, m)
+    }"""
+    return graphs.save(path, text, w=graphs.normal(16, 3, 4, 4) / 4, m=graphs.normal(16, 4))
+
+
 def detections(folder):
     """Each layout has random values, so that many boxes overlap."""
-    options = {"preprocess": "symmetric", "quant": "f32"}
+    options = {"preprocess": "symmetric"}
     source = graphs.Detector.save(folder / "sources/d.onnx")
-    edgekit.convert(
-        source, output=folder / "detector", labels=graphs.Detector.labels, boxes="ssd", **options
-    )
+    labels = graphs.Detector.labels
+    bundles = on_both_runtimes(source, folder / "detector", labels=labels, boxes="ssd", **options)
     (square := Image.new("RGB", (256, 192))).paste("lime", (96, 72, 128, 96))
     square.save(folder / "square.png")
     for layout, order in (("yolov5", [0, 2, 1]), ("yolov8", [0, 1, 2])):
@@ -40,7 +51,7 @@ def detections(folder):
             "sides": [[96.0], [64], [60], [60], *[[1]] * 4],
         }
         source = graphs.save(folder / "sources/y.onnx", text, shape=[1, 8, 96], **weights)
-        edgekit.convert(source, output=folder / layout, boxes=layout, **options)
+        edgekit.convert(source, output=folder / layout, boxes=layout, quant="f32", **options)
     text = """(float[1, 3, H, W] x) => (float[1, N, 4] logits, float[1, N, 4] boxes) {
         cells = Conv <strides = [8, 8]> (x, w)
         flat = Reshape (cells, shape)
@@ -50,8 +61,8 @@ def detections(folder):
     weights = {"w": graphs.normal(4, 3, 8, 8) / 8, "shape": [1, 4, -1]}
     source = graphs.save(folder / "sources/p.onnx", text, **weights)
     options["preprocess"] += " fit=proportional size=40 longest=53 multiple=4"
-    edgekit.convert(source, output=folder / "proportional", boxes="detr", **options)
-    for bundle, picture in product(("detector", "yolov5", "yolov8", "proportional"), PICTURES):
+    bundles += on_both_runtimes(source, folder / "proportional", boxes="detr", **options)
+    for bundle, picture in product([*bundles, "yolov5", "yolov8"], PICTURES):
         found = edgekit.load(folder / bundle).predict(folder / picture, min_score=0.1)
         yield {"bundle": bundle, "picture": picture, "found": list(map(asdict, found))}
 
@@ -66,10 +77,11 @@ def made_pictures(folder):
         "enlarger": graphs.Enlarger.save(folder / "sources/e.onnx"),
         "blended": graphs.save(folder / "sources/b.onnx", text, share=0.1),
     }
-    for bundle, source in sources.items():
-        made = edgekit.convert(source, output=folder / bundle, preprocess="symmetric", quant="f32")
-        for picture in PICTURES:
-            edgekit.load(made).predict(folder / picture).save(folder / f"{bundle}-{picture}")
+    for name, source in sources.items():
+        bundles = on_both_runtimes(source, folder / name, preprocess="symmetric")
+        for bundle, picture in product(bundles, PICTURES):
+            made = edgekit.load(folder / bundle).predict(folder / picture)
+            made.save(folder / f"{bundle}-{picture}")
             yield {"bundle": bundle, "picture": picture}
 
 
@@ -81,7 +93,9 @@ def plain_tensors(folder):
     }"""
     source = graphs.save(folder / "sources/t.onnx", text, table=np.arange(9.0) / 2)
     sizes = {name: {0: ("n", 1, 8)} for name in ("ids", "mask")}
-    edgekit.convert(source, output=folder / "plain", quant="f32", dynamic_shapes=sizes)
+    edgekit.convert(
+        source, output=folder / "plain", target="onnx", quant="f32", dynamic_shapes=sizes
+    )
     yield {"bundle": "plain"}
 
 

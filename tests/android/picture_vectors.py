@@ -5,6 +5,7 @@ from PIL import Image
 
 import edgekit
 from edgekit_zoo.vision.drawings import drawing
+from tests.android.runtimes import on_both_runtimes
 from tests.support import upscalers
 
 _SIZES = {
@@ -16,18 +17,19 @@ _SIZES = {
 
 
 def small_and_clear_pictures(folder):
-    def case(kind, name, picture, expected):
+    def cases(bundles, name, picture, expected):
         picture.save(folder / f"{name}.png")
         expected.save(folder / f"{name}-made.png")
-        return {"bundle": kind, "picture": f"{name}.png", "expected": f"{name}-made.png"}
+        for bundle in bundles:
+            yield {"bundle": bundle, "picture": f"{name}.png", "expected": f"{name}-made.png"}
 
     for kind, sizes in _SIZES.items():
         source = upscalers.save(folder / f"sources/{kind}.onnx", kind)
-        made = edgekit.convert(source, output=folder / kind, preprocess="unit", quant="f32")
+        bundles = on_both_runtimes(source, folder / kind, preprocess="unit")
         for width, height in sizes:
             picture = drawing(2).resize((width, height))
             levels = np.rint(upscalers.truth(folder / "sources", picture, kind)).astype(np.uint8)
-            yield case(kind, f"{kind}-{width}", picture, Image.fromarray(levels))
+            yield from cases(bundles, f"{kind}-{width}", picture, Image.fromarray(levels))
         logo = drawing(1).resize((71, 21))  # The strided model takes no such size.
         logo.putalpha(upscalers.logo().getchannel("A").reduce(2).resize(logo.size))
-        yield case(kind, f"{kind}-logo", logo, edgekit.load(made).predict(logo))
+        yield from cases(bundles, f"{kind}-logo", logo, edgekit.load(folder / kind).predict(logo))

@@ -147,7 +147,8 @@ def test_the_apk_is_signed_aligned_and_closed(apk):
     manifest = run(program("aapt2"), "dump", "xmltree", "--file", "AndroidManifest.xml", apk)
     [provider] = manifest.split("E: provider")[1:]
     assert "RunnerProvider" in provider and "android.permission.DUMP" in provider
-    assert manifest.count("uses-permission") == 1 and "android.permission.WAKE_LOCK" in manifest
+    assert manifest.count("uses-permission") == 2
+    assert "permission.WAKE_LOCK" in manifest and "permission.CAMERA" in manifest
     assert "debuggable" not in manifest
     with zipfile.ZipFile(apk) as content:
         libraries = {name for name in content.namelist() if name.endswith(".so")}
@@ -187,10 +188,24 @@ def test_both_runners_count_alike_in_every_workload(phone, url, bundles, write_c
     assert counts["phone"] == counts["here"]
 
 
-@pytest.mark.parametrize("name", ["yolov8", "enlarger", "plain", "split/whole"])
+@pytest.mark.parametrize("name", ["yolov8", "enlarger-onnx", "plain", "split/whole"])
 def test_the_app_checks_and_times_each_kind_of_graph(url, bundles, name):
     result = cli_json("bench", bundles / name, "--device", url, "--repeats", 1)
     assert result["launch"] == "app" and result["latency_ms"] > 0
+
+
+def test_a_vision_model_on_the_engine_needs_no_onnx_runtime(build, runner, bundles, tmp_path):
+    jars = [jar for jar in build.jars.iterdir() if not jar.name.startswith("onnxruntime")]
+    classes = os.pathsep.join(map(str, [build.folder / "phone", *jars]))
+
+    def events(name):
+        (job := tmp_path / "job.json").write_text(json.dumps({"bundle": str(bundles / name)}))
+        lines = run(shlex.split(runner)[0], "-cp", classes, "JvmPhone", job).splitlines()
+        return {event["event"]: event for event in map(json.loads, lines)}
+
+    on_engine = events("classifier")
+    assert on_engine["loaded"]["kernels"] and "finished" in on_engine
+    assert "needs ONNX Runtime" in events("classifier-onnx")["failed"]["message"]
 
 
 def test_the_app_guesses_and_evicts_as_it_is_asked(url, bundles):

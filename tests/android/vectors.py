@@ -9,7 +9,6 @@ import zipfile
 from importlib.util import find_spec
 from itertools import product
 from pathlib import Path
-from typing import get_args
 
 import numpy as np
 from PIL import ExifTags, Image
@@ -17,12 +16,11 @@ from PIL import ExifTags, Image
 import edgekit
 from benchmarks.devices.kotlin import QUESTIONS
 from edgekit.bundle.folder import open_bundle
-from edgekit.bundle.vision import Filter, Preprocess
 from edgekit.llm.lanes.schedule import Plan, Schedule
 from edgekit.vision.pictures import open_picture
-from edgekit.vision.preprocess import preprocess
 from edgekit_zoo.vision.drawings import drawing
-from tests.android import camera_vectors
+from tests.android import camera_vectors, frame_vectors
+from tests.android.runtimes import on_both_runtimes
 from tests.support import (
     graphs,
     parity,
@@ -183,47 +181,33 @@ def write_assets(folder):
             apk.write(file, f"assets/bundles/llama/{file.name}")
 
 
-def tensors(folder):
-    names = [*(f"{number}.png" for number in range(len(SIZES))), "clear.png"]
-    for name, (n, kernel) in product(names, enumerate(get_args(Filter) * 2)):
-        channels = ("rgb", "bgr", "grey", "rgb")[n % 4]
-        width = 1 if channels == "grey" else 3
-        recipe = Preprocess(
-            filter=kernel,
-            mean=[0.48, 0.45, 0.4][:width],
-            std=[0.23, 0.22, 0.25][:width],
-            channels=channels,
-            layout="nhwc" if n % 5 == 1 else "nchw",
-            size=(32, 27),
-            resize=(37, 37) if n % 2 else (35, 50),
-            fit="stretch" if n % 5 == 2 else "cover",
-            crop_rounding="down" if n % 3 else "even",
-        )
-        values = preprocess(open_picture(folder / name), recipe).ravel().tolist()
-        yield {"picture": name, "recipe": recipe.model_dump(), "values": values}
+def pictured_tensors(folder):
+    text = """({kind}[1, 3, 32, 32] x) => (float[1, 3, 8, 8] y) {{
+        {levels}
+        y = AveragePool <kernel_shape = [4, 4], strides = [4, 4]> (levels)
+    }}"""
+    for kind, levels in (("float", "levels = Relu (x)"), ("uint8", "levels = Cast <to = 1> (x)")):
+        source = graphs.save(folder / "sources/m.onnx", text.format(kind=kind, levels=levels))
+        options = {"task": "tensors", "preprocess": "unit", "quant": "f32"}
+        options["target"] = "cpu" if kind == "float" else "onnx"
+        model = edgekit.load(edgekit.convert(source, output=folder / f"means-{kind}", **options))
+        values = model.run(model.preprocess(folder / "clear.png"))["y"]
+        yield {"bundle": f"means-{kind}", "values": values.ravel().tolist()}
 
 
 def predictions(folder):
-    text = """(float[1, 3, 64, 64] x) => (float[1, 4] y) {
-        a = Conv <strides = [4, 4]> (x, w)
-        b = Relu (a)
-        c = GlobalAveragePool (b)
-        d = Flatten (c)
-        y = MatMul (d, m)
-    }"""
-    weights = {"w": graphs.normal(16, 3, 4, 4) / 4, "m": graphs.normal(16, 4)}
     sources = {
-        "classifier": (graphs.save(folder / "sources/c.onnx", text, **weights), shapes.CLASSES, 64),
+        "classifier": (camera_vectors.classifier(folder / "sources/c.onnx"), shapes.CLASSES, 64),
         "segmenter": (graphs.colours(folder / "sources/s.onnx"), ["red", "green", "blue"], 32),
     }
     for name, (source, labels, size) in sources.items():
         options = {"preprocess": f"symmetric size={size} crop_pct=1", "labels": labels}
-        model = edgekit.load(edgekit.convert(source, output=folder / name, quant="f32", **options))
-        for picture in ("0.png", "1.png", "3.png"):
-            found = model.predict(folder / picture)
+        bundles = on_both_runtimes(source, folder / name, **options)
+        for bundle, picture in product(bundles, camera_vectors.PICTURES):
+            found = edgekit.load(folder / bundle).predict(folder / picture)
             mask = found.mask.ravel().tolist() if name == "segmenter" else None
             best = {p.label: p.score for p in (found.predictions if mask else found)}
-            yield {"bundle": name, "picture": picture, "scores": best, "mask": mask}
+            yield {"bundle": bundle, "picture": picture, "scores": best, "mask": mask}
 
 
 def embeddings(folder):
@@ -265,9 +249,11 @@ def write(folder):
         logits,
         long_replies,
         schedules,
-        tensors,
+        pictured_tensors,
         predictions,
         *camera_vectors.KINDS,
+        frame_vectors.frames,
+        frame_vectors.sightings,
         embeddings,
         states,
         spellings,

@@ -9,14 +9,15 @@ import pytest
 from PIL import Image
 
 import edgekit
-from tests.support import parity, tiny_idefics
+from tests.android import camera_vectors, frame_vectors
+from tests.support import graphs, parity, tiny_idefics
 from tests.support.libraries import text_library
 from tests.support.tools import ROOT, cli_json, program, run
 
 pytestmark = pytest.mark.slow
 
 PACKAGE, EXAMPLE = "bindings/dart", "examples/chat_dart"
-CHECKS = "tokens many chat isolate stopping clones states numbers pictures errors"
+CHECKS = "tokens many chat isolate stopping clones states numbers pictures frames vision errors"
 BRIEF = {"max_tokens": 12, "ignore_eos": True, "temperature": 0}
 
 
@@ -34,6 +35,30 @@ def dart(tmp_path_factory):
         shutil.copytree(ROOT / folder, copy / folder, ignore=shutil.ignore_patterns(".dart_tool"))
         in_folder(folder, "pub", "get", "--offline")
     return in_folder
+
+
+def vision_results(folder, picture):
+    sources = {
+        "classifier": (camera_vectors.classifier, {}),
+        "detector": (graphs.Detector.save, {"boxes": "ssd", "labels": graphs.Detector.labels}),
+        "segmenter": (graphs.colours, {"labels": graphs.Detector.labels}),
+        "enlarger": (graphs.Enlarger.save, {}),
+    }
+    models = {}
+    for name, (save, options) in sources.items():
+        options |= {"output": folder / name, "preprocess": "symmetric", "quant": "f32"}
+        models[name] = edgekit.load(edgekit.convert(save(folder / f"{name}.onnx"), **options))
+    made = models["enlarger"].predict(picture)
+    (folder / "enlarged.rgba").write_bytes(made.convert("RGBA").tobytes())
+    found = models["detector"].predict(picture, min_score=0.1)
+    segments = models["segmenter"].predict(picture)
+    assert found
+    return {
+        "frames": list(frame_vectors.frames(folder)),
+        "boxes": [[each.label, *each.box] for each in found],
+        "mask": segments.mask.ravel().tolist(),
+        "largest": segments.predictions[0].label,
+    }
 
 
 @pytest.fixture(scope="module")
@@ -56,6 +81,7 @@ def folder(embedder, tmp_path_factory):
         "kv_cache_bytes": memory["kv_cache_bytes"],
         "vectors": edgekit.load(embedder).embed(["One note.", "x² ½ ٣"]).tolist(),
         "seen": seen.token_ids,
+        **vision_results(folder, Image.fromarray(pixels)),
     }
     (folder / "expected.json").write_text(json.dumps(expected), "utf-8")
     return folder

@@ -4,6 +4,7 @@ library;
 import 'dart:async';
 import 'dart:convert';
 import 'dart:io';
+import 'dart:typed_data';
 
 import 'package:edgekit/edgekit.dart';
 
@@ -185,6 +186,63 @@ Future<void> seesPictures(TextModel _) async {
   await fails(model.generate([cutShort]), Failure.badArgument, 'icture');
 }
 
+Uint8List _bytes(String name) => File('$folder/$name').readAsBytesSync();
+
+List<Object> _scores(List<Prediction> found) => [
+  for (final each in found) [each.label, each.score],
+];
+
+/// Each frame has gaps between its rows, and lies on its side.
+Future<void> classifiesFrames(TextModel _) async {
+  final model = await Classifier.open('$folder/classifier');
+  for (final frame in (expected['frames'] as List).cast<Json>()) {
+    final picture = Picture(
+      _bytes(frame['file'] as String),
+      frame['width'] as int,
+      frame['height'] as int,
+      format: PixelFormat.values.byName(frame['format'] as String),
+      stride: frame['stride'] as int,
+      rotation: frame['rotation'] as int,
+      colourRange: ColourRange.values.byName(frame['colour_range'] as String),
+    );
+    same(_scores(await model.predict(picture)), frame['scores'], '${frame['file']}');
+    if (picture.format != PixelFormat.nv12) continue;
+    final Picture(:pixels, :width, :height, :stride, :rotation, :colourRange) = picture;
+    final u = pixels.sublist(stride * height), v = u.sublist(1);
+    final chroma = Chroma(u, v, stride: stride, pixelStride: 2);
+    final planes = Picture.planes(
+      pixels.sublist(0, stride * height),
+      chroma,
+      width,
+      height,
+      stride: stride,
+      rotation: rotation,
+      colourRange: colourRange,
+    );
+    same(_scores(await model.predict(planes, topK: 1)), [(frame['scores'] as List).first]);
+  }
+  final cutShort = Picture(Uint8List(40 * 30), 40, 30, format: PixelFormat.nv21);
+  await fails(model.predict(cutShort), Failure.badArgument, 'bytes');
+  await fails(TextModel.open('$folder/classifier'), Failure.unsupported, 'Classifier');
+}
+
+Future<void> findsMasksAndEnlarges(TextModel _) async {
+  final picture = Picture(_bytes('picture.rgba'), 40, 30);
+  final found = await (await Detector.open('$folder/detector')).predict(picture, minScore: 0.1);
+  same([
+    for (final Detection(:label, :box) in found) [label, box.left, box.top, box.right, box.bottom],
+  ], expected['boxes']);
+  final segmenter = await Segmenter.open('$folder/segmenter');
+  final (:width, :height, :mask, :predictions) = await segmenter.predict(picture);
+  same(
+    [width, height, mask, predictions.first.label],
+    [40, 30, expected['mask'], expected['largest']],
+  );
+  await fails(segmenter.predict(Picture(picture.pixels, 4000, 3000)), Failure.badArgument, 'bytes');
+  final made = await (await ImageModel.open('$folder/enlarger')).predict(picture);
+  same([made.width, made.height, made.pixels], [80, 60, _bytes('enlarged.rgba')]);
+}
+
 Future<void> namesWhatIsWrong(TextModel model) async {
   await fails(TextModel.open('$folder/absent'), Failure.badBundle, 'no such folder');
   await fails(TextModel.open('$folder/embedder'), Failure.unsupported, 'Embedder');
@@ -211,6 +269,8 @@ Future<void> main(List<String> arguments) async {
     'states': sharesStatesWithPython,
     'numbers': givesPythonsNumbers,
     'pictures': seesPictures,
+    'frames': classifiesFrames,
+    'vision': findsMasksAndEnlarges,
     'errors': namesWhatIsWrong,
   };
   final outcomes = <String, String>{};

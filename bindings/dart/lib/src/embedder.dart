@@ -1,7 +1,6 @@
 import 'dart:convert';
 import 'dart:typed_data';
 
-import 'exception.dart';
 import 'options.dart';
 import 'worker.dart';
 
@@ -9,12 +8,8 @@ import 'worker.dart';
 final class Embedder {
   Embedder._(this._worker);
 
-  static Future<Embedder> open(String folder, [LoadOptions options = const LoadOptions()]) async {
-    final worker = await Worker.spawn(folder, options);
-    if (worker.info.embeddingSize > 0) return Embedder._(worker);
-    await worker.close();
-    throw EdgekitException(Failure.unsupported, '$folder is a language model. Use TextModel.');
-  }
+  static Future<Embedder> open(String folder, [LoadOptions options = const LoadOptions()]) async =>
+      Embedder._(await Worker.open(folder, options, 'embedding'));
 
   final Worker _worker;
 

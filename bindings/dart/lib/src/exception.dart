@@ -11,7 +11,7 @@ enum Failure {
   contextFull,
   cancelled,
 
-  /// The logits hold an infinity or a NaN.
+  /// The logits, or a picture's outputs, hold an infinity or a NaN.
   notFinite,
 
   /// A state file cannot be written or read, is damaged, or is of another bundle.

@@ -1,4 +1,4 @@
-import 'dart:typed_data';
+import 'pictures.dart';
 
 /// A JSON object.
 typedef Json = Map<String, Object?>;
@@ -63,25 +63,4 @@ final class ToolCall {
 
   final String id, name;
   final Json arguments;
-}
-
-/// The order of a pixel's bytes.
-enum PixelFormat { rgb, rgba, bgra }
-
-/// Decoded pixels, row after row, such as `Image.toByteData` gives.
-final class Picture {
-  const Picture(
-    this.pixels,
-    this.width,
-    this.height, {
-    this.format = PixelFormat.rgba,
-    this.stride = 0,
-  });
-
-  final Uint8List pixels;
-  final int width, height;
-  final PixelFormat format;
-
-  /// The bytes from one row to the next, or 0 if there is no gap.
-  final int stride;
 }

@@ -40,6 +40,13 @@ final class NativeInfo extends Struct {
   external Text tokenizerPath, kernels, warning, notice;
   @Uint32()
   external int embeddingSize;
+  @Array(3)
+  external Array<Uint32> slots;
+  @Uint32()
+  external int parallel;
+  external Text task;
+  @Uint32()
+  external int maskBytes, scale;
 }
 
 final class NativeMemory extends Struct {
@@ -49,14 +56,21 @@ final class NativeMemory extends Struct {
   external int kvCacheBytes, peakBytes;
 }
 
+final class NativeChroma extends Struct {
+  external Pointer<Uint8> u, v;
+  @Uint64()
+  external int sizeBytes;
+  @Uint32()
+  external int stride, pixelStride;
+}
+
 final class NativePicture extends Struct {
   external Pointer<Uint8> pixels;
   @Uint64()
   external int sizeBytes;
   @Uint32()
-  external int width, height, stride, format;
-  @Array(4)
-  external Array<Uint32> reserved;
+  external int width, height, stride, format, rotation, range;
+  external Pointer<NativeChroma> chroma;
 }
 
 final class NativeWork extends Struct {
@@ -68,8 +82,12 @@ final class NativeWork extends Struct {
   @Uint64()
   external int outputCount;
   external Text path, client;
-  @Array(4)
-  external Array<Uint64> reserved;
+  external Pointer<Uint8> bytes;
+  @Uint64()
+  external int byteCount;
+  external Handle tensors;
+  @Uint64()
+  external int reserved;
 }
 
 final class NativeEvent extends Struct {

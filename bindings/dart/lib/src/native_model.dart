@@ -3,6 +3,7 @@ library;
 
 import 'dart:convert';
 import 'dart:ffi' hide Handle;
+import 'dart:math';
 import 'dart:typed_data';
 
 import 'arena.dart';
@@ -10,18 +11,29 @@ import 'exception.dart';
 import 'messages.dart';
 import 'native.dart';
 import 'options.dart';
+import 'pictures.dart';
 
-typedef Info = ({int vocabSize, int context, int embeddingSize, String? warning, String? notice});
+typedef Info = ({
+  String task,
+  int vocabSize,
+  int context,
+  int embeddingSize,
+  int maskBytes,
+  int scale,
+  String? warning,
+  String? notice,
+});
 
-/// What `edgekit_work` has. `outputCount` is the number of floats that the job gives.
+/// What `edgekit_work` has. The counts are of the floats and of the bytes that the job gives.
 typedef Work = ({
   String kind,
   String request,
   List<Picture> pictures,
   int outputCount,
+  int byteCount,
   String? path,
 });
-typedef Outcome = ({Json result, Float32List output, List<String> warnings});
+typedef Outcome = ({Json result, Float32List output, Uint8List bytes, List<String> warnings});
 
 final class NativeModel implements Finalizable {
   NativeModel.at(this._library, int address) : _handle = Pointer.fromAddress(address) {
@@ -43,9 +55,12 @@ final class NativeModel implements Finalizable {
   Info get info {
     final info = _library.describe(_handle).ref;
     return (
+      task: stringAt(info.task)!,
       vocabSize: info.vocabSize,
       context: info.context,
       embeddingSize: info.embeddingSize,
+      maskBytes: info.maskBytes,
+      scale: info.scale,
       warning: stringAt(info.warning),
       notice: stringAt(info.notice),
     );
@@ -77,7 +92,13 @@ final class NativeModel implements Finalizable {
         switch (EventKind.values[event.ref.kind]) {
           case EventKind.done:
             final output = Float32List.fromList(given.ref.output.asTypedList(work.outputCount));
-            return (result: jsonDecode(text!) as Json, output: output, warnings: warnings);
+            final bytes = Uint8List.fromList(given.ref.bytes.asTypedList(work.byteCount));
+            return (
+              result: jsonDecode(text!) as Json,
+              output: output,
+              bytes: bytes,
+              warnings: warnings,
+            );
           case EventKind.chunk:
             onChunk(jsonDecode(text!) as Json);
           case EventKind.warning:
@@ -124,6 +145,16 @@ Pointer<NativeOptions> _native(Arena arena, LoadOptions options) => arena<Native
   ..ref.skipHashes = options.skipHashes ? 1 : 0
   ..ref.settings = arena.text(jsonEncode(options));
 
+Pointer<NativeChroma> _nativeChroma(Arena arena, Chroma? chroma) {
+  if (chroma == null) return nullptr;
+  return arena<NativeChroma>()
+    ..ref.u = arena.bytes(chroma.u)
+    ..ref.v = arena.bytes(chroma.v)
+    ..ref.sizeBytes = min(chroma.u.length, chroma.v.length)
+    ..ref.stride = _unsigned(chroma.stride, 'stride')
+    ..ref.pixelStride = _unsigned(chroma.pixelStride, 'pixelStride');
+}
+
 Pointer<NativeWork> _nativeWork(Arena arena, Work work) {
   final pictures = arena<NativePicture>(work.pictures.length);
   for (final (index, picture) in work.pictures.indexed) {
@@ -133,7 +164,10 @@ Pointer<NativeWork> _nativeWork(Arena arena, Work work) {
       ..width = _unsigned(picture.width, 'width')
       ..height = _unsigned(picture.height, 'height')
       ..stride = _unsigned(picture.stride, 'stride')
-      ..format = picture.format.index;
+      ..format = picture.format.index
+      ..rotation = _unsigned(picture.rotation, 'rotation')
+      ..range = picture.colourRange.index
+      ..chroma = _nativeChroma(arena, picture.chroma);
   }
   return arena<NativeWork>()
     ..ref.kind = arena.text(work.kind)
@@ -142,5 +176,7 @@ Pointer<NativeWork> _nativeWork(Arena arena, Work work) {
     ..ref.pictureCount = work.pictures.length
     ..ref.output = arena<Float>(work.outputCount)
     ..ref.outputCount = work.outputCount
+    ..ref.bytes = arena<Uint8>(work.byteCount)
+    ..ref.byteCount = work.byteCount
     ..ref.path = arena.text(work.path);
 }

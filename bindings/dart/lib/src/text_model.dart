@@ -3,10 +3,10 @@ import 'dart:convert';
 import 'dart:isolate';
 import 'dart:typed_data';
 
-import 'exception.dart';
 import 'messages.dart';
 import 'native_model.dart';
 import 'options.dart';
+import 'pictures.dart';
 import 'replies.dart';
 import 'worker.dart';
 
@@ -20,12 +20,8 @@ final class TextModel {
   TextModel._(this._worker);
 
   /// Checks a bundle's files and maps them.
-  static Future<TextModel> open(String folder, [LoadOptions options = const LoadOptions()]) async {
-    final worker = await Worker.spawn(folder, options);
-    if (worker.info.embeddingSize == 0) return TextModel._(worker);
-    await worker.close();
-    throw EdgekitException(Failure.unsupported, '$folder is an embedding model. Use Embedder.');
-  }
+  static Future<TextModel> open(String folder, [LoadOptions options = const LoadOptions()]) async =>
+      TextModel._(await Worker.open(folder, options, 'text'));
 
   /// Predicts a model's memory from its manifest, and loads nothing.
   static Future<Memory> predictMemory(String folder, [LoadOptions options = const LoadOptions()]) =>

@@ -4,10 +4,12 @@ library;
 import 'dart:async';
 import 'dart:isolate';
 
+import 'exception.dart';
 import 'messages.dart';
 import 'native.dart';
 import 'native_model.dart';
 import 'options.dart';
+import 'pictures.dart';
 
 /// A job that has been sent to a worker.
 typedef Task = ({Future<Outcome> outcome, void Function() stop});
@@ -17,13 +19,31 @@ enum _Order { clone, close }
 /// A call is answered on its own port, which also names it: with any chunks, and then with this.
 typedef _Answer = ({Object? value, Object? error});
 
+const _classesByTask = {
+  'text': 'TextModel',
+  'embedding': 'Embedder',
+  'classification': 'Classifier',
+  'detection': 'Detector',
+  'segmentation': 'Segmenter',
+  'image-to-image': 'ImageModel',
+};
+
 final class Worker {
   Worker._(this._inbox, this.info, this._library) {
     _closer.attach(this, _inbox, detach: this);
   }
 
+  /// Opens a bundle, and refuses one for another task.
+  static Future<Worker> open(String folder, LoadOptions options, String task) async {
+    final worker = await _spawn(folder, options), found = worker.info.task;
+    if (found == task) return worker;
+    await worker.close();
+    final remedy = _classesByTask[found] ?? 'Python, Kotlin or C';
+    throw EdgekitException(Failure.unsupported, '$folder is a model for $found. Use $remedy.');
+  }
+
   /// The model is opened from a folder, or else is the clone at an address.
-  static Future<Worker> spawn(Object source, LoadOptions options) async {
+  static Future<Worker> _spawn(Object source, LoadOptions options) async {
     final (inbox, info) = await _answered<(SendPort, Info)>(
       (port) => Isolate.spawn(_serve, (port, source, options), debugName: 'edgekit'),
     );
@@ -42,6 +62,7 @@ final class Worker {
     String request, {
     List<Picture> pictures = const [],
     int outputCount = 0,
+    int byteCount = 0,
     String? path,
     void Function(Json chunk)? onChunk,
   }) {
@@ -50,6 +71,7 @@ final class Worker {
       request: request,
       pictures: pictures,
       outputCount: outputCount,
+      byteCount: byteCount,
       path: path,
     );
     SendPort? name;
@@ -63,7 +85,7 @@ final class Worker {
 
   Future<Worker> clone() async {
     final address = await _answered<int>((port) => _send(port, _Order.clone));
-    return spawn(address, LoadOptions(library: _library));
+    return _spawn(address, LoadOptions(library: _library));
   }
 
   /// Stops every job, and frees the model.

@@ -1,12 +1,12 @@
 // edgekit.h for Kotlin's dev.edgekit.binding.Native. Every pointer crosses as a long, to memory
 // that Kotlin got from `allocate`, and structs are spelled out as arrays of longs.
 //
-// Only one of JNI's functions is called, and its place in the table is fixed, so this file needs no
-// JDK.
+// Only two of JNI's functions are called, and their places in the table are fixed, so this file
+// needs no JDK.
 #include "base/libc.h"
 #include "include/edgekit.h"
 
-enum { NEW_DIRECT_BYTE_BUFFER = 229 };
+enum { NEW_DIRECT_BYTE_BUFFER = 229, GET_DIRECT_BUFFER_ADDRESS = 230 };
 
 typedef void (*const *const *java)(void);
 
@@ -27,6 +27,10 @@ METHOD(void, free, void *start) {
 METHOD(void *, view, void *start, int32_t size_bytes) {
     return ((void *(*)(java, void *, int64_t))(*env)[NEW_DIRECT_BYTE_BUFFER])(env, start,
                                                                               size_bytes);
+}
+
+METHOD(void *, addressOf, void *direct) {
+    return ((void *(*)(java, void *))(*env)[GET_DIRECT_BUFFER_ADDRESS])(env, direct);
 }
 
 METHOD(int32_t, length, const char *text) {
@@ -80,8 +84,8 @@ METHOD(void, cancel, edgekit_model *model, uint8_t cancelled) {
 
 METHOD(void, describe, edgekit_model *model, int64_t *out) {
     const edgekit_info *info = edgekit_describe(model);
-    GIVE(out, info->context, (intptr_t)info->kernels, (intptr_t)info->notice,
-         info->slots[EDGEKIT_DECODER], info->slots[EDGEKIT_DRAFT]);
+    GIVE(out, info->context, (intptr_t)info->kernels, (intptr_t)info->notice, info->mask_bytes,
+         info->scale, info->slots[EDGEKIT_DECODER], info->slots[EDGEKIT_DRAFT]);
 }
 
 // `ranges` has those of the caches, and then those of the states.
@@ -101,21 +105,31 @@ METHOD(int32_t, pictureBytes) {
     return sizeof(edgekit_picture);
 }
 
-// An int of ARGB lies in memory as BGRA, since every platform is little-endian.
 METHOD(void, setPicture, edgekit_picture *pictures, int32_t index, const uint8_t *pixels,
-       uint32_t width, uint32_t height) {
+       uint64_t size_bytes, uint32_t width, uint32_t height, uint32_t stride, edgekit_pixels format,
+       uint32_t rotation, edgekit_range range, const edgekit_chroma *chroma) {
     pictures[index] = (edgekit_picture){
         .pixels = pixels,
-        .size_bytes = sizeof(int32_t) * width * height,
+        .size_bytes = size_bytes,
         .width = width,
         .height = height,
-        .format = EDGEKIT_BGRA,
+        .stride = stride,
+        .format = format,
+        .rotation = rotation,
+        .range = range,
+        .chroma = chroma,
     };
+}
+
+METHOD(void, runTensors, edgekit_model *model, const edgekit_tensors *inputs,
+       edgekit_tensors *outputs, edgekit_error *error) {
+    edgekit_run_tensors(model, inputs, outputs, error);
 }
 
 METHOD(edgekit_job *, start, edgekit_model *model, const char *kind, const char *request,
        const edgekit_picture *pictures, uint32_t picture_count, float *output,
-       uint64_t output_count, const char *path, edgekit_error *error) {
+       uint64_t output_count, uint8_t *bytes, uint64_t byte_count, const char *path,
+       edgekit_error *error) {
     edgekit_work work = {
         .kind = kind,
         .request = request,
@@ -123,8 +137,10 @@ METHOD(edgekit_job *, start, edgekit_model *model, const char *kind, const char 
         .picture_count = picture_count,
         .output_count = output_count,
         .path = path,
+        .byte_count = byte_count,
     };
     work.output = output;
+    work.bytes = bytes;
     edgekit_job *job = NULL;
     edgekit_start(model, &work, &job, error);
     return job;
@@ -141,6 +157,11 @@ METHOD(void, step, edgekit_job *job, int64_t *out, edgekit_error *error) {
 
 METHOD(void, computed, edgekit_job *job, edgekit_error *error) {
     edgekit_answer(job, NULL, error);
+}
+
+METHOD(void, answerTensors, edgekit_job *job, const edgekit_tensors *outputs,
+       edgekit_error *error) {
+    edgekit_answer_tensors(job, outputs, error);
 }
 
 METHOD(void, freeJob, edgekit_job *job) {

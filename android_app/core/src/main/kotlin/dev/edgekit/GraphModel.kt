@@ -1,54 +1,66 @@
 package dev.edgekit
 
+import dev.edgekit.binding.Memory
+import dev.edgekit.binding.NativeModel
+import dev.edgekit.binding.Work
+import dev.edgekit.binding.copiedFloats
+import dev.edgekit.binding.floatBytes
+import dev.edgekit.binding.run
 import dev.edgekit.bundle.Port
+import dev.edgekit.bundle.json
 import dev.edgekit.engine.EngineSettings
 import dev.edgekit.engine.Gate
+import dev.edgekit.engine.OWN_RUNTIME
 import dev.edgekit.engine.checkPlacement
 import dev.edgekit.split.SplitGraph
-import dev.edgekit.vision.InputBuffer
-import dev.edgekit.vision.fitted
-import dev.edgekit.vision.openWithSmallGraph
+import dev.edgekit.vision.LentGraph
+import dev.edgekit.vision.Predicted
+import dev.edgekit.vision.Preprocessed
+import dev.edgekit.vision.inputFor
+import dev.edgekit.vision.openLentGraph
 
 /** A model that is one graph, which may be split between this device and a server. */
 public sealed class GraphModel(bundle: ModelBundle, options: LoadOptions) : Model(bundle) {
     internal val inputPorts: List<Port> = bundle.manifest.parts[0].inputs
     internal val outputPorts: List<Port> = bundle.manifest.outputs
-    private var pictureInput = bundle.manifest.preprocess?.let {
-        InputBuffer(it, it.size[0], it.size[1], inputPorts[0].dtype)
-    }
 
     init {
         requireInput(options.context == null) { "Only a language model has a context." }
         checkPlacement(bundle.manifest, options)
     }
 
-    private val opener = bundle.manifest.split?.let { SplitGraph.opener(bundle.manifest, it, options) }
+    private val openSplit = bundle.manifest.split?.let { SplitGraph.opener(bundle.manifest, it, options) }
 
-    override val gate = Gate(bundle.folder, EngineSettings(options)) { engine ->
-        opener?.invoke(engine) ?: engine.openWithSmallGraph(bundle.manifest.parts[0])
+    final override val gate = Gate(bundle.folder, EngineSettings(options)) { engine ->
+        val part = bundle.manifest.parts[0]
+        NativeModel.open(engine).apply {
+            lentGraph = when {
+                openSplit != null -> LentGraph(part.inputs[0], openSplit.invoke(engine))
+                part.runtime != OWN_RUNTIME -> engine.openLentGraph(part)
+                else -> null
+            }
+        }
     }
 
-    internal fun preprocess(picture: Picture): List<Tensor> {
-        requireInput(pictureInput != null) { "This bundle takes tensors. For pictures, convert it with --preprocess." }
-        return inputOf(fitted(picture, checkNotNull(bundle.manifest.preprocess)))
+    /** Takes a frame all the way to its result. [bytes] receives a mask or a picture. */
+    internal fun predicted(frame: Frame, request: String = "{}", bytes: Memory? = null): Predicted =
+        json.decodeFromString(gate.call { gate.run(Work("predict", request, listOf(frame), bytes = bytes)) })
+
+    internal fun preprocess(frame: Frame): List<Tensor> {
+        requireInput(bundle.manifest.preprocess != null) {
+            "This bundle takes tensors. For pictures, convert it with --preprocess."
+        }
+
+        fun fill(output: Memory?) = gate.run(Work("preprocess", frames = listOf(frame), output = output))
+
+        val shape = json.decodeFromString<Preprocessed>(fill(null)).shape
+        return Memory(floatBytes(shape).toLong()).use {
+            fill(it)
+            listOf(inputFor(inputPorts[0], copiedFloats(it.address, shape)))
+        }
     }
 
-    /** The input's memory serves the next picture too, if that comes to the same size. */
-    internal fun inputOf(prepared: Picture): List<Tensor> {
-        val recipe = checkNotNull(bundle.manifest.preprocess)
-        val (height, width) = prepared.height to prepared.width
-        val (count, dtype) = recipe.mean.size to inputPorts[0].dtype
-        val buffer = pictureInput?.takeIf { it.height == height && it.width == width }
-            ?: InputBuffer(recipe, height, width, dtype).also { pictureInput = it }
-        val shape = if (recipe.layout == "nchw") listOf(1, count, height, width) else listOf(1, height, width, count)
-        return listOf(Tensor(dtype, shape, buffer.fill(prepared)))
-    }
-
-    internal fun compute(inputs: List<Tensor>): List<Tensor> = gate.step { it(inputs) }
-
-    internal fun finiteValues(output: Tensor): FloatArray = output.toFloats().also {
-        if (!it.all(Float::isFinite)) throw EdgekitException("The model's output for this picture is not finite.")
-    }
+    internal fun compute(inputs: List<Tensor>): List<Tensor> = gate.step { it.compute(inputs) }
 }
 
 /** Named tensors in, named tensors out. */
@@ -69,7 +81,9 @@ public class TensorModel internal constructor(bundle: ModelBundle, options: Load
     }
 
     /** For a bundle that was converted with `--preprocess`. */
-    public fun run(picture: Picture): Map<String, Tensor> = named(gate.call { compute(preprocess(picture)) })
+    public fun run(picture: Picture): Map<String, Tensor> = run(Frame(picture))
+
+    public fun run(frame: Frame): Map<String, Tensor> = named(gate.call { compute(preprocess(frame)) })
 
     private fun named(outputs: List<Tensor>) = outputPorts.map { it.name }.zip(outputs).toMap()
 }

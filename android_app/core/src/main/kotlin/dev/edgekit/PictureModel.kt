@@ -8,7 +8,5 @@ public class Prediction internal constructor(public val index: Int, public val l
 public sealed class PictureModel(bundle: ModelBundle, options: LoadOptions) : GraphModel(bundle, options) {
     internal val classes = checkNotNull(bundle.manifest.classes)
 
-    public open val labels: List<String> get() = List(classes.count, classes::label)
-
-    internal fun outputFor(picture: Picture): Tensor = gate.call { compute(preprocess(picture))[0] }
+    public open val labels: List<String> get() = classes.labels ?: List(classes.count) { "class $it" }
 }

@@ -108,7 +108,7 @@ public class TextModel internal constructor(private val loading: Loading, origin
         cancellation: Cancellation? = null,
         onChunk: TextListener? = null
     ): String = gate.call {
-        gate.run(Work("chat", request, pictures), cancellation ?: Cancellation()) { kind, chunk ->
+        gate.run(Work("chat", request, pictures.map { Frame(it) }), cancellation ?: Cancellation()) { kind, chunk ->
             if (kind == EventKind.CHUNK) onChunk?.onText(chunk)
         }
     }

@@ -85,7 +85,7 @@ class BundleTest {
     @Test
     fun `any damage to a manifest works or gives a typed exception`() {
         val random = Random(0)
-        for (name in listOf("llama", "npu-w8a8", "vlm", "classifier", "segmenter", "yolov5", "enlarger")) {
+        for (name in listOf("llama", "npu-w8a8", "vlm", "classifier", "segmenter", "yolov5", "enlarger-onnx")) {
             val manifest = copyOf(name).resolve("edgekit.json")
             val whole = manifest.readText().substringBefore("\"top_ids\"").length to manifest.readText()
             val outcomes = List(40) {

@@ -59,6 +59,9 @@ class CameraTest {
             val outputs = model.run(inputs)
             assertContentEquals(floatArrayOf(4f, -1f, 1.5f), outputs.getValue("y").toFloats())
             assertContentEquals(longArrayOf(8, 2, 3), outputs.getValue("same").toLongs())
+            val one = mapOf("mask" to Tensor(booleanArrayOf(true), 1), "ids" to Tensor(longArrayOf(5), 1))
+            val gain = model.run(inputs + one)
+            assertEquals(2.5f, model.run(inputs + ("gain" to gain.getValue("y"))).getValue("y").toFloats()[1])
             for (ids in listOf(Tensor(LongArray(2), 2), Tensor(IntArray(3), 3), Tensor(LongArray(9), 9))) {
                 assertFailsWith<InputException> { model.run(inputs + ("ids" to ids)) }
             }

@@ -1,32 +1,20 @@
 package dev.edgekit
 
-import dev.edgekit.bundle.Preprocess
-import dev.edgekit.vision.InputBuffer
-import dev.edgekit.vision.fitted
-import kotlin.math.abs
 import kotlin.test.Test
 import kotlin.test.assertContentEquals
 import kotlin.test.assertEquals
-import kotlin.test.assertTrue
 import kotlinx.serialization.Serializable
 
 class PictureAgreementTest {
     @Serializable
-    private class Tensor(val picture: String, val recipe: Preprocess, val values: FloatArray)
+    private class Outputs(val bundle: String, val values: FloatArray)
 
     @Test
-    fun `tensors are within one grey level of Python's`() {
-        for (case in cases<Tensor>("tensors")) {
-            val recipe = case.recipe
-            val ours = InputBuffer(
-                recipe,
-                32,
-                27,
-                "float32"
-            ).fill(fitted(picture(case.picture), recipe)).asFloatBuffer()
-            assertEquals(case.values.size, ours.remaining())
-            val levels = case.values.maxOf { abs(it - ours.get()) } * 255 * recipe.std.min()
-            assertTrue(levels < 1.01, "${case.picture}, ${recipe.filter}, ${recipe.fit}: $levels levels")
+    fun `a model of tensors takes a picture, as floats or as bytes`() {
+        for (case in cases<Outputs>("pictured_tensors")) {
+            val ours = Edgekit.loadTensorModel(vector(case.bundle)).use { it.run(picture("clear.png")) }.getValue("y")
+            assertEquals(listOf(1, 3, 8, 8), ours.shape)
+            case.values.zip(ours.toFloats()) { theirs, value -> assertEquals(theirs, value, 1e-4f) }
         }
     }
 

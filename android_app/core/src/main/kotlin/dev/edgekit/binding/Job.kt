@@ -1,10 +1,12 @@
 package dev.edgekit.binding
 
 import dev.edgekit.Cancellation
-import dev.edgekit.Picture
+import dev.edgekit.Frame
+import dev.edgekit.bundle.json
 import dev.edgekit.engine.Gate
 import dev.edgekit.engine.Owner
 import dev.edgekit.engine.Stopped
+import dev.edgekit.vision.LentGraph
 import java.io.File
 import kotlinx.serialization.Serializable
 
@@ -18,15 +20,16 @@ private enum class Field { KIND, TEXT, ROLE, IDS, FLOATS, FLOAT_COUNT, OUTPUT, O
 internal class Work(
     val kind: String,
     val request: String = "{}",
-    val pictures: List<Picture> = emptyList(),
+    val frames: List<Frame> = emptyList(),
     val output: Memory? = null,
-    val file: File? = null
+    val file: File? = null,
+    val bytes: Memory? = null
 )
 
 /** The job "many", which runs replies of one kind as a batch. Its result is [Many]. */
 internal fun together(kind: String, works: List<Work>): Work {
-    val replies = works.joinToString(",") { """{"request": ${it.request}, "pictures": ${it.pictures.size}}""" }
-    return Work("many", """{"kind": "$kind", "replies": [$replies]}""", works.flatMap { it.pictures })
+    val replies = works.joinToString(",") { """{"request": ${it.request}, "pictures": ${it.frames.size}}""" }
+    return Work("many", """{"kind": "$kind", "replies": [$replies]}""", works.flatMap { it.frames })
 }
 
 @Serializable
@@ -49,16 +52,16 @@ internal fun Gate<NativeModel>.run(
 /** An `edgekit_job`. What it was given lies in the memory of [owner], which must outlast it. */
 internal class Job(private val model: NativeModel, work: Work, owner: Owner) : AutoCloseable {
     private val event = owner.memory(Field.entries.size, Long.SIZE_BYTES)
+
+    /** A lent graph's latest outputs, which the next step reads. */
+    private val answer = owner.own(Owner())
     private var handle = checked { error ->
-        val pictures = owner.memory(work.pictures.size, native.pictureBytes()).address
-        for ((index, picture) in work.pictures.withIndex()) {
-            val pixels = owner.memory(picture.argb.size, Int.SIZE_BYTES).apply { bytes.asIntBuffer().put(picture.argb) }
-            native.setPicture(pictures, index, pixels.address, picture.width, picture.height)
-        }
+        val pictures = owner.picturesOf(work.frames)
         val (kind, request) = owner.stringOf(work.kind) to owner.stringOf(work.request)
         val (output, floats) = work.output?.run { address to sizeBytes / Float.SIZE_BYTES } ?: (0L to 0L)
+        val (bytes, count) = work.bytes?.run { address to sizeBytes } ?: (0L to 0L)
         val path = work.file?.let { owner.stringOf(it.path) } ?: 0
-        native.start(model.handle, kind, request, pictures, work.pictures.size, output, floats, path, error)
+        native.start(model.handle, kind, request, pictures, work.frames.size, output, floats, bytes, count, path, error)
     }
 
     /** Steps until there is a chunk, a warning or the result. */
@@ -79,6 +82,21 @@ internal class Job(private val model: NativeModel, work: Work, owner: Owner) : A
     private fun arrayAt(start: Field, count: Field) = viewOf(valueOf(start), valueOf(count) * Float.SIZE_BYTES)
 
     private fun compute() {
+        try {
+            model.lentGraph?.let(::computeGraph) ?: computePart()
+        } catch (_: Stopped) {
+            return // The model is cancelled too, so the next step ends the job.
+        }
+    }
+
+    private fun computeGraph(graph: LentGraph) {
+        val shape = json.decodeFromString<List<Int>>(checkNotNull(stringAt(valueOf(Field.TEXT))))
+        val outputs = graph.answer(shape, arrayAt(Field.FLOATS, Field.FLOAT_COUNT))
+        answer.close()
+        checked { error -> native.answerTensors(handle, outputs?.let { answer.tensorsOf(it) } ?: 0, error) }
+    }
+
+    private fun computePart() {
         val hasIds = valueOf(Field.IDS) != 0L
         val call = Call(
             ids = if (hasIds) arrayAt(Field.IDS, Field.TOKENS) else null,
@@ -88,11 +106,7 @@ internal class Job(private val model: NativeModel, work: Work, owner: Owner) : A
             rows = valueOf(Field.ROWS).toInt(),
             firstSlot = valueOf(Field.FIRST_SLOT).toInt()
         )
-        try {
-            model.runtimes.getValue(PartRole.entries[valueOf(Field.ROLE).toInt()]).compute(call)
-        } catch (_: Stopped) {
-            return // The model is cancelled too, so the next step ends the job.
-        }
+        model.runtimes.getValue(PartRole.entries[valueOf(Field.ROLE).toInt()]).compute(call)
         checked { native.computed(handle, it) }
     }
 

@@ -34,6 +34,8 @@ internal object Native {
 
     external fun view(start: Long, sizeBytes: Int): ByteBuffer
 
+    external fun addressOf(direct: ByteBuffer): Long
+
     external fun length(text: Long): Int
 
     external fun build(): Long
@@ -56,7 +58,21 @@ internal object Native {
 
     external fun pictureBytes(): Int
 
-    external fun setPicture(pictures: Long, index: Int, pixels: Long, width: Int, height: Int)
+    external fun setPicture(
+        pictures: Long,
+        index: Int,
+        pixels: Long,
+        sizeBytes: Long,
+        width: Int,
+        height: Int,
+        stride: Int,
+        format: Int,
+        rotation: Int,
+        range: Int,
+        chroma: Long
+    )
+
+    external fun runTensors(model: Long, inputs: Long, outputs: Long, error: Long)
 
     external fun start(
         model: Long,
@@ -66,6 +82,8 @@ internal object Native {
         pictureCount: Int,
         output: Long,
         outputCount: Long,
+        bytes: Long,
+        byteCount: Long,
         path: Long,
         error: Long
     ): Long
@@ -73,6 +91,8 @@ internal object Native {
     external fun step(job: Long, out: Long, error: Long)
 
     external fun computed(job: Long, error: Long)
+
+    external fun answerTensors(job: Long, outputs: Long, error: Long)
 
     external fun freeJob(job: Long)
 }

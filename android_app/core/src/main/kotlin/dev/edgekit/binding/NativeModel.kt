@@ -1,7 +1,9 @@
 package dev.edgekit.binding
 
+import dev.edgekit.Tensor
 import dev.edgekit.engine.Engine
 import dev.edgekit.engine.Owner
+import dev.edgekit.vision.LentGraph
 import java.io.File
 import java.nio.ByteBuffer
 
@@ -31,6 +33,9 @@ internal interface LentRuntime {
 internal class NativeModel private constructor(engine: Engine, val handle: Long) : AutoCloseable {
     val runtimes = HashMap<PartRole, LentRuntime>()
 
+    /** Null unless the model is one graph, and that is not for the CPU engine. */
+    var lentGraph: LentGraph? = null
+
     /** The latest job, which must be freed before the model is. */
     var job: Job? = null
 
@@ -48,9 +53,11 @@ internal class NativeModel private constructor(engine: Engine, val handle: Long)
     val context = info[0].toInt()
     val kernels = stringAt(info[1])
     val notice = stringAt(info[2])?.let(::inKotlinWords)
+    val maskBytes = info[3].toInt()
+    val scale = info[4].toInt()
 
     /** The tokens that a decoder's cache holds, or 0 if the model has no such part. */
-    fun slotsOf(role: PartRole): Int = info[3 + role.ordinal].toInt()
+    fun slotsOf(role: PartRole): Int = info[5 + role.ordinal].toInt()
 
     fun cloneFor(engine: Engine) = NativeModel(engine, checked { native.clone(handle, it) })
 
@@ -61,6 +68,13 @@ internal class NativeModel private constructor(engine: Engine, val handle: Long)
         val (caches, states) = runtime.caches.size to runtime.states.size
         checked { native.attach(handle, role.ordinal, runtime.chunk, ranges.address, caches, states, it) }
         runtimes[role] = runtime
+    }
+
+    /** Runs a model that is one graph. Tensors come in the order of the part's ports. */
+    fun compute(inputs: List<Tensor>): List<Tensor> = lentGraph?.compute?.invoke(inputs) ?: Owner().use { owner ->
+        val outputs = owner.memory(2, Long.SIZE_BYTES)
+        checked { native.runTensors(handle, owner.tensorsOf(inputs), outputs.address, it) }
+        tensorsIn(outputs)
     }
 
     override fun close() {
@@ -84,5 +98,5 @@ internal class NativeModel private constructor(engine: Engine, val handle: Long)
     }
 }
 
-private const val INFO_LONGS = 5
+private const val INFO_LONGS = 7
 private const val MEMORY_LONGS = 3

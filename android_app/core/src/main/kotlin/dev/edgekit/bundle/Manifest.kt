@@ -7,6 +7,7 @@ import dev.edgekit.requireInput
 import kotlinx.serialization.Serializable
 import kotlinx.serialization.json.Json
 import kotlinx.serialization.json.JsonNamingStrategy
+import kotlinx.serialization.json.JsonObject
 import kotlinx.serialization.json.JsonPrimitive
 import kotlinx.serialization.json.longOrNull
 
@@ -17,7 +18,7 @@ private const val FORMAT_VERSION = 1
 private val CAPABILITIES = setOf("text", "single-graph-decoder", "split-prefill", "image-tiles", "single-graph") +
     setOf("engine-program", "int8-kv-cache", "recurrent-state", "caches-by-layer", "text-encoder") +
     setOf("boxes", "picture-output", "letterbox", "proportional", "linear-filter", "open-sizes", "split-graph") +
-    setOf("chat-rules", "sampling-rules", "engine-program-2")
+    setOf("chat-rules", "sampling-rules", "engine-program-2", "engine-graph")
 private val PLAIN_NAME = Regex("""[\p{L}\p{N}_][\p{L}\p{N}_.+-]*""")
 
 internal val json = Json {
@@ -114,10 +115,9 @@ internal class Manifest(
     val text: Text? = null,
     val embedding: Embedding? = null,
     val reference: Reference? = null,
-    val preprocess: Preprocess? = null,
+    val preprocess: JsonObject? = null,
     val classes: Classes? = null,
     val boxes: Boxes? = null,
-    val pictureOutput: PictureOutput? = null,
     val split: Split? = null,
     val probe: Probe? = null
 ) {
@@ -134,11 +134,7 @@ internal class Manifest(
             "it needs preprocess, classes and probe"
         }
         require(task != "detection" || boxes != null) { "it needs boxes" }
-        require(task != "tensors" || probe != null) { "it needs probe" }
-        if (task == "image-to-image") {
-            require(preprocess != null && pictureOutput != null && probe != null) { "it needs picture_output" }
-            require(4 * pictureOutput.overlap <= 3 * preprocess.size.min()) { "its tiles overlap too much" }
-        }
+        require(task !in setOf("tensors", "image-to-image") || probe != null) { "it needs probe" }
         for (path in files.keys) {
             require(path.split('/').all(PLAIN_NAME::matches)) { "'$path' is not a plain path inside the bundle" }
         }

@@ -23,3 +23,6 @@ internal fun byteCount(dtype: String, vararg shape: Long): Int {
 
 /** Memory that native code reads and writes in place. */
 internal fun direct(bytes: Int): ByteBuffer = ByteBuffer.allocateDirect(maxOf(bytes, 1)).order(ByteOrder.nativeOrder())
+
+internal fun directCopy(bytes: ByteBuffer): ByteBuffer =
+    direct(bytes.remaining()).apply { duplicate().put(bytes.duplicate()) }

@@ -1,6 +1,5 @@
 package dev.edgekit.engine
 
-import dev.edgekit.EdgekitException
 import dev.edgekit.LoadOptions
 import dev.edgekit.PerformanceMode
 import dev.edgekit.Provider
@@ -8,11 +7,10 @@ import dev.edgekit.binding.native
 import dev.edgekit.requireInput
 
 private const val MAX_THREADS = 256
-private const val THREADS_WITHOUT_ENGINE = 4
 
 /** A checked copy of what the caller may change later. */
 internal class EngineSettings(options: LoadOptions) {
-    val threads = options.threads ?: defaultThreads()
+    val threads = options.threads ?: native.defaultThreads()
     val provider = options.provider
     val allowFallback = options.allowFallback
 
@@ -26,11 +24,4 @@ internal class EngineSettings(options: LoadOptions) {
             "performanceMode is for Qualcomm's NPU, and the provider is another."
         }
     }
-}
-
-/** Follows the CPU engine's rule. ONNX bundles also run from a jar that has no engine for this machine. */
-private fun defaultThreads(): Int = try {
-    native.defaultThreads()
-} catch (_: EdgekitException) {
-    minOf(Runtime.getRuntime().availableProcessors(), THREADS_WITHOUT_ENGINE)
 }

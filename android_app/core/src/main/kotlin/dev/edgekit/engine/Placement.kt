@@ -30,7 +30,7 @@ internal fun checkPlacement(manifest: Manifest, options: LoadOptions) {
     parts.find { it.runtime != OWN_RUNTIME && !hasOnnxRuntime }?.let {
         throw BundleException(
             "Part ${it.name} needs ONNX Runtime, which this app lacks. Depend on edgekit-android in the place of " +
-                "edgekit-engine, or convert a language model with --target cpu."
+                "edgekit-engine, or convert the model with --target cpu."
         )
     }
     if (provider == Provider.Xnnpack && !options.allowFallback && manifest.parts.any { it.runtime == OWN_RUNTIME }) {

@@ -11,6 +11,7 @@ import dev.edgekit.engine.Engine
 import dev.edgekit.engine.Owner
 import dev.edgekit.engine.Stopped
 import dev.edgekit.engine.direct
+import dev.edgekit.engine.directCopy
 import dev.edgekit.requireBundle
 import java.nio.ByteBuffer
 import java.nio.ByteOrder
@@ -34,7 +35,8 @@ internal class Graph(private val engine: Engine, private val session: OrtSession
     /** Takes and gives tensors in the order of the part's ports. */
     fun compute(inputs: List<Tensor>): List<Tensor> = running { owner ->
         val given = part.inputs.zip(inputs) { port, input ->
-            port.name to owner.own(input.bytes.tensor(input.type, *input.shape.map(Int::toLong).toLongArray()))
+            val bytes = input.bytes.takeIf { it.isDirect } ?: directCopy(input.bytes) // An output is on the heap.
+            port.name to owner.own(bytes.tensor(input.type, *input.shape.map(Int::toLong).toLongArray()))
         }
         val results = owner.own(session.run(given.toMap(), engine.graphs.runOptions))
         part.outputs.map { copied(results[it.name].orElse(null) as? OnnxTensor, it) }

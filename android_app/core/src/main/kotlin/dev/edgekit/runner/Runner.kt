@@ -1,6 +1,7 @@
 package dev.edgekit.runner
 
 import dev.edgekit.Embedder
+import dev.edgekit.Frame
 import dev.edgekit.GraphModel
 import dev.edgekit.InputException
 import dev.edgekit.KvPolicy
@@ -109,7 +110,10 @@ public class Runner(private val host: RunnerHost, private val output: TextListen
     private fun probeFile(model: Model) = File(model.bundle.folder, checkNotNull(model.bundle.manifest.probe).input)
 
     private fun probeInputs(model: GraphModel) = probeFile(model).let { file ->
-        if (file.extension == "npz") readArrays(file, model.inputPorts) else model.preprocess(host.readPicture(file))
+        when (file.extension) {
+            "npz" -> readArrays(file, model.inputPorts)
+            else -> model.preprocess(Frame(host.readPicture(file)))
+        }
     }
 
     private fun load(job: Job, file: File): Model {

@@ -1,6 +1,7 @@
 package dev.edgekit.runner
 
 import dev.edgekit.EdgekitException
+import dev.edgekit.GraphModel
 import dev.edgekit.Model
 import dev.edgekit.plan.now
 import dev.edgekit.requireInput
@@ -37,6 +38,8 @@ internal class InferenceWork(model: Model, private val job: Job, private val inf
         val error = norm(expected.values.zip(ours) { truth, value -> value - truth })
         if (ours.size == expected.values.size) error / (norm(expected.values) + 1e-12) else Double.POSITIVE_INFINITY
     }.maxOrNull() ?: 0.0
+
+    override val kernels = (model as? GraphModel)?.gate?.step { if (it.lentGraph == null) it.kernels else null }
 
     override val steps = mapOf("inference" to { infer().let { NO_TOKENS } })
 

@@ -1,5 +1,6 @@
 package dev.edgekit.text
 
+import dev.edgekit.Frame
 import dev.edgekit.GenerateOptions
 import dev.edgekit.Message
 import dev.edgekit.Picture
@@ -45,7 +46,7 @@ internal fun replyWork(prompt: Prompt, options: GenerateOptions): Work {
         put("cache_salt", options.cacheSalt)
         put("reuse", options.reuse.name.lowercase())
     }
-    return Work("generate", request.toString(), prompt.pictures)
+    return Work("generate", request.toString(), prompt.pictures.map { Frame(it) })
 }
 
 internal fun savingWork(file: File, opening: Prompt?, framing: JsonObjectBuilder.() -> Unit): Work {

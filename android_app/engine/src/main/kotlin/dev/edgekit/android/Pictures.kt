@@ -4,9 +4,15 @@ import android.content.Context
 import android.graphics.Bitmap
 import android.graphics.ColorSpace
 import android.graphics.ImageDecoder
+import android.graphics.ImageFormat
+import android.media.Image
 import android.net.Uri
+import dev.edgekit.Chroma
+import dev.edgekit.ColourRange
+import dev.edgekit.Frame
 import dev.edgekit.InputException
 import dev.edgekit.Picture
+import dev.edgekit.PixelFormat
 import java.io.ByteArrayOutputStream
 import java.io.IOException
 import java.nio.ByteBuffer
@@ -28,6 +34,32 @@ public object Pictures {
         readable.getPixels(argb, 0, bitmap.width, 0, 0, bitmap.width, bitmap.height)
         if (readable !== bitmap) readable.recycle()
         return Picture(bitmap.width, bitmap.height, argb)
+    }
+
+    /**
+     * An image of `YUV_420_888` or `RGBA_8888`, within its crop rectangle. It is read in place, so close it only after
+     * the model has returned. [rotation] is the clockwise degrees that make it upright.
+     */
+    @JvmStatic
+    @JvmOverloads
+    public fun of(image: Image, rotation: Int = 0, colourRange: ColourRange = ColourRange.FULL): Frame = try {
+        val crop = image.cropRect
+        val (width, height) = crop.width() to crop.height()
+        when (image.format) {
+            ImageFormat.YUV_420_888 -> {
+                val (y, u, v) = image.planes
+                val chroma = chromaOf(u, v, crop.left / 2, crop.top / 2, (width + 1) / 2, (height + 1) / 2)
+                Frame(y.from(crop.left, crop.top), chroma, width, height, rotation, y.rowStride, colourRange)
+            }
+
+            android.graphics.PixelFormat.RGBA_8888 -> image.planes[0].run {
+                Frame(from(crop.left, crop.top), width, height, PixelFormat.RGBA, rotation, rowStride)
+            }
+
+            else -> throw InputException("The image has format ${image.format}. Ask for YUV_420_888 or RGBA_8888.")
+        }
+    } catch (error: IllegalStateException) {
+        throw InputException("The image has been closed.", error)
     }
 
     /** Upright, in sRGB, and shrunk by a whole factor if it has over 13 megapixels. */
@@ -58,4 +90,19 @@ public object Pictures {
         }
         return ByteBuffer.wrap(content.toByteArray())
     }
+}
+
+/** The plane's bytes from one of its samples on. */
+private fun Image.Plane.from(column: Int, row: Int): ByteBuffer =
+    buffer.duplicate().apply { position(minOf(row * rowStride + column * pixelStride, limit())) }
+
+/** Android gives U and V the same strides. The library reads samples up to two bytes apart, so others are packed. */
+private fun chromaOf(u: Image.Plane, v: Image.Plane, left: Int, top: Int, columns: Int, rows: Int): Chroma {
+    val (stride, step) = u.rowStride to u.pixelStride
+    if (step <= 2) return Chroma(u.from(left, top), v.from(left, top), stride, step)
+
+    fun packed(plane: ByteBuffer) =
+        ByteBuffer.wrap(ByteArray(columns * rows) { plane[it / columns * stride + it % columns * step] })
+
+    return Chroma(packed(u.from(left, top).slice()), packed(v.from(left, top).slice()), columns, 1)
 }

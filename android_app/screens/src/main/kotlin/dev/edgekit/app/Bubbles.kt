@@ -101,24 +101,23 @@ internal class Bubbles(private val look: Look) {
             add(label("→ ${bubble.result}", 13, faint).apply(::setAsCode), 2, side = Gravity.START)
         }
     }
+}
 
-    private fun scores(predictions: List<Prediction>) = with(look) {
-        column {
-            background = rounded(card, 18)
-            setPadding(dp(16), dp(4), dp(16), dp(16))
-            for (prediction in predictions) {
-                val words = row {
-                    add(label(prediction.label, 15), grows = true)
-                    add(label("%.0f%%".format(100 * prediction.score), 14, faint), 8)
-                }
-                val bar = View(context).apply {
-                    background = rounded(outline, 3)
-                    foreground = ClipDrawable(rounded(accent, 3), Gravity.START, ClipDrawable.HORIZONTAL)
-                    foreground.level = (FULL_LEVEL * prediction.score).toInt()
-                }
-                add(words, 10)
-                addView(bar, LinearLayout.LayoutParams(MATCH_PARENT, dp(5)).apply { topMargin = dp(4) })
-            }
+/** A card with a bar for each label. */
+internal fun Look.scores(predictions: List<Prediction>) = column {
+    background = rounded(card, 18)
+    setPadding(dp(16), dp(4), dp(16), dp(16))
+    for (prediction in predictions) {
+        val words = row {
+            add(label(prediction.label, 15), grows = true)
+            add(label("%.0f%%".format(100 * prediction.score), 14, faint), 8)
         }
+        val bar = View(context).apply {
+            background = rounded(outline, 3)
+            foreground = ClipDrawable(rounded(accent, 3), Gravity.START, ClipDrawable.HORIZONTAL)
+            foreground.level = (FULL_LEVEL * prediction.score).toInt()
+        }
+        add(words, 10)
+        addView(bar, LinearLayout.LayoutParams(MATCH_PARENT, dp(5)).apply { topMargin = dp(4) })
     }
 }

@@ -7,11 +7,13 @@ import android.widget.ScrollView
 
 /** By Android's thermal status. */
 private val HEAT = listOf("Cool", "Warm", "Hot", "Very hot")
+private val LIVE_TASKS = setOf("classification", "detection", "segmentation")
 
 /** One model: its conversation, a line of status, and what is being written. */
 internal class ChatScreen(private val look: Look) {
     val back = Icon(look, Shape.BACK, look.ink, purpose = "Back to the models")
     val photo = Icon(look, Shape.PHOTO, look.accent, look.washed(look.accent), "Add a photo")
+    val camera = Icon(look, Shape.CAMERA, look.accent, look.washed(look.accent), "Use the camera")
     val removePhoto = Icon(look, Shape.REMOVE, look.faint, purpose = "Remove the photo")
     val send = Icon(look, Shape.SEND, look.onAccent, look.accent, "Send")
     val stop = Icon(look, Shape.STOP, look.page, look.ink, "Stop")
@@ -86,6 +88,7 @@ internal class ChatScreen(private val look: Look) {
             add(photo, 6, size = 48)
             add(input, 6, grows = true)
             add(choosePhoto, 6, grows = true)
+            add(camera, 6, size = 48)
             add(send, 6, size = 48)
             add(stop, 6, size = 48)
         }
@@ -113,7 +116,7 @@ internal class ChatScreen(private val look: Look) {
         invitation.text = when {
             !state.isLoaded -> "Checking and loading the model…"
             summary?.task == "image-to-image" -> "Choose a photo, and the model makes a new one of it."
-            summary?.task != "text" -> "Choose a photo, and the model says what it sees."
+            summary?.task != "text" -> "Choose a photo or use the camera, and the model says what it sees."
             summary.takesPictures && state.mode == Mode.CHAT -> "Add a photo, and ask about it."
             else -> state.mode.invitation
         }
@@ -133,6 +136,7 @@ internal class ChatScreen(private val look: Look) {
         preview.setImageBitmap(state.attached)
         photo.isShowing = takesText && takesPictures
         choosePhoto.isShowing = !takesText && takesPictures
+        camera.isShowing = state.chosen?.summary?.getOrNull()?.task in LIVE_TASKS
         input.isShowing = takesText
         modeRow.isShowing = takesText
         for ((mode, button) in modes) {
@@ -143,7 +147,7 @@ internal class ChatScreen(private val look: Look) {
         }
         stop.isShowing = state.isReplying
         send.isShowing = takesText && !state.isReplying
-        listOf(photo, choosePhoto, send).forEach { it.isEnabled = isReady }
+        listOf(photo, choosePhoto, camera, send).forEach { it.isEnabled = isReady }
         root.keepScreenOn = state.isBusy
     }
 }

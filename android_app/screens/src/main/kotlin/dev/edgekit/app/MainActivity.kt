@@ -1,7 +1,9 @@
 package dev.edgekit.app
 
+import android.Manifest
 import android.app.Activity
 import android.content.Intent
+import android.content.pm.PackageManager
 import android.content.res.Configuration
 import android.graphics.drawable.ColorDrawable
 import android.os.Bundle
@@ -9,13 +11,18 @@ import android.view.View
 import android.widget.FrameLayout
 
 private const val PICK_PHOTO = 1
+private const val ALLOW_CAMERA = 2
+private const val CAMERA_REFUSED = "The app may not use the camera. Allow that under Permissions in its settings."
 
 class MainActivity : Activity() {
     internal lateinit var models: ModelsScreen
     internal lateinit var chat: ChatScreen
+    internal lateinit var live: CameraScreen
     internal var state = State()
         private set
     private var session: Session? = null
+    private var camera: Camera? = null
+    private var isInFront = false
     private var thermalStatus: Int? = null
     private var heatWatch: AutoCloseable? = null
 
@@ -38,7 +45,14 @@ class MainActivity : Activity() {
 
     override fun onResume() {
         super.onResume()
+        isInFront = true
         session?.refresh()
+    }
+
+    override fun onPause() {
+        isInFront = false
+        updateCamera()
+        super.onPause()
     }
 
     /** The model and the conversation stay when the phone turns, or goes dark. */
@@ -51,7 +65,7 @@ class MainActivity : Activity() {
     }
 
     @Suppress("DEPRECATION", "OVERRIDE_DEPRECATION") // The successor needs Android 13. The manifest keeps this one.
-    override fun onBackPressed() = if (state.chosen == null) super.onBackPressed() else leave()
+    override fun onBackPressed() = if (state.chosen == null) super.onBackPressed() else goBack()
 
     override fun onDestroy() {
         heatWatch?.close()
@@ -63,11 +77,19 @@ class MainActivity : Activity() {
         if (request == PICK_PHOTO && result == RESULT_OK) data?.data?.let { session?.look(it) }
     }
 
+    /** No result at all means that the question was interrupted. */
+    override fun onRequestPermissionsResult(request: Int, permissions: Array<String>, results: IntArray) {
+        if (request != ALLOW_CAMERA || results.isEmpty()) return
+        if (mayUseCamera()) session?.showCamera() else session?.hideCamera(CAMERA_REFUSED)
+    }
+
     private fun buildScreens() {
         val look = Look(this)
         models = ModelsScreen(look) { session?.choose(it) }
         chat = ChatScreen(look)
-        chat.back.setOnClickListener { leave() }
+        live = CameraScreen(look, ::updateCamera)
+        for (button in listOf(chat.back, live.back)) button.setOnClickListener { goBack() }
+        chat.camera.setOnClickListener { askForCamera() }
         chat.send.setOnClickListener { send() }
         chat.stop.setOnClickListener { session?.stop() }
         chat.removePhoto.setOnClickListener { session?.removePhoto() }
@@ -82,6 +104,7 @@ class MainActivity : Activity() {
                 fitsSystemWindows = true
                 addView(models.root)
                 addView(chat.root)
+                addView(live.root)
             }
         )
         paintWindow(look)
@@ -99,9 +122,31 @@ class MainActivity : Activity() {
 
     private fun show() {
         models.root.isShowing = state.chosen == null
-        chat.root.isShowing = state.chosen != null
+        chat.root.isShowing = state.chosen != null && state.lens == null
+        live.root.isShowing = state.lens != null
         models.show(state.shelf)
         chat.show(state, thermalStatus)
+        live.show(state)
+        updateCamera()
+    }
+
+    private fun mayUseCamera() = checkSelfPermission(Manifest.permission.CAMERA) == PackageManager.PERMISSION_GRANTED
+
+    private fun askForCamera() {
+        if (mayUseCamera()) {
+            session?.showCamera()
+        } else {
+            requestPermissions(arrayOf(Manifest.permission.CAMERA), ALLOW_CAMERA)
+        }
+    }
+
+    /** The camera is open only while its screen shows, and the app is in front. */
+    private fun updateCamera() {
+        val lens = state.lens
+        val surface = if (isInFront && lens != null) live.surface else null
+        if (surface === camera?.preview) return
+        camera?.close()
+        camera = surface?.let { session?.openCamera(checkNotNull(lens), it, live::displayQuarters) }
     }
 
     private fun send() {
@@ -111,7 +156,7 @@ class MainActivity : Activity() {
         session?.send(text)
     }
 
-    private fun leave() {
-        session?.leave()
+    private fun goBack() {
+        if (state.lens == null) session?.leave() else session?.hideCamera()
     }
 }

@@ -2,9 +2,11 @@ package dev.edgekit.app
 
 import android.content.Context
 import android.graphics.Bitmap
+import android.media.Image
 import android.net.Uri
 import android.os.Handler
 import android.os.Looper
+import android.view.Surface
 import dev.edgekit.Cancellation
 import dev.edgekit.Classifier
 import dev.edgekit.Detector
@@ -28,6 +30,9 @@ import org.json.JSONObject
 
 /** A file's name says enough on a phone's screen. */
 private val FOLDERS = Regex("""(?<!\S)/\S+/""")
+
+private const val LIVE_LABELS = 3
+private const val AVERAGED_FRAMES = 30
 
 private fun secondsSince(startNs: Long) = (System.nanoTime() - startNs) / 1e9
 
@@ -111,6 +116,24 @@ internal class Session(private val context: Context, private val show: (State) -
         }
     }
 
+    fun showCamera() = work { state = state.copy(lens = backLens(context), seen = null) }
+
+    fun hideCamera(reason: String? = null) = work {
+        state = state.copy(lens = null, seen = null)
+        reason?.let { add(Bubble.Notice(it)) }
+    }
+
+    /** Has the model look at the frames of a camera, until the caller closes that. */
+    fun openCamera(lens: Lens, preview: Surface, displayQuarters: () -> Int) =
+        Camera(context, lens, preview, displayQuarters, worker, ::hideCamera) { image, rotation ->
+            if (state.lens != null) {
+                runCatching { see(image, rotation) }.onFailure {
+                    state = state.copy(lens = null)
+                    report(it)
+                }
+            }
+        }
+
     fun removePhoto() = work {
         attached = null
         state = state.copy(attached = null)
@@ -180,6 +203,19 @@ internal class Session(private val context: Context, private val show: (State) -
         return reply
     }
 
+    private fun see(image: Image, rotation: Int) {
+        val start = System.nanoTime()
+        val frame = Pictures.of(image, rotation)
+        val detections = (model as? Detector)?.predict(frame).orEmpty()
+        val predictions = when (val chosen = model) {
+            is Classifier -> chosen.predict(frame, LIVE_LABELS)
+            is Segmenter -> chosen.predict(frame).predictions.take(LIVE_LABELS)
+            else -> emptyList()
+        }
+        val timesMs = (state.seen?.timesMs.orEmpty() + 1000 * secondsSince(start)).takeLast(AVERAGED_FRAMES)
+        state = state.copy(seen = Seen(predictions, detections, timesMs))
+    }
+
     private fun predict(preview: Bitmap, predictions: () -> List<Prediction>) {
         add(Bubble.Photo(preview))
         add(Bubble.Scores(timed(predictions)))
@@ -201,12 +237,14 @@ internal class Session(private val context: Context, private val show: (State) -
         state = state.copy(bubbles = state.bubbles + bubble)
     }
 
+    private fun report(failure: Throwable) {
+        state = state.copy(status = "Failed")
+        add(Bubble.Notice((failure.message ?: "$failure").replace(FOLDERS, "")))
+    }
+
     private fun work(task: () -> Unit) = worker.execute {
         state = state.copy(isBusy = true)
-        runCatching(task).onFailure {
-            state = state.copy(status = "Failed")
-            add(Bubble.Notice((it.message ?: "$it").replace(FOLDERS, "")))
-        }
+        runCatching(task).onFailure(::report)
         state = state.copy(isBusy = false, isReplying = false)
     }
 }

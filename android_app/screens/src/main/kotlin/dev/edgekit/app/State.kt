@@ -1,6 +1,7 @@
 package dev.edgekit.app
 
 import android.graphics.Bitmap
+import dev.edgekit.Detection
 import dev.edgekit.Prediction
 
 /** All that the screens show. */
@@ -12,12 +13,20 @@ internal data class State(
     val bubbles: List<Bubble> = emptyList(),
     /** The preview of a photo that goes with the next message. */
     val attached: Bitmap? = null,
+    /** Null unless the camera's screen shows. */
+    val lens: Lens? = null,
+    val seen: Seen? = null,
     val mode: Mode = Mode.CHAT,
     val status: String = "",
     val isLoaded: Boolean = false,
     val isBusy: Boolean = false,
     val isReplying: Boolean = false
 )
+
+/** What the model found in the camera's latest frame, and the times of the last few, from frame to result. */
+internal class Seen(val predictions: List<Prediction>, val detections: List<Detection>, val timesMs: List<Double>) {
+    val meanMs: Double get() = timesMs.average()
+}
 
 internal sealed interface Bubble {
     data class Question(val text: String) : Bubble

@@ -33,7 +33,7 @@ import org.robolectric.shadows.ShadowPowerManager
 /** The real framework classes and the real runtime, on the bundles of tests/android/vectors.py. */
 @RunWith(RobolectricTestRunner::class)
 @GraphicsMode(GraphicsMode.Mode.NATIVE)
-@Config(sdk = [35], manifest = Config.NONE)
+@Config(sdk = [35], manifest = Config.NONE, shadows = [FedReader::class]) // As OnScreen's, to share its sandbox.
 class AppTest {
     private val context = RuntimeEnvironment.getApplication()
     private val vectors = File(System.getProperty("vectors")!!)

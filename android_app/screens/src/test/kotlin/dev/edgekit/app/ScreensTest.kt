@@ -2,77 +2,21 @@ package dev.edgekit.app
 
 import android.app.Activity
 import android.content.Intent
-import android.graphics.Bitmap
-import android.graphics.Canvas
 import android.graphics.Color
 import android.net.Uri
 import android.os.BatteryManager
 import android.os.PowerManager
 import android.view.View
-import android.view.ViewGroup
-import android.widget.TextView
-import java.io.File
-import java.util.concurrent.TimeUnit
 import kotlin.test.Test
 import kotlin.test.assertContains
 import kotlin.test.assertEquals
 import kotlin.test.assertFalse
 import kotlin.test.assertTrue
 import org.json.JSONObject
-import org.junit.runner.RunWith
-import org.robolectric.Robolectric
-import org.robolectric.RobolectricTestRunner
 import org.robolectric.RuntimeEnvironment
 import org.robolectric.Shadows.shadowOf
-import org.robolectric.android.controller.ActivityController
-import org.robolectric.annotation.Config
-import org.robolectric.annotation.GraphicsMode
-import org.robolectric.shadows.ShadowLooper
 
-/** The screens as a user works them, on real bundles. Each is drawn into the folder of the vectors, as screen-NAME.png. */
-@RunWith(RobolectricTestRunner::class)
-@GraphicsMode(GraphicsMode.Mode.NATIVE)
-@Config(sdk = [35], manifest = Config.NONE, qualifiers = "w360dp-h680dp-xhdpi")
-class ScreensTest {
-    private val context = RuntimeEnvironment.getApplication()
-    private val vectors = File(System.getProperty("vectors")!!)
-    private lateinit var controller: ActivityController<MainActivity>
-    private val app get() = controller.get()
-
-    /** All the text that a user can see. */
-    private val words get() = wordsIn(app.window.decorView)
-
-    private fun wordsIn(view: View): String = when {
-        !view.isShowing -> ""
-        view is ViewGroup -> (0 until view.childCount).joinToString("") { wordsIn(view.getChildAt(it)) }
-        else -> (view as? TextView)?.let { "${it.text}\n" }.orEmpty()
-    }
-
-    private fun await(condition: () -> Boolean) {
-        val deadline = System.currentTimeMillis() + 60_000
-        while (!condition()) {
-            check(System.currentTimeMillis() < deadline) { "it never happened: $words" }
-            Thread.sleep(5)
-            ShadowLooper.idleMainLooper()
-        }
-    }
-
-    private fun shelve(bundle: String, name: String = bundle) =
-        File(context.getExternalFilesDir(null), name).also { vectors.resolve(bundle).copyRecursively(it) }
-
-    private fun start() {
-        controller = Robolectric.buildActivity(MainActivity::class.java)
-        app.setTheme(android.R.style.Theme_Material_Light_NoActionBar)
-        controller.setup()
-        await { app.state.shelf != null && !app.state.isBusy }
-    }
-
-    private fun openFirst() {
-        start()
-        app.models.cards.getChildAt(0).performClick()
-        await { app.state.chosen != null && !app.state.isBusy }
-    }
-
+class ScreensTest : OnScreen() {
     private fun ask(text: String) {
         app.chat.input.setText(text)
         app.chat.send.performClick()
@@ -88,16 +32,6 @@ class ScreensTest {
         button.performClick()
         val answer = Intent().setData(Uri.fromFile(vectors.resolve(photo)))
         shadowOf(app).run { receiveResult(nextStartedActivity, Activity.RESULT_OK, answer) }
-    }
-
-    /** Returns how bright the page is, from 0 to 1. */
-    private fun draw(name: String): Float {
-        repeat(3) { ShadowLooper.idleMainLooper(20, TimeUnit.MILLISECONDS) }
-        val root = app.window.decorView
-        val picture = Bitmap.createBitmap(root.width, root.height, Bitmap.Config.ARGB_8888)
-        root.draw(Canvas(picture))
-        vectors.resolve("screen-$name.png").outputStream().use { picture.compress(Bitmap.CompressFormat.PNG, 100, it) }
-        return Color.luminance(picture.getPixel(2, 2))
     }
 
     private fun goDark() {
