@@ -126,10 +126,12 @@ def float_classifier(network, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def shapes_onnx(float_classifier):
+def shapes_onnx(network, tmp_path_factory):
     """As a source, with the options that it needs."""
     options = {"preprocess": shapes.PREPROCESS, "labels": shapes.CLASSES}
-    return {"source": float_classifier / "model.onnx", **options}
+    output = tmp_path_factory.mktemp("shapes-onnx")
+    made = edgekit.convert(network, target="onnx", quant="f32", output=output, **options)
+    return {"source": made.bundle / "model.onnx", **options}
 
 
 @pytest.fixture(scope="session")

@@ -1,11 +1,12 @@
 """The manifest's records for pictures and for models of one graph."""
 
+import math
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
-from edgekit.bundle.record import BundlePath, Record
+from edgekit.bundle.record import BundlePath, Record, Sha256
 
 MAX_SIDE = 8192
 MAX_TILES = 8
@@ -206,6 +207,29 @@ class Expected(Record):
     values: list[float]
 
 
+class Pattern(Record):
+    """An input that needs no decoder: float32 values, repeated until they fill the shape."""
+
+    shape: Annotated[list[PositiveInt], Field(max_length=7)]
+    values: Annotated[list[float], Field(min_length=1)]
+
+    @model_validator(mode="after")
+    def _fits_in_memory(self) -> "Pattern":
+        if math.prod(self.shape) > 1 << 28:
+            raise ValueError("the shape has over 2^28 values")
+        return self
+
+
+class RecordedBits(Record):
+    """What edgekit's engine gives for some inputs, on every CPU."""
+
+    #: In the order of the part's ports.
+    inputs: list[Pattern]
+    #: Of all outputs' float32 values in that order. Processors differ in the bits of a NaN, so
+    #: each counts as infinity.
+    outputs_sha256: Sha256
+
+
 class Probe(Record):
     """An input, and what the float model gives for it."""
 
@@ -214,3 +238,5 @@ class Probe(Record):
     expected: list[Expected]
     #: The most for the norm of a device's error, over the norm of the expected values.
     max_error: float
+    #: Only a graph on edgekit's engine has these.
+    bits: RecordedBits | None = None

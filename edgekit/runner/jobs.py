@@ -23,7 +23,7 @@ from edgekit.files.text import sha256_of
 from edgekit.loading import open_to_run
 from edgekit.loose.files import is_loose, read_loose
 from edgekit.runner.protocol import Event, Finished, Job, Loaded, Started
-from edgekit.runner.workloads import Work, idle, repeated, timed
+from edgekit.runner.workloads import Work, extras, idle, repeated, timed
 from edgekit.version import __version__, installed_versions
 
 #: Distributions, by the module that an engine imports.
@@ -72,7 +72,9 @@ def run_job(job: Job, folder: Path) -> Iterator[Event]:
         )
         if job.workload != "check":
             yield from timed(job, work)
-    peak, load = peak_rss_bytes(), work.load
+        peak, load = peak_rss_bytes(), work.load
+        if job.workload == "fixed":
+            yield from extras(job, work)
     del work
     if load and job.phase_s and job.workload != "sustained":
 

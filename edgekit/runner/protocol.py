@@ -14,6 +14,8 @@ from pydantic import BaseModel, Field, RootModel, ValidationError
 from edgekit.llm.lanes.schedule import Span
 from edgekit.loose.options import LooseOptions
 
+MOST_PROFILE_RUNS = 1000
+
 
 class Job(BaseModel):
     version: Literal[1] = 1
@@ -42,6 +44,11 @@ class Job(BaseModel):
     performance_mode: str | None = None
     #: How many calls each repeat makes, for a model that is one graph.
     inferences: int = Field(default=40, ge=1, le=100_000)
+    #: After a fixed workload, a picture model takes a 1280 x 720 NV21 frame to its result:
+    #: ``inferences`` times, or as often as that begins within this time.
+    frames_s: float | None = Field(default=None, gt=0, le=3600)
+    #: After that, a model on edgekit's engine runs so many times with each layer timed.
+    profile_runs: int | None = Field(default=None, ge=1, le=MOST_PROFILE_RUNS)
     #: For a loose file: its inputs, and how long its first call may take.
     loose: LooseOptions = LooseOptions()
     #: The user's turns of each conversation. ``new_tokens`` is then the longest reply.
@@ -80,7 +87,7 @@ class Loaded(BaseModel):
     lanes: dict[str, str] = {}
     #: On edgekit's own engine, the instruction set in use.
     kernels: str | None = None
-    #: The reference's logits were compared with the manifest's hash, and are equal.
+    #: The reference's logits, or a graph's outputs, have the manifest's hash.
     equal_bits: bool = False
     #: The cores that it may run on, such as ``0-3,6``, if the system says.
     cores: str | None = None
@@ -125,6 +132,30 @@ class Inferences(BaseModel):
     warmup: bool
     start_s: float
     ends_s: list[float]
+
+
+class Frames(BaseModel):
+    """Calls from a camera's frame to the result. Each starts as the last one ends."""
+
+    event: Literal["frames"] = "frames"
+    start_s: float
+    ends_s: list[float]
+
+
+class ProfiledStep(BaseModel):
+    """One instruction of the engine, or several that it runs as one."""
+
+    layer: str
+    kind: str
+    #: The median time by phase: of an ``inference``, of the whole ``prefill``, or of one token's
+    #: ``decode``.
+    ms: dict[str, float]
+
+
+class Profile(BaseModel):
+    event: Literal["profile"] = "profile"
+    #: In the order in which they run.
+    steps: list[ProfiledStep]
 
 
 class Phase(BaseModel):
@@ -172,7 +203,9 @@ class Failed(BaseModel):
     cause: str | None = None
 
 
-Event = Started | Loaded | Trial | Inferences | Phase | Readings | Finished | Failed
+Event = (
+    Started | Loaded | Trial | Inferences | Frames | Profile | Phase | Readings | Finished | Failed
+)
 
 
 class EventLine(RootModel[Annotated[Event, Field(discriminator="event")]]):

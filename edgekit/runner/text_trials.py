@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 from functools import partial
 from pathlib import Path
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 
@@ -76,7 +77,11 @@ def load_work(job: Job, bundle: Bundle, folder: Path, threads: int) -> Work:
             trial.tile_s = session.run("encode_tile", {})["seconds"]
         return [trial]
 
-    return Work(load_s, found, repeat, fixed_steps(session, prompt, job), load)
+    def profile(runs: int) -> dict[str, Any]:
+        request = {"runs": runs, "prompt": prompt, "new_tokens": job.new_tokens}
+        return session.run("profile", request)
+
+    return Work(load_s, found, repeat, fixed_steps(session, prompt, job), load, profile=profile)
 
 
 def fixed_steps(session: Session, prompt: list[int], job: Job) -> dict[str, Step]:

@@ -1,13 +1,21 @@
 """Repeating any kind of work: for its times, for a duration, or as phases for energy."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from time import perf_counter, sleep
 from typing import Any
 
-from edgekit.errors import EdgekitError
+import numpy as np
+
+from edgekit.binding.frames import Frame
+from edgekit.errors import EdgekitError, InputError
 from edgekit.files.schema import changed
-from edgekit.runner.protocol import Event, Inferences, Job, Phase, Trial
+from edgekit.runner.protocol import Event, Frames, Inferences, Job, Phase, Profile, Trial
+
+FRAME_WIDTH, FRAME_HEIGHT = 1280, 720
+NO_PROFILE = "`profile=` needs a language model or a graph on edgekit's own engine: the cpu target."
 
 
 class WrongResults(EdgekitError):
@@ -35,6 +43,10 @@ class Work:
     steps: Mapping[str, Step]
     #: Loads the model again, and lets go of it. Not every runtime can do that alone.
     load: Callable[[], object] | None
+    #: A picture model takes a frame to its result with this.
+    predict: Callable[[Frame], object] | None = None
+    #: On edgekit's engine, this runs the library's job ``profile`` with so many runs.
+    profile: Callable[[int], Mapping[str, Any]] | None = None
 
 
 def inference_work(
@@ -51,13 +63,19 @@ def inference_work(
         return 0
 
     def repeat(number: int) -> list[Inferences]:
-        times = [perf_counter()]
-        for _ in range(job.inferences):
-            infer()
-            times.append(perf_counter())
-        return [Inferences(warmup=False, start_s=times[0], ends_s=times[1:])]
+        start_s, *ends_s = _times_of(infer, job.inferences)
+        return [Inferences(warmup=False, start_s=start_s, ends_s=ends_s)]
 
     return Work(load_s, found, repeat, {"inference": step}, load)
+
+
+def _times_of(call: Callable[[], object], count: int, most_s: float = math.inf) -> list[float]:
+    """Returns when the first call starts, and when each ends. None starts after ``most_s``."""
+    times_s = [perf_counter()]
+    while len(times_s) <= count and times_s[-1] - times_s[0] < most_s:
+        call()
+        times_s.append(perf_counter())
+    return times_s
 
 
 def repeated(name: str, step: Step, seconds: float) -> Phase:
@@ -90,3 +108,17 @@ def timed(job: Job, work: Work) -> Iterator[Event]:
         yield Phase(name="sustained", start_s=start_s, end_s=perf_counter(), **counts)
     elif job.phase_s:
         yield from (repeated(name, step, job.phase_s) for name, step in work.steps.items())
+
+
+def extras(job: Job, work: Work) -> Iterator[Event]:
+    """Times frames and layers, if the job asks for them."""
+    if job.frames_s and work.predict:
+        places = np.arange(FRAME_WIDTH * FRAME_HEIGHT * 3 // 2, dtype=np.uint32)
+        noise = (places * np.uint32(2654435761) >> 24).astype(np.uint8)
+        predict = partial(work.predict, Frame(noise, FRAME_WIDTH, FRAME_HEIGHT, "nv21"))
+        start_s, *ends_s = _times_of(predict, job.inferences, job.frames_s)
+        yield Frames(start_s=start_s, ends_s=ends_s)
+    if job.profile_runs:
+        if work.profile is None:
+            raise InputError(NO_PROFILE)
+        yield Profile.model_validate(work.profile(job.profile_runs))

@@ -45,6 +45,25 @@ def test_smollm_gives_equal_bits(phone, adb_server, tmp_path):
     assert not (phone.root / "installed.apk").exists()
 
 
+def test_a_mobilenet_gives_equal_bits_and_is_timed_with_no_app(phone, url, classifier):
+    verified = cli_json("verify", classifier, "--device", url)
+    assert (verified["equal_bits"], verified["kernels"]) == (True, "neon-dotprod")
+    flags = "--inferences", 2, "--repeats", 1, "--profile"
+    ours, pythons = (cli_json("bench", classifier, *flags, "--device", d) for d in (url, "local"))
+    assert (ours["launch"], ours["versions"]["runner"]) == ("shell", "native")
+    assert ours["frame_ms"] > 0 and ours["input_shapes"] == pythons["input_shapes"]
+    steps = [[(s["layer"], s["kind"]) for s in result["profile"]] for result in (ours, pythons)]
+    assert steps[0] == steps[1]
+    assert not (phone.root / "installed.apk").exists()
+
+
+def test_a_graph_with_other_bits_fails_in_both_runners(url, classifier, tmp_path):
+    copy = tiny.copy_of(classifier, tmp_path)
+    tiny.edit_json(copy / "edgekit.json", lambda m: m["probe"]["bits"]["inputs"][0]["values"].pop())
+    for device in (url, "local"):
+        assert "some bits" in cli_json("verify", copy, "--device", device, exit_code=3)["error"]
+
+
 def test_a_campaign_counts_as_python_does_in_every_workload(
     phone, url, talker, write_campaign, tmp_path
 ):

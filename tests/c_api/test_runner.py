@@ -7,10 +7,11 @@ from collections import Counter
 
 import pytest
 
+import edgekit
 from edgekit.native import build
 from edgekit.runner.jobs import run_job
 from edgekit.runner.protocol import Job, parse_events
-from tests.support import sanitizers, tiny
+from tests.support import graphs, sanitizers, tiny
 from tests.support.tools import run
 
 pytestmark = pytest.mark.slow
@@ -32,9 +33,9 @@ def test_the_runner_reaches_the_library_through_its_header_alone():
     "options",
     [
         {"draft": "draft", "phase_s": 0.001},
-        {"prompt_lookup": True, "prompt_tokens": 3},
+        {"prompt_lookup": True, "prompt_tokens": 3, "profile_runs": 2},
         {"clients": 3, "draft": "draft", "phase_s": 0.001},
-        {"kv_budget": 32, "kv_policy": "scored", "prompt_tokens": 300},
+        {"kv_budget": 32, "kv_policy": "scored", "prompt_tokens": 300, "profile_runs": 1},
     ],
     ids=str,
 )
@@ -53,6 +54,37 @@ def test_guessing_clients_and_eviction_count_as_in_python(
         for events in (parse_events(run(runner, tmp_path / "job")), run_job(job, tmp_path))
     )
     assert ours == pythons
+
+
+@pytest.fixture(scope="module")
+def segmenter(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("segmenter")
+    options = {"quant": "f32", "preprocess": "symmetric", "task": "segmentation"}
+    return edgekit.convert(graphs.colours(folder / "a.onnx"), output=folder / "b", **options).bundle
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"phase_s": 0.001, "frames_s": 0.001, "profile_runs": 2},
+        {"workload": "sustained", "duration_s": 1e-9, "phase_s": 0.001},
+        {"workload": "check"},
+    ],
+    ids=str,
+)
+def test_a_graph_has_pythons_events(runner, segmenter, options, tmp_path):
+    job = Job(bundle=str(segmenter), inferences=3, repeats=2, **options)
+    (tmp_path / "job").write_text(job.model_dump_json())
+
+    def counted(event):
+        kept = event.model_dump(include={"event", "name", "equal_bits", "warmup", "input_shapes"})
+        if event.event == "inferences":
+            kept["inferences"] = len(event.ends_s)
+        return kept | ({"repeats": event.repeats} if kept.get("name") == "sustained" else {})
+
+    ours = list(map(counted, parse_events(run(runner, tmp_path / "job"))))
+    assert ours == list(map(counted, run_job(job, tmp_path)))
+    assert any(event.get("equal_bits") for event in ours)
 
 
 def mutated(value, chance):
@@ -89,3 +121,17 @@ def test_a_seeded_fuzz_of_manifests_and_jobs_under_sanitizers(runner, recurrent,
         last = json.loads(done.stdout.splitlines()[-1])
         endings[last.get("message", last["event"])[-60:]] += 1
     assert endings["finished"] > 30 and len(endings) > 12, endings
+
+
+def test_a_seeded_fuzz_of_recorded_bits_under_sanitizers(runner, segmenter, tmp_path):
+    copy, chance, endings = tiny.copy_of(segmenter, tmp_path), random.Random(0), Counter()
+    whole = (copy / "edgekit.json").read_text()
+    (tmp_path / "job").write_text(json.dumps({"bundle": "copy", "workload": "check"}))
+    for _ in range(60):
+        manifest = json.loads(whole)
+        manifest["probe"]["bits"] = mutated(manifest["probe"]["bits"], chance)
+        (copy / "edgekit.json").write_text(json.dumps(manifest))
+        done = subprocess.run([runner, tmp_path / "job"], capture_output=True, text=True)
+        assert not done.stderr, done.stderr
+        endings[json.loads(done.stdout.splitlines()[-1]).get("message", "")[-30:]] += 1
+    assert len(endings) >= 3, endings

@@ -39,7 +39,7 @@ static edgekit_call tile_call(float pixels[PIXELS], size_t shift) {
 
 static const char *write_call(const struct run *run, struct sequence *sequence, edgekit_call call,
                               FILE *results) {
-    struct sequence_call one = {sequence, with_output(run, call)};
+    struct sequence_call one = {sequence, with_output(run, call), NULL};
     const char *fault = run_step(run->pool, &one, 1, NULL);
     if (!fault) {
         fwrite(one.call.output, sizeof(float), one.call.output_count, results);
@@ -139,8 +139,8 @@ static const char *step_together(const struct run *run, struct twins *all, uint3
     for (size_t n = 0, first = below(count); n < taking_part; n++) {
         struct twins *twins = all + (first + n) % count;
         edgekit_call call = random_call(run, twins);
-        together[n] = (struct sequence_call){twins->together, with_output(run, call)};
-        alone[n] = (struct sequence_call){twins->alone, with_output(run, call)};
+        together[n] = (struct sequence_call){twins->together, with_output(run, call), NULL};
+        alone[n] = (struct sequence_call){twins->alone, with_output(run, call), NULL};
     }
     const char *fault = run_step(run->pool, together, taking_part, NULL);
     for (size_t n = 0; n < taking_part; n++) {

@@ -20,7 +20,7 @@ from edgekit_converters.schemes.graph import QuantizedGraph
 from edgekit_converters.schemes.repair import rank
 from edgekit_converters.tasks.bars import Bar
 from edgekit_converters.verification.gate import BLAMED, judged
-from edgekit_converters.verification.probe import probe_input, write_probe
+from edgekit_converters.verification.probe import probe_input, with_bits, write_probe
 from edgekit_converters.verification.verifier import Verifier
 
 _FEWEST_VERIFIED = 8
@@ -62,7 +62,8 @@ def verify_graph(
     figures = {"status": "failed", **distance.figures, **vars(bar)}
     figures |= {"worst_layers": made.harms[:BLAMED]}
     result = judged(Verification.model_validate(how | figures))
-    return result, write_probe(folder, probe, truth, ours)
+    recorded = write_probe(folder, probe, truth, ours)
+    return result, recorded if compute else with_bits(recorded, folder, part, sample)
 
 
 def _within_sigmoids_steps(ours: Sample, truth: Sample, sigmoids: Set[str | None]) -> Sample:

@@ -1,4 +1,4 @@
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -29,11 +29,13 @@ _COMPARED = {
     "prefill_tokens_per_s": ("Prefill, tokens/s", 1),
     "decode_tokens_per_s": ("Decode, tokens/s", 1),
     "latency_ms": ("Latency, ms", 1),
+    "frame_ms": ("Frame to result, ms", 1),
     "load_ms": ("Load, ms", 1),
     "model_rss_bytes": ("Model's memory, MB", 1e6),
     "peak_rss_bytes": ("With libraries, MB", 1e6),
     "energy_j": ("Energy, mJ", 1e-3),
 }
+_PHASE_TITLES = {"inference": "Time, ms", "prefill": "Prefill, ms", "decode": "Decode, ms a token"}
 
 
 @click.command(cls=Command, context_settings={"show_default": True})
@@ -48,6 +50,7 @@ _COMPARED = {
 @click.option("--warmup", default=1, help="How many untimed runs come first.")
 @click.option("--rounds", type=int, help="How often each of several models runs.  [default: 5]")
 @click.option("--trace", type=click.Path(dir_okay=False), help="Write a timeline for Perfetto.")
+@click.option("--profile", is_flag=True, help="Time each layer too, on the cpu target's engine.")
 @click.option("--in-order", is_flag=True, help="Run NPU prefill in order, without overlap.")
 @loose_options
 @speedup_options
@@ -71,6 +74,8 @@ def bench(models: tuple[Path, ...], as_json: bool, **options: Any) -> None:
         _print_comparison(result)
     else:
         _print_result(result)
+        if result.profile:
+            _print_profile(result)
 
 
 def _print_result(result: "BenchResult") -> None:
@@ -84,6 +89,8 @@ def _print_result(result: "BenchResult") -> None:
         workload = f"{result.samples[0].inferences} inferences, without preprocessing"
         each = ", ".join(f"{name} {ms:,.2f} ms" for name, ms in percentiles.items())
         speeds = [("Latency", figure("latency_ms", "ms")), ("Percentiles", each)]
+        if result.frame_ms:
+            speeds.append(("Frame to result", f"{figure('frame_ms', 'ms')}, from 1280 x 720 NV21"))
     else:
         workload = f"{result.prompt_tokens} prompt tokens, then {result.new_tokens} new ones"
         workload += f", of {result.clients} clients together" if result.clients > 1 else ""
@@ -121,6 +128,24 @@ def _print_result(result: "BenchResult") -> None:
             *(("Note", flag) for flag in result.flags),
         ]
     )
+
+
+def _print_profile(result: "BenchResult") -> None:
+    from edgekit_agents.measuring.figures.profiles import by_layer, by_operation
+
+    steps = result.profile
+    totals_ms = {phase: sum(step.ms[phase] for step in steps) for phase in steps[0].ms}
+    titles = [text for phase in totals_ms for text in (_PHASE_TITLES[phase], "Share")]
+
+    def cells(times_ms: Mapping[str, float]) -> Iterator[str]:
+        for phase, ms in times_ms.items():
+            yield f"{ms:,.3f}".rjust(len(_PHASE_TITLES[phase]))
+            yield f"{ms / (totals_ms[phase] or 1):6.1%}"
+
+    for title, summed in (("Layer", by_layer), ("Operation", by_operation)):
+        rows = [*summed(steps, result.is_text).items(), ("All", totals_ms)]
+        click.echo()
+        print_table(([name, *cells(ms)] for name, ms in rows), [title, *titles])
 
 
 def _print_comparison(comparison: "Comparison") -> None:

@@ -25,7 +25,7 @@ from edgekit.common.units import counted
 def verify(bundle: Path, device: str, allow_fallback: bool, as_json: bool, **fixed: Any) -> None:
     """Check that a device computes the outputs that a bundle recorded.
 
-    A language model for the cpu target must give exactly the same bits.
+    A language model or a graph on the cpu target's engine must give exactly the same bits.
     """
     from edgekit.runner.protocol import Loaded, Started, parse_events
     from edgekit_agents.measuring.bench import run_once
@@ -53,14 +53,17 @@ def verify(bundle: Path, device: str, allow_fallback: bool, as_json: bool, **fix
         print_json({"status": "passed", "device": device, **figures, "note": outcome.message})
         return
     kl, error, facts = loaded.reference_kl, loaded.reference_error, outcome.facts
-    distance = f"KL {kl:.3g}" if kl is not None else f"an error of {error or 0:.2%}"
-    bits = "equal bits and " if loaded.equal_bits else ""
+    found = ["equal bits"] if loaded.equal_bits else []
+    if kl is not None:
+        found.append(f"KL {kl:.3g} from float")
+    elif error is not None:
+        found.append(f"an error of {error:.2%} from float")
     fallback = f", by falling back to {loaded.fallback}" if loaded.fallback else ""
     names = (facts.model, facts.soc or loaded.cpu, facts.system) if facts else (loaded.cpu,)
     cores = f" on cores {loaded.cores}" if loaded.cores else ""
     kinds = f"; the CPU has {facts.cores}" if facts and facts.cores else ""
     rows = {
-        "Verification": f"passed on {device}{fallback}, with {bits}{distance} from float",
+        "Verification": f"passed on {device}{fallback}, with {' and '.join(found)}",
         "Device": ", ".join(filter(None, names)),
         "Kernels": loaded.kernels,
         "Cores": f"{counted(loaded.threads, 'thread')}{cores}{kinds}",

@@ -58,7 +58,7 @@ class AndroidDevice(ShellDevice):
         if spec.launch == "shell" and not native_suits:
             raise DeviceError(
                 "no-runner",
-                "A shell runs language models for the cpu target, whose draft is for it too. "
+                "A shell runs only language models and graphs on the cpu target's engine. "
                 "For this one, leave out launch=shell.",
             )
         names_the_app = spec.app_file or spec.power_source == APP

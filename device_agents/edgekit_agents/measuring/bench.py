@@ -14,6 +14,7 @@ from edgekit.files.schema import changed, validate
 from edgekit.files.writing import check_writable
 from edgekit.loose.options import LooseOptions
 from edgekit.runner.protocol import Inferences, Loaded, Trial, parse_events
+from edgekit.runner.workloads import NO_PROFILE
 from edgekit_agents.devices import DeviceSpec, Settings
 from edgekit_agents.measuring.figures.comparison import compare, running_order
 from edgekit_agents.measuring.measurement import (
@@ -54,6 +55,7 @@ def _measured(
     workload: Workload,
     settings: Settings,
     energy: bool = False,
+    profile: bool = False,
 ) -> Outcome:
     measurement = Measurement(
         run_id=secrets.token_hex(8),
@@ -64,6 +66,8 @@ def _measured(
         else changed(workload, kind="latency"),
         settings=settings,
         conditions=Conditions.model_validate({"energy": energy, **_NO_WAITING}),
+        times_frames=True,
+        profile=profile,
     )
     try:
         outcome = station.run(measurement)
@@ -73,6 +77,8 @@ def _measured(
         raise InputError(outcome.message)
     if outcome.status != "ok":
         raise DeviceError(outcome.status, outcome.message)
+    if profile and outcome.result and not outcome.result.profile:
+        raise InputError("The app makes no profile. Leave out the device's options for the app.")
     return outcome
 
 
@@ -90,6 +96,7 @@ def bench(
     warmup: int = 1,
     rounds: int | None = None,
     trace: StrPath | None = None,
+    profile: bool = False,
     in_order: bool = False,
     inferences: int = 40,
     energy: bool = False,
@@ -104,7 +111,7 @@ def bench(
     A list of several gives a ``Comparison``, from ``rounds`` (5) in which each runs once. The
     attributes of both are the keys of ``--json``. ``generation`` may be ``draft``,
     ``bundled_draft``, ``prompt_lookup``, ``kv_budget`` and ``kv_policy``. ``shape``, ``fill`` and
-    ``probe_seconds`` are for loose files.
+    ``probe_seconds`` are for loose files. ``profile`` times each layer on edgekit's own engine.
     """
     paths = [Path(p) for p in ([bundle] if isinstance(bundle, str | os.PathLike) else bundle)]
     rounds = _checked_rounds(rounds, len(paths), trace)
@@ -125,13 +132,18 @@ def bench(
     _check_comparable(subjects, loose)
     if clients > 1 and not all(map(workload.fits, subjects)):
         raise InputError("`clients=` needs bundles of language models for the cpu target.")
+    if profile and len(paths) > 1:
+        raise InputError("`profile=` takes one model.")
+    if profile and not subjects[0].suits_native_runner:
+        raise InputError(NO_PROFILE)
     fixed = {"threads": threads, "cores": cores, "performance_mode": performance_mode}
     settings = validate(Settings, fixed, "The benchmark")
     outcomes = [list[Outcome]() for _ in paths]
     with closing(Station(DeviceSpec.from_url(device))) as station:
         for number in track(running_order(len(paths), rounds), f"Running on {device}"):
             name, subject = str(paths[number].expanduser().absolute()), subjects[number]
-            outcomes[number].append(_measured(station, name, subject, workload, settings, energy))
+            outcome = _measured(station, name, subject, workload, settings, energy, profile)
+            outcomes[number].append(outcome)
     if trace is not None:
         _write_last_run(Path(trace), outcomes[0][0])
     results = [[outcome.result for outcome in each if outcome.result] for each in outcomes]
@@ -167,4 +179,4 @@ def _write_last_run(path: Path, outcome: Outcome) -> None:
     if not (lanes := [event.lanes for event in events if isinstance(event, Loaded)]):
         raise InputError("`trace=` needs edgekit's own runner, and another program timed this.")
     *_, last = (event for event in events if isinstance(event, Trial | Inferences))
-    write_trace(path, last, lanes[0])
+    write_trace(path, last, lanes[0], outcome.result.profile if outcome.result else [])

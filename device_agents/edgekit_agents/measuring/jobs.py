@@ -8,18 +8,20 @@ from edgekit.bundle.manifest import MANIFEST_NAME
 from edgekit.errors import ContextOverflowError, InputError
 from edgekit.files.schema import changed
 from edgekit.files.text import digest_of, sha256_of
-from edgekit.runner.protocol import Job
+from edgekit.runner.protocol import MOST_PROFILE_RUNS, Job
 from edgekit_agents.devices import Runner
 from edgekit_agents.measuring.measurement import Measurement
 
 #: The longest sequence that the library takes with a KV budget.
 _EVICTING_CONTEXT = 2**20
+_FRAMES_S = 1
 
 
 def job_for(measurement: Measurement, runner: Runner, folder: str, phase_s: float | None) -> Job:
     """``folder`` holds the bundle or the loose file on the device."""
     workload, subject = measurement.workload, measurement.subject
     draft = {"draft": f"{folder}/{subject.generation.draft}"} if subject.generation.draft else {}
+    profiled = workload.runs if subject.is_text else workload.inferences
     job = Job(
         **subject.generation.given | draft,
         **measurement.settings.model_dump(include={"threads", "performance_mode"}),
@@ -28,6 +30,8 @@ def job_for(measurement: Measurement, runner: Runner, folder: str, phase_s: floa
         workload="fixed" if workload.kind == "latency" else workload.kind,
         repeats=workload.runs,
         phase_s=phase_s,
+        frames_s=_FRAMES_S if measurement.times_frames and subject.takes_frames else None,
+        profile_runs=min(profiled, MOST_PROFILE_RUNS) if measurement.profile else None,
         loose=subject.loose,
         **workload.model_dump(exclude={"kind", "runs"}),
     )

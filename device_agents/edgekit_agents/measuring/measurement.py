@@ -18,7 +18,7 @@ from edgekit.files.text import digest_of, sha256_of
 from edgekit.loose.files import is_loose, read_loose
 from edgekit.loose.inputs import shapes_for
 from edgekit.loose.options import LooseOptions
-from edgekit.tasks import generates_text
+from edgekit.tasks import generates_text, has_known_work
 from edgekit_agents.devices import Settings
 
 _DRAFT = Path(".draft")
@@ -68,6 +68,10 @@ class Subject(Strict):
     task: str | None = None
     #: The pixels of one tile, for a model whose latency is that of a tile.
     tile: str = ""
+    #: It is a graph whose manifest has the bits that edgekit's engine must give.
+    has_recorded_bits: bool = False
+    #: It has a ``predict`` for pictures.
+    takes_frames: bool = False
     #: Why it is measured and never chosen.
     disqualified: str = ""
     #: How a bundle is less quantized than its name says.
@@ -90,7 +94,7 @@ class Subject(Strict):
 
     @property
     def suits_native_runner(self) -> bool:
-        return self.on_own_engine and self.is_text
+        return self.on_own_engine and (self.is_text or self.has_recorded_bits)
 
     def generating(self, generation: Generation) -> "Subject":
         """Returns the same bundle with other options for generating. Its draft travels with it."""
@@ -139,6 +143,8 @@ def manifest_subject(manifest: Manifest, sha256: str) -> Subject:
         **gate.model_dump(include={"kl", "top1_agreement", "relative_error", "shortfall"}),
         task=manifest.task,
         tile="{} x {}".format(*pixels.size) if pixels else "",
+        has_recorded_bits=bool(manifest.probe and manifest.probe.bits),
+        takes_frames=bool(manifest.preprocess) and has_known_work(manifest.task),
         disqualified=", and ".join(reasons),
     )
 
@@ -214,7 +220,7 @@ class Workload(Strict):
 
     def fits(self, subject: Subject) -> bool:
         if self.clients > 1:
-            return self.kind in ("fixed", "sustained") and subject.suits_native_runner
+            return self.kind in ("fixed", "sustained") and subject.on_own_engine and subject.is_text
         if self.kind in ("fixed", "latency"):
             return subject.is_text == (self.kind == "fixed")
         if subject.kind == "endpoint":
@@ -245,3 +251,6 @@ class Measurement(Strict):
     workload: Workload
     settings: Settings
     conditions: Conditions
+    #: ``bench`` also times a picture model's frames, and on request each layer.
+    times_frames: bool = False
+    profile: bool = False

@@ -1,6 +1,7 @@
 // Every kind of job. docs/reference/runtime.md has their requests and results.
 #include "session/jobs/embedding.h"
 #include "session/jobs/predictions.h"
+#include "session/jobs/profile.h"
 #include "session/jobs/replies.h"
 #include "session/jobs/states.h"
 #include "session/jobs/texts.h"
@@ -32,6 +33,7 @@ static const struct job_kind KINDS[] = {
     {"status", NULL, status_result, "text", FEW, false},
     {"logits", start_logits, NULL, "text", MANY, false},
     {"tokens", start_tokens, NULL, "text", MANY, true},
+    {"profile", start_profile, NULL, NULL, MANY, false},
     {"encode_tile", start_tile, NULL, "text", FEW, false},
     {"embed", WITH_TEXT(start_embedding, NULL), "embedding", MANY, false},
     {"predict", start_prediction, NULL, "graph", FEW, false},

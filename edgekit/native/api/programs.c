@@ -63,7 +63,8 @@ edgekit_code edgekit_run_program(edgekit_program *program, const edgekit_call *c
                                  edgekit_error *error) {
     const char *fault = "an argument is NULL";
     if (program && call && (call->output || !call->output_count)) {
-        fault = run_step(program->pool, &(struct sequence_call){program->sequence, *call}, 1, NULL);
+        fault = run_step(program->pool, &(struct sequence_call){program->sequence, *call, NULL}, 1,
+                         NULL);
     }
     return outcome(fault, EDGEKIT_BAD_ARGUMENT, "cannot compute this", error);
 }

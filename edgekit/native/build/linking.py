@@ -153,7 +153,7 @@ def build_runner(name: str, folder: Path) -> Path:
         # Unlike `cc`, this command can be told to use every core.
         jobs = f"-j{2 * (os.cpu_count() or 1)}"
         output = "-OReleaseFast", "-fstrip", "-z", _ALIGNED, f"-femit-bin={work / RUNNER}"
-        output += "-fno-unwind-tables", "--no-eh-frame-hdr"
-        own = "-cflags", *FLAGS, "-Os", *_RUNNER_FLAGS, "--", *sources
-        zig("build-exe", jobs, *machine, *output, *objects, *own, "-lc")
+        bare = "-fno-unwind-tables", "--no-eh-frame-hdr"
+        own = "-cflags", *FLAGS, "-Os", *_RUNNER_FLAGS, "--", *map(str, sources)
+        zig("build-exe", jobs, *machine, *output, *bare, *objects, *own, "-lc")
         return (work / RUNNER).replace(folder / RUNNER)

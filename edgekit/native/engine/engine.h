@@ -37,6 +37,19 @@ void weights_close(struct weights *weights);
 // handles SIGBUS for the whole process, and does nothing outside the library for Linux.
 void weights_guard(struct weights *weights, int is_guarded);
 
+struct instruction_facts {
+    // As in the table of instructions, such as "RMS_NORM".
+    const char *kind;
+    // Neighbours that have this run as one, and the first of them gets their time.
+    int is_fused;
+    // Where a product's matrix lies in the file, in floats. It is 0 for any other kind.
+    uint64_t matrix_offset;
+};
+
+// Describes an instruction. Returns 0 if there is none of this number.
+int weights_instruction(const struct weights *weights, uint32_t number,
+                        struct instruction_facts *facts);
+
 // ---- Pools ----
 
 // Returns the number of threads that every language starts unless it is told another.
@@ -71,6 +84,8 @@ const char *sequence_restore(struct sequence *sequence, uint32_t tokens, const v
 struct sequence_call {
     struct sequence *sequence;
     edgekit_call call;
+    // NULL, or a sum for each instruction, to which a step of this call alone adds its time.
+    uint64_t *took_ns;
 };
 
 // Computes up to MOST_CALLS calls, each for another sequence of the same weights. Each matrix is

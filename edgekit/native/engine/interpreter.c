@@ -17,6 +17,21 @@ static const struct {
 #include "program/instructions.h"
 };
 
+int weights_instruction(const struct weights *weights, uint32_t number,
+                        struct instruction_facts *facts) {
+    static const char *const NAMES[] = {
+#define INSTRUCTION(kind, ...) #kind,
+#include "program/instructions.h"
+    };
+    if (number >= weights->header.instructions) {
+        return 0;
+    }
+    const struct instruction *i = weights->instructions + number;
+    *facts = (struct instruction_facts){NAMES[i->kind], WAYS[i->kind].each_token != NULL,
+                                        i->kind == PRODUCT ? i->b.offset : 0};
+    return 1;
+}
+
 struct row_run {
     const struct step *step;
     const struct instruction *end;
@@ -59,20 +74,34 @@ static void run_rows(struct step *step, const struct instruction *last) {
     step->instruction = run.end;
 }
 
+// Gives the instruction `first` the time since `*start_ns`, if the step is timed and has moved on.
+static void note_time(const struct step *step, const struct instruction *first,
+                      uint64_t *start_ns) {
+    if (step->took_ns && step->instruction > first) {
+        uint64_t end_ns = now_ns();
+        step->took_ns[first - step->weights->instructions] += end_ns - *start_ns;
+        *start_ns = end_ns;
+    }
+}
+
 const char *interpret_program(struct step *step, const _Atomic int *cancelled) {
     const struct instruction *last = end_of_program(step->weights);
     uint64_t callers_floats = use_ieee_floats();
     number_rows(step);
     step->instruction = step->weights->instructions;
+    uint64_t start_ns = step->took_ns ? now_ns() : 0;
     while (!step->fault && step->instruction < last && step->row_count) {
         if (cancelled && *cancelled) {
             step->fault = CANCELLED;
             break;
         }
+        const struct instruction *first = step->instruction;
         run_rows(step, last);
+        note_time(step, first, &start_ns);
         if (step->instruction < last) {
             WAYS[step->instruction->kind].all_tokens(step);
             step->instruction++;
+            note_time(step, step->instruction - 1, &start_ns);
         }
     }
     restore_floats(callers_floats);

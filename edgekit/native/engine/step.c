@@ -117,6 +117,7 @@ static const char *compute(struct pool *pool, const struct sequence_call *calls,
                                      .end = row + calls[n].call.tokens};
     }
     struct step step = {calls->sequence->weights, pool, .members = members, .member_count = count};
+    step.took_ns = count == 1 ? calls->took_ns : NULL;
     if (!reserve_rows(&step) || !reserve_scratch(&step) || !reserve_segment_results(&step)) {
         return OUT_OF_MEMORY;
     }
@@ -130,8 +131,9 @@ const char *rewind_rings(struct pool *pool, struct sequence *s, uint32_t slot,
     }
     uint32_t chunk = s->weights->header.chunk;
     for (uint32_t first = 0; first < slot; first += chunk) {
-        struct sequence_call again = {
-            s, {.ids = ids_of(s) + first, .tokens = MIN(slot - first, chunk), .first_slot = first}};
+        struct sequence_call again = {s, .call = {.ids = ids_of(s) + first,
+                                                  .tokens = MIN(slot - first, chunk),
+                                                  .first_slot = first}};
         if (check_call(s, &again.call)) {
             return "its windows cannot go so far back in a sequence with embeddings";
         }

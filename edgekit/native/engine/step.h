@@ -31,6 +31,8 @@ struct step {
     const char *fault;
     struct member *members;
     uint32_t member_count, row_count;
+    // As in a sequence_call.
+    uint64_t *took_ns;
     // All that follows lies in the pool's areas.
     const struct member **member_of_row;
     float *rows;

@@ -17,6 +17,11 @@ void fail_as_wrong(scope *s, const char *bundle, const char *how) {
     fail_with(s, (struct fault){EDGEKIT_NOT_FINITE, message, &CAUSE});
 }
 
+void fail_as_other_bits(scope *s, const char *bundle) {
+    fail_as_wrong(s, bundle,
+                  "its reference outputs are off by some bits, and no difference is allowed");
+}
+
 static int exit_code_of(const struct fault *fault) {
     bool is_failure = fault->code == EDGEKIT_OUT_OF_MEMORY || fault->code == EDGEKIT_NOT_FINITE;
     return is_failure ? FAILED : BAD_INPUT;

@@ -18,13 +18,18 @@ static uint64_t load_again(scope *s, const struct subject *subject) {
     return 0;
 }
 
-static void measure(scope *s, struct subject subject) {
+// Returns the peak of memory, without what frames and a profile add to it.
+static const json *measure(scope *s, scope *lasting, struct subject subject) {
+    const struct job *job = subject.job;
+    bool graph = is_graph(subject.manifest);
     const json *own_rss = peak_rss(s);
     double start_s = monotonic_s();
-    subject.model = open_for_job(s, subject.job, subject.manifest);
+    subject.model = open_for_job(s, job, subject.manifest);
     double load_s = monotonic_s() - start_s;
+    subject.inputs = graph ? probe_inputs(s, &subject) : (edgekit_tensors){0};
     struct arena *checking = inner_arena(s);
-    struct verdict verdict = check_reference(IN_ARENA(s, checking), &subject);
+    struct verdict verdict =
+        (graph ? check_graph : check_reference)(IN_ARENA(s, checking), &subject);
     clear_arena(checking);
     const edgekit_info *info = edgekit_describe(subject.model);
     SAY(s, "loaded", {"task", json_get(subject.manifest, "task")},
@@ -32,12 +37,24 @@ static void measure(scope *s, struct subject subject) {
         {"quant", json_get(subject.manifest, "quant")}, {"cpu", json_string(s, cpu_name(s))},
         {"cores", json_string(s, own_status(s, "Cpus_allowed_list"))},
         {"kernels", json_string(s, info->kernels)}, {"threads", json_integer(s, info->threads)},
-        {"context", json_integer(s, info->slots[EDGEKIT_DECODER])},
-        {"load_s", json_number(s, load_s)}, {"reference_kl", json_number(s, verdict.kl)},
+        {"context", graph ? NULL : json_integer(s, info->slots[EDGEKIT_DECODER])},
+        {"input_shapes", graph ? input_shapes(s, &subject) : NULL},
+        {"load_s", json_number(s, load_s)},
+        {"reference_kl", graph ? NULL : json_number(s, verdict.kl)},
         {"equal_bits", json_bool(s, verdict.equal_bits)}, {"libraries_rss_bytes", own_rss});
-    if (subject.job->workload != CHECK) {
+    if (job->workload != CHECK && graph) {
+        run_inferences(s, &subject);
+    } else if (job->workload != CHECK) {
         run_trials(s, &subject);
     }
+    const json *peak = peak_rss(lasting);
+    if (job->workload == FIXED && graph && job->frames_s > 0) {
+        time_frames(s, subject);
+    }
+    if (job->workload == FIXED && job->profile_runs) {
+        run_profile(s, &subject);
+    }
+    return peak;
 }
 
 static void run_job_file(scope *s, void *path) {
@@ -53,9 +70,8 @@ static void run_job_file(scope *s, void *path) {
     }
     subject.manifest = read_manifest(s, &job);
     struct arena *measuring = inner_arena(s);
-    measure(IN_ARENA(s, measuring), subject);
+    const json *peak = measure(IN_ARENA(s, measuring), s, subject);
     clear_arena(measuring);
-    const json *peak = peak_rss(s);
     if (job.phase_s > 0 && job.workload != SUSTAINED) {
         time_phase(s, "load", load_again, &subject, job.phase_s);
     }

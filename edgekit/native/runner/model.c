@@ -8,13 +8,28 @@ void expect_ok(scope *s, edgekit_code code, const edgekit_error *error) {
     }
 }
 
-const json *result_of(scope *s, edgekit_model *model, const char *kind, const json *request,
-                      int (*on_chunk)(const char *chunk, void *context), void *context) {
-    edgekit_work work = {.kind = kind, .request = json_write(s, request)};
+static const json *result_of_work(scope *s, edgekit_model *model, edgekit_work work,
+                                  int (*on_chunk)(const char *chunk, void *context),
+                                  void *context) {
     edgekit_error error;
     const char *result = NULL;
     expect_ok(s, edgekit_run(model, &work, on_chunk, context, &result, &error), &error);
     return json_read(s, result, strlen(result), (struct json_rules){.name = "The result"});
+}
+
+const json *result_of(scope *s, edgekit_model *model, const char *kind, const json *request,
+                      int (*on_chunk)(const char *chunk, void *context), void *context) {
+    edgekit_work work = {.kind = kind, .request = json_write(s, request)};
+    return result_of_work(s, model, work, on_chunk, context);
+}
+
+void run_profile(scope *s, const struct subject *subject) {
+    const json *request = JSON_OBJECT_OF(s, {"runs", json_integer(s, subject->job->profile_runs)},
+                                         {"prompt", subject->prompt},
+                                         {"new_tokens", json_integer(s, subject->job->new_tokens)});
+    edgekit_work work = {"profile", json_write(s, request), .tensors = &subject->inputs};
+    const json *result = result_of_work(s, subject->model, work, NULL, NULL);
+    SAY(s, "profile", {"steps", json_get(result, "steps")});
 }
 
 void reset_model(scope *s, edgekit_model *model) {
@@ -32,6 +47,10 @@ const json *read_manifest(scope *s, const struct job *job) {
         refuse(s, "%s was replaced after this job was planned. Start again.", job->bundle);
     }
     return json_read(s, file.bytes, file.size_bytes, (struct json_rules){.name = path});
+}
+
+bool is_graph(const json *manifest) {
+    return !IS_AMONG(json_text(json_get(manifest, "task")), "text", "embedding");
 }
 
 // Returns a context that holds the job's tokens, or 0 for the library's own choice.
@@ -63,7 +82,7 @@ edgekit_model *open_for_job(scope *s, const struct job *job, const json *manifes
         .kernels = getenv("EDGEKIT_KERNELS"),
         // Hashing would warm the device before its trials, and the reference shows damage too.
         .skip_hashes = job->workload != CHECK,
-        .settings = json_write(s, job->settings),
+        .settings = is_graph(manifest) ? NULL : json_write(s, job->settings),
     };
     edgekit_model *model = NULL;
     edgekit_error error;

@@ -106,8 +106,7 @@ struct verdict check_reference(scope *s, const struct subject *subject) {
         has_recorded_ropes(json_get(subject->manifest, "text"), info->slots[EDGEKIT_DECODER]);
     size_t size_bytes = sizeof(float) * prompt.count * info->vocab_size;
     if (verdict.equal_bits && !equal(json_text(recorded), sha256(rows, size_bytes).hex)) {
-        fail_as_wrong(s, subject->job->bundle,
-                      "its reference outputs are off by some bits, and no difference is allowed");
+        fail_as_other_bits(s, subject->job->bundle);
     }
     return verdict;
 }

@@ -15,7 +15,10 @@ enum workload { FIXED, CONVERSATION, SUSTAINED, CHECK };
 struct job {
     const char *bundle;
     enum workload workload;
-    uint32_t threads, prompt_tokens, new_tokens, clients, warmup, repeats;
+    uint32_t threads, prompt_tokens, new_tokens, clients, warmup, repeats, inferences;
+    // These two are 0 unless a profile, or the time of frames, is wanted.
+    uint32_t profile_runs;
+    double frames_s;
     // Without phases for energy, `phase_s` is 0.
     double duration_s, phase_s;
     // The draft, prompt lookup and the KV budget, as edgekit_options takes them.
@@ -36,6 +39,7 @@ int print_failure(struct fault fault);
 
 // Ends the job because this device computes something else than the bundle has recorded.
 _Noreturn void fail_as_wrong(scope *s, const char *bundle, const char *how);
+_Noreturn void fail_as_other_bits(scope *s, const char *bundle);
 
 // ---- machine.c ----
 
@@ -65,10 +69,14 @@ struct subject {
     edgekit_model *model;
     // The ids of a fixed prompt.
     const json *prompt;
+    // A graph's inputs, and the job that takes a frame to a result.
+    edgekit_tensors inputs;
+    const edgekit_work *frame;
 };
 
 // Returns the manifest, or NULL if it cannot be read. Opening the model then says why.
 const json *read_manifest(scope *s, const struct job *job);
+bool is_graph(const json *manifest);
 // The model is closed with the arena of `s`.
 edgekit_model *open_for_job(scope *s, const struct job *job, const json *manifest);
 // Fails unless the code is EDGEKIT_OK.
@@ -78,10 +86,13 @@ const json *result_of(scope *s, edgekit_model *model, const char *kind, const js
                       int (*on_chunk)(const char *chunk, void *context), void *context);
 // Makes the model forget every token.
 void reset_model(scope *s, edgekit_model *model);
+// Prints the time of each layer, on the subject's inputs or its prompt.
+void run_profile(scope *s, const struct subject *subject);
 
 // ---- reference.c ----
 
 struct verdict {
+    // A graph has none.
     double kl;
     bool equal_bits;
 };
@@ -94,9 +105,27 @@ struct verdict check_reference(scope *s, const struct subject *subject);
 // Does something once, and returns the tokens that it computed.
 typedef uint64_t activity(scope *s, const struct subject *subject);
 
+struct phase {
+    const char *name;
+    double start_s;
+    int64_t repeats;
+    uint64_t tokens;
+};
+
+// Prints a phase that ends now.
+void end_phase(scope *s, struct phase phase);
 // Repeats an activity for at least this long, and prints that as a phase.
 void time_phase(scope *s, const char *name, activity *once, const struct subject *subject,
                 double seconds);
 void run_trials(scope *s, struct subject *subject);
-// Returns an arena that is cleared with that of `s`, and that its user may clear before.
-struct arena *inner_arena(scope *s);
+
+// ---- graphs.c ----
+
+// Returns the inputs for which the manifest has recorded the outputs' hash.
+edgekit_tensors probe_inputs(scope *s, const struct subject *subject);
+const json *input_shapes(scope *s, const struct subject *subject);
+// Fails unless the outputs have that hash.
+struct verdict check_graph(scope *s, const struct subject *subject);
+void run_inferences(scope *s, const struct subject *subject);
+// Times a camera's frame on its way to the result.
+void time_frames(scope *s, struct subject subject);

@@ -16,16 +16,6 @@ struct trial {
 // How a pass's trials are printed. Those of a phase for energy are not.
 enum showing { HIDDEN, WARMUP, TIMED };
 
-static void clear_inner(void *arena) {
-    clear_arena(arena);
-}
-
-struct arena *inner_arena(scope *s) {
-    struct arena *arena = NEW(s, struct arena);
-    defer(s, clear_inner, arena);
-    return arena;
-}
-
 static int on_token(const char *chunk, void *context) {
     struct trial *trial = context;
     trial->end_s = monotonic_s();
@@ -178,21 +168,24 @@ static uint64_t decode(scope *s, const struct subject *subject) {
     return time_fixed_prompt(s, subject, subject->job->new_tokens - 1).new_tokens;
 }
 
+void end_phase(scope *s, struct phase phase) {
+    double end_s = monotonic_s();
+    SAY(s, "phase", {"name", json_string(s, phase.name)},
+        {"start_s", json_number(s, phase.start_s)}, {"end_s", json_number(s, end_s)},
+        {"repeats", json_integer(s, phase.repeats)},
+        {"tokens", json_integer(s, (int64_t)phase.tokens)});
+}
+
 void time_phase(scope *s, const char *name, activity *once, const struct subject *subject,
                 double seconds) {
     struct arena *arena = inner_arena(s);
-    double start_s = monotonic_s();
-    int64_t repeats = 0;
-    uint64_t tokens = 0;
+    struct phase phase = {name, .start_s = monotonic_s()};
     do {
-        tokens += once(IN_ARENA(s, arena), subject);
+        phase.tokens += once(IN_ARENA(s, arena), subject);
         clear_arena(arena);
-        repeats++;
-    } while (monotonic_s() - start_s < seconds);
-    double end_s = monotonic_s();
-    SAY(s, "phase", {"name", json_string(s, name)}, {"start_s", json_number(s, start_s)},
-        {"end_s", json_number(s, end_s)}, {"repeats", json_integer(s, repeats)},
-        {"tokens", json_integer(s, (int64_t)tokens)});
+        phase.repeats++;
+    } while (monotonic_s() - phase.start_s < seconds);
+    end_phase(s, phase);
 }
 
 // Repeats the reference's ids to the prompt's length. That would make guessing too easy, so with a

@@ -73,7 +73,8 @@ void compute(scope *s, job *job, struct part *part, const edgekit_call *call) {
 void compute_posted(job *const *jobs, uint32_t count) {
     struct sequence_call calls[MOST_CALLS];
     for (size_t n = 0; n < count; n++) {
-        calls[n] = (struct sequence_call){jobs[n]->posted_part->sequence, jobs[n]->posted_call};
+        calls[n] = (struct sequence_call){jobs[n]->posted_part->sequence, jobs[n]->posted_call,
+                                          jobs[n]->took_ns};
     }
     uint64_t start_ns = now_ns();
     const char *fault =

@@ -51,6 +51,8 @@ struct edgekit_job {
     uint64_t serial;
     // A fault's message passes through this, if it is set.
     const char *(*reword)(scope *s, const char *message);
+    // NULL, or where the engine adds up the time of each instruction of this job's calls.
+    uint64_t *took_ns;
 
     // The rest belongs to job.c.
     struct questions questions;

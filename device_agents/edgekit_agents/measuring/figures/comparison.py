@@ -10,7 +10,7 @@ from edgekit_agents.measuring.figures.intervals import ratio_interval
 from edgekit_agents.measuring.figures.results import BenchResult
 
 FIGURES = (
-    *("prefill_tokens_per_s", "decode_tokens_per_s", "latency_ms", "load_ms"),
+    *("prefill_tokens_per_s", "decode_tokens_per_s", "latency_ms", "frame_ms", "load_ms"),
     *("model_rss_bytes", "peak_rss_bytes", "energy_j"),
 )
 

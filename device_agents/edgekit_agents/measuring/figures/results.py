@@ -12,7 +12,18 @@ from pydantic import BaseModel
 from edgekit.common.shapes import Shapes, described_input
 from edgekit.files.schema import changed
 from edgekit.llm.lanes.schedule import idle_shares
-from edgekit.runner.protocol import Event, Finished, Inferences, Loaded, Phase, Started, Trial
+from edgekit.runner.protocol import (
+    Event,
+    Finished,
+    Frames,
+    Inferences,
+    Loaded,
+    Phase,
+    Profile,
+    ProfiledStep,
+    Started,
+    Trial,
+)
 from edgekit.tasks import generates_text
 from edgekit_agents.devices import Facts
 from edgekit_agents.measuring.figures.energy import Energy
@@ -86,6 +97,10 @@ class BenchResult(BaseModel):
     decode_tokens_per_s: float | None
     #: For a vision-language model, the encoding of one tile.
     tile_ms: float | None = None
+    #: For a picture model, from a 1280 x 720 NV21 frame to the result.
+    frame_ms: float | None = None
+    #: If it was asked for, the time of each step of the engine's program.
+    profile: list[ProfiledStep] = []
     spread: dict[str, Spread]
     peak_rss_bytes: int | None
     #: The share of that which the runner and its libraries took before the model was opened.
@@ -162,6 +177,8 @@ class Timings:
     loaded: Loaded
     samples: list[Sample]
     percentiles: dict[str, float] = field(default_factory=dict)
+    frames_ms: list[float] = field(default_factory=list)
+    profile: list[ProfiledStep] = field(default_factory=list)
     phases: list[Phase] = field(default_factory=list)
     #: All timed runs, unless a phase marks them.
     timed: Phase | None = None
@@ -175,7 +192,7 @@ class Timings:
     flags: list[str] = field(default_factory=list)
 
 
-def _latencies_ms(trial: Inferences) -> list[float]:
+def _latencies_ms(trial: Inferences | Frames) -> list[float]:
     return [1000 * (end - start) for start, end in pairwise([trial.start_s, *trial.ends_s])]
 
 
@@ -238,6 +255,10 @@ def timings_of(events: Sequence[Event], sustained: bool = False, clients: int = 
     for event in events:
         if isinstance(event, Started):
             timings.shift_s, timings.versions = event.unix_s - event.monotonic_s, event.versions
+        elif isinstance(event, Frames):
+            timings.frames_ms = _latencies_ms(event)
+        elif isinstance(event, Profile):
+            timings.profile = event.steps
         elif isinstance(event, Finished):
             timings.peak_rss_bytes = event.peak_rss_bytes
     return timings
@@ -249,6 +270,7 @@ def summarize(name: str, device: str, workload: Workload, timings: Timings) -> B
     if loaded.fallback:
         flags.append(f"It fell back to {loaded.fallback}, so these are not the target's figures.")
     series = {k: [v for s in samples if (v := getattr(s, k)) is not None] for k in _FIGURES}
+    series["frame_ms"] = timings.frames_ms
     fixed_sizes = generates_text(loaded.task) and workload.kind != "conversation"
     figures = {
         **{key: median(values) if values else None for key, values in series.items()},
@@ -278,6 +300,7 @@ def summarize(name: str, device: str, workload: Workload, timings: Timings) -> B
             "samples": samples,
             "fallback": bool(loaded.fallback),
             "lanes": timings.lanes,
+            "profile": timings.profile,
             "versions": timings.versions | loaded.versions,
             "flags": flags,
         }
@@ -291,6 +314,8 @@ def _why_not(key: str, loaded: Loaded) -> str:
         return "this runner does not report it"
     if key == "size_bytes":
         return "the model is not on this host"
+    if key == "frame_ms":
+        return "only `bench` times frames, of a bundle that takes pictures, and not in the app"
     if key == "kernels":
         return "the bundle does not run on edgekit's own engine"
     if key == "decode_tokens_per_s" and generates_text(loaded.task):
