@@ -195,6 +195,12 @@ def detector(tmp_path_factory):
     ).bundle
 
 
+def test_a_frames_boxes_are_those_of_the_upright_picture(detector):
+    model, sideways = edgekit.load(detector), np.asarray(PHOTO.rotate(90, expand=True))
+    found = model.predict(edgekit.Frame(sideways, *PHOTO.size[::-1], "rgb", 90), min_score=0.01)
+    assert found and found == model.predict(PHOTO, min_score=0.01)
+
+
 @pytest.mark.parametrize(
     ("change", "found", "confirmed"),
     [

@@ -131,6 +131,14 @@ def test_a_frame_gets_the_answer_of_its_picture(float_classifier):
         assert ours[0].score == pytest.approx(truth[0].score, abs=0.02)
 
 
+def test_every_cpu_and_number_of_threads_gives_the_same_input(float_classifier, monkeypatch):
+    frames = [Frame(noise(301 * 200 * 4), 301, 200, form, 270) for form in ("i420", "rgb", "bgra")]
+    tuned = edgekit.load(float_classifier, threads=3)
+    monkeypatch.setenv("EDGEKIT_KERNELS", "plain")
+    plain = edgekit.load(float_classifier, threads=1)
+    assert all(np.array_equal(tuned.preprocess(f), plain.preprocess(f)) for f in frames)
+
+
 def test_an_array_of_two_axes_is_grey(float_classifier):
     model, grey = edgekit.load(float_classifier), noise(96, 64)
     assert np.array_equal(model.preprocess(grey), model.preprocess(np.dstack([grey] * 3)))

@@ -8,7 +8,7 @@ import edgekit
 from edgekit.binding.library import Role
 from edgekit_converters.targets import cpu
 from edgekit_zoo.vision.drawings import drawing
-from tests.support import tiny_idefics
+from tests.support import pictures, tiny_idefics
 from tests.support.tiny_idefics import TILE
 from tests.support.tools import cli, cli_json
 
@@ -71,6 +71,20 @@ def test_a_picture_is_reused_only_if_it_is_the_same(exact):
     assert (encoded() / for_one_tile, first == other) == (2, False)
     model.reset()
     assert ask("What?", 1) == other
+
+
+def test_a_frame_is_seen_upright(exact):
+    model, picture = edgekit.load(exact), photo(50, 90)
+    sideways = np.asarray(picture.rotate(90, expand=True).convert("RGBA"))
+
+    def ask(image):
+        reply = model.generate("What?", images=image, tiles=2, max_tokens=8, reuse="messages")
+        return reply.prompt_token_ids + reply.token_ids
+
+    frames = [edgekit.Frame(sideways, 90, 50, "rgba", rotation) for rotation in (90, 270)]
+    assert ask(frames[0]) == ask(picture) != ask(frames[1]) == ask(picture.rotate(180))
+    frame, shown = pictures.sideways_frame(picture)
+    assert ask([frame])[:-8] == ask(shown)[:-8]
 
 
 def test_the_commands(reference, tmp_path):

@@ -1,7 +1,7 @@
 #include "graphs.h"
 
 #include "engine/graphs/graph.h"
-#include "pictures/results/masks.h"
+#include "pictures/outputs/masks.h"
 
 static void read_meaning(scope *s, const json *manifest, const json *part, struct meaning *meaning,
                          edgekit_info *info) {

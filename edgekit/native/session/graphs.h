@@ -2,8 +2,8 @@
 #pragma once
 
 #include "job.h"
-#include "pictures/results/boxes.h"
-#include "pictures/results/mosaic.h"
+#include "pictures/outputs/boxes.h"
+#include "pictures/outputs/mosaic.h"
 
 // Only the records of the model's task are filled in.
 struct meaning {

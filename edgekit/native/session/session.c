@@ -96,9 +96,9 @@ void inherit_session(scope *s, edgekit_model *clone, const edgekit_model *origin
 }
 
 struct decoder *decoder_of(scope *s, const edgekit_model *model) {
-    if (model->info.embedding_size) {
-        fail(s, EDGEKIT_UNSUPPORTED, "%s is not a language model: its task is embedding.",
-             model->shared->bundle.folder);
+    if (!equal(model->info.task, "text")) {
+        fail(s, EDGEKIT_UNSUPPORTED, "%s is not a language model: its task is %s.",
+             model->shared->bundle.folder, model->info.task);
     }
     check_can_compute(s, &model->parts[EDGEKIT_DECODER]);
     if (!model->session->prefixes.decoder) {

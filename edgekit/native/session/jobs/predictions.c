@@ -1,7 +1,7 @@
 #include "predictions.h"
 
-#include "pictures/results/alpha.h"
-#include "pictures/results/masks.h"
+#include "pictures/outputs/alpha.h"
+#include "pictures/outputs/masks.h"
 #include "session/graphs.h"
 
 enum { USUAL_TOP_K = 5 };

@@ -60,7 +60,7 @@ static uint32_t rows_in(scope *s, const struct detector *detector, edgekit_tenso
 }
 
 static struct columns columns_of(scope *s, const struct detector *detector, edgekit_tensors outputs,
-                             struct column column, size_t rows, size_t wanted) {
+                                 struct column column, size_t rows, size_t wanted) {
     if (!column.exists) {
         return (struct columns){0};
     }

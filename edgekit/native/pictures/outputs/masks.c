@@ -6,6 +6,19 @@ struct map {
     uint16_t *classes;
 };
 
+// `values` has a run of so many pixels for each class in turn.
+static void find_best(const float *values, size_t classes, size_t run, float *restrict highest,
+                      uint16_t *restrict best) {
+    memcpy(highest, values, run * sizeof *highest);
+    for (size_t index = 1; index < classes; index++) {
+        values += run;
+        for (size_t n = 0; n < run; n++) {
+            best[n] = values[n] > highest[n] ? (uint16_t)index : best[n];
+            highest[n] = MAX(values[n], highest[n]);
+        }
+    }
+}
+
 static struct map map_of(scope *s, const struct classes *classes, const edgekit_tensor *output) {
     uint32_t axis = classes->axis;
     if (output->rank != 4 || axis < 1 || axis > 3 || output->shape[axis] != classes->count ||
@@ -22,18 +35,11 @@ static struct map map_of(scope *s, const struct classes *classes, const edgekit_
         }
         return (struct map){size, best};
     }
-    // The output has runs of this many pixels, one run for each class in turn.
     size_t run = axis == 1 ? area : axis == 2 ? size.width : 1;
     float *highest = NEW_ARRAY(s, float, run);
-    const float *values = output->values;
-    for (uint16_t *to = best; to < best + area; to += run) {
-        for (size_t index = 0; index < classes->count; index++, values += run) {
-            for (size_t n = 0; n < run; n++) {
-                bool is_best = !index || values[n] > highest[n];
-                highest[n] = is_best ? values[n] : highest[n];
-                to[n] = is_best ? (uint16_t)index : to[n];
-            }
-        }
+    for (size_t first = 0; first < area; first += run) {
+        find_best(output->values + first * classes->count, classes->count, run, highest,
+                  best + first);
     }
     return (struct map){size, best};
 }
