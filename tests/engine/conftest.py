@@ -3,6 +3,7 @@
 import shutil
 import zlib
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -19,7 +20,7 @@ from edgekit_converters.passes.rotate import MixInner, Rotate
 from edgekit_converters.quantizers.blocks import round_to_nearest
 from edgekit_zoo.text.checkpoint import open_checkpoint
 from edgekit_zoo.text.embedding_checkpoint import open_encoder
-from tests.support import sanitizers, tiny, tiny_encoders, tiny_idefics
+from tests.support import engine_graphs, sanitizers, tiny, tiny_encoders, tiny_idefics
 
 DRIVER = Path(__file__).with_name("driver.c")
 STORED = Path(__file__).with_name("stored")
@@ -94,6 +95,17 @@ def programs(tmp_path_factory):
     # Only an earlier release writes an int8 cache with fixed scales.
     fixed = shutil.copyfile(STORED / "fixed-int8-cache/decoder.program", folder / "fixed.program")
     return [*paths, fixed, folder / "whole.program"]
+
+
+@pytest.fixture(scope="session")
+def graph_programs(tmp_path_factory):
+    folder, paths = tmp_path_factory.mktemp("graphs"), []
+    for name, arithmetic in product(engine_graphs.GRAPHS, ("FLOATS", "WIDENED", "INTEGERS")):
+        if name != "values" or arithmetic == "FLOATS":
+            paths.append(path := folder / f"{name}-{arithmetic}-graph.program")
+            source = engine_graphs.saved(folder, name)
+            engine_graphs.compiled(source, engine_graphs.GRAPHS[name][0], arithmetic, path)
+    return paths
 
 
 @pytest.fixture(scope="session")

@@ -4,7 +4,9 @@
 //
 // For each file it prints why it was refused, or "ran". One sequence writes its outputs to
 // FILE.KERNELS. Several take random steps together, and each is compared with a twin that goes
-// alone.
+// alone. A graph takes seeded inputs, with the shapes that its file holds.
+#include "engine/graphs/check.h"
+#include "engine/graphs/graph.h"
 #include "engine/weights.h"
 
 #include <stdio.h>
@@ -174,6 +176,60 @@ static const char *run_together(const struct run *run, uint32_t count) {
     return fault;
 }
 
+// ---- Graphs ----
+
+enum { MOST_INPUTS = 4, MOST_INPUT_FLOATS = 1 << 20 };
+
+static const char *compute_graph(struct pool *pool, struct graph *graph,
+                                 const struct tables *tables, FILE *results) {
+    edgekit_tensor inputs[MOST_INPUTS] = {0};
+    uint32_t count = MIN(tables->header.inputs, (uint32_t)MOST_INPUTS);
+    for (size_t n = 0; n < count; n++) {
+        size_t floats = floats_in(tables->ports + n);
+        float *values = floats <= MOST_INPUT_FLOATS ? calloc(floats, sizeof(float)) : NULL;
+        for (size_t i = 0; values && i < floats; i++) {
+            values[i] = (float)(i * 37 % 101) / 64 - 1;
+        }
+        inputs[n] = (edgekit_tensor){values, tables->ports[n].rank, {0}};
+        memcpy(inputs[n].shape, tables->ports[n].shape, sizeof inputs[n].shape);
+    }
+    // A first call with other sizes is refused, or leaves the second to work out its own again.
+    edgekit_tensors outputs;
+    inputs[0].shape[3]--;
+    graph_run(pool, graph, (edgekit_tensors){inputs, count}, &outputs, NULL);
+    inputs[0].shape[3] += 1;
+    const char *fault = graph_run(pool, graph, (edgekit_tensors){inputs, count}, &outputs, NULL);
+    for (size_t n = 0; !fault && n < outputs.count; n++) {
+        struct port port = {.rank = outputs.items[n].rank};
+        memcpy(port.shape, outputs.items[n].shape, sizeof port.shape);
+        fwrite(outputs.items[n].values, sizeof(float), floats_in(&port), results);
+    }
+    for (size_t n = 0; n < count; n++) {
+        free((void *)inputs[n].values);
+    }
+    return fault;
+}
+
+static const char *run_graph(struct pool *pool, const char *path, const char *kernels) {
+    struct graph *graph = NULL;
+    const char *fault = graph_open(path, kernels, &graph);
+    if (!fault) {
+        size_t size_bytes = 0;
+        uint8_t *file = map_file(path, &size_bytes);
+        struct tables tables = {0};
+        read_tables(file, size_bytes, &tables);
+        char name[4096];
+        snprintf(name, sizeof name, "%s.%s", path, kernels);
+        FILE *results = fopen(name, "wb");
+        fault = compute_graph(pool, graph, &tables, results);
+        fclose(results);
+        free(tables.ports);
+        unmap_file(file, size_bytes);
+    }
+    graph_close(graph);
+    return fault;
+}
+
 int main(int count, char **words) {
     struct run run = {.chunk = (uint32_t)atoi(words[3]), .tokens = (uint32_t)atoi(words[4])};
     uint32_t sequences = (uint32_t)atoi(words[5]);
@@ -182,6 +238,11 @@ int main(int count, char **words) {
         return 1;
     }
     for (int n = 6; n < count; n++) {
+        if (strstr(words[n], "graph.program")) {
+            const char *fault = run_graph(run.pool, words[n], words[1]);
+            puts(fault ? fault : "ran");
+            continue;
+        }
         run.takes_pixels = strstr(words[n], "encoder.program");
         run.takes_all = strstr(words[n], "whole.program");
         const char *fault = weights_open(words[n], words[1], &run.weights);

@@ -13,11 +13,11 @@ import pytest
 
 import edgekit
 from edgekit.binding.library import kernels_in_use, library
-from edgekit.binding.program import Program
+from edgekit.binding.program import GraphProgram, Program
 from edgekit.native import build
 from edgekit_converters.emitters.native.program import ProgramFile
 from tests.engine.conftest import DRIVER, STORED, is_of_the_engine
-from tests.support import tiny
+from tests.support import engine_graphs, tiny
 from tests.support.libraries import flags_for
 from tests.support.tools import ARM_LIBC, cli_json, program, run, unavailable
 
@@ -29,6 +29,9 @@ PIXELS = (np.arange(3 * 32 * 32) * 37 % 101 / 64 - 1).astype(np.float32)
 
 def outputs(path, threads=1, chunk=128):
     """What driver.c computes."""
+    if path.stem.endswith("graph"):
+        x = engine_graphs.seeded(engine_graphs.GRAPHS[path.stem.partition("-")[0]][0])
+        return b"".join(output.tobytes() for output in GraphProgram(path, threads=threads).run([x]))
     with path.open("rb") as file:
         width = ProgramFile(file).read()[0].output_floats
     engine = Program(path, threads=threads, capacity=TOKENS)
@@ -55,6 +58,13 @@ def expected(programs):
         return list(map(outputs, programs))
 
 
+@pytest.fixture(scope="module")
+def expected_of_graphs(graph_programs):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("EDGEKIT_KERNELS", "plain")
+        return list(map(outputs, graph_programs))
+
+
 def assert_driver_agrees(command, kernels, programs, expected, ways):
     for threads, chunk in ways:
         said = run(*command, kernels, threads, chunk, TOKENS, 1, *programs)
@@ -63,13 +73,17 @@ def assert_driver_agrees(command, kernels, programs, expected, ways):
 
 
 @pytest.mark.parametrize("kernels", ["", "avx-vnni", "avx2", "plain"])
-def test_threads_and_chunks_change_no_bit(programs, expected, kernels, monkeypatch):
+def test_threads_and_chunks_change_no_bit(
+    programs, expected, graph_programs, expected_of_graphs, kernels, monkeypatch
+):
     if kernels and not library().edgekit_kernels(kernels.encode()):
         pytest.skip(f"this CPU cannot run {kernels}")
     monkeypatch.setenv("EDGEKIT_KERNELS", kernels)
     ways = [(3, 7)] if kernels == "plain" else product((1, 2, 3), (1, 2, 7, 128))
     for threads, chunk in ways:
         assert [outputs(path, threads, chunk) for path in programs] == expected
+    for threads in 1, 2, 3, 8:
+        assert [outputs(path, threads) for path in graph_programs] == expected_of_graphs
 
 
 @pytest.fixture(scope="module")
@@ -97,11 +111,14 @@ def arm_driver(tmp_path_factory):
         ("max,sme-default-vector-length=64", "sme", "avx2"),
     ],
 )
-def test_arm_gives_the_same_bits(arm_driver, programs, expected, cpu, kernels, too_new):
+def test_arm_gives_the_same_bits(
+    arm_driver, programs, expected, graph_programs, expected_of_graphs, cpu, kernels, too_new
+):
     # qemu 7.2 computes SME's sums of byte products wrongly.
     emulator = program("qemu-execve-aarch64" if kernels == "sme" else "qemu-aarch64")
     command = emulator, "-cpu", cpu, *arm_driver
     assert_driver_agrees(command, kernels, programs, expected, [(1, 1), (2, 2), (3, 7), (2, 128)])
+    assert_driver_agrees(command, kernels, graph_programs, expected_of_graphs, [(2, 1)])
     assert run(*command, kernels, 2, 9, 20, 3, *programs).split() == ["ran"] * len(programs)
     assert "cannot run the kernels" in run(*command, too_new, 1, 1, 1, 1, programs[0])
 
@@ -109,7 +126,10 @@ def test_arm_gives_the_same_bits(arm_driver, programs, expected, cpu, kernels, t
 @pytest.mark.slow
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="these are x86's kernels")
 @pytest.mark.parametrize("kernels", ["avx2", "avx512-vnni"])
-def test_x86_gives_the_same_bits_under_sanitizers(driver, programs, expected, kernels):
+def test_x86_gives_the_same_bits_under_sanitizers(
+    driver, programs, expected, graph_programs, expected_of_graphs, kernels
+):
+    assert_driver_agrees([driver], kernels, graph_programs, expected_of_graphs, [(1, 1), (3, 1)])
     assert_driver_agrees([driver], kernels, programs, expected, [(1, 1), (2, 2), (3, 7), (2, 128)])
 
 

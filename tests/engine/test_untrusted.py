@@ -20,11 +20,11 @@ from tests.support.tools import cli_json, run, wait_until
 EDGES = [0, 1, 2, 3, 4, 8, 15, 16, 17, 32, 127, 128, 129, 4096, 2**21, 2**31, 2**32 - 1]
 
 
-def mutated(content, chance):
+def mutated(content, chance, start_at=48):
     """Changes a few words of the header or the instructions, or cuts the file short."""
-    changed, [start] = bytearray(content), struct.unpack_from("<Q", content, 48)
+    changed, [start] = bytearray(content), struct.unpack_from("<Q", content, start_at)
     for _ in range(chance.choice([1, 1, 2, 4])):
-        place = chance.choice([range(8, 56, 4), *[range(start, len(content), 4)] * 4])
+        place = chance.choice([range(8, 56, 4), *[range(start, len(content) - 3, 4)] * 4])
         [old] = struct.unpack_from("<I", changed, at := chance.choice(place))
         near = [old + 1, old - 1, old + 16, old * 2, old // 2, chance.randrange(20)]
         struct.pack_into("<I", changed, at, chance.choice(chance.choice([EDGES, near])) % 2**32)
@@ -43,6 +43,20 @@ def test_a_seeded_fuzz_of_the_loader_under_sanitizers(driver, programs, tmp_path
             outcomes.update(run(driver, kernels_in_use(), 2, 5, 16, sequences, *some).splitlines())
         list(map(os.remove, paths))
     assert outcomes["ran"] > 200 and len(outcomes) > 10, outcomes
+
+
+@pytest.mark.slow
+def test_a_seeded_fuzz_of_graphs_under_sanitizers(driver, graph_programs, tmp_path):
+    chance, outcomes = random.Random(0), Counter()
+    for program in graph_programs:
+        content = program.read_bytes()
+        paths = [tmp_path / f"{n}-{program.name}" for n in range(200)]
+        for path in paths:
+            path.write_bytes(mutated(content, chance, start_at=40))
+        kernels = kernels_in_use().replace("avx512-vnni", "avx2")  # SIMDe is slow.
+        outcomes.update(run(driver, kernels, 2, 1, 1, 1, *paths).splitlines())
+        list(map(os.remove, paths))
+    assert outcomes["ran"] > 200 and len(outcomes) > 8, outcomes
 
 
 @pytest.mark.parametrize(

@@ -70,6 +70,7 @@ _BOXES = "A detector's layout: detr, rt-detr, ssd, ssd-nms, tf-ssd, yolov5, yolo
 @click.option(
     "--output-pixels", help="The range of a picture that it gives: unit, symmetric, bytes, input."
 )
+@click.option("--keep-float", help="Layers of a graph that stay float, as diff names them: a,b*.")
 @click.option("--random-weights", is_flag=True, default=None, help="For timing: download nothing.")
 @click.option("--recipe", type=PATH, help="A YAML file of these options. Flags override it.")
 @click.option("--verify-data", type=PATH, help=_VERIFY)

@@ -26,6 +26,8 @@ from edgekit_converters.models import nodes
 #: Rows of fewer values leave most of a vector empty.
 _SHORTEST_ROW = 4
 _LARGEST_SIZE = 1 << 30
+#: An axis for which an instruction has no room gets one instruction for each of its places.
+_MOST_UNROLLED = 32
 
 
 class Builder:
@@ -175,7 +177,14 @@ class Builder:
     ) -> None:
         """Each axis has its size, and each view's stride. ``whole`` are further operands."""
         if len(axes) > AXES:
-            raise NotLowerable(f"over more than {AXES} axes")
+            (count, steps), *rest = axes
+            if not isinstance(count, int) or count > _MOST_UNROLLED:
+                raise NotLowerable(f"over more than {AXES} axes")
+            for n in range(count):
+                pairs = zip(views.items(), steps, strict=True)
+                moved = {key: replace(v, offset=v.offset + n * step) for (key, v), step in pairs}
+                self.emit_over_axes(kind, rest, moved, bounds, whole, **sizes)
+            return
         axes = [*[(1, (1,) * len(views))] * (AXES - len(axes)), *axes]
         shape = tuple(size for size, _ in axes)
         walked = {

@@ -55,11 +55,10 @@ def _whole_ending(b: Builder, ending: Ending, axis: int, out: Tensor) -> Ending:
 
 def _stored(b: Builder, node: ir.Node, weight: Weight, ending: Ending) -> tuple[Tensor, Tensor]:
     """Returns the weights as ``[groups, tiles, lines, 16]`` and terms as ``[groups, n, 16]``."""
-    key = node.name, arithmetic_of(b, node), len(ending.taken)
     made = cache(lambda: packed(weight(), b.rounded.get(str(node.name)), ending))
-    return b.file.store((key, "tiles"), lambda: made()[0]), b.file.store(
-        (key, "terms"), lambda: made()[1]
-    )
+    key = node.name, arithmetic_of(b, node)
+    terms = (np.asarray(values).tobytes() for values in (ending.scale, ending.bias, ending.operand))
+    return b.file.store(key, lambda: made()[0]), b.file.store((key, *terms), lambda: made()[1])
 
 
 def arithmetic_of(b: Builder, node: ir.Node) -> str:
@@ -160,7 +159,11 @@ def _depthwise(
         return in_tiles(np.c_[weight * ending.scale[:, None], ending.bias].astype("<f4"))
 
     out = b.fresh(out_shape(sizes, channels))
-    operands = {"out": out, "x": x, "taps": b.file.store((node.name, "taps"), taps)}
+    operands = {
+        "out": out,
+        "x": x,
+        "taps": b.file.store((node.name, ending.scale.tobytes(), ending.bias.tobytes()), taps),
+    }
     if any(nodes.kind(reader) == "GlobalAveragePool" for reader in ending.result.consumers()):
         operands["sums"] = b.row_sums[ending.result] = b.fresh([*out.shape[:2], 1, channels])
     if expansion:

@@ -66,7 +66,7 @@ class ProgramFile:
 
     def __init__(self, path: Path) -> None:
         path.write_bytes(b"")
-        self._path, self._end = path, _HEADER.size
+        self.path, self._end = path, _HEADER.size
         self._stored: dict[Hashable, Tensor] = {}
 
     def store(self, key: Hashable, make: Callable[[], Array]) -> Tensor:
@@ -103,7 +103,7 @@ class ProgramFile:
         self._write(0, _HEADER.pack(b"edgekitG", GRAPH_ARITHMETIC, buffers, *counts, self._end))
 
     def _write(self, start: int, content: bytes | memoryview) -> None:
-        with self._path.open("r+b") as file:
+        with self.path.open("r+b") as file:
             file.seek(start)
             file.write(content)
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from edgekit.binding.library import RUNTIME
 from edgekit.bundle.folder import Bundle
 from edgekit.common.progress import track
 from edgekit.errors import BundleError, InputError
@@ -14,6 +15,10 @@ from edgekit.vision.array_files import read_arrays
 from edgekit_converters.calibration.samples import InputMaker
 from edgekit_converters.evaluation.diff.comparison import Comparison
 from edgekit_converters.evaluation.diff.errors import LayerError
+from edgekit_converters.evaluation.diff.graph_programs import (
+    OTHER_LIBRARIES,
+    GraphProgramComparison,
+)
 from edgekit_converters.evaluation.recorded_source import recorded_source
 from edgekit_converters.models.placement import rectified_addends
 from edgekit_converters.models.workbench import Workbench
@@ -28,7 +33,12 @@ def graph_errors(
     manifest, bench = bundle.manifest, Workbench(scratch)
     if manifest.split:
         raise InputError("diff takes no split model. Convert the model whole, and compare that.")
-    comparison = Comparison(bundle.folder, manifest.parts[0], manifest.layers, scratch)
+    on_engine = manifest.parts[0].runtime == RUNTIME
+    comparison = (
+        None
+        if on_engine
+        else Comparison(bundle.folder, manifest.parts[0], manifest.layers, scratch)
+    )
     model, ports = (
         task_named(manifest.task).load(bundle, 1, LoadOptions()),
         manifest.parts[0].inputs,
@@ -48,10 +58,14 @@ def graph_errors(
     plain = simplified(stored, samples[0], bench, collapses=False)
     names = [name for layer in manifest.layers for name in (*layer.inputs, *layer.outputs)]
     if set(names) - {v.name for node in plain.graph for v in (*node.inputs, *node.outputs) if v}:
-        raise InputError(
-            "The installed libraries name this model's tensors differently from those that made "
-            "the bundle. Convert it again."
-        )
+        raise InputError(OTHER_LIBRARIES)
+    if comparison is None:
+        program = GraphProgramComparison(bundle, simplified(stored, samples[0], bench), scratch)
+        truths_of, shapes = bench.open(plain, watch=names), [x.shape for x in samples[0].values()]
+        for sample in track(samples, "Comparing"):
+            if [x.shape for x in sample.values()] == shapes:
+                program.add(sample, truths_of(sample))
+        return program.sums.errors()
     addends = rectified_addends(v for node in plain.graph for v in node.outputs if v.name in names)
     truths_of = bench.open(plain, watch=[*names, *addends.values()])
     for sample in track(samples, "Comparing"):

@@ -38,17 +38,6 @@ from edgekit_zoo.vision.open_sizes import open_sizes_of
 _FILE = f"{PART}.program"
 
 
-class Programs:
-    """Compiles and opens versions of one graph. They share their weights, in one file."""
-
-    def __init__(self, path: Path) -> None:
-        self._path, self._file = path, ProgramFile(path)
-
-    def open(self, model: ir.Model, rounded: Mapping[str, Rounded]) -> Run:
-        """Returns a function that runs the model, until the next is opened."""
-        return _opened(self._path, model, lower(model, self._file, rounded))
-
-
 def _part(model: ir.Model, program: Program, name: str = _FILE) -> Part:
     return Part(
         name=PART,
@@ -63,7 +52,7 @@ def _part(model: ir.Model, program: Program, name: str = _FILE) -> Part:
     )
 
 
-def _opened(path: Path, model: ir.Model, program: Program) -> Run:
+def opened(path: Path, model: ir.Model, program: Program) -> Run:
     part = _part(model, program, path.name)
     return NativeEngine(path.parent, part, threads=default_threads()).compute
 
@@ -79,14 +68,19 @@ def _narrow(rounded: Mapping[str, Rounded], bits: Mapping[str, int]) -> dict[str
 
 def _scheme(job: GraphConversion, arithmetic: str) -> GraphScheme:
     layers = [layer for layer in job.layers.values() if can_round(layer, arithmetic)]
-    rounded, programs = round_layers(job, layers, arithmetic), Programs(job.bench.path(".program"))
+    rounded, file = round_layers(job, layers, arithmetic), ProgramFile(job.bench.path(".program"))
+
+    def opener(bits: Mapping[str, int]) -> Run:
+        """All versions share one file, so each runs only until the next is opened."""
+        return opened(file.path, job.model, lower(job.model, file, _narrow(rounded, bits)))
+
     return _EngineScheme(
         lambda _: job.model,
         8,
         FLOAT_BITS,
         kept_float=job.layers.keys() - rounded.keys(),
         rounds_pixels=arithmetic == "INTEGERS",
-        opener=lambda bits: programs.open(job.model, _narrow(rounded, bits)),
+        opener=opener,
         rounded=rounded,
     )
 
@@ -113,7 +107,7 @@ def _compile(made: QuantizedGraph, recipe: Recipe, work: Workspace) -> Part:
     if job.meaning.picture_output:
         with suppress(NotLowerable):
             program = compiled(side_axes(job.meaning))
-            if is_right_when_smaller(_opened(path, job.model, program), job, job.model):
+            if is_right_when_smaller(opened(path, job.model, program), job, job.model):
                 return _part(job.model, program).with_settings(open_sides="true")
     return _part(job.model, compiled(()))
 
