@@ -97,7 +97,8 @@ def timed(job: Job, work: Work) -> Iterator[Event]:
         yield from (changed(trial, warmup=True) for trial in work.repeat(number))
     start_s, repeats, tokens, inferences = perf_counter(), 0, 0, 0
     sustained = job.workload == "sustained"
-    while perf_counter() - start_s < job.duration_s if sustained else repeats < job.repeats:
+    least_s, least_repeats = (job.duration_s, 1) if sustained else (0, job.repeats)
+    while repeats < least_repeats or perf_counter() - start_s < least_s:
         trials = work.repeat(job.warmup + repeats)
         yield from trials
         repeats += 1
