@@ -1,109 +1,224 @@
-"""Static int8 with real weights, against float and ONNX Runtime's quantize_static.
+"""edgekit's int8, made without calibration, against the fastest float and int8 of four runtimes.
 
     python -m benchmarks.vision.int8 --calibration photos/calibration --data photos/evaluation
 
-Run it on an idle Linux machine. It takes about five minutes for each model.
+Only the peers see --calibration. Their files and scores are kept in --work, so the first run takes
+about half an hour, and later ones a few minutes. Delete a model's folder there to make them again,
+as after a change of photos. Run it on an idle Linux machine.
 """
 
-import subprocess
+import json
+import os
 import sys
 import tempfile
 import warnings
 from collections.abc import Callable
-from contextlib import suppress
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import redirect_stdout
+from dataclasses import dataclass
 from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
+from typing import Any, TypeVar
+from unittest.mock import patch
 
 import click
+import numpy as np
 
 import edgekit
 from benchmarks.harness.commands import FOLDER
-from benchmarks.harness.timing import interleaved, ratio
-from edgekit.bundle.folder import open_bundle
+from benchmarks.harness.timing import interleaved, ratio, settle
+from benchmarks.peers.vision_runtimes import FLOAT, PEERS, Compute, Peer, Subject
+from benchmarks.vision.likeness import Likeness
+from edgekit.binding.library import kernels_in_use
+from edgekit.common.arrays import Array
 from edgekit.common.host import cpu_name
-from edgekit.engines.onnxruntime import onnxruntime, saturates, session_options
-from edgekit_converters.calibration.samples import InputMaker, Sample
-from edgekit_converters.tasks import graph_task
+from edgekit.native import build
 from edgekit_converters.toolchains.contained import reused_workers
 from edgekit_converters.verification.timing import latency_s
 
-MODELS = ("mobilenetv3-small", "mobilenetv3-large", "mobilenetv4-small")
-_FLOAT, _ALL_NARROW, _PEER = "cpu f32", "cpu w8a8, all layers", "peer"
-
-Compute = Callable[[Sample], Sample]
+_Result = TypeVar("_Result")
 
 
-def _make(model: str, targets: tuple[str, ...], photos: Path, work: Path) -> list[str]:
-    """Returns the names of what it made."""
-    names = []
-    for target in dict.fromkeys(("cpu", *targets)):
-        for quant, calibration in (("f32", None), ("w8a8", photos)):
-            names.append(name := f"{target} {quant}")
-            edgekit.convert(
-                model, output=work / name, target=target, quant=quant, calibration=calibration
-            )
-    with suppress(edgekit.VerificationError):
-        edgekit.convert(
-            model, output=work / _ALL_NARROW, calibration=photos, max_wide_share=0, keep=True
-        )
-    peer = sys.executable, "-m", "benchmarks.peers.quantize_static"
-    subprocess.run([*peer, work / _FLOAT, photos, work / _PEER], check=True, capture_output=True)
-    return [*names, _ALL_NARROW, _PEER]
+@dataclass(frozen=True)
+class Model:
+    title: str
+    is_seeded: bool = False
+    is_transformer: bool = False
+    #: ONNX Runtime's calibration keeps every tensor of every photo in memory.
+    calibration_photos: int = 48
 
 
-def _open(path: Path, threads: int) -> Compute:
-    if path.is_dir():
-        compute: Compute = edgekit.load(path, threads=threads).run
-        return compute
-    session = onnxruntime.InferenceSession(str(path), session_options(threads))
-    return lambda sample: {"output": session.run(None, sample)[0]}
+MODELS = {
+    "mobilenetv3-large": Model("MobileNetV3-Large"),
+    "mobilenetv3-small": Model("MobileNetV3-Small"),
+    "mobilenetv4-small": Model("MobileNetV4-Small"),
+    "efficientvit-m2": Model("EfficientViT-M2, seeded", is_seeded=True, calibration_photos=24),
+    "efficientvit-b1": Model("EfficientViT-B1, seeded", is_seeded=True, calibration_photos=24),
+    "timm/resnet50.a1_in1k": Model("ResNet-50", calibration_photos=16),
+    "google/vit-base-patch16-224": Model("ViT-B/16", is_transformer=True, calibration_photos=8),
+    "facebook/dinov2-small": Model("DINOv2-Small", is_transformer=True, calibration_photos=8),
+}
+_OURS = "edgekit"
+_SPAN_S = 0.08
 
 
-def _compare(model: str, names: list[str], work: Path, data: Path, threads: int) -> None:
-    runners = {name: _open(work / name, threads) for name in names}
-    manifest = open_bundle(work / _FLOAT).manifest
-    task, meaning = graph_task(manifest.task), manifest.meaning
-    maker = InputMaker(manifest.parts[0].inputs, manifest.preprocess)
-    photos = [(maker.sample(picture), answer) for picture, answer in task.examples(data, meaning)]
-    truths = [runners[_FLOAT](sample) for sample, _ in photos]
-    times = interleaved(runners, partial(latency_s, sample=photos[0][0], span_s=0.2), 15)
-    fastest_float = min((name for name in names if "f32" in name), key=lambda n: median(times[n]))
-    for name, run in runners.items():
-        distance, tally = task.distance(meaning), task.tally(meaning, maker.ports)
-        for (sample, answer), truth in zip(photos, truths, strict=True):
-            distance.add(outputs := run(sample), truth)
-            tally.add(None, answer, outputs, run)
-        kl, agreement, _ = distance.figures.values()
-        # A median of ratios is not the ratio of the medians, so only one row shows its time.
-        speed = ratio(times[fastest_float], times[name])
-        if name == fastest_float:
-            speed = f"{1000 * median(times[name]):.1f} ms"
-        path = work / name
-        size = open_bundle(path).size_bytes if path.is_dir() else path.stat().st_size
+@dataclass(frozen=True)
+class Row:
+    """Holds what was found for one model. The keys are the names of runners."""
+
+    title: str
+    quality: dict[str, str]
+    failures: dict[str, str]
+    times_s: dict[str, list[float]]
+
+    def fastest(self, *, is_float: bool) -> str:
+        names = (p.name for p in PEERS if p.is_float == is_float and p.name in self.times_s)
+        return min(names, key=lambda name: median(self.times_s[name]))
+
+    def gain_over(self, name: str) -> str:
+        return ratio(self.times_s[name], self.times_s[_OURS])
+
+    def ms(self, name: str) -> str:
+        return f"{1000 * median(self.times_s[name]):.2f}"
+
+
+def _apart(function: Callable[..., _Result], *arguments: Any) -> _Result:
+    """Calls a function in a new process, where a runtime may crash or leave threads behind."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def _open_ours(bundle: Path, threads: int) -> Compute:
+    run = edgekit.load(bundle, threads=threads).run
+    return lambda pixels: list(run(pixels).values())
+
+
+def _judged(peer: Peer, path: Path, likeness: Likeness, threads: int) -> str:
+    compute = peer.open(path, threads)
+    return likeness.of_float(compute) if peer.is_float else likeness.of(compute)
+
+
+def _prepared(subject: Subject, likeness: Likeness, threads: int) -> dict[str, dict[str, str]]:
+    """Makes and scores the peers' files, once. Returns each one's ``quality`` or ``failure``."""
+    record = subject.folder / "peers.json"
+    found: dict[str, dict[str, str]] = json.loads(record.read_text()) if record.exists() else {}
+    for peer in PEERS:
+        if peer.name in found or (peer.only_for_transformers and not subject.is_transformer):
+            continue
+        click.echo(f"Preparing {subject.name} for {peer.name}", err=True)
+        try:
+            if not (path := subject.folder / peer.file).exists():
+                with redirect_stdout(sys.stderr):
+                    peer.make(subject, path)
+            likeness.store()
+            found[peer.name] = {"quality": _apart(_judged, peer, path, likeness, threads)}
+        except Exception as error:  # The peers' exceptions share no narrower base.
+            found[peer.name] = {"failure": str(error).strip().partition("\n")[0] or repr(error)}
+        record.write_text(json.dumps(found, indent=1))
+    return found
+
+
+def _latency_s(compute: Compute, pixels: Array) -> float:
+    settle()
+    return latency_s(compute, pixels, _SPAN_S)
+
+
+def _race(
+    folder: Path, bundle: Path, names: list[str], pixels: Array, threads: int, rounds: int
+) -> dict[str, list[float]]:
+    warnings.simplefilter("ignore")
+    runners = {_OURS: _open_ours(bundle, threads)}
+    runners |= {p.name: p.open(folder / p.file, threads) for p in PEERS if p.name in names}
+    return interleaved(runners, partial(_latency_s, pixels=pixels), rounds)
+
+
+def _only_avx2(scratch: Path) -> dict[str, str]:
+    """Returns the environment in which a new process sees no instruction set above AVX2."""
+    source, built = Path(__file__).parents[1] / "harness/only_avx2.c", scratch / "avx2.so"
+    build.compiler("-O2", "-shared", "-mcpu=baseline", source, "-o", built)
+    return {"LD_PRELOAD": str(built), "EDGEKIT_KERNELS": "avx2"}
+
+
+def _print(rows: list[Row]) -> None:
+    click.echo("| Model | Against float | ms | Over the fastest float | Over the fastest int8 |")
+    click.echo(f"{'|---' * 5}|")
+    for row in rows:
+        floats, int8 = row.fastest(is_float=True), row.fastest(is_float=False)
+        over_float, over_int8 = (row.gain_over(name).split()[0] for name in (floats, int8))
         click.echo(
-            f"| {model if name == _FLOAT else ''} | {name} | {size / 1e6:.1f} | {agreement:.1%} "
-            f"| {tally.figures()['accuracy']:.1%} | {kl:.4f} | {speed} |"
+            f"| {row.title} | {row.quality[_OURS]} | {row.ms(_OURS)} | {over_float} {floats} "
+            f"| {over_int8} {int8} ({row.quality[int8]}) |"
         )
+    click.echo(f"\n| Model | Peer | Against float | ms | edgekit over it |\n{'|---' * 5}|")
+    for row in rows:
+        for number, name in enumerate(name for name in row.times_s if name != _OURS):
+            click.echo(
+                f"| {'' if number else row.title} | {name} | {row.quality[name]} "
+                f"| {row.ms(name)} | {row.gain_over(name)} |"
+            )
+    click.echo("\nncnn has no int8 row, as its packages lack its quantizer.")
+    for row in rows:
+        for name, cause in row.failures.items():
+            click.echo(f"{name} is left out for {row.title}: {cause}")
 
 
 @click.command(help=__doc__)
 @click.option("--calibration", required=True, type=FOLDER)
 @click.option("--data", required=True, type=FOLDER)
-@click.option("--model", "models", multiple=True, default=MODELS)
-@click.option("--target", "targets", multiple=True, default=("cpu", "litert"))
+@click.option("--model", "models", multiple=True, default=list(MODELS), type=click.Choice(MODELS))
+@click.option("--work", default="bundles/vision", type=Path, help="Keeps the peers' files.")
+@click.option("--bundles", type=Path, help="Keeps edgekit's.  [default: WORK/edgekit]")
+@click.option("--fresh", is_flag=True, help="Convert edgekit's bundles again.")
+@click.option("--only-peers", is_flag=True, help="Make and score the peers' files, and stop.")
+@click.option("--avx2", is_flag=True, help="Hide later instruction sets from all while timing.")
 @click.option("--threads", default=2)
+@click.option("--rounds", default=7)
 def main(
-    calibration: Path, data: Path, models: tuple[str, ...], targets: tuple[str, ...], threads: int
+    calibration: Path,
+    data: Path,
+    models: tuple[str, ...],
+    work: Path,
+    bundles: Path | None,
+    fresh: bool,
+    only_peers: bool,
+    avx2: bool,
+    threads: int,
+    rounds: int,
 ) -> None:
-    warnings.filterwarnings("ignore", ".*(failed its verification|slower than float)")
-    click.echo(f"{cpu_name()}{', without VNNI' * saturates()}, {threads} threads\n")
-    click.echo(f"| Model | Graph | MB | Agreement | Accuracy | KL | Speed |\n{'|---' * 7}|")
-    with reused_workers():
-        for model in models:
-            with tempfile.TemporaryDirectory() as folder:
-                names = _make(model, targets, calibration, Path(folder))
-                _compare(model, names, Path(folder), data, threads)
+    warnings.simplefilter("ignore")
+    rows = []
+    with reused_workers(), tempfile.TemporaryDirectory() as scratch:
+        environment = _only_avx2(Path(scratch)) if avx2 else {}
+        for name in models:
+            model, folder = MODELS[name], work / Path(name).name
+            folder.mkdir(parents=True, exist_ok=True)
+            traits = model.is_seeded, model.is_transformer
+            subject = Subject(name, folder, *traits, calibration, model.calibration_photos)
+            likeness = Likeness(folder / FLOAT, data, Path(scratch, "pixels.npy"), threads)
+            likeness.pixels_file.unlink(missing_ok=True)
+            peers = _prepared(subject, likeness, threads)
+            if only_peers:
+                continue
+            bundle = (bundles or work / _OURS) / folder.name
+            if fresh or not bundle.exists():
+                subject.convert(bundle, quant="w8a8")
+            quality, failures = (
+                {peer: found[key] for peer, found in peers.items() if key in found}
+                for key in ("quality", "failure")
+            )
+            likeness.store()
+            quality[_OURS] = likeness.of(_open_ours(bundle, threads))
+            with patch.dict(os.environ, environment):
+                pixels = np.array(likeness.pixels[0])
+                times_s = _apart(_race, folder, bundle, list(quality), pixels, threads, rounds)
+            rows.append(row := Row(model.title, quality, failures, times_s))
+            click.echo(f"{row.title}: {quality[_OURS]}, {row.ms(_OURS)} ms", err=True)
+    if rows:
+        kernels = "AVX2 alone (scored without that limit)" if avx2 else kernels_in_use()
+        click.echo(f"{cpu_name()}, {kernels}, {threads} threads\n")
+        _print(rows)
 
 
 if __name__ == "__main__":
