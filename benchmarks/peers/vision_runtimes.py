@@ -47,7 +47,7 @@ class Subject:
 
     def convert(self, output: Path, **options: Any) -> None:
         """Makes a bundle with edgekit, even one that fails its gate."""
-        seeded = {"random_weights": True} if self.is_seeded else {}
+        seeded: dict[str, Any] = {"random_weights": True} if self.is_seeded else {}
         with suppress(edgekit.VerificationError):
             edgekit.convert(self.name, output=output, keep=True, **options, **seeded)
 

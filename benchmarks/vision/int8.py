@@ -2,6 +2,9 @@
 
     python -m benchmarks.vision.int8 --calibration photos/calibration --data photos/evaluation
 
+Speeds are medians of the ratios of interleaved rounds. Float peers are checked to compute in
+float32. The centred cosine is that of the logits, each side less its own mean over the photos.
+
 Only the peers see --calibration. Their files and scores are kept in --work, so the first run takes
 about half an hour, and later ones a few minutes. Delete a model's folder there to make them again,
 as after a change of photos. Run it on an idle Linux machine.
@@ -32,6 +35,7 @@ from benchmarks.harness.timing import interleaved, ratio, settle
 from benchmarks.peers.vision_runtimes import FLOAT, PEERS, Compute, Peer, Subject
 from benchmarks.vision.likeness import Likeness
 from edgekit.binding.library import kernels_in_use
+from edgekit.bundle.folder import open_bundle
 from edgekit.common.arrays import Array
 from edgekit.common.host import cpu_name
 from edgekit.native import build
@@ -60,7 +64,8 @@ MODELS = {
     "google/vit-base-patch16-224": Model("ViT-B/16", is_transformer=True, calibration_photos=8),
     "facebook/dinov2-small": Model("DINOv2-Small", is_transformer=True, calibration_photos=8),
 }
-_OURS = "edgekit"
+_OURS, _FROM_FRAME, _WITH_FRAME = "edgekit", "edgekit from a frame", "mobilenetv3-large"
+_FRAME_WIDTH, _FRAME_HEIGHT = 1280, 720
 _SPAN_S = 0.08
 
 
@@ -93,6 +98,13 @@ def _apart(function: Callable[..., _Result], *arguments: Any) -> _Result:
 def _open_ours(bundle: Path, threads: int) -> Compute:
     run = edgekit.load(bundle, threads=threads).run
     return lambda pixels: list(run(pixels).values())
+
+
+def _open_camera(bundle: Path, threads: int) -> Compute:
+    """Goes from a new frame, on its side as a phone's sensor gives it, to the best label."""
+    model, sides = edgekit.load(bundle, threads=threads), (_FRAME_WIDTH, _FRAME_HEIGHT)
+    data = np.random.default_rng(0).bytes(_FRAME_WIDTH * _FRAME_HEIGHT * 3 // 2)
+    return lambda _: model.predict(edgekit.Frame(data, *sides, "nv21", rotation=90), top_k=1)
 
 
 def _judged(peer: Peer, path: Path, likeness: Likeness, threads: int) -> str:
@@ -130,6 +142,8 @@ def _race(
 ) -> dict[str, list[float]]:
     warnings.simplefilter("ignore")
     runners = {_OURS: _open_ours(bundle, threads)}
+    if folder.name == _WITH_FRAME:
+        runners[_FROM_FRAME] = _open_camera(bundle, threads)
     runners |= {p.name: p.open(folder / p.file, threads) for p in PEERS if p.name in names}
     return interleaved(runners, partial(_latency_s, pixels=pixels), rounds)
 
@@ -151,9 +165,14 @@ def _print(rows: list[Row]) -> None:
             f"| {row.title} | {row.quality[_OURS]} | {row.ms(_OURS)} | {over_float} {floats} "
             f"| {over_int8} {int8} ({row.quality[int8]}) |"
         )
+    for row in (row for row in rows if _FROM_FRAME in row.times_s):
+        click.echo(
+            f"\nFrom a {_FRAME_WIDTH} \u00d7 {_FRAME_HEIGHT} NV21 frame to {row.title}'s label: "
+            f"{row.ms(_FROM_FRAME)} ms, or {row.gain_over(_FROM_FRAME)} the model's own time."
+        )
     click.echo(f"\n| Model | Peer | Against float | ms | edgekit over it |\n{'|---' * 5}|")
     for row in rows:
-        for number, name in enumerate(name for name in row.times_s if name != _OURS):
+        for number, name in enumerate(p.name for p in PEERS if p.name in row.times_s):
             click.echo(
                 f"| {'' if number else row.title} | {name} | {row.quality[name]} "
                 f"| {row.ms(name)} | {row.gain_over(name)} |"
@@ -210,6 +229,8 @@ def main(
             )
             likeness.store()
             quality[_OURS] = likeness.of(_open_ours(bundle, threads))
+            if open_bundle(bundle).manifest.verification.status == "failed":
+                quality[_OURS] += ", but fails its gate"
             with patch.dict(os.environ, environment):
                 pixels = np.array(likeness.pixels[0])
                 times_s = _apart(_race, folder, bundle, list(quality), pixels, threads, rounds)
