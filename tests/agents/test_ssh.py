@@ -104,14 +104,18 @@ def python_3_10(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_runner_installs_beside_a_jetsons_python(board, bundle, classifier, tmp_path):
+def test_the_runner_installs_beside_a_jetsons_python(
+    board, bundle, classifier, shapes_onnx, tmp_path
+):
     uv, base = [sys.executable, "-m", "uv"], python_3_10(tmp_path)
     run(*uv, "venv", "--python", base, tmp_path / "env")
     python = tmp_path / "env/bin/python"
     run(*uv, "pip", "install", "--python", python, "numpy==1.26.4", "onnxruntime==1.23.*")
     before = run(*uv, "pip", "freeze", "--python", python)
     assert cli_json("verify", bundle, "--device", board.url(python))["status"] == "passed"
-    versions = cli_json("verify", classifier, "--device", board.url(python))["versions"]
+    assert cli_json("verify", classifier, "--device", board.url(python))["equal_bits"]
+    on_onnx = shapes_onnx["source"].parent
+    versions = cli_json("verify", on_onnx, "--device", board.url(python))["versions"]
     kept = [versions[key][:4] for key in ("python", "numpy", "onnxruntime")]
     assert kept == ["3.10", "1.26", "1.23"]
     assert run(*uv, "pip", "freeze", "--python", python) == before

@@ -82,8 +82,9 @@ def _print_result(result: "BenchResult") -> None:
     def figure(name: str, unit: str) -> str:
         if name in result.unmeasured:
             return f"not measured: {result.unmeasured[name]}"
-        spread = result.spread[name]
-        return f"{getattr(result, name):,.1f} {unit} ({spread.min:,.1f} to {spread.max:,.1f})"
+        value, spread = getattr(result, name), result.spread[name]
+        form = ",.2f" if value < 10 else ",.1f"
+        return f"{value:{form}} {unit} ({spread.min:{form}} to {spread.max:{form}})"
 
     if percentiles := result.latency_percentiles_ms:
         workload = f"{result.samples[0].inferences} inferences, without preprocessing"
