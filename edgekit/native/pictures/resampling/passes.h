@@ -45,27 +45,24 @@ INLINE u8x32 late_pairs(u8x32 one, u8x32 other) {
 enum { LEVEL_BITS = 5 };
 
 struct colours {
-    int16_t luma, red_of_v, green_of_u, green_of_v, blue_of_u, offset;
+    int16_t luma, red_of_v, green_of_u, green_of_v, blue_of_u;
+    // The level of a Y of 128, and half a level for rounding.
+    int16_t offset;
 };
 
 static const struct colours COLOURS[] = {
-    [EDGEKIT_FULL_RANGE] = {8192, 11485, -2819, -5850, 14516, 16},
-    [EDGEKIT_LIMITED_RANGE] = {9539, 13075, -3209, -6660, 16525, 17 - 596},
+    [EDGEKIT_FULL_RANGE] = {8192, 11485, -2819, -5850, 14516, 4096 + 16},
+    [EDGEKIT_LIMITED_RANGE] = {9539, 13075, -3209, -6660, 16525, 4173 + 17},
 };
 
-// These two take samples in the high byte of each lane.
-INLINE i16x16 of_chroma(i16x16 samples, int16_t factor) {
-    return CONVERTED(CONVERTED(samples, i32x16) * (int32_t)factor >> 16, i16x16);
+// Takes a sample in the high byte of each lane, and multiplies its distance from 128.
+INLINE i16x16 product_of(u16x16 samples, int16_t factor) {
+    i32x16 centred = CONVERTED((i16x16)(samples ^ 0x8000), i32x16);
+    return CONVERTED(centred * (int32_t)factor >> 16, i16x16);
 }
 
-INLINE i16x16 of_luma(u16x16 samples, int16_t factor) {
-    typedef uint32_t u32x16 __attribute__((vector_size(64)));
-    return CONVERTED(CONVERTED(samples, u32x16) * (uint32_t)(uint16_t)factor >> 16, i16x16);
-}
-
-INLINE i16x16 chroma_at(const uint8_t *from, size_t pixel_stride) {
-    u16x16 samples = pixel_stride == 1 ? (u16x16)levels_at(from) : (u16x16)bytes_at(from);
-    return (i16x16)(samples << 8 ^ 0x8000);
+INLINE u16x16 chroma_at(const uint8_t *from, size_t pixel_stride) {
+    return (pixel_stride == 1 ? (u16x16)levels_at(from) : (u16x16)bytes_at(from)) << 8;
 }
 
 // An even pixel and the odd one after it share a lane, as they share their U and V.
@@ -85,20 +82,20 @@ INLINE void store_levels(i16x16 even, i16x16 odd, uint8_t *to) {
 }
 
 struct samples {
-    const uint8_t *pixels, *u, *v;
+    const uint8_t *y, *u, *v;
 };
 
 // Colours are clipped before they are mixed. Mixing Y, U and V would be off beside saturated ones.
 INLINE void read_yuv(struct samples from, size_t pixel_stride, struct colours colours,
                      struct block *to) {
-    u16x16 luma = (u16x16)bytes_at(from.pixels);
-    i16x16 even = of_luma(luma << 8, colours.luma) + colours.offset;
-    i16x16 odd = of_luma(luma & 0xFF00, colours.luma) + colours.offset;
-    i16x16 u = chroma_at(from.u, pixel_stride);
-    i16x16 v = chroma_at(from.v, pixel_stride);
-    i16x16 red = of_chroma(v, colours.red_of_v);
-    i16x16 green = of_chroma(u, colours.green_of_u) + of_chroma(v, colours.green_of_v);
-    i16x16 blue = of_chroma(u, colours.blue_of_u);
+    u16x16 luma = (u16x16)bytes_at(from.y);
+    i16x16 even = product_of(luma << 8, colours.luma) + colours.offset;
+    i16x16 odd = product_of(luma & 0xFF00, colours.luma) + colours.offset;
+    u16x16 u = chroma_at(from.u, pixel_stride);
+    u16x16 v = chroma_at(from.v, pixel_stride);
+    i16x16 red = product_of(v, colours.red_of_v);
+    i16x16 green = product_of(u, colours.green_of_u) + product_of(v, colours.green_of_v);
+    i16x16 blue = product_of(u, colours.blue_of_u);
     store_levels(even + red, odd + red, to->channels[0]);
     store_levels(even + green, odd + green, to->channels[1]);
     store_levels(even + blue, odd + blue, to->channels[2]);
@@ -134,35 +131,52 @@ static void read_with_alpha(const struct passing *passing, const uint8_t *restri
     }
 }
 
+// Returns the first bytes of a row's rest, in `spare` if a vector would read past them.
+INLINE const uint8_t *readable(const uint8_t *from, size_t size_bytes, bool is_last,
+                               uint8_t *spare) {
+    return is_last ? memcpy(spare, from, size_bytes) : from;
+}
+
+INLINE void read_frame(const struct passing *passing, size_t x, struct stretch rows, bool is_last,
+                       struct block *to) {
+    const edgekit_chroma chroma = passing->chroma;
+    const struct colours colours = COLOURS[passing->picture.range];
+    const uint8_t *luma = passing->picture.pixels + x;
+    const size_t stride = stride_of(&passing->picture);
+    const size_t left = passing->picture.width - x;
+    const size_t chroma_bytes = (left - 1) / 2 * chroma.pixel_stride + 1;
+    uint8_t spare[CHANNELS][LANES] = {0};
+    for (size_t y = rows.first; y < rows.end; y++) {
+        size_t at = y / 2 * chroma.stride + x / 2 * chroma.pixel_stride;
+        struct samples from = {readable(luma + y * stride, left, is_last, spare[0]),
+                               readable(chroma.u + at, chroma_bytes, is_last, spare[1]),
+                               readable(chroma.v + at, chroma_bytes, is_last, spare[2])};
+        read_yuv(from, chroma.pixel_stride, colours, to++);
+    }
+}
+
 // Reads LANES pixels from column `x` on, of each of some rows of the stored picture.
 static void read_blocks(const struct passing *passing, size_t x, struct stretch rows,
                         struct block *to) {
-    const edgekit_picture picture = passing->picture;
-    const edgekit_chroma chroma = passing->chroma;
-    const struct colours colours = COLOURS[picture.range];
-    const size_t stride = stride_of(&picture);
-    const size_t step = pixel_bytes(picture.format);
-    const size_t left = picture.width - x;
+    const edgekit_picture *picture = &passing->picture;
+    const size_t left = picture->width - x;
+    if (is_yuv(picture)) { // The usual case gets a loop with no calls in it.
+        if (left > LANES) {
+            read_frame(passing, x, rows, false, to);
+        } else {
+            read_frame(passing, x, rows, true, to);
+        }
+        return;
+    }
+    const size_t step = pixel_bytes(picture->format);
     uint8_t spare[LANES * (CHANNELS + 1)] = {0};
     for (size_t y = rows.first; y < rows.end; y++, to++) {
-        struct samples from = {.pixels = picture.pixels + y * stride + x * step};
-        if (is_yuv(&picture)) {
-            size_t at = y / 2 * chroma.stride + x / 2 * chroma.pixel_stride;
-            from.u = chroma.u + at;
-            from.v = chroma.v + at;
-        }
-        if (left <= LANES) { // A vector would read past the row's end.
-            from.pixels = memcpy(spare, from.pixels, left * step);
-            size_t size_bytes = (left - 1) / 2 * chroma.pixel_stride + 1;
-            from.u = from.u ? memcpy(spare + LANES, from.u, size_bytes) : NULL;
-            from.v = from.v ? memcpy(spare + LANES + LANES, from.v, size_bytes) : NULL;
-        }
-        if (from.u && from.v) {
-            read_yuv(from, chroma.pixel_stride, colours, to);
-        } else if (picture.format == EDGEKIT_RGB) {
-            read_rgb(from.pixels, to);
+        const uint8_t *from = picture->pixels + y * stride_of(picture) + x * step;
+        from = readable(from, left * step, left < LANES, spare);
+        if (picture->format == EDGEKIT_RGB) {
+            read_rgb(from, to);
         } else {
-            read_with_alpha(passing, from.pixels, to);
+            read_with_alpha(passing, from, to);
         }
     }
 }
