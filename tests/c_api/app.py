@@ -13,7 +13,7 @@ from tests.support import tiny
 
 OK, BAD_ARGUMENT, BAD_BUNDLE, UNSUPPORTED, _, CONTEXT_FULL, CANCELLED = range(7)
 DONE, CHUNK, PAUSE = range(3)
-RGB, RGBA, BGRA = range(3)
+RGB, RGBA, BGRA, NV21 = range(4)
 
 
 def _struct(**fields):
@@ -47,9 +47,11 @@ Draw = _struct(
 Picture = _struct(
     pixels=c_void_p,
     size_bytes=c_uint64,
-    **dict.fromkeys(("width", "height", "stride", "format"), c_uint32),
-    reserved=c_uint32 * 4,
+    **dict.fromkeys(("width", "height", "stride", "format", "rotation", "range"), c_uint32),
+    chroma=c_void_p,
 )
+Tensor = _struct(values=POINTER(c_float), rank=c_uint32, shape=c_uint32 * 7)
+Tensors = _struct(items=POINTER(Tensor), count=c_uint64)
 Work = _struct(
     kind=c_char_p,
     request=c_char_p,

@@ -1,6 +1,7 @@
 #include "boxes.h"
 
 #include "bundle/bundle.h"
+#include "session/decoding/weights.h"
 
 enum { MOST_CANDIDATES = 3000, MOST_BOXES = 300 };
 
@@ -73,14 +74,10 @@ static struct columns columns_of(scope *s, const struct detector *detector, edge
                                    : (struct columns){values + column.start, count / rows, 1};
 }
 
-// Offers the scores of one candidate that count.
-static void offer_row(scope *s, const struct detector *detector, const float *scores,
-                      uint32_t count, uint32_t row, float min_score, struct ranking *ranking) {
-    uint32_t best = 0;
-    for (uint32_t n = 0; !detector->keeps_every_class && n < count; n++) {
-        best = scores[n] > scores[best] ? n : best;
-    }
-    for (uint32_t n = best; n < (detector->keeps_every_class ? count : best + 1); n++) {
+// Offers those of a candidate's scores that count.
+static void offer_row(scope *s, const float *scores, struct stretch classes, uint32_t row,
+                      float min_score, struct ranking *ranking) {
+    for (uint32_t n = classes.first; n < classes.end; n++) {
         if (scores[n] >= min_score && scores[n] > 0) {
             offer(s, ranking, (struct ranked){scores[n], row, n});
         }
@@ -107,7 +104,12 @@ static struct ranking best_scores(scope *s, const struct detector *detector,
         if (detector->background < count && !detector->index.exists) {
             scores[detector->background] = -1;
         }
-        offer_row(s, detector, scores, count, row, min_score, &ranking);
+        struct stretch wanted = {0, count};
+        if (!detector->keeps_every_class) {
+            wanted.first = (uint32_t)find_peaks(scores, count, values);
+            wanted.end = wanted.first + 1;
+        }
+        offer_row(s, scores, wanted, row, min_score, &ranking);
     }
     settle_ranking(&ranking);
     return ranking;

@@ -166,6 +166,11 @@ static void fill_levels(struct line line, float *restrict levels) {
     }
 }
 
+// Until such a result is finished, its brightness lies in its red.
+static bool knows_only_brightness(const struct picture_output *output) {
+    return output->levels->channels == 1 && output->recipe->levels->channels == 1;
+}
+
 void paste_tile(scope *s, struct mosaic *mosaic, const edgekit_tensor *made) {
     const struct levels *levels = mosaic->output->levels;
     size_t scale = mosaic->output->scale;
@@ -176,11 +181,12 @@ void paste_tile(scope *s, struct mosaic *mosaic, const edgekit_tensor *made) {
                         scale * (size_t)(spans.down.first - spans.down.start) * from.down +
                         scale * (size_t)(spans.across.first - spans.across.start) * from.across;
     size_t width = scale * (spans.across.end - spans.across.first);
+    size_t colours = knows_only_brightness(mosaic->output) ? 1 : CHANNELS;
     float *over = NEW_ARRAY(s, float, width);
     for (size_t y = 0; y < scale * (spans.down.end - spans.down.first); y++) {
         float row_opacity = opacity_at(y, scale * spans.down.blend);
         size_t faded = row_opacity < 1 ? width : MIN(scale * spans.across.blend, width);
-        for (size_t colour = 0; colour < CHANNELS; colour++) {
+        for (size_t colour = 0; colour < colours; colour++) {
             size_t channel = channel_of(levels, colour);
             fill_levels((struct line){kept + y * from.down + from.starts[colour], width,
                                       from.across, levels->mean[channel], levels->std[channel]},
@@ -214,9 +220,11 @@ static void add_colours(scope *s, const struct mosaic *mosaic, struct window win
     for (size_t y = 0; y < size.height; y++) {
         for (size_t x = 0; x < size.width; x++, plain += CHANNELS) {
             uint8_t *pixel = to.bytes + y * to.down + x * to.across;
-            int change = pixel[0] - grey_of(plain[0], plain[1], plain[2]);
+            int change = pixel[to.starts[0]] - grey_of(plain[0], plain[1], plain[2]);
             for (size_t colour = 0; colour < CHANNELS; colour++) {
-                pixel[to.starts[colour]] = (uint8_t)MIN(MAX(plain[colour] + change, 0), 255);
+                int level = plain[colour] + change;
+                level = level < 0 ? 0 : level;
+                pixel[to.starts[colour]] = (uint8_t)(level > 255 ? 255 : level);
             }
         }
     }
@@ -247,7 +255,7 @@ void finish_mosaic(scope *s, const struct mosaic *mosaic) {
         for (uint32_t left = 0; left < size.width; left += FINISHED_SIDE) {
             struct window window = {{left, MIN(left + FINISHED_SIDE, size.width)},
                                     {top, MIN(top + FINISHED_SIDE, size.height)}};
-            if (output->levels->channels == 1 && output->recipe->levels->channels == 1) {
+            if (knows_only_brightness(output)) {
                 add_colours(scratch, mosaic, window);
             }
             if (mosaic->format != EDGEKIT_RGB) {
