@@ -18,6 +18,7 @@ from edgekit_converters.emitters.graphs.endings import (
     with_affine,
 )
 from edgekit_converters.emitters.graphs.matrices import engine_rows, in_tiles, packed
+from edgekit_converters.emitters.graphs.program import Bounds
 from edgekit_converters.emitters.graphs.sizes import Size, product
 from edgekit_converters.emitters.graphs.table import ARITHMETICS, FUNCTIONS
 from edgekit_converters.emitters.graphs.tensors import LANES, Tensor, merged_axes
@@ -253,12 +254,21 @@ def _product_of_activations(b: Builder, node: ir.Node, left: Tensor, right: Tens
     if len(axes) > 2:
         raise NotLowerable("over more than two axes of batches")
     (groups, of_groups), (batch, of_batch) = [*[(1, (0, 0, 0))] * 2, *axes][-2:]
+    result, factor = node.outputs[0], 1.0
+    if (times := nodes.only_consumer(result)) and nodes.kind(times) == "Mul":
+        scalars = (nodes.scalar(value) for value in times.inputs)
+        if (given := next(filter(None, scalars), None)) and nodes.shape_of(
+            times.outputs[0]
+        ) == nodes.shape_of(result):
+            result, factor = times.outputs[0], given
+            b.fused.add(times)
     picture = Tensor.laid_out(0, [batch, 1, rows, inner])
     b.emit(
         "CONVOLUTION",
         window_sizes(picture) | {"groups": groups, "outputs": columns},
+        Bounds(slope=factor),
         out=_with_strides(out, of_groups[0], of_batch[0], 0, out.strides[-2], 1),
         x=_with_strides(views[1], of_groups[1], of_batch[1], 0, *views[1].strides[-2:]),
         weights=_with_strides(views[2], of_groups[2], of_batch[2], LANES, views[2].strides[-2], 1),
     )
-    b.tensors[node.outputs[0]] = out
+    b.tensors[result] = out

@@ -52,7 +52,7 @@ static void take_chunk(const struct convolution *c, struct chunk at, uint8_t *sc
     if (!own->terms.buffer) {
         float *terms = (float *)(scratch + c->plain_terms);
         for (size_t n = 0; n < (size_t)MOST_TILES * TERMS * LANES; n++) {
-            terms[n] = n / LANES % TERMS == TERM_SCALE ? 1.0F : 0.0F;
+            terms[n] = n / LANES % TERMS == TERM_SCALE ? c->run.instruction->numbers.slope : 0.0F;
         }
     }
 }

@@ -4,7 +4,7 @@
 #include "running.h"
 
 // Less than this takes about as long as handing work to another core, and waiting for it.
-enum { OPERATIONS_TO_SHARE = 4000 };
+enum { OPERATIONS_TO_SHARE = 8000 };
 
 static const struct {
     void (*compute)(struct running *run);

@@ -15,7 +15,7 @@
 // A matrix times each patch of x, whose columns are [window_y][window_x][channels]. This is a
 // convolution, a linear layer, or the product of two activations. x is first multiplied by `gate`.
 // The sums are scaled and biased by `terms`, and gain `residual`. They are then clamped by the
-// numbers, or gated by them, and pass through `function`.
+// numbers, or gated by them, and pass through `function`. Without terms, the scale is the slope.
 OPERATION(CONVOLUTION, run_convolution,
     (WINDOW_SIZES, groups, outputs, arithmetic, is_gated, function),
     (out, x, weights, terms, gate, residual),

@@ -13,6 +13,7 @@ struct patches lay_out_patches(const struct running *run, enum arithmetic arithm
     struct patches p = {arithmetic, w, x, .columns = w.window_y * w.window_x * w.channels};
     uint64_t squads = parts_in(pixels, SQUAD);
     uint64_t padded = round_up(p.columns, LANES);
+    p.offsets = lay_out(size_bytes, 2 * (uint64_t)p.columns, sizeof(size_t));
     if (arithmetic == INTEGERS) {
         p.codes = lay_out(size_bytes, squads * SQUAD, (size_t)padded);
         p.scales = lay_out(size_bytes, squads, sizeof(struct squad_scales));
@@ -21,7 +22,6 @@ struct patches lay_out_patches(const struct running *run, enum arithmetic arithm
     }
     p.pointers = lay_out(size_bytes, squads * SQUAD, sizeof(float *));
     p.squads_offsets = lay_out(size_bytes, squads, sizeof(size_t *));
-    p.offsets = lay_out(size_bytes, 2 * (uint64_t)p.columns, sizeof(size_t));
     uint64_t widened = arithmetic == WIDENED ? run->kernels->pixels.tiles * padded * LANES : 0;
     p.widened = lay_out(size_bytes, widened, sizeof(float));
     p.copies = lay_out(size_bytes, squads * SQUAD * padded, sizeof(float));
@@ -62,17 +62,17 @@ static void copy_patch(const struct patches *p, const float *picture, struct cor
     }
 }
 
-// The first table is for patches in the picture, and the second for copies.
-static void fill_offsets(const struct patches *p, size_t *offsets) {
+// Lists where each `step` columns of a patch lie in the picture, and then where they do in a copy.
+static void fill_offsets(const struct patches *p, size_t step, size_t *offsets) {
     const struct window *w = &p->window;
     const uint32_t *stride = p->x->stride;
-    size_t column = 0;
+    size_t n = 0;
     for (size_t y = 0; y < w->window_y; y++) {
         for (size_t x = 0; x < w->window_x; x++) {
             size_t tap = y * w->dilation_y * stride[2] + x * w->dilation_x * stride[3];
-            for (size_t channel = 0; channel < w->channels; channel++, column++) {
-                offsets[column] = tap + channel * stride[4];
-                offsets[p->columns + column] = column;
+            for (size_t channel = 0; channel < w->channels; channel += step, n++) {
+                offsets[n] = tap + channel * stride[4];
+                offsets[p->columns + n] = n * step;
             }
         }
     }
@@ -100,18 +100,16 @@ static bool is_inside(const struct window *w, struct corner first, struct corner
            last.x + (int64_t)(w->window_x - 1) * w->dilation_x < w->width;
 }
 
-// Points at the next squad's patches. Returns whether they are in the picture, or else copies.
-static bool find_squad(const struct patches *p, const float *picture, struct walk *walk,
-                       float *copies, const float *pixels[SQUAD]) {
+// Points at the next squad's patches in the picture, with NULL for each that reaches outside it.
+// Returns whether none does, and otherwise gives all their corners.
+static inline bool find_squad(const struct patches *p, const float *picture, struct walk *walk,
+                              const float *pixels[SQUAD], struct corner corners[SQUAD]) {
     const struct window *w = &p->window;
     const uint32_t *stride = p->x->stride;
-    bool may_stay = p->arithmetic != INTEGERS || (p->columns == w->channels && stride[4] == 1);
-    struct corner corners[SQUAD];
     struct corner first = {(int64_t)walk->y * w->stride_y - w->top,
                            (int64_t)walk->x * w->stride_x - w->left};
     struct corner last = {first.y, first.x + (int64_t)(SQUAD - 1) * w->stride_x};
-    if (may_stay && walk->left > SQUAD && walk->x + SQUAD <= w->out_width &&
-        is_inside(w, first, last)) {
+    if (walk->left >= SQUAD && walk->x + SQUAD <= w->out_width && is_inside(w, first, last)) {
         // Most squads lie in one row, and need no look at each pixel.
         const float *start = picture + first.y * stride[2] + first.x * stride[3];
         for (size_t n = 0; n < SQUAD; n++) {
@@ -121,44 +119,81 @@ static bool find_squad(const struct patches *p, const float *picture, struct wal
         next_corner(w, walk);
         return true;
     }
+    bool are_inside = true;
     for (size_t n = 0; n < SQUAD; n++) {
-        corners[n] = next_corner(w, walk);
-        may_stay = may_stay && is_inside(w, corners[n], corners[n]);
+        struct corner own = corners[n] = next_corner(w, walk);
+        pixels[n] = is_inside(w, own, own) ? picture + own.y * stride[2] + own.x * stride[3] : NULL;
+        are_inside = are_inside && pixels[n];
     }
-    for (size_t n = 0; n < SQUAD; n++) {
-        if (may_stay) {
-            pixels[n] = picture + corners[n].y * stride[2] + corners[n].x * stride[3];
-        } else {
-            float *copy = copies + n * round_up(p->columns, LANES);
-            copy_patch(p, picture, corners[n], copy);
-            pixels[n] = copy;
+    return are_inside;
+}
+
+// Puts copies in the place of a squad's patches. Those inside the picture go by their `offsets`,
+// or stay if that is NULL.
+static void copy_squad(const struct patches *p, const float *picture, const size_t *offsets,
+                       const struct corner corners[SQUAD], const float *pixels[SQUAD], float *to) {
+    for (size_t n = 0; n < SQUAD; n++, to += round_up(p->columns, LANES)) {
+        if (!pixels[n]) {
+            copy_patch(p, picture, corners[n], to);
+        }
+        for (size_t column = 0; offsets && pixels[n] && column < p->columns; column++) {
+            to[column] = pixels[n][offsets[column]];
+        }
+        pixels[n] = pixels[n] && !offsets ? pixels[n] : to;
+    }
+}
+
+static void round_patches(const struct running *run, const struct patches *p, uint8_t *scratch,
+                          const float *picture, const float *gate, struct walk walk) {
+    bool is_one_pixel = p->columns == p->window.channels;
+    bool has_vectors = p->x->stride[4] == 1 && (is_one_pixel || p->window.channels % LANES == 0);
+    size_t *offsets = (size_t *)(scratch + p->offsets);
+    if (!is_one_pixel || !has_vectors) {
+        fill_offsets(p, has_vectors ? LANES : 1, offsets);
+    }
+    size_t squads = parts_in(walk.left, SQUAD);
+    int8_t *codes = (int8_t *)scratch + p->codes;
+    struct squad squad = {.gate = gate, .columns = p->columns};
+    for (size_t n = 0; n < squads; n++, codes += SQUAD * round_up(p->columns, LANES)) {
+        struct corner corners[SQUAD];
+        bool are_inside = find_squad(p, picture, &walk, squad.x, corners);
+        for (size_t pixel = 0; has_vectors && !is_one_pixel && pixel < SQUAD; pixel++) {
+            squad.offsets[pixel] = offsets + (squad.x[pixel] ? 0 : p->columns);
+        }
+        if (!are_inside || !has_vectors) {
+            copy_squad(p, picture, has_vectors ? NULL : offsets, corners, squad.x,
+                       (float *)(scratch + p->copies));
+        }
+        run->kernels->pixels.round_squad(&squad, codes,
+                                         (struct squad_scales *)(scratch + p->scales) + n);
+    }
+}
+
+static void point_at_patches(const struct patches *p, uint8_t *scratch, const float *picture,
+                             struct walk walk) {
+    float *copies = (float *)(scratch + p->copies);
+    size_t *offsets = (size_t *)(scratch + p->offsets);
+    fill_offsets(p, 1, offsets);
+    size_t squads = parts_in(walk.left, SQUAD);
+    for (size_t n = 0; n < squads; n++) {
+        const float **pixels = (const float **)(scratch + p->pointers) + n * SQUAD;
+        struct corner corners[SQUAD];
+        bool are_inside = find_squad(p, picture, &walk, pixels, corners);
+        ((size_t **)(scratch + p->squads_offsets))[n] = offsets + (are_inside ? 0 : p->columns);
+        if (!are_inside) {
+            copy_squad(p, picture, offsets, corners, pixels, copies);
+            copies += SQUAD * round_up(p->columns, LANES);
         }
     }
-    return may_stay;
 }
 
 void take_patches(const struct running *run, const struct patches *p, uint8_t *scratch,
                   const float *x, const float *gate, uint32_t first, uint32_t end) {
     struct walk walk = {first / p->window.out_width, first % p->window.out_width, end - first};
-    size_t squad_values = SQUAD * round_up(p->columns, LANES);
-    float *copies = (float *)(scratch + p->copies);
-    size_t *offsets = (size_t *)(scratch + p->offsets);
-    if (p->arithmetic != INTEGERS) {
-        fill_offsets(p, offsets);
-    }
-    for (size_t squad = 0; squad < parts_in(end - first, SQUAD); squad++) {
-        if (p->arithmetic == INTEGERS) {
-            const float *pixels[SQUAD];
-            find_squad(p, x, &walk, copies, pixels);
-            run->kernels->pixels.round_squad(pixels, p->columns, gate,
-                                             (int8_t *)scratch + p->codes + squad * squad_values,
-                                             (struct squad_scales *)(scratch + p->scales) + squad);
-        } else {
-            const float **pixels = (const float **)(scratch + p->pointers) + squad * SQUAD;
-            bool stays = find_squad(p, x, &walk, copies, pixels);
-            ((size_t **)(scratch + p->squads_offsets))[squad] = offsets + (stays ? 0 : p->columns);
-            copies += stays ? 0 : squad_values;
-        }
+    if (p->arithmetic == INTEGERS) {
+        round_patches(run, p, scratch, x, gate, walk);
+    } else {
+        point_at_patches(p, scratch, x, walk);
     }
 }
 

@@ -52,6 +52,16 @@ enum row_summary { ROW_SOFTMAX, ROW_NORM, ROW_SUM, ROW_MEAN, ROW_LARGEST, SUMMAR
 // Pixels are rounded and multiplied in squads of so many. The last repeats its last pixel.
 enum { SQUAD = 8 };
 
+// The floats of some pixels, which are read in whole vectors.
+struct squad {
+    const float *x[SQUAD];
+    // Where each pixel's vectors lie after its x, or NULL if all pixels' follow each other.
+    const size_t *offsets[SQUAD];
+    // NULL, or a factor for each column. It goes without offsets.
+    const float *gate;
+    size_t columns;
+};
+
 // A pixel's value is about code * scale + centre, where the code is from -127 to 127.
 struct squad_scales {
     float scale[SQUAD], centre[SQUAD];
@@ -122,10 +132,8 @@ struct pixel_floats {
 struct pixel_kernels {
     // The most tiles in one product.
     uint32_t tiles;
-    // Reads whole vectors of each pixel, and of the `gate` that multiplies it unless that is NULL.
     // Each pixel takes a byte for each column, up to a multiple of 16.
-    void (*round_squad)(const float *const x[SQUAD], uint32_t columns, const float *gate,
-                        int8_t *codes, struct squad_scales *scales);
+    void (*round_squad)(const struct squad *squad, int8_t *codes, struct squad_scales *scales);
     void (*multiply)(const struct pixel_product *product);
     const struct pixel_floats *floats;
 };

@@ -21,25 +21,29 @@ INLINE i32x16 halved(i32x16 one, i32x16 other) {
                                                              17, 19, 21, 23, 25, 27, 29, 31));
 }
 
-// Zeros take the place of what lies past the last column.
-INLINE f32x16 columns_of(const float *x, const float *gate, size_t column, i32x16 is_real) {
-    f32x16 values = gate ? load(x + column) * load(gate + column) : load(x + column);
-    return (f32x16)((i32x16)values & is_real);
+enum source { IN_ORDER, GATED_IN_ORDER, SCATTERED };
+
+INLINE f32x16 columns_of(const struct squad *s, enum source source, size_t pixel, size_t column) {
+    const float *x =
+        s->x[pixel] + (source == SCATTERED ? s->offsets[pixel][column / LANES] : column);
+    return source == GATED_IN_ORDER ? load(x) * load(s->gate + column) : load(x);
 }
 
 // Finds how far two pixels reach above and below zero, as halves of a vector each. The floats are
 // compared by their bits, so that NaN wins, and reaches the output through the scale.
-INLINE void reach_of_two(const float *const x[2], size_t last, i32x16 is_real, const float *gate,
-                         i32x16 *above, i32x16 *below) {
+INLINE void reach_of_two(const struct squad *s, enum source source, size_t first, i32x16 *above,
+                         i32x16 *below) {
+    size_t last = (s->columns - 1) / LANES * LANES;
+    i32x16 is_real = lanes_from((uint32_t)last) < (int32_t)s->columns;
     i32x16 high[2];
     u32x16 low[2];
     UNROLLED for (size_t n = 0; n < 2; n++) {
-        high[n] = (i32x16)columns_of(x[n], gate, last, is_real);
+        high[n] = (i32x16)columns_of(s, source, first + n, last) & is_real;
         low[n] = (u32x16)high[n];
     }
     NOT_UNROLLED for (size_t column = 0; column < last; column += LANES) {
         UNROLLED for (size_t n = 0; n < 2; n++) {
-            f32x16 values = columns_of(x[n], gate, column, ~(i32x16){0});
+            f32x16 values = columns_of(s, source, first + n, column);
             high[n] = __builtin_elementwise_max(high[n], (i32x16)values);
             low[n] = __builtin_elementwise_max(low[n], (u32x16)values);
         }
@@ -48,14 +52,12 @@ INLINE void reach_of_two(const float *const x[2], size_t last, i32x16 is_real, c
     *below = halved((i32x16)low[0] ^ INT32_MIN, (i32x16)low[1] ^ INT32_MIN);
 }
 
-INLINE void round_squad_with(const float *const x[SQUAD], size_t columns, const float *gate,
-                             int8_t *codes, struct squad_scales *scales) {
-    size_t last = (columns - 1) / LANES * LANES;
-    i32x16 is_real = lanes_from((uint32_t)last) < (int32_t)columns;
+INLINE void round_squad_from(const struct squad *s, enum source source, int8_t *codes,
+                             struct squad_scales *scales) {
     i32x16 above[SQUAD / 2];
     i32x16 below[SQUAD / 2];
     UNROLLED for (size_t n = 0; n < SQUAD / 2; n++) {
-        reach_of_two(x + 2 * n, last, is_real, gate, above + n, below + n);
+        reach_of_two(s, source, 2 * n, above + n, below + n);
     }
     i32x16 both = halved(halved(halved(above[0], above[1]), halved(above[2], above[3])),
                          halved(halved(below[0], below[1]), halved(below[2], below[3])));
@@ -71,25 +73,30 @@ INLINE void round_squad_with(const float *const x[SQUAD], size_t columns, const 
     float shifts[LANES];
     store(factors, factor);
     store(shifts, shift);
-    for (size_t first = 0; first < SQUAD; first += TOKENS) {
-        int8_t *panel = codes + first * (last + LANES);
-        NOT_UNROLLED for (size_t column = 0; column <= last; column += LANES) {
-            UNROLLED for (size_t t = 0; t < TOKENS; t++) {
-                // The weights past the last column are zeros, so any codes do there.
-                f32x16 values = columns_of(x[first + t], gate, column, ~(i32x16){0});
-                values = fused(values, splat(factors[first + t]), splat(shifts[first + t]));
-                put_codes(panel + column * TOKENS + t * RUN, TOKENS, (i32x16)values);
+    // The weights past the last column are zeros, so any codes do there.
+    size_t padded = round_up(s->columns, LANES);
+    size_t at_once = MIN(TOKENS, 4);
+    NOT_UNROLLED for (size_t first = 0; first < SQUAD; first += at_once) {
+        int8_t *to = codes + first / TOKENS * TOKENS * padded + first % TOKENS * RUN;
+        NOT_UNROLLED for (size_t column = 0; column < padded; column += LANES) {
+            UNROLLED for (size_t t = 0; t < at_once; t++) {
+                f32x16 values = fused(columns_of(s, source, first + t, column),
+                                      splat(factors[first + t]), splat(shifts[first + t]));
+                put_codes(to + column * TOKENS + t * RUN, TOKENS, (i32x16)values);
             }
         }
     }
 }
 
-static void round_squad(const float *const x[SQUAD], uint32_t columns, const float *gate,
-                        int8_t *codes, struct squad_scales *scales) {
-    const float *pixels[SQUAD]; // No store of codes can change a copy.
-    __builtin_memcpy((void *)pixels, (const void *)x, sizeof pixels);
-    gate ? round_squad_with(pixels, columns, gate, codes, scales)
-         : round_squad_with(pixels, columns, NULL, codes, scales);
+static void round_squad(const struct squad *restrict s, int8_t *restrict codes,
+                        struct squad_scales *restrict scales) {
+    if (s->offsets[0]) {
+        round_squad_from(s, SCATTERED, codes, scales);
+    } else if (s->gate) {
+        round_squad_from(s, GATED_IN_ORDER, codes, scales);
+    } else {
+        round_squad_from(s, IN_ORDER, codes, scales);
+    }
 }
 
 INLINE void end_integers(const struct pixel_product *p, size_t first, const struct sums *sums,
