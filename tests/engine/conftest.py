@@ -101,7 +101,7 @@ def programs(tmp_path_factory):
 def graph_programs(tmp_path_factory):
     folder, paths = tmp_path_factory.mktemp("graphs"), []
     for name, arithmetic in product(engine_graphs.GRAPHS, ("FLOATS", "WIDENED", "INTEGERS")):
-        if name != "values" or arithmetic == "FLOATS":
+        if name not in ("masks", "values") or arithmetic == "FLOATS":
             paths.append(path := folder / f"{name}-{arithmetic}-graph.program")
             source = engine_graphs.saved(folder, name)
             engine_graphs.compiled(source, engine_graphs.GRAPHS[name][0], arithmetic, path)

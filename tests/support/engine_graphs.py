@@ -140,6 +140,26 @@ GRAPHS = {
         | {"to_row": [1, 40, -1], "to_heads": [1, -1, 6, 20], "to_tokens": [0, 0, 40]}
         | {"half": 0.5, "zero": 0, "last": [-1]},
     ),
+    "masks": (
+        (1, 2, 6, 9),
+        """(float[1, 2, H, W] x) => (float[1, 2, H, W] y) {
+            size = Shape (x)
+            ones = Expand (one, size)
+            width = Gather (size, three)
+            places = Range (zero, width, step)
+            inside = GreaterOrEqual (places, zero)
+            kept = Cast <to = 9> (ones)
+            both = And (kept, inside)
+            mask = Where (both, nothing, hidden)
+            masked = Add (x, mask)
+            across = CumSum (ones, three)
+            down = CumSum (ones, two)
+            sine = Sin (across)
+            cosine = Cos (down)
+            y = Sum (masked, sine, cosine)
+        }""",
+        {"one": 1.0, "nothing": 0.0, "hidden": -1e30, "zero": 0, "step": 1, "two": 2, "three": 3},
+    ),
     "values": (
         (2, 4, 6, 10),
         """(float[2, 4, 6, 10] x) => (float[2, 16, 4, 6] y, float[4] sums, float[2, 5, 28] signal) {

@@ -37,6 +37,8 @@ class Builder:
         self.tensors: dict[ir.Value, Tensor] = {}
         #: Integers that follow from shapes, as arrays of ``Size``.
         self.sizes: dict[ir.Value, Array] = {}
+        #: The least and the most in each mask. Unless they are equal, its tensor is only a shape.
+        self.spans: dict[ir.Value, tuple[float, float]] = {}
         #: Nodes that an earlier one's instruction has taken in.
         self.fused: set[ir.Node] = set()
         #: The gates that a product is still to multiply its input by.
@@ -49,10 +51,10 @@ class Builder:
     # ---- Values ----
 
     def tensor(self, value: ir.Value | None) -> Tensor:
-        if value is None or not nodes.is_float(value):
-            raise NotLowerable("on integers")
         if value in self.tensors:
             return self.tensors[value]
+        if value is None or not nodes.is_float(value):
+            raise NotLowerable("on integers")
         if not nodes.is_constant(value):
             raise NotLowerable("of a size")
         return self.file.store(("value", value.name), lambda: np.asarray(nodes.constant(value)))

@@ -11,7 +11,7 @@ from edgekit_converters.emitters.graphs.program import UNBOUNDED, Bounds
 from edgekit_converters.models import nodes
 from edgekit_converters.models.operands import norm_as_affine
 
-_PLAIN = {"Sigmoid", "Tanh", "Erf", "Exp", "Sqrt", "Abs"}
+_PLAIN = {"Sigmoid", "Tanh", "Erf", "Exp", "Sqrt", "Abs", "Sin", "Cos"}
 _HARD_SIGMOID = Bounds(1 / 6, 0.5, 0, 1)
 
 

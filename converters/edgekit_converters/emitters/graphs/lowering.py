@@ -4,7 +4,14 @@ from collections.abc import Callable, Mapping, Sequence
 
 import onnx_ir as ir
 
-from edgekit_converters.emitters.graphs import NotLowerable, products, scaling, shaping, values
+from edgekit_converters.emitters.graphs import (
+    NotLowerable,
+    masks,
+    products,
+    scaling,
+    shaping,
+    values,
+)
 from edgekit_converters.emitters.graphs.builder import Builder
 from edgekit_converters.emitters.graphs.matrices import Rounded
 from edgekit_converters.emitters.graphs.program import MOST_RANK, Program, ProgramFile
@@ -39,7 +46,9 @@ def lower(
     opened in the first input, beside those that are marked.
     """
     graph = model.graph
-    if strange := sorted({nodes.kind(node) for node in graph} - {*_RULES, "Shape", "Mod"}):
+    if strange := sorted(
+        {nodes.kind(node) for node in graph} - {*_RULES, *masks.OPERATORS, "Shape", "Mod"}
+    ):
         raise NotLowerable(", ".join(strange[:_MOST_NAMED]))
     example: dict[InputSize, int] = {}
     b = Builder(file, program := Program(example), rounded)
@@ -93,8 +102,12 @@ def _lower_node(b: Builder, node: ir.Node) -> None:
     if (sizes := sizes_from(b, node)) is not None:
         b.sizes[node.outputs[0]] = sizes
         return
+    if masks.lowers_mask(b, node):
+        return
     if node.op_type not in _RULES:
         raise NotLowerable("of values")
+    if any(value in b.spans and not nodes.is_float(value) for value in node.inputs):
+        raise NotLowerable("on integers")
     if any(0 in nodes.shape_of(value) for value in node.outputs):
         raise NotLowerable("with an empty result")
     if result := _RULES[node.op_type](b, node):

@@ -8,7 +8,6 @@ import numpy as np
 import onnx_ir as ir
 
 from edgekit.common.arrays import Array
-from edgekit_converters.emitters.graphs import NotLowerable
 from edgekit_converters.emitters.graphs.builder import Builder
 from edgekit_converters.models import nodes
 
@@ -47,5 +46,5 @@ def sizes_from(b: Builder, node: ir.Node) -> Array | None:
         case kind if kind in _BINARY:
             result = np.array(_BINARY[kind](*given), object)
         case _:
-            raise NotLowerable("of a size")
+            return None
     return result.reshape(shape)

@@ -20,7 +20,8 @@ from edgekit_converters.models.operands import norm_as_affine
 _BINARY = {"Add": "ADD", "Sum": "ADD", "Sub": "SUBTRACT", "Mul": "MULTIPLY", "Div": "DIVIDE"}
 _BINARY |= {"Max": "MAXIMUM", "Min": "MINIMUM"}
 _REDUCTIONS = {"ReduceSum": "SUM", "ReduceMean": "MEAN", "ReduceMax": "LARGEST"}
-_ACTIVATIONS = "Relu Clip HardSigmoid HardSwish Gelu LeakyRelu PRelu Sigmoid Tanh Erf Exp Sqrt Abs"
+_ACTIVATIONS = "Relu Clip HardSigmoid HardSwish Gelu LeakyRelu PRelu Sigmoid Tanh"
+_ACTIVATIONS += " Erf Exp Sqrt Abs Sin Cos"
 
 
 def _activation(b: Builder, node: ir.Node) -> None:
@@ -35,6 +36,9 @@ def _activation(b: Builder, node: ir.Node) -> None:
 def _binary(b: Builder, node: ir.Node) -> Tensor | None:
     if node.op_type == "Mul" and defers_gate(b, node):
         return None
+    if node.op_type == "Add" and b.spans.get(node.inputs[1] or node.outputs[0]) == (0, 0):
+        x, mask = map(b.tensor, node.inputs)
+        return x.broadcast(b.common_shape([x.shape, mask.shape]))
     return reduce(lambda x, y: b.mapped(_BINARY[node.op_type], x, y), map(b.tensor, node.inputs))
 
 

@@ -44,6 +44,8 @@ enum function {
     OF_EXP,
     OF_SQRT,
     OF_ABS,
+    OF_SIN,
+    OF_COS,
     FUNCTIONS
 };
 

@@ -1,6 +1,7 @@
 // A graph's work in floats: products, depthwise filters, and functions of values and of rows.
 #pragma once
 
+#include "engine/instructions/angles.h"
 #include "pixel_endings.h"
 #include "rows.h"
 
@@ -149,6 +150,17 @@ INLINE f32x16 square_root(f32x16 x) {
     return x;
 }
 
+INLINE f32x16 sines(f32x16 angles, bool are_cosines) {
+    float lanes[LANES];
+    store(lanes, angles);
+    NOT_UNROLLED for (size_t lane = 0; lane < LANES; lane++) {
+        double both[2];
+        sine_and_cosine(lanes[lane], both, both + 1);
+        lanes[lane] = (float)both[are_cosines];
+    }
+    return load(lanes);
+}
+
 INLINE f32x16 function_of(enum function function, f32x16 a, f32x16 b, struct bounds bounds) {
     switch (function) {
     case OF_ADD:
@@ -187,6 +199,9 @@ INLINE f32x16 function_of(enum function function, f32x16 a, f32x16 b, struct bou
         return square_root(a);
     case OF_ABS:
         return (f32x16)((i32x16)a & INT32_MAX);
+    case OF_SIN:
+    case OF_COS:
+        return sines(a, function == OF_COS);
     default:
         return a + 0.0F; // This turns -0 into 0.
     }
