@@ -12,11 +12,12 @@ import torchvision
 import transformers
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image, ImageOps
+from PIL import Image
 from safetensors.torch import save_file
 
 import edgekit
-from edgekit.vision import boxes, preprocess
+from edgekit.binding import vision
+from edgekit.vision import preprocess
 from edgekit_zoo.vision.drawings import drawing
 from edgekit_zoo.vision.preprocessing import read_preprocess
 from tests.support import graphs
@@ -60,7 +61,7 @@ def test_detr_finds_the_boxes_of_transformers_in_photos_of_any_proportions(detr,
 
 @pytest.mark.slow
 def test_the_gate_sees_a_mistake_in_decoding_that_the_bundle_shares(detr, tmp_path, monkeypatch):
-    monkeypatch.setattr(boxes, "corners_of", lambda places, form: np.sort(places, axis=1))
+    monkeypatch.setattr(vision, "_dumped", lambda record: record.model_dump() | {"form": "xyxy"})
     with pytest.raises(edgekit.VerificationError, match=r"transformers \S+ finds other boxes"):
         float_model(detr[0], tmp_path)
 
@@ -103,11 +104,16 @@ def test_a_timm_folder_is_resolved_as_timm_resolves_it(timm_folder, tmp_path):
 def test_the_gate_sees_a_mistake_in_preparing_that_the_bundle_shares(
     timm_folder, tmp_path, monkeypatch
 ):
-    folder, scale = shutil.copytree(timm_folder, tmp_path / "source"), preprocess.resized
+    folder, real = shutil.copytree(timm_folder, tmp_path / "source"), vision.picture_of
     config = json.loads((folder / "config.json").read_text())
     config["pretrained_cfg"]["input_size"] = [3, 32, 32]
     (folder / "config.json").write_text(json.dumps(config))
-    monkeypatch.setattr(preprocess, "resized", lambda *given: ImageOps.mirror(scale(*given)))
+
+    def upside_down(frame):
+        (picture := real(frame)).rotation = 180
+        return picture
+
+    monkeypatch.setattr(vision, "picture_of", upside_down)
     with pytest.raises(edgekit.VerificationError, match=r"timm \S+ prepares a photo"):
         float_model(folder, tmp_path)
 
