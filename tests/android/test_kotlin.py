@@ -192,6 +192,8 @@ def test_both_runners_count_alike_in_every_workload(phone, url, bundles, write_c
 def test_the_app_checks_and_times_each_kind_of_graph(url, bundles, name):
     result = cli_json("bench", bundles / name, "--device", url, "--repeats", 1)
     assert result["launch"] == "app" and result["latency_ms"] > 0
+    assert (result["frame_ms"] is None) == (name == "plain")
+    assert bool(result["kernels"]) == (name == "yolov8")
 
 
 def test_a_vision_model_on_the_engine_needs_no_onnx_runtime(build, runner, bundles, tmp_path):
@@ -237,10 +239,12 @@ def test_energy_from_the_apps_own_readings(url, bundles, write_campaign):
 
 
 def test_wrong_results_on_the_phone_are_not_timed(url, bundles, tmp_path):
+    pattern = {"shape": [1, 3, 32, 32], "values": [0.5]}
     faults = {
         "llama": ("reference", {"max_kl": -1}),
         "mistral": ("reference", {"logits_sha256": "0" * 64}),
         "classifier": ("probe", {"max_error": -1}),
+        "segmenter": ("probe", {"bits": {"inputs": [pattern], "outputs_sha256": "0" * 64}}),
     }
     for name, (key, fault) in faults.items():
         manifest = shutil.copytree(bundles / name, tmp_path / name) / "edgekit.json"

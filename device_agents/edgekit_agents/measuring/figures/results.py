@@ -315,7 +315,7 @@ def _why_not(key: str, loaded: Loaded) -> str:
     if key == "size_bytes":
         return "the model is not on this host"
     if key == "frame_ms":
-        return "only `bench` times frames, of a bundle that takes pictures, and not in the app"
+        return "only `bench` times frames, of a bundle that takes pictures"
     if key == "kernels":
         return "the bundle does not run on edgekit's own engine"
     if key == "decode_tokens_per_s" and generates_text(loaded.task):

@@ -26,6 +26,7 @@ internal class Job(
     val kvPolicy: String? = null,
     val performanceMode: String? = null,
     val inferences: Int = 40,
+    val framesS: Double? = null,
     val conversations: List<List<String>> = emptyList(),
     val durationS: Double = 600.0,
     val phaseS: Double? = null
@@ -83,6 +84,10 @@ internal data class Trial(
 @Serializable
 @SerialName("inferences")
 internal class Inferences(val warmup: Boolean, val startS: Double, val endsS: List<Double>) : Event
+
+@Serializable
+@SerialName("frames")
+internal class Frames(val startS: Double, val endsS: List<Double>) : Event
 
 @Serializable
 @SerialName("phase")

@@ -11,7 +11,6 @@ import dev.edgekit.ModelBundle
 import dev.edgekit.PerformanceMode
 import dev.edgekit.Picture
 import dev.edgekit.Provider
-import dev.edgekit.Tensor
 import dev.edgekit.TextListener
 import dev.edgekit.TextModel
 import dev.edgekit.VERSION
@@ -93,13 +92,11 @@ public class Runner(private val host: RunnerHost, private val output: TextListen
                     InferenceWork(model, job) { listOf(model.embed(text)) }
                 }
 
-                is GraphModel -> probeInputs(model).let { inputs ->
-                    InferenceWork(model, job) { model.compute(inputs).map(Tensor::toFloats) }
-                }
+                is GraphModel -> GraphWork(model, job, probeInputs(model))
             }
             emit(loaded(model, work, loadS, librariesRssBytes))
             if (job.workload != "check") timed(job, work)
-            peakRssBytes()
+            peakRssBytes().also { if (job.workload == "fixed") (work as? GraphWork)?.timeFrames()?.let(::emit) }
         }
         if (job.phaseS != null && job.workload != "sustained") {
             emit(repeated("load", job.phaseS) { load(job, file).use { 0 } })

@@ -16,9 +16,6 @@ import dev.edgekit.plan.now
 import dev.edgekit.requireInput
 import dev.edgekit.text.jsonOf
 import dev.edgekit.text.workOf
-import java.nio.ByteBuffer
-import java.nio.ByteOrder
-import java.security.MessageDigest
 import kotlin.math.exp
 import kotlin.math.ln
 import kotlinx.serialization.Serializable
@@ -149,15 +146,6 @@ private class Continued(val tokenIds: List<Int>, val cachedTokens: Int)
 
 @Serializable
 private class Timed(val seconds: Double)
-
-private fun hash(logits: List<FloatArray>): String {
-    val digest = MessageDigest.getInstance("SHA-256")
-    for (row in logits) {
-        val bytes = ByteBuffer.allocate(row.size * Float.SIZE_BYTES).order(ByteOrder.LITTLE_ENDIAN)
-        digest.update(bytes.apply { asFloatBuffer().put(row) })
-    }
-    return digest.digest().toHexString()
-}
 
 /** The mean divergence from the float model over its likeliest tokens, with all others as one outcome. */
 private fun kl(reference: Reference, logits: List<FloatArray>): Double = logits.mapIndexed { position, row ->

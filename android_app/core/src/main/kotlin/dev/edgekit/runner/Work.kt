@@ -1,10 +1,12 @@
 package dev.edgekit.runner
 
 import dev.edgekit.EdgekitException
-import dev.edgekit.GraphModel
 import dev.edgekit.Model
 import dev.edgekit.plan.now
 import dev.edgekit.requireInput
+import java.nio.ByteBuffer
+import java.nio.ByteOrder
+import java.security.MessageDigest
 import kotlin.math.sqrt
 
 private const val NO_TOKENS = 0
@@ -14,6 +16,15 @@ internal class WrongResults(found: String, allowed: String) :
         "The bundle computes wrong results on this device, so it was not timed: " +
             "its reference outputs are off by $found, and $allowed is allowed."
     )
+
+internal fun hash(rows: List<FloatArray>): String {
+    val digest = MessageDigest.getInstance("SHA-256")
+    for (row in rows) {
+        val bytes = ByteBuffer.allocate(row.size * Float.SIZE_BYTES).order(ByteOrder.LITTLE_ENDIAN)
+        digest.update(bytes.apply { asFloatBuffer().put(row) })
+    }
+    return digest.digest().toHexString()
+}
 
 /** A model that is loaded and checked, and what can be done with it. */
 internal interface Work {
@@ -30,16 +41,15 @@ internal interface Work {
 }
 
 /** A model that gives its whole result in one call. [infer] gives its outputs for the bundle's probe. */
-internal class InferenceWork(model: Model, private val job: Job, private val infer: () -> List<FloatArray>) : Work {
+internal open class InferenceWork(model: Model, private val job: Job, private val infer: () -> List<FloatArray>) :
+    Work {
     private val probe = checkNotNull(model.bundle.manifest.probe)
 
-    override val referenceError = probe.expected.zip(infer()) { expected, output ->
+    final override val referenceError = probe.expected.zip(infer()) { expected, output ->
         val ours = output.filterIndexed { index, _ -> index % expected.stride == 0 }
         val error = norm(expected.values.zip(ours) { truth, value -> value - truth })
         if (ours.size == expected.values.size) error / (norm(expected.values) + 1e-12) else Double.POSITIVE_INFINITY
     }.maxOrNull() ?: 0.0
-
-    override val kernels = (model as? GraphModel)?.gate?.step { if (it.lentGraph == null) it.kernels else null }
 
     override val steps = mapOf("inference" to { infer().let { NO_TOKENS } })
 
