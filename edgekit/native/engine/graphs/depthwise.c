@@ -188,9 +188,8 @@ static void filter_items(void *job, uint32_t first, uint32_t end, uint32_t threa
 static uint64_t plan_ring(struct depthwise *d, uint32_t band_rows) {
     const struct DEPTHWISE_fields *own = d->own;
     const struct pixel_kernels *kernels = &d->run.kernels->pixels;
-    uint64_t read =
-        (round_up(own->out_width, kernels->floats->filter_run) - 1) * (uint64_t)own->stride_x +
-        (uint64_t)(own->window_x - 1) * own->dilation_x + 1;
+    uint64_t read = (round_up(own->out_width, FILTER_RUN) - 1) * (uint64_t)own->stride_x +
+                    (uint64_t)(own->window_x - 1) * own->dilation_x + 1;
     uint64_t row_bytes = MAX(read, (uint64_t)own->left + own->width) * LINE;
     // The last squad that is expanded for a step may reach into later rows.
     uint64_t spare_rows = own->inputs && own->width % SQUAD ? parts_in(SQUAD - 1, own->width) : 0;

@@ -80,6 +80,38 @@ static uint64_t with_attention(uint64_t hash, const struct kernels *k, struct tr
     return hashed(hashed(hash, out, 2), out + LANES, WIDTH);
 }
 
+// The tile's codes are made to fit in pairs, and the floats of `x` serve as terms and as taps.
+static uint64_t with_pixels(uint64_t hash, const struct pixel_kernels *k, struct trial *t) {
+    for (size_t i = 0; i < sizeof t->tile; i++) {
+        t->tile[i] = (uint8_t)(t->tile[i] % 128 - 64);
+    }
+    float *x = (float *)t->x;
+    float *out = (float *)t->out;
+    int32_t sums[LANES] = {0};
+    for (size_t i = 0; i < (size_t)COLUMNS * LANES; i++) {
+        sums[i % LINE / GROUP] += (int8_t)t->tile[i];
+    }
+    float terms[TERMS][LANES];
+    memcpy(terms, x, sizeof terms);
+    memcpy(terms[TERM_WHOLE_SUM], sums, sizeof sums);
+    struct squad squad = {.columns = COLUMNS};
+    size_t places[SQUAD];
+    for (size_t n = 0; n < SQUAD; n++) {
+        squad.x[n] = x + n * LANES;
+        places[n] = n * LANES;
+    }
+    struct squad_scales scales;
+    struct bounds bounds = {1, 0, -1e9F, 1e9F};
+    k->round_squad(&squad, t->codes, &scales);
+    k->multiply(&(struct pixel_product){SQUAD, COLUMNS, 1, .bounds = bounds, (float *)t->tile,
+                                        *terms, .codes = t->codes, &scales, .out = out,
+                                        .places = places});
+    hash = hashed(hash, out, (size_t)SQUAD * LANES);
+    k->floats->filter(&(struct filtering){squad.x, x, out, .out_x_floats = LANES, .out_height = 1,
+                                          2, 3, 3, 1, 1, 1, 1, .bounds = bounds});
+    return hashed(hash, out, (size_t)2 * LANES);
+}
+
 // Runs each kind of kernel on fixed numbers, and hashes all that they give.
 static uint64_t fingerprint(const struct kernels *k) {
     uint64_t callers_floats = use_ieee_floats();
@@ -101,6 +133,7 @@ static uint64_t fingerprint(const struct kernels *k) {
     k->recur(&(struct recurrence){t.x[3], t.x[0], t.x[1], t.x[2], out, 3, LANES, 1, 0.9F, 0.7F, 0});
     hash = hashed(hash, out, LANES);
     hash = with_attention(with_attention(hash, k, &t, FLOAT16), k, &t, SCALED_INT8);
+    hash = with_pixels(hash, &k->pixels, &t);
     restore_floats(callers_floats);
     return hash;
 }

@@ -90,8 +90,11 @@ struct pixel_product {
     size_t out_tile_floats;
 };
 
+// A filter computes so many outputs at once. Most models' widths are multiples of it.
+enum { FILTER_RUN = 7 };
+
 // The filters of 16 channels, over some rows. A row of x is [pixels][16], with the zeros on both
-// sides, and with room for an output whose width is a multiple of `filter_run`.
+// sides, and with room for an output whose width is a multiple of FILTER_RUN.
 struct filtering {
     // From the first that the first output sees. A row outside the picture is NULL.
     const float *const *rows;
@@ -118,8 +121,6 @@ struct mapping_rows {
 
 // These need no integer product, so several sets share them.
 struct pixel_floats {
-    // The outputs that a filter computes at once.
-    uint32_t filter_run;
     void (*multiply)(const struct pixel_product *product);
     // Turns an int8 tile into one of floats, without its scales.
     void (*widen)(const float *tile, uint32_t columns, float *out);

@@ -6,24 +6,52 @@
 #include <arm_neon.h>
 #endif
 
-// NaN stays NaN. Arm and x86 may give zeros of different signs, which a program's last copy evens.
-INLINE f32x16 clamped(f32x16 x, struct bounds bounds) {
-    f32x16 low = splat(bounds.low);
-    f32x16 high = splat(bounds.high);
-#ifdef __aarch64__
-    union {
-        f32x16 whole;
-        float32x4_t quarters[4];
-    } each = {x};
-    UNROLLED for (size_t q = 0; q < 4; q++) {
-        each.quarters[q] =
-            vminq_f32(vmaxq_f32(each.quarters[q], vdupq_n_f32(low[0])), vdupq_n_f32(high[0]));
-    }
-    return each.whole;
+// A slice is as much of a vector as one register holds.
+#if defined(__AVX512F__) || defined(SOFTWARE_FLOATS)
+typedef f32x16 slice;
+#define fused_slice fused
 #else
-    x = where(low > x, low, x);
-    return where(high < x, high, x);
+#ifdef __aarch64__
+typedef float slice __attribute__((vector_size(16)));
+#else
+typedef float slice __attribute__((vector_size(32)));
 #endif
+#define fused_slice __builtin_elementwise_fma
+#endif
+enum { SLICE_LANES = sizeof(slice) / sizeof(float) };
+
+INLINE slice load_slice(const float *from) {
+    slice x;
+    __builtin_memcpy(&x, from, sizeof x);
+    return x;
+}
+
+// Subtracting zero changes no float, not even the sign of a zero.
+INLINE slice slice_of(float x) {
+    return x - (slice){0};
+}
+
+// NaN stays NaN. Arm and x86 may give zeros of different signs, which a program's last copy evens.
+INLINE slice clamped_slice(slice x, struct bounds bounds) {
+    slice low = slice_of(bounds.low);
+    slice high = slice_of(bounds.high);
+#if defined(__aarch64__) && !defined(SOFTWARE_FLOATS)
+    return vminq_f32(vmaxq_f32(x, low), high);
+#else
+    __auto_type is_low = low > x;
+    x = (slice)((is_low & (__typeof__(is_low))low) | (~is_low & (__typeof__(is_low))x));
+    __auto_type is_high = high < x;
+    return (slice)((is_high & (__typeof__(is_low))high) | (~is_high & (__typeof__(is_low))x));
+#endif
+}
+
+INLINE f32x16 clamped(f32x16 x, struct bounds bounds) {
+    slice slices[LANES / SLICE_LANES];
+    __builtin_memcpy(slices, &x, sizeof x);
+    UNROLLED for (size_t n = 0; n < COUNT_OF(slices); n++) {
+        slices[n] = clamped_slice(slices[n], bounds);
+    }
+    return load((float *)slices);
 }
 
 INLINE f32x16 gated(f32x16 x, struct bounds bounds) {

@@ -5,8 +5,8 @@
 #include "pixel_endings.h"
 #include "rows.h"
 
-// Registers hold the sums of so many pixels. Most models' widths are multiples of 7.
-enum { FLOAT_PIXELS = TILES > 1 ? 8 : 4, FILTER_RUN = TILES > 1 ? 7 : 4 };
+// Registers hold the sums of so many pixels.
+enum { FLOAT_PIXELS = TILES > 1 ? 8 : 4 };
 
 // ---- Products ----
 
@@ -81,49 +81,77 @@ static void gather_tile(const float *x, size_t pixel_floats, uint32_t pixels, fl
     }
 }
 
-// Computes FILTER_RUN outputs of a row, from column `x` on. Returns `total` plus the real ones.
-INLINE f32x16 filter_run(const struct filtering *f, size_t y, size_t x, f32x16 total, size_t window,
-                         size_t stride, size_t dilation) {
-    f32x16 sums[FILTER_RUN];
-    UNROLLED for (size_t n = 0; n < FILTER_RUN; n++) {
-        sums[n] = load(f->taps + f->window_y * window * LANES);
-    }
-    const float *const *row = f->rows + y * f->stride_y;
-    const float *taps = f->taps;
-    NOT_UNROLLED for (size_t left = f->window_y; left--;
-                      row += f->dilation_y, taps += window * LANES) {
-        if (!*row) {
-            continue;
+// One slice of the channels, in FILTER_RUN outputs of a row from column `x` on.
+struct filter_place {
+    size_t y, x, lane;
+};
+
+INLINE void bound_run(const struct filtering *f, slice sums[FILTER_RUN]) {
+    struct bounds bounds = f->bounds;
+    if (f->is_gated) {
+        UNROLLED for (size_t n = 0; n < FILTER_RUN; n++) {
+            slice sloped = fused_slice(sums[n], slice_of(bounds.slope), slice_of(bounds.offset));
+            sums[n] *= clamped_slice(sloped, bounds);
         }
-        const float *first = *row + x * stride * LANES;
-        for (size_t tap = 0; tap < window; tap++) {
-            f32x16 weight = load(taps + tap * LANES);
-            UNROLLED for (size_t n = 0; n < FILTER_RUN; n++) {
-                sums[n] =
-                    fused(load(first + (n * stride + tap * dilation) * LANES), weight, sums[n]);
-            }
+    } else {
+        UNROLLED for (size_t n = 0; n < FILTER_RUN; n++) {
+            sums[n] = clamped_slice(sums[n], bounds);
         }
     }
-    float *out = f->out + y * f->out_y_floats + x * f->out_x_floats;
+}
+
+// Returns `total` plus the first `count` outputs.
+INLINE slice store_run(const struct filtering *f, struct filter_place at,
+                       const slice sums[FILTER_RUN], slice total, size_t count) {
+    float *out = f->out + at.y * f->out_y_floats + at.x * f->out_x_floats + at.lane;
     UNROLLED for (size_t n = 0; n < FILTER_RUN; n++) {
-        if (n == 0 || x + n < f->out_width) {
-            f32x16 result = f->is_gated ? gated(sums[n], f->bounds) : clamped(sums[n], f->bounds);
-            store(out + n * f->out_x_floats, result);
-            total += result;
+        if (n < count) {
+            __builtin_memcpy(out + n * f->out_x_floats, sums + n, sizeof *sums);
+            total += sums[n];
         }
     }
     return total;
 }
 
+INLINE slice filter_run(const struct filtering *f, struct filter_place at, slice total,
+                        size_t window, size_t stride, size_t dilation) {
+    const float *taps = f->taps + at.lane;
+    slice sums[FILTER_RUN];
+    UNROLLED for (size_t n = 0; n < FILTER_RUN; n++) {
+        sums[n] = load_slice(taps + f->window_y * window * LANES);
+    }
+    const float *const *row = f->rows + at.y * f->stride_y;
+    NOT_UNROLLED for (size_t left = f->window_y; left--;
+                      row += f->dilation_y, taps += window * LANES) {
+        if (!*row) {
+            continue;
+        }
+        const float *first = *row + at.x * stride * LANES + at.lane;
+        for (size_t tap = 0; tap < window; tap++) {
+            slice weight = load_slice(taps + tap * LANES);
+            UNROLLED for (size_t n = 0; n < FILTER_RUN; n++) {
+                slice value = load_slice(first + (n * stride + tap * dilation) * LANES);
+                sums[n] = fused_slice(value, weight, sums[n]);
+            }
+        }
+    }
+    bound_run(f, sums);
+    size_t left = f->out_width - at.x;
+    return left >= FILTER_RUN ? store_run(f, at, sums, total, FILTER_RUN)
+                              : store_run(f, at, sums, total, left);
+}
+
 // Rows go upward. With even steps, a CPU would fetch ahead into the rows that another core writes.
 INLINE void filter_rows(const struct filtering *f, size_t window, size_t stride, size_t dilation) {
-    for (size_t y = f->out_height; y--;) {
-        f32x16 total = {0};
-        NOT_UNROLLED for (size_t x = 0; x < f->out_width; x += FILTER_RUN) {
-            total = filter_run(f, y, x, total, window, stride, dilation);
-        }
-        if (f->sums) {
-            store(f->sums + y * f->sums_y_floats, total);
+    for (struct filter_place at = {.y = f->out_height}; at.y--;) {
+        NOT_UNROLLED for (at.lane = 0; at.lane < LANES; at.lane += SLICE_LANES) {
+            slice total = {0};
+            NOT_UNROLLED for (at.x = 0; at.x < f->out_width; at.x += FILTER_RUN) {
+                total = filter_run(f, at, total, window, stride, dilation);
+            }
+            if (f->sums) {
+                __builtin_memcpy(f->sums + at.y * f->sums_y_floats + at.lane, &total, sizeof total);
+            }
         }
     }
 }
@@ -287,5 +315,4 @@ static void summarise(enum row_summary summary, float *out, const float *x, size
     }
 }
 
-#define PIXEL_FLOATS                                                                               \
-    {FILTER_RUN, multiply_floats, widen_tile, gather_tile, filter, map_rows, summarise}
+#define PIXEL_FLOATS {multiply_floats, widen_tile, gather_tile, filter, map_rows, summarise}
