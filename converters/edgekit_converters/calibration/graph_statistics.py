@@ -9,6 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from edgekit.common.arrays import Array
 from edgekit.common.progress import report
+from edgekit.errors import InputError
 from edgekit_converters.calibration.samples import Sample, SampleSet
 from edgekit_converters.models import nodes
 from edgekit_converters.models.graph_layers import GraphLayer
@@ -68,6 +69,29 @@ class Moments:
         return rows[np.unravel_index(chosen, places)].reshape(len(chosen), len(self._sum))
 
 
+class _GroupedMoments(Moments):
+    """A grouped convolution needs only a mean, which is that of the windows of its inputs' sum."""
+
+    _total: Array | None = None
+    _tensors = 0
+
+    def add(self, tensor: Array) -> None:
+        if self._total is not None and self._total.shape == tensor.shape:
+            self._total += tensor
+        else:
+            self._flush()
+            self._total = tensor.copy()
+        self._tensors += 1
+
+    def _flush(self) -> None:
+        if self._total is not None:
+            windows = _windows(self._total, self._layer.product)
+            places = tuple(range(self._total.ndim - 1))
+            self._sum += windows.sum(axis=places, dtype=float).ravel()
+            self.rows += self._tensors * math.prod(windows.shape[: len(places)])
+            self._total, self._tensors = None, 0
+
+
 def _gram_width(layer: GraphLayer, widest: int) -> int:
     return layer.shape[1] if layer.groups == 1 and layer.shape[1] <= widest else 0
 
@@ -82,6 +106,8 @@ def _windows(tensor: Array, conv: ir.Node) -> Array:
     pads = nodes.attribute(conv, "pads", [span // 2 if same else 0 for span in spans] * 2)
     if any(pads):
         tensor = np.pad(tensor, [(0, 0), (0, 0), *zip(pads[:rank], pads[rank:], strict=True)])
+    if max(*kernel, *strides) == 1:
+        return np.moveaxis(tensor, 1, -1)
     windows = sliding_window_view(tensor, spans, tuple(range(2, 2 + rank)))
     steps = [slice(None, None, step) for step in (1, 1, *strides, *dilations)]
     return np.moveaxis(windows[tuple(steps)], 1, 1 + rank)
@@ -97,27 +123,41 @@ def watch(
 
 
 def histograms(
-    model: ir.Model,
-    names: Iterable[str],
-    samples: SampleSet,
-    bench: Workbench,
-    addends: Mapping[str, str] | None = None,
-    floors: Mapping[str, Array] | None = None,
+    model: ir.Model, names: Iterable[str], samples: SampleSet, bench: Workbench
 ) -> dict[str, Histogram]:
-    """Gathers a histogram of each named tensor.
+    found = {name: Histogram() for name in names}
+    for seen in watch(model, found, samples, bench, "Measuring ranges"):
+        for name, histogram in found.items():
+            histogram.add(seen[name])
+    return found
+
+
+class Ranges:
+    """Gathers a histogram of each tensor that will get a static scale.
 
     Values count down to their floor, and as far below zero as their addend could lift them.
     """
-    found, addends = {name: Histogram() for name in names}, addends or {}
-    for seen in watch(model, [*found, *addends.values()], samples, bench, "Measuring ranges"):
-        for name, histogram in found.items():
+
+    def __init__(
+        self, names: Iterable[str], addends: Mapping[str, str], floors: Mapping[str, Array]
+    ) -> None:
+        self.histograms = {name: Histogram() for name in names}
+        self._addends, self._floors = addends, floors
+        #: The tensors that ``add`` needs.
+        self.watched = [*self.histograms, *addends.values()]
+
+    def add(self, seen: Sample) -> None:
+        for name, histogram in self.histograms.items():
             values = seen[name]
-            if name in addends and values.min(initial=0) < 0:
-                values = np.maximum(values, np.minimum(-seen[addends[name]], 0))
-            if floors and name in floors:
-                values = np.maximum(values, floors[name])
+            if name in self._addends and values.min(initial=0) < 0:
+                values = np.maximum(values, np.minimum(-seen[self._addends[name]], 0))
+            if name in self._floors:
+                values = np.maximum(values, self._floors[name])
             histogram.add(values)
-    return found
+            if not math.isfinite(histogram.high - histogram.low):
+                raise InputError(
+                    f"The float model's tensor {name} is not finite, so it has no range."
+                )
 
 
 def moments(
@@ -126,11 +166,12 @@ def moments(
     samples: SampleSet,
     bench: Workbench,
     widest: int = _WIDEST_GRAM,
+    ranges: Ranges | None = None,
 ) -> Iterator[tuple[GraphLayer, Moments]]:
     """Yields each layer with the moments of its inputs.
 
     A layer with more inputs than ``widest`` gets no Gram matrix. A large model takes several
-    passes over the samples, each for some of its layers.
+    passes over the samples, each for some of its layers. The first also fills ``ranges``.
     """
     waiting = list(layers)
     while waiting:
@@ -139,12 +180,17 @@ def moments(
         while waiting and size_bytes < _GRAM_BYTES_AT_ONCE:
             batch.append(layer := waiting.pop(0))
             if (key := _shared_by(layer)) not in found:
-                found[key] = Moments(layer, len(samples), widest)
+                kind = _GroupedMoments if layer.groups > 1 else Moments
+                found[key] = kind(layer, len(samples), widest)
                 size_bytes += 4 * (width := _gram_width(layer, widest)) * (width + _ROWS_AT_ONCE)
         inputs = {_shared_by(layer): str(layer.input.name) for layer in batch}
-        for seen in watch(model, inputs.values(), samples, bench, "Calibrating weights"):
+        names = [*inputs.values(), *(ranges.watched if ranges else ())]
+        for seen in watch(model, names, samples, bench, "Calibrating weights"):
+            if ranges:
+                ranges.add(seen)
             for key, name in inputs.items():
                 found[key].add(seen[name])
+        ranges = None
         for layer in batch:
             yield layer, found[_shared_by(layer)]
 

@@ -3,6 +3,7 @@
 import copy
 import hashlib
 import itertools
+import pickle
 import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -49,13 +50,13 @@ class SampleSet:
             self.append(arrays)
 
     def append(self, arrays: Mapping[str, Array]) -> None:
-        self._names = list(arrays)
-        self.files.append(self._bench.path(".npz"))
-        np.savez(self.files[-1], *arrays.values())
+        self.files.append(self._bench.path(".sample"))
+        with self.files[-1].open("wb") as file:  # An .npz file takes many times as long to read.
+            pickle.dump({name: np.array(array) for name, array in arrays.items()}, file, 5)
 
     def __getstate__(self) -> dict[str, object]:
         """Another process can read the samples, and add none."""
-        return {"files": self.files, "_names": self._names}
+        return {"files": self.files}
 
     def first(self, count: int | None) -> "SampleSet":
         some = copy.copy(self)
@@ -71,8 +72,9 @@ class SampleSet:
         return first, second
 
     def __getitem__(self, index: int) -> Sample:
-        with np.load(self.files[index]) as arrays:
-            return dict(zip(self._names, arrays.values(), strict=True))
+        with self.files[index].open("rb") as file:
+            sample: Sample = pickle.load(file)  # From our own workspace.
+        return sample
 
     def __len__(self) -> int:
         return len(self.files)

@@ -51,10 +51,18 @@ class Workbench:
         (path := self.path(".onnx")).write_bytes(open_up(proto).SerializeToString())
         return path
 
-    def open(self, model: ir.Model, *, fused: bool = True, watch: Iterable[str] = ()) -> Run:
+    def open(
+        self,
+        model: ir.Model,
+        *,
+        fused: bool = True,
+        integer_kernels: bool = True,
+        watch: Iterable[str] = (),
+    ) -> Run:
         """Loads a model, and returns a function that runs it.
 
-        Unless ``fused``, it runs node by node. ``watch`` names tensors to return as well.
+        Unless ``fused``, it runs node by node. Without ``integer_kernels``, it rounds where the
+        graph says, and computes in floats. ``watch`` names tensors to return as well.
         """
         proto = ir.to_proto(model)
         present = {output.name for output in proto.graph.output}
@@ -65,6 +73,9 @@ class Workbench:
         prevent_saturation(options, self._settings)
         if not fused:
             options.graph_optimization_level = _LEVELS.ORT_DISABLE_ALL
+        if not integer_kernels:
+            for key in ("session.disable_quant_qdq", "session.disable_double_qdq_remover"):
+                options.add_session_config_entry(key, "1")
         # Between runs NumPy needs the cores.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         session = _session(path, options)

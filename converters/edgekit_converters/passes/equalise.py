@@ -152,8 +152,8 @@ def _peaks(
         for number, group in enumerate(groups):
             for name, floor in floors[number].items():
                 others = tuple(np.delete(np.arange(seen[name].ndim), group.axis))
-                sizes = np.abs(np.maximum(seen[name], floor))
-                peaks[number] = np.maximum(peaks[number], sizes.max(axis=others))
+                ends = np.maximum([seen[name].min(others), seen[name].max(others)], floor)
+                peaks[number] = np.maximum(peaks[number], np.abs(ends).max(axis=0))
     return peaks
 
 

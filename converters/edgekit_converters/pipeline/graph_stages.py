@@ -104,6 +104,8 @@ class GraphStages:
 
     def transform(self, work: Workspace, cache: Cache) -> Transformed:
         recipe, bench, keeps_open = self._recipe, Workbench(work.scratch), self._backend.open_sizes
+        if self._backend.rehearsal:
+            contained.start_early(str(self._target.toolchain), self._target.modules)
         source = shared_source(self._source, recipe, bench, cache, keeps_open=keeps_open)
         run = bench.open(source)
         maker = input_maker(source, self._source, run)

@@ -9,9 +9,9 @@ from edgekit.common.arrays import Array
 # The top bits of a float32 are its sign and a logarithm: with these, 16 bins to an octave.
 _DROPPED_BITS = 19
 _BINS = 1 << 32 - _DROPPED_BITS
-_CACHED_VALUES = 1 << 16
-#: Of a larger tensor, every seventh value stands for the others. Its ends are still exact.
-_MOST_COUNTED, _STRIDE = 1 << 21, 7
+#: Of a larger tensor, every eleventh value stands for the others. Its ends are still exact. A
+#: stride that divides a map's side, as 7 does, would meet the same columns in every row.
+_MOST_COUNTED, _STRIDE = 1 << 15, 11
 _CLIPS = 0.5 ** np.linspace(-0.5, 4, 55)
 # Larger values than any seen will come. One is imagined at each end, which a small tensor feels.
 _UNSEEN = 1.4
@@ -49,16 +49,15 @@ class Histogram:
     def __init__(self) -> None:
         self._counts = np.zeros(_BINS, np.int64)
         self.low = self.high = 0.0
+        self._tensors = 0
 
     def add(self, values: Array) -> None:
         flat = values.ravel()
-        for start in range(0, flat.size, _CACHED_VALUES):
-            some = flat[start : start + _CACHED_VALUES]
-            self.low = float(np.minimum(self.low, some.min()))
-            self.high = float(np.maximum(self.high, some.max()))
-            stride = _STRIDE if flat.size > _MOST_COUNTED else 1
-            bins = some[::stride].view(np.uint32) >> _DROPPED_BITS
-            self._counts += stride * np.bincount(bins, minlength=_BINS)
+        self.low, self.high = float(flat.min(initial=self.low)), float(flat.max(initial=self.high))
+        stride = _STRIDE if flat.size > _MOST_COUNTED else 1
+        bins = flat[self._tensors % stride :: stride].view(np.uint32) >> _DROPPED_BITS
+        self._counts += stride * np.bincount(bins, minlength=_BINS)
+        self._tensors += 1
 
     @property
     def largest(self) -> float:

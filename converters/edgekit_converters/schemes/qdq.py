@@ -54,8 +54,8 @@ class QdqWriter:
 
     @staticmethod
     def simulate(bench: Workbench, model: ir.Model) -> Run:
-        """Runs a written graph here. Node by node, it computes in floats what the kernels would."""
-        return bench.open(model, fused=False)
+        """Runs a written graph here. It computes in floats what the kernels would."""
+        return bench.open(model, integer_kernels=False)
 
     def __init__(self, model: ir.Model, grid_of: Callable[[str, int], ActivationGrid]) -> None:
         """``grid_of`` takes a tensor's name and a width."""

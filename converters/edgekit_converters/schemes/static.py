@@ -1,7 +1,6 @@
 """``w8a8`` and ``w8a16``: integer weights, and activations with fixed ranges."""
 
-import math
-from collections.abc import Callable, Set
+from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass
 from functools import cache, partial
 
@@ -10,7 +9,6 @@ import onnx_ir as ir
 
 from edgekit.common.arrays import Array
 from edgekit.common.progress import report
-from edgekit.errors import InputError
 from edgekit_converters.calibration import graph_statistics as calibration
 from edgekit_converters.calibration.samples import SampleSet
 from edgekit_converters.models import nodes, placement
@@ -108,9 +106,16 @@ def _calibrated(
     with_moments: bool,
 ) -> Callable[..., ir.Model]:
     layers = find_layers(model.graph)
-    grid_of = _grids(job, model, layers, samples)
-    seen = calibration.moments(model, layers, samples, job.bench) if with_moments else None
-    weights = {}
+    tensors = _rounded_tensors(job, model, layers)
+    addends = placement.rectified_addends(tensors.values())
+    ranges = calibration.Ranges(tensors, addends, placement.channel_floors(tensors.values()))
+    seen = None
+    if with_moments:
+        seen = calibration.moments(model, layers, samples, job.bench, ranges=ranges)
+    else:
+        for run in calibration.watch(model, ranges.watched, samples, job.bench, "Measuring ranges"):
+            ranges.add(run)
+    grid_of, weights = cache(partial(_grid, job, tensors, ranges)), {}
     for done, (layer, moments) in enumerate(seen or ((layer, None) for layer in layers), 1):
         finest = min(grid_of(name, w).scale for name in _on_its_grid(layer.input) for w in widths)
         weights[layer.name] = _rounded(layer, moments, finest, job)
@@ -125,9 +130,9 @@ def _on_its_grid(value: ir.Value) -> list[str]:
     return [str(value.name), *(_on_its_grid(moved[0]) if moved else ())]
 
 
-def _grids(
-    job: GraphConversion, model: ir.Model, layers: list[GraphLayer], samples: SampleSet
-) -> Callable[[str, int], ActivationGrid]:
+def _rounded_tensors(
+    job: GraphConversion, model: ir.Model, layers: list[GraphLayer]
+) -> dict[str, ir.Value]:
     tensors: dict[str, ir.Value] = {}
     layer_of = {layer.product: layer for layer in layers}
     for node in job.writer.place(layers, dict.fromkeys(job.layers, 8)):
@@ -138,24 +143,22 @@ def _grids(
             if nodes.is_float(value):
                 tensors[str(value.name)] = value
     named = ir.convenience.create_value_mapping(model.graph)
-    tensors |= {name: named[name] for layer in layers for name in _on_its_grid(layer.input)}
-    addends = placement.rectified_addends(tensors.values())
-    floors = placement.channel_floors(tensors.values())
-    histograms = calibration.histograms(model, tensors, samples, job.bench, addends, floors)
-    for name, histogram in histograms.items():
-        if math.isinf(histogram.largest):
-            raise InputError(f"The float model's tensor {name} is not finite, so it has no range.")
+    return tensors | {name: named[name] for layer in layers for name in _on_its_grid(layer.input)}
 
-    @cache
-    def grid_of(name: str, bits: int) -> ActivationGrid:
-        fixed = job.writer.fixed_grids.get(nodes.kind(tensors[name].producer()))
-        if fixed and bits == 8:
-            return fixed
-        floor, ceiling = placement.telling_range(tensors[name])
-        top = placement.output_ceiling(tensors[name].producer())
-        return job.writer.allowed_grid(histograms[name].grid(bits, floor, min(ceiling, top)))
 
-    return grid_of
+def _grid(
+    job: GraphConversion,
+    tensors: Mapping[str, ir.Value],
+    ranges: calibration.Ranges,
+    name: str,
+    bits: int,
+) -> ActivationGrid:
+    fixed = job.writer.fixed_grids.get(nodes.kind(tensors[name].producer()))
+    if fixed and bits == 8:
+        return fixed
+    floor, ceiling = placement.telling_range(tensors[name])
+    top = placement.output_ceiling(tensors[name].producer())
+    return job.writer.allowed_grid(ranges.histograms[name].grid(bits, floor, min(ceiling, top)))
 
 
 def _rounded(

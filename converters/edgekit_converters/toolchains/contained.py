@@ -10,7 +10,7 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
@@ -35,13 +35,15 @@ class ToolchainError(EdgekitError):
 
 
 class _Worker:
-    def __init__(self) -> None:
+    def __init__(self, modules: Sequence[str] = ()) -> None:
         self._litter = tempfile.TemporaryDirectory(prefix="edgekit-", ignore_cleanup_errors=True)
         env = os.environ | dict.fromkeys(("TMPDIR", "TEMP"), self._litter.name)
         # Outside the work folder, so that it is still there when an error names it.
         with tempfile.NamedTemporaryFile(prefix="edgekit-", suffix=".log", delete=False) as log:
             self.log, pipe = Path(log.name), subprocess.PIPE
-            self._process = subprocess.Popen(WORKER, stdin=pipe, stdout=pipe, stderr=log, env=env)
+            self._process = subprocess.Popen(
+                [*WORKER, *modules], stdin=pipe, stdout=pipe, stderr=log, env=env
+            )
         self.busy = self.failed = False
 
     def items(self, vendor: str, function: _Function, arguments: tuple[Any, ...]) -> Iterator[Any]:
@@ -94,6 +96,12 @@ def reused_workers() -> Iterator[None]:
         _workers.reset(token)
         for worker in started.values():
             worker.close()
+
+
+def start_early(vendor: str, modules: Sequence[str]) -> None:
+    """Within ``reused_workers``, has a worker import its modules while this process goes on."""
+    if (started := _workers.get()) is not None and vendor not in started:
+        started[vendor] = _Worker(modules)
 
 
 def stream(vendor: str, function: _Function, *arguments: Any) -> Iterator[Any]:

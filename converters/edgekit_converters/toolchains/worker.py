@@ -7,6 +7,8 @@ import pkgutil
 import sys
 import traceback
 from collections.abc import Iterator
+from contextlib import suppress
+from importlib import import_module
 from typing import Any, BinaryIO
 
 from edgekit.common.progress import reporter
@@ -54,4 +56,8 @@ def main() -> None:
     os.environ.setdefault("QNN_SDK_ROOT", os.devnull)
     gc.set_threshold(50_000)  # Compilers hold millions of objects, and each collection visits them.
     sys.addaudithook(_refuse_network)
+    modules, sys.argv[1:] = sys.argv[1:], []
+    for module in modules:
+        with suppress(Exception):  # The call that needs it fails in the same way, and says so.
+            import_module(module)
     serve(sys.stdin.buffer, to_parent)
