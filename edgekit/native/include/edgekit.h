@@ -400,7 +400,8 @@ typedef struct edgekit_host {
     const char *draft_folder;
     // What the host itself takes of a memory budget.
     uint64_t own_bytes;
-    // The host answers questions, in the place of the library's own text libraries.
+    // The host answers questions, in the place of the library's own text libraries. A library for
+    // Android or iOS asks none unless it was built with `--text`.
     uint32_t answers_questions;
     // A program's file that is cut short gives an error, and no SIGBUS. This takes over that signal
     // for the whole process, and only the library for Linux has it.
