@@ -13,9 +13,9 @@ from tests.support import graphs
 from tests.support.engine_graphs import GRAPHS, compiled, saved, seeded, weights
 
 MOST_ERROR = {"FLOATS": 2e-5, "WIDENED": 0.02, "INTEGERS": 0.04}
-#: Sizes that the programs were not compiled for. SAME padding keeps the example's remainders.
+#: Sizes that the programs were not compiled for.
 OTHER_SHAPES = {
-    "blocks": [(1, 3, 2, 1), (1, 3, 301, 130)],
+    "blocks": [(1, 3, 2, 1), (1, 3, 60, 47), (1, 3, 301, 130)],
     "dense": [(1, 8, 5, 9), (3, 8, 70, 51)],
     "attention": [(1, 3, 4, 5), (1, 3, 64, 66)],
     "masks": [(1, 2, 1, 300)],
@@ -70,14 +70,18 @@ def test_a_block_of_any_shape_agrees_with_onnx_runtime(data, tmp_path_factory):
     assert_near(run(x), graphs.run(path, x=x), MOST_ERROR[arithmetic])
 
 
-def test_a_size_that_breaks_the_padding_is_refused_and_the_next_is_right(tmp_path):
-    shape = GRAPHS["blocks"][0]
-    run = compiled(saved(tmp_path, "blocks"), shape, "INTEGERS", tmp_path / "graph.program")
-    before = run(seeded(shape))
-    for wrong in (1, 3, 60, 45), (1, 4, 58, 45), (3, 58, 45):
+def test_a_size_that_breaks_a_sum_is_refused_and_the_next_is_right(tmp_path):
+    text = """(float[1, 2, H, W] x) => (float[1, 2, H, W] y) {
+        half = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (x)
+        whole = Resize (half, , scales)
+        y = Add (x, whole)
+    }"""
+    path, x = graphs.save(tmp_path / "u.onnx", text, scales=[1, 1, 2, 2.0]), seeded((1, 2, 6, 4))
+    run = compiled(path, (1, 2, 8, 8), "FLOATS", tmp_path / "graph.program")
+    for wrong in (1, 2, 7, 8), (1, 2, 8, 0), (1, 3, 8, 8), (2, 8, 8):
         with pytest.raises(edgekit.BundleError, match="does not take inputs of these shapes"):
             run(seeded(wrong))
-    assert all(map(np.array_equal, run(seeded(shape)), before))
+        assert np.array_equal(run(x)[0], graphs.run(path, x=x)[0])
 
 
 @pytest.mark.parametrize("value", [np.nan, -np.nan, np.inf])

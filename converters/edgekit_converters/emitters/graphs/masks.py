@@ -87,7 +87,7 @@ def _shape_and_span(b: Builder, node: ir.Node) -> tuple[list[Size], _Span] | Non
             assert node.inputs[0] is not None
             b.tensors[node.inputs[0]] = b.constant(np.array(span[0])).broadcast(shape)
             view = shaping.RULES[kind](b, node)
-            return view and (list(view.shape), span)
+            return (list(view.shape), span) if view else None
     return None
 
 

@@ -1,6 +1,7 @@
 """Pictures, and the windows that convolutions and pools move over them."""
 
 from collections.abc import Sequence
+from typing import TypeVar
 
 import onnx_ir as ir
 
@@ -12,6 +13,8 @@ from edgekit_converters.models import nodes
 
 #: The engine takes no larger window, stride or dilation.
 MOST_WINDOW = 64
+
+_Number = TypeVar("_Number", bound=Size)
 
 
 def as_picture(tensor: Tensor) -> Tensor:
@@ -33,7 +36,7 @@ def from_picture(picture: Tensor, rank: int) -> Tensor:
     return picture.permuted((0, 3, 1, 2) if rank == 4 else (0, 3, 2))
 
 
-def both(values: Sequence[int], missing: int) -> tuple[int, int]:
+def both(values: Sequence[_Number], missing: _Number) -> tuple[_Number, _Number]:
     """Returns an attribute's values for the height and the width."""
     down, across = [missing, missing, *values][-2:]
     return down, across
@@ -44,8 +47,8 @@ def window_sizes(
     window: Sequence[int] = (),
     strides: Sequence[int] = (),
     dilations: Sequence[int] = (),
-    before: Sequence[int] = (),
-    after: Sequence[int] = (),
+    before: Sequence[Size] = (),
+    after: Sequence[Size] = (),
 ) -> dict[str, Size]:
     """Returns an instruction's WINDOW_SIZES. ``before`` and ``after`` count the padding."""
     sizes = dict(zip(("batch", "height", "width", "channels"), picture.shape, strict=True))
@@ -72,9 +75,11 @@ def window_of(
         before, after = [], []
         for n, side in enumerate(picture.shape[1:3]):
             taps, stride, dilation = (both(values, 1)[n] for values in (window, strides, dilations))
-            # An open side keeps the example's remainder, which decides the padding.
-            builder.require_equal(side % stride, remainder := builder.usual(side) % stride)
-            total = max(dilation * (taps - 1) + 1 - (remainder or stride), 0)
+            span = dilation * (taps - 1) + 1
+            total = span - 1 - (side - 1) % stride
+            if span < stride:  # Some sizes need no padding, so the example decides.
+                builder.require_equal(total, usual := builder.usual(total))
+                total = max(usual, 0)
             before.append((total + (mode == "SAME_LOWER")) // 2)
             after.append(total - before[-1])
     return window_sizes(picture, window, strides, dilations, before, after)

@@ -13,6 +13,7 @@ from edgekit.binding.program import GRAPH_ARITHMETIC
 from edgekit.bundle.manifest import Part
 from edgekit.common.host import default_threads
 from edgekit.engines.native import NativeEngine
+from edgekit.errors import BundleError
 from edgekit_converters.emitters import tally
 from edgekit_converters.emitters.graphs import NotLowerable
 from edgekit_converters.emitters.graphs.lowering import lower
@@ -86,11 +87,20 @@ def _scheme(job: GraphConversion, arithmetic: str) -> GraphScheme:
 
 
 def _lack_in(job: GraphConversion) -> str | None:
+    path = job.bench.path(".program")
     try:
-        lower(job.model, ProgramFile(path := job.bench.path(".program")), {})
-        path.unlink()
+        run = opened(path, job.model, lower(job.model, ProgramFile(path), {}))
+        if open_sizes_of(job.model.graph) and not job.meaning.preprocess:
+            by_shape = {
+                str([x.shape for x in each.values()]): each for each in job.samples.verification
+            }
+            list(map(run, by_shape.values()))
     except NotLowerable as lack:
         return str(lack)
+    except BundleError:
+        return "tensors of some of these sizes"
+    finally:
+        path.unlink()
     return None
 
 
