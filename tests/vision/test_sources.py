@@ -141,10 +141,15 @@ def test_a_transformers_classifier(vit, photos, tmp_path):
     model = float_model(folder, tmp_path)
     assert model.labels == ["a", "b", "c"]
     assert_same_as(network, model, processor(PHOTO, return_tensors="pt").pixel_values)
-    made = edgekit.convert(folder, output=tmp_path / "int8", calibration=photos, equalise=True)
-    assert manifest(made)["parts"][0]["ops"]["MatMulIntegerToFloat"] >= 10
-    layers = cli_json("diff", made.bundle, "--data", photos)["layers"]
-    assert 0 < max(layer["isolated"] for layer in layers) < 0.05
+    options = {"output": tmp_path / "int8", "calibration": photos}
+    for target, more, product in (
+        ("onnx", {"equalise": True}, "MatMulIntegerToFloat"),
+        ("cpu", {}, "CONVOLUTION"),
+    ):
+        made = edgekit.convert(folder, target=target, **options, **more)
+        assert manifest(made)["parts"][0]["ops"][product] >= 10
+        layers = cli_json("diff", made.bundle, "--data", photos)["layers"]
+        assert 0 < max(layer["isolated"] for layer in layers) < 0.05
 
 
 def test_a_module_of_tensors_is_left_as_it_was(tmp_path):

@@ -4,6 +4,7 @@ enum {
     MOST_ENTRIES = 1 << 20, // Of each table.
     MOST_SIZE = 1 << 30,
     MOST_WINDOW = 64,
+    MOST_PADDING = MOST_WINDOW * MOST_WINDOW,
     MOST_INTEGER_COLUMNS = 1 << 16, // An integer sum fits in 32 bits.
 };
 
@@ -139,20 +140,19 @@ static struct view_rule written(struct view_rule rule) {
     (IS_SMALL(window_y) && IS_SMALL(window_x) && IS_SMALL(stride_y) && IS_SMALL(stride_x) &&       \
      IS_SMALL(dilation_y) && IS_SMALL(dilation_x))
 
-// Each row becomes a function, whose parameters are the instruction's sizes by name.
+// Each row becomes a function, in which the instruction's sizes have their names.
+#define SIZE(name) __attribute__((unused)) const uint64_t name = *size++;
 #define TEN(a, b, c, d, e, f, g, h, i, j, ...)                                                     \
-    SIZE(a), SIZE(b), SIZE(c), SIZE(d), SIZE(e), SIZE(f), SIZE(g), SIZE(h), SIZE(i), SIZE(j)
+    SIZE(a) SIZE(b) SIZE(c) SIZE(d) SIZE(e) SIZE(f) SIZE(g) SIZE(h) SIZE(i) SIZE(j)
 #define AFTER_TEN(a, b, c, d, e, f, g, h, i, j, ...) TEN(__VA_ARGS__)
-#define TWENTY(...) TEN(__VA_ARGS__), AFTER_TEN(__VA_ARGS__)
+#define TWENTY(...) TEN(__VA_ARGS__) AFTER_TEN(__VA_ARGS__)
 #define SIZES(...)                                                                                 \
     TWENTY(__VA_ARGS__, s1, s2, s3, s4, s5, s6, s7, s8, s9, s10, s11, s12, s13, s14, )
-#define SIZE(name) __attribute__((unused)) name = *size++
 #define OPERATION(kind, computing, sizes, operands, rule, ...)                                     \
     static struct signature signature_of_##kind(const struct graph_instruction *i) {               \
         __attribute__((unused)) const struct kind##_fields *own = &i->kind;                        \
         const uint32_t *size = i->size;                                                            \
-        const uint64_t SIZES sizes;                                                                \
-        return (struct signature){rule, {__VA_ARGS__}};                                            \
+        SIZES sizes return (struct signature){rule, {__VA_ARGS__}};                                \
     }
 #include "operations.h"
 
@@ -184,7 +184,8 @@ static uint64_t end_of(struct view view, struct view_rule rule) {
     uint64_t last = view.offset;
     for (size_t axis = 0; axis < AXES; axis++) {
         uint64_t size = rule.shape[axis];
-        if (!size || size > MOST_SIZE || (values *= size) > MOST_SIZE) {
+        values *= size;
+        if (!size || size > MOST_SIZE || values > MOST_SIZE) {
             return 0;
         }
         bool is_rounded_up = axis == AXES - 1 && view.stride[axis] == 1;

@@ -39,7 +39,7 @@ OPERATION(DEPTHWISE, run_depthwise,
     (WINDOW_SIZES, is_gated, inputs, arithmetic, is_expansion_gated),
     (out, x, taps, sums, weights, terms, limits),
     HAS_SMALL_WINDOW && arithmetic <= INTEGERS && inputs <= MOST_INTEGER_COLUMNS &&
-        top <= MOST_WINDOW * MOST_WINDOW && left <= MOST_WINDOW * MOST_WINDOW,
+        top <= MOST_PADDING && left <= MOST_PADDING,
     WRITTEN(VECTORS(1, batch, out_height, out_width, channels)),
     VECTORS(1, batch, height, width, inputs ? inputs : channels),
     LINES(1, 1, TILES_FOR(channels), window_y * window_x + 1, LANES),

@@ -28,7 +28,7 @@ static inline float *view_at(const struct running *run, const struct view *view,
 }
 
 static inline uint32_t parts_in(size_t size, size_t part) {
-    return (uint32_t)((size + part - 1) / part);
+    return (uint32_t)((size + part - 1) / MAX(part, 1U));
 }
 
 // Returns where one of some nearly equal parts begins.

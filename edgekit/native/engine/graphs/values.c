@@ -39,7 +39,7 @@ static struct strided strided_at(const struct running *run, const struct view *v
 static void share_pieces(struct running *run, work_on *work, uint32_t most_columns) {
     const uint32_t *size = run->instruction->size;
     uint32_t columns = MIN(size[4], most_columns);
-    uint32_t rows = MAX(ITEM_FLOATS / (uint32_t)round_up(columns, LANES), 1U);
+    uint32_t rows = MAX(ITEM_FLOATS / LANES / MAX(parts_in(columns, LANES), 1U), 1U);
     struct pieces all = {run, rows, columns, parts_in(size[3], rows), parts_in(size[4], columns)};
     uint32_t outer = size[0] * size[1] * size[2];
     uint64_t vectors = (uint64_t)outer * size[3] * parts_in(size[4], LANES);
