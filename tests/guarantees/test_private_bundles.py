@@ -125,7 +125,8 @@ def test_an_onnx_files_metadata_is_kept_without_paths_and_its_notes_are_dropped(
     kept = stated | {"trained": "on coco.yaml", "from": "best.pt"}
     samples = [graphs.normal(1, 16, seed=seed) for seed in range(30)]
     for options in ({}, {"calibration": samples, "max_error": 1}):
-        made = edgekit.convert(source, output=tmp_path / "out", **options)
+        assert not files_with(edgekit.convert(source, output=tmp_path / "out", **options), SECRET)
+        made = edgekit.convert(source, output=tmp_path / "out", target="onnx", **options)
         session = onnxruntime.InferenceSession(str(made.bundle / "model.onnx"))
         assert session.get_modelmeta().custom_metadata_map == kept
         assert not files_with(made, SECRET)

@@ -21,7 +21,7 @@ def test_the_public_surface():
 
     assert " ".join(dir(edgekit)) == (
         "BundleError Classifier ContextOverflowError Detection Detector EdgekitError Embedder "
-        "ImageModel InputError LinkError Prediction "
+        "Frame ImageModel InputError LinkError Prediction "
         "Reply Segmentation Segmenter TensorModel TextModel ToolCall VerificationError "
         "bench convert load"
     )

@@ -18,7 +18,12 @@ SAMPLES = graphs.normal(100, 4, 8, 8)
 def options(tmp_path):
     np.save(tmp_path / "x.npy", SAMPLES)
     source = graphs.uneven_swishes(tmp_path / "m.onnx")
-    return {"source": source, "calibration": tmp_path / "x.npy", "max_wide_share": 0}
+    return {
+        "source": source,
+        "target": "onnx",
+        "calibration": tmp_path / "x.npy",
+        "max_wide_share": 0,
+    }
 
 
 @pytest.mark.parametrize("gate", ["HardSigmoid <alpha = 0.16666667>", "Sigmoid"])

@@ -99,7 +99,7 @@ def test_sesr_trains_collapses_and_equals_its_trained_form(tmp_path):
     model = float_model(trained, tmp_path, preprocess="symmetric size=48 channels=grey")
     made = manifest(tmp_path / "f32")
     assert [layer["shape"] for layer in made["layers"]] == [[16, 25], *[[16, 144]] * 5, [4, 400]]
-    assert made["parts"][0]["ops"]["Add"] == 2 and made["picture_output"]["blend"] == 0
+    assert made["parts"][0]["ops"]["CONVOLUTION"] == 7 and made["picture_output"]["blend"] == 0
     with torch.no_grad():
         truth = trained(torch.from_numpy(x := model.preprocess(drawing(0)))).numpy()
     assert np.abs(model.run(x)["output"] - truth).max() < 1e-4
@@ -111,7 +111,7 @@ def test_repvgg_blocks_collapse(tmp_path):
     network = torch.nn.Sequential(*(RepVggBlock(a, b, layers=LayerFn(), **k) for a, b, k in blocks))
     network(torch.randn(4, 8, 9, 9) + 1)
     model = float_model(network, tmp_path, example_inputs=(x := torch.randn(1, 8, 9, 9)))
-    assert manifest(tmp_path / "f32")["parts"][0]["ops"] == {"Conv": 3, "Relu": 3}
+    assert manifest(tmp_path / "f32")["parts"][0]["ops"] == {"CONVOLUTION": 3, "MAP": 1}
     assert np.allclose(model.run(x.numpy())["output"], network.eval()(x).detach(), atol=1e-5)
 
 

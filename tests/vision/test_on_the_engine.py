@@ -73,6 +73,8 @@ def test_keep_float_undoes_the_layer_that_diff_blames(target, tmp_path):
     mended = edgekit.convert(source, output=tmp_path / "mended", keep_float="sec*", **options)
     assert [bits for bits, _ in widths(mended).values()] == [8, 32, 8]
     assert mended.verification.relative_error < 0.02 < 0.2 < second["isolated"]
+    repaired = edgekit.convert(source, output=tmp_path / "repaired", target=target)
+    assert widths(repaired) == widths(mended)
     with pytest.raises(edgekit.InputError, match=r"'secnod'.* The nearest are second"):
         edgekit.convert(source, output=tmp_path / "wrong", keep_float=["secnod"], **options)
 

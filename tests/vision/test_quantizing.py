@@ -50,9 +50,15 @@ def arrays(tmp_path, values):
     return tmp_path / "samples.npy"
 
 
-def test_a_mobilenet_runs_in_integers_and_stays_right(classifier, float_classifier, tmp_path):
-    assert accuracy(classifier) >= accuracy(float_classifier) - 0.02 > 0.9
-    fused, layers = kernels(classifier, tmp_path), manifest(classifier)["layers"]
+def test_a_mobilenet_runs_in_integers_and_stays_right(
+    classifier, float_classifier, shapes_onnx, photos, tmp_path
+):
+    made = edgekit.convert(
+        **shapes_onnx, output=tmp_path / "out", target="onnx", calibration=photos
+    )
+    assert min(accuracy(classifier), accuracy(made)) >= accuracy(float_classifier) - 0.02 > 0.9
+    assert sum(layer["activation_bits"] == 8 for layer in manifest(classifier)["layers"]) > 10
+    fused, layers = kernels(made.bundle, tmp_path), manifest(made)["layers"]
     assert fused["QLinearConv"] + 1 == sum(layer["bits"] == 8 for layer in layers) > 18
     assert fused["QLinearMul"] > 5
     assert fused["BatchNormalization"] == 0
@@ -68,8 +74,9 @@ def uneven(network, tmp_path_factory):
         block.bn1.weight[channel] *= 1000
         block.bn1.bias[channel] *= 1000
         block.conv_dw.weight[channel] /= 1000
-    edgekit.convert(loud, output=output, quant="f32", preprocess=shapes.PREPROCESS)
-    return {"source": output / "model.onnx", "preprocess": shapes.PREPROCESS}
+    options = {"target": "onnx", "preprocess": shapes.PREPROCESS}
+    edgekit.convert(loud, output=output, quant="f32", **options)
+    return {"source": output / "model.onnx", **options}
 
 
 @pytest.mark.filterwarnings("ignore:.*failed its verification")
@@ -119,7 +126,9 @@ def test_a_wide_layer_between_narrow_ones_keeps_its_float_weights(tmp_path, monk
         QdqWriter, "write", lambda s, w, bits, only: real(s, w, bits | {"b": 32}, only)
     )
     source, samples = graphs.save(tmp_path / "m.onnx", text, **weights), graphs.normal(40, 8, 6, 6)
-    made = edgekit.convert(source, output=tmp_path / "out", calibration=arrays(tmp_path, samples))
+    made = edgekit.convert(
+        source, output=tmp_path / "out", target="onnx", calibration=arrays(tmp_path, samples)
+    )
     fused = kernels(made.bundle, tmp_path)
     assert (fused["QLinearConv"], fused["Conv"]) == (2, 1)
 
@@ -137,7 +146,9 @@ def test_bias_correction_leaves_no_mean_error(tmp_path, attributes, group):
     weight[:, 0, 1, 1] = 8  # This sets a step at which all the others round to zero.
     samples = 5 + graphs.normal(60, 8, 9, 9)
     source = graphs.save(tmp_path / "m.onnx", text, w=np.abs(weight))
-    made = edgekit.convert(source, output=tmp_path / "out", calibration=arrays(tmp_path, samples))
+    made = edgekit.convert(
+        source, output=tmp_path / "out", target="onnx", calibration=arrays(tmp_path, samples)
+    )
     model = edgekit.load(made)
     errors = [model.run(x[None])["y"] - graphs.run(source, x=x[None])[0] for x in samples]
     assert abs(np.mean(errors)) < 0.05
@@ -148,7 +159,9 @@ def test_a_nearly_dead_channel_keeps_its_bias(tmp_path):
     weight = graphs.normal(3, 4, 1, 1) * np.reshape([1, 1e-9, 0], (3, 1, 1, 1))
     source = graphs.save(tmp_path / "m.onnx", text, w=weight, b=[0.0, 5, -3])
     samples = graphs.normal(40, 4, 5, 5)
-    made = edgekit.convert(source, output=tmp_path / "out", calibration=arrays(tmp_path, samples))
+    made = edgekit.convert(
+        source, output=tmp_path / "out", target="onnx", calibration=arrays(tmp_path, samples)
+    )
     y = edgekit.load(made).run(samples[:1])["y"]
     assert np.abs(y[0, 1] - 5).max() < 0.1
     assert np.abs(y[0, 2] + 3).max() < 0.1
@@ -170,14 +183,15 @@ def test_an_output_that_ignores_its_input_is_all_error():
     assert 0.95 < error.value < 1.05
 
 
-def test_without_calibration_it_is_w8(shapes_onnx, float_classifier, tmp_path):
+def test_without_calibration_it_is_w8(shapes_onnx, tmp_path):
+    options = {**shapes_onnx, "output": tmp_path, "target": "onnx"}
     with pytest.raises(edgekit.InputError, match="needs `calibration=`"):
-        edgekit.convert(**shapes_onnx, output=tmp_path, quant="w8a8")
+        edgekit.convert(**options, quant="w8a8")
     with warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)
-        made = edgekit.convert(**shapes_onnx, output=tmp_path)
+        made = edgekit.convert(**options)
     assert (made.quant, made.verification.data) == ("w8", "drawn pictures")
-    ours, floats = (path / "model.weights" for path in (tmp_path, float_classifier))
+    ours, floats = (path / "model.weights" for path in (tmp_path, shapes_onnx["source"].parent))
     assert ours.stat().st_size < 0.3 * floats.stat().st_size
     assert accuracy(made) > 0.9
 
@@ -231,7 +245,9 @@ def test_verification_sees_no_photo_of_calibration(shapes_onnx, photos, tmp_path
     (folder / "notes.txt").write_text("Taken in May.")
     (folder / "cut.png").write_bytes((photos / "0.png").read_bytes()[:200])
     with pytest.warns(UserWarning, match="Skipped 2 files"):
-        made = edgekit.convert(**shapes_onnx, output=tmp_path / "out", calibration=folder)
+        made = edgekit.convert(
+            **shapes_onnx, output=tmp_path / "out", target="onnx", calibration=folder
+        )
     [(calibration, tuning, verification)] = jobs
     assert made.verification.samples == len(verification) == 48
     assert not verification & (calibration | tuning)
