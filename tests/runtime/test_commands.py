@@ -36,7 +36,7 @@ def test_the_public_surface():
     assert (
         parameters(edgekit.bench)
         == "bundle device prompt_tokens new_tokens clients threads cores performance_mode "
-        "repeats warmup rounds trace in_order inferences energy allow_fallback "
+        "repeats warmup rounds trace profile in_order inferences energy allow_fallback "
         "shape fill probe_seconds generation"
     )
     assert (
