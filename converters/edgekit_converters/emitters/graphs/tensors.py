@@ -27,7 +27,7 @@ class Tensor:
         stride: Size = 1
         for number, axis in enumerate(reversed(range(len(shape)) if order is None else order)):
             strides[axis] = stride
-            stride *= rounded_up(shape[axis], LANES) if padded and not number else shape[axis]
+            stride *= _with_padding(shape[axis]) if padded and not number else shape[axis]
         return Tensor(buffer, 0, tuple(shape), tuple(strides))
 
     @property
@@ -69,6 +69,12 @@ class Tensor:
         return (
             replace(Tensor.laid_out(self.buffer, shape), offset=self.offset) if is_dense else None
         )
+
+
+def _with_padding(channels: Size) -> Size:
+    """Pixels that lie a high power of two apart would all compete for a few places in a cache."""
+    whole = rounded_up(channels, LANES)
+    return whole + LANES if whole % 256 == 0 else whole
 
 
 def merged_axes(
