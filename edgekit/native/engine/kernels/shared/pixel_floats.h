@@ -38,6 +38,9 @@ INLINE void multiply_float_pixels(const struct pixel_product *p, size_t first, s
             f32x16 value = splat(x[t][*offset]);
             UNROLLED for (size_t n = 0; n < tiles; n++) {
                 sums[n][t] = fused(value, weights[n], sums[n][t]);
+#ifdef __AVX512F__ // Otherwise the compiler loads all pixels first, and runs out of registers.
+                __asm__ volatile("" : "+v"(sums[n][t]) : : "memory");
+#endif
             }
         }
         column += p->column_floats;
@@ -49,10 +52,10 @@ INLINE void multiply_float_pixels(const struct pixel_product *p, size_t first, s
 
 INLINE void multiply_all_float_pixels(const struct pixel_product *p, size_t tiles) {
     size_t first = 0;
-    NOT_UNROLLED for (; first + 1 < p->pixels; first += FLOAT_PIXELS) {
+    NOT_UNROLLED for (; first + FLOAT_PIXELS / 4 < p->pixels; first += FLOAT_PIXELS) {
         multiply_float_pixels(p, first, FLOAT_PIXELS, tiles);
     }
-    if (first < p->pixels) {
+    NOT_UNROLLED for (; first < p->pixels; first++) {
         multiply_float_pixels(p, first, 1, tiles);
     }
 }
