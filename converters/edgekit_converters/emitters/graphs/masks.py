@@ -41,19 +41,20 @@ def lowers_mask(b: Builder, node: ir.Node) -> bool:
     return True
 
 
-def _span_of(b: Builder, value: ir.Value | None) -> _Span:
+def span_of(b: Builder, value: ir.Value | None) -> _Span:
+    """Returns the least and the most that a value can hold."""
     if (values := nodes.constant(value)) is not None and values.size:
         return float(values.min()), float(values.max())
     return b.spans.get(value, (-math.inf, math.inf)) if value else (0, 0)
 
 
-def _shape_of(b: Builder, value: ir.Value | None) -> tuple[Size, ...]:
+def shape_of(b: Builder, value: ir.Value | None) -> tuple[Size, ...]:
     return b.tensors[value].shape if value in b.tensors else nodes.shape_of(value)
 
 
 def _shape_and_span(b: Builder, node: ir.Node) -> tuple[list[Size], _Span] | None:
-    spans = [_span_of(b, value) for value in node.inputs]
-    shapes = [_shape_of(b, value) for value in node.inputs]
+    spans = [span_of(b, value) for value in node.inputs]
+    shapes = [shape_of(b, value) for value in node.inputs]
     span, shape, (lows, highs) = spans[0], list(shapes[0]), zip(*spans, strict=True)
     match node.op_type:
         case "ConstantOfShape":
@@ -94,9 +95,9 @@ def _shape_and_span(b: Builder, node: ir.Node) -> tuple[list[Size], _Span] | Non
 def _lowers_count(b: Builder, node: ir.Node) -> bool:
     """The running sums of a mask of ones are a piece of 1, 2, 3 and so on."""
     is_plain = not any(nodes.attribute(node, key, 0) for key in ("reverse", "exclusive"))
-    if not is_plain or _span_of(b, node.inputs[0]) != (1, 1) or not nodes.is_float(node.outputs[0]):
+    if not is_plain or span_of(b, node.inputs[0]) != (1, 1) or not nodes.is_float(node.outputs[0]):
         return False
-    shape, [axis] = _shape_of(b, node.inputs[0]), b.numbers(node.inputs[1])
+    shape, [axis] = shape_of(b, node.inputs[0]), b.numbers(node.inputs[1])
     b.require_at_most(shape[axis], _LONGEST_COUNT)
     counts = b.constant(np.arange(_LONGEST_COUNT) + 1).sliced(0, 0, shape[axis])
     along = b.reshaped(counts, [shape[axis], *[1] * (len(shape) - 1 - axis % len(shape))])

@@ -9,6 +9,7 @@ import onnx_ir as ir
 from edgekit_converters.emitters.graphs import NotLowerable
 from edgekit_converters.emitters.graphs.builder import Builder
 from edgekit_converters.emitters.graphs.endings import activation_from, constant_input
+from edgekit_converters.emitters.graphs.masks import shape_of, span_of
 from edgekit_converters.emitters.graphs.products import defers_gate
 from edgekit_converters.emitters.graphs.program import UNBOUNDED, Bounds
 from edgekit_converters.emitters.graphs.sizes import product
@@ -36,9 +37,9 @@ def _activation(b: Builder, node: ir.Node) -> None:
 def _binary(b: Builder, node: ir.Node) -> Tensor | None:
     if node.op_type == "Mul" and defers_gate(b, node):
         return None
-    if node.op_type == "Add" and b.spans.get(node.inputs[1] or node.outputs[0]) == (0, 0):
-        x, mask = map(b.tensor, node.inputs)
-        return x.broadcast(b.common_shape([x.shape, mask.shape]))
+    if node.op_type == "Add" and span_of(b, node.inputs[1]) == (0, 0):
+        x = b.tensor(node.inputs[0])
+        return x.broadcast(b.common_shape([x.shape, shape_of(b, node.inputs[1])]))
     return reduce(lambda x, y: b.mapped(_BINARY[node.op_type], x, y), map(b.tensor, node.inputs))
 
 

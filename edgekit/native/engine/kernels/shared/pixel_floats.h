@@ -263,8 +263,51 @@ INLINE void put_values(struct strided of, size_t row, size_t column, size_t coun
     }
 }
 
+// Without b, `m` has a in its place.
+INLINE void map_vectors(struct mapping_rows m, enum function function) {
+    NOT_UNROLLED for (size_t row = 0; row < m.rows; row++) {
+        NOT_UNROLLED for (size_t column = 0; column < m.columns; column += LANES) {
+            f32x16 a = load(m.a.start + row * m.a.row_floats + column);
+            f32x16 b = load(m.b.start + row * m.b.row_floats + column);
+            store(m.out.start + row * m.out.row_floats + column,
+                  function_of(function, a, b, m.bounds));
+        }
+    }
+}
+
+// The commonest functions have loops of their own for whole vectors. Returns whether this is one.
+INLINE bool maps_vectors(struct mapping_rows m) {
+    m.b = m.b.start ? m.b : m.a;
+    if (m.columns % LANES || m.out.column_floats != 1 || m.a.column_floats != 1 ||
+        m.b.column_floats != 1) {
+        return false;
+    }
+    switch (m.function) {
+    case OF_COPY:
+        map_vectors(m, OF_COPY);
+        return true;
+    case OF_ADD:
+        map_vectors(m, OF_ADD);
+        return true;
+    case OF_CLAMP:
+        map_vectors(m, OF_CLAMP);
+        return true;
+    case OF_PRELU:
+        map_vectors(m, OF_PRELU);
+        return true;
+    case OF_GELU_ERF:
+        map_vectors(m, OF_GELU_ERF);
+        return true;
+    default:
+        return false;
+    }
+}
+
 static void map_rows(const struct mapping_rows *given) {
     struct mapping_rows m = *given;
+    if (maps_vectors(m)) {
+        return;
+    }
     for (size_t row = 0; row < m.rows; row++) {
         for (size_t column = 0; column < m.columns; column += LANES) {
             size_t count = m.columns - column;
