@@ -97,8 +97,8 @@ def _lack_in(job: GraphConversion) -> str | None:
             list(map(run, by_shape.values()))
     except NotLowerable as lack:
         return str(lack)
-    except BundleError:
-        return "tensors of some of these sizes"
+    except BundleError as error:
+        return f"a way to run this graph ({str(error).rpartition(': ')[2].rstrip('.')})"
     finally:
         path.unlink()
     return None
