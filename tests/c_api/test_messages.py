@@ -190,7 +190,7 @@ def test_pixels_in_every_layout_give_pythons_reply_to_the_picture(picture_model)
         code = model.call("run", byref(work), None, None, byref(reply))
         return code or json.loads(reply.value)["choices"]
 
-    assert answer(rgb, app.RGB, missing_bytes=1) == answer(rgb, 3) == BAD_ARGUMENT
+    assert answer(rgb, app.RGB, missing_bytes=1) == answer(rgb, 99) == BAD_ARGUMENT
     assert answer(rgb, app.RGB) == expected != answer(255 - rgb, app.RGB)
     assert answer(np.dstack([rgb, opaque]), app.RGBA) == expected
     padded = np.pad(np.dstack([rgb[..., ::-1], opaque]), [(0, 0), (0, 3), (0, 0)])

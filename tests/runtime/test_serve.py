@@ -176,8 +176,8 @@ def test_pictures_a_key_and_a_full_context(tmp_path):
 def test_many_large_pictures_are_held_only_as_large_as_the_model_sees_them(monkeypatch):
     monkeypatch.setattr(pictures, "_MOST_WHOLE_PIXELS", 100_000)
     tiling, large = Tiling.model_construct(tile_size=32, tiles=4), Image.new("RGB", (400, 200))
-    shapes = [array.shape for array in pictures.decoded([large] * 3, tiling, None)]
-    assert (shapes, large.size) == ([(200, 400, 3), (64, 128, 3), (64, 128, 3)], (400, 200))
+    sizes = [frame.size for frame in pictures.decoded([large] * 3, tiling, None)]
+    assert (sizes, large.size) == ([(400, 200), (128, 64), (128, 64)], (400, 200))
 
 
 def test_it_does_not_start_without_a_key_elsewhere_or_on_a_taken_port(url, tmp_path, bundle):

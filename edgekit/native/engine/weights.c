@@ -2,7 +2,7 @@
 
 enum { MARKED_PLACES = 32, LEAST_READ_AHEAD_BYTES = 4 << 20, SMALLEST_PAGE_BYTES = 4096 };
 
-const char OUT_OF_MEMORY[] = "its context does not fit in memory";
+const char OUT_OF_MEMORY[] = "it or its context does not fit in memory";
 const char FILE_CHANGED[] = "its file changed after it was loaded. Load the bundle again";
 
 // Mixes a few words from all over the file. Any other model's weights give another result.
@@ -30,10 +30,13 @@ static const char *map_program(struct weights *w, const char *path, const char *
     w->open_file = open_file(path);
     if (w->open_file != NO_FILE) {
         w->file_bytes = file_size(w->open_file);
-        w->file = map_open_file(w->open_file, w->file_bytes);
     }
-    if (!w->file || w->file_bytes < sizeof w->header) {
+    if (w->file_bytes < sizeof w->header) {
         return "it cannot be read, or is too short";
+    }
+    w->file = map_open_file(w->open_file, w->file_bytes);
+    if (!w->file) {
+        return OUT_OF_MEMORY;
     }
     w->file_mark = mark_of_file(w);
     w->kernels = choose_kernels(kernels);
