@@ -31,7 +31,8 @@ static const char *map_program(struct weights *w, const char *path, const char *
     if (w->open_file != NO_FILE) {
         w->file_bytes = file_size(w->open_file);
     }
-    if (w->file_bytes < sizeof w->header) {
+    // A pipe has no size, and a folder may have the largest.
+    if (w->file_bytes < sizeof w->header || w->file_bytes >= SIZE_MAX / 2) {
         return "it cannot be read, or is too short";
     }
     w->file = map_open_file(w->open_file, w->file_bytes);
